@@ -1,0 +1,1 @@
+"""Speed as ratios to a peer, each pair measured in the same run. `python -m benchmarks [GROUP ...]` prints them."""

@@ -1,0 +1,42 @@
+"""Serializable, declarative networks for reinforcement learning: a model is a spec plus one flat vector."""
+
+from netspec import distributions, layers, legacy, networks, ops, optimizers, policies, rl, spaces
+from netspec.core.errors import LoadError, NetspecError, SpecError
+from netspec.core.layout import ParamInfo
+from netspec.core.parameterized import Parameterized
+from netspec.core.registry import register
+from netspec.core.serializable import Serializable
+from netspec.core.specs import build, from_yaml, read_spec
+from netspec.layers import LayersPowered
+from netspec.networks import MLP, GRUNetwork, LSTMNetwork, Network
+from netspec.spaces.env_spec import EnvSpec
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "MLP",
+    "EnvSpec",
+    "GRUNetwork",
+    "LSTMNetwork",
+    "LayersPowered",
+    "LoadError",
+    "NetspecError",
+    "Network",
+    "ParamInfo",
+    "Parameterized",
+    "Serializable",
+    "SpecError",
+    "build",
+    "distributions",
+    "from_yaml",
+    "layers",
+    "legacy",
+    "networks",
+    "ops",
+    "optimizers",
+    "policies",
+    "read_spec",
+    "register",
+    "rl",
+    "spaces",
+]

@@ -1,0 +1,203 @@
+"""Objects to plain data and back: what a spec is, apart from any file."""
+
+import collections.abc
+import typing
+from collections.abc import Mapping
+from inspect import Parameter
+from typing import Any
+
+import numpy as np
+
+from netspec.core import registry
+from netspec.core.errors import SpecError, at, expected, show
+from netspec.core.kinds import FLAG, INTEGER, Kind, each, is_list, means_none, to_function, to_number
+from netspec.core.signature import Arguments, Signature, without_none
+
+Spec = dict[str, Any]
+
+
+def signature_of(cls: Any) -> Signature:
+    return cls.__init__.netspec_signature
+
+
+def dump(cls: type, arguments: Arguments) -> Spec:
+    """The spec of the call `cls(**arguments)`."""
+    signature = signature_of(cls)
+    superseded = signature.superseded(arguments)
+    if "type" in arguments:
+        raise SpecError(f"{cls.__name__} has an argument called 'type', which a spec cannot hold; rename it")
+    spec = {"type": _name(cls)}
+    for name, value in arguments.items():
+        if name not in superseded:
+            kind = signature.kinds.get(name)
+            with at(name):
+                if kind and kind.dump and value is not None:
+                    spec[name] = kind.dump(value)
+                else:
+                    spec[name] = _plain(value, known=bool(kind) or _takes_function(signature.parameters.get(name)))
+    return spec
+
+
+def as_call(instance: Any) -> Spec:
+    """An object's class and arguments in one mapping: how it is recorded when its state is not wanted."""
+    return {"type": type(instance), **instance._init_arguments}
+
+
+def dump_call(call: Spec) -> Spec:
+    return dump(call["type"], {name: value for name, value in call.items() if name != "type"})
+
+
+def _name(entry: Any) -> Any:
+    name = registry.name_of(entry)
+    if name is None:
+        what = "class" if isinstance(entry, type) else "function"
+        raise SpecError(
+            f"the {what} {getattr(entry, '__name__', None) or show(entry)} is not registered, so a spec or saved file "
+            "cannot name it; define it with @netspec.register, or pickle the model instead"
+        )
+    return name
+
+
+def _plain(value: Any, known: bool) -> Any:
+    """`known`: the parameter tells what its value is. If not, a value that plain data would blur says its `type`."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, np.ndarray):
+        return {"type": "ndarray", "dtype": str(value.dtype), "values": value.tolist()}
+    if isinstance(value, Mapping):
+        items = {}
+        for key, item in value.items():
+            with at(str(key)):
+                items[key] = _plain(item, known)
+        return items if known or "type" not in items else {"type": "mapping", "items": items}
+    if is_list(value):
+        return list(each(lambda item: _plain(item, known), value))
+    if hasattr(value, "to_spec") and not isinstance(value, type):
+        return value.to_spec()
+    if callable(value) and not isinstance(value, type):
+        return _name(value) if known else {"type": _name(value)}
+    raise expected("plain data, a registered function or a registered Serializable", value, "pickle the model instead")
+
+
+def build(spec: Any, base: type = object, default: type | None = None) -> Any:
+    """The object that a mapping describes. Its class must derive from `base`, and is `default` if `type` is absent."""
+    cls, arguments = read_call(spec, base, default)
+    args, kwargs = signature_of(cls).unbind(arguments)
+    return cls(*args, **kwargs)
+
+
+def class_of(spec: Any, base: type, default: type | None = None) -> Any:
+    if not isinstance(spec, Mapping):
+        raise expected("a mapping with a `type`", spec)
+    if "type" not in spec and default is None:
+        raise SpecError(f"the key `type` is missing; found the keys {show(list(spec))}")
+    with at("type"):
+        return registry.find_class(spec.get("type", default), base)
+
+
+def read_call(
+    spec: Any, base: type, default: type | None = None, without: tuple[str, ...] = ()
+) -> tuple[Any, Arguments]:
+    """A spec's class and checked arguments, also for a user's class that has ordinary annotations or none."""
+    cls = class_of(spec, base, default)
+    signature = signature_of(cls)
+    given = {name: value for name, value in spec.items() if name not in ("type", *without)}
+    if not isinstance(spec.get("type"), type):  # else a recorded call, whose arguments are objects already
+        for name, value in given.items():
+            if name not in signature.kinds and (name in signature.parameters or signature.var_keyword):
+                with at(str(name)):
+                    given[name] = _read(value, signature.parameters.get(name), str(name))
+    return cls, signature.check(given, without)
+
+
+def _read(value: Any, parameter: Parameter | None, name: str) -> Any:
+    if name == "env_spec" and isinstance(value, str | Mapping):
+        return registry.find_class("EnvSpec").convert(value)
+    value = _revive(value)
+    if parameter is None or parameter.kind is Parameter.VAR_POSITIONAL:
+        return value
+    annotation, default = parameter.annotation, parameter.default
+    if means_none(value) and (default is None or _takes_function(parameter)):
+        return None
+    if _takes_function(parameter):
+        return to_function(value)
+    if annotation in (bool, int):  # pydantic would take `true` for 1
+        return (FLAG if annotation is bool else INTEGER).convert(value)
+    if annotation is not Parameter.empty:
+        return _validate(value, annotation)
+    if isinstance(default, float) and isinstance(value, str) and any(map(str.isdigit, value)):
+        return to_number(value)
+    return tuple(value) if isinstance(default, tuple) and isinstance(value, list) else value
+
+
+def _takes_function(parameter: Parameter | None) -> bool:
+    if parameter is None:
+        return False
+    annotation, default = without_none(parameter.annotation), parameter.default
+    by_default = callable(default) and not isinstance(default, type) and not hasattr(default, "to_spec")
+    return by_default or (typing.get_origin(annotation) or annotation) is collections.abc.Callable
+
+
+def adapter(annotation: Any) -> Any:
+    """pydantic's validator for an annotation of a user's."""
+    from pydantic import ConfigDict, TypeAdapter
+
+    # Wrapped in a tuple because pydantic refuses a config for a dataclass or TypedDict at the top.
+    return TypeAdapter(tuple[annotation], config=ConfigDict(arbitrary_types_allowed=True))
+
+
+def _validate(value: Any, annotation: Any) -> Any:
+    from pydantic import ValidationError
+
+    try:
+        return adapter(annotation).validate_python((value,))[0]
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise SpecError(f"{first['msg']}, found {show(first['input'])}", tuple(first["loc"][1:])) from None
+
+
+def _revive(value: Any) -> Any:
+    """Undoes `_plain` where the parameter does not tell what its value is."""
+    if is_list(value) and not isinstance(value, np.ndarray):
+        items = each(_revive, value)
+        return items if isinstance(value, tuple) else list(items)
+    if not isinstance(value, Mapping):
+        return value
+    name = value.get("type")
+    if name == "ndarray":
+        return _revive_array(value)
+    if name == "mapping" and isinstance(value.get("items"), Mapping):
+        value = value["items"]
+    elif "type" in value:
+        is_function = len(value) == 1 and isinstance(name, str) and name in registry.functions()
+        return to_function(name) if is_function else build(value)
+    revived = {}
+    for key, item in value.items():
+        with at(str(key)):
+            revived[key] = _revive(item)
+    return revived
+
+
+def _revive_array(spec: Mapping[str, Any]) -> Any:
+    try:
+        dtype = np.dtype(str(spec["dtype"]))
+        if dtype.kind in "fiub":
+            return np.array(spec["values"], dtype)
+    except (KeyError, TypeError, ValueError, OverflowError, SyntaxError):
+        pass
+    raise expected("an array's numeric `dtype` and its `values`", spec)
+
+
+def nested(base: type, what: str) -> Kind:
+    """The kind of an argument that is an instance of `base`, its spec, or just the name of its type."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, base):
+            return value
+        if not isinstance(value, Mapping | str):
+            raise expected(f"{what} or its spec", value)
+        return build({"type": value} if isinstance(value, str) else value, base)
+
+    return Kind(convert, {"$ref": f"#/$defs/{base.__name__}"})

@@ -1,0 +1,104 @@
+"""The names that a spec may use. Nothing outside this table is ever imported or called on a spec's behalf."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+from netspec.core.errors import NetspecError, SpecError, expected, show, unknown
+
+T = TypeVar("T", bound=Callable[..., Any])
+
+_entries: dict[str, Any] = {}
+_names: dict[int, tuple[str, Any]] = {}  # by identity; holding the entry keeps its id from being reused
+
+_MODULE_PREFIX = re.compile(r"^((tf|tensorflow|keras|nn|math|activations|np|numpy|netspec|ops)\.)+")
+_FOREIGN_MODULES = ("tensorflow.", "keras.", "tf_keras.")
+_FOREIGN_ALIASES = {"swish": "silu", "softmax_v2": "softmax", "linear": "identity"}
+
+
+@overload
+def register(entry: T, /, *, name: str | None = None) -> T: ...
+@overload
+def register(entry: str | None = None, /, *, name: str | None = None) -> Callable[[T], T]: ...
+def register(entry: Any = None, /, *, name: str | None = None) -> Any:
+    """Lets specs and saved files name a class or a function: `@register`, or `@register("name")`.
+
+    A class must be `Serializable`. A function written with `netspec.ops` runs on both NumPy and TensorFlow.
+    """
+    if entry is None or isinstance(entry, str):
+        return lambda later: register(later, name=entry or name)
+    if not callable(entry) or (isinstance(entry, type) and not hasattr(entry, "to_spec")):
+        raise NetspecError(f"cannot register {show(entry)}: expected a function or a subclass of Serializable")
+    name = name or getattr(entry, "__name__", "<lambda>")
+    if name == "<lambda>":
+        raise NetspecError(f"{show(entry)} has no name; give it one: netspec.register(function, name='...')")
+    # Running a definition again, as a notebook does, replaces it.
+    if name in _entries and _origin(_entries[name]) != _origin(entry):
+        raise NetspecError(f"{name!r} already names {_origin(_entries[name])}; choose another with register(name=...)")
+    _entries[name] = entry
+    _names.setdefault(id(entry), (name, entry))  # a second name is an alias
+    return entry
+
+
+def _origin(entry: Any) -> str:
+    return f"{getattr(entry, '__module__', '')}.{getattr(entry, '__qualname__', type(entry).__name__)}"
+
+
+def is_builtin(entry: Any) -> bool:
+    return id(entry) in _names and _origin(entry).startswith("netspec.")
+
+
+def name_of(entry: Any) -> str | None:
+    return _names.get(id(entry), (None,))[0]
+
+
+def is_taken(name: str) -> bool:
+    return name in _entries
+
+
+def classes(base: type = object) -> dict[str, Any]:
+    return {name: entry for name, entry in _entries.items() if isinstance(entry, type) and issubclass(entry, base)}
+
+
+def functions() -> dict[str, Any]:
+    return {name: entry for name, entry in _entries.items() if not isinstance(entry, type)}
+
+
+def find_class(name: Any, base: type = object) -> Any:
+    entry = _entries.get(name) if isinstance(name, str) else name
+    if isinstance(entry, type) and issubclass(entry, base) and hasattr(entry, "to_spec"):
+        return entry
+    return _find("type", name, classes(base))
+
+
+def find_function(name: str) -> Any:
+    known = functions()
+    if name in known:
+        return known[name]
+    name = _MODULE_PREFIX.sub("", name.strip())
+    return _find("function", _FOREIGN_ALIASES.get(name.lower(), name), known)
+
+
+def _find(what: str, name: Any, known: dict[str, Any]) -> Any:
+    """Looks a name up without regard to case, spaces, hyphens and underscores."""
+    if not isinstance(name, str):
+        raise expected(f"the name of a {what}", name)
+    wanted = _fold(name)
+    for option, entry in known.items():
+        if wanted == _fold(option) or (is_builtin(entry) and wanted == _fold(entry.__name__)):
+            return entry
+    raise SpecError(f"{unknown(what, name, known)} (a {what} of your own needs @netspec.register)")
+
+
+def _fold(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).lower()
+
+
+def own_function(function: Any) -> Any:
+    """netspec's function for `tf.nn.relu`, `np.tanh` and their like; anything else as it is."""
+    module, name = getattr(function, "__module__", None) or type(function).__module__, getattr(function, "__name__", "")
+    if isinstance(module, str) and (module.startswith(_FOREIGN_MODULES) or module == "numpy"):
+        entry = _entries.get(_FOREIGN_ALIASES.get(name, name))
+        if is_builtin(entry) and not isinstance(entry, type):
+            return entry
+    return function

@@ -1,0 +1,148 @@
+"""What a layer is: options, an output shape, parameters and a forward pass."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+
+from netspec.core import registry
+from netspec.core.descriptions import Description
+from netspec.core.errors import SpecError, expected, show
+from netspec.core.kinds import SIZE, Kind, Name, Tags, means_none, to_list, to_tags
+from netspec.layers.initializers import ConstantInitializer, Initializer, Shape, to_initializer
+from netspec.ops import Array, identity
+from netspec.ops.foreign import on_both_sides
+
+Params = Mapping[str, Array]
+
+
+@dataclass(frozen=True)
+class Param:
+    """A parameter's description. It is initialized as `blocks` matrices side by side."""
+
+    shape: Shape
+    initializer: Any
+    tags: frozenset[str]
+    blocks: int = 1
+
+    def initialize(self, out: Array, rng: np.random.Generator) -> None:
+        for block in np.split(out, self.blocks, -1) if self.blocks > 1 else [out]:
+            own = isinstance(self.initializer, Initializer)
+            block[...] = self.initializer(block.shape, rng) if own else self.initializer(block.shape)
+
+
+class Layer(Description):
+    """An immutable description of one computation, for one time step. It owns no values.
+
+    A subclass sets `output_shape` and calls `add_param` in its constructor, and defines `forward` with `netspec.ops`.
+
+    Args:
+        incoming: The layer or layers that feed it.
+        name: Unique in its graph; by default `<type>_<n>`.
+        tags: Tags for all its parameters: a list to add, or a mapping such as `{"trainable": False}`.
+
+    Attributes:
+        input_shape: The first incoming layer's output shape.
+        output_shape: `(None, ...)`, with None for the batch axis. By default the input's.
+        broadcasts: Whether `forward` also works with no batch axis, and with parameters that have one. Such a layer
+            is faster in `get_action` and in a population.
+    """
+
+    broadcasts = False
+    output_shape: tuple[Any, ...]
+    _params_last = False  # an input's statistics follow all the weights in the flat vector
+
+    def __init__(self, incoming: Any, *, name: Name | None = None, tags: Tags | None = None) -> None:
+        self.name = name
+        self.incoming: tuple[Layer, ...] = tuple(incoming) if isinstance(incoming, list | tuple) else (incoming,)
+        if not all(isinstance(layer, Layer) for layer in self.incoming):
+            raise self.error(f"expected layers as its incoming, found {show(incoming)}")
+        self._tags = to_tags(tags or {})
+        self._params: dict[str, Param] = {}
+        if self.incoming:
+            self.input_shape = self.output_shape = self.incoming[0].output_shape
+
+    def add_param(self, name: str, shape: Shape, initializer: Any, *, blocks: int = 1, **tags: bool) -> None:
+        """Declares a parameter. It is `trainable` and `regularizable` unless `tags` says otherwise."""
+        if self._sealed or name in self._params:
+            raise self.error(f"the parameter {name!r} must be added once, in the constructor")
+        shape, initializer = tuple(map(SIZE.convert, shape)), to_initializer(initializer)
+        if isinstance(initializer, ConstantInitializer) and initializer.value.ndim:
+            blocks, given = 1, initializer.value.shape
+            if len(given) > len(shape) or any(n not in (1, m) for n, m in zip(given[::-1], shape[::-1], strict=False)):
+                raise self.error(f"{name} has shape {shape}, but its initial value has shape {given}")
+        # A layer's tags can freeze a weight, but not make a statistic trainable or a bias regularizable.
+        merged = (
+            {"trainable": True, "regularizable": True} | tags | self._tags | {t: False for t in tags if not tags[t]}
+        )
+        self._params[name] = Param(shape, initializer, frozenset(tag for tag, on in merged.items() if on), blocks)
+
+    def forward(self, params: Params, /, *inputs: Array, **unused: Any) -> Array:
+        """The output, `[batch, ...]`, from this layer's parameters by name and the output of each incoming layer."""
+        raise NotImplementedError
+
+    def forward_training(self, params: Params, seed: Any, /, *inputs: Array) -> Array:
+        """`forward` in training mode. `seed` is the source for `ops.random_*`."""
+        return self.forward(params, *inputs)
+
+    def error(self, problem: str) -> SpecError:
+        """An error that names this layer."""
+        return SpecError(f"{type_name(type(self))} layer{f' {show(self.name)}' if self.name else ''}: {problem}")
+
+    def feature_axis(self, axis: int) -> int:
+        """An axis of the input as a positive index. It may not be the batch axis."""
+        rank = len(self.input_shape)
+        if not 0 < abs(axis) < rank:
+            raise self.error(f"axis {axis} is not a feature axis of the input's shape, {self.input_shape}")
+        return axis % rank
+
+    @property
+    def input_size(self) -> int:
+        """How many numbers one row of the first input has."""
+        return math.prod(self.input_shape[1:])
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(name={self.name!r}, output_shape={getattr(self, 'output_shape', None)})"
+
+
+def type_name(cls: type) -> str:
+    return (registry.name_of(cls) or cls.__name__).strip("_").removesuffix("Layer").lower() or "layer"
+
+
+def activation(nonlinearity: Any) -> Callable[[Array], Array]:
+    return identity if nonlinearity is None else on_both_sides(nonlinearity)
+
+
+def _to_one(value: Any) -> Layer:
+    if isinstance(value, list | tuple) and len(value) == 1:
+        value = value[0]
+    if not isinstance(value, Layer):
+        raise expected("one layer", value, "join several with a concat or sum layer")
+    return value
+
+
+def _to_input_shape(value: Any) -> tuple[Any, ...]:
+    items = to_list(value)
+    if len(items) < 2 or not (means_none(items[0]) or items[0] in (-1, "-1")):
+        raise expected("a shape that starts with null (None) for the batch axis, such as [null, 17]", value)
+    return (None, *map(SIZE.convert, items[1:]))
+
+
+Incoming = Annotated[Layer, Kind(_to_one, {})]
+
+
+@registry.register("input")
+class InputLayer(Layer):
+    """Where data enters. `shape` is `(None, ...)`; a nested network may leave it to its owner."""
+
+    def __init__(
+        self,
+        shape: Annotated[Any, Kind(_to_input_shape, {"type": "array"})] | None = None,
+        name: Name | None = None,
+    ) -> None:
+        super().__init__((), name=name)
+        if shape is None:
+            raise self.error("needs a shape, such as (None, 17)")
+        self.shape = self.output_shape = shape

@@ -1,0 +1,52 @@
+"""Layers that put a model's inputs on a common scale."""
+
+import numpy as np
+
+from netspec import ops
+from netspec.core.kinds import Forwarded
+from netspec.layers.base import Layer, Params
+from netspec.layers.initializers import ONES, ZEROS
+from netspec.ops import Array
+
+STATISTIC = {"trainable": False, "regularizable": False}
+
+
+class Standardize(Layer):
+    """(x - mean) / std, by the stored statistics of `count` rows."""
+
+    broadcasts = _params_last = True
+
+    def __init__(self, incoming: Layer, **options: Forwarded) -> None:
+        super().__init__(incoming, **options)
+        self.add_param("mean", (self.input_size,), ZEROS, **STATISTIC)
+        self.add_param("std", (self.input_size,), ONES, **STATISTIC)
+        self.add_param("count", (1,), ZEROS, **STATISTIC)
+
+    def forward(self, params: Params, x: Array, /) -> Array:
+        return (x - params["mean"]) / scale(params["std"])
+
+
+class Clip(Layer):
+    broadcasts = True
+
+    def __init__(self, incoming: Layer, bound: float, **options: Forwarded) -> None:
+        super().__init__(incoming, **options)
+        self.bound = bound
+
+    def forward(self, params: Params, x: Array, /) -> Array:
+        return ops.clip(x, -self.bound, self.bound)
+
+
+def scale(std: Array) -> Array:
+    """What to divide by: a column that never varied is only shifted."""
+    return ops.where(std > 0, std, np.float32(1))
+
+
+def merged_statistics(rows: Array, stored: Params | None = None) -> dict[str, Array]:
+    """The `mean`, `std` and `count` of `[n, features]` rows and of those that `stored` describes."""
+    mean, variance, count = rows.mean(0, dtype=np.float64), rows.var(0, dtype=np.float64), float(len(rows))
+    if stored is not None and (before := float(stored["count"][0])) > 0:
+        share, shift = before / (before + count), stored["mean"] - mean
+        variance += share * (np.square(stored["std"], dtype=np.float64) - variance + (1 - share) * shift**2)
+        mean, count = mean + share * shift, count + before
+    return {"mean": mean, "std": np.sqrt(variance), "count": np.array([count])}

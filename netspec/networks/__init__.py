@@ -1,0 +1,6 @@
+"""Networks: graphs of layers with their values."""
+
+from netspec.networks.network import Network
+from netspec.networks.stacks import MLP, GRUNetwork, LSTMNetwork
+
+__all__ = ["MLP", "GRUNetwork", "LSTMNetwork", "Network"]

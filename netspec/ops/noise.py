@@ -1,0 +1,45 @@
+"""Random draws in the shape of an array.
+
+`source` is a NumPy generator for an array. For a tensor it is a seed (an integer or a pair, maybe a tensor), of which
+the draw is a pure function; or None, for a new draw at each call.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from netspec.core.imports import tf
+from netspec.ops.arrays import NUMPY, Array
+
+_FLOAT32 = np.dtype(np.float32)
+
+
+def random_normal(like: Array, source: Any) -> Array:
+    """Standard normal draws."""
+    if isinstance(like, NUMPY):
+        return source.standard_normal(like.shape, _FLOAT32)
+    if source is None:
+        return tf.random.normal(tf.shape(like))
+    return tf.random.stateless_normal(tf.shape(like), seed_pair(source))
+
+
+def random_uniform(like: Array, source: Any) -> Array:
+    """Uniform draws from [0, 1)."""
+    if isinstance(like, NUMPY):
+        return source.random(like.shape, _FLOAT32)
+    if source is None:
+        return tf.random.uniform(tf.shape(like))
+    return tf.random.stateless_uniform(tf.shape(like), seed_pair(source))
+
+
+def random_gumbel(like: Array, source: Any) -> Array:
+    """Standard Gumbel draws."""
+    if isinstance(like, NUMPY):
+        return source.gumbel(size=like.shape)
+    return -tf.math.log(-tf.math.log(tf.maximum(random_uniform(like, source), 1e-30)))
+
+
+def seed_pair(seed: Any) -> Array:
+    """The two integers that TensorFlow's stateless generators take."""
+    seed = tf.cast(seed, tf.int64) if tf.is_tensor(seed) else tf.constant(np.asarray(seed, np.int64))
+    return seed if seed.shape.rank else tf.stack([seed, tf.zeros_like(seed)])

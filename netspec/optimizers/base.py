@@ -1,0 +1,221 @@
+"""What all optimizers share."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from netspec.core.errors import NetspecError, at, expected
+from netspec.core.kinds import POSITIVE, Seed, Tags, to_tags
+from netspec.core.layout import Floats, Layout
+from netspec.core.parameterized import Parameterized
+from netspec.core.seeded import Seeded
+from netspec.core.serializable import Serializable
+from netspec.optimizers.batch import Batch
+from netspec.optimizers.functions import Loss, MeanKL, Scalar, constraint_function
+from netspec.optimizers.traced import Doubles, Traced, average
+
+
+@dataclass(frozen=True)
+class OptimizationResult:
+    """What one call of `optimize` did.
+
+    Attributes:
+        accepted: Whether the parameters moved. If not, they are as they were, bit for bit.
+        reason: Why the step was taken or refused, in words.
+        loss_before: The loss at the start.
+        loss_after: The loss at the parameters that the target now has.
+        constraint: The constraint's value there; None without a constraint.
+        evaluations: How many times the loss was computed.
+    """
+
+    accepted: bool
+    reason: str
+    loss_before: float
+    loss_after: float
+    constraint: float | None
+    evaluations: int
+
+
+class Rejected(Exception):
+    """Ends a step with nothing changed. The message is the result's `reason`."""
+
+
+@dataclass
+class Problem:
+    """What `update_opt` attaches."""
+
+    target: Parameterized
+    selection: Layout
+    loss: Scalar
+    constraint: Scalar | None = None
+    bound: float = math.inf
+
+
+class Step:
+    """One call's view of a problem: functions of `theta` on one batch. The target is not touched until `accept`."""
+
+    def __init__(self, problem: Problem, batch: Batch, num_slices: int = 1) -> None:
+        self.problem, self.batch, self._num_slices = problem, batch, num_slices
+        self.params = problem.target.get_param_values()
+        self.theta: Doubles = problem.selection.take(self.params).astype(np.float64)
+        self.parts = batch.slices(num_slices)
+        if not self.parts:
+            raise NetspecError("the batch has no valid step")
+        self.loss_before, self.evaluations = math.nan, 0
+        self._constraint_parts: list[Batch] | None = None
+
+    def whole(self, theta: Doubles, rest: Floats | None = None) -> Floats:
+        """The whole vector with `theta` in it; the other entries are the start's, or those of `rest`."""
+        whole = (self.params if rest is None else rest).copy()
+        with np.errstate(over="ignore"):
+            self.problem.selection.put(whole, theta)
+        return whole
+
+    def mean(self, traced: Traced, parts: Sequence[Batch], *vectors: Any) -> list[Doubles]:
+        return average(traced, parts, *vectors)
+
+    def loss(self, theta: Doubles) -> float:
+        self.evaluations += 1
+        return float(self.mean(self.problem.loss.value, self.parts, self.whole(theta))[0])
+
+    def loss_and_grad(self, theta: Doubles) -> tuple[float, Doubles]:
+        self.evaluations += 1
+        value, grad = self.mean(self.problem.loss.value_and_grad, self.parts, self.whole(theta))
+        return float(value), self.problem.selection.take(grad)
+
+    def begin(self) -> Doubles:
+        """Measures the start, and gives the gradient there if a step can follow it."""
+        self.loss_before, grad = self.loss_and_grad(self.theta)
+        self.require_finite(self.loss_before, grad)
+        if not grad.any():
+            raise Rejected("the gradient is zero")
+        return grad
+
+    def require_finite(self, loss: float, grad: Doubles) -> None:
+        for what, value in (("loss", loss), ("gradient", grad)):
+            if not np.isfinite(value).all():
+                cause = self.batch.non_finite() or self.problem.target._param_layout.first_non_finite(self.params)
+                raise Rejected(f"the {what} is not finite (NaN or infinite){cause and ': '}{cause}")
+
+    def for_constraint(self, batch: Batch) -> list[Batch]:
+        function = self.problem.constraint
+        return (
+            [function.measured_from(part, self.params) for part in batch.slices(self._num_slices)] if function else []
+        )
+
+    @property
+    def constraint_parts(self) -> list[Batch]:
+        if self._constraint_parts is None:
+            self._constraint_parts = self.for_constraint(self.batch)
+        return self._constraint_parts
+
+    def constraint(self, theta: Doubles) -> float:
+        function = self.problem.constraint
+        return float(self.mean(function.value, self.constraint_parts, self.whole(theta))[0]) if function else 0.0
+
+    def accept(self, theta: Doubles, reason: str, loss: float, constraint: float | None = None) -> OptimizationResult:
+        result = OptimizationResult(True, reason, self.loss_before, loss, constraint, self.evaluations)
+        whole = self.whole(theta)
+        if not np.isfinite(whole).all():
+            raise Rejected("the new parameters are not finite")
+        self.problem.target._write_params(self.problem.selection.take(whole), self.problem.selection)
+        return result
+
+    def reject(self, reason: str) -> OptimizationResult:
+        constraint = self.constraint(self.theta) if self.problem.constraint else None
+        return OptimizationResult(False, reason, self.loss_before, self.loss_before, constraint, self.evaluations)
+
+
+class Optimizer(Seeded, Serializable):
+    """Minimizes `loss(params, batch)` over a model's trainable parameters.
+
+    A pickle holds the settings and the state, but not the loss or the target: `update_opt` attaches those again.
+
+    Args:
+        tags: Narrows the trainable parameters, as in `get_param_values`: `{"value": False}`, or a list of tags.
+        seed: Makes subsamples and minibatches repeatable.
+    """
+
+    _constrained = False
+    _num_slices = 1
+
+    def __init__(self, *, tags: Tags | None = None, seed: Seed | None = None) -> None:
+        Seeded.__init__(self, seed)
+        self._tags = tags
+        self._attached: Problem | None = None
+
+    def update_opt(
+        self,
+        loss: Loss,
+        target: Parameterized,
+        leq_constraint: tuple[MeanKL | Loss, float] | None = None,
+        *,
+        tags: Tags | None = None,
+    ) -> None:
+        """Attaches the problem, and keeps the optimizer's state.
+
+        Args:
+            loss: `loss(params, batch)` gives a scalar tensor; `params` is the target's whole vector. It is traced, so
+                whatever changes between calls belongs in the batch.
+            target: The model.
+            leq_constraint: A `MeanKL`, or a function like the loss, and its upper bound.
+            tags: Takes the place of the constructor's.
+        """
+        self._attach(make_problem(target, loss, self._tags if tags is None else tags), leq_constraint)
+
+    def _attach(self, problem: Problem, leq_constraint: Any) -> None:
+        if self._constrained:
+            if not isinstance(leq_constraint, tuple | list) or len(leq_constraint) != 2:
+                raise expected(f"leq_constraint=(constraint, bound) for {type(self).__name__}", leq_constraint)
+            problem.constraint = constraint_function(leq_constraint[0], is_recurrent(problem.target))
+            with at("leq_constraint", 1):
+                problem.bound = POSITIVE.convert(leq_constraint[1])
+        elif leq_constraint is not None:
+            raise NetspecError(
+                f"{type(self).__name__} takes no constraint; use ConjugateGradientOptimizer or PenaltyLbfgsOptimizer"
+            )
+        self._attached = problem
+
+    def optimize(self, batch: Any, step_size: float | None = None) -> OptimizationResult:
+        """Moves the target, or says why not. `step_size` takes the place of the constraint's bound for this call.
+
+        `batch` is a nest of arrays with one leading axis, and scalars. The target is written once, at the very end.
+        """
+        step = self._step(batch)
+        if step_size is not None and not self._constrained:
+            raise NetspecError(f"{type(self).__name__} has no constraint, so step_size has no meaning")
+        with at("step_size"):
+            bound = step.problem.bound if step_size is None else POSITIVE.convert(step_size)
+        try:
+            return self._optimize(step, bound)
+        except Rejected as rejection:
+            return step.reject(str(rejection))
+
+    def loss(self, batch: Any) -> float:
+        """The loss at the target's present values."""
+        step = self._step(batch)
+        return step.loss(step.theta)
+
+    def _step(self, batch: Any) -> Step:
+        if self._attached is None:
+            raise NetspecError("call update_opt(loss=..., target=...) first; a copy or pickle holds neither")
+        return Step(self._attached, Batch.of(batch), self._num_slices)
+
+    def _optimize(self, step: Step, bound: float) -> OptimizationResult:
+        raise NotImplementedError
+
+
+def is_recurrent(target: Parameterized) -> bool:
+    return bool(getattr(target, "recurrent", False))
+
+
+def make_problem(target: Any, loss: Loss, tags: Any) -> Problem:
+    if not isinstance(target, Parameterized):
+        raise expected("a model as the target", target)
+    selection = target._param_layout.trainable(to_tags(tags or {}))
+    if not selection.size:
+        raise NetspecError(f"the target has no trainable parameter{f' with the tags {tags}' if tags else ''}")
+    return Problem(target, selection, Scalar(loss, "the loss", is_recurrent(target)))

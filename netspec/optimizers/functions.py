@@ -1,0 +1,148 @@
+"""A loss or a constraint with its derivatives, as graphs."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from netspec.core.errors import NetspecError, expected, show
+from netspec.core.imports import tf
+from netspec.distributions.base import Distribution, Info
+from netspec.ops import Array
+from netspec.ops.arrays import to_tensor
+from netspec.optimizers.batch import Batch
+from netspec.optimizers.traced import Traced
+
+Loss = Callable[[Array, Any], Array]
+Product = Callable[[Array], Array]
+
+
+def checked(function: Any, what: str) -> Callable[[Array, Any], Any]:
+    """A user's `function(params, batch)`, if it is one. AutoGraph, which is slow, converts it only if it needs that."""
+    try:
+        inspect.signature(function).bind("params", "batch")
+    except TypeError:
+        found = (
+            f"{getattr(function, '__name__', '')}{inspect.signature(function)}"
+            if callable(function)
+            else show(function)
+        )
+        raise NetspecError(f"expected {what} to be a function of (params, batch), found {found}") from None
+
+    def call(params: Array, batch: Any) -> Any:
+        try:
+            return function(params, batch)
+        except tf.errors.OperatorNotAllowedInGraphError:
+            return tf.function(function)(params, batch)
+
+    return call
+
+
+def gradient(y: Any, x: Array, what: str, seed: Any = None) -> Array:
+    (result,) = tf.gradients(y, x, seed)
+    if result is None:
+        raise NetspecError(f"{what} does not depend on params; pass params=params to each *_sym method that it calls")
+    return tf.ensure_shape(tf.convert_to_tensor(result), x.shape)
+
+
+class Scalar:
+    """`function(params, batch) -> scalar`. Each attribute is called with `(batch, params)`."""
+
+    def __init__(self, function: Loss, what: str, recurrent: bool) -> None:
+        self._function, self._what, self._recurrent = checked(function, what), what, recurrent
+        self.value = Traced(lambda batch, params: [self.tensor(batch, params)], recurrent)
+        self.value_and_grad = Traced(self._value_and_grad, recurrent)
+        self.hvp = Traced(lambda batch, params, v: [self.curvature(batch, params)(v)], recurrent)
+
+    def measured_from(self, batch: Batch, params: Array) -> Batch:
+        """The batch to pass to this function during a step that starts at `params`."""
+        return batch
+
+    def tensor(self, batch: Any, params: Array) -> Array:
+        result = self._function(params, batch)
+        if not tf.is_tensor(result):
+            raise NetspecError(f"{self._what} must return a scalar tensor that depends on params, found {show(result)}")
+        if result.shape.rank not in (0, None):
+            raise NetspecError(f"{self._what} must return a scalar, found shape {result.shape}; take its mean")
+        return tf.cast(tf.reshape(result, []), tf.float32)
+
+    def _value_and_grad(self, batch: Any, params: Array) -> list[Array]:
+        value = self.tensor(batch, params)
+        return [value, gradient(value, params, self._what)]
+
+    def curvature(self, batch: Any, params: Array) -> Product:
+        """v -> H v, within a graph. What does not depend on v is computed once, outside any loop around the product."""
+        _, grad = self._value_and_grad(batch, params)
+        return lambda v: tf.ensure_shape(
+            tf.convert_to_tensor(tf.gradients(grad, params, v, unconnected_gradients="zero")[0]), params.shape
+        )
+
+
+class MeanKL:
+    """The constraint KL(old ‖ new), averaged over a batch and weighted by its `valids`, if it has them.
+
+    Args:
+        dist_info: `dist_info(params, batch)` gives the distribution's values as tensors.
+        distribution: Their family, such as `policy.distribution`.
+        old_dist_info: `old_dist_info(batch)` gives the old distribution. By default, it is that of the parameters at
+            the step's start.
+    """
+
+    def __init__(
+        self,
+        dist_info: Callable[[Array, Any], Info],
+        distribution: Distribution,
+        old_dist_info: Callable[[Any], Info] | None = None,
+    ) -> None:
+        if not hasattr(distribution, "kl_sym"):
+            raise expected("a distribution, such as policy.distribution", distribution)
+        self._dist_info, self._distribution, self._old = checked(dist_info, "dist_info"), distribution, old_dist_info
+
+    def _mean(self, batch: Any, old: Info, new: Info) -> Array:
+        kl = self._distribution.kl_sym(old, new)
+        if not isinstance(batch, Mapping) or "valids" not in batch:
+            return tf.reduce_mean(kl)
+        valids = to_tensor(batch["valids"])
+        if not valids.shape.is_compatible_with(kl.shape):
+            raise NetspecError(f"valids has shape {valids.shape}, but the KL has shape {kl.shape}")
+        return tf.reduce_sum(kl * valids) / tf.reduce_sum(valids)
+
+
+class _KL(Scalar):
+    """A `MeanKL` as a function of `params` and the pair of a batch and its old distribution."""
+
+    def __init__(self, kl: MeanKL, recurrent: bool) -> None:
+        super().__init__(
+            lambda params, pair: kl._mean(pair[0], pair[1], kl._dist_info(params, pair[0])), "the KL", recurrent
+        )
+        self._kl = kl
+        self._old = Traced(lambda batch, params: dict(kl._dist_info(params, batch)), recurrent)
+
+    def measured_from(self, batch: Batch, params: Array) -> Batch:
+        return batch.beside(self._kl._old(batch.nest()) if self._kl._old else self._old(batch, params))
+
+    def curvature(self, batch: Any, params: Array) -> Product:
+        """v -> JᵀMJv, where J is the Jacobian of the distribution's values and M is the KL's Hessian in them."""
+        info = self._kl._dist_info(params, batch[0])
+        old = {key: tf.stop_gradient(value) for key, value in info.items()}
+        new = {key: tf.identity(value) for key, value in old.items()}
+        slopes = dict(zip(new, tf.gradients(self._kl._mean(batch[0], old, new), list(new.values())), strict=True))
+        # Jᵀu is linear in u, so its gradient in u along v is Jv: forward mode from two backward passes.
+        u = {key: tf.zeros_like(info[key]) for key in info if slopes[key] is not None}
+        pulled = gradient([info[key] for key in u], params, "dist_info", list(u.values()))
+
+        def product(v: Array) -> Array:
+            pushed = {
+                key: jv for key, jv in zip(u, tf.gradients(pulled, list(u.values()), v), strict=True) if jv is not None
+            }
+            bent = tf.gradients([slopes[key] for key in pushed], [new[key] for key in pushed], list(pushed.values()))
+            return gradient([info[key] for key in pushed], params, "dist_info", bent)
+
+        return product
+
+
+def constraint_function(constraint: MeanKL | Loss, recurrent: bool) -> Scalar:
+    return (
+        _KL(constraint, recurrent)
+        if isinstance(constraint, MeanKL)
+        else Scalar(constraint, "the constraint", recurrent)
+    )

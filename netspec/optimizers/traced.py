@@ -1,0 +1,60 @@
+"""A function of vectors and a batch, traced once for all batch sizes and sequence lengths."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netspec.core.errors import NetspecError
+from netspec.core.imports import tf
+from netspec.optimizers.batch import Batch
+
+Doubles = NDArray[np.float64]
+
+
+class Traced:
+    """Calls `function(batch, *vectors)` as a graph, and gives its results as NumPy.
+
+    The first axis of every array may vary without a new trace. So may the second, if the batch holds sequences: that
+    is, if the model is `recurrent` or `valids` has two axes.
+    """
+
+    def __init__(self, function: Callable[..., Any], recurrent: bool) -> None:
+        self._function, self._recurrent = function, recurrent
+        self._traces: dict[Any, Any] = {}
+
+    def __call__(self, batch: Batch, *vectors: NDArray[Any]) -> Any:
+        free = 2 if self._recurrent or (batch.valids is not None and batch.valids.ndim > 1) else 1
+        specs = [(vector.shape, np.dtype(np.float32)) for vector in vectors]
+        specs += [((None,) * min(free, x.ndim) + x.shape[free:], x.dtype) for x in batch.leaves.values()]
+        key = batch.structure, tuple(specs)
+        if key not in self._traces:
+            self._traces[key] = self._trace(Batch(batch.structure, {}), len(vectors), specs)
+        with np.errstate(over="ignore"):
+            tensors = [tf.constant(vector.astype(np.float32, copy=False)) for vector in vectors]
+        try:
+            results = self._traces[key](*tensors, *batch.tensors)
+        except tf.errors.InvalidArgumentError as error:
+            shapes = ", ".join(f"{name} {leaf.shape}" for name, leaf in batch.leaves.items())
+            cause = [line for line in error.message.splitlines() if line and not line.startswith((" ", "\t"))][-1:]
+            raise NetspecError(f"the batch ({shapes}) does not fit the function: {''.join(cause)}") from error
+        return tf.nest.map_structure(lambda tensor: tensor.numpy(), results)
+
+    def _trace(self, outline: Batch, count: int, specs: Sequence[Any]) -> Any:
+        def flat(*tensors: Any) -> Any:
+            return self._function(outline.rebuild(tensors[count:]), *tensors[:count])
+
+        signature = [tf.TensorSpec(shape, dtype) for shape, dtype in specs]
+        return tf.function(flat, autograph=False).get_concrete_function(*signature)
+
+
+def average(traced: Traced, parts: Sequence[Batch], *vectors: NDArray[Any]) -> list[Doubles]:
+    """The mean over `parts` of each of the function's results, weighted by their samples."""
+    results = [traced(part, *vectors) for part in parts]
+    weights = np.array([part.weight for part in parts])
+    with np.errstate(invalid="ignore"):
+        return [
+            np.asarray(sum(w * np.asarray(x, np.float64) for w, x in zip(weights / weights.sum(), column, strict=True)))
+            for column in zip(*results, strict=True)
+        ]

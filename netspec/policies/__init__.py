@@ -1,0 +1,15 @@
+"""Policies. Each is a network and a distribution; the named classes only choose the parts."""
+
+from netspec.policies.base import Policy
+from netspec.policies.categorical import CategoricalGRUPolicy, CategoricalLSTMPolicy, CategoricalMLPPolicy
+from netspec.policies.gaussian import GaussianGRUPolicy, GaussianLSTMPolicy, GaussianMLPPolicy
+
+__all__ = [
+    "CategoricalGRUPolicy",
+    "CategoricalLSTMPolicy",
+    "CategoricalMLPPolicy",
+    "GaussianGRUPolicy",
+    "GaussianLSTMPolicy",
+    "GaussianMLPPolicy",
+    "Policy",
+]

@@ -1,0 +1,64 @@
+"""One step of acting, in NumPy: the one implementation for every policy and population."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from netspec.core.errors import NetspecError
+from netspec.core.layout import Floats, non_finite_word
+from netspec.core.seeded import Stream
+from netspec.distributions.base import Distribution, Info
+from netspec.layers.graph import Program
+from netspec.layers.stepping import Stepper
+from netspec.policies.episodes import Episodes, to_mask
+
+_copy = np.ndarray.copy
+
+
+class Actor:
+    """Acts with views of `vector`, which is `[n]`, or `[rows, n]` for a model in each row."""
+
+    def __init__(self, program: Program, distribution: Distribution, vector: Floats, random: Stream) -> None:
+        graph = program.graph
+        self._distribution, self._vector, self._random, self._layout = distribution, vector, random, graph.layout
+        self._takes_action = len(program.fed) > 1
+        self.remembers = self._takes_action or bool(program.cells)
+        self.stepper = Stepper(program, graph.layout.views(vector), per_row=vector.ndim > 1)
+        self.episodes = Episodes(graph, distribution.dim if self._takes_action else None)
+
+    def reset(self, dones: Any) -> None:
+        self.episodes.reset(None if dones is None else to_mask(dones))
+
+    def step(self, flat: Floats, deterministic: bool) -> tuple[Any, Info]:
+        """The action and info for `[features]`, or for `[rows, features]`. If it raises, nothing has changed."""
+        distribution, stepper, one = self._distribution, self.stepper, flat.ndim == 1
+        run = stepper.on_one if one else stepper.on_rows
+        if self.remembers:
+            stepper.before, stepper.after = self.episodes.current(flat.shape[:-1], stepper), {}
+        outputs = run(flat, stepper.before["prev_action"]) if self._takes_action else run(flat)
+        # A network gives one array or two, so one product finds a NaN in either. It comes before any random draw.
+        if not math.isfinite(outputs[0].dot(outputs[-1]) if one else np.vdot(outputs[0], outputs[-1])):
+            self._require_usable(flat, outputs)
+        info = distribution._info(*map(_copy, outputs))  # an output may be a parameter or a cell's state
+        action = distribution._mode(info) if deterministic else distribution._sample(info, self._random.generator)
+        if self._takes_action:
+            info["prev_action"] = stepper.before["prev_action"].copy()
+            stepper.after["prev_action"] = distribution._as_rows(action, flat.ndim).astype(np.float32)
+        if self.remembers:
+            self.episodes.advance(flat.shape[:-1], stepper.after)
+        return action, info
+
+    def _require_usable(self, flat: Floats, outputs: list[Floats]) -> None:
+        with np.errstate(all="ignore"):
+            info = self._distribution._info(*outputs)
+        # A logit of -inf is a fair way to rule an action out.
+        if all(np.isfinite(value).all() for key, value in info.items() if key != "logits"):
+            return
+        if not np.isfinite(flat).all():
+            cause = f"the observation holds {non_finite_word(flat)}"
+        elif found := self._layout.first_non_finite(self._vector):
+            cause = f"the parameter {found}"
+        else:
+            cause = "the observation and parameters are finite, so a layer overflowed or left its domain"
+        raise NetspecError(f"cannot act, because the network's output is not finite: {cause}")

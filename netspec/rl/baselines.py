@@ -1,0 +1,68 @@
+"""Estimates of a state's value, fitted to paths."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netspec.core.errors import NetspecError
+from netspec.core.kinds import Positive
+from netspec.core.registry import register
+from netspec.core.serializable import Serializable, State
+from netspec.rl.paths import Path
+from netspec.spaces.env_spec import EnvSpecLike
+
+
+@register
+class LinearFeatureBaseline(Serializable):
+    """Ridge regression on observations clipped to ±10, their squares, and time to the third power (Duan et al., 2016).
+
+    `env_spec` is accepted for rllab's sake: the features' number comes from the paths.
+    """
+
+    def __init__(self, env_spec: EnvSpecLike | None = None, reg_coeff: Positive = 1e-5) -> None:
+        self._reg_coeff = reg_coeff
+        self._coefficients: NDArray[Any] | None = None
+
+    def fit(self, paths: Sequence[Path]) -> None:
+        """Fits each path's `returns`."""
+        if not paths or any(
+            "returns" not in path or len(path["returns"]) != len(path["observations"]) for path in paths
+        ):
+            raise NetspecError("expected paths with `returns` for each step; add_advantages adds them")
+        features = np.concatenate([_features(path) for path in paths])
+        returns = np.concatenate([path["returns"] for path in paths])
+        if not (np.isfinite(features).all() and np.isfinite(returns).all()):
+            raise NetspecError("the observations or returns hold NaN or an infinite value; the baseline is unchanged")
+        # Scaled to a unit diagonal, since the cube of time makes the normal equations ill-conditioned on long paths.
+        normal = features.T @ features + self._reg_coeff * np.eye(features.shape[1])
+        scale = np.sqrt(np.diag(normal))
+        self._coefficients = (
+            np.linalg.lstsq(normal / np.outer(scale, scale), features.T @ returns / scale, None)[0] / scale
+        )
+
+    def predict(self, path: Path) -> NDArray[np.float64]:
+        """A value for each of the path's `observations`; zeros before the first fit."""
+        features = _features(path)
+        if self._coefficients is None:
+            return np.zeros(len(features))
+        if features.shape[1] != len(self._coefficients):
+            fitted = (len(self._coefficients) - 4) // 2
+            raise NetspecError(
+                f"fitted to observations of length {fitted}, found shape {np.shape(path['observations'])}"
+            )
+        return features @ self._coefficients
+
+    def _get_state(self) -> State:
+        return super()._get_state() | {"coefficients": self._coefficients}
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        self._coefficients = state.get("coefficients")
+
+
+def _features(path: Path) -> NDArray[np.float64]:
+    observations = np.clip(np.asarray(path["observations"], np.float64), -10, 10).reshape(len(path["observations"]), -1)
+    time = np.arange(len(observations))[:, None] / 100
+    return np.concatenate([observations, observations**2, time ** np.arange(4)], axis=1)

@@ -1,0 +1,8 @@
+"""Observation and action spaces. Gymnasium's are taken wherever these are."""
+
+from netspec.spaces.base import Space
+from netspec.spaces.box import Box
+from netspec.spaces.composite import Dict, Product, Tuple
+from netspec.spaces.discrete import Discrete, MultiBinary, MultiDiscrete
+
+__all__ = ["Box", "Dict", "Discrete", "MultiBinary", "MultiDiscrete", "Product", "Space", "Tuple"]

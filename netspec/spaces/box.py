@@ -1,0 +1,92 @@
+"""Arrays of numbers within bounds."""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netspec.core.errors import SpecError, expected, show
+from netspec.core.kinds import Kind, Numbers, Sizes
+from netspec.core.layout import Floats
+from netspec.core.registry import register
+from netspec.core.serializable import Serializable
+from netspec.spaces.base import ArraySpace
+
+_DTYPES = ["bool", "float16", "float32", "float64", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64))]
+
+
+def _to_dtype(value: Any) -> str:
+    is_dtype = isinstance(value, np.dtype | type)
+    name = np.dtype(value).name if is_dtype else str(value).strip().lower().rpartition(".")[2]
+    if name not in _DTYPES:
+        raise expected("a dtype: one of " + ", ".join(_DTYPES), value)
+    return name
+
+
+@register("box")
+class Box(ArraySpace):
+    """Arrays with each entry in [low, high]. `shape` may be left out if a bound is an array."""
+
+    def __init__(
+        self,
+        low: Numbers,
+        high: Numbers,
+        shape: Sizes | None = None,
+        dtype: Annotated[Any, Kind(_to_dtype, {"enum": _DTYPES})] = "float32",
+    ) -> None:
+        self.dtype = np.dtype(dtype)
+        self.shape = shape = tuple(shape) if shape is not None else low.shape or high.shape
+        self.flat_dim = math.prod(shape)
+        self.low, self.high = self._bound(low, "low"), self._bound(high, "high")
+        low, high = _compact(self.low), _compact(self.high)
+        if (low > high).any():
+            raise SpecError(f"low is above high: {show(low.tolist())} and {show(high.tolist())}", ("low",))
+        Serializable.quick_init(self, locals())
+
+    def _bound(self, bound: NDArray[np.float64], name: str) -> NDArray[Any]:
+        if self.dtype.kind in "iu":
+            limits = np.iinfo(self.dtype)
+            bound = np.clip(bound, limits.min, np.nextafter(float(limits.max + 1), 0))
+        try:
+            with np.errstate(over="ignore"):
+                full = np.broadcast_to(np.asarray(bound).astype(self.dtype), self.shape)
+        except ValueError:
+            raise SpecError(f"cannot give a bound of shape {bound.shape} the shape {self.shape}", (name,)) from None
+        if not full.size:
+            raise SpecError("a Box must hold at least one number", (name,))
+        return full
+
+    @property
+    def bounds(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """`(low, high)`."""
+        return self.low, self.high
+
+    def _unflatten(self, flat: Floats) -> Any:
+        return flat.reshape(len(flat), *self.shape).astype(self.dtype)
+
+    def _holds(self, x: NDArray[Any]) -> NDArray[np.bool_]:
+        if self.dtype.kind == "f":
+            x = x.astype(self.dtype)
+        return (x >= self.low) & (x <= self.high) & (self.dtype.kind == "f" or x == np.round(x))
+
+    def _sample(self, rng: np.random.Generator) -> Any:
+        if self.dtype.kind != "f":
+            return np.asarray(rng.integers(self.low, self.high, self.shape, self.dtype, endpoint=True))
+        has_low, has_high = np.isfinite(self.low), np.isfinite(self.high)
+        low, high = np.where(has_low, self.low, 0).astype(float), np.where(has_high, self.high, 0).astype(float)
+        fraction, tail = rng.random(self.shape), rng.exponential(size=self.shape)
+        draws = [low * (1 - fraction) + high * fraction, low + tail, high - tail]
+        sample = np.select([has_low & has_high, has_low, has_high], draws, rng.normal(size=self.shape))
+        return np.asarray(np.clip(sample.astype(self.dtype), self.low, self.high))
+
+    def __repr__(self) -> str:
+        low, high = (show(_compact(bound).tolist()) for bound in self.bounds)
+        return f"Box({low}, {high}, {self.shape}" + (")" if self.dtype == np.float32 else f", {self.dtype.name!r})")
+
+
+def _compact(bound: NDArray[Any]) -> NDArray[Any]:
+    """A bound as it is recorded: one number if all are equal, and each with the fewest digits that give it back."""
+    first = np.array(bound[(0,) * bound.ndim])
+    compact = first if not any(bound.strides) or (bound == first).all() else bound
+    return compact.astype(str).astype(float) if compact.dtype.kind == "f" else compact.astype(float)

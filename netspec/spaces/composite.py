@@ -1,0 +1,128 @@
+"""Spaces made of other spaces. They flatten to their parts, end to end."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+
+from netspec.core.errors import NetspecError, SpecError, show
+from netspec.core.kinds import is_list, mapping_of, tuple_of
+from netspec.core.layout import Floats
+from netspec.core.registry import register
+from netspec.spaces.base import SPACE, Space
+
+
+class _Composite(Space):
+    def __init__(self, parts: Mapping[Any, Space]) -> None:
+        if not parts:
+            raise SpecError("expected at least one space", ("spaces",))
+        self._spaces = dict(parts)
+        self._slices: dict[Any, slice] = {}
+        self.flat_dim = 0
+        for key, space in parts.items():
+            self._slices[key] = slice(self.flat_dim, self.flat_dim + space.flat_dim)
+            self.flat_dim += space.flat_dim
+
+    def _split(self, x: Any) -> list[Any]:
+        """The parts of an element, in order."""
+        raise NotImplementedError
+
+    def _join(self, parts: Any) -> Any:
+        raise NotImplementedError
+
+    def __getitem__(self, key: Any) -> Space:
+        return self._spaces[key]
+
+    def flatten(self, x: Any) -> Floats:
+        return np.concatenate(self._each("flatten", self._split(x)))
+
+    def flatten_n(self, xs: Any) -> Floats:
+        if isinstance(xs, Mapping) or self._is_batch(xs):
+            columns = self._split(xs)
+        elif is_list(xs):
+            rows = [self._split(x) for x in xs]
+            columns = [[row[i] for row in rows] for i in range(len(self._spaces))]
+        else:
+            raise NetspecError(f"expected a batch of elements of {self!r}, found {show(xs)}")
+        parts = self._each("flatten_n", columns)
+        if len({len(part) for part in parts}) > 1:
+            raise NetspecError(f"the parts of a batch must have one length, found {[len(part) for part in parts]}")
+        return np.concatenate(parts, axis=1)
+
+    def _each(self, method: str, parts: list[Any]) -> list[Floats]:
+        results = []
+        for (key, space), part in zip(self._spaces.items(), parts, strict=True):
+            try:
+                results.append(getattr(space, method)(part))
+            except NetspecError as error:
+                raise NetspecError(f"part {show(key)}: {error}") from None
+        return results
+
+    def contains(self, x: Any) -> bool:
+        try:
+            return all(space.contains(part) for space, part in zip(self._spaces.values(), self._split(x), strict=True))
+        except NetspecError:
+            return False
+
+    def _unflatten(self, flat: Floats) -> Any:
+        columns = [space._unflatten(flat[:, self._slices[key]]) for key, space in self._spaces.items()]
+        return [self._join(parts) for parts in zip(*columns, strict=True)]
+
+    def _sample(self, rng: np.random.Generator) -> Any:
+        return self._join(space._sample(rng) for space in self._spaces.values())
+
+    def _is_batch(self, x: Any) -> bool:
+        if not isinstance(x, tuple | Mapping) or len(x) != len(self._spaces):
+            return False
+        if isinstance(x, Mapping) != isinstance(self, Dict):
+            return False
+        return all(space._is_batch(part) for space, part in zip(self._spaces.values(), self._split(x), strict=True))
+
+
+@register("tuple")
+class Tuple(_Composite):
+    """Tuples with one element of each space. A batch is a list of tuples, or a tuple of arrays."""
+
+    def __init__(self, spaces: Annotated[Any, tuple_of(SPACE)]) -> None:
+        super().__init__(dict(enumerate(spaces)))
+        self.spaces: tuple[Space, ...] = spaces
+
+    def _split(self, x: Any) -> list[Any]:
+        if not is_list(x) or len(x) != len(self.spaces):
+            raise NetspecError(f"expected a tuple of {len(self.spaces)} parts for {self!r}, found {show(x)}")
+        return list(x)
+
+    def _join(self, parts: Any) -> Any:
+        return tuple(parts)
+
+    def __repr__(self) -> str:
+        return f"Tuple({list(self.spaces)})"
+
+
+Product = register(Tuple, name="product")
+
+
+@register("dict")
+class Dict(_Composite):
+    """Dicts with one element of each space, flattened in the order of the keys here."""
+
+    def __init__(self, spaces: Annotated[Any, mapping_of(SPACE, "a mapping of names to spaces")]) -> None:
+        super().__init__(spaces)
+
+    @property
+    def spaces(self) -> dict[str, Space]:
+        """The parts by key."""
+        return dict(self._spaces)
+
+    def _split(self, x: Any) -> list[Any]:
+        by_name = {str(key): part for key, part in x.items()} if isinstance(x, Mapping) else {}
+        if by_name.keys() != self._spaces.keys():
+            found = f"the keys {show(list(x))}" if isinstance(x, Mapping) else show(x)
+            raise NetspecError(f"expected a dict with the keys {list(self._spaces)}, found {found}")
+        return [by_name[key] for key in self._spaces]
+
+    def _join(self, parts: Any) -> Any:
+        return dict(zip(self._spaces, parts, strict=True))
+
+    def __repr__(self) -> str:
+        return f"Dict({self._spaces})"

@@ -1,0 +1,57 @@
+"""An environment's two spaces, without the environment."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from netspec.core import plain
+from netspec.core.descriptions import Value
+from netspec.core.errors import SpecError, expected, printable, show
+from netspec.core.imports import require
+from netspec.core.kinds import Kind
+from netspec.core.registry import register
+from netspec.spaces.base import Space, SpaceLike
+
+
+@register
+class EnvSpec(Value):
+    """What a policy needs to know of an environment."""
+
+    def __init__(self, observation_space: SpaceLike, action_space: SpaceLike) -> None:
+        self.observation_space: Space = observation_space
+        self.action_space: Space = action_space
+
+    @staticmethod
+    def convert(value: Any) -> "EnvSpec":
+        """From a mapping, a Gymnasium id, or anything with the two spaces. A vector env gives its single spaces."""
+        if isinstance(value, EnvSpec):
+            return value
+        if isinstance(value, Mapping):
+            return plain.build(value, EnvSpec, default=EnvSpec)
+        if isinstance(value, str):
+            with make_env(value) as env:
+                return EnvSpec.convert(env)
+        for prefix in ("single_", ""):
+            if hasattr(value, prefix + "observation_space") and hasattr(value, prefix + "action_space"):
+                return EnvSpec(getattr(value, prefix + "observation_space"), getattr(value, prefix + "action_space"))
+        raise expected("a Gymnasium id, an environment, or its observation_space and action_space", value)
+
+    def __repr__(self) -> str:
+        return f"EnvSpec({self.observation_space!r}, {self.action_space!r})"
+
+
+def make_env(env_id: str) -> Any:
+    """A registered Gymnasium environment."""
+    if ":" in env_id:
+        raise expected("a Gymnasium id without a module", env_id, "a spec never imports; import it yourself first")
+    gymnasium = require("gymnasium", f"the environment id {show(env_id)}")
+    try:
+        return gymnasium.make(env_id.strip())
+    except (gymnasium.error.Error, ImportError) as error:
+        raise SpecError(f"Gymnasium cannot make {show(env_id)}: {printable(str(error))[:300]}") from error
+
+
+def _dump(env_spec: EnvSpec) -> plain.Spec:
+    return {key: value for key, value in env_spec.to_spec().items() if key != "type"}
+
+
+EnvSpecLike = Annotated[Any, Kind(EnvSpec.convert, {"$ref": "#/$defs/EnvSpec"}, _dump)]

@@ -1,0 +1,90 @@
+"""Every public layer and model, as a spec. A test fails if one is missing."""
+
+import netspec
+from tests.helpers import randomize
+
+VECTOR = {"type": "box", "low": -1, "high": 1, "shape": [3]}
+BOX = {"observation_space": VECTOR, "action_space": {"type": "box", "low": -2, "high": 3, "shape": [2]}}
+CHOICE = {"observation_space": VECTOR, "action_space": {"type": "discrete", "n": 4}}
+MIXED = {
+    "observation_space": {
+        "type": "dict",
+        "spaces": {"z": {"type": "box", "low": 0, "high": 1, "shape": [2, 2]}, "a": {"type": "discrete", "n": 3}},
+    },
+    "action_space": {"type": "discrete", "n": 3, "start": -1},
+}
+TRUNK = [
+    {"type": "dense", "name": "a", "num_units": 4, "nonlinearity": "elu"},
+    {"type": "dense", "name": "b", "num_units": 4, "W": {"type": "orthogonal", "gain": 1.4}},
+    {"type": "sum", "incoming": ["a", "b"]},
+]
+
+
+def graph(shape, *layers):
+    return {"type": "Network", "layers": [{"type": "input", "name": "x", "shape": [None, *shape]}, *layers]}
+
+
+def dense(size, **options):
+    return {"type": "dense", "num_units": size, **options}
+
+
+NONLINEARITIES = ["identity", "tanh", "relu", "elu", "leaky_relu", "gelu", "silu", "sigmoid", "softplus", "softmax"]
+
+NETWORKS = {
+    **{name: graph([3], dense(4), {"type": "nonlinearity", "nonlinearity": name}) for name in NONLINEARITIES},
+    "dense_on_matrix": graph([2, 3], dense(4, b=None, nonlinearity="tanh")),
+    "param": graph([2, 3], {"type": "param", "num_units": 2}),
+    "concat": graph([3], dense(2, name="h"), {"type": "concat", "incoming": ["x", "h", "x"]}),
+    "sum": graph([3], *TRUNK),
+    "reshape": graph([3], dense(6), {"type": "reshape", "shape": [-1, 2]}),
+    "slice": graph(
+        [3], dense(12), {"type": "reshape", "shape": [4, 3]}, {"type": "slice", "start": 1, "step": 2, "axis": 1}
+    ),
+    "gru": graph([2, 2], {"type": "gru", "num_units": 3}),
+    "lstm": graph([3], {"type": "lstm", "num_units": 3, "use_peepholes": True, "hidden_nonlinearity": "elu"}),
+    "two_inputs_two_outputs": {
+        **graph(
+            [3],
+            dense(2, name="h"),
+            {"type": "input", "name": "y", "shape": [None, 2]},
+            {"type": "sum", "name": "s", "incoming": ["h", "y"]},
+        ),
+        "outputs": ["s", "h"],
+    },
+    "MLP": {"type": "MLP", "output_dim": 2, "input_shape": [3], "hidden_sizes": [4, 3], "name": "net"},
+    "GRUNetwork": {"type": "GRUNetwork", "output_dim": 2, "input_shape": [3], "hidden_dims": [4, 3]},
+    "LSTMNetwork": {"type": "LSTMNetwork", "output_dim": 2, "input_shape": [3], "hidden_dim": 4},
+}
+
+
+def policy(name, env_spec, **options):
+    return {"type": name, "env_spec": env_spec, **options}
+
+
+POLICIES = {
+    "gaussian_mlp": policy("GaussianMLPPolicy", BOX, hidden_sizes=[4], normalize_observations=True, observation_clip=2),
+    "gaussian_adaptive": policy(
+        "GaussianMLPPolicy", BOX, hidden_sizes=[4], adaptive_std=True, std_hidden_sizes=[3], feature_network=TRUNK
+    ),
+    "gaussian_shared": policy(
+        "GaussianMLPPolicy", BOX, hidden_sizes=[4], std_share_network=True, std_parametrization="softplus"
+    ),
+    "gaussian_matrix_action": policy(
+        "GaussianMLPPolicy",
+        BOX | {"action_space": {"type": "box", "low": -1, "high": 1, "shape": [2, 2]}},
+        mean_network=[dense(4)],
+        std_network={"type": "MLP", "output_dim": 4, "hidden_sizes": []},
+    ),
+    "gaussian_gru": policy("GaussianGRUPolicy", BOX, hidden_dims=[4, 3], feature_network=TRUNK, rescale_actions=True),
+    "gaussian_lstm": policy("GaussianLSTMPolicy", BOX, hidden_dim=4, use_peepholes=True, state_include_action=False),
+    "categorical_mlp": policy("CategoricalMLPPolicy", MIXED, hidden_sizes=[4]),
+    "categorical_cell_in_trunk": policy("CategoricalMLPPolicy", CHOICE, prob_network=[{"type": "gru", "num_units": 4}]),
+    "categorical_gru": policy("CategoricalGRUPolicy", MIXED, hidden_dim=4, normalize_observations=True),
+    "categorical_lstm": policy("CategoricalLSTMPolicy", CHOICE, hidden_dim=4, forget_bias=0.5),
+}
+
+MODELS = NETWORKS | POLICIES
+
+
+def make(name, **overrides):
+    return randomize(netspec.build(MODELS[name], **({"seed": 0} | overrides)))

@@ -1,0 +1,206 @@
+"""Each row of the table goes through the same checks."""
+
+import copy
+import io
+import pickle
+
+import cloudpickle
+import joblib
+import numpy as np
+import pytest
+import tensorflow as tf
+import yaml
+
+import netspec
+from netspec.policies import Policy
+from tests.helpers import assert_close, assert_equal, normal, randomize, run_python
+from tests.table import MODELS, POLICIES, make
+
+every_model = pytest.mark.parametrize("name", MODELS)
+every_policy = pytest.mark.parametrize("name", POLICIES)
+
+
+def inputs_for(model, rows=3):
+    leading = (rows, 4) if model.recurrent else (rows,)
+    if isinstance(model, Policy):
+        state_info = {key: normal(*leading, *shape, seed=1) for key, shape in model.state_info_specs}
+        return normal(*leading, model.observation_space.flat_dim), state_info
+    inputs = [layer for layer in model.layers if isinstance(layer, netspec.layers.InputLayer)]
+    return ({layer.name: normal(*leading, *layer.shape[1:], seed=i) for i, layer in enumerate(inputs)},)
+
+
+def method_of(model):
+    return "dist_info" if isinstance(model, Policy) else "predict"
+
+
+def outputs(model, inputs=None):
+    return getattr(model, method_of(model))(*(inputs or inputs_for(model)))
+
+
+def outputs_sym(model, inputs, params=None):
+    return getattr(model, method_of(model) + "_sym")(*inputs, params=params)
+
+
+def test_the_table_is_complete():
+    models = [make(name) for name in MODELS]
+    covered = {type(model) for model in models}
+    covered |= {type(layer) for model in models for layer in getattr(model, "layers", ())}
+    modules = [netspec.layers, netspec.networks, netspec.policies]
+    public = {getattr(module, name) for module in modules for name in module.__all__}
+    bases = {netspec.layers.Layer, netspec.layers.Cell, netspec.LayersPowered, Policy}
+    wanted = {cls for cls in public if isinstance(cls, type) and issubclass(cls, tuple(bases))} - bases
+    assert wanted - covered == set()
+
+
+@every_model
+def test_numpy_equals_tensorflow(name):
+    model = make(name)
+    inputs = inputs_for(model)
+    expected = outputs(model, inputs)
+    assert all(type(y) is np.ndarray and y.dtype == np.float32 for y in tf.nest.flatten(expected))
+    params = tf.constant(model.get_param_values())
+    assert_close(outputs_sym(model, inputs, params), expected)
+    free = 1 + model.recurrent
+    specs = tf.nest.map_structure(lambda x: tf.TensorSpec((None,) * free + x.shape[free:]), inputs)
+    traced = tf.function(lambda xs: outputs_sym(model, xs), input_signature=[specs], autograph=False)
+    assert_close(traced(inputs), expected)
+
+
+@every_model
+def test_batch_equals_single_rows(name):
+    model = make(name)
+    inputs = inputs_for(model)
+    rows = [outputs(model, tf.nest.map_structure(lambda x, i=i: x[i : i + 1], inputs)) for i in range(3)]
+    assert_close(tf.nest.map_structure(lambda *ys: np.concatenate(ys), *rows), outputs(model, inputs))
+
+
+@every_model
+def test_two_derivatives_match_finite_differences(name):
+    model = make(name)
+    inputs, params = inputs_for(model), model.get_param_values()
+    v = normal(params.size, seed=3)
+    v /= np.linalg.norm(v)
+
+    def value_and_slope(params):
+        with tf.GradientTape() as tape:
+            tape.watch(params)
+            value = sum(tf.reduce_mean(tf.sin(y)) for y in tf.nest.flatten(outputs_sym(model, inputs, params)))
+        return value, tf.reduce_sum(tape.gradient(value, params) * v)
+
+    at = tf.constant(params)
+    with tf.GradientTape() as tape:
+        tape.watch(at)
+        _, slope = value_and_slope(at)
+    above, below = value_and_slope(at + 2e-3 * v), value_and_slope(at - 2e-3 * v)
+    assert_close(slope, (above[0] - below[0]) / 4e-3, 2e-3)
+    assert_close(tf.reduce_sum(tape.gradient(slope, at) * v), (above[1] - below[1]) / 4e-3, 5e-3)
+
+
+def through_joblib(model):
+    file = io.BytesIO()
+    joblib.dump(model, file)
+    return joblib.load(io.BytesIO(file.getvalue()))
+
+
+COPIES = {
+    "pickle": lambda model: pickle.loads(pickle.dumps(model)),
+    "cloudpickle": lambda model: pickle.loads(cloudpickle.dumps(model)),
+    "joblib": through_joblib,
+    "deepcopy": copy.deepcopy,
+    "copy": copy.copy,
+    "clone": lambda model: netspec.Serializable.clone(model, seed=1),
+}
+
+
+@every_model
+@pytest.mark.parametrize("way", COPIES)
+def test_a_copy_is_exact_and_independent(name, way):
+    model = make(name)
+    expected, twin = outputs(model), COPIES[way](model)
+    assert type(twin) is type(model)
+    assert twin.to_spec() | {"seed": 0} == model.to_spec()
+    assert_equal(outputs(twin), expected)
+    randomize(twin, seed=1)
+    assert_equal(outputs(model), expected)
+
+
+@every_model
+def test_yaml_round_trip(name):
+    model = netspec.build(MODELS[name], seed=0)
+    twin = netspec.from_yaml(model.to_yaml())
+    assert twin.to_spec() == model.to_spec() == yaml.safe_load(model.to_yaml())
+    assert twin.param_layout() == model.param_layout()
+    assert_equal(twin.get_param_values(), model.get_param_values())
+    assert_equal(outputs(randomize(twin)), outputs(randomize(model)))
+
+
+@every_model
+def test_the_flat_vector_is_the_whole_model(name):
+    model, other = make(name), netspec.build(MODELS[name], seed=5)
+    flat = model.get_param_values()
+    other.set_param_values(flat)
+    assert_equal(outputs(other), outputs(model))
+    by_name = {r.name: flat[r.offset : r.offset + r.size].reshape(r.shape) for r in model.param_layout()}
+    assert_equal(model.get_param_dict(), by_name)
+    assert_equal(model.flat_to_params(flat), list(by_name.values()))
+    assert_equal([variable.numpy() for variable in model.get_params()], list(by_name.values()))
+
+
+@every_model
+def test_outputs_do_not_alias_the_model(name):
+    model = make(name)
+    expected = copy.deepcopy(outputs(model))
+    for array in [*tf.nest.flatten(outputs(model)), model.get_param_values(), *model.get_param_dict().values()]:
+        array[...] = 7
+    assert_equal(outputs(model), expected)
+
+
+@every_policy
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_one_action_equals_a_batch_of_one(name, deterministic):
+    single, batched, space = make(name), make(name), make(name).observation_space
+    for step in range(3):
+        action, info = single.get_action(space.sample(step), deterministic)
+        expected = batched.get_actions([space.sample(step)], deterministic)
+        assert_close((action, info), tf.nest.map_structure(lambda x: x[0], expected))
+        assert single.action_space.contains(single.env_action(action))
+        for array in [*info.values(), *([action] if np.ndim(action) else [])]:
+            array[...] = 1  # if it were the policy's own, the next step would differ
+
+
+@every_policy
+def test_stepping_with_resets_equals_dist_info_sym(name):
+    policy, rng = make(name), np.random.default_rng(0)
+    space, resets = policy.observation_space, rng.random((3, 8)) < 0.3
+    steps, states = [], []
+    for t in range(8):
+        policy.reset(resets[:, t])
+        states.append(policy.get_state())
+        observations = [space.sample(rng) for _ in range(3)]
+        steps.append((space.flatten_n(observations), policy.get_actions(observations)[1]))
+    for start in (0, 3):
+        flat, infos = tf.nest.map_structure(lambda *xs: np.stack(xs, 1), *steps[start:])
+        mode = {"initial_state": states[start], "resets": resets[:, start:]} if policy.recurrent else {}
+        expected = {key: value for key, value in infos.items() if key not in policy.state_info_keys}
+        assert_close(policy.dist_info_sym(flat, infos, **mode), expected)
+        assert_close(policy.dist_info(flat, infos, **mode), expected)
+
+
+def test_every_model_works_without_tensorflow(tmp_path):
+    models = [make(name) for name in MODELS]
+    cases = [(model, method_of(model), inputs_for(model)) for model in models]
+    (tmp_path / "in").write_bytes(pickle.dumps(cases))
+    code = """
+        import pathlib, pickle, sys, netspec
+        folder, results = pathlib.Path(sys.argv[1]), []
+        for model, method, inputs in pickle.loads((folder / "in").read_bytes()):
+            twin = netspec.from_yaml(model.to_yaml())
+            twin.set_param_values(model.get_param_values())
+            results.append(getattr(twin, method)(*inputs))
+            if isinstance(model, netspec.policies.Policy):
+                model.act(model.observation_space.sample())
+        (folder / "out").write_bytes(pickle.dumps(results))
+        print(sorted({"tensorflow", "keras", "scipy", "gymnasium", "pydantic"} & set(sys.modules)))
+    """
+    assert run_python(code, tmp_path) == "[]\n"
+    assert_equal(pickle.loads((tmp_path / "out").read_bytes()), [outputs(model) for model in models])

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy import special, stats
+
+from netspec import NetspecError
+from netspec.distributions import Bernoulli, Categorical, DiagonalGaussian
+from tests.helpers import assert_close, assert_equal, normal
+
+CASES = {
+    "gaussian": (DiagonalGaussian(3), lambda x: {"mean": x, "log_std": 0.3 * x[..., ::-1]}),
+    "categorical": (Categorical(3, start=5), lambda x: {"logits": x}),
+    "categorical_prob": (Categorical(3), lambda x: {"prob": special.softmax(x, -1)}),
+    "bernoulli": (Bernoulli(3), lambda x: {"logits": x}),
+    "bernoulli_p": (Bernoulli(3), lambda x: {"p": special.expit(x)}),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("side", ["numpy", "tensorflow"])
+def test_kl_and_entropy_match_sampling(name, side):
+    distribution, info = CASES[name]
+    old, new = (info(np.tile(0.7 * normal(3, seed=seed), (200_000, 1))) for seed in (0, 1))
+    xs = distribution.sample(old, 0) if side == "numpy" else distribution.sample_sym(old, seed=0).numpy()
+    assert_close(distribution.entropy(old)[0], -distribution.log_likelihood(xs, old).mean(), 0.01)
+    assert_close(distribution.kl(old, new)[0], -np.log(distribution.likelihood_ratio(xs, old, new)).mean(), 0.01)
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("leading", [(), (3,), (2, 3)])
+def test_numpy_equals_tensorflow_over_any_leading_axes(name, leading):
+    distribution, info = CASES[name]
+    old, new = info(normal(*leading, 3)), info(normal(*leading, 3, seed=1))
+    xs = distribution.sample(old, 0)
+    for method, args in {
+        "kl": (old, new),
+        "entropy": (old,),
+        "log_likelihood": (xs, new),
+        "likelihood_ratio": (xs, old, new),
+    }.items():
+        expected = getattr(distribution, method)(*args)
+        assert np.shape(expected) == leading
+        assert_close(getattr(distribution, method + "_sym")(*args), expected)
+    assert_equal(distribution.sample_sym(old, seed=3), distribution.sample_sym(old, seed=tf.constant(3)))
+
+
+def test_log_likelihoods_match_scipy():
+    x, logits, bits = normal(4, 3), normal(4, 3, seed=1), normal(4, 3, seed=2) > 0
+    assert_close(
+        DiagonalGaussian(3).log_likelihood(x, {"mean": logits, "log_std": x}),
+        stats.norm.logpdf(x, logits, np.exp(x)).sum(-1),
+    )
+    assert_close(
+        Bernoulli(3).log_likelihood(bits, {"logits": logits}),
+        stats.bernoulli.logpmf(bits, special.expit(logits)).sum(-1),
+    )
+    indices = np.array([2, 0, 1, 2])
+    for xs in (indices, np.eye(3)[indices]):
+        assert_close(
+            Categorical(3).log_likelihood(xs, {"logits": logits}), special.log_softmax(logits, -1)[range(4), indices]
+        )
+
+
+def test_extreme_values_stay_finite_and_exact():
+    sure = {"logits": np.float32([[0, -500, -np.inf]])}
+    assert_close(Categorical(3).log_likelihood([1], sure), np.array([-500]))
+    assert_close(Bernoulli(3).log_likelihood([[1, 1, 0]], sure), np.array([-500 - np.log(2)]))
+    for distribution, info in [
+        (Categorical(3), sure),
+        (Categorical(2), {"prob": [[1.0, 0.0]]}),
+        (Bernoulli(2), {"p": [[1.0, 0.0]]}),
+    ]:
+        for result in (distribution.entropy(info), distribution.entropy_sym(info), distribution.kl(info, info)):
+            assert_close(result, np.zeros(1))
+
+
+def test_bad_arguments_are_named():
+    info = {"logits": normal(2, 3)}
+    with pytest.raises(NetspecError, match="integers from 0 to 2, found 3"):
+        Categorical(3).log_likelihood([0, 3], info)
+    assert np.isnan(Categorical(3).log_likelihood_sym([0, 3], info)).tolist() == [False, True]
+    with pytest.raises(NetspecError, match=r"found shape \(2, 1\)"):
+        Categorical(3).log_likelihood([[0], [1]], info)
+    with pytest.raises(NetspecError, match="'log_std'.*found the keys .'logits'"):
+        DiagonalGaussian(3).entropy(info)

@@ -1,0 +1,46 @@
+import subprocess
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from netspec import rl
+from netspec.optimizers import ConjugateGradientOptimizer, MeanKL
+from netspec.policies import CategoricalGRUPolicy, CategoricalMLPPolicy
+from tests.helpers import ROOT, surrogate
+
+
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.slow)])
+def test_the_quickstart_solves_cartpole_quietly(seed, monkeypatch):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
+    command = [sys.executable, ROOT / "examples/quickstart.py", "--seed", str(seed)]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stderr == ""
+    assert "without TensorFlow" in done.stdout
+    assert float(done.stdout.split()[-1]) >= 475
+
+
+def score_without_velocities(cls, **options):
+    space = gym.spaces.Box(-np.inf, np.inf, (2,))
+    envs = gym.wrappers.vector.TransformObservation(
+        gym.make_vec("CartPole-v1", 16), lambda x: x[:, ::2], single_observation_space=space
+    )
+    policy, baseline = cls(envs, seed=0, **options), rl.LinearFeatureBaseline()
+    dist_info, loss = surrogate(policy)
+    optimizer = ConjugateGradientOptimizer()
+    optimizer.update_opt(loss=loss, target=policy, leq_constraint=(MeanKL(dist_info, policy.distribution), 0.01))
+    envs.reset(seed=0)
+    for _ in range(80):
+        paths = rl.collect(envs, policy, 5000)
+        rl.add_advantages(paths, baseline)
+        baseline.fit(paths)
+        optimizer.optimize(rl.pad_paths(paths) if policy.recurrent else rl.concat_paths(paths))
+    return np.mean([path["rewards"].sum() for path in rl.collect(envs, policy, 10_000)])
+
+
+@pytest.mark.slow
+def test_a_gru_balances_without_velocities_where_an_mlp_cannot():
+    mlp, gru = score_without_velocities(CategoricalMLPPolicy), score_without_velocities(CategoricalGRUPolicy)
+    print(f"MLP {mlp:.0f}, GRU {gru:.0f}")
+    assert gru >= 3 * mlp
