@@ -33,7 +33,7 @@ class Row:
             f"{cost:.2f}x the cost" if self.within else f"{1 / cost:.1f}x {'faster' if self.unit == 's' else 'less'}"
         )
         target = f"at most {self.within:g}x" if self.within else f"{self.faster:g}x" if self.faster else ""
-        missed = cost > (self.within or 1 / (self.faster or 1e-9))
+        missed = bool(cost > (self.within or 1 / (self.faster or 1e-9)))
         return [
             self.work,
             self.peer,

@@ -1,7 +1,8 @@
 """Serializable, declarative networks for reinforcement learning: a model is a spec plus one flat vector."""
 
-from netspec import distributions, layers, legacy, networks, ops, optimizers, policies, rl, spaces
+from netspec import distributions, layers, legacy, networks, ops, optimizers, policies, regressors, rl, spaces
 from netspec.core.errors import LoadError, NetspecError, SpecError
+from netspec.core.joint import JointParameterized, soft_update
 from netspec.core.layout import ParamInfo
 from netspec.core.parameterized import Parameterized
 from netspec.core.registry import register
@@ -9,6 +10,7 @@ from netspec.core.serializable import Serializable
 from netspec.core.specs import build, from_yaml, read_spec
 from netspec.layers import LayersPowered
 from netspec.networks import MLP, GRUNetwork, LSTMNetwork, Network
+from netspec.optimizers import FlatObjective
 from netspec.spaces.env_spec import EnvSpec
 
 __version__ = "0.1.0"
@@ -16,7 +18,9 @@ __version__ = "0.1.0"
 __all__ = [
     "MLP",
     "EnvSpec",
+    "FlatObjective",
     "GRUNetwork",
+    "JointParameterized",
     "LSTMNetwork",
     "LayersPowered",
     "LoadError",
@@ -37,6 +41,8 @@ __all__ = [
     "policies",
     "read_spec",
     "register",
+    "regressors",
     "rl",
+    "soft_update",
     "spaces",
 ]

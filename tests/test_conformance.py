@@ -13,6 +13,7 @@ import yaml
 
 import netspec
 from netspec.policies import Policy
+from netspec.regressors import Regressor
 from tests.helpers import assert_close, assert_equal, normal, randomize, run_python
 from tests.table import MODELS, POLICIES, make
 
@@ -25,12 +26,14 @@ def inputs_for(model, rows=3):
     if isinstance(model, Policy):
         state_info = {key: normal(*leading, *shape, seed=1) for key, shape in model.state_info_specs}
         return normal(*leading, model.observation_space.flat_dim), state_info
+    if isinstance(model, Regressor):
+        return (normal(rows, *model.input_shape),)
     inputs = [layer for layer in model.layers if isinstance(layer, netspec.layers.InputLayer)]
     return ({layer.name: normal(*leading, *layer.shape[1:], seed=i) for i, layer in enumerate(inputs)},)
 
 
 def method_of(model):
-    return "dist_info" if isinstance(model, Policy) else "predict"
+    return "dist_info" if hasattr(model, "dist_info") else "predict"
 
 
 def outputs(model, inputs=None):
@@ -45,9 +48,9 @@ def test_the_table_is_complete():
     models = [make(name) for name in MODELS]
     covered = {type(model) for model in models}
     covered |= {type(layer) for model in models for layer in getattr(model, "layers", ())}
-    modules = [netspec.layers, netspec.networks, netspec.policies]
+    modules = [netspec.layers, netspec.networks, netspec.policies, netspec.regressors]
     public = {getattr(module, name) for module in modules for name in module.__all__}
-    bases = {netspec.layers.Layer, netspec.layers.Cell, netspec.LayersPowered, Policy}
+    bases = {netspec.layers.Layer, netspec.layers.Cell, netspec.LayersPowered, Policy, Regressor}
     wanted = {cls for cls in public if isinstance(cls, type) and issubclass(cls, tuple(bases))} - bases
     assert wanted - covered == set()
 
@@ -184,6 +187,26 @@ def test_stepping_with_resets_equals_dist_info_sym(name):
         expected = {key: value for key, value in infos.items() if key not in policy.state_info_keys}
         assert_close(policy.dist_info_sym(flat, infos, **mode), expected)
         assert_close(policy.dist_info(flat, infos, **mode), expected)
+
+
+@every_policy
+def test_a_population_equals_its_members_one_by_one(name):
+    policy, rng = make(name), np.random.default_rng(0)
+    thetas = 0.5 * normal(3, policy.get_param_values(trainable=True).size)
+    population, members = policy.population(thetas), [policy.clone() for _ in thetas]
+    for member, theta in zip(members, thetas, strict=True):
+        member.set_param_values(theta, trainable=True)
+    for dones in ([0, 0, 0], [0, 1, 0], [1, 0, 0], [0, 0, 0]):
+        observations, expected = [policy.observation_space.sample(rng) for _ in thetas], []
+        population.reset(dones)
+        for member, done, observation in zip(members, dones, observations, strict=True):
+            member.reset([done])
+            expected.append(member.get_action(observation, deterministic=True))
+        assert_close(
+            population.get_actions(observations, deterministic=True),
+            tf.nest.map_structure(lambda *xs: np.stack(xs), *expected),
+        )
+    assert_equal(policy.get_param_values(), make(name).get_param_values())
 
 
 def test_every_model_works_without_tensorflow(tmp_path):

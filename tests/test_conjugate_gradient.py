@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from netspec import MLP, NetspecError
-from netspec.optimizers import ConjugateGradientOptimizer, MeanKL
+from netspec.optimizers import ConjugateGradientOptimizer, FiniteDifferenceHvp, MeanKL
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import constraint_function
 from tests.helpers import assert_close, assert_equal, mean_kl, normal, random_batch, surrogate
@@ -119,3 +119,29 @@ def test_a_loss_may_branch_on_a_tensor():
     optimizer.update_opt(loss, model, (lambda p, b: tf.reduce_sum(p**2), 1))
     assert optimizer.optimize({"flip": True}).accepted
     assert (model.get_param_values() > 0).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "tolerance"),
+    [
+        ({"num_slices": 3}, 1e-4),
+        ({"hvp_approach": FiniteDifferenceHvp()}, 2e-3),
+        ({"hvp_approach": FiniteDifferenceHvp(1e-4, False)}, 1e-2),
+    ],
+)
+def test_slices_and_finite_differences_give_the_same_step(options, tolerance):
+    policies = make("gaussian_mlp"), make("gaussian_mlp")
+    batch = random_batch(policies[0], rows=20) | {"valids": np.arange(20) > 9}
+    for policy, more in zip(policies, ({}, options), strict=True):
+        assert trpo(policy, reg_coeff=0.1, cg_iters=5, **more).optimize(batch).accepted
+    assert_close(*(policy.get_param_values() for policy in policies), tolerance)
+
+
+def test_a_subsample_gives_another_step_within_the_bound_and_tags_hold_the_rest_still():
+    policies = make("gaussian_mlp"), make("gaussian_mlp")
+    batch, biases = random_batch(policies[0], rows=200), policies[0].get_param_values(regularizable=False)
+    for policy, factor in zip(policies, (1, 0.3), strict=True):
+        assert trpo(policy, subsample_factor=factor, tags="regularizable", seed=0).optimize(batch).accepted
+        assert 0.002 < mean_kl(policy, batch) <= 0.01
+        assert_equal(policy.get_param_values(regularizable=False), biases)
+    assert not np.allclose(*(policy.get_param_values() for policy in policies))

@@ -8,7 +8,7 @@ import pytest
 from netspec import rl
 from netspec.optimizers import ConjugateGradientOptimizer, MeanKL
 from netspec.policies import CategoricalGRUPolicy, CategoricalMLPPolicy
-from tests.helpers import ROOT, surrogate
+from tests.helpers import ROOT, run_python, surrogate
 
 
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.slow)])
@@ -44,3 +44,7 @@ def test_a_gru_balances_without_velocities_where_an_mlp_cannot():
     mlp, gru = score_without_velocities(CategoricalMLPPolicy), score_without_velocities(CategoricalGRUPolicy)
     print(f"MLP {mlp:.0f}, GRU {gru:.0f}")
     assert gru >= 3 * mlp
+
+
+def test_cma_es_solves_cartpole():
+    assert float(run_python(ROOT / "examples/cma_es.py").split()[-1]) >= 475

@@ -47,6 +47,11 @@ class _TensorFlow:
 tf: Any = _TensorFlow()
 
 
+def is_tracing() -> bool:
+    """Whether the caller is inside a `tf.function`. It never imports TensorFlow."""
+    return "tensorflow" in sys.modules and not tf.executing_eagerly()
+
+
 def no_autograph(function: F) -> F:
     """Keeps AutoGraph from rewriting `function` and all that it calls, which would add seconds to a user's trace.
 

@@ -139,7 +139,7 @@ class Parameterized(Seeded):
         if "params" not in state:
             return state
         if _outline(self._storage.layout) != _outline(source._storage.layout):
-            return {key: state[key] for key in ("random", "parts") if key in state}
+            return {key: state[key] for key in ("random",) if key in state}
         views = self._param_layout.views(state["params"])
         for argument in overridden:
             for name in self._given_params.get(argument, ()):

@@ -67,10 +67,14 @@ class Serializable(Stateful):
 
     def _constructed(self) -> None:
         """Runs once, when the outermost constructor has returned."""
-        given = {id(value) for value in self._init_arguments.values()}
-        self._part_names = tuple(
-            name for name, value in vars(self).items() if id(value) not in given and _models_in(value)
-        )
+        given = {id(model) for model in self._argument_models().values()}
+        held = {name: _models_in(value).values() for name, value in vars(self).items() if name != "_init_arguments"}
+        self._part_names = tuple(name for name, models in held.items() if not given.issuperset(map(id, models)))
+
+    def _argument_models(self) -> dict[str, Any]:
+        """The models among the arguments. They are held by reference, and a pickle takes them as they are by then."""
+        arguments = self._init_arguments.items()
+        return {name + suffix: model for name, value in arguments for suffix, model in _models_in(value).items()}
 
     def _parts(self) -> dict[str, Any]:
         return {
@@ -93,7 +97,7 @@ class Serializable(Stateful):
         parts = {
             name: part._state_for_clone(theirs[name], overridden)
             for name, part in self._parts().items()
-            if type(theirs.get(name)) is type(part)
+            if type(theirs.get(name)) is type(part) and name.lstrip("_") not in overridden  # else it was just given
         }
         return super()._state_for_clone(source, overridden) | {"parts": parts}
 

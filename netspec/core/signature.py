@@ -94,7 +94,8 @@ class Signature:
     def _check_dependencies(self, arguments: Arguments) -> None:
         for name, winner in self.superseded(arguments).items():
             if self.is_set(name, arguments):
-                raise SpecError(f"{show(arguments[name])} has no effect when {winner} is set; remove one", (name,))
+                state = "false" if arguments[winner] is False else "set"
+                raise SpecError(f"{show(arguments[name])} has no effect when {winner} is {state}; remove one", (name,))
         for name, needed in self.needs.items():
             if self.is_set(name, arguments) and not self.is_set(needed, arguments):
                 raise SpecError(f"{show(arguments[name])} has no effect unless {needed} is set too", (name,))

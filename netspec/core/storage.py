@@ -9,7 +9,7 @@ import numpy as np
 
 from netspec.core.errors import NetspecError
 from netspec.core.forks import ForkAware
-from netspec.core.imports import tf
+from netspec.core.imports import is_tracing, tf
 from netspec.core.layout import Floats, Layout
 
 
@@ -149,7 +149,7 @@ def _scope_name(name: str) -> str:
 
 
 def _require_eager() -> None:
-    if not tf.executing_eagerly():
+    if is_tracing():
         raise NetspecError(
             "NumPy values cannot be read or set inside a tf.function, where that would happen only while tracing; "
             "use get_params() or a *_sym method there"

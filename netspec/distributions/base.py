@@ -32,6 +32,7 @@ class Distribution(Value):
     """
 
     _keys: tuple[str, ...]
+    _link: Any = None  # what turns logits into probabilities
 
     def __init__(self, dim: Sizes | int) -> None:
         self._shape: tuple[int, ...] = (dim,) if isinstance(dim, int) else tuple(dim)

@@ -28,7 +28,7 @@ class _FromLogits(Distribution):
 class Categorical(_FromLogits):
     """One of the `dim` integers from `start` on, given by `prob` and `logits`. Samples may be those or one-hot rows."""
 
-    _keys = ("prob", "logits")
+    _keys, _link = ("prob", "logits"), staticmethod(ops.softmax)
 
     def __init__(self, dim: Size, start: Integer = 0) -> None:
         super().__init__(dim)
@@ -81,7 +81,7 @@ def one_hot_rows(xs: Array, n: int, start: int) -> Array:
 class Bernoulli(_FromLogits):
     """Independent bits, given by `p` and `logits`."""
 
-    _keys = ("p", "logits")
+    _keys, _link = ("p", "logits"), staticmethod(ops.sigmoid)
 
     def _logits(self, probability: Array) -> Array:
         return super()._logits(probability) - super()._logits(1 - probability)

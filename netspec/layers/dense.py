@@ -32,6 +32,10 @@ class DenseLayer(Layer):
         if b is not None:
             self.add_param("b", (num_units,), b, regularizable=False)
 
+    @property
+    def _is_linear(self) -> bool:
+        return self._activate is ops.identity
+
     def forward(self, params: Params, x: Array, /) -> Array:
         if self._axes > 1:
             x = ops.flatten(x, self._axes)

@@ -1,4 +1,6 @@
-"""Layers that put a model's inputs on a common scale."""
+"""Layers that put a model's inputs and outputs on a common scale."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,14 +18,35 @@ class Standardize(Layer):
 
     broadcasts = _params_last = True
 
-    def __init__(self, incoming: Layer, **options: Forwarded) -> None:
+    def __init__(self, incoming: Layer | Sequence[Layer], **options: Forwarded) -> None:
         super().__init__(incoming, **options)
-        self.add_param("mean", (self.input_size,), ZEROS, **STATISTIC)
-        self.add_param("std", (self.input_size,), ONES, **STATISTIC)
+        self.add_param("mean", self.input_shape[1:], ZEROS, **STATISTIC)
+        self.add_param("std", self.input_shape[1:], ONES, **STATISTIC)
         self.add_param("count", (1,), ZEROS, **STATISTIC)
 
-    def forward(self, params: Params, x: Array, /) -> Array:
-        return (x - params["mean"]) / scale(params["std"])
+    def forward(self, params: Params, /, *inputs: Array) -> Array:
+        return standardized(params, inputs)[0]
+
+
+class Unstandardize(Standardize):
+    """The reverse of `Standardize`, for an output. A second input is a log standard deviation, and follows it."""
+
+    def __init__(self, incoming: Sequence[Layer], **options: Forwarded) -> None:
+        super().__init__(incoming, **options)
+        self.output_shape = (None, len(incoming) * self.input_size)
+
+    def forward(self, params: Params, /, *inputs: Array) -> Array:
+        return ops.concat(unstandardized(params, inputs))
+
+
+def unstandardized(statistics: Params, outputs: Sequence[Array]) -> list[Array]:
+    std = scale(statistics["std"])
+    return [outputs[0] * std + statistics["mean"], *(log_std + ops.log(std) for log_std in outputs[1:])]
+
+
+def standardized(statistics: Params, outputs: Sequence[Array]) -> list[Array]:
+    std = scale(statistics["std"])
+    return [(outputs[0] - statistics["mean"]) / std, *(log_std - ops.log(std) for log_std in outputs[1:])]
 
 
 class Clip(Layer):

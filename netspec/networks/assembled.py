@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from netspec import ops
 from netspec.core.errors import SpecError, at
 from netspec.core.kinds import Name, Seed
 from netspec.core.serializable import Serializable
@@ -42,12 +41,11 @@ class Assembled(LayersPowered, Serializable):
         self._own_seeds: dict[Layer, int] = {}
         self._given_values: dict[str, dict[str, Any]] = {}
 
-    def _attach(
-        self, role: str, network: Network, source: Source, size: int | None = None, logits: bool = False
-    ) -> Layer:
+    def _attach(self, role: str, network: Network, source: Source, size: int | None = None, link: Any = None) -> Layer:
         """Wires a copy of `network`, the argument called `role`, to `source`, and gives its output.
 
-        `size` is the width that the output must have. With `logits`, a final softmax is left out.
+        `size` is the width that the output must have. A final nonlinearity that is `link`, such as the
+        softmax of a network that should give logits, is left out.
         """
         blueprint, prefix = network._blueprint, f"{network.name or role}/"
         with at(role):
@@ -56,7 +54,7 @@ class Assembled(LayersPowered, Serializable):
             if isinstance(source, Layer) and len(blueprint.inputs) != 1:
                 raise SpecError(f"expected one input, found {[node['name'] for node in blueprint.inputs]}")
             last = blueprint.node(blueprint.outputs[0])
-            override = {"nonlinearity": None} if logits and last.get("nonlinearity") is ops.softmax else {}
+            override = {"nonlinearity": None} if link and last.get("nonlinearity") is link else {}
             feed = source if callable(source) else lambda node: in_shape(source, node)
             layers = blueprint.wire(prefix, feed, **override)
             output = layers[last["name"]]

@@ -54,8 +54,8 @@ class Observer(Assembled):
             return self._l_scaled
         return self._attach("feature_network", trunk, both or self._source_for(trunk, self._l_scaled))
 
-    def _attach_to(self, role: str, network: Network, features: Layer, size: int, logits: bool = False) -> Layer:
-        return self._attach(role, network, self._source_for(network, features), size, logits)
+    def _attach_to(self, role: str, network: Network, features: Layer, size: int, link: Any = None) -> Layer:
+        return self._attach(role, network, self._source_for(network, features), size, link)
 
     def _source_for(self, network: Network, features: Layer) -> Source:
         """Where `features` is still the observation, a network gets it, or its named parts, in their own shapes."""

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
 
 import numpy as np
 
+from netspec.core.blas import one_blas_thread
 from netspec.core.errors import NetspecError, at, expected
-from netspec.core.kinds import POSITIVE, Seed, Tags, to_tags
+from netspec.core.kinds import POSITIVE, Seed, Size, Tags, to_tags
 from netspec.core.layout import Floats, Layout
 from netspec.core.parameterized import Parameterized
+from netspec.core.plain import as_call, dump_call, nested
 from netspec.core.seeded import Seeded
 from netspec.core.serializable import Serializable
 from netspec.optimizers.batch import Batch
@@ -52,14 +54,16 @@ class Problem:
     loss: Scalar
     constraint: Scalar | None = None
     bound: float = math.inf
+    traced: bool = False
 
 
 class Step:
-    """One call's view of a problem: functions of `theta` on one batch. The target is not touched until `accept`."""
+    """One call's view of a problem: functions of `theta` on one batch. Only `write` and `accept` touch the target."""
 
     def __init__(self, problem: Problem, batch: Batch, num_slices: int = 1) -> None:
         self.problem, self.batch, self._num_slices = problem, batch, num_slices
-        self.params = problem.target.get_param_values()
+        self.params = self._start = problem.target.get_param_values()
+        self._written = False
         self.theta: Doubles = problem.selection.take(self.params).astype(np.float64)
         self.parts = batch.slices(num_slices)
         if not self.parts:
@@ -81,9 +85,11 @@ class Step:
         self.evaluations += 1
         return float(self.mean(self.problem.loss.value, self.parts, self.whole(theta))[0])
 
-    def loss_and_grad(self, theta: Doubles) -> tuple[float, Doubles]:
+    def loss_and_grad(self, theta: Doubles, parts: Sequence[Batch] | None = None) -> tuple[float, Doubles]:
         self.evaluations += 1
-        value, grad = self.mean(self.problem.loss.value_and_grad, self.parts, self.whole(theta))
+        value, grad = self.mean(
+            self.problem.loss.value_and_grad, self.parts if parts is None else parts, self.whole(theta)
+        )
         return float(value), self.problem.selection.take(grad)
 
     def begin(self) -> Doubles:
@@ -118,11 +124,32 @@ class Step:
 
     def accept(self, theta: Doubles, reason: str, loss: float, constraint: float | None = None) -> OptimizationResult:
         result = OptimizationResult(True, reason, self.loss_before, loss, constraint, self.evaluations)
+        self.write(theta)
+        return result
+
+    def write(self, theta: Doubles) -> None:
         whole = self.whole(theta)
         if not np.isfinite(whole).all():
             raise Rejected("the new parameters are not finite")
+        self._written = True
         self.problem.target._write_params(self.problem.selection.take(whole), self.problem.selection)
-        return result
+
+    def undo(self) -> None:
+        if self._written:
+            self.problem.target._write_params(self._start, self.problem.target._param_layout)
+
+    def line_search(self, full_step: Doubles, bound: float, ratio: float, tries: int) -> OptimizationResult:
+        """Shortens `full_step` by `ratio` until the loss falls and the constraint holds, and takes it."""
+        for backtracks in range(tries):
+            theta = self.theta + ratio**backtracks * full_step
+            loss = self.loss(theta)
+            if not -math.inf < loss < self.loss_before:
+                fault = "the loss did not fall" if math.isfinite(loss) else "the loss was not finite"
+            elif not (constraint := self.constraint(theta)) <= bound:
+                fault = f"the constraint was {constraint:.3g}, above its bound of {bound:.3g}"
+            else:
+                return self.accept(theta, f"accepted after {backtracks} backtracks", loss, constraint)
+        raise Rejected(f"the line search failed: at the shortest of {tries} steps, {fault}")
 
     def reject(self, reason: str) -> OptimizationResult:
         constraint = self.constraint(self.theta) if self.problem.constraint else None
@@ -136,15 +163,16 @@ class Optimizer(Seeded, Serializable):
 
     Args:
         tags: Narrows the trainable parameters, as in `get_param_values`: `{"value": False}`, or a list of tags.
+        num_slices: Computes over a whole batch in this many stretches of rows, to bound memory. The loss must be a
+            mean over rows, or over `valids`.
         seed: Makes subsamples and minibatches repeatable.
     """
 
     _constrained = False
-    _num_slices = 1
 
-    def __init__(self, *, tags: Tags | None = None, seed: Seed | None = None) -> None:
+    def __init__(self, *, tags: Tags | None = None, num_slices: Size = 1, seed: Seed | None = None) -> None:
         Seeded.__init__(self, seed)
-        self._tags = tags
+        self._tags, self._num_slices = tags, num_slices
         self._attached: Problem | None = None
 
     def update_opt(
@@ -182,17 +210,25 @@ class Optimizer(Seeded, Serializable):
     def optimize(self, batch: Any, step_size: float | None = None) -> OptimizationResult:
         """Moves the target, or says why not. `step_size` takes the place of the constraint's bound for this call.
 
-        `batch` is a nest of arrays with one leading axis, and scalars. The target is written once, at the very end.
+        `batch` is a nest of arrays with one leading axis, and scalars. An error or Ctrl-C changes nothing.
         """
         step = self._step(batch)
-        if step_size is not None and not self._constrained:
-            raise NetspecError(f"{type(self).__name__} has no constraint, so step_size has no meaning")
         with at("step_size"):
-            bound = step.problem.bound if step_size is None else POSITIVE.convert(step_size)
+            step_size = None if step_size is None else POSITIVE.convert(step_size)
+        state = self._get_state()
         try:
-            return self._optimize(step, bound)
-        except Rejected as rejection:
-            return step.reject(str(rejection))
+            if self._constrained and not step.problem.traced:  # what a line search needs, so that none traces later
+                step.mean(step.problem.loss.value, step.parts, step.params)
+                step.constraint(step.theta)
+                step.problem.traced = True
+            with one_blas_thread():
+                return self._optimize(step, step_size)
+        except BaseException as error:  # Ctrl-C too
+            step.undo()
+            if isinstance(error, Rejected):
+                return step.reject(str(error))
+            self._set_state(state)
+            raise
 
     def loss(self, batch: Any) -> float:
         """The loss at the target's present values."""
@@ -204,7 +240,7 @@ class Optimizer(Seeded, Serializable):
             raise NetspecError("call update_opt(loss=..., target=...) first; a copy or pickle holds neither")
         return Step(self._attached, Batch.of(batch), self._num_slices)
 
-    def _optimize(self, step: Step, bound: float) -> OptimizationResult:
+    def _optimize(self, step: Step, step_size: float | None) -> OptimizationResult:
         raise NotImplementedError
 
 
@@ -219,3 +255,7 @@ def make_problem(target: Any, loss: Loss, tags: Any) -> Problem:
     if not selection.size:
         raise NetspecError(f"the target has no trainable parameter{f' with the tags {tags}' if tags else ''}")
     return Problem(target, selection, Scalar(loss, "the loss", is_recurrent(target)))
+
+
+OPTIMIZER = nested(Optimizer, "an optimizer")
+OptimizerLike = Annotated[Any, replace(OPTIMIZER, dump=dump_call, record=as_call)]

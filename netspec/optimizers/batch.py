@@ -68,6 +68,13 @@ class Batch:
         parts = [self] if count == 1 else [self.rows(slice(i, i + step)) for i in range(0, self.size, step)]
         return [part for part in parts if part.weight > 0]
 
+    def subsample(self, share: float, rng: np.random.Generator) -> "Batch":
+        """A random share of the rows that are not all padding."""
+        rows = (
+            np.arange(self.size) if self.valids is None else np.flatnonzero(self.valids.reshape(self.size, -1).any(1))
+        )
+        return self.rows(np.sort(rng.choice(rows, max(1, round(share * len(rows))), replace=False)))
+
     def beside(self, nest: Any) -> "Batch":
         """A batch that is the pair of this one and `nest`."""
         leaves = dict(self.leaves)

@@ -1,16 +1,20 @@
 """The trust-region step of TRPO (Schulman et al., 2015)."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import numpy as np
 
 from netspec import ops
-from netspec.core.kinds import Forwarded, Fraction, NonNegative, Size
+from netspec.core.descriptions import Value
+from netspec.core.kinds import Flag, Forwarded, Fraction, NonNegative, Positive, Size
+from netspec.core.plain import nested
 from netspec.core.registry import register
 from netspec.ops import Array
 from netspec.ops.loops import while_loop
 from netspec.optimizers.base import OptimizationResult, Optimizer, Problem, Rejected, Step, is_recurrent
+from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import Product
 from netspec.optimizers.traced import Doubles, Traced
 
@@ -34,6 +38,31 @@ def conjugate_gradient(product: Product, b: Array, iterations: int) -> list[Arra
 
 
 @register
+class FiniteDifferenceHvp(Value):
+    """Curvature products as differences of gradients, for a constraint that has no second derivative.
+
+    Args:
+        base_eps: The length of the probing step, as a share of the parameters' norm. The default suits float32.
+        symmetric: Probes on both sides, which takes twice as long and is far more exact.
+    """
+
+    def __init__(self, base_eps: Positive = 1e-3, symmetric: Flag = True) -> None:
+        self.base_eps, self.symmetric = base_eps, symmetric
+
+    def product(self, gradient: Callable[[Doubles], Doubles], theta: Doubles) -> Product:
+        """v -> H v at `theta`, for the function that has this `gradient`."""
+        length = self.base_eps * max(1.0, float(np.linalg.norm(theta)))
+        here = None if self.symmetric else gradient(theta)
+
+        def multiply(v: Doubles) -> Doubles:
+            eps = length / np.linalg.norm(v)
+            above = gradient(theta + eps * v)
+            return (above - gradient(theta - eps * v)) / (2 * eps) if here is None else (above - here) / eps
+
+        return multiply
+
+
+@register
 class ConjugateGradientOptimizer(Optimizer):
     """One natural-gradient step to the edge of a constraint, shortened until the loss falls and the constraint holds.
 
@@ -42,6 +71,8 @@ class ConjugateGradientOptimizer(Optimizer):
         reg_coeff: The damping.
         backtrack_ratio: Each trial step is this much of the one before.
         max_backtracks: How many steps to try.
+        subsample_factor: The share of the batch's rows on which the curvature is measured.
+        hvp_approach: A `FiniteDifferenceHvp`; by default, curvature products are exact.
     """
 
     _constrained = True
@@ -53,11 +84,14 @@ class ConjugateGradientOptimizer(Optimizer):
         *,
         backtrack_ratio: Fraction = 0.8,
         max_backtracks: Size = 15,
+        subsample_factor: Fraction = 1.0,
+        hvp_approach: Annotated[Any, nested(FiniteDifferenceHvp, "a FiniteDifferenceHvp")] | None = None,
         **options: Forwarded,
     ) -> None:
         super().__init__(**options)
         self._cg_iters, self._reg_coeff = cg_iters, reg_coeff
         self._backtrack_ratio, self._max_backtracks = backtrack_ratio, max_backtracks
+        self._subsample_factor, self._hvp_approach = subsample_factor, hvp_approach
 
     def _attach(self, problem: Problem, leq_constraint: Any) -> None:
         super()._attach(problem, leq_constraint)
@@ -73,27 +107,34 @@ class ConjugateGradientOptimizer(Optimizer):
         return conjugate_gradient(lambda v: curvature(v) + self._reg_coeff * v, b, self._cg_iters)
 
     def _direction(self, step: Step, b: Doubles) -> list[Any]:
-        """The whole solve is one graph, so the forward pass is made once for all the products."""
-        zeros = np.zeros_like(step.params)
-        mask, whole_b = step.whole(np.ones_like(b), zeros), step.whole(b, zeros)
-        x, *rest = self._solve_in_graph(step.constraint_parts[0], step.params, mask, whole_b)
-        return [step.problem.selection.take(x), *rest]
+        parts, zeros = self._curvature_parts(step), np.zeros_like(step.params)
+        constraint: Any = step.problem.constraint
+        if len(parts) == 1 and self._hvp_approach is None:
+            # The whole solve is one graph, so the forward pass is made once for all the products.
+            x, *rest = self._solve_in_graph(
+                parts[0], step.params, step.whole(np.ones_like(b), zeros), step.whole(b, zeros)
+            )
+            return [step.problem.selection.take(x), *rest]
 
-    def _optimize(self, step: Step, bound: float) -> OptimizationResult:
-        grad = step.begin()
+        def gradient(theta: Doubles) -> Doubles:
+            return step.problem.selection.take(step.mean(constraint.value_and_grad, parts, step.whole(theta))[1])
+
+        def exact(v: Doubles) -> Doubles:
+            return step.problem.selection.take(step.mean(constraint.hvp, parts, step.params, step.whole(v, zeros))[0])
+
+        with np.errstate(all="ignore"):
+            return self._solve(self._hvp_approach.product(gradient, step.theta) if self._hvp_approach else exact, b)
+
+    def _curvature_parts(self, step: Step) -> list[Batch]:
+        if self._subsample_factor == 1:
+            return step.constraint_parts
+        return step.for_constraint(step.batch.subsample(self._subsample_factor, self._random.generator))
+
+    def _optimize(self, step: Step, step_size: float | None) -> OptimizationResult:
+        grad, bound = step.begin(), step_size or step.problem.bound
         x, xAx, curvature = self._direction(step, grad / np.linalg.norm(grad))
         if curvature <= 0 or xAx <= 0:
             raise Rejected("the constraint has zero or negative curvature along the search direction")
         if not np.isfinite(x).all():
             raise Rejected("the constraint's curvature is not finite")
-        full_step = math.sqrt(2 * bound / xAx) * x
-        for backtracks in range(self._max_backtracks):
-            theta = step.theta - self._backtrack_ratio**backtracks * full_step
-            loss = step.loss(theta)
-            if not -math.inf < loss < step.loss_before:
-                fault = "the loss did not fall" if math.isfinite(loss) else "the loss was not finite"
-            elif not (constraint := step.constraint(theta)) <= bound:
-                fault = f"the constraint was {constraint:.3g}, above its bound of {bound:.3g}"
-            else:
-                return step.accept(theta, f"accepted after {backtracks} backtracks", loss, constraint)
-        raise Rejected(f"the line search failed: at the shortest of {self._max_backtracks} steps, {fault}")
+        return step.line_search(-math.sqrt(2 * bound / xAx) * x, bound, self._backtrack_ratio, self._max_backtracks)

@@ -48,10 +48,14 @@ class Scalar:
     """`function(params, batch) -> scalar`. Each attribute is called with `(batch, params)`."""
 
     def __init__(self, function: Loss, what: str, recurrent: bool) -> None:
-        self._function, self._what, self._recurrent = checked(function, what), what, recurrent
+        self._function, self._what = checked(function, what), what
         self.value = Traced(lambda batch, params: [self.tensor(batch, params)], recurrent)
         self.value_and_grad = Traced(self._value_and_grad, recurrent)
         self.hvp = Traced(lambda batch, params, v: [self.curvature(batch, params)(v)], recurrent)
+
+    def original(self, measured: Any) -> Any:
+        """The user's batch, from what `measured_from` made of it."""
+        return measured
 
     def measured_from(self, batch: Batch, params: Array) -> Batch:
         """The batch to pass to this function during a step that starts at `params`."""
@@ -116,6 +120,9 @@ class _KL(Scalar):
         )
         self._kl = kl
         self._old = Traced(lambda batch, params: dict(kl._dist_info(params, batch)), recurrent)
+
+    def original(self, measured: Any) -> Any:
+        return measured[0]
 
     def measured_from(self, batch: Batch, params: Array) -> Batch:
         return batch.beside(self._kl._old(batch.nest()) if self._kl._old else self._old(batch, params))

@@ -3,6 +3,7 @@
 from netspec.policies.base import Policy
 from netspec.policies.categorical import CategoricalGRUPolicy, CategoricalLSTMPolicy, CategoricalMLPPolicy
 from netspec.policies.gaussian import GaussianGRUPolicy, GaussianLSTMPolicy, GaussianMLPPolicy
+from netspec.policies.population import Population
 
 __all__ = [
     "CategoricalGRUPolicy",
@@ -12,4 +13,5 @@ __all__ = [
     "GaussianLSTMPolicy",
     "GaussianMLPPolicy",
     "Policy",
+    "Population",
 ]

@@ -10,7 +10,7 @@ import numpy as np
 from netspec import ops
 from netspec.core.errors import NetspecError, SpecError, show
 from netspec.core.imports import no_autograph
-from netspec.core.kinds import Flag, Forwarded
+from netspec.core.kinds import Flag, Forwarded, Tags, to_tags
 from netspec.core.layout import as_floats, non_finite_word
 from netspec.core.serializable import State
 from netspec.distributions.base import Distribution, Info
@@ -19,6 +19,7 @@ from netspec.networks.observer import Observer
 from netspec.ops import Array
 from netspec.ops.arrays import to_tensor
 from netspec.policies.actor import Actor
+from netspec.policies.population import Population
 from netspec.spaces import Box
 from netspec.spaces.env_spec import EnvSpecLike
 
@@ -75,8 +76,10 @@ class Policy(Observer):
 
     @functools.cached_property
     def _actor(self) -> Actor:
-        program = self._program(self._l_outputs, self._l_inputs)
-        return Actor(program, self.distribution, self._storage.vector, self._random)
+        return self._actor_for(self._storage.vector)
+
+    def _actor_for(self, vector: Array) -> Actor:
+        return Actor(self._program(self._l_outputs, self._l_inputs), self.distribution, vector, self._random)
 
     @property
     def state_info_keys(self) -> list[str]:
@@ -150,6 +153,23 @@ class Policy(Observer):
     def set_state(self, state: Mapping[str, Array] | None) -> None:
         """Goes on from what `get_state` gave."""
         self._actor.episodes.restore(state, self._actor.stepper)
+
+    def population(self, thetas: Any, tags: Tags | None = None) -> Population:
+        """Copies of this policy that act at once, one for each row of `thetas`, `[P, n]`. The policy is not changed.
+
+        A row is a trainable vector, narrowed by `tags`; the other parameters are the policy's present ones.
+        """
+        layout = self._param_layout
+        selection, rows = layout.trainable(to_tags(tags or {})), as_floats(thetas, "thetas")
+        if rows.ndim != 2 or not len(rows):
+            raise NetspecError(f"expected thetas of shape (P, {selection.size}), found shape {rows.shape}")
+        self._checked_vector(rows[0], selection, "each row of thetas")
+        selection.require_finite(rows, "thetas")
+        vectors = np.empty((len(rows), layout.size), np.float32)
+        if selection.size < layout.size:
+            vectors[:] = self._read_params()
+        selection.put(vectors, rows)
+        return Population(self, self._actor_for(vectors), len(rows))
 
     def dist_info(
         self, observations: Any, state_info: Info | None = None, *, initial_state: Any = None, resets: Any = None

@@ -28,7 +28,7 @@ class _CategoricalPolicy(Policy):
 
     def _choose_by(self, network: Network, features: Layer) -> None:
         space: Any = self.action_space
-        logits = self._attach_to("prob_network", network, features, space.flat_dim, logits=True)
+        logits = self._attach_to("prob_network", network, features, space.flat_dim, ops.softmax)
         self._complete(Categorical(space.n, space.start), [logits])
 
 

@@ -1,0 +1,27 @@
+"""A progress bar that appears only on a terminal, and only once the work has proved long."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+
+@contextmanager
+def progress(total: float, enabled: bool = True, delay: float = 2.0) -> Iterator[Callable[[float, str], None]]:
+    """Gives `report(done, text)`. The bar goes to standard error and is erased at the end."""
+    due, bar = time.monotonic() + delay, list[Any]()
+    enabled = enabled and sys.stderr is not None and sys.stderr.isatty()
+
+    def report(done: float, text: str) -> None:
+        if enabled and not bar and time.monotonic() >= due:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            display = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
+            bar.extend([display, display.add_task(text, total=total)])
+        if bar:
+            bar[0].update(bar[1], completed=done, description=text)
+
+    with ExitStack() as stack:
+        yield report

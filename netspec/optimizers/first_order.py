@@ -1,0 +1,141 @@
+"""Minibatch gradient descent."""
+
+import math
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from netspec.core.errors import NetspecError
+from netspec.core.kinds import Flag, Forwarded, Function, NonNegative, Positive, Size
+from netspec.core.progress import progress
+from netspec.core.registry import register
+from netspec.core.serializable import State
+from netspec.optimizers.base import OptimizationResult, Optimizer, Problem, Rejected, Step
+from netspec.optimizers.batch import Batch
+from netspec.optimizers.traced import Doubles
+from netspec.optimizers.update_rules import KerasOptimizer, Rule, Slots, adam, keras_rule
+
+
+@register
+class FirstOrderOptimizer(Optimizer):
+    """Epochs of Adam, or of any Keras optimizer, on shuffled minibatches. Its moments carry over between calls.
+
+    Args:
+        learning_rate: Adam's. `optimize(batch, step_size=...)` takes its place for one call.
+        max_epochs: The most passes over the batch in one call.
+        batch_size: The rows in a minibatch; None for all.
+        tolerance: Stops once an epoch's mean loss differs from the one before by less than this.
+        max_grad_norm: Scales each gradient down to this global norm.
+        weight_decay: Adds this times each `regularizable` weight to its gradient, after clipping.
+        optimizer: A Keras optimizer, its name, or a mapping such as `{type: SGD, momentum: 0.9}`. Only its settings
+            are used.
+        callback: Called after each epoch, with the target updated, on a dict of `itr`, `loss` and `params` (theta).
+            If it returns True, the call ends there.
+        verbose: Shows progress on a terminal once a call has run for two seconds.
+    """
+
+    _supersedes = {"optimizer": ("learning_rate",)}  # noqa: RUF012
+
+    def __init__(
+        self,
+        *,
+        learning_rate: Positive = 1e-3,
+        max_epochs: Size = 1000,
+        batch_size: Size | None = 32,
+        tolerance: NonNegative = 1e-6,
+        max_grad_norm: Positive | None = None,
+        weight_decay: NonNegative = 0.0,
+        optimizer: KerasOptimizer | None = None,
+        callback: Function | None = None,
+        verbose: Flag = True,
+        **options: Forwarded,
+    ) -> None:
+        super().__init__(**options)
+        self._learning_rate, self._max_epochs, self._batch_size = learning_rate, max_epochs, batch_size
+        self._tolerance, self._max_grad_norm, self._weight_decay = tolerance, max_grad_norm, weight_decay
+        self._keras, self._verbose = optimizer, verbose
+        self._callback: Any = callback
+        self._slots: Slots = []
+        self._shapes: list[list[int]] = []  # of the parameters that the slots belong to
+
+    def _attach(self, problem: Problem, leq_constraint: Any) -> None:
+        records = problem.selection.records
+        self._require_fitting_slots(problem)
+        rule = keras_rule(self._keras, problem.selection) if self._keras else adam(self._learning_rate)
+        super()._attach(problem, leq_constraint)
+        self._rule = rule
+        self._decayed = np.repeat(["regularizable" in r.tags for r in records], [r.size for r in records])
+
+    def _require_fitting_slots(self, problem: Problem) -> list[list[int]]:
+        shapes = [list(record.shape) for record in problem.selection.records]
+        if self._slots and shapes != self._shapes:
+            raise NetspecError(
+                f"this optimizer holds moments for the shapes {self._shapes}, not {shapes}; make a new one"
+            )
+        return shapes
+
+    def _optimize(self, step: Step, step_size: float | None) -> OptimizationResult:
+        if step_size and self._keras:
+            raise NetspecError("step_size is for the built-in Adam; give a Keras optimizer a schedule instead")
+        shapes, rule = self._require_fitting_slots(step.problem), adam(step_size) if step_size else self._rule
+        theta, slots, losses, moved = step.theta, self._slots, [math.inf], False
+        whole_batch = self._batch_size is None or self._batch_size >= step.batch.size
+        if not whole_batch:
+            step.loss_before = step.loss(theta)
+        with progress(self._max_epochs, self._verbose) as report:
+            while len(losses) <= self._max_epochs:
+                values: list[float] = []
+                for done, parts in [(1.0, step.parts)] if whole_batch else self._minibatches(step):
+                    value, grad = step.loss_and_grad(theta, parts)
+                    if whole_batch and len(losses) == 1:
+                        step.loss_before = value
+                    step.require_finite(value, grad)
+                    theta, slots = self._descend(rule, theta, grad, slots)
+                    moved = moved or bool(grad.any()) or self._weight_decay > 0
+                    values.append(value)
+                    report(len(losses) - 1 + done, f"epoch {len(losses)}, loss {value:.4g}")
+                losses.append(float(np.mean(values)))
+                if self._stop(step, theta, losses):
+                    break
+        if not moved:
+            raise Rejected("the gradient is zero")
+        loss = step.loss(theta)
+        step.require_finite(loss, theta)
+        result = step.accept(theta, f"ran {len(losses) - 1} epochs", loss)
+        self._slots, self._shapes = slots, shapes
+        return result
+
+    def _minibatches(self, step: Step) -> Iterator[tuple[float, list[Batch]]]:
+        """Each minibatch that is not all padding, with the share of the epoch that it completes."""
+        order, size = self._random.generator.permutation(step.batch.size), self._batch_size or step.batch.size
+        for start in range(0, len(order), size):
+            if parts := step.batch.rows(order[start : start + size]).slices(1):
+                yield min(1.0, (start + size) / len(order)), parts
+
+    def _descend(self, rule: Rule, theta: Doubles, grad: Doubles, slots: Slots) -> tuple[Doubles, Slots]:
+        if self._max_grad_norm:
+            grad = grad * (self._max_grad_norm / max(self._max_grad_norm, math.sqrt((grad * grad).sum())))
+        if self._weight_decay:
+            grad = grad + self._weight_decay * self._decayed * theta
+        return rule(theta, grad, slots)
+
+    def _stop(self, step: Step, theta: Doubles, losses: list[float]) -> bool:
+        if self._callback:
+            step.write(theta)
+            answer = self._callback({"itr": len(losses) - 2, "loss": losses[-1], "params": theta.astype(np.float32)})
+            if isinstance(answer, bool | np.bool_) and answer:
+                return True
+        return abs(losses[-1] - losses[-2]) < self._tolerance
+
+    def _get_state(self) -> State:
+        return super()._get_state() | {"slots": list(self._slots), "shapes": self._shapes}
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        if "slots" in state:
+            self._slots, self._shapes = list(state["slots"]), state["shapes"]
+
+    def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
+        state = super()._state_for_clone(source, overridden)
+        return state | {"slots": []} if {"optimizer", "tags"} & set(overridden) else state

@@ -1,0 +1,46 @@
+"""A loss as plain functions of a vector, for other codebases' optimizers."""
+
+from typing import Any
+
+import numpy as np
+
+from netspec.core.kinds import Tags
+from netspec.core.parameterized import Parameterized
+from netspec.optimizers.base import Step, make_problem
+from netspec.optimizers.batch import Batch
+from netspec.optimizers.functions import Loss
+from netspec.optimizers.traced import Doubles
+
+
+class FlatObjective:
+    """`loss(params, batch)` and its derivatives in `theta`: the model's trainable vector, narrowed by `tags`.
+
+    The model is never changed; it gives the other entries of `params`. Results are a float and float64 arrays.
+    """
+
+    def __init__(self, model: Parameterized, loss: Loss, tags: Tags | None = None) -> None:
+        self._problem = make_problem(model, loss, tags)
+
+    def value(self, theta: Any, batch: Any = None) -> float:
+        """The loss."""
+        return self._step(batch).loss(self._vector(theta, "theta"))
+
+    def grad(self, theta: Any, batch: Any = None) -> Doubles:
+        """Its gradient."""
+        return self.value_and_grad(theta, batch)[1]
+
+    def value_and_grad(self, theta: Any, batch: Any = None) -> tuple[float, Doubles]:
+        """Both, from one pass: for `scipy.optimize.minimize(..., jac=True)`."""
+        return self._step(batch).loss_and_grad(self._vector(theta, "theta"))
+
+    def hvp(self, theta: Any, v: Any, batch: Any = None) -> Doubles:
+        """The exact Hessian at `theta`, times `v`."""
+        step = self._step(batch)
+        vectors = step.whole(self._vector(theta, "theta")), step.whole(self._vector(v, "v"), np.zeros_like(step.params))
+        return self._problem.selection.take(step.mean(self._problem.loss.hvp, step.parts, *vectors)[0])
+
+    def _step(self, batch: Any) -> Step:
+        return Step(self._problem, Batch.of(batch))
+
+    def _vector(self, values: Any, what: str) -> Any:
+        return self._problem.target._checked_vector(values, self._problem.selection, what)

@@ -1,0 +1,13 @@
+"""Regressors: `fit(xs, ys)` and `predict(xs)`, with their normalization inside the flat vector."""
+
+from netspec.regressors.base import Regressor
+from netspec.regressors.classifiers import BernoulliMLPRegressor, CategoricalMLPRegressor
+from netspec.regressors.continuous import DeterministicMLPRegressor, GaussianMLPRegressor
+
+__all__ = [
+    "BernoulliMLPRegressor",
+    "CategoricalMLPRegressor",
+    "DeterministicMLPRegressor",
+    "GaussianMLPRegressor",
+    "Regressor",
+]

@@ -1,0 +1,233 @@
+"""One implementation of fitting for every regressor."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from netspec import ops
+from netspec.core.blas import one_blas_thread
+from netspec.core.errors import NetspecError, SpecError
+from netspec.core.kinds import Flag, Forwarded, Function, Size, Sizes, SomeSizes
+from netspec.core.layout import Floats, as_floats, non_finite_word
+from netspec.core.serializable import State
+from netspec.layers import InputLayer, Layer
+from netspec.layers.base import Params
+from netspec.layers.statistics import Standardize, Unstandardize, merged_statistics, standardized
+from netspec.networks import MLP, Network
+from netspec.networks.assembled import Assembled
+from netspec.networks.rescaling import is_affine, is_linear, move_input_statistics, move_output_statistics
+from netspec.ops import Array
+from netspec.optimizers import OptimizationResult, Optimizer
+from netspec.optimizers.base import OptimizerLike
+from netspec.optimizers.batch import Batch
+
+
+class Regressor(Assembled):
+    """Fits `ys` to `xs`, and predicts in NumPy.
+
+    Args:
+        input_shape: The shape of one input.
+        output_dim: The number of outputs, or of classes.
+        optimizer: An optimizer or its spec. The regressor works with its own copy.
+        normalize_inputs: Standardizes the inputs by the statistics of the latest fit.
+    """
+
+    _l_outputs: Sequence[Layer]  # the network's outputs, in standardized units
+
+    def __init__(
+        self,
+        input_shape: SomeSizes,
+        output_dim: Size,
+        *,
+        hidden_sizes: Sizes = (32, 32),
+        hidden_nonlinearity: Function | None = ops.tanh,
+        optimizer: OptimizerLike | None = None,
+        normalize_inputs: Flag = True,
+        **options: Forwarded,
+    ) -> None:
+        super().__init__(**options)
+        self.input_shape, self.output_dim = tuple(input_shape), output_dim
+        self._mlp: dict[str, Any] = self._inits | {
+            "hidden_sizes": hidden_sizes,
+            "hidden_nonlinearity": hidden_nonlinearity,
+        }
+        self._l_input = InputLayer((None, *input_shape), "xs")
+        self._l_normalizer = Standardize(self._l_input, name="input_normalizer") if normalize_inputs else None
+        self._l_features: Layer = self._l_normalizer or self._l_input
+        self._l_scaler: Layer | None = None
+        self._fitted, self._subsample_factor = False, 1.0
+        self._given_optimizer: Any = optimizer
+
+    def _network(self, role: str, network: Network | None, link: Any = None, **options: Any) -> Layer:
+        network = network or MLP(self.output_dim, **self._mlp, **options)
+        return self._attach(role, network, self._l_features, self.output_dim, link)
+
+    def _own(self, role: str, optimizer: Optimizer | None, default: type[Optimizer]) -> Optimizer:
+        """The regressor's copy of an optimizer, which must take a constraint just if the default does."""
+        own = default() if optimizer is None else optimizer.clone()
+        if own._constrained != default._constrained:
+            need = (
+                "takes no constraint; set use_trust_region to false" if default._constrained else "needs a trust region"
+            )
+            raise SpecError(f"{type(own).__name__} {need}, or use {default.__name__}", (role,))
+        if not own._random.seeded:
+            own.reseed(self._seed)
+        return own
+
+    def _complete(self, outputs: Sequence[Layer], raw: Sequence[Layer] | None, default: type[Optimizer]) -> None:
+        """With `raw`, the layers whose offsets are the mean and log std, the outputs are standardized."""
+        self._optimizer, self._given_optimizer = self._own("optimizer", self._given_optimizer, default), None
+        self._l_outputs, self._l_raw = outputs, raw or ()
+        self._l_scaler = Unstandardize(outputs, name="output_normalizer") if raw else None
+        self._finish([self._l_scaler] if self._l_scaler else outputs)
+        if self.recurrent:
+            raise SpecError("a regressor's network cannot be recurrent")
+
+    def fit(self, xs: Any, ys: Any) -> OptimizationResult:
+        """Fits `[n, *input_shape]` inputs to their targets. Bad data, an error or Ctrl-C changes nothing.
+
+        The result's losses are in the targets' own units.
+        """
+        xs, ys = self._data(xs, ys)
+        state = self._get_state()
+        try:
+            with one_blas_thread():
+                result = self._fit(xs, ys)
+        except BaseException:
+            self._set_state(state)
+            raise
+        if not result.accepted:
+            self._set_state(state)
+        return result
+
+    def _fit(self, xs: Floats, ys: Array) -> OptimizationResult:
+        first, before = not self._has_been_fitted(), self._predictions(xs)
+        loss_before = float(self._loss(before, ys))
+        if first:
+            self._start_from_scale_of(xs, ys)
+        result, after = self._improve(xs, ys, self._predictions(xs) if first else before, first)
+        loss_after = float(self._loss(after, ys))
+        self._fitted = True
+        if result.accepted or (first and loss_after < loss_before):  # the scale alone may have done it all
+            return replace(result, accepted=True, loss_before=loss_before, loss_after=loss_after)
+        return replace(result, loss_before=loss_before, loss_after=loss_before)
+
+    def _improve(
+        self, xs: Floats, ys: Array, before: list[Array], first: bool
+    ) -> tuple[OptimizationResult, list[Array]]:
+        """Moves the statistics and the weights. Gives the result and the new predictions."""
+        if not first:
+            self._move_statistics(xs, ys)
+        return self._optimize(self._optimizer, xs, ys), self._predictions(xs)
+
+    def _optimize(
+        self, optimizer: Optimizer, xs: Floats, ys: Array, constraint: Any = None, **more: Any
+    ) -> OptimizationResult:
+        if optimizer._attached is None:
+            optimizer.update_opt(self._batch_loss, self, constraint)
+        batch = {"xs": self.get_output(self._l_features, xs), "ys": self._standardized([ys])[0], **more}
+        if self._subsample_factor < 1:
+            batch = Batch.of(batch).subsample(self._subsample_factor, self._random.generator).nest()
+        return optimizer.optimize(batch)
+
+    def _batch_outputs(self, params: Array, batch: Any) -> list[Array]:
+        return self.get_output_sym(self._l_outputs, {self._l_features: batch["xs"]}, params)
+
+    def _batch_loss(self, params: Array, batch: Any) -> Array:
+        return self._loss(self._batch_outputs(params, batch), batch["ys"])
+
+    def _loss(self, outputs: list[Array], ys: Array) -> Array:
+        """The mean loss, in NumPy or TensorFlow."""
+        raise NotImplementedError
+
+    def _predictions(self, xs: Any, symbolic: bool = False, **mode: Any) -> list[Array]:
+        """The network's outputs in the targets' units."""
+        if not symbolic:
+            xs = self._inputs(xs)
+        outputs = (self.get_output_sym if symbolic else self.get_output)(self._graph.outputs, xs, **mode)
+        return ops.split(outputs[0], [self.output_dim] * len(self._l_outputs)) if self._l_scaler else outputs
+
+    def _standardized(self, outputs: list[Array]) -> list[Array]:
+        if self._l_scaler is None:
+            return outputs
+        return standardized(
+            self._graph.params_of(self._l_scaler, self.get_param_dict()), [np.float64(y) for y in outputs]
+        )
+
+    def _has_been_fitted(self) -> bool:
+        values = self.get_param_dict()
+        return self._fitted or any(self._graph.params_of(layer, values)["count"] > 0 for layer in self._scalers())
+
+    def _scalers(self) -> list[Layer]:
+        return [layer for layer in (self._l_normalizer, self._l_scaler) if layer]
+
+    def _statistics(self, layer: Layer, values: Params, xs: Floats, ys: Array, share: float = 1.0) -> Params:
+        """A `share` of the way to the data's. A column that does not vary keeps its scale."""
+        old, new = self._graph.params_of(layer, values), merged_statistics(ys if layer is self._l_scaler else xs)
+        new["std"] = np.where(new["std"] > 1e-7 * np.abs(new["mean"]) + 1e-30, new["std"], old["std"])
+        return {name: (1 - share) * old[name].astype(np.float64) + share * new[name] for name in new}
+
+    def _start_from_scale_of(self, xs: Floats, ys: Array) -> None:
+        values = self.get_param_dict()
+        for layer in self._scalers():
+            values |= self._graph.full_names(layer, self._statistics(layer, values, xs, ys))
+        self.set_param_dict(values)
+        if self._l_scaler and is_affine(last := self._l_raw[0]) and is_linear(last):
+            # The best straight line from each output to its target: near flat for random weights, whose noise would
+            # take many bounded steps to undo, and near the identity for weights that were trained.
+            outputs, targets = np.float64(self.get_output(last, xs)), self._standardized([ys])[0]
+            slope = ((outputs - outputs.mean(0)) * (targets - targets.mean(0))).mean(0) / (outputs.var(0) + 1e-12)
+            own = self._graph.params_of(last, values)
+            own["W"][...], own["b"][...] = slope * own["W"], slope * (own["b"] - outputs.mean(0)) + targets.mean(0)
+            self.set_param_dict(values)
+
+    def _move_statistics(self, xs: Floats, ys: Array, share: float = 1.0) -> None:
+        graph, values = self._graph, self.get_param_dict()
+        if layer := self._l_normalizer:
+            move_input_statistics(graph, values, layer, self._statistics(layer, values, xs, ys, share))
+        if scaler := self._l_scaler:
+            move_output_statistics(graph, values, scaler, self._statistics(scaler, values, xs, ys, share), self._l_raw)
+        self.set_param_dict(values)
+
+    def _inputs(self, xs: Any) -> Floats:
+        xs = as_floats(xs, "xs")
+        if (
+            len(self.input_shape) > 1
+            and xs.shape[1:] == (math.prod(self.input_shape),)
+            and xs.shape != self.input_shape
+        ):
+            return xs.reshape(len(xs), *self.input_shape)
+        return xs[:, None] if xs.ndim == 1 and self.input_shape == (1,) else xs
+
+    def _data(self, xs: Any, ys: Any) -> tuple[Floats, Array]:
+        xs = self._inputs(xs)
+        if xs.shape[1:] != self.input_shape or not len(xs):
+            raise NetspecError(f"expected xs as one or more rows of shape {self.input_shape}, found shape {xs.shape}")
+        for name, values in (("xs", xs), ("ys", narrow := as_floats(ys, "ys"))):
+            if not np.isfinite(values).all():
+                row = np.argwhere(~np.isfinite(np.atleast_1d(values)))[0][0]
+                raise NetspecError(f"{name} holds {non_finite_word(values)}, first in row {row}")
+        if narrow.shape[:1] != (len(xs),):
+            raise NetspecError(f"xs has {len(xs)} rows, but ys has shape {narrow.shape}")
+        return xs, self._targets(np.asarray(ys, np.float64))
+
+    def _targets(self, ys: Array) -> Array:
+        """`[n, output_dim]`, from targets as people have them."""
+        rows = ys.reshape(len(ys), -1)
+        if ys.ndim > 2 or rows.shape[1] != self.output_dim:
+            raise NetspecError(f"expected ys of shape ({len(ys)}, {self.output_dim}), found shape {ys.shape}")
+        return rows
+
+    def predict(self, xs: Any) -> Array:
+        """`[n, output_dim]` for `[n, *input_shape]`."""
+        return self._predictions(xs)[0]
+
+    def _get_state(self) -> State:
+        return super()._get_state() | {"fitted": self._fitted}
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        self._fitted = bool(state.get("fitted", self._fitted))

@@ -1,0 +1,116 @@
+"""Regressors that predict a distribution, and so can fit within a trust region."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from netspec import ops
+from netspec.core.imports import no_autograph
+from netspec.core.kinds import Flag, Forwarded, Positive, Size, SomeSizes
+from netspec.core.layout import Floats
+from netspec.distributions.base import Distribution, Info
+from netspec.ops import Array
+from netspec.ops.arrays import to_tensor
+from netspec.optimizers import MeanKL, OptimizationResult, Optimizer
+from netspec.regressors.base import Regressor
+
+
+class ProbabilisticRegressor(Regressor):
+    """Fits by maximum likelihood.
+
+    Args:
+        use_trust_region: Keeps the mean KL over `xs`, from the predictions before a fit to those after, in bounds.
+        step_size: That bound.
+    """
+
+    distribution: Distribution
+
+    def __init__(
+        self,
+        input_shape: SomeSizes,
+        output_dim: Size,
+        *,
+        use_trust_region: Flag = True,
+        step_size: Positive = 0.01,
+        **options: Forwarded,
+    ) -> None:
+        super().__init__(input_shape, output_dim, **options)
+        self._use_trust_region, self._step_size = use_trust_region, step_size
+
+    def dist_info(self, xs: Any) -> Info:
+        """The predicted distribution, as `[n, output_dim]` arrays."""
+        return self.distribution._info(*self._predictions(xs))
+
+    @no_autograph
+    def dist_info_sym(self, xs: Any, params: Array | None = None, **mode: Any) -> Info:
+        """`dist_info` in TensorFlow. For `params` and the other arguments, see `get_output_sym`."""
+        return self.distribution._info(*self._predictions(xs, True, params=params, **mode))
+
+    def sample_predict(self, xs: Any) -> Array:
+        """One draw from each predicted distribution, in the form that `predict` gives."""
+        return self._like_targets(self.distribution._sample(self.dist_info(xs), self._random.generator))
+
+    def predict(self, xs: Any) -> Array:
+        """The most likely output, `[n, output_dim]`: a mean, a one-hot row, or bits."""
+        return self._like_targets(self.distribution._mode(self.dist_info(xs)))
+
+    def predict_log_likelihood(self, xs: Any, ys: Any) -> Array:
+        """The log-likelihood of each target, `[n]`."""
+        xs, ys = self._data(xs, ys)
+        return self.distribution.log_likelihood(ys.astype(np.float32), self.dist_info(xs))
+
+    @no_autograph
+    def log_likelihood_sym(self, xs: Any, ys: Any, params: Array | None = None, **mode: Any) -> Array:
+        """`predict_log_likelihood` in TensorFlow."""
+        ys = to_tensor(ys)
+        is_column = len(ys.shape) == 1 and self.output_dim == 1
+        return self.distribution.log_likelihood_sym(
+            ys[:, None] if is_column else ys, self.dist_info_sym(xs, params, **mode)
+        )
+
+    def _like_targets(self, samples: Array) -> Array:
+        return samples
+
+    def _loss(self, outputs: list[Array], ys: Array) -> Array:
+        return -ops.mean(self.distribution._log_likelihood(ys, self.distribution._info(*outputs)))
+
+    def _bounded_optimizer(self, first: bool) -> Optimizer | None:
+        return self._optimizer if self._use_trust_region else None
+
+    def _improve(
+        self, xs: Floats, ys: Array, before: list[Array], first: bool
+    ) -> tuple[OptimizationResult, list[Array]]:
+        optimizer, distribution = self._bounded_optimizer(first), self.distribution
+        if optimizer is None:
+            return super()._improve(xs, ys, before, first)
+
+        def within(bound: float, move: Any) -> tuple[float, list[Array]]:
+            """Makes the largest of `move(1)`, `move(0.7)`, ... `move(0)` that keeps the predictions within `bound`."""
+            start = self.get_param_values()
+            for share in [0.7**n for n in range(20)] + [0.0]:
+                self.set_param_values(start)
+                move(share)
+                after = self._predictions(xs)
+                with np.errstate(all="ignore"):
+                    kl = float(
+                        distribution.kl(distribution._info(*before), distribution._info(*after)).mean(dtype=float)
+                    )
+                if kl <= bound:
+                    break
+            return kl, after
+
+        if not first:  # where the outer layers cannot make up for new statistics, those spend some of the region
+            within(self._step_size / 4, lambda share: self._move_statistics(xs, ys, share) if share else None)
+        start = self.get_param_values()
+        kl = MeanKL(
+            lambda *args: distribution._info(*self._batch_outputs(*args)), distribution, lambda batch: batch["old"]
+        )
+        old = distribution._info(*self._standardized(before))
+        result = self._optimize(optimizer, xs, ys, (kl, self._step_size), old=old)
+        # The optimizer saw standardized units, and maybe a subsample. The promise is about the predictions themselves.
+        end = self.get_param_values()
+        constraint, after = within(
+            self._step_size, lambda share: self.set_param_values(end + (1 - share) * (start - end))
+        )
+        return replace(result, constraint=constraint if result.accepted else 0.0), after
