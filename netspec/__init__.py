@@ -14,9 +14,12 @@ from netspec.optimizers import FlatObjective
 from netspec.spaces.env_spec import EnvSpec
 
 __version__ = "0.1.0"
+from netspec import q_functions
+from netspec.networks import ConvNetwork
 
 __all__ = [
     "MLP",
+    "ConvNetwork",
     "EnvSpec",
     "FlatObjective",
     "GRUNetwork",
@@ -39,6 +42,7 @@ __all__ = [
     "ops",
     "optimizers",
     "policies",
+    "q_functions",
     "read_spec",
     "register",
     "regressors",

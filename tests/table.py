@@ -1,6 +1,7 @@
 """Every public layer and model, as a spec. A test fails if one is missing."""
 
 import netspec
+import tests.functions  # noqa: F401
 from tests.helpers import randomize
 
 VECTOR = {"type": "box", "low": -1, "high": 1, "shape": [3]}
@@ -13,6 +14,7 @@ MIXED = {
     },
     "action_space": {"type": "discrete", "n": 3, "start": -1},
 }
+IMAGE = {"type": "box", "low": 0, "high": 3, "shape": [3, 4, 2], "dtype": "uint8"}
 TRUNK = [
     {"type": "dense", "name": "a", "num_units": 4, "nonlinearity": "elu"},
     {"type": "dense", "name": "b", "num_units": 4, "W": {"type": "orthogonal", "gain": 1.4}},
@@ -42,6 +44,53 @@ NETWORKS = {
     ),
     "gru": graph([2, 2], {"type": "gru", "num_units": 3}),
     "lstm": graph([3], {"type": "lstm", "num_units": 3, "use_peepholes": True, "hidden_nonlinearity": "elu"}),
+    "weight_norm": graph([3], dense(4, weight_normalization=True, nonlinearity="tanh")),
+    "conv2d": graph([5, 4], {"type": "conv2d", "num_filters": 2, "filter_size": [3, 2], "stride": 2, "pad": "same"}),
+    "transposed_conv2d": graph(
+        [2, 3, 2],
+        {
+            "type": "transposed_conv2d",
+            "num_filters": 3,
+            "filter_size": 2,
+            "stride": [1, 2],
+            "weight_normalization": True,
+        },
+    ),
+    **{
+        name: graph([4, 5, 1], {"type": "conv2d", "num_filters": 2, "filter_size": 1}, {"type": name, **options})
+        for name, options in {
+            "max_pool2d": {"pad": "SAME"},
+            "avg_pool2d": {"pool_size": 3, "stride": 2, "pad": "SAME"},
+            "spatial_softmax": {"temperature": 0.5},
+            "flatten": {},
+            "dimshuffle": {"pattern": [0, 3, "x", 1, 2]},
+            "batch_norm": {"nonlinearity": "tanh", "epsilon": 0.5},
+        }.items()
+    },
+    "layer_norm": graph([3], dense(4), {"type": "layer_norm"}),
+    "product": graph([3], dense(3, name="h"), {"type": "product", "incoming": ["x", "h"]}),
+    "dropout": graph([3], dense(3), {"type": "dropout", "p": 0.3}),
+    "gumbel_softmax": graph([3], dense(4), {"type": "gumbel_softmax"}, dense(2)),
+    "rescale": graph([3], dense(3), {"type": "rescale", "scale": 0.5, "offset": -1}),
+    "op": graph([3], dense(3, name="h"), {"type": "op", "incoming": ["x", "h"], "op": "scaled_by_total"}),
+    "embedding": graph(
+        [2], {"type": "op", "op": "is_positive"}, {"type": "embedding", "input_size": 2, "output_size": 3}
+    ),
+    "dueling": graph(
+        [3],
+        dense(1, name="v"),
+        dense(3, name="a", incoming="x"),
+        {"type": "dueling", "incoming": ["v", "a"], "mode": "max"},
+    ),
+    "ConvNetwork": {
+        "type": "ConvNetwork",
+        "output_dim": 2,
+        "input_shape": [5, 5, 1],
+        "conv_filters": [2, 2],
+        "conv_filter_sizes": 2,
+        "hidden_nonlinearity": "tanh",
+        "weight_normalization": True,
+    },
     "two_inputs_two_outputs": {
         **graph(
             [3],
@@ -80,6 +129,29 @@ POLICIES = {
     "categorical_mlp": policy("CategoricalMLPPolicy", MIXED, hidden_sizes=[4]),
     "categorical_cell_in_trunk": policy("CategoricalMLPPolicy", CHOICE, prob_network=[{"type": "gru", "num_units": 4}]),
     "categorical_gru": policy("CategoricalGRUPolicy", MIXED, hidden_dim=4, normalize_observations=True),
+    "squashed": policy("GaussianMLPPolicy", BOX, hidden_sizes=[4], squash=True, heads={"value": 1}),
+    "deterministic": policy("DeterministicMLPPolicy", BOX, hidden_sizes=[4], hidden_nonlinearity="elu"),
+    "conv": policy(
+        "CategoricalConvPolicy",
+        CHOICE | {"observation_space": IMAGE},
+        conv_filters=2,
+        conv_filter_sizes=2,
+        hidden_nonlinearity="tanh",
+        normalize_observations=True,
+    ),
+    "multi_discrete": policy(
+        "RecurrentCategoricalPolicy",
+        BOX | {"action_space": {"type": "multi_discrete", "nvec": [2, 3], "start": [1, 0]}},
+        hidden_dims=[3, 3],
+        layer_normalization=True,
+    ),
+    "multi_binary": policy(
+        "CategoricalLSTMPolicy",
+        BOX | {"action_space": {"type": "multi_binary", "n": [2, 2]}},
+        hidden_dim=3,
+        layer_normalization=True,
+        heads={"aux": 2},
+    ),
     "categorical_lstm": policy("CategoricalLSTMPolicy", CHOICE, hidden_dim=4, forget_bias=0.5),
 }
 
@@ -100,7 +172,19 @@ REGRESSORS = {
     }.items()
 }
 
-MODELS = NETWORKS | POLICIES | REGRESSORS
+CRITICS = {
+    "continuous_q": policy(
+        "ContinuousMLPQFunction",
+        BOX,
+        hidden_sizes=[4, 3],
+        hidden_nonlinearity="tanh",
+        feature_network=TRUNK,
+        normalize_observations=True,
+    ),
+    "discrete_q": policy("DiscreteMLPQFunction", MIXED, hidden_sizes=[4], hidden_nonlinearity="tanh", dueling="mean"),
+}
+
+MODELS = NETWORKS | POLICIES | REGRESSORS | CRITICS
 
 
 def make(name, **overrides):

@@ -13,6 +13,7 @@ import yaml
 
 import netspec
 from netspec.policies import Policy
+from netspec.q_functions import QFunction
 from netspec.regressors import Regressor
 from tests.helpers import assert_close, assert_equal, normal, randomize, run_python
 from tests.table import MODELS, POLICIES, make
@@ -26,6 +27,10 @@ def inputs_for(model, rows=3):
     if isinstance(model, Policy):
         state_info = {key: normal(*leading, *shape, seed=1) for key, shape in model.state_info_specs}
         return normal(*leading, model.observation_space.flat_dim), state_info
+    if isinstance(model, QFunction):
+        return normal(rows, model.observation_space.flat_dim), np.array(
+            [model.action_space.sample(i) for i in range(rows)]
+        )
     if isinstance(model, Regressor):
         return (normal(rows, *model.input_shape),)
     inputs = [layer for layer in model.layers if isinstance(layer, netspec.layers.InputLayer)]
@@ -33,7 +38,7 @@ def inputs_for(model, rows=3):
 
 
 def method_of(model):
-    return "dist_info" if hasattr(model, "dist_info") else "predict"
+    return next(name for name in ("dist_info", "predict", "get_qval") if hasattr(model, name))
 
 
 def outputs(model, inputs=None):
@@ -48,9 +53,9 @@ def test_the_table_is_complete():
     models = [make(name) for name in MODELS]
     covered = {type(model) for model in models}
     covered |= {type(layer) for model in models for layer in getattr(model, "layers", ())}
-    modules = [netspec.layers, netspec.networks, netspec.policies, netspec.regressors]
+    modules = [netspec.layers, netspec.networks, netspec.policies, netspec.regressors, netspec.q_functions]
     public = {getattr(module, name) for module in modules for name in module.__all__}
-    bases = {netspec.layers.Layer, netspec.layers.Cell, netspec.LayersPowered, Policy, Regressor}
+    bases = {netspec.layers.Layer, netspec.layers.Cell, netspec.LayersPowered, Policy, Regressor, QFunction}
     wanted = {cls for cls in public if isinstance(cls, type) and issubclass(cls, tuple(bases))} - bases
     assert wanted - covered == set()
 
@@ -64,7 +69,7 @@ def test_numpy_equals_tensorflow(name):
     params = tf.constant(model.get_param_values())
     assert_close(outputs_sym(model, inputs, params), expected)
     free = 1 + model.recurrent
-    specs = tf.nest.map_structure(lambda x: tf.TensorSpec((None,) * free + x.shape[free:]), inputs)
+    specs = tf.nest.map_structure(lambda x: tf.TensorSpec((None,) * free + x.shape[free:], x.dtype), inputs)
     traced = tf.function(lambda xs: outputs_sym(model, xs), input_signature=[specs], autograph=False)
     assert_close(traced(inputs), expected)
 
@@ -185,6 +190,8 @@ def test_stepping_with_resets_equals_dist_info_sym(name):
         flat, infos = tf.nest.map_structure(lambda *xs: np.stack(xs, 1), *steps[start:])
         mode = {"initial_state": states[start], "resets": resets[:, start:]} if policy.recurrent else {}
         expected = {key: value for key, value in infos.items() if key not in policy.state_info_keys}
+        if not expected:  # a deterministic policy
+            expected = {"action": np.stack([policy.get_actions(space.unflatten_n(row))[0] for row in flat])}
         assert_close(policy.dist_info_sym(flat, infos, **mode), expected)
         assert_close(policy.dist_info(flat, infos, **mode), expected)
 

@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import netspec
 from netspec import MLP, NetspecError
 from netspec.optimizers import ConjugateGradientOptimizer, FiniteDifferenceHvp, MeanKL
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import constraint_function
-from tests.helpers import assert_close, assert_equal, mean_kl, normal, random_batch, surrogate
+from tests.helpers import ROOT, assert_close, assert_equal, mean_kl, normal, random_batch, surrogate
 from tests.table import make
 
 
@@ -145,3 +146,12 @@ def test_a_subsample_gives_another_step_within_the_bound_and_tags_hold_the_rest_
         assert 0.002 < mean_kl(policy, batch) <= 0.01
         assert_equal(policy.get_param_values(regularizable=False), biases)
     assert not np.allclose(*(policy.get_param_values() for policy in policies))
+
+
+def test_a_conv_trunk_under_an_lstm_from_yaml_alone():
+    policy = netspec.build(ROOT / "examples/specs/conv_lstm.yaml", seed=0)
+    batch = random_batch(policy, rows=4, time=3)
+    assert trpo(policy, reg_coeff=0.01).optimize(batch).accepted
+    assert 0 < mean_kl(policy, batch) <= 0.01
+    twin, observation = pickle.loads(pickle.dumps(policy)), policy.observation_space.sample(0)
+    assert_equal(twin.get_action(observation), policy.get_action(observation))

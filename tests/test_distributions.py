@@ -4,13 +4,15 @@ import tensorflow as tf
 from scipy import special, stats
 
 from netspec import NetspecError
-from netspec.distributions import Bernoulli, Categorical, DiagonalGaussian
+from netspec.distributions import Bernoulli, Categorical, DiagonalGaussian, MultiCategorical, SquashedGaussian
 from tests.helpers import assert_close, assert_equal, normal
 
 CASES = {
     "gaussian": (DiagonalGaussian(3), lambda x: {"mean": x, "log_std": 0.3 * x[..., ::-1]}),
     "categorical": (Categorical(3, start=5), lambda x: {"logits": x}),
     "categorical_prob": (Categorical(3), lambda x: {"prob": special.softmax(x, -1)}),
+    "squashed": (SquashedGaussian(3), lambda x: {"mean": x, "log_std": 0.3 * x[..., ::-1]}),
+    "multi_categorical": (MultiCategorical([2, 1], start=[1, -1]), lambda x: {"logits": x}),
     "bernoulli": (Bernoulli(3), lambda x: {"logits": x}),
     "bernoulli_p": (Bernoulli(3), lambda x: {"p": special.expit(x)}),
 }
@@ -83,3 +85,36 @@ def test_bad_arguments_are_named():
         Categorical(3).log_likelihood([[0], [1]], info)
     with pytest.raises(NetspecError, match="'log_std'.*found the keys .'logits'"):
         DiagonalGaussian(3).entropy(info)
+
+
+def test_a_squashed_density_integrates_to_one_and_stays_finite_at_the_edge():
+    squashed, xs = SquashedGaussian(1), np.linspace(-1, 1, 20_001)[:, None]
+    log_density = squashed.log_likelihood(xs, {"mean": np.float32([0.4]), "log_std": np.float32([-0.3])})
+    assert np.isfinite(log_density).all()
+    assert np.exp(log_density).sum() * 1e-4 == pytest.approx(1, abs=1e-3)
+    info = {"mean": normal(5, 1), "log_std": np.full((5, 1), -1.0)}
+    samples, log_likelihood = squashed.sample_with_log_likelihood_sym(info, seed=0)
+    assert_close(log_likelihood, squashed.log_likelihood(samples, info), 1e-4)
+
+
+def test_gaussian_samples_are_differentiable():
+    info = {"mean": tf.constant(normal(4, 2)), "log_std": tf.constant(normal(4, 2, seed=1))}
+    with tf.GradientTape() as tape:
+        tape.watch(info)
+        sample = DiagonalGaussian(2).sample_sym(info, seed=0)
+    assert_close(tape.gradient(sample, info), {"mean": np.ones((4, 2)), "log_std": sample - info["mean"]})
+
+
+def test_gumbel_softmax_follows_the_distribution_and_passes_the_soft_gradient_through():
+    logits, results = tf.constant(np.tile(normal(3), (50_000, 1))), {}
+    for hard in (False, True):
+        with tf.GradientTape() as tape:
+            tape.watch(logits)
+            sample = Categorical(3).gumbel_softmax_sym({"logits": logits}, 0.5, hard, seed=1)
+            score = sample * [1.0, 2.0, 4.0]
+        results[hard] = sample.numpy(), tape.gradient(score, logits)
+    assert_equal(results[True][0], np.eye(3)[results[False][0].argmax(1)])
+    assert_close(results[True][0].mean(0), special.softmax(normal(3)), 0.01)
+    assert_close(results[True][1], results[False][1])
+    tied = Categorical(3).gumbel_softmax_sym({"logits": np.full((2, 3), 1e20)}, hard=True)  # the noise is rounded away
+    assert_equal(tied, np.eye(3)[[0, 0]])

@@ -5,7 +5,7 @@ from scipy import special
 
 from netspec import MLP, EnvSpec, NetspecError, SpecError
 from netspec.policies import CategoricalGRUPolicy, CategoricalMLPPolicy, GaussianGRUPolicy, GaussianMLPPolicy
-from netspec.spaces import Box, Discrete
+from netspec.spaces import Box, Dict, Discrete
 from tests.helpers import BOX, CHOICE, assert_close, assert_equal, normal, random_batch, randomize
 
 
@@ -189,3 +189,35 @@ def test_a_population_takes_a_tagged_subset_and_checks_its_input():
     ]:
         with pytest.raises(NetspecError, match=message):
             call()
+
+
+def test_heads_read_the_last_hidden_layer_and_follow_the_std():
+    policy = randomize(
+        GaussianMLPPolicy(BOX, hidden_sizes=[5], heads={"value": 1, "aux": 3}, normalize_observations=True)
+    )
+    policy.set_param_dict({"normalizer/mean": np.zeros(3), "normalizer/std": np.ones(3)}, strict=False)
+    p, x = policy.get_param_dict(), normal(4, 3)
+    assert list(p)[4:10] == ["output_std_param/param", "value/W", "value/b", "aux/W", "aux/b", "normalizer/mean"]
+    assert list(policy.get_param_dict(value=True)) == ["value/W", "value/b"]
+    expected = np.tanh(x @ p["mean_network/hidden_0/W"] + p["mean_network/hidden_0/b"]) @ p["aux/W"] + p["aux/b"]
+    assert_close([policy.head("aux", x), policy.head_sym("aux", x, params=policy.get_param_values())], [expected] * 2)
+    with pytest.raises(NetspecError, match="unknown head 'valu'; did you mean 'value'"):
+        policy.head("valu", x)
+
+
+def test_named_inputs_receive_their_parts_of_a_dict():
+    space = Dict({"id": Discrete(3, start=5), "pixels": Box(0, 255, (2, 2, 1), "uint8")})
+    layers = [
+        {"type": "input", "name": "pixels"},
+        {"type": "max_pool2d"},
+        {"type": "flatten", "name": "brightest"},
+        {"type": "input", "name": "id"},
+        {"type": "embedding", "input_size": 3, "output_size": 1, "W": [[10], [20], [30]]},
+        {"type": "concat", "incoming": ["brightest", "embedding_0"]},
+    ]
+    policy = GaussianMLPPolicy(EnvSpec(space, BOX.action_space), mean_network=layers)
+    observation = {"pixels": np.uint8([[[3], [200]], [[7], [1]]]), "id": 6}
+    assert_equal(policy.get_action(observation, deterministic=True)[0], np.array([200, 20]))
+    assert_equal(policy.dist_info_sym(space.flatten_n([observation]))["mean"], np.array([[200, 20]]))
+    with pytest.raises(SpecError, match="unknown key 'pixel'; did you mean 'pixels'"):
+        policy.clone(mean_network=[{"type": "input", "name": "pixel"}, *layers[1:]])

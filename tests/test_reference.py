@@ -14,7 +14,7 @@ from netspec.optimizers.functions import constraint_function
 from tests.helpers import ROOT, assert_close, surrogate
 
 FOLDER = ROOT / "tests/data/reference"
-POLICIES = sorted(p.stem for pattern in ("gaussian_*", "categorical_[gml]*") for p in FOLDER.glob(pattern + ".json"))
+POLICIES = sorted(p.stem for pattern in ("gaussian_*", "categorical_*") for p in FOLDER.glob(pattern + ".json"))
 
 
 def load(name):
@@ -83,3 +83,18 @@ def test_a_vector_in_another_order_is_refused():
     with pytest.raises(netspec.NetspecError, match=f"length 220; found shape .{before.size},"):
         set_rllab_params(policy, before)
     assert_close(policy.get_param_values(), before, 0)
+
+
+def test_deterministic_policy():
+    policy, case, expected = load("deterministic_mlp")
+    actions, info = policy.get_actions(case["observations"])
+    assert info == {}
+    assert_close([actions, policy.get_action_sym(case["observations"])], [expected["action"]] * 2)
+
+
+@pytest.mark.parametrize("name", ["q_function_merge_default", "q_function_merge_first"])
+def test_q_function(name):
+    critic, case, expected = load(name)
+    assert list(critic.get_param_dict()) == [entry["name"] for entry in case["rllab_layout"]]
+    for method in (critic.get_qval, critic.get_qval_sym):
+        assert_close(method(case["observations"], case["actions"]), expected["q"])

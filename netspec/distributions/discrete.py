@@ -8,10 +8,13 @@ import numpy as np
 
 from netspec import ops
 from netspec.core.errors import NetspecError
-from netspec.core.kinds import Integer, Size
+from netspec.core.imports import no_autograph
+from netspec.core.kinds import Integer, Numbers, Size
 from netspec.core.registry import register
 from netspec.distributions.base import HUGE, TINY, Distribution, Info
 from netspec.ops import Array
+from netspec.ops.arrays import to_tensor
+from netspec.ops.noise import relaxed_choice
 
 
 class _FromLogits(Distribution):
@@ -24,21 +27,31 @@ class _FromLogits(Distribution):
         return ops.log(ops.maximum(probability, TINY))
 
 
-@register
-class Categorical(_FromLogits):
-    """One of the `dim` integers from `start` on, given by `prob` and `logits`. Samples may be those or one-hot rows."""
+class _Choices(_FromLogits):
+    """One or more choices side by side along the last axis."""
 
     _keys, _link = ("prob", "logits"), staticmethod(ops.softmax)
 
-    def __init__(self, dim: Size, start: Integer = 0) -> None:
-        super().__init__(dim)
-        self.start = start
+    @no_autograph
+    def gumbel_softmax_sym(
+        self, dist_info: Info, temperature: Any = 1.0, hard: bool = False, seed: Any = None
+    ) -> Array:
+        """A differentiable stand-in for a sample's one-hot rows; see `ops.gumbel_softmax`."""
+        logits = self._read(dist_info, to_tensor)["logits"]
+        noisy = logits + ops.random_gumbel(logits, seed)
+        return self._for_each(lambda piece: relaxed_choice(piece, to_tensor(temperature), hard), noisy)
+
+    def _for_each(self, function: Any, logits: Array) -> Array:
+        return function(logits)
+
+    def _choose(self, scores: Array) -> Array:
+        raise NotImplementedError
 
     def _log_prob(self, info: Info) -> Array:
-        return ops.log_softmax(info["logits"])
+        return self._for_each(ops.log_softmax, info["logits"])
 
     def _info(self, *outputs: Array) -> Info:
-        return {"prob": ops.softmax(outputs[0]), "logits": outputs[0]}
+        return {"prob": self._for_each(ops.softmax, outputs[0]), "logits": outputs[0]}
 
     def _kl(self, old: Info, new: Info) -> Array:
         log_old = self._log_prob(old)
@@ -57,6 +70,15 @@ class Categorical(_FromLogits):
     def _mode(self, info: Info) -> Array:
         return self._choose(info["logits"])
 
+
+@register
+class Categorical(_Choices):
+    """One of the `dim` integers from `start` on, given by `prob` and `logits`. Samples may be those or one-hot rows."""
+
+    def __init__(self, dim: Size, start: Integer = 0) -> None:
+        super().__init__(dim)
+        self.start = start
+
     def _choose(self, scores: Array) -> Array:
         return ops.argmax(scores) + self.start
 
@@ -64,6 +86,31 @@ class Categorical(_FromLogits):
         if len(xs.shape) >= rank and (rank > 1 or xs.shape[-1] == self.dim):
             return xs
         return one_hot_rows(xs, self.dim, self.start)
+
+
+@register
+class MultiCategorical(_Choices):
+    """Independent choices, for a `MultiDiscrete` space. `prob` and `logits` hold those of each, end to end."""
+
+    def __init__(self, nvec: Numbers, start: Numbers | None = None) -> None:
+        nvec = np.atleast_1d(nvec)
+        super().__init__(int(nvec.sum()))
+        self._sample_shape, self._counts = nvec.shape, nvec.astype(int).ravel().tolist()
+        self._starts = np.broadcast_to(0 if start is None else start, nvec.shape).astype(int).ravel().tolist()
+
+    def _for_each(self, function: Any, logits: Array) -> Array:
+        return ops.concat([function(piece) for piece in ops.split(logits, self._counts)])
+
+    def _choose(self, scores: Array) -> Array:
+        indices = self._for_each(lambda piece: ops.argmax(piece)[..., None], scores) + np.array(self._starts)
+        return ops.reshape(indices, ops.shape(scores)[:-1] + self._sample_shape)
+
+    def _as_rows(self, xs: Array, rank: int) -> Array:
+        axes = len(self._sample_shape)
+        if len(xs.shape) != rank - 1 + axes or tuple(xs.shape[-axes:]) != self._sample_shape:
+            return xs
+        flat, choices = ops.flatten(xs, axes), enumerate(zip(self._counts, self._starts, strict=True))
+        return ops.concat([one_hot_rows(flat[..., i], n, start) for i, (n, start) in choices])
 
 
 def one_hot_rows(xs: Array, n: int, start: int) -> Array:

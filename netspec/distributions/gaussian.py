@@ -3,12 +3,17 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from netspec import ops
+from netspec.core.imports import no_autograph
 from netspec.core.registry import register
 from netspec.distributions.base import Distribution, Info
 from netspec.ops import Array
+from netspec.ops.arrays import to_tensor
 
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+_BELOW_ONE = 1 - 2**-24  # in float32
 
 
 @register
@@ -16,6 +21,13 @@ class DiagonalGaussian(Distribution):
     """Independent Gaussians, given by `mean` and `log_std`. `sample_sym` is differentiable in both."""
 
     _keys = ("mean", "log_std")
+
+    @no_autograph
+    def sample_with_log_likelihood_sym(self, dist_info: Info, seed: Any = None) -> tuple[Array, Array]:
+        """A reparameterized sample and its log-likelihood, from the noise itself: exact even where tanh saturates."""
+        info = self._read(dist_info, to_tensor)
+        noise = ops.random_normal(info["mean"], seed)
+        return self._from_noise(info, noise), self._log_likelihood_of_noise(noise, info)
 
     def _info(self, *outputs: Array) -> Info:
         return {"mean": outputs[0], "log_std": outputs[1]}
@@ -26,8 +38,13 @@ class DiagonalGaussian(Distribution):
         return ops.sum(0.5 * (ops.exp(2 * log_ratio) - 1 + ops.square(shift)) - log_ratio, -1)
 
     def _log_likelihood(self, rows: Array, info: Info) -> Array:
-        z = (rows - info["mean"]) * ops.exp(-info["log_std"])
-        return -ops.sum(0.5 * ops.square(z) + info["log_std"] + _LOG_SQRT_2PI, -1)
+        return self._log_likelihood_of_noise(self._noise(rows, info), info)
+
+    def _log_likelihood_of_noise(self, noise: Array, info: Info) -> Array:
+        return -ops.sum(0.5 * ops.square(noise) + info["log_std"] + _LOG_SQRT_2PI, -1)
+
+    def _noise(self, rows: Array, info: Info) -> Array:
+        return (rows - info["mean"]) * ops.exp(-info["log_std"])
 
     def _entropy(self, info: Info) -> Array:
         return ops.sum(info["log_std"] + (_LOG_SQRT_2PI + 0.5), -1)
@@ -40,8 +57,37 @@ class DiagonalGaussian(Distribution):
 
     def _with_same_noise(self, xs: Array, old: Info, new: Info) -> Array:
         """The samples of `new` from the noise that gave `xs` under `old`."""
-        noise = (self._as_rows(xs, len(old["mean"].shape)) - old["mean"]) * ops.exp(-old["log_std"])
-        return self._from_noise(new, noise)
+        return self._from_noise(new, self._noise(self._as_rows(xs, len(old["mean"].shape)), old))
 
     def _from_noise(self, info: Info, noise: Array) -> Array:
         return self._shaped(info["mean"] + ops.exp(info["log_std"]) * noise)
+
+
+@register
+class SquashedGaussian(DiagonalGaussian):
+    """The tanh of a `DiagonalGaussian`, whose `mean` and `log_std` it keeps. The KL is that Gaussian's."""
+
+    def _from_noise(self, info: Info, noise: Array) -> Array:
+        return ops.tanh(super()._from_noise(info, noise))
+
+    def _mode(self, info: Info) -> Array:
+        return ops.tanh(super()._mode(info))
+
+    def _noise(self, rows: Array, info: Info) -> Array:
+        rows = ops.clip(rows, -_BELOW_ONE, _BELOW_ONE)
+        return super()._noise(0.5 * (ops.log1p(rows) - ops.log1p(-rows)), info)
+
+    def _log_likelihood_of_noise(self, noise: Array, info: Info) -> Array:
+        slopes = _log_tanh_slope(info["mean"] + ops.exp(info["log_std"]) * noise)
+        return super()._log_likelihood_of_noise(noise, info) - ops.sum(slopes, -1)
+
+    def _entropy(self, info: Info) -> Array:
+        # There is no closed form. The trapezoid rule converges geometrically on a smooth, vanishing integrand.
+        z = np.linspace(-6, 6, 121, dtype=np.float32)
+        slopes = _log_tanh_slope(info["mean"][..., None] + ops.exp(info["log_std"])[..., None] * z)
+        return super()._entropy(info) + ops.sum(slopes * ops.softmax(-0.5 * z * z), (-2, -1))
+
+
+def _log_tanh_slope(u: Array) -> Array:
+    """log(1 - tanh(u)²), without cancellation."""
+    return 2 * (math.log(2) - u - ops.softplus(-2 * u))

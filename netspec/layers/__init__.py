@@ -1,6 +1,7 @@
 """Layers and initializers. By custom: `import netspec.layers as L`."""
 
 from netspec.layers.base import InputLayer, Layer
+from netspec.layers.conv import AvgPool2DLayer, Conv2DLayer, MaxPool2DLayer, SpatialSoftmaxLayer, TransposedConv2DLayer
 from netspec.layers.dense import DenseLayer, NonlinearityLayer, ParamLayer
 from netspec.layers.initializers import (
     ConstantInitializer,
@@ -11,30 +12,49 @@ from netspec.layers.initializers import (
     UniformInitializer,
     XavierUniformInitializer,
 )
-from netspec.layers.merge import ConcatLayer, ElemwiseSumLayer
+from netspec.layers.merge import ConcatLayer, DuelingLayer, ElemwiseProductLayer, ElemwiseSumLayer
+from netspec.layers.noise import DropoutLayer, GumbelSoftmaxLayer
+from netspec.layers.normalization import BatchNormLayer, LayerNormLayer
 from netspec.layers.powered import LayersPowered
 from netspec.layers.recurrent import Cell, GRULayer, LSTMLayer
-from netspec.layers.shape import ReshapeLayer, SliceLayer
+from netspec.layers.shape import DimshuffleLayer, FlattenLayer, ReshapeLayer, SliceLayer
+from netspec.layers.special import EmbeddingLayer, OpLayer, RescaleLayer
 
 __all__ = [
+    "AvgPool2DLayer",
+    "BatchNormLayer",
     "Cell",
     "ConcatLayer",
     "ConstantInitializer",
+    "Conv2DLayer",
     "DenseLayer",
+    "DimshuffleLayer",
+    "DropoutLayer",
+    "DuelingLayer",
+    "ElemwiseProductLayer",
     "ElemwiseSumLayer",
+    "EmbeddingLayer",
+    "FlattenLayer",
     "GRULayer",
+    "GumbelSoftmaxLayer",
     "HeUniformInitializer",
     "Initializer",
     "InputLayer",
     "LSTMLayer",
     "Layer",
+    "LayerNormLayer",
     "LayersPowered",
+    "MaxPool2DLayer",
     "NonlinearityLayer",
     "NormalInitializer",
+    "OpLayer",
     "OrthogonalInitializer",
     "ParamLayer",
+    "RescaleLayer",
     "ReshapeLayer",
     "SliceLayer",
+    "SpatialSoftmaxLayer",
+    "TransposedConv2DLayer",
     "UniformInitializer",
     "XavierUniformInitializer",
 ]

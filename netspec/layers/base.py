@@ -10,6 +10,7 @@ import numpy as np
 from netspec.core import registry
 from netspec.core.descriptions import Description
 from netspec.core.errors import SpecError, expected, show
+from netspec.core.imports import tf
 from netspec.core.kinds import SIZE, Kind, Name, Tags, means_none, to_list, to_tags
 from netspec.layers.initializers import ConstantInitializer, Initializer, Shape, to_initializer
 from netspec.ops import Array, identity
@@ -79,11 +80,11 @@ class Layer(Description):
         )
         self._params[name] = Param(shape, initializer, frozenset(tag for tag, on in merged.items() if on), blocks)
 
-    def forward(self, params: Params, /, *inputs: Array, **unused: Any) -> Array:
+    def forward(self, params: Params, /, *inputs: Any, **unused: Any) -> Array:
         """The output, `[batch, ...]`, from this layer's parameters by name and the output of each incoming layer."""
         raise NotImplementedError
 
-    def forward_training(self, params: Params, seed: Any, /, *inputs: Array) -> Array:
+    def forward_training(self, params: Params, seed: Any, /, *inputs: Any, **unused: Any) -> Array:
         """`forward` in training mode. `seed` is the source for `ops.random_*`."""
         return self.forward(params, *inputs)
 
@@ -112,7 +113,20 @@ def type_name(cls: type) -> str:
 
 
 def activation(nonlinearity: Any) -> Callable[[Array], Array]:
-    return identity if nonlinearity is None else on_both_sides(nonlinearity)
+    """A nonlinearity for both sides. A user's own always sees a batch axis."""
+    if nonlinearity is None or registry.is_builtin(nonlinearity):
+        return nonlinearity or identity
+    function = on_both_sides(nonlinearity)
+    return lambda x: function(x) if len(x.shape) > 1 else function(x[None])[0]
+
+
+def checked_output(layer: Layer, y: Array) -> Array:
+    """`y`, which a user's code made, if it has the shape that `layer` declares."""
+    row = layer.output_shape[1:]
+    found = tuple(y.shape)[len(y.shape) - len(row) :]
+    if len(y.shape) - len(row) not in (0, 1) or any(n not in (None, m) for n, m in zip(found, row, strict=True)):
+        raise layer.error(f"declares the output_shape {layer.output_shape}, but gave shape {tuple(y.shape)}")
+    return tf.ensure_shape(y, layer.output_shape) if None in found else y
 
 
 def _to_one(value: Any) -> Layer:
@@ -125,11 +139,12 @@ def _to_one(value: Any) -> Layer:
 
 def _to_input_shape(value: Any) -> tuple[Any, ...]:
     items = to_list(value)
-    if len(items) < 2 or not (means_none(items[0]) or items[0] in (-1, "-1")):
+    if not items or not (means_none(items[0]) or items[0] in (-1, "-1")):
         raise expected("a shape that starts with null (None) for the batch axis, such as [null, 17]", value)
     return (None, *map(SIZE.convert, items[1:]))
 
 
+BatchShape = Annotated[Any, Kind(_to_input_shape, {"type": "array"})]
 Incoming = Annotated[Layer, Kind(_to_one, {})]
 
 
@@ -139,7 +154,7 @@ class InputLayer(Layer):
 
     def __init__(
         self,
-        shape: Annotated[Any, Kind(_to_input_shape, {"type": "array"})] | None = None,
+        shape: BatchShape | None = None,
         name: Name | None = None,
     ) -> None:
         super().__init__((), name=name)

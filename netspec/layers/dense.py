@@ -5,13 +5,14 @@ from typing import Any
 from netspec import ops
 from netspec.core.kinds import Flag, Forwarded, Function, Size
 from netspec.core.registry import register
+from netspec.layers.affine import AffineLayer
 from netspec.layers.base import Incoming, Layer, Params, activation
 from netspec.layers.initializers import XAVIER, ZEROS, Init
 from netspec.ops import Array
 
 
 @register("dense")
-class DenseLayer(Layer):
+class DenseLayer(AffineLayer):
     """nonlinearity(x W + b). An input with several axes is flattened; `b=None` leaves the bias out."""
 
     broadcasts = True
@@ -27,19 +28,12 @@ class DenseLayer(Layer):
     ) -> None:
         super().__init__(incoming, **options)
         self.num_units, self.output_shape = num_units, (None, num_units)
-        self._axes, self._activate = len(self.input_shape) - 1, activation(nonlinearity)
-        self.add_param("W", (self.input_size, num_units), W)
-        if b is not None:
-            self.add_param("b", (num_units,), b, regularizable=False)
+        self._add_weights((self.input_size, num_units), W, b, nonlinearity)
+        if len(self.input_shape) == 2:
+            self._linear = ops.dense  # type: ignore[method-assign]  # one call fewer for each action
 
-    @property
-    def _is_linear(self) -> bool:
-        return self._activate is ops.identity
-
-    def forward(self, params: Params, x: Array, /) -> Array:
-        if self._axes > 1:
-            x = ops.flatten(x, self._axes)
-        return self._activate(ops.dense(x, params["W"], params.get("b")))
+    def _linear(self, x: Array, W: Array, b: Array | None) -> Array:
+        return ops.dense(ops.flatten(x, len(self.input_shape) - 1), W, b)
 
 
 @register("param")

@@ -13,7 +13,7 @@ from netspec import ops
 from netspec.core.errors import NetspecError, show
 from netspec.core.imports import tf
 from netspec.core.layout import as_floats
-from netspec.layers.base import Layer, Params
+from netspec.layers.base import Layer, Params, checked_output
 from netspec.layers.graph import Program
 from netspec.layers.recurrent import Cell, CellState
 from netspec.ops import Array
@@ -28,10 +28,7 @@ def checked_forward(layer: Layer, params: Params) -> Callable[..., Array]:
         return functools.partial(layer.forward, params)
 
     def forward(*inputs: Array) -> Array:
-        y = layer.forward(params, *inputs)
-        row = layer.output_shape[1:]
-        if len(y.shape) < len(row) or any(n not in (None, m) for n, m in zip(y.shape[-len(row) :], row, strict=True)):
-            raise layer.error(f"declares the output_shape {layer.output_shape}, but gave shape {tuple(y.shape)}")
+        y = checked_output(layer, layer.forward(params, *inputs))
         return np.asarray(y, np.float32) if ops.is_numpy(*inputs) else y
 
     return forward
@@ -94,7 +91,9 @@ class Evaluation:
 
     def _leading_axes(self, arrays: list[Array]) -> tuple[Any, ...]:
         fed, names = self.program.fed, self.program.graph.names
-        found = [tuple(x.shape[: 1 - len(layer.output_shape)]) for x, layer in zip(arrays, fed, strict=True)]
+        found = [
+            tuple(x.shape[: len(x.shape) + 1 - len(layer.output_shape)]) for x, layer in zip(arrays, fed, strict=True)
+        ]
         shapes = ", ".join(
             f"{show(names[layer])} of shape {tuple(x.shape)}" for x, layer in zip(arrays, fed, strict=True)
         )

@@ -3,9 +3,10 @@
 import functools
 import operator
 from collections.abc import Sequence
+from typing import Annotated, Any
 
 from netspec import ops
-from netspec.core.kinds import Forwarded, Integer
+from netspec.core.kinds import Forwarded, Integer, one_of
 from netspec.core.registry import register
 from netspec.layers.base import Layer, Params
 from netspec.ops import Array
@@ -42,13 +43,49 @@ class ConcatLayer(_MergeLayer):
         return ops.concat(inputs, self._axis)
 
 
-@register("sum")
-class ElemwiseSumLayer(_MergeLayer):
-    """Adds inputs of one shape."""
+class _ElementwiseLayer(_MergeLayer):
+    _combine: Any
 
     def __init__(self, incoming: Sequence[Layer], **options: Forwarded) -> None:
         super().__init__(incoming, **options)
         self._require_equal("equal shapes")
 
     def forward(self, params: Params, /, *inputs: Array) -> Array:
-        return functools.reduce(operator.add, inputs)
+        return functools.reduce(self._combine, inputs)
+
+
+@register("sum")
+class ElemwiseSumLayer(_ElementwiseLayer):
+    """Adds inputs of one shape."""
+
+    _combine = operator.add
+
+
+@register("product")
+class ElemwiseProductLayer(_ElementwiseLayer):
+    """Multiplies inputs of one shape."""
+
+    _combine = operator.mul
+
+
+DUELING_MODE = one_of("mean", "max", "naive")
+
+
+@register("dueling")
+class DuelingLayer(_MergeLayer):
+    """A state's value plus each action's advantage, less their `mean` or `max` (Wang et al., 2016), or as is (`naive`).
+
+    Its incoming are the value, `(None, 1)`, and the advantages, `(None, n)`.
+    """
+
+    def __init__(
+        self, incoming: Sequence[Layer], mode: Annotated[str, DUELING_MODE] = "mean", **options: Forwarded
+    ) -> None:
+        super().__init__(incoming, **options)
+        shapes = [layer.output_shape for layer in self.incoming]
+        if len(shapes) != 2 or shapes[0] != (None, 1) or len(shapes[1]) != 2:
+            raise self.error(f"expected a value of shape (None, 1) and advantages of (None, n), found {shapes}")
+        self.output_shape, self._center = shapes[1], {"mean": ops.mean, "max": ops.max}.get(mode)
+
+    def forward(self, params: Params, value: Array, advantages: Array, /) -> Array:
+        return value + (advantages - self._center(advantages, -1, keepdims=True) if self._center else advantages)

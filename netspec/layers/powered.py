@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 
 from netspec.core.errors import NetspecError, at, expected
-from netspec.core.imports import no_autograph
-from netspec.core.kinds import SEED
+from netspec.core.imports import is_tracing, no_autograph
+from netspec.core.kinds import POSITIVE, SEED
+from netspec.core.layout import as_floats
 from netspec.core.parameterized import Parameterized
 from netspec.core.storage import split_tensor
+from netspec.layers import from_data
 from netspec.layers.base import Layer
 from netspec.layers.evaluate import Evaluation
 from netspec.layers.graph import Graph, Program
 from netspec.layers.initializers import Initializer
 from netspec.ops import Array
+from netspec.ops.arrays import to_tensor
 
 Layers = Layer | str | Sequence[Layer | str]
 
@@ -89,6 +92,45 @@ class LayersPowered(Parameterized):
         """
         mode = {"initial_state": initial_state, "resets": resets, "training": training, "seed": seed}
         return self._evaluate(layers, inputs, symbolic=True, params=params, **mode)
+
+    @no_autograph
+    def update_statistics(self, inputs: Any) -> None:
+        """Moves each batch norm's stored statistics toward those of this batch. Nothing else ever moves them.
+
+        `inputs` is what the model computes from: as for `predict`, or a policy's observations or batch, or a critic's
+        `(observations, actions)`. Inside a `tf.function`, it works on the live variables.
+        """
+        self._set_from_data(inputs, from_data.batch_statistics, symbolic=is_tracing())
+
+    def initialize_from_data(self, batch: Any, init_scale: float = 1.0) -> None:
+        """Sets `g` and `b` of each weight-normalized layer in turn (Salimans and Kingma, 2016).
+
+        On `batch`, which is as for `update_statistics`, every unit then has mean 0 and standard deviation `init_scale`
+        before its nonlinearity.
+        """
+        if not any(getattr(layer, "weight_normalization", False) for layer in self._graph.layers):
+            raise NetspecError("this model has no layer with weight_normalization, so there is nothing to initialize")
+        with at("init_scale"):
+            rule = from_data.unit_scale(POSITIVE.convert(init_scale))
+        self._set_from_data(batch, rule, symbolic=False)
+
+    def _set_from_data(self, inputs: Any, rule: from_data.Rule, symbolic: bool) -> None:
+        valids = inputs.get("valids") if isinstance(inputs, Mapping) and "valids" not in self._graph.by_name else None
+        if valids is not None:
+            inputs = {key: value for key, value in inputs.items() if key != "valids"}
+            valids = to_tensor(valids) if symbolic else as_floats(valids, "valids")
+        feeds = self._data_feeds(inputs)
+        values: Any = self._values(True) if symbolic else self._param_layout.views(self._read_params())
+        evaluation = Evaluation(self._program(self._graph.outputs, list(feeds)), values, symbolic)
+        found = from_data.run(evaluation, list(feeds.values()), rule, valids)
+        if symbolic:
+            for name, value in found.items():
+                values[name].assign(value)
+        elif found:
+            self.set_param_dict(found, strict=False)
+
+    def _data_feeds(self, inputs: Any) -> dict[Layer, Any]:
+        return self._feeds(inputs)
 
     def _evaluate(self, layers: Layers, inputs: Any, symbolic: bool, params: Array | None = None, **mode: Any) -> Any:
         single = isinstance(layers, Layer | str)

@@ -4,7 +4,8 @@ from netspec import ops
 from netspec.core.kinds import Flag, Forwarded, Function, Number, Size
 from netspec.core.registry import register
 from netspec.layers.base import Incoming, Layer, Params, activation
-from netspec.layers.initializers import ORTHOGONAL, XAVIER, ZEROS, Init, NormalInitializer
+from netspec.layers.initializers import ONES, ORTHOGONAL, XAVIER, ZEROS, Init, NormalInitializer
+from netspec.layers.normalization import layer_normalized
 from netspec.ops import Array
 
 CellState = dict[str, Array]
@@ -27,7 +28,11 @@ class Cell(Layer):
 
 
 class _GatedCell(Cell):
-    """Gates side by side, with one matrix for the input and one for the hidden state."""
+    """Gates side by side, with one matrix for the input and one for the hidden state.
+
+    Args:
+        layer_normalization: Normalizes each of the two products, and an LSTM's cell on its way out (Ba et al., 2016).
+    """
 
     broadcasts = True
     _gates: int
@@ -42,6 +47,7 @@ class _GatedCell(Cell):
         W_x_init: Init = XAVIER,
         W_h_init: Init = ORTHOGONAL,
         b_init: Init = ZEROS,
+        layer_normalization: Flag = False,
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
@@ -53,15 +59,22 @@ class _GatedCell(Cell):
         self.add_param("W_x", (self.input_size, width), W_x_init, blocks=self._gates)
         self.add_param("W_h", (num_units, width), W_h_init, blocks=self._gates)
         self.add_param("b", (width,), b_init, blocks=self._gates, regularizable=False)
+        self.layer_normalization = layer_normalization
+        for name in ("gain_x", "gain_h") if layer_normalization else ():
+            self.add_param(name, (width,), ONES, regularizable=False)
 
     def initial_state(self, params: Params) -> CellState:
         return {name: params[name + "0"] for name in self._states}
 
     def forward(self, params: Params, x: Array, /) -> Array:
-        return ops.dense(ops.flatten(x, self._axes), params["W_x"], params["b"])
+        x = ops.flatten(x, self._axes)
+        if self.layer_normalization:
+            return layer_normalized(ops.dense(x, params["W_x"])) * params["gain_x"] + params["b"]
+        return ops.dense(x, params["W_x"], params["b"])
 
     def _from_hidden(self, params: Params, h: Array) -> Array:
-        return ops.dense(h, params["W_h"])
+        y = ops.dense(h, params["W_h"])
+        return layer_normalized(y) * params["gain_h"] if self.layer_normalization else y
 
 
 @register("gru")
@@ -101,6 +114,8 @@ class LSTMLayer(_GatedCell):
         self.forget_bias, self.use_peepholes = forget_bias, use_peepholes
         for name in ("w_ci", "w_cf", "w_co") if use_peepholes else ():
             self.add_param(name, (num_units,), NormalInitializer(std=0.1))
+        for name, value in (("gain_c", ONES), ("b_c", ZEROS)) if self.layer_normalization else ():
+            self.add_param(name, (num_units,), value, regularizable=False)
 
     def step(self, params: Params, x: Array, state: CellState) -> tuple[Array, CellState]:
         c, n = state["c"], self.num_units
@@ -108,5 +123,6 @@ class LSTMLayer(_GatedCell):
         if self.use_peepholes:
             i, f, o = i + params["w_ci"] * c, f + params["w_cf"] * c, o + params["w_co"] * c
         c = ops.sigmoid(f + self.forget_bias) * c + ops.sigmoid(i) * self._activate(candidate)
-        h = ops.sigmoid(o) * self._activate(c)
+        shown = layer_normalized(c) * params["gain_c"] + params["b_c"] if self.layer_normalization else c
+        h = ops.sigmoid(o) * self._activate(shown)
         return h, {"h": h, "c": c}

@@ -4,10 +4,12 @@ import math
 from typing import Annotated, Any
 
 from netspec import ops
-from netspec.core.kinds import INTEGER, Forwarded, Integer, Size, optional, tuple_of
+from netspec.core.kinds import COUNT, INTEGER, Forwarded, Integer, Kind, Size, optional, tuple_of
 from netspec.core.registry import register
 from netspec.layers.base import Incoming, Layer, Params
 from netspec.ops import Array
+
+_AXIS = Kind(lambda value: value if value == "x" else COUNT.convert(value), {"anyOf": [COUNT.schema, {"const": "x"}]})
 
 
 @register("reshape")
@@ -30,7 +32,30 @@ class ReshapeLayer(Layer):
         self.output_shape = (None, *row)
 
     def forward(self, params: Params, x: Array, /) -> Array:
-        return ops.reshape(x, ops.shape(x)[: 1 - len(self.input_shape)] + self.output_shape[1:])
+        return ops.reshape(x, ops.shape(x)[: len(x.shape) + 1 - len(self.input_shape)] + self.output_shape[1:])
+
+
+@register("flatten")
+class FlattenLayer(ReshapeLayer):
+    """Makes each row a vector, row-major."""
+
+    def __init__(self, incoming: Incoming, **options: Forwarded) -> None:
+        super().__init__(incoming, (-1,), **options)
+
+
+@register("dimshuffle")
+class DimshuffleLayer(Layer):
+    """Reorders axes. `pattern` lists the input's, 0 (the batch) first, with "x" for a new axis of length 1."""
+
+    def __init__(self, incoming: Incoming, pattern: Annotated[Any, tuple_of(_AXIS, 1)], **options: Forwarded) -> None:
+        super().__init__(incoming, **options)
+        self._axes = [axis for axis in pattern if axis != "x"]
+        if pattern[0] != 0 or sorted(self._axes) != list(range(len(self.input_shape))):
+            raise self.error(f"expected each axis of {self.input_shape} once, 0 first; found the pattern {pattern}")
+        self.output_shape = tuple(1 if axis == "x" else self.input_shape[axis] for axis in pattern)
+
+    def forward(self, params: Params, x: Array, /) -> Array:
+        return ops.reshape(ops.transpose(x, self._axes), (-1, *self.output_shape[1:]))
 
 
 @register("slice")

@@ -34,6 +34,8 @@ def set_rllab_params(model: LayersPowered, flat: Any) -> None:
 def _pieces(layer: Layer) -> list[Piece]:
     if not isinstance(layer, GRULayer | LSTMLayer):
         return [(name, param.shape) for name, param in layer._params.items()]
+    if layer.layer_normalization:
+        raise layer.error("rllab's layer normalization has other parameters, so no vector of its fits")
     n = layer.num_units
     pieces: list[Piece] = [(name + "0", (n,)) for name in layer._states]
     for gate in "ruc" if isinstance(layer, GRULayer) else "ifc_o":

@@ -7,7 +7,7 @@ from typing import Any
 from netspec.core.errors import SpecError, at
 from netspec.core.kinds import Name, Seed
 from netspec.core.serializable import Serializable
-from netspec.layers import DenseLayer, Layer, LayersPowered, ReshapeLayer
+from netspec.layers import DenseLayer, FlattenLayer, Layer, LayersPowered, ReshapeLayer
 from netspec.layers.initializers import XAVIER, ZEROS, Init
 from netspec.networks.blueprint import Node
 from netspec.networks.network import Network
@@ -48,7 +48,7 @@ class Assembled(LayersPowered, Serializable):
         softmax of a network that should give logits, is left out.
         """
         blueprint, prefix = network._blueprint, f"{network.name or role}/"
-        with at(role):
+        with at(role) if self._init_arguments.get(role) is not None else at():
             if len(blueprint.outputs) != 1:
                 raise SpecError(f"expected one output, found {list(blueprint.outputs)}", ("outputs",))
             if isinstance(source, Layer) and len(blueprint.inputs) != 1:
@@ -88,10 +88,14 @@ class Assembled(LayersPowered, Serializable):
 def in_shape(source: Layer, node: Node, natural: tuple[int, ...] | None = None) -> Layer:
     """`source` in the shape that an input declares, or else in its `natural` one."""
     found = source.output_shape[1:]
-    wanted = node["shape"][1:] if node["shape"] else natural or found
+    wanted = node["shape"][1:] if node["shape"] else found if natural is None else natural
     if math.prod(wanted) != math.prod(found):
         raise SpecError(f"the input {node['name']!r} declares rows of shape {wanted}, but is fed {natural or found}")
-    return source if wanted == found else ReshapeLayer(source, wanted)
+    return source if wanted == found or not wanted else ReshapeLayer(source, wanted)
+
+
+def as_vector(layer: Layer) -> Layer:
+    return layer if len(layer.output_shape) == 2 else FlattenLayer(layer)
 
 
 def last_hidden(output: Layer) -> Layer:

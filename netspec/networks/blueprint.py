@@ -19,8 +19,8 @@ class Blueprint:
     """Layer specs whose names, wiring and options are known to be sound. Shapes are checked by `wire`."""
 
     def __init__(self, layers: Sequence[Any], outputs: Sequence[Any] | None) -> None:
-        self.field: tuple[str, ...] = ("layers",)  # where the list stands in the user's spec
-        with at(*self.field):
+        self.field: FieldPath | None = ("layers",)  # where the list stands in the user's spec, if it does
+        with at("layers"):
             self.nodes = list(each(_read, layers))
             self._position = list(range(len(self.nodes)))  # in the user's list, for errors
             if not self.nodes:
@@ -80,7 +80,7 @@ class Blueprint:
         return order
 
     def path_of(self, name: str) -> FieldPath:
-        return *self.field, self._position[self._index[name]]
+        return () if self.field is None else (*self.field, self._position[self._index[name]])
 
     def wire(self, prefix: str, source: Callable[[Node], Layer] | None = None, **last: Any) -> dict[str, Layer]:
         """Makes the layers, by their names here. `source` stands in for each input; `last` overrides the outputs'."""

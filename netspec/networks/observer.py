@@ -1,19 +1,24 @@
 """A model of an environment's observations: what policies and critics share."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from netspec import ops
 from netspec.core.errors import NetspecError, SpecError, unknown
+from netspec.core.imports import is_tracing
 from netspec.core.kinds import Flag, Forwarded, Positive
 from netspec.core.layout import as_floats, non_finite_word
-from netspec.layers import InputLayer, Layer, SliceLayer
+from netspec.layers import EmbeddingLayer, InputLayer, Layer, SliceLayer
+from netspec.layers.base import Params
 from netspec.layers.statistics import Clip, Standardize, merged_statistics
 from netspec.networks.assembled import Assembled, Source, in_shape
 from netspec.networks.blueprint import Node
 from netspec.networks.network import Network, NetworkLike
-from netspec.spaces import Box, Dict, Space
+from netspec.ops import Array
+from netspec.spaces import Box, Dict, Discrete, MultiDiscrete, Space
 from netspec.spaces.env_spec import EnvSpec, EnvSpecLike
 
 
@@ -66,16 +71,29 @@ class Observer(Assembled):
 
         def source(node: Node) -> Layer:
             name, several = node["name"], len(network._blueprint.inputs) > 1
-            if isinstance(space, Dict) and name in parts and (several or name != "input"):  # that is the default name
-                part = SliceLayer(features, space._slices[name].start, space._slices[name].stop)
-                return in_shape(part, node, _natural_shape(parts[name]))
-            if several:
+            is_part = name in parts and (several or name != "input")  # that is the default name
+            if several and not is_part:
                 raise SpecError(
                     f"each of several inputs needs a key of a Dict observation: {unknown('key', name, parts)}"
                 )
-            return in_shape(features, node, _natural_shape(space))
+            own = parts[name] if is_part else space
+            readers = [other["type"] for other in network._blueprint.nodes if name in other.get("incoming", ())]
+            # An embedding takes indices, which must be neither normalized nor one-hot.
+            as_indices = all(issubclass(reader, EmbeddingLayer) for reader in readers) and bool(readers)
+            layer = self._l_observation if as_indices else features
+            if is_part and isinstance(space, Dict):
+                layer = SliceLayer(layer, space._slices[name].start, space._slices[name].stop)
+            if as_indices and isinstance(own, Discrete | MultiDiscrete):
+                return in_shape(_Indices(layer, own), node)
+            return in_shape(layer, node, _natural_shape(own))
 
         return source
+
+    def _require_actions(self, *kinds: type, instead: str) -> None:
+        if not isinstance(self.action_space, kinds):
+            names = " or ".join(kind.__name__ for kind in kinds)
+            problem = f"{type(self).__name__} needs a {names} action space, found {self.action_space!r}; {instead}"
+            raise SpecError(problem, ("env_spec", "action_space"))
 
     def update_normalizer(self, observations: Any) -> None:
         """Adds observations to the running statistics: a batch of them, or flattened as `[..., flat_dim]`."""
@@ -99,9 +117,37 @@ class Observer(Assembled):
                 flat = as_floats(observations, "observations")
             except NetspecError:
                 flat = np.empty(0, np.float32)
+            flat = self._flat_input(flat)
             if flat.shape[-1:] != (space.flat_dim,) or (flat.ndim < 2 and not isinstance(space, Box)):
                 raise NetspecError(f"bad observations: {error}") from None
             return flat
+
+    def _flat_input(self, observations: Any) -> Any:
+        """Flattened observations, in NumPy or TensorFlow; a Box's may also come in their own shape."""
+        shape = self.observation_space.shape if isinstance(self.observation_space, Box) else (0,)
+        found = tuple(getattr(observations, "shape", ()))
+        in_own_shape = len(found) > len(shape) + self.recurrent and found[len(found) - len(shape) :] == shape
+        return ops.flatten(observations, len(shape)) if in_own_shape and len(shape) > 1 else observations
+
+    def _data_feeds(self, inputs: Any) -> dict[Layer, Any]:
+        observations = inputs["observations"] if isinstance(inputs, Mapping) and "observations" in inputs else inputs
+        return {
+            self._l_observation: self._flat_input(observations)
+            if is_tracing()
+            else self._flat_observations(observations)
+        }
+
+
+class _Indices(Layer):
+    """The indices, from 0, that a one-hot observation stands for."""
+
+    def __init__(self, incoming: Layer, space: Discrete | MultiDiscrete) -> None:
+        super().__init__(incoming)
+        self._counts, self.output_shape = space._counts.ravel().tolist(), (None, *space.shape)
+
+    def forward(self, params: Params, x: Array, /) -> Array:
+        indices = ops.concat([ops.argmax(piece)[:, None] for piece in ops.split(x, self._counts)])
+        return ops.reshape(ops.cast(indices), (-1, *self.output_shape[1:]))
 
 
 def _natural_shape(space: Space) -> tuple[int, ...]:

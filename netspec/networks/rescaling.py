@@ -13,6 +13,7 @@ from netspec.layers import DenseLayer, Layer, ParamLayer
 from netspec.layers.base import Params
 from netspec.layers.graph import Graph
 from netspec.layers.statistics import scale, standardized, unstandardized
+from netspec.ops import identity
 
 
 def move_input_statistics(graph: Graph, values: Params, layer: Layer, new: Params) -> None:
@@ -45,7 +46,7 @@ def is_affine(layer: Layer) -> bool:
 
 
 def is_linear(layer: Layer) -> bool:
-    return isinstance(layer, DenseLayer) and layer._is_linear
+    return isinstance(layer, DenseLayer) and layer._activate is identity
 
 
 def _replace(stored: Params, new: Params) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from netspec.ops.arrays import (
     erf,
     exp,
     flatten,
+    gather,
     is_numpy,
     log,
     log1p,
@@ -38,7 +39,8 @@ from netspec.ops.arrays import (
     where,
     zeros_like,
 )
-from netspec.ops.noise import random_gumbel, random_normal, random_uniform
+from netspec.ops.images import avg_pool2d, conv2d, conv2d_transpose, max_pool2d
+from netspec.ops.noise import gumbel_softmax, random_gumbel, random_normal, random_uniform
 from netspec.ops.nonlinearities import (
     elu,
     gelu,
@@ -57,17 +59,22 @@ __all__ = [
     "Array",
     "abs",
     "argmax",
+    "avg_pool2d",
     "broadcast_rows",
     "cast",
     "clip",
     "concat",
+    "conv2d",
+    "conv2d_transpose",
     "cos",
     "dense",
     "elu",
     "erf",
     "exp",
     "flatten",
+    "gather",
     "gelu",
+    "gumbel_softmax",
     "identity",
     "is_numpy",
     "leaky_relu",
@@ -76,6 +83,7 @@ __all__ = [
     "log_softmax",
     "matmul",
     "max",
+    "max_pool2d",
     "maximum",
     "mean",
     "min",

@@ -133,6 +133,14 @@ def one_hot(indices: Array, n: int) -> Array:
     return tf.one_hot(tf.cast(indices, tf.int64), n)
 
 
+def gather(table: Array, indices: Array) -> Array:
+    """The rows of `table` at `indices`."""
+    if is_numpy(table, indices):
+        return table[np.asarray(indices, np.intp)]
+    # Reshaping makes the gradient dense, as second derivatives and Keras's optimizers want it.
+    return tf.gather(tf.reshape(table, tf.shape(table)), tf.cast(indices, tf.int64))
+
+
 def shape(x: Array) -> tuple[Any, ...]:
     """The length of each axis: an int, or a scalar tensor where a trace does not know it."""
     if isinstance(x, NUMPY):

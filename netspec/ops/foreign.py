@@ -11,7 +11,7 @@ from netspec.ops.arrays import Array, is_numpy
 
 
 def on_both_sides(function: Callable[..., Array]) -> Callable[..., Array]:
-    """`function`, made to give NumPy for NumPy. It always sees a batch axis.
+    """`function`, made to give NumPy for NumPy.
 
     A registered function is tried on the arrays themselves. Any other, and one that fails on them, runs in TensorFlow.
     """
@@ -22,8 +22,6 @@ def on_both_sides(function: Callable[..., Array]) -> Callable[..., Array]:
     def call(*xs: Array) -> Array:
         if not is_numpy(*xs):
             return function(*xs)
-        if xs[0].ndim == 1:
-            return call(*(x[None] for x in xs))[0]
         if registered:
             with contextlib.suppress(Exception):
                 return np.asarray(function(*map(np.copy, xs)), np.float32)  # copies, since `x *= 2` would write

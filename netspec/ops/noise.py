@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from netspec.core.imports import tf
-from netspec.ops.arrays import NUMPY, Array
+from netspec.ops.arrays import NUMPY, Array, argmax, cast, one_hot, stop_gradient
+from netspec.ops.nonlinearities import softmax
 
 _FLOAT32 = np.dtype(np.float32)
 
@@ -37,6 +38,19 @@ def random_gumbel(like: Array, source: Any) -> Array:
     if isinstance(like, NUMPY):
         return source.gumbel(size=like.shape)
     return -tf.math.log(-tf.math.log(tf.maximum(random_uniform(like, source), 1e-30)))
+
+
+def gumbel_softmax(logits: Array, temperature: Array, source: Any, hard: bool = False) -> Array:
+    """A differentiable stand-in for a one-hot sample along the last axis (Jang et al., 2017).
+
+    With `hard`, it is exactly one-hot, and has the gradient of the soft sample.
+    """
+    return relaxed_choice(logits + cast(random_gumbel(logits, source)), temperature, hard)
+
+
+def relaxed_choice(scores: Array, temperature: Array, hard: bool) -> Array:
+    soft = softmax(scores / temperature)
+    return one_hot(argmax(scores), scores.shape[-1]) + (soft - stop_gradient(soft)) if hard else soft
 
 
 def seed_pair(seed: Any) -> Array:

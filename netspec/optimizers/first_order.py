@@ -1,16 +1,19 @@
 """Minibatch gradient descent."""
 
+import inspect
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
 
 from netspec.core.errors import NetspecError
 from netspec.core.kinds import Flag, Forwarded, Function, NonNegative, Positive, Size
+from netspec.core.parameterized import Parameterized
 from netspec.core.progress import progress
 from netspec.core.registry import register
 from netspec.core.serializable import State
+from netspec.ops import Array
 from netspec.optimizers.base import OptimizationResult, Optimizer, Problem, Rejected, Step
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.traced import Doubles
@@ -59,6 +62,39 @@ class FirstOrderOptimizer(Optimizer):
         self._slots: Slots = []
         self._shapes: list[list[int]] = []  # of the parameters that the slots belong to
 
+    def update_opt(
+        self,
+        loss: Callable[..., Array],
+        target: Parameterized,
+        leq_constraint: Any = None,
+        *,
+        after_step: Callable[[Any], object] | None = None,
+        **options: Any,
+    ) -> None:
+        """As `Optimizer.update_opt`, with two additions for training mode.
+
+        Args:
+            loss: If it has a third argument called `seed`, that is a new integer tensor for each minibatch, drawn from
+                this optimizer's stream. Pass it on: `predict_sym(..., training=True, seed=seed)`.
+            after_step: Called on each minibatch, with the target updated; the place for `update_statistics`.
+        """
+        seeded = callable(loss) and "seed" in list(inspect.signature(loss).parameters)[2:]
+        function = (lambda params, pair: loss(params, pair[0], seed=pair[1])) if seeded else loss
+        super().update_opt(function, target, leq_constraint, **options)
+        self._takes_seed, self._after_step = seeded, after_step
+
+    def _step(self, batch: Any) -> Step:
+        step = super()._step(batch)
+        step.parts = self._with_seed(step.parts, 0)  # so that the losses before and after compare
+        return step
+
+    def _with_seed(self, parts: list[Batch], seed: int | None = None) -> list[Batch]:
+        if not self._takes_seed:
+            return parts
+        return [
+            part.beside(np.int64(self._random.generator.integers(2**63) if seed is None else seed)) for part in parts
+        ]
+
     def _attach(self, problem: Problem, leq_constraint: Any) -> None:
         records = problem.selection.records
         self._require_fitting_slots(problem)
@@ -80,19 +116,19 @@ class FirstOrderOptimizer(Optimizer):
             raise NetspecError("step_size is for the built-in Adam; give a Keras optimizer a schedule instead")
         shapes, rule = self._require_fitting_slots(step.problem), adam(step_size) if step_size else self._rule
         theta, slots, losses, moved = step.theta, self._slots, [math.inf], False
-        whole_batch = self._batch_size is None or self._batch_size >= step.batch.size
-        if not whole_batch:
-            step.loss_before = step.loss(theta)
+        step.loss_before = step.loss(theta)
         with progress(self._max_epochs, self._verbose) as report:
             while len(losses) <= self._max_epochs:
                 values: list[float] = []
-                for done, parts in [(1.0, step.parts)] if whole_batch else self._minibatches(step):
-                    value, grad = step.loss_and_grad(theta, parts)
-                    if whole_batch and len(losses) == 1:
-                        step.loss_before = value
+                for done, minibatch, parts in self._minibatches(step):
+                    value, grad = step.loss_and_grad(theta, self._with_seed(parts))
                     step.require_finite(value, grad)
                     theta, slots = self._descend(rule, theta, grad, slots)
                     moved = moved or bool(grad.any()) or self._weight_decay > 0
+                    if self._after_step:
+                        step.write(theta)
+                        self._after_step(minibatch.nest())
+                        step.params = step.problem.target.get_param_values()
                     values.append(value)
                     report(len(losses) - 1 + done, f"epoch {len(losses)}, loss {value:.4g}")
                 losses.append(float(np.mean(values)))
@@ -106,12 +142,16 @@ class FirstOrderOptimizer(Optimizer):
         self._slots, self._shapes = slots, shapes
         return result
 
-    def _minibatches(self, step: Step) -> Iterator[tuple[float, list[Batch]]]:
-        """Each minibatch that is not all padding, with the share of the epoch that it completes."""
-        order, size = self._random.generator.permutation(step.batch.size), self._batch_size or step.batch.size
-        for start in range(0, len(order), size):
-            if parts := step.batch.rows(order[start : start + size]).slices(1):
-                yield min(1.0, (start + size) / len(order)), parts
+    def _minibatches(self, step: Step) -> Iterator[tuple[float, Batch, list[Batch]]]:
+        """Each minibatch that is not all padding: the share of the epoch that it completes, itself, and its slices."""
+        batch, size = step.batch, self._batch_size or step.batch.size
+        if size >= batch.size:
+            yield 1.0, batch, batch.slices(self._num_slices)
+            return
+        order = self._random.generator.permutation(batch.size)
+        for start in range(0, batch.size, size):
+            if (minibatch := batch.rows(order[start : start + size])).weight > 0:
+                yield min(1.0, (start + size) / batch.size), minibatch, [minibatch]
 
     def _descend(self, rule: Rule, theta: Doubles, grad: Doubles, slots: Slots) -> tuple[Doubles, Slots]:
         if self._max_grad_norm:

@@ -3,18 +3,19 @@
 import functools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from netspec import ops
-from netspec.core.errors import NetspecError, SpecError, show
-from netspec.core.imports import no_autograph
-from netspec.core.kinds import Flag, Forwarded, Tags, to_tags
+from netspec.core.errors import NetspecError, SpecError, show, unknown
+from netspec.core.imports import is_tracing, no_autograph
+from netspec.core.kinds import SIZE, Flag, Forwarded, Tags, mapping_of, to_tags
 from netspec.core.layout import as_floats, non_finite_word
 from netspec.core.serializable import State
 from netspec.distributions.base import Distribution, Info
-from netspec.layers import ConcatLayer, InputLayer, Layer, ReshapeLayer
+from netspec.layers import ConcatLayer, InputLayer, Layer
+from netspec.networks.assembled import as_vector, last_hidden
 from netspec.networks.observer import Observer
 from netspec.ops import Array
 from netspec.ops.arrays import to_tensor
@@ -31,6 +32,8 @@ class Policy(Observer):
 
     Args:
         rescale_actions: Has `env_action` map [-1, 1] to the bounds of the Box.
+        heads: Extra linear outputs on the last hidden layer, as `{name: size}`. Each one's parameters have its name
+            as a tag.
 
     Attributes:
         distribution: The family that `info` and `dist_info` describe.
@@ -40,22 +43,25 @@ class Policy(Observer):
     distribution: Distribution
     vectorized = True
 
-    def __init__(self, env_spec: EnvSpecLike, *, rescale_actions: Flag = False, **options: Forwarded) -> None:
+    def __init__(
+        self,
+        env_spec: EnvSpecLike,
+        *,
+        rescale_actions: Flag = False,
+        heads: Annotated[Mapping[str, int], mapping_of(SIZE, "a mapping of names to sizes")] | None = None,
+        **options: Forwarded,
+    ) -> None:
         super().__init__(env_spec, **options)
         space = self.action_space
         if rescale_actions and not (isinstance(space, Box) and np.isfinite(space.bounds).all()):
             raise SpecError(f"needs a Box action space with finite bounds, found {space!r}", ("rescale_actions",))
-        self._rescale_actions = rescale_actions
+        self._rescale_actions, self._head_sizes = rescale_actions, dict(heads or {})
+        for name in self._head_sizes.keys() & {"trainable", "regularizable"}:
+            raise SpecError("a head's name is its tag, so it cannot be this one", ("heads", name))
         # The shape of an observation that needs no flattening, if there is one: checking it takes a tenth as long.
         observed = self.observation_space
         self._flat_shape = observed.shape if isinstance(observed, Box) and len(observed.shape) == 1 else None
         self._l_inputs: list[Layer] = [self._l_observation]
-
-    def _require_actions(self, *kinds: type, instead: str) -> None:
-        if not isinstance(self.action_space, kinds):
-            names = " or ".join(kind.__name__ for kind in kinds)
-            problem = f"{type(self).__name__} needs a {names} action space, found {self.action_space!r}; {instead}"
-            raise SpecError(problem, ("env_spec", "action_space"))
 
     def _recurrent_features(self, include_action: bool) -> Layer:
         """`_features`, joined with the previous action."""
@@ -67,12 +73,13 @@ class Policy(Observer):
         declared = [node["shape"] for node in self._trunk._blueprint.inputs] if self._trunk else []
         if len(declared) == 1 and declared[0] and math.prod(declared[0][1:]) == both.output_shape[1]:
             return self._features(both)
-        features = self._features()
-        return ConcatLayer([features if len(features.output_shape) == 2 else ReshapeLayer(features, -1), action])
+        return ConcatLayer([as_vector(self._features()), action])
 
     def _complete(self, distribution: Distribution, outputs: Sequence[Layer]) -> None:
         self.distribution, self._l_outputs = distribution, outputs
-        self._finish(outputs)
+        hidden = last_hidden(outputs[0])
+        self._l_heads = {name: self._linear(hidden, n, name, tags=[name]) for name, n in self._head_sizes.items()}
+        self._finish([*outputs, *self._l_heads.values()])
 
     @functools.cached_property
     def _actor(self) -> Actor:
@@ -196,6 +203,26 @@ class Policy(Observer):
             *self._run(self._l_outputs, observations, state_info, True, params=params, **mode)
         )
 
+    def head(self, name: str, observations: Any, state_info: Info | None = None, **mode: Any) -> Array:
+        """A head's output, `[batch, size]` or `[batch, time, size]`. The other arguments are those of `dist_info`."""
+        return self._run([self._head(name)], observations, state_info, False, **mode)[0]
+
+    @no_autograph
+    def head_sym(
+        self, name: str, observations: Any, state_info: Info | None = None, params: Array | None = None, **mode: Any
+    ) -> Array:
+        """`head` in TensorFlow. The other arguments are those of `dist_info_sym`."""
+        return self._run([self._head(name)], observations, state_info, True, params=params, **mode)[0]
+
+    def _head(self, name: str) -> Layer:
+        if name not in self._l_heads:
+            raise NetspecError(unknown("head", name, self._l_heads))
+        return self._l_heads[name]
+
+    def _data_feeds(self, inputs: Any) -> dict[Layer, Any]:
+        state_info = inputs.get("agent_infos") if isinstance(inputs, Mapping) else None
+        return self._policy_feeds(super()._data_feeds(inputs)[self._l_observation], state_info, is_tracing(), None)
+
     def _run(
         self, layers: Sequence[Layer], observations: Any, state_info: Info | None, symbolic: bool, **mode: Any
     ) -> Any:
@@ -205,7 +232,7 @@ class Policy(Observer):
     def _policy_feeds(
         self, observations: Any, state_info: Info | None, symbolic: bool, resets: Any
     ) -> dict[Layer, Any]:
-        feeds: dict[Layer, Any] = {self._l_observation: observations}
+        feeds: dict[Layer, Any] = {self._l_observation: self._flat_input(observations)}
         for layer in self._l_inputs[1:]:
             if not isinstance(state_info, Mapping) or "prev_action" not in state_info:
                 raise NetspecError(f"this policy needs state_info with 'prev_action', found {show(state_info)}")

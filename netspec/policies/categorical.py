@@ -5,22 +5,24 @@ from typing import Any
 from netspec import ops
 from netspec.core.kinds import Flag, Forwarded, Function, Number, Size, Sizes, SomeSizes
 from netspec.core.registry import register
-from netspec.distributions import Categorical
+from netspec.distributions import Bernoulli, Categorical, Distribution, MultiCategorical
 from netspec.layers import Layer
-from netspec.networks import MLP, GRUNetwork, LSTMNetwork, Network
+from netspec.networks import MLP, ConvNetwork, GRUNetwork, LSTMNetwork, Network
 from netspec.networks.network import NetworkLike
-from netspec.networks.stacks import INITIALIZERS
+from netspec.networks.stacks import INITIALIZERS, STACK_SUPERSEDES, Pads, Pairs
 from netspec.policies.base import Policy
-from netspec.spaces import Discrete
+from netspec.spaces import Discrete, MultiBinary, MultiDiscrete
 from netspec.spaces.env_spec import EnvSpecLike
 
 
 class _CategoricalPolicy(Policy):
+    """A network gives the logits of a `Discrete` action, or of each part of a `MultiDiscrete` or `MultiBinary` one."""
+
     def __init__(
         self, env_spec: EnvSpecLike, *, hidden_nonlinearity: Function | None = ops.tanh, **options: Forwarded
     ) -> None:
         super().__init__(env_spec, **options)
-        self._require_actions(Discrete, instead="use a Gaussian policy for a Box")
+        self._require_actions(Discrete, MultiDiscrete, MultiBinary, instead="use a Gaussian policy for a Box")
         self._stack: dict[str, Any] = self._inits | {
             "output_dim": self.action_space.flat_dim,
             "hidden_nonlinearity": hidden_nonlinearity,
@@ -28,8 +30,15 @@ class _CategoricalPolicy(Policy):
 
     def _choose_by(self, network: Network, features: Layer) -> None:
         space: Any = self.action_space
-        logits = self._attach_to("prob_network", network, features, space.flat_dim, ops.softmax)
-        self._complete(Categorical(space.n, space.start), [logits])
+        if isinstance(space, MultiBinary):
+            family: Distribution = Bernoulli(space.shape)
+        else:
+            family = (
+                Categorical(space.n, space.start)
+                if isinstance(space, Discrete)
+                else MultiCategorical(space.nvec, space.start)
+            )
+        self._complete(family, [self._attach_to("prob_network", network, features, space.flat_dim, family._link)])
 
 
 @register
@@ -54,6 +63,50 @@ class CategoricalMLPPolicy(_CategoricalPolicy):
         self._choose_by(prob_network or MLP(hidden_sizes=hidden_sizes, **self._stack), self._features())
 
 
+@register
+class CategoricalConvPolicy(_CategoricalPolicy):
+    """A `ConvNetwork`, whose arguments it takes, gives the logits; or else `prob_network`."""
+
+    _supersedes = {  # noqa: RUF012
+        "prob_network": (
+            "conv_filters",
+            "conv_filter_sizes",
+            "conv_strides",
+            "conv_pads",
+            "hidden_sizes",
+            "hidden_nonlinearity",
+            "output_nonlinearity",
+            *INITIALIZERS,
+        )
+    }
+
+    def __init__(
+        self,
+        env_spec: EnvSpecLike,
+        *,
+        conv_filters: Sizes = (),
+        conv_filter_sizes: Pairs = (),
+        conv_strides: Pairs = ((1, 1),),
+        conv_pads: Pads = ("VALID",),
+        hidden_sizes: Sizes = (),
+        hidden_nonlinearity: Function | None = ops.relu,
+        output_nonlinearity: Function | None = ops.softmax,
+        prob_network: NetworkLike | None = None,
+        **options: Forwarded,
+    ) -> None:
+        super().__init__(env_spec, hidden_nonlinearity=hidden_nonlinearity, **options)
+        network = prob_network or ConvNetwork(
+            conv_filters=conv_filters,
+            conv_filter_sizes=conv_filter_sizes,
+            conv_strides=conv_strides,
+            conv_pads=conv_pads,
+            hidden_sizes=hidden_sizes,
+            output_nonlinearity=None if output_nonlinearity is ops.softmax else output_nonlinearity,
+            **self._stack,
+        )
+        self._choose_by(network, self._features())
+
+
 class _CategoricalRecurrentPolicy(_CategoricalPolicy):
     def __init__(
         self,
@@ -64,11 +117,18 @@ class _CategoricalRecurrentPolicy(_CategoricalPolicy):
         hidden_dim: Size = 32,
         hidden_dims: SomeSizes | None = None,
         state_include_action: Flag = True,
+        layer_normalization: Flag = False,
         **options: Forwarded,
     ) -> None:
         super().__init__(env_spec, **options)
         if not isinstance(network, Network):
-            network = network(hidden_dim=hidden_dim, hidden_dims=hidden_dims, **cell, **self._stack)
+            network = network(
+                hidden_dim=hidden_dim,
+                hidden_dims=hidden_dims,
+                layer_normalization=layer_normalization,
+                **cell,
+                **self._stack,
+            )
         self._choose_by(network, self._recurrent_features(state_include_action))
 
 
@@ -76,7 +136,7 @@ class _CategoricalRecurrentPolicy(_CategoricalPolicy):
 class CategoricalGRUPolicy(_CategoricalRecurrentPolicy):
     """A GRU gives the logits."""
 
-    _supersedes = {"hidden_dims": ("hidden_dim",)}  # noqa: RUF012
+    _supersedes = STACK_SUPERSEDES
 
     def __init__(self, env_spec: EnvSpecLike, **options: Forwarded) -> None:
         super().__init__(env_spec, GRUNetwork, {}, **options)
@@ -94,6 +154,7 @@ class CategoricalLSTMPolicy(_CategoricalRecurrentPolicy):
             "hidden_nonlinearity",
             "forget_bias",
             "use_peepholes",
+            "layer_normalization",
             *INITIALIZERS,
         ),
     }
@@ -109,3 +170,13 @@ class CategoricalLSTMPolicy(_CategoricalRecurrentPolicy):
     ) -> None:
         cell = {"forget_bias": forget_bias, "use_peepholes": use_peepholes}
         super().__init__(env_spec, prob_network or LSTMNetwork, cell, **options)
+
+
+@register
+class RecurrentCategoricalPolicy(CategoricalGRUPolicy):
+    """A stack of GRUs gives the logits."""
+
+    _supersedes = STACK_SUPERSEDES
+
+    def __init__(self, env_spec: EnvSpecLike, *, hidden_dims: SomeSizes = (32,), **options: Forwarded) -> None:
+        super().__init__(env_spec, hidden_dims=None if hidden_dims == (32,) else hidden_dims, **options)

@@ -6,12 +6,12 @@ from netspec import ops
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Flag, Forwarded, Function, NonNegative, Number, Positive, Size, Sizes, SomeSizes, one_of
 from netspec.core.registry import register
-from netspec.distributions import DiagonalGaussian
+from netspec.distributions import DiagonalGaussian, SquashedGaussian
 from netspec.distributions.base import Info
 from netspec.networks import MLP, GRUNetwork, LSTMNetwork
 from netspec.networks.gaussian_head import LogStd, raw_std, std_to_raw
 from netspec.networks.network import NetworkLike
-from netspec.networks.stacks import INITIALIZERS
+from netspec.networks.stacks import INITIALIZERS, STACK_SUPERSEDES
 from netspec.ops import Array
 from netspec.ops.arrays import to_tensor
 from netspec.policies.base import Policy
@@ -26,6 +26,7 @@ class _GaussianPolicy(Policy):
         output_nonlinearity: Applied to the mean.
         learn_std: Whether the standard deviation, where it is a parameter of its own, is trainable.
         init_std: The first standard deviation.
+        squash: Passes each sample through tanh, so that actions lie in [-1, 1]; log-likelihoods allow for that.
     """
 
     distribution: DiagonalGaussian
@@ -38,6 +39,7 @@ class _GaussianPolicy(Policy):
         output_nonlinearity: Function | None = None,
         learn_std: Flag = True,
         init_std: Positive = 1.0,
+        squash: Flag = False,
         **options: Forwarded,
     ) -> None:
         super().__init__(env_spec, **options)
@@ -48,7 +50,7 @@ class _GaussianPolicy(Policy):
             "hidden_nonlinearity": hidden_nonlinearity,
             "output_nonlinearity": output_nonlinearity,
         }
-        self.distribution = DiagonalGaussian(env_spec.action_space.shape)
+        self.distribution = (SquashedGaussian if squash else DiagonalGaussian)(env_spec.action_space.shape)
 
     @no_autograph
     def get_reparam_action_sym(
@@ -139,11 +141,18 @@ class _GaussianRecurrentPolicy(_GaussianPolicy):
         hidden_dim: Size = 32,
         hidden_dims: SomeSizes | None = None,
         state_include_action: Flag = True,
+        layer_normalization: Flag = False,
         **options: Forwarded,
     ) -> None:
         super().__init__(env_spec, **options)
         features = self._recurrent_features(state_include_action)
-        stack = network(hidden_dim=hidden_dim, hidden_dims=hidden_dims, **cell, **self._stack)
+        stack = network(
+            hidden_dim=hidden_dim,
+            hidden_dims=hidden_dims,
+            layer_normalization=layer_normalization,
+            **cell,
+            **self._stack,
+        )
         mean = self._attach("mean_network", stack, features)
         initial = std_to_raw(self._init_std, softplus=False)
         log_std = raw_std(self, mean, features, initial=initial, learn=self._learn_std, name="output_log_std")
@@ -154,7 +163,7 @@ class _GaussianRecurrentPolicy(_GaussianPolicy):
 class GaussianGRUPolicy(_GaussianRecurrentPolicy):
     """A GRU gives the mean; the standard deviation is a parameter."""
 
-    _supersedes = {"hidden_dims": ("hidden_dim",)}  # noqa: RUF012
+    _supersedes = STACK_SUPERSEDES
 
     def __init__(self, env_spec: EnvSpecLike, **options: Forwarded) -> None:
         super().__init__(env_spec, GRUNetwork, {}, **options)
@@ -164,7 +173,7 @@ class GaussianGRUPolicy(_GaussianRecurrentPolicy):
 class GaussianLSTMPolicy(_GaussianRecurrentPolicy):
     """An LSTM gives the mean; the standard deviation is a parameter."""
 
-    _supersedes = {"hidden_dims": ("hidden_dim",)}  # noqa: RUF012
+    _supersedes = STACK_SUPERSEDES
 
     def __init__(
         self, env_spec: EnvSpecLike, *, forget_bias: Number = 1.0, use_peepholes: Flag = False, **options: Forwarded

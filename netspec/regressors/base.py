@@ -13,14 +13,14 @@ from netspec.core.errors import NetspecError, SpecError
 from netspec.core.kinds import Flag, Forwarded, Function, Size, Sizes, SomeSizes
 from netspec.core.layout import Floats, as_floats, non_finite_word
 from netspec.core.serializable import State
-from netspec.layers import InputLayer, Layer
+from netspec.layers import BatchNormLayer, InputLayer, Layer
 from netspec.layers.base import Params
 from netspec.layers.statistics import Standardize, Unstandardize, merged_statistics, standardized
 from netspec.networks import MLP, Network
 from netspec.networks.assembled import Assembled
 from netspec.networks.rescaling import is_affine, is_linear, move_input_statistics, move_output_statistics
 from netspec.ops import Array
-from netspec.optimizers import OptimizationResult, Optimizer
+from netspec.optimizers import FirstOrderOptimizer, OptimizationResult, Optimizer
 from netspec.optimizers.base import OptimizerLike
 from netspec.optimizers.batch import Batch
 
@@ -127,17 +127,31 @@ class Regressor(Assembled):
         self, optimizer: Optimizer, xs: Floats, ys: Array, constraint: Any = None, **more: Any
     ) -> OptimizationResult:
         if optimizer._attached is None:
-            optimizer.update_opt(self._batch_loss, self, constraint)
+            self._attach_loss(optimizer, constraint)
         batch = {"xs": self.get_output(self._l_features, xs), "ys": self._standardized([ys])[0], **more}
         if self._subsample_factor < 1:
             batch = Batch.of(batch).subsample(self._subsample_factor, self._random.generator).nest()
         return optimizer.optimize(batch)
 
-    def _batch_outputs(self, params: Array, batch: Any) -> list[Array]:
-        return self.get_output_sym(self._l_outputs, {self._l_features: batch["xs"]}, params)
+    def _attach_loss(self, optimizer: Optimizer, constraint: Any) -> None:
+        """Minibatch descent runs in training mode. The others need a loss that stays the same between evaluations."""
 
-    def _batch_loss(self, params: Array, batch: Any) -> Array:
-        return self._loss(self._batch_outputs(params, batch), batch["ys"])
+        def loss(params: Array, batch: Any, **mode: Any) -> Array:
+            return self._loss(self._batch_outputs(params, batch, **mode), batch["ys"])
+
+        def update_statistics(batch: Any) -> None:
+            self.update_statistics({self._l_features: batch["xs"]})
+
+        if isinstance(optimizer, FirstOrderOptimizer):
+            after_step = update_statistics if any(isinstance(x, BatchNormLayer) for x in self._graph.layers) else None
+            optimizer.update_opt(
+                lambda params, batch, seed: loss(params, batch, training=True, seed=seed), self, after_step=after_step
+            )
+        else:
+            optimizer.update_opt(loss, self, constraint)
+
+    def _batch_outputs(self, params: Array, batch: Any, **mode: Any) -> list[Array]:
+        return self.get_output_sym(self._l_outputs, {self._l_features: batch["xs"]}, params, **mode)
 
     def _loss(self, outputs: list[Array], ys: Array) -> Array:
         """The mean loss, in NumPy or TensorFlow."""

@@ -7,10 +7,8 @@ from netspec.core.imports import no_autograph
 from netspec.core.kinds import Flag, Forwarded, Fraction, Function, Positive, Size, Sizes, SomeSizes
 from netspec.core.registry import register
 from netspec.distributions import DiagonalGaussian
-from netspec.layers import DenseLayer, NonlinearityLayer
 from netspec.networks.gaussian_head import LogStd, raw_std, std_to_raw
 from netspec.networks.network import NetworkLike
-from netspec.networks.rescaling import is_linear
 from netspec.networks.stacks import INITIALIZERS
 from netspec.ops import Array
 from netspec.optimizers import LbfgsOptimizer, PenaltyLbfgsOptimizer
@@ -101,7 +99,7 @@ class DeterministicMLPRegressor(Regressor):
     ) -> None:
         super().__init__(input_shape, output_dim, **options)
         output = self._network("network", network, output_nonlinearity=output_nonlinearity)
-        bounded = isinstance(output, DenseLayer | NonlinearityLayer) and not is_linear(output)
+        bounded = getattr(output, "_activate", ops.identity) is not ops.identity
         self._complete([output], [output] if normalize_outputs and not bounded else None, LbfgsOptimizer)
 
     @no_autograph

@@ -99,7 +99,7 @@ class Tuple(_Composite):
         return f"Tuple({list(self.spaces)})"
 
 
-Product = register(Tuple, name="product")
+Product = register(Tuple, name="Product")
 
 
 @register("dict")

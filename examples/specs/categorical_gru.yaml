@@ -1,0 +1,3 @@
+type: CategoricalGRUPolicy
+env_spec: CartPole-v1
+hidden_dim: 32

@@ -1,0 +1,84 @@
+"""Layers for indices, for fixed scaling, and for a user's function."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from netspec import ops
+from netspec.core.errors import printable
+from netspec.core.kinds import Forwarded, Function, Number, Size
+from netspec.core.registry import register
+from netspec.layers.base import BatchShape, Incoming, Layer, Params, checked_output
+from netspec.layers.initializers import Init, UniformInitializer
+from netspec.ops import Array
+from netspec.ops.foreign import on_both_sides
+
+_SMALL = UniformInitializer()
+
+
+@register("embedding")
+class EmbeddingLayer(Layer):
+    """Replaces each index, from 0 to `input_size - 1`, by a learned vector along a new last axis."""
+
+    def __init__(
+        self, incoming: Incoming, input_size: Size, output_size: Size, W: Init = _SMALL, **options: Forwarded
+    ) -> None:
+        super().__init__(incoming, **options)
+        self.output_shape = (*self.input_shape, output_size)
+        self.add_param("W", (input_size, output_size), W)
+
+    def forward(self, params: Params, x: Array, /) -> Array:
+        count = params["W"].shape[0]
+        if ops.is_numpy(x) and (wrong := ~((x >= 0) & (x < count) & (x == np.floor(x)))).any():
+            raise self.error(f"expected integers from 0 to {count - 1}, found {x[wrong][0]:g}")
+        return ops.gather(params["W"], x)
+
+
+@register("rescale")
+class RescaleLayer(Layer):
+    """x · scale + offset, with nothing learned. `scale: 0.00392157` brings uint8 pixels to [0, 1]."""
+
+    broadcasts = True
+
+    def __init__(self, incoming: Incoming, scale: Number, offset: Number = 0.0, **options: Forwarded) -> None:
+        super().__init__(incoming, **options)
+        self.scale, self.offset = scale, offset
+
+    def forward(self, params: Params, x: Array, /) -> Array:
+        return x * self.scale + self.offset if self.offset else x * self.scale
+
+
+@register("op")
+class OpLayer(Layer):
+    """Applies `op` to the output of each incoming layer, as `op(x, ...)`. It must treat rows apart.
+
+    A registered function written with `netspec.ops` acts in NumPy; any other acts through TensorFlow. Without an
+    `output_shape`, `op` is called once, here, to find it.
+    """
+
+    def __init__(
+        self,
+        incoming: Layer | Sequence[Layer],
+        op: Function,
+        output_shape: BatchShape | None = None,
+        **options: Forwarded,
+    ) -> None:
+        super().__init__(incoming, **options)
+        function: Any = op
+        self._op = on_both_sides(function)
+        self.output_shape = output_shape or self._probe()
+
+    def _probe(self) -> tuple[Any, ...]:
+        try:
+            with np.errstate(all="ignore"):
+                shape = self._op(*(np.ones((3, *x.output_shape[1:]), np.float32) for x in self.incoming)).shape
+        except Exception as error:
+            shapes = " and ".join(str(x.output_shape) for x in self.incoming)
+            raise self.error(f"its op fails on inputs of shape {shapes}: {printable(str(error))[:300]}") from error
+        if shape[:1] != (3,):
+            raise self.error(f"its op must keep the batch axis, but gave shape {shape} for 3 rows")
+        return (None, *shape[1:])
+
+    def forward(self, params: Params, /, *inputs: Array) -> Array:
+        return checked_output(self, self._op(*inputs))

@@ -1,0 +1,78 @@
+"""Policies that draw nothing."""
+
+from typing import Any, NoReturn
+
+from netspec import ops
+from netspec.core.errors import NetspecError
+from netspec.core.imports import no_autograph
+from netspec.core.kinds import Flag, Forwarded, Function, Sizes
+from netspec.core.registry import register
+from netspec.distributions.base import Distribution, Info
+from netspec.networks import MLP
+from netspec.networks.network import NetworkLike
+from netspec.networks.stacks import INITIALIZERS
+from netspec.ops import Array
+from netspec.policies.base import Policy
+from netspec.spaces import Box
+from netspec.spaces.env_spec import EnvSpecLike
+
+
+class _NoDistribution(Distribution):
+    """Hands the network's output on as the action, which leaves `info` empty."""
+
+    _keys = ()
+
+    def _info(self, *outputs: Array) -> Info:
+        return {"action": outputs[0]}
+
+    def _sample(self, info: Info, source: Any) -> Array:
+        return self._mode(info)
+
+    def _mode(self, info: Info) -> Array:
+        return self._shaped(info.pop("action"))
+
+    def _read(self, dist_info: Info, convert: Any) -> NoReturn:
+        raise NetspecError("a deterministic policy has no distribution; use get_action_sym, or a Gaussian policy")
+
+
+@register
+class DeterministicMLPPolicy(Policy):
+    """An MLP gives the action. `info` is empty, and `dist_info` holds only the flat `action`.
+
+    Args:
+        bn: Batch-normalizes the input and each hidden layer.
+        prob_network: Takes the place of the MLP.
+    """
+
+    _supersedes = {"prob_network": ("hidden_sizes", "hidden_nonlinearity", "output_nonlinearity", "bn", *INITIALIZERS)}  # noqa: RUF012
+
+    def __init__(
+        self,
+        env_spec: EnvSpecLike,
+        *,
+        hidden_sizes: Sizes = (32, 32),
+        hidden_nonlinearity: Function | None = ops.relu,
+        output_nonlinearity: Function | None = ops.tanh,
+        bn: Flag = False,
+        prob_network: NetworkLike | None = None,
+        **options: Forwarded,
+    ) -> None:
+        super().__init__(env_spec, **options)
+        self._require_actions(Box, instead="use a categorical policy or a DiscreteMLPQFunction for choices")
+        nonlinearities: dict[str, Any]
+        size, nonlinearities = (
+            self.action_space.flat_dim,
+            {"hidden_nonlinearity": hidden_nonlinearity, "output_nonlinearity": output_nonlinearity},
+        )
+        network = prob_network or MLP(
+            size, hidden_sizes=hidden_sizes, batch_normalization=bn, **nonlinearities, **self._inits
+        )
+        self._complete(
+            _NoDistribution(env_spec.action_space.shape),
+            [self._attach_to("prob_network", network, self._features(), size)],
+        )
+
+    @no_autograph
+    def get_action_sym(self, observations: Any, params: Array | None = None, **mode: Any) -> Array:
+        """The raw actions for flattened observations. For `params` and the other arguments, see `get_output_sym`."""
+        return self.distribution._mode(self.dist_info_sym(observations, None, params, **mode))
