@@ -1,24 +1,37 @@
 """Serializable, declarative networks for reinforcement learning: a model is a spec plus one flat vector."""
 
-from netspec import distributions, layers, legacy, networks, ops, optimizers, policies, regressors, rl, spaces
+from netspec import (
+    distributions,
+    layers,
+    legacy,
+    networks,
+    ops,
+    optimizers,
+    policies,
+    q_functions,
+    regressors,
+    rl,
+    spaces,
+)
 from netspec.core.errors import LoadError, NetspecError, SpecError
 from netspec.core.joint import JointParameterized, soft_update
 from netspec.core.layout import ParamInfo
 from netspec.core.parameterized import Parameterized
 from netspec.core.registry import register
+from netspec.core.schema import json_schema
 from netspec.core.serializable import Serializable
 from netspec.core.specs import build, from_yaml, read_spec
+from netspec.io import Checkpoints, export_saved_model, load, save
 from netspec.layers import LayersPowered
-from netspec.networks import MLP, GRUNetwork, LSTMNetwork, Network
+from netspec.networks import MLP, ConvNetwork, GRUNetwork, LSTMNetwork, Network
 from netspec.optimizers import FlatObjective
 from netspec.spaces.env_spec import EnvSpec
 
 __version__ = "0.1.0"
-from netspec import q_functions
-from netspec.networks import ConvNetwork
 
 __all__ = [
     "MLP",
+    "Checkpoints",
     "ConvNetwork",
     "EnvSpec",
     "FlatObjective",
@@ -35,9 +48,12 @@ __all__ = [
     "SpecError",
     "build",
     "distributions",
+    "export_saved_model",
     "from_yaml",
+    "json_schema",
     "layers",
     "legacy",
+    "load",
     "networks",
     "ops",
     "optimizers",
@@ -47,6 +63,7 @@ __all__ = [
     "register",
     "regressors",
     "rl",
+    "save",
     "soft_update",
     "spaces",
 ]

@@ -143,6 +143,15 @@ def test_yaml_round_trip(name):
 
 
 @every_model
+def test_the_saved_file(name, tmp_path):
+    model = make(name)
+    netspec.save(model, tmp_path / "model")
+    twin = netspec.load(tmp_path / "model")
+    assert twin.to_spec() == model.to_spec()
+    assert_equal(outputs(twin), outputs(model))
+
+
+@every_model
 def test_the_flat_vector_is_the_whole_model(name):
     model, other = make(name), netspec.build(MODELS[name], seed=5)
     flat = model.get_param_values()

@@ -12,10 +12,12 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from netspec.core import registry
+from netspec.core import limits, registry
 from netspec.core.errors import at, expected, show
 
 Schema = dict[str, Any]
+
+_EXPONENT = r"^[-+]?[0-9.]+[eE][-+]?[0-9]+$"  # 1e-6, which a YAML 1.1 parser hands to a validator as text
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +64,7 @@ def number(what: str, holds: Callable[[float], bool], **bounds: float) -> Kind:
             raise expected(what, value)
         return result
 
-    return Kind(convert, {"type": "number", **bounds})
+    return Kind(convert, {"type": ["number", "string"], "pattern": _EXPONENT, **bounds})
 
 
 def integer(what: str, minimum: int = -(2**63), maximum: int = 2**63 - 1) -> Kind:
@@ -101,9 +103,11 @@ def each(convert: Callable[[Any], Any], items: Sequence[Any]) -> tuple[Any, ...]
     return tuple(converted)
 
 
-def tuple_of(item: Kind, min_length: int = 0, split: Callable[[Any], list[Any]] = to_list) -> Kind:
+def tuple_of(item: Kind, min_length: int = 0) -> Kind:
     def convert(value: Any) -> tuple[Any, ...]:
-        items = split(value)
+        items = to_list(value)
+        if len(items) > limits.LAYERS:
+            raise expected(f"a list within the limit of {limits.LAYERS:,} layers or axes", value)
         if len(items) < min_length:
             raise expected(f"a list of at least {min_length}", value)
         return each(item.convert, items)
@@ -180,11 +184,15 @@ def to_array(value: Any) -> Any:
         if np.isnan(value).any():
             raise expected("numbers", value, "it holds NaN")
         return value.astype(np.float64)
-    if not is_list(value) and not (isinstance(value, str) and value.lstrip().startswith(("(", "["))):
+    if isinstance(value, list) and all(type(item) in (int, float) and abs(item) < 1e308 for item in value):
+        return np.array(value, np.float64)
+    if not is_list(value) and not (isinstance(value, str) and re.fullmatch(r"\s*[(\[][^(\[]*[)\]]\s*", value)):
         return np.array(to_number(value))
     rows = each(to_array, to_list(value))
     if len({row.shape for row in rows}) > 1:
         raise expected("rows of one length", value)
+    if rows and rows[0].ndim >= 30:
+        raise expected("an array of at most 30 axes", value)
     return np.array(rows)
 
 
@@ -212,7 +220,7 @@ Flag = Annotated[bool, FLAG]
 Name = Annotated[str, NAME]
 Function = Annotated[Callable[..., Any] | str, Kind(to_function, {"$ref": "#/$defs/function"})]
 Tags = Annotated[Mapping[str, bool | None] | Sequence[str], Kind(to_tags, {"type": ["object", "array", "string"]})]
-Numbers = Annotated[Any, Kind(to_array, {"type": ["number", "array"]}, lambda x: np.asarray(x).tolist())]
+Numbers = Annotated[Any, Kind(to_array, {"type": ["number", "array", "string"]}, lambda x: np.asarray(x).tolist())]
 
 FORWARDED = Kind(lambda value: value, {})
 Forwarded = Annotated[Any, FORWARDED]

@@ -10,7 +10,7 @@ from netspec.core.errors import LoadError, NetspecError, show, unknown
 from netspec.core.imports import no_autograph
 from netspec.core.layout import Floats, Layout, ParamInfo, as_floats
 from netspec.core.seeded import Seeded
-from netspec.core.serializable import State
+from netspec.core.serializable import Serializable, State
 from netspec.core.storage import Storage
 
 
@@ -121,7 +121,7 @@ class Parameterized(Seeded):
 
     def _get_state(self) -> State:
         has_values = hasattr(self, "_storage") and self._storage.layout.size
-        return super()._get_state() | ({"params": self._read_params().copy()} if has_values else {})
+        return super()._get_state() | ({"params": self._read_params()} if has_values else {})
 
     def _set_state(self, state: State) -> None:
         if "params" in state:
@@ -140,11 +140,24 @@ class Parameterized(Seeded):
             return state
         if _outline(self._storage.layout) != _outline(source._storage.layout):
             return {key: state[key] for key in ("random",) if key in state}
+        state["params"] = state["params"].copy()
         views = self._param_layout.views(state["params"])
         for argument in overridden:
             for name in self._given_params.get(argument, ()):
                 views[name][...] = self._storage.views[name]
         return state
+
+
+def vectors_of(root: Any, prefix: str = "") -> dict[str, Parameterized]:
+    """Each model with values of its own that `root` is, makes or takes as an argument, by a prefix for their names."""
+    found = (
+        {prefix: root}
+        if isinstance(root, Parameterized) and hasattr(root, "_storage") and root._storage.layout.size
+        else {}
+    )
+    for name, model in (root._parts() | root._argument_models()).items() if isinstance(root, Serializable) else ():
+        found |= vectors_of(model, f"{prefix}{name}/")
+    return found
 
 
 def _outline(layout: Layout) -> list[tuple[str, tuple[int, ...]]]:

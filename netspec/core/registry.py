@@ -1,6 +1,7 @@
 """The names that a spec may use. Nothing outside this table is ever imported or called on a spec's behalf."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
@@ -91,7 +92,7 @@ def _find(what: str, name: Any, known: dict[str, Any]) -> Any:
 
 
 def _fold(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name).lower()
+    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name)).lower()
 
 
 def own_function(function: Any) -> Any:

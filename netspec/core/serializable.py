@@ -23,6 +23,7 @@ class Stateful:
     _sealed = False  # true of a finished description, which has no state
 
     def _get_state(self) -> State:
+        """Its arrays may be the object's own, so that a large model pickles without another copy."""
         return {}
 
     def _set_state(self, state: State) -> None:
@@ -102,9 +103,13 @@ class Serializable(Stateful):
         return super()._state_for_clone(source, overridden) | {"parts": parts}
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        return pickling.new, (pickling.packed(type(self)),), self.__getstate__()
+        overridden = type(self).__getstate__ is not Serializable.__getstate__
+        return pickling.new, (pickling.packed(type(self)),), self.__getstate__() if overridden else self._pickled()
 
     def __getstate__(self) -> dict[str, Any]:
+        return pickling.snapshot(self._pickled())
+
+    def _pickled(self) -> dict[str, Any]:
         arguments = pickling.packed(self._init_arguments)
         return {"version": PICKLE_VERSION, "arguments": arguments, "state": self._get_state()}
 

@@ -1,12 +1,14 @@
 """Building a model from a file, from YAML text or from a mapping, with errors that point into the text."""
 
+import codecs
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from netspec.core import plain
-from netspec.core.errors import FieldPath, SpecError, expected
+from netspec.core import limits, plain
+from netspec.core.errors import SpecError, expected
+from netspec.core.parameterized import vectors_of
 
 if TYPE_CHECKING:
     from netspec.core.yaml_text import Document
@@ -14,78 +16,93 @@ if TYPE_CHECKING:
 Path = str | os.PathLike[str]
 
 
-def build(path_or_mapping: Path | Mapping[str, Any], /, **overrides: Any) -> Any:
-    """The object that a spec describes. `overrides` replace the spec's top-level keys."""
+def build(path_or_mapping: Path | Mapping[str, Any], /, *, max_params: int = limits.PARAMS, **overrides: Any) -> Any:
+    """The object that a spec describes. `overrides` replace the spec's top-level keys.
+
+    A model with more than `max_params` parameters is refused before any is allocated.
+    """
     if isinstance(path_or_mapping, Mapping):
-        return plain.build({**path_or_mapping, **overrides})
+        return _build({**path_or_mapping, **overrides}, max_params)
     if not isinstance(path_or_mapping, str | os.PathLike):
         raise expected("the path of a spec, or a mapping", path_or_mapping)
-    return _build(_read_text(path_or_mapping), os.fspath(path_or_mapping), overrides)
+    with _in_file(path_or_mapping):
+        return from_yaml(_read_text(path_or_mapping), max_params=max_params, **overrides)
 
 
-def from_yaml(text: str, /, **overrides: Any) -> Any:
-    """As `build`, from YAML text."""
+def from_yaml(text: str, /, *, max_params: int = limits.PARAMS, **overrides: Any) -> Any:
+    """As `build`, from YAML or JSON text."""
     if not isinstance(text, str):
         raise expected("YAML text", text, "netspec.build takes a path or a mapping")
-    return _build(text, None, overrides)
+    document = _parse(text)
+    try:
+        return _build(document.data | overrides, max_params)
+    except SpecError as error:
+        if not (error.path and error.path[0] in overrides):
+            error.line = document.line_of(error.path)
+        raise
 
 
 def read_spec(path: Path) -> plain.Spec:
     """The content of a spec file as plain data, without building it."""
-    with _in_file(os.fspath(path)):
+    with _in_file(path):
         return _parse(_read_text(path)).data
+
+
+def _build(spec: plain.Spec, max_params: int) -> Any:
+    limits.check_extent(spec)
+    built = plain.build(spec)
+    size = sum(model._storage.layout.size for model in vectors_of(built).values())
+    if size > max_params:
+        raise SpecError(
+            f"the model has {size:,} parameters, above the limit of {max_params:,}; raise max_params to allow it"
+        )
+    return built
 
 
 def _read_text(path: Path) -> str:
     try:
         with open(path, "rb") as file:
-            raw = file.read()
+            raw = file.read(limits.SPEC_BYTES + 1)
     except OSError as error:
         if "\n" in os.fspath(path):
             raise expected("the path of a spec", path, "netspec.from_yaml takes YAML text") from None
-        raise SpecError(f"cannot read the spec: {error.strerror}", file=os.fspath(path)) from error
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise SpecError("not UTF-8 text; save it as UTF-8", file=os.fspath(path), line=line) from None
+        raise SpecError(f"cannot read the spec: {error.strerror}") from error
+    _check_size(len(raw))
+    # Bytes that do not decode may stand in a comment. In a value, the parser refuses their replacement.
+    return raw.decode(_encoding(raw), errors="replace")
+
+
+def _encoding(raw: bytes) -> str:
+    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    return {(False, True): "utf-16-le", (True, False): "utf-16-be"}.get(
+        (raw[:1] == b"\0", raw[1:2] == b"\0"), "utf-8-sig"
+    )
+
+
+def _check_size(size: int) -> None:
+    if size > limits.SPEC_BYTES:
+        raise SpecError(f"the spec is larger than the limit of {limits.SPEC_BYTES >> 20} MB")
 
 
 def _parse(text: str) -> "Document":
     from netspec.core.yaml_text import Document
 
-    document = Document(text)
+    _check_size(len(text))
+    document = Document(text.removeprefix("\ufeff").rstrip("\x1a"))
     if not isinstance(document.data, dict):
         error = expected("a mapping with a `type`", document.data)
-        error.line = document.lines[()]
+        error.line = document.line_of(())
         raise error
     return document
 
 
-def _build(text: str, file: str | None, overrides: dict[str, Any]) -> Any:
-    with _in_file(file):
-        document = _parse(text)
-        try:
-            return plain.build(document.data | overrides)
-        except SpecError as error:
-            if not (error.path and error.path[0] in overrides):
-                error.line = _line_of(error.path, document.lines)
-            raise
-
-
 @contextmanager
-def _in_file(file: str | None) -> Iterator[None]:
+def _in_file(path: Path) -> Iterator[None]:
     try:
         yield
     except SpecError as error:
-        error.file = file
+        error.file = None if "\n" in os.fspath(path) else os.fspath(path)
         raise
-
-
-def _line_of(path: FieldPath, lines: dict[FieldPath, int]) -> int:
-    """The line of the deepest part of `path` that the text has. A short form leaves some steps out."""
-    found: FieldPath = ()
-    for step in path:
-        if (*found, step) in lines:
-            found = (*found, step)
-    return lines[found]

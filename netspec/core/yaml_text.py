@@ -1,40 +1,58 @@
-"""YAML text to plain data with the line of each value, and back. PyYAML's shared loaders are left as they are."""
+"""YAML text to plain data with the line of each value, and back. PyYAML's shared loaders are left as they are.
 
+Only PyYAML's events are used. Its composer recurses, and its constructor expands merge keys, with no bound.
+"""
+
+import json
 import math
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
+from netspec.core import limits
 from netspec.core.errors import FieldPath, SpecError, printable, show
 
 _TAG = "tag:yaml.org,2002:"
 _NAME_KEYS = ("name", "incoming", "outputs", "tags")  # `on` and `007` under these are names, as written
+_PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 # PyYAML follows YAML 1.1, where 1e-6 is text, 010 is eight and 1:30 is ninety. These are the numbers people mean.
 _INT = re.compile(r"^[-+]?[0-9][0-9_]{0,60}$")
 _FLOAT = re.compile(r"^[-+]?([0-9][0-9_]*(\.[0-9_]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?$|^[-+]?\.(?i:inf|nan)$")
-
-
-class _Loader(yaml.SafeLoader):
-    yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [(tag, pattern) for tag, pattern in resolvers if tag.removeprefix(_TAG) in ("null", "bool", "merge")]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_NULLS = ("", "~", "null", "Null", "NULL")
 
 
 class _Dumper(yaml.SafeDumper):
+    """Quotes any text that `Document` would read as something else."""
+
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
 
-for _side in (_Loader, _Dumper):
-    _side.add_implicit_resolver(_TAG + "int", _INT, list("-+0123456789"))
-    _side.add_implicit_resolver(_TAG + "float", _FLOAT, list("-+.0123456789"))
+_Dumper.add_implicit_resolver(_TAG + "int", _INT, list("-+0123456789"))
+_Dumper.add_implicit_resolver(_TAG + "float", _FLOAT, list("-+.0123456789"))
+_Dumper.add_implicit_resolver(_TAG + "bool", re.compile(f"^(?i:{'|'.join(_FLAGS)})$"), list("tTyYoOfFnN"))
+# With `allow_unicode`, PyYAML writes these line breaks raw inside single quotes, where reading folds them away.
+_Dumper.add_representer(
+    str, lambda dumper, text: dumper.represent_scalar(_TAG + "str", text, None if text.isprintable() else '"')
+)
 
 
 def write_yaml(data: Any) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120)
+
+
+@dataclass(slots=True)
+class _Node:
+    kind: str  # "map", "seq", "plain" for a scalar whose text tells its type, or that type
+    value: Any
+    line: int
+    size: int = 1
+    depth: int = 0
 
 
 class Document:
@@ -42,85 +60,181 @@ class Document:
 
     Attributes:
         data: Its content as dicts, lists and scalars.
-        lines: The line of each key and list item, by its path.
     """
 
     def __init__(self, text: str) -> None:
-        self.lines: dict[FieldPath, int] = {}
-        root = _compose(text)
-        self.lines[()] = _line(root)
-        self.data = self._read(root, (), names=False)
+        self._anchors: dict[str, _Node] = {}
+        self._repeated = 0
+        self._root = self._compose(text)
+        self.data = self._read(self._root, (), names=False)
 
-    def _read(self, node: yaml.Node, path: FieldPath, names: bool) -> Any:
-        tag = node.tag.removeprefix(_TAG)
-        if isinstance(node, yaml.MappingNode) and tag == "map":
-            mapping = {}
-            for key, (key_node, value_node) in self._entries(node, path).items():
-                self.lines[(*path, key)] = _line(key_node)
-                mapping[key] = self._read(value_node, (*path, key), names=key in _NAME_KEYS)
-            return mapping
-        if isinstance(node, yaml.SequenceNode) and tag in ("seq", "python/tuple"):
-            for index, item in enumerate(node.value):
-                self.lines[(*path, index)] = _line(item)
+    def line_of(self, path: FieldPath) -> int:
+        """The line of the deepest part of `path` that the text has. A short form leaves some steps out."""
+        node, line = self._root, self._root.line
+        for step in path:
+            if node.kind == "map" and step in (entries := _entries(node, ())):
+                key, node = entries[str(step)]
+                line = key.line
+            elif node.kind == "seq" and isinstance(step, int) and step < len(node.value):
+                node = node.value[step]
+                line = node.line
+        return line
+
+    def _compose(self, text: str) -> _Node:
+        if text.lstrip().startswith("{"):  # JSON writes some characters as a pair of escapes, which YAML refuses
+            text = re.sub(r"(?<!\\)\\ud[89ab]..\\ud[c-f]..", _join_surrogates, text, flags=re.IGNORECASE)
+        # Text pasted from a web page has no-break spaces where YAML needs plain ones.
+        text = re.sub(r"(?m)(?:^|(?<=[:,-]))[ \xa0]+", lambda spaces: " " * len(spaces[0]), text) if "\xa0" in text else text
+        if bad := re.search("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]", text):
+            raise SpecError(f"not text: it holds the character {bad[0]!r}", line=text.count("\n", 0, bad.start()) + 1)
+        documents = []
+        try:
+            events = yaml.parse(text, _PARSER)
+            for event in events:
+                if isinstance(event, yaml.DocumentStartEvent):
+                    root = self._node(next(events), events, 0)
+                    documents += [] if root.kind == "plain" and not root.value else [root]
+                if len(documents) > 1:
+                    raise SpecError("expected one document, found several documents", line=documents[1].line)
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            problem = printable(" ".join(filter(None, [error.problem, error.context])))
+            source = "".join(re.split(r"\r\n?|\n", text)[line - 1 : line])
+            if "\t" in source:
+                problem = "found a tab; YAML indents with spaces"
+            elif source.startswith("```"):
+                problem = "found a Markdown fence; remove it"
+            if "nesting depth" in problem:  # libyaml's own bound, met while it looks ahead
+                raise _on_line(limits.too_deep(), line) from None
+            raise SpecError(f"not valid YAML: {problem}", line=line) from None
+        if not documents:
+            raise SpecError("the spec is empty; expected a mapping with a `type`", line=1)
+        return documents[0]
+
+    def _node(self, event: Any, events: Iterator[Any], level: int) -> _Node:
+        line = event.start_mark.line + 1
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise SpecError(f"the alias {show(event.anchor)} has no anchor that ends before it", line=line)
+            node = self._anchors[str(event.anchor)]
+            self._repeated += node.size
+            if self._repeated > limits.REPEATED_VALUES or level + node.depth > limits.NESTING:
+                raise _on_line(
+                    limits.too_deep() if self._repeated <= limits.REPEATED_VALUES else limits.too_repeated(), line
+                )
+            return node
+        tag = (event.tag or "").removeprefix(_TAG)
+        if isinstance(event, yaml.ScalarEvent):
+            allowed: tuple[str, ...] = ("null", "bool", "int", "float", "str")
+            node = _Node(tag or ("str" if event.style else "plain"), event.value, line, 1 + len(event.value) // 100)
+        else:
+            allowed = ("map",) if isinstance(event, yaml.MappingStartEvent) else ("seq", "python/tuple")
+            node = _Node(allowed[0], [], line)
+        if tag and tag not in allowed:
+            raise SpecError(
+                f"the tag {show(event.tag.replace(_TAG, '!!'))} is not allowed: a spec holds plain data", line=line
+            )
+        if not isinstance(event, yaml.ScalarEvent):
+            self._fill(node, events, level + 1, flow=bool(event.flow_style))
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _fill(self, node: _Node, events: Iterator[Any], level: int, flow: bool) -> None:
+        if level > limits.NESTING:
+            raise _on_line(limits.too_deep(), node.line)
+        items, mappings = node.value, 0
+        while not isinstance(event := next(events), yaml.CollectionEndEvent):
+            items.append(item := self._node(event, events, level))
+            node.size, node.depth, mappings = (
+                node.size + item.size,
+                max(node.depth, item.depth + 1),
+                mappings + (item.kind == "map"),
+            )
+            if mappings > limits.LAYERS:
+                raise _on_line(limits.too_many_layers(), node.line)
+            if len(items) > limits.LIST_ITEMS:
+                raise SpecError(
+                    f"a list or mapping holds more than the limit of {limits.LIST_ITEMS:,} items", line=node.line
+                )
+        if flow:
+            node.value = _rejoin_tuples(items, node.kind == "map")
+
+    def _read(self, node: _Node, path: FieldPath, names: bool) -> Any:
+        if node.kind == "map":
+            entries = _entries(node, path).items()
+            return {key: self._read(value, (*path, key), key in _NAME_KEYS) for key, (_, value) in entries}
+        if node.kind == "seq":
             return [self._read(item, (*path, index), names) for index, item in enumerate(node.value)]
-        if isinstance(node, yaml.ScalarNode) and tag in ("null", "bool", "int", "float", "str"):
-            try:
-                return _scalar(node.value, "str" if names and tag != "null" else tag)
-            except (KeyError, ValueError):
-                raise SpecError(f"{show(node.value)} is not a valid {tag}", path, line=_line(node)) from None
-        shown = printable(node.tag.replace(_TAG, "!!"))
-        raise SpecError(f"the tag {shown} is not allowed: a spec holds plain data", path, line=_line(node))
-
-    def _entries(self, node: yaml.Node, path: FieldPath) -> dict[str, tuple[yaml.Node, yaml.Node]]:
-        """A mapping's key and value nodes by key, with those of its merge keys."""
-        if not isinstance(node, yaml.MappingNode):
-            raise SpecError("<< takes a mapping or a list of mappings", path, line=_line(node))
-        merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
-        own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
-        for key, value in node.value:
-            if not isinstance(key, yaml.ScalarNode):
-                raise SpecError("a key must be a name, not a list or mapping", path, line=_line(key))
-            if key.tag == _TAG + "merge":
-                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-                    for name, entry in self._entries(source, path).items():
-                        merged.setdefault(name, entry)
-            elif key.value in own:
-                problem = f"this key is repeated; it first stands on line {_line(own[key.value][0])}"
-                raise SpecError(problem, (*path, key.value), line=_line(key))
-            else:
-                own[key.value] = key, value
-        return merged | own
+        if "\ufffd" in node.value:
+            raise SpecError(f"{show(node.value)} is not UTF-8 text; save the file as UTF-8", path, line=node.line)
+        try:
+            return _scalar(node.value, _kind_of(node.value, names) if node.kind == "plain" else node.kind)
+        except (KeyError, ValueError):
+            raise SpecError(f"{show(node.value)} is not a valid {node.kind}", path, line=node.line) from None
 
 
-def _compose(text: str) -> yaml.Node:
-    try:
-        documents = [node for node in yaml.compose_all(text, _Loader) if node.tag != _TAG + "null"]
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else None
-        problem = " ".join(filter(None, [error.context, error.problem]))
-        if "'\\t'" in problem:
-            problem = "found a tab; YAML indents with spaces"
-        raise SpecError(f"not valid YAML: {printable(problem)}", line=line) from None
-    except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
-        raise SpecError(f"not text: it holds the character {text[error.position]!r}", line=line) from None
-    if not documents:
-        raise SpecError("the spec is empty; expected a mapping with a `type`", line=1)
-    if len(documents) > 1:
-        raise SpecError(f"expected one document, found {len(documents)} documents", line=_line(documents[1]))
-    return documents[0]
+def _entries(node: _Node, path: FieldPath) -> dict[str, tuple[_Node, _Node]]:
+    """A mapping's key and value nodes by key, with those of its merge keys."""
+    if node.kind != "map":
+        raise SpecError("<< takes a mapping or a list of mappings", path, line=node.line)
+    merged: dict[str, tuple[_Node, _Node]] = {}
+    own: dict[str, tuple[_Node, _Node]] = {}
+    for key, value in zip(node.value[::2], node.value[1::2], strict=True):
+        if key.kind in ("map", "seq"):
+            raise SpecError("a key must be a name, not a list or mapping", path, line=key.line)
+        if (key.kind, key.value) == ("plain", "<<"):
+            for source in value.value if value.kind == "seq" else [value]:
+                merged = _entries(source, path) | merged
+        elif key.value in own:
+            problem = f"this key is repeated; it first stands on line {own[key.value][0].line}"
+            raise SpecError(problem, (*path, key.value), line=key.line)
+        else:
+            own[key.value] = key, value
+    return merged | own
 
 
-def _scalar(text: str, tag: str) -> Any:
-    if tag == "bool":
-        return _Loader.bool_values[text.lower()]
-    if tag == "int":
+def _rejoin_tuples(items: list[_Node], mapping: bool) -> list[_Node]:
+    """Within braces, YAML cuts `(64, 64)` at its comma. In a mapping, the rest become keys with no value."""
+    joined: list[_Node] = []
+    position = 0
+    while position < len(items):
+        item, position = items[position], position + 1
+        while item.kind == "plain" and item.value.count("(") > item.value.count(")") and len(item.value) < 1000:
+            rest = items[position : position + 1 + mapping]
+            if len(rest) <= mapping or any(x.kind != "plain" for x in rest) or (mapping and rest[1].value):
+                break
+            item, position = _Node("plain", f"{item.value}, {rest[0].value}", item.line), position + len(rest)
+        joined.append(item)
+    return joined
+
+
+def _kind_of(text: str, name: bool) -> str:
+    if text in _NULLS:
+        return "null"
+    if name:
+        return "str"
+    return "bool" if text.lower() in _FLAGS else "int" if _INT.match(text) else "float" if _FLOAT.match(text) else "str"
+
+
+def _scalar(text: str, kind: str) -> Any:
+    if kind == "bool":
+        return _FLAGS[text.lower()]
+    if kind == "int":
         return int(text.replace("_", ""))
-    if tag == "float":
+    if kind == "float":
         special = {".inf": math.inf, "+.inf": math.inf, "-.inf": -math.inf, ".nan": math.nan}
         return special.get(text.lower()) or float(text.replace("_", ""))
-    return None if tag == "null" else text
+    return None if kind == "null" else text
 
 
-def _line(node: yaml.Node) -> int:
-    return node.start_mark.line + 1
+def _join_surrogates(escapes: re.Match[str]) -> str:
+    try:
+        return json.loads(f'"{escapes[0]}"')
+    except ValueError:
+        return escapes[0]
+
+
+def _on_line(error: SpecError, line: int) -> SpecError:
+    error.line = line
+    return error

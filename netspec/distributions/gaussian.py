@@ -10,7 +10,7 @@ from netspec.core.imports import no_autograph
 from netspec.core.registry import register
 from netspec.distributions.base import Distribution, Info
 from netspec.ops import Array
-from netspec.ops.arrays import to_tensor
+from netspec.ops.arrays import copy, to_tensor
 
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 _BELOW_ONE = 1 - 2**-24  # in float32
@@ -53,7 +53,7 @@ class DiagonalGaussian(Distribution):
         return self._from_noise(info, ops.random_normal(info["mean"], source))
 
     def _mode(self, info: Info) -> Array:
-        return self._shaped(info["mean"].copy())
+        return self._shaped(copy(info["mean"]))
 
     def _with_same_noise(self, xs: Array, old: Info, new: Info) -> Array:
         """The samples of `new` from the noise that gave `xs` under `old`."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from netspec.core import registry
+from netspec.core import limits, registry
 from netspec.core.descriptions import Description
 from netspec.core.errors import SpecError, expected, show
 from netspec.core.imports import tf
@@ -65,6 +65,12 @@ class Layer(Description):
         if self.incoming:
             self.input_shape = self.output_shape = self.incoming[0].output_shape
 
+    def _constructed(self) -> None:
+        row = getattr(self, "output_shape", (0,))
+        if row[:1] != (None,) or len(row) > 16 or not 0 < math.prod(row[1:]) <= limits.ROW_SIZE:
+            raise self.error(f"expected an output_shape of (None, ...) within the limits on size, found {show(row)}")
+        super()._constructed()
+
     def add_param(self, name: str, shape: Shape, initializer: Any, *, blocks: int = 1, **tags: bool) -> None:
         """Declares a parameter. It is `trainable` and `regularizable` unless `tags` says otherwise."""
         if self._sealed or name in self._params:
@@ -98,6 +104,10 @@ class Layer(Description):
         if not 0 < abs(axis) < rank:
             raise self.error(f"axis {axis} is not a feature axis of the input's shape, {self.input_shape}")
         return axis % rank
+
+    @property
+    def _size(self) -> int:
+        return sum(math.prod(param.shape) for param in self._params.values())
 
     @property
     def input_size(self) -> int:

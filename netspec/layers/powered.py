@@ -11,8 +11,9 @@ from netspec.core.kinds import POSITIVE, SEED
 from netspec.core.layout import as_floats
 from netspec.core.parameterized import Parameterized
 from netspec.core.storage import split_tensor
+from netspec.core.summary import table
 from netspec.layers import from_data
-from netspec.layers.base import Layer
+from netspec.layers.base import Layer, type_name
 from netspec.layers.evaluate import Evaluation
 from netspec.layers.graph import Graph, Program
 from netspec.layers.initializers import Initializer
@@ -57,6 +58,22 @@ class LayersPowered(Parameterized):
     def recurrent(self) -> bool:
         """Whether the model has a cell, and so takes `[batch, time, ...]` inputs."""
         return bool(self._graph.cells)
+
+    def summary(self) -> str:
+        """A table of the layers, their output shapes and their parameter counts, as text."""
+        layout, graph = self._param_layout, self._graph
+        rows = [
+            (
+                graph.names[x],
+                type_name(type(x)),
+                ", ".join(graph.names[y] for y in x.incoming),
+                str(x.output_shape),
+                f"{x._size:,}",
+            )
+            for x in graph.layers
+        ]
+        totals = f"{type(self).__name__}: {layout.size:,} parameters, {layout.trainable().size:,} trainable"
+        return f"{table(('Layer', 'Type', 'Incoming', 'Output shape', 'Parameters'), rows)}\n{totals}"
 
     def get_output(self, layers: Layers, inputs: Any, *, initial_state: Any = None, resets: Any = None) -> Any:
         """The output of a layer, or a list for a list of layers, in NumPy.

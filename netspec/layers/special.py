@@ -1,5 +1,6 @@
 """Layers for indices, for fixed scaling, and for a user's function."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -70,6 +71,8 @@ class OpLayer(Layer):
         self.output_shape = output_shape or self._probe()
 
     def _probe(self) -> tuple[Any, ...]:
+        if not self.incoming or sum(math.prod(x.output_shape[1:]) for x in self.incoming) > 1_000_000:
+            raise self.error("needs an output_shape, since its inputs are too large to try")
         try:
             with np.errstate(all="ignore"):
                 shape = self._op(*(np.ones((3, *x.output_shape[1:]), np.float32) for x in self.incoming)).shape

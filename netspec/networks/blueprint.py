@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from netspec.core import plain
+from netspec.core import limits, plain
 from netspec.core.errors import FieldPath, SpecError, at, expected, show, unknown
 from netspec.core.kinds import each, is_list, means_none, to_name
 from netspec.layers import InputLayer, Layer
@@ -21,6 +21,8 @@ class Blueprint:
     def __init__(self, layers: Sequence[Any], outputs: Sequence[Any] | None) -> None:
         self.field: FieldPath | None = ("layers",)  # where the list stands in the user's spec, if it does
         with at("layers"):
+            if len(layers) > limits.LAYERS:
+                raise limits.too_many_layers()
             self.nodes = list(each(_read, layers))
             self._position = list(range(len(self.nodes)))  # in the user's list, for errors
             if not self.nodes:

@@ -46,7 +46,11 @@ class _Stack(Network):
             "W": output_W_init,
             "b": output_b_init,
         }
-        super().__init__([first, *self._stacked(hidden_nonlinearity, hidden_W_init, hidden_b_init)], **options)
+        try:
+            super().__init__([first, *self._stacked(hidden_nonlinearity, hidden_W_init, hidden_b_init)], **options)
+        except SpecError as error:  # the user wrote no list of layers for the path to lead into
+            error.path = ()
+            raise
         self._blueprint.field = None
 
     def _stacked(self, nonlinearity: Any, W: Any, b: Any) -> list[Node]:

@@ -30,6 +30,10 @@ def to_tensor(x: Any) -> Array:
     )
 
 
+def copy(x: Array) -> Array:
+    return x.copy() if isinstance(x, np.ndarray) else x
+
+
 def _unary(name: str, on_numpy: Callable[[Array], Array], doc: str) -> Callable[[Array], Array]:
     def operation(x: Array) -> Array:
         return on_numpy(x) if isinstance(x, NUMPY) else getattr(tf.math, name)(x)

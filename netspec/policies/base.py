@@ -53,7 +53,7 @@ class Policy(Observer):
     ) -> None:
         super().__init__(env_spec, **options)
         space = self.action_space
-        if rescale_actions and not (isinstance(space, Box) and np.isfinite(space.bounds).all()):
+        if rescale_actions and not (isinstance(space, Box) and all(np.isfinite(x).all() for x in space._written)):
             raise SpecError(f"needs a Box action space with finite bounds, found {space!r}", ("rescale_actions",))
         self._rescale_actions, self._head_sizes = rescale_actions, dict(heads or {})
         for name in self._head_sizes.keys() & {"trainable", "regularizable"}:

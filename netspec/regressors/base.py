@@ -1,5 +1,6 @@
 """One implementation of fitting for every regressor."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,10 +13,9 @@ from netspec.core.blas import one_blas_thread
 from netspec.core.errors import NetspecError, SpecError
 from netspec.core.kinds import Flag, Forwarded, Function, Size, Sizes, SomeSizes
 from netspec.core.layout import Floats, as_floats, non_finite_word
-from netspec.core.serializable import State
 from netspec.layers import BatchNormLayer, InputLayer, Layer
 from netspec.layers.base import Params
-from netspec.layers.statistics import Standardize, Unstandardize, merged_statistics, standardized
+from netspec.layers.statistics import STATISTIC, Standardize, Unstandardize, merged_statistics, standardized
 from netspec.networks import MLP, Network
 from netspec.networks.assembled import Assembled
 from netspec.networks.rescaling import is_affine, is_linear, move_input_statistics, move_output_statistics
@@ -58,7 +58,7 @@ class Regressor(Assembled):
         self._l_normalizer = Standardize(self._l_input, name="input_normalizer") if normalize_inputs else None
         self._l_features: Layer = self._l_normalizer or self._l_input
         self._l_scaler: Layer | None = None
-        self._fitted, self._subsample_factor = False, 1.0
+        self._subsample_factor = 1.0
         self._given_optimizer: Any = optimizer
 
     def _network(self, role: str, network: Network | None, link: Any = None, **options: Any) -> Layer:
@@ -82,7 +82,9 @@ class Regressor(Assembled):
         self._optimizer, self._given_optimizer = self._own("optimizer", self._given_optimizer, default), None
         self._l_outputs, self._l_raw = outputs, raw or ()
         self._l_scaler = Unstandardize(outputs, name="output_normalizer") if raw else None
-        self._finish([self._l_scaler] if self._l_scaler else outputs)
+        self._l_counter = self._l_scaler or self._l_normalizer or _RowCount(outputs[0])
+        first = self._l_counter if isinstance(self._l_counter, _RowCount) else outputs[0]
+        self._finish([self._l_scaler] if self._l_scaler else [first, *outputs[1:]])
         if self.recurrent:
             raise SpecError("a regressor's network cannot be recurrent")
 
@@ -92,7 +94,7 @@ class Regressor(Assembled):
         The result's losses are in the targets' own units.
         """
         xs, ys = self._data(xs, ys)
-        state = self._get_state()
+        state = copy.deepcopy(self._get_state())
         try:
             with one_blas_thread():
                 result = self._fit(xs, ys)
@@ -110,7 +112,6 @@ class Regressor(Assembled):
             self._start_from_scale_of(xs, ys)
         result, after = self._improve(xs, ys, self._predictions(xs) if first else before, first)
         loss_after = float(self._loss(after, ys))
-        self._fitted = True
         if result.accepted or (first and loss_after < loss_before):  # the scale alone may have done it all
             return replace(result, accepted=True, loss_before=loss_before, loss_after=loss_after)
         return replace(result, loss_before=loss_before, loss_after=loss_before)
@@ -172,8 +173,7 @@ class Regressor(Assembled):
         )
 
     def _has_been_fitted(self) -> bool:
-        values = self.get_param_dict()
-        return self._fitted or any(self._graph.params_of(layer, values)["count"] > 0 for layer in self._scalers())
+        return bool(self._graph.params_of(self._l_counter, self.get_param_dict())["count"] > 0)
 
     def _scalers(self) -> list[Layer]:
         return [layer for layer in (self._l_normalizer, self._l_scaler) if layer]
@@ -186,6 +186,7 @@ class Regressor(Assembled):
 
     def _start_from_scale_of(self, xs: Floats, ys: Array) -> None:
         values = self.get_param_dict()
+        values |= self._graph.full_names(self._l_counter, {"count": [len(xs)]})
         for layer in self._scalers():
             values |= self._graph.full_names(layer, self._statistics(layer, values, xs, ys))
         self.set_param_dict(values)
@@ -239,9 +240,15 @@ class Regressor(Assembled):
         """`[n, output_dim]` for `[n, *input_shape]`."""
         return self._predictions(xs)[0]
 
-    def _get_state(self) -> State:
-        return super()._get_state() | {"fitted": self._fitted}
 
-    def _set_state(self, state: State) -> None:
-        super()._set_state(state)
-        self._fitted = bool(state.get("fitted", self._fitted))
+class _RowCount(Layer):
+    """Passes its input on. With no statistics to tell, a regressor knows by this count that it was fitted."""
+
+    _params_last = True
+
+    def __init__(self, incoming: Layer) -> None:
+        super().__init__(incoming, name="first_fit")
+        self.add_param("count", (1,), 0, **STATISTIC)
+
+    def forward(self, params: Params, x: Array, /) -> Array:
+        return x

@@ -1,5 +1,7 @@
 """Regressors for classes and bits."""
 
+import copy
+
 import numpy as np
 
 from netspec import ops
@@ -56,7 +58,7 @@ class _Classifier(ProbabilisticRegressor):
     def _fit(self, xs: Floats, ys: Array) -> OptimizationResult:
         if self._use_trust_region and self._tr_optimizer._attached is None:
             # A step that is thrown away, so that all tracing falls in the first fit and later ones take a steady time.
-            state = self._get_state()
+            state = copy.deepcopy(self._get_state())
             self._improve(xs[:8], ys[:8], self._predictions(xs[:8]), first=False)
             self._set_state(state)
         return super()._fit(xs, ys)

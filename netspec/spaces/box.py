@@ -38,24 +38,29 @@ class Box(ArraySpace):
         self.dtype = np.dtype(dtype)
         self.shape = shape = tuple(shape) if shape is not None else low.shape or high.shape
         self.flat_dim = math.prod(shape)
-        self.low, self.high = self._bound(low, "low"), self._bound(high, "high")
-        low, high = _compact(self.low), _compact(self.high)
+        low, high = self._bound(low, "low"), self._bound(high, "high")
+        if low.ndim and high.ndim and low.shape != high.shape:
+            raise SpecError(f"low has shape {low.shape}, but high has shape {high.shape}", ("low",))
         if (low > high).any():
             raise SpecError(f"low is above high: {show(low.tolist())} and {show(high.tolist())}", ("low",))
+        self._written = low, high
+        self.low, self.high = (np.broadcast_to(bound.astype(self.dtype), shape) for bound in self._written)
         Serializable.quick_init(self, locals())
 
     def _bound(self, bound: NDArray[np.float64], name: str) -> NDArray[Any]:
+        """A bound as it is recorded: one number if all are equal, and each with the fewest digits that give it back."""
         if self.dtype.kind in "iu":
             limits = np.iinfo(self.dtype)
             bound = np.clip(bound, limits.min, np.nextafter(float(limits.max + 1), 0))
         try:
-            with np.errstate(over="ignore"):
-                full = np.broadcast_to(np.asarray(bound).astype(self.dtype), self.shape)
-        except ValueError:
-            raise SpecError(f"cannot give a bound of shape {bound.shape} the shape {self.shape}", (name,)) from None
-        if not full.size:
-            raise SpecError("a Box must hold at least one number", (name,))
-        return full
+            np.broadcast_to(bound, self.shape).flat[0]
+        except (ValueError, IndexError):
+            raise SpecError(
+                f"cannot give a bound of shape {bound.shape} the shape {show(self.shape)}", (name,)
+            ) from None
+        with np.errstate(over="ignore"):
+            exact = np.asarray(bound.flat[0] if (bound == bound.flat[0]).all() else bound).astype(self.dtype)
+        return exact.astype(str).astype(float) if self.dtype.kind == "f" else exact.astype(float)
 
     @property
     def bounds(self) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -81,12 +86,5 @@ class Box(ArraySpace):
         return np.asarray(np.clip(sample.astype(self.dtype), self.low, self.high))
 
     def __repr__(self) -> str:
-        low, high = (show(_compact(bound).tolist()) for bound in self.bounds)
+        low, high = (show(bound.tolist()) for bound in self._written)
         return f"Box({low}, {high}, {self.shape}" + (")" if self.dtype == np.float32 else f", {self.dtype.name!r})")
-
-
-def _compact(bound: NDArray[Any]) -> NDArray[Any]:
-    """A bound as it is recorded: one number if all are equal, and each with the fewest digits that give it back."""
-    first = np.array(bound[(0,) * bound.ndim])
-    compact = first if not any(bound.strides) or (bound == first).all() else bound
-    return compact.astype(str).astype(float) if compact.dtype.kind == "f" else compact.astype(float)

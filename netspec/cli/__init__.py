@@ -1,0 +1,110 @@
+"""The `netspec` command."""
+
+import argparse
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import netspec
+from netspec.cli import commands
+from netspec.core import limits
+from netspec.core.errors import NetspecError, printable
+from netspec.core.kinds import COUNT, SIZE
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command, and gives its exit status."""
+    args = _parser().parse_args(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(
+                f"warning: {printable(str(message))}", file=sys.stderr
+            )
+            _import_plugins(args.plugin)
+            return args.run(args) or 0
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (NetspecError, OSError, MemoryError) as error:
+        commands.complain(error)
+    except KeyboardInterrupt:
+        return 130
+    return 1
+
+
+def _import_plugins(modules: list[str]) -> None:
+    for module in modules:
+        sys.path.append(os.getcwd())
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            raise NetspecError(f"cannot import the plugin {module!r}: {error}") from error
+
+
+def _argument(convert: Callable[[str], Any]) -> Callable[[str], Any]:
+    def read(text: str) -> Any:
+        try:
+            return convert(text)
+        except NetspecError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return read
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="netspec", description="Check, build, inspect and run netspec models.")
+    parser.add_argument("--version", action="version", version=f"netspec {netspec.__version__}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    size, count = _argument(SIZE.convert), _argument(COUNT.convert)
+
+    def command(
+        name: str, run: Callable[..., Any], model: str | None = "FILE", output: str = ""
+    ) -> argparse.ArgumentParser:
+        own = subparsers.add_parser(name, help=run.__doc__, description=run.__doc__)
+        own.set_defaults(run=run)
+        own.add_argument(
+            "--plugin", action="append", default=[], metavar="MODULE", help="import this first, for what it registers"
+        )
+        if model:
+            own.add_argument(
+                "file", metavar=model, nargs="+" if name == "check" else None, help="a spec or a saved file"
+            )
+            own.add_argument(
+                "--set",
+                action="append",
+                default=[],
+                metavar="KEY=VALUE",
+                help="replace a spec's key; a.b reaches inside",
+            )
+            own.add_argument(
+                "--max-params", type=size, default=limits.PARAMS, metavar="N", help="raise the limit on a model's size"
+            )
+            own.add_argument("--trust-pickle", action="store_true", help="allow a pickle, which can run any code")
+        if output:
+            own.add_argument("-o", "--output", required=True, metavar=output)
+        return own
+
+    command("check", commands.check, "SPEC")
+    command("summary", commands.summary, "SPEC_OR_FILE")
+    command("build", commands.build, "SPEC", output="FILE")
+    command("spec", commands.spec)
+    run = command("run", commands.run)
+    run.add_argument("--env", required=True, metavar="ID", help="a Gymnasium id")
+    run.add_argument("--episodes", type=size, default=10)
+    run.add_argument("--deterministic", action="store_true", help="take the most likely action, not a sample")
+    run.add_argument("--seed", type=count, default=0)
+    run.add_argument("--max-steps", type=size, default=100_000, metavar="N", help="cut an episode that runs longer")
+    plot = command("plot", commands.plot, "SPEC_OR_FILE", output="PICTURE")
+    plot.add_argument(
+        "--axes", type=count, nargs=2, metavar=("X", "Y"), help="a heat map over these entries of the flat observation"
+    )
+    plot.add_argument(
+        "--range", type=float, nargs=4, metavar=("X0", "X1", "Y0", "Y1"), help="by default, the space's bounds"
+    )
+    plot.add_argument("--index", type=count, help="which action or output to show")
+    plot.add_argument("--head", metavar="NAME", help="show this head of a policy, such as its value")
+    command("export", commands.export, output="DIRECTORY")
+    command("schema", commands.schema, model=None)
+    return parser

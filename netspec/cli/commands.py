@@ -1,0 +1,110 @@
+"""What each command does. A docstring here is the command's help."""
+
+import json
+import sys
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+
+import netspec
+from netspec.cli.opening import open_model
+from netspec.core.errors import NetspecError, printable
+from netspec.core.progress import progress
+from netspec.spaces.env_spec import make_env
+
+
+def complain(error: BaseException) -> None:
+    text = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+    print(f"error: {printable(text or type(error).__name__)}", file=sys.stderr)
+
+
+def _model(args: Namespace, needs: str) -> Any:
+    model = open_model(args.file, args)
+    if not hasattr(model, needs):
+        raise NetspecError(f"{args.file}: this command cannot work on a {type(model).__name__}, which has no {needs}")
+    return model
+
+
+def check(args: Namespace) -> int:
+    """Check specs, without allocating any weights. The status is 1 if one is wrong."""
+    failed = False
+    for path in args.file:
+        try:
+            print(f"{printable(path)}: ok, {type(open_model(path, args)).__name__}")
+        except (NetspecError, OSError) as error:
+            complain(error)
+            failed = True
+    return int(failed)
+
+
+def summary(args: Namespace) -> None:
+    """Show a table of layers, shapes and parameter counts."""
+    print(_model(args, "summary").summary())
+
+
+def build(args: Namespace) -> None:
+    """Build a spec and write it as a saved file."""
+    netspec.save(open_model(args.file, args), args.output)
+    print(f"wrote {printable(args.output)}")
+
+
+def spec(args: Namespace) -> None:
+    """Print a model's spec as YAML."""
+    print(open_model(args.file, args).to_yaml(), end="")
+
+
+def run(args: Namespace) -> None:
+    """Run a policy in an environment, and print its mean return."""
+    model, returns = _model(args, "act"), []
+    model.reseed(args.seed)
+    with make_env(args.env) as env, progress(args.episodes, delay=0.5) as report:
+        _require_same_form(model.env_spec, netspec.EnvSpec.convert(env), args.env)
+        for episode in range(args.episodes):
+            returns.append(_episode(env, model, args, args.seed + episode))
+            report(episode + 1, f"mean return {np.mean(returns):.1f}")
+    print(f"mean return {np.mean(returns):.1f} ± {np.std(returns):.1f} over {args.episodes} episodes")
+
+
+def _require_same_form(ours: netspec.EnvSpec, theirs: netspec.EnvSpec, env_id: str) -> None:
+    for name in ("observation_space", "action_space"):
+        a, b = getattr(ours, name), getattr(theirs, name)
+        if (type(a), a.flat_dim, getattr(a, "shape", None)) != (type(b), b.flat_dim, getattr(b, "shape", None)):
+            raise NetspecError(f"the model's {name} is {a!r}, but that of {env_id} is {b!r}")
+
+
+def _episode(env: Any, model: Any, args: Namespace, seed: int) -> float:
+    if isinstance(model, netspec.policies.Policy):
+        return netspec.rl.rollout(env, model, args.max_steps, deterministic=args.deterministic, seed=seed)[
+            "rewards"
+        ].sum()
+    (observation, _), total = env.reset(seed=seed), 0.0
+    for _ in range(args.max_steps):
+        observation, reward, terminated, truncated, _ = env.step(model.act(observation))
+        total += reward
+        if terminated or truncated:
+            break
+    return total
+
+
+def plot(args: Namespace) -> None:
+    """Draw the layer graph, or with --axes a heat map of an action or a value."""
+    from netspec.cli import plots
+
+    if not args.axes and (args.range or args.head or args.index is not None):
+        raise NetspecError("--range, --index and --head are for a heat map; give --axes too")
+    model = _model(args, "get_output")
+    figure = plots.heat_map(model, args.axes, args.range, args.index, args.head) if args.axes else plots.graph(model)
+    plots.write(figure, args.output)
+    print(f"wrote {printable(args.output)}")
+
+
+def export(args: Namespace) -> None:
+    """Write a TensorFlow SavedModel that runs without netspec."""
+    netspec.export_saved_model(open_model(args.file, args), args.output)
+    print(f"wrote {printable(args.output)}")
+
+
+def schema(args: Namespace) -> None:
+    """Print the JSON Schema of a spec, for completion in editors."""
+    print(json.dumps(netspec.json_schema(), indent=2))

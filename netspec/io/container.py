@@ -1,0 +1,142 @@
+"""One safetensors file with a checked JSON record: the container of saved models and of checkpoints."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netspec.core import limits
+from netspec.core.errors import LoadError, NetspecError, printable, show
+from netspec.core.imports import require
+from netspec.core.specs import Path
+from netspec.io.atomic import replacing
+
+FORMAT_VERSION = 1
+
+Tensors = dict[str, NDArray[Any]]
+
+
+class NewerFormatError(LoadError):
+    """The file is whole, but comes from a later release."""
+
+
+def load_error(path: Path, problem: str, kind: type[LoadError] = LoadError) -> LoadError:
+    return kind(f"{printable(os.fspath(path))}: {problem}")
+
+
+def looks_like_pickle(head: bytes) -> bool:
+    """By its first bytes: a pickle, maybe compressed as joblib does it."""
+    starts = (
+        b"\x80",
+        b"(d",
+        b"(l",
+        b"}",
+        b"ccopy",
+        b"ZF",
+        b"x\x01",
+        b"x^",
+        b"x\x9c",
+        b"x\xda",
+        b"\x1f\x8b",
+        b"BZh",
+        b"\xfd7zXZ",
+    )
+    return head.startswith(starts) and not looks_like_container(head)
+
+
+def looks_like_container(head: bytes) -> bool:
+    return head[4:9] == b"\0\0\0\0{"
+
+
+def write(path: Path, record: Mapping[str, Any], tensors: Tensors) -> None:
+    tensors = {name: np.asarray(x, x.dtype.newbyteorder("<"), order="C") for name, x in tensors.items()}
+    record = {"format_version": FORMAT_VERSION, **record}
+    text = _to_json(record)
+    if json.loads(text) != record:
+        raise NetspecError("cannot save: an argument holds NaN, or a mapping whose keys are not text")
+    text = _to_json({**record, "checksum": _checksum(text, tensors)})
+    if len(json.dumps(text)) + sum(len(json.dumps(name)) + 120 for name in tensors) > limits.HEADER_BYTES:
+        raise NetspecError(
+            f"cannot save: the spec is above the limit of {limits.HEADER_BYTES >> 20} MB; "
+            "set large arrays with set_param_dict, not as an initializer"
+        )
+    safetensors = require("safetensors", "saving")
+    with replacing(path) as draft:
+        try:
+            require("safetensors.numpy", "saving").save_file(tensors, draft, {"netspec": text})
+        except safetensors.SafetensorError as error:
+            code = re.search(r"os error (\d+)|code: (\d+)", str(error))
+            if not code:
+                raise
+            number = int(code[1] or code[2])
+            raise OSError(number, os.strerror(number), os.fspath(path)) from error
+
+
+def read(path: Path) -> tuple[dict[str, Any], Tensors]:
+    """The record and tensors of a whole, unaltered file."""
+    _check_start(path)
+    safetensors = require("safetensors", "loading")
+    try:
+        with safetensors.safe_open(path, "np") as file:
+            record = _record(path, (file.metadata() or {}).get("netspec"))
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, OSError, TypeError, AttributeError) as error:  # the last two: an odd dtype
+        raise load_error(path, f"truncated or damaged: {printable(str(error))[:200]}") from error
+    if record.pop("checksum", None) != _checksum(_to_json(record), tensors):
+        raise load_error(path, "the checksum does not match: the file was altered or damaged")
+    return record, tensors
+
+
+def _check_start(path: Path) -> None:
+    try:
+        with open(path, "rb") as file:
+            head, size = file.read(9), os.fstat(file.fileno()).st_size
+    except OSError as error:
+        raise load_error(path, f"cannot read it: {error.strerror}") from error
+    if looks_like_pickle(head) and len(head) == 9:
+        raise load_error(
+            path, "a pickle, not a saved file; use pickle.load if you trust it, or `netspec import` if it is rllab's"
+        )
+    if not looks_like_container(head):
+        raise load_error(path, "truncated, or not a saved file; for a spec, use netspec.build")
+    claimed = int.from_bytes(head[:8], "little")
+    if claimed > size - 8:
+        raise load_error(path, f"truncated or damaged: its header claims {claimed:,} bytes, but the file has {size:,}")
+    if claimed > limits.HEADER_BYTES:
+        raise load_error(path, f"its header is above the limit of {limits.HEADER_BYTES >> 20} MB")
+
+
+def _record(path: Path, text: str | None) -> dict[str, Any]:
+    if text is None:
+        raise load_error(path, "a safetensors file with no `netspec` record: it is damaged, or another program's")
+    try:
+        record = json.loads(text)
+        limits.check_extent(record)
+        version = record["format_version"]
+    except (ValueError, RecursionError, KeyError, TypeError):
+        raise load_error(path, "its `netspec` record is damaged") from None
+    if type(version) is int and version > FORMAT_VERSION:
+        problem = f"format version {version} is newer than {FORMAT_VERSION}, which this netspec reads; upgrade netspec"
+        raise load_error(path, problem, NewerFormatError)
+    if version != FORMAT_VERSION:
+        raise load_error(path, f"its format version, {show(version)}, is damaged")
+    return record
+
+
+def _to_json(data: Any) -> str:
+    """JSON has no infinity, but parsers read 1e999 as one."""
+    text = json.dumps(data, separators=(",", ":"))
+    return re.sub(r'("[^"\\]*(?:\\.[^"\\]*)*")|Infinity', lambda match: match[1] or "1e999", text)
+
+
+def _checksum(record: str, tensors: Tensors) -> str:
+    digest = hashlib.sha256(record.encode())
+    for name in sorted(tensors):
+        digest.update(_to_json([name, tensors[name].dtype.name, tensors[name].shape]).encode())
+        digest.update(tensors[name].reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()

@@ -1,0 +1,72 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import netspec
+from tests.helpers import assert_close, run_python
+from tests.table import make
+from tests.test_conformance import inputs_for, outputs
+
+POLICIES = ["gaussian_gru", "multi_discrete", "conv", "squashed", "deterministic"]
+OTHERS = {
+    "two_inputs_two_outputs": None,
+    "LSTMNetwork": "output",
+    "GaussianMLPRegressor": None,
+    "CategoricalMLPRegressor": None,
+    "continuous_q": "q",
+}
+
+
+def test_exports_run_without_netspec(tmp_path):
+    inputs, expected = {}, {}
+    for name in POLICIES:
+        policy = make(name)
+        netspec.export_saved_model(policy, tmp_path / name)
+        space = policy.observation_space
+        inputs[name] = [np.float32([space.sample(2 * t + i) for i in range(2)]) for t in range(3)]
+        expected[name] = [policy.env_action(policy.get_actions(x, deterministic=True)[0]) for x in inputs[name]]
+    for name in OTHERS:
+        model = make(name)
+        netspec.export_saved_model(model, tmp_path / name)
+        given = inputs_for(model)
+        inputs[name] = (
+            given[0]
+            if isinstance(given[0], dict)
+            else dict(zip(["xs"] if len(given) == 1 else ["observations", "actions"], given, strict=True))
+        )
+        expected[name] = {OTHERS[name]: outputs(model)} if OTHERS[name] else outputs(model)
+    (tmp_path / "inputs").write_bytes(pickle.dumps(inputs))
+    code = """
+        import pathlib, pickle, sys
+        sys.modules["netspec"] = None
+        import tensorflow as tf
+        folder, results = pathlib.Path(sys.argv[1]), {}
+        for name, inputs in pickle.loads((folder / "inputs").read_bytes()).items():
+            model = tf.saved_model.load(str(folder / name))
+            serve = model.signatures["serving_default"]
+            state = model.initial_state(2 if isinstance(inputs, list) else 3) if hasattr(model, "initial_state") else {}
+            if isinstance(inputs, dict):
+                results[name] = {key: y.numpy() for key, y in serve(**inputs, **state).items()}
+                continue
+            results[name] = []
+            for x in inputs:
+                out, draws = serve(observations=x, **state), [model.sample(x, *state.values(), 1)["action"] for _ in "ab"]
+                assert (draws[0] == draws[1]).numpy().all()
+                state = {key: out[key] for key in state}
+                results[name].append(out["action"].numpy())
+        (folder / "results").write_bytes(pickle.dumps(results))
+    """
+    run_python(code, tmp_path)
+    results = pickle.loads((tmp_path / "results").read_bytes())
+    for name, wanted in expected.items():
+        assert_close(results[name] if name in POLICIES else {key: results[name][key] for key in wanted}, wanted)
+
+
+def test_only_a_saved_model_is_replaced(tmp_path):
+    for _ in range(2):
+        netspec.export_saved_model(make("discrete_q"), tmp_path / "model")
+    (tmp_path / "model" / "notes.txt").write_text("mine")
+    with pytest.raises(netspec.NetspecError, match="not just a SavedModel"):
+        netspec.export_saved_model(make("discrete_q"), tmp_path / "model")
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]

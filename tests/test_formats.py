@@ -1,0 +1,84 @@
+"""Files that a release stored must open in every later one. Never rewrite a folder of `data/formats`.
+
+For a new format version, `python -m tests.test_formats` adds a folder.
+"""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import netspec
+from netspec import optimizers
+from netspec.io.container import FORMAT_VERSION
+from tests.helpers import ROOT, assert_close, normal
+from tests.table import MODELS, make
+from tests.test_conformance import inputs_for, method_of
+
+FOLDERS = sorted((ROOT / "tests/data/formats").glob("[0-9]*"))
+every_format = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+
+
+def descend(optimizer, model):
+    optimizer.update_opt(lambda params, _: netspec.ops.sum(netspec.ops.square(params - 1)), model)
+    optimizer.optimize(None)
+    return model.get_param_values()
+
+
+def write(folder):
+    folder.mkdir(parents=True)
+    models, adam = {name: make(name) for name in MODELS}, optimizers.FirstOrderOptimizer(max_epochs=2, seed=0)
+    models["gaussian_gru"].get_action(np.ones(3))
+    descend(adam, models["MLP"])
+    run = models | {
+        "adam": adam,
+        "penalty": optimizers.PenaltyLbfgsOptimizer(),
+        "cg": optimizers.ConjugateGradientOptimizer(),
+    }
+    (folder / "objects.pkl").write_bytes(pickle.dumps(run, 4))
+    netspec.save(netspec.JointParameterized(list(models.values())), folder / "all.safetensors")
+    netspec.save(models["gaussian_mlp"], folder / "policy.safetensors")
+    netspec.Checkpoints(folder).save(3, run)
+    cases = {
+        name: (method_of(m), inputs_for(m), getattr(m, method_of(m))(*inputs_for(m)), m.get_param_values())
+        for name, m in models.items()
+    }
+    later = models["gaussian_gru"].get_action(normal(3)), descend(adam, models["MLP"])
+    (folder / "expected.pkl").write_bytes(pickle.dumps((cases, later), 4))
+
+
+def check(models, folder):
+    cases, later = pickle.loads((folder / "expected.pkl").read_bytes())
+    for model, (method, inputs, outputs, values) in zip(models, cases.values(), strict=False):
+        assert_close([getattr(model, method)(*inputs), model.get_param_values()], [outputs, values])
+    assert len(models) >= len(cases)
+    return cases, later
+
+
+def test_there_is_a_folder_for_each_format_version():
+    assert [int(folder.name) for folder in FOLDERS] == list(range(1, FORMAT_VERSION + 1))
+
+
+@every_format
+def test_saved_files(folder):
+    cases, _ = check(netspec.load(folder / "all.safetensors").components, folder)
+    assert_close(netspec.load(folder / "policy.safetensors").get_param_values(), cases["gaussian_mlp"][-1], 0)
+
+
+@every_format
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda folder: pickle.loads((folder / "objects.pkl").read_bytes()),
+        lambda folder: netspec.Checkpoints(folder).restore().objects,
+    ],
+    ids=["pickle", "checkpoint"],
+)
+def test_pickles_and_checkpoints_go_on_where_they_were(folder, read):
+    run = read(folder)
+    _, later = check(list(run.values()), folder)
+    assert_close((run["gaussian_gru"].get_action(normal(3)), descend(run["adam"], run["MLP"])), later)
+
+
+if __name__ == "__main__":
+    write(ROOT / "tests/data/formats" / str(FORMAT_VERSION))
