@@ -106,5 +106,11 @@ def _parser() -> argparse.ArgumentParser:
     plot.add_argument("--index", type=count, help="which action or output to show")
     plot.add_argument("--head", metavar="NAME", help="show this head of a policy, such as its value")
     command("export", commands.export, output="DIRECTORY")
+    importer = command("import", commands.import_rllab, model=None, output="FILE")
+    importer.add_argument("file", metavar="SNAPSHOT", help="a pickle or joblib file of rllab's")
+    importer.add_argument("--key", help="which model; by default `policy`, or the only one")
+    importer.add_argument(
+        "--max-bytes", type=size, default=limits.SNAPSHOT_BYTES, metavar="N", help="raise the limit on its size"
+    )
     command("schema", commands.schema, model=None)
     return parser

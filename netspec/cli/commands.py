@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from argparse import Namespace
 from typing import Any
 
@@ -9,8 +10,10 @@ import numpy as np
 
 import netspec
 from netspec.cli.opening import open_model
-from netspec.core.errors import NetspecError, printable
+from netspec.core.errors import NetspecError, printable, unknown
 from netspec.core.progress import progress
+from netspec.io.container import load_error
+from netspec.legacy import rllab
 from netspec.spaces.env_spec import make_env
 
 
@@ -103,6 +106,19 @@ def export(args: Namespace) -> None:
     """Write a TensorFlow SavedModel that runs without netspec."""
     netspec.export_saved_model(open_model(args.file, args), args.output)
     print(f"wrote {printable(args.output)}")
+
+
+def import_rllab(args: Namespace) -> None:
+    """Convert a model in an rllab snapshot to a saved file, running nothing that the snapshot names."""
+    models, refused, notes = rllab.convert(args.file, args.max_bytes)
+    keys = [*models, *refused]
+    key = args.key or (keys[0] if len(keys) == 1 else "policy")
+    if key not in models:
+        raise load_error(args.file, refused.get(key) or unknown("key", key, keys))
+    for note in notes:
+        warnings.warn(note, stacklevel=1)
+    netspec.save(models[key], args.output)
+    print(f"wrote {printable(args.output)}: {printable(key)}, a {type(models[key]).__name__}")
 
 
 def schema(args: Namespace) -> None:

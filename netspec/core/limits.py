@@ -15,6 +15,8 @@ LAYERS = 10_000
 ROW_SIZE = 1 << 40
 PARAMS = 500_000_000
 HEADER_BYTES = 32 << 20
+SNAPSHOT_BYTES = 256 << 20
+SNAPSHOT_NESTING = 100
 
 
 def too_many_layers() -> SpecError:

@@ -84,7 +84,11 @@ class Document:
         if text.lstrip().startswith("{"):  # JSON writes some characters as a pair of escapes, which YAML refuses
             text = re.sub(r"(?<!\\)\\ud[89ab]..\\ud[c-f]..", _join_surrogates, text, flags=re.IGNORECASE)
         # Text pasted from a web page has no-break spaces where YAML needs plain ones.
-        text = re.sub(r"(?m)(?:^|(?<=[:,-]))[ \xa0]+", lambda spaces: " " * len(spaces[0]), text) if "\xa0" in text else text
+        text = (
+            re.sub(r"(?m)(?:^|(?<=[:,-]))[ \xa0]+", lambda spaces: " " * len(spaces[0]), text)
+            if "\xa0" in text
+            else text
+        )
         if bad := re.search("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]", text):
             raise SpecError(f"not text: it holds the character {bad[0]!r}", line=text.count("\n", 0, bad.start()) + 1)
         documents = []

@@ -37,7 +37,7 @@ class ContinuousMLPQFunction(QFunction):
         self._require_actions(Box, instead="use DiscreteMLPQFunction for choices")
         self._l_action = InputLayer((None, *env_spec.action_space.shape), "actions")
         count, features = len(self._sizes), self._features()
-        merge = action_merge_layer % (count + 1)
+        self._merge = merge = action_merge_layer % (count + 1)
         before = self._hidden(BatchNormLayer(features, name="input_bn") if bn else features, range(merge), bn)
         after = self._hidden(ConcatLayer([as_vector(before), as_vector(self._l_action)]), range(merge, count))
         self._complete(self._linear(after, 1, "output", nonlinearity=output_nonlinearity))

@@ -186,7 +186,7 @@ class Regressor(Assembled):
 
     def _start_from_scale_of(self, xs: Floats, ys: Array) -> None:
         values = self.get_param_dict()
-        values |= self._graph.full_names(self._l_counter, {"count": [len(xs)]})
+        values |= self._graph.full_names(self._l_counter, {"count": np.array([len(xs)])})
         for layer in self._scalers():
             values |= self._graph.full_names(layer, self._statistics(layer, values, xs, ys))
         self.set_param_dict(values)

@@ -1,0 +1,300 @@
+import bz2
+import collections
+import gzip
+import json
+import lzma
+import os
+import pickle
+import tracemalloc
+import warnings
+import zlib
+
+import joblib
+import numpy as np
+import pytest
+from scipy import special
+
+from netspec import LoadError
+from netspec.cli import main
+from netspec.legacy import load_rllab, read_snapshot
+from tests.helpers import ROOT, assert_close, assert_equal, normal, run_python
+from tests.rllab_files import CHOICE_SPEC, SOFTMAX, TANH, TF, Name, Object, dumps, gaussian, mlp, quick, z_file
+
+REFERENCE, SNAPSHOTS = ROOT / "tests/data/reference", ROOT.parent / "shared/snapshots"
+real_files = pytest.mark.skipif(not SNAPSHOTS.exists(), reason="published snapshots are not part of this repository")
+PARAMS, X = normal(28).astype(np.float64), normal(5, 3)
+
+
+def by_hand(x, p=PARAMS):
+    return np.tanh(x @ p[:12].reshape(3, 4) + p[12:16]) @ p[16:24].reshape(4, 2) + p[24:26]
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(data):
+        (tmp_path / "old.pkl").write_bytes(data)
+        return tmp_path / "old.pkl"
+
+    return write
+
+
+def check_without_tensorflow(cases, tmp_path):
+    (tmp_path / "cases").write_text(json.dumps(cases))
+    code = """
+        import json, sys, warnings, numpy as np, netspec
+        warnings.simplefilter("ignore")
+        for path, key, case in json.load(open(sys.argv[1])):
+            model, xs = netspec.legacy.load_rllab(path)[key], case["observations"]
+            flatten_n = model.observation_space.flatten_n
+            flat = np.array([flatten_n(row) for row in xs]) if model.recurrent else flatten_n(xs)
+            found = {"q": model.get_qval(flat, case["actions"])} if "q" in case["expected"] else model.dist_info(flat, case)
+            for name, expected in case["expected"].items():
+                np.testing.assert_allclose(found[name], expected, rtol=1e-5, atol=1e-5, err_msg=path)
+        print(sorted({"tensorflow", "joblib"} & set(sys.modules)))
+    """
+    assert len(cases) > 5
+    assert run_python(code, tmp_path / "cases") == "[]\n"
+
+
+def test_rllab_s_own_files(tmp_path):
+    files = sorted(REFERENCE.glob("*.pkl"))
+    check_without_tensorflow(
+        [
+            (str(p), "qf" if "q_f" in p.name else "policy", json.loads(p.with_suffix(".json").read_text()))
+            for p in files
+        ],
+        tmp_path,
+    )
+
+
+@real_files
+def test_published_files(tmp_path):
+    expected = json.loads((SNAPSHOTS / "expected.json").read_text())
+    check_without_tensorflow(
+        [(str(SNAPSHOTS / name), key, case) for name in expected for key, case in expected[name].items()], tmp_path
+    )
+    with pytest.raises(LoadError, match="CategoricalLSTMPolicyWithModel is unknown"):
+        load_rllab(SNAPSHOTS / "garage_lstm.pkl")
+
+
+@real_files
+def test_a_published_pendulum_policy_still_swings_up(tmp_path, capsys):
+    policy, paths = (
+        load_rllab(SNAPSHOTS / "pendulum_itr_198.pkl")["policy"],
+        read_snapshot(SNAPSHOTS / "pendulum_itr_199.pkl")["paths"],
+    )
+    assert sum(len(path["rewards"]) for path in paths) == 2000
+    assert_close(
+        [policy.dist_info(path["observations"])["mean"] for path in paths],
+        [path["agent_infos"]["mean"] for path in paths],
+    )
+    assert not main(["import", str(SNAPSHOTS / "pendulum_itr_198.pkl"), "-o", str(tmp_path / "new")])
+    assert not main(["run", str(tmp_path / "new"), "--env", "Pendulum-v1", "--episodes", "50", "--deterministic"])
+    assert float(capsys.readouterr().out.split()[-6]) > -200
+
+
+CONTAINERS = {
+    **{f"protocol {n}": lambda value, n=n: dumps(value, n) for n in range(6)},
+    **{f"Python 2, protocol {n}": lambda value, n=n: dumps(value, n, python2=True) for n in range(3)},
+    "Python 2, old joblib": lambda value: z_file(dumps(value, python2=True), width=20),
+    "Python 3, old joblib": lambda value: z_file(dumps(value, 3)),
+    **{
+        module.__name__: lambda value, module=module: module.compress(dumps(value))
+        for module in (zlib, gzip, bz2, lzma)
+    },
+}
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_containers(file, container):
+    data = {
+        "observations": np.asfortranarray(normal(3, 2)),
+        "done": np.array([True]),
+        "big": np.arange(3, dtype=">i4"),
+        "size": np.int64(2),
+    }
+    path = file(CONTAINERS[container]({"policy": gaussian(PARAMS), "pool": Object("their.ReplayBuffer", data)}))
+    assert_close(load_rllab(path)["policy"].dist_info(X)["mean"], by_hand(X))
+    pool = read_snapshot(path)["pool"]
+    assert (pool.class_name, pool.size) == ("their.ReplayBuffer", 2)
+    assert_equal(dict(pool), data)
+
+
+@pytest.mark.parametrize("compress", [0, "zlib", "gzip", "bz2", "xz", "lzma"])
+def test_plain_data_from_joblib(tmp_path, compress):
+    data = {
+        "a": normal(300, 200).T,
+        "ragged": np.array([normal(1), normal(2)], object),
+        "queue": collections.deque([np.float32(1)]),
+        "ordered": collections.OrderedDict(b=np.zeros(0)),
+        "s": {2},
+    }
+    joblib.dump(data, tmp_path / "data", compress)
+    found = read_snapshot(tmp_path / "data")
+    assert_equal(
+        found | {"ragged": list(found["ragged"])},
+        {"a": data["a"], "ragged": list(data["ragged"]), "queue": [1], "ordered": {"b": np.zeros(0)}, "s": [2]},
+    )
+
+
+def test_old_joblib_s_side_files(file, tmp_path):
+    np.save(tmp_path / "old.pkl_01.npy", PARAMS)
+    (tmp_path / "old.pkl_02.npy.z").write_bytes(z_file(PARAMS.tobytes()))
+    plain = Object("joblib.numpy_pickle.NDArrayWrapper", {"filename": "old.pkl_01.npy"})
+    packed = Object(
+        "joblib.numpy_pickle.ZNDArrayWrapper",
+        {"filename": "old.pkl_02.npy.z", "state": (1, (28,), PARAMS.dtype, False)},
+    )
+    assert_equal(read_snapshot(file(dumps([plain, packed], python2=True))), [PARAMS] * 2)
+    with pytest.raises(LoadError, match="not an array of joblib's beside it"):
+        read_snapshot(file(dumps(Object(plain.path, {"filename": "../old.pkl_01.npy"}))))
+
+
+def test_nested_networks_and_other_argument_orders(file):
+    unknown, params = Name("their.function"), normal(52)
+    models = load_rllab(file(dumps({
+        "nested": gaussian(params, hidden=unknown, mean=mlp(), std=mlp()),
+        "prob": quick(TF + "policies.categorical_mlp_policy.CategoricalMLPPolicy", "p", CHOICE_SPEC, (9,), TANH, mlp(SOFTMAX), params=PARAMS[:26]),
+        "garage": quick("garage.tf.policies.categorical_mlp_policy.CategoricalMLPPolicy", CHOICE_SPEC, "p", (4,), TANH, None, params=PARAMS[:26]),
+        "theano": quick("rllab.policies.categorical_mlp_policy.CategoricalMLPPolicy", CHOICE_SPEC, (4,), Name("lasagne.nonlinearities.tanh"), 1, None, params=PARAMS[:26]),
+    })))  # fmt: skip
+    assert_close(models.pop("nested").dist_info(X), {"mean": by_hand(X, params), "log_std": by_hand(X, params[26:])})
+    assert_close([model.dist_info(X)["prob"] for model in models.values()], [special.softmax(by_hand(X), 1)] * 3)
+
+
+@pytest.mark.parametrize(
+    ("stored", "cause"),
+    [
+        (gaussian(PARAMS, path="maml.policies.GaussianMLPPolicy"), "class maml.policies.GaussianMLPPolicy is unknown"),
+        (gaussian(PARAMS, hidden=Name("their.tanh")), "hidden_nonlinearity, 'their.tanh', is an unknown function"),
+        (gaussian(PARAMS, 0.25), "trailing argument after std_parametrization: 0.25"),
+        (gaussian(PARAMS[1:]), r"length 28; found shape \(27,\)"),
+        (gaussian(PARAMS, mean=Object("their.Network", {})), "mean_network, their.Network, is of an unknown class"),
+        (
+            quick(
+                TF + "policies.categorical_mlp_policy.CategoricalMLPPolicy",
+                "p",
+                CHOICE_SPEC,
+                (),
+                TANH,
+                mlp(TANH),
+                params=PARAMS[:26],
+            ),
+            "not from a softmax",
+        ),
+        (
+            quick(
+                TF + "policies.categorical_gru_policy.CategoricalGRUPolicy",
+                "p",
+                CHOICE_SPEC,
+                1,
+                None,
+                True,
+                TANH,
+                Name(TF + "core.layers.TfGRULayer"),
+                params=PARAMS,
+            ),
+            "TfGRULayer",
+        ),
+    ],
+)
+def test_what_is_not_known_is_named_and_the_rest_loads(file, stored, cause):
+    with pytest.warns(UserWarning, match=f"'odd': .*{cause}"):
+        assert list(load_rllab(file(dumps({"odd": stored, "policy": gaussian(PARAMS)})))) == ["policy"]
+    with pytest.raises(LoadError, match=f"old.pkl: .*{cause}"):
+        load_rllab(file(dumps(stored)))
+
+
+@pytest.mark.parametrize("used", [False, True])
+def test_a_normalized_env(file, used, capsys, tmp_path):
+    mean, variance = np.array([1.0, 2, 3]), np.array([4, 0.25, 9])
+    env = quick(
+        TF + "envs.base.TfEnv",
+        quick("rllab.envs.normalized_env.NormalizedEnv", None, 1.0, used, _obs_mean=mean, _obs_var=variance),
+    )
+    path = file(dumps({"policy": gaussian(PARAMS), "env": env}))
+    with pytest.warns(UserWarning) as caught:
+        policy = load_rllab(path)["policy"]
+    assert "rescale_actions=True" in str(caught[-1].message)
+    assert_close(
+        policy.clone(rescale_actions=True).dist_info(X)["mean"], by_hand((X - mean) / np.sqrt(variance) if used else X)
+    )
+    assert (
+        main(["import", str(path), "-o", str(tmp_path / "new")]),
+        main(["import", str(path), "-o", "x", "--key", "polcy"]),
+    ) == (0, 1)
+    assert "rescale_actions=True" in (errors := capsys.readouterr().err)
+    assert "did you mean 'policy'" in errors
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 5])
+def test_nothing_that_a_file_names_is_run(file, tmp_path, protocol):
+    class Attack:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "marker"),)
+
+    joblib.dump({"policy": np.array([Attack()], object)}, tmp_path / "inner", protocol=protocol)
+    for path in (file(pickle.dumps({"policy": Attack()}, protocol)), tmp_path / "inner"):
+        assert "mkdir" in repr(read_snapshot(path))
+        with pytest.raises(LoadError):
+            load_rllab(path)
+    assert not (tmp_path / "marker").exists()
+
+
+def test_a_structure_that_contains_itself_still_does(file):
+    loop = {"list": []}
+    loop["list"].append((loop,))
+    found = read_snapshot(file(pickle.dumps(loop)))
+    assert found["list"][0][0] is found
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (
+            lambda: zlib.compress(b"\x80\x04\x8e" + (1 << 33).to_bytes(8, "little") + bytes(1 << 24)),
+            "limit of .* bytes",
+        ),
+        (lambda: bz2.compress(b"N." + bytes(1 << 25)), "limit of .* bytes"),
+        (lambda: gzip.compress(b"]" * (1 << 25)), "limit of .* instructions"),
+        (lambda: b"]" * 20_000 + b"a" * 19_999 + b".", "deeper than the limit"),
+        (lambda: b"})" + b"2\x86" * 5000 + b"Ns(" + b"]" * 200 + b"a" * 199 + b"t.", "deeper than the limit"),
+    ],
+)
+def test_bombs_are_refused_in_little_memory(file, make, cause):
+    path = file(make())
+    tracemalloc.start()
+    try:
+        with pytest.raises(LoadError, match=cause):
+            read_snapshot(path, max_bytes=1 << 24)
+        assert tracemalloc.get_traced_memory()[1] < 50e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_truncated_and_mutated_files_load_or_raise_a_load_error(file):
+    compressed, rng, loaded = (REFERENCE / "gaussian_gru_features.pkl").read_bytes(), np.random.default_rng(0), 0
+    env = quick("rllab.envs.normalized_env.NormalizedEnv", None, 1.0, True, _obs_mean=np.ones(3), _obs_var=np.ones(3))
+    sources = [
+        compressed,
+        zlib.decompress(compressed),
+        dumps({"policy": gaussian(PARAMS, mean=mlp()), "env": env}, 0, python2=True),
+        dumps({"env": env, "policy": gaussian(PARAMS)}, 5),
+    ]
+    for source in sources:
+        for length in range(0, len(source), 7):
+            with pytest.raises(LoadError):
+                load_rllab(file(source[:length]))
+    for _ in range(4000):
+        data = bytearray(sources[rng.integers(len(sources))])
+        for position in rng.integers(len(data), size=rng.integers(1, 3)):
+            data[position] = rng.choice([rng.integers(256), data[rng.integers(len(data))], data[position] ^ 1])
+        for read in (load_rllab, read_snapshot):
+            try:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")
+                    read(file(data))
+                loaded += 1
+            except LoadError as error:
+                assert str(error).isprintable()
+    assert 500 < loaded < 7000
