@@ -15,7 +15,7 @@ test: .venv/installed-dev
 slow: .venv/installed-dev
 	$(BIN)/pytest -q -m slow
 
-bench: .venv/installed-dev
+bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks
 
 .venv/installed-%: setup.cfg

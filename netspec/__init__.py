@@ -1,36 +1,34 @@
 """Serializable, declarative networks for reinforcement learning: a model is a spec plus one flat vector."""
 
-from netspec import (
-    distributions,
-    layers,
-    legacy,
-    networks,
-    ops,
-    optimizers,
-    policies,
-    q_functions,
-    regressors,
-    rl,
-    spaces,
-)
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from netspec import distributions, layers, networks, ops, policies, spaces
+from netspec.core import registry
 from netspec.core.errors import LoadError, NetspecError, SpecError
 from netspec.core.joint import JointParameterized, soft_update
 from netspec.core.layout import ParamInfo
 from netspec.core.parameterized import Parameterized
 from netspec.core.registry import register
-from netspec.core.schema import json_schema
 from netspec.core.serializable import Serializable
 from netspec.core.specs import build, from_yaml, read_spec
-from netspec.io import Checkpoints, export_saved_model, load, save
 from netspec.layers import LayersPowered
 from netspec.networks import MLP, ConvNetwork, GRUNetwork, LSTMNetwork, Network
-from netspec.optimizers import FlatObjective
 from netspec.spaces.env_spec import EnvSpec
+
+if TYPE_CHECKING:
+    from netspec import legacy, optimizers, q_functions, regressors, rl
+    from netspec.core.schema import json_schema
+    from netspec.io.checkpoints import Checkpoint, Checkpoints
+    from netspec.io.export import export_saved_model
+    from netspec.io.saved import load, save
+    from netspec.optimizers import FlatObjective
 
 __version__ = "0.1.0"
 
 __all__ = [
     "MLP",
+    "Checkpoint",
     "Checkpoints",
     "ConvNetwork",
     "EnvSpec",
@@ -67,3 +65,26 @@ __all__ = [
     "soft_update",
     "spaces",
 ]
+
+# What a policy does not need in order to act is imported on first use, which keeps a worker's start short.
+_HOMES = {
+    "Checkpoint": "io.checkpoints",
+    "Checkpoints": "io.checkpoints",
+    "FlatObjective": "optimizers",
+    "export_saved_model": "io.export",
+    "json_schema": "core.schema",
+    "load": "io.saved",
+    "save": "io.saved",
+}
+registry.register_later(*(f"netspec.{name}" for name in ("optimizers", "q_functions", "regressors", "rl")))
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'netspec' has no attribute {name!r}")
+    module = importlib.import_module(f"netspec.{_HOMES.get(name, name)}")
+    return getattr(module, name) if name in _HOMES else module
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -59,12 +59,17 @@ def spec(args: Namespace) -> None:
 
 def run(args: Namespace) -> None:
     """Run a policy in an environment, and print its mean return."""
-    model, returns = _model(args, "act"), []
+    model, returns = _model(args, "act"), list[float]()
     model.reseed(args.seed)
     with make_env(args.env) as env, progress(args.episodes, delay=0.5) as report:
         _require_same_form(model.env_spec, netspec.EnvSpec.convert(env), args.env)
         for episode in range(args.episodes):
-            returns.append(_episode(env, model, args, args.seed + episode))
+            options = {
+                "deterministic": args.deterministic,
+                "seed": args.seed + episode,
+                "max_path_length": args.max_steps,
+            }
+            returns.extend(netspec.rl.evaluate(env, model, 1, **options))
             report(episode + 1, f"mean return {np.mean(returns):.1f}")
     print(f"mean return {np.mean(returns):.1f} ± {np.std(returns):.1f} over {args.episodes} episodes")
 
@@ -74,20 +79,6 @@ def _require_same_form(ours: netspec.EnvSpec, theirs: netspec.EnvSpec, env_id: s
         a, b = getattr(ours, name), getattr(theirs, name)
         if (type(a), a.flat_dim, getattr(a, "shape", None)) != (type(b), b.flat_dim, getattr(b, "shape", None)):
             raise NetspecError(f"the model's {name} is {a!r}, but that of {env_id} is {b!r}")
-
-
-def _episode(env: Any, model: Any, args: Namespace, seed: int) -> float:
-    if isinstance(model, netspec.policies.Policy):
-        return netspec.rl.rollout(env, model, args.max_steps, deterministic=args.deterministic, seed=seed)[
-            "rewards"
-        ].sum()
-    (observation, _), total = env.reset(seed=seed), 0.0
-    for _ in range(args.max_steps):
-        observation, reward, terminated, truncated, _ = env.step(model.act(observation))
-        total += reward
-        if terminated or truncated:
-            break
-    return total
 
 
 def plot(args: Namespace) -> None:

@@ -4,7 +4,7 @@ import functools
 from contextlib import AbstractContextManager
 from typing import Any
 
-from netspec.core.imports import require
+from netspec.core.imports import require, tf
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:
@@ -17,5 +17,6 @@ def one_blas_thread() -> AbstractContextManager[Any]:
 
 @functools.cache
 def _controller() -> Any:
+    tf.executing_eagerly()  # if packages are missing, this is the one to name first
     require("scipy.linalg", "optimizing")  # it has an OpenBLAS of its own, which must be loaded to be found
     return require("threadpoolctl", "optimizing").ThreadpoolController()

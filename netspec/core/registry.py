@@ -1,5 +1,6 @@
 """The names that a spec may use. Nothing outside this table is ever imported or called on a spec's behalf."""
 
+import importlib
 import re
 import unicodedata
 from collections.abc import Callable
@@ -11,6 +12,8 @@ T = TypeVar("T", bound=Callable[..., Any])
 
 _entries: dict[str, Any] = {}
 _names: dict[int, tuple[str, Any]] = {}  # by identity; holding the entry keeps its id from being reused
+
+_later: list[str] = []
 
 _MODULE_PREFIX = re.compile(r"^((tf|tensorflow|keras|nn|math|activations|np|numpy|netspec|ops)\.)+")
 _FOREIGN_MODULES = ("tensorflow.", "keras.", "tf_keras.")
@@ -33,12 +36,24 @@ def register(entry: Any = None, /, *, name: str | None = None) -> Any:
     name = name or getattr(entry, "__name__", "<lambda>")
     if name == "<lambda>":
         raise NetspecError(f"{show(entry)} has no name; give it one: netspec.register(function, name='...')")
+    if not _origin(entry).startswith("netspec."):
+        _complete()
     # Running a definition again, as a notebook does, replaces it.
     if name in _entries and _origin(_entries[name]) != _origin(entry):
         raise NetspecError(f"{name!r} already names {_origin(_entries[name])}; choose another with register(name=...)")
     _entries[name] = entry
     _names.setdefault(id(entry), (name, entry))  # a second name is an alias
     return entry
+
+
+def register_later(*modules: str) -> None:
+    """Names netspec's own modules that register classes, to be imported once the whole table is needed."""
+    _later.extend(modules)
+
+
+def _complete() -> None:
+    for module in _later:
+        importlib.import_module(module)
 
 
 def _origin(entry: Any) -> str:
@@ -54,10 +69,12 @@ def name_of(entry: Any) -> str | None:
 
 
 def is_taken(name: str) -> bool:
+    _complete()
     return name in _entries
 
 
 def classes(base: type = object) -> dict[str, Any]:
+    _complete()
     return {name: entry for name, entry in _entries.items() if isinstance(entry, type) and issubclass(entry, base)}
 
 

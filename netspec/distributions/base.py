@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from netspec import ops
 from netspec.core.descriptions import Value
 from netspec.core.errors import NetspecError, show
 from netspec.core.imports import no_autograph
-from netspec.core.kinds import Sizes
+from netspec.core.kinds import SIZE, tuple_of
 from netspec.core.layout import as_floats
 from netspec.ops import Array
 from netspec.ops.arrays import to_tensor
@@ -34,8 +34,8 @@ class Distribution(Value):
     _keys: tuple[str, ...]
     _link: Any = None  # what turns logits into probabilities
 
-    def __init__(self, dim: Sizes | int) -> None:
-        self._shape: tuple[int, ...] = (dim,) if isinstance(dim, int) else tuple(dim)
+    def __init__(self, dim: Annotated[Any, tuple_of(SIZE)]) -> None:
+        self._shape: tuple[int, ...] = tuple(dim)
         self.dim = math.prod(self._shape)
 
     @property

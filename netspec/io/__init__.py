@@ -1,7 +1,1 @@
-"""Saved files, checkpoints and export."""
-
-from netspec.io.checkpoints import Checkpoint, Checkpoints
-from netspec.io.export import export_saved_model
-from netspec.io.saved import load, save
-
-__all__ = ["Checkpoint", "Checkpoints", "export_saved_model", "load", "save"]
+"""Saved files, checkpoints and export. Their public names are at the top: `netspec.save` and so on."""

@@ -14,14 +14,16 @@ STATISTIC = {"trainable": False, "regularizable": False}
 
 
 class Standardize(Layer):
-    """(x - mean) / std, by the stored statistics of `count` rows."""
+    """(x - mean) / std, by the stored statistics of `count` rows. They have the shape of a row, or `shape`."""
 
     broadcasts = _params_last = True
 
-    def __init__(self, incoming: Layer | Sequence[Layer], **options: Forwarded) -> None:
+    def __init__(
+        self, incoming: Layer | Sequence[Layer], *, shape: tuple[int, ...] | None = None, **options: Forwarded
+    ) -> None:
         super().__init__(incoming, **options)
-        self.add_param("mean", self.input_shape[1:], ZEROS, **STATISTIC)
-        self.add_param("std", self.input_shape[1:], ONES, **STATISTIC)
+        self.add_param("mean", shape or self.input_shape[1:], ZEROS, **STATISTIC)
+        self.add_param("std", shape or self.input_shape[1:], ONES, **STATISTIC)
         self.add_param("count", (1,), ZEROS, **STATISTIC)
 
     def forward(self, params: Params, /, *inputs: Array) -> Array:

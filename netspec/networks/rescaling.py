@@ -29,16 +29,22 @@ def move_input_statistics(graph: Graph, values: Params, layer: Layer, new: Param
             own["W"][...] *= ratio.reshape(-1, 1)
 
 
-def move_output_statistics(graph: Graph, values: Params, layer: Layer, new: Params, raw: Sequence[Layer]) -> None:
-    """Gives an `Unstandardize` layer new statistics, and makes up for that in `raw`: the mean, and any log std."""
+def move_output_statistics(
+    graph: Graph, values: Params, layer: Layer, new: Params, raw: Sequence[Layer], scaled: Sequence[Layer] = ()
+) -> None:
+    """Gives an `Unstandardize` layer new statistics, and makes up for that in `raw`: the mean, and any log std.
+
+    `scaled` are linear layers that are added to the mean, such as a dueling head's advantages.
+    """
     old = _replace(graph.params_of(layer, values), new)
     if all(isinstance(x, ParamLayer) or (is_affine(x) and is_linear(x)) for x in raw):
         stored, own = _wide(graph.params_of(layer, values)), [graph.params_of(x, values) for x in raw]
         offsets = [params["b" if "b" in params else "param"] for params in own]
         for offset, moved in zip(offsets, standardized(stored, unstandardized(old, offsets)), strict=True):
             offset[...] = moved
-        if "W" in own[0]:
-            own[0]["W"][...] *= scale(old["std"]) / scale(stored["std"])
+        weights = [own[0]["W"]] if "W" in own[0] else []
+        for array in weights + [array for x in scaled for array in graph.params_of(x, values).values()]:
+            array *= scale(old["std"]) / scale(stored["std"])
 
 
 def is_affine(layer: Layer) -> bool:

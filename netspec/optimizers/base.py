@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from netspec.core.seeded import Seeded
 from netspec.core.serializable import Serializable
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import Loss, MeanKL, Scalar, constraint_function
+from netspec.optimizers.ranks import Ranks
 from netspec.optimizers.traced import Doubles, Traced, average
 
 
@@ -55,6 +56,7 @@ class Problem:
     constraint: Scalar | None = None
     bound: float = math.inf
     traced: bool = False
+    ranks: Ranks = field(default_factory=Ranks)
 
 
 class Step:
@@ -79,7 +81,10 @@ class Step:
         return whole
 
     def mean(self, traced: Traced, parts: Sequence[Batch], *vectors: Any) -> list[Doubles]:
-        return average(traced, parts, *vectors)
+        """The mean of each of the function's results over the parts, and over all ranks, weighted by their samples."""
+        own = average([(part.weight, traced(part, *vectors)) for part in parts])
+        ranks = self.problem.ranks
+        return (average([share for share in ranks.gather(own) if share[0]]) if ranks.several else own)[1]
 
     def loss(self, theta: Doubles) -> float:
         self.evaluations += 1
@@ -182,6 +187,7 @@ class Optimizer(Seeded, Serializable):
         leq_constraint: tuple[MeanKL | Loss, float] | None = None,
         *,
         tags: Tags | None = None,
+        comm: Any = None,
     ) -> None:
         """Attaches the problem, and keeps the optimizer's state.
 
@@ -191,8 +197,14 @@ class Optimizer(Seeded, Serializable):
             target: The model.
             leq_constraint: A `MeanKL`, or a function like the loss, and its upper bound.
             tags: Takes the place of the constructor's.
+            comm: An mpi4py communicator. Every rank takes the first one's values now, and must then call `optimize`
+                together, each on its own batch. Losses, gradients and curvature are averaged by sample count.
         """
-        self._attach(make_problem(target, loss, self._tags if tags is None else tags), leq_constraint)
+        problem = make_problem(target, loss, self._tags if tags is None else tags)
+        problem.ranks = Ranks(comm)
+        self._attach(problem, leq_constraint)
+        if problem.ranks.several:
+            target.set_param_values(problem.ranks.gather(target.get_param_values())[0])
 
     def _attach(self, problem: Problem, leq_constraint: Any) -> None:
         if self._constrained:
@@ -212,33 +224,46 @@ class Optimizer(Seeded, Serializable):
 
         `batch` is a nest of arrays with one leading axis, and scalars. An error or Ctrl-C changes nothing.
         """
-        step = self._step(batch)
-        with at("step_size"):
-            step_size = None if step_size is None else POSITIVE.convert(step_size)
-        state = self._get_state()
+        ranks, state, step = self._problem.ranks, self._get_state(), None
         try:
-            if self._constrained and not step.problem.traced:  # what a line search needs, so that none traces later
-                step.mean(step.problem.loss.value, step.parts, step.params)
-                step.constraint(step.theta)
-                step.problem.traced = True
+            step = self._step(batch)
+            with at("step_size"):
+                step_size = None if step_size is None else POSITIVE.convert(step_size)
             with one_blas_thread():
-                return self._optimize(step, step_size)
+                result = self._attempt(step, step_size)
+            ranks.gather(None)  # no rank keeps its step unless all do
         except BaseException as error:  # Ctrl-C too
-            step.undo()
-            if isinstance(error, Rejected):
-                return step.reject(str(error))
+            if step:
+                step.undo()
             self._set_state(state)
+            ranks.fail(error)
             raise
+        return result
+
+    def _attempt(self, step: Step, step_size: float | None) -> OptimizationResult:
+        if self._constrained and not step.problem.traced:  # what a line search needs, so that none traces later
+            step.mean(step.problem.loss.value, step.parts, step.params)
+            step.constraint(step.theta)
+            step.problem.traced = True
+        try:
+            return self._optimize(step, step_size)
+        except Rejected as rejection:
+            step.undo()
+            return step.reject(str(rejection))
 
     def loss(self, batch: Any) -> float:
         """The loss at the target's present values."""
         step = self._step(batch)
         return step.loss(step.theta)
 
-    def _step(self, batch: Any) -> Step:
+    @property
+    def _problem(self) -> Problem:
         if self._attached is None:
             raise NetspecError("call update_opt(loss=..., target=...) first; a copy or pickle holds neither")
-        return Step(self._attached, Batch.of(batch), self._num_slices)
+        return self._attached
+
+    def _step(self, batch: Any) -> Step:
+        return Step(self._problem, Batch.of(batch), self._num_slices)
 
     def _optimize(self, step: Step, step_size: float | None) -> OptimizationResult:
         raise NotImplementedError

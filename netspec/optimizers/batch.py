@@ -60,6 +60,8 @@ class Batch:
         return self.rebuild(list(self.leaves.values()))
 
     def rows(self, index: slice | NDArray[Any]) -> "Batch":
+        if isinstance(index, slice) and index == slice(None):
+            return self
         return Batch(self.structure, {name: leaf[index] if leaf.ndim else leaf for name, leaf in self.leaves.items()})
 
     def slices(self, count: int) -> list["Batch"]:

@@ -109,7 +109,7 @@ class ConjugateGradientOptimizer(Optimizer):
     def _direction(self, step: Step, b: Doubles) -> list[Any]:
         parts, zeros = self._curvature_parts(step), np.zeros_like(step.params)
         constraint: Any = step.problem.constraint
-        if len(parts) == 1 and self._hvp_approach is None:
+        if len(parts) == 1 and self._hvp_approach is None and not step.problem.ranks.several:
             # The whole solve is one graph, so the forward pass is made once for all the products.
             x, *rest = self._solve_in_graph(
                 parts[0], step.params, step.whole(np.ones_like(b), zeros), step.whole(b, zeros)

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -120,17 +120,18 @@ class FirstOrderOptimizer(Optimizer):
         with progress(self._max_epochs, self._verbose) as report:
             while len(losses) <= self._max_epochs:
                 values: list[float] = []
-                for done, minibatch, parts in self._minibatches(step):
+                minibatches = self._minibatches(step)
+                for done, rows in enumerate(minibatches, 1):
+                    minibatch = None if rows is None else step.batch.rows(rows)
+                    parts = minibatch.slices(self._num_slices) if minibatch else []
                     value, grad = step.loss_and_grad(theta, self._with_seed(parts))
                     step.require_finite(value, grad)
                     theta, slots = self._descend(rule, theta, grad, slots)
                     moved = moved or bool(grad.any()) or self._weight_decay > 0
                     if self._after_step:
-                        step.write(theta)
-                        self._after_step(minibatch.nest())
-                        step.params = step.problem.target.get_param_values()
+                        self._run_after_step(step, theta, minibatch)
                     values.append(value)
-                    report(len(losses) - 1 + done, f"epoch {len(losses)}, loss {value:.4g}")
+                    report(len(losses) - 1 + done / len(minibatches), f"epoch {len(losses)}, loss {value:.4g}")
                 losses.append(float(np.mean(values)))
                 if self._stop(step, theta, losses):
                     break
@@ -142,16 +143,26 @@ class FirstOrderOptimizer(Optimizer):
         self._slots, self._shapes = slots, shapes
         return result
 
-    def _minibatches(self, step: Step) -> Iterator[tuple[float, Batch, list[Batch]]]:
-        """Each minibatch that is not all padding: the share of the epoch that it completes, itself, and its slices."""
+    def _minibatches(self, step: Step) -> list[Any]:
+        """The rows of each minibatch that is not all padding. None: this rank has fewer, and sits one out."""
         batch, size = step.batch, self._batch_size or step.batch.size
-        if size >= batch.size:
-            yield 1.0, batch, batch.slices(self._num_slices)
-            return
-        order = self._random.generator.permutation(batch.size)
-        for start in range(0, batch.size, size):
-            if (minibatch := batch.rows(order[start : start + size])).weight > 0:
-                yield min(1.0, (start + size) / batch.size), minibatch, [minibatch]
+        rows: list[Any] = [slice(None)]
+        if size < batch.size:
+            order = self._random.generator.permutation(batch.size)
+            rows = [
+                index
+                for index in np.split(order, range(size, batch.size, size))
+                if batch.valids is None or batch.valids[index].any()
+            ]
+        return rows + [None] * (max(step.problem.ranks.gather(len(rows))) - len(rows))
+
+    def _run_after_step(self, step: Step, theta: Doubles, minibatch: Batch | None) -> None:
+        step.write(theta)
+        if minibatch and self._after_step:
+            self._after_step(minibatch.nest())
+        target = step.problem.target
+        step.params = step.problem.ranks.gather(target.get_param_values())[0]
+        target._write_params(step.params, target._param_layout)
 
     def _descend(self, rule: Rule, theta: Doubles, grad: Doubles, slots: Slots) -> tuple[Doubles, Slots]:
         if self._max_grad_norm:
@@ -164,7 +175,7 @@ class FirstOrderOptimizer(Optimizer):
         if self._callback:
             step.write(theta)
             answer = self._callback({"itr": len(losses) - 2, "loss": losses[-1], "params": theta.astype(np.float32)})
-            if isinstance(answer, bool | np.bool_) and answer:
+            if any(step.problem.ranks.gather(isinstance(answer, bool | np.bool_) and answer)):
                 return True
         return abs(losses[-1] - losses[-2]) < self._tolerance
 

@@ -49,12 +49,12 @@ class Traced:
         return tf.function(flat, autograph=False).get_concrete_function(*signature)
 
 
-def average(traced: Traced, parts: Sequence[Batch], *vectors: NDArray[Any]) -> list[Doubles]:
-    """The mean over `parts` of each of the function's results, weighted by their samples."""
-    results = [traced(part, *vectors) for part in parts]
-    weights = np.array([part.weight for part in parts])
+Share = tuple[float, list[Any]]
+"""A number of samples, and some means over them."""
+
+
+def average(shares: Sequence[Share]) -> Share:
+    total = sum(weight for weight, _ in shares)
     with np.errstate(invalid="ignore"):
-        return [
-            np.asarray(sum(w * np.asarray(x, np.float64) for w, x in zip(weights / weights.sum(), column, strict=True)))
-            for column in zip(*results, strict=True)
-        ]
+        weighted = [[weight / total * np.asarray(x, np.float64) for x in results] for weight, results in shares]
+        return total, [np.asarray(sum(column)) for column in zip(*weighted, strict=True)]

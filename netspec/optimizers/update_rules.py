@@ -7,7 +7,7 @@ import numpy as np
 
 from netspec.core.errors import SpecError, at, expected, printable, unknown
 from netspec.core.imports import tf
-from netspec.core.kinds import Kind, to_number
+from netspec.core.kinds import Kind, each, is_list, to_list, to_number
 from netspec.core.layout import Layout
 from netspec.core.storage import join_tensors, split_tensor
 from netspec.optimizers.traced import Doubles
@@ -120,6 +120,8 @@ def _to_config(value: Any, names: list[str] = _OPTIMIZERS) -> dict[str, Any]:
                 item = _to_config(item, _SCHEDULES)
             elif key == "learning_rate" or (isinstance(item, str) and key not in ("type", "name")):
                 item = to_number(item)
+            elif not isinstance(item, str | int | float | None):
+                item = list(each(to_number, to_list(item))) if is_list(item) else to_number(item)
         config[key] = item
     return config | {"type": known[str(value["type"]).lower()]}
 

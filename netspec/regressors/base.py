@@ -112,9 +112,9 @@ class Regressor(Assembled):
             self._start_from_scale_of(xs, ys)
         result, after = self._improve(xs, ys, self._predictions(xs) if first else before, first)
         loss_after = float(self._loss(after, ys))
-        if result.accepted or (first and loss_after < loss_before):  # the scale alone may have done it all
-            return replace(result, accepted=True, loss_before=loss_before, loss_after=loss_after)
-        return replace(result, loss_before=loss_before, loss_after=loss_before)
+        if first and not result.accepted and loss_after < loss_before:
+            result = replace(result, accepted=True, reason=f"started from the data's scale, where {result.reason}")
+        return replace(result, loss_before=loss_before, loss_after=loss_after if result.accepted else loss_before)
 
     def _improve(
         self, xs: Floats, ys: Array, before: list[Array], first: bool

@@ -1,15 +1,17 @@
 """Estimates of a state's value, fitted to paths."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from netspec.core.errors import NetspecError
 from netspec.core.kinds import Positive
+from netspec.core.plain import nested
 from netspec.core.registry import register
 from netspec.core.serializable import Serializable, State
+from netspec.regressors import Regressor
 from netspec.rl.paths import Path
 from netspec.spaces.env_spec import EnvSpecLike
 
@@ -27,12 +29,7 @@ class LinearFeatureBaseline(Serializable):
 
     def fit(self, paths: Sequence[Path]) -> None:
         """Fits each path's `returns`."""
-        if not paths or any(
-            "returns" not in path or len(path["returns"]) != len(path["observations"]) for path in paths
-        ):
-            raise NetspecError("expected paths with `returns` for each step; add_advantages adds them")
-        features = np.concatenate([_features(path) for path in paths])
-        returns = np.concatenate([path["returns"] for path in paths])
+        returns, features = _returns(paths), np.concatenate([_features(path) for path in paths])
         if not (np.isfinite(features).all() and np.isfinite(returns).all()):
             raise NetspecError("the observations or returns hold NaN or an infinite value; the baseline is unchanged")
         # Scaled to a unit diagonal, since the cube of time makes the normal equations ill-conditioned on long paths.
@@ -60,6 +57,32 @@ class LinearFeatureBaseline(Serializable):
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
         self._coefficients = state.get("coefficients")
+
+
+@register
+class RegressorBaseline(Serializable):
+    """A regressor with one output, on the flattened observation and the time step: `flat_dim + 1` inputs."""
+
+    def __init__(self, regressor: Annotated[Any, nested(Regressor, "a regressor")]) -> None:
+        self.regressor: Regressor = regressor
+
+    def fit(self, paths: Sequence[Path]) -> None:
+        """Fits each path's `returns`."""
+        self.regressor.fit(np.concatenate([_with_time(path) for path in paths]), _returns(paths))
+
+    def predict(self, path: Path) -> NDArray[Any]:
+        """A value for each of the path's `observations`."""
+        return self.regressor.predict(_with_time(path))[:, 0]
+
+
+def _returns(paths: Sequence[Path]) -> NDArray[Any]:
+    if not paths or any("returns" not in path or len(path["returns"]) != len(path["observations"]) for path in paths):
+        raise NetspecError("expected paths with `returns` for each step; add_advantages adds them")
+    return np.concatenate([path["returns"] for path in paths])
+
+
+def _with_time(path: Path) -> NDArray[Any]:
+    return np.column_stack([path["observations"], np.arange(len(path["observations"])) / 100])
 
 
 def _features(path: Path) -> NDArray[np.float64]:

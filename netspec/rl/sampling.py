@@ -65,6 +65,29 @@ def rollout(
     return _stacked(steps) | _ending(terminated, truncated, flatten(observation))
 
 
+def evaluate(
+    env: Any,
+    model: Any,
+    episodes: int = 10,
+    *,
+    deterministic: bool = True,
+    seed: int | None = None,
+    max_path_length: int = 100_000,
+) -> Any:
+    """The return of each of `episodes` for a policy or a `DiscreteMLPQFunction`. Episode i has seed `seed + i`."""
+    returns, is_policy = np.zeros(episodes), isinstance(model, Policy)
+    for i in range(episodes):
+        observation, _ = env.reset(seed=None if seed is None else seed + i)
+        with _own_episodes(model) if is_policy else model.frozen():
+            for _ in range(max_path_length):
+                action = model.act(observation, deterministic) if is_policy else model.act(observation)
+                observation, reward, terminated, truncated, _ = env.step(action)
+                returns[i] += reward
+                if terminated or truncated:
+                    break
+    return returns
+
+
 def collect(
     envs: Any,
     policy: Policy,

@@ -1,0 +1,32 @@
+"""The command line and the ending that the examples share."""
+
+import argparse
+from pathlib import Path
+
+import gymnasium as gym
+
+import netspec
+
+SPECS = Path(__file__).parent / "specs"
+
+
+def parser(description: str | None, spec: str | None, env: str, steps: int) -> argparse.ArgumentParser:
+    result = argparse.ArgumentParser(description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    result.add_argument("--spec", type=Path, default=spec and SPECS / spec, help="the model's YAML")
+    result.add_argument("--env", default=env, help="a Gymnasium id")
+    result.add_argument("--seed", type=int, default=0, help="for the models, the environments and all draws")
+    result.add_argument("--steps", type=int, default=steps, help="how long to train")
+    result.add_argument("--output", type=Path, default="policy.safetensors", help="where to save the result")
+    result.add_argument("--logdir", type=Path, help="write scalars there for TensorBoard")
+    return result
+
+
+def mean_return(paths: list[dict]) -> float:
+    return sum(path["rewards"].sum() for path in paths) / len(paths)
+
+
+def finish(model: netspec.Serializable, args: argparse.Namespace) -> None:
+    """Saves the model, and scores the reloaded copy on episodes that training never saw."""
+    netspec.save(model, args.output)
+    returns = netspec.rl.evaluate(gym.make(args.env), netspec.load(args.output), episodes=30, seed=1_000_000)
+    print(f"Saved {args.output}. Mean return: {returns.mean():.1f}")

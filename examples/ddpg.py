@@ -1,0 +1,117 @@
+"""DDPG (Lillicrap et al., 2016), with TD3, parameter noise, Pop-Art and demonstrations as options."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+import common
+import gymnasium as gym
+import numpy as np
+import tensorflow as tf
+
+import netspec
+from netspec import rl
+
+BURST = 50  # environment steps, and then as many updates: the actor's variables are read once for each burst
+
+
+def learner(actor: netspec.policies.Policy, critics: list, targets: list, args: argparse.Namespace) -> Callable:
+    """Gives `update(batch, with_actor)`, which takes one gradient step and returns the critics' targets."""
+    target_actor, *target_critics = targets
+    actor_variables = actor.get_params(trainable=True)
+    critic_variables = netspec.JointParameterized(critics).get_params(trainable=True)
+    actor_adam, critic_adam = tf.keras.optimizers.Adam(1e-3), tf.keras.optimizers.Adam(2e-3)
+    actor_adam.build(actor_variables)
+    critic_adam.build(critic_variables)
+
+    @tf.function
+    def update(batch: dict, with_actor: bool) -> tf.Tensor:
+        observations, following = batch["observations"], batch["next_observations"]
+        actions = target_actor.get_action_sym(following)
+        if args.td3:  # smooth the target policy, and take the lower of two critics (Fujimoto et al., 2018)
+            actions = tf.clip_by_value(
+                actions + tf.clip_by_value(tf.random.normal(actions.shape, 0, 0.2), -0.5, 0.5), -1, 1
+            )
+        values = tf.reduce_min([critic.get_qval_sym(following, actions) for critic in target_critics], 0)
+        returns, scale = batch["rewards"] + batch["discounts"] * values, critics[0].output_scale_sym()
+        with tf.GradientTape() as tape:
+            errors = [(critic.get_qval_sym(observations, batch["actions"]) - returns) / scale for critic in critics]
+            loss = tf.reduce_mean(tf.square(errors))
+        critic_adam.apply(tape.gradient(loss, critic_variables), critic_variables)
+        if with_actor:
+            with tf.GradientTape() as tape:
+                actions = actor.get_action_sym(observations)
+                values = critics[0].get_qval_sym(observations, actions)
+                loss = -tf.reduce_mean(values) / scale
+                if args.demonstrations:  # clone them only where the critic prefers them (Nair et al., 2018)
+                    better = tf.cast(critics[0].get_qval_sym(observations, batch["actions"]) > values, tf.float32)
+                    distances = tf.reduce_sum(tf.square(actions - batch["actions"]), -1)
+                    loss += tf.reduce_mean(batch["demonstrations"] * better * distances)
+            actor_adam.apply(tape.gradient(loss, actor_variables), actor_variables)
+            for target, source in zip(targets, [actor, *critics], strict=True):
+                netspec.soft_update(target, source, tau=0.02)
+        return returns
+
+    return update
+
+
+def main() -> None:
+    parser = common.parser(__doc__, "deterministic_mlp.yaml", "Pendulum-v1", steps=15_000)
+    parser.add_argument("--critic", type=Path, default=common.SPECS / "continuous_q.yaml", help="the critic's YAML")
+    parser.add_argument("--td3", action="store_true")
+    parser.add_argument("--parameter-noise", action="store_true", help="in place of noise on the actions")
+    parser.add_argument("--pop-art", action="store_true")
+    parser.add_argument("--demonstrations", type=Path, metavar="POLICY", help="a saved policy to record 10 episodes of")
+    args = parser.parse_args()
+
+    tf.random.set_seed(args.seed)
+    env = gym.make(args.env)
+    shared = {"env_spec": env, "normalize_observations": True}
+    actor = netspec.build(args.spec, **shared, rescale_actions=True, seed=args.seed)
+    critics = [
+        netspec.build(args.critic, **shared, normalize_outputs=args.pop_art, seed=2 * args.seed + i)
+        for i in range(1 + args.td3)
+    ]
+    targets = [model.clone() for model in (actor, *critics)]
+    update = learner(actor, critics, targets, args)
+    exploration = (
+        rl.ParameterNoise(seed=args.seed) if args.parameter_noise else rl.OrnsteinUhlenbeckNoise(0.15, seed=args.seed)
+    )
+    buffer = rl.ReplayBuffer(env, discount=0.98, seed=args.seed)
+    if args.demonstrations:
+        expert, (low, high) = netspec.load(args.demonstrations), actor.action_space.bounds
+        paths = [rl.rollout(env, expert, deterministic=True, seed=i) for i in range(10)]
+        paths = [
+            path | {"actions": 2 * (expert.env_action(path["actions"]) - low) / (high - low) - 1} for path in paths
+        ]
+        buffer.add_paths(paths, demonstrations=True)
+
+    (observation, _), score = env.reset(seed=args.seed), 0.0
+    with rl.Log(args.steps, args.logdir) as log:
+        for start in range(0, args.steps, BURST):
+            seen = []
+            with actor.frozen():
+                for step in range(start, start + BURST):
+                    action = exploration.get_action(step, observation, actor)
+                    following, reward, terminated, truncated, _ = env.step(actor.env_action(action))
+                    buffer.add(observation, action, reward, following, terminated, truncated)
+                    seen.append(observation)
+                    observation, score = following, score + reward
+                    if terminated or truncated:
+                        log(step + 1, mean_return=score)
+                        (observation, _), score = env.reset(), 0.0
+                        exploration.reset()
+            for model in (actor, *critics):
+                model.update_normalizer(seen)
+            if start >= 500:
+                returns = [update(buffer.sample(128), not args.td3 or i % 2 == 0) for i in range(BURST)]
+                if args.pop_art:
+                    rl.PopArt(rate=0.1).update(np.concatenate(returns), *critics, *targets[1:])
+                if args.parameter_noise:
+                    exploration.adapt(actor, buffer.sample(128)["observations"])
+
+    common.finish(actor, args)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""Trust region policy optimization (Schulman et al., 2015), for any stochastic policy.
+
+With --checkpoints it resumes where it stopped. Under `mpirun -n 2`, each rank collects its share of every batch.
+"""
+
+import os
+from pathlib import Path
+
+import common
+import gymnasium as gym
+import numpy as np
+
+import netspec
+from netspec import ops, rl
+from netspec.optimizers import ConjugateGradientOptimizer, MeanKL
+
+
+def trpo_optimizer(policy: netspec.policies.Policy, max_kl: float, comm: object = None) -> ConjugateGradientOptimizer:
+    def dist_info(params: ops.Array, batch: dict) -> dict:
+        return policy.dist_info_sym(batch["observations"], batch["agent_infos"], params=params)
+
+    def loss(params: ops.Array, batch: dict) -> ops.Array:
+        new = dist_info(params, batch)
+        ratio = policy.distribution.likelihood_ratio_sym(batch["actions"], batch["agent_infos"], new)
+        return -ops.sum(ratio * batch["advantages"] * batch["valids"]) / ops.sum(batch["valids"])
+
+    optimizer = ConjugateGradientOptimizer(cg_iters=10, reg_coeff=0.01)
+    optimizer.update_opt(loss, policy, leq_constraint=(MeanKL(dist_info, policy.distribution), max_kl), comm=comm)
+    return optimizer
+
+
+def main() -> None:
+    parser = common.parser(__doc__, spec=None, env="Pendulum-v1", steps=400_000)
+    parser.add_argument("--batch", type=int, default=5000, help="steps for each update")
+    parser.add_argument("--discount", type=float, default=0.99)
+    parser.add_argument("--max-kl", type=float, default=0.02)
+    parser.add_argument("--checkpoints", type=Path, help="a directory to save the run in, and to resume it from")
+    args = parser.parse_args()
+
+    comm, rank, ranks = None, 0, 1
+    if {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE"} & set(os.environ):
+        from mpi4py import MPI
+
+        comm, rank, ranks = MPI.COMM_WORLD, MPI.COMM_WORLD.Get_rank(), MPI.COMM_WORLD.Get_size()
+
+    envs = gym.make_vec(args.env, num_envs=5)
+    default = "gaussian_mlp.yaml" if isinstance(envs.single_action_space, gym.spaces.Box) else "cartpole.yaml"
+    policy = netspec.build(args.spec or common.SPECS / default, env_spec=envs, seed=args.seed)
+    inputs = policy.observation_space.flat_dim + 1
+    regressor = netspec.build(common.SPECS / "deterministic_regressor.yaml", input_shape=inputs, seed=args.seed)
+    baseline = rl.RegressorBaseline(regressor)  # every rank fits its own
+
+    steps, checkpoints = 0, args.checkpoints and netspec.Checkpoints(args.checkpoints)
+    if checkpoints:
+        start = checkpoints.restore_or_initialize(policy=policy, baseline=baseline)
+        steps = start.step
+        print(f"Resumed at step {steps}." if start.restored else "No checkpoint yet: starting afresh.")
+    optimizer = trpo_optimizer(policy, args.max_kl, comm)
+
+    with rl.Log(args.steps, args.logdir, quiet=rank > 0) as log:
+        while steps < args.steps:
+            # Seeds follow from the step, so a resumed run sees what an unbroken one would.
+            seed = int(np.random.default_rng([args.seed, rank, steps]).integers(2**31))
+            policy.reseed(seed)
+            paths = rl.collect(envs, policy, args.batch // ranks, seed=seed)
+            rl.add_advantages(paths, baseline, args.discount, gae_lambda=0.95)
+            result = optimizer.optimize(rl.pad_paths(paths) if policy.recurrent else rl.concat_paths(paths))
+            baseline.fit(paths)
+
+            observations = np.concatenate([path["observations"] for path in paths])
+            observations = np.concatenate(comm.allgather(observations)) if comm else observations
+            if policy.to_spec().get("normalize_observations"):
+                policy.update_normalizer(observations)
+            steps += len(observations)
+            log(steps, mean_return=common.mean_return(paths), kl=result.constraint)
+            if checkpoints and rank == 0:
+                checkpoints.save(steps, policy=policy, baseline=baseline)
+
+    if rank == 0:
+        common.finish(policy, args)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""A training run's progress line and scalars."""
+
+import os
+from typing import Any
+
+from netspec.core.errors import printable
+from netspec.core.imports import require
+
+
+class Log:
+    """A context manager. `log(step, name=value, ...)` shows the values beside a progress bar that ends at `total`.
+
+    Args:
+        logdir: If given, the values are also written there for TensorBoard, which must be installed.
+        quiet: Shows and writes nothing: for every rank of an MPI run but the first.
+    """
+
+    def __init__(self, total: int, logdir: str | os.PathLike[str] | None = None, quiet: bool = False) -> None:
+        from rich import progress
+
+        self._writer: Any = None
+        if logdir is not None and not quiet:
+            self._writer = require("tensorboard.summary", "a logdir").Writer(os.fspath(logdir))
+        text = progress.TextColumn("{task.description}", markup=False)
+        columns = progress.BarColumn(20), progress.MofNCompleteColumn(), progress.TimeElapsedColumn(), text
+        self._bar = progress.Progress(*columns, disable=quiet, refresh_per_second=2)
+        self._line = self._bar.add_task("", total=total)
+
+    def __enter__(self) -> "Log":
+        self._bar.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+        if self._writer:
+            self._writer.close()
+
+    def __call__(self, step: int, /, **scalars: Any) -> None:
+        text = ", ".join(f"{printable(name)} {float(value):.4g}" for name, value in scalars.items())
+        self._bar.update(self._line, completed=step, description=text)
+        if self._writer:
+            for name, value in scalars.items():
+                self._writer.add_scalar(name, float(value), step)
+            self._writer.flush()

@@ -1,0 +1,252 @@
+"""Stores of transitions for off-policy learning."""
+
+import functools
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netspec.core.errors import NetspecError
+from netspec.core.kinds import Forwarded, Fraction, NonNegative, Positive, Seed, Size
+from netspec.core.layout import as_floats
+from netspec.core.registry import register
+from netspec.core.seeded import Seeded
+from netspec.core.serializable import Serializable, State
+from netspec.layers.statistics import merged_statistics
+from netspec.rl.paths import Path
+from netspec.rl.schedules import ConstantSchedule, ScheduleLike
+from netspec.spaces import Box
+from netspec.spaces.env_spec import EnvSpecLike
+
+_BETA = ConstantSchedule(0.4)
+
+
+@register
+class ReplayBuffer(Seeded, Serializable):
+    """The latest `capacity` transitions, sampled uniformly. Demonstrations are never overwritten.
+
+    A sampled transition spans up to `n_step` steps of one episode. Its target is
+    `rewards + discounts * value(next_observations)`: `discounts` is 0 after a termination, but not after a truncation.
+    """
+
+    def __init__(
+        self,
+        env_spec: EnvSpecLike,
+        capacity: Size = 1_000_000,
+        *,
+        n_step: Size = 1,
+        discount: Fraction = 0.99,
+        seed: Seed | None = None,
+    ) -> None:
+        Seeded.__init__(self, seed)
+        self.env_spec, self.capacity, self._n_step, self._discount = env_spec, capacity, n_step, discount
+        self._size = self._next = self._demonstrations = 0
+        self._pending: list[list[Any]] = []  # the running episode's last steps: observation, action and reward
+
+    @functools.cached_property
+    def _columns(self) -> dict[str, NDArray[Any]]:
+        observed, acted = self.env_spec.observation_space, self.env_spec.action_space
+        observation = (observed.flat_dim,), np.uint8 if getattr(observed, "dtype", None) == np.uint8 else np.float32
+        action = acted.shape, np.float32 if isinstance(acted, Box) else np.int64
+        forms = {
+            "observations": observation,
+            "actions": action,
+            "rewards": ((), np.float32),
+            "next_observations": observation,
+            "discounts": ((), np.float32),
+        }
+        return {name: np.zeros((self.capacity, *shape), dtype) for name, (shape, dtype) in forms.items()}
+
+    def __len__(self) -> int:
+        return self._size
+
+    def add(
+        self,
+        observation: Any,
+        action: Any,
+        reward: float,
+        next_observation: Any,
+        terminated: bool,
+        truncated: bool = False,
+    ) -> None:
+        """One step of one environment, with its observations as the environment gave them and the raw action."""
+        flatten = self.env_spec.observation_space.flatten
+        step = self._checked(flatten(observation), action, reward, flatten(next_observation))
+        self._push(self._pending, *step, terminated, truncated)
+
+    def add_paths(self, paths: Sequence[Path], demonstrations: bool = False) -> None:
+        """Every step of these paths. Demonstrations must come before all else."""
+        steps = [
+            (*self._checked(*step), path["terminated"] and t == len(path["rewards"]), t == len(path["rewards"]))
+            for path in paths
+            for t, step in enumerate(
+                zip(
+                    path["observations"],
+                    path["actions"],
+                    path["rewards"],
+                    [*path["observations"][1:], path["last_observation"]],
+                    strict=True,
+                ),
+                1,
+            )
+        ]
+        if demonstrations and (self._size > self._demonstrations or self._size + len(steps) >= self.capacity):
+            raise NetspecError("demonstrations must be added first, and leave room for other transitions")
+        pending: list[list[Any]] = []
+        for step in steps:
+            self._push(pending, *step)
+        if demonstrations:
+            self._demonstrations = self._size
+
+    def _checked(self, observation: Any, action: Any, reward: Any, following: Any) -> tuple[Any, ...]:
+        names, step = (
+            ("observations", "actions", "rewards", "next_observations"),
+            (observation, action, reward, following),
+        )
+        arrays = tuple(as_floats(value, name).copy() for name, value in zip(names, step, strict=True))
+        for name, array in zip(names, arrays, strict=True):
+            if array.shape != (shape := self._columns[name].shape[1:]) or not np.isfinite(array).all():
+                raise NetspecError(
+                    f"expected {name} that are finite and of shape {shape}, found {array} of shape {array.shape}"
+                )
+        return arrays
+
+    def _push(self, pending: list[list[Any]], *step: Any) -> None:
+        *begun, following, terminated, truncated = step
+        pending.append(begun)
+        while len(pending) == self._n_step or (pending and (terminated or truncated)):
+            reward = sum(self._discount**k * float(later[2]) for k, later in enumerate(pending))
+            discount = 0.0 if terminated else self._discount ** len(pending)
+            self._store(*pending.pop(0)[:2], reward, following, discount)
+
+    def _store(self, *row: Any) -> None:
+        for column, value in zip(self._columns.values(), row, strict=True):
+            column[self._next] = value
+        self._size = max(self._size, self._next + 1)
+        self._next = self._next + 1 if self._next + 1 < self.capacity else self._demonstrations
+
+    def sample(self, batch_size: int, step: int = 0) -> dict[str, NDArray[Any]]:
+        """Flattened `observations`, `actions`, `rewards`, `next_observations` and `discounts`, with replacement.
+
+        Also `indices`, importance `weights`, and `demonstrations`, which is 1 for those. `step` is for schedules.
+        """
+        self._require_transitions()
+        indices, weights = self._draw(batch_size, step)
+        extras = {
+            "indices": indices,
+            "weights": weights.astype(np.float32),
+            "demonstrations": (indices < self._demonstrations).astype(np.float32),
+        }
+        return {name: column[indices] for name, column in self._columns.items()} | extras
+
+    def statistics(self) -> dict[str, dict[str, NDArray[Any]]]:
+        """The `mean` and `std` of the stored `observations` and `actions`."""
+        self._require_transitions()
+        found = {name: merged_statistics(self._columns[name][: self._size]) for name in ("observations", "actions")}
+        return {name: {"mean": values["mean"], "std": values["std"]} for name, values in found.items()}
+
+    def _require_transitions(self) -> None:
+        if not self._size:
+            raise NetspecError("the replay buffer is empty")
+
+    def _draw(self, count: int, step: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        return self._random.generator.integers(self._size, size=count), np.ones(count)
+
+    def _get_state(self) -> State:
+        columns = {name: column[: self._size] for name, column in self._columns.items()} if self._size else {}
+        places = [self._size, self._next, self._demonstrations]
+        return super()._get_state() | {"columns": columns, "places": places, "pending": list(self._pending)}
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        if "columns" in state:
+            size, following, demonstrations = state["places"]
+            if size > self.capacity or (following < size and size != self.capacity):
+                raise NetspecError(f"a buffer that holds {size} transitions does not fit a capacity of {self.capacity}")
+            for name, column in state["columns"].items():
+                self._columns[name][:size] = column
+            self._size, self._next, self._demonstrations = (
+                size,
+                following if following < self.capacity else demonstrations,
+                demonstrations,
+            )
+            self._pending = list(state["pending"])
+
+    def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
+        state = super()._state_for_clone(source, overridden)
+        reshaped = {"env_spec", "capacity", "n_step", "discount"} & set(overridden)
+        return {key: state[key] for key in state.keys() & {"random"}} if reshaped else state
+
+
+@register
+class PrioritizedReplayBuffer(ReplayBuffer):
+    """Samples in proportion to (|error| + epsilon) ** alpha (Schaul et al., 2016). New ones get the highest yet.
+
+    `weights` are (n · probability) ** -beta, divided by the batch's largest. `beta` is a number or a schedule.
+    """
+
+    def __init__(
+        self,
+        env_spec: EnvSpecLike,
+        capacity: Size = 1_000_000,
+        *,
+        alpha: NonNegative = 0.6,
+        beta: ScheduleLike = _BETA,
+        epsilon: Positive = 1e-6,
+        **options: Forwarded,
+    ) -> None:
+        super().__init__(env_spec, capacity, **options)
+        self._alpha, self._beta, self._epsilon, self._highest = alpha, beta, epsilon, 1.0
+        self._depth = (capacity - 1).bit_length()
+
+    @functools.cached_property
+    def _tree(self) -> NDArray[np.float64]:
+        """Node i is the sum of nodes 2i and 2i + 1; the second half holds the priorities."""
+        return np.zeros(2 << self._depth)
+
+    def update_priorities(self, indices: Any, errors: Any) -> None:
+        """Gives the transitions at a sample's `indices` the priorities of their new errors."""
+        indices, errors = np.asarray(indices), np.asarray(errors, np.float64)
+        if (
+            indices.dtype.kind not in "iu"
+            or indices.shape != errors.shape
+            or not np.isfinite(errors).all()
+            or ((indices < 0) | (indices >= self._size)).any()
+        ):
+            raise NetspecError("expected a sample's indices, and one finite error for each")
+        priorities = (np.abs(errors) + self._epsilon) ** self._alpha
+        self._highest = float(priorities.max(initial=self._highest))
+        self._set(indices.astype(np.int64), priorities)
+
+    def _set(self, indices: Any, priorities: Any) -> None:
+        nodes, tree = indices + (1 << self._depth), self._tree
+        tree[nodes] = priorities
+        for _ in range(self._depth):
+            nodes = nodes // 2
+            tree[nodes] = tree[2 * nodes] + tree[2 * nodes + 1]
+
+    def _store(self, *row: Any) -> None:
+        self._set(self._next, self._highest)
+        super()._store(*row)
+
+    def _draw(self, count: int, step: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        tree, nodes = self._tree, np.ones(count, np.int64)
+        mass = self._random.generator.random(count) * tree[1]
+        for _ in range(self._depth):
+            right = (mass >= tree[2 * nodes]) & (tree[2 * nodes + 1] > 0)  # rounding must not lead to an empty place
+            mass, nodes = mass - right * tree[2 * nodes], 2 * nodes + right
+        return nodes - (1 << self._depth), (tree[nodes] / tree[nodes].min()) ** -self._beta(step)
+
+    def _get_state(self) -> State:
+        return super()._get_state() | {
+            "priorities": self._tree[1 << self._depth :][: self._size],
+            "highest": self._highest,
+        }
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        if "priorities" in state:
+            priorities, self._highest = state["priorities"].copy(), state["highest"]
+            vars(self).pop("_tree", None)
+            self._set(np.arange(self._size), priorities)

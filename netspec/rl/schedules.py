@@ -1,0 +1,134 @@
+"""Numbers that change with the step, such as an exploration rate."""
+
+import bisect
+import math
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+from netspec.core import plain
+from netspec.core.descriptions import Value
+from netspec.core.errors import SpecError
+from netspec.core.kinds import COUNT, NUMBER, Count, Flag, Forwarded, Kind, Number, Positive, Size, tuple_of
+from netspec.core.registry import register
+
+
+class Schedule(Value):
+    """Called with a step, gives a number.
+
+    Args:
+        start: The step at which it starts to change; it counts from there.
+        stop: The step after which it no longer changes.
+        floor: The least that it gives.
+    """
+
+    def __init__(self, *, start: Count = 0, stop: Count | None = None, floor: Number | None = None) -> None:
+        if stop is not None and stop < start:
+            raise SpecError(f"expected a step from start, {start}, on; found {stop}", ("stop",))
+        self._start, self._stop = start, math.inf if stop is None else stop
+        self._floor = -math.inf if floor is None else floor
+
+    def __call__(self, step: float) -> float:
+        return max(self._floor, self._after(min(max(step, self._start), self._stop) - self._start))
+
+    def _after(self, steps: float) -> float:
+        raise NotImplementedError
+
+
+@register
+class ConstantSchedule(Schedule):
+    """Always `value`. Wherever a schedule is taken, a bare number stands for this."""
+
+    def __init__(self, value: Number) -> None:
+        super().__init__()
+        self._value = value
+
+    def _after(self, steps: float) -> float:
+        return self._value
+
+
+@register
+class PiecewiseSchedule(Schedule):
+    """`values[0]` up to and at `boundaries[0]`, then `values[1]`, and so on."""
+
+    def __init__(
+        self,
+        boundaries: Annotated[Sequence[int], tuple_of(COUNT)],
+        values: Annotated[Sequence[float], tuple_of(NUMBER)],
+        **options: Forwarded,
+    ) -> None:
+        super().__init__(**options)
+        if len(values) != len(boundaries) + 1 or list(boundaries) != sorted(set(boundaries)):
+            raise SpecError("expected rising boundaries, and one more value than boundaries", ("boundaries",))
+        self._boundaries, self._values = boundaries, values
+
+    def _after(self, steps: float) -> float:
+        return self._values[bisect.bisect_left(self._boundaries, steps)]
+
+
+@register
+class PolynomialSchedule(Schedule):
+    """From `initial_value` to `final_value` in `decay_steps`; in a straight line unless `power` says otherwise."""
+
+    def __init__(
+        self, initial_value: Number, final_value: Number, decay_steps: Size, power: Positive = 1.0, **options: Forwarded
+    ) -> None:
+        super().__init__(**options)
+        self._initial, self._final, self._steps, self._power = initial_value, final_value, decay_steps, power
+
+    def _after(self, steps: float) -> float:
+        return self._final + (self._initial - self._final) * max(0.0, 1 - steps / self._steps) ** self._power
+
+
+class _Decay(Schedule):
+    """A function of t, which is steps / `decay_steps`, rounded down with `staircase`."""
+
+    def __init__(
+        self,
+        initial_value: Number,
+        decay_steps: Size,
+        decay_rate: Positive,
+        *,
+        staircase: Flag = False,
+        **options: Forwarded,
+    ) -> None:
+        super().__init__(**options)
+        self._initial, self._steps, self._rate, self._staircase = initial_value, decay_steps, decay_rate, staircase
+
+    def _after(self, steps: float) -> float:
+        return self._initial * self._factor(steps // self._steps if self._staircase else steps / self._steps)
+
+    def _factor(self, t: float) -> float:
+        raise NotImplementedError
+
+
+@register
+class ExponentialSchedule(_Decay):
+    """initial_value · decay_rateᵗ."""
+
+    def _factor(self, t: float) -> float:
+        return self._rate**t
+
+
+@register
+class NaturalExponentialSchedule(_Decay):
+    """initial_value · exp(-decay_rate · t)."""
+
+    def _factor(self, t: float) -> float:
+        return math.exp(-self._rate * t)
+
+
+@register
+class InverseTimeSchedule(_Decay):
+    """initial_value / (1 + decay_rate · t)."""
+
+    def _factor(self, t: float) -> float:
+        return 1 / (1 + self._rate * t)
+
+
+def _to_schedule(value: Any) -> Schedule:
+    if isinstance(value, Mapping):
+        return plain.build(value, Schedule)
+    return value if isinstance(value, Schedule) else ConstantSchedule(NUMBER.convert(value))
+
+
+ScheduleLike = Annotated[Any, Kind(_to_schedule, {"anyOf": [{"$ref": "#/$defs/Schedule"}, NUMBER.schema]})]
