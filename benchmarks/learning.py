@@ -61,7 +61,7 @@ def draw(directory: Path, picture: str) -> None:
     figure = Figure((13, 7.5), layout="constrained")
     for place, (name, run) in enumerate(RUNS.items(), 1):
         axes = figure.add_subplot(3, 5, place, xlabel="steps" if run.curve == "mean_return" else "epochs")
-        axes.set_title(run.command.replace(" --steps", "\n--steps").replace(" --env", ""), fontsize=9)
+        axes.set_title(run.command.partition(" --steps")[0].replace(" ", "\n", 1), fontsize=9)
         axes.set_ylabel(run.curve.replace("_", " "))
         axes.ticklabel_format(axis="x", scilimits=(0, 3))
         axes.axhline(run.target, color="0.5", linestyle="--", linewidth=1)

@@ -20,7 +20,7 @@ from netspec.optimizers import (
     MeanKL,
     PenaltyLbfgsOptimizer,
 )
-from netspec.optimizers.base import Step
+from netspec.optimizers.step import Step
 from netspec.policies import GaussianMLPPolicy
 from tests.helpers import BOX, assert_close, assert_equal, mean_kl, normal, random_batch, randomize, surrogate
 from tests.table import make

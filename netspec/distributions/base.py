@@ -36,7 +36,7 @@ class Distribution(Value):
 
     def __init__(self, dim: Annotated[Any, tuple_of(SIZE)]) -> None:
         self._shape: tuple[int, ...] = tuple(dim)
-        self.dim = math.prod(self._shape)
+        self.dim, self._is_flat = math.prod(self._shape), len(self._shape) == 1
 
     @property
     def dist_info_keys(self) -> list[str]:
@@ -118,7 +118,7 @@ class Distribution(Value):
         return ops.flatten(xs, len(self._shape)) if len(xs.shape) == rank - 1 + len(self._shape) else xs
 
     def _shaped(self, rows: Array) -> Array:
-        return rows if len(self._shape) == 1 else ops.reshape(rows, ops.shape(rows)[:-1] + self._shape)
+        return rows if self._is_flat else ops.reshape(rows, ops.shape(rows)[:-1] + self._shape)
 
     def _info(self, *outputs: Array) -> Info:
         """The `dist_info` for a network's outputs."""

@@ -60,7 +60,8 @@ class DiagonalGaussian(Distribution):
         return self._from_noise(new, self._noise(self._as_rows(xs, len(old["mean"].shape)), old))
 
     def _from_noise(self, info: Info, noise: Array) -> Array:
-        return self._shaped(info["mean"] + ops.exp(info["log_std"]) * noise)
+        rows = info["mean"] + ops.exp(info["log_std"]) * noise
+        return rows if self._is_flat else self._shaped(rows)
 
 
 @register

@@ -1,5 +1,7 @@
 """What dense and convolutional layers share: a linear map, a bias, a nonlinearity, and weight normalization."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from netspec import ops
@@ -16,6 +18,8 @@ class AffineLayer(Layer):
         weight_normalization: Learns `V` and `g` in place of `W`, which is g·V/‖V‖ for each output unit (Salimans and
             Kingma, 2016).
     """
+
+    _output_is_new = True
 
     def __init__(self, incoming: Incoming, *, weight_normalization: Flag = False, **options: Forwarded) -> None:
         super().__init__(incoming, **options)
@@ -40,9 +44,14 @@ class AffineLayer(Layer):
         return y + params["b"] if "b" in params else y
 
     def forward(self, params: Params, x: Array, /) -> Array:
+        return self._bound(params)(x)
+
+    def _bound(self, params: Params) -> Callable[..., Array]:
+        activate = self._activate
         if self.weight_normalization:
-            return self._activate(self._before_nonlinearity(params, x))
-        return self._activate(self._linear(x, params["W"], params.get("b")))
+            return lambda x: activate(self._before_nonlinearity(params, x))
+        linear, W, b = self._linear, params["W"], params.get("b")
+        return (lambda x: linear(x, W, b)) if activate is ops.identity else (lambda x: activate(linear(x, W, b)))
 
     def _from_data(self, params: Params, x: Array, scale: float) -> Params:
         if not self.weight_normalization:

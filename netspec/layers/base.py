@@ -1,5 +1,6 @@
 """What a layer is: options, an output shape, parameters and a forward pass."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -53,6 +54,7 @@ class Layer(Description):
 
     broadcasts = False
     output_shape: tuple[Any, ...]
+    _output_is_new = False  # never its input, a parameter or a state, so an action need not copy it
     _params_last = False  # an input's statistics follow all the weights in the flat vector
 
     def __init__(self, incoming: Any, *, name: Name | None = None, tags: Tags | None = None) -> None:
@@ -89,6 +91,10 @@ class Layer(Description):
     def forward(self, params: Params, /, *inputs: Any, **unused: Any) -> Array:
         """The output, `[batch, ...]`, from this layer's parameters by name and the output of each incoming layer."""
         raise NotImplementedError
+
+    def _bound(self, params: Params) -> Callable[..., Array]:
+        """`forward` with its parameters. A layer overrides this to look things up once, not at each action."""
+        return functools.partial(self.forward, params)
 
     def forward_training(self, params: Params, seed: Any, /, *inputs: Any, **unused: Any) -> Array:
         """`forward` in training mode. `seed` is the source for `ops.random_*`."""

@@ -1,6 +1,5 @@
 """Running a program on whole batches or sequences, in NumPy or in TensorFlow."""
 
-import functools
 import math
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -25,7 +24,7 @@ from netspec.ops.noise import seed_pair
 def checked_forward(layer: Layer, params: Params) -> Callable[..., Array]:
     """`layer.forward` with its parameters. A user's layer is held to its `output_shape`, and may use TensorFlow."""
     if type(layer).forward.__module__.startswith("netspec.") or isinstance(layer, Cell):
-        return functools.partial(layer.forward, params)
+        return layer._bound(params)
 
     def forward(*inputs: Array) -> Array:
         y = checked_output(layer, layer.forward(params, *inputs))

@@ -23,7 +23,7 @@ def std_to_raw(std: float, softplus: bool) -> float:
 class LogStd(Layer):
     """log(max(std, min_std)), where std is the exponential or the softplus of the input."""
 
-    broadcasts = True
+    broadcasts = _output_is_new = True
 
     def __init__(self, incoming: Layer, min_std: float | None, softplus: bool, **options: Forwarded) -> None:
         super().__init__(incoming, **options)

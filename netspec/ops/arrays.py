@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from netspec.core.imports import tf
 
@@ -91,8 +92,8 @@ sum = _reduction("sum", "The sum along `axis`, or of all.")
 
 def dense(x: Array, W: Array, b: Array | None = None) -> Array:
     """`x @ W + b`, for `x` of `[..., in]` and `W` of `[in, out]`. In a population, `W` is `[rows, in, out]`."""
-    if isinstance(x, np.ndarray) and isinstance(W, np.ndarray):
-        y = np.matmul(x[:, None], W)[:, 0] if W.ndim > 2 else x.dot(W) if x.ndim < 3 else x @ W
+    if isinstance(x, ndarray) and isinstance(W, ndarray):
+        y = x.dot(W) if x.ndim == 1 or x.ndim == W.ndim else x @ W if W.ndim == 2 else (x[:, None] @ W)[:, 0]
         if b is not None:
             y += b
         return y
@@ -172,7 +173,7 @@ def transpose(x: Array, axes: Sequence[int]) -> Array:
 
 def broadcast_rows(value: Array, like: Array) -> Array:
     """`value`, of `[n]`, for each row of `like`, of `[..., features]`."""
-    if isinstance(value, np.ndarray) and isinstance(like, np.ndarray):
+    if isinstance(value, ndarray) and isinstance(like, ndarray):
         if like.ndim == 1:
             return value
         rows = np.empty(like.shape[:-1] + value.shape[-1:], value.dtype)

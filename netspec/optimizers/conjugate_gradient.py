@@ -13,9 +13,10 @@ from netspec.core.plain import nested
 from netspec.core.registry import register
 from netspec.ops import Array
 from netspec.ops.loops import while_loop
-from netspec.optimizers.base import OptimizationResult, Optimizer, Problem, Rejected, Step, is_recurrent
+from netspec.optimizers.base import Optimizer
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import Product
+from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step, is_recurrent
 from netspec.optimizers.traced import Doubles, Traced
 
 

@@ -14,8 +14,9 @@ from netspec.core.progress import progress
 from netspec.core.registry import register
 from netspec.core.serializable import State
 from netspec.ops import Array
-from netspec.optimizers.base import OptimizationResult, Optimizer, Problem, Rejected, Step
+from netspec.optimizers.base import Optimizer
 from netspec.optimizers.batch import Batch
+from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step
 from netspec.optimizers.traced import Doubles
 from netspec.optimizers.update_rules import KerasOptimizer, Rule, Slots, adam, keras_rule
 

@@ -12,8 +12,9 @@ from netspec.core.kinds import Forwarded, Positive, Size
 from netspec.core.registry import register
 from netspec.core.serializable import State
 from netspec.ops import Array
-from netspec.optimizers.base import OptimizationResult, Optimizer, Problem, Rejected, Step, is_recurrent
+from netspec.optimizers.base import Optimizer
 from netspec.optimizers.functions import gradient
+from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step, is_recurrent
 from netspec.optimizers.traced import Doubles, Traced
 
 

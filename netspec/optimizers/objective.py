@@ -6,9 +6,9 @@ import numpy as np
 
 from netspec.core.kinds import Tags
 from netspec.core.parameterized import Parameterized
-from netspec.optimizers.base import Step, make_problem
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import Loss
+from netspec.optimizers.step import Step, make_problem
 from netspec.optimizers.traced import Doubles
 
 

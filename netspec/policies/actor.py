@@ -13,8 +13,6 @@ from netspec.layers.graph import Program
 from netspec.layers.stepping import Stepper
 from netspec.policies.episodes import Episodes, to_mask
 
-_copy = np.ndarray.copy
-
 
 class Actor:
     """Acts with views of `vector`, which is `[n]`, or `[rows, n]` for a model in each row."""
@@ -24,6 +22,7 @@ class Actor:
         self._distribution, self._vector, self._random, self._layout = distribution, vector, random, graph.layout
         self._takes_action = len(program.fed) > 1
         self.remembers = self._takes_action or bool(program.cells)
+        self._shared_outputs = [i for i, layer in enumerate(program.outputs) if not layer._output_is_new]
         self.stepper = Stepper(program, graph.layout.views(vector), per_row=vector.ndim > 1)
         self.episodes = Episodes(graph, distribution.dim if self._takes_action else None)
 
@@ -40,7 +39,9 @@ class Actor:
         # A network gives one array or two, so one product finds a NaN in either. It comes before any random draw.
         if not math.isfinite(outputs[0].dot(outputs[-1]) if one else np.vdot(outputs[0], outputs[-1])):
             self._require_usable(flat, outputs)
-        info = distribution._info(*map(_copy, outputs))  # an output may be a parameter or a cell's state
+        for i in self._shared_outputs:
+            outputs[i] = outputs[i].copy()
+        info = distribution._info(*outputs)
         action = distribution._mode(info) if deterministic else distribution._sample(info, self._random.generator)
         if self._takes_action:
             info["prev_action"] = stepper.before["prev_action"].copy()
