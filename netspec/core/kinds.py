@@ -43,6 +43,8 @@ def means_none(value: Any) -> bool:
 
 def to_number(value: Any, what: str = "a number") -> float:
     """A float, maybe infinite, from any real number or from its text."""
+    if type(value) is float and not math.isnan(value):
+        return value
     found = value
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
@@ -69,6 +71,8 @@ def number(what: str, holds: Callable[[float], bool], **bounds: float) -> Kind:
 
 def integer(what: str, minimum: int = -(2**63), maximum: int = 2**63 - 1) -> Kind:
     def convert(value: Any) -> int:
+        if type(value) is int and minimum <= value <= maximum:
+            return value
         digits = isinstance(value, str) and re.fullmatch(r"\s*[-+]?\d{1,40}\s*", value)
         exact = digits or (isinstance(value, Integral) and not isinstance(value, bool))
         result = int(value) if exact else to_number(value, what)
@@ -149,6 +153,8 @@ def one_of(*options: str) -> Kind:
 
 
 def to_flag(value: Any) -> bool:
+    if type(value) is bool:
+        return value
     if isinstance(value, str | int | np.bool_ | np.integer):
         text = str(value).strip().lower()
         if text in ("true", "yes", "on", "1", "false", "no", "off", "0"):

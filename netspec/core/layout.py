@@ -80,7 +80,8 @@ class Layout:
         return {r.name: flat[..., r.offset : r.offset + r.size].reshape(rows + r.shape) for r in self.records}
 
     def require_finite(self, flat: Floats, what: str) -> None:
-        if not np.isfinite(flat).all():
+        # The sum of squares is finite only if every entry is, and takes a quarter as long to find.
+        if not math.isfinite(np.vdot(flat, flat)) and not np.isfinite(flat).all():
             raise NetspecError(f"{what} must be finite in float32, but {self.first_non_finite(flat)}")
 
     def first_non_finite(self, flat: Floats) -> str:

@@ -18,6 +18,8 @@ HEADER_BYTES = 32 << 20
 SNAPSHOT_BYTES = 256 << 20
 SNAPSHOT_NESTING = 100
 
+_WHOLE = (str, bytes, np.ndarray)
+
 
 def too_many_layers() -> SpecError:
     return SpecError(f"more than the limit of {LAYERS:,} layers")
@@ -38,7 +40,7 @@ def check_extent(data: Any) -> None:
 
     def measure(value: Any, level: int) -> tuple[int, int]:
         nonlocal repeated
-        if isinstance(value, str | bytes | float | int | np.ndarray) or not hasattr(value, "__len__"):
+        if not hasattr(value, "__len__") or isinstance(value, _WHOLE):
             return 1, 0
         if id(value) in seen:
             _, size, depth = seen[id(value)]

@@ -13,6 +13,8 @@ import numpy as np
 from netspec.core import registry
 from netspec.core.errors import LoadError, SpecError
 
+_ATOMS = {type(None), bool, int, float, str}
+
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     """A copy of nested lists, tuples and dicts with `function` applied to all else."""
@@ -27,6 +29,8 @@ def snapshot(arguments: Any) -> Any:
     """The arguments as they are now, safe from later changes to a list or array among them."""
 
     def leaf(value: Any) -> Any:
+        if type(value) in _ATOMS or hasattr(type(value), "to_spec"):
+            return value
         if isinstance(value, np.ndarray | set | dict | list | bytearray):
             return copy.copy(value)
         return registry.own_function(value) if callable(value) else value

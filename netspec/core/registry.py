@@ -52,8 +52,9 @@ def register_later(*modules: str) -> None:
 
 
 def _complete() -> None:
-    for module in _later:
+    for module in list(_later):
         importlib.import_module(module)
+    _later.clear()
 
 
 def _origin(entry: Any) -> str:
@@ -61,7 +62,7 @@ def _origin(entry: Any) -> str:
 
 
 def is_builtin(entry: Any) -> bool:
-    return id(entry) in _names and _origin(entry).startswith("netspec.")
+    return id(entry) in _names and str(getattr(entry, "__module__", "")).startswith("netspec.")
 
 
 def name_of(entry: Any) -> str | None:
@@ -90,9 +91,9 @@ def find_class(name: Any, base: type = object) -> Any:
 
 
 def find_function(name: str) -> Any:
+    if name in _entries and not isinstance(_entries[name], type):
+        return _entries[name]
     known = functions()
-    if name in known:
-        return known[name]
     name = _MODULE_PREFIX.sub("", name.strip())
     return _find("function", _FOREIGN_ALIASES.get(name.lower(), name), known)
 
@@ -114,6 +115,8 @@ def _fold(name: str) -> str:
 
 def own_function(function: Any) -> Any:
     """netspec's function for `tf.nn.relu`, `np.tanh` and their like; anything else as it is."""
+    if id(function) in _names:
+        return function
     module, name = getattr(function, "__module__", None) or type(function).__module__, getattr(function, "__name__", "")
     if isinstance(module, str) and (module.startswith(_FOREIGN_MODULES) or module == "numpy"):
         entry = _entries.get(_FOREIGN_ALIASES.get(name, name))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.errors import SignatureError, SpecError, at, show, unknown
+from netspec.core.errors import SignatureError, SpecError, show, unknown
 from netspec.core.kinds import FORWARDED, Kind, optional
 from netspec.core.pickling import snapshot
 
@@ -51,6 +51,9 @@ class Signature:
         if self.var_positional:
             self.defaults[self.var_positional] = ()
         self.kinds = {name: kind for name, p in self.parameters.items() if (kind := _kind(p.annotation))}
+        self._blank = {name: self.defaults.get(name, Parameter.empty) for name in self.parameters}
+        self._required = [name for name in self.parameters if name not in self.defaults]
+        self._records = {name: kind.record for name, kind in self.kinds.items() if kind.record}
 
     def public(self) -> inspect.Signature:
         """What `inspect.signature` and `help` show: forwarded options by name."""
@@ -76,20 +79,22 @@ class Signature:
                 problem = unknown(f"{self.owner} argument", name, self.parameters)
                 comma = "; is it the rest of a number with a decimal comma?" if str(name).isdigit() else ""
                 raise SignatureError(problem + comma, (str(name),))
-        arguments = {}
-        for name in self.parameters:
-            if name in without:
-                continue
-            default = self.defaults.get(name, Parameter.empty)
-            value = given.get(name, default)
-            if value is Parameter.empty:
+        arguments = {**self._blank, **given}
+        for name in without:
+            arguments.pop(name, None)
+        for name in self._required:
+            if arguments.get(name) is Parameter.empty:
                 raise SignatureError(f"{self.owner} needs the argument {name!r}")
-            if value is not default and name in self.kinds:
-                with at(name):
-                    value = self.kinds[name].convert(value)
-            arguments[name] = value
-        self._check_dependencies(arguments)
-        return arguments | {name: value for name, value in given.items() if name not in self.parameters}
+        for name, value in given.items():
+            if name in self.kinds and value is not self._blank[name] and name in arguments:
+                try:
+                    arguments[name] = self.kinds[name].convert(value)
+                except SpecError as error:
+                    error.path = (name, *error.path)
+                    raise
+        if self.supersedes or self.needs:
+            self._check_dependencies(arguments)
+        return arguments
 
     def _check_dependencies(self, arguments: Arguments) -> None:
         for name, winner in self.superseded(arguments).items():
@@ -112,8 +117,10 @@ class Signature:
 
     def record(self, arguments: Arguments) -> Arguments:
         """What to keep of checked arguments."""
-        records = {name: kind.record for name, kind in self.kinds.items() if arguments.get(name) is not None}
-        return snapshot(arguments | {name: record(arguments[name]) for name, record in records.items() if record})
+        records = {
+            name: record(arguments[name]) for name, record in self._records.items() if arguments.get(name) is not None
+        }
+        return snapshot(arguments | records)
 
     def unbind(self, arguments: Arguments) -> tuple[list[Any], Arguments]:
         """The `*args` and `**kwargs` that pass complete `arguments` to the constructor."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from netspec.core.errors import NetspecError
 from netspec.core.forks import ForkAware
-from netspec.core.imports import is_tracing, tf
+from netspec.core.imports import is_tracing, tf, traced
 from netspec.core.layout import Floats, Layout
 
 
@@ -62,7 +62,10 @@ class Storage(ForkAware):
         elif not partial and "vector" not in vars(self):
             self.vector = flat.copy()
             return
-        selection.put(self.vector, flat)
+        if partial:
+            selection.put(self.vector, flat)
+        else:
+            self.vector[:] = flat
 
     def variables(self) -> dict[str, Any]:
         if self._live is None:
@@ -116,7 +119,7 @@ class _Variables:
     @functools.cached_property
     def _read(self) -> Any:
         variables = list(self.by_name.values())
-        return tf.function(lambda: join_tensors(variables), autograph=False).get_concrete_function()
+        return traced(lambda: join_tensors(variables))
 
     @functools.cached_property
     def _write(self) -> Any:
@@ -126,7 +129,7 @@ class _Variables:
             for name, value in split_tensor(layout, whole).items():
                 variables[name].assign(value)
 
-        return tf.function(write, autograph=False).get_concrete_function(tf.TensorSpec([layout.size]))
+        return traced(write, tf.TensorSpec([layout.size]))
 
 
 def join_tensors(tensors: list[Any]) -> Any:

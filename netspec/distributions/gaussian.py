@@ -21,6 +21,7 @@ class DiagonalGaussian(Distribution):
     """Independent Gaussians, given by `mean` and `log_std`. `sample_sym` is differentiable in both."""
 
     _keys = ("mean", "log_std")
+    _has_diagonal_fisher = True  # so a trust-region step can find it once, not in each product
 
     @no_autograph
     def sample_with_log_likelihood_sym(self, dist_info: Info, seed: Any = None) -> tuple[Array, Array]:

@@ -131,6 +131,8 @@ def _record(path: Path, text: str | None) -> dict[str, Any]:
 def _to_json(data: Any) -> str:
     """JSON has no infinity, but parsers read 1e999 as one."""
     text = json.dumps(data, separators=(",", ":"))
+    if "Infinity" not in text:
+        return text
     return re.sub(r'("[^"\\]*(?:\\.[^"\\]*)*")|Infinity', lambda match: match[1] or "1e999", text)
 
 

@@ -62,7 +62,7 @@ class Layer(Description):
         self.incoming: tuple[Layer, ...] = tuple(incoming) if isinstance(incoming, list | tuple) else (incoming,)
         if not all(isinstance(layer, Layer) for layer in self.incoming):
             raise self.error(f"expected layers as its incoming, found {show(incoming)}")
-        self._tags = to_tags(tags or {})
+        self._tags = to_tags(tags) if tags else {}
         self._params: dict[str, Param] = {}
         if self.incoming:
             self.input_shape = self.output_shape = self.incoming[0].output_shape

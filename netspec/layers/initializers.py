@@ -122,6 +122,8 @@ register(HeUniformInitializer, name="he_uniform")
 
 def to_initializer(value: Any) -> Any:
     """An `Initializer`, its spec or name, or constant values; or a function of the shape, such as Keras has."""
+    if isinstance(value, Initializer):
+        return value
     if isinstance(value, str) and value.strip().lower() in ("zeros", "ones"):
         return ZEROS if value.strip().lower() == "zeros" else ONES
     if isinstance(value, str) and value.strip()[:1].isalpha():

@@ -137,11 +137,18 @@ class _KL(Scalar):
         u = {key: tf.zeros_like(info[key]) for key in info if slopes[key] is not None}
         pulled = gradient([info[key] for key in u], params, "dist_info", list(u.values()))
 
+        def bend(directions: Info) -> list[Array]:
+            return tf.gradients(
+                [slopes[key] for key in directions], [new[key] for key in directions], list(directions.values())
+            )
+
+        diagonal = getattr(self._kl._distribution, "_has_diagonal_fisher", False)
+        weights = dict(zip(u, bend({key: tf.ones_like(x) for key, x in u.items()}), strict=True)) if diagonal else {}
+
         def product(v: Array) -> Array:
-            pushed = {
-                key: jv for key, jv in zip(u, tf.gradients(pulled, list(u.values()), v), strict=True) if jv is not None
-            }
-            bent = tf.gradients([slopes[key] for key in pushed], [new[key] for key in pushed], list(pushed.values()))
+            pairs = zip(u, tf.gradients(pulled, list(u.values()), v), strict=True)
+            pushed = {key: jv for key, jv in pairs if jv is not None}
+            bent = [weights[key] * jv for key, jv in pushed.items()] if diagonal else bend(pushed)
             return gradient([info[key] for key in pushed], params, "dist_info", bent)
 
         return product

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netspec.core.errors import NetspecError
-from netspec.core.imports import tf
+from netspec.core.imports import tf, traced
 from netspec.optimizers.batch import Batch
 
 Doubles = NDArray[np.float64]
 
 
 class Traced:
-    """Calls `function(batch, *vectors)` as a graph, and gives its results as NumPy.
+    """Calls `function(batch, *vectors)` as a graph, and gives its list or dict of results as NumPy.
 
     The first axis of every array may vary without a new trace. So may the second, if the batch holds sequences: that
     is, if the model is `recurrent` or `valids` has two axes.
@@ -39,14 +39,16 @@ class Traced:
             shapes = ", ".join(f"{name} {leaf.shape}" for name, leaf in batch.leaves.items())
             cause = [line for line in error.message.splitlines() if line and not line.startswith((" ", "\t"))][-1:]
             raise NetspecError(f"the batch ({shapes}) does not fit the function: {''.join(cause)}") from error
-        return tf.nest.map_structure(lambda tensor: tensor.numpy(), results)
+        if isinstance(results, dict):
+            return {key: tensor.numpy() for key, tensor in results.items()}
+        return [tensor.numpy() for tensor in results]
 
     def _trace(self, outline: Batch, count: int, specs: Sequence[Any]) -> Any:
         def flat(*tensors: Any) -> Any:
             return self._function(outline.rebuild(tensors[count:]), *tensors[:count])
 
         signature = [tf.TensorSpec(shape, dtype) for shape, dtype in specs]
-        return tf.function(flat, autograph=False).get_concrete_function(*signature)
+        return traced(flat, *signature)
 
 
 Share = tuple[float, list[Any]]
@@ -54,6 +56,8 @@ Share = tuple[float, list[Any]]
 
 
 def average(shares: Sequence[Share]) -> Share:
+    if len(shares) == 1:
+        return shares[0][0], [np.asarray(x, np.float64) for x in shares[0][1]]
     total = sum(weight for weight, _ in shares)
     with np.errstate(invalid="ignore"):
         weighted = [[weight / total * np.asarray(x, np.float64) for x in results] for weight, results in shares]
