@@ -79,6 +79,8 @@ def rows() -> Iterator[Row]:
 
         programs = [
             f"import netspec; netspec.load({files[0]!r}).get_action([0.0] * 17)",
+            # Hidden from SB3, which would import both for its logger, though its users need not have them.
+            "import sys; sys.modules['tensorflow'] = sys.modules['tensorboard'] = None\n"
             f"from stable_baselines3.ppo import MlpPolicy; MlpPolicy.load({files[1]!r}, 'cpu').predict([0.0] * 17)",
         ]
         work = "new process: import, load, first action"
