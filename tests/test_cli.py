@@ -136,3 +136,20 @@ def test_check_and_summary_need_no_tensorflow_and_no_weights():
         print("tensorflow" in sys.modules)
     """
     assert run_python(code, SPECS).endswith("False\n")
+
+
+def test_with_only_numpy_and_safetensors_a_policy_acts_and_the_rest_says_what_to_install(tmp_path):
+    netspec.save(make("gaussian_gru"), tmp_path / "policy")
+    code = """
+        import sys
+        sys.modules.update(dict.fromkeys("tensorflow scipy yaml rich pydantic cloudpickle threadpoolctl gymnasium".split()))
+        import netspec, netspec.cli
+        sys.stderr = sys.stdout
+        print(netspec.load(sys.argv[1]).act([0, 0, 0]).shape, netspec.cli.main(["summary", sys.argv[1]]))
+        try:
+            netspec.regressors.DeterministicMLPRegressor(1, 1).fit([0], [0])
+        except ImportError as error:
+            print(error)
+    """
+    first, second, third = run_python(code, tmp_path / "policy").splitlines()
+    assert (first[-16:], second, third[-22:]) == ("pip install rich", "(2,) 1", "pip install tensorflow")

@@ -29,6 +29,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (NetspecError, OSError, MemoryError) as error:
         commands.complain(error)
+    except ModuleNotFoundError as error:  # an installation that was made only to act
+        package = {"yaml": "pyyaml"}.get(name := str(error.name).partition(".")[0], name)
+        commands.complain(NetspecError(f"this command needs {package}; install it with: pip install {package}"))
     except KeyboardInterrupt:
         return 130
     return 1
