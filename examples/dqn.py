@@ -11,7 +11,7 @@ BURST = 250  # environment steps between rounds of updates
 
 
 def main() -> None:
-    args = common.parser(__doc__, "discrete_q.yaml", "CartPole-v1", steps=40_000).parse_args()
+    args = common.parser(__doc__, "discrete_q.yaml", "CartPole-v1", steps=60_000).parse_args()
     env = gym.make(args.env)
     q = netspec.build(args.spec, env_spec=env, seed=args.seed)
     target, best, best_score = q.clone(), q.clone(), -float("inf")

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import netspec
-from netspec import optimizers
+from netspec import optimizers, rl
 from netspec.io.container import FORMAT_VERSION
-from tests.helpers import ROOT, assert_close, normal
+from tests.helpers import BOX, ROOT, assert_close, normal
 from tests.table import MODELS, make
 from tests.test_conformance import inputs_for, method_of
 
@@ -25,6 +25,12 @@ def descend(optimizer, model):
     return model.get_param_values()
 
 
+def explore(run):
+    for x in normal(3, 3):
+        run["buffer"].add(x, run["noise"].get_action(0, x, run["deterministic"]), 1, -x, False)
+    return run["buffer"].sample(5), run["baseline"].predict({"observations": normal(2, 3)})
+
+
 def write(folder):
     folder.mkdir(parents=True)
     models, adam = {name: make(name) for name in MODELS}, optimizers.FirstOrderOptimizer(max_epochs=2, seed=0)
@@ -35,6 +41,13 @@ def write(folder):
         "penalty": optimizers.PenaltyLbfgsOptimizer(),
         "cg": optimizers.ConjugateGradientOptimizer(),
     }
+    run |= {
+        "buffer": rl.PrioritizedReplayBuffer(BOX, 4, n_step=2, beta=rl.PolynomialSchedule(0, 1, 9), seed=0),
+        "noise": rl.OrnsteinUhlenbeckNoise(seed=0),
+        "baseline": rl.LinearFeatureBaseline(),
+    }
+    run["baseline"].fit([{"observations": normal(20, 3), "returns": normal(20)}])
+    explore(run)
     (folder / "objects.pkl").write_bytes(pickle.dumps(run, 4))
     netspec.save(netspec.JointParameterized(list(models.values())), folder / "all.safetensors")
     netspec.save(models["gaussian_mlp"], folder / "policy.safetensors")
@@ -43,7 +56,7 @@ def write(folder):
         name: (method_of(m), inputs_for(m), getattr(m, method_of(m))(*inputs_for(m)), m.get_param_values())
         for name, m in models.items()
     }
-    later = models["gaussian_gru"].get_action(normal(3)), descend(adam, models["MLP"])
+    later = models["gaussian_gru"].get_action(normal(3)), descend(adam, models["MLP"]), explore(run)
     (folder / "expected.pkl").write_bytes(pickle.dumps((cases, later), 4))
 
 
@@ -77,7 +90,7 @@ def test_saved_files(folder):
 def test_pickles_and_checkpoints_go_on_where_they_were(folder, read):
     run = read(folder)
     _, later = check(list(run.values()), folder)
-    assert_close((run["gaussian_gru"].get_action(normal(3)), descend(run["adam"], run["MLP"])), later)
+    assert_close((run["gaussian_gru"].get_action(normal(3)), descend(run["adam"], run["MLP"]), explore(run)), later)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     try:
         with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # those of other packages are not for this user
             warnings.showwarning = lambda message, *_, **__: print(
                 f"warning: {printable(str(message))}", file=sys.stderr
             )
