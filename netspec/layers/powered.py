@@ -10,8 +10,8 @@ from netspec.core.imports import is_tracing, no_autograph
 from netspec.core.kinds import POSITIVE, SEED
 from netspec.core.layout import as_floats
 from netspec.core.parameterized import Parameterized
-from netspec.core.storage import split_tensor
 from netspec.core.summary import table
+from netspec.core.variables import split_tensor
 from netspec.layers import from_data
 from netspec.layers.base import Layer, type_name
 from netspec.layers.evaluate import Evaluation

@@ -9,7 +9,7 @@ from netspec.core.errors import SpecError, at, expected, printable, unknown
 from netspec.core.imports import tf
 from netspec.core.kinds import Kind, each, is_list, to_list, to_number
 from netspec.core.layout import Layout
-from netspec.core.storage import join_tensors, split_tensor
+from netspec.core.variables import join_tensors, split_tensor
 from netspec.optimizers.traced import Doubles
 
 Slots = list[Any]
