@@ -72,7 +72,7 @@ def test_a_run_does_not_start_over_beside_checkpoints_that_it_cannot_read(tmp_pa
     path.write_bytes(b"")
     with pytest.raises(LoadError, match="every checkpoint here is damaged"), pytest.warns(UserWarning):
         Checkpoints(tmp_path).restore_or_initialize(model=model())
-    container.write(path, {"format_version": 2}, {})
+    container.write(path, {"format_version": 3}, {})
     with pytest.raises(LoadError, match="upgrade netspec"):
         Checkpoints(tmp_path).restore_or_initialize(model=model())
 

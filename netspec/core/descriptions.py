@@ -9,6 +9,9 @@ from netspec.core.serializable import Serializable
 class Description(Serializable):
     """A `Serializable` that is nothing but its arguments, and cannot be changed."""
 
+    _stateless = True
+    _sealed = False
+
     def _constructed(self) -> None:
         self._sealed = True
 

@@ -1,6 +1,7 @@
 """Tells the objects that hold something a forked child must not inherit when the process forks."""
 
 import os
+import threading
 import weakref
 
 
@@ -13,6 +14,23 @@ class ForkAware:
 
     def after_fork(self) -> None:
         """Runs in the child."""
+
+
+class Lock(ForkAware):
+    """A reentrant lock that is free in a forked child, where the thread that held it does not exist."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.after_fork()
+
+    def after_fork(self) -> None:
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *exception: object) -> None:
+        self._lock.release()
 
 
 _watched: "weakref.WeakSet[ForkAware]" = weakref.WeakSet()

@@ -14,6 +14,7 @@ from netspec.core.parameterized import Parameterized
 from netspec.core.plain import build
 from netspec.core.registry import register
 from netspec.core.serializable import Serializable
+from netspec.core.stateful import held, identity
 
 
 def _to_model(value: Any) -> Parameterized:
@@ -32,16 +33,15 @@ class JointParameterized(Parameterized, Serializable):
     def __init__(self, components: Annotated[Sequence[Any], tuple_of(Kind(_to_model, {"type": "object"}), 1)]) -> None:
         Parameterized.__init__(self)
         self.components: tuple[Parameterized, ...] = tuple(components)
-        leaves = list(self._leaves())
-        if len(set(map(id, leaves))) < len(leaves):
+        leaves = self._vector_owners()
+        if len(set(map(identity, leaves))) < len(leaves):
             raise SpecError("a model is listed twice, so two stretches of the vector would be the same values")
         layouts = [member._param_layout for member in components]
         self._sizes = [layout.size for layout in layouts]
         self._layout = Layout((f"{i}/{r.name}", r.shape, r.tags) for i, x in enumerate(layouts) for r in x.records)
 
-    def _leaves(self) -> Iterator[Parameterized]:
-        for member in self.components:
-            yield from member._leaves() if isinstance(member, JointParameterized) else [member]
+    def _vector_owners(self) -> list[Parameterized]:
+        return [leaf for member in self.components for leaf in member._vector_owners()]
 
     @property
     def recurrent(self) -> bool:
@@ -77,10 +77,11 @@ class JointParameterized(Parameterized, Serializable):
         return np.concatenate([member._read_params() for member in self.components])
 
     def _write_params(self, flat: Floats, selection: Layout) -> None:
-        whole = self._read_params()
-        selection.put(whole, flat)
-        for member, values in zip(self.components, self.split(whole), strict=True):
-            member._write_params(values, member._param_layout)
+        with held(self._vector_owners()):
+            whole = self._read_params()
+            selection.put(whole, flat)
+            for member, values in zip(self.components, self.split(whole), strict=True):
+                member._write_params(values, member._param_layout)
 
     def _live_params(self) -> dict[str, Any]:
         return {

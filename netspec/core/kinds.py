@@ -29,12 +29,14 @@ class Kind:
         schema: The JSON Schema of the value in a spec.
         dump: Gives the converted value as plain data, where the general rule would not do.
         record: Gives what to record of the converted value, where that is less than all of it.
+        ordered: Whether the value is a mapping whose order matters, which a spec then states.
     """
 
     convert: Callable[[Any], Any]
     schema: Schema
     dump: Callable[[Any], Any] | None = None
     record: Callable[[Any], Any] | None = None
+    ordered: bool = False
 
 
 def means_none(value: Any) -> bool:
@@ -131,7 +133,7 @@ def mapping_of(item: Kind, what: str) -> Kind:
             raise expected("names that differ as text", list(value))
         return converted
 
-    return Kind(convert, {"type": "object", "additionalProperties": item.schema})
+    return Kind(convert, {"type": "object", "additionalProperties": item.schema}, ordered=True)
 
 
 def optional(kind: Kind) -> Kind:

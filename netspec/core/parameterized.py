@@ -1,16 +1,17 @@
 """The flat-vector interface."""
 
+import warnings
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
-from netspec.core.errors import LoadError, NetspecError, show, unknown
+from netspec.core.errors import LoadError, NetspecError, expected, show, unknown
 from netspec.core.imports import no_autograph
 from netspec.core.layout import Floats, Layout, ParamInfo, as_floats
 from netspec.core.seeded import Seeded
-from netspec.core.serializable import Serializable, State
+from netspec.core.stateful import State, held
 from netspec.core.storage import Storage
 
 
@@ -30,6 +31,17 @@ class Parameterized(Seeded):
 
     def _declare(self, layout: Layout, initialize: Callable[[dict[str, Any]], None]) -> None:
         self._storage = Storage(layout, initialize)
+        self._state_lock = self._storage.lock
+
+    def _vector_owners(self) -> list["Parameterized"]:
+        """The models that hold its values."""
+        return [self]
+
+    def _vector_length(self) -> int:
+        return self._storage.layout.size if hasattr(self, "_storage") else 0
+
+    def _made_variables(self) -> dict[str, Any]:
+        return self._storage.variables(make=False) if hasattr(self, "_storage") else {}
 
     @property
     def _param_layout(self) -> Layout:
@@ -65,7 +77,8 @@ class Parameterized(Seeded):
 
     def get_param_values(self, **tags: bool | None) -> Floats:
         """A copy of the values, as one vector."""
-        return self._param_layout.select(tags).take(self._read_params())
+        with held(self._vector_owners()):
+            return self._param_layout.select(tags).take(self._read_params())
 
     def set_param_values(self, flat: Any, /, **tags: bool | None) -> None:
         """Copies a vector in. A wrong length or a value that is not finite raises, and changes nothing."""
@@ -95,7 +108,7 @@ class Parameterized(Seeded):
         With `strict`, `values` must hold every parameter and nothing else. Without, names that the model lacks are
         passed over. A wrong shape always raises, and then nothing changes.
         """
-        layout, whole = self._param_layout, self._read_params().copy()
+        layout, whole = self._param_layout, self.get_param_values()
         views = layout.views(whole)
         left = [name for name in views if name not in values]
         for name, value in values.items():
@@ -112,6 +125,22 @@ class Parameterized(Seeded):
         self._write_params(whole, layout)
         return left
 
+    def copy_params_from(self, other: "Parameterized") -> list[str]:
+        """Copies each parameter whose name and shape agree with `other`'s, and returns the names left as they were.
+
+        If none agrees, it raises.
+        """
+        if not isinstance(other, Parameterized):
+            raise expected("a model", other)
+        shapes = {record.name: record.shape for record in self.param_layout()}
+        values = {name: x for name, x in other.get_param_dict().items() if shapes.get(name) == x.shape}
+        if not values:
+            raise NetspecError(
+                f"no parameter has the same name and shape in both models: this one has {show(list(shapes))}, "
+                f"the other {show([record.name for record in other.param_layout()])}"
+            )
+        return self.set_param_dict(values, strict=False)
+
     @no_autograph
     def get_params(self, **tags: bool | None) -> list[Any]:
         """Live `tf.Variable`s. From now on they hold the values, and every NumPy-side read sees their changes."""
@@ -120,8 +149,7 @@ class Parameterized(Seeded):
         return [variables[record.name] for record in records]
 
     def _get_state(self) -> State:
-        has_values = hasattr(self, "_storage") and self._storage.layout.size
-        return super()._get_state() | ({"params": self._read_params()} if has_values else {})
+        return super()._get_state() | ({"params": self._read_params()} if self._vector_length() else {})
 
     def _set_state(self, state: State) -> None:
         if "params" in state:
@@ -138,28 +166,31 @@ class Parameterized(Seeded):
         state = super()._state_for_clone(source, overridden)
         if "params" not in state:
             return state
-        if _outline(self._storage.layout) != _outline(source._storage.layout):
-            return {key: state[key] for key in ("random",) if key in state}
-        state["params"] = state["params"].copy()
-        views = self._param_layout.views(state["params"])
+        ours, theirs = self._storage.layout, source._storage.layout
+        values = theirs.views(state["params"])
+        if _outline(ours, by_name=True) != _outline(theirs, by_name=True):
+            if _outline(ours) != _outline(theirs):
+                self._warn_of_dropped_values(source)
+                return {key: state[key] for key in ("random",) if key in state}
+            values = ours.views(state["params"])
         for argument in overridden:
-            for name in self._given_params.get(argument, ()):
-                views[name][...] = self._storage.views[name]
-        return state
+            values |= {name: self._storage.views[name] for name in self._given_params.get(argument, ())}
+        return state | {"params": np.concatenate([values[record.name].ravel() for record in ours.records])}
+
+    def _warn_of_dropped_values(self, source: "Parameterized") -> None:
+        if source._storage.written:
+            warnings.warn(
+                f"this clone of a {type(self).__name__} has other parameters, so it starts from fresh values; keep "
+                "those that still fit with twin.copy_params_from(model), or with set_param_dict(..., strict=False)",
+                stacklevel=2,
+            )
+
+    def _binding_arguments(self, spec: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in spec.items() if key not in ("seed", "name", "optimizer", "tr_optimizer")}
 
 
-def vectors_of(root: Any, prefix: str = "") -> dict[str, Parameterized]:
-    """Each model with values of its own that `root` is, makes or takes as an argument, by a prefix for their names."""
-    found = (
-        {prefix: root}
-        if isinstance(root, Parameterized) and hasattr(root, "_storage") and root._storage.layout.size
-        else {}
-    )
-    for name, model in (root._parts() | root._argument_models()).items() if isinstance(root, Serializable) else ():
-        found |= vectors_of(model, f"{prefix}{name}/")
-    return found
-
-
-def _outline(layout: Layout) -> list[tuple[str, tuple[int, ...]]]:
-    """What makes two layouts the same: a network's name or a tag does not matter."""
+def _outline(layout: Layout, by_name: bool = False) -> list[tuple[str, tuple[int, ...]]]:
+    """What makes two layouts the same: the same names in any order, or else the same order under any layers' names."""
+    if by_name:
+        return sorted((record.name, record.shape) for record in layout.records)
     return [(record.name.rpartition("/")[2], record.shape) for record in layout.records]

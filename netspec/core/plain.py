@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core import registry
+from netspec.core import key_order, registry
+from netspec.core.alike import alike
 from netspec.core.errors import SpecError, at, expected, show
 from netspec.core.kinds import FLAG, INTEGER, Kind, each, is_list, means_none, to_function, to_number
 from netspec.core.signature import Arguments, Signature, without_none
+from netspec.core.survey import leaves
 
 Spec = dict[str, Any]
 
 
 def signature_of(cls: Any) -> Signature:
-    return cls.__init__.netspec_signature
+    return cls._checked_signature()
 
 
 def dump(cls: type, arguments: Arguments) -> Spec:
@@ -35,7 +37,7 @@ def dump(cls: type, arguments: Arguments) -> Spec:
                     spec[name] = kind.dump(value)
                 else:
                     spec[name] = _plain(value, known=bool(kind) or _takes_function(signature.parameters.get(name)))
-    return spec
+    return spec | key_order.stated(signature, {name: arguments[name] for name in spec if name != "type"})
 
 
 def as_call(instance: Any) -> Spec:
@@ -55,7 +57,20 @@ def _name(entry: Any) -> Any:
             f"the {what} {getattr(entry, '__name__', None) or show(entry)} is not registered, so a spec or saved file "
             "cannot name it; define it with @netspec.register, or pickle the model instead"
         )
+    require_current(entry)
     return name
+
+
+def require_current(entry: Any) -> None:
+    """Raises if the name that `entry` was registered under has since been given to other code."""
+    name = registry.name_of(entry)
+    if name is None or registry.is_builtin(entry):
+        return
+    if not alike(entry, registry.functions().get(name) or registry.classes()[name]):
+        raise SpecError(
+            f"{show(name)} was registered again with other code after this model was made, so a spec or saved file "
+            "would name the new one; build the model again and set its values, or pickle it"
+        )
 
 
 def _plain(value: Any, known: bool) -> Any:
@@ -104,12 +119,28 @@ def read_call(
     cls = class_of(spec, base, default)
     signature = signature_of(cls)
     given = {name: value for name, value in spec.items() if name not in ("type", *without)}
+    order = None if key_order.KEY in signature.parameters else given.pop(key_order.KEY, None)
     if not isinstance(spec.get("type"), type):  # else a recorded call, whose arguments are objects already
         for name, value in given.items():
             if name not in signature.kinds and (name in signature.parameters or signature.var_keyword):
                 with at(str(name)):
                     given[name] = _read(value, signature.parameters.get(name), str(name))
-    return cls, signature.check(given, without)
+    return cls, key_order.applied(signature, signature.check(given, without), order)
+
+
+def require_readable(model: Any) -> None:
+    """Raises if a spec of a user's class would be refused, or would give one of its plain arguments another value."""
+    signature = signature_of(type(model))
+    for name, value in model._init_arguments.items():
+        parameter, nested = signature.parameters.get(name), [x for x in leaves(value) if hasattr(type(x), "to_spec")]
+        with at(name):
+            for other in nested:
+                require_readable(other)
+            if name not in signature.kinds and not nested:
+                written = _plain(value, known=_takes_function(parameter))
+                read = _read(written, parameter, name)
+                if _plain(read, known=_takes_function(parameter)) != written:
+                    raise SpecError(f"a spec would give {show(value)} back as {show(read)}; pickle the model instead")
 
 
 def _read(value: Any, parameter: Parameter | None, name: str) -> Any:

@@ -4,7 +4,7 @@ import re
 from inspect import Parameter
 from typing import Any
 
-from netspec.core import plain, registry
+from netspec.core import key_order, plain, registry
 from netspec.core.kinds import NAME, Schema
 
 
@@ -65,6 +65,7 @@ def _class_schema(cls: type) -> Schema:
         )
         if isinstance(parameter.default, bool | int | str) or parameter.default is None:
             properties[name]["default"] = parameter.default
+    properties.setdefault(key_order.KEY, key_order.SCHEMA)
     required = [name for name in signature.parameters if name not in signature.defaults]
     if is_layer and cls.__name__ != "InputLayer":
         required = required[1:]

@@ -8,7 +8,7 @@ import numpy as np
 from netspec.core.errors import at
 from netspec.core.forks import ForkAware
 from netspec.core.kinds import SEED
-from netspec.core.serializable import State, Stateful
+from netspec.core.stateful import State, Stateful, origin
 
 
 class Stream(ForkAware):
@@ -33,6 +33,7 @@ class Seeded(Stateful):
 
     def __init__(self, seed: int | None = None) -> None:
         self._random = Stream(seed)
+        origin(self)  # which dates it
 
     def reseed(self, seed: int | None) -> None:
         """Starts a new stream of random draws, such as a worker's own. Nothing else changes."""
@@ -41,14 +42,16 @@ class Seeded(Stateful):
 
     def _get_state(self) -> State:
         stream = getattr(self, "_random", None)
-        own = {"random": dict(stream.generator.bit_generator.state)} if stream and stream.seeded else {}
+        own = {"random": dict(stream.generator.bit_generator.state) if stream.seeded else None} if stream else {}
         return super()._get_state() | own
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
-        if "random" in state:
+        if state.get("random"):
             self._random.generator.bit_generator.state = state["random"]
             self._random.seeded = True
+        elif "random" in state and self._random.seeded:
+            self._random.restart(None)
 
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
         state = super()._state_for_clone(source, overridden)

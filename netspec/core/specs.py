@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from netspec.core import limits, plain
 from netspec.core.errors import SpecError, expected
-from netspec.core.parameterized import vectors_of
+from netspec.core.survey import Survey
 
 if TYPE_CHECKING:
     from netspec.core.yaml_text import Document
@@ -51,7 +51,7 @@ def read_spec(path: Path) -> plain.Spec:
 def _build(spec: plain.Spec, max_params: int) -> Any:
     limits.check_extent(spec)
     built = plain.build(spec)
-    size = sum(model._storage.layout.size for model in vectors_of(built).values())
+    size = sum(model._vector_length() for model in Survey(built).models.values())
     if size > max_params:
         raise SpecError(
             f"the model has {size:,} parameters, above the limit of {max_params:,}; raise max_params to allow it"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.forks import ForkAware
+from netspec.core.forks import ForkAware, Lock
 from netspec.core.imports import tf
 from netspec.core.layout import Floats, Layout
 from netspec.core.variables import Variables
@@ -21,12 +21,15 @@ class Storage(ForkAware):
 
     Attributes:
         stale: Whether `vector` must be refreshed before acting, because variables may have moved.
+        written: Whether the values may be other than the first.
+        lock: Held during a write, and by a reader that must see one whole vector. Acting does not take it.
     """
 
     def __init__(self, layout: Layout, initialize: Callable[[dict[str, Any]], None]) -> None:
         super().__init__()
         self.layout = layout
-        self.stale = False
+        self.stale = self.written = False
+        self.lock = Lock()
         self._initialize = initialize
         self._live: Variables | None = None
         self._frozen = 0
@@ -47,13 +50,19 @@ class Storage(ForkAware):
     def refresh(self) -> None:
         """Brings `vector` and `views` up to date, unless they are frozen."""
         if self.stale:
-            self.vector[:] = self.read()
+            with self.lock:
+                self.vector[:] = self.read()
 
     def read(self) -> Floats:
         """The current values. The caller must not change or keep the array."""
         return self._live.read() if self._live else self.vector
 
     def write(self, flat: Floats, selection: Layout) -> None:
+        with self.lock:
+            self._write(flat, selection)
+            self.written = True
+
+    def _write(self, flat: Floats, selection: Layout) -> None:
         partial = selection.size < self.layout.size
         if self._live:
             whole = self._live.read() if partial else np.empty_like(flat)
@@ -67,11 +76,11 @@ class Storage(ForkAware):
         else:
             self.vector[:] = flat
 
-    def variables(self) -> dict[str, Any]:
-        if self._live is None:
+    def variables(self, make: bool = True) -> dict[str, Any]:
+        if self._live is None and make:
             self._live = Variables(self.layout, self.views)
-            self.stale = not self._frozen
-        return self._live.by_name
+            self.stale, self.written = not self._frozen, True
+        return self._live.by_name if self._live else {}
 
     @contextmanager
     def frozen(self) -> Iterator[None]:

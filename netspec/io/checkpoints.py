@@ -1,21 +1,29 @@
 """The state of a whole training run, at a step."""
 
 import contextlib
-import copy
+import json
 import re
 import shutil
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from netspec.core import specs
-from netspec.core.errors import LoadError, NetspecError, at, show, unknown
+from netspec.core import limits, paths
+from netspec.core.errors import LoadError, NetspecError, at, expected, show, unknown
 from netspec.core.kinds import COUNT, SIZE
+from netspec.core.outline import Outline
+from netspec.core.stateful import held
 from netspec.io import container, items
 from netspec.io.atomic import SCRATCH_PREFIX
+from netspec.io.model_items import Model
+from netspec.io.packing import Packer, unpack
+
+_KINDS = {
+    kind.name: kind for kind in (Model(), items.Generator(), items.Variable(), items.KerasOptimizer(), items.Kind())
+}
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,8 @@ class Checkpoint:
     objects: dict[str, Any]
     restored: bool = True
 
+    _holds = ("objects",)
+
     def __getitem__(self, name: str) -> Any:
         return self.objects[name]
 
@@ -43,12 +53,12 @@ class CheckpointTimeoutError(NetspecError, TimeoutError):
 class Checkpoints:
     """A directory of checkpoints, one file each, of which the newest `keep` are kept.
 
-    A checkpoint holds named netspec objects with all their state, built Keras optimizers, NumPy generators, and plain
-    data with arrays. Each method takes them as a mapping, as keyword arguments, or both.
+    A checkpoint holds named netspec objects with all their state, built Keras optimizers, `tf.Variable`s, NumPy
+    generators, and plain data with arrays. Each method takes them as a mapping, as keyword arguments, or both.
     """
 
-    def __init__(self, directory: specs.Path, keep: int | None = 5) -> None:
-        self.directory = Path(directory)
+    def __init__(self, directory: paths.Path, keep: int | None = 5) -> None:
+        self.directory = Path(paths.to_path(directory))
         with at("keep"):
             self.keep = None if keep is None else SIZE.convert(keep)
 
@@ -64,30 +74,52 @@ class Checkpoints:
         return self.directory / f"checkpoint-{step:09d}.safetensors"
 
     def save(self, step: int, objects: Mapping[str, Any] | None = None, /, **named: Any) -> Path:
-        """Writes the objects as one unit, atomically, then removes the oldest checkpoints."""
+        """Writes the objects as one unit, atomically, then removes the oldest checkpoints.
+
+        What could not be restored is refused. A model that holds NaN gives a warning, and then nothing is removed.
+        """
         with at("step"):
             step = COUNT.convert(step)
-        tensors: container.Tensors = {}
-        described = {name: items.describe(value) for name, value in {**(objects or {}), **named}.items()}
-        if not described:
+        given, path, packer = {**(objects or {}), **named}, self._path(step), Packer()
+        if not given:
             raise NetspecError("nothing to save; name the objects, as in save(step, policy=policy)")
-        stored = {name: item | {"state": items.pack(item["state"], name, tensors)} for name, item in described.items()}
+        outline = Outline({name: value for name, value in given.items() if _kind_of(value).name == "netspec"})
+        with held(outline.models.values()):
+            stored = {name: _describe(name, value, packer) for name, value in given.items()}
+            spoilt = [name for name, value in given.items() if _kind_of(value).spoilt(_kind_of(value).state(value))]
+            if spoilt:
+                outcome = "the checkpoint of that step stays as it was" if path.exists() else "no older one is removed"
+                warnings.warn(f"at step {step}, {show(spoilt[0])} holds NaN or infinity; {outcome}", stacklevel=2)
+            if not (spoilt and path.exists()):
+                self._write(path, {"step": step, "items": stored, "aliases": outline.aliases()}, packer)
+        if not spoilt:
+            self._tidy(step)
+        return path
+
+    def _write(self, path: Path, record: dict[str, Any], packer: Packer) -> None:
         self.directory.mkdir(parents=True, exist_ok=True)
-        container.write(self._path(step), {"step": step, "items": stored}, tensors)
-        self._tidy(step)
-        return self._path(step)
+        try:
+            container.write(path, record, packer.tensors)
+        except container.HeaderTooLargeError:
+            name = max(record["items"], key=lambda name: len(json.dumps(record["items"][name])))
+            raise NetspecError(
+                f"cannot checkpoint {show(name)}: it takes the file's header above the limit of "
+                f"{limits.HEADER_BYTES >> 20} MB; store its many small values as a few arrays"
+            ) from None
 
     def _tidy(self, step: int) -> None:
         steps = self.steps
-        if steps[-1] > step:
+        if steps and steps[-1] > step:
             warnings.warn(
                 f"{self.directory} holds step {steps[-1]}, which restore will prefer to step {step}", stacklevel=3
             )
-        for old in [other for other in steps if other <= step][: -self.keep] if self.keep else ():
-            self._path(old).unlink(missing_ok=True)
-        for scratch in self.directory.glob(SCRATCH_PREFIX + "*"):  # left by a writer that was killed
+        if self.keep:
+            for old in [x for x in steps if x <= step and container.was_written_here(self._path(x))][: -self.keep]:
+                self._path(old).unlink(missing_ok=True)
+        for scratch in self.directory.glob(SCRATCH_PREFIX + "?" * 8):  # left by a writer that was killed
             with contextlib.suppress(OSError):
-                if time.time() - scratch.stat().st_mtime > 3600:
+                is_draft = all(file.name.startswith(("checkpoint-", ".tmp")) for file in scratch.iterdir())
+                if is_draft and time.time() - scratch.stat().st_mtime > 3600:
                     shutil.rmtree(scratch)
 
     def restore(
@@ -98,23 +130,33 @@ class Checkpoints:
         The given objects are restored in place, all or none; plain data comes back in the result. With no objects
         given, new ones are built from the stored specs.
         """
-        given = {**(objects or {}), **named}
-        step, stored = self._newest(self.steps) if step is None else (step, self._read(step))
-        before: list[tuple[items.Item, Any]] = []
+        given, undoers = {**(objects or {}), **named}, list[Callable[[], object]]()
+        step, record = self._newest(self.steps) if step is None else (step, self._read(step))
+        stored, restored = record["items"], dict(given)
         try:
-            restored = {}
             for name in given or stored:
                 if name not in stored:
                     raise NetspecError(unknown("object", name, stored))
-                value = given[name] if given else items.make(stored[name])
+                if not given:
+                    restored[name] = _KINDS[stored[name]["kind"]].make(stored[name])
+            if not given and record.get("aliases"):
+                Outline(restored).unite(record["aliases"])
+            for name, value in restored.items():
+                item, kind = stored[name], _KINDS[stored[name]["kind"]]
                 if given:
-                    before.append((present := copy.deepcopy(items.describe(value)), value))
-                    items.require_fit(stored[name], present, value)
-                restored[name] = items.apply(stored[name], value)
+                    if _kind_of(value) is not kind:
+                        raise NetspecError(f"it was a {show(item['class'])}, but a {type(value).__name__} was given")
+                    kind.require_fit(item, value)
+                    undoers.append(kind.undoer(value, item))
+                restored[name] = kind.apply(item, value)
+                if kind.spoilt(item["state"]):
+                    warnings.warn(
+                        f"at step {step}, {show(name)} holds NaN or infinity; try an earlier step=", stacklevel=2
+                    )
         except BaseException as error:
-            for item, value in reversed(before):
-                items.apply(item, value)
-            if isinstance(error, ValueError | KeyError | TypeError):
+            for undo in reversed(undoers):
+                undo()
+            if isinstance(error, ValueError | LookupError | TypeError | AttributeError | RecursionError):
                 raise container.load_error(self._path(step), f"cannot restore {show(name)}: {error}") from error
             raise
         return Checkpoint(step, restored)
@@ -144,7 +186,7 @@ class Checkpoints:
                 raise CheckpointTimeoutError(f"no whole checkpoint{beyond} came to {self.directory} in {timeout:g} s")
             time.sleep(0.05)
 
-    def _newest(self, steps: list[int]) -> tuple[int, dict[str, items.Item]]:
+    def _newest(self, steps: list[int]) -> tuple[int, dict[str, Any]]:
         for step in reversed(steps):
             try:
                 return step, self._read(step)
@@ -158,11 +200,26 @@ class Checkpoints:
             self.directory, "every checkpoint here is damaged" if steps else "there is no checkpoint here"
         )
 
-    def _read(self, step: int) -> dict[str, items.Item]:
+    def _read(self, step: int) -> dict[str, Any]:
         record, tensors = container.read(self._path(step))
         try:
-            return {
-                name: item | {"state": items.unpack(item["state"], tensors)} for name, item in record["items"].items()
-            }
-        except (KeyError, TypeError, AttributeError, ValueError):
+            for item in record["items"].values():
+                item.update({key: unpack(item[key], tensors) for key in item.keys() & {"hooks"} | {"state"}})
+        except (KeyError, TypeError, AttributeError, ValueError, RecursionError):
             raise container.load_error(self._path(step), "not a checkpoint") from None
+        return record
+
+
+def _kind_of(value: Any) -> items.Kind:
+    return next(kind for kind in _KINDS.values() if kind.takes(value))
+
+
+def _describe(name: Any, value: Any, packer: Packer) -> items.Item:
+    if not isinstance(name, str):
+        raise expected("text as the name of an object", name)
+    kind = _kind_of(value)
+    try:
+        return {"kind": kind.name, "class": type(value).__name__} | kind.describe(value, name, packer)
+    except NetspecError as error:
+        kinds = "; an item is a netspec object, a Keras optimizer, a tf.Variable, a NumPy generator, or plain data"
+        raise NetspecError(f"cannot checkpoint {show(name)}: {error}{kinds * (kind.name == 'data')}") from error

@@ -1,10 +1,11 @@
 """One safetensors file with a checked JSON record: the container of saved models and of checkpoints."""
 
+import contextlib
 import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,31 @@ from numpy.typing import NDArray
 from netspec.core import limits
 from netspec.core.errors import LoadError, NetspecError, printable, show
 from netspec.core.imports import require
-from netspec.core.specs import Path
+from netspec.core.paths import Path
 from netspec.io.atomic import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Tensors = dict[str, NDArray[Any]]
 
 
 class NewerFormatError(LoadError):
     """The file is whole, but comes from a later release."""
+
+
+class HeaderTooLargeError(NetspecError):
+    """The record is more than a file's header may hold."""
+
+
+@contextlib.contextmanager
+def damage(what: str) -> Iterator[None]:
+    """For code that reads a record, which may hold any JSON at all."""
+    try:
+        yield
+    except NetspecError:
+        raise
+    except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
+        raise NetspecError(f"{what} does not fit: {show(error)}") from error
 
 
 def load_error(path: Path, problem: str, kind: type[LoadError] = LoadError) -> LoadError:
@@ -53,15 +69,28 @@ def looks_like_container(head: bytes) -> bool:
     return head[4:9] == b"\0\0\0\0{"
 
 
+def was_written_here(path: Path) -> bool:
+    """Whether a file starts as netspec's do. It may still be damaged."""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return b'"netspec":' in file.read(64)
+    return False
+
+
+def is_json(data: Any) -> bool:
+    """Whether JSON gives it back as it is."""
+    with contextlib.suppress(TypeError, ValueError):
+        return bool(json.loads(_to_json(data)) == data)
+    return False
+
+
 def write(path: Path, record: Mapping[str, Any], tensors: Tensors) -> None:
     tensors = {name: np.asarray(x, x.dtype.newbyteorder("<"), order="C") for name, x in tensors.items()}
     record = {"format_version": FORMAT_VERSION, **record}
-    text = _to_json(record)
-    if json.loads(text) != record:
+    if not is_json(record):
         raise NetspecError("cannot save: an argument holds NaN, or a mapping whose keys are not text")
-    text = _to_json({**record, "checksum": _checksum(text, tensors)})
+    text = _to_json({**record, "checksum": _checksum(_to_json(record), tensors)})
     if len(json.dumps(text)) + sum(len(json.dumps(name)) + 120 for name in tensors) > limits.HEADER_BYTES:
-        raise NetspecError(
+        raise HeaderTooLargeError(
             f"cannot save: the spec is above the limit of {limits.HEADER_BYTES >> 20} MB; "
             "set large arrays with set_param_dict, not as an initializer"
         )
@@ -94,6 +123,8 @@ def read(path: Path) -> tuple[dict[str, Any], Tensors]:
 
 def _check_start(path: Path) -> None:
     try:
+        if os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path):
+            raise load_error(path, "a pipe or device, not a file; copy its content to a file first")
         with open(path, "rb") as file:
             head, size = file.read(9), os.fstat(file.fileno()).st_size
     except OSError as error:
@@ -116,14 +147,14 @@ def _record(path: Path, text: str | None) -> dict[str, Any]:
         raise load_error(path, "a safetensors file with no `netspec` record: it is damaged, or another program's")
     try:
         record = json.loads(text)
-        limits.check_extent(record)
+        _to_json([[record]])  # the checksum needs this, so it must not be nested too deep
         version = record["format_version"]
     except (ValueError, RecursionError, KeyError, TypeError):
         raise load_error(path, "its `netspec` record is damaged") from None
     if type(version) is int and version > FORMAT_VERSION:
         problem = f"format version {version} is newer than {FORMAT_VERSION}, which this netspec reads; upgrade netspec"
         raise load_error(path, problem, NewerFormatError)
-    if version != FORMAT_VERSION:
+    if type(version) is not int or version < 1:
         raise load_error(path, f"its format version, {show(version)}, is damaged")
     return record
 

@@ -4,54 +4,67 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core import limits
-from netspec.core.errors import NetspecError, SpecError, expected, show
-from netspec.core.parameterized import vectors_of
+from netspec.core import format1, hooks, limits
+from netspec.core.errors import NetspecError, expected, show
+from netspec.core.outline import Outline, warn_of_fresh
+from netspec.core.paths import Path, to_path
 from netspec.core.serializable import Serializable
-from netspec.core.specs import Path, build
+from netspec.core.stateful import held, identity
 from netspec.io import container
+from netspec.io.models import build_stored, exact_spec, pack_own_states, set_own_states
+from netspec.io.packing import Packer, unpack
 
 
 def save(model: Serializable, path: Path) -> None:
-    """Writes a model as one safetensors file, atomically. It holds no episode, random or optimizer state."""
-    if not isinstance(model, Serializable) or not (hasattr(model, "get_param_values") or vectors_of(model)):
+    """Writes a model as one safetensors file, atomically. It holds no episode, random or optimizer state.
+
+    An object whose spec would not bring back all its models, such as one that was given another later, is refused.
+    """
+    outline = Outline(model if isinstance(model, Serializable) else None)
+    vectors = _with_values(outline.models)
+    if not isinstance(model, Serializable) or not (hasattr(model, "get_param_values") or vectors):
         raise expected("a model, and then a path", model, "optimizers and other state go in Checkpoints")
-    spec, tensors = model.to_spec(), container.Tensors()
-    for prefix, part in vectors_of(model).items():
-        layout, values = part._storage.layout, part._storage.read()
-        layout.require_finite(values, "a saved model's parameters")
-        tensors |= {prefix + name: view for name, view in layout.views(values).items()}
-    container.write(path, {"spec": spec}, tensors)
+    record, packer = {"spec": exact_spec(model, outline.models)}, Packer()
+    outline.require_constructed(lambda part: bool(part._vector_length()) or hooks.has_hooks(part))
+    aliases: dict[str, Any] = {"aliases": found} if (found := outline.aliases()) else {}
+    record |= aliases | pack_own_states(outline.models, packer)
+    with held(vectors.values()):
+        for prefix, part in vectors.items():
+            layout, values = part._storage.layout, part._storage.read()
+            layout.require_finite(values, "a saved model's parameters")
+            packer.tensors |= {prefix + name: view for name, view in layout.views(values).items()}
+        container.write(to_path(path), record, packer.tensors)
 
 
 def load(path: Path, *, max_params: int = limits.PARAMS) -> Any:
     """The model in a saved file, whole, or else a `LoadError`. It runs no code from the file."""
-    record, tensors = container.read(path)
+    record, tensors = container.read(path := to_path(path))
     if "spec" not in record:
         raise container.load_error(path, "a checkpoint, not a saved model; use netspec.Checkpoints to restore it")
     try:
         model = build_stored(record["spec"], max_params)
-        parts = vectors_of(model)
-        _require_shapes(
-            {prefix + r.name: r.shape for prefix, x in parts.items() for r in x._storage.layout.records}, tensors
-        )
-        for prefix, part in parts.items():
-            layout = part._storage.layout
-            values = np.concatenate([tensors.pop(prefix + record.name).ravel() for record in layout.records])
-            layout.require_finite(values, "parameters")
-            part._storage.write(values, layout)
+        with container.damage("its record"):
+            own_states = unpack(record.get("hooks", {"dict": {}}), tensors)
+            if "aliases" in record:
+                Outline(model).unite(record["aliases"])
+        models = Outline(model).models
+        named = format1.models(model, with_parts=True) if record["format_version"] == 1 else models
+        _set_values(_with_values(named), tensors)
+        stored = set(map(identity, named.values()))
+        warn_of_fresh({prefix: part for prefix, part in models.items() if identity(part) not in stored})
+        with container.damage("what its __getstate__ gave"):
+            set_own_states(models, own_states)
     except NetspecError as error:
         raise container.load_error(path, str(error)) from error
     return model
 
 
-def build_stored(spec: Any, max_params: int) -> Any:
-    if not isinstance(spec, dict):
-        raise SpecError("its spec is not a mapping")
-    return build(spec, max_params=max_params)
+def _with_values(models: dict[str, Any]) -> dict[str, Any]:
+    return {prefix: model for prefix, model in models.items() if model._vector_length()}
 
 
-def _require_shapes(shapes: dict[str, tuple[int, ...]], tensors: container.Tensors) -> None:
+def _set_values(models: dict[str, Any], tensors: container.Tensors) -> None:
+    shapes = {prefix + r.name: r.shape for prefix, x in models.items() for r in x._storage.layout.records}
     for name in shapes.keys() ^ tensors.keys():
         raise NetspecError(f"the tensor {show(name)} is {'missing' if name in shapes else 'not part of the model'}")
     for name, tensor in tensors.items():
@@ -59,3 +72,8 @@ def _require_shapes(shapes: dict[str, tuple[int, ...]], tensors: container.Tenso
             raise NetspecError(
                 f"{show(name)} is {tensor.dtype} of shape {tensor.shape}, expected float32 of shape {shapes[name]}"
             )
+    for prefix, model in models.items():
+        layout = model._storage.layout
+        values = np.concatenate([tensors.pop(prefix + record.name).ravel() for record in layout.records])
+        layout.require_finite(values, "parameters")
+        model._storage.write(values, layout)

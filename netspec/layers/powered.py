@@ -146,6 +146,10 @@ class LayersPowered(Parameterized):
         elif found:
             self.set_param_dict(found, strict=False)
 
+    def _all_arguments(self) -> Any:
+        layers = self._graph.layers if hasattr(self, "_graph") else ()
+        return [super()._all_arguments(), *([type(layer), layer._init_arguments] for layer in layers)]
+
     def _data_feeds(self, inputs: Any) -> dict[Layer, Any]:
         return self._feeds(inputs)
 

@@ -1,16 +1,17 @@
 """A model of an environment's observations: what policies and critics share."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from netspec import ops
-from netspec.core.errors import NetspecError, SpecError, unknown
+from netspec.core.errors import NetspecError, SpecError, at, show, unknown
 from netspec.core.imports import is_tracing
 from netspec.core.kinds import Flag, Forwarded, Positive
 from netspec.core.layout import as_floats, non_finite_word
+from netspec.core.stateful import State, held
 from netspec.layers import EmbeddingLayer, InputLayer, Layer, SliceLayer
 from netspec.layers.base import Params
 from netspec.layers.statistics import Clip, Standardize, merged_statistics
@@ -19,6 +20,7 @@ from netspec.networks.blueprint import Node
 from netspec.networks.network import Network, NetworkLike
 from netspec.ops import Array
 from netspec.spaces import Box, Dict, Discrete, MultiDiscrete, Space
+from netspec.spaces.composite import in_order_of, places
 from netspec.spaces.env_spec import EnvSpec, EnvSpecLike
 
 
@@ -32,6 +34,8 @@ class Observer(Assembled):
         normalize_observations: Standardizes by running statistics, which only `update_normalizer` moves.
         observation_clip: Holds each number within ± this, after any normalization.
     """
+
+    _precise: Mapping[str, Params] = {}  # by layer
 
     def __init__(
         self,
@@ -103,9 +107,47 @@ class Observer(Assembled):
         if not np.isfinite(rows).all():
             raise NetspecError(f"the observations hold {non_finite_word(rows)}; the statistics are unchanged")
         if len(rows):
-            stored = self._graph.params_of(self._l_normalizer, self._param_layout.views(self._read_params()))
-            statistics = self._graph.full_names(self._l_normalizer, merged_statistics(rows, stored))
-            self.set_param_dict(statistics, strict=False)
+            statistics = merged_statistics(rows, self._running_statistics(self._l_normalizer))
+            self._set_running_statistics(self._l_normalizer, statistics, {})
+
+    def _running_statistics(self, layer: Layer) -> Params:
+        """In float64, where small updates are not rounded away, unless the vector's have been set to others since."""
+        stored = self._graph.params_of(layer, self._param_layout.views(self._read_params()))
+        precise = self._precise.get(self._graph.names[layer], stored)
+        return precise if all(np.array_equal(np.float32(precise[key]), stored[key]) for key in stored) else stored
+
+    def _set_running_statistics(self, layer: Layer, statistics: Params, others: Params) -> None:
+        with held([self]):
+            self.set_param_dict({**others, **self._graph.full_names(layer, statistics)}, strict=False)
+            self._precise = {**self._precise, self._graph.names[layer]: statistics}
+
+    def _get_state(self) -> State:
+        return super()._get_state() | ({"statistics": self._precise} if self._precise else {})
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        self._precise = state.get("statistics", {})
+
+    def _overrides_for_clone(self, overrides: dict[str, Any]) -> dict[str, Any]:
+        """A Dict with the same keys takes this one's order, which the weights depend on."""
+        if overrides.get("env_spec") is None:
+            return overrides
+        with at("env_spec"):
+            env_spec = EnvSpec.convert(overrides["env_spec"])
+        observed = in_order_of(self.observation_space, env_spec.observation_space)
+        changed = observed != env_spec.observation_space
+        return overrides | {"env_spec": EnvSpec(observed, env_spec.action_space)} if changed else overrides
+
+    def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
+        state = super()._state_for_clone(source, overridden)
+        were, are = places(source.observation_space), places(self.observation_space)
+        for key in sorted(key for key in were.keys() & are.keys() if "params" in state and were[key] != are[key]):
+            raise SpecError(
+                f"the part {show(key)} of the observation would move, while the weights that read it stay; "
+                f"give the keys in the order of {source.observation_space!r}",
+                ("env_spec", "observation_space"),
+            )
+        return state
 
     def _flat_observations(self, observations: Any) -> Any:
         """`[..., flat_dim]`, from that or from a batch of observations as the environment gives them."""

@@ -117,6 +117,9 @@ class Optimizer(Seeded, Serializable):
             raise NetspecError("call update_opt(loss=..., target=...) first; a copy or pickle holds neither")
         return self._attached
 
+    def _is_tied(self) -> bool:
+        return getattr(self, "_attached", None) is not None
+
     def _step(self, batch: Any) -> Step:
         return Step(self._problem, Batch.of(batch), self._num_slices)
 

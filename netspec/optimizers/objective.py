@@ -18,8 +18,10 @@ class FlatObjective:
     The model is never changed; it gives the other entries of `params`. Results are a float and float64 arrays.
     """
 
+    _holds = ("_model",)
+
     def __init__(self, model: Parameterized, loss: Loss, tags: Tags | None = None) -> None:
-        self._problem = make_problem(model, loss, tags)
+        self._model, self._problem = model, make_problem(model, loss, tags)
 
     def value(self, theta: Any, batch: Any = None) -> float:
         """The loss."""

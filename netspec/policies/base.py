@@ -1,5 +1,6 @@
 """A policy is a network and a distribution."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -42,6 +43,7 @@ class Policy(Observer):
 
     distribution: Distribution
     vectorized = True
+    _remade_attributes = ("_actor",)
 
     def __init__(
         self,
@@ -245,15 +247,20 @@ class Policy(Observer):
         return feeds
 
     def _get_state(self) -> State:
-        episodes = self.get_state() if "_actor" in vars(self) else {}
-        own = {"episodes": episodes, "waiting": self._actor.episodes.waiting()} if episodes else {}
-        return super()._get_state() | own
+        if "_actor" not in vars(self) or not self._actor.remembers:
+            return super()._get_state()
+        self._storage.refresh()
+        episodes = copy.copy(self._actor.episodes)  # another thread may be acting
+        state = episodes.export(self._actor.stepper)
+        return super()._get_state() | ({"episodes": state, "waiting": episodes.waiting()} if state else {})
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
         if "episodes" in state:
-            self.set_state(state["episodes"])
-            self.reset(state["waiting"])
+            self._actor.episodes.restore(state["episodes"], self._actor.stepper, finite=False)
+            self._actor.reset(state["waiting"])
+        elif "_actor" in vars(self):
+            self._actor.reset(None)
 
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
         state = super()._state_for_clone(source, overridden)

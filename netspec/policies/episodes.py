@@ -65,7 +65,7 @@ class Episodes:
             return {}
         return {key: np.array(value) for key, value in self._flat(self.current((self._rows,), stepper)).items()}
 
-    def restore(self, state: Any, stepper: Stepper) -> None:
+    def restore(self, state: Any, stepper: Stepper, finite: bool = True) -> None:
         if state is None or (isinstance(state, Mapping) and not state):
             return self.reset(None)
         start = self._start(stepper)
@@ -77,7 +77,7 @@ class Episodes:
         arrays = {key: as_floats(state[key], key).copy() for key in sizes}
         leading = next(iter(arrays.values())).shape[:1]
         for key, array in arrays.items():
-            if array.shape != (*leading, sizes[key]) or not np.isfinite(array).all():
+            if array.shape != (*leading, sizes[key]) or (finite and not np.isfinite(array).all()):
                 raise NetspecError(
                     f"expected {key!r} finite and of shape (rows, {sizes[key]}), found shape {array.shape}"
                 )

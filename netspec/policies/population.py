@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 class Population:
     """What `policy.population(thetas)` gives: member `i` acts on row `i`, and draws from the policy's random stream."""
 
+    _holds = ("_policy",)
+
     def __init__(self, policy: "Policy", actor: Actor, size: int) -> None:
         self._policy, self._actor, self._size = policy, actor, size
 

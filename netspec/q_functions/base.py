@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from netspec import ops
 from netspec.core.errors import NetspecError, SpecError
 from netspec.core.imports import no_autograph
@@ -75,12 +77,15 @@ class QFunction(Observer):
     def _output_statistics(self) -> list[float]:
         if not self._normalize_outputs:
             raise NetspecError("this critic has no output statistics; build it with normalize_outputs=True")
-        return [float(value[0]) for value in self._graph.params_of(self._l_output, self.get_param_dict()).values()]
+        return [float(value[0]) for value in self._running_statistics(self._l_output).values()]
 
     def _move_output_statistics(self, mean: float, std: float, count: float) -> None:
-        values, new = self.get_param_dict(), {"mean": mean, "std": std, "count": count}
+        values, new = (
+            self.get_param_dict(),
+            {"mean": np.array([mean]), "std": np.array([std]), "count": np.array([count])},
+        )
         move_output_statistics(self._graph, values, self._l_output, new, self._l_linear[:1], scaled=self._l_linear[1:])
-        self.set_param_dict(values)
+        self._set_running_statistics(self._l_output, new, values)
 
     def _qval(self, observations: Any, actions: Any, symbolic: bool, **mode: Any) -> Array:
         raise NotImplementedError

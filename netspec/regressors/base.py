@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -94,16 +94,27 @@ class Regressor(Assembled):
         The result's losses are in the targets' own units.
         """
         xs, ys = self._data(xs, ys)
-        state = copy.deepcopy(self._get_state())
+        undo = self._undoer()
         try:
             with one_blas_thread():
                 result = self._fit(xs, ys)
         except BaseException:
-            self._set_state(state)
+            undo()
             raise
         if not result.accepted:
-            self._set_state(state)
+            undo()
         return result
+
+    def _undoer(self) -> Callable[[], object]:
+        """What brings back the present state of this regressor and its optimizers."""
+        models = [self, *(value for value in vars(self).values() if isinstance(value, Optimizer))]
+        states = copy.deepcopy([model._get_state() for model in models])
+
+        def undo() -> None:
+            for model, state in zip(models, states, strict=True):
+                model._set_state(state)
+
+        return undo
 
     def _fit(self, xs: Floats, ys: Array) -> OptimizationResult:
         first, before = not self._has_been_fitted(), self._predictions(xs)

@@ -1,7 +1,5 @@
 """Regressors for classes and bits."""
 
-import copy
-
 import numpy as np
 
 from netspec import ops
@@ -58,9 +56,9 @@ class _Classifier(ProbabilisticRegressor):
     def _fit(self, xs: Floats, ys: Array) -> OptimizationResult:
         if self._use_trust_region and self._tr_optimizer._attached is None:
             # A step that is thrown away, so that all tracing falls in the first fit and later ones take a steady time.
-            state = copy.deepcopy(self._get_state())
+            undo = self._undoer()
             self._improve(xs[:8], ys[:8], self._predictions(xs[:8]), first=False)
-            self._set_state(state)
+            undo()
         return super()._fit(xs, ys)
 
     def _targets(self, ys: Array) -> Array:

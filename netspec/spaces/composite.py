@@ -126,3 +126,22 @@ class Dict(_Composite):
 
     def __repr__(self) -> str:
         return f"Dict({self._spaces})"
+
+
+def in_order_of(model: Space, space: Space) -> Space:
+    """`space`, with each Dict in the order of its counterpart in `model`, where the two have the same keys."""
+    if not isinstance(space, _Composite) or type(space) is not type(model) or not isinstance(model, _Composite):
+        return space
+    if space._spaces.keys() != model._spaces.keys():
+        return space
+    parts = {key: in_order_of(part, space[key]) for key, part in model._spaces.items()}
+    return Dict(parts) if isinstance(space, Dict) else Tuple(list(parts.values()))
+
+
+def places(space: Space, prefix: str = "", start: int = 0) -> dict[str, int]:
+    """Where each part of each Dict starts in a flattened element."""
+    found: dict[str, int] = {}
+    for key, part in space._spaces.items() if isinstance(space, _Composite) else ():
+        first = start + space._slices[key].start  # type: ignore[attr-defined]
+        found |= ({f"{prefix}{key}": first} if isinstance(space, Dict) else {}) | places(part, f"{prefix}{key}/", first)
+    return found

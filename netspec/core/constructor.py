@@ -1,0 +1,85 @@
+"""A constructor that gets checked arguments, and whose outermost call is recorded."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from netspec.core.birth import Birth
+from netspec.core.signature import Arguments, Signature
+from netspec.core.stateful import origin
+from netspec.core.survey import leaves
+
+
+class Constructor:
+    """Stands in a class for its `__init__`. It pickles as the user's function alone, with none of netspec's code."""
+
+    def __init__(self, owner: Any, init: Callable[..., None]) -> None:
+        self._owner, self.init = owner, init
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self._function.__get__(instance, owner)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Constructor, (self._owner, self.init)
+
+    @functools.cached_property
+    def _function(self) -> Any:
+        owner, init = self._owner, self.init
+        signature = Signature(owner, init, getattr(super(owner, owner).__init__, "netspec_signature", None))
+        factories, namespace = _factories(owner, signature), getattr(inspect.unwrap(init), "__globals__", {})
+
+        @functools.wraps(init)
+        def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
+            given = signature.bind(args, kwargs)
+            arguments = signature.check(given)
+            outermost = "_init_arguments" not in vars(self)
+            if outermost:
+                if not self._stateless:
+                    origin(self).begin()
+                unrecorded = _fill_in(arguments, signature, factories) if factories else ()
+                recorded = {name: value for name, value in arguments.items() if name not in unrecorded}
+                vars(self)["_init_arguments"] = signature.record(recorded)
+            else:
+                # An environment that a subclass passes up to here is recorded as what it became, and so is not kept.
+                for name, value in self._init_arguments.items():
+                    if value is given.get("env_spec") is not None:
+                        self._init_arguments[name] = arguments["env_spec"]
+            positional, named = signature.unbind(arguments)
+            init(self, *positional, **named)
+            if outermost:
+                self._constructed()
+                if not self._stateless:
+                    origin(self).birth = Birth(self, namespace)
+
+        __init__.netspec_signature = signature  # type: ignore[attr-defined]
+        __init__.__signature__ = signature.public()  # type: ignore[attr-defined]
+        return __init__
+
+
+def prepare(cls: Any) -> None:
+    """Gives a class its `Constructor`. This waits for the first use, since `@dataclass` adds its own late."""
+    own = vars(cls).get("__init__")
+    if isinstance(own, Constructor):
+        return
+    if getattr(own, "__globals__", {}).get("__name__") == "netspec.core.serializable" and hasattr(own, "__wrapped__"):
+        cls.__init__ = Constructor(cls, own.__wrapped__)  # a class that format 1 stored by value, with its wrapper
+    elif not hasattr(cls.__init__, "netspec_signature"):
+        cls.__init__ = Constructor(cls, cls.__init__)
+    for name in ("__getstate__", "__setstate__"):  # those of a frozen dataclass with slots know only its fields
+        if getattr(vars(cls).get(name), "__module__", "") == "dataclasses":
+            delattr(cls, name)
+
+
+def _factories(owner: Any, signature: Signature) -> dict[str, Callable[[], Any]]:
+    """The fields of a dataclass whose default is made for each instance."""
+    fields = dataclasses.fields(owner) if dataclasses.is_dataclass(owner) else ()
+    return {x.name: x.default_factory for x in fields if repr(signature.defaults.get(x.name)) == "<factory>"}  # type: ignore[misc]
+
+
+def _fill_in(arguments: Arguments, signature: Signature, factories: dict[str, Callable[[], Any]]) -> list[str]:
+    """Makes the missing defaults, and names those that are not plain data: a copy's constructor makes them again."""
+    made = {name: factory() for name, factory in factories.items() if arguments[name] is signature.defaults[name]}
+    arguments.update(made)
+    return [name for name, value in made.items() if list(leaves(value))]
