@@ -1,7 +1,9 @@
 import pickle
+import shutil
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import netspec
 from tests.helpers import assert_close, run_python
@@ -70,3 +72,38 @@ def test_only_a_saved_model_is_replaced(tmp_path):
     with pytest.raises(netspec.NetspecError, match="not just a SavedModel"):
         netspec.export_saved_model(make("discrete_q"), tmp_path / "model")
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_an_export_removes_nothing_that_netspec_did_not_write(tmp_path):
+    model, own = make("MLP"), tmp_path / "own"
+    netspec.export_saved_model(model, own)
+    for i, name in enumerate(["assets/vocabulary.txt", "variables/notes", "variables/variables.index.bak"]):
+        (shutil.copytree(own, tmp_path / f"added{i}") / name).write_text("mine")
+    (shutil.copytree(own, tmp_path / "nested") / "assets/empty").mkdir()
+    (linked := shutil.copytree(own, tmp_path / "linked") / "assets").rmdir()
+    linked.symlink_to(own / "assets")
+    for i, name in enumerate(["saved_model.pb", "assets/logo.png", "variables/variables.index", "assets"]):
+        (path := tmp_path / f"alike{i}" / name).parent.mkdir(parents=True)
+        path.write_text("mine")
+    for name in ("weights", "params"):
+        setattr(module := tf.Module(), name, tf.Variable([1.0], trainable=False))
+        tf.saved_model.save(module, str(tmp_path / name))
+    (tmp_path / "file").write_text("mine")
+    before = contents(tmp_path)
+    for path in set(tmp_path.iterdir()) - {own}:
+        with pytest.raises(netspec.NetspecError, match=f"{path.name} exists and is not just a SavedModel that netspec"):
+            netspec.export_saved_model(model, path)
+    assert contents(tmp_path) == before
+
+
+def test_an_export_replaces_an_empty_folder_and_any_earlier_export(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "run[1]").mkdir()  # TensorFlow's checkpoint reader would take this for a pattern
+    for name in ("gaussian_gru", "discrete_q", "MLP"):
+        netspec.export_saved_model(model := make(name), "~/run[1]")
+    served = tf.saved_model.load(str((tmp_path / "run[1]").rename(tmp_path / "run")))
+    assert_close(served.params, model.get_param_values())

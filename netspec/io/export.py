@@ -10,8 +10,9 @@ import numpy as np
 
 from netspec import ops
 from netspec.core import specs
-from netspec.core.errors import NetspecError, expected
-from netspec.core.imports import tf
+from netspec.core.errors import NetspecError, expected, printable, show
+from netspec.core.imports import require, tf
+from netspec.core.paths import to_path
 from netspec.io.atomic import scratch_beside
 from netspec.layers import Layer, LayersPowered
 from netspec.layers.evaluate import Evaluation
@@ -30,13 +31,16 @@ def export_saved_model(model: LayersPowered, path: specs.Path) -> None:
     """Writes a SavedModel directory with normalization, action scaling and explicit recurrent state inside.
 
     Its functions give dicts of tensors, and are also its signatures: `act` and `sample` for a policy, `predict` for
-    any other model, and `initial_state` if there is one. An earlier SavedModel at `path` is replaced.
+    any other model, and `initial_state` if there is one. An earlier export at `path` is replaced; anything else
+    there is refused.
     """
     if not isinstance(model, LayersPowered):
         raise expected("a policy, critic, regressor or network", model)
-    target = Path(os.path.realpath(path))
-    if target.exists() and not (target.is_dir() and {x.name for x in target.iterdir()} <= _SAVED_MODEL_ENTRIES):
-        raise NetspecError(f"{path} exists and is not just a SavedModel; choose another path")
+    target = Path(os.path.realpath(path := to_path(path)))
+    if target.exists() and (problem := _foreign(target)):
+        raise NetspecError(
+            f"{printable(path)} exists and is not just a SavedModel that netspec wrote: {problem}; choose another path"
+        )
     values = model.get_param_values()
     model._param_layout.require_finite(values, "an exported model's parameters")
     module = tf.Module()
@@ -58,7 +62,41 @@ def export_saved_model(model: LayersPowered, path: specs.Path) -> None:
                 (scratch / "old").rename(target)
 
 
-_SAVED_MODEL_ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
+_OWN_FOLDERS = re.compile(r"assets|variables")
+_OWN_FILES = re.compile(r"(saved_model|fingerprint)\.pb|variables/variables\.(index|data-\d+-of-\d+)")
+_OWN_ATTRIBUTES = [
+    {"params", "signatures", *functions, *state}
+    for functions in (["act", "sample"], ["predict"])
+    for state in ([], ["initial_state"])
+]
+
+
+def _foreign(target: Path) -> str | None:
+    """What shows that `target` holds more than an export."""
+    if not target.is_dir():
+        return "it is not a directory"
+    has_files = False
+    for entry in target.rglob("*"):
+        name = entry.relative_to(target).as_posix()
+        if entry.is_symlink() or not (_OWN_FILES if entry.is_file() else _OWN_FOLDERS).fullmatch(name):
+            return f"it holds {show(name)}"
+        has_files |= entry.is_file()
+    return "its files are another program's, or damaged" if has_files and not _is_export(target) else None
+
+
+def _is_export(folder: Path) -> bool:
+    """By its one variable and its functions. Loading it would run another program's graph."""
+    float32 = tf.float32.as_datatype_enum
+    saved = require("tensorflow.core.protobuf.saved_model_pb2", "exporting").SavedModel()
+    try:
+        saved.ParseFromString((folder / "saved_model.pb").read_bytes())
+        nodes = saved.meta_graphs[0].object_graph_def.nodes
+    except (FileNotFoundError, IndexError, require("google.protobuf.message", "exporting", "protobuf").DecodeError):
+        return False
+    variables = [
+        (x.variable.dtype, len(x.variable.shape.dim), x.variable.trainable) for x in nodes if x.HasField("variable")
+    ]
+    return variables == [(float32, 1, False)] and {x.local_name for x in nodes[0].children} in _OWN_ATTRIBUTES
 
 
 class _Exporter:
