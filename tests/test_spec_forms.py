@@ -49,11 +49,14 @@ SPECS = sorted((ROOT / "examples/specs").glob("*.yaml"))
         ("{type: box, low: -1.0,", "{<<: [{type: box, low: -1.0, high: 9}, {low: 5}],"),
     ],
 )  # fmt: skip
+@pytest.mark.filterwarnings("ignore:.*this key has no value")
 def test_another_spelling_gives_the_same_model(clean, written):
     assert netspec.from_yaml(CLEAN.replace(clean, written)).to_spec() == EXPECTED
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252"]
+)
 def test_encodings(tmp_path, encoding):
     (tmp_path / "spec").write_bytes(("# größer\n" + CLEAN).replace("\n", "\r\n").encode(encoding))
     assert netspec.build(tmp_path / "spec").to_spec() == EXPECTED
@@ -83,11 +86,7 @@ def test_names_stay_as_written(name):
 
 
 @settings(max_examples=150)
-@given(
-    st.text(min_size=1, max_size=6).filter(
-        lambda name: name.strip().lower() not in ("none", "null") and "\ufffd" not in name
-    )
-)
+@given(st.text(min_size=1, max_size=6).filter(lambda name: name.strip().lower() not in ("none", "null")))
 def test_any_name_survives_yaml(name):
     spec = netspec.MLP(1, name=name, hidden_sizes=[]).to_spec()
     assert netspec.from_yaml(netspec.build(spec).to_yaml()).to_spec() == spec

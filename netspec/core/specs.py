@@ -1,19 +1,20 @@
 """Building a model from a file, from YAML text or from a mapping, with errors that point into the text."""
 
-import codecs
+import json
 import os
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from netspec.core import limits, plain
-from netspec.core.errors import SpecError, expected
+from netspec.core.errors import FieldPath, SpecError, expected
+from netspec.core.paths import Path as Path
+from netspec.core.paths import to_path
 from netspec.core.survey import Survey
 
 if TYPE_CHECKING:
     from netspec.core.yaml_text import Document
-
-Path = str | os.PathLike[str]
 
 
 def build(path_or_mapping: Path | Mapping[str, Any], /, *, max_params: int = limits.PARAMS, **overrides: Any) -> Any:
@@ -25,8 +26,11 @@ def build(path_or_mapping: Path | Mapping[str, Any], /, *, max_params: int = lim
         return _build({**path_or_mapping, **overrides}, max_params)
     if not isinstance(path_or_mapping, str | os.PathLike):
         raise expected("the path of a spec, or a mapping", path_or_mapping)
-    with _in_file(path_or_mapping):
-        return from_yaml(_read_text(path_or_mapping), max_params=max_params, **overrides)
+    with in_file(file := to_path(path_or_mapping)):
+        document = read_document(file)
+        built = build_document(document, max_params, overrides)
+    warn_of_doubts(document, file, [(key,) for key in overrides])
+    return built
 
 
 def from_yaml(text: str, /, *, max_params: int = limits.PARAMS, **overrides: Any) -> Any:
@@ -34,6 +38,12 @@ def from_yaml(text: str, /, *, max_params: int = limits.PARAMS, **overrides: Any
     if not isinstance(text, str):
         raise expected("YAML text", text, "netspec.build takes a path or a mapping")
     document = _parse(text)
+    built = build_document(document, max_params, overrides)
+    warn_of_doubts(document, None, [(key,) for key in overrides])
+    return built
+
+
+def build_document(document: "Document", max_params: int, overrides: dict[str, Any]) -> Any:
     try:
         return _build(document.data | overrides, max_params)
     except SpecError as error:
@@ -44,8 +54,18 @@ def from_yaml(text: str, /, *, max_params: int = limits.PARAMS, **overrides: Any
 
 def read_spec(path: Path) -> plain.Spec:
     """The content of a spec file as plain data, without building it."""
-    with _in_file(path):
-        return _parse(_read_text(path)).data
+    with in_file(file := to_path(path)):
+        document = read_document(file)
+    warn_of_doubts(document, file)
+    return document.data
+
+
+def warn_of_doubts(document: "Document", file: str | None, replaced: Collection[FieldPath] = ()) -> None:
+    """Warns of each value that may not be what was meant, unless the caller has replaced it."""
+    for doubt in document.doubts:
+        if not any(doubt.path[: len(path)] == path for path in replaced):
+            doubt.file = file
+            warnings.warn(str(doubt), stacklevel=3)
 
 
 def _build(spec: plain.Spec, max_params: int) -> Any:
@@ -59,27 +79,21 @@ def _build(spec: plain.Spec, max_params: int) -> Any:
     return built
 
 
-def _read_text(path: Path) -> str:
+def read_document(path: str) -> "Document":
     try:
         with open(path, "rb") as file:
             raw = file.read(limits.SPEC_BYTES + 1)
     except OSError as error:
-        if "\n" in os.fspath(path):
+        if "\n" in path:
             raise expected("the path of a spec", path, "netspec.from_yaml takes YAML text") from None
         raise SpecError(f"cannot read the spec: {error.strerror}") from error
+    return parse_bytes(raw)
+
+
+def parse_bytes(raw: bytes) -> "Document":
     _check_size(len(raw))
     # Bytes that do not decode may stand in a comment. In a value, the parser refuses their replacement.
-    return raw.decode(_encoding(raw), errors="replace")
-
-
-def _encoding(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    return {(False, True): "utf-16-le", (True, False): "utf-16-be"}.get(
-        (raw[:1] == b"\0", raw[1:2] == b"\0"), "utf-8-sig"
-    )
+    return _parse(raw.decode(json.detect_encoding(raw), errors="replace"))
 
 
 def _check_size(size: int) -> None:
@@ -91,7 +105,7 @@ def _parse(text: str) -> "Document":
     from netspec.core.yaml_text import Document
 
     _check_size(len(text))
-    document = Document(text.removeprefix("\ufeff").rstrip("\x1a"))
+    document = Document(text.lstrip("\ufeff").rstrip("\x1a"))
     if not isinstance(document.data, dict):
         error = expected("a mapping with a `type`", document.data)
         error.line = document.line_of(())
@@ -100,9 +114,9 @@ def _parse(text: str) -> "Document":
 
 
 @contextmanager
-def _in_file(path: Path) -> Iterator[None]:
+def in_file(path: str) -> Iterator[None]:
     try:
         yield
     except SpecError as error:
-        error.file = None if "\n" in os.fspath(path) else os.fspath(path)
+        error.file = None if "\n" in path else path
         raise

@@ -3,7 +3,6 @@
 Only PyYAML's events are used. Its composer recurses, and its constructor expands merge keys, with no bound.
 """
 
-import json
 import math
 import re
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ import yaml
 
 from netspec.core import limits
 from netspec.core.errors import FieldPath, SpecError, printable, show
+from netspec.core.yaml_source import Source
 
 _TAG = "tag:yaml.org,2002:"
 _NAME_KEYS = ("name", "incoming", "outputs", "tags")  # `on` and `007` under these are names, as written
@@ -24,6 +24,9 @@ _INT = re.compile(r"^[-+]?[0-9][0-9_]{0,60}$")
 _FLOAT = re.compile(r"^[-+]?([0-9][0-9_]*(\.[0-9_]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?$|^[-+]?\.(?i:inf|nan)$")
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NULLS = ("", "~", "null", "Null", "NULL")
+
+_BLANK = "this key has no value, which reads as null, not as the default; write `null` if that is meant"
+_NOT_UTF8 = "{} is not UTF-8 text; save the file as UTF-8"
 
 
 class _Dumper(yaml.SafeDumper):
@@ -36,14 +39,23 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_implicit_resolver(_TAG + "int", _INT, list("-+0123456789"))
 _Dumper.add_implicit_resolver(_TAG + "float", _FLOAT, list("-+.0123456789"))
 _Dumper.add_implicit_resolver(_TAG + "bool", re.compile(f"^(?i:{'|'.join(_FLAGS)})$"), list("tTyYoOfFnN"))
-# With `allow_unicode`, PyYAML writes these line breaks raw inside single quotes, where reading folds them away.
-_Dumper.add_representer(
-    str, lambda dumper, text: dumper.represent_scalar(_TAG + "str", text, None if text.isprintable() else '"')
-)
 
 
-def write_yaml(data: Any) -> str:
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120)
+def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
+    # With `allow_unicode`, PyYAML writes some line breaks raw inside single quotes, where reading folds them away.
+    escaped = not text.isprintable() or "\ufffd" in text
+    opens_tuple = text.count("(") > text.count(")")
+    return dumper.represent_scalar(_TAG + "str", text, '"' if escaped or opens_tuple else None)
+
+
+_Dumper.add_representer(str, _represent_text)
+
+
+def write_yaml(data: Any, ascii_only: bool = False) -> str:
+    text = yaml.dump(
+        data, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=not ascii_only, width=120
+    )
+    return text.replace("\ufffd", r"\uFFFD")  # raw, it stands for bytes that did not decode
 
 
 @dataclass(slots=True)
@@ -53,6 +65,7 @@ class _Node:
     line: int
     size: int = 1
     depth: int = 0
+    garbled: bool = False  # its bytes did not decode
 
 
 class Document:
@@ -60,13 +73,16 @@ class Document:
 
     Attributes:
         data: Its content as dicts, lists and scalars.
+        doubts: What was read, but may not be what was meant.
     """
 
     def __init__(self, text: str) -> None:
         self._anchors: dict[str, _Node] = {}
         self._repeated = 0
-        self._root = self._compose(text)
+        self._source, self._doubts = Source(text), dict[int, SpecError]()
+        self._root = self._compose(self._source.parsable)
         self.data = self._read(self._root, (), names=False)
+        self.doubts = list(self._doubts.values())
 
     def line_of(self, path: FieldPath) -> int:
         """The line of the deepest part of `path` that the text has. A short form leaves some steps out."""
@@ -81,14 +97,6 @@ class Document:
         return line
 
     def _compose(self, text: str) -> _Node:
-        if text.lstrip().startswith("{"):  # JSON writes some characters as a pair of escapes, which YAML refuses
-            text = re.sub(r"(?<!\\)\\ud[89ab]..\\ud[c-f]..", _join_surrogates, text, flags=re.IGNORECASE)
-        # Text pasted from a web page has no-break spaces where YAML needs plain ones.
-        text = (
-            re.sub(r"(?m)(?:^|(?<=[:,-]))[ \xa0]+", lambda spaces: " " * len(spaces[0]), text)
-            if "\xa0" in text
-            else text
-        )
         if bad := re.search("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]", text):
             raise SpecError(f"not text: it holds the character {bad[0]!r}", line=text.count("\n", 0, bad.start()) + 1)
         documents = []
@@ -130,7 +138,9 @@ class Document:
         tag = (event.tag or "").removeprefix(_TAG)
         if isinstance(event, yaml.ScalarEvent):
             allowed: tuple[str, ...] = ("null", "bool", "int", "float", "str")
-            node = _Node(tag or ("str" if event.style else "plain"), event.value, line, 1 + len(event.value) // 100)
+            value = self._source.value(event)
+            node = _Node(tag or ("str" if event.style else "plain"), value, line, 1 + len(value) // 100)
+            node.garbled = "\ufffd" in value and "\ufffd" in self._source.written(event)
         else:
             allowed = ("map",) if isinstance(event, yaml.MappingStartEvent) else ("seq", "python/tuple")
             node = _Node(allowed[0], [], line)
@@ -167,11 +177,17 @@ class Document:
     def _read(self, node: _Node, path: FieldPath, names: bool) -> Any:
         if node.kind == "map":
             entries = _entries(node, path).items()
+            for name, (key, value) in entries:
+                if key.garbled or (value.kind, value.value) == ("plain", ""):
+                    doubt = SpecError(
+                        _NOT_UTF8.format(show(name)) if key.garbled else _BLANK, (*path, name), line=key.line
+                    )
+                    self._doubts.setdefault(id(key), doubt)  # once, however many aliases lead here
             return {key: self._read(value, (*path, key), key in _NAME_KEYS) for key, (_, value) in entries}
         if node.kind == "seq":
             return [self._read(item, (*path, index), names) for index, item in enumerate(node.value)]
-        if "\ufffd" in node.value:
-            raise SpecError(f"{show(node.value)} is not UTF-8 text; save the file as UTF-8", path, line=node.line)
+        if node.garbled:
+            raise SpecError(_NOT_UTF8.format(show(node.value)), path, line=node.line)
         try:
             return _scalar(node.value, _kind_of(node.value, names) if node.kind == "plain" else node.kind)
         except (KeyError, ValueError):
@@ -208,7 +224,8 @@ def _rejoin_tuples(items: list[_Node], mapping: bool) -> list[_Node]:
             rest = items[position : position + 1 + mapping]
             if len(rest) <= mapping or any(x.kind != "plain" for x in rest) or (mapping and rest[1].value):
                 break
-            item, position = _Node("plain", f"{item.value}, {rest[0].value}", item.line), position + len(rest)
+            item = _Node("plain", f"{item.value}, {rest[0].value}", item.line, garbled=item.garbled or rest[0].garbled)
+            position += len(rest)
         joined.append(item)
     return joined
 
@@ -230,13 +247,6 @@ def _scalar(text: str, kind: str) -> Any:
         special = {".inf": math.inf, "+.inf": math.inf, "-.inf": -math.inf, ".nan": math.nan}
         return special.get(text.lower()) or float(text.replace("_", ""))
     return None if kind == "null" else text
-
-
-def _join_surrogates(escapes: re.Match[str]) -> str:
-    try:
-        return json.loads(f'"{escapes[0]}"')
-    except ValueError:
-        return escapes[0]
 
 
 def _on_line(error: SpecError, line: int) -> SpecError:
