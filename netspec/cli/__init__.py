@@ -1,7 +1,7 @@
 """The `netspec` command."""
 
 import argparse
-import importlib
+import io
 import os
 import sys
 import warnings
@@ -9,23 +9,28 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import netspec
-from netspec.cli import commands
+from netspec.cli import commands, outputs, plugins
 from netspec.core import limits
 from netspec.core.errors import NetspecError, printable
 from netspec.core.kinds import COUNT, SIZE
+from netspec.core.paths import to_path
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command, and gives its exit status."""
-    args = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error is
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # those of other packages are not for this user
             warnings.showwarning = lambda message, *_, **__: print(
                 f"warning: {printable(str(message))}", file=sys.stderr
             )
-            _import_plugins(args.plugin)
-            return args.run(args) or 0
+            args = _parser().parse_args(argv)
+            with plugins.loaded(args.plugin) as plugin_files:
+                if "output" in args:
+                    outputs.check(args.output, args.file, plugin_files, rewrites=args.run is commands.build)
+                return args.run(args) or 0
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (NetspecError, OSError, MemoryError) as error:
@@ -36,15 +41,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 1
-
-
-def _import_plugins(modules: list[str]) -> None:
-    for module in modules:
-        sys.path.append(os.getcwd())
-        try:
-            importlib.import_module(module)
-        except ImportError as error:
-            raise NetspecError(f"cannot import the plugin {module!r}: {error}") from error
 
 
 def _argument(convert: Callable[[str], Any]) -> Callable[[str], Any]:
@@ -69,11 +65,20 @@ def _parser() -> argparse.ArgumentParser:
         own = subparsers.add_parser(name, help=run.__doc__, description=run.__doc__)
         own.set_defaults(run=run)
         own.add_argument(
-            "--plugin", action="append", default=[], metavar="MODULE", help="import this first, for what it registers"
+            "--plugin",
+            type=to_path,
+            action="append",
+            default=[],
+            metavar="MODULE",
+            help="import this module or .py file first, for what it registers",
         )
         if model:
             own.add_argument(
-                "file", metavar=model, nargs="+" if name == "check" else None, help="a spec or a saved file"
+                "file",
+                type=to_path,
+                metavar=model,
+                nargs="+" if name == "check" else None,
+                help="a spec or a saved file",
             )
             own.add_argument(
                 "--set",
@@ -87,7 +92,7 @@ def _parser() -> argparse.ArgumentParser:
             )
             own.add_argument("--trust-pickle", action="store_true", help="allow a pickle, which can run any code")
         if output:
-            own.add_argument("-o", "--output", required=True, metavar=output)
+            own.add_argument("-o", "--output", type=to_path, required=True, metavar=output)
         return own
 
     command("check", commands.check, "SPEC")
@@ -111,7 +116,7 @@ def _parser() -> argparse.ArgumentParser:
     plot.add_argument("--head", metavar="NAME", help="show this head of a policy, such as its value")
     command("export", commands.export, output="DIRECTORY")
     importer = command("import", commands.import_rllab, model=None, output="FILE")
-    importer.add_argument("file", metavar="SNAPSHOT", help="a pickle or joblib file of rllab's")
+    importer.add_argument("file", type=to_path, metavar="SNAPSHOT", help="a pickle or joblib file of rllab's")
     importer.add_argument("--key", help="which model; by default `policy`, or the only one")
     importer.add_argument(
         "--max-bytes", type=size, default=limits.SNAPSHOT_BYTES, metavar="N", help="raise the limit on its size"

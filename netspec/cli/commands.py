@@ -1,5 +1,6 @@
 """What each command does. A docstring here is the command's help."""
 
+import codecs
 import json
 import sys
 import warnings
@@ -10,6 +11,7 @@ import numpy as np
 
 import netspec
 from netspec.cli.opening import open_model
+from netspec.cli.pipes import as_file
 from netspec.core.errors import NetspecError, printable, unknown
 from netspec.core.progress import progress
 from netspec.io.container import load_error
@@ -20,6 +22,10 @@ from netspec.spaces.env_spec import make_env
 def complain(error: BaseException) -> None:
     text = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
     print(f"error: {printable(text or type(error).__name__)}", file=sys.stderr)
+
+
+def _encoding() -> str:
+    return codecs.lookup(getattr(sys.stdout, "encoding", None) or "utf-8").name
 
 
 def _model(args: Namespace, needs: str) -> Any:
@@ -54,7 +60,10 @@ def build(args: Namespace) -> None:
 
 def spec(args: Namespace) -> None:
     """Print a model's spec as YAML."""
-    print(open_model(args.file, args).to_yaml(), end="")
+    from netspec.core.yaml_text import write_yaml
+
+    model = open_model(args.file, args)
+    print(model.to_yaml() if _encoding() == "utf-8" else write_yaml(model.to_spec(), ascii_only=True), end="")
 
 
 def run(args: Namespace) -> None:
@@ -71,7 +80,8 @@ def run(args: Namespace) -> None:
             }
             returns.extend(netspec.rl.evaluate(env, model, 1, **options))
             report(episode + 1, f"mean return {np.mean(returns):.1f}")
-    print(f"mean return {np.mean(returns):.1f} ± {np.std(returns):.1f} over {args.episodes} episodes")
+    sign = "±" if "±".encode(_encoding(), "ignore") else "+/-"
+    print(f"mean return {np.mean(returns):.1f} {sign} {np.std(returns):.1f} over {args.episodes} episodes")
 
 
 def _require_same_form(ours: netspec.EnvSpec, theirs: netspec.EnvSpec, env_id: str) -> None:
@@ -101,7 +111,8 @@ def export(args: Namespace) -> None:
 
 def import_rllab(args: Namespace) -> None:
     """Convert a model in an rllab snapshot to a saved file, running nothing that the snapshot names."""
-    models, refused, notes = rllab.convert(args.file, args.max_bytes)
+    with open(args.file, "rb") as stream, as_file(stream, b"", args.max_bytes, "--max-bytes") as path:
+        models, refused, notes = rllab.convert(path, args.max_bytes)
     keys = [*models, *refused]
     key = args.key or (keys[0] if len(keys) == 1 else "policy")
     if key not in models:

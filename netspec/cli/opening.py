@@ -2,30 +2,34 @@
 
 import argparse
 import pickle
+import warnings
 from typing import Any
 
 import netspec
-from netspec.core.errors import NetspecError, SpecError, printable, show
+from netspec.cli.pipes import as_file
+from netspec.core import limits, specs
+from netspec.core.errors import FieldPath, NetspecError, SpecError, printable, show
 from netspec.io import container
 
 
 def open_model(path: str, args: argparse.Namespace) -> Any:
-    with open(path, "rb") as file:
-        head = file.read(9)
-    is_saved = container.looks_like_container(head) or path.endswith(".safetensors")
-    is_pickle = container.looks_like_pickle(head) or (not is_saved and path.endswith((".pkl", ".pickle")))
-    if not is_saved and not is_pickle:
-        return netspec.build(path, max_params=args.max_params, **_overrides(path, args.set))
-    if args.set:
-        raise NetspecError(f"--set applies to a spec, and {printable(path)} is not one")
-    return _unpickle(path, args.trust_pickle) if is_pickle else netspec.load(path, max_params=args.max_params)
+    with open(path, "rb") as stream:  # only once, since it may be a pipe
+        head = stream.read(9)
+        is_saved = container.looks_like_container(head) or path.endswith(".safetensors")
+        is_pickle = container.looks_like_pickle(head) or (not is_saved and path.endswith((".pkl", ".pickle")))
+        if not is_saved and not is_pickle:
+            return _build(head + stream.read(limits.SPEC_BYTES), path, args)
+        if args.set:
+            raise NetspecError(f"--set applies to a spec, and {printable(path)} is not one")
+        if is_pickle and not args.trust_pickle:
+            raise container.load_error(
+                path, "a pickle, which can run any code; pass --trust-pickle, or use `netspec import` if it is rllab's"
+            )
+        with as_file(stream, head, 8 + limits.HEADER_BYTES + 4 * args.max_params, "--max-params") as file:
+            return _unpickle(file) if is_pickle else netspec.load(file, max_params=args.max_params)
 
 
-def _unpickle(path: str, trusted: bool) -> Any:
-    if not trusted:
-        raise container.load_error(
-            path, "a pickle, which can run any code; pass --trust-pickle, or use `netspec import` if it is rllab's"
-        )
+def _unpickle(path: str) -> Any:
     try:
         with open(path, "rb") as file:
             model = pickle.load(file)
@@ -36,25 +40,37 @@ def _unpickle(path: str, trusted: bool) -> Any:
     return model
 
 
-def _overrides(path: str, settings: list[str]) -> dict[str, Any]:
-    """The top-level entries that `--set a.b.0=value` changes."""
+def _build(raw: bytes, path: str, args: argparse.Namespace) -> Any:
+    with specs.in_file(path):
+        document = specs.parse_bytes(raw)
+        changed = [_set(document.data, setting) for setting in args.set]
+        overrides = {str(field[0]): document.data[field[0]] for field in changed}
+        model = specs.build_document(document, args.max_params, overrides)
+    specs.warn_of_doubts(document, path, changed)
+    return model
+
+
+def _set(spec: dict[str, Any], setting: str) -> FieldPath:
+    """Applies `--set a.b.0=value`, and gives the place that it changed."""
     from netspec.core.yaml_text import Document
 
-    spec, changed = netspec.read_spec(path) if settings else {}, []
-    for setting in settings:
-        key, equals, text = setting.partition("=")
-        *parents, last = steps = key.strip().split(".")
-        if not equals or "max_params" in steps:
-            raise NetspecError(f"expected --set KEY=VALUE with a key of the spec, found {show(setting)}")
-        place: Any = spec
-        try:
-            [value] = Document(f"{'name' if last == 'name' else 'value'}: {text}").data.values()
-            for step in parents:
-                place = place[int(step) if isinstance(place, list) else step]
-            place[int(last) if isinstance(place, list) else last] = value
-        except SpecError as error:
-            raise NetspecError(f"--set {show(setting)}: {error.problem}") from None
-        except (LookupError, TypeError, ValueError):
-            raise NetspecError(f"--set {show(setting)}: the spec has no such place") from None
-        changed.append(steps[0])
-    return {key: spec[key] for key in changed}
+    key, equals, text = setting.partition("=")
+    steps = key.strip().split(".")
+    if not equals or "max_params" in steps:
+        raise NetspecError(f"expected --set KEY=VALUE with a key of the spec, found {show(setting)}")
+    place: Any = spec
+    field: FieldPath = ()
+    try:
+        document = Document(f"{'name' if steps[-1] == 'name' else 'value'}: {text}")
+        [value] = document.data.values()
+        for step in steps:
+            place = place[field[-1]] if field else place
+            field += (range(len(place))[int(step)] if isinstance(place, list) else step,)
+        place[field[-1]] = value
+    except SpecError as error:
+        raise NetspecError(f"--set {show(setting)}: {error.problem}") from None
+    except (LookupError, TypeError, ValueError):
+        raise NetspecError(f"--set {show(setting)}: the spec has no such place") from None
+    for doubt in document.doubts:
+        warnings.warn(f"--set {show(setting)}: {SpecError(doubt.problem, field + doubt.path[1:])}", stacklevel=1)
+    return field
