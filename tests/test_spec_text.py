@@ -42,8 +42,8 @@ def test_quoted_text_reads_as_in_any_yaml(text):
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_no_break_spaces_are_forgiven_around_quoted_text(line_end):
-    text = "a:\n__'k:_':_'x,_y'\n_ b:\n__-_[1,_\"-_\"]\n__-_c:_|\n______x:_y\n_______z\n____d:_2\n"
-    expected = {"a": {"k:\xa0": "x,\xa0y", "b": [[1, "-\xa0"], {"c": "x:\xa0y\n\xa0z\n", "d": 2}]}}
+    text = "a:\n__'k:_':_'x,_y'\n_ b:\n__-_[1,_\"-_\"]\n__-_c:_|\n______x:_y\n_______z\n____d:_2\ne:\n>-\n__w"
+    expected = {"a": {"k:\xa0": "x,\xa0y", "b": [[1, "-\xa0"], {"c": "x:\xa0y\n\xa0z\n", "d": 2}]}, "e": "w"}
     assert Document(text.replace("_", "\xa0").replace("\n", line_end)).data == expected
 
 

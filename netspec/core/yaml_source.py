@@ -9,7 +9,11 @@ import yaml
 from netspec.core.errors import SpecError, show
 
 _SPACES = re.compile(r"(?:^|(?<=[:,-]))[ \xa0]+")
-_BLOCK_HEADER = re.compile(r"( *(?:[-?] +){0,64})([^\s#](?:(?! #).)*: +)?(?:[&!]\S* +){0,2}[|>][-+0-9]*(?:\s+#|\s*$)")
+_BLOCK_HEADER = re.compile(
+    r"( *(?:[-?] +){0,64})(?![-?] )"  # the indentation, with that of list items
+    r"([^\s#](?:(?! #).)*: +)?"  # a key
+    r"(?:[&!]\S* +){0,2}[|>][-+0-9]*(?:\s+#|\s*$)"
+)
 _PROPERTIES = re.compile(r"(?:[&!]\S*\s+|#[^\r\n]*\s+)*")  # an anchor and a tag, which a scalar's marks include
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
 _ESCAPE = re.compile(r"\\u[0-9a-fA-F]{4}")
@@ -57,6 +61,6 @@ def _with_plain_spaces(text: str) -> str:
             spaced = spaced[:indent] + line[indent:]
         elif spaced.strip():
             header = _BLOCK_HEADER.match(spaced)
-            parent, indent = header.end(1) - (not header[2]) if header else math.inf, 0
+            parent, indent = max(header.end(1) - (not header[2]), 0) if header else math.inf, 0
         lines.append(spaced)
     return "".join(lines)
