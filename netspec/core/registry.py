@@ -2,10 +2,13 @@
 
 import importlib
 import re
+import types
 import unicodedata
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
+from netspec.core import equivalents
 from netspec.core.errors import NetspecError, SpecError, expected, show, unknown
 
 T = TypeVar("T", bound=Callable[..., Any])
@@ -16,8 +19,6 @@ _names: dict[int, tuple[str, Any]] = {}  # by identity; holding the entry keeps 
 _later: list[str] = []
 
 _MODULE_PREFIX = re.compile(r"^((tf|tensorflow|keras|nn|math|activations|np|numpy|netspec|ops)\.)+")
-_FOREIGN_MODULES = ("tensorflow.", "keras.", "tf_keras.")
-_FOREIGN_ALIASES = {"swish": "silu", "softmax_v2": "softmax", "linear": "identity"}
 
 
 @overload
@@ -36,10 +37,10 @@ def register(entry: Any = None, /, *, name: str | None = None) -> Any:
     name = name or getattr(entry, "__name__", "<lambda>")
     if name == "<lambda>":
         raise NetspecError(f"{show(entry)} has no name; give it one: netspec.register(function, name='...')")
-    if not _origin(entry).startswith("netspec."):
+    if not _is_ours(entry):
         _complete()
     # Running a definition again, as a notebook does, replaces it.
-    if name in _entries and _origin(_entries[name]) != _origin(entry):
+    if name in _entries and (_origin(_entries[name]) != _origin(entry) or _is_ours(_entries[name]) != _is_ours(entry)):
         raise NetspecError(f"{name!r} already names {_origin(_entries[name])}; choose another with register(name=...)")
     _entries[name] = entry
     _names.setdefault(id(entry), (name, entry))  # a second name is an alias
@@ -61,8 +62,15 @@ def _origin(entry: Any) -> str:
     return f"{getattr(entry, '__module__', '')}.{getattr(entry, '__qualname__', type(entry).__name__)}"
 
 
+def _is_ours(entry: Any) -> bool:
+    """Whether netspec defines it. A function's `__module__` does not tell, since `functools.wraps` copies it."""
+    cls = entry if isinstance(entry, type) else type(entry)
+    module = entry.__globals__.get("__name__") if cls is types.FunctionType else cls.__module__
+    return str(module).startswith("netspec.")
+
+
 def is_builtin(entry: Any) -> bool:
-    return id(entry) in _names and str(getattr(entry, "__module__", "")).startswith("netspec.")
+    return id(entry) in _names and _is_ours(entry)
 
 
 def name_of(entry: Any) -> str | None:
@@ -93,9 +101,15 @@ def find_class(name: Any, base: type = object) -> Any:
 def find_function(name: str) -> Any:
     if name in _entries and not isinstance(_entries[name], type):
         return _entries[name]
-    known = functions()
-    name = _MODULE_PREFIX.sub("", name.strip())
-    return _find("function", _FOREIGN_ALIASES.get(name.lower(), name), known)
+    short = _MODULE_PREFIX.sub("", name.strip())
+    entry = _find("function", equivalents.ALIASES.get(short.lower(), short), functions())
+    if meaning := equivalents.namesake(name.strip()):
+        warnings.warn(
+            f"{show(name)} is read as netspec's {name_of(entry)}, though in its own library it is {meaning}; "
+            f"write {name_of(entry)}, or register the function that you mean",
+            stacklevel=2,
+        )
+    return entry
 
 
 def _find(what: str, name: Any, known: dict[str, Any]) -> Any:
@@ -115,11 +129,5 @@ def _fold(name: str) -> str:
 
 def own_function(function: Any) -> Any:
     """netspec's function for `tf.nn.relu`, `np.tanh` and their like; anything else as it is."""
-    if id(function) in _names:
-        return function
-    module, name = getattr(function, "__module__", None) or type(function).__module__, getattr(function, "__name__", "")
-    if isinstance(module, str) and (module.startswith(_FOREIGN_MODULES) or module == "numpy"):
-        entry = _entries.get(_FOREIGN_ALIASES.get(name, name))
-        if is_builtin(entry) and not isinstance(entry, type):
-            return entry
-    return function
+    name = None if id(function) in _names else equivalents.equivalent(function)
+    return _entries[name] if name else function
