@@ -13,11 +13,14 @@ class Variables:
 
     def __init__(self, layout: Layout, values: dict[str, Any]) -> None:
         self._layout = layout
+        self.by_name: dict[str, Any] = {}
         with tf.init_scope():
-            self.by_name = {
-                r.name: tf.Variable(values[r.name].copy(), trainable="trainable" in r.tags, name=_scope_name(r.name))
-                for r in layout.records
-            }
+            for r, path in zip(layout.records, _paths(layout), strict=True):
+                # As on a Keras variable: some optimizers refuse a name with a slash, and some match on `path`.
+                variable = tf.Variable(
+                    values[r.name].copy(), trainable="trainable" in r.tags, name=path.replace("/", ".")
+                )
+                variable.path, self.by_name[r.name] = path, variable
 
     def read(self) -> Floats:
         _require_eager()
@@ -56,10 +59,14 @@ def split_tensor(layout: Layout, whole: Any) -> dict[str, Any]:
     return {r.name: tf.reshape(piece, r.shape) for r, piece in zip(layout.records, pieces, strict=True)}
 
 
-def _scope_name(name: str) -> str:
-    """TensorFlow allows few characters in a name, and Keras names its optimizers' slots after the variable."""
-    safe = "".join(c if c.isascii() and (c.isalnum() or c in "_/") else "_" for c in name)
-    return safe if safe[0].isalnum() else "p" + safe
+def _paths(layout: Layout) -> list[str]:
+    """A unique name for each parameter, in the few characters that TensorFlow allows."""
+    paths: dict[str, None] = {}
+    for index, record in enumerate(layout.records):
+        path = "".join(c if c.isascii() and (c.isalnum() or c in "_/") else "_" for c in record.name)
+        path = path if path[0].isalnum() else "p" + path
+        paths[f"p{index}-{path}" if path in paths else path] = None
+    return list(paths)
 
 
 def _require_eager() -> None:

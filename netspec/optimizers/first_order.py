@@ -33,7 +33,7 @@ class FirstOrderOptimizer(Optimizer):
         max_grad_norm: Scales each gradient down to this global norm.
         weight_decay: Adds this times each `regularizable` weight to its gradient, after clipping.
         optimizer: A Keras optimizer, its name, or a mapping such as `{type: SGD, momentum: 0.9}`. Only its settings
-            are used.
+            are used, among them the `var_names` of `exclude_from_weight_decay`.
         callback: Called after each epoch, with the target updated, on a dict of `itr`, `loss` and `params` (theta).
             If it returns True, the call ends there.
         verbose: Shows progress on a terminal once a call has run for two seconds.
