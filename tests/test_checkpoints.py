@@ -1,12 +1,20 @@
+import functools
+import os
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import tensorflow as tf
 
-from netspec import MLP, Checkpoints, LoadError, NetspecError
+import netspec
+from netspec import MLP, Checkpoints, EnvSpec, LoadError, NetspecError, Serializable, rl
 from netspec.io import container
-from tests.helpers import assert_equal, randomize, run_python
+from netspec.policies import GaussianGRUPolicy, GaussianMLPPolicy
+from netspec.regressors import DeterministicMLPRegressor
+from netspec.spaces import Box, Dict
+from tests.helpers import BOX, assert_equal, randomize, run_python
 
 
 def model(value=0, **options):
@@ -107,3 +115,147 @@ def test_waiting_for_another_writer(tmp_path):
     writer.join()
     with pytest.raises(TimeoutError, match="after step 7"):
         checkpoints.wait(timeout=0.1, after=7)
+
+
+def observing(**parts):
+    return EnvSpec(Dict({key: Box(-1, 1, (size,)) for key, size in parts.items()}), BOX.action_space)
+
+
+class Agent(Serializable):
+    def __init__(self, **options):
+        self.parts = [(1, GaussianMLPPolicy(BOX, **options))]
+
+
+@pytest.mark.parametrize(
+    ("make", "stored", "given", "message"),
+    [
+        (GaussianMLPPolicy, {"env_spec": observing(z=1, a=2)}, {"env_spec": observing(a=2, z=1)}, r"keys \['z', 'a'\]"),
+        (GaussianMLPPolicy, {"env_spec": observing(z=1, a=2)}, {"env_spec": observing(z=1, b=2)}, r"has \['z', 'b'\]"),
+        (GaussianMLPPolicy, {"env_spec": observing(type=1, seed=1)}, {"env_spec": observing(seed=1, type=1)}, "keys"),
+        (Agent, {"heads": {"b": 1, "a": 1}}, {"heads": {"a": 1, "b": 1}}, "heads had the keys"),
+        (Agent, {}, {"hidden_nonlinearity": "relu"}, r"parts\[0\]\[1\].hidden_nonlinearity was 'tanh'"),
+        (functools.partial(rl.ReplayBuffer, BOX), {}, {"discount": 0.5}, "discount was 0.99"),
+        (functools.partial(rl.ReplayBuffer, BOX), {}, {"n_step": 2}, "n_step was 1"),
+        (rl.ReplayBuffer, {"env_spec": observing(z=1, a=2)}, {"env_spec": observing(a=2, z=1)}, "keys"),
+        (functools.partial(rl.PrioritizedReplayBuffer, BOX), {}, {"alpha": 1}, "alpha was 0.6"),
+        (tf.Variable, {"initial_value": [1.0]}, {"initial_value": 1.0}, "dtype and shape"),
+    ],
+)
+def test_state_that_would_mean_something_else_is_refused(tmp_path, make, stored, given, message):
+    Checkpoints(tmp_path).save(1, it=make(**stored))
+    assert Checkpoints(tmp_path).restore(it=make(**stored)).step == 1
+    with pytest.raises(LoadError, match=f"cannot restore 'it': .*{message}"):
+        Checkpoints(tmp_path).restore(it=make(**given))
+
+
+def test_settings_that_the_state_does_not_depend_on_may_differ(tmp_path):
+    regressor, buffer = randomize(DeterministicMLPRegressor(1, 1)), rl.ReplayBuffer(BOX, 4)
+    buffer.add(np.ones(3), np.ones(2), 5, np.ones(3), False)
+    Checkpoints(tmp_path).save(1, regressor=regressor, buffer=buffer)
+    restored = Checkpoints(tmp_path).restore(
+        regressor=DeterministicMLPRegressor(1, 1, optimizer="FirstOrderOptimizer"),
+        buffer=rl.ReplayBuffer(BOX, 9, seed=1),
+    )
+    assert_equal(restored["regressor"].get_param_values(), regressor.get_param_values())
+    assert restored["buffer"].sample(1)["rewards"] == 5
+
+
+def test_a_running_episode_ends_if_the_checkpoint_has_none(tmp_path):
+    policy = randomize(GaussianGRUPolicy(BOX))
+    Checkpoints(tmp_path).save(1, policy=policy)
+    first = policy.act(np.ones(3), deterministic=True)
+    Checkpoints(tmp_path).restore(policy=policy)
+    assert_equal(policy.act(np.ones(3), deterministic=True), first)
+
+
+def nested(depth):
+    return functools.reduce(lambda inner, _: {"a": inner}, range(depth), 1)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        nested(31),
+        nested(100),
+        [0.1] * 2_500_000,
+        list(range(2000)),
+        [True] * 2000,
+        (1, (2.0,), []),
+        np.zeros(()),
+        2**200,
+    ],
+    ids=range(8),
+)
+def test_plain_data_comes_back_as_it_was(tmp_path, data):
+    Checkpoints(tmp_path).save(1, data=data)
+    found = Checkpoints(tmp_path).restore()["data"]
+    assert (found == data, type(found), repr(found)[:99]) == (True, type(data), repr(data)[:99])
+
+
+@pytest.mark.parametrize("kind", ["MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"])
+def test_every_generator(tmp_path, kind):
+    rng = np.random.Generator(getattr(np.random, kind)(0))
+    rng.integers(9, dtype=np.uint32)
+    Checkpoints(tmp_path).save(1, rng=rng)
+    assert_equal(Checkpoints(tmp_path).restore()["rng"].random(3, np.float32), rng.random(3, np.float32))
+
+
+ITSELF = []
+ITSELF.append(ITSELF)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [nested(101), ITSELF, ["text" * 10] * 900_000, np.ma.masked_array([1], [1]), np.ones(1, np.longdouble), {1: 2}],
+    ids=range(6),
+)
+def test_what_would_not_come_back_is_refused_by_name_and_nothing_is_removed(tmp_path, data):
+    checkpoints = Checkpoints(tmp_path, keep=1)
+    checkpoints.save(1, model=model())
+    with pytest.raises(NetspecError, match="^cannot checkpoint 'scores': "):
+        checkpoints.save(2, model=model(), scores=data)
+    assert checkpoints.steps == [1]
+
+
+def test_a_checkpoint_with_nan_warns_and_displaces_no_other(tmp_path):
+    checkpoints, trained = Checkpoints(tmp_path, keep=1), model()
+    good = checkpoints.save(1, model=trained).read_bytes()
+    trained.get_params()[1].assign(np.full(32, np.nan))
+    for step, objects in [(1, {"model": trained}), (2, {"model": trained}), (3, {"model": tf.Variable(np.nan)})]:
+        with pytest.warns(UserWarning, match=f"at step {step}, 'model' holds NaN"):
+            checkpoints.save(step, objects)
+    assert (checkpoints.steps, checkpoints._path(1).read_bytes()) == ([1, 2, 3], good)
+    with pytest.warns(UserWarning, match="holds NaN.*earlier step"):
+        assert np.isnan(checkpoints.restore(step=2)["model"].get_param_values()).sum() == 32
+
+
+@pytest.mark.parametrize("make", [tf.Variable, tf.keras.Variable])
+def test_a_variable(tmp_path, make):
+    Checkpoints(tmp_path).save(1, temperature=make(np.float32(0.25), trainable=False))
+    given = make(np.float32(1))
+    assert Checkpoints(tmp_path).restore(temperature=given)["temperature"] is given
+    made = Checkpoints(tmp_path).restore()["temperature"]
+    assert (given.numpy(), made.numpy(), made.dtype, made.trainable) == (0.25, 0.25, tf.float32, False)
+
+
+def test_only_netspec_s_own_files_are_removed(tmp_path):
+    theirs = [tmp_path / "checkpoint-000000001.safetensors", tmp_path / ".netspec-my_notes" / "notes.txt"]
+    stale = tmp_path / ".netspec-abcdefgh" / "checkpoint-000000001.safetensors"
+    for path in (*theirs, stale):
+        path.parent.mkdir(exist_ok=True)
+        safetensors.numpy.save_file({"w": np.ones(1)}, path)
+        os.utime(path.parent, (0, 0))
+    for step in (2, 3):
+        Checkpoints(tmp_path, keep=1).save(step, model=model())
+    assert (Checkpoints(tmp_path).steps, [path.exists() for path in (*theirs, stale)]) == ([1, 3], [True, True, False])
+
+
+def test_a_tilde_is_the_home_directory(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    assert Checkpoints("~/run").save(1, model=model()).parent == tmp_path / "home/run"
+    netspec.save(model(), "~/model")
+    assert_equal(netspec.load(Path("~/model")).get_param_values(), netspec.load("home/model").get_param_values())
+    (tmp_path / "~/run").mkdir(parents=True)
+    with pytest.warns(UserWarning, match="for the one in this directory, write './~/run'"):
+        assert Checkpoints("~/run").steps == [1]

@@ -162,10 +162,12 @@ def test_what_cannot_be_kept_is_refused_by_name():
             around(keras).update_opt(loss, model)
 
 
-def test_a_pattern_that_no_name_can_match_gets_a_warning():
-    model, loss = problem()
-    with pytest.warns(UserWarning, match="has a slash in .'output/b'."):
-        around(excluding(K.AdamW(), "output/b")).update_opt(loss, model)
+def test_a_pattern_matches_the_slashes_in_a_name():
+    adamw = excluding(K.AdamW(1.0, weight_decay=0.5), "output/b")
+    variables = randomize(netspec.MLP(1, input_shape=1, hidden_sizes=[])).get_params()
+    W, b = (v.numpy() for v in variables)
+    adamw.apply([0 * v for v in variables], variables)
+    assert_close([v.numpy() for v in variables], [W / 2, b])
 
 
 def test_another_optimizer_s_moments_are_refused(tmp_path):
@@ -185,7 +187,7 @@ def test_variables_have_unique_names_that_keras_accepts():
     layers = [{"type": "dense", "num_units": 2, "name": name} for name in ("h", "a b", "a_b", "é", "learning_rate")]
     network = netspec.Network([{"type": "input", "shape": [None, 3]}, *layers], seed=0)
     variables = network.get_params()
-    assert [(v.name, v.path) for v in variables[:2]] == [("h.W:0", "h/W"), ("h.b:0", "h/b")]
+    assert [(v.name, v.path) for v in variables[:2]] == [("h/W:0", "h/W"), ("h/b:0", "h/b")]
     assert len({v.name for v in variables}) == len({v.path for v in variables}) == 10
     twin, optimizer, keras = network.clone(), around("Adafactor"), K.Adafactor()
     optimizer.update_opt(lambda params, _: tf.reduce_sum(params**2), twin)

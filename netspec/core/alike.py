@@ -1,5 +1,6 @@
 """Whether two sets of arguments, or two definitions, would do the same."""
 
+import contextlib
 import functools
 import types
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from netspec.core.errors import SpecError
 from netspec.core.stateful import is_model
 
 _CODE = ("co_code", "co_consts", "co_names", "co_varnames", "co_freevars", "co_argcount", "co_kwonlyargcount")
@@ -41,8 +43,13 @@ def alike(a: Any, b: Any) -> bool:
 
 def made_alike(a: Any, b: Any) -> bool:
     """Whether two models have the same class and arguments, but for their seeds."""
-    ours, theirs = (_without_seeds(vars(model).get("_init_arguments", {})) for model in (a, b))
-    return type(a) is type(b) and alike(ours, theirs)
+    if type(a) is not type(b):
+        return False
+    if alike(*(_without_seeds(vars(model).get("_init_arguments", {})) for model in (a, b))):
+        return True
+    with contextlib.suppress(SpecError):  # a default and the same value from a spec may differ in form
+        return alike(*(_without_seeds(model.to_spec()) for model in (a, b)))
+    return False
 
 
 def _without_seeds(nest: Any) -> Any:
@@ -60,7 +67,7 @@ def _pieces(x: Any, other: Any) -> list[Any] | None:
         return []
     if _is_constructor(x):
         return [x.init]
-    if hasattr(type(x), "to_spec"):
+    if hasattr(type(x), "to_spec") and type(x).__eq__ is object.__eq__:
         return [x._init_arguments]
     if type(x) not in _WRAPPERS:
         return None

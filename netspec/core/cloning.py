@@ -12,7 +12,7 @@ from netspec.core.contents import ABSENT, ATOMS, put
 from netspec.core.sharing import claim, tag_of
 from netspec.core.stateful import held, identity, is_model
 from netspec.core.survey import leaves
-from netspec.core.travel import birth_of
+from netspec.core.travel import birth_of, holder_tags, tagged_holders
 
 
 def clone(source: Any, overrides: dict[str, Any]) -> Any:
@@ -47,7 +47,8 @@ class _Cloning:
         if found := list(filter(self._applies, self._old.changes(self._source, self._now))):
             packed = changes.pack(self._source, self._now, found, self._is_renewed)
             changes.apply(self._twin, copy.deepcopy(packed, self._memo))
-            claim(self._twin, tagged)
+        holders = copy.deepcopy(holder_tags(self._source, self._now), self._memo)
+        claim(self._twin, [*tagged, *tagged_holders(self._twin, holders)])
         for old, new in reversed(pairs):
             if hooks.has_hooks(old):
                 self._run_hooks(old, new)

@@ -60,6 +60,9 @@ class Constructor:
 
 def prepare(cls: Any) -> None:
     """Gives a class its `Constructor`. This waits for the first use, since `@dataclass` adds its own late."""
+    for name in ("__getstate__", "__setstate__"):  # those of a frozen dataclass with slots know only its fields
+        if getattr(vars(cls).get(name), "__module__", "") == "dataclasses":
+            delattr(cls, name)
     own = vars(cls).get("__init__")
     if isinstance(own, Constructor):
         return
@@ -67,9 +70,6 @@ def prepare(cls: Any) -> None:
         cls.__init__ = Constructor(cls, own.__wrapped__)  # a class that format 1 stored by value, with its wrapper
     elif not hasattr(cls.__init__, "netspec_signature"):
         cls.__init__ = Constructor(cls, cls.__init__)
-    for name in ("__getstate__", "__setstate__"):  # those of a frozen dataclass with slots know only its fields
-        if getattr(vars(cls).get(name), "__module__", "") == "dataclasses":
-            delattr(cls, name)
 
 
 def _factories(owner: Any, signature: Signature) -> dict[str, Callable[[], Any]]:

@@ -78,6 +78,8 @@ def _merge(kept: Any, other: Any) -> bool:
         return False
     source, follower = (kept, other) if kept._is_tied() else (other, kept)
     origin(source).repeats += origin(follower).repeats + (origin(follower).arrival is not None)
+    for name in vars(follower).keys() - vars(source).keys() - set(source._remade_attributes):
+        vars(source)[name] = vars(follower)[name]  # such as a way back to its holder
     object.__setattr__(follower, "__dict__", vars(source))
     for name, value in (content_of(source) or Content({})).attributes.items():  # its slots
         put(follower, name, value)

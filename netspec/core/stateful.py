@@ -17,7 +17,7 @@ class Stateful:
     """Each subclass adds its own keys to the state, as plain data and arrays. The models that it holds are no part."""
 
     _stateless = False  # true of a description
-    _remade_attributes: Collection[str] = ()  # attributes whose models are made again from the state
+    _remade_attributes: Collection[str] = ()  # those that may lead to models which no copy needs
     _state_lock: Lock | None = None  # held while the arrays of the state are written in place
 
     def _get_state(self) -> State:

@@ -6,6 +6,7 @@ Stored pickles name `construct_early` in this module: it must stay here, and kee
 import contextlib
 import functools
 import types
+from collections.abc import Iterator
 from typing import Any
 
 from netspec.core import changes, format1, hooks, pickling
@@ -16,7 +17,7 @@ from netspec.core.hooks import PICKLE_VERSION
 from netspec.core.outline import warn_of_fresh
 from netspec.core.sharing import claim, tag_of
 from netspec.core.stateful import held, identity, is_model, origin
-from netspec.core.survey import text
+from netspec.core.survey import Survey, Way, text
 
 Record = dict[str, Any]
 
@@ -40,8 +41,7 @@ def record_of(model: Any, tags: list[Any] | None = None) -> Record:
     if own := {way: hooks.own_state(part) for way, part in parts.items() if hooks.has_hooks(part)}:
         late["hooks"] = own
     if tags is not None:
-        holders = {now.way_to(x): x for x in birth.owned(model, now) if now.holds(x) and _can_be_shared(x)}
-        tags += [{way: tag_of(value) for way, value in group.items()} for group in (parts, holders)]
+        tags += [{way: tag_of(part) for way, part in parts.items()}, holder_tags(model, now)]
         if late:
             late = {"early": _Early(model, record), **late}
     return record | late
@@ -52,6 +52,21 @@ def birth_of(model: Any) -> Birth:
     if origin(model).birth is None:
         origin(model).birth = Birth(model, {})
     return origin(model).birth
+
+
+def holder_tags(model: Any, now: Survey) -> dict[Way, Any]:
+    """For the containers of models, which another model may hold too."""
+    holders = filter(now.holds, birth_of(model).owned(model, now))
+    return {now.way_to(holder): tag_of(holder) for holder in holders if _can_be_shared(holder)}
+
+
+def tagged_holders(model: Any, tags: dict[Way, Any]) -> Iterator[tuple[Any, Any]]:
+    """Each of `holder_tags`, as it arrived, with the copy's container."""
+    if tags:
+        now = birth_of(model).look_again(model)
+        for way, tag in tags.items():
+            with contextlib.suppress(KeyError):  # it was left out
+                yield tag, now.find(model, way)
 
 
 def _can_be_shared(holder: Any) -> bool:
@@ -98,13 +113,7 @@ def _complete(model: Any, record: Record) -> None:
         changes.apply(model, record["changes"])
     for way, state in reversed(record.get("hooks", {}).items()):
         hooks.set_own_state(changes.made_at(model, way), state)
-    pairs = _tagged_parts(model, arrival)
-    if arrival.holders:
-        now = birth_of(model).look_again(model)
-        for way, tag in arrival.holders.items():
-            with contextlib.suppress(KeyError):  # it was left out
-                pairs.append((tag, now.find(model, way)))
-    claim(model, pairs)
+    claim(model, [*_tagged_parts(model, arrival), *tagged_holders(model, arrival.holders)])
     origin(model).arrival = None
 
 

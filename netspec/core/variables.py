@@ -8,6 +8,13 @@ from netspec.core.imports import is_tracing, tf, traced
 from netspec.core.layout import Floats, Layout
 
 
+class _Name(str):
+    """Users match on the slashes in a variable's name, but Adafactor reuses it where Keras refuses `"/" in name`."""
+
+    def __contains__(self, part: object) -> bool:
+        return part != "/" and super().__contains__(part)  # type: ignore[operator]
+
+
 class Variables:
     """One `tf.Variable` for each parameter. All are read, or written, in one traced call."""
 
@@ -16,11 +23,9 @@ class Variables:
         self.by_name: dict[str, Any] = {}
         with tf.init_scope():
             for r, path in zip(layout.records, _paths(layout), strict=True):
-                # As on a Keras variable: some optimizers refuse a name with a slash, and some match on `path`.
-                variable = tf.Variable(
-                    values[r.name].copy(), trainable="trainable" in r.tags, name=path.replace("/", ".")
-                )
-                variable.path, self.by_name[r.name] = path, variable
+                variable = tf.Variable(values[r.name].copy(), trainable="trainable" in r.tags, name=path)
+                variable._handle_name = _Name(variable.name)
+                variable.path, self.by_name[r.name] = path, variable  # some Keras optimizers match on `path`
 
     def read(self) -> Floats:
         _require_eager()

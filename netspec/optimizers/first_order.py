@@ -40,6 +40,7 @@ class FirstOrderOptimizer(Optimizer):
     """
 
     _supersedes = {"optimizer": ("learning_rate",)}  # noqa: RUF012
+    _remade_attributes = ("_after_step", "_rule")  # by `update_opt`
 
     def __init__(
         self,
@@ -187,6 +188,9 @@ class FirstOrderOptimizer(Optimizer):
         super()._set_state(state)
         if "slots" in state:
             self._slots, self._shapes = list(state["slots"]), state["shapes"]
+
+    def _binding_arguments(self, spec: dict[str, Any]) -> dict[str, Any]:
+        return {"optimizer": (spec.get("optimizer") or {}).get("type")}
 
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
         state = super()._state_for_clone(source, overridden)

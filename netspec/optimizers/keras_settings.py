@@ -6,7 +6,6 @@ Settings are a mapping with a `type`: the name of one of Keras's own classes, wh
 import copy
 import inspect
 import re
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -109,8 +108,6 @@ def _make(settings: Mapping[str, Any]) -> Any:
     cls: Any = kind if isinstance(kind, type) else _keras_class(kind)
     if cls is None:
         raise SpecError(f"Keras {tf.keras.__version__} has no {kind}; upgrade it")
-    if any("/" in pattern for pattern in excluded or ()):
-        warnings.warn(f"{EXCLUDED} has a slash in {show(excluded)}, but names are like hidden_0.b:0", stacklevel=2)
     rate = options.get("learning_rate")
     if callable(rate) and not isinstance(rate, tf.keras.optimizers.schedules.LearningRateSchedule):
         # Traced, a function would be asked only once.
