@@ -1,5 +1,6 @@
 """Distributions of real vectors."""
 
+import functools
 import math
 from typing import Any
 
@@ -14,6 +15,13 @@ from netspec.ops.arrays import copy, to_tensor
 
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 _BELOW_ONE = 1 - 2**-24  # in float32
+_CAP = 2**-20  # 16 steps of float32 below 1
+
+# log(erfc(z) / t) + z² in t = 1 / (1 + z / 2), highest power first (Press et al., Numerical Recipes, `erfcc`).
+_ERFC_SERIES = (
+    *(0.17087277, -0.82215223, 1.48851587, -1.13520398, 0.27886807),
+    *(-0.18628806, 0.09678418, 0.37409196, 1.00002368, -1.26551223),
+)
 
 
 @register
@@ -28,7 +36,7 @@ class DiagonalGaussian(Distribution):
         """A reparameterized sample and its log-likelihood, from the noise itself: exact even where tanh saturates."""
         info = self._read(dist_info, to_tensor)
         noise = ops.random_normal(info["mean"], seed)
-        return self._from_noise(info, noise), self._log_likelihood_of_noise(noise, info)
+        return self._from_noise(info, noise), ops.sum(self._log_densities(noise, info), -1)
 
     def _info(self, *outputs: Array) -> Info:
         return {"mean": outputs[0], "log_std": outputs[1]}
@@ -39,10 +47,11 @@ class DiagonalGaussian(Distribution):
         return ops.sum(0.5 * (ops.exp(2 * log_ratio) - 1 + ops.square(shift)) - log_ratio, -1)
 
     def _log_likelihood(self, rows: Array, info: Info) -> Array:
-        return self._log_likelihood_of_noise(self._noise(rows, info), info)
+        return ops.sum(self._log_densities(self._noise(rows, info), info), -1)
 
-    def _log_likelihood_of_noise(self, noise: Array, info: Info) -> Array:
-        return -ops.sum(0.5 * ops.square(noise) + info["log_std"] + _LOG_SQRT_2PI, -1)
+    def _log_densities(self, noise: Array, info: Info) -> Array:
+        """Of each entry of the sample that `noise` gives."""
+        return -(0.5 * ops.square(noise) + info["log_std"] + _LOG_SQRT_2PI)
 
     def _noise(self, rows: Array, info: Info) -> Array:
         return (rows - info["mean"]) * ops.exp(-info["log_std"])
@@ -67,7 +76,11 @@ class DiagonalGaussian(Distribution):
 
 @register
 class SquashedGaussian(DiagonalGaussian):
-    """The tanh of a `DiagonalGaussian`, whose `mean` and `log_std` it keeps. The KL is that Gaussian's."""
+    """The tanh of a `DiagonalGaussian`, whose `mean` and `log_std` it keeps. The KL is that Gaussian's.
+
+    float32 cannot tell what gave a sample within 2⁻²⁰ of ±1. Its likelihood is the mean density of that cap: the mass
+    of the Gaussian's tail, over the cap's width.
+    """
 
     def _from_noise(self, info: Info, noise: Array) -> Array:
         return ops.tanh(super()._from_noise(info, noise))
@@ -79,9 +92,17 @@ class SquashedGaussian(DiagonalGaussian):
         rows = ops.clip(rows, -_BELOW_ONE, _BELOW_ONE)
         return super()._noise(0.5 * (ops.log1p(rows) - ops.log1p(-rows)), info)
 
-    def _log_likelihood_of_noise(self, noise: Array, info: Info) -> Array:
-        slopes = _log_tanh_slope(info["mean"] + ops.exp(info["log_std"]) * noise)
-        return super()._log_likelihood_of_noise(noise, info) - ops.sum(slopes, -1)
+    def _log_likelihood(self, rows: Array, info: Info) -> Array:
+        capped = ops.abs(rows) > 1 - _CAP
+        beyond = ops.where(rows > 0, info["mean"], -info["mean"]) - math.atanh(1 - _CAP)
+        tails = log_normal_cdf(beyond * ops.exp(-info["log_std"])) - math.log(_CAP)
+        noise = ops.where(
+            capped, 0.0, self._noise(rows, info)
+        )  # an overflow in the unused branch would give NaN slopes
+        return ops.sum(ops.where(capped, tails, self._log_densities(noise, info)), -1)
+
+    def _log_densities(self, noise: Array, info: Info) -> Array:
+        return super()._log_densities(noise, info) - _log_tanh_slope(info["mean"] + ops.exp(info["log_std"]) * noise)
 
     def _entropy(self, info: Info) -> Array:
         # There is no closed form. The trapezoid rule converges geometrically on a smooth, vanishing integrand.
@@ -93,3 +114,12 @@ class SquashedGaussian(DiagonalGaussian):
 def _log_tanh_slope(u: Array) -> Array:
     """log(1 - tanh(u)²), without cancellation."""
     return 2 * (math.log(2) - u - ops.softplus(-2 * u))
+
+
+def log_normal_cdf(x: Array) -> Array:
+    """log Φ(x), where the smaller of Φ and 1 - Φ has a relative error of 1.2e-7, however far out `x` is."""
+    # Not `abs`, which has no slope at 0. The bound keeps the square, and its derivatives, within float32.
+    z = ops.minimum(ops.where(x > 0, x, -x), 1e15) * math.sqrt(0.5)
+    t = 1 / (1 + 0.5 * z)
+    tail = ops.log(0.5 * t) - z * z + functools.reduce(lambda total, term: total * t + term, _ERFC_SERIES)
+    return ops.where(x > 0, ops.log1p(-ops.exp(tail)), tail)
