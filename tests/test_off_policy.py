@@ -8,7 +8,7 @@ import netspec
 from netspec import EnvSpec, NetspecError, rl
 from netspec.policies import DeterministicMLPPolicy
 from netspec.q_functions import ContinuousMLPQFunction, DiscreteMLPQFunction
-from netspec.spaces import Box
+from netspec.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from tests.helpers import BOX, CHOICE, assert_close, assert_equal, normal, randomize
 
 KERAS, LINE = tf.keras.optimizers.schedules, EnvSpec(Box(0, 99, 1), Box(-1, 1, 1))
@@ -82,6 +82,66 @@ def test_priorities_set_frequencies_and_weights():
     assert_close(batch["weights"], (14 * expected[batch["indices"]]) ** -0.5)
     with pytest.raises(NetspecError, match="finite error"):
         buffer.update_priorities([0], [np.nan])
+
+
+IMAGE, COUNTS, ODD = Box(0, 255, 2, "uint8"), Box(-(2**62), 2**62, 2, "int64"), 2**24 + 1
+
+
+@pytest.mark.parametrize("cls", [rl.ReplayBuffer, rl.PrioritizedReplayBuffer])
+@pytest.mark.parametrize(
+    ("space", "as_action", "good", "bad"),
+    [
+        (IMAGE, False, [0, 255.0], [[0, 300], [1.5, 0], [-1, 0], [1 + 1e-9, 0]]),
+        (COUNTS, False, [2**24, -(2**40)], [[0, ODD], [-float(ODD), 0], [2**60 + 1, 0]]),
+        (COUNTS, True, [2**40, 0.5], [[0, ODD]]),
+        (Discrete(3), True, 2.0, [1.5, 3, -1, 1 + 1e-9]),
+        (Discrete(2, ODD), True, ODD, [ODD - 1]),
+        (MultiDiscrete([2, 3]), True, [1, 2], [[2, 1], [0, 0.5]]),
+        (MultiBinary(2), True, [True, False], [[2, 0], [0.5, 1], [-1, 0]]),
+    ],
+)
+def test_a_value_is_stored_exactly_or_refused(cls, space, as_action, good, bad):
+    buffer = cls(
+        EnvSpec(LINE.observation_space, space) if as_action else EnvSpec(space, LINE.action_space), 9, n_step=2
+    )
+
+    def step(value):
+        return ([0], value, 0, [0]) if as_action else (good, [0], 0, value)
+
+    def path(value):
+        x, action, reward, last = step(value)
+        return {
+            "observations": [x],
+            "actions": [action],
+            "rewards": [reward],
+            "last_observation": last,
+            "terminated": 1,
+        }
+
+    buffer.add(*step(good), False)
+    before = pickle.dumps(buffer)
+    for value in bad:
+        with pytest.raises(NetspecError, match="actions" if as_action else "next_observations"):
+            buffer.add(*step(value), True)
+        with pytest.raises(NetspecError, match="actions" if as_action else "next_observations"):
+            buffer.add_paths([path(good), path(value)])
+    assert pickle.dumps(buffer) == before
+    buffer.add(*step(good), True)
+    buffer.add_paths([path(good)])
+    assert len(buffer) == 3
+    assert buffer.sample(30)["actions" if as_action else "next_observations"].tolist() == [good] * 30
+
+
+def test_only_the_integer_parts_of_an_observation_must_be_exact():
+    buffer = rl.ReplayBuffer(EnvSpec(Dict({"real": Box(0, 1e9, 1), "count": COUNTS}), Discrete(2)), 9)
+    good = {"real": [ODD], "count": [1, 2]}
+    buffer.add(good, 0, ODD, good, True)
+    path = {"observations": [[ODD, 1, 2]], "actions": [0], "rewards": [0], "last_observation": [0, 1, ODD]}
+    with pytest.raises(NetspecError, match=f"cannot hold the integer {ODD}"):
+        buffer.add(good | {"count": [ODD, 0]}, 0, 0, good, True)
+    with pytest.raises(NetspecError, match=f"next_observations .* cannot hold the integer {ODD}"):
+        buffer.add_paths([path | {"terminated": True}])
+    assert (len(buffer), buffer.sample(1)["observations"].tolist()) == (1, [[2**24, 1, 2]])
 
 
 def test_demonstrations_stay_and_bad_steps_are_refused():

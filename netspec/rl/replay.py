@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netspec.core.errors import NetspecError
+from netspec.core.errors import NetspecError, show
 from netspec.core.kinds import Forwarded, Fraction, NonNegative, Positive, Seed, Size
 from netspec.core.layout import as_floats
 from netspec.core.registry import register
@@ -16,7 +16,7 @@ from netspec.core.serializable import Serializable, State
 from netspec.layers.statistics import merged_statistics
 from netspec.rl.paths import Path
 from netspec.rl.schedules import ConstantSchedule, ScheduleLike
-from netspec.spaces import Box
+from netspec.spaces import Box, Dict, Space, Tuple
 from netspec.spaces.env_spec import EnvSpecLike
 
 _BETA = ConstantSchedule(0.4)
@@ -28,6 +28,8 @@ class ReplayBuffer(Seeded, Serializable):
 
     A sampled transition spans up to `n_step` steps of one episode. Its target is
     `rewards + discounts * value(next_observations)`: `discounts` is 0 after a termination, but not after a truncation.
+
+    Real numbers are rounded to float32. A step with a pixel, a choice or an integer that would change is refused.
     """
 
     def __init__(
@@ -47,7 +49,8 @@ class ReplayBuffer(Seeded, Serializable):
     @functools.cached_property
     def _columns(self) -> dict[str, NDArray[Any]]:
         observed, acted = self.env_spec.observation_space, self.env_spec.action_space
-        observation = (observed.flat_dim,), np.uint8 if getattr(observed, "dtype", None) == np.uint8 else np.float32
+        is_image = isinstance(observed, Box) and observed.dtype == np.uint8
+        observation = (observed.flat_dim,), np.uint8 if is_image else np.float32
         action = acted.shape, np.float32 if isinstance(acted, Box) else np.int64
         forms = {
             "observations": observation,
@@ -71,14 +74,17 @@ class ReplayBuffer(Seeded, Serializable):
         truncated: bool = False,
     ) -> None:
         """One step of one environment, with its observations as the environment gave them and the raw action."""
-        flatten = self.env_spec.observation_space.flatten
-        step = self._checked(flatten(observation), action, reward, flatten(next_observation))
-        self._push(self._pending, *step, terminated, truncated)
+        step = self._checked(observation, action, reward, next_observation, flat=False)
+        self._push(self._pending, *step, bool(terminated), bool(truncated))
 
     def add_paths(self, paths: Sequence[Path], demonstrations: bool = False) -> None:
         """Every step of these paths. Demonstrations must come before all else."""
         steps = [
-            (*self._checked(*step), path["terminated"] and t == len(path["rewards"]), t == len(path["rewards"]))
+            (
+                *self._checked(*step, flat=True),
+                path["terminated"] and t == len(path["rewards"]),
+                t == len(path["rewards"]),
+            )
             for path in paths
             for t, step in enumerate(
                 zip(
@@ -99,18 +105,41 @@ class ReplayBuffer(Seeded, Serializable):
         if demonstrations:
             self._demonstrations = self._size
 
-    def _checked(self, observation: Any, action: Any, reward: Any, following: Any) -> tuple[Any, ...]:
-        names, step = (
-            ("observations", "actions", "rewards", "next_observations"),
-            (observation, action, reward, following),
+    def _checked(self, *step: Any, flat: bool) -> tuple[Any, ...]:
+        """Copies of an observation, an action, a reward and the next observation, as the columns will hold them."""
+        observation, action, reward, following = step
+        return (
+            self._observation("observations", observation, flat),
+            self._action(action),
+            self._floats("rewards", reward),
+            self._observation("next_observations", following, flat),
         )
-        arrays = tuple(as_floats(value, name).copy() for name, value in zip(names, step, strict=True))
-        for name, array in zip(names, arrays, strict=True):
-            if array.shape != (shape := self._columns[name].shape[1:]) or not np.isfinite(array).all():
-                raise NetspecError(
-                    f"expected {name} that are finite and of shape {shape}, found {array} of shape {array.shape}"
-                )
-        return arrays
+
+    def _observation(self, name: str, given: Any, flat: bool) -> NDArray[Any]:
+        space = self.env_spec.observation_space
+        row = self._floats(name, given if flat else space.flatten(given))
+        if self._columns[name].dtype != np.uint8:
+            _require_exact_integers(name, space, given, flat)
+        elif (x := np.asarray(given)).dtype != np.uint8 and (wrong := (x < 0) | (x > 255) | (x % 1 != 0)).any():
+            raise NetspecError(f"expected {name} that uint8 holds, integers from 0 to 255; found {x[wrong][0]}")
+        return row
+
+    def _action(self, given: Any) -> NDArray[Any]:
+        space, row = self.env_spec.action_space, self._floats("actions", given)
+        if isinstance(space, Box):
+            _require_exact_integers("actions", space, given, False)
+            return row
+        if not space.contains(given):
+            raise NetspecError(f"expected actions in {space!r}, found {show(given)}")
+        return np.array(given, np.int64)
+
+    def _floats(self, name: str, given: Any) -> NDArray[Any]:
+        array = as_floats(given, name).copy()
+        if array.shape != (shape := self._columns[name].shape[1:]) or not np.isfinite(array).all():
+            raise NetspecError(
+                f"expected {name} that are finite and of shape {shape}, found {array} of shape {array.shape}"
+            )
+        return array
 
     def _push(self, pending: list[list[Any]], *step: Any) -> None:
         *begun, following, terminated, truncated = step
@@ -177,6 +206,18 @@ class ReplayBuffer(Seeded, Serializable):
         state = super()._state_for_clone(source, overridden)
         reshaped = {"env_spec", "capacity", "n_step", "discount"} & set(overridden)
         return {key: state[key] for key in state.keys() & {"random"}} if reshaped else state
+
+
+def _require_exact_integers(name: str, space: Space, given: Any, flat: bool) -> None:
+    """Refuses a value that float32 would turn into another integer, in the parts of `space` that hold integers."""
+    if isinstance(space, Tuple | Dict):
+        values = [given[piece] for piece in space._slices.values()] if flat else space._split(given)
+        for part, value in zip(space._spaces.values(), values, strict=True):
+            _require_exact_integers(name, part, value, flat)
+    elif isinstance(space, Box) and space.dtype.kind in "iu" and not np.can_cast((x := np.asarray(given)).dtype, "f4"):
+        for number in x[np.abs(x.astype(np.float32)) >= 2**24].tolist():
+            if number != float(np.float32(number)):  # Python compares an int with a float exactly
+                raise NetspecError(f"{name} are stored as float32, which cannot hold the integer {number}")
 
 
 @register
