@@ -13,6 +13,7 @@ from netspec.networks.network import NetworkLike
 from netspec.networks.stacks import INITIALIZERS
 from netspec.ops import Array
 from netspec.policies.base import Policy
+from netspec.policies.reach import warn_if_out_of_reach
 from netspec.spaces import Box
 from netspec.spaces.env_spec import EnvSpecLike
 
@@ -71,6 +72,7 @@ class DeterministicMLPPolicy(Policy):
             _NoDistribution(env_spec.action_space.shape),
             [self._attach_to("prob_network", network, self._features(), size)],
         )
+        warn_if_out_of_reach(self)
 
     @no_autograph
     def get_action_sym(self, observations: Any, params: Array | None = None, **mode: Any) -> Array:

@@ -15,6 +15,7 @@ from netspec.networks.stacks import INITIALIZERS, STACK_SUPERSEDES
 from netspec.ops import Array
 from netspec.ops.arrays import to_tensor
 from netspec.policies.base import Policy
+from netspec.policies.reach import warn_if_out_of_reach
 from netspec.spaces import Box
 from netspec.spaces.env_spec import EnvSpecLike
 
@@ -121,6 +122,7 @@ class GaussianMLPPolicy(_GaussianPolicy):
                 adaptive=own if adaptive_std else None,
             )
         self._complete(self.distribution, [mean, LogStd(raw, min_std, softplus)])
+        warn_if_out_of_reach(self, isinstance(self.distribution, SquashedGaussian))
 
 
 class _GaussianRecurrentPolicy(_GaussianPolicy):
@@ -157,6 +159,7 @@ class _GaussianRecurrentPolicy(_GaussianPolicy):
         initial = std_to_raw(self._init_std, softplus=False)
         log_std = raw_std(self, mean, features, initial=initial, learn=self._learn_std, name="output_log_std")
         self._complete(self.distribution, [mean, log_std])
+        warn_if_out_of_reach(self, isinstance(self.distribution, SquashedGaussian))
 
 
 @register
