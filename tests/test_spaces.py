@@ -6,7 +6,9 @@ import pytest
 from gymnasium import spaces as G
 
 import netspec
-from netspec import EnvSpec, NetspecError
+from netspec import EnvSpec, NetspecError, rl
+from netspec.policies import CategoricalGRUPolicy, CategoricalMLPPolicy
+from netspec.q_functions import DiscreteMLPQFunction
 from netspec.spaces import Box, Dict, Discrete, MultiDiscrete, Product, Tuple
 from tests.helpers import assert_close, assert_equal
 
@@ -18,6 +20,9 @@ GYM_SPACES = [
     G.Discrete(3, start=-1),
     G.MultiDiscrete([2, 3], start=[1, -1]),
     G.MultiDiscrete([[2, 3], [4, 1]]),
+    G.MultiDiscrete([3, 4], dtype=np.int32),
+    G.Discrete(3, start=-1, dtype=np.int8),
+    G.Tuple([G.Discrete(2, dtype=np.uint8), G.MultiDiscrete([2], dtype=np.uint16)]),
     G.MultiBinary(3),
     G.MultiBinary([2, 2]),
     G.Tuple([G.Discrete(2), G.Discrete(3)]),
@@ -36,6 +41,7 @@ def test_a_space_agrees_with_gymnasium(theirs):
     assert_close([ours.flatten(xs[0]), ours.flatten_n(xs), ours.flatten_n(batch)], [expected[0], expected, expected])
     assert_close([ours.unflatten(expected[0]), *ours.unflatten_n(expected)], [xs[0], *xs])
     assert all(ours.contains(x) for x in xs)
+    assert all(theirs.contains(x) for x in [ours.unflatten(expected[0]), *ours.unflatten_n(expected)])
     assert all(theirs.contains(ours.sample(seed)) for seed in range(20))
     assert not any(ours.contains(x) for x in ("a", None, np.full(ours.flat_dim + 1, 0), np.nan))
     assert netspec.from_yaml(ours.to_yaml()) == pickle.loads(pickle.dumps(ours)) == ours
@@ -78,3 +84,40 @@ def test_env_spec_forms():
         EnvSpec(G.Text(3), G.Discrete(2))
     with pytest.raises(netspec.SpecError, match="low is above high"):
         Box([0, 2], 1)
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [G.MultiDiscrete([3, 4], dtype=np.int32), G.Discrete(3, start=-1, dtype=np.int8), G.Discrete(3, dtype=np.uint8)],
+    ids=str,
+)
+def test_actions_have_the_space_s_dtype(theirs):
+    spec, x = EnvSpec(theirs, theirs), theirs.sample()
+    policy = pickle.loads(pickle.dumps(CategoricalMLPPolicy(spec)))
+    models = [policy, DiscreteMLPQFunction(spec)] if isinstance(theirs, G.Discrete) else [policy]
+    actions = [CategoricalGRUPolicy(spec).act(x), *policy.env_action(policy.get_actions([x, x])[0])]
+    for model in models:
+        explorers = rl.EpsilonGreedy(0), rl.EpsilonGreedy(1), rl.ParameterNoise()
+        actions += [model.act(x), *(explorer.get_action(0, x, model) for explorer in explorers)]
+    assert [action for action in actions if not theirs.contains(action)] == []
+    (buffer := rl.ReplayBuffer(spec, 1)).add(x, x, 0, x, True)
+    assert buffer.sample(1)["observations"].dtype == np.float32
+
+
+def test_the_default_dtype_is_not_stored():
+    for space, arguments in [
+        (Discrete(3, dtype=np.int64), {"n": 3, "start": 0}),
+        (EnvSpec(G.Discrete(1), G.MultiDiscrete([2, 3])).action_space, {"nvec": [2, 3], "start": [0, 0]}),
+    ]:
+        assert space.to_spec() == {"type": space.to_spec()["type"], **arguments}
+        assert list(space.__getstate__()["arguments"]) == list(arguments)
+        assert space.clone(dtype="int32").to_spec() == space.to_spec() | {"dtype": "int32"}
+        assert space.clone(dtype="int32") != space == space.clone(dtype="int32").clone(dtype=int)
+
+
+def test_a_dtype_must_hold_the_choices():
+    assert Discrete(256, dtype="uint8").unflatten(np.arange(256)) == 255
+    for arguments, message in [((257, 0, "uint8"), "from 0 to 256"), ((2, -1, "uint8"), "-1"), ((2, 0, float), "int8")]:
+        with pytest.raises(netspec.SpecError, match=f"dtype: .*{message}"):
+            Discrete(*arguments)
+    assert EnvSpec(G.Discrete(100, start=100, dtype=np.int8), G.Discrete(2)).observation_space == Discrete(100, 100)

@@ -39,6 +39,7 @@ class DiscreteMLPQFunction(QFunction):
         super().__init__(env_spec, **options)
         self._require_actions(Discrete, instead="use ContinuousMLPQFunction for a Box")
         self._choices = Categorical(env_spec.action_space.n, env_spec.action_space.start)
+        self._dtype = env_spec.action_space.dtype
         hidden = self._hidden(self._features(), range(len(self._sizes)))
         output = self._linear(hidden, self._choices.dim, "advantage" if dueling else "output")
         self._complete(DuelingLayer([self._linear(hidden, 1, "value"), output], dueling) if dueling else output)
@@ -67,7 +68,7 @@ class DiscreteMLPQFunction(QFunction):
         values = self.get_qvals(observations)
         if np.isnan(values).any():
             raise NetspecError("cannot act, because a value is NaN: the observation or a parameter is not finite")
-        return self._choices._choose(values)
+        return self._choices._choose(values).astype(self._dtype, copy=False)
 
     def act(self, observation: Any) -> Array:
         """The action of highest value."""

@@ -12,9 +12,10 @@ from netspec.core.seeded import Seeded
 from netspec.core.serializable import Serializable, State
 from netspec.policies import Policy
 from netspec.rl.schedules import ConstantSchedule, ScheduleLike
-from netspec.spaces import Box
+from netspec.spaces import Box, Discrete, MultiDiscrete
 
 _TENTH, _OU_SIGMA = ConstantSchedule(0.1), ConstantSchedule(0.3)
+_CHOICES = (Discrete, MultiDiscrete)
 
 
 class Exploration(Seeded, Serializable):
@@ -32,7 +33,11 @@ class Exploration(Seeded, Serializable):
 
 
 def _greedy(model: Any, observation: Any) -> Any:
-    return model.get_action(observation, deterministic=True)[0] if isinstance(model, Policy) else model.act(observation)
+    if not isinstance(model, Policy):
+        return model.act(observation)
+    action, space = model.get_action(observation, deterministic=True)[0], model.action_space
+    # A choice goes straight to the environment, so it has one dtype whether it is greedy or random.
+    return action.astype(space.dtype) if isinstance(space, _CHOICES) and action.dtype != space.dtype else action
 
 
 def _raw_space(model: Any) -> Any:

@@ -1,5 +1,6 @@
 """What all spaces share."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from netspec.core import plain, registry
 from netspec.core.descriptions import Value
-from netspec.core.errors import NetspecError, expected, show
+from netspec.core.errors import NetspecError, SpecError, expected, show
 from netspec.core.kinds import Kind
 from netspec.core.layout import Floats, as_floats
 
@@ -128,7 +129,11 @@ def to_space(value: Any) -> Space:
     for name, attributes in _GYM_ATTRIBUTES.items():
         cls = registry.find_class(name)
         if cls.__name__ in gym_classes:
-            return cls(**{key: getattr(value, key) for key in attributes if hasattr(value, key)})
+            arguments = {key: getattr(value, key) for key in attributes if hasattr(value, key)}
+            if name.endswith("discrete"):
+                with contextlib.suppress(SpecError):  # gym lets choices have a dtype that does not suit them
+                    return cls(**arguments, dtype=getattr(value, "dtype", None))
+            return cls(**arguments)
     if not isinstance(value, Mapping):
         raise expected("a Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict space, or its spec", value)
     return plain.build(value, Space)

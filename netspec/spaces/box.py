@@ -16,11 +16,11 @@ from netspec.spaces.base import ArraySpace
 _DTYPES = ["bool", "float16", "float32", "float64", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64))]
 
 
-def _to_dtype(value: Any) -> str:
+def _to_dtype(value: Any, names: list[str] = _DTYPES) -> str:
     is_dtype = isinstance(value, np.dtype | type)
     name = np.dtype(value).name if is_dtype else str(value).strip().lower().rpartition(".")[2]
-    if name not in _DTYPES:
-        raise expected("a dtype: one of " + ", ".join(_DTYPES), value)
+    if name not in names:
+        raise expected("a dtype: one of " + ", ".join(names), value)
     return name
 
 

@@ -1,28 +1,42 @@
 """Choices among a few values. They flatten to one-hot rows, and bits to themselves."""
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from netspec.core import plain
 from netspec.core.errors import NetspecError, SpecError, show
-from netspec.core.kinds import Integer, Numbers, Size, SomeSizes
+from netspec.core.kinds import Integer, Kind, Numbers, Size, SomeSizes
 from netspec.core.layout import Floats
 from netspec.core.registry import register
 from netspec.core.serializable import Serializable
 from netspec.spaces.base import ArraySpace
+from netspec.spaces.box import _DTYPES, _to_dtype
+
+_INTEGERS = [name for name in _DTYPES if "int" in name]
+_IntegerDtype = Annotated[Any, Kind(lambda value: _to_dtype(value, _INTEGERS), {"enum": _INTEGERS})]
 
 
 class _Choices(ArraySpace):
     """Each entry is one of `counts` integers, from `first` on."""
 
-    def __init__(self, counts: Any, first: Any) -> None:
+    def __init__(self, counts: Any, first: Any, dtype: str) -> None:
         self._counts, self._first = np.array(counts, np.int64), np.array(first, np.int64)
         self._counts.flags.writeable = self._first.flags.writeable = False
         self._offsets = np.cumsum(self._counts) - self._counts.ravel()
-        self.shape, self.dtype = self._counts.shape, np.dtype(np.int64)
+        self.shape, self.dtype = self._counts.shape, np.dtype(dtype)
         self.flat_dim = sum(self._counts.ravel().tolist())
+        least, most = int(self._first.min()), int((self._first + (self._counts - 1)).max())
+        if least < np.iinfo(dtype).min or most > np.iinfo(dtype).max:
+            raise SpecError(f"{dtype} cannot hold the integers from {least} to {most}", ("dtype",))
+
+    def _constructed(self) -> None:
+        # The default is not recorded, so that a release that has no `dtype` reads the space's spec and pickle.
+        if self._init_arguments.get("dtype") == plain.signature_of(type(self)).defaults.get("dtype") == "int64":
+            del self._init_arguments["dtype"]
+        super()._constructed()
 
     def _holds(self, x: NDArray[Any]) -> NDArray[np.bool_]:
         within = (x >= self._first) & (x < self._first + self._counts)
@@ -37,33 +51,33 @@ class _Choices(ArraySpace):
 
     def _unflatten(self, flat: Floats) -> Any:
         indices = [piece.argmax(-1) for piece in np.split(flat, self._offsets[1:], -1)]
-        return np.stack(indices, -1).reshape(len(flat), *self.shape) + self._first
+        return (np.stack(indices, -1).reshape(len(flat), *self.shape) + self._first).astype(self.dtype)
 
     def _sample(self, rng: np.random.Generator) -> Any:
-        return rng.integers(self._counts) + self._first
+        return (rng.integers(self._counts) + self._first).astype(self.dtype)
 
 
 @register("discrete")
 class Discrete(_Choices):
-    """The integers `start`, ..., `start + n - 1`."""
+    """The integers `start`, ..., `start + n - 1`. Samples, and the actions for an environment, have `dtype`."""
 
-    def __init__(self, n: Size, start: Integer = 0) -> None:
-        super().__init__(n, start)
+    def __init__(self, n: Size, start: Integer = 0, dtype: _IntegerDtype = "int64") -> None:
+        super().__init__(n, start, dtype)
         self.n, self.start = n, start
 
 
 @register("multi_discrete")
 class MultiDiscrete(_Choices):
-    """Arrays whose entry `i` is one of `nvec[i]` integers, from `start[i]` (by default 0) on."""
+    """Arrays whose entry `i` is one of `nvec[i]` integers, from `start[i]` (by default 0) on, in `dtype`."""
 
-    def __init__(self, nvec: Numbers, start: Numbers | None = None) -> None:
+    def __init__(self, nvec: Numbers, start: Numbers | None = None, dtype: _IntegerDtype = "int64") -> None:
         nvec = np.atleast_1d(nvec)
         start = np.zeros(nvec.shape) if start is None else start
         if not nvec.size or not _are_integers(nvec) or (nvec < 1).any():
             raise SpecError(f"expected positive integers, found {show(nvec.tolist())}", ("nvec",))
         if start.shape not in ((), nvec.shape) or not _are_integers(start):
             raise SpecError(f"expected integers of shape {nvec.shape}, found {show(start.tolist())}", ("start",))
-        super().__init__(nvec, np.broadcast_to(start, nvec.shape))
+        super().__init__(nvec, np.broadcast_to(start, nvec.shape), dtype)
         self.nvec, self.start = nvec, start = self._counts, self._first
         Serializable.quick_init(self, locals())
 
