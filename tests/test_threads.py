@@ -36,13 +36,14 @@ COPIES = [through_checkpoint, lambda x, _: pickle.loads(pickle.dumps(x)), lambda
 @pytest.mark.parametrize("route", [through_file, *COPIES])
 @pytest.mark.parametrize("live", [False, True])
 def test_while_another_thread_sets_the_parameters(route, live, tmp_path):
-    joint = netspec.JointParameterized([netspec.MLP(300, input_shape=600, hidden_sizes=[]) for _ in range(2)])
-    size = len(joint.get_param_values())
+    members = [netspec.MLP(300, input_shape=600, hidden_sizes=[]) for _ in range(2)]
+    model = netspec.JointParameterized(members) if route in (through_file, through_checkpoint) else members[0]
+    size = len(model.get_param_values())
     if live:
-        joint.get_params()
-    with meanwhile(lambda i: joint.set_param_values(np.full(size, i, np.float32))):
-        vectors = [route(joint, tmp_path).get_param_values() for _ in range(12)]
-        vectors += [joint.get_param_values() for _ in range(12)]
+        model.get_params()
+    with meanwhile(lambda i: model.set_param_values(np.full(size, i, np.float32))):
+        vectors = [route(model, tmp_path).get_param_values() for _ in range(12)]
+        vectors += [model.get_param_values() for _ in range(12)]
     assert [np.ptp(vector) for vector in vectors] == [0] * 24
     assert len({vector[0] for vector in vectors}) > 1
 

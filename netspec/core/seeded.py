@@ -32,13 +32,12 @@ class Seeded(Stateful):
     """Something that draws random numbers. A copy continues the stream if there was a seed."""
 
     def __init__(self, seed: int | None = None) -> None:
-        self._random = Stream(seed)
+        self._random = Stream(_checked(seed))
         origin(self)  # which dates it
 
     def reseed(self, seed: int | None) -> None:
         """Starts a new stream of random draws, such as a worker's own. Nothing else changes."""
-        with at("seed"):
-            self._random.restart(None if seed is None else SEED.convert(seed))
+        self._random.restart(_checked(seed))
 
     def _get_state(self) -> State:
         stream = getattr(self, "_random", None)
@@ -58,3 +57,8 @@ class Seeded(Stateful):
         if "seed" in overridden:
             state.pop("random", None)
         return state
+
+
+def _checked(seed: Any) -> int | None:
+    with at("seed"):
+        return None if seed is None else SEED.convert(seed)

@@ -96,9 +96,8 @@ class SquashedGaussian(DiagonalGaussian):
         capped = ops.abs(rows) > 1 - _CAP
         beyond = ops.where(rows > 0, info["mean"], -info["mean"]) - math.atanh(1 - _CAP)
         tails = log_normal_cdf(beyond * ops.exp(-info["log_std"])) - math.log(_CAP)
-        noise = ops.where(
-            capped, 0.0, self._noise(rows, info)
-        )  # an overflow in the unused branch would give NaN slopes
+        # An overflow in the unused branch would give NaN slopes.
+        noise = ops.where(capped, 0.0, self._noise(rows, info))
         return ops.sum(ops.where(capped, tails, self._log_densities(noise, info)), -1)
 
     def _log_densities(self, noise: Array, info: Info) -> Array:

@@ -179,7 +179,7 @@ class _Exporter:
         if actions:
             return {"q": self.model.get_qval_sym(flat, *actions, self.params)}
         values = self.model.get_qvals_sym(flat, self.params)
-        return {"q": values, "action": self.model._choices._choose(values)}
+        return {"q": values, "action": tf.cast(self.model._choices._choose(values), self.model.action_space.dtype)}
 
     def _regressor(self, xs: Array) -> Outputs:
         regressor = self.model

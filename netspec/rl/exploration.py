@@ -121,6 +121,8 @@ class ParameterNoise(Exploration):
         std: The present standard deviation of the noise.
     """
 
+    _remade_attributes = ("_twin",)
+
     def __init__(
         self,
         initial_std: Positive = 0.1,

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netspec.core.errors import NetspecError, show
+from netspec.core.forks import Lock
 from netspec.core.kinds import Forwarded, Fraction, NonNegative, Positive, Seed, Size
 from netspec.core.layout import as_floats
 from netspec.core.registry import register
@@ -32,6 +33,9 @@ class ReplayBuffer(Seeded, Serializable):
     Real numbers are rounded to float32. A step with a pixel, a choice or an integer that would change is refused.
     """
 
+    _state_lock: Lock
+    _meaning: tuple[str, ...] = ("env_spec", "n_step", "discount")  # the arguments that the stored rows depend on
+
     def __init__(
         self,
         env_spec: EnvSpecLike,
@@ -44,6 +48,7 @@ class ReplayBuffer(Seeded, Serializable):
         Seeded.__init__(self, seed)
         self.env_spec, self.capacity, self._n_step, self._discount = env_spec, capacity, n_step, discount
         self._size = self._next = self._demonstrations = 0
+        self._state_lock = Lock()
         self._pending: list[list[Any]] = []  # the running episode's last steps: observation, action and reward
 
     @functools.cached_property
@@ -143,11 +148,12 @@ class ReplayBuffer(Seeded, Serializable):
 
     def _push(self, pending: list[list[Any]], *step: Any) -> None:
         *begun, following, terminated, truncated = step
-        pending.append(begun)
-        while len(pending) == self._n_step or (pending and (terminated or truncated)):
-            reward = sum(self._discount**k * float(later[2]) for k, later in enumerate(pending))
-            discount = 0.0 if terminated else self._discount ** len(pending)
-            self._store(*pending.pop(0)[:2], reward, following, discount)
+        with self._state_lock:
+            pending.append(begun)
+            while len(pending) == self._n_step or (pending and (terminated or truncated)):
+                reward = sum(self._discount**k * float(later[2]) for k, later in enumerate(pending))
+                discount = 0.0 if terminated else self._discount ** len(pending)
+                self._store(*pending.pop(0)[:2], reward, following, discount)
 
     def _store(self, *row: Any) -> None:
         for column, value in zip(self._columns.values(), row, strict=True):
@@ -202,9 +208,12 @@ class ReplayBuffer(Seeded, Serializable):
             )
             self._pending = list(state["pending"])
 
+    def _binding_arguments(self, spec: dict[str, Any]) -> dict[str, Any]:
+        return {name: spec[name] for name in self._meaning if name in spec}
+
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
         state = super()._state_for_clone(source, overridden)
-        reshaped = {"env_spec", "capacity", "n_step", "discount"} & set(overridden)
+        reshaped = {"capacity", *ReplayBuffer._meaning} & set(overridden)
         return {key: state[key] for key in state.keys() & {"random"}} if reshaped else state
 
 
@@ -226,6 +235,8 @@ class PrioritizedReplayBuffer(ReplayBuffer):
 
     `weights` are (n · probability) ** -beta, divided by the batch's largest. `beta` is a number or a schedule.
     """
+
+    _meaning = (*ReplayBuffer._meaning, "alpha")
 
     def __init__(
         self,
@@ -257,8 +268,9 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         ):
             raise NetspecError("expected a sample's indices, and one finite error for each")
         priorities = (np.abs(errors) + self._epsilon) ** self._alpha
-        self._highest = float(priorities.max(initial=self._highest))
-        self._set(indices.astype(np.int64), priorities)
+        with self._state_lock:
+            self._highest = float(priorities.max(initial=self._highest))
+            self._set(indices.astype(np.int64), priorities)
 
     def _set(self, indices: Any, priorities: Any) -> None:
         nodes, tree = indices + (1 << self._depth), self._tree
