@@ -1,3 +1,5 @@
+import contextlib
+import functools
 import pickle
 
 import gymnasium as gym
@@ -18,6 +20,7 @@ class Counter(gym.Env):
         self.length = length
 
     def reset(self, *, seed=None, options=None):
+        assert not options
         self.now = np.float32([self.length, 0])
         return self.now, {}
 
@@ -52,6 +55,94 @@ def test_collect_records_only_real_transitions(mode, n_steps):
     assert all(path["terminated"] or path["truncated"] for path in whole)
     assert n_steps <= len(rl.concat_paths(cut)["rewards"]) < n_steps + 3
     assert n_steps <= len(rl.concat_paths(whole)["rewards"]) < n_steps + 12
+
+
+VECTOR_ENVS = {
+    "sync": gym.vector.SyncVectorEnv,
+    "async": gym.vector.AsyncVectorEnv,
+    "async through pipes": functools.partial(gym.vector.AsyncVectorEnv, shared_memory=False),
+}
+
+
+@pytest.mark.parametrize("mode", list(gym.vector.AutoresetMode))
+@pytest.mark.parametrize("kind", VECTOR_ENVS)
+def test_repeated_collects_agree_with_gymnasium_s_statistics(kind, mode):
+    inner = VECTOR_ENVS[kind]([functools.partial(Counter, n) for n in (2, 3, 7)], autoreset_mode=mode)
+    statistics = gym.wrappers.vector.RecordEpisodeStatistics(inner)
+    with contextlib.closing(gym.wrappers.vector.DictInfoToList(statistics)) as envs:
+        policy = randomize(GaussianGRUPolicy(envs, hidden_dim=3, seed=0))
+        for n_steps, max_overrun in [(20, 99), (6, 0), (9, 0), (1, 99), (20, 99)]:
+            statistics.length_queue.clear()
+            statistics.return_queue.clear()
+            paths = rl.collect(envs, policy, n_steps, max_overrun=max_overrun)
+            for path in paths:
+                check(path, policy)
+            theirs = set(zip(statistics.length_queue, statistics.return_queue, strict=True))
+            ours = {(len(p["rewards"]), sum(p["rewards"])) for p in paths if p["terminated"] or p["truncated"]}
+            assert ours <= theirs <= {(2, 3), (3, 6), (7, 28)}
+        assert len(ours) == 3
+
+
+def test_collect_does_not_depend_on_what_a_worker_did_before():
+    makers = [functools.partial(Counter, n) for n in (1, 2)]
+    expected = rl.collect(gym.vector.SyncVectorEnv(makers), GaussianGRUPolicy(Counter(1), seed=0), 5)
+    with contextlib.closing(gym.vector.AsyncVectorEnv(makers, shared_memory=False)) as envs:
+        for own_steps in range(4):
+            envs.reset()
+            for _ in range(own_steps):
+                envs.step(np.zeros((2, 1), np.float32))
+            assert_equal(rl.collect(envs, GaussianGRUPolicy(envs, seed=0), 5), expected)
+
+
+class OldGym(Counter):
+    def reset(self):
+        return super().reset()[0]
+
+    def step(self, action):
+        return self.now, 0.0, False, {}
+
+
+class SeededOldGym(OldGym):
+    def reset(self, seed=None):
+        return super().reset()
+
+
+class OldSteps(OldGym):
+    reset = Counter.reset
+
+
+class VecEnv(OldGym):
+    """As stable-baselines3 has it."""
+
+    num_envs = 1
+
+
+class OldVectorEnv(VecEnv):
+    def reset(self, seed):
+        return np.zeros((1, 2)), {}
+
+    def step(self, actions):
+        return np.zeros((1, 2)), [0], [True], [False], {"final_observation": np.ones((1, 2))}
+
+
+@pytest.mark.parametrize(
+    ("run", "cls", "cause"),
+    [
+        *((run, OldGym, "reset takes no seed") for run in (rl.rollout, rl.evaluate)),
+        *((run, SeededOldGym, "not an observation and an info") for run in (rl.rollout, rl.evaluate)),
+        *((run, OldSteps, "4 values") for run in (rl.rollout, rl.evaluate)),
+        *((run, VecEnv, "reset takes no seed.*VecEnv") for run in (rl.collect, rl.evaluate)),
+        (rl.collect, OldVectorEnv, "before Gymnasium 1.0"),
+        (rl.evaluate, lambda n: gym.vector.SyncVectorEnv([lambda: Counter(n)]), "single environment"),
+    ],
+)
+def test_other_kinds_of_environment_are_refused(run, cls, cause):
+    policy = GaussianGRUPolicy(Counter(3))
+    policy.get_actions(np.ones((2, 2)))
+    state = policy.get_state()
+    with pytest.raises(NetspecError, match=cause):
+        run(cls(3), policy, 5)
+    assert_equal(policy.get_state(), state)
 
 
 def test_rollout_leaves_the_policy_s_episodes_alone():
@@ -133,3 +224,11 @@ def test_the_linear_baseline_fits_its_own_features():
     assert not baseline.predict(path(0)).any()
     baseline.fit([path(0), path(1)])
     assert_close(pickle.loads(pickle.dumps(baseline)).predict(path(2)), path(2)["returns"], 1e-4)
+
+
+def test_a_logdir_may_be_in_the_home_directory(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    with rl.Log(1, "~/run") as log:
+        log(1, loss=2)
+    assert [event.parent for event in tmp_path.rglob("events.*")] == [tmp_path / "home/run"]

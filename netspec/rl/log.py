@@ -5,6 +5,7 @@ from typing import Any
 
 from netspec.core.errors import printable
 from netspec.core.imports import require
+from netspec.core.paths import to_path
 
 
 class Log:
@@ -20,7 +21,7 @@ class Log:
 
         self._writer: Any = None
         if logdir is not None and not quiet:
-            self._writer = require("tensorboard.summary", "a logdir").Writer(os.fspath(logdir))
+            self._writer = require("tensorboard.summary", "a logdir").Writer(to_path(logdir))
         text = progress.TextColumn("{task.description}", markup=False)
         columns = progress.BarColumn(20), progress.MofNCompleteColumn(), progress.TimeElapsedColumn(), text
         self._bar = progress.Progress(*columns, disable=quiet, refresh_per_second=2)
