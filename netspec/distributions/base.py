@@ -9,6 +9,7 @@ import numpy as np
 from netspec import ops
 from netspec.core.descriptions import Value
 from netspec.core.errors import NetspecError, show
+from netspec.core.generators import to_generator
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import SIZE, tuple_of
 from netspec.core.layout import as_floats
@@ -66,7 +67,7 @@ class Distribution(Value):
 
     def sample(self, dist_info: Info, rng: np.random.Generator | int | None = None) -> Array:
         """One sample for each row, from a generator, a seed, or fresh entropy."""
-        return self._sample(self._read(dist_info, _to_numpy), np.random.default_rng(rng))
+        return self._sample(self._read(dist_info, _to_numpy), to_generator(rng))
 
     @no_autograph
     def kl_sym(self, old_dist_info: Info, new_dist_info: Info) -> Array:

@@ -8,11 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from netspec.core.errors import at, expected
 from netspec.core.imports import tf
+from netspec.core.kinds import integer, is_list
 from netspec.ops.arrays import NUMPY, Array, argmax, cast, one_hot, stop_gradient
 from netspec.ops.nonlinearities import softmax
 
 _FLOAT32 = np.dtype(np.float32)
+_SEEDS = "an integer or a pair of integers"
+_SEED = integer(_SEEDS, maximum=2**128)
 
 
 def random_normal(like: Array, source: Any) -> Array:
@@ -55,5 +59,12 @@ def relaxed_choice(scores: Array, temperature: Array, hard: bool) -> Array:
 
 def seed_pair(seed: Any) -> Array:
     """The two integers that TensorFlow's stateless generators take."""
-    seed = tf.cast(seed, tf.int64) if tf.is_tensor(seed) else tf.constant(np.asarray(seed, np.int64))
-    return seed if seed.shape.rank else tf.stack([seed, tf.zeros_like(seed)])
+    with at("seed"):
+        if tf.is_tensor(seed):
+            pair = tf.cast(seed, tf.int64)
+        else:
+            parts = [_SEED.convert(np.asarray(x).tolist()) % 2**64 for x in (seed if is_list(seed) else (seed, 0))]
+            pair = tf.constant(np.array(parts, np.uint64).view(np.int64))
+        if pair.shape.rank and not pair.shape.is_compatible_with([2]):
+            raise expected(_SEEDS, seed)
+    return pair if pair.shape.rank else tf.stack([pair, tf.zeros_like(pair)])

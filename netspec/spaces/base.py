@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from netspec.core import plain, registry
 from netspec.core.descriptions import Value
 from netspec.core.errors import NetspecError, SpecError, expected, show
+from netspec.core.generators import to_generator
 from netspec.core.kinds import Kind
 from netspec.core.layout import Floats, as_floats
 
@@ -45,7 +46,7 @@ class Space(Value):
 
     def sample(self, rng: np.random.Generator | int | None = None) -> Any:
         """A random element, from a generator, a seed, or fresh entropy."""
-        return self._sample(np.random.default_rng(rng))
+        return self._sample(to_generator(rng))
 
     def __contains__(self, x: Any) -> bool:
         return self.contains(x)
