@@ -1,6 +1,8 @@
 import bz2
+import codecs
 import collections
 import gzip
+import itertools
 import json
 import lzma
 import os
@@ -16,7 +18,7 @@ from scipy import special
 
 from netspec import LoadError
 from netspec.cli import main
-from netspec.legacy import load_rllab, read_snapshot
+from netspec.legacy import StandIn, load_rllab, read_snapshot
 from tests.helpers import ROOT, assert_close, assert_equal, normal, run_python
 from tests.rllab_files import CHOICE_SPEC, SOFTMAX, TANH, TF, Name, Object, dumps, gaussian, mlp, quick, z_file
 
@@ -248,6 +250,75 @@ def test_a_structure_that_contains_itself_still_does(file):
     assert found["list"][0][0] is found
 
 
+def test_a_theano_graph_thousands_deep_is_read(file):
+    # Each variable's owner lists the one before as its input. Python's own pickler needs a raised recursion limit.
+    variable = b"ctheano.tensor.var\nTensorVariable\n)\x81}Vowner\nctheano.gof.graph\nApply\n)\x81}Vinputs\n]"
+    graph = variable * 3000 + dumps(PARAMS)[2:-1] + b"asbsb" * 3000
+    path = file(dumps({"policy": gaussian(PARAMS)})[:-1] + b"Vloss\n" + graph + b"s.")
+    node = read_snapshot(path)["loss"]
+    for _ in range(3000):
+        (node,) = node.owner.inputs
+    assert_equal(node, PARAMS)
+    node = read_snapshot(file(b"K\x07" + b"2\x86" * 5000 + b"."))
+    for _ in range(5000):
+        assert node[0] is node[1]
+        node = node[0]
+    assert node == 7
+
+
+def test_a_damaged_model_leaves_the_parts_that_it_shares_whole(file):
+    damaged = gaussian(PARAMS)
+    damaged.state["extra"] = Object("joblib.numpy_pickle.NDArrayWrapper", {})
+    damaged.state["__args"] = (whole := gaussian(PARAMS)).state["__args"]
+    with pytest.warns(UserWarning, match="'odd': it holds a damaged"):
+        models = load_rllab(file(dumps({"odd": damaged, "policy": whole})))
+    assert_close(models["policy"].dist_info(X)["mean"], by_hand(X))
+
+
+@pytest.mark.parametrize("protocol", range(6))
+@pytest.mark.parametrize("writer", [pickle, joblib])
+def test_arrays_in_every_order_of_axes_and_bytes(tmp_path, writer, protocol):
+    cubes = [
+        np.arange(24).reshape(2, 3, 4).astype(dtype) for dtype in ("<f8", ">f4", ">i2", ">c8", ">U2", "S2", "?", "O")
+    ]
+    turned = [cube.transpose(axes) for cube in cubes for axes in itertools.permutations(range(3))]
+    arrays = [view for x in turned for view in (x, x[::-1], x[:, ::2], x[:, :1], x[:0], x[1, 1, 1, ...])]
+    with open(tmp_path / "arrays", "wb") as out:
+        writer.dump(arrays, out, protocol=protocol)
+    assert [(x.shape, x.dtype, x.tolist()) for x in read_snapshot(tmp_path / "arrays")] == [
+        (x.shape, x.dtype.newbyteorder("="), x.tolist()) for x in arrays
+    ]
+
+
+def test_an_unknown_form_of_array_or_bytes_is_a_stand_in(file):
+    class Reduced:
+        def __init__(self, *call):
+            self.call = call
+
+        def __reduce__(self):
+            return self.call
+
+    frombuffer, start = np.ones(1).__reduce_ex__(5)[0], (bytes(range(4)), np.dtype("u1"), (2, 2))
+    odd = [Reduced(frombuffer, (*start, *rest)) for rest in [("A",), ("C", (1, 0)), ("K", (1, 0), "more")]]
+    odd += [Reduced(codecs.encode, ("é", "utf-8")), np.ma.array([1, 2], mask=[0, 1]), np.zeros(2, "M8[s]")]
+    assert [type(x) for x in read_snapshot(file(pickle.dumps(odd, 5)))] == [StandIn] * 6
+    with pytest.raises(LoadError, match="damaged"):
+        read_snapshot(file(pickle.dumps(Reduced(frombuffer, (*start, "K", (0, 0))))))
+
+
+def test_a_path_may_be_in_the_home_directory(file, monkeypatch):
+    monkeypatch.setenv("HOME", str(file(dumps({"policy": gaussian(PARAMS)})).parent))
+    assert list(load_rllab("~/old.pkl")) == list(read_snapshot("~/old.pkl")) == ["policy"]
+
+
+def arrays_in_arrays(depth):
+    array = None
+    for _ in range(depth):
+        array, inner = np.empty(1, object), array
+        array[0] = inner
+    return array
+
+
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
@@ -257,8 +328,10 @@ def test_a_structure_that_contains_itself_still_does(file):
         ),
         (lambda: bz2.compress(b"N." + bytes(1 << 25)), "limit of .* bytes"),
         (lambda: gzip.compress(b"]" * (1 << 25)), "limit of .* instructions"),
-        (lambda: b"]" * 20_000 + b"a" * 19_999 + b".", "deeper than the limit"),
-        (lambda: b"})" + b"2\x86" * 5000 + b"Ns(" + b"]" * 200 + b"a" * 199 + b"t.", "deeper than the limit"),
+        (lambda: b"]" * 100_002 + b"a" * 100_001 + b".", "deeper than the limit"),
+        (lambda: b"})" + b"2\x86" * 5000 + b"Ns(" + b"]" * 100_001 + b"a" * 100_000 + b"t.", "deeper than the limit"),
+        (lambda: b")" + b"\x85" * 100_001 + b".", "deeper than the limit"),
+        (lambda: pickle.dumps(arrays_in_arrays(102)), "deeper than the limit"),
     ],
 )
 def test_bombs_are_refused_in_little_memory(file, make, cause):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core import limits, specs
+from netspec.core import limits, paths, specs
 from netspec.core.errors import NetspecError, printable, show
 from netspec.core.layout import as_floats
 from netspec.io.container import load_error
@@ -23,7 +23,7 @@ from netspec.spaces import Box
 _MOST_MODELS = 1000
 
 
-def load_rllab(path: specs.Path, *, max_bytes: int = limits.SNAPSHOT_BYTES) -> dict[str, Any]:
+def load_rllab(path: paths.Path, *, max_bytes: int = limits.SNAPSHOT_BYTES) -> dict[str, Any]:
     """The models of an rllab or early garage snapshot, by key; a bare one is under "policy". Nothing in it is run.
 
     A model that cannot be converted exactly is left out, with a warning that says why. If that leaves none, it raises
@@ -37,7 +37,7 @@ def load_rllab(path: specs.Path, *, max_bytes: int = limits.SNAPSHOT_BYTES) -> d
     return models
 
 
-def convert(path: specs.Path, max_bytes: int) -> tuple[dict[str, Any], dict[str, str], list[str]]:
+def convert(path: paths.Path, max_bytes: int) -> tuple[dict[str, Any], dict[str, str], list[str]]:
     """The models by key; why each other one was refused; and what the user must know of the environment."""
     models, refused = {}, {}
     with opened(path, max_bytes) as snapshot:

@@ -1,5 +1,6 @@
 """A snapshot file as plain data. Arrays are rebuilt here, from their bytes; every other object is a stand-in."""
 
+import collections
 import contextlib
 import math
 import os
@@ -10,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core import limits, specs
+from netspec.core import limits, paths
 from netspec.core.errors import show
 from netspec.io.container import load_error
 from netspec.legacy import machine
 from netspec.legacy.machine import Call, Global
 from netspec.legacy.streams import Budget, Stream, Unreadable
 
+_BUILTINS = ("builtins", "__builtin__")
 _SEQUENCES = ("set", "frozenset", "deque", "list", "tuple")
 _MAPPINGS = ("OrderedDict", "defaultdict", "dict")
 
@@ -39,7 +41,7 @@ class StandIn(dict[Any, Any]):
         return f"<{self.class_name} with {show(list(self))}>"
 
 
-def read_snapshot(path: specs.Path, *, max_bytes: int = limits.SNAPSHOT_BYTES) -> Any:
+def read_snapshot(path: paths.Path, *, max_bytes: int = limits.SNAPSHOT_BYTES) -> Any:
     """The content of a pickle or a joblib file, as dicts, lists, arrays and numbers. Nothing that it names is run.
 
     Any other object becomes a `StandIn`, and a class or function its name. Sets and deques become lists.
@@ -49,9 +51,9 @@ def read_snapshot(path: specs.Path, *, max_bytes: int = limits.SNAPSHOT_BYTES) -
 
 
 @contextlib.contextmanager
-def opened(path: specs.Path, max_bytes: int) -> Iterator["Snapshot"]:
+def opened(path: paths.Path, max_bytes: int) -> Iterator["Snapshot"]:
     try:
-        yield Snapshot(Path(path), max_bytes)
+        yield Snapshot(Path(paths.to_path(path)), max_bytes)
     except Unreadable as error:
         raise load_error(path, str(error)) from error
     except OSError as error:
@@ -62,11 +64,13 @@ class Snapshot:
     """A file's inert records, under `root`, and their conversion to plain data."""
 
     def __init__(self, path: Path, max_bytes: int) -> None:
-        self._path, self._done = path, dict[int, Any]()
+        self._path, self._done, self._open_calls = path, dict[int, Any](), 0
+        self._unfilled = collections.deque[tuple[Any, Any, int, tuple[Any, ...]]]()
         self._read_bytes, self._array_bytes = Budget(max_bytes, "bytes"), Budget(max_bytes, "bytes of arrays")
         with open(path, "rb") as file:
             # Each instruction can make an object, so their number bounds memory. A real file has under one a byte.
             self._steps = Budget(max_bytes // 256 + 4 * os.fstat(file.fileno()).st_size, "pickle instructions")
+            self._tuple_items = Budget(self._steps.left, "items of tuples")
             self._stream, self._level = Stream(file, self._read_bytes), 0
             self.root = machine.run(self._stream, self._steps, self._read_inline)
             self._stream.finish()
@@ -92,42 +96,70 @@ class Snapshot:
             )
         ]
 
-    def plain(self, value: Any, level: int = 0) -> Any:
+    def plain(self, value: Any) -> Any:
         """Shared parts stay shared, and a structure that contains itself still does."""
+        try:
+            result = self._plain(value, 0)
+            while self._unfilled:
+                self._fill(*self._unfilled.popleft())
+        except Unreadable:  # a later call must not be given the containers that this one left empty
+            self._done.clear()
+            self._unfilled.clear()
+            raise
+        return result
+
+    def _plain(self, value: Any, level: int) -> Any:
+        """What `value` becomes. Its lists and mappings are filled later, so that depth takes no recursion."""
         if not isinstance(value, list | tuple | dict | Call):
             return str(value) if isinstance(value, Global) else value
         if id(value) in self._done:
             return self._done[id(value)]
-        if level > limits.SNAPSHOT_NESTING:
-            raise Unreadable(f"it is nested deeper than the limit of {limits.SNAPSHOT_NESTING} levels")
-        try:
-            result = self._call(value, level + 1) if isinstance(value, Call) else self._container(value, level + 1)
-        except Unreadable:
-            raise
-        except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
-            raise Unreadable(f"it holds a damaged {show(value) if isinstance(value, Call) else 'value'}") from error
-        return self._done.setdefault(id(value), result)
-
-    def _container(self, value: Any, level: int) -> Any:
+        _check_level(level, limits.SNAPSHOT_NESTING)
         if isinstance(value, tuple):
-            return tuple([self.plain(item, level) for item in value])
-        return self._fill(value, {} if isinstance(value, dict) else [], level, value)
+            return self._tuple(value, level + 1)
+        if not isinstance(value, Call):
+            return self._fill_later(value, {} if isinstance(value, dict) else [], level + 1, value)
+        _check_level(self._open_calls, limits.SNAPSHOT_ARRAY_NESTING)
+        self._open_calls += 1
+        try:
+            with _reading(value):
+                return self._done.setdefault(id(value), self._call(value, level + 1))
+        finally:
+            self._open_calls -= 1
 
-    def _fill(self, source: Any, result: Any, level: int, *contents: Any) -> Any:
-        self._done[id(source)] = result
-        for content in contents:
-            self._steps.spend(len(content))
-            if isinstance(result, list):
-                result.extend([self.plain(item, level) for item in content])
+    def _tuple(self, value: tuple[Any, ...], level: int) -> Any:
+        """A tuple cannot be filled later, so the tuples inside it are made first."""
+        waiting = [(value, level)]
+        while waiting:
+            top, level = waiting[-1]
+            if id(top) in self._done:
+                waiting.pop()
+            elif inner := [(x, level + 1) for x in top if isinstance(x, tuple) and id(x) not in self._done]:
+                _check_level(level, limits.SNAPSHOT_NESTING)
+                waiting += inner
             else:
-                for key, item in content.items():
-                    result[self._key(key, level)] = self.plain(item, level)
-        return result
+                self._tuple_items.spend(len(top))
+                self._done[id(top)] = tuple([self._plain(item, level) for item in top])
+        return self._done[id(value)]
+
+    def _fill_later(self, source: Any, result: Any, level: int, *contents: Any) -> Any:
+        self._unfilled.append((source, result, level, contents))
+        return self._done.setdefault(id(source), result)
+
+    def _fill(self, source: Any, result: Any, level: int, contents: tuple[Any, ...]) -> None:
+        with _reading(source):
+            for content in contents:
+                self._steps.spend(len(content))
+                if isinstance(result, list):
+                    result.extend([self._plain(item, level) for item in content])
+                else:
+                    for key, item in content.items():
+                        result[self._key(key, level)] = self._plain(item, level)
 
     def _key(self, key: Any, level: int) -> Any:
         """A NumPy scalar or a name becomes plain; any other object stays a record, which has an identity."""
         return (
-            self.plain(key, level)
+            self._plain(key, level)
             if isinstance(key, Global) or (isinstance(key, Call) and key.name == "scalar")
             else key
         )
@@ -136,20 +168,21 @@ class Snapshot:
         name, args, state = call.name, call.args, call.state
         module = call.function.module.partition(".")[0] if name else ""
         if name == "NumpyArrayWrapper":
-            return self.plain(call.items[0], level)
+            return self._plain(call.items[0], level)
         if name in ("NDArrayWrapper", "ZNDArrayWrapper"):
             return self._from_side_file(state)
         if module == "numpy" and (array := self._numpy(call, level)) is not None:
             return array
-        if (module, name) == ("_codecs", "encode") or (
-            module in ("builtins", "__builtin__") and name in ("bytes", "bytearray")
-        ):
+        is_bytes = (module, name) == ("_codecs", "encode") or (module in _BUILTINS and name in ("bytes", "bytearray"))
+        if is_bytes and args[1:] in ((), ("latin1",), ("latin-1",)):
             return self._bytes(args[0] if args else b"", level)
-        if module in ("builtins", "__builtin__", "collections") and name in _SEQUENCES:
-            return self._fill(call, [], level, *args[:1], call.items)
-        if module in ("builtins", "__builtin__", "collections") and name in _MAPPINGS:
+        if module in (*_BUILTINS, "collections") and name in _SEQUENCES:
+            return self._fill_later(call, [], level, *args[:1], call.items)
+        if module in (*_BUILTINS, "collections") and name in _MAPPINGS:
             listed = args[0] if args and isinstance(args[0], list) else []  # Python 2's OrderedDict
-            return self._fill(call, {}, level, {machine.hashable(key): item for key, item in listed}, call.entries)
+            return self._fill_later(
+                call, {}, level, {machine.hashable(key): item for key, item in listed}, call.entries
+            )
         stand_in = StandIn()
         stand_in.class_name = str(call.function) if name else "object"
         with_slots = isinstance(state, tuple) and len(state) == 2 and all(isinstance(x, dict | None) for x in state)
@@ -159,31 +192,36 @@ class Snapshot:
             "__call_args": args or None,
             "__items": call.items or None,
         }
-        return self._fill(
+        return self._fill_later(
             call, stand_in, level, *states, call.entries, {k: v for k, v in others.items() if v is not None}
         )
 
     def _numpy(self, call: Call, level: int) -> Any:
         if call.name == "dtype":
             return _dtype(call)
-        if call.name == "_reconstruct" and isinstance(call.state, tuple) and len(call.state) <= 5:
+        axes = None
+        if call.name == "_reconstruct" and isinstance(call.state, tuple) and len(call.state) in (4, 5):
             shape, dtype, fortran, data = call.state[-4:]
-        elif call.name == "_frombuffer":
+        elif call.name == "_frombuffer" and call.args[3:] in (("C",), ("F",), ("C", None), ("F", None)):
             (data, dtype, shape), fortran = call.args[:3], call.args[3] == "F"
+        elif call.name == "_frombuffer" and len(call.args) == 5 and call.args[3] == "K":
+            (data, dtype, shape, _, axes), fortran = call.args, False  # `shape` is that before the transposition
         elif call.name == "scalar":
             shape, dtype, fortran, data = (), call.args[0], False, call.args[1]
         else:
             return None
-        if (dtype := _dtype(dtype)) is None or (call.name == "_frombuffer" and call.args[3] not in ("C", "F")):
+        if (dtype := _dtype(dtype)) is None:
             return None
-        if not dtype.hasobject:
-            array = self._array(shape, dtype, fortran is True or fortran == 1, self._bytes(data, level))
-            return array[()] if call.name == "scalar" else array
-        self._steps.spend(len(data))
-        return np.fromiter((self.plain(item, level) for item in data), object, len(data)).reshape(shape)
+        if dtype.hasobject:
+            if call.name != "_reconstruct" or not isinstance(data, list):
+                return None
+            self._steps.spend(len(data))
+            return np.fromiter((self._plain(item, level) for item in data), object, len(data)).reshape(shape)
+        array = self._array(shape, dtype, fortran is True or fortran == 1, self._bytes(data, level))
+        return array[()] if call.name == "scalar" else array if axes is None else array.transpose(axes)
 
     def _bytes(self, data: Any, level: int) -> Any:
-        data = self.plain(data, level)
+        data = self._plain(data, level)
         if not isinstance(data, str | bytes | bytearray):
             raise TypeError
         self._steps.spend(len(data) // 1024)
@@ -218,6 +256,21 @@ class Snapshot:
             )
 
 
+@contextlib.contextmanager
+def _reading(value: Any) -> Iterator[None]:
+    try:
+        yield
+    except Unreadable:
+        raise
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+        raise Unreadable(f"it holds a damaged {show(value) if isinstance(value, Call) else 'value'}") from error
+
+
+def _check_level(level: int, limit: int) -> None:
+    if level > limit:
+        raise Unreadable(f"it is nested deeper than the limit of {limit:,} levels")
+
+
 def _count(shape: Any) -> int:
     if not isinstance(shape, tuple) or len(shape) > 32 or any(type(n) is not int or not 0 <= n < 2**48 for n in shape):
         raise Unreadable("it is damaged: an array has no valid shape")
@@ -230,4 +283,6 @@ def _dtype(call: Any) -> np.dtype[Any] | None:
     if not isinstance(code, str) or not re.fullmatch(r"b1|[iu][1248]|f[248]|c8|c16|O[48]|[SU][1-9]\d{0,5}", code):
         return None
     order = call.state[1] if isinstance(call.state, tuple) and len(call.state) > 1 else "|"
+    if order not in ("<", ">", "|", "="):
+        return None
     return np.dtype("O" if code[0] == "O" else code).newbyteorder(">" if order == ">" else "<")
