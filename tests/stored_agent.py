@@ -1,4 +1,4 @@
-"""A user's classes that hold models. The files in `data/formats/1/agent` name them: change neither."""
+"""A user's classes that hold models. The files in `data/formats` name them: change none."""
 
 import netspec
 from netspec.optimizers import FirstOrderOptimizer
@@ -35,3 +35,15 @@ class Agent(netspec.Serializable):
         self.optimizer.update_opt(lambda params, _: netspec.ops.sum(netspec.ops.square(params - 1)), self.critic)
         self.optimizer.optimize(None)
         return self.critic.get_param_values()
+
+
+@netspec.register("StoredCounter")
+class Counter(netspec.Serializable):
+    count = 0
+
+    def __getstate__(self):
+        return super().__getstate__(), self.count
+
+    def __setstate__(self, state):
+        super().__setstate__(state[0])
+        self.count = state[1]

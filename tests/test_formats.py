@@ -7,11 +7,13 @@ import pickle
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import netspec
 from netspec import optimizers, rl
 from netspec.io.container import FORMAT_VERSION
-from tests.helpers import BOX, ROOT, assert_close, normal
+from tests.helpers import BOX, ROOT, assert_close, normal, randomize
+from tests.stored_agent import Agent, Counter
 from tests.table import MODELS, make
 from tests.test_conformance import inputs_for, method_of
 
@@ -31,6 +33,23 @@ def explore(run):
     return run["buffer"].sample(5), run["baseline"].predict({"observations": normal(2, 3)})
 
 
+DATA = {"pair": (1, 2.5), "long": [0.5] * 1001, "none": None}
+
+
+def changed_agent():
+    agent = Agent(make("gaussian_mlp"))
+    agent.ensemble.append((agent.critic, make("MLP")))
+    randomize(agent.critic)
+    return agent
+
+
+def twice():
+    policy = make("gaussian_mlp")
+    agent = Agent([policy, policy, Counter()])
+    agent.actor[2].count = 3
+    return agent
+
+
 def write(folder):
     folder.mkdir(parents=True)
     models, adam = {name: make(name) for name in MODELS}, optimizers.FirstOrderOptimizer(max_epochs=2, seed=0)
@@ -48,6 +67,9 @@ def write(folder):
     }
     run["baseline"].fit([{"observations": normal(20, 3), "returns": normal(20)}])
     explore(run)
+    (folder / "changed.pkl").write_bytes(pickle.dumps(changed_agent(), 4))
+    netspec.save(twice(), folder / "shared.safetensors")
+    netspec.Checkpoints(folder / "run").save(1, agent=twice(), data=DATA, alpha=tf.Variable(0.5))
     (folder / "objects.pkl").write_bytes(pickle.dumps(run, 4))
     netspec.save(netspec.JointParameterized(list(models.values())), folder / "all.safetensors")
     netspec.save(models["gaussian_mlp"], folder / "policy.safetensors")
@@ -91,6 +113,18 @@ def test_pickles_and_checkpoints_go_on_where_they_were(folder, read):
     run = read(folder)
     _, later = check(list(run.values()), folder)
     assert_close((run["gaussian_gru"].get_action(normal(3)), descend(run["adam"], run["MLP"]), explore(run)), later)
+
+
+@pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)
+def test_later_changes_shared_models_and_a_user_s_own_state(folder):
+    agent = pickle.loads((folder / "changed.pkl").read_bytes())
+    assert agent.ensemble[-1][0] is agent.critic
+    expected = [model.get_param_values() for model in changed_agent().ensemble[-1]]
+    assert_close([model.get_param_values() for model in agent.ensemble[-1]], expected, 0)
+    run = netspec.Checkpoints(folder / "run").restore()
+    assert (run["data"], run["alpha"].numpy()) == (DATA, 0.5)
+    for first, second, counter in (run["agent"].actor, netspec.load(folder / "shared.safetensors").actor):
+        assert (first is second, counter.count) == (True, 3)
 
 
 if __name__ == "__main__":
