@@ -67,7 +67,7 @@ def _pieces(x: Any, other: Any) -> list[Any] | None:
         return []
     if _is_constructor(x):
         return [x.init]
-    if hasattr(type(x), "to_spec") and type(x).__eq__ is object.__eq__:
+    if hasattr(type(x), "to_spec") and not hasattr(x, "_identity"):  # a `Value` has an equality of its own
         return [x._init_arguments]
     if type(x) not in _WRAPPERS:
         return None
