@@ -203,6 +203,16 @@ def test_random_nests_randomly_changed(route, changes, tmp_path):
     assert refused < 40 or changes > 1
 
 
+class Module(tf.Module):
+    pass
+
+
+def in_module(model):
+    module = Module()
+    module.parts = {"a": model}
+    return module
+
+
 HOLDERS = {
     "set": (lambda model: {model, net(2)}, lambda held: next(x for x in held if x.get_param_values().size == 3)),
     "key": (lambda model: {model: 1}, lambda held: next(iter(held))),
@@ -212,6 +222,7 @@ HOLDERS = {
     "partial": (lambda model: functools.partial(max, [model]), lambda held: held()),
     "user dict": (lambda model: collections.UserDict(a=model), lambda held: held["a"]),
     "proxy": (lambda model: types.MappingProxyType({"a": model}), lambda held: held["a"]),
+    "module": (in_module, lambda held: held.parts["a"]),
     "iterator": (itertools.repeat, next),
 }
 
@@ -638,3 +649,99 @@ def test_an_argument_that_a_spec_would_not_give_back_is_refused_as_it_is_written
         netspec.save(Typed(**arguments), tmp_path / "agent")
     Checkpoints(tmp_path).save(1, agent=(agent := Typed(**arguments)))
     assert_equal(values(Checkpoints(tmp_path).restore(agent=Typed(**arguments))["agent"].model), values(agent.model))
+
+
+@netspec.register
+class Untyped(Serializable):
+    def __init__(self, env_spec, hidden, config=None):
+        self.policy, self.config = netspec.policies.GaussianMLPPolicy(env_spec, hidden_sizes=hidden + (2,)), config  # noqa: RUF005
+
+
+@without_code
+@pytest.mark.parametrize("env_spec", ["Pendulum-v1", BOX.to_spec()], ids=["id", "mapping"])
+def test_arguments_without_annotations_come_back_in_their_own_types(route, env_spec, tmp_path):
+    config = {"type": (1, [(2,)]), "list": [3]}
+    joint = randomize(netspec.JointParameterized([net()]))
+    twin = route(Untyped(env_spec, (3,), [config, joint]), tmp_path)
+    assert (twin.policy.get_param_shapes()[2], twin.config[0]) == ((3, 2), config)
+
+
+class Owning(Serializable):
+    def __init__(self, label=""):
+        self.q = net()
+        self.q.owner = self
+        self.target = self.q.clone()
+
+
+@with_code
+def test_a_constructor_may_clone_a_part_that_refers_back_to_it(route):
+    agent = Owning()
+    twin = route(agent, None)
+    assert twin.q.owner is twin
+    assert_equal(values(twin.q, twin.target), values(agent.q, agent.target))
+
+
+@functools.cache
+def hub():
+    return Slotted([], [])
+
+
+class Listening(Serializable):
+    def __init__(self, label=""):
+        self.model, self.hub = net(), hub()
+        self.hub.a.append(self.to_yaml)
+
+
+@with_code
+def test_a_copy_does_not_change_what_the_constructor_shares_with_the_original(route):
+    hub.cache_clear()
+    agents = [Listening(), Listening()]
+    hub().b.append(model := net())
+    twins = [route(agent, None) for agent in agents]
+    assert (hub().b, [method.__self__ for method in hub().a[:2]]) == ([model], agents)
+    assert_equal(values(*(twin.model for twin in twins)), values(*(agent.model for agent in agents)))
+
+
+class Drawn(Serializable):
+    def __init__(self):
+        draw = np.random.default_rng().random
+        self.members = [{"model": net(), "rate": draw()}, Pair(draw(), net()), Record(net(), draw())]
+
+
+@pytest.mark.parametrize("route", ["pickle", "clone"])
+def test_numbers_that_the_constructor_drew_beside_a_model(route):
+    agent = Drawn()
+    twin = WITH_CODE[route](WITH_CODE[route](agent, None), None)
+    rates = [(x.members[0]["rate"], x.members[1].a, x.members[2].b, *values(x.members[1].b)) for x in (twin, agent)]
+    assert_equal(*rates)
+
+
+@netspec.register
+class ByDict(Serializable):
+    whole = False
+
+    def __init__(self, rate=1.0):
+        self.model, self.settings = net(), types.SimpleNamespace(rate=rate)
+        self.schedule = netspec.rl.ConstantSchedule(rate)
+
+    def __getstate__(self):
+        return {key: value for key, value in vars(self).items() if key not in ("settings", "schedule") or self.whole}
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+
+
+@without_code
+def test_an_object_that_no_constructor_made_is_held_to_what_one_would(route, tmp_path):
+    agent = ByDict().clone()
+    assert_equal(values(route(agent, tmp_path).model), values(agent.model))
+    agent.target = net()
+    with pytest.raises(NetspecError, match="the attribute target"):
+        route(agent.clone(), tmp_path)
+
+
+def test_hooks_do_not_undo_what_an_override_decided():
+    agent = ByDict()
+    agent.whole = True
+    twin = agent.clone(rate=2.0)
+    assert (twin.settings.rate, twin.schedule(0), twin.whole, twin.to_spec()["rate"]) == (2, 2, True, 2)

@@ -7,6 +7,8 @@ told is the state of the models that the constructor made, and the changes since
 import contextlib
 import copy
 import functools
+import os
+import weakref
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -30,26 +32,34 @@ class Birth:
     """A model as its constructor left it.
 
     Args:
-        namespace: The constructor's globals. What it took from there, it did not make.
+        namespace: The constructor's globals. What it took from there, it did not make. None if no constructor ran.
 
     Attributes:
+        known: Whether a constructor ran. If not, this is only the model as it was first seen.
+        token: Its key in `living`.
         parts: The models that the constructor made, by `identity`.
         links: The attributes of older models, as `(identity, name)`, to which it gave this model or a part.
         digests: By `id`, what tells whether an array that lies beside a model has been written to.
     """
 
-    def __init__(self, model: Any, namespace: dict[str, Any]) -> None:
+    def __init__(self, model: Any, namespace: dict[str, Any] | None) -> None:
         serial = origin(model).serial
         self.survey = survey = Survey(model, lambda other: origin(other).serial > serial)
         survey.release_root()
         self.parts = {key: part for key, part in survey.models.items() if key in survey.contents}
         self._given = {identity(value) for value in leaves(model._init_arguments)}
-        self._taken = (survey.models.keys() - self.parts.keys()) | (
-            {id(value) for value in list(namespace.values())} & survey.contents.keys()
-        )
+        older = survey.models.keys() - self.parts.keys()
+        self._taken = older | {id(value) for value in _shared_by(type(model), namespace)} & survey.contents.keys()
+        # What is not this model's own, but was told of it, is a registry of the process. Each copy signs in by itself.
+        back = survey.leading_to([identity(model)]) - {identity(model), *survey.models}
+        others = back & survey.leading_to(older - self._given)
+        hubs = (x for x in survey.contents[identity(model)] if id(x) in others and not is_data(x) and not is_code(x))
+        self._given |= (self._taken & back) | set(map(id, hubs))
+        self.known, self.token = namespace is not None, os.urandom(8)
+        living[self.token] = self
         self.links = {
             (key, name)
-            for key in survey.models.keys() - self.parts.keys()
+            for key in older
             for name, value in (content_of(survey.models[key]) or Content({})).attributes.items()
             if is_model(value) and origin(value).serial >= serial
         }
@@ -77,7 +87,28 @@ class Birth:
             found += _differences(holder, self.survey, now, renews)
             if _is_numbers(holder) and _digest(holder) != self.digests.get(id(holder)):
                 found.append(Change(holder, None, holder.copy()))
-        return found
+        # A part may be cloned by its owner's constructor, and that owner cannot be copied yet.
+        unfinished = now.leading_to(key for key, other in now.models.items() if origin(other).constructing)
+        return [x for x in found if not (is_model(x.holder) and identity(x.value) in unfinished)]
+
+    def constants(self, model: Any) -> dict[Any, Any]:
+        """The numbers and text that the constructor put beside a model, by way. It may have drawn them at random."""
+        survey = self.survey
+        holders = (x for x in self.owned(model, survey) if is_data(x) and survey.holds(x) and not is_model(x))
+        return {
+            (*survey.way_to(holder), label): value
+            for holder in holders
+            for label, value in survey.entries(holder).items()
+            if type(value) in ATOMS
+        }
+
+
+living = weakref.WeakValueDictionary[bytes, Birth]()
+
+
+def _shared_by(cls: type, namespace: dict[str, Any] | None) -> list[Any]:
+    scopes = [vars(base) for base in cls.__mro__ if not base.__module__.startswith(("netspec.", "builtins"))]
+    return [value for scope in (*scopes, namespace or {}) for value in list(scope.values())] if scopes else []
 
 
 def _is_numbers(value: Any) -> bool:

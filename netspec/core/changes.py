@@ -5,13 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 from netspec.core import pickling, registry
-from netspec.core.birth import Birth, Change
-from netspec.core.contents import put
+from netspec.core.birth import Birth, Change, living
+from netspec.core.contents import put, with_entries
 from netspec.core.errors import LoadError, NetspecError, printable, show
+from netspec.core.sharing import unite
 from netspec.core.stateful import identity, is_model, origin
 from netspec.core.survey import Survey, Way, text
 
-Packed = tuple[bytes, list[Any]]
+Packed = tuple[bytes, list[Any], bytes]
 
 
 def pack(model: Any, now: Survey, changes: list[Change], renewed: Callable[[Any], bool]) -> Packed:
@@ -38,9 +39,9 @@ def pack(model: Any, now: Survey, changes: list[Change], renewed: Callable[[Any]
         return False
 
     try:
-        return pickling.dumps([tuple(change) for change in changes], refer)
+        return *pickling.dumps([tuple(change) for change in changes], refer), birth.token
     except Exception:  # an object may refuse to be pickled with any error
-        return pickling.dumps([tuple(change) for change in changes if not fails(change)], refer)
+        return *pickling.dumps([tuple(change) for change in changes if not fails(change)], refer), birth.token
 
 
 def _is_known_by_name(value: Any, now: Survey) -> bool:
@@ -59,9 +60,9 @@ def _leave_out(model: Any, now: Survey, change: Change, error: Exception) -> Non
     old = [before.attributes.get(change.attribute)] if change.attribute else before.items
     new = [change.value] if change.attribute else change.value
     were, are = [[identity(x) for x in values or () if now.holds(x) or birth.survey.holds(x)] for values in (old, new)]
-    if were == are:
+    if were == are and change.attribute:
         return
-    problem = f"cannot copy {place_of(model, change)}, which holds a model beside what does not pickle ({show(error)})"
+    problem = f"cannot copy {place_of(model, change)}, where what does not pickle lies beside a model ({show(error)})"
     reached = Survey(new, lambda other: identity(other) in birth.parts).models.values()
     if were != are[: len(were)] or not all(birth.renews(now, other) for other in reached):
         raise NetspecError(f"{problem}; make that in the constructor, or keep the model apart from it") from error
@@ -83,8 +84,21 @@ def apply(model: Any, packed: Packed) -> None:
             return resolve(*value)._live_params()[name]
         return made_at(model, value) if kind == "renewed" else pickling.unpacked(value)
 
-    for change in pickling.loads(packed[0], [resolve(*reference) for reference in packed[1]]):
-        put(*change)
+    payload, references, token = packed
+    source = living.get(token)
+    for change in pickling.loads(payload, [resolve(*reference) for reference in references]):
+        # What the constructor gave to the original too, such as a singleton, is not the copy's to change.
+        if source is None or is_model(change[0]) or change[0] not in source.survey:
+            put(*change)
+
+
+def restore_constants(model: Any, stored: dict[Way, Any]) -> None:
+    """Takes what `Birth.constants` gave, for a model that is as its constructor left it."""
+    survey, made = origin(model).birth.survey, origin(model).birth.constants(model) if stored else {}
+    for way in {way[:-1] for way in stored.keys() & made.keys() if repr(stored[way]) != repr(made[way])}:
+        holder = survey.find(model, way)
+        entries = {label: stored.get((*way, label), value) for label, value in survey.entries(holder).items()}
+        unite(model, [(with_entries(holder, survey.contents[id(holder)], entries), holder)])
 
 
 def made_at(model: Any, way: Way) -> Any:

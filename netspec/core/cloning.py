@@ -5,10 +5,13 @@ import warnings
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from netspec.core import changes, hooks
 from netspec.core.alike import alike, made_alike
 from netspec.core.birth import Change, unharmed
-from netspec.core.contents import ABSENT, ATOMS, put
+from netspec.core.contents import ABSENT, is_data, put
+from netspec.core.errors import NetspecError
 from netspec.core.sharing import claim, tag_of
 from netspec.core.stateful import held, identity, is_model
 from netspec.core.survey import leaves
@@ -66,7 +69,7 @@ class _Cloning:
     def _was_just_given(self, old: Any, new: Any) -> bool:
         """A part that is named after an override and a model was made from that, as a regressor's optimizer is."""
         name = self._old.survey.way_to(old)[-1].lstrip("/_")
-        return identity(new) not in self._new.parts or name in self._overrides
+        return identity(new) not in self._new.parts or is_model(self._overrides.get(name))
 
     def _overridden(self, old: Any, new: Any) -> Collection[str]:
         were, are = (vars(model).get("_init_arguments", {}) for model in (old, new))
@@ -75,6 +78,8 @@ class _Cloning:
     def _applies(self, change: Change) -> bool:
         """Whether the overrides leave alone the place that was changed."""
         old, new = change.holder, self._counterpart(change.holder)
+        if new is old:  # the constructor shares it between them
+            return False
         if new is not ABSENT and change.attribute:
             old, new = self._firsts(old, new, change.attribute)
             if identity(new) in self._given:
@@ -96,14 +101,14 @@ class _Cloning:
         return [birth.survey.contents[identity(holder)].attributes.get(name, ABSENT) for birth, holder in pairs]
 
     def _similar(self, old: Any, new: Any, seen: set[int]) -> bool:
-        if type(old) is not type(new) or type(old) in ATOMS:
+        if type(old) is not type(new) or old not in self._old.survey or getattr(type(old), "_stateless", False):
             return alike(old, new)
         if identity(old) in seen or old is self._source:
             return True
         seen.add(identity(old))
         if is_model(old):
             return made_alike(old, new) and identity(new) not in self._given
-        if not self._old.survey.holds(old) and not isinstance(old, list | tuple | dict):
+        if not self._old.survey.holds(old) and (isinstance(old, np.ndarray) or not is_data(old)):
             return getattr(old, "shape", 0) == getattr(new, "shape", 0) and (
                 self._old.digests.get(id(old)) == self._new.digests.get(id(new))
             )
@@ -120,6 +125,9 @@ class _Cloning:
             or (new is self._twin and name.lstrip("_") in self._overrides)
             or not self._similar(*self._firsts(old, new, name), seen=set())  # type: ignore[misc]
         }
-        hooks.set_own_state(new, copy.deepcopy(hooks.own_state(old), self._memo))
+        try:
+            hooks.set_own_state(new, copy.deepcopy(hooks.own_state(old), self._memo))
+        except NetspecError as error:  # such as a vector for the old layout
+            warnings.warn(f"what {type(old).__name__}.__getstate__ gave does not fit the clone: {error}", stacklevel=5)
         for name, value in decided.items():
             put(new, name, value)

@@ -51,7 +51,7 @@ class Constructor:
             if outermost:
                 self._constructed()
                 if not self._stateless:
-                    origin(self).birth = Birth(self, namespace)
+                    origin(self).birth, origin(self).constructing = Birth(self, namespace), False
 
         __init__.netspec_signature = signature  # type: ignore[attr-defined]
         __init__.__signature__ = signature.public()  # type: ignore[attr-defined]

@@ -94,6 +94,19 @@ def _refill(holder: Any, items: Any) -> None:
         (holder.update if isinstance(holder, set) else holder.extend)(items)
 
 
+def with_entries(holder: Any, content: Content, entries: dict[str, Any]) -> Any:
+    """A container with other values under its labels: `holder` itself, unless that is frozen."""
+    for name in content.attributes:
+        put(holder, name, entries[f".{_word(name)}"])
+    values = [value for label, value in entries.items() if label.startswith("[") and not label.startswith("[key #")]
+    if isinstance(holder, tuple | frozenset):
+        return getattr(holder, "_make", type(holder))(values)
+    if content.items:
+        pairs = zip(content.items[::2], values, strict=False)
+        put(holder, None, [x for pair in pairs for x in pair] if isinstance(holder, dict) else values)
+    return holder
+
+
 def labelled(holder: Any, content: Content, rank: Callable[[Any], Any]) -> dict[str, Any]:
     """Each thing in `content` under the text that leads to it, the same in every process. `rank` orders a set."""
     mark = "/" if holder is None or is_model(holder) else "."
@@ -157,6 +170,8 @@ def _of_dict(value: Any) -> Content | None:
 
 def _of_library_object(value: Any) -> Content | None:
     """Only the function that it wraps, as a `tf.function` does, or the attributes that its class lists as `_holds`."""
+    if hasattr(type(value), "__wrapped__"):  # a proxy, such as a `tf.Module` puts around each dict
+        return Content({}, fixed={"__wrapped__": value.__wrapped__})
     if not type(value).__dictoffset__:
         return None
     own = vars(value)

@@ -1,9 +1,10 @@
 """Packages that are imported on first use, so that acting never pays for them."""
 
+import contextlib
 import importlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -24,22 +25,35 @@ def require(module: str, purpose: str, package: str | None = None) -> ModuleType
         raise MissingDependencyError(f"{purpose} needs {package}; install it with: pip install {package}") from error
 
 
+@contextlib.contextmanager
+def _without_start_up_notes() -> Iterator[None]:
+    """TensorFlow logs its notes about CPUs and CUDA as errors, so only level 3 hides them; failures still raise.
+
+    Its note about oneDNN comes before it reads the level, so standard error is held back and passed on without that.
+    """
+    import tempfile
+
+    os.environ["TF_CPP_MIN_LOG_LEVEL"], stderr = "3", os.dup(2)
+    with tempfile.TemporaryFile() as held, open(stderr, "wb") as out:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        finally:
+            del os.environ["TF_CPP_MIN_LOG_LEVEL"]
+            os.dup2(stderr, 2)
+            held.seek(0)
+            out.writelines(x for x in held if b"oneDNN custom" not in x and b"absl::InitializeLog" not in x)
+
+
 class _TensorFlow:
     """Stands for the `tensorflow` module, and imports it when an attribute is first read."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):  # tools that inspect a module's globals must not set off the import
             raise AttributeError(name)
-        # TensorFlow reads its log level once, while it is imported. Its start-up notes about CPUs and CUDA are logged
-        # as errors, so only level 3 hides them; real failures still arrive as exceptions.
         quiet = "tensorflow" not in sys.modules and "TF_CPP_MIN_LOG_LEVEL" not in os.environ
-        if quiet:
-            os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-        try:
+        with _without_start_up_notes() if quiet else contextlib.nullcontext():
             value = getattr(require("tensorflow", "computing a gradient or a tensor"), name)
-        finally:
-            if quiet:
-                del os.environ["TF_CPP_MIN_LOG_LEVEL"]
         setattr(self, name, value)
         return value
 

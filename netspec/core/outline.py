@@ -5,8 +5,10 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from netspec.core.alike import alike, made_alike
+from netspec.core.birth import unharmed
 from netspec.core.contents import ABSENT, ATOMS, is_code
 from netspec.core.errors import NetspecError, printable
+from netspec.core.pickling import snapshot
 from netspec.core.sharing import unite
 from netspec.core.stateful import identity, is_model, origin
 from netspec.core.survey import Survey, Way, text
@@ -54,7 +56,7 @@ class Outline:
             raise NetspecError(
                 f"the attribute {printable(text(way))} of this {type(self._root).__name__} was changed after "
                 "construction, so its spec would not bring that back; make it in the constructor and set its values, "
-                "store that model apart, or use pickle"
+                "hold it outside this object, or use pickle"
             )
 
 
@@ -70,7 +72,7 @@ class _Comparison:
         self._later: list[tuple[Any, Way]] = []
         for model in (pending := [root]):
             older: list[Any] = []
-            if origin(model).birth and (way := self._compare(model, older)) is not None:
+            if hasattr(model, "_init_arguments") and (way := self._compare(model, older)) is not None:
                 return way
             pending += [roots.setdefault(identity(x), x) for x in older if identity(x) not in roots]
             self._matched.update(roots)
@@ -80,12 +82,13 @@ class _Comparison:
         return None
 
     def _compare(self, model: Any, older: list[Any]) -> Way | None:
-        birth, now, pairs = origin(model).birth, self._now, dict[int, int]()
+        first = model if origin(model).birth and origin(model).birth.known else _constructed_like(model)
+        birth, now, pairs = origin(first).birth, self._now, dict[int, int]()
         then, taken = birth.survey, set[int]()
-        own = [identity(model)] if self._matters(model) else []
+        own = [identity(first)] if self._matters(model) else []
         kept = (key for key, x in then.models.items() if self._matters(x) or key in self._leading - birth.parts.keys())
         leading = then.leading_to([*own, *kept])
-        pending: list[tuple[Any, Any, Way, bool]] = [(model, model, now.way_to(model), False)]
+        pending: list[tuple[Any, Any, Way, bool]] = [(first, model, now.way_to(model), False)]
         for old, new, way, relabelled in pending:
             a, b = identity(old), identity(new)
             if is_model(old) and a != b and (relabelled or not made_alike(old, new)):
@@ -96,7 +99,7 @@ class _Comparison:
                 return way
             pairs[a] = b
             taken.add(b)
-            if is_model(old) and a != identity(model) and a not in birth.parts:
+            if is_model(old) and a != identity(first) and a not in birth.parts:
                 older.append(new)
                 continue
             were, are = then.entries(old), now.entries(new)
@@ -113,6 +116,13 @@ class _Comparison:
             pending += [(were[label], are.get(label), (*way, label), relabelled) for label in was]
         self._matched |= taken
         return None
+
+
+def _constructed_like(model: Any) -> Any:
+    """For a model that its own `__setstate__` filled, only a new one can show what the constructor makes."""
+    with unharmed(model._init_arguments):
+        (new := object.__new__(type(model)))._construct(snapshot(model._init_arguments))
+    return new
 
 
 def _same(old: Any, new: Any) -> bool:

@@ -36,8 +36,12 @@ def dump(cls: type, arguments: Arguments) -> Spec:
                 if kind and kind.dump and value is not None:
                     spec[name] = kind.dump(value)
                 else:
-                    spec[name] = _plain(value, known=bool(kind) or _takes_function(signature.parameters.get(name)))
+                    spec[name] = _plain(value, known=bool(kind) or _is_known(name, signature))
     return spec | key_order.stated(signature, {name: arguments[name] for name in spec if name != "type"})
+
+
+def _is_known(name: str, signature: Signature) -> bool:
+    return name == "env_spec" or _takes_function(signature.parameters.get(name))
 
 
 def as_call(instance: Any) -> Spec:
@@ -136,7 +140,7 @@ def require_readable(model: Any) -> None:
         with at(name):
             for other in nested:
                 require_readable(other)
-            if name not in signature.kinds and not nested:
+            if name not in signature.kinds and name != "env_spec" and not nested:
                 written = _plain(value, known=_takes_function(parameter))
                 read = _read(written, parameter, name)
                 if _plain(read, known=_takes_function(parameter)) != written:

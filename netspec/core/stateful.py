@@ -18,6 +18,7 @@ class Stateful:
 
     _stateless = False  # true of a description
     _remade_attributes: Collection[str] = ()  # those that may lead to models which no copy needs
+    _interchangeable_parts: Collection[str] = ()  # attributes that may be of another kind when a checkpoint is restored
     _state_lock: Lock | None = None  # held while the arrays of the state are written in place
 
     def _get_state(self) -> State:
@@ -61,6 +62,7 @@ class Origin:
     Attributes:
         serial: Larger for a model whose constructor started later.
         birth: What its constructor left, once that has returned.
+        constructing: Whether its constructor is running.
         arrival: While it is being unpickled, how far that has come.
         repeats: How many pickles of it are still to come that a model which made it has already served for.
     """
@@ -68,11 +70,10 @@ class Origin:
     def __init__(self) -> None:
         self.birth: Any = None
         self.arrival: Any = None
-        self.repeats = 0
-        self.begin()
+        self.serial, self.repeats, self.constructing = next(_serials), 0, False
 
     def begin(self) -> None:
-        self.serial = next(_serials)
+        self.serial, self.constructing = next(_serials), True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Origin, ()

@@ -5,8 +5,12 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from netspec.core.contents import ATOMS, Content, content_of, is_code, labelled
 from netspec.core.stateful import identity, is_model, origin
+
+_NUMBERS = (np.ndarray, np.generic)
 
 Way = tuple[str, ...]
 """The labels that lead from the root to an object."""
@@ -49,7 +53,7 @@ class Survey:
                 continue
             self.contents[key] = content
             for child in content:
-                if type(child) not in ATOMS:
+                if type(child) not in ATOMS and not (type(child) is tuple and _is_row(child)):
                     if (other := identity(child)) not in values:
                         values[other], parents[other] = child, []
                         (code if callable(child) and is_code(child) else data).append(other)
@@ -117,6 +121,11 @@ def leaves(nest: Any) -> Iterator[Any]:
             yield from leaves(item)
     elif type(nest) not in ATOMS:
         yield nest
+
+
+def _is_row(items: tuple[Any, ...]) -> bool:
+    """Whether it holds only numbers, as each of a replay memory's transitions does. Such a one is passed over."""
+    return all(type(x) in ATOMS or (isinstance(x, _NUMBERS) and not x.dtype.hasobject) for x in items)
 
 
 def _rank(item: Any) -> tuple[float, str]:

@@ -35,6 +35,8 @@ def record_of(model: Any, tags: list[Any] | None = None) -> Record:
         if birth.parts:
             record["parts"] = dict.fromkeys(map(birth.survey.way_to, birth.parts.values()))
             record["parts"] |= {way: pickling.detached(part._get_state()) for way, part in parts.items()}
+    if constants := birth.constants(model):
+        record["constants"] = constants
     late: Record = {}
     if found := birth.changes(model, now):
         late["changes"] = changes.pack(model, now, found, functools.partial(birth.renews, now))
@@ -50,7 +52,7 @@ def record_of(model: Any, tags: list[Any] | None = None) -> Record:
 def birth_of(model: Any) -> Birth:
     """A model that its own `__setstate__` filled had no constructor. What it holds now is all that is known."""
     if origin(model).birth is None:
-        origin(model).birth = Birth(model, {})
+        origin(model).birth = Birth(model, None)
     return origin(model).birth
 
 
@@ -126,6 +128,12 @@ def _construct(model: Any, record: Record) -> None:
     else:
         states = [(changes.made_at(model, way), x) for way, x in record.get("parts", {}).items() if x is not None]
         states.append((model, state))
+    if len({identity(part) for part, _ in states}) < len(states) and record["version"] > 1:
+        raise LoadError(
+            f"the constructor of this {type(model).__name__} now makes one model where it had made two; "
+            "it must put its models in the same places each time"
+        )
+    changes.restore_constants(model, record.get("constants", {}))
     for part, own in states:
         part._set_state(pickling.unpacked(own))
     birth, covered = birth_of(model), {identity(part) for part, _ in states}

@@ -86,7 +86,7 @@ class Checkpoints:
         outline = Outline({name: value for name, value in given.items() if _kind_of(value).name == "netspec"})
         with held(outline.models.values()):
             stored = {name: _describe(name, value, packer) for name, value in given.items()}
-            spoilt = [name for name, value in given.items() if _kind_of(value).spoilt(_kind_of(value).state(value))]
+            spoilt = [name for name, item in stored.items() if _is_spoilt(item, packer)]
             if spoilt:
                 outcome = "the checkpoint of that step stays as it was" if path.exists() else "no older one is removed"
                 warnings.warn(f"at step {step}, {show(spoilt[0])} holds NaN or infinity; {outcome}", stacklevel=2)
@@ -212,6 +212,10 @@ class Checkpoints:
 
 def _kind_of(value: Any) -> items.Kind:
     return next(kind for kind in _KINDS.values() if kind.takes(value))
+
+
+def _is_spoilt(item: items.Item, packer: Packer) -> bool:
+    return item["kind"] != "data" and _KINDS[item["kind"]].spoilt(unpack(item["state"], dict(packer.tensors)))
 
 
 def _describe(name: Any, value: Any, packer: Packer) -> items.Item:

@@ -14,10 +14,8 @@ from netspec.core.serializable import Serializable
 from netspec.core.stateful import identity
 from netspec.io import container
 from netspec.io.items import Item, Kind, cannot_make, require_class
-from netspec.io.models import build_stored, exact_spec, own_states, pack_own_states, set_own_states
+from netspec.io.models import build_stored, exact_spec, own_states, pack_own_states, set_own_states, tuples_in
 from netspec.io.packing import Packer
-
-_SETTINGS = ("_optimizer/", "_tr_optimizer/")  # a regressor's, which the given one may have otherwise
 
 
 class Model(Kind):
@@ -26,19 +24,16 @@ class Model(Kind):
     def takes(self, value: Any) -> bool:
         return isinstance(value, Serializable)
 
-    def state(self, value: Any) -> Any:
-        """Its arrays are the models' own."""
-        return {prefix: model._get_state() for prefix, model in Outline(value).models.items()}
-
     def describe(self, value: Any, name: str, packer: Packer) -> Item:
         outline = Outline(value)
         outline.require_constructed(lambda model: True)
         models = outline.models
         return {
             "spec": _spec(lambda x: exact_spec(x, models), value),
+            **tuples_in(value),
             "layout": _layout(models),
             "models": {prefix: _identified(model) for prefix, model in models.items()},
-            "state": packer.pack(self.state(value), name),
+            "state": packer.pack({prefix: model._get_state() for prefix, model in models.items()}, name),
         } | pack_own_states(models, packer, f"{name}/")
 
     def spoilt(self, state: Any) -> bool:
@@ -47,7 +42,7 @@ class Model(Kind):
     def make(self, item: Item) -> Any:
         if item["spec"] is None:  # it can still be restored into an object that the caller makes
             raise cannot_make(item["class"])
-        return build_stored(item["spec"], max(limits.PARAMS, _size(item["state"])))
+        return build_stored(item, max(limits.PARAMS, _size(item["state"])))
 
     def undoer(self, value: Any, item: Item) -> Callable[[], object]:
         models = Outline(value).models
@@ -70,12 +65,12 @@ class Model(Kind):
             stored = {"": [item["class"], value._binding_arguments(item["spec"]) if item["spec"] else {}]}
         were, are = dict(item["layout"]), dict(_layout(models))
         for name in (name for name in were | are if were.get(name) != are.get(name)):
-            was, now = ([name, shapes[name]] if name in shapes else "nothing" for shapes in (were, are))
-            raise NetspecError(f"it had {show(was)} where the given model has {show(now)}")
+            was, now = (show([name, shapes[name]]) if name in shapes else "nothing" for shapes in (were, are))
+            raise NetspecError(f"it had {was} where the given model has {now}")
         for prefix in sorted(stored.keys() ^ models.keys() if "models" in item else ()):
             raise NetspecError(f"only the {'stored' if prefix in stored else 'given'} one has {show(prefix[:-1])}")
         for prefix, (cls, binding) in stored.items():
-            if not prefix.endswith(_SETTINGS):
+            if prefix not in _interchangeable(models):
                 require_class(cls, models[prefix])
                 for difference in _differences(binding, _identified(models[prefix])[1], prefix[:-1]):
                     raise NetspecError(printable(difference))
@@ -83,7 +78,7 @@ class Model(Kind):
     def apply(self, item: Item, value: Any) -> Any:
         models = Outline(value).models
         if "models" in item:
-            others = {x for x in models if x.endswith(_SETTINGS) and _identified(models[x]) != item["models"][x]}
+            others = {x for x in _interchangeable(models) if _identified(models[x]) != item["models"][x]}
             states = [(model, item["state"][prefix]) for prefix, model in models.items() if prefix not in others]
         else:
             holders = format1.models(value, with_parts=False)
@@ -95,6 +90,10 @@ class Model(Kind):
             model._set_state({key: x for key, x in state.items() if key != "random" or x is not None})
         set_own_states(models, item.get("hooks", {}))
         return value
+
+
+def _interchangeable(models: dict[str, Any]) -> set[str]:
+    return {f"{prefix}{name}/" for prefix, x in models.items() for name in x._interchangeable_parts} & models.keys()
 
 
 def _layout(models: dict[str, Any]) -> list[Any]:

@@ -1,13 +1,16 @@
 """What a saved file and a checkpoint both store of an object that holds models."""
 
 import copy
-from collections.abc import Mapping
+import functools
+import operator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from netspec.core import hooks, limits, plain
 from netspec.core.errors import NetspecError, SpecError
 from netspec.core.specs import build
 from netspec.core.survey import leaves
+from netspec.io.container import damage
 from netspec.io.packing import Packer, with_models
 
 
@@ -21,9 +24,32 @@ def exact_spec(model: Any, models: Mapping[str, Any]) -> plain.Spec:
     return spec
 
 
-def build_stored(spec: Any, max_params: int) -> Any:
-    if not isinstance(spec, dict):
+def tuples_in(model: Any) -> dict[str, Any]:
+    """The entry of a record that says which of the spec's lists were tuples, where no annotation of netspec's does."""
+
+    def places(value: Any, place: list[Any], is_users: bool) -> Iterator[list[Any]]:
+        if hasattr(type(value), "to_spec"):
+            kinds = plain.signature_of(type(value)).kinds
+            for name, argument in value._init_arguments.items():
+                yield from places(argument, [*place, name], name not in {*kinds, "env_spec"})
+        elif isinstance(value, dict) and is_users:
+            for key, item in value.items():
+                yield from places(item, [*place, "items", key] if "type" in value else [*place, key], True)
+        elif isinstance(value, list | tuple):
+            for index, item in enumerate(value):
+                yield from places(item, [*place, index], is_users)
+            yield from [place] * (is_users and isinstance(value, tuple))
+
+    return {"tuples": found} if (found := list(places(model, [], False))) else {}
+
+
+def build_stored(record: dict[str, Any], max_params: int) -> Any:
+    if not isinstance(spec := record["spec"], dict):
         raise SpecError("its spec is not a mapping")
+    with damage("its list of tuples"):
+        for *place, last in record.get("tuples", ()):
+            holder = functools.reduce(operator.getitem, place, spec)
+            holder[last] = tuple(holder[last])
     return build(spec, max_params=max_params)
 
 

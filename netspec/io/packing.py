@@ -57,7 +57,10 @@ class Packer:
                 return {"model": prefix}
         if models and isinstance(data, Origin):
             return None
-        raise NetspecError(f"{show(name)} holds {show(data)}, which is neither plain data nor an array")
+        raise NetspecError(
+            f"{show(name)} holds {show(data)}; "
+            "plain data is numbers, text, arrays, lists, tuples and dicts with text keys"
+        )
 
     def _add(self, name: str, array: Any) -> str:
         key = f"{name}#{len(self.tensors)}".encode(errors="backslashreplace").decode()

@@ -11,7 +11,7 @@ from netspec.core.paths import Path, to_path
 from netspec.core.serializable import Serializable
 from netspec.core.stateful import held, identity
 from netspec.io import container
-from netspec.io.models import build_stored, exact_spec, pack_own_states, set_own_states
+from netspec.io.models import build_stored, exact_spec, pack_own_states, set_own_states, tuples_in
 from netspec.io.packing import Packer, unpack
 
 
@@ -24,7 +24,7 @@ def save(model: Serializable, path: Path) -> None:
     vectors = _with_values(outline.models)
     if not isinstance(model, Serializable) or not (hasattr(model, "get_param_values") or vectors):
         raise expected("a model, and then a path", model, "optimizers and other state go in Checkpoints")
-    record, packer = {"spec": exact_spec(model, outline.models)}, Packer()
+    record, packer = {"spec": exact_spec(model, outline.models), **tuples_in(model)}, Packer()
     outline.require_constructed(lambda part: bool(part._vector_length()) or hooks.has_hooks(part))
     aliases: dict[str, Any] = {"aliases": found} if (found := outline.aliases()) else {}
     record |= aliases | pack_own_states(outline.models, packer)
@@ -42,7 +42,7 @@ def load(path: Path, *, max_params: int = limits.PARAMS) -> Any:
     if "spec" not in record:
         raise container.load_error(path, "a checkpoint, not a saved model; use netspec.Checkpoints to restore it")
     try:
-        model = build_stored(record["spec"], max_params)
+        model = build_stored(record, max_params)
         with container.damage("its record"):
             own_states = unpack(record.get("hooks", {"dict": {}}), tensors)
             if "aliases" in record:

@@ -35,6 +35,7 @@ class Regressor(Assembled):
         normalize_inputs: Standardizes the inputs by the statistics of the latest fit.
     """
 
+    _interchangeable_parts = ("_optimizer", "_tr_optimizer")
     _l_outputs: Sequence[Layer]  # the network's outputs, in standardized units
 
     def __init__(

@@ -1,6 +1,7 @@
 """Stores of transitions for off-policy learning."""
 
 import functools
+import warnings
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -214,6 +215,8 @@ class ReplayBuffer(Seeded, Serializable):
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
         state = super()._state_for_clone(source, overridden)
         reshaped = {"capacity", *ReplayBuffer._meaning} & set(overridden)
+        if reshaped and len(source):
+            warnings.warn(f"a clone of a buffer with another {min(reshaped)} starts empty", stacklevel=2)
         return {key: state[key] for key in state.keys() & {"random"}} if reshaped else state
 
 
