@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-ONE_CORE = dict.fromkeys(["OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"], "1")
+ONE_CORE = dict.fromkeys(
+    ["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"], "1"
+)
 
 
 class Run(NamedTuple):
@@ -32,12 +34,14 @@ RUNS = {
     "actor_critic": Run("policy_gradient.py --actor-critic", 400),
     "ppo": Run("ppo.py", 475),
     "mdpo": Run("ppo.py --mdpo", 475),
+    "ppo_torch": Run("ppo_torch.py", 475),
     "ddpg": Run("ddpg.py", -250),
     "td3": Run("ddpg.py --td3", -250),
     "dqn": Run("dqn.py", 400),
     "gail": Run("gail.py", 450),
     "gail_scratch": Run("gail.py --no-cloning", 450),
     "autoencoder": Run("autoencoder.py", 0.5, curve="relative_error"),
+    "maml": Run("maml_jax.py", 0.2, curve="relative_error"),
 }
 
 

@@ -1,24 +1,38 @@
-"""The command line and the ending that the examples share."""
+"""The command line, the value head and the ending that the examples share."""
 
 import argparse
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 
 import netspec
 
 SPECS = Path(__file__).parent / "specs"
 
 
-def parser(description: str | None, spec: str | None, env: str, steps: int) -> argparse.ArgumentParser:
+def parser(description: str | None, spec: str | None, env: str | None, steps: int) -> argparse.ArgumentParser:
     result = argparse.ArgumentParser(description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     result.add_argument("--spec", type=Path, default=spec and SPECS / spec, help="the model's YAML")
-    result.add_argument("--env", default=env, help="a Gymnasium id")
+    if env:
+        result.add_argument("--env", default=env, help="a Gymnasium id")
     result.add_argument("--seed", type=int, default=0, help="for the models, the environments and all draws")
     result.add_argument("--steps", type=int, default=steps, help="how long to train")
     result.add_argument("--output", type=Path, default="policy.safetensors", help="where to save the result")
     result.add_argument("--logdir", type=Path, help="write scalars there for TensorBoard")
     return result
+
+
+class ValueHead:
+    """A policy's head as a baseline. It shares the policy's trunk, so its targets are scaled to be near 1."""
+
+    SCALE = 0.5 / (1 - 0.99)
+
+    def __init__(self, policy: netspec.policies.Policy) -> None:
+        self.policy = policy
+
+    def predict(self, path: dict) -> np.ndarray:
+        return self.SCALE * self.policy.head("value", path["observations"])[:, 0]
 
 
 def mean_return(paths: list[dict]) -> float:

@@ -2,21 +2,11 @@
 
 import common
 import gymnasium as gym
-import numpy as np
 
 import netspec
 from netspec import ops, rl
 
 DISCOUNT = 0.99
-VALUE_SCALE = 0.5 / (1 - DISCOUNT)  # the head shares its trunk with the policy, so its targets must be near 1
-
-
-class ValueHead:
-    def __init__(self, policy: netspec.policies.Policy) -> None:
-        self.policy = policy
-
-    def predict(self, path: dict) -> np.ndarray:
-        return VALUE_SCALE * self.policy.head("value", path["observations"])[:, 0]
 
 
 def main() -> None:
@@ -40,7 +30,7 @@ def main() -> None:
             clip = 0.2 * batch["remaining"]
             gain = ops.minimum(ratio * advantages, ops.clip(ratio, 1 - clip, 1 + clip) * advantages)
         values = policy.head_sym("value", batch["observations"], params=params)[:, 0]
-        return ops.mean(0.5 * ops.square(values - batch["returns"] / VALUE_SCALE) - gain)
+        return ops.mean(0.5 * ops.square(values - batch["returns"] / common.ValueHead.SCALE) - gain)
 
     optimizer = netspec.optimizers.FirstOrderOptimizer(max_epochs=5, batch_size=256, max_grad_norm=0.5, seed=args.seed)
     optimizer.update_opt(loss, policy)
@@ -49,7 +39,7 @@ def main() -> None:
     with rl.Log(args.steps, args.logdir) as log:
         while steps < args.steps:
             paths = rl.collect(envs, policy, n_steps=2000)
-            rl.add_advantages(paths, ValueHead(policy), DISCOUNT, gae_lambda=0.95)
+            rl.add_advantages(paths, common.ValueHead(policy), DISCOUNT, gae_lambda=0.95)
             batch = rl.concat_paths(paths) | {"remaining": remaining(steps)}
             optimizer.optimize(batch, step_size=1e-3 * remaining(steps))
             if policy.to_spec()["normalize_observations"]:

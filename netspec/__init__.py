@@ -3,26 +3,29 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from netspec import _moved as _moved
 from netspec import distributions, layers, networks, ops, policies, spaces
 from netspec.core import registry
 from netspec.core.errors import LoadError, NetspecError, SpecError
-from netspec.core.joint import JointParameterized, soft_update
-from netspec.core.layout import ParamInfo
-from netspec.core.parameterized import Parameterized
 from netspec.core.registry import register
 from netspec.core.serializable import Serializable
-from netspec.core.specs import build, from_yaml, read_spec
-from netspec.layers import LayersPowered
+from netspec.engine.powered import LayersPowered
 from netspec.networks import MLP, ConvNetwork, GRUNetwork, LSTMNetwork, Network
+from netspec.params.joint import JointParameterized, soft_update
+from netspec.params.layout import ParamInfo
+from netspec.params.parameterized import Parameterized
 from netspec.spaces.env_spec import EnvSpec
+from netspec.specs.building import build, from_yaml, read_spec
 
 if TYPE_CHECKING:
     from netspec import legacy, optimizers, q_functions, regressors, rl
-    from netspec.core.schema import json_schema
+    from netspec.export.saved_model import export_saved_model
     from netspec.io.checkpoints import Checkpoint, Checkpoints
-    from netspec.io.export import export_saved_model
     from netspec.io.saved import load, save
     from netspec.optimizers import FlatObjective
+    from netspec.specs.schema import json_schema
+
+vars(layers)["LayersPowered"] = LayersPowered  # where rllab's users look for it; `layers` cannot import the engine
 
 __version__ = "0.1.0"
 
@@ -71,8 +74,8 @@ _HOMES = {
     "Checkpoint": "io.checkpoints",
     "Checkpoints": "io.checkpoints",
     "FlatObjective": "optimizers",
-    "export_saved_model": "io.export",
-    "json_schema": "core.schema",
+    "export_saved_model": "export.saved_model",
+    "json_schema": "specs.schema",
     "load": "io.saved",
     "save": "io.saved",
 }

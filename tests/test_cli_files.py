@@ -15,7 +15,8 @@ import pytest
 
 import netspec
 from netspec.cli import main
-from netspec.core import limits, registry
+from netspec.core import registry
+from netspec.specs import limits
 from tests.helpers import ROOT, assert_equal
 
 SPEC = "type: MLP\ninput_shape: 2\noutput_dim: 1\nhidden_sizes: [3]\nseed: 0\n"

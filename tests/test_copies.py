@@ -566,22 +566,24 @@ def test_a_dropped_model_is_freed_at_once():
         gc.enable()
 
 
-def test_a_script_s_classes_stay_themselves_and_their_pickle_holds_none_of_netspec_s_constructor():
+def test_a_script_s_classes_stay_themselves_and_their_pickle_holds_none_of_netspec_s_code():
     code = """
         import copy, dataclasses, cloudpickle, netspec
+        from typing import Annotated
         seen = []
         @dataclasses.dataclass
         class Entry:
             model: object
             def note(self):
                 seen.append(1)
+        from netspec.core import kinds
         class Agent(netspec.Serializable):
-            def __init__(self):
+            def __init__(self, sizes: kinds.Sizes = (), mode: Annotated[str, kinds.one_of("a")] = "a"):
                 self.pool = []
         agent = Agent()
         agent.pool.append(Entry(netspec.MLP(1, input_shape=1)))
         copy.deepcopy(agent).pool[0].note()
-        print(seen, b"outermost" in cloudpickle.dumps(agent))
+        print(seen, netspec.__path__[0].encode() in cloudpickle.dumps(agent))  # code names its file
     """
     assert run_python(code) == "[1] False\n"
 

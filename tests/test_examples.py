@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import netspec
 from benchmarks.learning import RUNS, score
-from tests.helpers import ROOT, assert_equal
+from tests.helpers import ROOT, assert_equal, run_python
 
 SPECS = ROOT / "examples/specs"
 
@@ -37,6 +37,8 @@ def example(monkeypatch, tmp_path, capsys):
         "policy_gradient.py --actor-critic --steps 1",
         "ppo.py --steps 1",
         "ppo.py --mdpo --steps 1",
+        "ppo_torch.py --steps 1",
+        "maml_jax.py --steps 1",
         "ddpg.py --steps 600 --parameter-noise",
         "ddpg.py --steps 600 --td3 --pop-art --demonstrations expert",
         "dqn.py --steps 250",
@@ -55,6 +57,17 @@ def test_an_example_trains_logs_and_saves(example, command):
     assert {"mean_return", "relative_error"} & set(
         EventAccumulator("logs").Reload().Tags()["tensors"] + EventAccumulator("logs").Reload().Tags()["scalars"]
     )
+
+
+def test_a_policy_from_pytorch_acts_where_no_framework_is_installed(example):
+    example("ppo_torch.py --steps 1")
+    code = """
+        import sys
+        sys.modules.update(dict.fromkeys(["torch", "jax", "tensorflow"]))
+        import netspec
+        print(netspec.load("model").get_action([0, 0, 0.1, 0])[1]["prob"].tolist())
+    """
+    assert run_python(code) == f"{netspec.load('model').get_action([0, 0, 0.1, 0])[1]['prob'].tolist()}\n"
 
 
 def test_trpo_resumes_to_the_same_vector(example):

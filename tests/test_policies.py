@@ -277,3 +277,18 @@ def test_an_output_that_reaches_part_of_the_box_does_not_warn(cls, low, high, op
     policy = cls(EnvSpec(BOX.observation_space, space := Box(low, high, 2)), **options)
     actions = np.array([randomize(policy, seed).act(9 * normal(3), deterministic=True)[1] for seed in range(30)])
     assert ((space.low[1] < actions) & (actions < space.high[1])).any()
+
+
+class TwoHeaded(netspec.policies.Policy):
+    def __init__(self, env_spec, times=1, **options):
+        super().__init__(env_spec, **options)
+        outputs = [self._linear(self._features(), 2, name) for name in ("mean", "log_std")]
+        for _ in range(times):
+            self._complete(netspec.distributions.DiagonalGaussian(2), outputs)
+
+
+def test_a_subclass_gets_one_trunk_however_often_it_asks_and_hands_its_graph_over_once():
+    policy = TwoHeaded(BOX, feature_network=[{"type": "dense", "num_units": 5}])
+    assert policy.get_param_shapes() == [(3, 5), (5,), (5, 2), (2,), (5, 2), (2,)]
+    with pytest.raises(netspec.NetspecError, match="hands it over once"):
+        TwoHeaded(BOX, times=2)

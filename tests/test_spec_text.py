@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 import netspec
 from netspec import SpecError
-from netspec.core.yaml_text import Document, write_yaml
+from netspec.core.yaml_writer import write_yaml
+from netspec.specs.yaml_text import Document
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import netspec
 from netspec.cli import commands, outputs, plugins
-from netspec.core import limits
 from netspec.core.errors import NetspecError, printable
 from netspec.core.kinds import COUNT, SIZE
 from netspec.core.paths import to_path
+from netspec.specs import limits
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -14,8 +14,8 @@ from netspec.cli.opening import open_model
 from netspec.cli.pipes import as_file
 from netspec.core.errors import NetspecError, printable, unknown
 from netspec.core.progress import progress
+from netspec.importers import rllab
 from netspec.io.container import load_error
-from netspec.legacy import rllab
 from netspec.spaces.env_spec import make_env
 
 
@@ -60,7 +60,7 @@ def build(args: Namespace) -> None:
 
 def spec(args: Namespace) -> None:
     """Print a model's spec as YAML."""
-    from netspec.core.yaml_text import write_yaml
+    from netspec.core.yaml_writer import write_yaml
 
     model = open_model(args.file, args)
     print(model.to_yaml() if _encoding() == "utf-8" else write_yaml(model.to_spec(), ascii_only=True), end="")

@@ -7,9 +7,9 @@ from typing import Any
 
 import netspec
 from netspec.cli.pipes import as_file
-from netspec.core import limits, specs
 from netspec.core.errors import FieldPath, NetspecError, SpecError, printable, show
 from netspec.io import container
+from netspec.specs import building, limits
 
 
 def open_model(path: str, args: argparse.Namespace) -> Any:
@@ -41,18 +41,18 @@ def _unpickle(path: str) -> Any:
 
 
 def _build(raw: bytes, path: str, args: argparse.Namespace) -> Any:
-    with specs.in_file(path):
-        document = specs.parse_bytes(raw)
+    with building.in_file(path):
+        document = building.parse_bytes(raw)
         changed = [_set(document.data, setting) for setting in args.set]
         overrides = {str(field[0]): document.data[field[0]] for field in changed}
-        model = specs.build_document(document, args.max_params, overrides)
-    specs.warn_of_doubts(document, path, changed)
+        model = building.build_document(document, args.max_params, overrides)
+    building.warn_of_doubts(document, path, changed)
     return model
 
 
 def _set(spec: dict[str, Any], setting: str) -> FieldPath:
     """Applies `--set a.b.0=value`, and gives the place that it changed."""
-    from netspec.core.yaml_text import Document
+    from netspec.specs.yaml_text import Document
 
     key, equals, text = setting.partition("=")
     steps = key.strip().split(".")

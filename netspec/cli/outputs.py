@@ -2,9 +2,9 @@
 
 import os
 
-from netspec.core import specs
 from netspec.core.errors import NetspecError, SpecError, printable
 from netspec.io.container import looks_like_container
+from netspec.specs import building
 
 
 def check(output: str, source: str, plugins: list[str], rewrites: bool) -> None:
@@ -25,6 +25,6 @@ def _is_spec(path: str) -> bool:
     if path.lower().endswith((".yaml", ".yml", ".json")):  # even one with a mistake in it
         return os.path.getsize(path) > 0
     try:
-        return "type" in specs.read_document(path).data
+        return "type" in building.read_document(path).data
     except SpecError:
         return False

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.errors import NetspecError, printable
+from netspec.core.errors import NetspecError, printable, unknown
 from netspec.core.imports import require
+from netspec.engine.powered import LayersPowered, graph_of
 from netspec.io.atomic import replacing
-from netspec.layers import Layer, LayersPowered
-from netspec.layers.base import type_name
-from netspec.policies import Policy
-from netspec.q_functions import ContinuousMLPQFunction, DiscreteMLPQFunction
+from netspec.layers import Layer
+from netspec.layers.base import size_of, type_name
+from netspec.layers.statistics import scale
+from netspec.models.signatures import Port, Signature, identifiers, signatures_of
 from netspec.spaces import Box
 
 _MOST_LAYERS = 300
@@ -33,7 +34,7 @@ def write(figure: Any, path: str) -> None:
 
 def graph(model: LayersPowered) -> Any:
     """Each layer as a box, below those that feed it."""
-    layers, names = model._graph.layers, model._graph.names
+    layers, names = graph_of(model).layers, graph_of(model).names
     if not 0 < len(layers) <= _MOST_LAYERS:
         raise NetspecError(f"can draw from 1 to {_MOST_LAYERS} layers, and this model has {len(layers)}")
     places, routes = _arrange(layers)
@@ -51,9 +52,9 @@ def graph(model: LayersPowered) -> Any:
             "", points[-1], points[-2], arrowprops={"arrowstyle": "-|>", "color": "0.4", "shrinkA": 0, "shrinkB": 0}
         )
     for layer in layers:
-        name, size = printable(names[layer]), layer._size
+        name, size = printable(names[layer]), size_of(layer)
         detail = f"{type_name(type(layer))} {layer.output_shape[1:]}" + f", {size:,} params" * bool(size)
-        color = "#d9ead3" if not layer.incoming else "#fce5cd" if layer in model._graph.outputs else "#dbe7f6"
+        color = "#d9ead3" if not layer.incoming else "#fce5cd" if layer in graph_of(model).outputs else "#dbe7f6"
         box = {"boxstyle": "round,pad=0.35", "facecolor": color, "edgecolor": "0.4"}
         label = f"{name if len(name) < 38 else '…' + name[-36:]}\n{detail}"
         axes.text(*places[layer], label, ha="center", va="center", fontsize=9, bbox=box, parse_math=False)
@@ -88,21 +89,31 @@ def _arrange(layers: list[Layer]) -> tuple[dict[Any, Any], dict[Any, list[Any]]]
 
 def heat_map(model: Any, shown: list[int], span: list[float] | None, index: int | None, head: str | None) -> Any:
     """An output over two entries of the flat input. The others are mid-range, and episodes at their start."""
-    low, high = _input_range(model)
+    signature, params = next(iter(signatures_of(model).values())), model.get_param_dict()
+    port, *others = signature.inputs
+    if (others and not port.space) or not port.shape or np.prod(port.shape) > 2000:
+        raise NetspecError("a heat map needs a model with one input, of at most 2,000 numbers")
+    low, high = _input_range(port, params)
     if max(shown) >= len(low) or shown[0] == shown[1]:
         raise NetspecError(f"expected --axes as two different entries from 0 to {len(low) - 1}, found {shown}")
     extent = span or [bound[i] for i in shown for bound in (low, high)]
     rows = np.tile((low + high) / 2, (101 * 101, 1))
     rows[:, shown] = np.stack(np.meshgrid(*np.linspace(extent[::2], extent[1::2], 101).T), -1).reshape(-1, 2)
-    values, label = _outputs(model, rows, head)
-    values = values.reshape(len(rows), -1)
-    if index is None and isinstance(model, DiscreteMLPQFunction):
+    outputs, (name, label) = _outputs(signature, params, rows), signature.headline
+    if head:
+        name, label = identifiers([f"head_{head}"])[0], head
+        if name not in outputs:
+            raise NetspecError(
+                unknown("head", head, [x.removeprefix("head_") for x in outputs if x.startswith("head_")])
+            )
+    values = outputs[name].reshape(len(rows), -1)
+    if index is None and name == "q" and "action" in outputs:
         column, label = values.max(1), "value of the best action"
     elif (index or 0) < values.shape[1]:
         column, label = values[:, index or 0], label + f" {index or 0}" * (values.shape[1] > 1)
     else:
         raise NetspecError(f"expected --index from 0 to {values.shape[1] - 1}, found {index}")
-    figure, what = _figure(6.4, 5), "observation" if hasattr(model, "observation_space") else "input"
+    figure, what = _figure(6.4, 5), "observation" if port.space else "input"
     axes = figure.add_subplot(xlabel=f"{what}[{shown[0]}]", ylabel=f"{what}[{shown[1]}]")
     axes.set_title(type(model).__name__, parse_math=False)
     image = axes.imshow(column.reshape(101, 101), origin="lower", extent=extent, aspect="auto")
@@ -110,39 +121,21 @@ def heat_map(model: Any, shown: list[int], span: list[float] | None, index: int 
     return figure
 
 
-def _input_range(model: Any) -> tuple[Any, Any]:
+def _input_range(port: Port, params: Any) -> tuple[Any, Any]:
     """The space's bounds; where it has none, two standard deviations of the statistics, or else ±2."""
-    inputs = [model._l_observation] if hasattr(model, "observation_space") else model._graph.inputs
-    if len(inputs) != 1 or inputs[0].output_shape[1:] == () or np.prod(inputs[0].output_shape[1:]) > 2000:
-        raise NetspecError("a heat map needs a model with one input, of at most 2,000 numbers")
-    mean, std = np.outer([0, 1], np.ones(np.prod(inputs[0].output_shape[1:])))
-    if layer := getattr(model, "_l_normalizer", None):
-        statistics = model._graph.params_of(layer, model.get_param_dict())
-        mean, std = statistics["mean"].ravel(), np.where(statistics["std"] > 0, statistics["std"], 1).ravel()
-    low, high, space = mean - 2 * std, mean + 2 * std, getattr(model, "observation_space", None)
+    mean, std = np.outer([0, 1], np.ones(np.prod(port.shape)))
+    if port.statistics:
+        mean, std = params[f"{port.statistics}/mean"].ravel(), scale(params[f"{port.statistics}/std"]).ravel()
+    low, high, space = mean - 2 * std, mean + 2 * std, port.space
     if isinstance(space, Box):
         bounded = (np.abs(np.array(space.bounds, float)) < 1e30).all(0).ravel()
         low, high = np.where(bounded, space.low.ravel(), low), np.where(bounded, space.high.ravel(), high)
     return low, high
 
 
-def _outputs(model: Any, rows: Any, head: str | None) -> tuple[Any, str]:
-    if head and not isinstance(model, Policy):
-        raise NetspecError(f"--head is for a policy, not a {type(model).__name__}")
-    leading = (len(rows), 1) if model.recurrent else (len(rows),)
-    if isinstance(model, Policy):
-        given = rows.reshape(*leading, -1), {key: np.zeros(leading + shape) for key, shape in model.state_info_specs}
-        if head:
-            return model.head(head, *given), head
-        info, family = model.dist_info(*given), model.distribution
-        if isinstance(model.action_space, Box):
-            return model.env_action(family._mode(info)), "action"
-        return info[family.dist_info_keys[0]], "probability of action"
-    if isinstance(model, ContinuousMLPQFunction):
-        return model.get_qval(rows, np.zeros((len(rows), *model._l_action.output_shape[1:]))), "value of action 0"
-    if isinstance(model, DiscreteMLPQFunction):
-        return model.get_qvals(rows), "value of action"
-    xs = rows.reshape(leading + model._graph.inputs[0].output_shape[1:])
-    if hasattr(model, "dist_info"):
-        return model.dist_info(xs)[model.distribution.dist_info_keys[0]], model.distribution.dist_info_keys[0]
-    return model.get_output(model._graph.outputs[0], xs), "output"
+def _outputs(signature: Signature, params: Any, rows: Any) -> dict[str, Any]:
+    """For these rows of the first input, and zeros as any other."""
+    inputs = [np.zeros((len(rows), *port.shape), np.float32) for port in signature.inputs]
+    inputs[0][...] = rows.reshape(inputs[0].shape)
+    state = {name: np.tile(value, (len(rows), 1)) for name, value in signature.start(params).items()}
+    return signature.function(params, inputs, state, None)[0]

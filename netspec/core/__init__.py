@@ -1,1 +1,1 @@
-"""What every other package stands on: errors, arguments, specs, pickling and the flat vector."""
+"""What every other package stands on: errors, the registry, the record of arguments, and pickling."""

@@ -6,10 +6,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from netspec.core.birth import Birth
+from netspec.core.copies.birth import Birth
+from netspec.core.copies.survey import leaves
 from netspec.core.signature import Arguments, Signature
 from netspec.core.stateful import origin
-from netspec.core.survey import leaves
 
 
 class Constructor:
@@ -32,9 +32,11 @@ class Constructor:
 
         @functools.wraps(init)
         def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
+            outermost = "_init_arguments" not in vars(self)
+            if not outermost and type(self).__module__.startswith("netspec."):  # whose own calls need no check
+                return init(self, *args, **kwargs)
             given = signature.bind(args, kwargs)
             arguments = signature.check(given)
-            outermost = "_init_arguments" not in vars(self)
             if outermost:
                 if not self._stateless:
                     origin(self).begin()

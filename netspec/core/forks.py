@@ -24,13 +24,13 @@ class Lock(ForkAware):
         self.after_fork()
 
     def after_fork(self) -> None:
-        self._lock = threading.RLock()
+        self.inner = threading.RLock()
 
     def __enter__(self) -> None:
-        self._lock.acquire()
+        self.inner.acquire()
 
     def __exit__(self, *exception: object) -> None:
-        self._lock.release()
+        self.inner.release()
 
 
 _watched: "weakref.WeakSet[ForkAware]" = weakref.WeakSet()

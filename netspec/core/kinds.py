@@ -3,20 +3,25 @@
 They are plain functions because they run on every load, where importing pydantic would cost more than all the rest.
 """
 
+import functools
 import math
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Annotated, Any
+from typing import Annotated, Any, ParamSpec, SupportsIndex, TypeVar
 
 import numpy as np
 
-from netspec.core import limits, registry
+from netspec.core import registry
 from netspec.core.errors import at, expected, show
 
 Schema = dict[str, Any]
+P = ParamSpec("P")
+G = TypeVar("G")
 
+MOST_ITEMS = 10_000  # in a list of sizes, each of which may be a layer
 _EXPONENT = r"^[-+]?[0-9.]+[eE][-+]?[0-9]+$"  # 1e-6, which a YAML 1.1 parser hands to a validator as text
 
 
@@ -37,6 +42,32 @@ class Kind:
     dump: Callable[[Any], Any] | None = None
     record: Callable[[Any], Any] | None = None
     ordered: bool = False
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """A script's class is pickled with its annotations. They go by name, or by the call that made them."""
+        for module in _TAUGHT:
+            for name, value in vars(sys.modules[module]).items():
+                if value is self or (hasattr(value, "__metadata__") and value.__metadata__[0] is self):
+                    return named, (module, name)
+        return vars(self).get("_call") or super().__reduce_ex__(protocol)
+
+
+_TAUGHT = [f"netspec.{name}" for name in ("core.kinds", "layers.base", "layers.initializers", "spaces.env_spec")]
+
+
+def named(module: str, name: str) -> Kind:
+    """Stored pickles name this function: it must stay here."""
+    value = getattr(sys.modules[module], name)
+    return value if isinstance(value, Kind) else value.__metadata__[0]
+
+
+def _factory(function: Callable[P, Kind]) -> Callable[P, Kind]:
+    @functools.wraps(function)
+    def make(*args: P.args, **kwargs: P.kwargs) -> Kind:
+        vars(kind := function(*args, **kwargs))["_call"] = functools.partial(make, *args, **kwargs), ()
+        return kind
+
+    return make
 
 
 def means_none(value: Any) -> bool:
@@ -61,6 +92,7 @@ def to_number(value: Any, what: str = "a number") -> float:
     raise expected(what, found, "write numbers with a decimal point and no comma" if comma else "")
 
 
+@_factory
 def number(what: str, holds: Callable[[float], bool], **bounds: float) -> Kind:
     def convert(value: Any) -> float:
         result = to_number(value, what)
@@ -71,6 +103,7 @@ def number(what: str, holds: Callable[[float], bool], **bounds: float) -> Kind:
     return Kind(convert, {"type": ["number", "string"], "pattern": _EXPONENT, **bounds})
 
 
+@_factory
 def integer(what: str, minimum: int = -(2**63), maximum: int = 2**63 - 1) -> Kind:
     def convert(value: Any) -> int:
         if type(value) is int and minimum <= value <= maximum:
@@ -109,11 +142,12 @@ def each(convert: Callable[[Any], Any], items: Sequence[Any]) -> tuple[Any, ...]
     return tuple(converted)
 
 
+@_factory
 def tuple_of(item: Kind, min_length: int = 0) -> Kind:
     def convert(value: Any) -> tuple[Any, ...]:
         items = to_list(value)
-        if len(items) > limits.LAYERS:
-            raise expected(f"a list within the limit of {limits.LAYERS:,} layers or axes", value)
+        if len(items) > MOST_ITEMS:
+            raise expected(f"a list within the limit of {MOST_ITEMS:,} layers or axes", value)
         if len(items) < min_length:
             raise expected(f"a list of at least {min_length}", value)
         return each(item.convert, items)
@@ -121,6 +155,7 @@ def tuple_of(item: Kind, min_length: int = 0) -> Kind:
     return Kind(convert, {"anyOf": [{"type": "array", "items": item.schema, "minItems": min_length}, item.schema]})
 
 
+@_factory
 def mapping_of(item: Kind, what: str) -> Kind:
     def convert(value: Any) -> dict[str, Any]:
         if not isinstance(value, Mapping):
@@ -136,6 +171,7 @@ def mapping_of(item: Kind, what: str) -> Kind:
     return Kind(convert, {"type": "object", "additionalProperties": item.schema}, ordered=True)
 
 
+@_factory
 def optional(kind: Kind) -> Kind:
     return replace(
         kind,
@@ -144,6 +180,7 @@ def optional(kind: Kind) -> Kind:
     )
 
 
+@_factory
 def one_of(*options: str) -> Kind:
     def convert(value: Any) -> str:
         for option in options:
@@ -232,4 +269,12 @@ Numbers = Annotated[Any, Kind(to_array, {"type": ["number", "array", "string"]},
 
 FORWARDED = Kind(lambda value: value, {})
 Forwarded = Annotated[Any, FORWARDED]
-"""`**options: Forwarded` takes the keyword-only arguments of the parent's constructor as this one's own."""
+"""`**options: Forwarded` takes the keyword-only arguments of the parent's constructor as this one's own.
+
+`Annotated[Forwarded, Group]` takes the fields of the dataclass `Group` too, for `take` to gather.
+"""
+
+
+def take(group: type[G], options: dict[str, Any]) -> G:
+    """Makes a group of options from those among `options`, and removes them there."""
+    return group(**{name: options.pop(name) for name in group.__dataclass_fields__ if name in options})  # type: ignore[attr-defined]

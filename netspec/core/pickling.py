@@ -14,7 +14,7 @@ import numpy as np
 
 from netspec.core import registry
 from netspec.core.alike import alike
-from netspec.core.contents import ATOMS
+from netspec.core.copies.contents import ATOMS
 from netspec.core.errors import LoadError, SpecError
 from netspec.core.stateful import is_model, origin
 

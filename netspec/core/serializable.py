@@ -5,14 +5,13 @@ import inspect
 import sys
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar
 
-from netspec.core import cloning, hooks, pickling, plain, travel
+from netspec.core import pickling, plain
 from netspec.core.constructor import Constructor, prepare
+from netspec.core.copies import cloning, hooks, travel
+from netspec.core.copies.sharing import tag_of
 from netspec.core.errors import show
-from netspec.core.sharing import tag_of
 from netspec.core.signature import Arguments
-from netspec.core.stateful import State, Stateful
-
-__all__ = ["Serializable", "State", "Stateful"]
+from netspec.core.stateful import Stateful
 
 S = TypeVar("S", bound="Serializable")
 
@@ -96,7 +95,7 @@ class Serializable(Stateful):
 
     def to_yaml(self) -> str:
         """`to_spec()` as YAML text."""
-        from netspec.core.yaml_text import write_yaml
+        from netspec.core.yaml_writer import write_yaml
 
         return write_yaml(self.to_spec())
 

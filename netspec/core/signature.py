@@ -1,5 +1,6 @@
 """A constructor's arguments by name: binding them, checking them, and calling with them again."""
 
+import dataclasses
 import inspect
 import types
 import typing
@@ -32,14 +33,19 @@ class Signature:
         self.supersedes: Mapping[str, tuple[str, ...]] = vars(owner).get("_supersedes", {})
         self.needs: Mapping[str, str] = vars(owner).get("_needs", {})
         self.parameters: dict[str, Parameter] = {}
+        self.groups: tuple[Any, ...] = ()
         self.var_positional: str | None = None
         self.var_keyword: str | None = None
         for parameter in list(inspect.signature(init).parameters.values())[1:]:
             parameter = parameter.replace(annotation=_resolve(parameter.annotation, init))
             if parameter.kind is not Parameter.VAR_KEYWORD:
                 self.parameters[parameter.name] = parameter
-            elif parent and _kind(parameter.annotation) is FORWARDED:
-                for inherited in parent.parameters.values():
+            elif _kind(parameter.annotation) is FORWARDED and (parent or parameter.annotation.__metadata__[1:]):
+                self.groups = parameter.annotation.__metadata__[1:]
+                for field in (field for group in self.groups for field in dataclasses.fields(group) if field.kw_only):
+                    option = Parameter(field.name, Parameter.KEYWORD_ONLY, default=field.default, annotation=field.type)
+                    self.parameters.setdefault(field.name, option)
+                for inherited in parent.parameters.values() if parent else ():
                     if inherited.kind is Parameter.KEYWORD_ONLY:
                         self.parameters.setdefault(inherited.name, inherited)
             else:

@@ -7,6 +7,7 @@ from typing import Any, SupportsIndex
 
 from netspec.core.errors import NetspecError
 from netspec.core.forks import Lock
+from netspec.core.seeded import Stream
 
 State = dict[str, Any]
 
@@ -23,14 +24,17 @@ class Stateful:
 
     def _get_state(self) -> State:
         """Its arrays may be the object's own, so that a large model is stored without another copy: see `held`."""
-        return {}
+        stream = vars(self).get("_random")
+        return {"random": stream.get_state()} if isinstance(stream, Stream) else {}
 
     def _set_state(self, state: State) -> None:
         """Takes what `_get_state` gave."""
+        if "random" in state and isinstance(stream := vars(self).get("_random"), Stream):
+            stream.set_state(state["random"])
 
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
         """The part of `source`'s state that still holds for this object, which was made with other arguments."""
-        return source._get_state()
+        return {key: x for key, x in source._get_state().items() if key != "random" or "seed" not in overridden}
 
     def _binding_arguments(self, spec: dict[str, Any]) -> dict[str, Any]:
         """The entries of a spec of this class that the state would be wrong without."""
@@ -44,7 +48,7 @@ class Stateful:
         """The length of the vector that it holds itself."""
         return 0
 
-    def _made_variables(self) -> dict[str, Any]:
+    def _made_variables(self, make: bool = False) -> dict[str, Any]:
         """Its live variables by name, if anyone has asked for them."""
         return {}
 
@@ -81,6 +85,18 @@ class Origin:
 
 def origin(model: Any) -> Origin:
     return vars(model).get("_netspec_origin") or vars(model).setdefault("_netspec_origin", Origin())
+
+
+def state_of(model: Stateful) -> State:
+    return model._get_state()
+
+
+def set_state(model: Stateful, state: State) -> None:
+    model._set_state(state)
+
+
+def vector_length(model: Stateful) -> int:
+    return model._vector_length()
 
 
 def is_model(value: Any) -> bool:

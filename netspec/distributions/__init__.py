@@ -1,4 +1,4 @@
-"""Distributions, each with NumPy methods and their TensorFlow `_sym` forms."""
+"""Distributions, each with NumPy methods and their `_sym` forms on tensors."""
 
 from netspec.distributions.base import Distribution
 from netspec.distributions.discrete import Bernoulli, Categorical, MultiCategorical

@@ -7,14 +7,12 @@ from typing import Annotated, Any
 import numpy as np
 
 from netspec import ops
+from netspec.core.arrays import as_floats, framework_of, to_generator
 from netspec.core.descriptions import Value
 from netspec.core.errors import NetspecError, show
-from netspec.core.generators import to_generator
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import SIZE, tuple_of
-from netspec.core.layout import as_floats
 from netspec.ops import Array
-from netspec.ops.arrays import to_tensor
 
 Info = dict[str, Array]
 
@@ -36,7 +34,7 @@ class Distribution(Value):
     _link: Any = None  # what turns logits into probabilities
 
     def __init__(self, dim: Annotated[Any, tuple_of(SIZE)]) -> None:
-        self._shape: tuple[int, ...] = tuple(dim)
+        self._shape: tuple[int, ...] = (dim,) if isinstance(dim, int) else tuple(dim)
         self.dim, self._is_flat = math.prod(self._shape), len(self._shape) == 1
 
     @property
@@ -71,28 +69,30 @@ class Distribution(Value):
 
     @no_autograph
     def kl_sym(self, old_dist_info: Info, new_dist_info: Info) -> Array:
-        """`kl` in TensorFlow."""
-        return self._kl(self._read(old_dist_info, to_tensor), self._read(new_dist_info, to_tensor))
+        """`kl` on tensors."""
+        convert = framework_of(old_dist_info, new_dist_info).floats
+        return self._kl(self._read(old_dist_info, convert), self._read(new_dist_info, convert))
 
     @no_autograph
     def log_likelihood_sym(self, xs: Any, dist_info: Info) -> Array:
-        """`log_likelihood` in TensorFlow."""
-        return self._log_likelihood_of(xs, dist_info, to_tensor)
+        """`log_likelihood` on tensors."""
+        return self._log_likelihood_of(xs, dist_info, framework_of(xs, dist_info).floats)
 
     @no_autograph
     def likelihood_ratio_sym(self, xs: Any, old_dist_info: Info, new_dist_info: Info) -> Array:
-        """`likelihood_ratio` in TensorFlow."""
+        """`likelihood_ratio` on tensors."""
+        xs = framework_of(xs, old_dist_info, new_dist_info).floats(xs)
         return ops.exp(self.log_likelihood_sym(xs, new_dist_info) - self.log_likelihood_sym(xs, old_dist_info))
 
     @no_autograph
     def entropy_sym(self, dist_info: Info) -> Array:
-        """`entropy` in TensorFlow."""
-        return self._entropy(self._read(dist_info, to_tensor))
+        """`entropy` on tensors."""
+        return self._entropy(self._read(dist_info, framework_of(dist_info).floats))
 
     @no_autograph
     def sample_sym(self, dist_info: Info, seed: Any = None) -> Array:
-        """`sample` in TensorFlow: a pure function of `seed` (an integer or a pair, maybe a tensor) if there is one."""
-        return self._sample(self._read(dist_info, to_tensor), seed)
+        """`sample` on tensors. `seed` is as for `get_output_sym`."""
+        return self._sample(self._read(dist_info, framework_of(dist_info, seed).floats), seed)
 
     def _read(self, dist_info: Info, convert: Any) -> Info:
         """The entries that the formulas use."""
@@ -139,6 +139,15 @@ class Distribution(Value):
 
     def _mode(self, info: Info) -> Array:
         raise NotImplementedError
+
+
+class Formulas:
+    """What a model needs of its distribution. Each takes arrays of one framework as they are, and checks nothing."""
+
+    def __init__(self, distribution: Distribution) -> None:
+        self.info, self.mode, self.sample = distribution._info, distribution._mode, distribution._sample
+        self.as_rows, self.log_likelihood = distribution._as_rows, distribution._log_likelihood
+        self.link = distribution._link
 
 
 def _to_numpy(x: Any) -> Array:

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from netspec import ops
+from netspec.core.arrays import framework_of
 from netspec.core.errors import NetspecError
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Integer, Numbers, Size
 from netspec.core.registry import register
 from netspec.distributions.base import HUGE, TINY, Distribution, Info
 from netspec.ops import Array
-from netspec.ops.arrays import to_tensor
+from netspec.ops.arrays import beside
 from netspec.ops.noise import relaxed_choice
 
 
@@ -37,9 +38,10 @@ class _Choices(_FromLogits):
         self, dist_info: Info, temperature: Any = 1.0, hard: bool = False, seed: Any = None
     ) -> Array:
         """A differentiable stand-in for a sample's one-hot rows; see `ops.gumbel_softmax`."""
-        logits = self._read(dist_info, to_tensor)["logits"]
+        convert = framework_of(dist_info, temperature, seed).floats
+        logits = self._read(dist_info, convert)["logits"]
         noisy = logits + ops.random_gumbel(logits, seed)
-        return self._for_each(lambda piece: relaxed_choice(piece, to_tensor(temperature), hard), noisy)
+        return self._for_each(lambda piece: relaxed_choice(piece, convert(temperature), hard), noisy)
 
     def _for_each(self, function: Any, logits: Array) -> Array:
         return function(logits)
@@ -102,8 +104,10 @@ class MultiCategorical(_Choices):
         return ops.concat([function(piece) for piece in ops.split(logits, self._counts)])
 
     def _choose(self, scores: Array) -> Array:
-        indices = self._for_each(lambda piece: ops.argmax(piece)[..., None], scores) + np.array(self._starts)
-        return ops.reshape(indices, ops.shape(scores)[:-1] + self._sample_shape)
+        indices = self._for_each(lambda piece: ops.argmax(piece)[..., None], scores)
+        return ops.reshape(
+            indices + beside(np.array(self._starts), indices), ops.shape(scores)[:-1] + self._sample_shape
+        )
 
     def _as_rows(self, xs: Array, rank: int) -> Array:
         axes = len(self._sample_shape)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from netspec import ops
+from netspec.core.arrays import framework_of
 from netspec.core.imports import no_autograph
 from netspec.core.registry import register
 from netspec.distributions.base import Distribution, Info
 from netspec.ops import Array
-from netspec.ops.arrays import copy, to_tensor
+from netspec.ops.arrays import beside
 
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 _BELOW_ONE = 1 - 2**-24  # in float32
@@ -29,12 +30,11 @@ class DiagonalGaussian(Distribution):
     """Independent Gaussians, given by `mean` and `log_std`. `sample_sym` is differentiable in both."""
 
     _keys = ("mean", "log_std")
-    _has_diagonal_fisher = True  # so a trust-region step can find it once, not in each product
 
     @no_autograph
     def sample_with_log_likelihood_sym(self, dist_info: Info, seed: Any = None) -> tuple[Array, Array]:
         """A reparameterized sample and its log-likelihood, from the noise itself: exact even where tanh saturates."""
-        info = self._read(dist_info, to_tensor)
+        info = self._read(dist_info, framework_of(dist_info, seed).floats)
         noise = ops.random_normal(info["mean"], seed)
         return self._from_noise(info, noise), ops.sum(self._log_densities(noise, info), -1)
 
@@ -63,11 +63,8 @@ class DiagonalGaussian(Distribution):
         return self._from_noise(info, ops.random_normal(info["mean"], source))
 
     def _mode(self, info: Info) -> Array:
-        return self._shaped(copy(info["mean"]))
-
-    def _with_same_noise(self, xs: Array, old: Info, new: Info) -> Array:
-        """The samples of `new` from the noise that gave `xs` under `old`."""
-        return self._from_noise(new, self._noise(self._as_rows(xs, len(old["mean"].shape)), old))
+        mean = info["mean"]
+        return self._shaped(mean.copy() if type(mean) is np.ndarray else mean)
 
     def _from_noise(self, info: Info, noise: Array) -> Array:
         rows = info["mean"] + ops.exp(info["log_std"]) * noise
@@ -105,9 +102,16 @@ class SquashedGaussian(DiagonalGaussian):
 
     def _entropy(self, info: Info) -> Array:
         # There is no closed form. The trapezoid rule converges geometrically on a smooth, vanishing integrand.
-        z = np.linspace(-6, 6, 121, dtype=np.float32)
+        z = beside(np.linspace(-6, 6, 121, dtype=np.float32), info["mean"])
         slopes = _log_tanh_slope(info["mean"][..., None] + ops.exp(info["log_std"])[..., None] * z)
         return super()._entropy(info) + ops.sum(slopes * ops.softmax(-0.5 * z * z), (-2, -1))
+
+
+def with_same_noise(family: DiagonalGaussian, xs: Any, old_dist_info: Info, new: Info) -> Array:
+    """The samples of `new` from the noise that gave `xs` under the old distribution."""
+    convert = framework_of(new).floats
+    old = family._read(old_dist_info, convert)
+    return family._from_noise(new, family._noise(family._as_rows(convert(xs), len(old["mean"].shape)), old))
 
 
 def _log_tanh_slope(u: Array) -> Array:

@@ -1,1 +1,1 @@
-"""Saved files, checkpoints and export. Their public names are at the top: `netspec.save` and so on."""
+"""Saved files and checkpoints. Their public names are at the top: `netspec.save` and so on."""

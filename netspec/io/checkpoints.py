@@ -11,15 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from netspec.core import limits, paths
+from netspec.core import paths
+from netspec.core.copies.outline import Outline
 from netspec.core.errors import LoadError, NetspecError, at, expected, show, unknown
 from netspec.core.kinds import COUNT, SIZE
-from netspec.core.outline import Outline
 from netspec.core.stateful import held
 from netspec.io import container, items
 from netspec.io.atomic import SCRATCH_PREFIX
 from netspec.io.model_items import Model
 from netspec.io.packing import Packer, unpack
+from netspec.specs import limits
 
 _KINDS = {
     kind.name: kind for kind in (Model(), items.Generator(), items.Variable(), items.KerasOptimizer(), items.Kind())

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netspec.core import limits
 from netspec.core.errors import LoadError, NetspecError, printable, show
 from netspec.core.imports import require
 from netspec.core.paths import Path
 from netspec.io.atomic import replacing
+from netspec.specs import limits
 
 FORMAT_VERSION = 2
 

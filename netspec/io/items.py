@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from netspec.core.errors import NetspecError, show
-from netspec.core.imports import tf
 from netspec.io.packing import Packer
+from netspec.params.variables import new_variable
 
 Item = dict[str, Any]
 
@@ -92,7 +92,7 @@ class Variable(Kind):
         return bool(np.isnan(state).any())
 
     def make(self, item: Item) -> Any:
-        return tf.Variable(item["state"], trainable=bool(item["trainable"]))
+        return new_variable(item["state"], bool(item["trainable"]))
 
     def require_fit(self, item: Item, value: Any) -> None:
         was, now = ((str(x.dtype), x.shape) for x in (item["state"], self.state(value)))

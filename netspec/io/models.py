@@ -3,44 +3,27 @@
 import copy
 import functools
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from netspec.core import hooks, limits, plain
+from netspec.core import plain
+from netspec.core.copies import fit, hooks
 from netspec.core.errors import NetspecError, SpecError
-from netspec.core.specs import build
-from netspec.core.survey import leaves
+from netspec.core.stateful import vector_length
 from netspec.io.container import damage
 from netspec.io.packing import Packer, with_models
+from netspec.params.parameterized import storage_of
+from netspec.params.storage import Storage
+from netspec.specs import limits
+from netspec.specs.building import build
 
 
 def exact_spec(model: Any, models: Mapping[str, Any]) -> plain.Spec:
     """`to_spec()`, if building it is sure to give the same arguments, also to the `models` that it holds."""
     spec = model.to_spec()
     limits.check_extent(spec)
-    plain.require_readable(model)
-    for entry in leaves([part._all_arguments() for part in models.values()]):
-        plain.require_current(entry)
+    fit.require_exact_spec(model, models)
     return spec
-
-
-def tuples_in(model: Any) -> dict[str, Any]:
-    """The entry of a record that says which of the spec's lists were tuples, where no annotation of netspec's does."""
-
-    def places(value: Any, place: list[Any], is_users: bool) -> Iterator[list[Any]]:
-        if hasattr(type(value), "to_spec"):
-            kinds = plain.signature_of(type(value)).kinds
-            for name, argument in value._init_arguments.items():
-                yield from places(argument, [*place, name], name not in {*kinds, "env_spec"})
-        elif isinstance(value, dict) and is_users:
-            for key, item in value.items():
-                yield from places(item, [*place, "items", key] if "type" in value else [*place, key], True)
-        elif isinstance(value, list | tuple):
-            for index, item in enumerate(value):
-                yield from places(item, [*place, index], is_users)
-            yield from [place] * (is_users and isinstance(value, tuple))
-
-    return {"tuples": found} if (found := list(places(model, [], False))) else {}
 
 
 def build_stored(record: dict[str, Any], max_params: int) -> Any:
@@ -51,6 +34,15 @@ def build_stored(record: dict[str, Any], max_params: int) -> Any:
             holder = functools.reduce(operator.getitem, place, spec)
             holder[last] = tuple(holder[last])
     return build(spec, max_params=max_params)
+
+
+def storages(models: Mapping[str, Any]) -> dict[str, Storage]:
+    """Those of the models that hold values themselves."""
+    return {prefix: storage_of(model) for prefix, model in models.items() if vector_length(model)}
+
+
+def shapes_of(storages: Mapping[str, Storage]) -> dict[str, tuple[int, ...]]:
+    return {prefix + r.name: r.shape for prefix, storage in storages.items() for r in storage.layout.records}
 
 
 def own_states(models: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core import format1, hooks, limits
+from netspec.core.copies import fit, format1, hooks
+from netspec.core.copies.outline import Outline, warn_of_fresh
 from netspec.core.errors import NetspecError, expected, show
-from netspec.core.outline import Outline, warn_of_fresh
 from netspec.core.paths import Path, to_path
 from netspec.core.serializable import Serializable
-from netspec.core.stateful import held, identity
+from netspec.core.stateful import held, identity, vector_length
 from netspec.io import container
-from netspec.io.models import build_stored, exact_spec, pack_own_states, set_own_states, tuples_in
+from netspec.io.models import build_stored, exact_spec, pack_own_states, set_own_states, shapes_of, storages
 from netspec.io.packing import Packer, unpack
+from netspec.specs import limits
 
 
 def save(model: Serializable, path: Path) -> None:
@@ -21,16 +22,16 @@ def save(model: Serializable, path: Path) -> None:
     An object whose spec would not bring back all its models, such as one that was given another later, is refused.
     """
     outline = Outline(model if isinstance(model, Serializable) else None)
-    vectors = _with_values(outline.models)
+    vectors = storages(outline.models)
     if not isinstance(model, Serializable) or not (hasattr(model, "get_param_values") or vectors):
         raise expected("a model, and then a path", model, "optimizers and other state go in Checkpoints")
-    record, packer = {"spec": exact_spec(model, outline.models), **tuples_in(model)}, Packer()
-    outline.require_constructed(lambda part: bool(part._vector_length()) or hooks.has_hooks(part))
+    record, packer = {"spec": exact_spec(model, outline.models), **fit.tuples_in(model)}, Packer()
+    outline.require_constructed(lambda part: bool(vector_length(part)) or hooks.has_hooks(part))
     aliases: dict[str, Any] = {"aliases": found} if (found := outline.aliases()) else {}
     record |= aliases | pack_own_states(outline.models, packer)
-    with held(vectors.values()):
-        for prefix, part in vectors.items():
-            layout, values = part._storage.layout, part._storage.read()
+    with held(outline.models[prefix] for prefix in vectors):
+        for prefix, storage in vectors.items():
+            layout, values = storage.layout, storage.read()
             layout.require_finite(values, "a saved model's parameters")
             packer.tensors |= {prefix + name: view for name, view in layout.views(values).items()}
         container.write(to_path(path), record, packer.tensors)
@@ -49,7 +50,7 @@ def load(path: Path, *, max_params: int = limits.PARAMS) -> Any:
                 Outline(model).unite(record["aliases"])
         models = Outline(model).models
         named = format1.models(model, with_parts=True) if record["format_version"] == 1 else models
-        _set_values(_with_values(named), tensors)
+        _set_values(storages(named), tensors)
         stored = set(map(identity, named.values()))
         warn_of_fresh({prefix: part for prefix, part in models.items() if identity(part) not in stored})
         with container.damage("what its __getstate__ gave"):
@@ -59,12 +60,8 @@ def load(path: Path, *, max_params: int = limits.PARAMS) -> Any:
     return model
 
 
-def _with_values(models: dict[str, Any]) -> dict[str, Any]:
-    return {prefix: model for prefix, model in models.items() if model._vector_length()}
-
-
-def _set_values(models: dict[str, Any], tensors: container.Tensors) -> None:
-    shapes = {prefix + r.name: r.shape for prefix, x in models.items() for r in x._storage.layout.records}
+def _set_values(vectors: dict[str, Any], tensors: container.Tensors) -> None:
+    shapes = shapes_of(vectors)
     for name in shapes.keys() ^ tensors.keys():
         raise NetspecError(f"the tensor {show(name)} is {'missing' if name in shapes else 'not part of the model'}")
     for name, tensor in tensors.items():
@@ -72,8 +69,8 @@ def _set_values(models: dict[str, Any], tensors: container.Tensors) -> None:
             raise NetspecError(
                 f"{show(name)} is {tensor.dtype} of shape {tensor.shape}, expected float32 of shape {shapes[name]}"
             )
-    for prefix, model in models.items():
-        layout = model._storage.layout
+    for prefix, storage in vectors.items():
+        layout = storage.layout
         values = np.concatenate([tensors.pop(prefix + record.name).ravel() for record in layout.records])
         layout.require_finite(values, "parameters")
-        model._storage.write(values, layout)
+        storage.write(values, layout)

@@ -1,5 +1,7 @@
 """Layers and initializers. By custom: `import netspec.layers as L`."""
 
+from typing import TYPE_CHECKING
+
 from netspec.layers.base import InputLayer, Layer
 from netspec.layers.conv import AvgPool2DLayer, Conv2DLayer, MaxPool2DLayer, SpatialSoftmaxLayer, TransposedConv2DLayer
 from netspec.layers.dense import DenseLayer, NonlinearityLayer, ParamLayer
@@ -15,10 +17,12 @@ from netspec.layers.initializers import (
 from netspec.layers.merge import ConcatLayer, DuelingLayer, ElemwiseProductLayer, ElemwiseSumLayer
 from netspec.layers.noise import DropoutLayer, GumbelSoftmaxLayer
 from netspec.layers.normalization import BatchNormLayer, LayerNormLayer
-from netspec.layers.powered import LayersPowered
 from netspec.layers.recurrent import Cell, GRULayer, LSTMLayer
 from netspec.layers.shape import DimshuffleLayer, FlattenLayer, ReshapeLayer, SliceLayer
 from netspec.layers.special import EmbeddingLayer, OpLayer, RescaleLayer
+
+if TYPE_CHECKING:  # `netspec` puts it here
+    from netspec import LayersPowered
 
 __all__ = [
     "AvgPool2DLayer",

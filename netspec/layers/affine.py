@@ -1,7 +1,5 @@
 """What dense and convolutional layers share: a linear map, a bias, a nonlinearity, and weight normalization."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from netspec import ops
@@ -44,19 +42,17 @@ class AffineLayer(Layer):
         return y + params["b"] if "b" in params else y
 
     def forward(self, params: Params, x: Array, /) -> Array:
-        return self._bound(params)(x)
-
-    def _bound(self, params: Params) -> Callable[..., Array]:
-        activate = self._activate
         if self.weight_normalization:
-            return lambda x: activate(self._before_nonlinearity(params, x))
-        linear, W, b = self._linear, params["W"], params.get("b")
-        return (lambda x: linear(x, W, b)) if activate is ops.identity else (lambda x: activate(linear(x, W, b)))
+            return self._activate(self._before_nonlinearity(params, x))
+        return self._activate(self._linear(x, params["W"], params.get("b")))
 
-    def _from_data(self, params: Params, x: Array, scale: float) -> Params:
-        if not self.weight_normalization:
-            return {}
-        y = self._before_nonlinearity({"V": params["V"], "g": np.float32(1)}, x).reshape(-1, len(params["g"]))
-        mean, std = y.mean(0, dtype=np.float64), y.std(0, dtype=np.float64)
-        g = scale / np.where(std > 1e-6 * np.abs(mean) + 1e-20, std, 1)
-        return {"g": g, **({"b": -mean * g} if "b" in params else {})}
+
+def to_unit_scale(scale: float, layer: Layer, params: Params, x: Array) -> tuple[Params, Params]:
+    """The `g` and `b` that give a weight-normalized layer's units this scale on `x`: to run it with, and to store."""
+    if not isinstance(layer, AffineLayer) or not layer.weight_normalization:
+        return {}, {}
+    y = layer._before_nonlinearity({"V": params["V"], "g": np.float32(1)}, x).reshape(-1, len(params["g"]))
+    mean, std = y.mean(0, dtype=np.float64), y.std(0, dtype=np.float64)
+    g = scale / np.where(std > 1e-6 * np.abs(mean) + 1e-20, std, 1)
+    found = {"g": ops.cast(g), **({"b": ops.cast(-mean * g)} if "b" in params else {})}
+    return found, found

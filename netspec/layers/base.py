@@ -8,14 +8,16 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from netspec.core import limits, registry
+from netspec.core import registry
+from netspec.core.arrays import backend_of
 from netspec.core.descriptions import Description
 from netspec.core.errors import SpecError, expected, show
-from netspec.core.imports import tf
 from netspec.core.kinds import SIZE, Kind, Name, Tags, means_none, to_list, to_tags
 from netspec.layers.initializers import ConstantInitializer, Initializer, Shape, to_initializer
 from netspec.ops import Array, identity
-from netspec.ops.foreign import on_both_sides
+from netspec.ops.backends.numpy import NUMPY
+from netspec.ops.foreign import on_any_backend, within
+from netspec.specs import limits
 
 Params = Mapping[str, Array]
 
@@ -92,7 +94,7 @@ class Layer(Description):
         """The output, `[batch, ...]`, from this layer's parameters by name and the output of each incoming layer."""
         raise NotImplementedError
 
-    def _bound(self, params: Params) -> Callable[..., Array]:
+    def _bound(self, params: Params, backend: Any) -> Callable[..., Array]:
         """`forward` with its parameters. A layer overrides this to look things up once, not at each action."""
         return functools.partial(self.forward, params)
 
@@ -102,7 +104,7 @@ class Layer(Description):
 
     def error(self, problem: str) -> SpecError:
         """An error that names this layer."""
-        return SpecError(f"{type_name(type(self))} layer{f' {show(self.name)}' if self.name else ''}: {problem}")
+        return SpecError(f"{title(self)}: {problem}")
 
     def feature_axis(self, axis: int) -> int:
         """An axis of the input as a positive index. It may not be the batch axis."""
@@ -110,10 +112,6 @@ class Layer(Description):
         if not 0 < abs(axis) < rank:
             raise self.error(f"axis {axis} is not a feature axis of the input's shape, {self.input_shape}")
         return axis % rank
-
-    @property
-    def _size(self) -> int:
-        return sum(math.prod(param.shape) for param in self._params.values())
 
     @property
     def input_size(self) -> int:
@@ -128,11 +126,52 @@ def type_name(cls: type) -> str:
     return (registry.name_of(cls) or cls.__name__).strip("_").removesuffix("Layer").lower() or "layer"
 
 
+def title(layer: Layer) -> str:
+    return f"{type_name(type(layer))} layer{f' {show(layer.name)}' if layer.name else ''}"
+
+
+def declared_params(layer: Layer) -> dict[str, Param]:
+    return layer._params
+
+
+def size_of(layer: Layer) -> int:
+    return sum(math.prod(param.shape) for param in layer._params.values())
+
+
+def holds_statistics(layer: Layer) -> bool:
+    return layer._params_last
+
+
+def gives_new_array(layer: Layer) -> bool:
+    return layer._output_is_new
+
+
+def nonlinearity_of(layer: Layer) -> Any:
+    return getattr(layer, "_activate", identity)
+
+
+def method_on(backend: Any, layer: Layer, name: str) -> Callable[..., Any]:
+    """A layer's method. A user's own is refused by name in a framework that it was not written for."""
+    method = getattr(layer, name)
+    if backend is NUMPY or method.__module__.startswith("netspec."):
+        return method
+    return functools.partial(within, backend, f"the {title(layer)}", method)
+
+
+def bound(layer: Layer, params: Params, backend: Any) -> Callable[..., Array]:
+    """`layer.forward` with its parameters. A user's layer is held to its `output_shape`, and may use TensorFlow."""
+    if layer.forward.__module__.startswith("netspec."):
+        return layer._bound(params, backend)
+    forward = method_on(backend, layer, "forward")
+    convert = functools.partial(np.asarray, dtype=np.float32) if backend is NUMPY else identity
+    return lambda *inputs: convert(checked_output(layer, forward(params, *inputs)))
+
+
 def activation(nonlinearity: Any) -> Callable[[Array], Array]:
-    """A nonlinearity for both sides. A user's own always sees a batch axis."""
+    """A nonlinearity for every backend. A user's own always sees a batch axis."""
     if nonlinearity is None or registry.is_builtin(nonlinearity):
         return nonlinearity or identity
-    function = on_both_sides(nonlinearity)
+    function = on_any_backend(nonlinearity)
     return lambda x: function(x) if len(x.shape) > 1 else function(x[None])[0]
 
 
@@ -142,7 +181,7 @@ def checked_output(layer: Layer, y: Array) -> Array:
     found = tuple(y.shape)[len(y.shape) - len(row) :]
     if len(y.shape) - len(row) not in (0, 1) or any(n not in (None, m) for n, m in zip(found, row, strict=True)):
         raise layer.error(f"declares the output_shape {layer.output_shape}, but gave shape {tuple(y.shape)}")
-    return tf.ensure_shape(y, layer.output_shape) if None in found else y
+    return backend_of(y).ensure_shape(y, layer.output_shape) if None in found else y
 
 
 def _to_one(value: Any) -> Layer:

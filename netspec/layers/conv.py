@@ -13,7 +13,7 @@ from netspec.layers.affine import AffineLayer
 from netspec.layers.base import Incoming, Layer, Params
 from netspec.layers.initializers import XAVIER, ZEROS, Init
 from netspec.ops import Array
-from netspec.ops.images import transposed_length, windowed_length
+from netspec.ops.backends.base import transposed_length, windowed_length
 
 
 def _to_pair(value: Any) -> tuple[int, int]:
@@ -72,9 +72,7 @@ class _Convolution(AffineLayer):
 
     def _linear(self, x: Array, W: Array, b: Array | None) -> Array:
         y = (ops.conv2d_transpose if self._transposed else ops.conv2d)(_as_images(x), W, self.stride, self.pad)
-        if b is not None:
-            y += b
-        return y
+        return y if b is None else y + b
 
 
 @register("conv2d")

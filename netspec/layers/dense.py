@@ -1,10 +1,11 @@
 """Layers on vectors of features."""
 
+from collections.abc import Callable
 from typing import Any
 
 from netspec import ops
 from netspec.core.kinds import Flag, Forwarded, Function, Size
-from netspec.core.registry import register
+from netspec.core.registry import is_builtin, register
 from netspec.layers.affine import AffineLayer
 from netspec.layers.base import Incoming, Layer, Params, activation
 from netspec.layers.initializers import XAVIER, ZEROS, Init
@@ -29,11 +30,26 @@ class DenseLayer(AffineLayer):
         super().__init__(incoming, **options)
         self.num_units, self.output_shape = num_units, (None, num_units)
         self._add_weights((self.input_size, num_units), W, b, nonlinearity)
-        if len(self.input_shape) == 2:
-            self._linear = ops.dense  # type: ignore[method-assign]  # one call fewer for each action
 
     def _linear(self, x: Array, W: Array, b: Array | None) -> Array:
         return ops.dense(ops.flatten(x, len(self.input_shape) - 1), W, b)
+
+    def _bound(self, params: Params, backend: Any) -> Callable[..., Array]:
+        if self.weight_normalization or len(self.input_shape) != 2 or type(self)._linear is not DenseLayer._linear:
+            return super()._bound(params, backend)
+        dense, W, b, activate = backend.dense, params["W"], params.get("b"), self._activate
+        if activate is ops.identity:
+            return lambda x: dense(x, W, b)
+        activate = getattr(backend, activate.__name__, activate) if is_builtin(activate) else activate
+        return lambda x: activate(dense(x, W, b))
+
+
+def is_affine(layer: Layer) -> bool:
+    return type(layer) is DenseLayer and layer._params.keys() == {"W", "b"}
+
+
+def is_linear(layer: Layer) -> bool:
+    return isinstance(layer, DenseLayer) and layer._activate is ops.identity
 
 
 @register("param")

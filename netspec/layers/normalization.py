@@ -67,7 +67,16 @@ class BatchNormLayer(_Normalization):
         return self._finish(params, normalized(x, params, self.epsilon))
 
     def forward_training(self, params: Params, seed: Any, x: Array, /) -> Array:
-        return self.forward({**params, **self._batch_statistics(x)}, x)
+        return self.forward({**params, **_over_rows(x)}, x)
 
-    def _batch_statistics(self, x: Array) -> Params:
-        return moments(x, tuple(range(len(x.shape) - 1)))
+
+def _over_rows(x: Array) -> Params:
+    return moments(x, tuple(range(len(x.shape) - 1)))
+
+
+def toward_batch(layer: Layer, params: Params, x: Array) -> tuple[Params, Params]:
+    """A batch norm's statistics of `x`, to run it with; and the stored ones moved toward those."""
+    if not isinstance(layer, BatchNormLayer):
+        return {}, {}
+    found = _over_rows(x)
+    return found, {name: layer.decay * params[name] + (1 - layer.decay) * value for name, value in found.items()}

@@ -1,9 +1,13 @@
 """Recurrent cells: an initial state and one step."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 from netspec import ops
 from netspec.core.kinds import Flag, Forwarded, Function, Number, Size
 from netspec.core.registry import register
-from netspec.layers.base import Incoming, Layer, Params, activation
+from netspec.layers.base import Incoming, Layer, Params, activation, method_on
 from netspec.layers.initializers import ONES, ORTHOGONAL, XAVIER, ZEROS, Init, NormalInitializer
 from netspec.layers.normalization import layer_normalized
 from netspec.ops import Array
@@ -126,3 +130,8 @@ class LSTMLayer(_GatedCell):
         shown = layer_normalized(c) * params["gain_c"] + params["b_c"] if self.layer_normalization else c
         h = ops.sigmoid(o) * self._activate(shown)
         return h, {"h": h, "c": c}
+
+
+def cell_functions(cell: Cell, params: Params, backend: Any) -> list[Callable[..., Any]]:
+    """Its `forward` and `step`, with its parameters."""
+    return [functools.partial(method_on(backend, cell, name), params) for name in ("forward", "step")]

@@ -13,7 +13,7 @@ from netspec.core.registry import register
 from netspec.layers.base import BatchShape, Incoming, Layer, Params, checked_output
 from netspec.layers.initializers import Init, UniformInitializer
 from netspec.ops import Array
-from netspec.ops.foreign import on_both_sides
+from netspec.ops.foreign import on_any_backend
 
 _SMALL = UniformInitializer()
 
@@ -67,7 +67,7 @@ class OpLayer(Layer):
     ) -> None:
         super().__init__(incoming, **options)
         function: Any = op
-        self._op = on_both_sides(function)
+        self._op = on_any_backend(function)
         self.output_shape = output_shape or self._probe()
 
     def _probe(self) -> tuple[Any, ...]:

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from netspec.core import limits, plain
+from netspec.core import plain
 from netspec.core.errors import FieldPath, SpecError, at, expected, show, unknown
 from netspec.core.kinds import each, is_list, means_none, to_name
+from netspec.engine.graph import Graph, fill_names, post_order
 from netspec.layers import InputLayer, Layer
-from netspec.layers.graph import Graph, fill_names, post_order
+from netspec.specs import limits
 
 Node = dict[str, Any]
 """A layer's class under `type`, its `name`, the names of its `incoming`, and its other arguments, checked."""

@@ -7,14 +7,18 @@ from netspec.core import plain
 from netspec.core.errors import NetspecError, SpecError, expected
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Kind, Name, Seed, is_list
-from netspec.core.layout import Layout
 from netspec.core.registry import register
 from netspec.core.serializable import Serializable
-from netspec.layers import Layer, LayersPowered
-from netspec.layers.evaluate import Evaluation
-from netspec.layers.graph import Graph
+from netspec.engine.evaluate import Evaluation
+from netspec.engine.graph import Graph
+from netspec.engine.powered import LayersPowered, graph_of
+from netspec.layers import Layer
+from netspec.layers.base import Params
 from netspec.networks.blueprint import Blueprint, dump_nodes
 from netspec.ops import Array
+from netspec.ops.backends.numpy import NUMPY
+from netspec.params.layout import Layout
+from netspec.params.parameterized import Parameterized
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -49,7 +53,7 @@ class Network(LayersPowered, Serializable):
     ) -> None:
         self.name, self._seed = name, seed
         objects = [layer for layer in (*(outputs or ()), *layers) if isinstance(layer, Layer)]
-        graph = Graph(objects)
+        graph = Graph(objects) if objects else self._graph
         if objects and all(isinstance(layer, Layer) for layer in layers):
             self._blueprint = Blueprint.of_graph(graph, [graph.find(key) for key in outputs or layers[-1:]])
         else:
@@ -57,7 +61,10 @@ class Network(LayersPowered, Serializable):
         self._built = all(node["shape"] for node in self._blueprint.inputs)
         self._layers = self._blueprint.wire(f"{name}/" if name else "") if self._built else {}
         self._originals = graph.names
-        self._power([self._layers[name] for name in self._blueprint.outputs] if self._built else [], seed, {})
+        if self._built:
+            self._power([self._layers[name] for name in self._blueprint.outputs], seed, {}, {})
+        else:
+            Parameterized.__init__(self, seed)
         layers, outputs = self._blueprint.nodes, self._blueprint.outputs
         Serializable.quick_init(self, locals())
 
@@ -87,14 +94,14 @@ class Network(LayersPowered, Serializable):
 
     @no_autograph
     def predict_sym(self, inputs: Any, params: Array | None = None, **mode: Any) -> Any:
-        """`predict` in TensorFlow; see `get_output_sym` for `params` and the other arguments."""
+        """`predict` on tensors; see `get_output_sym` for `params` and the other arguments."""
         return self._named(self.get_output_sym(self._built_graph.outputs, inputs, params, **mode))
 
     def unroll(self, inputs: Any, initial_state: Any = None, resets: Any = None) -> tuple[Any, dict[str, Array]]:
         """What `predict` gives, and the cells' last state, from which a later call can go on."""
         feeds = self._feeds(inputs)
-        program = self._program(self._built_graph.outputs, list(feeds))
-        evaluation = Evaluation(program, self._values(False), False, initial_state, resets)
+        program = self._graph.program(self._built_graph.outputs, list(feeds))
+        evaluation = Evaluation(program, self._values(NUMPY), NUMPY, initial_state, resets)
         return self._named(evaluation(list(feeds.values()))), evaluation.state
 
     def _named(self, outputs: list[Array]) -> Any:
@@ -118,12 +125,24 @@ class Network(LayersPowered, Serializable):
         return self._built_graph.layout
 
 
+def blueprint_of(network: Network) -> Blueprint:
+    return network._blueprint
+
+
+def given_by(network: Network) -> tuple[dict[str, Params] | None, int | None]:
+    """What a nested network says of its values: those of each layer if it has any, and the seed to draw them from."""
+    if not network._built or network._described_only:
+        return None, network._seed
+    values = network.get_param_dict()
+    return {name: graph_of(network).params_of(layer, values) for name, layer in network._layers.items()}, None
+
+
 def to_network(value: Any) -> Network:
     """A network from a network, its spec, a list of layers, or a user's own model of layers."""
     if isinstance(value, Network):
         return value
     if isinstance(value, LayersPowered):
-        network = Network(outputs=value._graph.outputs)
+        network = Network(outputs=graph_of(value).outputs)
         network.set_param_values(value.get_param_values())
         return network
     if isinstance(value, Mapping) and not issubclass(plain.class_of(value, object, Network), Layer):

@@ -1,6 +1,6 @@
-"""Array operations with a NumPy and a TensorFlow form: a function or layer written with them runs on both sides.
+"""Array operations for NumPy, TensorFlow, PyTorch and JAX: a function or layer written with them runs in all four.
 
-Python's arithmetic, comparisons and slicing work on both sides as they are.
+Python's arithmetic, comparisons and slicing work in all of them as they are.
 """
 
 from netspec.ops.arrays import (

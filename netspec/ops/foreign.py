@@ -1,19 +1,21 @@
-"""Calling a user's function on NumPy arrays."""
+"""Calling a user's function, which may be written with `netspec.ops` or for one framework alone."""
 
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from netspec.core import registry
-from netspec.core.errors import printable
-from netspec.core.imports import tf
-from netspec.ops.arrays import Array, is_numpy
+from netspec.core.arrays import backend_named, backend_of
+from netspec.core.errors import NetspecError, printable, show
+from netspec.ops.arrays import Array
+from netspec.ops.backends.numpy import NUMPY
 
 _need_tensorflow: set[int] = set()  # by identity; the registry keeps each function alive
 
 
-def on_both_sides(function: Callable[..., Array]) -> Callable[..., Array]:
+def on_any_backend(function: Callable[..., Array]) -> Callable[..., Array]:
     """`function`, made to give NumPy for NumPy.
 
     A registered function is tried on the arrays themselves. Any other runs in TensorFlow, and so does, from then on and
@@ -22,13 +24,14 @@ def on_both_sides(function: Callable[..., Array]) -> Callable[..., Array]:
     if registry.is_builtin(function):
         return function
     name = registry.name_of(function)
+    what = f"the function {show(name or getattr(function, '__name__', function))}"
 
     def in_tensorflow(xs: tuple[Array, ...]) -> Array:
-        return np.asarray(function(*map(tf.constant, xs)), np.float32)
+        return np.asarray(function(*map(backend_named("tensorflow").floats, xs)), np.float32)
 
     def call(*xs: Array) -> Array:
-        if not is_numpy(*xs):
-            return function(*xs)
+        if (backend := backend_of(*xs)) is not NUMPY:
+            return within(backend, what, function, *xs)
         if name is None or id(function) in _need_tensorflow:
             return in_tensorflow(xs)
         try:
@@ -37,10 +40,34 @@ def on_both_sides(function: Callable[..., Array]) -> Callable[..., Array]:
             y = in_tensorflow(xs)  # if this fails too, the traceback shows both errors
             _need_tensorflow.add(id(function))
             warnings.warn(
-                f"the function {name!r} fails on NumPy arrays ({type(error).__name__}: {printable(str(error))[:300]}), "
+                f"{what} fails on NumPy arrays ({_brief(error)}), "
                 "so it acts through TensorFlow, which is slower; write it with netspec.ops to avoid that",
                 stacklevel=1,
             )
             return y
 
     return call
+
+
+on_both_sides = on_any_backend  # as stored pickles may name it
+
+
+def within(backend: Any, what: str, function: Callable[..., Any], *args: Any) -> Any:
+    """Runs a user's code on a backend's tensors. Code for another framework is refused, since it drops the gradient."""
+    if backend.name in ("NumPy", "TensorFlow"):
+        return function(*args)
+    advice = "write it with netspec.ops, which runs in every framework"
+    try:
+        result = backend.call(function, *args)
+    except NetspecError:
+        raise
+    except Exception as error:
+        raise NetspecError(f"{what} cannot run in {backend.name} ({_brief(error)}); {advice}") from error
+    first = result[0] if isinstance(result, tuple) else result
+    if not isinstance(first, dict) and (found := backend_of(first).name) != backend.name:
+        raise NetspecError(f"{what} cannot run in {backend.name}, since it computes in {found}; {advice}")
+    return result
+
+
+def _brief(error: Exception) -> str:
+    return f"{type(error).__name__}: {printable(str(error).partition(chr(10))[0])[:300]}"

@@ -3,20 +3,20 @@
 from dataclasses import replace
 from typing import Annotated, Any
 
-from netspec.core.blas import one_blas_thread
-from netspec.core.errors import NetspecError, at, expected
+from netspec.core.errors import NetspecError, SpecError, at, expected
 from netspec.core.kinds import POSITIVE, Seed, Size, Tags
-from netspec.core.parameterized import Parameterized
 from netspec.core.plain import as_call, dump_call, nested
-from netspec.core.seeded import Seeded
+from netspec.core.seeded import Stream, reseed
 from netspec.core.serializable import Serializable
 from netspec.optimizers.batch import Batch
+from netspec.optimizers.blas import one_blas_thread
 from netspec.optimizers.functions import Loss, MeanKL, constraint_function
 from netspec.optimizers.ranks import Ranks
 from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step, is_recurrent, make_problem
+from netspec.params.parameterized import Parameterized
 
 
-class Optimizer(Seeded, Serializable):
+class Optimizer(Serializable):
     """Minimizes `loss(params, batch)` over a model's trainable parameters.
 
     A pickle holds the settings and the state, but not the loss or the target: `update_opt` attaches those again.
@@ -30,8 +30,10 @@ class Optimizer(Seeded, Serializable):
 
     _constrained = False
 
+    reseed = reseed
+
     def __init__(self, *, tags: Tags | None = None, num_slices: Size = 1, seed: Seed | None = None) -> None:
-        Seeded.__init__(self, seed)
+        self._random = Stream(seed)
         self._tags, self._num_slices = tags, num_slices
         self._attached: Problem | None = None
 
@@ -125,6 +127,21 @@ class Optimizer(Seeded, Serializable):
 
     def _optimize(self, step: Step, step_size: float | None) -> OptimizationResult:
         raise NotImplementedError
+
+
+def own_copy(optimizer: Optimizer | None, default: type[Optimizer], seed: int | None) -> Optimizer:
+    """A model's copy of an optimizer, which must take a constraint just if the default does."""
+    own = default() if optimizer is None else optimizer.clone()
+    if own._constrained != default._constrained:
+        need = "takes no constraint; set use_trust_region to false" if default._constrained else "needs a trust region"
+        raise SpecError(f"{type(own).__name__} {need}, or use {default.__name__}")
+    if not own._random.seeded:
+        own.reseed(seed)
+    return own
+
+
+def has_loss(optimizer: Optimizer) -> bool:
+    return optimizer._attached is not None
 
 
 OPTIMIZER = nested(Optimizer, "an optimizer")

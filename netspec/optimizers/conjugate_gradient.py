@@ -7,12 +7,12 @@ from typing import Annotated, Any
 import numpy as np
 
 from netspec import ops
+from netspec.core.arrays import backend_of
 from netspec.core.descriptions import Value
 from netspec.core.kinds import Flag, Forwarded, Fraction, NonNegative, Positive, Size
 from netspec.core.plain import nested
 from netspec.core.registry import register
 from netspec.ops import Array
-from netspec.ops.loops import while_loop
 from netspec.optimizers.base import Optimizer
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import Product
@@ -34,7 +34,7 @@ def conjugate_gradient(product: Product, b: Array, iterations: int) -> list[Arra
         return i + 1, x, r, r + next_rr / rr * p, next_rr, curvature
 
     rr = ops.sum(b * b)
-    _, x, r, _, _, curvature = while_loop(go_on, iterate, (0, ops.zeros_like(b), b, b, rr, rr))
+    _, x, r, _, _, curvature = backend_of(b).while_loop(go_on, iterate, (0, ops.zeros_like(b), b, b, rr, rr))
     return [x, ops.sum(x * (b - r)), curvature]
 
 

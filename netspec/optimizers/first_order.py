@@ -9,16 +9,16 @@ import numpy as np
 
 from netspec.core.errors import NetspecError
 from netspec.core.kinds import Flag, Forwarded, Function, NonNegative, Positive, Size
-from netspec.core.parameterized import Parameterized
 from netspec.core.progress import progress
 from netspec.core.registry import register
-from netspec.core.serializable import State
+from netspec.core.stateful import State
 from netspec.ops import Array
 from netspec.optimizers.base import Optimizer
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step
 from netspec.optimizers.traced import Doubles
 from netspec.optimizers.update_rules import KerasOptimizer, Rule, Slots, adam, keras_rule
+from netspec.params.parameterized import Parameterized, storage_of
 
 
 @register
@@ -164,7 +164,7 @@ class FirstOrderOptimizer(Optimizer):
             self._after_step(minibatch.nest())
         target = step.problem.target
         step.params = step.problem.ranks.gather(target.get_param_values())[0]
-        target._write_params(step.params, target._param_layout)
+        storage_of(target).write(step.params, storage_of(target).layout)
 
     def _descend(self, rule: Rule, theta: Doubles, grad: Doubles, slots: Slots) -> tuple[Doubles, Slots]:
         if self._max_grad_norm:

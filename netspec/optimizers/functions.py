@@ -6,9 +6,9 @@ from typing import Any
 
 from netspec.core.errors import NetspecError, expected, show
 from netspec.core.imports import tf
+from netspec.distributions import DiagonalGaussian
 from netspec.distributions.base import Distribution, Info
 from netspec.ops import Array
-from netspec.ops.arrays import to_tensor
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.traced import Traced
 
@@ -105,7 +105,7 @@ class MeanKL:
         kl = self._distribution.kl_sym(old, new)
         if not isinstance(batch, Mapping) or "valids" not in batch:
             return tf.reduce_mean(kl)
-        valids = to_tensor(batch["valids"])
+        valids = tf.cast(batch["valids"], tf.float32)
         if not valids.shape.is_compatible_with(kl.shape):
             raise NetspecError(f"valids has shape {valids.shape}, but the KL has shape {kl.shape}")
         return tf.reduce_sum(kl * valids) / tf.reduce_sum(valids)
@@ -142,7 +142,7 @@ class _KL(Scalar):
                 [slopes[key] for key in directions], [new[key] for key in directions], list(directions.values())
             )
 
-        diagonal = getattr(self._kl._distribution, "_has_diagonal_fisher", False)
+        diagonal = isinstance(self._kl._distribution, DiagonalGaussian)  # so it is found once, not in each product
         weights = dict(zip(u, bend({key: tf.ones_like(x) for key, x in u.items()}), strict=True)) if diagonal else {}
 
         def product(v: Array) -> Array:

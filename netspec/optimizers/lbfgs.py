@@ -10,7 +10,7 @@ from netspec.core.errors import NetspecError, SpecError
 from netspec.core.imports import require
 from netspec.core.kinds import Forwarded, Positive, Size
 from netspec.core.registry import register
-from netspec.core.serializable import State
+from netspec.core.stateful import State
 from netspec.ops import Array
 from netspec.optimizers.base import Optimizer
 from netspec.optimizers.functions import gradient

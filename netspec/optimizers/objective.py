@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from netspec.core.kinds import Tags
-from netspec.core.parameterized import Parameterized
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import Loss
 from netspec.optimizers.step import Step, make_problem
 from netspec.optimizers.traced import Doubles
+from netspec.params.parameterized import Parameterized, storage_of
 
 
 class FlatObjective:
@@ -45,4 +45,4 @@ class FlatObjective:
         return Step(self._problem, Batch.of(batch))
 
     def _vector(self, values: Any, what: str) -> Any:
-        return self._problem.target._checked_vector(values, self._problem.selection, what)
+        return storage_of(self._problem.target).layout.checked(values, self._problem.selection, what)

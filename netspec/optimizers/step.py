@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from netspec.core.arrays import Floats
 from netspec.core.errors import NetspecError, expected
 from netspec.core.kinds import to_tags
-from netspec.core.layout import Floats, Layout
-from netspec.core.parameterized import Parameterized
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import Loss, Scalar
 from netspec.optimizers.ranks import Ranks
 from netspec.optimizers.traced import Doubles, Traced, average
+from netspec.params.layout import Layout
+from netspec.params.parameterized import Parameterized, storage_of
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class Step:
     def require_finite(self, loss: float, grad: Doubles) -> None:
         for what, value in (("loss", loss), ("gradient", grad)):
             if not np.isfinite(value).all():
-                cause = self.batch.non_finite() or self.problem.target._param_layout.first_non_finite(self.params)
+                cause = self.batch.non_finite() or storage_of(self.problem.target).layout.first_non_finite(self.params)
                 raise Rejected(f"the {what} is not finite (NaN or infinite){cause and ': '}{cause}")
 
     def for_constraint(self, batch: Batch) -> list[Batch]:
@@ -133,11 +134,11 @@ class Step:
         if not np.isfinite(whole).all():
             raise Rejected("the new parameters are not finite")
         self._written = True
-        self.problem.target._write_params(self.problem.selection.take(whole), self.problem.selection)
+        storage_of(self.problem.target).write(self.problem.selection.take(whole), self.problem.selection)
 
     def undo(self) -> None:
         if self._written:
-            self.problem.target._write_params(self._start, self.problem.target._param_layout)
+            storage_of(self.problem.target).write(self._start, storage_of(self.problem.target).layout)
 
     def line_search(self, full_step: Doubles, bound: float, ratio: float, tries: int) -> OptimizationResult:
         """Shortens `full_step` by `ratio` until the loss falls and the constraint holds, and takes it."""
@@ -164,7 +165,7 @@ def is_recurrent(target: Parameterized) -> bool:
 def make_problem(target: Any, loss: Loss, tags: Any) -> Problem:
     if not isinstance(target, Parameterized):
         raise expected("a model as the target", target)
-    selection = target._param_layout.trainable(to_tags(tags or {}))
+    selection = storage_of(target).layout.trainable(to_tags(tags or {}))
     if not selection.size:
         raise NetspecError(f"the target has no trainable parameter{f' with the tags {tags}' if tags else ''}")
     return Problem(target, selection, Scalar(loss, "the loss", is_recurrent(target)))

@@ -5,13 +5,14 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from netspec.core.arrays import backend_named
 from netspec.core.errors import NetspecError, SpecError, at, expected, unknown
 from netspec.core.imports import tf
 from netspec.core.kinds import Kind, each, is_list, to_list, to_name, to_number
-from netspec.core.layout import Layout
-from netspec.core.variables import Variables, join_tensors, split_tensor
 from netspec.optimizers.keras_settings import EXCLUDED, OPTIMIZERS, SCHEDULES, build_optimizer, settings_of
 from netspec.optimizers.traced import Doubles
+from netspec.params.layout import Layout
+from netspec.params.variables import Variables, join_tensors
 
 Slots = list[Any]
 Rule = Callable[[Doubles, Doubles, Slots], tuple[Doubles, Slots]]
@@ -33,7 +34,7 @@ def adam(learning_rate: float, beta1: float = 0.9, beta2: float = 0.999, epsilon
 def keras_rule(config: Mapping[str, Any], selection: Layout) -> Rule:
     """A Keras optimizer's rule. Its variables are only scratch space for one step."""
     scratch = Variables(selection, selection.views(np.zeros(selection.size, np.float32)))
-    variables = list(scratch.by_name.values())
+    variables, backend = list(scratch.by_name.values()), backend_named("tensorflow")
     optimizer = build_optimizer(config, variables)
     shapes = [tuple(slot.shape) for slot in optimizer.variables]
     # The learning rate is a setting, though Keras keeps it among the state.
@@ -41,11 +42,11 @@ def keras_rule(config: Mapping[str, Any], selection: Layout) -> Rule:
 
     @tf.function(autograph=False)  # type: ignore[untyped-decorator]
     def apply(theta: Any, grad: Any, slots: Slots) -> tuple[Any, Slots]:
-        values = [*split_tensor(selection, theta).values(), *slots]
+        values = [*selection.split(theta, backend).values(), *slots]
         for variable, value in zip([*variables, *optimizer.variables], values, strict=True):
             variable.assign(value)
         # `apply` takes the gradient of the scaled loss.
-        optimizer.apply([optimizer.scale_loss(x) for x in split_tensor(selection, grad).values()], variables)
+        optimizer.apply([optimizer.scale_loss(x) for x in selection.split(grad, backend).values()], variables)
         return join_tensors(variables), [tf.convert_to_tensor(slot) for slot in optimizer.variables]
 
     def rule(theta: Doubles, grad: Doubles, slots: Slots) -> tuple[Doubles, Slots]:

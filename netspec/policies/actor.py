@@ -1,17 +1,32 @@
-"""One step of acting, in NumPy: the one implementation for every policy and population."""
+"""One step of acting: the one implementation for every policy and population."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from netspec.core.arrays import Floats, non_finite_word
 from netspec.core.errors import NetspecError
-from netspec.core.layout import Floats, non_finite_word
 from netspec.core.seeded import Stream
-from netspec.distributions.base import Distribution, Info
-from netspec.layers.graph import Program
-from netspec.layers.stepping import Stepper
+from netspec.distributions.base import Distribution, Formulas, Info
+from netspec.engine.graph import Program
+from netspec.engine.stepping import Stepper
+from netspec.layers.base import gives_new_array
 from netspec.policies.episodes import Episodes, to_mask
+
+
+def decide(family: Formulas, outputs: Sequence[Any], noise: Any) -> tuple[Any, Info]:
+    """The raw action and the distribution's values, on any backend. With no source of noise, the most likely action."""
+    info = family.info(*outputs)
+    return family.mode(info) if noise is None else family.sample(info, noise), info
+
+
+def flattened(flatten: Callable[[Any], Floats], observation: Any) -> Floats:
+    try:
+        return flatten(observation)
+    except NetspecError as error:
+        raise NetspecError(f"bad observation: {error}") from None
 
 
 class Actor:
@@ -19,10 +34,10 @@ class Actor:
 
     def __init__(self, program: Program, distribution: Distribution, vector: Floats, random: Stream) -> None:
         graph = program.graph
-        self._distribution, self._vector, self._random, self._layout = distribution, vector, random, graph.layout
+        self._family, self._vector, self._random, self._layout = Formulas(distribution), vector, random, graph.layout
         self._takes_action = len(program.fed) > 1
         self.remembers = self._takes_action or bool(program.cells)
-        self._shared_outputs = [i for i, layer in enumerate(program.outputs) if not layer._output_is_new]
+        self._shared_outputs = [i for i, layer in enumerate(program.outputs) if not gives_new_array(layer)]
         self.stepper = Stepper(program, graph.layout.views(vector), per_row=vector.ndim > 1)
         self.episodes = Episodes(graph, distribution.dim if self._takes_action else None)
 
@@ -31,7 +46,7 @@ class Actor:
 
     def step(self, flat: Floats, deterministic: bool) -> tuple[Any, Info]:
         """The action and info for `[features]`, or for `[rows, features]`. If it raises, nothing has changed."""
-        distribution, stepper, one = self._distribution, self.stepper, flat.ndim == 1
+        stepper, one = self.stepper, flat.ndim == 1
         run = stepper.on_one if one else stepper.on_rows
         if self.remembers:
             stepper.before, stepper.after = self.episodes.current(flat.shape[:-1], stepper), {}
@@ -41,18 +56,17 @@ class Actor:
             self._require_usable(flat, outputs)
         for i in self._shared_outputs:
             outputs[i] = outputs[i].copy()
-        info = distribution._info(*outputs)
-        action = distribution._mode(info) if deterministic else distribution._sample(info, self._random.generator)
+        action, info = decide(self._family, outputs, None if deterministic else self._random.generator)
         if self._takes_action:
             info["prev_action"] = stepper.before["prev_action"].copy()
-            stepper.after["prev_action"] = distribution._as_rows(action, flat.ndim).astype(np.float32)
+            stepper.after["prev_action"] = self._family.as_rows(action, flat.ndim).astype(np.float32)
         if self.remembers:
             self.episodes.advance(flat.shape[:-1], stepper.after)
         return action, info
 
     def _require_usable(self, flat: Floats, outputs: list[Floats]) -> None:
         with np.errstate(all="ignore"):
-            info = self._distribution._info(*outputs)
+            info = self._family.info(*outputs)
         # A logit of -inf is a fair way to rule an action out.
         if all(np.isfinite(value).all() for key, value in info.items() if key != "logits"):
             return

@@ -2,26 +2,31 @@
 
 import copy
 import functools
-import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
 
 from netspec import ops
+from netspec.core.arrays import as_floats, framework_of
 from netspec.core.errors import NetspecError, SpecError, show, unknown
-from netspec.core.imports import is_tracing, no_autograph
+from netspec.core.imports import no_autograph
 from netspec.core.kinds import SIZE, Flag, Forwarded, Tags, mapping_of, to_tags
-from netspec.core.layout import as_floats, non_finite_word
-from netspec.core.serializable import State
-from netspec.distributions.base import Distribution, Info
-from netspec.layers import ConcatLayer, InputLayer, Layer
-from netspec.networks.assembled import as_vector, last_hidden
-from netspec.networks.observer import Observer
+from netspec.core.stateful import State
+from netspec.distributions.base import Distribution, Formulas, Info
+from netspec.engine.stepping import step
+from netspec.layers import Layer
+from netspec.layers.base import Params
+from netspec.models.observer import Observer
+from netspec.models.signatures import Named, Signature, identifiers
+from netspec.models.wiring import last_hidden
 from netspec.ops import Array
-from netspec.ops.arrays import to_tensor
-from netspec.policies.actor import Actor
+from netspec.ops.backends.numpy import NUMPY
+from netspec.policies.actions import Actions
+from netspec.policies.actor import Actor, decide, flattened
 from netspec.policies.population import Population
+from netspec.policies.reach import warn_if_out_of_reach
 from netspec.spaces import Box
 from netspec.spaces.env_spec import EnvSpecLike
 
@@ -29,7 +34,7 @@ _FLOAT32 = np.dtype(np.float32)
 
 
 class Policy(Observer):
-    """Acts in NumPy, and gives its distribution in TensorFlow.
+    """Acts in NumPy, and gives its distribution in TensorFlow, PyTorch or JAX.
 
     Args:
         rescale_actions: Has `env_action` map [-1, 1] to the bounds of the Box.
@@ -54,41 +59,55 @@ class Policy(Observer):
         **options: Forwarded,
     ) -> None:
         super().__init__(env_spec, **options)
-        space = self.action_space
-        if rescale_actions and not (isinstance(space, Box) and all(np.isfinite(x).all() for x in space._written)):
-            raise SpecError(f"needs a Box action space with finite bounds, found {space!r}", ("rescale_actions",))
-        self._rescale_actions, self._head_sizes = rescale_actions, dict(heads or {})
+        self._actions, self._head_sizes = Actions(self.action_space, rescale_actions), dict(heads or {})
         for name in self._head_sizes.keys() & {"trainable", "regularizable"}:
             raise SpecError("a head's name is its tag, so it cannot be this one", ("heads", name))
         # The shape of an observation that needs no flattening, if there is one: checking it takes a tenth as long.
         observed = self.observation_space
         self._flat_shape = observed.shape if isinstance(observed, Box) and len(observed.shape) == 1 else None
-        self._l_inputs: list[Layer] = [self._l_observation]
-
-    def _recurrent_features(self, include_action: bool) -> Layer:
-        """`_features`, joined with the previous action."""
-        if not include_action:
-            return self._features()
-        action = InputLayer((None, self.action_space.flat_dim), "prev_action")
-        self._l_inputs.append(action)
-        both = ConcatLayer([self._l_scaled, action])
-        declared = [node["shape"] for node in self._trunk._blueprint.inputs] if self._trunk else []
-        if len(declared) == 1 and declared[0] and math.prod(declared[0][1:]) == both.output_shape[1]:
-            return self._features(both)
-        return ConcatLayer([as_vector(self._features()), action])
+        self._l_inputs = self._wiring.inputs
 
     def _complete(self, distribution: Distribution, outputs: Sequence[Layer]) -> None:
-        self.distribution, self._l_outputs = distribution, outputs
+        """Hands the graph over: `outputs` give the distribution's values."""
         hidden = last_hidden(outputs[0])
-        self._l_heads = {name: self._linear(hidden, n, name, tags=[name]) for name, n in self._head_sizes.items()}
-        self._finish([*outputs, *self._l_heads.values()])
+        heads = {name: self._linear(hidden, n, name, tags=[name]) for name, n in self._head_sizes.items()}
+        self._finish([*outputs, *heads.values()])
+        self.distribution, self._l_outputs, self._l_heads = distribution, outputs, heads
+        warn_if_out_of_reach(type(self).__name__, self._actions, distribution, outputs[0])
+
+    def _signatures(self) -> dict[str, Signature]:
+        graph, family, count = self._graph, Formulas(self.distribution), len(self._l_outputs)
+        program, heads = graph.program(graph.outputs, self._l_inputs), identifiers([f"head_{x}" for x in self._l_heads])
+        previous = {key: np.zeros(shape, np.float32) for key, shape in self.state_info_specs}
+
+        def act(params: Params, inputs: Sequence[Array], state: Params, noise: Any) -> tuple[Named, Named]:
+            outputs, after = step(program, params, [*inputs, *(state[key] for key in previous)], state)
+            raw, info = decide(family, outputs[:count], noise)
+            after |= {key: family.as_rows(ops.cast(raw), 2) for key in previous}
+            actions = {"action": self._actions.convert(raw), "raw_action": raw}
+            return actions | info | dict(zip(heads, outputs[count:], strict=True)), after
+
+        space = self.action_space
+        headline = (
+            ("action", "action")
+            if isinstance(space, Box)
+            else (self.distribution.dist_info_keys[0], "probability of action")
+        )
+        main = Signature(
+            [self._observations_port()],
+            act,
+            headline,
+            lambda params: graph.initial_state(params) | previous,
+            spaces={"action": space},
+        )
+        return {"act": main, "sample": replace(main, draws=True)}
 
     @functools.cached_property
     def _actor(self) -> Actor:
         return self._actor_for(self._storage.vector)
 
     def _actor_for(self, vector: Array) -> Actor:
-        return Actor(self._program(self._l_outputs, self._l_inputs), self.distribution, vector, self._random)
+        return Actor(self._graph.program(self._l_outputs, self._l_inputs), self.distribution, vector, self._random)
 
     @property
     def state_info_keys(self) -> list[str]:
@@ -105,41 +124,20 @@ class Policy(Observer):
         if type(observation) is np.ndarray and observation.shape == self._flat_shape and observation.dtype.kind == "f":
             flat = observation.astype(_FLOAT32, copy=False)
         else:
-            flat = self._flatten(self.observation_space.flatten, observation)
+            flat = flattened(self.observation_space.flatten, observation)
         if self._storage.stale:
             self._storage.refresh()
         return self._actor.step(flat, deterministic)
 
     def get_actions(self, observations: Any, deterministic: bool = False) -> tuple[Any, Info]:
         """`get_action` for a list of observations or a vector env's batch. Every result has a leading axis."""
-        flat = self._flatten(self.observation_space.flatten_n, observations)
+        flat = flattened(self.observation_space.flatten_n, observations)
         self._storage.refresh()
         return self._actor.step(flat, deterministic)
 
-    @staticmethod
-    def _flatten(flatten: Callable[[Any], Array], observation: Any) -> Array:
-        try:
-            return flatten(observation)
-        except NetspecError as error:
-            raise NetspecError(f"bad observation: {error}") from None
-
     def env_action(self, action: Any) -> Any:
         """A raw action, or a batch of them, as the environment takes it: rescaled if so built, then clipped."""
-        space = self.action_space
-        if not isinstance(space, Box):
-            return np.array(action, space.dtype)[()]
-        raw = as_floats(action, "the action")
-        if raw.shape[raw.ndim - len(space.shape) :] != space.shape:
-            raise NetspecError(f"expected an action of shape {space.shape}, found shape {raw.shape}")
-        if np.isnan(raw).any():
-            raise NetspecError(f"the action holds {non_finite_word(raw)}")
-        bounded = self._within(raw, space.low, space.high)
-        return np.asarray(bounded if space.dtype.kind == "f" else np.rint(bounded), space.dtype)
-
-    def _within(self, raw: Array, low: Array, high: Array) -> Array:
-        if self._rescale_actions:
-            raw = raw * (0.5 * high - 0.5 * low) + (0.5 * high + 0.5 * low)
-        return ops.clip(raw, low, high)
+        return self._actions.checked(action)
 
     def act(self, observation: Any, deterministic: bool = False) -> Any:
         """The action to pass to `env.step`: `get_action`, then `env_action`."""
@@ -172,11 +170,11 @@ class Policy(Observer):
         selection, rows = layout.trainable(to_tags(tags or {})), as_floats(thetas, "thetas")
         if rows.ndim != 2 or not len(rows):
             raise NetspecError(f"expected thetas of shape (P, {selection.size}), found shape {rows.shape}")
-        self._checked_vector(rows[0], selection, "each row of thetas")
+        layout.checked(rows[0], selection, "each row of thetas")
         selection.require_finite(rows, "thetas")
         vectors = np.empty((len(rows), layout.size), np.float32)
         if selection.size < layout.size:
-            vectors[:] = self._read_params()
+            vectors[:] = self._storage.read()
         selection.put(vectors, rows)
         return Population(self, self._actor_for(vectors), len(rows))
 
@@ -191,57 +189,53 @@ class Policy(Observer):
             initial_state: What `get_state` gave before the first step, for segments that start mid-episode.
             resets: `[batch, time]`, true where a step is the first of an episode.
         """
-        outputs = self._run(
-            self._l_outputs, observations, state_info, False, initial_state=initial_state, resets=resets
-        )
-        return self.distribution._info(*outputs)
+        feeds = self._policy_feeds(observations, state_info, NUMPY, resets)
+        outputs = self.get_output(self._l_outputs, feeds, initial_state=initial_state, resets=resets)
+        return Formulas(self.distribution).info(*outputs)
 
     @no_autograph
     def dist_info_sym(
         self, observations: Any, state_info: Info | None = None, params: Array | None = None, **mode: Any
     ) -> Info:
-        """`dist_info` in TensorFlow. For `params` and the other arguments, see `get_output_sym`."""
-        return self.distribution._info(
-            *self._run(self._l_outputs, observations, state_info, True, params=params, **mode)
-        )
+        """`dist_info` on tensors. For `params` and the other arguments, see `get_output_sym`."""
+        return Formulas(self.distribution).info(*self._run_sym(self._l_outputs, observations, state_info, params, mode))
 
     def head(self, name: str, observations: Any, state_info: Info | None = None, **mode: Any) -> Array:
         """A head's output, `[batch, size]` or `[batch, time, size]`. The other arguments are those of `dist_info`."""
-        return self._run([self._head(name)], observations, state_info, False, **mode)[0]
+        feeds = self._policy_feeds(observations, state_info, NUMPY, mode.get("resets"))
+        return self.get_output(self._head(name), feeds, **mode)
 
     @no_autograph
     def head_sym(
         self, name: str, observations: Any, state_info: Info | None = None, params: Array | None = None, **mode: Any
     ) -> Array:
-        """`head` in TensorFlow. The other arguments are those of `dist_info_sym`."""
-        return self._run([self._head(name)], observations, state_info, True, params=params, **mode)[0]
+        """`head` on tensors. The other arguments are those of `dist_info_sym`."""
+        return self._run_sym(self._head(name), observations, state_info, params, mode)
 
     def _head(self, name: str) -> Layer:
         if name not in self._l_heads:
             raise NetspecError(unknown("head", name, self._l_heads))
         return self._l_heads[name]
 
-    def _data_feeds(self, inputs: Any) -> dict[Layer, Any]:
+    def _data_feeds(self, inputs: Any, backend: Any) -> dict[Layer, Any]:
         state_info = inputs.get("agent_infos") if isinstance(inputs, Mapping) else None
-        return self._policy_feeds(super()._data_feeds(inputs)[self._l_observation], state_info, is_tracing(), None)
+        return self._policy_feeds(super()._data_feeds(inputs, backend)[self._l_observation], state_info, backend, None)
 
-    def _run(
-        self, layers: Sequence[Layer], observations: Any, state_info: Info | None, symbolic: bool, **mode: Any
-    ) -> Any:
-        feeds = self._policy_feeds(observations, state_info, symbolic, mode.get("resets"))
-        return (self.get_output_sym if symbolic else self.get_output)(layers, feeds, **mode)
+    def _run_sym(self, layers: Any, observations: Any, state_info: Info | None, params: Any, mode: Any) -> Any:
+        backend = framework_of(observations, state_info, params, mode)
+        feeds = self._policy_feeds(
+            backend.floats(observations, "observations"), state_info, backend, mode.get("resets")
+        )
+        return self.get_output_sym(layers, feeds, params, **mode)
 
-    def _policy_feeds(
-        self, observations: Any, state_info: Info | None, symbolic: bool, resets: Any
-    ) -> dict[Layer, Any]:
+    def _policy_feeds(self, observations: Any, state_info: Info | None, backend: Any, resets: Any) -> dict[Layer, Any]:
         feeds: dict[Layer, Any] = {self._l_observation: self._flat_input(observations)}
         for layer in self._l_inputs[1:]:
             if not isinstance(state_info, Mapping) or "prev_action" not in state_info:
                 raise NetspecError(f"this policy needs state_info with 'prev_action', found {show(state_info)}")
             feeds[layer] = action = state_info["prev_action"]
             if resets is not None:  # nothing comes before an episode's first step
-                convert = to_tensor if symbolic else lambda x: as_floats(x, "prev_action and resets")
-                action, first = convert(action), convert(resets)
+                action, first = backend.floats(action, "prev_action"), backend.floats(resets, "resets")
                 if tuple(first.shape) == tuple(action.shape[:-1]) or None in (*first.shape, *action.shape):
                     feeds[layer] = ops.where(first[..., None] > 0, ops.zeros_like(action), action)
         return feeds
@@ -267,3 +261,8 @@ class Policy(Observer):
         if list(self._graph.names.values()) != list(source._graph.names.values()):
             state.pop("episodes", None)
         return state
+
+
+def raw_action_space(model: Any) -> Any:
+    """Where a policy's raw actions, or a critic's, must lie so as not to be clipped."""
+    return model._actions.raw_space if isinstance(model, Policy) else model.action_space

@@ -1,48 +1,41 @@
 """Policies for choices."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from netspec import ops
-from netspec.core.kinds import Flag, Forwarded, Function, Number, Size, Sizes, SomeSizes
+from netspec.core.kinds import Forwarded, Function, Sizes, SomeSizes, take
 from netspec.core.registry import register
 from netspec.distributions import Bernoulli, Categorical, Distribution, MultiCategorical
+from netspec.distributions.base import Formulas
 from netspec.layers import Layer
-from netspec.networks import MLP, ConvNetwork, GRUNetwork, LSTMNetwork, Network
+from netspec.models.observer import require_actions
+from netspec.models.observing import Observing
+from netspec.networks import MLP, ConvNetwork, Network
 from netspec.networks.network import NetworkLike
 from netspec.networks.stacks import INITIALIZERS, STACK_SUPERSEDES, Pads, Pairs
 from netspec.policies.base import Policy
+from netspec.policies.cells import Gru, Lstm
 from netspec.spaces import Discrete, MultiBinary, MultiDiscrete
 from netspec.spaces.env_spec import EnvSpecLike
 
 
-class _CategoricalPolicy(Policy):
-    """A network gives the logits of a `Discrete` action, or of each part of a `MultiDiscrete` or `MultiBinary` one."""
+def _choices(policy: Policy) -> Distribution:
+    """For a `Discrete` action, or for each part of a `MultiDiscrete` or `MultiBinary` one."""
+    require_actions(policy, Discrete, MultiDiscrete, MultiBinary, instead="use a Gaussian policy for a Box")
+    space: Any = policy.action_space
+    if isinstance(space, MultiBinary):
+        return Bernoulli(space.shape)
+    return (
+        Categorical(space.n, space.start) if isinstance(space, Discrete) else MultiCategorical(space.nvec, space.start)
+    )
 
-    def __init__(
-        self, env_spec: EnvSpecLike, *, hidden_nonlinearity: Function | None = ops.tanh, **options: Forwarded
-    ) -> None:
-        super().__init__(env_spec, **options)
-        self._require_actions(Discrete, MultiDiscrete, MultiBinary, instead="use a Gaussian policy for a Box")
-        self._stack: dict[str, Any] = self._inits | {
-            "output_dim": self.action_space.flat_dim,
-            "hidden_nonlinearity": hidden_nonlinearity,
-        }
 
-    def _choose_by(self, network: Network, features: Layer) -> None:
-        space: Any = self.action_space
-        if isinstance(space, MultiBinary):
-            family: Distribution = Bernoulli(space.shape)
-        else:
-            family = (
-                Categorical(space.n, space.start)
-                if isinstance(space, Discrete)
-                else MultiCategorical(space.nvec, space.start)
-            )
-        self._complete(family, [self._attach_to("prob_network", network, features, space.flat_dim, family._link)])
+def _logits(wiring: Observing, family: Distribution, network: Network, features: Layer) -> list[Layer]:
+    return [wiring.attach_to("prob_network", network, features, family.dim, Formulas(family).link)]
 
 
 @register
-class CategoricalMLPPolicy(_CategoricalPolicy):
+class CategoricalMLPPolicy(Policy):
     """An MLP gives the logits.
 
     Args:
@@ -57,14 +50,19 @@ class CategoricalMLPPolicy(_CategoricalPolicy):
         *,
         hidden_sizes: Sizes = (32, 32),
         prob_network: NetworkLike | None = None,
+        hidden_nonlinearity: Function | None = ops.tanh,
         **options: Forwarded,
     ) -> None:
         super().__init__(env_spec, **options)
-        self._choose_by(prob_network or MLP(hidden_sizes=hidden_sizes, **self._stack), self._features())
+        wiring, family = self._wiring, _choices(self)
+        network = prob_network or wiring.stack(
+            MLP, family.dim, hidden_sizes=hidden_sizes, hidden_nonlinearity=hidden_nonlinearity
+        )
+        self._complete(family, _logits(wiring, family, network, wiring.features))
 
 
 @register
-class CategoricalConvPolicy(_CategoricalPolicy):
+class CategoricalConvPolicy(Policy):
     """A `ConvNetwork`, whose arguments it takes, gives the logits; or else `prob_network`."""
 
     _supersedes = {  # noqa: RUF012
@@ -94,56 +92,37 @@ class CategoricalConvPolicy(_CategoricalPolicy):
         prob_network: NetworkLike | None = None,
         **options: Forwarded,
     ) -> None:
-        super().__init__(env_spec, hidden_nonlinearity=hidden_nonlinearity, **options)
-        network = prob_network or ConvNetwork(
+        super().__init__(env_spec, **options)
+        wiring, family = self._wiring, _choices(self)
+        network = prob_network or wiring.stack(
+            ConvNetwork,
+            family.dim,
             conv_filters=conv_filters,
             conv_filter_sizes=conv_filter_sizes,
             conv_strides=conv_strides,
             conv_pads=conv_pads,
             hidden_sizes=hidden_sizes,
             output_nonlinearity=None if output_nonlinearity is ops.softmax else output_nonlinearity,
-            **self._stack,
+            hidden_nonlinearity=hidden_nonlinearity,
         )
-        self._choose_by(network, self._features())
-
-
-class _CategoricalRecurrentPolicy(_CategoricalPolicy):
-    def __init__(
-        self,
-        env_spec: EnvSpecLike,
-        network: Any,
-        cell: dict[str, Any],
-        *,
-        hidden_dim: Size = 32,
-        hidden_dims: SomeSizes | None = None,
-        state_include_action: Flag = True,
-        layer_normalization: Flag = False,
-        **options: Forwarded,
-    ) -> None:
-        super().__init__(env_spec, **options)
-        if not isinstance(network, Network):
-            network = network(
-                hidden_dim=hidden_dim,
-                hidden_dims=hidden_dims,
-                layer_normalization=layer_normalization,
-                **cell,
-                **self._stack,
-            )
-        self._choose_by(network, self._recurrent_features(state_include_action))
+        self._complete(family, _logits(wiring, family, network, wiring.features))
 
 
 @register
-class CategoricalGRUPolicy(_CategoricalRecurrentPolicy):
+class CategoricalGRUPolicy(Policy):
     """A GRU gives the logits."""
 
     _supersedes = STACK_SUPERSEDES
 
-    def __init__(self, env_spec: EnvSpecLike, **options: Forwarded) -> None:
-        super().__init__(env_spec, GRUNetwork, {}, **options)
+    def __init__(self, env_spec: EnvSpecLike, **options: Annotated[Forwarded, Gru]) -> None:
+        cells = take(Gru, options)
+        super().__init__(env_spec, **options)
+        wiring, family = self._wiring, _choices(self)
+        self._complete(family, _logits(wiring, family, cells.network(wiring), cells.features(wiring)))
 
 
 @register
-class CategoricalLSTMPolicy(_CategoricalRecurrentPolicy):
+class CategoricalLSTMPolicy(Policy):
     """An LSTM gives the logits, or else `prob_network`, which is fed as the LSTM would be."""
 
     _supersedes = {  # noqa: RUF012
@@ -160,16 +139,12 @@ class CategoricalLSTMPolicy(_CategoricalRecurrentPolicy):
     }
 
     def __init__(
-        self,
-        env_spec: EnvSpecLike,
-        *,
-        forget_bias: Number = 1.0,
-        use_peepholes: Flag = False,
-        prob_network: NetworkLike | None = None,
-        **options: Forwarded,
+        self, env_spec: EnvSpecLike, *, prob_network: NetworkLike | None = None, **options: Annotated[Forwarded, Lstm]
     ) -> None:
-        cell = {"forget_bias": forget_bias, "use_peepholes": use_peepholes}
-        super().__init__(env_spec, prob_network or LSTMNetwork, cell, **options)
+        cells = take(Lstm, options)
+        super().__init__(env_spec, **options)
+        wiring, family = self._wiring, _choices(self)
+        self._complete(family, _logits(wiring, family, prob_network or cells.network(wiring), cells.features(wiring)))
 
 
 @register

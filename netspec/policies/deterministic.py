@@ -7,13 +7,12 @@ from netspec.core.errors import NetspecError
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Flag, Forwarded, Function, Sizes
 from netspec.core.registry import register
-from netspec.distributions.base import Distribution, Info
+from netspec.distributions.base import Distribution, Formulas, Info
 from netspec.networks import MLP
 from netspec.networks.network import NetworkLike
 from netspec.networks.stacks import INITIALIZERS
 from netspec.ops import Array
 from netspec.policies.base import Policy
-from netspec.policies.reach import warn_if_out_of_reach
 from netspec.spaces import Box
 from netspec.spaces.env_spec import EnvSpecLike
 
@@ -60,21 +59,14 @@ class DeterministicMLPPolicy(Policy):
     ) -> None:
         super().__init__(env_spec, **options)
         self._require_actions(Box, instead="use a categorical policy or a DiscreteMLPQFunction for choices")
-        nonlinearities: dict[str, Any]
-        size, nonlinearities = (
-            self.action_space.flat_dim,
-            {"hidden_nonlinearity": hidden_nonlinearity, "output_nonlinearity": output_nonlinearity},
+        wiring, family = self._wiring, _NoDistribution(env_spec.action_space.shape)
+        nonlinearities = {"hidden_nonlinearity": hidden_nonlinearity, "output_nonlinearity": output_nonlinearity}
+        network = prob_network or wiring.stack(
+            MLP, family.dim, hidden_sizes=hidden_sizes, batch_normalization=bn, **nonlinearities
         )
-        network = prob_network or MLP(
-            size, hidden_sizes=hidden_sizes, batch_normalization=bn, **nonlinearities, **self._inits
-        )
-        self._complete(
-            _NoDistribution(env_spec.action_space.shape),
-            [self._attach_to("prob_network", network, self._features(), size)],
-        )
-        warn_if_out_of_reach(self)
+        self._complete(family, [wiring.attach_to("prob_network", network, wiring.features, family.dim)])
 
     @no_autograph
     def get_action_sym(self, observations: Any, params: Array | None = None, **mode: Any) -> Array:
         """The raw actions for flattened observations. For `params` and the other arguments, see `get_output_sym`."""
-        return self.distribution._mode(self.dist_info_sym(observations, None, params, **mode))
+        return Formulas(self.distribution).mode(self.dist_info_sym(observations, None, params, **mode))

@@ -1,26 +1,41 @@
 """Policies for a Box of actions."""
 
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from netspec import ops
+from netspec.core.arrays import framework_of
 from netspec.core.imports import no_autograph
-from netspec.core.kinds import Flag, Forwarded, Function, NonNegative, Number, Positive, Size, Sizes, SomeSizes, one_of
+from netspec.core.kinds import (
+    Flag,
+    Forwarded,
+    Function,
+    NonNegative,
+    Positive,
+    Sizes,
+    one_of,
+    take,
+)
 from netspec.core.registry import register
 from netspec.distributions import DiagonalGaussian, SquashedGaussian
 from netspec.distributions.base import Info
-from netspec.networks import MLP, GRUNetwork, LSTMNetwork
-from netspec.networks.gaussian_head import LogStd, raw_std, std_to_raw
+from netspec.distributions.gaussian import with_same_noise
+from netspec.layers import Layer
+from netspec.models.gaussian_head import LogStd, raw_std, std_to_raw
+from netspec.models.observer import require_actions
+from netspec.models.observing import Observing
+from netspec.networks import MLP
 from netspec.networks.network import NetworkLike
 from netspec.networks.stacks import INITIALIZERS, STACK_SUPERSEDES
 from netspec.ops import Array
-from netspec.ops.arrays import to_tensor
 from netspec.policies.base import Policy
-from netspec.policies.reach import warn_if_out_of_reach
+from netspec.policies.cells import Gru, Lstm
 from netspec.spaces import Box
 from netspec.spaces.env_spec import EnvSpecLike
 
 
-class _GaussianPolicy(Policy):
+@dataclass(kw_only=True)
+class _Gaussian:
     """A network gives the mean of a diagonal Gaussian.
 
     Args:
@@ -30,44 +45,38 @@ class _GaussianPolicy(Policy):
         squash: Passes each sample through tanh, so that actions lie in [-1, 1]; log-likelihoods allow for that.
     """
 
-    distribution: DiagonalGaussian
+    output_nonlinearity: Function | None = None
+    learn_std: Flag = True
+    init_std: Positive = 1.0
+    squash: Flag = False
 
-    def __init__(
-        self,
-        env_spec: EnvSpecLike,
-        *,
-        hidden_nonlinearity: Function | None = ops.tanh,
-        output_nonlinearity: Function | None = None,
-        learn_std: Flag = True,
-        init_std: Positive = 1.0,
-        squash: Flag = False,
-        **options: Forwarded,
-    ) -> None:
-        super().__init__(env_spec, **options)
-        self._require_actions(Box, instead="use a categorical policy for choices")
-        self._learn_std, self._init_std = learn_std, init_std
-        self._stack: dict[str, Any] = self._inits | {
-            "output_dim": self.action_space.flat_dim,
-            "hidden_nonlinearity": hidden_nonlinearity,
-            "output_nonlinearity": output_nonlinearity,
-        }
-        self.distribution = (SquashedGaussian if squash else DiagonalGaussian)(env_spec.action_space.shape)
+    def family(self, policy: Any) -> DiagonalGaussian:
+        require_actions(policy, Box, instead="use a categorical policy for choices")
+        return (SquashedGaussian if self.squash else DiagonalGaussian)(policy.action_space.shape)
 
-    @no_autograph
-    def get_reparam_action_sym(
-        self, observations: Any, actions: Any, old_dist_info: Info, params: Array | None = None, **mode: Any
-    ) -> Array:
-        """The actions that this policy would take with the noise that gave `actions` under `old_dist_info`.
+    def on_cells(self, wiring: Observing, cells: Gru) -> list[Layer]:
+        features, initial = cells.features(wiring), std_to_raw(self.init_std, softplus=False)
+        mean = wiring.attach(
+            "mean_network", cells.network(wiring, output_nonlinearity=self.output_nonlinearity), features
+        )
+        return [mean, raw_std(wiring, mean, features, initial=initial, learn=self.learn_std, name="output_log_std")]
 
-        `old_dist_info` is a batch's `agent_infos`. The result is differentiable in the parameters.
-        """
-        new = self.dist_info_sym(observations, old_dist_info, params, **mode)
-        old = self.distribution._read(old_dist_info, to_tensor)
-        return self.distribution._with_same_noise(to_tensor(actions), old, new)
+
+@no_autograph
+def get_reparam_action_sym(
+    self: Any, observations: Any, actions: Any, old_dist_info: Info, params: Array | None = None, **mode: Any
+) -> Array:
+    """The actions that this policy would take with the noise that gave `actions` under `old_dist_info`.
+
+    `old_dist_info` is a batch's `agent_infos`. The result is differentiable in the parameters.
+    """
+    observations = framework_of(observations, actions, old_dist_info, params, mode).floats(observations, "observations")
+    new = self.dist_info_sym(observations, old_dist_info, params, **mode)
+    return with_same_noise(self.distribution, actions, old_dist_info, new)
 
 
 @register
-class GaussianMLPPolicy(_GaussianPolicy):
+class GaussianMLPPolicy(Policy):
     """An MLP gives the mean. The standard deviation is a parameter, or depends on the observation.
 
     Args:
@@ -100,85 +109,59 @@ class GaussianMLPPolicy(_GaussianPolicy):
         std_hidden_nonlinearity: Function | None = ops.tanh,
         mean_network: NetworkLike | None = None,
         std_network: NetworkLike | None = None,
-        **options: Forwarded,
+        hidden_nonlinearity: Function | None = ops.tanh,
+        **options: Annotated[Forwarded, _Gaussian],
     ) -> None:
+        gaussian = take(_Gaussian, options)
         super().__init__(env_spec, **options)
-        features, size, softplus = self._features(), self.action_space.flat_dim, std_parametrization == "softplus"
-        mean = self._attach_to(
-            "mean_network", mean_network or MLP(hidden_sizes=hidden_sizes, **self._stack), features, size
-        )
+        wiring, family, softplus = self._wiring, gaussian.family(self), std_parametrization == "softplus"
+        nonlinearities = {
+            "hidden_nonlinearity": hidden_nonlinearity,
+            "output_nonlinearity": gaussian.output_nonlinearity,
+        }
+        network = mean_network or wiring.stack(MLP, family.dim, hidden_sizes=hidden_sizes, **nonlinearities)
+        mean = wiring.attach_to("mean_network", network, wiring.features, family.dim)
         if std_network:
-            raw = self._attach_to("std_network", std_network, features, size)
+            raw = wiring.attach_to("std_network", std_network, wiring.features, family.dim)
         else:
             own = {"hidden_sizes": std_hidden_sizes, "hidden_nonlinearity": std_hidden_nonlinearity}
-            initial = std_to_raw(self._init_std, softplus)
             raw = raw_std(
-                self,
+                wiring,
                 mean,
-                features,
-                initial=initial,
-                learn=self._learn_std,
+                wiring.features,
+                initial=std_to_raw(gaussian.init_std, softplus),
+                learn=gaussian.learn_std,
                 shared=std_share_network,
                 adaptive=own if adaptive_std else None,
             )
-        self._complete(self.distribution, [mean, LogStd(raw, min_std, softplus)])
-        warn_if_out_of_reach(self, isinstance(self.distribution, SquashedGaussian))
+        self._complete(family, [mean, LogStd(raw, min_std, softplus)])
 
-
-class _GaussianRecurrentPolicy(_GaussianPolicy):
-    """Cells give the mean.
-
-    Args:
-        hidden_dim: The cell's size.
-        hidden_dims: The sizes of a stack of cells.
-        state_include_action: Whether the previous action is an input.
-    """
-
-    def __init__(
-        self,
-        env_spec: EnvSpecLike,
-        network: Any,
-        cell: dict[str, Any],
-        *,
-        hidden_dim: Size = 32,
-        hidden_dims: SomeSizes | None = None,
-        state_include_action: Flag = True,
-        layer_normalization: Flag = False,
-        **options: Forwarded,
-    ) -> None:
-        super().__init__(env_spec, **options)
-        features = self._recurrent_features(state_include_action)
-        stack = network(
-            hidden_dim=hidden_dim,
-            hidden_dims=hidden_dims,
-            layer_normalization=layer_normalization,
-            **cell,
-            **self._stack,
-        )
-        mean = self._attach("mean_network", stack, features)
-        initial = std_to_raw(self._init_std, softplus=False)
-        log_std = raw_std(self, mean, features, initial=initial, learn=self._learn_std, name="output_log_std")
-        self._complete(self.distribution, [mean, log_std])
-        warn_if_out_of_reach(self, isinstance(self.distribution, SquashedGaussian))
+    get_reparam_action_sym = get_reparam_action_sym
 
 
 @register
-class GaussianGRUPolicy(_GaussianRecurrentPolicy):
+class GaussianGRUPolicy(Policy):
     """A GRU gives the mean; the standard deviation is a parameter."""
 
     _supersedes = STACK_SUPERSEDES
 
-    def __init__(self, env_spec: EnvSpecLike, **options: Forwarded) -> None:
-        super().__init__(env_spec, GRUNetwork, {}, **options)
+    def __init__(self, env_spec: EnvSpecLike, **options: Annotated[Forwarded, Gru, _Gaussian]) -> None:
+        cells, gaussian = take(Gru, options), take(_Gaussian, options)
+        super().__init__(env_spec, **options)
+        self._complete(gaussian.family(self), gaussian.on_cells(self._wiring, cells))
+
+    get_reparam_action_sym = get_reparam_action_sym
 
 
 @register
-class GaussianLSTMPolicy(_GaussianRecurrentPolicy):
+class GaussianLSTMPolicy(Policy):
     """An LSTM gives the mean; the standard deviation is a parameter."""
 
     _supersedes = STACK_SUPERSEDES
 
-    def __init__(
-        self, env_spec: EnvSpecLike, *, forget_bias: Number = 1.0, use_peepholes: Flag = False, **options: Forwarded
-    ) -> None:
-        super().__init__(env_spec, LSTMNetwork, {"forget_bias": forget_bias, "use_peepholes": use_peepholes}, **options)
+    def __init__(self, env_spec: EnvSpecLike, **options: Annotated[Forwarded, Lstm, _Gaussian]) -> None:
+        cells, gaussian = take(Lstm, options), take(_Gaussian, options)
+        super().__init__(env_spec, **options)
+        self._complete(gaussian.family(self), gaussian.on_cells(self._wiring, cells))
+
+    get_reparam_action_sym = get_reparam_action_sym

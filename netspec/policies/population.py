@@ -1,14 +1,11 @@
 """Many parameter vectors acting at once."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from netspec.core.errors import NetspecError
 from netspec.distributions.base import Info
-from netspec.policies.actor import Actor
+from netspec.policies.actor import Actor, flattened
 from netspec.policies.episodes import to_mask
-
-if TYPE_CHECKING:
-    from netspec.policies.base import Policy
 
 
 class Population:
@@ -16,7 +13,7 @@ class Population:
 
     _holds = ("_policy",)
 
-    def __init__(self, policy: "Policy", actor: Actor, size: int) -> None:
+    def __init__(self, policy: Any, actor: Actor, size: int) -> None:
         self._policy, self._actor, self._size = policy, actor, size
 
     def __len__(self) -> int:
@@ -24,7 +21,7 @@ class Population:
 
     def get_actions(self, observations: Any, deterministic: bool = False) -> tuple[Any, Info]:
         """As `Policy.get_actions`, with one observation for each member."""
-        flat = self._policy._flatten(self._policy.observation_space.flatten_n, observations)
+        flat = flattened(self._policy.observation_space.flatten_n, observations)
         self._require_size(len(flat), "observations")
         return self._actor.step(flat, deterministic)
 

@@ -7,8 +7,12 @@ from typing import Any
 import numpy as np
 
 from netspec import ops
+from netspec.distributions import Distribution, SquashedGaussian
 from netspec.layers import DropoutLayer, Layer, NonlinearityLayer, RescaleLayer, ReshapeLayer, SliceLayer
-from netspec.policies.base import Policy
+from netspec.layers.base import nonlinearity_of
+from netspec.policies.actions import Actions
+from netspec.spaces import Box
+from netspec.spaces.box import compact_bounds
 
 _RANGES: dict[Any, tuple[float, float]] = {
     ops.tanh: (-1, 1),
@@ -26,7 +30,7 @@ _KEEP_THE_RANGE = (DropoutLayer, NonlinearityLayer, ReshapeLayer, SliceLayer)
 def _range_of(layer: Layer) -> list[float]:
     """Bounds on a layer's output: those of its last nonlinearity, through any fixed scaling after it."""
     scale, offset = 1.0, 0.0
-    while (function := getattr(layer, "_activate", ops.identity)) is ops.identity:
+    while (function := nonlinearity_of(layer)) is ops.identity:
         if isinstance(layer, RescaleLayer):
             scale, offset = scale * layer.scale, offset + scale * layer.offset
         elif not isinstance(layer, _KEEP_THE_RANGE):
@@ -35,14 +39,15 @@ def _range_of(layer: Layer) -> list[float]:
     return sorted(scale * x + offset if scale else offset for x in _RANGES.get(function, (-math.inf, math.inf)))
 
 
-def warn_if_out_of_reach(policy: Policy, squash: bool = False) -> None:
+def warn_if_out_of_reach(owner: str, actions: Actions, distribution: Distribution, output: Layer) -> None:
     """Warns if, whatever the parameters, some entry of the most likely action is clipped to one bound."""
-    space: Any = policy.action_space
-    least, most = (math.tanh(x) if squash else x for x in _range_of(policy._l_outputs[0]))
-    low, high = (-1, 1) if policy._rescale_actions else space._written
+    if not isinstance(actions.raw_space, Box):
+        return
+    least, most = (math.tanh(x) if isinstance(distribution, SquashedGaussian) else x for x in _range_of(output))
+    space, (low, high) = actions.space, compact_bounds(actions.raw_space)
     if np.any((low < high) & ((most <= low) | (least >= high))):
         warnings.warn(
-            f"this {type(policy).__name__}'s output stays within [{least:g}, {most:g}], so some of its actions are "
+            f"this {owner}'s output stays within [{least:g}, {most:g}], so some of its actions are "
             f"always clipped to a bound of {space!r}; rescale_actions=True maps [-1, 1] to a finite Box",
-            stacklevel=4,
+            stacklevel=5,
         )

@@ -5,15 +5,18 @@ from typing import Any
 import numpy as np
 
 from netspec import ops
+from netspec.core.arrays import framework_of
 from netspec.core.errors import NetspecError, SpecError
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Flag, Forwarded, Function, Sizes
+from netspec.engine.powered import graph_of
 from netspec.layers import BatchNormLayer, DenseLayer, DuelingLayer, Layer
+from netspec.layers.dense import is_linear
 from netspec.layers.statistics import Unstandardize, scale
-from netspec.networks.observer import Observer
-from netspec.networks.rescaling import is_linear, move_output_statistics
+from netspec.models.observer import Observer, running_statistics, set_running_statistics
+from netspec.models.rescaling import move_output_statistics
 from netspec.ops import Array
-from netspec.ops.arrays import to_tensor
+from netspec.ops.backends.numpy import NUMPY
 from netspec.spaces.env_spec import EnvSpecLike
 
 
@@ -39,12 +42,12 @@ class QFunction(Observer):
 
     def _hidden(self, layer: Layer, indices: range, bn: bool = False) -> Layer:
         for i in indices:
-            size, name, W = self._sizes[i], f"h{i + 1}", self._inits["hidden_W_init"]
+            size, name, W = self._sizes[i], f"h{i + 1}", self._wiring.hidden_W_init
             if bn:
                 layer = DenseLayer(layer, size, None, W, None, name=name)
                 layer = BatchNormLayer(layer, nonlinearity=self._nonlinearity, name=f"{name}_bn")
             else:
-                layer = DenseLayer(layer, size, self._nonlinearity, W, self._inits["hidden_b_init"], name=name)
+                layer = DenseLayer(layer, size, self._nonlinearity, W, self._wiring.hidden_b_init, name=name)
         return layer
 
     def _complete(self, output: Layer) -> None:
@@ -60,35 +63,39 @@ class QFunction(Observer):
 
     def get_qval(self, observations: Any, actions: Any) -> Array:
         """The value of each action in its state, `[batch]`."""
-        return self._qval(self._flat_observations(observations), actions, symbolic=False)
+        return self._qval(self._flat_observations(observations), actions, NUMPY)
 
     @no_autograph
     def get_qval_sym(self, observations: Any, actions: Any, params: Array | None = None, **mode: Any) -> Array:
-        """`get_qval` in TensorFlow, on flattened observations. For the other arguments, see `get_output_sym`."""
-        return self._qval(observations, actions, symbolic=True, params=params, **mode)
+        """`get_qval` on tensors, for flattened observations. For the other arguments, see `get_output_sym`."""
+        return self._qval(
+            observations, actions, framework_of(observations, actions, params, mode), params=params, **mode
+        )
 
     @no_autograph
     def output_scale_sym(self, params: Array | None = None) -> Array:
         """The stored scale of the values, as a scalar tensor; 1 without `normalize_outputs`."""
+        backend = framework_of(params)
         if not self._normalize_outputs:
-            return to_tensor(1.0)
-        return ops.stop_gradient(scale(self._graph.params_of(self._l_output, self._values(True, params))["std"])[0])
+            return backend.floats(1.0)
+        return ops.stop_gradient(scale(self._graph.params_of(self._l_output, self._values(backend, params))["std"])[0])
 
-    def _output_statistics(self) -> list[float]:
-        if not self._normalize_outputs:
-            raise NetspecError("this critic has no output statistics; build it with normalize_outputs=True")
-        return [float(value[0]) for value in self._running_statistics(self._l_output).values()]
-
-    def _move_output_statistics(self, mean: float, std: float, count: float) -> None:
-        values, new = (
-            self.get_param_dict(),
-            {"mean": np.array([mean]), "std": np.array([std]), "count": np.array([count])},
-        )
-        move_output_statistics(self._graph, values, self._l_output, new, self._l_linear[:1], scaled=self._l_linear[1:])
-        self._set_running_statistics(self._l_output, new, values)
-
-    def _qval(self, observations: Any, actions: Any, symbolic: bool, **mode: Any) -> Array:
+    def _qval(self, observations: Any, actions: Any, backend: Any, **mode: Any) -> Array:
         raise NotImplementedError
 
-    def _output(self, feeds: dict[Layer, Any], symbolic: bool, **mode: Any) -> Array:
-        return (self.get_output_sym if symbolic else self.get_output)(self._l_output, feeds, **mode)
+
+def output_statistics(critic: QFunction) -> list[float]:
+    """The mean, the standard deviation and the count that its values are scaled by."""
+    if not critic._normalize_outputs:
+        raise NetspecError("this critic has no output statistics; build it with normalize_outputs=True")
+    return [float(value[0]) for value in running_statistics(critic, critic._l_output).values()]
+
+
+def set_output_statistics(critic: QFunction, *statistics: float) -> None:
+    """Its values stay as they were."""
+    values, new = (
+        critic.get_param_dict(),
+        dict(zip(("mean", "std", "count"), np.array(statistics)[:, None], strict=True)),
+    )
+    move_output_statistics(graph_of(critic), values, critic._l_output, new, critic._l_linear[:1], critic._l_linear[1:])
+    set_running_statistics(critic, critic._l_output, new, values)

@@ -1,13 +1,16 @@
 """The critic for a Box of actions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from netspec.core.errors import expected
 from netspec.core.kinds import Flag, Forwarded, Function, Integer
 from netspec.core.registry import register
+from netspec.engine.stepping import step
 from netspec.layers import BatchNormLayer, ConcatLayer, InputLayer, Layer
-from netspec.networks.assembled import as_vector
+from netspec.layers.base import Params
+from netspec.models.signatures import Named, Port, Signature
+from netspec.models.wiring import as_vector
 from netspec.ops import Array
 from netspec.q_functions.base import QFunction
 from netspec.spaces import Box
@@ -37,18 +40,27 @@ class ContinuousMLPQFunction(QFunction):
         self._require_actions(Box, instead="use DiscreteMLPQFunction for choices")
         self._l_action = InputLayer((None, *env_spec.action_space.shape), "actions")
         count, features = len(self._sizes), self._features()
-        self._merge = merge = action_merge_layer % (count + 1)
+        merge = action_merge_layer % (count + 1)
         before = self._hidden(BatchNormLayer(features, name="input_bn") if bn else features, range(merge), bn)
         after = self._hidden(ConcatLayer([as_vector(before), as_vector(self._l_action)]), range(merge, count))
         self._complete(self._linear(after, 1, "output", nonlinearity=output_nonlinearity))
 
-    def _qval(self, observations: Any, actions: Any, symbolic: bool, **mode: Any) -> Array:
-        feeds: dict[Layer, Any] = {self._l_observation: self._flat_input(observations), self._l_action: actions}
-        return self._output(feeds, symbolic, **mode)[..., 0]
+    def _qval(self, observations: Any, actions: Any, backend: Any, **mode: Any) -> Array:
+        feeds = {self._l_observation: self._flat_input(observations), self._l_action: actions}
+        return self._evaluate(self._l_output, feeds, backend, **mode)[..., 0]
 
-    def _data_feeds(self, inputs: Any) -> dict[Layer, Any]:
+    def _signatures(self) -> dict[str, Signature]:
+        program = self._graph.program([self._l_output], [self._l_observation, self._l_action])
+
+        def predict(params: Params, inputs: Sequence[Array], state: Params, noise: Any) -> tuple[Named, Named]:
+            return {"q": step(program, params, inputs, state)[0][0][:, 0]}, {}
+
+        ports = [self._observations_port(), Port("actions", self._l_action.output_shape[1:])]
+        return {"predict": Signature(ports, predict, ("q", "value of action 0"))}
+
+    def _data_feeds(self, inputs: Any, backend: Any) -> dict[Layer, Any]:
         if isinstance(inputs, Mapping) and "actions" in inputs:
             inputs = inputs.get("observations"), inputs["actions"]
         if not isinstance(inputs, tuple | list) or len(inputs) != 2:
             raise expected("(observations, actions), or a batch with those keys", inputs)
-        return super()._data_feeds(inputs[0]) | {self._l_action: inputs[1]}
+        return super()._data_feeds(inputs[0], backend) | {self._l_action: inputs[1]}

@@ -1,5 +1,6 @@
 """The critic for a Discrete action."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -8,13 +9,15 @@ from netspec import ops
 from netspec.core.errors import NetspecError
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Forwarded, Kind
-from netspec.core.layout import as_floats
 from netspec.core.registry import register
 from netspec.distributions import Categorical
+from netspec.distributions.base import Formulas
+from netspec.engine.stepping import step
 from netspec.layers import DuelingLayer
+from netspec.layers.base import Params
 from netspec.layers.merge import DUELING_MODE
+from netspec.models.signatures import Named, Signature
 from netspec.ops import Array
-from netspec.ops.arrays import to_tensor
 from netspec.q_functions.base import QFunction
 from netspec.spaces import Discrete
 from netspec.spaces.env_spec import EnvSpecLike
@@ -38,25 +41,24 @@ class DiscreteMLPQFunction(QFunction):
     ) -> None:
         super().__init__(env_spec, **options)
         self._require_actions(Discrete, instead="use ContinuousMLPQFunction for a Box")
-        self._choices = Categorical(env_spec.action_space.n, env_spec.action_space.start)
-        self._dtype = env_spec.action_space.dtype
+        space = env_spec.action_space
+        self._choices, self._dtype = Formulas(Categorical(space.n, space.start)), space.dtype
         hidden = self._hidden(self._features(), range(len(self._sizes)))
-        output = self._linear(hidden, self._choices.dim, "advantage" if dueling else "output")
+        output = self._linear(hidden, space.n, "advantage" if dueling else "output")
         self._complete(DuelingLayer([self._linear(hidden, 1, "value"), output], dueling) if dueling else output)
 
     def get_qvals(self, observations: Any) -> Array:
         """The value of every action, `[batch, n]`."""
-        return self._output({self._l_observation: self._flat_observations(observations)}, symbolic=False)
+        return self.get_output(self._l_output, self._flat_observations(observations))
 
     @no_autograph
     def get_qvals_sym(self, observations: Any, params: Array | None = None, **mode: Any) -> Array:
-        """`get_qvals` in TensorFlow, on flattened observations. For the other arguments, see `get_output_sym`."""
-        return self._output({self._l_observation: self._flat_input(observations)}, True, params=params, **mode)
+        """`get_qvals` on tensors, for flattened observations. For the other arguments, see `get_output_sym`."""
+        return self.get_output_sym(self._l_output, self._flat_input(observations), params, **mode)
 
-    def _qval(self, observations: Any, actions: Any, symbolic: bool, **mode: Any) -> Array:
-        values = self._output({self._l_observation: self._flat_input(observations)}, symbolic, **mode)
-        actions = to_tensor(actions) if symbolic else as_floats(actions, "actions")
-        rows = self._choices._as_rows(actions, len(values.shape))
+    def _qval(self, observations: Any, actions: Any, backend: Any, **mode: Any) -> Array:
+        values = self._evaluate(self._l_output, self._flat_input(observations), backend, **mode)
+        rows = self._choices.as_rows(actions := backend.floats(actions, "actions"), len(values.shape))
         if any(None not in pair and pair[0] != pair[1] for pair in zip(rows.shape, values.shape, strict=False)):
             raise NetspecError(
                 f"expected an action for each of the values {tuple(values.shape)}, found shape {tuple(actions.shape)}"
@@ -68,7 +70,20 @@ class DiscreteMLPQFunction(QFunction):
         values = self.get_qvals(observations)
         if np.isnan(values).any():
             raise NetspecError("cannot act, because a value is NaN: the observation or a parameter is not finite")
-        return self._choices._choose(values).astype(self._dtype, copy=False)
+        return self._best(values)
+
+    def _best(self, values: Array) -> Array:
+        return ops.cast(self._choices.mode({"logits": values}), self._dtype)
+
+    def _signatures(self) -> dict[str, Signature]:
+        program = self._graph.program([self._l_output], [self._l_observation])
+
+        def predict(params: Params, inputs: Sequence[Array], state: Params, noise: Any) -> tuple[Named, Named]:
+            [values] = step(program, params, inputs, state)[0]
+            return {"q": values, "action": self._best(values)}, {}
+
+        port, spaces = self._observations_port(), {"action": self.action_space}
+        return {"predict": Signature([port], predict, ("q", "value of action"), spaces=spaces)}
 
     def act(self, observation: Any) -> Array:
         """The action of highest value."""

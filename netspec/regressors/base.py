@@ -4,28 +4,34 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from netspec import ops
-from netspec.core.blas import one_blas_thread
-from netspec.core.errors import NetspecError, SpecError
+from netspec.core.arrays import Floats, as_floats, non_finite_word
+from netspec.core.errors import NetspecError, SpecError, at
 from netspec.core.kinds import Flag, Forwarded, Function, Size, Sizes, SomeSizes
-from netspec.core.layout import Floats, as_floats, non_finite_word
+from netspec.core.serializable import Serializable
+from netspec.core.stateful import set_state, state_of
+from netspec.engine.powered import LayersPowered
+from netspec.engine.stepping import step
 from netspec.layers import BatchNormLayer, InputLayer, Layer
 from netspec.layers.base import Params
+from netspec.layers.dense import is_affine, is_linear
 from netspec.layers.statistics import STATISTIC, Standardize, Unstandardize, merged_statistics, standardized
+from netspec.models.rescaling import move_input_statistics, move_output_statistics
+from netspec.models.signatures import Named, Port, Signature
+from netspec.models.wiring import Wiring
 from netspec.networks import MLP, Network
-from netspec.networks.assembled import Assembled
-from netspec.networks.rescaling import is_affine, is_linear, move_input_statistics, move_output_statistics
 from netspec.ops import Array
 from netspec.optimizers import FirstOrderOptimizer, OptimizationResult, Optimizer
-from netspec.optimizers.base import OptimizerLike
+from netspec.optimizers.base import OptimizerLike, has_loss, own_copy
 from netspec.optimizers.batch import Batch
+from netspec.optimizers.blas import one_blas_thread
 
 
-class Regressor(Assembled):
+class Regressor(LayersPowered, Serializable):
     """Fits `ys` to `xs`, and predicts in NumPy.
 
     Args:
@@ -47,14 +53,12 @@ class Regressor(Assembled):
         hidden_nonlinearity: Function | None = ops.tanh,
         optimizer: OptimizerLike | None = None,
         normalize_inputs: Flag = True,
-        **options: Forwarded,
+        **options: Annotated[Forwarded, Wiring],
     ) -> None:
-        super().__init__(**options)
+        self._wiring = Wiring(**options)
+        self.name = self._wiring.name
         self.input_shape, self.output_dim = tuple(input_shape), output_dim
-        self._mlp: dict[str, Any] = self._inits | {
-            "hidden_sizes": hidden_sizes,
-            "hidden_nonlinearity": hidden_nonlinearity,
-        }
+        self._mlp = {"hidden_sizes": hidden_sizes, "hidden_nonlinearity": hidden_nonlinearity}
         self._l_input = InputLayer((None, *input_shape), "xs")
         self._l_normalizer = Standardize(self._l_input, name="input_normalizer") if normalize_inputs else None
         self._l_features: Layer = self._l_normalizer or self._l_input
@@ -63,20 +67,12 @@ class Regressor(Assembled):
         self._given_optimizer: Any = optimizer
 
     def _network(self, role: str, network: Network | None, link: Any = None, **options: Any) -> Layer:
-        network = network or MLP(self.output_dim, **self._mlp, **options)
-        return self._attach(role, network, self._l_features, self.output_dim, link)
+        network = network or self._wiring.stack(MLP, self.output_dim, **self._mlp, **options)
+        return self._wiring.attach(role, network, self._l_features, self.output_dim, link)
 
     def _own(self, role: str, optimizer: Optimizer | None, default: type[Optimizer]) -> Optimizer:
-        """The regressor's copy of an optimizer, which must take a constraint just if the default does."""
-        own = default() if optimizer is None else optimizer.clone()
-        if own._constrained != default._constrained:
-            need = (
-                "takes no constraint; set use_trust_region to false" if default._constrained else "needs a trust region"
-            )
-            raise SpecError(f"{type(own).__name__} {need}, or use {default.__name__}", (role,))
-        if not own._random.seeded:
-            own.reseed(self._seed)
-        return own
+        with at(role):
+            return own_copy(optimizer, default, self._wiring.seed)
 
     def _complete(self, outputs: Sequence[Layer], raw: Sequence[Layer] | None, default: type[Optimizer]) -> None:
         """With `raw`, the layers whose offsets are the mean and log std, the outputs are standardized."""
@@ -85,7 +81,7 @@ class Regressor(Assembled):
         self._l_scaler = Unstandardize(outputs, name="output_normalizer") if raw else None
         self._l_counter = self._l_scaler or self._l_normalizer or _RowCount(outputs[0])
         first = self._l_counter if isinstance(self._l_counter, _RowCount) else outputs[0]
-        self._finish([self._l_scaler] if self._l_scaler else [first, *outputs[1:]])
+        self._power(*self._wiring.finish([self._l_scaler] if self._l_scaler else [first, *outputs[1:]]))
         if self.recurrent:
             raise SpecError("a regressor's network cannot be recurrent")
 
@@ -109,11 +105,11 @@ class Regressor(Assembled):
     def _undoer(self) -> Callable[[], object]:
         """What brings back the present state of this regressor and its optimizers."""
         models = [self, *(value for value in vars(self).values() if isinstance(value, Optimizer))]
-        states = copy.deepcopy([model._get_state() for model in models])
+        states = copy.deepcopy([state_of(model) for model in models])
 
         def undo() -> None:
             for model, state in zip(models, states, strict=True):
-                model._set_state(state)
+                set_state(model, state)
 
         return undo
 
@@ -139,7 +135,7 @@ class Regressor(Assembled):
     def _optimize(
         self, optimizer: Optimizer, xs: Floats, ys: Array, constraint: Any = None, **more: Any
     ) -> OptimizationResult:
-        if optimizer._attached is None:
+        if not has_loss(optimizer):
             self._attach_loss(optimizer, constraint)
         batch = {"xs": self.get_output(self._l_features, xs), "ys": self._standardized([ys])[0], **more}
         if self._subsample_factor < 1:
@@ -170,12 +166,30 @@ class Regressor(Assembled):
         """The mean loss, in NumPy or TensorFlow."""
         raise NotImplementedError
 
-    def _predictions(self, xs: Any, symbolic: bool = False, **mode: Any) -> list[Array]:
+    def _predictions(self, xs: Any) -> list[Array]:
         """The network's outputs in the targets' units."""
-        if not symbolic:
-            xs = self._inputs(xs)
-        outputs = (self.get_output_sym if symbolic else self.get_output)(self._graph.outputs, xs, **mode)
+        return self._apart(self.get_output(self._graph.outputs, self._inputs(xs)))
+
+    def _predictions_sym(self, xs: Any, params: Array | None, mode: Any) -> list[Array]:
+        return self._apart(self.get_output_sym(self._graph.outputs, xs, params, **mode))
+
+    def _apart(self, outputs: list[Array]) -> list[Array]:
         return ops.split(outputs[0], [self.output_dim] * len(self._l_outputs)) if self._l_scaler else outputs
+
+    def _named(self, outputs: list[Array]) -> Named:
+        """The `prediction`, and any other values that the outputs stand for."""
+        return {"prediction": outputs[0]}
+
+    def _signatures(self) -> dict[str, Signature]:
+        graph, keys = self._graph, self.distribution.dist_info_keys if hasattr(self, "distribution") else []
+
+        def predict(params: Params, inputs: Sequence[Array], state: Params, noise: Any) -> tuple[Named, Named]:
+            return self._named(
+                self._apart(step(graph.program(graph.outputs, graph.inputs), params, inputs, state)[0])
+            ), {}
+
+        port = Port("xs", self.input_shape, None, self._l_normalizer.name if self._l_normalizer else None)
+        return {"predict": Signature([port], predict, (keys[0], keys[0]) if keys else ("prediction", "output"))}
 
     def _standardized(self, outputs: list[Array]) -> list[Array]:
         if self._l_scaler is None:
@@ -250,7 +264,7 @@ class Regressor(Assembled):
 
     def predict(self, xs: Any) -> Array:
         """`[n, output_dim]` for `[n, *input_shape]`."""
-        return self._predictions(xs)[0]
+        return self._named(self._predictions(xs))["prediction"]
 
 
 class _RowCount(Layer):

@@ -3,15 +3,15 @@
 import numpy as np
 
 from netspec import ops
+from netspec.core.arrays import Floats
 from netspec.core.errors import NetspecError
 from netspec.core.kinds import Flag, Forwarded, Function, Size, SomeSizes
-from netspec.core.layout import Floats
 from netspec.core.registry import register
 from netspec.distributions import Bernoulli, Categorical
 from netspec.networks.network import NetworkLike
 from netspec.ops import Array
 from netspec.optimizers import ConjugateGradientOptimizer, LbfgsOptimizer, OptimizationResult, Optimizer
-from netspec.optimizers.base import OptimizerLike
+from netspec.optimizers.base import OptimizerLike, has_loss
 from netspec.regressors.continuous import MLP_OPTIONS
 from netspec.regressors.probabilistic import ProbabilisticRegressor
 
@@ -31,7 +31,7 @@ class _Classifier(ProbabilisticRegressor):
         prob_network: Takes the place of the MLP. It gives logits; a final softmax (or sigmoid) is stepped over.
     """
 
-    _family: type[Categorical | Bernoulli]
+    _kind: type[Categorical | Bernoulli]
 
     def __init__(
         self,
@@ -44,17 +44,17 @@ class _Classifier(ProbabilisticRegressor):
         **options: Forwarded,
     ) -> None:
         super().__init__(input_shape, output_dim, **options)
-        self.distribution, self._first_is_free = self._family(output_dim), no_initial_trust_region
+        self.distribution, self._first_is_free = self._kind(output_dim), no_initial_trust_region
         # A confident classifier's KL grows exponentially, far faster than its curvature says, so backtrack further.
         tr_optimizer = tr_optimizer or ConjugateGradientOptimizer(max_backtracks=50)
         self._tr_optimizer = self._own("tr_optimizer", tr_optimizer, ConjugateGradientOptimizer)
-        self._complete([self._network("prob_network", prob_network, self.distribution._link)], None, LbfgsOptimizer)
+        self._complete([self._network("prob_network", prob_network, self._family.link)], None, LbfgsOptimizer)
 
     def _bounded_optimizer(self, first: bool) -> Optimizer | None:
         return self._tr_optimizer if self._use_trust_region and not (first and self._first_is_free) else None
 
     def _fit(self, xs: Floats, ys: Array) -> OptimizationResult:
-        if self._use_trust_region and self._tr_optimizer._attached is None:
+        if self._use_trust_region and not has_loss(self._tr_optimizer):
             # A step that is thrown away, so that all tracing falls in the first fit and later ones take a steady time.
             undo = self._undoer()
             self._improve(xs[:8], ys[:8], self._predictions(xs[:8]), first=False)
@@ -72,14 +72,14 @@ class _Classifier(ProbabilisticRegressor):
 class CategoricalMLPRegressor(_Classifier):
     """Predicts one of `output_dim` classes, as a one-hot row. Targets are class indices, or rows that sum to 1."""
 
-    _family, _supersedes = Categorical, _SUPERSEDES
+    _kind, _supersedes = Categorical, _SUPERSEDES
 
     def __init__(self, input_shape: SomeSizes, output_dim: Size, **options: Forwarded) -> None:
         super().__init__(input_shape, output_dim, **options)
 
     def _targets(self, ys: Array) -> Array:
         if ys.size == len(ys) and (ys.ndim == 1 or self.output_dim > 1):
-            return self.distribution._as_rows(ys.ravel(), 2)
+            return self._family.as_rows(ys.ravel(), 2)
         rows = super()._targets(ys)
         for row in np.flatnonzero(np.abs(rows.sum(1) - 1) > 1e-3):
             raise NetspecError(
@@ -95,7 +95,7 @@ class CategoricalMLPRegressor(_Classifier):
 class BernoulliMLPRegressor(_Classifier):
     """Predicts `output_dim` independent bits."""
 
-    _family, _supersedes = Bernoulli, _SUPERSEDES
+    _kind, _supersedes = Bernoulli, _SUPERSEDES
 
     def __init__(
         self,

@@ -7,7 +7,8 @@ from netspec.core.imports import no_autograph
 from netspec.core.kinds import Flag, Forwarded, Fraction, Function, Positive, Size, Sizes, SomeSizes
 from netspec.core.registry import register
 from netspec.distributions import DiagonalGaussian
-from netspec.networks.gaussian_head import LogStd, raw_std, std_to_raw
+from netspec.layers.base import nonlinearity_of
+from netspec.models.gaussian_head import LogStd, raw_std, std_to_raw
 from netspec.networks.network import NetworkLike
 from netspec.networks.stacks import INITIALIZERS
 from netspec.ops import Array
@@ -63,7 +64,7 @@ class GaussianMLPRegressor(ProbabilisticRegressor):
             "hidden_nonlinearity": std_nonlinearity or self._mlp["hidden_nonlinearity"],
         }
         raw = raw_std(
-            self,
+            self._wiring,
             mean,
             self._l_features,
             initial=std_to_raw(init_std, softplus=False),
@@ -99,13 +100,13 @@ class DeterministicMLPRegressor(Regressor):
     ) -> None:
         super().__init__(input_shape, output_dim, **options)
         output = self._network("network", network, output_nonlinearity=output_nonlinearity)
-        bounded = getattr(output, "_activate", ops.identity) is not ops.identity
+        bounded = nonlinearity_of(output) is not ops.identity
         self._complete([output], [output] if normalize_outputs and not bounded else None, LbfgsOptimizer)
 
     @no_autograph
     def predict_sym(self, xs: Any, params: Array | None = None, **mode: Any) -> Array:
-        """`predict` in TensorFlow. For `params` and the other arguments, see `get_output_sym`."""
-        return self._predictions(xs, True, params=params, **mode)[0]
+        """`predict` on tensors. For `params` and the other arguments, see `get_output_sym`."""
+        return self._predictions_sym(xs, params, mode)[0]
 
     def _loss(self, outputs: list[Array], ys: Array) -> Array:
         return ops.mean(ops.square(outputs[0] - ys))

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from netspec import ops
+from netspec.core.arrays import Floats, framework_of
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Flag, Forwarded, Positive, Size, SomeSizes
-from netspec.core.layout import Floats
-from netspec.distributions.base import Distribution, Info
+from netspec.distributions.base import Distribution, Formulas, Info
+from netspec.models.signatures import Named
 from netspec.ops import Array
-from netspec.ops.arrays import to_tensor
 from netspec.optimizers import MeanKL, OptimizationResult, Optimizer
 from netspec.regressors.base import Regressor
 
@@ -40,20 +40,28 @@ class ProbabilisticRegressor(Regressor):
 
     def dist_info(self, xs: Any) -> Info:
         """The predicted distribution, as `[n, output_dim]` arrays."""
-        return self.distribution._info(*self._predictions(xs))
+        return self._family.info(*self._predictions(xs))
 
     @no_autograph
     def dist_info_sym(self, xs: Any, params: Array | None = None, **mode: Any) -> Info:
-        """`dist_info` in TensorFlow. For `params` and the other arguments, see `get_output_sym`."""
-        return self.distribution._info(*self._predictions(xs, True, params=params, **mode))
+        """`dist_info` on tensors. For `params` and the other arguments, see `get_output_sym`."""
+        return self._family.info(*self._predictions_sym(xs, params, mode))
 
     def sample_predict(self, xs: Any) -> Array:
         """One draw from each predicted distribution, in the form that `predict` gives."""
-        return self._like_targets(self.distribution._sample(self.dist_info(xs), self._random.generator))
+        return self._like_targets(self._family.sample(self.dist_info(xs), self._random.generator))
 
     def predict(self, xs: Any) -> Array:
         """The most likely output, `[n, output_dim]`: a mean, a one-hot row, or bits."""
-        return self._like_targets(self.distribution._mode(self.dist_info(xs)))
+        return super().predict(xs)
+
+    def _named(self, outputs: list[Array]) -> Named:
+        info = self._family.info(*outputs)
+        return {"prediction": self._like_targets(self._family.mode(info)), **info}
+
+    @property
+    def _family(self) -> Formulas:
+        return Formulas(self.distribution)
 
     def predict_log_likelihood(self, xs: Any, ys: Any) -> Array:
         """The log-likelihood of each target, `[n]`."""
@@ -62,8 +70,8 @@ class ProbabilisticRegressor(Regressor):
 
     @no_autograph
     def log_likelihood_sym(self, xs: Any, ys: Any, params: Array | None = None, **mode: Any) -> Array:
-        """`predict_log_likelihood` in TensorFlow."""
-        ys = to_tensor(ys)
+        """`predict_log_likelihood` on tensors."""
+        xs, ys = map(framework_of(xs, ys, params, mode).floats, (xs, ys))
         is_column = len(ys.shape) == 1 and self.output_dim == 1
         return self.distribution.log_likelihood_sym(
             ys[:, None] if is_column else ys, self.dist_info_sym(xs, params, **mode)
@@ -73,7 +81,7 @@ class ProbabilisticRegressor(Regressor):
         return samples
 
     def _loss(self, outputs: list[Array], ys: Array) -> Array:
-        return -ops.mean(self.distribution._log_likelihood(ys, self.distribution._info(*outputs)))
+        return -ops.mean(self._family.log_likelihood(ys, self._family.info(*outputs)))
 
     def _bounded_optimizer(self, first: bool) -> Optimizer | None:
         return self._optimizer if self._use_trust_region else None
@@ -81,7 +89,7 @@ class ProbabilisticRegressor(Regressor):
     def _improve(
         self, xs: Floats, ys: Array, before: list[Array], first: bool
     ) -> tuple[OptimizationResult, list[Array]]:
-        optimizer, distribution = self._bounded_optimizer(first), self.distribution
+        optimizer, distribution, info = self._bounded_optimizer(first), self.distribution, self._family.info
         if optimizer is None:
             return super()._improve(xs, ys, before, first)
 
@@ -93,9 +101,7 @@ class ProbabilisticRegressor(Regressor):
                 move(share)
                 after = self._predictions(xs)
                 with np.errstate(all="ignore"):
-                    kl = float(
-                        distribution.kl(distribution._info(*before), distribution._info(*after)).mean(dtype=float)
-                    )
+                    kl = float(distribution.kl(info(*before), info(*after)).mean(dtype=float))
                 if kl <= bound:
                     break
             return kl, after
@@ -103,10 +109,8 @@ class ProbabilisticRegressor(Regressor):
         if not first:  # where the outer layers cannot make up for new statistics, those spend some of the region
             within(self._step_size / 4, lambda share: self._move_statistics(xs, ys, share) if share else None)
         start = self.get_param_values()
-        kl = MeanKL(
-            lambda *args: distribution._info(*self._batch_outputs(*args)), distribution, lambda batch: batch["old"]
-        )
-        old = distribution._info(*self._standardized(before))
+        kl = MeanKL(lambda *args: info(*self._batch_outputs(*args)), distribution, lambda batch: batch["old"])
+        old = info(*self._standardized(before))
         result = self._optimize(optimizer, xs, ys, (kl, self._step_size), old=old)
         # The optimizer saw standardized units, and maybe a subsample. The promise is about the predictions themselves.
         end = self.get_param_values()

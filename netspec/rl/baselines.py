@@ -10,7 +10,8 @@ from netspec.core.errors import NetspecError
 from netspec.core.kinds import Positive
 from netspec.core.plain import nested
 from netspec.core.registry import register
-from netspec.core.serializable import Serializable, State
+from netspec.core.serializable import Serializable
+from netspec.core.stateful import State
 from netspec.regressors import Regressor
 from netspec.rl.paths import Path
 from netspec.spaces.env_spec import EnvSpecLike

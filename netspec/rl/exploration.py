@@ -8,9 +8,11 @@ import numpy as np
 from netspec.core.errors import NetspecError
 from netspec.core.kinds import Forwarded, NonNegative, Number, Positive, Seed
 from netspec.core.registry import register
-from netspec.core.seeded import Seeded
-from netspec.core.serializable import Serializable, State
+from netspec.core.seeded import Stream, reseed
+from netspec.core.serializable import Serializable
+from netspec.core.stateful import State
 from netspec.policies import Policy
+from netspec.policies.base import raw_action_space
 from netspec.rl.schedules import ConstantSchedule, ScheduleLike
 from netspec.spaces import Box, Discrete, MultiDiscrete
 
@@ -18,11 +20,13 @@ _TENTH, _OU_SIGMA = ConstantSchedule(0.1), ConstantSchedule(0.3)
 _CHOICES = (Discrete, MultiDiscrete)
 
 
-class Exploration(Seeded, Serializable):
+class Exploration(Serializable):
     """Gives raw actions, as `get_action` does, for a policy or a `DiscreteMLPQFunction`."""
 
+    reseed = reseed
+
     def __init__(self, *, seed: Seed | None = None) -> None:
-        Seeded.__init__(self, seed)
+        self._random = Stream(seed)
 
     def get_action(self, step: int, observation: Any, policy: Any) -> Any:
         """The action to take. `step` is for the schedules."""
@@ -40,10 +44,6 @@ def _greedy(model: Any, observation: Any) -> Any:
     return action.astype(space.dtype) if isinstance(space, _CHOICES) and action.dtype != space.dtype else action
 
 
-def _raw_space(model: Any) -> Any:
-    return Box(-1, 1, model.action_space.shape) if getattr(model, "_rescale_actions", False) else model.action_space
-
-
 @register
 class EpsilonGreedy(Exploration):
     """A uniformly random action with probability `epsilon`, a number or a schedule."""
@@ -54,7 +54,7 @@ class EpsilonGreedy(Exploration):
 
     def get_action(self, step: int, observation: Any, policy: Any) -> Any:
         action, rng = _greedy(policy, observation), self._random.generator  # always, so that a recurrent policy sees it
-        return _raw_space(policy).sample(rng) if rng.random() < self.epsilon(step) else action
+        return raw_action_space(policy).sample(rng) if rng.random() < self.epsilon(step) else action
 
 
 @register
@@ -70,7 +70,7 @@ class GaussianNoise(Exploration):
             raise NetspecError(f"{type(self).__name__} needs a Box action space, found {space!r}; use EpsilonGreedy")
         action = _greedy(policy, observation)
         noise = self._noise(self.sigma(step) * self._random.generator.standard_normal(space.shape))
-        return np.clip(action + noise, *((-1, 1) if policy._rescale_actions else space.bounds)).astype(np.float32)
+        return np.clip(action + noise, *raw_action_space(policy).bounds).astype(np.float32)
 
     def _noise(self, draw: Any) -> Any:
         return draw

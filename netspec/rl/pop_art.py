@@ -9,6 +9,7 @@ from netspec.core.errors import NetspecError
 from netspec.core.kinds import Fraction, Positive
 from netspec.core.registry import register
 from netspec.q_functions import QFunction
+from netspec.q_functions.base import output_statistics, set_output_statistics
 
 
 @register
@@ -31,8 +32,8 @@ class PopArt(Value):
         targets = np.asarray(targets, np.float64)
         if not targets.size or not np.isfinite(targets).all():
             raise NetspecError("expected one or more finite targets; the critics are unchanged")
-        mean, std, count = [model._output_statistics() for model in (critic, *others)][0]  # noqa: RUF015 - checks all
+        mean, std, count = [output_statistics(model) for model in (critic, *others)][0]  # noqa: RUF015 - checks all
         share, shift = max(self.rate, 1 / (count + 1)), targets.mean() - mean
         variance = (1 - share) * (std**2 + share * shift**2) + share * targets.var()
         for model in (critic, *others):
-            model._move_output_statistics(mean + share * shift, max(self.min_std, np.sqrt(variance)), count + 1)
+            set_output_statistics(model, mean + share * shift, max(self.min_std, np.sqrt(variance)), count + 1)

@@ -8,24 +8,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from netspec.core.arrays import as_floats
 from netspec.core.errors import NetspecError, show
 from netspec.core.forks import Lock
 from netspec.core.kinds import Forwarded, Fraction, NonNegative, Positive, Seed, Size
-from netspec.core.layout import as_floats
 from netspec.core.registry import register
-from netspec.core.seeded import Seeded
-from netspec.core.serializable import Serializable, State
+from netspec.core.seeded import Stream, reseed
+from netspec.core.serializable import Serializable
+from netspec.core.stateful import State
 from netspec.layers.statistics import merged_statistics
 from netspec.rl.paths import Path
 from netspec.rl.schedules import ConstantSchedule, ScheduleLike
-from netspec.spaces import Box, Dict, Space, Tuple
+from netspec.spaces import Box, Space
+from netspec.spaces.composite import leaves_of
 from netspec.spaces.env_spec import EnvSpecLike
 
 _BETA = ConstantSchedule(0.4)
 
 
 @register
-class ReplayBuffer(Seeded, Serializable):
+class ReplayBuffer(Serializable):
     """The latest `capacity` transitions, sampled uniformly. Demonstrations are never overwritten.
 
     A sampled transition spans up to `n_step` steps of one episode. Its target is
@@ -37,6 +39,8 @@ class ReplayBuffer(Seeded, Serializable):
     _state_lock: Lock
     _meaning: tuple[str, ...] = ("env_spec", "n_step", "discount")  # the arguments that the stored rows depend on
 
+    reseed = reseed
+
     def __init__(
         self,
         env_spec: EnvSpecLike,
@@ -46,7 +50,7 @@ class ReplayBuffer(Seeded, Serializable):
         discount: Fraction = 0.99,
         seed: Seed | None = None,
     ) -> None:
-        Seeded.__init__(self, seed)
+        self._random = Stream(seed)
         self.env_spec, self.capacity, self._n_step, self._discount = env_spec, capacity, n_step, discount
         self._size = self._next = self._demonstrations = 0
         self._state_lock = Lock()
@@ -222,14 +226,11 @@ class ReplayBuffer(Seeded, Serializable):
 
 def _require_exact_integers(name: str, space: Space, given: Any, flat: bool) -> None:
     """Refuses a value that float32 would turn into another integer, in the parts of `space` that hold integers."""
-    if isinstance(space, Tuple | Dict):
-        values = [given[piece] for piece in space._slices.values()] if flat else space._split(given)
-        for part, value in zip(space._spaces.values(), values, strict=True):
-            _require_exact_integers(name, part, value, flat)
-    elif isinstance(space, Box) and space.dtype.kind in "iu" and not np.can_cast((x := np.asarray(given)).dtype, "f4"):
-        for number in x[np.abs(x.astype(np.float32)) >= 2**24].tolist():
-            if number != float(np.float32(number)):  # Python compares an int with a float exactly
-                raise NetspecError(f"{name} are stored as float32, which cannot hold the integer {number}")
+    for part, value in leaves_of(space, np.asarray(given) if flat else given, flat):
+        if isinstance(part, Box) and part.dtype.kind in "iu" and not np.can_cast((x := np.asarray(value)).dtype, "f4"):
+            for number in x[np.abs(x.astype(np.float32)) >= 2**24].tolist():
+                if number != float(np.float32(number)):  # Python compares an int with a float exactly
+                    raise NetspecError(f"{name} are stored as float32, which cannot hold the integer {number}")
 
 
 @register

@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netspec.core import plain, registry
+from netspec.core.arrays import Floats, as_floats, to_generator
 from netspec.core.descriptions import Value
 from netspec.core.errors import NetspecError, SpecError, expected, show
-from netspec.core.generators import to_generator
 from netspec.core.kinds import Kind
-from netspec.core.layout import Floats, as_floats
 
 
 class Space(Value):

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from netspec.core.arrays import Floats
 from netspec.core.errors import SpecError, expected, show
 from netspec.core.kinds import Kind, Numbers, Sizes
-from netspec.core.layout import Floats
 from netspec.core.registry import register
 from netspec.core.serializable import Serializable
 from netspec.spaces.base import ArraySpace
@@ -88,3 +88,8 @@ class Box(ArraySpace):
     def __repr__(self) -> str:
         low, high = (show(bound.tolist()) for bound in self._written)
         return f"Box({low}, {high}, {self.shape}" + (")" if self.dtype == np.float32 else f", {self.dtype.name!r})")
+
+
+def compact_bounds(box: Box) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Low and high, each as one number where all its entries are equal."""
+    return box._written

@@ -1,13 +1,13 @@
 """Spaces made of other spaces. They flatten to their parts, end to end."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 import numpy as np
 
+from netspec.core.arrays import Floats
 from netspec.core.errors import NetspecError, SpecError, show
 from netspec.core.kinds import is_list, mapping_of, tuple_of
-from netspec.core.layout import Floats
 from netspec.core.registry import register
 from netspec.spaces.base import SPACE, Space
 
@@ -145,3 +145,18 @@ def places(space: Space, prefix: str = "", start: int = 0) -> dict[str, int]:
         first = start + space._slices[key].start  # type: ignore[attr-defined]
         found |= ({f"{prefix}{key}": first} if isinstance(space, Dict) else {}) | places(part, f"{prefix}{key}/", first)
     return found
+
+
+def slices_of(space: Space) -> dict[Any, slice]:
+    """Where each part of a Tuple or Dict lies in a flattened element. Another space has none."""
+    return space._slices if isinstance(space, _Composite) else {}
+
+
+def leaves_of(space: Space, element: Any, flat: bool) -> Iterator[tuple[Space, Any]]:
+    """Each part that has no parts itself, with its share of an element, which may be flattened."""
+    if not isinstance(space, _Composite):
+        yield space, element
+        return
+    values = [element[..., piece] for piece in space._slices.values()] if flat else space._split(element)
+    for part, value in zip(space._spaces.values(), values, strict=True):
+        yield from leaves_of(part, value, flat)

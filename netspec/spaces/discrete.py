@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netspec.core import plain
+from netspec.core.arrays import Floats
 from netspec.core.errors import NetspecError, SpecError, show
 from netspec.core.kinds import Integer, Kind, Numbers, Size, SomeSizes
-from netspec.core.layout import Floats
 from netspec.core.registry import register
 from netspec.core.serializable import Serializable
 from netspec.spaces.base import ArraySpace

@@ -1,0 +1,1 @@
+"""Finding the models that an object holds, and making its copy exact."""

@@ -1,0 +1,42 @@
+"""Plain data as YAML text, and the forms of scalars that reading and writing must agree on."""
+
+import re
+from typing import Any
+
+import yaml
+
+TAG = "tag:yaml.org,2002:"
+
+# PyYAML follows YAML 1.1, where 1e-6 is text, 010 is eight and 1:30 is ninety. These are the numbers people mean.
+INT = re.compile(r"^[-+]?[0-9][0-9_]{0,60}$")
+FLOAT = re.compile(r"^[-+]?([0-9][0-9_]*(\.[0-9_]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?$|^[-+]?\.(?i:inf|nan)$")
+FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes any text that a spec's reader would read as something else."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Dumper.add_implicit_resolver(TAG + "int", INT, list("-+0123456789"))
+_Dumper.add_implicit_resolver(TAG + "float", FLOAT, list("-+.0123456789"))
+_Dumper.add_implicit_resolver(TAG + "bool", re.compile(f"^(?i:{'|'.join(FLAGS)})$"), list("tTyYoOfFnN"))
+
+
+def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
+    # With `allow_unicode`, PyYAML writes some line breaks raw inside single quotes, where reading folds them away.
+    escaped = not text.isprintable() or "\ufffd" in text
+    opens_tuple = text.count("(") > text.count(")")
+    return dumper.represent_scalar(TAG + "str", text, '"' if escaped or opens_tuple else None)
+
+
+_Dumper.add_representer(str, _represent_text)
+
+
+def write_yaml(data: Any, ascii_only: bool = False) -> str:
+    text = yaml.dump(
+        data, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=not ascii_only, width=120
+    )
+    return text.replace("\ufffd", r"\uFFFD")  # raw, it stands for bytes that did not decode

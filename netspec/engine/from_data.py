@@ -1,0 +1,28 @@
+"""Passes over a batch that set some parameters, each layer seeing the output of those already set."""
+
+from collections.abc import Callable
+from typing import Any
+
+from netspec import ops
+from netspec.engine.evaluate import Evaluation
+from netspec.layers.base import Layer, Params
+from netspec.ops import Array
+
+Rule = Callable[[Layer, Params, Array], tuple[Params, Params]]
+"""From a layer, its parameters and its input: the values to run it with in this pass, and those to store."""
+
+
+def run(evaluation: Evaluation, inputs: list[Any], rule: Rule, valids: Array | None) -> dict[str, Array]:
+    """The values to store, by full name. Rows where `valids` is 0 do not count."""
+    stored: dict[str, Array] = {}
+    if valids is not None:  # in the order in which the layers see rows
+        valids = ops.reshape(ops.transpose(valids, (1, 0)) if evaluation.program.cells else valids, (-1,)) > 0
+
+    def visit(layer: Layer, params: Params, x: Array, *others: Array) -> Params:
+        used, kept = rule(layer, params, x if valids is None else x[valids]) if params else ({}, {})
+        stored.update(evaluation.program.graph.full_names(layer, kept))
+        return {**params, **used}
+
+    evaluation.visit = visit
+    evaluation(inputs)
+    return stored

@@ -1,0 +1,198 @@
+"""A model made of layers."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from netspec.core.arrays import backend_named, framework_of
+from netspec.core.errors import NetspecError, at, expected
+from netspec.core.imports import is_tracing, no_autograph
+from netspec.core.kinds import POSITIVE, SEED
+from netspec.core.plain import as_call
+from netspec.engine import from_data
+from netspec.engine.evaluate import Evaluation
+from netspec.engine.graph import Graph
+from netspec.engine.summary import table
+from netspec.layers.affine import to_unit_scale
+from netspec.layers.base import Layer, declared_params, size_of, type_name
+from netspec.layers.initializers import Initializer
+from netspec.layers.normalization import toward_batch
+from netspec.ops import Array
+from netspec.ops.backends.numpy import NUMPY
+from netspec.params.parameterized import Parameterized
+from netspec.params.storage import Storage
+
+Layers = Layer | str | Sequence[Layer | str]
+
+
+class LayersPowered(Parameterized):
+    """Gives values to the parameters of `output_layers` and of all that feeds them.
+
+    Their order in the flat vector is depth-first post-order over the outputs and each layer's `incoming`.
+
+    Args:
+        output_layers: A layer, or a list of them.
+        input_layers: Accepted for rllab's sake; the inputs are found from the outputs.
+        seed: Makes the first values, and later random draws, repeatable.
+    """
+
+    _graph = Graph([])
+
+    def __init__(
+        self, output_layers: Layer | Sequence[Layer], input_layers: Any = None, *, seed: int | None = None
+    ) -> None:
+        outputs = list(output_layers) if isinstance(output_layers, Sequence) else [output_layers]
+        if not all(isinstance(layer, Layer) for layer in outputs):
+            raise expected("output layers", output_layers)
+        with at("seed"):
+            self._power(outputs, None if seed is None else SEED.convert(seed), {}, {})
+
+    def _power(
+        self, outputs: Sequence[Layer], seed: int | None, own_seeds: Mapping[Layer, int], given: Mapping[str, Any]
+    ) -> None:
+        """Some layers may draw from `own_seeds`, and some arguments may have `given` values, by full name."""
+        Parameterized.__init__(self, seed)
+        self._graph = graph = Graph(outputs)
+        entropy = np.random.SeedSequence(seed).entropy
+        self._storage = Storage(graph.layout, lambda views: graph.initialize(views, entropy, own_seeds))
+        self._state_lock = self._storage.lock
+        if not all(isinstance(p.initializer, Initializer) for x in graph.layers for p in declared_params(x).values()):
+            self._storage.read()  # a foreign initializer is not repeatable, so it cannot wait for the first read
+        for values in given.values():
+            self.set_param_dict(values, strict=False)
+        self._given_params = {argument: list(values) for argument, values in given.items()}
+
+    @property
+    def recurrent(self) -> bool:
+        """Whether the model has a cell, and so takes `[batch, time, ...]` inputs."""
+        return bool(self._graph.cells)
+
+    def summary(self) -> str:
+        """A table of the layers, their output shapes and their parameter counts, as text."""
+        layout, graph = self._param_layout, self._graph
+        rows = [
+            (
+                graph.names[x],
+                type_name(type(x)),
+                ", ".join(graph.names[y] for y in x.incoming),
+                str(x.output_shape),
+                f"{size_of(x):,}",
+            )
+            for x in graph.layers
+        ]
+        totals = f"{type(self).__name__}: {layout.size:,} parameters, {layout.trainable().size:,} trainable"
+        return f"{table(('Layer', 'Type', 'Incoming', 'Output shape', 'Parameters'), rows)}\n{totals}"
+
+    def get_output(self, layers: Layers, inputs: Any, *, initial_state: Any = None, resets: Any = None) -> Any:
+        """The output of a layer, or a list for a list of layers, in NumPy.
+
+        Args:
+            layers: Layers of this model, or their names.
+            inputs: `{layer or name: [batch, ...]}`, or just the array if there is one input. Any layer may be fed.
+                A recurrent model takes `[batch, time, ...]`.
+            initial_state: The cells' state before the first step; by default, that of an episode's start.
+            resets: `[batch, time]`, true where a step is the first of an episode.
+        """
+        return self._evaluate(layers, inputs, NUMPY, initial_state=initial_state, resets=resets)
+
+    @no_autograph
+    def get_output_sym(
+        self,
+        layers: Layers,
+        inputs: Any,
+        params: Array | None = None,
+        *,
+        initial_state: Any = None,
+        resets: Any = None,
+        training: bool = False,
+        seed: Any = None,
+    ) -> Any:
+        """`get_output` in the framework of the tensors among the arguments; with none, in TensorFlow.
+
+        Args:
+            params: The whole vector; the result is then a pure function of it. By default, TensorFlow reads the live
+                variables, and PyTorch and JAX take the stored values as constants.
+            training: Applies dropout, and normalizes by the batch's own statistics. Nothing is updated.
+            seed: An integer or a pair, maybe a tensor, or a JAX key, of which dropout is a pure function; or a
+                `torch.Generator`.
+        """
+        backend = framework_of(inputs, params, initial_state, resets, seed)
+        return self._evaluate(
+            layers, inputs, backend, params, initial_state=initial_state, resets=resets, training=training, seed=seed
+        )
+
+    @no_autograph
+    def update_statistics(self, inputs: Any) -> None:
+        """Moves each batch norm's stored statistics toward those of this batch. Nothing else ever moves them.
+
+        `inputs` is what the model computes from: as for `predict`, or a policy's observations or batch, or a critic's
+        `(observations, actions)`. Inside a `tf.function`, it works on the live variables.
+        """
+        self._set_from_data(inputs, toward_batch, backend_named("tensorflow") if is_tracing() else NUMPY)
+
+    def initialize_from_data(self, batch: Any, init_scale: float = 1.0) -> None:
+        """Sets `g` and `b` of each weight-normalized layer in turn (Salimans and Kingma, 2016).
+
+        On `batch`, which is as for `update_statistics`, every unit then has mean 0 and standard deviation `init_scale`
+        before its nonlinearity.
+        """
+        if not any(getattr(layer, "weight_normalization", False) for layer in self._graph.layers):
+            raise NetspecError("this model has no layer with weight_normalization, so there is nothing to initialize")
+        with at("init_scale"):
+            rule = functools.partial(to_unit_scale, POSITIVE.convert(init_scale))
+        self._set_from_data(batch, rule, NUMPY)
+
+    def _set_from_data(self, inputs: Any, rule: from_data.Rule, backend: Any) -> None:
+        valids = inputs.get("valids") if isinstance(inputs, Mapping) and "valids" not in self._graph.by_name else None
+        if valids is not None:
+            inputs, valids = {key: x for key, x in inputs.items() if key != "valids"}, backend.floats(valids, "valids")
+        feeds = self._data_feeds(inputs, backend)
+        values: Any = self.get_param_dict() if backend is NUMPY else self._storage.variables()
+        evaluation = Evaluation(self._graph.program(self._graph.outputs, list(feeds)), values, backend)
+        found = from_data.run(evaluation, list(feeds.values()), rule, valids)
+        if backend is not NUMPY:
+            for name, value in found.items():
+                values[name].assign(value)
+        elif found:
+            self.set_param_dict(found, strict=False)
+
+    def _all_arguments(self) -> Any:
+        return [super()._all_arguments(), *map(as_call, self._graph.layers)]
+
+    def _data_feeds(self, inputs: Any, backend: Any) -> dict[Layer, Any]:
+        return self._feeds(inputs)
+
+    def _evaluate(self, layers: Layers, inputs: Any, backend: Any, params: Array | None = None, **mode: Any) -> Any:
+        single, feeds = isinstance(layers, Layer | str), self._feeds(inputs)
+        outputs = [self._find_layer(key) for key in ([layers] if isinstance(layers, Layer | str) else layers)]
+        evaluation = Evaluation(
+            self._graph.program(outputs, list(feeds)), self._values(backend, params), backend, **mode
+        )
+        results = evaluation(list(feeds.values()))
+        return results[0] if single else results
+
+    def _values(self, backend: Any, params: Array | None = None) -> Mapping[str, Array]:
+        if params is None and backend.name == "TensorFlow":
+            return self._storage.variables()
+        if params is None:
+            self._storage.refresh()
+            if backend is NUMPY:
+                return self._storage.views
+        return self._param_layout.split(self._storage.vector if params is None else params, backend)
+
+    def _find_layer(self, key: Layer | str) -> Layer:
+        return self._graph.find(key)
+
+    def _feeds(self, inputs: Any) -> dict[Layer, Any]:
+        if isinstance(inputs, Mapping):
+            return {self._find_layer(key): value for key, value in inputs.items()}
+        if len(self._graph.inputs) != 1:
+            names = [self._graph.names[layer] for layer in self._graph.inputs]
+            raise NetspecError(f"this model has the inputs {names}; pass a dict of them")
+        return {self._graph.inputs[0]: inputs}
+
+
+def graph_of(model: LayersPowered) -> Graph:
+    return model._graph

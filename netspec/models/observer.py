@@ -1,0 +1,148 @@
+"""A model of an environment's observations: what policies and critics share."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Annotated, Any
+
+import numpy as np
+
+from netspec import ops
+from netspec.core.arrays import as_floats, non_finite_word
+from netspec.core.errors import NetspecError, SpecError, at, show
+from netspec.core.kinds import Forwarded
+from netspec.core.serializable import Serializable
+from netspec.core.stateful import State, held
+from netspec.engine.powered import LayersPowered, graph_of
+from netspec.layers import Layer
+from netspec.layers.base import Params
+from netspec.layers.statistics import merged_statistics
+from netspec.models.observing import Observing
+from netspec.models.signatures import Port, Signature
+from netspec.ops.backends.numpy import NUMPY
+from netspec.params.parameterized import storage_of
+from netspec.spaces import Box
+from netspec.spaces.composite import in_order_of, places
+from netspec.spaces.env_spec import EnvSpec, EnvSpecLike
+
+
+class Observer(LayersPowered, Serializable):
+    """A subclass's constructor makes its layers with `_wiring`, and hands them over once.
+
+    Args:
+        env_spec: An `EnvSpec`, its mapping, a Gymnasium id, or an environment. Only the spaces are kept.
+    """
+
+    _precise: Mapping[str, Params] = {}  # by layer
+
+    def __init__(self, env_spec: EnvSpecLike, **options: Annotated[Forwarded, Observing]) -> None:
+        self._wiring = wiring = Observing(env_spec, **options)
+        self.env_spec: EnvSpec = env_spec
+        self.observation_space, self.action_space = env_spec.observation_space, env_spec.action_space
+        self.name, self._l_observation, self._l_normalizer = wiring.name, wiring.observation, wiring.normalizer
+
+    def _features(self, both: Layer | None = None) -> Layer:
+        """The trunk's output, or else the flat observation. `both` feeds the trunk in the observation's place."""
+        return self._wiring.features if both is None else self._wiring.through_trunk(both)
+
+    def _linear(self, incoming: Layer, size: int, name: str, **options: Any) -> Layer:
+        """An output layer."""
+        return self._wiring.linear(incoming, size, name, **options)
+
+    def _finish(self, outputs: Sequence[Layer]) -> None:
+        self._power(*self._wiring.finish(outputs))
+        self._wiring.feature_network = None
+
+    def _signatures(self) -> dict[str, Signature]:
+        raise NotImplementedError
+
+    def _observations_port(self) -> Port:
+        statistics = self._l_normalizer.name if self._l_normalizer else None
+        return Port("observations", (self.observation_space.flat_dim,), self.observation_space, statistics)
+
+    def _require_actions(self, *kinds: type, instead: str) -> None:
+        require_actions(self, *kinds, instead=instead)
+
+    def update_normalizer(self, observations: Any) -> None:
+        """Adds observations to the running statistics: a batch of them, or flattened as `[..., flat_dim]`."""
+        if self._l_normalizer is None:
+            raise NetspecError("this model has no normalizer; build it with normalize_observations=True")
+        rows = self._flat_observations(observations).reshape(-1, self.observation_space.flat_dim)
+        if not np.isfinite(rows).all():
+            raise NetspecError(f"the observations hold {non_finite_word(rows)}; the statistics are unchanged")
+        if len(rows):
+            statistics = merged_statistics(rows, running_statistics(self, self._l_normalizer))
+            set_running_statistics(self, self._l_normalizer, statistics, {})
+
+    def _get_state(self) -> State:
+        return super()._get_state() | ({"statistics": self._precise} if self._precise else {})
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        self._precise = state.get("statistics", {})
+
+    def _overrides_for_clone(self, overrides: dict[str, Any]) -> dict[str, Any]:
+        """A Dict with the same keys takes this one's order, which the weights depend on."""
+        if overrides.get("env_spec") is None:
+            return overrides
+        with at("env_spec"):
+            env_spec = EnvSpec.convert(overrides["env_spec"])
+        observed = in_order_of(self.observation_space, env_spec.observation_space)
+        changed = observed != env_spec.observation_space
+        return overrides | {"env_spec": EnvSpec(observed, env_spec.action_space)} if changed else overrides
+
+    def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
+        state = super()._state_for_clone(source, overridden)
+        were, are = places(source.observation_space), places(self.observation_space)
+        for key in sorted(key for key in were.keys() & are.keys() if "params" in state and were[key] != are[key]):
+            raise SpecError(
+                f"the part {show(key)} of the observation would move, while the weights that read it stay; "
+                f"give the keys in the order of {source.observation_space!r}",
+                ("env_spec", "observation_space"),
+            )
+        return state
+
+    def _flat_observations(self, observations: Any) -> Any:
+        """`[..., flat_dim]`, from that or from a batch of observations as the environment gives them."""
+        space = self.observation_space
+        try:
+            return space.flatten_n(observations)
+        except NetspecError as error:
+            try:
+                flat = as_floats(observations, "observations")
+            except NetspecError:
+                flat = np.empty(0, np.float32)
+            flat = self._flat_input(flat)
+            if flat.shape[-1:] != (space.flat_dim,) or (flat.ndim < 2 and not isinstance(space, Box)):
+                raise NetspecError(f"bad observations: {error}") from None
+            return flat
+
+    def _flat_input(self, observations: Any) -> Any:
+        """Flattened observations, in any framework; a Box's may also come in their own shape."""
+        shape = self.observation_space.shape if isinstance(self.observation_space, Box) else (0,)
+        found = tuple(getattr(observations, "shape", ()))
+        in_own_shape = len(found) > len(shape) + self.recurrent and found[len(found) - len(shape) :] == shape
+        return ops.flatten(observations, len(shape)) if in_own_shape and len(shape) > 1 else observations
+
+    def _data_feeds(self, inputs: Any, backend: Any) -> dict[Layer, Any]:
+        observations = inputs["observations"] if isinstance(inputs, Mapping) and "observations" in inputs else inputs
+        return {self._l_observation: (self._flat_observations if backend is NUMPY else self._flat_input)(observations)}
+
+
+def require_actions(model: Observer, *kinds: type, instead: str) -> None:
+    if not isinstance(model.action_space, kinds):
+        names = " or ".join(kind.__name__ for kind in kinds)
+        problem = f"{type(model).__name__} needs a {names} action space, found {model.action_space!r}; {instead}"
+        raise SpecError(problem, ("env_spec", "action_space"))
+
+
+def running_statistics(model: Observer, layer: Layer) -> Params:
+    """In float64, where small updates are not rounded away, unless the vector's have been set to others since."""
+    graph, storage = graph_of(model), storage_of(model)
+    stored = graph.params_of(layer, storage.layout.views(storage.read()))
+    precise = model._precise.get(graph.names[layer], stored)
+    return precise if all(np.array_equal(np.float32(precise[key]), stored[key]) for key in stored) else stored
+
+
+def set_running_statistics(model: Observer, layer: Layer, statistics: Params, others: Params) -> None:
+    with held([model]):
+        model.set_param_dict({**others, **graph_of(model).full_names(layer, statistics)}, strict=False)
+        model._precise = {**model._precise, graph_of(model).names[layer]: statistics}

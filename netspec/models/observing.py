@@ -1,0 +1,117 @@
+"""The builder of a graph that starts from an environment's observation."""
+
+import functools
+import math
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from netspec import ops
+from netspec.core.errors import SpecError, unknown
+from netspec.core.kinds import Flag, Positive
+from netspec.layers import ConcatLayer, EmbeddingLayer, InputLayer, Layer, SliceLayer
+from netspec.layers.base import Params
+from netspec.layers.statistics import Clip, Standardize
+from netspec.models.wiring import Source, Wiring, as_vector, in_shape
+from netspec.networks.blueprint import Node
+from netspec.networks.network import Network, NetworkLike, blueprint_of
+from netspec.ops import Array
+from netspec.spaces import Dict, Discrete, MultiDiscrete, Space
+from netspec.spaces.composite import slices_of
+from netspec.spaces.env_spec import EnvSpec
+
+
+@dataclass
+class Observing(Wiring):
+    """Normalizes and clips the flattened observation, and passes it through a trunk.
+
+    Args:
+        feature_network: A trunk before the model's own layers. Its inputs that are named after a `Dict` space's keys
+            receive those parts.
+        normalize_observations: Standardizes by running statistics, which only `update_normalizer` moves.
+        observation_clip: Holds each number within ± this, after any normalization.
+    """
+
+    env_spec: EnvSpec
+    _: KW_ONLY
+    feature_network: NetworkLike | None = None
+    normalize_observations: Flag = False
+    observation_clip: Positive | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.observation = InputLayer((None, self.env_spec.observation_space.flat_dim), "observations")
+        self.inputs: list[Layer] = [self.observation]
+        self.normalizer = Standardize(self.observation, name="normalizer") if self.normalize_observations else None
+        self.scaled: Layer = self.normalizer or self.observation
+        if self.observation_clip is not None:
+            self.scaled = Clip(self.scaled, self.observation_clip)
+
+    @functools.cached_property
+    def features(self) -> Layer:
+        """The trunk's output, or else the flat observation."""
+        return self.through_trunk(self.scaled)
+
+    def through_trunk(self, layer: Layer) -> Layer:
+        return self.attach_to("feature_network", self.feature_network, layer) if self.feature_network else self.scaled
+
+    def with_previous_action(self) -> Layer:
+        """`features`, joined with the previous action; or the trunk's output for both, if it is as wide as both."""
+        self.inputs.append(action := InputLayer((None, self.env_spec.action_space.flat_dim), "prev_action"))
+        both, trunk = ConcatLayer([self.scaled, action]), self.feature_network
+        shapes = [node["shape"] for node in blueprint_of(trunk).inputs] if trunk else []
+        if trunk and len(shapes) == 1 and shapes[0] and math.prod(shapes[0][1:]) == both.output_shape[1]:
+            return self.through_trunk(both)
+        return ConcatLayer([as_vector(self.features), action])
+
+    def attach_to(
+        self, role: str, network: Network, features: Layer, size: int | None = None, link: object = None
+    ) -> Layer:
+        return self.attach(role, network, self._source_for(network, features), size, link)
+
+    def _source_for(self, network: Network, features: Layer) -> Source:
+        """Where `features` is still the observation, a network gets it, or its named parts, in their own shapes."""
+        if features is not self.scaled:
+            return features
+        space = self.env_spec.observation_space
+        parts = space.spaces if isinstance(space, Dict) else {}
+
+        def source(node: Node) -> Layer:
+            name, several = node["name"], len(blueprint_of(network).inputs) > 1
+            is_part = name in parts and (several or name != "input")  # that is the default name
+            if several and not is_part:
+                raise SpecError(
+                    f"each of several inputs needs a key of a Dict observation: {unknown('key', name, parts)}"
+                )
+            own = parts[name] if is_part else space
+            readers = [other["type"] for other in blueprint_of(network).nodes if name in other.get("incoming", ())]
+            # An embedding takes indices, which must be neither normalized nor one-hot.
+            as_indices = all(issubclass(reader, EmbeddingLayer) for reader in readers) and bool(readers)
+            layer = self.observation if as_indices else features
+            if is_part:
+                layer = SliceLayer(layer, slices_of(space)[name].start, slices_of(space)[name].stop)
+            if as_indices and isinstance(own, Discrete | MultiDiscrete):
+                return in_shape(_Indices(layer, own), node)
+            return in_shape(layer, node, _natural_shape(own))
+
+        return source
+
+
+class _Indices(Layer):
+    """The indices, from 0, that a one-hot observation stands for."""
+
+    def __init__(self, incoming: Layer, space: Discrete | MultiDiscrete) -> None:
+        super().__init__(incoming)
+        self._counts, self.output_shape = (
+            np.ravel(space.n if isinstance(space, Discrete) else space.nvec).tolist(),
+            (None, *space.shape),
+        )
+
+    def forward(self, params: Params, x: Array, /) -> Array:
+        indices = ops.concat([ops.argmax(piece)[:, None] for piece in ops.split(x, self._counts)])
+        return ops.reshape(ops.cast(indices), (-1, *self.output_shape[1:]))
+
+
+def _natural_shape(space: Space) -> tuple[int, ...]:
+    shape = getattr(space, "shape", ())
+    return shape if shape and math.prod(shape) == space.flat_dim else (space.flat_dim,)

@@ -1,0 +1,79 @@
+"""A model's pure functions. Exports and plots read these, and ask nothing else of the model."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from netspec.core.errors import expected
+from netspec.engine.powered import LayersPowered, graph_of
+from netspec.engine.stepping import step
+from netspec.layers.base import Params
+from netspec.ops import Array
+from netspec.params.parameterized import storage_of
+from netspec.spaces import Space
+
+Named = dict[str, Array]
+
+
+class Port(NamedTuple):
+    """An input: float32, of `[batch, *shape]`.
+
+    Attributes:
+        space: If there is one, the input is its flattened elements.
+        statistics: The name of the layer that holds the input's mean and standard deviation, if one does.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    space: Space | None = None
+    statistics: str | None = None
+
+
+@dataclass(frozen=True)
+class Signature:
+    """One time step, written with `netspec.ops`, so that it runs on any backend.
+
+    Attributes:
+        function: `(params, inputs, state, noise) -> (outputs, state)`. `params` is by name, and `inputs` in order.
+            The outputs and the state are dicts of `[batch, ...]`.
+        headline: The output that a plot shows, and what to call it.
+        start: `params -> state` of one row at the start of an episode, with no batch axis.
+        draws: Whether `noise` must be a source for `ops.random_*`. Otherwise it is None.
+        sequences: Whether the model's own methods take whole sequences.
+        spaces: The outputs that are elements of a space.
+    """
+
+    inputs: Sequence[Port]
+    function: Callable[[Params, Sequence[Array], Params, Any], tuple[Named, Named]]
+    headline: tuple[str, str]
+    start: Callable[[Params], Named] = lambda params: {}
+    draws: bool = False
+    sequences: bool = False
+    spaces: dict[str, Space] = field(default_factory=dict)
+
+
+def signatures_of(model: Any) -> dict[str, Signature]:
+    """By name, the main one first. A model that declares none is its graph."""
+    if not isinstance(model, LayersPowered):
+        raise expected("a policy, critic, regressor or network", model)
+    storage_of(model)
+    return model._signatures() if hasattr(model, "_signatures") else {"predict": _of_graph(model)}
+
+
+def _of_graph(model: LayersPowered) -> Signature:
+    graph = graph_of(model)
+    inputs, outputs = (identifiers([graph.names[x] for x in layers]) for layers in (graph.inputs, graph.outputs))
+
+    def predict(params: Params, xs: Sequence[Array], state: Params, noise: Any) -> tuple[Named, Named]:
+        ys, after = step(graph.program(graph.outputs, graph.inputs), params, xs, state)
+        return dict(zip(outputs, ys, strict=True)), after
+
+    ports = [Port(name, layer.output_shape[1:]) for name, layer in zip(inputs, graph.inputs, strict=True)]
+    return Signature(ports, predict, (outputs[0], "output"), graph.initial_state, sequences=model.recurrent)
+
+
+def identifiers(names: Sequence[str]) -> list[str]:
+    """Names that every format takes. If that would make two alike, all get their position too."""
+    safe = [re.sub(r"^(?=[^A-Za-z])", "x", re.sub(r"[^A-Za-z0-9_]", "_", name)) for name in names]
+    return safe if len({*safe, "state"}) > len(safe) else [f"{name}_{i}" for i, name in enumerate(safe)]

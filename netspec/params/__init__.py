@@ -1,0 +1,1 @@
+"""The flat vector: its layout, its storage, and the interface to it."""

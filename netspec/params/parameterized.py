@@ -1,0 +1,197 @@
+"""The flat-vector interface."""
+
+import warnings
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from netspec.core.arrays import Floats, as_floats, backend_of
+from netspec.core.errors import LoadError, NetspecError, expected, show, unknown
+from netspec.core.imports import is_tracing, no_autograph
+from netspec.core.seeded import Stream, reseed
+from netspec.core.stateful import State, Stateful, origin
+from netspec.params.layout import Layout, ParamInfo
+from netspec.params.storage import Storage
+from netspec.params.variables import join_tensors
+
+
+class Parameterized(Stateful):
+    """A model whose values are one flat float32 vector.
+
+    Every method that takes `**tags` works on the parameters that have each tag given as True and lack each given as
+    False: `trainable`, `regularizable`, and any that a layer adds.
+    """
+
+    _storage: Any = Storage(Layout([]), lambda views: None)
+    _given_params: Mapping[str, Collection[str]] = {}  # by argument, the parameters whose values came with it
+
+    def __init__(self, seed: int | None = None) -> None:
+        self._random = Stream(seed)
+        origin(self)  # which dates it
+
+    reseed = reseed
+
+    @property
+    def _param_layout(self) -> Layout:
+        return self._storage.layout
+
+    def _vector_length(self) -> int:
+        return self._storage.layout.size
+
+    def _made_variables(self, make: bool = False) -> dict[str, Any]:
+        return self._storage.variables(make) if self._vector_length() else {}
+
+    def frozen(self) -> AbstractContextManager[None]:
+        """Reads the live variables once, and acts on those values at NumPy speed until the block ends.
+
+        A `set_param_values` inside the block is still seen.
+        """
+        return self._storage.frozen()
+
+    def param_layout(self, **tags: bool | None) -> list[ParamInfo]:
+        """Name, shape, offset, size and tags of each parameter. Offsets index `get_param_values(**tags)`."""
+        return list(self._param_layout.select(tags).records)
+
+    def get_param_shapes(self, **tags: bool | None) -> list[tuple[int, ...]]:
+        """The shape of each parameter, in order."""
+        return [record.shape for record in self.param_layout(**tags)]
+
+    def get_param_dtypes(self, **tags: bool | None) -> list[np.dtype[np.float32]]:
+        """The dtype of each parameter: always float32."""
+        return [np.dtype(np.float32) for _ in self.param_layout(**tags)]
+
+    def get_param_values(self, **tags: bool | None) -> Floats:
+        """A copy of the values, as one vector."""
+        with self._storage.lock:
+            return self._param_layout.select(tags).take(self._storage.read())
+
+    def set_param_values(self, flat: Any, /, **tags: bool | None) -> None:
+        """Copies a vector in. A wrong length or a value that is not finite raises, and changes nothing."""
+        selection = self._param_layout.select(tags)
+        flat = self._param_layout.checked(flat, selection, "the vector")
+        selection.require_finite(flat, "parameters")
+        self._storage.write(flat, selection)
+
+    @no_autograph
+    def params_from(self, theta: Any, /, **tags: bool | None) -> Any:
+        """The whole vector in `theta`'s framework, differentiably: the selection from `theta`, the rest as stored.
+
+        Under `jax.jit` the rest is fixed as it is traced. If it will change, pass the whole vector as an argument.
+        """
+        layout, backend = self._param_layout, backend_of(theta).beside([theta])
+        theta = layout.checked(theta, selection := layout.select(tags), "theta", backend.floats)
+        if selection.size == layout.size:
+            return backend.owned(theta)
+        live = list(self._storage.variables(make=False).values())
+        whole = join_tensors(live) if live and is_tracing() else backend.floats(self.get_param_values(), "params")
+        return selection.merge(whole, theta, backend)
+
+    def flat_to_params(self, flat: Any, /, **tags: bool | None) -> list[Floats]:
+        """A copy of `flat` as one array for each parameter, in its shape."""
+        selection = self._param_layout.select(tags)
+        return list(selection.views(self._param_layout.checked(flat, selection, "the vector").copy()).values())
+
+    def get_param_dict(self, **tags: bool | None) -> dict[str, Floats]:
+        """A copy of each parameter, by name."""
+        return self._param_layout.select(tags).views(self.get_param_values(**tags))
+
+    def set_param_dict(self, values: Mapping[str, Any], strict: bool = True) -> list[str]:
+        """Copies parameters in by name, and returns the names of those left as they were.
+
+        With `strict`, `values` must hold every parameter and nothing else. Without, names that the model lacks are
+        passed over. A wrong shape always raises, and then nothing changes.
+        """
+        layout, whole = self._param_layout, self.get_param_values()
+        views = layout.views(whole)
+        left = [name for name in views if name not in values]
+        for name, value in values.items():
+            if name in views:
+                array = as_floats(value, show(name))
+                if array.shape != views[name].shape:
+                    raise NetspecError(f"{show(name)} has shape {array.shape}, expected {views[name].shape}")
+                views[name][...] = array
+            elif strict:
+                raise NetspecError(unknown("parameter", name, views))
+        if strict and left:
+            raise NetspecError(f"no values for {show(left)}; pass strict=False to leave them as they are")
+        layout.require_finite(whole, "parameters")
+        self._storage.write(whole, layout)
+        return left
+
+    def copy_params_from(self, other: "Parameterized") -> list[str]:
+        """Copies each parameter whose name and shape agree with `other`'s, and returns the names left as they were.
+
+        If none agrees, it raises.
+        """
+        if not isinstance(other, Parameterized):
+            raise expected("a model", other)
+        shapes = {record.name: record.shape for record in self.param_layout()}
+        values = {name: x for name, x in other.get_param_dict().items() if shapes.get(name) == x.shape}
+        if not values:
+            raise NetspecError(
+                f"no parameter has the same name and shape in both models: this one has {show(list(shapes))}, "
+                f"the other {show([record.name for record in other.param_layout()])}"
+            )
+        return self.set_param_dict(values, strict=False)
+
+    @no_autograph
+    def get_params(self, **tags: bool | None) -> list[Any]:
+        """Live `tf.Variable`s. From now on they hold the values, and every NumPy-side read sees their changes."""
+        records = self._param_layout.select(tags).records
+        variables = self._storage.variables()
+        return [variables[record.name] for record in records]
+
+    def _get_state(self) -> State:
+        return super()._get_state() | ({"params": self._storage.read()} if self._vector_length() else {})
+
+    def _set_state(self, state: State) -> None:
+        if "params" in state:
+            layout, values = self._param_layout, np.asarray(state["params"], np.float32)
+            if values.shape != (layout.size,):
+                raise LoadError(
+                    f"the stored {type(self).__name__} has {values.size} values, but its constructor now makes "
+                    f"{layout.size}; has the class changed?"
+                )
+            self._storage.write(values, layout)
+        super()._set_state(state)
+
+    def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
+        state = super()._state_for_clone(source, overridden)
+        if "params" not in state:
+            return state
+        ours, theirs = self._storage.layout, source._storage.layout
+        values = theirs.views(state["params"])
+        if _outline(ours, by_name=True) != _outline(theirs, by_name=True):
+            if _outline(ours) != _outline(theirs):
+                self._warn_of_dropped_values(source)
+                return {key: state[key] for key in ("random",) if key in state}
+            values = ours.views(state["params"])
+        for argument in overridden:
+            values |= {name: self._storage.views[name] for name in self._given_params.get(argument, ())}
+        return state | {"params": np.concatenate([values[record.name].ravel() for record in ours.records])}
+
+    def _warn_of_dropped_values(self, source: "Parameterized") -> None:
+        if source._storage.written:
+            warnings.warn(
+                f"this clone of a {type(self).__name__} has other parameters, so it starts from fresh values; keep "
+                "those that still fit with twin.copy_params_from(model), or with set_param_dict(..., strict=False)",
+                stacklevel=2,
+            )
+
+    def _binding_arguments(self, spec: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in spec.items() if key not in ("seed", "name", "optimizer", "tr_optimizer")}
+
+
+def storage_of(model: Parameterized) -> Storage:
+    """It raises for a model that is only a description."""
+    _ = model._param_layout
+    return model._storage
+
+
+def _outline(layout: Layout, by_name: bool = False) -> list[tuple[str, tuple[int, ...]]]:
+    """What makes two layouts the same: the same names in any order, or else the same order under any layers' names."""
+    if by_name:
+        return sorted((record.name, record.shape) for record in layout.records)
+    return [(record.name.rpartition("/")[2], record.shape) for record in layout.records]

@@ -1,0 +1,51 @@
+"""From what the network and the distribution give to what the environment takes. Each formula serves every backend."""
+
+from typing import Any
+
+import numpy as np
+
+from netspec import ops
+from netspec.core.arrays import as_floats, backend_of, non_finite_word
+from netspec.core.errors import NetspecError, SpecError
+from netspec.ops import Array
+from netspec.ops.arrays import beside
+from netspec.spaces import Box, Space
+from netspec.spaces.box import compact_bounds
+
+
+class Actions:
+    """How raw actions become elements of `space`.
+
+    Attributes:
+        raw_space: Where raw actions must lie so as not to be clipped.
+    """
+
+    def __init__(self, space: Any, rescale: bool) -> None:
+        if rescale and not (isinstance(space, Box) and all(np.isfinite(x).all() for x in compact_bounds(space))):
+            raise SpecError(f"needs a Box action space with finite bounds, found {space!r}", ("rescale_actions",))
+        self.space, self._rescale = space, rescale
+        self.raw_space: Space = Box(-1, 1, space.shape) if rescale else space
+
+    def convert(self, raw: Array) -> Array:
+        """Rescaled if so built, then clipped."""
+        space, backend = self.space, backend_of(raw)
+        if isinstance(space, Box):
+            low, high = (beside(bound, raw) for bound in space.bounds)
+            raw = ops.clip(
+                raw * (0.5 * high - 0.5 * low) + (0.5 * high + 0.5 * low) if self._rescale else raw, low, high
+            )
+        return backend.cast(
+            backend.round(raw) if isinstance(space, Box) and space.dtype.kind != "f" else raw, space.dtype
+        )
+
+    def checked(self, action: Any) -> Any:
+        """`convert`, for whatever a user passes."""
+        space = self.space
+        if not isinstance(space, Box):
+            return np.array(action, space.dtype)[()]
+        raw = as_floats(action, "the action")
+        if raw.shape[raw.ndim - len(space.shape) :] != space.shape:
+            raise NetspecError(f"expected an action of shape {space.shape}, found shape {raw.shape}")
+        if np.isnan(raw).any():
+            raise NetspecError(f"the action holds {non_finite_word(raw)}")
+        return self.convert(raw)

@@ -1,0 +1,47 @@
+"""The options of a recurrent policy, and the network that they describe."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from netspec import ops
+from netspec.core.kinds import Flag, Function, Number, Size, SomeSizes
+from netspec.layers import Layer
+from netspec.models.observing import Observing
+from netspec.networks import GRUNetwork, LSTMNetwork, Network
+
+
+@dataclass(kw_only=True)
+class Gru:
+    """Cells of GRU.
+
+    Args:
+        hidden_dim: The cell's size.
+        hidden_dims: The sizes of a stack of cells.
+        state_include_action: Whether the previous action is an input.
+    """
+
+    hidden_dim: Size = 32
+    hidden_dims: SomeSizes | None = None
+    state_include_action: Flag = True
+    layer_normalization: Flag = False
+    hidden_nonlinearity: Function | None = ops.tanh
+
+    def features(self, wiring: Observing) -> Layer:
+        return wiring.with_previous_action() if self.state_include_action else wiring.features
+
+    def network(self, wiring: Observing, **more: Any) -> Network:
+        options = {name: value for name, value in vars(self).items() if name != "state_include_action"}
+        kind = LSTMNetwork if isinstance(self, Lstm) else GRUNetwork
+        return wiring.stack(kind, wiring.env_spec.action_space.flat_dim, **options, **more)
+
+
+@dataclass(kw_only=True)
+class Lstm(Gru):
+    """Cells of LSTM.
+
+    Args:
+        forget_bias: Is added to the forget gate.
+    """
+
+    forget_bias: Number = 1.0
+    use_peepholes: Flag = False

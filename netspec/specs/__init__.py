@@ -1,0 +1,1 @@
+"""Specs as text and files: reading, building, their schema and their limits."""
