@@ -40,8 +40,7 @@ class Constructor:
             if outermost:
                 if not self._stateless:
                     origin(self).begin()
-                unrecorded = _fill_in(arguments, signature, factories) if factories else ()
-                recorded = {name: value for name, value in arguments.items() if name not in unrecorded}
+                recorded = _fill_in(arguments, signature, factories) if factories else arguments
                 vars(self)["_init_arguments"] = signature.record(recorded)
             else:
                 # An environment that a subclass passes up to here is recorded as what it became, and so is not kept.
@@ -62,10 +61,12 @@ class Constructor:
 
 def prepare(cls: Any) -> None:
     """Gives a class its `Constructor`. This waits for the first use, since `@dataclass` adds its own late."""
+    own = vars(cls).get("__init__")
+    if isinstance(own, Constructor) and "_function" in vars(own):
+        return
     for name in ("__getstate__", "__setstate__"):  # those of a frozen dataclass with slots know only its fields
         if getattr(vars(cls).get(name), "__module__", "") == "dataclasses":
             delattr(cls, name)
-    own = vars(cls).get("__init__")
     if isinstance(own, Constructor):
         return
     if getattr(own, "__globals__", {}).get("__name__") == "netspec.core.serializable" and hasattr(own, "__wrapped__"):
@@ -80,8 +81,8 @@ def _factories(owner: Any, signature: Signature) -> dict[str, Callable[[], Any]]
     return {x.name: x.default_factory for x in fields if repr(signature.defaults.get(x.name)) == "<factory>"}  # type: ignore[misc]
 
 
-def _fill_in(arguments: Arguments, signature: Signature, factories: dict[str, Callable[[], Any]]) -> list[str]:
-    """Makes the missing defaults, and names those that are not plain data: a copy's constructor makes them again."""
+def _fill_in(arguments: Arguments, signature: Signature, factories: dict[str, Callable[[], Any]]) -> Arguments:
+    """Makes the missing defaults. Gives what to record: a copy makes again those that are not plain data."""
     made = {name: factory() for name, factory in factories.items() if arguments[name] is signature.defaults[name]}
     arguments.update(made)
-    return [name for name, value in made.items() if list(leaves(value))]
+    return {name: value for name, value in arguments.items() if name not in made or not list(leaves(value))}

@@ -225,6 +225,8 @@ def to_tags(value: Any) -> dict[str, bool | None]:
 
 def to_array(value: Any) -> Any:
     """A float64 array from an array, a number, or nested lists of numbers."""
+    if type(value) is float and not math.isnan(value):
+        return np.array(value)
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
         if np.isnan(value).any():
             raise expected("numbers", value, "it holds NaN")

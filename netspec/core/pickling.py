@@ -28,17 +28,18 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     return function(value)
 
 
-def snapshot(arguments: Any) -> Any:
-    """The arguments as they are now, safe from later changes to a list or array among them."""
-
-    def leaf(value: Any) -> Any:
-        if type(value) in ATOMS or hasattr(type(value), "to_spec"):
-            return value
-        if isinstance(value, np.ndarray | set | dict | list | bytearray):
-            return copy.copy(value)
-        return registry.own_function(value) if callable(value) else value
-
-    return map_leaves(leaf, arguments)
+def snapshot(value: Any) -> Any:
+    """Arguments as they are now, safe from later changes to a list or array among them."""
+    cls = type(value)
+    if cls is dict:
+        return {key: item if type(item) in ATOMS else snapshot(item) for key, item in value.items()}
+    if cls is list or cls is tuple:
+        return cls([item if type(item) in ATOMS else snapshot(item) for item in value])
+    if hasattr(cls, "to_spec"):
+        return value
+    if callable(value):
+        return registry.own_function(value)
+    return copy.copy(value) if isinstance(value, np.ndarray | set | dict | list | bytearray) else value
 
 
 def packed(arguments: Any) -> Any:

@@ -102,9 +102,12 @@ def _plain(value: Any, known: bool) -> Any:
 
 def build(spec: Any, base: type = object, default: type | None = None) -> Any:
     """The object that a mapping describes. Its class must derive from `base`, and is `default` if `type` is absent."""
-    cls, arguments = read_call(spec, base, default)
-    args, kwargs = signature_of(cls).unbind(arguments)
-    return cls(*args, **kwargs)
+    cls = class_of(spec, base, default)
+    signature, given = signature_of(cls), {name: value for name, value in spec.items() if name != "type"}
+    if not (given.keys() <= signature.by_name):  # else the constructor's own check is all that they need
+        args, kwargs = signature.unbind(read_call(spec, base, default)[1])
+        return cls(*args, **kwargs)
+    return cls(**given)
 
 
 def class_of(spec: Any, base: type, default: type | None = None) -> Any:

@@ -15,6 +15,7 @@ from netspec.core.kinds import FORWARDED, Kind, optional
 from netspec.core.pickling import snapshot
 
 Arguments = dict[str, Any]
+_BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -57,6 +58,7 @@ class Signature:
         if self.var_positional:
             self.defaults[self.var_positional] = ()
         self.kinds = {name: kind for name, p in self.parameters.items() if (kind := _kind(p.annotation))}
+        self.by_name = {name for name in self.kinds if self.parameters[name].kind in _BY_NAME}
         self._blank = {name: self.defaults.get(name, Parameter.empty) for name in self.parameters}
         self._required = [name for name in self.parameters if name not in self.defaults]
         self._records = {name: kind.record for name, kind in self.kinds.items() if kind.record}

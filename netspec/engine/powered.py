@@ -1,10 +1,9 @@
 """A model made of layers."""
 
 import functools
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from netspec.core.arrays import backend_named, framework_of
 from netspec.core.errors import NetspecError, at, expected
@@ -55,7 +54,7 @@ class LayersPowered(Parameterized):
         """Some layers may draw from `own_seeds`, and some arguments may have `given` values, by full name."""
         Parameterized.__init__(self, seed)
         self._graph = graph = Graph(outputs)
-        entropy = np.random.SeedSequence(seed).entropy
+        entropy = int.from_bytes(os.urandom(16), "little") if seed is None else seed
         self._storage = Storage(graph.layout, lambda views: graph.initialize(views, entropy, own_seeds))
         self._state_lock = self._storage.lock
         if not all(isinstance(p.initializer, Initializer) for x in graph.layers for p in declared_params(x).values()):

@@ -1,10 +1,12 @@
 """One safetensors file with a checked JSON record: the container of saved models and of checkpoints."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
 import re
+import stat
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -18,6 +20,8 @@ from netspec.io.atomic import replacing
 from netspec.specs import limits
 
 FORMAT_VERSION = 2
+
+_COMPACT = json.JSONEncoder(separators=(",", ":")).encode
 
 Tensors = dict[str, NDArray[Any]]
 
@@ -112,18 +116,19 @@ def read(path: Path) -> tuple[dict[str, Any], Tensors]:
     safetensors = require("safetensors", "loading")
     try:
         with safetensors.safe_open(path, "np") as file:
-            record = _record(path, (file.metadata() or {}).get("netspec"))
+            record = _record(path, text := (file.metadata() or {}).get("netspec"))
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, OSError, TypeError, AttributeError) as error:  # the last two: an odd dtype
         raise load_error(path, f"truncated or damaged: {printable(str(error))[:200]}") from error
-    if record.pop("checksum", None) != _checksum(_to_json(record), tensors):
+    body, _, ending = str(text).rpartition(',"checksum":')
+    if ending != json.dumps(_checksum(body + "}", tensors)) + "}":
         raise load_error(path, "the checksum does not match: the file was altered or damaged")
     return record, tensors
 
 
 def _check_start(path: Path) -> None:
     try:
-        if os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path):
+        if stat.S_IFMT(os.stat(path).st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
             raise load_error(path, "a pipe or device, not a file; copy its content to a file first")
         with open(path, "rb") as file:
             head, size = file.read(9), os.fstat(file.fileno()).st_size
@@ -147,7 +152,6 @@ def _record(path: Path, text: str | None) -> dict[str, Any]:
         raise load_error(path, "a safetensors file with no `netspec` record: it is damaged, or another program's")
     try:
         record = json.loads(text)
-        _to_json([[record]])  # the checksum needs this, so it must not be nested too deep
         version = record["format_version"]
     except (ValueError, RecursionError, KeyError, TypeError):
         raise load_error(path, "its `netspec` record is damaged") from None
@@ -161,7 +165,7 @@ def _record(path: Path, text: str | None) -> dict[str, Any]:
 
 def _to_json(data: Any) -> str:
     """JSON has no infinity, but parsers read 1e999 as one."""
-    text = json.dumps(data, separators=(",", ":"))
+    text = _COMPACT(data)
     if "Infinity" not in text:
         return text
     return re.sub(r'("[^"\\]*(?:\\.[^"\\]*)*")|Infinity', lambda match: match[1] or "1e999", text)
@@ -170,6 +174,11 @@ def _to_json(data: Any) -> str:
 def _checksum(record: str, tensors: Tensors) -> str:
     digest = hashlib.sha256(record.encode())
     for name in sorted(tensors):
-        digest.update(_to_json([name, tensors[name].dtype.name, tensors[name].shape]).encode())
-        digest.update(tensors[name].reshape(-1).view(np.uint8).data)
+        digest.update(f"[{_COMPACT(name)},{_form(tensors[name].dtype, tensors[name].shape)}]".encode())
+        digest.update(tensors[name].reshape(-1).data)
     return digest.hexdigest()
+
+
+@functools.lru_cache(256)
+def _form(dtype: np.dtype[Any], shape: tuple[int, ...]) -> str:
+    return _COMPACT([dtype.name, shape])[1:-1]

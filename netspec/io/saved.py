@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from netspec.core.copies import fit, format1, hooks
-from netspec.core.copies.outline import Outline, warn_of_fresh
+from netspec.core.copies.outline import Outline, models_of_new, warn_of_fresh
 from netspec.core.errors import NetspecError, expected, show
 from netspec.core.paths import Path, to_path
 from netspec.core.serializable import Serializable
@@ -48,7 +48,7 @@ def load(path: Path, *, max_params: int = limits.PARAMS) -> Any:
             own_states = unpack(record.get("hooks", {"dict": {}}), tensors)
             if "aliases" in record:
                 Outline(model).unite(record["aliases"])
-        models = Outline(model).models
+        models = models_of_new(model)
         named = format1.models(model, with_parts=True) if record["format_version"] == 1 else models
         _set_values(storages(named), tensors)
         stored = set(map(identity, named.values()))

@@ -120,6 +120,9 @@ for _alias in ("xavier_uniform", "glorot_uniform"):
 register(HeUniformInitializer, name="he_uniform")
 
 
+_DEFAULTS = {repr(x.to_spec()): x for x in (XAVIER, ORTHOGONAL, ZEROS)}  # every stored spec spells these out
+
+
 def to_initializer(value: Any) -> Any:
     """An `Initializer`, its spec or name, or constant values; or a function of the shape, such as Keras has."""
     if isinstance(value, Initializer):
@@ -129,7 +132,7 @@ def to_initializer(value: Any) -> Any:
     if isinstance(value, str) and value.strip()[:1].isalpha():
         value = {"type": value}
     if isinstance(value, Mapping):
-        return plain.build(value, Initializer)
+        return _DEFAULTS.get(repr(value)) or plain.build(value, Initializer)
     if isinstance(value, type):
         value = value()
     if getattr(type(value), "__module__", "").startswith(("tensorflow.", "keras.")):

@@ -19,12 +19,12 @@ _WIRING = ("incoming", "name")
 class Blueprint:
     """Layer specs whose names, wiring and options are known to be sound. Shapes are checked by `wire`."""
 
-    def __init__(self, layers: Sequence[Any], outputs: Sequence[Any] | None) -> None:
+    def __init__(self, layers: Sequence[Any], outputs: Sequence[Any] | None, read: Any = None) -> None:
         self.field: FieldPath | None = ("layers",)  # where the list stands in the user's spec, if it does
         with at("layers"):
             if len(layers) > limits.LAYERS:
                 raise limits.too_many_layers()
-            self.nodes = list(each(_read, layers))
+            self.nodes = list(each(read or _read, layers))
             self._position = list(range(len(self.nodes)))  # in the user's list, for errors
             if not self.nodes:
                 raise SpecError("expected at least one layer")
@@ -102,6 +102,11 @@ class Blueprint:
 
     def node(self, name: str) -> Node:
         return self.nodes[self._index[name]]
+
+
+def as_made(node: Node) -> Node:
+    """Reads a node that netspec wrote from checked options, to be fed by the one before."""
+    return node if node["type"] is InputLayer else {**node, "incoming": []}
 
 
 def _incoming_argument(cls: type) -> str:

@@ -41,6 +41,7 @@ class Network(LayersPowered, Serializable):
         seed: Makes the first values repeatable.
     """
 
+    _read_layer: Any = None
     _described_only = False  # made from a nested spec, so its owner draws the values
 
     def __init__(
@@ -57,7 +58,7 @@ class Network(LayersPowered, Serializable):
         if objects and all(isinstance(layer, Layer) for layer in layers):
             self._blueprint = Blueprint.of_graph(graph, [graph.find(key) for key in outputs or layers[-1:]])
         else:
-            self._blueprint = Blueprint(layers, outputs)
+            self._blueprint = Blueprint(layers, outputs, self._read_layer)
         self._built = all(node["shape"] for node in self._blueprint.inputs)
         self._layers = self._blueprint.wire(f"{name}/" if name else "") if self._built else {}
         self._originals = graph.names

@@ -11,7 +11,7 @@ from netspec.core.registry import register
 from netspec.layers import BatchNormLayer, Conv2DLayer, DenseLayer, GRULayer, InputLayer, LSTMLayer
 from netspec.layers.conv import PAD, PAIR
 from netspec.layers.initializers import XAVIER, ZEROS, Init
-from netspec.networks.blueprint import Node
+from netspec.networks.blueprint import Node, as_made
 from netspec.networks.network import Network
 
 INITIALIZERS = ("hidden_W_init", "hidden_b_init", "output_W_init", "output_b_init")
@@ -25,6 +25,8 @@ class _Stack(Network):
         output_dim: The number of outputs.
         input_shape: The shape of one input, without the batch axis. A nested network may leave it to its owner.
     """
+
+    _read_layer = staticmethod(as_made)
 
     def __init__(
         self,

@@ -45,7 +45,7 @@ def warn_if_out_of_reach(owner: str, actions: Actions, distribution: Distributio
         return
     least, most = (math.tanh(x) if isinstance(distribution, SquashedGaussian) else x for x in _range_of(output))
     space, (low, high) = actions.space, compact_bounds(actions.raw_space)
-    if np.any((low < high) & ((most <= low) | (least >= high))):
+    if (least, most) != (-math.inf, math.inf) and np.any((low < high) & ((most <= low) | (least >= high))):
         warnings.warn(
             f"this {owner}'s output stays within [{least:g}, {most:g}], so some of its actions are "
             f"always clipped to a bound of {space!r}; rescale_actions=True maps [-1, 1] to a finite Box",

@@ -125,6 +125,8 @@ def to_space(value: Any) -> Space:
     """A space from a space, its spec, or Gymnasium's."""
     if isinstance(value, Space):
         return value
+    if isinstance(value, dict):
+        return plain.build(value, Space)
     gym_classes = {cls.__name__ for cls in type(value).__mro__ if cls.__module__.startswith(("gymnasium.", "gym."))}
     for name, attributes in _GYM_ATTRIBUTES.items():
         cls = registry.find_class(name)

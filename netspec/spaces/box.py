@@ -1,5 +1,6 @@
 """Arrays of numbers within bounds."""
 
+import functools
 import math
 from typing import Annotated, Any
 
@@ -44,11 +45,13 @@ class Box(ArraySpace):
         if (low > high).any():
             raise SpecError(f"low is above high: {show(low.tolist())} and {show(high.tolist())}", ("low",))
         self._written = low, high
-        self.low, self.high = (np.broadcast_to(bound.astype(self.dtype), shape) for bound in self._written)
         Serializable.quick_init(self, locals())
 
     def _bound(self, bound: NDArray[np.float64], name: str) -> NDArray[Any]:
         """A bound as it is recorded: one number if all are equal, and each with the fewest digits that give it back."""
+        is_usual = not bound.ndim and self.dtype.kind == "f" and abs(float(bound)) in (0, 1, math.inf)
+        if is_usual and self.flat_dim < 2**40 and len(self.shape) < 30:  # it needs no rounding, and surely fits
+            return bound
         if self.dtype.kind in "iu":
             limits = np.iinfo(self.dtype)
             bound = np.clip(bound, limits.min, np.nextafter(float(limits.max + 1), 0))
@@ -61,6 +64,14 @@ class Box(ArraySpace):
         with np.errstate(over="ignore"):
             exact = np.asarray(bound.flat[0] if (bound == bound.flat[0]).all() else bound).astype(self.dtype)
         return exact.astype(str).astype(float) if self.dtype.kind == "f" else exact.astype(float)
+
+    @functools.cached_property
+    def low(self) -> NDArray[Any]:
+        return np.broadcast_to(self._written[0].astype(self.dtype), self.shape)
+
+    @functools.cached_property
+    def high(self) -> NDArray[Any]:
+        return np.broadcast_to(self._written[1].astype(self.dtype), self.shape)
 
     @property
     def bounds(self) -> tuple[NDArray[Any], NDArray[Any]]:

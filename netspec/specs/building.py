@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from netspec.core import plain
-from netspec.core.copies.survey import Survey
+from netspec.core.copies.outline import models_of_new
 from netspec.core.errors import FieldPath, SpecError, expected
 from netspec.core.paths import Path as Path
 from netspec.core.paths import to_path
@@ -73,7 +73,7 @@ def warn_of_doubts(document: "Document", file: str | None, replaced: Collection[
 def _build(spec: plain.Spec, max_params: int) -> Any:
     limits.check_extent(spec)
     built = plain.build(spec)
-    size = sum(vector_length(model) for model in Survey(built).models.values())
+    size = sum(vector_length(model) for model in models_of_new(built).values())
     if size > max_params:
         raise SpecError(
             f"the model has {size:,} parameters, above the limit of {max_params:,}; raise max_params to allow it"

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from netspec.core.copies.contents import ATOMS
 from netspec.core.errors import SpecError
 from netspec.core.kinds import MOST_ITEMS
 
@@ -51,8 +52,9 @@ def check_extent(data: Any) -> None:
             raise too_deep()
         else:
             items = value.values() if isinstance(value, Mapping) else value if hasattr(value, "index") else ()
-            parts = [measure(item, level + 1) for item in items]
-            size, depth = 1 + sum(size for size, _ in parts), 1 + max((depth for _, depth in parts), default=0)
+            parts = [(1, 0) if type(item) in ATOMS else measure(item, level + 1) for item in items]
+            sizes, depths = zip((1, 0), *parts, strict=True)
+            size, depth = sum(sizes), 1 + max(depths)
             seen[id(value)] = value, size, depth
         if level + depth > NESTING:
             raise too_deep()

@@ -17,7 +17,7 @@ import numpy as np
 
 from netspec.core.copies.contents import ABSENT, ATOMS, Content, content_of, is_code, is_data, is_frozen, put
 from netspec.core.copies.survey import Survey, leaves
-from netspec.core.stateful import identity, is_model, origin
+from netspec.core.stateful import Stateful, identity, is_model, origin
 
 
 class Change(NamedTuple):
@@ -35,8 +35,8 @@ class Birth:
         namespace: The constructor's globals. What it took from there, it did not make. None if no constructor ran.
 
     Attributes:
+        is_bare: Whether it was known to hold no model.
         known: Whether a constructor ran. If not, this is only the model as it was first seen.
-        token: Its key in `living`.
         parts: The models that the constructor made, by `identity`.
         links: The attributes of older models, as `(identity, name)`, to which it gave this model or a part.
         digests: By `id`, what tells whether an array that lies beside a model has been written to.
@@ -45,10 +45,8 @@ class Birth:
     def __init__(self, model: Any, namespace: dict[str, Any] | None) -> None:
         serial = origin(model).serial
         # netspec's own classes keep their models in the open, so most need no closer look.
-        is_bare = type(model).__module__.startswith("netspec.") and not any(
-            map(_is_or_lists_models, vars(model).values())
-        )
-        self.survey = survey = Survey(model, lambda other: origin(other).serial > serial, is_bare)
+        self.is_bare = type(model).__module__.startswith("netspec.") and not _has_parts(model)
+        self.survey = survey = Survey(model, lambda other: origin(other).serial > serial, self.is_bare)
         survey.release_root()
         self.parts = {key: part for key, part in survey.models.items() if key in survey.contents}
         self._given = {identity(value) for value in leaves(model._init_arguments)}
@@ -59,15 +57,20 @@ class Birth:
         others = back & survey.leading_to(older - self._given)
         hubs = (x for x in survey.contents[identity(model)] if id(x) in others and not is_data(x) and not is_code(x))
         self._given |= (self._taken & back) | set(map(id, hubs))
-        self.known, self.token = namespace is not None, os.urandom(8)
-        living[self.token] = self
+        self.known = namespace is not None
         self.links = {
             (key, name)
             for key in older
             for name, value in (content_of(survey.models[key]) or Content({})).attributes.items()
             if is_model(value) and origin(value).serial >= serial
         }
-        self.digests = {id(x): _digest(x) for x in self.owned(model, survey) if _is_numbers(x)}
+        self.digests = {} if self.is_bare else {id(x): _digest(x) for x in self.owned(model, survey) if _is_numbers(x)}
+
+    @functools.cached_property
+    def token(self) -> bytes:
+        """Its key in `living`."""
+        living[token := os.urandom(8)] = self
+        return token
 
     def look_again(self, model: Any) -> Survey:
         return Survey(model, lambda other: identity(other) in self.parts)
@@ -110,8 +113,9 @@ class Birth:
 living = weakref.WeakValueDictionary[bytes, Birth]()
 
 
-def _is_or_lists_models(value: Any) -> bool:
-    return is_model(value[0] if type(value) is tuple and value else value)
+def _has_parts(model: Any) -> bool:
+    firsts = [x[0] if type(x) is tuple and x else x for x in vars(model).values()]
+    return any(isinstance(x, Stateful) and not x._stateless for x in firsts)
 
 
 def _shared_by(cls: type, namespace: dict[str, Any] | None) -> list[Any]:

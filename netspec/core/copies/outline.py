@@ -129,6 +129,12 @@ def _same(old: Any, new: Any) -> bool:
     return alike(old, new) if type(old) in ATOMS else old is new
 
 
+def models_of_new(root: Any) -> dict[str, Any]:
+    """`Outline(root).models`, for an object that has only just been made."""
+    birth = is_model(root) and origin(root).birth
+    return {"": root} if birth and birth.is_bare else Outline(root).models
+
+
 def warn_of_fresh(models: dict[str, Any]) -> None:
     """For models that a constructor makes, and of which what was stored says nothing."""
     if names := [name.removesuffix("/") for name, model in models.items() if model._vector_length()]:
