@@ -22,7 +22,7 @@ def example(monkeypatch, tmp_path, capsys):
     def run(command):
         name, *args = command.split()
         monkeypatch.setattr(sys, "argv", [name, "--output", "model", *args])
-        runpy.run_path(ROOT / "examples" / name, run_name="__main__")
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
         return capsys.readouterr().out
 
     return run

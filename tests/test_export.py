@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import netspec
-from tests.helpers import assert_close, run_python
+from tests.helpers import BOX, assert_close, normal, run_python
 from tests.table import make
 from tests.test_conformance import inputs_for, outputs
 
@@ -107,3 +107,22 @@ def test_an_export_replaces_an_empty_folder_and_any_earlier_export(tmp_path, mon
         netspec.export_saved_model(model := make(name), "~/run[1]")
     served = tf.saved_model.load(str((tmp_path / "run[1]").rename(tmp_path / "run")))
     assert_close(served.params, model.get_param_values())
+
+
+class Hundredfold(netspec.q_functions.ContinuousMLPQFunction):
+    def get_qval_sym(self, *args, **mode):
+        return 100 * super().get_qval_sym(*args, **mode)
+
+
+class Exponential(netspec.regressors.DeterministicMLPRegressor):
+    def predict_sym(self, *args, **mode):
+        return netspec.ops.exp(super().predict_sym(*args, **mode))
+
+
+def test_an_export_follows_a_subclass_s_own_method(tmp_path):
+    x, a, critic, regressor = normal(4, 3), normal(4, 2), Hundredfold(BOX), Exponential([3], 1)
+    netspec.export_saved_model(critic, tmp_path / "a")
+    netspec.export_saved_model(regressor, tmp_path / "b")
+    first, second = (tf.saved_model.load(str(tmp_path / name)) for name in "ab")
+    assert_close(first.predict(x, a)["q"] / 100, critic.get_qval(x, a))
+    assert_close(second.predict(x)["prediction"], np.exp(regressor.predict(x)))

@@ -293,3 +293,43 @@ def test_no_other_framework_is_imported(framework):
         print(loaded())
     """
     assert run_python(code, framework) == f"[]\n['{framework}']\n"
+
+
+@pytest.mark.parametrize("seed", [3, -3, (3, 4)])
+def test_a_seed_draws_the_same_under_jit(seed):
+    def draw(seed):
+        return ops.random_normal(jax.numpy.zeros(4), seed)
+
+    assert_close([jax.jit(draw)(seed), draw(jax.numpy.asarray(seed))], [draw(seed)] * 2)
+    assert (draw(seed) != draw((3, 5))).all()
+
+
+@both
+def test_params_in_the_place_of_state_info_raise(framework):
+    policy = GaussianMLPPolicy(BOX)
+    with pytest.raises(NetspecError, match="pass that by name, as params="):
+        policy.dist_info_sym(X, TENSORS[framework](policy.get_param_values()))
+
+
+@pytest.mark.parametrize("index", [1.7, -0.5, np.nan])
+def test_an_embedding_takes_whole_numbers_only(index):
+    network = netspec.build(graph([1], {"type": "embedding", "input_size": 5, "output_size": 2}))
+    assert np.isnan(network.predict_sym(jax.numpy.asarray([[index]]))).all()
+    with pytest.raises(IndexError):
+        network.predict_sym(torch.tensor([[index]]))
+
+
+@both
+def test_unsigned_bounds_and_a_wrong_axis(framework):
+    x = TENSORS[framework](np.float32([10, 300]))
+    assert_equal(np.asarray(ops.clip(x, np.uint8(0), np.uint8(255))), np.float32([10, 255]))
+    with pytest.raises(ValueError, match="axis 1"):
+        ops.sum(x, 1)
+
+
+def test_observations_may_need_a_gradient_or_have_another_precision():
+    policy = GaussianMLPPolicy(BOX, normalize_observations=True)
+    policy.update_normalizer(torch.full((4, 3), 2.0, dtype=torch.bfloat16, requires_grad=True))
+    assert_close(policy.get_param_dict()["normalizer/mean"], np.full(3, 2))
+    with pytest.raises(NetspecError, match="outside jit"):
+        jax.jit(policy.get_action)(X[0])

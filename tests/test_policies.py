@@ -287,8 +287,9 @@ class TwoHeaded(netspec.policies.Policy):
             self._complete(netspec.distributions.DiagonalGaussian(2), outputs)
 
 
-def test_a_subclass_gets_one_trunk_however_often_it_asks_and_hands_its_graph_over_once():
-    policy = TwoHeaded(BOX, feature_network=[{"type": "dense", "num_units": 5}])
-    assert policy.get_param_shapes() == [(3, 5), (5,), (5, 2), (2,), (5, 2), (2,)]
+def test_a_subclass_is_warned_of_a_second_trunk_and_hands_its_graph_over_once():
+    with pytest.warns(UserWarning, match=r"a second _features\(\) gives the observation"):
+        policy = TwoHeaded(BOX, feature_network=[{"type": "dense", "num_units": 5}])
+    assert policy.get_param_shapes() == [(3, 5), (5,), (5, 2), (2,), (3, 2), (2,)]
     with pytest.raises(netspec.NetspecError, match="hands it over once"):
         TwoHeaded(BOX, times=2)

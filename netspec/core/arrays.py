@@ -65,6 +65,8 @@ def as_floats(values: Any, what: str) -> Floats:
         return values
     try:
         array = BACKENDS[type(values)].to_numpy(values)
+    except NetspecError:
+        raise
     except (ValueError, TypeError, RuntimeError) as error:
         raise NetspecError(f"{what} must be an array of numbers, found {show(values)}") from error
     if array.dtype.kind not in "fiub":

@@ -31,7 +31,9 @@ class EmbeddingLayer(Layer):
 
     def forward(self, params: Params, x: Array, /) -> Array:
         count = params["W"].shape[0]
-        if ops.is_numpy(x) and (wrong := ~((x >= 0) & (x < count) & (x == np.floor(x)))).any():
+        if not ops.is_numpy(x):  # a framework would round a fraction, but refuses an index that is out of range
+            x = ops.where(x % 1 == 0, x, float(count))
+        elif (wrong := ~((x >= 0) & (x < count) & (x == np.floor(x)))).any():
             raise self.error(f"expected integers from 0 to {count - 1}, found {x[wrong][0]:g}")
         return ops.gather(params["W"], x)
 

@@ -1,5 +1,6 @@
 """A model of an environment's observations: what policies and critics share."""
 
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any
 
@@ -16,7 +17,7 @@ from netspec.layers import Layer
 from netspec.layers.base import Params
 from netspec.layers.statistics import merged_statistics
 from netspec.models.observing import Observing
-from netspec.models.signatures import Port, Signature
+from netspec.models.signatures import Port, Signature, of_graph
 from netspec.ops.backends.numpy import NUMPY
 from netspec.params.parameterized import storage_of
 from netspec.spaces import Box
@@ -41,7 +42,12 @@ class Observer(LayersPowered, Serializable):
 
     def _features(self, both: Layer | None = None) -> Layer:
         """The trunk's output, or else the flat observation. `both` feeds the trunk in the observation's place."""
-        return self._wiring.features if both is None else self._wiring.through_trunk(both)
+        wiring = self._wiring
+        if wiring.handed_out and wiring.feature_network:  # stored subclasses depend on what this gives
+            warnings.warn("a second _features() gives the observation, not the trunk; keep the first", stacklevel=2)
+            return wiring.scaled
+        wiring.handed_out = True
+        return wiring.features if both is None else wiring.through_trunk(both)
 
     def _linear(self, incoming: Layer, size: int, name: str, **options: Any) -> Layer:
         """An output layer."""
@@ -52,7 +58,7 @@ class Observer(LayersPowered, Serializable):
         self._wiring.feature_network = None
 
     def _signatures(self) -> dict[str, Signature]:
-        raise NotImplementedError
+        return {"predict": of_graph(self)}
 
     def _observations_port(self) -> Port:
         statistics = self._l_normalizer.name if self._l_normalizer else None

@@ -42,6 +42,7 @@ class Observing(Wiring):
         super().__post_init__()
         self.observation = InputLayer((None, self.env_spec.observation_space.flat_dim), "observations")
         self.inputs: list[Layer] = [self.observation]
+        self.handed_out = False
         self.normalizer = Standardize(self.observation, name="normalizer") if self.normalize_observations else None
         self.scaled: Layer = self.normalizer or self.observation
         if self.observation_clip is not None:

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from netspec import ops
 from netspec.core.errors import expected
 from netspec.engine.powered import LayersPowered, graph_of
 from netspec.engine.stepping import step
@@ -41,7 +42,6 @@ class Signature:
         start: `params -> state` of one row at the start of an episode, with no batch axis.
         draws: Whether `noise` must be a source for `ops.random_*`. Otherwise it is None.
         sequences: Whether the model's own methods take whole sequences.
-        spaces: The outputs that are elements of a space.
     """
 
     inputs: Sequence[Port]
@@ -50,7 +50,6 @@ class Signature:
     start: Callable[[Params], Named] = lambda params: {}
     draws: bool = False
     sequences: bool = False
-    spaces: dict[str, Space] = field(default_factory=dict)
 
 
 def signatures_of(model: Any) -> dict[str, Signature]:
@@ -58,10 +57,20 @@ def signatures_of(model: Any) -> dict[str, Signature]:
     if not isinstance(model, LayersPowered):
         raise expected("a policy, critic, regressor or network", model)
     storage_of(model)
-    return model._signatures() if hasattr(model, "_signatures") else {"predict": _of_graph(model)}
+    return model._signatures() if hasattr(model, "_signatures") else {"predict": of_graph(model)}
 
 
-def _of_graph(model: LayersPowered) -> Signature:
+def overrides(model: Any, method: str) -> bool:
+    """Whether a user's subclass has its own `method`. A signature then has to call that, and not only the graph."""
+    return hasattr(model, method) and not getattr(model, method).__module__.startswith("netspec.")
+
+
+def whole_vector(params: Params) -> Array:
+    """The whole vector, for a `*_sym` method."""
+    return ops.concat([ops.reshape(value, (-1,)) for value in params.values()])
+
+
+def of_graph(model: LayersPowered) -> Signature:
     graph = graph_of(model)
     inputs, outputs = (identifiers([graph.names[x] for x in layers]) for layers in (graph.inputs, graph.outputs))
 

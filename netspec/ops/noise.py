@@ -35,7 +35,7 @@ def gumbel_softmax(logits: Array, temperature: Array, source: Any, hard: bool = 
 
     With `hard`, it is exactly one-hot, and has the gradient of the soft sample.
     """
-    if (backend := backend_of(logits, temperature, source)) is not NUMPY:
+    if (backend := backend_of(logits, temperature, source)) is not NUMPY and type(source) is not np.random.Generator:
         logits, temperature = map(backend.beside([logits, temperature, source]).floats, (logits, temperature))
     return relaxed_choice(logits + cast(random_gumbel(logits, source)), temperature, hard)
 

@@ -59,7 +59,7 @@ class Policy(Observer):
         **options: Forwarded,
     ) -> None:
         super().__init__(env_spec, **options)
-        self._actions, self._head_sizes = Actions(self.action_space, rescale_actions), dict(heads or {})
+        self._to_env, self._head_sizes = Actions(self.action_space, rescale_actions), dict(heads or {})
         for name in self._head_sizes.keys() & {"trainable", "regularizable"}:
             raise SpecError("a head's name is its tag, so it cannot be this one", ("heads", name))
         # The shape of an observation that needs no flattening, if there is one: checking it takes a tenth as long.
@@ -73,7 +73,7 @@ class Policy(Observer):
         heads = {name: self._linear(hidden, n, name, tags=[name]) for name, n in self._head_sizes.items()}
         self._finish([*outputs, *heads.values()])
         self.distribution, self._l_outputs, self._l_heads = distribution, outputs, heads
-        warn_if_out_of_reach(type(self).__name__, self._actions, distribution, outputs[0])
+        warn_if_out_of_reach(type(self).__name__, self._to_env, distribution, outputs[0])
 
     def _signatures(self) -> dict[str, Signature]:
         graph, family, count = self._graph, Formulas(self.distribution), len(self._l_outputs)
@@ -84,7 +84,7 @@ class Policy(Observer):
             outputs, after = step(program, params, [*inputs, *(state[key] for key in previous)], state)
             raw, info = decide(family, outputs[:count], noise)
             after |= {key: family.as_rows(ops.cast(raw), 2) for key in previous}
-            actions = {"action": self._actions.convert(raw), "raw_action": raw}
+            actions = {"action": self._to_env.convert(raw), "raw_action": raw}
             return actions | info | dict(zip(heads, outputs[count:], strict=True)), after
 
         space = self.action_space
@@ -98,7 +98,6 @@ class Policy(Observer):
             act,
             headline,
             lambda params: graph.initial_state(params) | previous,
-            spaces={"action": space},
         )
         return {"act": main, "sample": replace(main, draws=True)}
 
@@ -137,7 +136,7 @@ class Policy(Observer):
 
     def env_action(self, action: Any) -> Any:
         """A raw action, or a batch of them, as the environment takes it: rescaled if so built, then clipped."""
-        return self._actions.checked(action)
+        return self._to_env.checked(action)
 
     def act(self, observation: Any, deterministic: bool = False) -> Any:
         """The action to pass to `env.step`: `get_action`, then `env_action`."""
@@ -222,6 +221,9 @@ class Policy(Observer):
         return self._policy_feeds(super()._data_feeds(inputs, backend)[self._l_observation], state_info, backend, None)
 
     def _run_sym(self, layers: Any, observations: Any, state_info: Info | None, params: Any, mode: Any) -> Any:
+        layout = self._param_layout
+        if getattr(state_info, "shape", None) in ((layout.size,), (layout.trainable().size,)):
+            raise NetspecError("state_info has the length of the parameter vector; pass that by name, as params=")
         backend = framework_of(observations, state_info, params, mode)
         feeds = self._policy_feeds(
             backend.floats(observations, "observations"), state_info, backend, mode.get("resets")
@@ -265,4 +267,4 @@ class Policy(Observer):
 
 def raw_action_space(model: Any) -> Any:
     """Where a policy's raw actions, or a critic's, must lie so as not to be clipped."""
-    return model._actions.raw_space if isinstance(model, Policy) else model.action_space
+    return model._to_env.raw_space if isinstance(model, Policy) else model.action_space

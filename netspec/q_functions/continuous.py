@@ -9,7 +9,7 @@ from netspec.core.registry import register
 from netspec.engine.stepping import step
 from netspec.layers import BatchNormLayer, ConcatLayer, InputLayer, Layer
 from netspec.layers.base import Params
-from netspec.models.signatures import Named, Port, Signature
+from netspec.models.signatures import Named, Port, Signature, overrides, whole_vector
 from netspec.models.wiring import as_vector
 from netspec.ops import Array
 from netspec.q_functions.base import QFunction
@@ -53,6 +53,8 @@ class ContinuousMLPQFunction(QFunction):
         program = self._graph.program([self._l_output], [self._l_observation, self._l_action])
 
         def predict(params: Params, inputs: Sequence[Array], state: Params, noise: Any) -> tuple[Named, Named]:
+            if overrides(self, "get_qval_sym"):
+                return {"q": self.get_qval_sym(inputs[0], inputs[1], whole_vector(params))}, {}
             return {"q": step(program, params, inputs, state)[0][0][:, 0]}, {}
 
         ports = [self._observations_port(), Port("actions", self._l_action.output_shape[1:])]

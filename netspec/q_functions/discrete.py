@@ -16,7 +16,7 @@ from netspec.engine.stepping import step
 from netspec.layers import DuelingLayer
 from netspec.layers.base import Params
 from netspec.layers.merge import DUELING_MODE
-from netspec.models.signatures import Named, Signature
+from netspec.models.signatures import Named, Signature, overrides, whole_vector
 from netspec.ops import Array
 from netspec.q_functions.base import QFunction
 from netspec.spaces import Discrete
@@ -79,11 +79,13 @@ class DiscreteMLPQFunction(QFunction):
         program = self._graph.program([self._l_output], [self._l_observation])
 
         def predict(params: Params, inputs: Sequence[Array], state: Params, noise: Any) -> tuple[Named, Named]:
-            [values] = step(program, params, inputs, state)[0]
+            if overrides(self, "get_qvals_sym"):
+                values = self.get_qvals_sym(inputs[0], whole_vector(params))
+            else:
+                [values] = step(program, params, inputs, state)[0]
             return {"q": values, "action": self._best(values)}, {}
 
-        port, spaces = self._observations_port(), {"action": self.action_space}
-        return {"predict": Signature([port], predict, ("q", "value of action"), spaces=spaces)}
+        return {"predict": Signature([self._observations_port()], predict, ("q", "value of action"))}
 
     def act(self, observation: Any) -> Array:
         """The action of highest value."""

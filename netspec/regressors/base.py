@@ -21,7 +21,7 @@ from netspec.layers.base import Params
 from netspec.layers.dense import is_affine, is_linear
 from netspec.layers.statistics import STATISTIC, Standardize, Unstandardize, merged_statistics, standardized
 from netspec.models.rescaling import move_input_statistics, move_output_statistics
-from netspec.models.signatures import Named, Port, Signature
+from netspec.models.signatures import Named, Port, Signature, overrides, whole_vector
 from netspec.models.wiring import Wiring
 from netspec.networks import MLP, Network
 from netspec.ops import Array
@@ -184,9 +184,14 @@ class Regressor(LayersPowered, Serializable):
         graph, keys = self._graph, self.distribution.dist_info_keys if hasattr(self, "distribution") else []
 
         def predict(params: Params, inputs: Sequence[Array], state: Params, noise: Any) -> tuple[Named, Named]:
-            return self._named(
-                self._apart(step(graph.program(graph.outputs, graph.inputs), params, inputs, state)[0])
-            ), {}
+            own: Any = self
+            if keys and overrides(self, "dist_info_sym"):
+                info = own.dist_info_sym(inputs[0], whole_vector(params))
+                return {"prediction": own._like_targets(own._family.mode(info)), **info}, {}
+            if not keys and overrides(self, "predict_sym"):
+                return {"prediction": own.predict_sym(inputs[0], whole_vector(params))}, {}
+            outputs = step(graph.program(graph.outputs, graph.inputs), params, inputs, state)[0]
+            return self._named(self._apart(outputs)), {}
 
         port = Port("xs", self.input_shape, None, self._l_normalizer.name if self._l_normalizer else None)
         return {"predict": Signature([port], predict, (keys[0], keys[0]) if keys else ("prediction", "output"))}

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netspec.core import plain, registry
-from netspec.core.arrays import Floats, as_floats, to_generator
+from netspec.core.arrays import BACKENDS, Floats, as_floats, to_generator
 from netspec.core.descriptions import Value
 from netspec.core.errors import NetspecError, SpecError, expected, show
 from netspec.core.kinds import Kind
@@ -98,7 +98,9 @@ class ArraySpace(Space):
 
     def _checked(self, x: Any, batch: bool) -> NDArray[Any]:
         try:
-            array = np.asarray(x)
+            array = x if type(x) is np.ndarray else BACKENDS[type(x)].to_numpy(x)
+        except NetspecError:
+            raise
         except ValueError:
             array = np.asarray(None)
         if array.dtype.kind not in "fiub":

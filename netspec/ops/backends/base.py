@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.errors import at, expected
+from netspec.core.errors import NetspecError, at, expected
 from netspec.core.kinds import integer, is_list
 
 Array = Any
@@ -100,7 +100,7 @@ class Backend:
         return x * x
 
     def minimum(self, x: Array, y: Array) -> Array:
-        return -self.maximum(-x, -y)
+        return self.where((x != x) | (x <= y), x, y)
 
     def min(self, x: Array, axis: Axis, keepdims: bool) -> Array:
         return -self.max(-x, axis, keepdims)
@@ -164,8 +164,10 @@ class Backend:
 
 
 def axes_of(x: Array, axis: Axis) -> tuple[int, ...]:
-    rank = len(x.shape)
-    return tuple(range(rank)) if axis is None else tuple(int(i) % rank for i in np.atleast_1d(axis))
+    axes = range(len(x.shape))
+    if axis is not None and not all(-len(axes) <= i < len(axes) for i in np.atleast_1d(axis)):
+        raise NetspecError(f"axis {axis} is out of range for shape {tuple(x.shape)}")
+    return tuple(axes if axis is None else (axes[i] for i in np.atleast_1d(axis)))
 
 
 def seed_pair(seed: Any) -> list[int]:

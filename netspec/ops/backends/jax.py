@@ -41,6 +41,8 @@ class Jax(Backend):
         return jnp.asarray(x if backend_of(first) is self else as_floats(x, what).copy(), jnp.float32)
 
     def to_numpy(self, x: Array) -> Any:
+        if isinstance(x, jax.core.Tracer):
+            raise NetspecError("this call needs numbers; make it outside jit, grad and vmap, or use its _sym form")
         return np.asarray(x, np.float32 if jnp.issubdtype(x.dtype, jnp.floating) else None)
 
     def cast(self, x: Array, dtype: Any) -> Array:
@@ -60,7 +62,7 @@ class Jax(Backend):
 
     def gather(self, table: Array, indices: Array) -> Array:
         """Compiled code cannot raise, so an index out of range gives NaN."""
-        return jnp.take(table, jnp.where(indices < 0, len(table), indices).astype(int), 0, mode="fill")
+        return jnp.take(table, jnp.where(indices >= 0, indices, len(table)).astype(int), 0, mode="fill")
 
     def conv2d(self, x: Array, W: Array, stride: Pair, pad: str) -> Array:
         return lax.conv_general_dilated(*_alike(x, W), stride, pad, dimension_numbers=_IMAGES)
@@ -105,14 +107,19 @@ def _key(seed: Any) -> Array:
         if isinstance(jnp.zeros(()) + 0, jax.core.Tracer):
             raise NetspecError("under jax.jit a draw with no seed would be the same at every call; pass a key as seed=")
         seed = np.random.SeedSequence().entropy
-    if not isinstance(seed, jax.Array):
-        return jax.random.wrap_key_data(np.random.SeedSequence(seed_pair(seed)).generate_state(2), impl="threefry2x32")
-    if jnp.issubdtype(seed.dtype, jax.dtypes.prng_key):
+    if isinstance(seed, jax.Array) and jnp.issubdtype(seed.dtype, jax.dtypes.prng_key):
         return seed
-    if seed.shape not in ((), (2,)) or not jnp.issubdtype(seed.dtype, jnp.integer):
-        with at("seed"):
-            raise expected(f"a JAX key, {SEEDS}", seed)
-    return seed.astype(jnp.uint32) if seed.shape else jax.random.key(seed)
+    if any(isinstance(part, jax.Array) for part in jax.tree.leaves(seed)):
+        parts = [jnp.asarray(part) for part in (seed if isinstance(seed, list | tuple) else [seed])]
+        if sum(x.size for x in parts) not in (1, 2) or not all(jnp.issubdtype(x.dtype, jnp.integer) for x in parts):
+            with at("seed"):
+                raise expected(f"a JAX key, {SEEDS}", seed)
+        words = jnp.concatenate([*(x.astype(jnp.uint32).ravel() for x in parts), np.zeros(1, np.uint32)])[:2]
+    else:  # what fits in 32 bits draws as it does when `jit` makes it an array
+        pair = seed_pair(seed)
+        fits = all((x + 2**31) % 2**64 < 2**31 + 2**32 for x in pair)
+        words = np.array(pair, np.uint64).astype(np.uint32) if fits else np.random.SeedSequence(pair).generate_state(2)
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 BACKEND = Jax()

@@ -84,6 +84,9 @@ class PyTorch(Backend):
         x, y = torch.broadcast_tensors(*_tensors(x, y))
         return torch.where(x.isnan() | (x >= y), x, y)  # torch's own shares the gradient at a tie
 
+    def minimum(self, x: Array, y: Array) -> Array:
+        return super().minimum(*_tensors(x, y))
+
     def where(self, condition: Array, x: Array, y: Array) -> Array:
         like = next(value for value in (x, y, condition) if isinstance(value, torch.Tensor))
         return torch.where(_tensor(condition, like), _tensor(x, like), _tensor(y, like))
@@ -180,7 +183,7 @@ def _lenient(operator: Any) -> Any:
     return lambda x, y: operator(x, _tensor(y, x) if isinstance(y, np.ndarray) else y)
 
 
-for _name in ("add", "sub", "mul", "truediv", "pow", "matmul", "mod", "and", "or"):
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "pow", "matmul", "mod", "and", "or"):
     for _method in (f"__{_name}__", f"__r{_name}__", f"__i{_name}__"):  # in place, it would spoil the gradient
         setattr(_TakesNumPy, _method, _lenient(getattr(torch.Tensor, _method.replace("__i", "__"))))
 for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
