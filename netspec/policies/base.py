@@ -221,8 +221,8 @@ class Policy(Observer):
         return self._policy_feeds(super()._data_feeds(inputs, backend)[self._l_observation], state_info, backend, None)
 
     def _run_sym(self, layers: Any, observations: Any, state_info: Info | None, params: Any, mode: Any) -> Any:
-        layout = self._param_layout
-        if getattr(state_info, "shape", None) in ((layout.size,), (layout.trainable().size,)):
+        layout, shape = self._param_layout, getattr(state_info, "shape", None)
+        if shape is not None and shape in ((layout.size,), (layout.trainable().size,)):
             raise NetspecError("state_info has the length of the parameter vector; pass that by name, as params=")
         backend = framework_of(observations, state_info, params, mode)
         feeds = self._policy_feeds(

@@ -81,6 +81,8 @@ class PyTorch(Backend):
         return x.argmax(-1)
 
     def maximum(self, x: Array, y: Array) -> Array:
+        if isinstance(y, float) or (type(y) is np.ndarray and not y.ndim and y.dtype.kind == "f"):
+            return x.clamp_min(float(y))  # one call, where the general form takes four
         x, y = torch.broadcast_tensors(*_tensors(x, y))
         return torch.where(x.isnan() | (x >= y), x, y)  # torch's own shares the gradient at a tie
 
