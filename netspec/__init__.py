@@ -19,6 +19,8 @@ from netspec.specs.building import build, from_yaml, read_spec
 
 if TYPE_CHECKING:
     from netspec import legacy, optimizers, q_functions, regressors, rl
+    from netspec.export.c_header import export_c
+    from netspec.export.onnx import export_onnx
     from netspec.export.saved_model import export_saved_model
     from netspec.io.checkpoints import Checkpoint, Checkpoints
     from netspec.io.saved import load, save
@@ -49,6 +51,8 @@ __all__ = [
     "SpecError",
     "build",
     "distributions",
+    "export_c",
+    "export_onnx",
     "export_saved_model",
     "from_yaml",
     "json_schema",
@@ -74,6 +78,8 @@ _HOMES = {
     "Checkpoint": "io.checkpoints",
     "Checkpoints": "io.checkpoints",
     "FlatObjective": "optimizers",
+    "export_c": "export.c_header",
+    "export_onnx": "export.onnx",
     "export_saved_model": "export.saved_model",
     "json_schema": "specs.schema",
     "load": "io.saved",

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from netspec.core.arrays import backend_of
+from netspec.core.errors import NetspecError, show
 from netspec.core.pickling import map_leaves
 from netspec.engine.graph import Program
 from netspec.layers.base import Layer, Params, bound
@@ -48,6 +49,8 @@ class Stepper:
     def _call_for(self, adapt: Any, layer: Layer, params: Params) -> Callable[..., Array]:
         bind = functools.partial(_bound_step if isinstance(layer, Cell) else bound, layer, backend=self._backend)
         call = bind(params) if not adapt or layer.broadcasts else adapt(bind, params)
+        if self._backend.traces:
+            call = functools.partial(_naming, self._program.graph.names[layer], call)
         if not isinstance(layer, Cell):
             return call
 
@@ -69,6 +72,13 @@ def step(
         }
     outputs = stepper.on_rows(*inputs)
     return outputs, {k: x for cell, after in stepper.after.items() for k, x in graph.full_names(cell, after).items()}
+
+
+def _naming(name: str, call: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return call(*args)
+    except NetspecError as error:
+        raise NetspecError(f"the layer {show(name)} cannot be exported or compiled: {error}") from error
 
 
 def _bound_step(cell: Any, params: Params, backend: Any) -> Callable[..., Any]:

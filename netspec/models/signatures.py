@@ -42,6 +42,8 @@ class Signature:
         start: `params -> state` of one row at the start of an episode, with no batch axis.
         draws: Whether `noise` must be a source for `ops.random_*`. Otherwise it is None.
         sequences: Whether the model's own methods take whole sequences.
+        finite: The outputs that must be finite, or the model's own methods raise.
+        ignores: Methods of a user's subclass that `function` does not follow.
     """
 
     inputs: Sequence[Port]
@@ -50,6 +52,8 @@ class Signature:
     start: Callable[[Params], Named] = lambda params: {}
     draws: bool = False
     sequences: bool = False
+    finite: Sequence[str] = ()
+    ignores: Sequence[str] = ()
 
 
 def signatures_of(model: Any) -> dict[str, Signature]:

@@ -32,14 +32,20 @@ def flattened(flatten: Callable[[Any], Floats], observation: Any) -> Floats:
 class Actor:
     """Acts with views of `vector`, which is `[n]`, or `[rows, n]` for a model in each row."""
 
+    acts = False  # whether it has an `act`, which also does the work of `env_action`
+
     def __init__(self, program: Program, distribution: Distribution, vector: Floats, random: Stream) -> None:
-        graph = program.graph
+        self._program, self._distribution, graph = program, distribution, program.graph
         self._family, self._vector, self._random, self._layout = Formulas(distribution), vector, random, graph.layout
         self._takes_action = len(program.fed) > 1
         self.remembers = self._takes_action or bool(program.cells)
         self._shared_outputs = [i for i, layer in enumerate(program.outputs) if not gives_new_array(layer)]
         self.stepper = Stepper(program, graph.layout.views(vector), per_row=vector.ndim > 1)
         self.episodes = Episodes(graph, distribution.dim if self._takes_action else None)
+
+    def for_vector(self, vector: Floats) -> "Actor":
+        """One like this for other values, with episodes of its own."""
+        return Actor(self._program, self._distribution, vector, self._random)
 
     def reset(self, dones: Any) -> None:
         self.episodes.reset(None if dones is None else to_mask(dones))

@@ -4,7 +4,7 @@ import copy
 import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from netspec.engine.stepping import step
 from netspec.layers import Layer
 from netspec.layers.base import Params
 from netspec.models.observer import Observer
-from netspec.models.signatures import Named, Signature, identifiers
+from netspec.models.signatures import Named, Signature, identifiers, overrides
 from netspec.models.wiring import last_hidden
 from netspec.ops import Array
 from netspec.ops.backends.numpy import NUMPY
@@ -31,6 +31,7 @@ from netspec.spaces import Box
 from netspec.spaces.env_spec import EnvSpecLike
 
 _FLOAT32 = np.dtype(np.float32)
+P = TypeVar("P", bound="Policy")
 
 
 class Policy(Observer):
@@ -98,15 +99,28 @@ class Policy(Observer):
             act,
             headline,
             lambda params: graph.initial_state(params) | previous,
+            finite=[key for key in self.distribution.dist_info_keys if key != "logits"],  # -inf rules a choice out
+            ignores=[name for name in ("act", "env_action", "get_action") if overrides(self, name)],
         )
         return {"act": main, "sample": replace(main, draws=True)}
 
     @functools.cached_property
     def _actor(self) -> Actor:
-        return self._actor_for(self._storage.vector)
+        program = self._graph.program(self._l_outputs, self._l_inputs)
+        return Actor(program, self.distribution, self._storage.vector, self._random)
 
-    def _actor_for(self, vector: Array) -> Actor:
-        return Actor(self._graph.program(self._l_outputs, self._l_inputs), self.distribution, vector, self._random)
+    def compile(self: P) -> P:
+        """Makes this policy, and its populations from now on, act through generated C. It returns the policy.
+
+        It needs a C compiler: `CC`, else `cc`. Outputs agree to 1e-5; all else is as before. A copy is not compiled.
+        """
+        from netspec.policies.compiled import CompiledActor, Kernel
+
+        signatures, space = self._signatures(), self.action_space
+        kernel = Kernel(signatures, self._param_layout, self.distribution.dist_info_keys)
+        acts = not signatures["act"].ignores and (not isinstance(space, Box) or space.dtype == _FLOAT32)
+        self._actor = CompiledActor(self._actor, kernel, acts)
+        return self
 
     @property
     def state_info_keys(self) -> list[str]:
@@ -120,13 +134,21 @@ class Policy(Observer):
 
     def get_action(self, observation: Any, deterministic: bool = False) -> tuple[Any, Info]:
         """A raw sample, or the most likely action, and `info`: the distribution's values and any `prev_action`."""
-        if type(observation) is np.ndarray and observation.shape == self._flat_shape and observation.dtype.kind == "f":
-            flat = observation.astype(_FLOAT32, copy=False)
-        else:
-            flat = flattened(self.observation_space.flatten, observation)
+        flat = self._ready(observation)
+        return self._actor.step(flat, deterministic)
+
+    def _ready(self, observation: Any) -> Array:
+        """One observation flattened, and the parameters up to date."""
+        if type(observation) is not np.ndarray or observation.shape != self._flat_shape:
+            observation = flattened(self.observation_space.flatten, observation)
+        elif observation.dtype is not _FLOAT32:
+            real = observation.dtype.kind == "f"
+            observation = (
+                observation.astype(_FLOAT32) if real else flattened(self.observation_space.flatten, observation)
+            )
         if self._storage.stale:
             self._storage.refresh()
-        return self._actor.step(flat, deterministic)
+        return observation
 
     def get_actions(self, observations: Any, deterministic: bool = False) -> tuple[Any, Info]:
         """`get_action` for a list of observations or a vector env's batch. Every result has a leading axis."""
@@ -140,6 +162,9 @@ class Policy(Observer):
 
     def act(self, observation: Any, deterministic: bool = False) -> Any:
         """The action to pass to `env.step`: `get_action`, then `env_action`."""
+        actor: Any = self._actor
+        if actor.acts and (action := actor.act(self._ready(observation), deterministic)) is not None:
+            return action
         return self.env_action(self.get_action(observation, deterministic)[0])
 
     def reset(self, dones: Any = None) -> None:
@@ -175,7 +200,7 @@ class Policy(Observer):
         if selection.size < layout.size:
             vectors[:] = self._storage.read()
         selection.put(vectors, rows)
-        return Population(self, self._actor_for(vectors), len(rows))
+        return Population(self, self._actor.for_vector(vectors), len(rows))
 
     def dist_info(
         self, observations: Any, state_info: Info | None = None, *, initial_state: Any = None, resets: Any = None

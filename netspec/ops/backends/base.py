@@ -29,7 +29,7 @@ class Backend:
     """
 
     name: str
-    differentiates = True
+    differentiates, traces = True, False
 
     floats: Callable[..., Array]  # (x, what): any array or nested list as this framework's, in float32
     abs: Any

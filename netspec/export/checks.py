@@ -1,0 +1,92 @@
+"""Running an export against NumPy on random inputs, before it is put in place. Each check says what it did."""
+
+import ctypes
+import functools
+import importlib.util
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from netspec.core.errors import NetspecError, show
+from netspec.core.imports import require
+from netspec.engine.native import compiler, library
+from netspec.export.c_header import outputs_in_c
+from netspec.export.onnx import input_names
+from netspec.models.signatures import Named
+from netspec.models.tracing import Frozen, Input
+
+_STEPS = 5
+
+_CALLER = """
+static {name}_context context;
+void netspec_check_reset(void) {{ {name}_reset(&context); }}
+int netspec_check(const float *input, float *output) {{ return {name}_{verb}(&context, input, output); }}
+"""
+
+
+def check_onnx(frozen: Frozen, content: bytes) -> str:
+    if not importlib.util.find_spec("onnxruntime"):
+        return "not checked, since onnxruntime is not installed"
+    session = require("onnxruntime", "checking").InferenceSession(content, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    feeds = {} if frozen.state is None else {"state": np.zeros(frozen.state.dims, np.float32)}
+
+    def step(parts: Sequence[Any]) -> Named:
+        feeds.update(zip(input_names(frozen), parts, strict=True))
+        outputs = dict(zip(names, session.run(None, feeds), strict=True))
+        if frozen.state is not None:
+            feeds["state"] = outputs.pop("next_state")
+        return outputs
+
+    return _compare(frozen, step, "under ONNX Runtime")
+
+
+def check_c(frozen: Frozen, header: str, name: str) -> str:
+    if not compiler():
+        return "not checked, since there is no C compiler"
+    try:
+        built: Any = library(header + _CALLER.format(name=name, verb=frozen.verb))
+    except NetspecError as error:  # `CC` may be for another processor
+        return f"not checked, since {error}"
+    built.netspec_check_reset()
+    sizes = {key: value.size for key, value in outputs_in_c(frozen).items()}
+
+    def step(parts: Sequence[Any]) -> Named:
+        given = np.concatenate([x.ravel() for x in parts], dtype=np.float32)
+        made = np.full(sum(sizes.values()), np.nan, np.float32)  # a step that fails leaves it so
+        built.netspec_check(*(ctypes.c_void_p(x.ctypes.data) for x in (given, made)))
+        return dict(zip(sizes, np.split(made, np.cumsum(list(sizes.values()))[:-1]), strict=True))
+
+    return _compare(frozen, step, "as compiled C")
+
+
+def _compare(frozen: Frozen, step: Callable[[Sequence[Any]], Named], how: str) -> str:
+    signature, rng = frozen.signature, np.random.default_rng(0)
+    state = {name: value[None] for name, value in signature.start(frozen.params).items()}
+    for _ in range(_STEPS):
+        drawn = {x.name: x.space.sample(rng) if x.space else rng.normal(size=x.shape) for x in signature.inputs}
+        flat: Any = [x.space.flatten(drawn[x.name]) if x.space else np.float32(drawn[x.name]) for x in signature.inputs]
+        try:
+            with np.errstate(all="ignore"):
+                expected, state = signature.function(frozen.params, [x[None] for x in flat], state, None)
+        except NetspecError as error:
+            return f"not checked, since the model refuses random inputs: {error}"
+        if not all(np.isfinite(np.asarray(expected[name])).all() for name in signature.finite):
+            return "not checked, since the model's outputs are not finite for random inputs"
+        for name, found in step([_part(x, drawn[x.port.name]) for x in frozen.inputs]).items():
+            wanted = np.asarray(expected[name], float).ravel()
+            scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1) if expected[name].dtype.kind == "f" else 0
+            if not np.allclose(np.ravel(found), wanted, rtol=0, atol=1e-3 * scale, equal_nan=True):
+                raise NetspecError(
+                    f"{how}, the output {show(name)} is {show(np.ravel(found).tolist())}, "
+                    f"but NumPy gives {show(wanted.tolist())}; nothing was written"
+                )
+    return f"checked against NumPy {how}, on {_STEPS} random inputs"
+
+
+def _part(part: Input, element: Any) -> Any:
+    own = functools.reduce(operator.getitem, part.path, element)
+    is_array = part.space is None or hasattr(part.space, "dtype")
+    return np.asarray(own if is_array else part.space.flatten(own), part.value.dtype)[None]  # type: ignore[union-attr]

@@ -1,0 +1,175 @@
+"""Acting through generated C. Whatever is unusual, or faster in BLAS, is left to the NumPy actor that this extends."""
+
+import ctypes
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from netspec.core.arrays import Floats
+from netspec.distributions.base import Info
+from netspec.engine.c_code import Function
+from netspec.engine.c_math import SLOW, prelude
+from netspec.engine.native import library
+from netspec.models.signatures import Signature
+from netspec.models.tracing import traced_step
+from netspec.ops.backends.numpy import NUMPY
+from netspec.ops.backends.trace import TRACE
+from netspec.ops.backends.traced import ELEMENT_WISE, FLOAT, Tape, Value, needed
+from netspec.params.layout import Layout
+from netspec.policies.actor import Actor
+
+_ROWS = """
+int {name}(const intptr_t *a) {{
+  for (intptr_t row = 0; row < a[0]; row++)
+    if ($_{name}((float *)a[2], (float *)a[3] + row * a[1]{buffers})) return 1;
+  return 0;
+}}
+"""
+
+
+class Kernel:
+    """A policy's two signatures as machine code. The parameters are an argument, so it serves any vector.
+
+    `mode` gives everything for a deterministic step. `sample` then replaces what depends on the noise, so a step that
+    fails has drawn nothing.
+
+    Attributes:
+        inputs, outputs: A buffer for each, by a key; a part of the state has `("before", name)` or `("after", name)`.
+    """
+
+    def __init__(self, signatures: dict[str, Signature], layout: Layout, info_keys: Sequence[str]) -> None:
+        tape, main = Tape(), signatures["act"]
+        vector = tape.add("input", [], "params", (layout.size,), FLOAT, False)
+        params, flat = layout.split(vector, TRACE), tape.input("flat", main.inputs[0].shape)
+        start = main.start(layout.views(np.zeros(layout.size, np.float32)))
+        state = {name: tape.input(f"state {name}", value.shape) for name, value in start.items()}
+        results = []
+        for signature in (main, signatures["sample"]):
+            outputs, after = traced_step(signature, params, [flat], state)
+            results.append({key: outputs[key] for key in ("action", "raw_action", *info_keys)})
+            results[-1] |= {("after", name): after[name] for name in state}
+        self.outputs: dict[Any, Value] = results[0]
+        sampled = {key: y for key, y in results[1].items() if y is not self.outputs[key]}
+        self.draws = [x for x in tape.values.values() if x.op == "draw"]
+        given: dict[Any, Value] = {"flat": flat, **{("before", name): x for name, x in state.items()}}
+        self.inputs = given | {x.detail: x for x in self.draws}
+        known = self.inputs | {key: y for key, y in self.outputs.items() if key not in sampled}
+        checks = list(dict.fromkeys(tape.checks))
+        self.scratch, code = 0, ""
+        for name, reads, writes in (("mode", given, self.outputs), ("sample", known, sampled)):
+            groups = [[[x] for x in values] for values in ([vector, *reads.values()], writes.values())]
+            function = Function(name, groups[0], groups[1], checks if name == "mode" else ())
+            slots = {key: i for i, key in enumerate(self.inputs | self.outputs, 4)}
+            buffers = (f", (float *)a[{slots[key]}] + row * {x.size}" for key, x in (reads | writes).items())
+            code += function.source + _ROWS.format(name=name, buffers="".join(buffers))
+            self.scratch = max(self.scratch, function.scratch)
+        self.library: Any = library(f"{prelude(code)}\n\n{code}".replace("$", "netspec"))
+        self._costs = _costs(needed(self.outputs.values()))
+
+    def pays(self, rows: int, per_row: bool) -> bool:
+        """Whether it is faster than NumPy. That follows from sizes alone, so a run can be repeated exactly."""
+        calls, products, slow = self._costs
+        return rows * (slow + (0 if per_row else products)) < calls
+
+
+def _costs(steps: Sequence[Value]) -> tuple[float, float, float]:
+    """In nanoseconds: what NumPy's calls take beyond their work, and what C loses in each row, in two ways."""
+    products = [x for x in steps if x.op in ("matmul", "conv2d")]
+    work = sum(x.size * x.args[1].size // x.dims[-1] for x in products)
+    calls = 4000 + 600 * sum(x.op in ELEMENT_WISE and x.batched for x in steps) + 1000 * len(products)
+    return calls, 0.02 * work, 10 * sum(x.size for x in steps if x.op in SLOW)
+
+
+class _Call:
+    """A kernel's buffers for some leading axes, with all that Python needs of them looked up once."""
+
+    def __init__(self, kernel: Kernel, vector: Floats, leading: tuple[int, ...], actor: "CompiledActor") -> None:
+        values = kernel.inputs | kernel.outputs
+        buffers = {key: np.zeros(leading + x.dims[1:], np.float32) for key, x in values.items()}
+        scratch = np.zeros(kernel.scratch + 16, np.float32)
+        scratch = scratch[-scratch.ctypes.data % 64 // 4 :]
+        table = [leading[0] if leading else 1, vector.shape[-1] * (vector.ndim > 1)]
+        table += [x.ctypes.data for x in (scratch, vector, *buffers.values())]
+        self._alive, argument = (kernel, scratch, vector, buffers), (ctypes.c_ssize_t * len(table))(*table)
+        self.mode, self.sample = (functools.partial(getattr(kernel.library, x), argument) for x in ("mode", "sample"))
+        self.flat = buffers["flat"]
+        self.draws = [(getattr(NUMPY, x.detail[0]), buffers[x.detail]) for x in kernel.draws]
+        self.state = [(*key, buffers["before", name], buffers["after", name]) for name, key in actor.places.items()]
+        readers = {key: _reader(buffers[key], y.dtype) for key, y in kernel.outputs.items() if isinstance(key, str)}
+        self.action, self.raw_action = readers.pop("action"), readers.pop("raw_action")
+        if ("before", "prev_action") in buffers:
+            readers["prev_action"] = buffers["before", "prev_action"].copy
+        self.info = list(readers.items())
+
+
+def _reader(buffer: Floats, dtype: Any) -> Callable[[], Any]:
+    if not buffer.ndim:
+        return lambda: dtype.type(buffer.item())
+    return buffer.copy if dtype == FLOAT else functools.partial(buffer.astype, dtype)
+
+
+class CompiledActor(Actor):
+    """It goes on from `actor`, with the same vector, episodes and random stream.
+
+    Attributes:
+        places: Where the episodes keep each part of the state: under a cell and a key, or under a name alone.
+    """
+
+    def __init__(self, actor: Actor, kernel: Kernel, acts: bool = False) -> None:
+        vars(self).update(vars(actor))
+        self._kernel, self._threads, self.acts = kernel, threading.local(), acts
+        graph, cells = self._program.graph, self.stepper.initial_state()
+        self.places: dict[str, tuple[Any, Any]] = {"prev_action": ("prev_action", None)} if self._takes_action else {}
+        for cell, state in cells.items():
+            self.places |= graph.full_names(cell, {key: (cell, key) for key in state})
+
+    def for_vector(self, vector: Floats) -> Actor:
+        return CompiledActor(super().for_vector(vector), self._kernel)
+
+    def step(self, flat: Floats, deterministic: bool) -> tuple[Any, Info]:
+        if (call := self._run(flat, deterministic)) is None:
+            return Actor.step(self, flat, deterministic)
+        info = {}
+        for key, read in call.info:
+            info[key] = read()
+        return call.raw_action(), info
+
+    def act(self, flat: Floats, deterministic: bool) -> Any:
+        """The environment's action, or None if the step is left to NumPy. Nothing has changed then."""
+        call = self._run(flat, deterministic)
+        return call and call.action()
+
+    def _run(self, flat: Floats, deterministic: bool) -> _Call | None:
+        calls: Any = self._threads.__dict__
+        if (call := calls.get(flat.shape, False)) is False:
+            call = self._prepare(calls, flat.shape)
+        if call is None:
+            return None
+        call.flat[...] = flat
+        if call.state:
+            before = self.episodes.current(flat.shape[:-1], self.stepper)
+            for owner, key, buffer, _ in call.state:
+                buffer[...] = before[owner] if key is None else before[owner][key]
+        if call.mode():
+            return None
+        if not deterministic:
+            for draw, buffer in call.draws:
+                buffer[...] = draw(buffer, self._random.generator)
+            call.sample()
+        if call.state:
+            after: dict[Any, Any] = {}
+            for owner, key, _, buffer in call.state:
+                (after if key is None else after.setdefault(owner, {}))[key or owner] = buffer.copy()
+            self.episodes.advance(flat.shape[:-1], after)
+        return call
+
+    def _prepare(self, calls: dict[Any, Any], shape: tuple[int, ...]) -> _Call | None:
+        if len(calls) > 7:
+            calls.clear()
+        rows = shape[0] if len(shape) > 1 else 1
+        pays = rows and self._kernel.pays(rows, self._vector.ndim > 1)
+        calls[shape] = call = _Call(self._kernel, self._vector, shape[:-1], self) if pays else None
+        return call
