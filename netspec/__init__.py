@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from netspec import legacy, optimizers, q_functions, regressors, rl
     from netspec.export.saved_model import export_saved_model
     from netspec.io.checkpoints import Checkpoint, Checkpoints
-    from netspec.io.saved import load, save
+    from netspec.io.saved import load, read_metadata, save
     from netspec.optimizers import FlatObjective
     from netspec.specs.schema import json_schema
 
@@ -60,6 +60,7 @@ __all__ = [
     "optimizers",
     "policies",
     "q_functions",
+    "read_metadata",
     "read_spec",
     "register",
     "regressors",
@@ -77,6 +78,7 @@ _HOMES = {
     "export_saved_model": "export.saved_model",
     "json_schema": "specs.schema",
     "load": "io.saved",
+    "read_metadata": "io.saved",
     "save": "io.saved",
 }
 registry.register_later(*(f"netspec.{name}" for name in ("optimizers", "q_functions", "regressors", "rl")))

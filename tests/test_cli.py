@@ -32,7 +32,7 @@ def test_build_spec_summary_and_run(command):
     policy = netspec.load("model")
     assert (policy.name, policy.get_param_shapes()[2]) == ("007", (8, 4))
     assert command("spec", "model") == policy.to_yaml()
-    assert command("summary", "model") == policy.summary() + "\n"
+    assert command("summary", "model") == policy.summary() + '\n\nmetadata:\n  env_id: "CartPole-v1"\n'
     assert policy.summary().splitlines()[3].split() == [
         "prob_network/hidden_0",
         "dense",

@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             )
             args = _parser().parse_args(argv)
             with plugins.loaded(args.plugin) as plugin_files:
-                if "output" in args:
+                if getattr(args, "output", None) is not None:
                     outputs.check(args.output, args.file, plugin_files, rewrites=args.run is commands.build)
                 return args.run(args) or 0
     except BrokenPipeError:  # the reader, such as `head`, has had enough
@@ -100,7 +100,8 @@ def _parser() -> argparse.ArgumentParser:
     command("build", commands.build, "SPEC", output="FILE")
     command("spec", commands.spec)
     run = command("run", commands.run)
-    run.add_argument("--env", required=True, metavar="ID", help="a Gymnasium id")
+    run.add_argument("--env", metavar="ID", help="a Gymnasium id; by default, the one that the file names")
+    run.add_argument("--video", dest="output", type=to_path, metavar="GIF", help="record the first episode")
     run.add_argument("--episodes", type=size, default=10)
     run.add_argument("--deterministic", action="store_true", help="take the most likely action, not a sample")
     run.add_argument("--seed", type=count, default=0)

@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 
 import netspec
-from netspec.cli.opening import open_model
+from netspec.cli import video
+from netspec.cli.opening import open_model, open_with_metadata
 from netspec.cli.pipes import as_file
-from netspec.core.errors import NetspecError, printable, unknown
+from netspec.core.errors import NetspecError, at, printable, unknown
 from netspec.core.progress import progress
 from netspec.importers import rllab
 from netspec.io.container import load_error
 from netspec.spaces.env_spec import make_env
+from netspec.specs.building import in_file
 
 
 def complain(error: BaseException) -> None:
@@ -28,11 +30,11 @@ def _encoding() -> str:
     return codecs.lookup(getattr(sys.stdout, "encoding", None) or "utf-8").name
 
 
-def _model(args: Namespace, needs: str) -> Any:
-    model = open_model(args.file, args)
+def _open(args: Namespace, needs: str) -> tuple[Any, dict[str, Any]]:
+    model, metadata = open_with_metadata(args.file, args)
     if not hasattr(model, needs):
         raise NetspecError(f"{args.file}: this command cannot work on a {type(model).__name__}, which has no {needs}")
-    return model
+    return model, metadata
 
 
 def check(args: Namespace) -> int:
@@ -48,13 +50,19 @@ def check(args: Namespace) -> int:
 
 
 def summary(args: Namespace) -> None:
-    """Show a table of layers, shapes and parameter counts."""
-    print(_model(args, "summary").summary())
+    """Show a table of layers, shapes and parameter counts, and the metadata."""
+    model, metadata = _open(args, "summary")
+    print(model.summary())
+    if metadata:
+        print("\nmetadata:")
+    for key, value in metadata.items():
+        print(printable(f"  {key}: {json.dumps(value, ensure_ascii=False)}"))
 
 
 def build(args: Namespace) -> None:
-    """Build a spec and write it as a saved file."""
-    netspec.save(open_model(args.file, args), args.output)
+    """Build a spec and write it as a saved file, with the Gymnasium id that it names."""
+    model, metadata = open_with_metadata(args.file, args)
+    netspec.save(model, args.output, metadata)
     print(f"wrote {printable(args.output)}")
 
 
@@ -68,20 +76,31 @@ def spec(args: Namespace) -> None:
 
 def run(args: Namespace) -> None:
     """Run a policy in an environment, and print its mean return."""
-    model, returns = _model(args, "act"), list[float]()
+    (model, metadata), returns = _open(args, "act"), list[float]()
+    env, env_id = _environment(args, metadata)
+    options = {"deterministic": args.deterministic, "max_path_length": args.max_steps}
     model.reseed(args.seed)
-    with make_env(args.env) as env, progress(args.episodes, delay=0.5) as report:
-        _require_same_form(model.env_spec, netspec.EnvSpec.convert(env), args.env)
+    with env, progress(args.episodes, delay=0.5) as report:
+        _require_same_form(model.env_spec, netspec.EnvSpec.convert(env), env_id)
+        if args.output is not None:
+            video.check(args.output, env, env_id)
         for episode in range(args.episodes):
-            options = {
-                "deterministic": args.deterministic,
-                "seed": args.seed + episode,
-                "max_path_length": args.max_steps,
-            }
-            returns.extend(netspec.rl.evaluate(env, model, 1, **options))
+            returns.extend(netspec.rl.evaluate(env, model, 1, seed=args.seed + episode, **options))
             report(episode + 1, f"mean return {np.mean(returns):.1f}")
     sign = "±" if "±".encode(_encoding(), "ignore") else "+/-"
     print(f"mean return {np.mean(returns):.1f} {sign} {np.std(returns):.1f} over {args.episodes} episodes")
+    if args.output is not None:
+        model.reseed(args.seed)
+        video.record(args.output, env_id, model, seed=args.seed, **options)
+
+
+def _environment(args: Namespace, metadata: dict[str, Any]) -> tuple[Any, str]:
+    if args.env is not None:
+        return make_env(args.env), args.env
+    if "env_id" not in metadata:
+        raise NetspecError(f"{args.file} names no environment; give a Gymnasium id with --env")
+    with in_file(args.file), at("metadata", "env_id"):
+        return make_env(metadata["env_id"]), metadata["env_id"]
 
 
 def _require_same_form(ours: netspec.EnvSpec, theirs: netspec.EnvSpec, env_id: str) -> None:
@@ -97,7 +116,7 @@ def plot(args: Namespace) -> None:
 
     if not args.axes and (args.range or args.head or args.index is not None):
         raise NetspecError("--range, --index and --head are for a heat map; give --axes too")
-    model = _model(args, "get_output")
+    model, _ = _open(args, "get_output")
     figure = plots.heat_map(model, args.axes, args.range, args.index, args.head) if args.axes else plots.graph(model)
     plots.write(figure, args.output)
     print(f"wrote {printable(args.output)}")

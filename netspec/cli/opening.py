@@ -9,10 +9,16 @@ import netspec
 from netspec.cli.pipes import as_file
 from netspec.core.errors import FieldPath, NetspecError, SpecError, printable, show
 from netspec.io import container
+from netspec.io.saved import load_with_metadata
 from netspec.specs import building, limits
 
 
 def open_model(path: str, args: argparse.Namespace) -> Any:
+    return open_with_metadata(path, args)[0]
+
+
+def open_with_metadata(path: str, args: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
+    """The model, and a saved file's metadata. That of a spec is the `env_id` that it names, if any."""
     with open(path, "rb") as stream:  # only once, since it may be a pipe
         head = stream.read(9)
         is_saved = container.looks_like_container(head) or path.endswith(".safetensors")
@@ -25,8 +31,8 @@ def open_model(path: str, args: argparse.Namespace) -> Any:
             raise container.load_error(
                 path, "a pickle, which can run any code; pass --trust-pickle, or use `netspec import` if it is rllab's"
             )
-        with as_file(stream, head, 8 + limits.HEADER_BYTES + 4 * args.max_params, "--max-params") as file:
-            return _unpickle(file) if is_pickle else netspec.load(file, max_params=args.max_params)
+        with as_file(stream, head, container.most_bytes(args.max_params), "--max-params") as file:
+            return (_unpickle(file), {}) if is_pickle else load_with_metadata(file, args.max_params)
 
 
 def _unpickle(path: str) -> Any:
@@ -40,14 +46,15 @@ def _unpickle(path: str) -> Any:
     return model
 
 
-def _build(raw: bytes, path: str, args: argparse.Namespace) -> Any:
+def _build(raw: bytes, path: str, args: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
     with building.in_file(path):
         document = building.parse_bytes(raw)
         changed = [_set(document.data, setting) for setting in args.set]
         overrides = {str(field[0]): document.data[field[0]] for field in changed}
         model = building.build_document(document, args.max_params, overrides)
     building.warn_of_doubts(document, path, changed)
-    return model
+    env_id = document.data.get("env_spec")
+    return model, {"env_id": env_id.strip()} if isinstance(env_id, str) else {}
 
 
 def _set(spec: dict[str, Any], setting: str) -> FieldPath:

@@ -16,7 +16,9 @@ from numpy.typing import NDArray
 from netspec.core.errors import LoadError, NetspecError, printable, show
 from netspec.core.imports import require
 from netspec.core.paths import Path
+from netspec.io import streams
 from netspec.io.atomic import replacing
+from netspec.io.streams import File
 from netspec.specs import limits
 
 FORMAT_VERSION = 2
@@ -45,8 +47,8 @@ def damage(what: str) -> Iterator[None]:
         raise NetspecError(f"{what} does not fit: {show(error)}") from error
 
 
-def load_error(path: Path, problem: str, kind: type[LoadError] = LoadError) -> LoadError:
-    return kind(f"{printable(os.fspath(path))}: {problem}")
+def load_error(path: File, problem: str, kind: type[LoadError] = LoadError) -> LoadError:
+    return kind(f"{streams.name_of(path)}: {problem}")
 
 
 def looks_like_pickle(head: bytes) -> bool:
@@ -87,7 +89,7 @@ def is_json(data: Any) -> bool:
     return False
 
 
-def write(path: Path, record: Mapping[str, Any], tensors: Tensors) -> None:
+def write(path: File, record: Mapping[str, Any], tensors: Tensors) -> None:
     tensors = {name: np.asarray(x, x.dtype.newbyteorder("<"), order="C") for name, x in tensors.items()}
     record = {"format_version": FORMAT_VERSION, **record}
     if not is_json(record):
@@ -95,10 +97,13 @@ def write(path: Path, record: Mapping[str, Any], tensors: Tensors) -> None:
     text = _to_json({**record, "checksum": _checksum(_to_json(record), tensors)})
     if len(json.dumps(text)) + sum(len(json.dumps(name)) + 120 for name in tensors) > limits.HEADER_BYTES:
         raise HeaderTooLargeError(
-            f"cannot save: the spec is above the limit of {limits.HEADER_BYTES >> 20} MB; "
-            "set large arrays with set_param_dict, not as an initializer"
+            f"cannot save: the spec{' with the metadata' * ('metadata' in record)} is above the limit of "
+            f"{limits.HEADER_BYTES >> 20} MB; set large arrays with set_param_dict, not as an initializer"
         )
     safetensors = require("safetensors", "saving")
+    if not isinstance(path, str | os.PathLike):
+        streams.write_all(path, require("safetensors.numpy", "saving").save(tensors, {"netspec": text}))
+        return
     with replacing(path) as draft:
         try:
             require("safetensors.numpy", "saving").save_file(tensors, draft, {"netspec": text})
@@ -110,15 +115,26 @@ def write(path: Path, record: Mapping[str, Any], tensors: Tensors) -> None:
             raise OSError(number, os.strerror(number), os.fspath(path)) from error
 
 
-def read(path: Path) -> tuple[dict[str, Any], Tensors]:
-    """The record and tensors of a whole, unaltered file."""
-    _check_start(path)
+def most_bytes(max_params: int) -> int:
+    """How much of a stream, which may have no end, is read."""
+    return 8 + limits.HEADER_BYTES + 4 * max_params
+
+
+def read(path: File, max_params: int = limits.PARAMS) -> tuple[dict[str, Any], Tensors]:
+    """The record and tensors of a whole, unaltered file. `max_params` bounds only a file object."""
     safetensors = require("safetensors", "loading")
     try:
-        with safetensors.safe_open(path, "np") as file:
-            record = _record(path, text := (file.metadata() or {}).get("netspec"))
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (safetensors.SafetensorError, OSError, TypeError, AttributeError) as error:  # the last two: an odd dtype
+        if isinstance(path, str | os.PathLike):
+            _check_path(path)
+            with safetensors.safe_open(path, "np") as file:
+                record = _record(path, text := (file.metadata() or {}).get("netspec"))
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        else:
+            data = _content(path, most_bytes(max_params))
+            tensors = require("safetensors.numpy", "loading").load(data)
+            header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+            record = _record(path, text := (header.get("__metadata__") or {}).get("netspec"))
+    except (safetensors.SafetensorError, OSError, TypeError, AttributeError, KeyError) as error:  # or an odd dtype
         raise load_error(path, f"truncated or damaged: {printable(str(error))[:200]}") from error
     body, _, ending = str(text).rpartition(',"checksum":')
     if ending != json.dumps(_checksum(body + "}", tensors)) + "}":
@@ -126,7 +142,20 @@ def read(path: Path) -> tuple[dict[str, Any], Tensors]:
     return record, tensors
 
 
-def _check_start(path: Path) -> None:
+def _content(file: File, limit: int) -> bytes:
+    try:
+        data = streams.read_up_to(file, 9)
+        if looks_like_container(data):
+            data = streams.read_up_to(file, limit + 1, data)
+    except Exception as error:  # an archive or a connection has errors of its own
+        raise load_error(file, f"cannot read it: {show(error)}") from error
+    if len(data) > limit:
+        raise load_error(file, f"it is above the limit of {limit:,} bytes; raise max_params to allow it")
+    _check_start(file, data[:9], len(data))
+    return data
+
+
+def _check_path(path: Path) -> None:
     try:
         if stat.S_IFMT(os.stat(path).st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
             raise load_error(path, "a pipe or device, not a file; copy its content to a file first")
@@ -134,6 +163,10 @@ def _check_start(path: Path) -> None:
             head, size = file.read(9), os.fstat(file.fileno()).st_size
     except OSError as error:
         raise load_error(path, f"cannot read it: {error.strerror}") from error
+    _check_start(path, head, size)
+
+
+def _check_start(path: File, head: bytes, size: int) -> None:
     if looks_like_pickle(head) and len(head) == 9:
         raise load_error(
             path, "a pickle, not a saved file; use pickle.load if you trust it, or `netspec import` if it is rllab's"
@@ -147,7 +180,7 @@ def _check_start(path: Path) -> None:
         raise load_error(path, f"its header is above the limit of {limits.HEADER_BYTES >> 20} MB")
 
 
-def _record(path: Path, text: str | None) -> dict[str, Any]:
+def _record(path: File, text: str | None) -> dict[str, Any]:
     if text is None:
         raise load_error(path, "a safetensors file with no `netspec` record: it is damaged, or another program's")
     try:

@@ -39,13 +39,15 @@ class EnvSpec(Value):
         return f"EnvSpec({self.observation_space!r}, {self.action_space!r})"
 
 
-def make_env(env_id: str) -> Any:
-    """A registered Gymnasium environment."""
+def make_env(env_id: Any, **options: Any) -> Any:
+    """A registered Gymnasium environment. The id may be any value that a file holds."""
+    if not isinstance(env_id, str) or len(env_id) > 1000:
+        raise expected("a Gymnasium id", env_id)
     if ":" in env_id:
         raise expected("a Gymnasium id without a module", env_id, "a spec never imports; import it yourself first")
     gymnasium = require("gymnasium", f"the environment id {show(env_id)}")
     try:
-        return gymnasium.make(env_id.strip())
+        return gymnasium.make(env_id.strip(), **options)
     except (gymnasium.error.Error, ImportError) as error:
         raise SpecError(f"Gymnasium cannot make {show(env_id)}: {printable(str(error))[:300]}") from error
 

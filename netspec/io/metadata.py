@@ -1,0 +1,40 @@
+"""The plain data that a user stores beside a model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from netspec.core.errors import at, expected
+from netspec.io.container import is_json
+from netspec.specs import limits
+
+
+def to_metadata(metadata: Any) -> dict[str, Any]:
+    """A mapping as the JSON data that will come back, or an error that names the entry which would not."""
+    with at("metadata"):
+        if not isinstance(metadata, Mapping):
+            raise expected("a mapping", metadata)
+        limits.check_extent(metadata)
+        return _plain(metadata)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        for key in value:
+            if not (isinstance(key, str) and is_json(key)):
+                raise expected("text as a key", key)
+        return {key: _entry(key, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_entry(index, item) for index, item in enumerate(value)]
+    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+        value = value.item()
+    if not is_json(value):
+        hint = "use its .tolist()" if isinstance(value, np.ndarray) else ""
+        raise expected("text, a number other than NaN, a bool, None, a list or a mapping", value, hint)
+    return value
+
+
+def _entry(key: str | int, value: Any) -> Any:
+    with at(key):
+        return _plain(value)
