@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from netspec.export.onnx import export_onnx
     from netspec.export.saved_model import export_saved_model
     from netspec.io.checkpoints import Checkpoint, Checkpoints
-    from netspec.io.saved import load, save
+    from netspec.io.saved import load, read_metadata, save
     from netspec.optimizers import FlatObjective
     from netspec.specs.schema import json_schema
 
@@ -64,6 +64,7 @@ __all__ = [
     "optimizers",
     "policies",
     "q_functions",
+    "read_metadata",
     "read_spec",
     "register",
     "regressors",
@@ -83,6 +84,7 @@ _HOMES = {
     "export_saved_model": "export.saved_model",
     "json_schema": "specs.schema",
     "load": "io.saved",
+    "read_metadata": "io.saved",
     "save": "io.saved",
 }
 registry.register_later(*(f"netspec.{name}" for name in ("optimizers", "q_functions", "regressors", "rl")))
