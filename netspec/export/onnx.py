@@ -13,7 +13,8 @@ from netspec.core.errors import NetspecError
 from netspec.core.imports import require
 from netspec.engine.powered import LayersPowered
 from netspec.io.atomic import replacing
-from netspec.io.container import _to_json as to_json
+from netspec.io.container import to_json
+from netspec.io.metadata import to_metadata
 from netspec.models.tracing import Frozen
 from netspec.ops.backends.traced import Value, needed
 
@@ -86,7 +87,7 @@ def to_onnx(model: Any, frozen: Frozen, metadata: Mapping[str, Any] | None) -> b
         producer_name="netspec",
         producer_version=netspec.__version__,
     )
-    notes = {"metadata": to_json(metadata)} if metadata else {}
+    notes = {"metadata": to_json(to_metadata(metadata))} if metadata is not None else {}
     with contextlib.suppress(NetspecError, AttributeError):  # a model with unregistered parts has no spec
         notes["spec"] = to_json(model.to_spec())
     onnx.helper.set_model_props(proto, notes)
@@ -122,7 +123,13 @@ class _Writer:
         return name
 
     def _name(self, x: Value | str | Sequence[int]) -> str:
-        return self._names[x] if isinstance(x, Value) else x if isinstance(x, str) else self._constant(np.array(x, np.int64))
+        return (
+            self._names[x]
+            if isinstance(x, Value)
+            else x
+            if isinstance(x, str)
+            else self._constant(np.array(x, np.int64))
+        )
 
     def _node(self, operator: str, *args: Value | str | Sequence[int], **attributes: Any) -> str:
         names, name = [self._name(x) for x in args], next(self._fresh)

@@ -85,7 +85,7 @@ def was_written_here(path: Path) -> bool:
 def is_json(data: Any) -> bool:
     """Whether JSON gives it back as it is."""
     with contextlib.suppress(TypeError, ValueError):
-        return bool(json.loads(_to_json(data)) == data)
+        return bool(json.loads(to_json(data)) == data)
     return False
 
 
@@ -94,7 +94,7 @@ def write(path: File, record: Mapping[str, Any], tensors: Tensors) -> None:
     record = {"format_version": FORMAT_VERSION, **record}
     if not is_json(record):
         raise NetspecError("cannot save: an argument holds NaN, or a mapping whose keys are not text")
-    text = _to_json({**record, "checksum": _checksum(_to_json(record), tensors)})
+    text = to_json({**record, "checksum": _checksum(to_json(record), tensors)})
     if len(json.dumps(text)) + sum(len(json.dumps(name)) + 120 for name in tensors) > limits.HEADER_BYTES:
         raise HeaderTooLargeError(
             f"cannot save: the spec{' with the metadata' * ('metadata' in record)} is above the limit of "
@@ -196,7 +196,7 @@ def _record(path: File, text: str | None) -> dict[str, Any]:
     return record
 
 
-def _to_json(data: Any) -> str:
+def to_json(data: Any) -> str:
     """JSON has no infinity, but parsers read 1e999 as one."""
     text = _COMPACT(data)
     if "Infinity" not in text:

@@ -1,0 +1,75 @@
+"""Compiled policies, against ONNX Runtime on their own export, stable-baselines3, and themselves uncompiled."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from stable_baselines3 import PPO
+
+import netspec
+from benchmarks.measure import ENV_SPEC, Row, seconds
+from benchmarks.peers import POLICY_ONLY, Spaces
+from netspec.policies import CategoricalConvPolicy, GaussianLSTMPolicy, GaussianMLPPolicy, Policy
+from netspec.spaces import Box, Discrete
+
+RUNTIME, PLAIN = "ONNX Runtime", "uncompiled"
+
+
+def observations(policy: Policy, rows: int) -> np.ndarray:
+    return np.array([policy.observation_space.sample(i % 16) for i in range(rows)])
+
+
+def in_runtime(policy: Policy, rows: int, **state: np.ndarray) -> Callable[[], object]:
+    """At its fastest for a small network: one thread, and only the outputs that an episode needs."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    with tempfile.TemporaryDirectory() as folder:
+        netspec.export_onnx(policy, path := Path(folder, "policy.onnx"))
+        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    wanted = ["action", "next_state"] if state else ["action"]
+    return partial(session.run, wanted, {"observations": observations(policy, rows), **state})
+
+
+def against_plain(work: str, policy: Policy, rows: int) -> Row:
+    method, x = ("get_actions", observations(policy, rows)) if rows > 1 else ("get_action", observations(policy, 1)[0])
+    calls = (partial(getattr(one, method), x) for one in (policy.clone().compile(), policy))
+    return Row(f"compiled: {work}, {rows:,} row{'s' * (rows > 1)}", PLAIN, *seconds(*calls), faster=1)
+
+
+def rows() -> Iterator[Row]:
+    plain = GaussianMLPPolicy(ENV_SPEC, hidden_sizes=(64, 64), seed=0)
+    start = time.perf_counter()
+    policy = plain.clone().compile()
+    yield Row("`compile()`", "a budget of 1 s", time.perf_counter() - start, 1, within=1)
+
+    [x], runtime = observations(policy, 1), in_runtime(policy, 1)
+    yield Row("compiled: one deterministic `act`", RUNTIME, *seconds(partial(policy.act, x, True), runtime), faster=4)
+    work, sample = "compiled: one sampled `get_action`", partial(policy.get_action, x)
+    yield Row(work, RUNTIME, *seconds(sample, runtime), faster=2)
+    predict = partial(PPO("MlpPolicy", Spaces(), policy_kwargs=POLICY_ONLY, device="cpu").policy.predict, x)
+    yield Row(work, "SB3 `predict`", *seconds(sample, predict), faster=60)
+
+    lstm = GaussianLSTMPolicy(ENV_SPEC, hidden_dim=64, state_include_action=False).compile()
+    times = seconds(partial(lstm.act, x, True), in_runtime(lstm, 1, state=np.zeros((1, 128), np.float32)))
+    yield Row("compiled: one LSTM step", RUNTIME, *times, faster=2)
+
+    times = seconds(partial(policy.get_actions, observations(policy, 8), True), in_runtime(policy, 8))
+    yield Row("compiled: 8 rows", RUNTIME, *times, faster=2)
+
+    thetas = np.random.default_rng(0).normal(0, 0.1, (256, policy.get_param_values(trainable=True).size))
+    calls = (partial(one.population(thetas).get_actions, observations(policy, 256)) for one in (policy, plain))
+    yield Row("compiled: a population of 256", PLAIN, *seconds(*calls), faster=2)
+
+    for count in (64, 4096):
+        yield against_plain("17-64-64-6", plain, count)
+    wide = GaussianMLPPolicy(netspec.EnvSpec(Box(-1, 1, 48), Box(-1, 1, 12)), hidden_sizes=(512, 256, 128))
+    for count in (1, 256):
+        yield against_plain("48-512-256-128-12", wide, count)
+    convolutions = {"conv_filters": (32, 64, 64), "conv_filter_sizes": (8, 4, 3), "conv_strides": (4, 2, 1)}
+    frames = netspec.EnvSpec(Box(0, 255, (84, 84, 4), "uint8"), Discrete(6))
+    atari = CategoricalConvPolicy(frames, **convolutions, conv_pads="VALID", hidden_sizes=[512])
+    yield against_plain("the Atari network", atari, 1)
