@@ -11,10 +11,11 @@ import onnxruntime
 from stable_baselines3 import PPO
 
 import netspec
+from benchmarks.images import SPEC
 from benchmarks.measure import ENV_SPEC, Row, seconds
 from benchmarks.peers import POLICY_ONLY, Spaces
-from netspec.policies import CategoricalConvPolicy, GaussianLSTMPolicy, GaussianMLPPolicy, Policy
-from netspec.spaces import Box, Discrete
+from netspec.policies import GaussianLSTMPolicy, GaussianMLPPolicy, Policy
+from netspec.spaces import Box
 
 RUNTIME, PLAIN = "ONNX Runtime", "uncompiled"
 
@@ -64,12 +65,9 @@ def rows() -> Iterator[Row]:
     calls = (partial(one.population(thetas).get_actions, observations(policy, 256)) for one in (policy, plain))
     yield Row("compiled: a population of 256", PLAIN, *seconds(*calls), faster=2)
 
-    for count in (64, 4096):
+    for count in (32, 4096):
         yield against_plain("17-64-64-6", plain, count)
     wide = GaussianMLPPolicy(netspec.EnvSpec(Box(-1, 1, 48), Box(-1, 1, 12)), hidden_sizes=(512, 256, 128))
     for count in (1, 256):
         yield against_plain("48-512-256-128-12", wide, count)
-    convolutions = {"conv_filters": (32, 64, 64), "conv_filter_sizes": (8, 4, 3), "conv_strides": (4, 2, 1)}
-    frames = netspec.EnvSpec(Box(0, 255, (84, 84, 4), "uint8"), Discrete(6))
-    atari = CategoricalConvPolicy(frames, **convolutions, conv_pads="VALID", hidden_sizes=[512])
-    yield against_plain("the Atari network", atari, 1)
+    yield against_plain("the Atari network", netspec.build(SPEC), 1)

@@ -139,7 +139,7 @@ class Function:
         form = EXPRESSIONS[value.op] if value.op != "cast" else "{}"
         if value.op == "cast" and value.args[0].dtype.kind != "b":
             whole = "truncf({})" if value.args[0].dtype.kind == "f" else form
-            form = {"f": form, "b": "({} != 0.0f ? 1.0f : 0.0f)"}.get(value.dtype.kind, whole)
+            form = {"f": form, "b": "(float)({} != 0.0f)"}.get(value.dtype.kind, whole)
         # One that is broadcast would be computed again for each place.
         readers = [self._stored(x) if x.size < value.size and self._depths[x] else self._readers[x] for x in value.args]
         self._readers[value] = lambda index: form.format(*(read(index) for read in readers))

@@ -5,9 +5,7 @@ import re
 EXPRESSIONS = {
     **{op: f"({{}} {sign} {{}})" for op, sign in {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}.items()},
     **{op: f"{op}f({{}})" for op in ("cos", "erf", "floor", "log", "log1p", "rint", "sin", "sqrt")},
-    **{
-        op: f"({{}} {sign} {{}} ? 1.0f : 0.0f)" for op, sign in {"equal": "==", "less": "<", "less_equal": "<="}.items()
-    },
+    **{op: f"(float)({{}} {sign} {{}})" for op, sign in {"equal": "==", "less": "<", "less_equal": "<="}.items()},
     "abs": "fabsf({})",
     "exp": "$_exp({})",
     "logical_and": "({} * {})",
@@ -18,17 +16,24 @@ EXPRESSIONS = {
     "negative": "(- {})",
     "power": "powf({}, {})",
     "tanh": "$_tanh({})",
-    "where": "$_where({}, {}, {})",
+    "where": "$_pick({} != 0.0f, {}, {})",
 }
 
 SLOW = {"cos", "erf", "log", "log1p", "power", "sin"}
 """Calls into the C library, which a compiler does not vectorize."""
 
-# Each has no branch that a compiler must keep, so that loops over them vectorize, and each passes a NaN on.
+# They choose by bits, since a compiler does not vectorize a loop that has a branch. Each passes a NaN on.
 _FUNCTIONS = {
-    "max": "static inline float $_max(float a, float b) { return a >= b || a != a ? a : b; }",
-    "min": "static inline float $_min(float a, float b) { return a <= b || a != a ? a : b; }",
-    "where": "static inline float $_where(float c, float a, float b) { return c != 0.0f ? a : b; }",
+    "pick": """\
+static inline float $_pick(int32_t first, float a, float b) {
+  union { int32_t bits; float value; } x, y;
+  x.value = a;
+  y.value = b;
+  x.bits = (x.bits & -first) | (y.bits & ~-first);
+  return x.value;
+}""",
+    "max": "static inline float $_max(float a, float b) { return $_pick((a >= b) | (a != a), a, b); }",
+    "min": "static inline float $_min(float a, float b) { return $_pick((a <= b) | (a != a), a, b); }",
     "power2": """\
 static inline float $_power2(int32_t n) {
   union { int32_t bits; float value; } u;
@@ -45,19 +50,19 @@ static inline float $_series(float r) {
     "exp": """\
 /* x = n log(2) + r. log(2) and 2^n each come in two parts: for an exact r, and to reach both ends of the range. */
 static inline float $_exp(float x) {
-  const float y = x > -104.0f ? (x < 89.0f ? x : 89.0f) : -104.0f;
+  const float y = $_pick(x > -104.0f, $_pick(x < 89.0f, x, 89.0f), -104.0f);
   const int32_t n = (int32_t)(y * 1.44269504f + 256.5f) - 256;
   const float r = y - (float)n * 0.693359375f + (float)n * 2.12194440e-4f;
   const float e = (1.0f + $_series(r)) * $_power2(n / 2) * $_power2(n - n / 2);
-  return x != x ? x : e;
+  return $_pick(x != x, x, e);
 }""",
     "tanh": """\
 /* m / (m + 2), where m = exp(2 |x|) - 1 keeps its digits near 0. */
 static inline float $_tanh(float x) {
-  const float y = fabsf(x) < 10.0f ? 2.0f * fabsf(x) : 20.0f;
+  const float y = $_pick(fabsf(x) < 10.0f, 2.0f * fabsf(x), 20.0f);
   const int32_t n = (int32_t)(y * 1.44269504f + 0.5f);
   const float p = $_power2(n), m = p * $_series(y - (float)n * 0.693147181f) + (p - 1.0f);
-  return x != x ? x : copysignf(m / (m + 2.0f), x);
+  return $_pick(x != x, x, copysignf(m / (m + 2.0f), x));
 }""",
 }
 

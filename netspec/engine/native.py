@@ -15,8 +15,15 @@ from pathlib import Path
 from netspec.core.errors import NetspecError, printable, show
 
 # None of these changes a result by more than rounding, and NaN and infinity keep their meaning.
-_FLAGS = "-O3 -fno-math-errno -fno-trapping-math -fPIC -shared"
+_FLAGS = "-O3 -fno-math-errno -fno-trapping-math -funroll-loops -fPIC -shared"
 _FOR_THIS_CPU = {"x86_64": "-march=native -mprefer-vector-width=512"}.get(platform.machine(), "-mcpu=native")
+
+# These two passes move a product's sums out of their registers. Other compilers would refuse them as flags.
+_FOR_GCC = """\
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("no-loop-unroll-and-jam", "no-tree-loop-distribute-patterns")
+#endif
+"""
 
 
 def compiler() -> tuple[str, ...] | None:
@@ -43,7 +50,7 @@ def library(source: str) -> ctypes.PyDLL:
 def _built(command: tuple[str, ...], source: str) -> ctypes.PyDLL:
     with tempfile.TemporaryDirectory() as folder:
         code, binary = Path(folder, "model.c"), Path(folder, "model.so")
-        code.write_text(source)
+        code.write_text(_FOR_GCC + source)
         arguments = [*command, *_FLAGS.split(), *_FOR_THIS_CPU.split(), str(code), "-o", str(binary), "-lm"]
         done = subprocess.run(arguments, capture_output=True, text=True, errors="replace")
         if done.returncode:

@@ -32,7 +32,7 @@ def flattened(flatten: Callable[[Any], Floats], observation: Any) -> Floats:
 class Actor:
     """Acts with views of `vector`, which is `[n]`, or `[rows, n]` for a model in each row."""
 
-    acts = False  # whether it has an `act`, which also does the work of `env_action`
+    acts = False  # whether its `step` can also do the work of `env_action`
 
     def __init__(self, program: Program, distribution: Distribution, vector: Floats, random: Stream) -> None:
         self._program, self._distribution, graph = program, distribution, program.graph

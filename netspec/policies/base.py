@@ -152,9 +152,14 @@ class Policy(Observer):
 
     def get_actions(self, observations: Any, deterministic: bool = False) -> tuple[Any, Info]:
         """`get_action` for a list of observations or a vector env's batch. Every result has a leading axis."""
-        flat = flattened(self.observation_space.flatten_n, observations)
+        flat = self._flat_rows(observations)
         self._storage.refresh()
         return self._actor.step(flat, deterministic)
+
+    def _flat_rows(self, xs: Any) -> Array:
+        if type(xs) is np.ndarray and xs.shape[1:] == self._flat_shape and xs.dtype.kind == "f":
+            return np.ascontiguousarray(xs, _FLOAT32)
+        return flattened(self.observation_space.flatten_n, xs)
 
     def env_action(self, action: Any) -> Any:
         """A raw action, or a batch of them, as the environment takes it: rescaled if so built, then clipped."""
@@ -163,7 +168,7 @@ class Policy(Observer):
     def act(self, observation: Any, deterministic: bool = False) -> Any:
         """The action to pass to `env.step`: `get_action`, then `env_action`."""
         actor: Any = self._actor
-        if actor.acts and (action := actor.act(self._ready(observation), deterministic)) is not None:
+        if actor.acts and (action := actor.step(self._ready(observation), deterministic, True)) is not None:
             return action
         return self.env_action(self.get_action(observation, deterministic)[0])
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import operator
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from netspec.core.arrays import Floats
-from netspec.distributions.base import Info
 from netspec.engine.c_code import Function
 from netspec.engine.c_math import SLOW, prelude
 from netspec.engine.native import library
@@ -67,20 +67,23 @@ class Kernel:
             code += function.source + _ROWS.format(name=name, buffers="".join(buffers))
             self.scratch = max(self.scratch, function.scratch)
         self.library: Any = library(f"{prelude(code)}\n\n{code}".replace("$", "netspec"))
-        self._costs = _costs(needed(self.outputs.values()))
+        self._saving, self._losses = _estimate(needed(self.outputs.values()))
 
     def pays(self, rows: int, per_row: bool) -> bool:
         """Whether it is faster than NumPy. That follows from sizes alone, so a run can be repeated exactly."""
-        calls, products, slow = self._costs
-        return rows * (slow + (0 if per_row else products)) < calls
+        return rows * self._losses[per_row] < self._saving
 
 
-def _costs(steps: Sequence[Value]) -> tuple[float, float, float]:
-    """In nanoseconds: what NumPy's calls take beyond their work, and what C loses in each row, in two ways."""
+def _estimate(steps: Sequence[Value]) -> tuple[float, tuple[float, float]]:
+    """In nanoseconds: NumPy's cost for its calls alone, and what C loses in a row of a batch and of a population.
+
+    BLAS reuses a weight for many rows, and has threads for a large matrix. The figures fit an AMD EPYC with 2 cores.
+    """
     products = [x for x in steps if x.op in ("matmul", "conv2d")]
     work = sum(x.size * x.args[1].size // x.dims[-1] for x in products)
     calls = 4000 + 600 * sum(x.op in ELEMENT_WISE and x.batched for x in steps) + 1000 * len(products)
-    return calls, 0.02 * work, 10 * sum(x.size for x in steps if x.op in SLOW)
+    slow = 25 * sum(x.size for x in steps if x.op in SLOW)
+    return calls, (100 + 0.025 * work + slow, 0.025 * max(work - 300_000, 0) + slow)
 
 
 class _Call:
@@ -94,15 +97,24 @@ class _Call:
         table = [leading[0] if leading else 1, vector.shape[-1] * (vector.ndim > 1)]
         table += [x.ctypes.data for x in (scratch, vector, *buffers.values())]
         self._alive, argument = (kernel, scratch, vector, buffers), (ctypes.c_ssize_t * len(table))(*table)
-        self.mode, self.sample = (functools.partial(getattr(kernel.library, x), argument) for x in ("mode", "sample"))
+        self.mode, self.sample = (
+            functools.partial(getattr(kernel.library, x), ctypes.byref(argument)) for x in ("mode", "sample")
+        )
         self.flat = buffers["flat"]
-        self.draws = [(getattr(NUMPY, x.detail[0]), buffers[x.detail]) for x in kernel.draws]
+        self.draws = [_drawer(x.detail[0], buffers[x.detail]) for x in kernel.draws]
         self.state = [(*key, buffers["before", name], buffers["after", name]) for name, key in actor.places.items()]
         readers = {key: _reader(buffers[key], y.dtype) for key, y in kernel.outputs.items() if isinstance(key, str)}
         self.action, self.raw_action = readers.pop("action"), readers.pop("raw_action")
         if ("before", "prev_action") in buffers:
             readers["prev_action"] = buffers["before", "prev_action"].copy
         self.info = list(readers.items())
+
+
+def _drawer(op: str, buffer: Floats) -> Callable[[np.random.Generator], Any]:
+    """The draws of NumPy's backend, made in place where the generator can."""
+    if method := {"random_normal": "standard_normal", "random_uniform": "random"}.get(op):
+        return operator.methodcaller(method, None, FLOAT, buffer)
+    return lambda generator: np.copyto(buffer, getattr(NUMPY, op)(buffer, generator))
 
 
 def _reader(buffer: Floats, dtype: Any) -> Callable[[], Any]:
@@ -129,42 +141,36 @@ class CompiledActor(Actor):
     def for_vector(self, vector: Floats) -> Actor:
         return CompiledActor(super().for_vector(vector), self._kernel)
 
-    def step(self, flat: Floats, deterministic: bool) -> tuple[Any, Info]:
-        if (call := self._run(flat, deterministic)) is None:
-            return Actor.step(self, flat, deterministic)
-        info = {}
-        for key, read in call.info:
-            info[key] = read()
-        return call.raw_action(), info
-
-    def act(self, flat: Floats, deterministic: bool) -> Any:
-        """The environment's action, or None if the step is left to NumPy. Nothing has changed then."""
-        call = self._run(flat, deterministic)
-        return call and call.action()
-
-    def _run(self, flat: Floats, deterministic: bool) -> _Call | None:
+    def step(self, flat: Floats, deterministic: bool, for_env: bool = False) -> Any:
+        """With `for_env`, only the environment's action; or None, with nothing changed, if it takes NumPy."""
         calls: Any = self._threads.__dict__
-        if (call := calls.get(flat.shape, False)) is False:
+        try:
+            call = calls[flat.shape]
+        except KeyError:
             call = self._prepare(calls, flat.shape)
-        if call is None:
-            return None
-        call.flat[...] = flat
-        if call.state:
-            before = self.episodes.current(flat.shape[:-1], self.stepper)
-            for owner, key, buffer, _ in call.state:
-                buffer[...] = before[owner] if key is None else before[owner][key]
-        if call.mode():
-            return None
+        if call:
+            call.flat[...] = flat
+            if call.state:
+                before = self.episodes.current(flat.shape[:-1], self.stepper)
+                for owner, key, buffer, _ in call.state:
+                    buffer[...] = before[owner] if key is None else before[owner][key]
+        if not call or call.mode():
+            return None if for_env else Actor.step(self, flat, deterministic)
         if not deterministic:
-            for draw, buffer in call.draws:
-                buffer[...] = draw(buffer, self._random.generator)
+            for draw in call.draws:
+                draw(self._random.generator)
             call.sample()
         if call.state:
             after: dict[Any, Any] = {}
             for owner, key, _, buffer in call.state:
                 (after if key is None else after.setdefault(owner, {}))[key or owner] = buffer.copy()
             self.episodes.advance(flat.shape[:-1], after)
-        return call
+        if for_env:
+            return call.action()
+        info = {}
+        for key, read in call.info:
+            info[key] = read()
+        return call.raw_action(), info
 
     def _prepare(self, calls: dict[Any, Any], shape: tuple[int, ...]) -> _Call | None:
         if len(calls) > 7:

@@ -4,7 +4,7 @@ from typing import Any
 
 from netspec.core.errors import NetspecError
 from netspec.distributions.base import Info
-from netspec.policies.actor import Actor, flattened
+from netspec.policies.actor import Actor
 from netspec.policies.episodes import to_mask
 
 
@@ -21,7 +21,7 @@ class Population:
 
     def get_actions(self, observations: Any, deterministic: bool = False) -> tuple[Any, Info]:
         """As `Policy.get_actions`, with one observation for each member."""
-        flat = flattened(self._policy.observation_space.flatten_n, observations)
+        flat = self._policy._flat_rows(observations)
         self._require_size(len(flat), "observations")
         return self._actor.step(flat, deterministic)
 
