@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from netspec import EnvSpec, NetspecError
+from netspec import EnvSpec, NetspecError, ops
 from netspec.policies import GaussianMLPPolicy
 from netspec.policies.actor import Actor
 from netspec.spaces import Box
@@ -140,3 +140,28 @@ def test_many_policies_leave_no_file_and_no_growth(tmp_path, monkeypatch):
     assert held()[0] == libraries == 8
     assert held()[1] < objects + 500
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", [name for name in POLICIES if name != "conv" and "categorical" not in name])
+def test_every_family_refuses_a_nan(name):
+    with pytest.raises(NetspecError, match="the observation holds NaN"):
+        make(name).compile().act(np.float32([np.nan, 0, 0]))
+
+
+@pytest.mark.parametrize("way", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_population_can_be_copied(way):
+    policy = make("gaussian_gru").compile()
+    population = policy.population(normal(2, policy.get_param_values(trainable=True).size))
+    assert_close(way(population).get_actions(normal(2, 3), True), population.get_actions(normal(2, 3), True))
+
+
+def test_a_method_that_is_replaced_later_is_used():
+    policy = make("gaussian_mlp").compile()
+    policy.env_action = lambda action: "replaced"
+    assert policy.act(normal(3)) == "replaced"
+
+
+def test_an_integer_that_a_float_cannot_hold_is_left_to_numpy():
+    trunk = [{"type": "op", "op": lambda x: ops.cast(ops.cast(x, "int64") * 1_000_003 % 7)}]
+    policy, x = GaussianMLPPolicy(BOX, feature_network=trunk), np.float32([17, 100, 999])
+    assert_close(policy.get_action(x, True), policy.compile().get_action(x, True))

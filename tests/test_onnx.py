@@ -105,3 +105,13 @@ def test_no_framework_is_imported(tmp_path):
         print({"tensorflow", "torch", "jax"} & sys.modules.keys())
     """
     assert run_python(code, tmp_path / "model") == "set()\n"
+
+
+class Exponential(netspec.regressors.DeterministicMLPRegressor):
+    def predict(self, xs):
+        return np.exp(super().predict(xs))
+
+
+def test_a_regressor_s_own_predict_is_warned_of(tmp_path):
+    with pytest.warns(UserWarning, match="Exponential's own predict"):
+        exported(Exponential([3], 1), tmp_path)

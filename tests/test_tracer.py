@@ -31,6 +31,8 @@ TRACED = [
     lambda x: ops.matmul(x, ops.transpose(x, (0, 1, 3, 2))) + (W.T @ ops.transpose(x, (0, 1, 3, 2)))[:, :, :1],
     lambda x: x @ W[:, 0] + ops.clip(x, W[:, 0] - 1, 1)[..., 1],
     lambda x: ops.concat([x, ops.zeros_like(x) + 1, *ops.split(x, (1, 1))[::-1]]),
+    lambda x: ops.cast(ops.cast(x, "int64")) // 0.1 + ops.cast(ops.cast(x, "int64")) % 0.1 + ops.cast(99 * x, "int64") * 3 % -7,
+    lambda x: ops.log1p(x * 1e-8) * 1e8 + ops.cast(ops.cast(ops.cast(3 * x, "int32"), "uint8")) + ~ops.max(x > 1, 1, True),
     lambda x: x,
 ]  # fmt: skip
 REFUSED = [
@@ -38,6 +40,8 @@ REFUSED = [
     np.tanh,
     lambda x: x - ops.mean(x, 0),
     lambda x: x[::-1],
+    lambda x: ops.cast(x, "float64") + 1e8,
+    lambda x: ops.cast(x, "uint8") * 2,
     lambda x: x * x[0],
     lambda x: x / x.shape[0],
     lambda x: x if ops.sum(x, (1, 2, 3)) > 0 else -x,

@@ -12,7 +12,8 @@ def to_path(path: Path) -> str:
     """The path as text, with `~` for the home directory."""
     if not isinstance(path, str | bytes | os.PathLike):
         raise expected("a path", path)
-    written = os.fsdecode(path)
+    if "\0" in (written := os.fsdecode(path)):
+        raise expected("a path", path, "a file's content goes in io.BytesIO")
     expanded = os.path.expanduser(written)
     if expanded != written and os.path.lexists(written):
         warnings.warn(

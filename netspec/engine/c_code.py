@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netspec.engine.c_math import EXPRESSIONS
-from netspec.ops.backends.traced import ELEMENT_WISE, TraceError, Value, needed
+from netspec.ops.backends.traced import ELEMENT_WISE, EXACT, TraceError, Value, needed
 
 _TILE = 64  # the sums of a product that stay in registers
 _LINE = 16  # floats in a cache line
@@ -56,8 +56,8 @@ def _block(*body: str) -> str:
 
 
 def _literals(array: Any) -> list[str]:
-    if array.dtype.kind in "iu" and np.abs(array, dtype=float).max(initial=0) > 2**23:
-        raise TraceError("C holds integers as floats, so a choice must lie within 2**23 of 0")
+    if array.dtype.kind in "iu" and np.abs(array, dtype=float).max(initial=0) > EXACT:
+        raise TraceError("C holds integers as floats, so each must lie within 2**23 of 0")
     words = {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}
     return [words.get(text, f"{text}f") for text in np.float32(array).ravel().astype(str).tolist()]
 
@@ -126,7 +126,7 @@ class Function:
         return reader if isinstance(reader := self._readers[value], _Place) else self._copy(value)
 
     def _constant(self, value: Value) -> None:
-        literals = _literals(value.detail)
+        literals = _literals(value.detail) or ["0.0f"]
         if value.size <= 1:
             self._readers[value] = lambda index: literals[0]
             return
@@ -140,6 +140,13 @@ class Function:
         if value.op == "cast" and value.args[0].dtype.kind != "b":
             whole = "truncf({})" if value.args[0].dtype.kind == "f" else form
             form = {"f": form, "b": "(float)({} != 0.0f)"}.get(value.dtype.kind, whole)
+        if (
+            value.op == "cast"
+            and value.dtype.kind in "iu"
+            and value.args[0].dtype.kind in "iu"
+            and value.dtype.itemsize < 4
+        ):
+            form = f"(float)({value.dtype.name}_t)(int32_t){{}}"  # it wraps
         # One that is broadcast would be computed again for each place.
         readers = [self._stored(x) if x.size < value.size and self._depths[x] else self._readers[x] for x in value.args]
         self._readers[value] = lambda index: form.format(*(read(index) for read in readers))
@@ -196,7 +203,7 @@ class Function:
 
     def _argmax(self, value: Value) -> None:
         x, index = self._stored(value.args[0]), _names(value.dims)
-        better = f"if ({x([*index, 'k'])} > {x([*index, 'best'])}) best = k;"
+        better = "if (!({0} <= {1}) && {1} == {1}) best = k;".format(*(x([*index, k]) for k in ("k", "best")))  # or NaN
         loop = _loops(["k"], value.args[0].dims[-1:], better)
         body = "long best = 0;", loop, f"{self._new(value)(index)} = (float)best;"
         self._statements.append(_block(_loops(index, value.dims, *body)))

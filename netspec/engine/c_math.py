@@ -8,6 +8,7 @@ EXPRESSIONS = {
     **{op: f"(float)({{}} {sign} {{}})" for op, sign in {"equal": "==", "less": "<", "less_equal": "<="}.items()},
     "abs": "fabsf({})",
     "exp": "$_exp({})",
+    "fmod": "fmodf({}, {})",
     "logical_and": "({} * {})",
     "logical_not": "(1.0f - {})",
     "logical_or": "$_max({}, {})",
@@ -19,7 +20,7 @@ EXPRESSIONS = {
     "where": "$_pick({} != 0.0f, {}, {})",
 }
 
-SLOW = {"cos", "erf", "log", "log1p", "power", "sin"}
+SLOW = {"cos", "erf", "fmod", "log", "log1p", "power", "sin"}
 """Calls into the C library, which a compiler does not vectorize."""
 
 # They choose by bits, since a compiler does not vectorize a loop that has a branch. Each passes a NaN on.

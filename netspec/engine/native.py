@@ -33,7 +33,10 @@ def compiler() -> tuple[str, ...] | None:
 
 
 def _command() -> tuple[str, ...]:
-    return tuple(shlex.split(os.environ.get("CC", "")) or ["cc"])
+    try:
+        return tuple(shlex.split(os.environ.get("CC", "")) or ["cc"])
+    except ValueError as error:
+        raise NetspecError(f"CC is not a command: {error}") from None
 
 
 def library(source: str) -> ctypes.PyDLL:

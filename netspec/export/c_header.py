@@ -77,6 +77,10 @@ $outputs
 #ifndef $guard
 #define $guard
 
+#ifdef ${NAME}_${INPUT}_SIZE
+#error "another header has this name, or one that differs only in case"
+#endif
+
 $code
 
 #define ${NAME}_${INPUT}_SIZE $input_size
@@ -107,7 +111,6 @@ def export_c(model: LayersPowered, path: paths.Path, name: str = "policy") -> No
 
     It needs only `<math.h>` and allocates nothing. Its first comment gives the inputs, the outputs and the memory.
     """
-    path = paths.to_path(path)
     content = to_header(Frozen(model), name)
     with replacing(path) as draft:
         draft.write_text(content)

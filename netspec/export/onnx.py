@@ -54,7 +54,6 @@ def export_onnx(model: LayersPowered, path: paths.Path, *, metadata: Mapping[str
 
     Normalization, clipping and action scaling are inside. The file also holds the spec and `metadata`, as JSON.
     """
-    path = paths.to_path(path)
     content = to_onnx(model, Frozen(model, NATIVE), metadata)
     with replacing(path) as draft:
         draft.write_bytes(content)
@@ -139,8 +138,13 @@ class _Writer:
     def _step(self, value: Value) -> str:
         node, args, detail = self._node, value.args, value.detail
         match value.op:
-            case "log1p":
-                return node("Log", node("Add", *args, self._constant(np.array(1, np.float32))))
+            case "log1p":  # near 0, less what was lost in rounding 1 + x
+                one, half = (self._constant(np.array(x, np.float32)) for x in (1, 0.5))
+                rough = node("Log", total := node("Add", *args, one))
+                error = node("Div", node("Sub", node("Sub", total, one), *args), total)
+                return node("Where", node("Less", node("Abs", *args), half), node("Sub", rough, error), rough)
+            case "fmod":
+                return node("Mod", *args, fmod=1)
             case "cast":
                 return node("Cast", *args, to=self._type(value))
             case "reshape":

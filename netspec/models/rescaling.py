@@ -18,7 +18,7 @@ from netspec.layers.statistics import scale, standardized, unstandardized
 
 def move_input_statistics(graph: Graph, values: Params, layer: Layer, new: Params) -> None:
     """Gives a `Standardize` layer new statistics, and makes up for that in the dense layers that it feeds."""
-    old = _replace(graph.params_of(layer, values), new)
+    old = _exchange(graph.params_of(layer, values), new)
     readers = [other for other in graph.layers if layer in other.incoming and not isinstance(other, ParamLayer)]
     if all(map(is_affine, readers)):
         stored = _wide(graph.params_of(layer, values))
@@ -36,7 +36,7 @@ def move_output_statistics(
 
     `scaled` are linear layers that are added to the mean, such as a dueling head's advantages.
     """
-    old = _replace(graph.params_of(layer, values), new)
+    old = _exchange(graph.params_of(layer, values), new)
     if all(isinstance(x, ParamLayer) or (is_affine(x) and is_linear(x)) for x in raw):
         stored, own = _wide(graph.params_of(layer, values)), [graph.params_of(x, values) for x in raw]
         offsets = [params["b" if "b" in params else "param"] for params in own]
@@ -47,7 +47,7 @@ def move_output_statistics(
             array *= scale(old["std"]) / scale(stored["std"])
 
 
-def _replace(stored: Params, new: Params) -> dict[str, Any]:
+def _exchange(stored: Params, new: Params) -> dict[str, Any]:
     old = _wide(stored)
     for name, value in new.items():
         stored[name][...] = value

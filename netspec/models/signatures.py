@@ -43,7 +43,7 @@ class Signature:
         draws: Whether `noise` must be a source for `ops.random_*`. Otherwise it is None.
         sequences: Whether the model's own methods take whole sequences.
         finite: The outputs that must be finite, or the model's own methods raise.
-        ignores: Methods of a user's subclass that `function` does not follow.
+        follows: The methods for which `function` calls the `_sym` form, if a user's subclass has its own.
     """
 
     inputs: Sequence[Port]
@@ -53,7 +53,7 @@ class Signature:
     draws: bool = False
     sequences: bool = False
     finite: Sequence[str] = ()
-    ignores: Sequence[str] = ()
+    follows: Sequence[str] = ()
 
 
 def signatures_of(model: Any) -> dict[str, Signature]:
@@ -66,7 +66,7 @@ def signatures_of(model: Any) -> dict[str, Signature]:
 
 def overrides(model: Any, method: str) -> bool:
     """Whether a user's subclass has its own `method`. A signature then has to call that, and not only the graph."""
-    return hasattr(model, method) and not getattr(model, method).__module__.startswith("netspec.")
+    return hasattr(model, method) and not str(getattr(getattr(model, method), "__module__", "")).startswith("netspec.")
 
 
 def whole_vector(params: Params) -> Array:

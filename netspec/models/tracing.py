@@ -8,12 +8,14 @@ import numpy as np
 
 from netspec import ops
 from netspec.layers.base import Params
-from netspec.models.signatures import Named, Port, Signature, signatures_of
+from netspec.models.signatures import Named, Port, Signature, overrides, signatures_of
 from netspec.ops.backends.trace import TRACE
 from netspec.ops.backends.traced import FLOAT, INT, Tape, Value
 from netspec.params.parameterized import storage_of
 from netspec.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space
 from netspec.spaces.composite import slices_of
+
+_IN_NUMPY = ("act", "dist_info", "env_action", "get_action", "get_actions", "get_qval", "get_qvals", "predict")
 
 
 class Input(NamedTuple):
@@ -38,8 +40,9 @@ class Frozen:
         self.signature = signature
         values, layout = model.get_param_values(), storage_of(model).layout
         layout.require_finite(values, "an exported model's parameters")
-        for method in signature.ignores:
-            warnings.warn(f"an export cannot hold what {type(model).__name__}'s own {method} does", stacklevel=4)
+        for method in _IN_NUMPY:
+            if overrides(model, method) and not (method in signature.follows and overrides(model, f"{method}_sym")):
+                warnings.warn(f"an export cannot hold what {type(model).__name__}'s own {method} does", stacklevel=3)
         self.tape, self.params = Tape(native), layout.views(values)
         self.inputs = [part for port in signature.inputs for part in self._parts(port, port.name, (), port.space)]
         flat = [ops.concat([_flat(x) for x in self.inputs if x.port is port]) for port in signature.inputs]

@@ -31,6 +31,7 @@ from netspec.spaces import Box
 from netspec.spaces.env_spec import EnvSpecLike
 
 _FLOAT32 = np.dtype(np.float32)
+_IN_ACT = ("env_action", "get_action")  # a compiled `act` stands for these, unless the user has replaced one
 P = TypeVar("P", bound="Policy")
 
 
@@ -99,8 +100,8 @@ class Policy(Observer):
             act,
             headline,
             lambda params: graph.initial_state(params) | previous,
-            finite=[key for key in self.distribution.dist_info_keys if key != "logits"],  # -inf rules a choice out
-            ignores=[name for name in ("act", "env_action", "get_action") if overrides(self, name)],
+            # A logit of -inf rules a choice out.
+            finite=[key for key in self.distribution.dist_info_keys if key != "logits"] or ["raw_action"],
         )
         return {"act": main, "sample": replace(main, draws=True)}
 
@@ -116,10 +117,9 @@ class Policy(Observer):
         """
         from netspec.policies.compiled import CompiledActor, Kernel
 
-        signatures, space = self._signatures(), self.action_space
-        kernel = Kernel(signatures, self._param_layout, self.distribution.dist_info_keys)
-        acts = not signatures["act"].ignores and (not isinstance(space, Box) or space.dtype == _FLOAT32)
-        self._actor = CompiledActor(self._actor, kernel, acts)
+        kernel = Kernel(self._signatures(), self._param_layout, self.distribution.dist_info_keys)
+        exact = not isinstance(self.action_space, Box) or self.action_space.dtype == _FLOAT32
+        self._actor = CompiledActor(self._actor, kernel, exact and not any(overrides(self, x) for x in _IN_ACT))
         return self
 
     @property
@@ -134,8 +134,7 @@ class Policy(Observer):
 
     def get_action(self, observation: Any, deterministic: bool = False) -> tuple[Any, Info]:
         """A raw sample, or the most likely action, and `info`: the distribution's values and any `prev_action`."""
-        flat = self._ready(observation)
-        return self._actor.step(flat, deterministic)
+        return self._actor.step(self._ready(observation), deterministic)
 
     def _ready(self, observation: Any) -> Array:
         """One observation flattened, and the parameters up to date."""
@@ -168,7 +167,8 @@ class Policy(Observer):
     def act(self, observation: Any, deterministic: bool = False) -> Any:
         """The action to pass to `env.step`: `get_action`, then `env_action`."""
         actor: Any = self._actor
-        if actor.acts and (action := actor.step(self._ready(observation), deterministic, True)) is not None:
+        direct = actor.acts and self.__dict__.keys().isdisjoint(_IN_ACT)
+        if direct and (action := actor.step(self._ready(observation), deterministic, True)) is not None:
             return action
         return self.env_action(self.get_action(observation, deterministic)[0])
 

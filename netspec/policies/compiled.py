@@ -118,7 +118,7 @@ def _drawer(op: str, buffer: Floats) -> Callable[[np.random.Generator], Any]:
 
 
 def _reader(buffer: Floats, dtype: Any) -> Callable[[], Any]:
-    if not buffer.ndim:
+    if not buffer.ndim and dtype != FLOAT:
         return lambda: dtype.type(buffer.item())
     return buffer.copy if dtype == FLOAT else functools.partial(buffer.astype, dtype)
 
@@ -134,9 +134,16 @@ class CompiledActor(Actor):
         vars(self).update(vars(actor))
         self._kernel, self._threads, self.acts = kernel, threading.local(), acts
         graph, cells = self._program.graph, self.stepper.initial_state()
-        self.places: dict[str, tuple[Any, Any]] = {"prev_action": ("prev_action", None)} if self._takes_action else {}
+        self.places: dict[str, tuple[Any, Any]] = {}
         for cell, state in cells.items():
             self.places |= graph.full_names(cell, {key: (cell, key) for key in state})
+        if self._takes_action:
+            self.places["prev_action"] = "prev_action", None
+
+    def __reduce__(self) -> Any:
+        """A copy, as of a population, is not compiled."""
+        own = ("_kernel", "_threads", "acts", "places")
+        return object.__new__, (Actor,), {name: x for name, x in vars(self).items() if name not in own}
 
     def for_vector(self, vector: Floats) -> Actor:
         return CompiledActor(super().for_vector(vector), self._kernel)

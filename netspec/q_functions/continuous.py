@@ -58,7 +58,7 @@ class ContinuousMLPQFunction(QFunction):
             return {"q": step(program, params, inputs, state)[0][0][:, 0]}, {}
 
         ports = [self._observations_port(), Port("actions", self._l_action.output_shape[1:])]
-        return {"predict": Signature(ports, predict, ("q", "value of action 0"))}
+        return {"predict": Signature(ports, predict, ("q", "value of action 0"), follows=["get_qval"])}
 
     def _data_feeds(self, inputs: Any, backend: Any) -> dict[Layer, Any]:
         if isinstance(inputs, Mapping) and "actions" in inputs:

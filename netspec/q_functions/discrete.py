@@ -85,7 +85,9 @@ class DiscreteMLPQFunction(QFunction):
                 [values] = step(program, params, inputs, state)[0]
             return {"q": values, "action": self._best(values)}, {}
 
-        return {"predict": Signature([self._observations_port()], predict, ("q", "value of action"))}
+        return {
+            "predict": Signature([self._observations_port()], predict, ("q", "value of action"), follows=["get_qvals"])
+        }
 
     def act(self, observation: Any) -> Array:
         """The action of highest value."""

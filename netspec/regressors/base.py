@@ -194,7 +194,8 @@ class Regressor(LayersPowered, Serializable):
             return self._named(self._apart(outputs)), {}
 
         port = Port("xs", self.input_shape, None, self._l_normalizer.name if self._l_normalizer else None)
-        return {"predict": Signature([port], predict, (keys[0], keys[0]) if keys else ("prediction", "output"))}
+        headline = (keys[0], keys[0]) if keys else ("prediction", "output")
+        return {"predict": Signature([port], predict, headline, follows=["dist_info" if keys else "predict"])}
 
     def _standardized(self, outputs: list[Array]) -> list[Array]:
         if self._l_scaler is None:

@@ -32,10 +32,12 @@ from netspec.ops.backends.traced import (
 
 
 def _reduction(op: str) -> Any:
-    def reduce(self: Backend, x: Value, axis: Axis, keepdims: bool) -> Value:
+    def reduce(self: Backend, x: Value, axis: Axis, keepdims: bool) -> Array:
         axes = axes_of(x, axis)
         if x.batched and 0 in axes:
             raise mixes_rows(f"a {op} over the first axis")
+        if op == "max" and x.dtype == bool:
+            return self.sum(x, axis, keepdims) > 0
         x = x.tape.take(x, FLOAT if x.dtype.kind == "f" else INT)
         y = x.then(op, axes, [1 if i in axes else n for i, n in enumerate(x.dims)]) if axes else x
         return y if keepdims else y.with_dims([n for i, n in enumerate(x.dims) if i not in axes])

@@ -12,6 +12,8 @@ from netspec.core.errors import NetspecError, show
 from netspec.ops.backends.numpy import NUMPY
 
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)
+EXACT = 2**23
+"""Integers up to this, and their sums, are exact as floats, which is how C holds them."""
 
 # Element-wise primitives have the names of NumPy's functions, or of its backend's.
 ON_FLOATS = [
@@ -30,7 +32,7 @@ ON_FLOATS = [
     "sqrt",
     "tanh",
 ]
-ON_NUMBERS = ["abs", "add", "maximum", "minimum", "multiply", "negative", "subtract"]
+ON_NUMBERS = ["abs", "add", "fmod", "maximum", "minimum", "multiply", "negative", "subtract"]
 COMPARISONS = ["equal", "less", "less_equal"]
 ON_BOOLS = ["logical_and", "logical_not", "logical_or"]
 ELEMENT_WISE = {*ON_FLOATS, *ON_NUMBERS, *COMPARISONS, *ON_BOOLS, "cast", "where"}
@@ -118,10 +120,12 @@ class Value:
         return element_wise("power", self, exponent)
 
     def __floordiv__(self, other: Any) -> "Value":
-        return element_wise("floor", self / other)
+        quotient = element_wise("rint", (self - self % other) / other)  # as NumPy's, it agrees with the remainder
+        return self.tape.take(quotient, common_dtype(self, other))
 
     def __mod__(self, other: Any) -> "Value":
-        return self - self // other * other
+        rest = element_wise("fmod", self, other)
+        return element_wise("where", (rest != 0) & ((rest < 0) ^ (other < 0)), rest + other, rest)
 
     def __matmul__(self, other: Any) -> "Value":
         return matmul(self, other)
@@ -162,7 +166,7 @@ class Tape:
 
     Attributes:
         native: The operations that stay one step, though they have a formula.
-        checks: Booleans that must all be true, or NumPy would have raised.
+        checks: Booleans that must all be true, or C could not give what NumPy does.
     """
 
     def __init__(self, native: Collection[str] = ()) -> None:
@@ -220,6 +224,9 @@ def element_wise(op: str, *xs: Any) -> Value:
     op = _FOR_BOOLS.get(op, op) if dtype == BOOL else op
     if op in ON_BOOLS and dtype != BOOL:
         raise TraceError("it works on the bits of integers")
+    for x in xs if op in ON_FLOATS or op in ON_NUMBERS else ():
+        if isinstance(x, Value) and x.dtype not in (BOOL, FLOAT, INT, np.int32):
+            raise TraceError(f"it computes in {x.dtype}; cast to float32 first")
     inner = BOOL if op in ON_BOOLS else FLOAT if op in ON_FLOATS or dtype == FLOAT else INT
     args = [tape.take(x, BOOL if op == "where" and not i else inner) for i, x in enumerate(xs)]
     dims, batched = joint_dims(args, [x.dims for x in args])
@@ -231,6 +238,8 @@ def element_wise(op: str, *xs: Any) -> Value:
             value = broadcast(tape.take(function(*(x.detail for x in sources)), result), dims, batched)
     else:
         value = tape.add(op, args, None, dims, result, batched)
+        if op == "multiply" and result == INT:
+            tape.require(abs(value) <= EXACT)
     return tape.take(value, BOOL) if op == "where" and dtype == BOOL else value
 
 
