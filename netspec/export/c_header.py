@@ -117,7 +117,7 @@ def export_c(model: LayersPowered, path: paths.Path, name: str = "policy") -> No
 
 
 def outputs_in_c(frozen: Frozen) -> dict[str, Value]:
-    return {"action": frozen.outputs["action"]} if frozen.verb == "act" else frozen.outputs
+    return {name: frozen.outputs[name] for name in frozen.signature.actions} or frozen.outputs
 
 
 def to_header(frozen: Frozen, name: str) -> str:

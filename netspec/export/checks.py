@@ -14,7 +14,7 @@ from netspec.core.imports import require
 from netspec.engine.native import compiler, library
 from netspec.export.c_header import outputs_in_c
 from netspec.export.onnx import input_names
-from netspec.models.signatures import Named
+from netspec.models.signatures import Named, Port
 from netspec.models.tracing import Frozen, Input
 
 _STEPS = 5
@@ -66,7 +66,7 @@ def _compare(frozen: Frozen, step: Callable[[Sequence[Any]], Named], how: str) -
     signature, rng = frozen.signature, np.random.default_rng(0)
     state = {name: value[None] for name, value in signature.start(frozen.params).items()}
     for _ in range(_STEPS):
-        drawn = {x.name: x.space.sample(rng) if x.space else rng.normal(size=x.shape) for x in signature.inputs}
+        drawn = {x.name: _drawn(x, rng) for x in signature.inputs}
         flat: Any = [x.space.flatten(drawn[x.name]) if x.space else np.float32(drawn[x.name]) for x in signature.inputs]
         try:
             with np.errstate(all="ignore"):
@@ -84,6 +84,16 @@ def _compare(frozen: Frozen, step: Callable[[Sequence[Any]], Named], how: str) -
                     f"but NumPy gives {show(wanted.tolist())}; nothing was written"
                 )
     return f"checked against NumPy {how}, on {_STEPS} random inputs"
+
+
+def _drawn(port: Port, rng: np.random.Generator) -> Any:
+    if port.space is None:
+        return rng.normal(size=port.shape)
+    if not port.mask:
+        return port.space.sample(rng)
+    flat = port.space.flatten(port.space.sample(rng))
+    flat[port.mask] = 1
+    return port.space.unflatten(flat)
 
 
 def _part(part: Input, element: Any) -> Any:

@@ -19,14 +19,22 @@ class Standardize(Layer):
     broadcasts = _params_last = True
 
     def __init__(
-        self, incoming: Layer | Sequence[Layer], *, shape: tuple[int, ...] | None = None, **options: Forwarded
+        self,
+        incoming: Layer | Sequence[Layer],
+        *,
+        shape: tuple[int, ...] | None = None,
+        epsilon: float = 0,
+        **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
+        self._epsilon = epsilon
         self.add_param("mean", shape or self.input_shape[1:], ZEROS, **STATISTIC)
         self.add_param("std", shape or self.input_shape[1:], ONES, **STATISTIC)
         self.add_param("count", (1,), ZEROS, **STATISTIC)
 
     def forward(self, params: Params, /, *inputs: Array) -> Array:
+        if self._epsilon:
+            params = {**params, "std": ops.sqrt(ops.square(params["std"]) + self._epsilon)}
         return standardized(params, inputs)[0]
 
 

@@ -16,6 +16,7 @@ from netspec.engine.powered import LayersPowered, graph_of
 from netspec.layers import Layer
 from netspec.layers.base import Params
 from netspec.layers.statistics import merged_statistics
+from netspec.models.masks import Mask
 from netspec.models.observing import Observing
 from netspec.models.signatures import Port, Signature, of_graph
 from netspec.ops.backends.numpy import NUMPY
@@ -36,8 +37,9 @@ class Observer(LayersPowered, Serializable):
 
     def __init__(self, env_spec: EnvSpecLike, **options: Annotated[Forwarded, Observing]) -> None:
         self._wiring = wiring = Observing(env_spec, **options)
-        self.env_spec: EnvSpec = env_spec
-        self.observation_space, self.action_space = env_spec.observation_space, env_spec.action_space
+        self.env_spec: EnvSpec = wiring.env_spec
+        self.observation_space: Any = wiring.env_spec.observation_space
+        self.action_space: Any = env_spec.action_space
         self.name, self._l_observation, self._l_normalizer = wiring.name, wiring.observation, wiring.normalizer
 
     def _features(self, both: Layer | None = None) -> Layer:
@@ -61,8 +63,15 @@ class Observer(LayersPowered, Serializable):
         return {"predict": of_graph(self)}
 
     def _observations_port(self) -> Port:
-        statistics = self._l_normalizer.name if self._l_normalizer else None
-        return Port("observations", (self.observation_space.flat_dim,), self.observation_space, statistics)
+        mask = self._wiring.mask
+        statistics = self._l_normalizer.name if self._l_normalizer and not mask else None
+        return Port(
+            "observations",
+            (self.observation_space.flat_dim,),
+            self.observation_space,
+            statistics,
+            mask.place if mask else None,
+        )
 
     def _require_actions(self, *kinds: type, instead: str) -> None:
         require_actions(self, *kinds, instead=instead)
@@ -72,6 +81,8 @@ class Observer(LayersPowered, Serializable):
         if self._l_normalizer is None:
             raise NetspecError("this model has no normalizer; build it with normalize_observations=True")
         rows = self._flat_observations(observations).reshape(-1, self.observation_space.flat_dim)
+        if self._wiring.mask:
+            rows = np.delete(rows, self._wiring.mask.place, 1)
         if not np.isfinite(rows).all():
             raise NetspecError(f"the observations hold {non_finite_word(rows)}; the statistics are unchanged")
         if len(rows):
@@ -131,6 +142,10 @@ class Observer(LayersPowered, Serializable):
     def _data_feeds(self, inputs: Any, backend: Any) -> dict[Layer, Any]:
         observations = inputs["observations"] if isinstance(inputs, Mapping) and "observations" in inputs else inputs
         return {self._l_observation: (self._flat_observations if backend is NUMPY else self._flat_input)(observations)}
+
+
+def mask_of(model: Any) -> Mask | None:
+    return model._wiring.mask if isinstance(model, Observer) else None
 
 
 def require_actions(model: Observer, *kinds: type, instead: str) -> None:

@@ -2,16 +2,19 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Any
 
 import numpy as np
 
 from netspec import ops
 from netspec.core.errors import SpecError, unknown
-from netspec.core.kinds import Flag, Positive
+from netspec.core.kinds import NAME, Flag, Name, NonNegative, Positive, tuple_of
 from netspec.layers import ConcatLayer, EmbeddingLayer, InputLayer, Layer, SliceLayer
 from netspec.layers.base import Params
 from netspec.layers.statistics import Clip, Standardize
+from netspec.models.masks import Mask
 from netspec.models.wiring import Source, Wiring, as_vector, in_shape
 from netspec.networks.blueprint import Node
 from netspec.networks.network import Network, NetworkLike, blueprint_of
@@ -19,6 +22,7 @@ from netspec.ops import Array
 from netspec.spaces import Dict, Discrete, MultiDiscrete, Space
 from netspec.spaces.composite import slices_of
 from netspec.spaces.env_spec import EnvSpec
+from netspec.spaces.partial import read_parts
 
 
 @dataclass
@@ -30,6 +34,10 @@ class Observing(Wiring):
             receive those parts.
         normalize_observations: Standardizes by running statistics, which only `update_normalizer` moves.
         observation_clip: Holds each number within ± this, after any normalization.
+        observation_epsilon: Is added to the normalizer's variance.
+        observation_keys: The only parts of a `Dict` that are read, beside the mask. The others may be of any space.
+        action_mask: The part of a `Dict` that is 1 for each legal choice, and 0 for the others. It is no input of the
+            network, and is not normalized.
     """
 
     env_spec: EnvSpec
@@ -37,16 +45,41 @@ class Observing(Wiring):
     feature_network: NetworkLike | None = None
     normalize_observations: Flag = False
     observation_clip: Positive | None = None
+    observation_epsilon: NonNegative = 0.0
+    observation_keys: Annotated[Sequence[str], tuple_of(NAME, 1)] | None = None
+    action_mask: Name | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.observation = InputLayer((None, self.env_spec.observation_space.flat_dim), "observations")
+        space = read_parts(self.env_spec.observation_space, self.observation_keys, self.action_mask)
+        if space is not self.env_spec.observation_space:
+            self.env_spec = EnvSpec(space, self.env_spec.action_space)
+        if self.observation_epsilon and not self.normalize_observations:
+            raise SpecError("has no effect unless normalize_observations is set too", ("observation_epsilon",))
+        self.observation = InputLayer((None, space.flat_dim), "observations")
         self.inputs: list[Layer] = [self.observation]
-        self.handed_out = False
-        self.normalizer = Standardize(self.observation, name="normalizer") if self.normalize_observations else None
-        self.scaled: Layer = self.normalizer or self.observation
+        self.handed_out, self.mask = False, None if self.action_mask is None else Mask(self.env_spec, self.action_mask)
+        self._seen, self._unscaled = self._without_mask(space)
+        self.normalizer = None
+        if self.normalize_observations:
+            self.normalizer = Standardize(self._unscaled, epsilon=self.observation_epsilon, name="normalizer")
+        self.scaled: Layer = self.normalizer or self._unscaled
         if self.observation_clip is not None:
             self.scaled = Clip(self.scaled, self.observation_clip)
+
+    def _without_mask(self, space: Any) -> tuple[Space, Layer]:
+        """What the network sees."""
+        if not self.mask:
+            return space, self.observation
+        if len(space.spaces) == 1:
+            raise SpecError("the observation has no part beside the mask", ("action_mask",))
+        sides = [(0, self.mask.place.start), (self.mask.place.stop, space.flat_dim)]
+        layers = [SliceLayer(self.observation, *side) for side in sides if side[0] < side[1]]
+        seen = Dict({key: part for key, part in space.spaces.items() if key != self.action_mask})
+        return seen, ConcatLayer(layers) if len(layers) > 1 else layers[0]
+
+    def masked(self, outputs: Sequence[Layer]) -> Sequence[Layer]:
+        return self.mask.apply(outputs, self.observation) if self.mask else outputs
 
     @functools.cached_property
     def features(self) -> Layer:
@@ -74,8 +107,10 @@ class Observing(Wiring):
         """Where `features` is still the observation, a network gets it, or its named parts, in their own shapes."""
         if features is not self.scaled:
             return features
-        space = self.env_spec.observation_space
+        space = whole = self._seen
         parts = space.spaces if isinstance(space, Dict) else {}
+        if len(parts) == 1 and (self.mask or self.observation_keys):  # such as the one image that is left
+            [whole] = parts.values()
 
         def source(node: Node) -> Layer:
             name, several = node["name"], len(blueprint_of(network).inputs) > 1
@@ -84,11 +119,11 @@ class Observing(Wiring):
                 raise SpecError(
                     f"each of several inputs needs a key of a Dict observation: {unknown('key', name, parts)}"
                 )
-            own = parts[name] if is_part else space
+            own = parts[name] if is_part else whole
             readers = [other["type"] for other in blueprint_of(network).nodes if name in other.get("incoming", ())]
             # An embedding takes indices, which must be neither normalized nor one-hot.
             as_indices = all(issubclass(reader, EmbeddingLayer) for reader in readers) and bool(readers)
-            layer = self.observation if as_indices else features
+            layer = self._unscaled if as_indices else features
             if is_part:
                 layer = SliceLayer(layer, slices_of(space)[name].start, slices_of(space)[name].stop)
             if as_indices and isinstance(own, Discrete | MultiDiscrete):

@@ -23,12 +23,14 @@ class Port(NamedTuple):
     Attributes:
         space: If there is one, the input is its flattened elements.
         statistics: The name of the layer that holds the input's mean and standard deviation, if one does.
+        mask: Where it holds an action mask.
     """
 
     name: str
     shape: tuple[int, ...]
     space: Space | None = None
     statistics: str | None = None
+    mask: slice | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Signature:
         draws: Whether `noise` must be a source for `ops.random_*`. Otherwise it is None.
         sequences: Whether the model's own methods take whole sequences.
         finite: The outputs that must be finite, or the model's own methods raise.
+        actions: The outputs that make up a policy's action. Each comes also with `raw_` before its name.
         follows: The methods for which `function` calls the `_sym` form, if a user's subclass has its own.
     """
 
@@ -53,6 +56,7 @@ class Signature:
     draws: bool = False
     sequences: bool = False
     finite: Sequence[str] = ()
+    actions: Sequence[str] = ()
     follows: Sequence[str] = ()
 
 

@@ -54,7 +54,8 @@ class Frozen:
             pieces = ops.split(self.state + first if first.any() else self.state, [len(x) for x in start.values()])
             state = dict(zip(start, pieces, strict=True))
         outputs, after = traced_step(signature, self.params, flat, state)
-        self.outputs: Named = {name: y for name, y in outputs.items() if name != "raw_action"}
+        raw = [f"raw_{name}" for name in signature.actions]
+        self.outputs: Named = {name: y for name, y in outputs.items() if name not in raw}
         if start:
             joined = TRACE.floats(ops.concat([after[key] for key in start]))
             self.next_state = joined - first if first.any() else joined

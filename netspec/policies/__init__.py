@@ -1,5 +1,6 @@
 """Policies. Each is a network and a distribution; the named classes only choose the parts."""
 
+from netspec.policies.any_action import MLPPolicy
 from netspec.policies.base import Policy
 from netspec.policies.categorical import (
     CategoricalConvPolicy,
@@ -21,6 +22,7 @@ __all__ = [
     "GaussianGRUPolicy",
     "GaussianLSTMPolicy",
     "GaussianMLPPolicy",
+    "MLPPolicy",
     "Policy",
     "Population",
     "RecurrentCategoricalPolicy",

@@ -1,5 +1,6 @@
 """From what the network and the distribution give to what the environment takes. Each formula serves every backend."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from netspec.ops import Array
 from netspec.ops.arrays import beside
 from netspec.spaces import Box, Space
 from netspec.spaces.box import compact_bounds
+from netspec.spaces.composite import array_parts, leaves_of, nested, with_parts
 
 
 class Actions:
@@ -20,11 +22,17 @@ class Actions:
         raw_space: Where raw actions must lie so as not to be clipped.
     """
 
+    names: Sequence[str] = ("action",)
+
     def __init__(self, space: Any, rescale: bool) -> None:
         if rescale and not (isinstance(space, Box) and all(np.isfinite(x).all() for x in compact_bounds(space))):
             raise SpecError(f"needs a Box action space with finite bounds, found {space!r}", ("rescale_actions",))
         self.space, self._rescale = space, rescale
         self.raw_space: Space = Box(-1, 1, space.shape) if rescale else space
+
+    def named(self, raw: Array, name: str = "action") -> dict[str, Array]:
+        """A signature's outputs."""
+        return {name: self.convert(raw), f"raw_{name}": raw}
 
     def convert(self, raw: Array) -> Array:
         """Rescaled if so built, then clipped."""
@@ -49,3 +57,26 @@ class Actions:
         if np.isnan(raw).any():
             raise NetspecError(f"the action holds {non_finite_word(raw)}")
         return self.convert(raw)
+
+
+class NestedActions:
+    """`Actions` for each part of a Tuple or a Dict."""
+
+    def __init__(self, space: Any, rescale: bool) -> None:
+        parts = array_parts(space)
+        has_box = any(isinstance(x, Box) for x in parts.values())  # if not, the first part raises for `rescale`
+        self._parts = [Actions(x, rescale and (isinstance(x, Box) or not has_box)) for x in parts.values()]
+        self.space, self.raw_space = space, with_parts(space, (x.raw_space for x in self._parts))
+        self.names = ["_".join(map(str, ["action", *path])) for path in parts]
+        if len({*self.names}) < len(parts):
+            raise SpecError(f"two parts of the action would share a name: {self.names}", ("env_spec", "action_space"))
+
+    def named(self, raw: Any) -> dict[str, Array]:
+        pairs = zip(self._parts, leaves_of(self.space, raw, flat=False), self.names, strict=True)
+        return {key: y for part, (_, x), name in pairs for key, y in part.named(x, name).items()}
+
+    def checked(self, action: Any) -> Any:
+        if isinstance(action, np.ndarray) and action.ndim == 1 and action.dtype.kind == "f":  # a path's row
+            action = self.raw_space.unflatten(action)
+        pairs = zip(self._parts, leaves_of(self.space, action, flat=False), strict=True)
+        return nested(self.space, (part.checked(x) for part, (_, x) in pairs))

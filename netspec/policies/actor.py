@@ -13,6 +13,7 @@ from netspec.distributions.base import Distribution, Formulas, Info
 from netspec.engine.graph import Program
 from netspec.engine.stepping import Stepper
 from netspec.layers.base import gives_new_array
+from netspec.models.masks import Mask
 from netspec.policies.episodes import Episodes, to_mask
 
 
@@ -34,7 +35,10 @@ class Actor:
 
     acts = False  # whether its `step` can also do the work of `env_action`
 
-    def __init__(self, program: Program, distribution: Distribution, vector: Floats, random: Stream) -> None:
+    def __init__(
+        self, program: Program, distribution: Distribution, vector: Floats, random: Stream, mask: Mask | None = None
+    ) -> None:
+        self._mask = mask
         self._program, self._distribution, graph = program, distribution, program.graph
         self._family, self._vector, self._random, self._layout = Formulas(distribution), vector, random, graph.layout
         self._takes_action = len(program.fed) > 1
@@ -45,7 +49,7 @@ class Actor:
 
     def for_vector(self, vector: Floats) -> "Actor":
         """One like this for other values, with episodes of its own."""
-        return Actor(self._program, self._distribution, vector, self._random)
+        return Actor(self._program, self._distribution, vector, self._random, self._mask)
 
     def reset(self, dones: Any) -> None:
         self.episodes.reset(None if dones is None else to_mask(dones))
@@ -57,6 +61,8 @@ class Actor:
         if self.remembers:
             stepper.before, stepper.after = self.episodes.current(flat.shape[:-1], stepper), {}
         outputs = run(flat, stepper.before["prev_action"]) if self._takes_action else run(flat)
+        if self._mask:
+            self._mask.require_legal(flat)
         # A network gives one array or two, so one product finds a NaN in either. It comes before any random draw.
         if not math.isfinite(outputs[0].dot(outputs[-1]) if one else np.vdot(outputs[0], outputs[-1])):
             self._require_usable(flat, outputs)
@@ -74,7 +80,7 @@ class Actor:
         with np.errstate(all="ignore"):
             info = self._family.info(*outputs)
         # A logit of -inf is a fair way to rule an action out.
-        if all(np.isfinite(value).all() for key, value in info.items() if key != "logits"):
+        if all(np.isfinite(value).all() for key, value in info.items() if not key.endswith("logits")):
             return
         if not np.isfinite(flat).all():
             cause = f"the observation holds {non_finite_word(flat)}"

@@ -9,25 +9,27 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 
 from netspec import ops
-from netspec.core.arrays import as_floats, framework_of
+from netspec.core.arrays import as_floats, backend_of, framework_of
 from netspec.core.errors import NetspecError, SpecError, show, unknown
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import SIZE, Flag, Forwarded, Tags, mapping_of, to_tags
 from netspec.core.stateful import State
 from netspec.distributions.base import Distribution, Formulas, Info
+from netspec.distributions.joint import Joint
 from netspec.engine.stepping import step
-from netspec.layers import Layer
+from netspec.layers import ConcatLayer, Layer
 from netspec.layers.base import Params
 from netspec.models.observer import Observer
 from netspec.models.signatures import Named, Signature, identifiers, overrides
 from netspec.models.wiring import last_hidden
 from netspec.ops import Array
 from netspec.ops.backends.numpy import NUMPY
-from netspec.policies.actions import Actions
+from netspec.policies.actions import Actions, NestedActions
 from netspec.policies.actor import Actor, decide, flattened
 from netspec.policies.population import Population
 from netspec.policies.reach import warn_if_out_of_reach
 from netspec.spaces import Box
+from netspec.spaces.composite import array_parts, slices_of
 from netspec.spaces.env_spec import EnvSpecLike
 
 _FLOAT32 = np.dtype(np.float32)
@@ -61,7 +63,10 @@ class Policy(Observer):
         **options: Forwarded,
     ) -> None:
         super().__init__(env_spec, **options)
-        self._to_env, self._head_sizes = Actions(self.action_space, rescale_actions), dict(heads or {})
+        self._to_env: Any = (NestedActions if slices_of(self.action_space) else Actions)(
+            self.action_space, rescale_actions
+        )
+        self._head_sizes = dict(heads or {})
         for name in self._head_sizes.keys() & {"trainable", "regularizable"}:
             raise SpecError("a head's name is its tag, so it cannot be this one", ("heads", name))
         # The shape of an observation that needs no flattening, if there is one: checking it takes a tenth as long.
@@ -73,6 +78,8 @@ class Policy(Observer):
         """Hands the graph over: `outputs` give the distribution's values."""
         hidden = last_hidden(outputs[0])
         heads = {name: self._linear(hidden, n, name, tags=[name]) for name, n in self._head_sizes.items()}
+        outputs = self._wiring.masked(outputs)
+        outputs = [ConcatLayer(outputs)] if isinstance(distribution, Joint) else outputs
         self._finish([*outputs, *heads.values()])
         self.distribution, self._l_outputs, self._l_heads = distribution, outputs, heads
         warn_if_out_of_reach(type(self).__name__, self._to_env, distribution, outputs[0])
@@ -80,35 +87,34 @@ class Policy(Observer):
     def _signatures(self) -> dict[str, Signature]:
         graph, family, count = self._graph, Formulas(self.distribution), len(self._l_outputs)
         program, heads = graph.program(graph.outputs, self._l_inputs), identifiers([f"head_{x}" for x in self._l_heads])
+        mask, names, keys = self._wiring.mask, self._to_env.names, self.distribution.dist_info_keys
         previous = {key: np.zeros(shape, np.float32) for key, shape in self.state_info_specs}
 
         def act(params: Params, inputs: Sequence[Array], state: Params, noise: Any) -> tuple[Named, Named]:
             outputs, after = step(program, params, [*inputs, *(state[key] for key in previous)], state)
             raw, info = decide(family, outputs[:count], noise)
             after |= {key: family.as_rows(ops.cast(raw), 2) for key in previous}
-            actions = {"action": self._to_env.convert(raw), "raw_action": raw}
-            return actions | info | dict(zip(heads, outputs[count:], strict=True)), after
+            if mask and backend_of(inputs[0]).traces:
+                mask.require_legal(inputs[0])
+            return self._to_env.named(raw) | info | dict(zip(heads, outputs[count:], strict=True)), after
 
-        space = self.action_space
-        headline = (
-            ("action", "action")
-            if isinstance(space, Box)
-            else (self.distribution.dist_info_keys[0], "probability of action")
-        )
+        is_real = isinstance(next(iter(array_parts(self.action_space).values())), Box)
+        headline = (names[0], "action") if is_real else (keys[0], "probability of action")
         main = Signature(
             [self._observations_port()],
             act,
             headline,
             lambda params: graph.initial_state(params) | previous,
             # A logit of -inf rules a choice out.
-            finite=[key for key in self.distribution.dist_info_keys if key != "logits"] or ["raw_action"],
+            finite=[key for key in keys if not key.endswith("logits")] or ["raw_action"],
+            actions=names,
         )
         return {"act": main, "sample": replace(main, draws=True)}
 
     @functools.cached_property
     def _actor(self) -> Actor:
         program = self._graph.program(self._l_outputs, self._l_inputs)
-        return Actor(program, self.distribution, self._storage.vector, self._random)
+        return Actor(program, self.distribution, self._storage.vector, self._random, self._wiring.mask)
 
     def compile(self: P) -> P:
         """Makes this policy, and its populations from now on, act through generated C. It returns the policy.
@@ -117,8 +123,8 @@ class Policy(Observer):
         """
         from netspec.policies.compiled import CompiledActor, Kernel
 
-        kernel = Kernel(self._signatures(), self._param_layout, self.distribution.dist_info_keys)
-        exact = not isinstance(self.action_space, Box) or self.action_space.dtype == _FLOAT32
+        kernel = Kernel(self._signatures(), self._param_layout, self.distribution.dist_info_keys, self.action_space)
+        exact = all(x.dtype == _FLOAT32 for x in array_parts(self.action_space).values() if isinstance(x, Box))
         self._actor = CompiledActor(self._actor, kernel, exact and not any(overrides(self, x) for x in _IN_ACT))
         return self
 

@@ -1,12 +1,13 @@
 """Policies for choices."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from netspec import ops
 from netspec.core.kinds import Forwarded, Function, Sizes, SomeSizes, take
 from netspec.core.registry import register
-from netspec.distributions import Bernoulli, Categorical, Distribution, MultiCategorical
+from netspec.distributions import Distribution
 from netspec.distributions.base import Formulas
+from netspec.distributions.joint import family_for
 from netspec.layers import Layer
 from netspec.models.observer import require_actions
 from netspec.models.observing import Observing
@@ -21,13 +22,8 @@ from netspec.spaces.env_spec import EnvSpecLike
 
 def _choices(policy: Policy) -> Distribution:
     """For a `Discrete` action, or for each part of a `MultiDiscrete` or `MultiBinary` one."""
-    require_actions(policy, Discrete, MultiDiscrete, MultiBinary, instead="use a Gaussian policy for a Box")
-    space: Any = policy.action_space
-    if isinstance(space, MultiBinary):
-        return Bernoulli(space.shape)
-    return (
-        Categorical(space.n, space.start) if isinstance(space, Discrete) else MultiCategorical(space.nvec, space.start)
-    )
+    require_actions(policy, Discrete, MultiDiscrete, MultiBinary, instead="use MLPPolicy, which takes any action space")
+    return family_for(policy.action_space)
 
 
 def _logits(wiring: Observing, family: Distribution, network: Network, features: Layer) -> list[Layer]:

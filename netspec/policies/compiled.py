@@ -20,6 +20,8 @@ from netspec.ops.backends.trace import TRACE
 from netspec.ops.backends.traced import ELEMENT_WISE, FLOAT, Tape, Value, needed
 from netspec.params.layout import Layout
 from netspec.policies.actor import Actor
+from netspec.spaces import Space
+from netspec.spaces.composite import nested, slices_of
 
 _ROWS = """
 int {name}(const intptr_t *a) {{
@@ -40,8 +42,11 @@ class Kernel:
         inputs, outputs: A buffer for each, by a key; a part of the state has `("before", name)` or `("after", name)`.
     """
 
-    def __init__(self, signatures: dict[str, Signature], layout: Layout, info_keys: Sequence[str]) -> None:
+    def __init__(
+        self, signatures: dict[str, Signature], layout: Layout, info_keys: Sequence[str], space: Space
+    ) -> None:
         tape, main = Tape(), signatures["act"]
+        self.space, self.actions = space, [main.actions, [f"raw_{name}" for name in main.actions]]
         vector = tape.add("input", [], "params", (layout.size,), FLOAT, False)
         params, flat = layout.split(vector, TRACE), tape.input("flat", main.inputs[0].shape)
         start = main.start(layout.views(np.zeros(layout.size, np.float32)))
@@ -49,7 +54,7 @@ class Kernel:
         results = []
         for signature in (main, signatures["sample"]):
             outputs, after = traced_step(signature, params, [flat], state)
-            results.append({key: outputs[key] for key in ("action", "raw_action", *info_keys)})
+            results.append({key: outputs[key] for key in (*self.actions[0], *self.actions[1], *info_keys)})
             results[-1] |= {("after", name): after[name] for name in state}
         self.outputs: dict[Any, Value] = results[0]
         sampled = {key: y for key, y in results[1].items() if y is not self.outputs[key]}
@@ -104,10 +109,16 @@ class _Call:
         self.draws = [_drawer(x.detail[0], buffers[x.detail]) for x in kernel.draws]
         self.state = [(*key, buffers["before", name], buffers["after", name]) for name, key in actor.places.items()]
         readers = {key: _reader(buffers[key], y.dtype) for key, y in kernel.outputs.items() if isinstance(key, str)}
-        self.action, self.raw_action = readers.pop("action"), readers.pop("raw_action")
+        self.action, self.raw_action = (
+            _nest(kernel.space, [readers.pop(x) for x in names]) for names in kernel.actions
+        )
         if ("before", "prev_action") in buffers:
             readers["prev_action"] = buffers["before", "prev_action"].copy
         self.info = list(readers.items())
+
+
+def _nest(space: Space, readers: Sequence[Callable[[], Any]]) -> Callable[[], Any]:
+    return (lambda: nested(space, (read() for read in readers))) if slices_of(space) else readers[0]
 
 
 def _drawer(op: str, buffer: Floats) -> Callable[[np.random.Generator], Any]:

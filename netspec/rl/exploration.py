@@ -11,10 +11,12 @@ from netspec.core.registry import register
 from netspec.core.seeded import Stream, reseed
 from netspec.core.serializable import Serializable
 from netspec.core.stateful import State
+from netspec.models.observer import mask_of
 from netspec.policies import Policy
 from netspec.policies.base import raw_action_space
 from netspec.rl.schedules import ConstantSchedule, ScheduleLike
 from netspec.spaces import Box, Discrete, MultiDiscrete
+from netspec.spaces.composite import slices_of
 
 _TENTH, _OU_SIGMA = ConstantSchedule(0.1), ConstantSchedule(0.3)
 _CHOICES = (Discrete, MultiDiscrete)
@@ -46,7 +48,7 @@ def _greedy(model: Any, observation: Any) -> Any:
 
 @register
 class EpsilonGreedy(Exploration):
-    """A uniformly random action with probability `epsilon`, a number or a schedule."""
+    """A uniformly random legal action with probability `epsilon`, a number or a schedule."""
 
     def __init__(self, epsilon: ScheduleLike = _TENTH, **options: Forwarded) -> None:
         super().__init__(**options)
@@ -54,7 +56,10 @@ class EpsilonGreedy(Exploration):
 
     def get_action(self, step: int, observation: Any, policy: Any) -> Any:
         action, rng = _greedy(policy, observation), self._random.generator  # always, so that a recurrent policy sees it
-        return raw_action_space(policy).sample(rng) if rng.random() < self.epsilon(step) else action
+        if rng.random() >= self.epsilon(step):
+            return action
+        space, mask = raw_action_space(policy), mask_of(policy)
+        return mask.draw(space, policy.observation_space.flatten(observation), rng) if mask else space.sample(rng)
 
 
 @register
@@ -150,7 +155,9 @@ class ParameterNoise(Exploration):
         a, b = (
             x.get_actions(rows, deterministic=True)[0] if isinstance(x, Policy) else x.get_actions(rows) for x in pair
         )
-        distance = float(np.sqrt(np.mean((a - b) ** 2)) if isinstance(policy.action_space, Box) else np.mean(a != b))
+        if parted := bool(slices_of(space := policy.action_space)):
+            a, b = space.flatten_n(a), space.flatten_n(b)
+        distance = float(np.sqrt(np.mean((a - b) ** 2)) if parted or isinstance(space, Box) else np.mean(a != b))
         self.std *= 1 / self._adaptation if distance > self._target else self._adaptation
         return distance
 

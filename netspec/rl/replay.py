@@ -20,7 +20,7 @@ from netspec.layers.statistics import merged_statistics
 from netspec.rl.paths import Path
 from netspec.rl.schedules import ConstantSchedule, ScheduleLike
 from netspec.spaces import Box, Space
-from netspec.spaces.composite import leaves_of
+from netspec.spaces.composite import leaves_of, slices_of
 from netspec.spaces.env_spec import EnvSpecLike
 
 _BETA = ConstantSchedule(0.4)
@@ -61,7 +61,11 @@ class ReplayBuffer(Serializable):
         observed, acted = self.env_spec.observation_space, self.env_spec.action_space
         is_image = isinstance(observed, Box) and observed.dtype == np.uint8
         observation = (observed.flat_dim,), np.uint8 if is_image else np.float32
-        action = acted.shape, np.float32 if isinstance(acted, Box) else np.int64
+        action: Any = (
+            ((acted.flat_dim,), np.float32)
+            if slices_of(acted)
+            else (acted.shape, np.float32 if isinstance(acted, Box) else np.int64)
+        )
         forms = {
             "observations": observation,
             "actions": action,
@@ -125,8 +129,8 @@ class ReplayBuffer(Serializable):
             self._observation("next_observations", following, flat),
         )
 
-    def _observation(self, name: str, given: Any, flat: bool) -> NDArray[Any]:
-        space = self.env_spec.observation_space
+    def _observation(self, name: str, given: Any, flat: bool, space: Any = None) -> NDArray[Any]:
+        space = space or self.env_spec.observation_space
         row = self._floats(name, given if flat else space.flatten(given))
         if self._columns[name].dtype != np.uint8:
             _require_exact_integers(name, space, given, flat)
@@ -135,7 +139,10 @@ class ReplayBuffer(Serializable):
         return row
 
     def _action(self, given: Any) -> NDArray[Any]:
-        space, row = self.env_spec.action_space, self._floats("actions", given)
+        if slices_of(space := self.env_spec.action_space):  # a Tuple or Dict is held flattened, as in a path
+            is_flat = isinstance(given, np.ndarray) and given.shape == (space.flat_dim,) and given.dtype.kind == "f"
+            return self._observation("actions", given, is_flat, space)
+        row = self._floats("actions", given)
         if isinstance(space, Box):
             _require_exact_integers("actions", space, given, False)
             return row

@@ -10,8 +10,10 @@ import numpy as np
 
 from netspec.core.errors import NetspecError, at, expected, show
 from netspec.core.kinds import COUNT, SEED, SIZE, each, is_list, to_list
+from netspec.models.observer import mask_of
 from netspec.policies import Policy
 from netspec.rl.paths import Path
+from netspec.spaces.composite import slices_of
 
 
 @contextmanager
@@ -86,13 +88,14 @@ def rollout(
         clock = itertools.count() if max_path_length is None else range(SIZE.convert(max_path_length))
     with at("seed"):
         seed = _seed(seed)
+    acted = policy.action_space
     flatten, steps, observation = policy.observation_space.flatten, [], _reset(env, seed)
     with _own_episodes(policy):
         for _ in clock:
             action, info = policy.get_action(observation, deterministic)
             flat = flatten(observation)  # before the step, since an environment may write into its last observation
             observation, reward, terminated, truncated, _ = _step(env, policy.env_action(action))
-            steps.append((flat, action, reward, info))
+            steps.append((flat, acted.flatten(action) if slices_of(acted) else action, reward, info))
             if terminated or truncated:
                 break
     return _stacked(steps) | _ending(terminated, truncated, flatten(observation))
@@ -154,7 +157,7 @@ def collect(
         if isinstance(seeds, list) and len(seeds) != envs.num_envs:
             raise expected(f"a seed, or one for each of the {envs.num_envs} environments", seed)
     space, declared = policy.observation_space, _autoreset_mode(envs)
-    mode = declared or "NextStep"
+    mode, acted, mask = declared or "NextStep", policy.action_space, mask_of(policy)
     steps: list[tuple[Any, ...]] = []
     spans: list[tuple[int, int, int, Path]] = []  # an environment, its first step, the step after its last, the ending
     starts = np.zeros(envs.num_envs, int)
@@ -166,9 +169,12 @@ def collect(
     flat = space.flatten_n(observations)
     with _own_episodes(policy):
         while recording.any() and (n_steps > 0 or (max_overrun := max_overrun - 1) >= 0):
+            if mask and resetting.any():  # an episode's last observation may allow nothing, and its action is not used
+                flat[resetting, mask.place] = 1
+                observations = space.unflatten_n(flat)
             actions, infos = policy.get_actions(observations, deterministic)
             observations, rewards, terminated, truncated, extras = _step(envs, policy.env_action(actions))
-            steps.append((flat, actions, np.array(rewards), infos))
+            steps.append((flat, acted.flatten_n(actions) if slices_of(acted) else actions, np.array(rewards), infos))
             flat = space.flatten_n(observations)
             n_steps -= np.count_nonzero(recording & ~resetting)
             done = np.logical_or(terminated, truncated)

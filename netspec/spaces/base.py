@@ -134,6 +134,8 @@ def to_space(value: Any) -> Space:
         cls = registry.find_class(name)
         if cls.__name__ in gym_classes:
             arguments = {key: getattr(value, key) for key in attributes if hasattr(value, key)}
+            if name == "dict":
+                arguments["spaces"] = {key: _or_unread(part) for key, part in value.spaces.items()}
             if name.endswith("discrete"):
                 with contextlib.suppress(SpecError):  # gym lets choices have a dtype that does not suit them
                     return cls(**arguments, dtype=getattr(value, "dtype", None))
@@ -141,6 +143,17 @@ def to_space(value: Any) -> Space:
     if not isinstance(value, Mapping):
         raise expected("a Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict space, or its spec", value)
     return plain.build(value, Space)
+
+
+def _or_unread(part: Any) -> Any:
+    """A part of Gymnasium's Dict, or a stand-in if it is no array, so that a model can read the others."""
+    names = {cls.__name__ for cls in type(part).__mro__}
+    if names & {"Box", "Discrete", "MultiDiscrete", "MultiBinary"}:
+        return part
+    inner = part.spaces if names & {"Dict", "Tuple"} else None
+    if inner is not None and all(_or_unread(x) is x for x in (inner.values() if "Dict" in names else inner)):
+        return part
+    return registry.find_class("unread")(type(part).__name__)
 
 
 SPACE = Kind(to_space, {"$ref": "#/$defs/Space"})

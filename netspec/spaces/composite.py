@@ -160,3 +160,25 @@ def leaves_of(space: Space, element: Any, flat: bool) -> Iterator[tuple[Space, A
     values = [element[..., piece] for piece in space._slices.values()] if flat else space._split(element)
     for part, value in zip(space._spaces.values(), values, strict=True):
         yield from leaves_of(part, value, flat)
+
+
+def array_parts(space: Space, path: tuple[Any, ...] = ()) -> dict[tuple[Any, ...], Any]:
+    """Each part that has no parts itself, by the keys that lead to it."""
+    if not isinstance(space, _Composite):
+        return {path: space}
+    return {own: x for key, part in space._spaces.items() for own, x in array_parts(part, (*path, key)).items()}
+
+
+def nested(space: Space, values: Iterator[Any]) -> Any:
+    """One value for each of `array_parts`, in the form of an element."""
+    if not isinstance(space, _Composite):
+        return next(values)
+    return space._join([nested(part, values) for part in space._spaces.values()])
+
+
+def with_parts(space: Space, parts: Iterator[Space]) -> Space:
+    """`space` with others in the places of its `array_parts`."""
+    if not isinstance(space, _Composite):
+        return next(parts)
+    own = {key: with_parts(part, parts) for key, part in space._spaces.items()}
+    return Dict(own) if isinstance(space, Dict) else Tuple(list(own.values()))

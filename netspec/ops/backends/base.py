@@ -90,6 +90,10 @@ class Backend:
         """Tells a graph the lengths that it does not know."""
         return x
 
+    def holds(self, condition: Array) -> bool:
+        """False if it is known that not every entry is true. A trace checks that when it runs, and tensors never."""
+        return True
+
     def fold_in(self, seed: Any, number: int) -> Any:
         """A seed for one of several draws."""
         return np.random.SeedSequence([*seed_pair(seed), number]).generate_state(2).tolist()

@@ -32,6 +32,9 @@ class NumPy(Backend):
     def owned(self, x: Array) -> Array:
         return np.array(x, order="C")
 
+    def holds(self, condition: Array) -> bool:
+        return bool(condition.all())
+
     def stop_gradient(self, x: Array) -> Array:
         return x
 

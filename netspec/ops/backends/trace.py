@@ -83,6 +83,13 @@ class Trace(Backend):
     def cast(self, x: Value, dtype: Any) -> Value:
         return x.tape.take(x, np.dtype(dtype))
 
+    def holds(self, condition: Value) -> bool:
+        condition.tape.require(condition)
+        return True
+
+    def fold_in(self, seed: Any, number: int) -> Any:
+        return seed  # each draw is an input of its own
+
     def stop_gradient(self, x: Value) -> Value:
         return x
 

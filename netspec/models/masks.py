@@ -1,0 +1,91 @@
+"""A part of the observation that says which choices are legal."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from netspec import ops
+from netspec.core.arrays import backend_of
+from netspec.core.errors import NetspecError, SpecError, show
+from netspec.layers import Layer
+from netspec.layers.base import Params
+from netspec.ops import Array
+from netspec.spaces import Discrete, MultiBinary, MultiDiscrete, Space
+from netspec.spaces.composite import array_parts, slices_of
+from netspec.spaces.env_spec import EnvSpec
+
+RULED_OUT = -1e9
+"""An illegal choice's logit or value. Its probability is exactly 0, and sums of its squares are still finite."""
+
+
+def _counts(space: Space) -> list[int]:
+    """The sizes of the choices of which each needs a legal one. A bit may always be 0, so it is none of them."""
+    return [space.n] if isinstance(space, Discrete) else np.ravel(getattr(space, "nvec", ())).tolist()
+
+
+class Mask:
+    """The part `key` of the observation. It has an entry for each flattened choice of the action, end to end.
+
+    Attributes:
+        place: Where it lies in a flattened observation.
+    """
+
+    def __init__(self, env_spec: EnvSpec, key: str) -> None:
+        self.key, self.place = key, slices_of(env_spec.observation_space)[key]
+        self._parts: list[tuple[Space, slice | None]] = []  # of the action, each with its place if it has choices
+        start = self.place.start
+        for part in array_parts(env_spec.action_space).values():
+            chosen = isinstance(part, Discrete | MultiDiscrete | MultiBinary)
+            self._parts.append((part, slice(start, start + part.flat_dim) if chosen else None))
+            start += part.flat_dim * chosen
+        if start != self.place.stop:
+            raise SpecError(
+                f"the part {show(key)} has {self.place.stop - self.place.start} entries, "
+                f"but {env_spec.action_space!r} has {start - self.place.start} choices",
+                ("action_mask",),
+            )
+
+    def apply(self, outputs: Sequence[Layer], observation: Layer) -> list[Layer]:
+        """`outputs` has one layer for each part of the action, or two for a Box. Those of choices are masked."""
+        places = [x for _, place in self._parts for x in ([place] if place else [None, None])]
+        counts = iter([_counts(part) for part, place in self._parts if place])
+        return [
+            _Masked(layer, observation, self.key, place, next(counts)) if place else layer
+            for layer, place in itertools.zip_longest(outputs, places)
+        ]
+
+    def require_legal(self, flat: Array) -> None:
+        """For acting. A batch to learn from may hold padding, with no legal choice."""
+        for part, place in self._parts:
+            for piece in ops.split(flat[..., place], _counts(part)) if place and _counts(part) else ():
+                if not backend_of(flat).holds(ops.max(piece, -1) != 0):
+                    raise NetspecError(f"cannot act, because the mask {show(self.key)} leaves no legal choice")
+
+    def draw(self, space: Space, flat: Array, rng: np.random.Generator) -> Any:
+        """A uniformly random legal element of `space`, for one flattened observation."""
+        action, start = space.flatten(space.sample(rng)), 0
+        for part, place in self._parts:
+            if place:
+                action[start : start + part.flat_dim] = (1 - rng.random(part.flat_dim)) * flat[place]
+            start += part.flat_dim
+        return space.unflatten(action)
+
+
+class _Masked(Layer):
+    """Rules out the illegal choices. Where none is legal, as in padding, it rules out none."""
+
+    broadcasts = _output_is_new = True
+
+    def __init__(self, values: Layer, observation: Layer, key: str, place: slice, counts: list[int]) -> None:
+        super().__init__([values, observation])
+        self._key, self._place, self._counts = key, place, counts
+
+    def forward(self, params: Params, values: Array, flat: Array, /) -> Array:
+        mask = flat[..., self._place]
+        if not backend_of(mask).holds(binary := (mask == 0) | (mask == 1)):
+            raise NetspecError(f"the mask {show(self._key)} must hold only 0 and 1, found {mask[~binary][0]:g}")
+        pieces = ops.split(mask, self._counts) if self._counts else []
+        legal = ops.concat([x >= ops.max(x, -1, True) for x in pieces]) if pieces else mask > 0
+        return ops.where(legal, values, np.float32(RULED_OUT))
