@@ -3,6 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from netspec.ops import Array
 from netspec.params.layout import Layout
 
 N = TypeVar("N")
+ParamTags = Mapping[str, Mapping[str, bool | None]]
 
 
 def post_order(outputs: Iterable[N], incoming: Callable[[N], Iterable[N]]) -> list[N]:
@@ -47,10 +49,26 @@ def fill_names(layers: Sequence[tuple[type, str | None]]) -> list[str]:
     return [name or fresh(type_name(cls)) for cls, name in layers]
 
 
+def _retagged(declared: Mapping[str, frozenset[str]], patterns: ParamTags) -> dict[str, frozenset[str]]:
+    """Each parameter's tags after each pattern in turn. None makes a statistic trainable or a bias regularizable."""
+    tags = dict(declared)
+    for pattern, wanted in patterns.items():
+        names, path = [name for name in tags if fnmatchcase(name, pattern)], ("param_tags", pattern)
+        if not names:
+            raise SpecError(f"the pattern matches nothing: {unknown('parameter', pattern, tags)}", path)
+        for tag, on in wanted.items():
+            able = [name for name in names if tag not in ("trainable", "regularizable") or tag in declared[name]]
+            if on and not able:
+                raise SpecError(f"cannot make {show(names)} {tag}, since their own layers say otherwise", path)
+            if on is not None:
+                tags |= {name: tags[name] | {tag} if on else tags[name] - {tag} for name in able}
+    return tags
+
+
 class Graph:
     """Some output layers and all that feeds them."""
 
-    def __init__(self, outputs: Sequence[Layer]) -> None:
+    def __init__(self, outputs: Sequence[Layer], param_tags: ParamTags | None = None) -> None:
         self.outputs, self._programs = tuple(outputs), dict[Any, Program]()
         self.layers = post_order(outputs, lambda layer: layer.incoming)
         self.names = dict(zip(self.layers, fill_names([(type(x), x.name) for x in self.layers]), strict=True))
@@ -61,11 +79,13 @@ class Graph:
         self._full_names = {x: {name: f"{self.names[x]}/{name}" for name in declared_params(x)} for x in self.layers}
         self.inputs = [layer for layer in self.layers if isinstance(layer, InputLayer)]
         self.cells = [layer for layer in self.layers if isinstance(layer, Cell)]
-        self.layout = Layout(
-            (f"{self.names[layer]}/{name}", param.shape, param.tags)
+        params = [
+            (f"{self.names[layer]}/{name}", param)
             for layer in sorted(self.layers, key=holds_statistics)
             for name, param in declared_params(layer).items()
-        )
+        ]
+        tags = _retagged({name: param.tags for name, param in params}, param_tags or {})
+        self.layout = Layout((name, param.shape, tags[name]) for name, param in params)
 
     def find(self, key: Layer | str) -> Layer:
         if isinstance(key, Layer) and key in self.names:

@@ -12,7 +12,7 @@ from netspec.core.kinds import POSITIVE, SEED
 from netspec.core.plain import as_call
 from netspec.engine import from_data
 from netspec.engine.evaluate import Evaluation
-from netspec.engine.graph import Graph
+from netspec.engine.graph import Graph, ParamTags
 from netspec.engine.summary import table
 from netspec.layers.affine import to_unit_scale
 from netspec.layers.base import Layer, declared_params, size_of, type_name
@@ -49,11 +49,16 @@ class LayersPowered(Parameterized):
             self._power(outputs, None if seed is None else SEED.convert(seed), {}, {})
 
     def _power(
-        self, outputs: Sequence[Layer], seed: int | None, own_seeds: Mapping[Layer, int], given: Mapping[str, Any]
+        self,
+        outputs: Sequence[Layer],
+        seed: int | None,
+        own_seeds: Mapping[Layer, int],
+        given: Mapping[str, Any],
+        param_tags: ParamTags | None = None,
     ) -> None:
         """Some layers may draw from `own_seeds`, and some arguments may have `given` values, by full name."""
         Parameterized.__init__(self, seed)
-        self._graph = graph = Graph(outputs)
+        self._graph = graph = Graph(outputs, param_tags)
         entropy = int.from_bytes(os.urandom(16), "little") if seed is None else seed
         self._storage = Storage(graph.layout, lambda views: graph.initialize(views, entropy, own_seeds))
         self._state_lock = self._storage.lock

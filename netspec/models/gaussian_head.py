@@ -1,6 +1,7 @@
 """The log standard deviation beside a mean, for Gaussian policies and regressors."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,23 +15,30 @@ from netspec.networks.stacks import MLP
 from netspec.ops import Array
 
 
-def std_to_raw(std: float, softplus: bool) -> float:
-    """The value that stands for `std`: its logarithm, or its inverse softplus."""
+def std_to_raw(std: float | Sequence[float], softplus: bool) -> Any:
+    """The value that stands for `std`, or for each in a list: its logarithm, or its inverse softplus."""
+    if isinstance(std, Sequence):
+        return [std_to_raw(x, softplus) for x in std]
     return std + math.log(-math.expm1(-std)) if softplus else math.log(std)
 
 
 class LogStd(Layer):
-    """log(max(std, min_std)), where std is the exponential or the softplus of the input."""
+    """log(clip(std, min_std, max_std)), where std is the exponential or the softplus of the input."""
 
     broadcasts = _output_is_new = True
 
-    def __init__(self, incoming: Layer, min_std: float | None, softplus: bool, **options: Forwarded) -> None:
+    def __init__(
+        self, incoming: Layer, min_std: float | None, softplus: bool, max_std: float | None = None, **options: Forwarded
+    ) -> None:
         super().__init__(incoming, **options)
         # Below 1e-30, softplus would underflow and its logarithm be infinite.
         self._floor, self._softplus = np.array(std_to_raw(min_std or 1e-30, softplus), np.float32), softplus
+        self._ceiling = None if max_std is None else np.array(std_to_raw(max_std, softplus), np.float32)
 
     def forward(self, params: Params, x: Array, /) -> Array:
         raw = ops.maximum(x, self._floor)
+        if self._ceiling is not None:
+            raw = ops.minimum(raw, self._ceiling)
         return ops.log(ops.softplus(raw)) if self._softplus else raw
 
 
@@ -39,7 +47,7 @@ def raw_std(
     mean: Layer,
     features: Layer,
     *,
-    initial: float,
+    initial: float | Sequence[float],
     learn: bool,
     shared: bool = False,
     adaptive: dict[str, Any] | None = None,

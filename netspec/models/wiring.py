@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, get_args
 
 from netspec.core.errors import NetspecError, SpecError, at
-from netspec.core.kinds import Name, Seed
+from netspec.core.kinds import Name, Seed, Tags, mapping_of
+from netspec.engine.graph import ParamTags
 from netspec.layers import DenseLayer, FlattenLayer, Layer, ReshapeLayer
 from netspec.layers.initializers import XAVIER, ZEROS, Init
 from netspec.networks.blueprint import Node
@@ -16,6 +17,8 @@ from netspec.networks.stacks import INITIALIZERS
 Source = Layer | Callable[[Node], Layer]
 """What feeds a nested network: one layer, or a layer for each of its inputs."""
 
+_PARAM_TAGS = mapping_of(get_args(Tags)[1], "a mapping of patterns to tags")
+
 
 @dataclass(kw_only=True)
 class Wiring:
@@ -24,11 +27,14 @@ class Wiring:
     Args:
         name: A label; it is not part of the parameters' names.
         seed: Makes the first values and all random draws repeatable.
+        param_tags: Sets the tags of the parameters whose names match each `fnmatch` pattern, as in
+            `{"feature_network/*": {"trainable": False}}`. Later patterns win.
         hidden_W_init: With the other three, the initializers of the layers that the model makes itself.
     """
 
     name: Name | None = None
     seed: Seed | None = None
+    param_tags: Annotated[ParamTags, _PARAM_TAGS] | None = None
     hidden_W_init: Init = XAVIER
     hidden_b_init: Init = ZEROS
     output_W_init: Init = XAVIER
@@ -81,7 +87,7 @@ class Wiring:
         if self._finished:
             raise NetspecError("this model's graph is complete already; a constructor hands it over once")
         given, self._given, self._made, self._finished = self._given, {}, [], True
-        return outputs, self.seed, self._own_seeds, given
+        return outputs, self.seed, self._own_seeds, given, self.param_tags
 
 
 def in_shape(source: Layer, node: Node, natural: tuple[int, ...] | None = None) -> Layer:

@@ -1,20 +1,26 @@
 """Policies for a Box of actions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from netspec import ops
 from netspec.core.arrays import framework_of
+from netspec.core.errors import SpecError
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import (
+    POSITIVE,
     Flag,
     Forwarded,
     Function,
+    Kind,
     NonNegative,
     Positive,
     Sizes,
+    is_list,
     one_of,
     take,
+    tuple_of,
 )
 from netspec.core.registry import register
 from netspec.distributions import DiagonalGaussian, SquashedGaussian
@@ -33,6 +39,9 @@ from netspec.policies.cells import Gru, Lstm
 from netspec.spaces import Box
 from netspec.spaces.env_spec import EnvSpecLike
 
+_SEVERAL = tuple_of(POSITIVE, 1)
+_STDS = Kind(lambda value: (_SEVERAL if is_list(value) else POSITIVE).convert(value), _SEVERAL.schema)
+
 
 @dataclass(kw_only=True)
 class _Gaussian:
@@ -41,25 +50,47 @@ class _Gaussian:
     Args:
         output_nonlinearity: Applied to the mean.
         learn_std: Whether the standard deviation, where it is a parameter of its own, is trainable.
-        init_std: The first standard deviation.
+        init_std: The first standard deviation, or a list with one for each entry of the flattened action.
+        max_std: A ceiling on the standard deviation. Above it there is no gradient.
         squash: Passes each sample through tanh, so that actions lie in [-1, 1]; log-likelihoods allow for that.
     """
 
     output_nonlinearity: Function | None = None
     learn_std: Flag = True
-    init_std: Positive = 1.0
+    init_std: Annotated[float | Sequence[float], _STDS] = 1.0
+    max_std: Positive | None = None
     squash: Flag = False
 
     def family(self, policy: Any) -> DiagonalGaussian:
-        require_actions(policy, Box, instead="use a categorical policy for choices")
+        require_actions(policy, Box, instead="use MLPPolicy, which takes any action space")
         return (SquashedGaussian if self.squash else DiagonalGaussian)(policy.action_space.shape)
 
-    def on_cells(self, wiring: Observing, cells: Gru) -> list[Layer]:
-        features, initial = cells.features(wiring), std_to_raw(self.init_std, softplus=False)
+    def initial(self, size: int, softplus: bool = False) -> Any:
+        """What `raw_std` starts at, for `size` actions."""
+        stds = self.init_std if isinstance(self.init_std, Sequence) else [self.init_std] * size
+        if len(stds) != size:
+            raise SpecError(f"expected a number, or one for each of {size} actions, found {len(stds)}", ("init_std",))
+        if self.max_std is not None and max(stds) > self.max_std:
+            raise SpecError(f"{self.max_std} is below the init_std of {max(stds)}; lower that too", ("max_std",))
+        return std_to_raw(self.init_std, softplus)
+
+    def log_std(self, raw: Layer, min_std: float | None, softplus: bool = False) -> Layer:
+        """The log standard deviation that `raw` stands for, within its bounds."""
+        if self.max_std is not None and self.max_std < (min_std or 0):
+            raise SpecError(f"{self.max_std} is below the min_std of {min_std}", ("max_std",))
+        return LogStd(raw, min_std, softplus, self.max_std)
+
+    def on_cells(self, wiring: Observing, cells: Gru, adaptive: bool = False) -> list[Layer]:
+        features, initial = cells.features(wiring), self.initial(wiring.env_spec.action_space.flat_dim)
         mean = wiring.attach(
             "mean_network", cells.network(wiring, output_nonlinearity=self.output_nonlinearity), features
         )
-        return [mean, raw_std(wiring, mean, features, initial=initial, learn=self.learn_std, name="output_log_std")]
+        raw = raw_std(
+            wiring, mean, features, initial=initial, learn=self.learn_std, shared=adaptive, name="output_log_std"
+        )
+        if adaptive or self.max_std:
+            return [mean, self.log_std(raw, 1e-6 if adaptive else None)]
+        return [mean, raw]
 
 
 @no_autograph
@@ -129,39 +160,51 @@ class GaussianMLPPolicy(Policy):
                 wiring,
                 mean,
                 wiring.features,
-                initial=std_to_raw(gaussian.init_std, softplus),
+                initial=gaussian.initial(family.dim, softplus),
                 learn=gaussian.learn_std,
                 shared=std_share_network,
                 adaptive=own if adaptive_std else None,
             )
-        self._complete(family, [mean, LogStd(raw, min_std, softplus)])
+        self._complete(family, [mean, gaussian.log_std(raw, min_std, softplus)])
 
     get_reparam_action_sym = get_reparam_action_sym
 
 
 @register
 class GaussianGRUPolicy(Policy):
-    """A GRU gives the mean; the standard deviation is a parameter."""
+    """A GRU gives the mean; the standard deviation is a parameter.
 
-    _supersedes = STACK_SUPERSEDES
+    Args:
+        adaptive_std: Makes it a second output on the last cell, with a floor of 1e-6.
+    """
 
-    def __init__(self, env_spec: EnvSpecLike, **options: Annotated[Forwarded, Gru, _Gaussian]) -> None:
+    _supersedes = STACK_SUPERSEDES | {"adaptive_std": ("learn_std",)}
+
+    def __init__(
+        self, env_spec: EnvSpecLike, *, adaptive_std: Flag = False, **options: Annotated[Forwarded, Gru, _Gaussian]
+    ) -> None:
         cells, gaussian = take(Gru, options), take(_Gaussian, options)
         super().__init__(env_spec, **options)
-        self._complete(gaussian.family(self), gaussian.on_cells(self._wiring, cells))
+        self._complete(gaussian.family(self), gaussian.on_cells(self._wiring, cells, adaptive_std))
 
     get_reparam_action_sym = get_reparam_action_sym
 
 
 @register
 class GaussianLSTMPolicy(Policy):
-    """An LSTM gives the mean; the standard deviation is a parameter."""
+    """An LSTM gives the mean; the standard deviation is a parameter.
 
-    _supersedes = STACK_SUPERSEDES
+    Args:
+        adaptive_std: Makes it a second output on the last cell, with a floor of 1e-6.
+    """
 
-    def __init__(self, env_spec: EnvSpecLike, **options: Annotated[Forwarded, Lstm, _Gaussian]) -> None:
+    _supersedes = STACK_SUPERSEDES | {"adaptive_std": ("learn_std",)}
+
+    def __init__(
+        self, env_spec: EnvSpecLike, *, adaptive_std: Flag = False, **options: Annotated[Forwarded, Lstm, _Gaussian]
+    ) -> None:
         cells, gaussian = take(Lstm, options), take(_Gaussian, options)
         super().__init__(env_spec, **options)
-        self._complete(gaussian.family(self), gaussian.on_cells(self._wiring, cells))
+        self._complete(gaussian.family(self), gaussian.on_cells(self._wiring, cells, adaptive_std))
 
     get_reparam_action_sym = get_reparam_action_sym

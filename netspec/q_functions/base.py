@@ -8,16 +8,20 @@ from netspec import ops
 from netspec.core.arrays import framework_of
 from netspec.core.errors import NetspecError, SpecError
 from netspec.core.imports import no_autograph
-from netspec.core.kinds import Flag, Forwarded, Function, Sizes
+from netspec.core.kinds import Flag, Forwarded, Function, Size, Sizes
 from netspec.engine.powered import graph_of
-from netspec.layers import BatchNormLayer, DenseLayer, DuelingLayer, Layer
-from netspec.layers.dense import is_linear
+from netspec.layers import BatchNormLayer, DenseLayer, DuelingLayer, Layer, ReshapeLayer
+from netspec.layers.dense import is_affine, is_linear
 from netspec.layers.statistics import Unstandardize, scale
 from netspec.models.observer import Observer, running_statistics, set_running_statistics
 from netspec.models.rescaling import move_output_statistics
+from netspec.networks.stacks import INITIALIZERS
 from netspec.ops import Array
 from netspec.ops.backends.numpy import NUMPY
+from netspec.q_functions.quantiles import QuantileDueling, QuantileMean
 from netspec.spaces.env_spec import EnvSpecLike
+
+MLP_OPTIONS = ("hidden_sizes", "hidden_nonlinearity", *INITIALIZERS)
 
 
 class QFunction(Observer):
@@ -25,6 +29,7 @@ class QFunction(Observer):
 
     Args:
         normalize_outputs: Gives the values a stored mean and scale, for `rl.PopArt` to move.
+        num_quantiles: Gives this many quantiles of the return for each action. A value is then their mean.
     """
 
     def __init__(
@@ -34,11 +39,12 @@ class QFunction(Observer):
         hidden_sizes: Sizes = (32, 32),
         hidden_nonlinearity: Function | None = ops.relu,
         normalize_outputs: Flag = False,
+        num_quantiles: Size | None = None,
         **options: Forwarded,
     ) -> None:
         super().__init__(env_spec, **options)
         self._sizes, self._nonlinearity = hidden_sizes, hidden_nonlinearity
-        self._normalize_outputs = normalize_outputs
+        self._normalize_outputs, self.num_quantiles = normalize_outputs, num_quantiles
 
     def _hidden(self, layer: Layer, indices: range, bn: bool = False) -> Layer:
         for i in indices:
@@ -51,15 +57,26 @@ class QFunction(Observer):
         return layer
 
     def _complete(self, output: Layer) -> None:
-        self._l_linear = output.incoming if isinstance(output, DuelingLayer) else (output,)
-        if self._normalize_outputs and not is_linear(self._l_linear[0]):
-            raise SpecError("needs a linear output, so no output_nonlinearity", ("normalize_outputs",))
-        self._l_output = (
+        self._l_linear = output.incoming if isinstance(output, DuelingLayer | QuantileDueling) else (output,)
+        if self._normalize_outputs and not all(is_linear(x) and is_affine(x) for x in self._l_linear):
+            problem = "needs a linear output, so no output_nonlinearity; a q_network must end in a plain dense layer"
+            raise SpecError(problem, ("normalize_outputs",))
+        self._l_output = self._l_scaled = (
             Unstandardize([output], name="output_normalizer", shape=(1,)) if self._normalize_outputs else output
         )
+        if self.num_quantiles:
+            self._l_quantiles = ReshapeLayer(self._l_scaled, (-1, self.num_quantiles), name="quantiles")
+            self._l_output = QuantileMean(self._l_quantiles, name="mean_of_quantiles")
         self._finish([self._l_output])
         if self.recurrent:
-            raise SpecError("a critic's network cannot be recurrent", ("feature_network",))
+            role = "q_network" if str(self._graph.cells[0].name).startswith("q_network/") else "feature_network"
+            raise SpecError("a critic's network cannot be recurrent", (role,))
+
+    def _quantile_layer(self) -> Layer:
+        """`(None, n, quantiles)`, where n is 1 if the action is an input."""
+        if not self.num_quantiles:
+            raise NetspecError("this critic has no quantiles; build it with num_quantiles")
+        return self._l_quantiles
 
     def get_qval(self, observations: Any, actions: Any) -> Array:
         """The value of each action in its state, `[batch]`."""
@@ -78,7 +95,7 @@ class QFunction(Observer):
         backend = framework_of(params)
         if not self._normalize_outputs:
             return backend.floats(1.0)
-        return ops.stop_gradient(scale(self._graph.params_of(self._l_output, self._values(backend, params))["std"])[0])
+        return ops.stop_gradient(scale(self._graph.params_of(self._l_scaled, self._values(backend, params))["std"])[0])
 
     def _qval(self, observations: Any, actions: Any, backend: Any, **mode: Any) -> Array:
         raise NotImplementedError
@@ -88,7 +105,7 @@ def output_statistics(critic: QFunction) -> list[float]:
     """The mean, the standard deviation and the count that its values are scaled by."""
     if not critic._normalize_outputs:
         raise NetspecError("this critic has no output statistics; build it with normalize_outputs=True")
-    return [float(value[0]) for value in running_statistics(critic, critic._l_output).values()]
+    return [float(value[0]) for value in running_statistics(critic, critic._l_scaled).values()]
 
 
 def set_output_statistics(critic: QFunction, *statistics: float) -> None:
@@ -97,5 +114,5 @@ def set_output_statistics(critic: QFunction, *statistics: float) -> None:
         critic.get_param_dict(),
         dict(zip(("mean", "std", "count"), np.array(statistics)[:, None], strict=True)),
     )
-    move_output_statistics(graph_of(critic), values, critic._l_output, new, critic._l_linear[:1], critic._l_linear[1:])
-    set_running_statistics(critic, critic._l_output, new, values)
+    move_output_statistics(graph_of(critic), values, critic._l_scaled, new, critic._l_linear[:1], critic._l_linear[1:])
+    set_running_statistics(critic, critic._l_scaled, new, values)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from netspec import ops
+from netspec.core.arrays import framework_of
 from netspec.core.errors import NetspecError
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Forwarded, Kind
@@ -17,8 +18,12 @@ from netspec.layers import DuelingLayer
 from netspec.layers.base import Params
 from netspec.layers.merge import DUELING_MODE
 from netspec.models.signatures import Named, Signature, overrides, whole_vector
+from netspec.models.wiring import last_hidden
+from netspec.networks.network import NetworkLike
 from netspec.ops import Array
-from netspec.q_functions.base import QFunction
+from netspec.ops.backends.numpy import NUMPY
+from netspec.q_functions.base import MLP_OPTIONS, QFunction
+from netspec.q_functions.quantiles import QuantileDueling
 from netspec.spaces import Discrete
 from netspec.spaces.env_spec import EnvSpecLike
 
@@ -34,18 +39,34 @@ class DiscreteMLPQFunction(QFunction):
 
     Args:
         dueling: `mean`, `max` or `naive` makes the output a `DuelingLayer` on the last hidden layer.
+        q_network: Takes the place of the MLP. It gives a value for each action, or each action's `num_quantiles` in
+            turn. With `dueling`, those are the advantages.
     """
 
+    _supersedes = {"q_network": MLP_OPTIONS}  # noqa: RUF012
+
     def __init__(
-        self, env_spec: EnvSpecLike, *, dueling: Annotated[str, _DUELING] | None = None, **options: Forwarded
+        self,
+        env_spec: EnvSpecLike,
+        *,
+        dueling: Annotated[str, _DUELING] | None = None,
+        q_network: NetworkLike | None = None,
+        **options: Forwarded,
     ) -> None:
         super().__init__(env_spec, **options)
         self._require_actions(Discrete, instead="use ContinuousMLPQFunction for a Box")
         space = env_spec.action_space
         self._choices, self._dtype = Formulas(Categorical(space.n, space.start)), space.dtype
-        hidden = self._hidden(self._features(), range(len(self._sizes)))
-        output = self._linear(hidden, space.n, "advantage" if dueling else "output")
-        self._complete(DuelingLayer([self._linear(hidden, 1, "value"), output], dueling) if dueling else output)
+        features, count = self._features(), self.num_quantiles or 1
+        if q_network:
+            output = self._wiring.attach_to("q_network", q_network, features, space.n * count)
+        else:
+            hidden = self._hidden(features, range(len(self._sizes)))
+            output = self._linear(hidden, space.n * count, "advantage" if dueling else "output")
+        if dueling:
+            value = self._linear(last_hidden(output), count, "value")
+            output = (QuantileDueling if self.num_quantiles else DuelingLayer)([value, output], dueling)
+        self._complete(output)
 
     def get_qvals(self, observations: Any) -> Array:
         """The value of every action, `[batch, n]`."""
@@ -56,14 +77,34 @@ class DiscreteMLPQFunction(QFunction):
         """`get_qvals` on tensors, for flattened observations. For the other arguments, see `get_output_sym`."""
         return self.get_output_sym(self._l_output, self._flat_input(observations), params, **mode)
 
+    def get_quantiles(self, observations: Any, actions: Any = None) -> Array:
+        """The quantiles of every action's return, `[batch, n, num_quantiles]`, or of those given, without the n."""
+        return self._quantiles(self._flat_observations(observations), actions, NUMPY)
+
+    @no_autograph
+    def get_quantiles_sym(
+        self, observations: Any, actions: Any = None, params: Array | None = None, **mode: Any
+    ) -> Array:
+        """`get_quantiles` on tensors, for flattened observations. For the other arguments, see `get_output_sym`."""
+        backend = framework_of(observations, actions, params, mode)
+        return self._quantiles(observations, actions, backend, params=params, **mode)
+
+    def _quantiles(self, observations: Any, actions: Any, backend: Any, **mode: Any) -> Array:
+        values = self._evaluate(self._quantile_layer(), self._flat_input(observations), backend, **mode)
+        if actions is None:
+            return values
+        return ops.sum(values * self._rows(actions, tuple(values.shape)[:-1], backend)[..., None], -2)
+
     def _qval(self, observations: Any, actions: Any, backend: Any, **mode: Any) -> Array:
         values = self._evaluate(self._l_output, self._flat_input(observations), backend, **mode)
-        rows = self._choices.as_rows(actions := backend.floats(actions, "actions"), len(values.shape))
-        if any(None not in pair and pair[0] != pair[1] for pair in zip(rows.shape, values.shape, strict=False)):
-            raise NetspecError(
-                f"expected an action for each of the values {tuple(values.shape)}, found shape {tuple(actions.shape)}"
-            )
-        return ops.sum(values * rows, -1)
+        return ops.sum(values * self._rows(actions, tuple(values.shape), backend), -1)
+
+    def _rows(self, actions: Any, shape: tuple[Any, ...], backend: Any) -> Array:
+        """`actions` as one-hot rows, for values of this shape."""
+        rows = self._choices.as_rows(actions := backend.floats(actions, "actions"), len(shape))
+        if any(None not in pair and pair[0] != pair[1] for pair in zip(rows.shape, shape, strict=False)):
+            raise NetspecError(f"expected an action for each of the values {shape}, found shape {tuple(actions.shape)}")
+        return rows
 
     def get_actions(self, observations: Any) -> Array:
         """The action of highest value for each observation."""
@@ -76,17 +117,26 @@ class DiscreteMLPQFunction(QFunction):
         return ops.cast(self._choices.mode({"logits": values}), self._dtype)
 
     def _signatures(self) -> dict[str, Signature]:
-        program = self._graph.program([self._l_output], [self._l_observation])
+        outputs = [self._l_output, self._l_quantiles] if self.num_quantiles else [self._l_output]
+        program = self._graph.program(outputs, [self._l_observation])
+        methods = {"q": "get_qvals"} | ({"quantiles": "get_quantiles"} if self.num_quantiles else {})
 
         def predict(params: Params, inputs: Sequence[Array], state: Params, noise: Any) -> tuple[Named, Named]:
+            named = (
+                {}
+                if overrides(self, "get_qvals_sym") and not self.num_quantiles
+                else dict(zip(methods, step(program, params, inputs, state)[0], strict=True))
+            )
             if overrides(self, "get_qvals_sym"):
-                values = self.get_qvals_sym(inputs[0], whole_vector(params))
-            else:
-                [values] = step(program, params, inputs, state)[0]
-            return {"q": values, "action": self._best(values)}, {}
+                named["q"] = self.get_qvals_sym(inputs[0], whole_vector(params))
+            if self.num_quantiles and overrides(self, "get_quantiles_sym"):
+                named["quantiles"] = self.get_quantiles_sym(inputs[0], None, whole_vector(params))
+            return {"q": named["q"], "action": self._best(named["q"])} | named, {}
 
         return {
-            "predict": Signature([self._observations_port()], predict, ("q", "value of action"), follows=["get_qvals"])
+            "predict": Signature(
+                [self._observations_port()], predict, ("q", "value of action"), follows=list(methods.values())
+            )
         }
 
     def act(self, observation: Any) -> Array:
