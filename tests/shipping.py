@@ -41,11 +41,15 @@ def _of_observer(model, batch):
     if isinstance(model, Policy):
         raw, info = model.get_actions(batch, deterministic=True)
         keys = [key for key in model.distribution.dist_info_keys if key != "action"]
-        return inputs, {"action": model.env_action(raw), **{key: info[key] for key in keys}}
+        action = model.env_action(raw)
+        parts = {f"action_{key}": x for key, x in action.items()} if isinstance(action, dict) else {"action": action}
+        return inputs, parts | {key: info[key] for key in keys}
     if hasattr(model, "get_qvals"):
-        return inputs, {"q": model.get_qvals(batch), "action": model.get_actions(batch)}
+        more = {"quantiles": model.get_quantiles(batch)} if model.num_quantiles else {}
+        return inputs, {"q": model.get_qvals(batch), "action": model.get_actions(batch)} | more
     actions = normal(len(batch), model.action_space.flat_dim)
-    return inputs | {"actions": actions}, {"q": model.get_qval(batch, actions)}
+    more = {"quantiles": model.get_quantiles(batch, actions)} if model.num_quantiles else {}
+    return inputs | {"actions": actions}, {"q": model.get_qval(batch, actions)} | more
 
 
 def _of_network(model, rows, steps):

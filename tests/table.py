@@ -184,6 +184,80 @@ CRITICS = {
     "discrete_q": policy("DiscreteMLPQFunction", MIXED, hidden_sizes=[4], hidden_nonlinearity="tanh", dueling="mean"),
 }
 
+
+def with_mask(actions, always):
+    """The choices in `always` are legal in every sample."""
+    parts = {
+        "x": VECTOR,
+        "legal": {"type": "box", "low": always, "high": 1, "dtype": "int8"},
+        "n": {"type": "discrete", "n": 2},
+    }
+    return {"observation_space": {"type": "dict", "spaces": parts}, "action_space": actions}
+
+
+PAIR = {"type": "multi_discrete", "nvec": [2, 3]}
+PARTS = {
+    "type": "dict",
+    "spaces": {
+        "move": BOX["action_space"],
+        "tool": {"type": "discrete", "n": 3, "start": 1},
+        "lights": {"type": "multi_binary", "n": 2},
+    },
+}
+FROZEN_TRUNK = {"feature_network/*": {"trainable": False}, "*/b/W": ["trainable"]}
+POLICIES |= {
+    "bounded_std": policy(
+        "GaussianMLPPolicy",
+        BOX,
+        hidden_sizes=[4],
+        init_std=[0.2, 0.5],
+        max_std=0.9,
+        feature_network=TRUNK,
+        param_tags=FROZEN_TRUNK,
+    ),
+    "gru_adaptive_std": policy(
+        "GaussianGRUPolicy", BOX, hidden_dim=4, adaptive_std=True, init_std=[0.2, 0.5], max_std=2
+    ),
+    "masked": policy(
+        "CategoricalGRUPolicy",
+        with_mask(PAIR, [1, 0, 0, 0, 1]),
+        hidden_dim=3,
+        action_mask="legal",
+        normalize_observations=True,
+        observation_epsilon=0.1,
+        heads={"value": 1},
+    ),
+    "mixed": policy(
+        "MLPPolicy",
+        with_mask(PARTS, [0, 1, 0, 0, 0]),
+        hidden_sizes=[4],
+        action_mask="legal",
+        observation_keys=["x"],
+        feature_network=[{"type": "gru", "num_units": 3}],
+        rescale_actions=True,
+        init_std=[0.5, 2],
+    ),
+}
+TWO_INPUTS = [
+    {"type": "input", "name": "actions"},
+    {"type": "input", "name": "observations"},
+    dense(2, name="h", nonlinearity="tanh"),
+    {"type": "product", "incoming": ["h", "actions"]},
+    dense(3),
+]
+CRITICS |= {
+    "discrete_quantiles": policy(
+        "DiscreteMLPQFunction",
+        with_mask({"type": "discrete", "n": 3}, [0, 0, 1]),
+        action_mask="legal",
+        num_quantiles=2,
+        dueling="mean",
+        normalize_outputs=True,
+        q_network=[dense(4, nonlinearity="tanh"), dense(6)],
+    ),
+    "continuous_quantiles": policy("ContinuousMLPQFunction", BOX, num_quantiles=3, q_network=TWO_INPUTS),
+}
+
 MODELS = NETWORKS | POLICIES | REGRESSORS | CRITICS
 
 

@@ -18,7 +18,9 @@ def test_every_model_agrees_with_numpy_under_the_sanitizers_and_is_also_c_plus_p
     episodes = {name: episode(model, 1) for name, model in models.items()}
     found = run_c(tmp_path, models, {name: [joined(x.values()) for x, _ in steps] for name, steps in episodes.items()})
     for name, steps in episodes.items():
-        expected = [[y["action"]] if isinstance(models[name], Policy) else y.values() for _, y in steps]
+        expected = [
+            [y[key] for key in y if not isinstance(models[name], Policy) or key.startswith("action")] for _, y in steps
+        ]
         np.testing.assert_allclose(found[name], [joined([0, *y]) for y in expected], 1e-5, 1e-5, err_msg=name)
     subprocess.run(["c++", "-std=c++11", *STRICT, "-fsyntax-only", "-x", "c++", tmp_path / "main.c"], check=True)
     assert set(re.findall("#include (.*)", (tmp_path / "m_conv.h").read_text())) == {"<math.h>", "<stdint.h>"}

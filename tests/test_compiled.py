@@ -142,7 +142,7 @@ def test_many_policies_leave_no_file_and_no_growth(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", [name for name in POLICIES if name != "conv" and "categorical" not in name])
+@pytest.mark.parametrize("name", ["gaussian_mlp", "squashed", "deterministic", "multi_discrete", "multi_binary"])
 def test_every_family_refuses_a_nan(name):
     with pytest.raises(NetspecError, match="the observation holds NaN"):
         make(name).compile().act(np.float32([np.nan, 0, 0]))

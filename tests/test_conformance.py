@@ -12,6 +12,7 @@ import tensorflow as tf
 import yaml
 
 import netspec
+from netspec.models.observer import mask_of
 from netspec.policies import Policy
 from netspec.q_functions import QFunction
 from netspec.regressors import Regressor
@@ -22,15 +23,21 @@ every_model = pytest.mark.parametrize("name", MODELS)
 every_policy = pytest.mark.parametrize("name", POLICIES)
 
 
+def observations_for(model, *leading):
+    flat = normal(*leading, model.observation_space.flat_dim)
+    if mask := mask_of(model):
+        flat[..., mask.place] = np.maximum(flat[..., mask.place] > 0, model.observation_space[mask.key].low)
+    return flat
+
+
 def inputs_for(model, rows=3):
     leading = (rows, 4) if model.recurrent else (rows,)
     if isinstance(model, Policy):
         state_info = {key: normal(*leading, *shape, seed=1) for key, shape in model.state_info_specs}
-        return normal(*leading, model.observation_space.flat_dim), state_info
+        return observations_for(model, *leading), state_info
     if isinstance(model, QFunction):
-        return normal(rows, model.observation_space.flat_dim), np.array(
-            [model.action_space.sample(i) for i in range(rows)]
-        )
+        actions = [model.action_space.sample(i) for i in range(rows)]
+        return observations_for(model, rows), np.array([2] * rows if mask_of(model) else actions)
     if isinstance(model, Regressor):
         return (normal(rows, *model.input_shape),)
     inputs = [layer for layer in model.layers if isinstance(layer, netspec.layers.InputLayer)]
@@ -181,7 +188,7 @@ def test_one_action_equals_a_batch_of_one(name, deterministic):
         expected = batched.get_actions([space.sample(step)], deterministic)
         assert_close((action, info), tf.nest.map_structure(lambda x: x[0], expected))
         assert single.action_space.contains(single.env_action(action))
-        for array in [*info.values(), *([action] if np.ndim(action) else [])]:
+        for array in [*info.values(), *(x for x in tf.nest.flatten(action) if np.ndim(x))]:
             array[...] = 1  # if it were the policy's own, the next step would differ
 
 

@@ -22,7 +22,7 @@ LEVELS = [
     "specs",
     "params",
     "ops",
-    "spaces layers distributions",
+    "spaces", "layers distributions",
     "engine",
     "networks optimizers",
     "models",

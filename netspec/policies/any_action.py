@@ -1,16 +1,22 @@
 """The policy for any action space."""
 
+from typing import Annotated
+
+import numpy as np
+
 from netspec import ops
 from netspec.core.errors import SpecError
-from netspec.core.kinds import Flag, Forwarded, Function, NonNegative, Positive, Sizes
+from netspec.core.kinds import Forwarded, Function, NonNegative, Sizes, take
 from netspec.core.registry import register
 from netspec.distributions.joint import family_for
-from netspec.layers import DenseLayer, Layer
-from netspec.models.gaussian_head import LogStd, raw_std, std_to_raw
+from netspec.layers import DenseLayer, Layer, ParamLayer
 from netspec.policies.base import Policy
+from netspec.policies.gaussian import Spread
 from netspec.spaces import Box
 from netspec.spaces.composite import array_parts
 from netspec.spaces.env_spec import EnvSpecLike
+
+_MIN_STD = 1e-6
 
 
 @register
@@ -18,7 +24,11 @@ class MLPPolicy(Policy):
     """An MLP with an output for each part of the action: a Gaussian for a Box, and logits for choices.
 
     The parts of a Tuple or a Dict are independent, and their `info` keys are `<key>/mean` and so on. A cell in
-    `feature_network` makes it recurrent. The options on the standard deviation are `GaussianMLPPolicy`'s.
+    `feature_network` makes it recurrent. A list as `init_std` runs over all Box parts.
+
+    Args:
+        min_std: A floor on the standard deviation.
+
     """
 
     def __init__(
@@ -27,19 +37,21 @@ class MLPPolicy(Policy):
         *,
         hidden_sizes: Sizes = (32, 32),
         hidden_nonlinearity: Function | None = ops.tanh,
-        init_std: Positive = 1.0,
-        learn_std: Flag = True,
-        min_std: NonNegative | None = 1e-6,
-        squash: Flag = False,
-        **options: Forwarded,
+        min_std: NonNegative | None = _MIN_STD,
+        **options: Annotated[Forwarded, Spread],
     ) -> None:
+        spread = take(Spread, options)
         super().__init__(env_spec, **options)
-        wiring, family, parts = self._wiring, family_for(self.action_space, squash), array_parts(self.action_space)
-        changed = {"init_std": init_std != 1, "learn_std": not learn_std, "min_std": min_std != 1e-6, "squash": squash}
-        if any(changed.values()) and not any(isinstance(part, Box) for part in parts.values()):
-            raise SpecError(
-                "has no effect, since no part of the action is a Box", (max(changed, key=changed.__getitem__),)
-            )
+        wiring, parts = self._wiring, array_parts(self.action_space)
+        family, sizes = (
+            family_for(self.action_space, spread.squash),
+            [x.flat_dim for x in parts.values() if isinstance(x, Box)],
+        )
+        defaults = vars(Spread()) | {"min_std": _MIN_STD}
+        for name, value in (vars(spread) | {"min_std": min_std}).items():
+            if not sizes and value != defaults[name]:
+                raise SpecError("has no effect, since no part of the action is a Box", (name,))
+        initial = iter(ops.split(np.broadcast_to(spread.initial(sum(sizes)), sum(sizes)), sizes) if sizes else ())
         hidden, outputs = wiring.features, list[Layer]()
         for i, size in enumerate(hidden_sizes):
             hidden = DenseLayer(
@@ -47,15 +59,8 @@ class MLPPolicy(Policy):
             )
         for path, part in parts.items():
             prefix = "".join(f"{key}/" for key in path)
-            outputs.append(output := wiring.linear(hidden, part.flat_dim, f"{prefix}output"))
+            outputs.append(wiring.linear(hidden, part.flat_dim, f"{prefix}output"))
             if isinstance(part, Box):
-                raw = raw_std(
-                    wiring,
-                    output,
-                    hidden,
-                    initial=std_to_raw(init_std, False),
-                    learn=learn_std,
-                    name=f"{prefix}log_std",
-                )
-                outputs.append(LogStd(raw, min_std, False))
+                raw = ParamLayer(hidden, part.flat_dim, next(initial), spread.learn_std, name=f"{prefix}log_std")
+                outputs.append(spread.log_std(raw, min_std))
         self._complete(family, outputs)

@@ -23,9 +23,10 @@ from netspec.core.kinds import (
     tuple_of,
 )
 from netspec.core.registry import register
-from netspec.distributions import DiagonalGaussian, SquashedGaussian
+from netspec.distributions import Distribution
 from netspec.distributions.base import Info
 from netspec.distributions.gaussian import with_same_noise
+from netspec.distributions.joint import family_for
 from netspec.layers import Layer
 from netspec.models.gaussian_head import LogStd, raw_std, std_to_raw
 from netspec.models.observer import require_actions
@@ -44,26 +45,20 @@ _STDS = Kind(lambda value: (_SEVERAL if is_list(value) else POSITIVE).convert(va
 
 
 @dataclass(kw_only=True)
-class _Gaussian:
-    """A network gives the mean of a diagonal Gaussian.
+class Spread:
+    """How a Gaussian lies around its mean.
 
     Args:
-        output_nonlinearity: Applied to the mean.
         learn_std: Whether the standard deviation, where it is a parameter of its own, is trainable.
         init_std: The first standard deviation, or a list with one for each entry of the flattened action.
         max_std: A ceiling on the standard deviation. Above it there is no gradient.
         squash: Passes each sample through tanh, so that actions lie in [-1, 1]; log-likelihoods allow for that.
     """
 
-    output_nonlinearity: Function | None = None
     learn_std: Flag = True
     init_std: Annotated[float | Sequence[float], _STDS] = 1.0
     max_std: Positive | None = None
     squash: Flag = False
-
-    def family(self, policy: Any) -> DiagonalGaussian:
-        require_actions(policy, Box, instead="use MLPPolicy, which takes any action space")
-        return (SquashedGaussian if self.squash else DiagonalGaussian)(policy.action_space.shape)
 
     def initial(self, size: int, softplus: bool = False) -> Any:
         """What `raw_std` starts at, for `size` actions."""
@@ -79,6 +74,21 @@ class _Gaussian:
         if self.max_std is not None and self.max_std < (min_std or 0):
             raise SpecError(f"{self.max_std} is below the min_std of {min_std}", ("max_std",))
         return LogStd(raw, min_std, softplus, self.max_std)
+
+
+@dataclass(kw_only=True)
+class _Gaussian(Spread):
+    """A network gives the mean of a diagonal Gaussian.
+
+    Args:
+        output_nonlinearity: Applied to the mean.
+    """
+
+    output_nonlinearity: Function | None = None
+
+    def family(self, policy: Any) -> Distribution:
+        require_actions(policy, Box, instead="use MLPPolicy, which takes any action space")
+        return family_for(policy.action_space, self.squash)
 
     def on_cells(self, wiring: Observing, cells: Gru, adaptive: bool = False) -> list[Layer]:
         features, initial = cells.features(wiring), self.initial(wiring.env_spec.action_space.flat_dim)

@@ -109,6 +109,8 @@ class DiscreteMLPQFunction(QFunction):
     def get_actions(self, observations: Any) -> Array:
         """The action of highest value for each observation."""
         values = self.get_qvals(observations)
+        if self._wiring.mask:
+            self._wiring.mask.require_legal(self._flat_observations(observations))
         if np.isnan(values).any():
             raise NetspecError("cannot act, because a value is NaN: the observation or a parameter is not finite")
         return self._best(values)

@@ -21,7 +21,7 @@ class Unread(Space):
     def __init__(self, kind: Name) -> None:
         self.kind = kind
 
-    def flatten(self, *args: Any) -> NoReturn:
+    def flatten(self, *args: Any, **named: Any) -> NoReturn:
         raise NetspecError(f"a {printable(self.kind)} {_ADVICE}")
 
     flatten_n = contains = _sample = _unflatten = flatten
