@@ -129,7 +129,7 @@ def test_tensorflow_nonlinearities_are_recorded_by_name(name):
 
 
 @netspec.register
-def mish(x):
+def own_mish(x):
     x *= ops.tanh(ops.softplus(x))
     return x
 
@@ -154,7 +154,7 @@ def test_a_registered_function_in_a_script_acts_without_tensorflow_after_a_reloa
 
 
 def test_a_registered_function_cannot_write_into_its_input():
-    layers = [{"type": "input", "name": "x", "shape": [None, 3]}, {"type": "nonlinearity", "nonlinearity": "mish"}]
+    layers = [{"type": "input", "name": "x", "shape": [None, 3]}, {"type": "nonlinearity", "nonlinearity": "own_mish"}]
     x = normal(2, 3)
     assert_close(netspec.Network(layers).predict(x), x * np.tanh(np.log1p(np.exp(x))))
     assert_equal(x, normal(2, 3))
@@ -183,17 +183,17 @@ class Custom(Serializable):
 
 def test_a_registered_class_is_built_from_a_spec():
     custom = netspec.from_yaml(
-        "{type: custom, env_spec: CartPole-v1, rate: '1e-3', sizes: [2, 3], f: tanh, g: mish, n: 2}"
+        "{type: custom, env_spec: CartPole-v1, rate: '1e-3', sizes: [2, 3], f: tanh, g: own_mish, n: 2}"
     )
     assert custom.seen[0].action_space.n == 2
-    assert custom.seen[1:6] == (1e-3, (2, 3), ops.tanh, mish, 2)
+    assert custom.seen[1:6] == (1e-3, (2, 3), ops.tanh, own_mish, 2)
     for bad, message in [({"n": True}, "n: expected an integer"), ({"names": ["a", 1]}, r"names\[1\]: .*string")]:
         with pytest.raises(netspec.SpecError, match=message):
             netspec.build(custom.to_spec(), **bad)
 
 
 def test_unannotated_arguments_survive_a_spec():
-    value = [{"type": "plain"}, np.arange(2, dtype=np.int8), mish, BOX.action_space]
+    value = [{"type": "plain"}, np.arange(2, dtype=np.int8), own_mish, BOX.action_space]
     back = netspec.from_yaml(Custom(BOX, any=value).to_yaml()).seen[-1]
     assert back[1].dtype == np.int8
     assert [back[0], back[1].tolist(), *back[2:]] == [value[0], [0, 1], *value[2:]]

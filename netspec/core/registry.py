@@ -18,6 +18,9 @@ _names: dict[int, tuple[str, Any]] = {}  # by identity; holding the entry keeps 
 
 _later: list[str] = []
 
+# Released versions left these names to users, whose code and stored files still mean their own.
+_YIELDING = ("attention", "block", "clip", "conv1d", "mish", "reduce", "relu6", "selu")
+
 _MODULE_PREFIX = re.compile(r"^((tf|tensorflow|keras|nn|math|activations|np|numpy|netspec|ops)\.)+")
 
 
@@ -39,6 +42,9 @@ def register(entry: Any = None, /, *, name: str | None = None) -> Any:
         raise NetspecError(f"{show(entry)} has no name; give it one: netspec.register(function, name='...')")
     if not _is_ours(entry):
         _complete()
+        if (folded := _fold(name)) in _YIELDING and is_builtin(ours := _entries.get(folded)):
+            other = ours.__name__ if isinstance(ours, type) else f"netspec.{folded}"  # which any process finds
+            _entries[other], _names[id(ours)] = _entries.pop(folded), (other, ours)
     # Running a definition again, as a notebook does, replaces it.
     if name in _entries and (_origin(_entries[name]) != _origin(entry) or _is_ours(_entries[name]) != _is_ours(entry)):
         raise NetspecError(f"{name!r} already names {_origin(_entries[name])}; choose another with register(name=...)")
