@@ -31,6 +31,12 @@ def dense(size, **options):
 
 
 NONLINEARITIES = ["identity", "tanh", "relu", "elu", "leaky_relu", "gelu", "silu", "sigmoid", "softplus", "softmax"]
+NONLINEARITIES += ["selu", "mish", "relu6"]
+MASKED_SET = [  # about half of the entities are masked
+    {"type": "slice", "stop": 1},
+    {"type": "op", "name": "mask", "op": "is_positive"},
+    dense(4, name="h", incoming="x", num_leading_axes=2),
+]
 
 NETWORKS = {
     **{name: graph([3], dense(4), {"type": "nonlinearity", "nonlinearity": name}) for name in NONLINEARITIES},
@@ -81,6 +87,29 @@ NETWORKS = {
         dense(1, name="v"),
         dense(3, name="a", incoming="x"),
         {"type": "dueling", "incoming": ["v", "a"], "mode": "max"},
+    ),
+    "leaky_slope": graph([3], dense(4), {"type": "nonlinearity", "nonlinearity": "leaky_relu", "slope": 0.01}),
+    "dense_per_entity": graph([3, 2, 2], dense(4, num_leading_axes=2, weight_normalization=True)),
+    "conv1d": graph([6, 2], {"type": "conv1d", "num_filters": 3, "filter_size": 3, "stride": 2, "pad": "same"}),
+    "clip": graph([3], dense(3), {"type": "clip", "low": [-0.5, 0, -9]}, {"type": "clip", "high": 0.7}),
+    "rescale_entries": graph([3], dense(3), {"type": "rescale", "scale": [0.5, -2, 0], "offset": 1}),
+    "attention": graph([3, 4], {"type": "attention", "num_heads": 2}, {"type": "reduce"}),
+    **{
+        f"reduce_{mode}": graph([2, 3], *MASKED_SET, {"type": "reduce", "mode": mode, "incoming": ["h", "mask"]})
+        for mode in ("max", "mean", "sum")
+    },
+    "block_masked_attention": graph(
+        [3, 2],
+        *MASKED_SET,
+        {
+            "type": "block",
+            "repeat": 2,
+            "residual": True,
+            "layers": [
+                {"type": "attention", "num_heads": 2, "incoming": ["input", "mask"]},
+                {"type": "block", "layers": [dense(4, num_leading_axes=2, nonlinearity="tanh")]},
+            ],
+        },
     ),
     "ConvNetwork": {
         "type": "ConvNetwork",
@@ -151,6 +180,17 @@ POLICIES = {
         hidden_dim=3,
         layer_normalization=True,
         heads={"aux": 2},
+    ),
+    "entities": policy(
+        "CategoricalMLPPolicy",
+        CHOICE,
+        hidden_sizes=[],
+        feature_network=[
+            {"type": "reshape", "shape": [3, 1]},
+            dense(4, num_leading_axes=2),
+            {"type": "block", "residual": True, "layers": ["layer_norm", {"type": "attention", "num_heads": 2}]},
+            {"type": "reduce", "mode": "max"},
+        ],
     ),
     "categorical_lstm": policy("CategoricalLSTMPolicy", CHOICE, hidden_dim=4, forget_bias=0.5),
 }

@@ -10,14 +10,14 @@ _COMMON = "elu relu sigmoid softmax softplus tanh"
 _NAMESPACES = {
     "numpy": "tanh",
     "tensorflow": "identity",
-    "tensorflow.nn": f"{_COMMON} gelu leaky_relu swish",
-    "tensorflow.compat.v1.nn": f"{_COMMON} leaky_relu swish",
+    "tensorflow.nn": f"{_COMMON} gelu leaky_relu relu6 selu swish",
+    "tensorflow.compat.v1.nn": f"{_COMMON} leaky_relu relu6 selu swish",
     "tensorflow.compat.v1.compat.v1": "identity",  # another object than `tf.identity`
     "tensorflow.experimental.numpy": "tanh",
-    "keras.activations": f"{_COMMON} gelu leaky_relu linear swish",
-    "keras.ops": f"{_COMMON} leaky_relu swish",
+    "keras.activations": f"{_COMMON} gelu leaky_relu linear mish relu6 selu swish",
+    "keras.ops": f"{_COMMON} leaky_relu relu6 selu swish",
     "keras._tf_keras.keras.backend": _COMMON,  # `tf.keras.backend`
-    "tf_keras.activations": f"{_COMMON} gelu linear swish",
+    "tf_keras.activations": f"{_COMMON} gelu linear mish selu swish",
     "tf_keras.backend": _COMMON,
 }
 _NAMESAKES = {

@@ -3,7 +3,14 @@
 from typing import TYPE_CHECKING
 
 from netspec.layers.base import InputLayer, Layer
-from netspec.layers.conv import AvgPool2DLayer, Conv2DLayer, MaxPool2DLayer, SpatialSoftmaxLayer, TransposedConv2DLayer
+from netspec.layers.conv import (
+    AvgPool2DLayer,
+    Conv1DLayer,
+    Conv2DLayer,
+    MaxPool2DLayer,
+    SpatialSoftmaxLayer,
+    TransposedConv2DLayer,
+)
 from netspec.layers.dense import DenseLayer, NonlinearityLayer, ParamLayer
 from netspec.layers.initializers import (
     ConstantInitializer,
@@ -18,18 +25,22 @@ from netspec.layers.merge import ConcatLayer, DuelingLayer, ElemwiseProductLayer
 from netspec.layers.noise import DropoutLayer, GumbelSoftmaxLayer
 from netspec.layers.normalization import BatchNormLayer, LayerNormLayer
 from netspec.layers.recurrent import Cell, GRULayer, LSTMLayer
+from netspec.layers.sets import AttentionLayer, ReduceLayer
 from netspec.layers.shape import DimshuffleLayer, FlattenLayer, ReshapeLayer, SliceLayer
-from netspec.layers.special import EmbeddingLayer, OpLayer, RescaleLayer
+from netspec.layers.special import ClipLayer, EmbeddingLayer, OpLayer, RescaleLayer
 
 if TYPE_CHECKING:  # `netspec` puts it here
     from netspec import LayersPowered
 
 __all__ = [
+    "AttentionLayer",
     "AvgPool2DLayer",
     "BatchNormLayer",
     "Cell",
+    "ClipLayer",
     "ConcatLayer",
     "ConstantInitializer",
+    "Conv1DLayer",
     "Conv2DLayer",
     "DenseLayer",
     "DimshuffleLayer",
@@ -54,6 +65,7 @@ __all__ = [
     "OpLayer",
     "OrthogonalInitializer",
     "ParamLayer",
+    "ReduceLayer",
     "RescaleLayer",
     "ReshapeLayer",
     "SliceLayer",

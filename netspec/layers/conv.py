@@ -1,4 +1,4 @@
-"""Layers on images: `[batch, height, width, channels]`. An input with no channel axis counts as one channel."""
+"""Layers on images, `[batch, height, width, channels]`, and on signals. With no channel axis, there is one channel."""
 
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
@@ -85,6 +85,38 @@ class TransposedConv2DLayer(_Convolution):
     """A transposed convolution, with `W` of `[height, width, out, in]`. With SAME, it enlarges by `stride`."""
 
     _transposed = True
+
+
+@register("conv1d")
+class Conv1DLayer(AffineLayer):
+    """A convolution along `[batch, length, channels]`, with `W` of `[size, in, out]`. `pad` is as for `conv2d`."""
+
+    def __init__(
+        self,
+        incoming: Incoming,
+        num_filters: Size,
+        filter_size: Size,
+        stride: Size = 1,
+        pad: Pad = "VALID",
+        *,
+        nonlinearity: Function | None = None,
+        W: Init = XAVIER,
+        b: Init | None = ZEROS,
+        **options: Forwarded,
+    ) -> None:
+        super().__init__(incoming, **options)
+        if len(self.input_shape) not in (2, 3):
+            raise self.error(f"expected signals, (None, length, channels), found {self.input_shape}")
+        length, channels = (*self.input_shape, 1)[1:3]
+        self.stride, self.pad = stride, pad
+        self.output_shape = (None, windowed_length(length, filter_size, stride, pad), num_filters)
+        if self.output_shape[1] < 1:
+            raise self.error(f"a window of {filter_size} does not fit in the input's shape, {self.input_shape}")
+        self._add_weights((filter_size, channels, num_filters), W, b, nonlinearity)
+
+    def _linear(self, x: Array, W: Array, b: Array | None) -> Array:
+        y = ops.conv2d(_as_images(x[:, None]), W[None], (1, self.stride), self.pad)[:, 0]
+        return y if b is None else y + b
 
 
 class _Pooling(Layer):

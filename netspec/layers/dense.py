@@ -1,10 +1,12 @@
 """Layers on vectors of features."""
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 from netspec import ops
-from netspec.core.kinds import Flag, Forwarded, Function, Size
+from netspec.core.kinds import Flag, Forwarded, Fraction, Function, Size
 from netspec.core.registry import is_builtin, register
 from netspec.layers.affine import AffineLayer
 from netspec.layers.base import Incoming, Layer, Params, activation
@@ -14,7 +16,12 @@ from netspec.ops import Array
 
 @register("dense")
 class DenseLayer(AffineLayer):
-    """nonlinearity(x W + b). An input with several axes is flattened; `b=None` leaves the bias out."""
+    """nonlinearity(x W + b). An input with several axes is flattened; `b=None` leaves the bias out.
+
+    Args:
+        num_leading_axes: How many axes, with the batch axis, are kept and not flattened. With 2, each entity of
+            `[batch, entities, features]` goes through the same weights.
+    """
 
     broadcasts = True
 
@@ -25,14 +32,21 @@ class DenseLayer(AffineLayer):
         nonlinearity: Function | None = None,
         W: Init = XAVIER,
         b: Init | None = ZEROS,
+        *,
+        num_leading_axes: Size = 1,
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
-        self.num_units, self.output_shape = num_units, (None, num_units)
-        self._add_weights((self.input_size, num_units), W, b, nonlinearity)
+        kept, joined = self.input_shape[:num_leading_axes], self.input_shape[num_leading_axes:]
+        if num_leading_axes > 1:
+            if not joined:
+                raise self.error(f"num_leading_axes, {num_leading_axes}, leaves no axis of the input, {kept}")
+            self.broadcasts = False
+        self.num_units, self.output_shape = num_units, (*kept, num_units)
+        self._add_weights((math.prod(joined), num_units), W, b, nonlinearity)
 
     def _linear(self, x: Array, W: Array, b: Array | None) -> Array:
-        return ops.dense(ops.flatten(x, len(self.input_shape) - 1), W, b)
+        return ops.dense(ops.flatten(x, len(self.input_shape) + 1 - len(self.output_shape)), W, b)
 
     def _bound(self, params: Params, backend: Any) -> Callable[..., Array]:
         if self.weight_normalization or len(self.input_shape) != 2 or type(self)._linear is not DenseLayer._linear:
@@ -45,7 +59,7 @@ class DenseLayer(AffineLayer):
 
 
 def is_affine(layer: Layer) -> bool:
-    return type(layer) is DenseLayer and layer._params.keys() == {"W", "b"}
+    return type(layer) is DenseLayer and layer._params.keys() == {"W", "b"} and len(layer.output_shape) == 2
 
 
 def is_linear(layer: Layer) -> bool:
@@ -70,13 +84,24 @@ class ParamLayer(Layer):
 
 @register("nonlinearity")
 class NonlinearityLayer(Layer):
-    """Applies a nonlinearity."""
+    """Applies a nonlinearity. `slope` replaces the 0.2 of `leaky_relu`."""
 
     broadcasts = True
 
-    def __init__(self, incoming: Incoming, nonlinearity: Function | None = ops.relu, **options: Forwarded) -> None:
+    def __init__(
+        self,
+        incoming: Incoming,
+        nonlinearity: Function | None = ops.relu,
+        *,
+        slope: Fraction | None = None,
+        **options: Forwarded,
+    ) -> None:
         super().__init__(incoming, **options)
         self._activate: Any = activation(nonlinearity)
+        if slope is not None:
+            if nonlinearity is not ops.leaky_relu:
+                raise self.error("slope is only for nonlinearity: leaky_relu")
+            self._activate = functools.partial(ops.leaky_relu, slope=slope)
 
     def forward(self, params: Params, x: Array, /) -> Array:
         return self._activate(x)

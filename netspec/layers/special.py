@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from netspec import ops
-from netspec.core.errors import printable
-from netspec.core.kinds import Forwarded, Function, Number, Size
+from netspec.core.errors import expected, printable, show
+from netspec.core.kinds import NUMBER, Forwarded, Function, Kind, Size, to_array
 from netspec.core.registry import register
 from netspec.layers.base import BatchShape, Incoming, Layer, Params, checked_output
 from netspec.layers.initializers import Init, UniformInitializer
 from netspec.ops import Array
+from netspec.ops.arrays import beside
 from netspec.ops.foreign import on_any_backend
 
 _SMALL = UniformInitializer()
@@ -38,18 +39,78 @@ class EmbeddingLayer(Layer):
         return ops.gather(params["W"], x)
 
 
+def _to_entries(value: Any) -> Any:
+    if not (array := to_array(value)).ndim:
+        return NUMBER.convert(value)
+    if not (np.abs(array) <= np.finfo(np.float32).max).all():
+        raise expected("numbers that are finite in float32", value)
+    return array.tolist()
+
+
+ENTRIES = Kind(_to_entries, {"anyOf": [NUMBER.schema, {"type": "array"}]})
+BOUNDS = Kind(lambda value: to_array(value).tolist(), {"type": ["number", "array", "string"]})
+
+
+def _per_entry(layer: Layer, name: str, value: Any) -> Any:
+    """A number as it is, or a list as an array that broadcasts to a row of the input."""
+    if not isinstance(value, list):
+        return value
+    with np.errstate(over="ignore"):
+        array, row = np.array(value, np.float32), layer.input_shape[1:]
+    if array.ndim > len(row) or any(n not in (1, m) for n, m in zip(array.shape[::-1], row[::-1], strict=False)):
+        raise layer.error(f"{name} has shape {array.shape}, which does not broadcast to the input's rows, {row}")
+    return array
+
+
 @register("rescale")
 class RescaleLayer(Layer):
-    """x · scale + offset, with nothing learned. `scale: 0.00392157` brings uint8 pixels to [0, 1]."""
+    """x · scale + offset, with nothing learned. `scale: 0.00392157` brings uint8 pixels to [0, 1].
+
+    Each is a number, or a list that broadcasts to a row.
+    """
 
     broadcasts = True
 
-    def __init__(self, incoming: Incoming, scale: Number, offset: Number = 0.0, **options: Forwarded) -> None:
+    def __init__(
+        self,
+        incoming: Incoming,
+        scale: Annotated[Any, ENTRIES],
+        offset: Annotated[Any, ENTRIES] = 0.0,
+        **options: Forwarded,
+    ) -> None:
         super().__init__(incoming, **options)
-        self.scale, self.offset = scale, offset
+        self.scale, self.offset = _per_entry(self, "scale", scale), _per_entry(self, "offset", offset)
+        self._has_arrays = isinstance(scale, list) or isinstance(offset, list)
 
     def forward(self, params: Params, x: Array, /) -> Array:
+        if self._has_arrays:
+            return x * beside(np.float32(self.scale), x) + beside(np.float32(self.offset), x)
         return x * self.scale + self.offset if self.offset else x * self.scale
+
+
+@register("clip")
+class ClipLayer(Layer):
+    """Holds x within [low, high]. Each is a number, or a list that broadcasts to a row; one may be left out."""
+
+    broadcasts = True
+
+    def __init__(
+        self,
+        incoming: Incoming,
+        low: Annotated[Any, BOUNDS] | None = None,
+        high: Annotated[Any, BOUNDS] | None = None,
+        **options: Forwarded,
+    ) -> None:
+        super().__init__(incoming, **options)
+        if low is None and high is None:
+            raise self.error("needs low, high or both")
+        self.low = _per_entry(self, "low", -math.inf if low is None else low)
+        self.high = _per_entry(self, "high", math.inf if high is None else high)
+        if np.any((self.low > self.high) | (self.low == math.inf) | (self.high == -math.inf)):
+            raise self.error(f"no number lies between low, {show(low)}, and high, {show(high)}")
+
+    def forward(self, params: Params, x: Array, /) -> Array:
+        return ops.clip(x, self.low, self.high)
 
 
 @register("op")

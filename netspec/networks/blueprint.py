@@ -1,36 +1,55 @@
 """A graph as a flat list of layer specs, which can be checked with no input and then wired to any."""
 
-from collections.abc import Callable, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from netspec.core import plain
 from netspec.core.errors import FieldPath, SpecError, at, expected, show, unknown
-from netspec.core.kinds import each, is_list, means_none, to_name
-from netspec.engine.graph import Graph, fill_names, post_order
-from netspec.layers import InputLayer, Layer
+from netspec.core.kinds import each, to_name
+from netspec.engine.graph import Graph, post_order
+from netspec.layers import ElemwiseSumLayer, InputLayer, Layer
+from netspec.networks.nodes import BLOCK_INPUT, WIRING, BlockLayer, connect, count_layers, incoming_argument, read_node
+from netspec.networks.nodes import Node as Node
 from netspec.specs import limits
-
-Node = dict[str, Any]
-"""A layer's class under `type`, its `name`, the names of its `incoming`, and its other arguments, checked."""
-
-_WIRING = ("incoming", "name")
 
 
 class Blueprint:
-    """Layer specs whose names, wiring and options are known to be sound. Shapes are checked by `wire`."""
+    """Layer specs whose names, wiring and options are known to be sound. Shapes are checked by `wire`.
+
+    Attributes:
+        written: With `written_outputs`, the user's list, in which a block is one node.
+        nodes: With `outputs`, the same with each block replaced by its layers, named `<block>/<repeat>/<layer>`.
+        block_outputs: The name of the layer that gives each block's output.
+    """
 
     def __init__(self, layers: Sequence[Any], outputs: Sequence[Any] | None, read: Any = None) -> None:
         self.field: FieldPath | None = ("layers",)  # where the list stands in the user's spec, if it does
+        self.nodes: list[Node] = []
+        self.block_outputs: dict[str, str] = {}
+        self._index: dict[str, int] = {}
+        self._position: dict[str, FieldPath] = {}  # in the user's list, for errors
         with at("layers"):
             if len(layers) > limits.LAYERS:
                 raise limits.too_many_layers()
-            self.nodes = list(each(read or _read, layers))
-            self._position = list(range(len(self.nodes)))  # in the user's list, for errors
-            if not self.nodes:
+            self.written = written = list(each(read or read_node, layers))
+            if not count_layers(written):
                 raise SpecError("expected at least one layer")
-            self._connect()
+            positions = list(range(len(written)))
+            if all(node["type"] is not InputLayer for node in written):
+                taken = any(node["name"] == "input" for node in written)
+                written.insert(0, {"type": InputLayer, "name": None if taken else "input", "shape": None})
+                positions.insert(0, 0)
+            connect(written, positions)
+            names = {node["name"]: node["name"] for node in written}
+            for node, position in zip(written, positions, strict=True):
+                self._add(node, (position,), ChainMap(names), {})
+        for node in self.nodes if self.block_outputs else ():  # only now, since a layer may name a later block
+            if "incoming" in node:
+                node["incoming"] = list(map(self.resolved, node["incoming"]))
         with at("outputs"):
-            self.outputs = each(self._known, outputs or [self.nodes[-1]["name"]])
+            self.written_outputs = each(lambda name: _known(name, names), outputs or [written[-1]["name"]])
+        self.outputs = tuple(map(self.resolved, self.written_outputs))
         self._order = self._sorted()
         self.inputs = [node for node in self.nodes if node["type"] is InputLayer]
 
@@ -40,33 +59,48 @@ class Blueprint:
         nodes = [plain.as_call(layer) | {"name": names[layer]} for layer in graph.layers]
         for node, layer in zip(nodes, graph.layers, strict=True):
             if layer.incoming:
-                node.pop(_incoming_argument(type(layer)), None)
+                node.pop(incoming_argument(type(layer)), None)
                 node["incoming"] = [names[source] for source in layer.incoming]
         return Blueprint(nodes, [names[layer] for layer in outputs])
 
-    def _connect(self) -> None:
-        """Names every layer, and feeds each from the one before unless it says otherwise."""
-        nodes = self.nodes
-        if all(node["type"] is not InputLayer for node in nodes):
-            taken = any(node["name"] == "input" for node in nodes)
-            nodes.insert(0, {"type": InputLayer, "name": None if taken else "input", "shape": None})
-            self._position.insert(0, 0)
-        self._index: dict[str, int] = {}
-        for index, name in enumerate(fill_names([(node["type"], node["name"]) for node in nodes])):
-            if self._index.setdefault(name, index) != index:
-                raise SpecError(f"two layers are named {show(name)}", (self._position[index], "name"))
-            nodes[index]["name"] = name
-        for index, node in enumerate(nodes):
-            if node["type"] is not InputLayer:
-                with at(self._position[index], "incoming"):
-                    if not node["incoming"] and index == 0:
-                        raise SpecError(f"the first layer, {show(node['name'])}, must be an input or name its incoming")
-                    node["incoming"] = [self._known(name) for name in node["incoming"]] or [nodes[index - 1]["name"]]
+    def _add(self, node: Node, path: FieldPath, scope: ChainMap[str, str], tags: dict[str, Any]) -> None:
+        """Adds a node, or a block's. `scope` has the full name of each that it can see, and `tags` are its blocks'."""
+        node = node | {"name": (name := scope[node["name"]])}
+        if name in self._position:
+            raise SpecError(f"two layers are named {show(name)}", (*path, "name"))
+        self._position[name] = path
+        if "incoming" in node:
+            with at(*path, "incoming"):
+                node["incoming"] = [_known(other, scope) for other in node["incoming"]]
+        if tags:
+            node["tags"] = tags | (node.get("tags") or {})
+        if node["type"] is BlockLayer:
+            self._expand(node, path, scope)
+        else:
+            self._index[name] = len(self.nodes)
+            self.nodes.append(node)
 
-    def _known(self, name: Any) -> str:
-        if to_name(name) not in self._index:
-            raise SpecError(unknown("layer", name, self._index))
-        return to_name(name)
+    def _expand(self, block: Node, path: FieldPath, scope: ChainMap[str, str]) -> None:
+        with at(*path, "incoming"):
+            if len(block["incoming"]) != 1:
+                raise expected("one layer", block["incoming"], "a block's layers can name others, such as a mask")
+        [source] = block["incoming"]
+        for repeat in range(block["repeat"]):
+            prefix = f"{block['name']}/{repeat}"
+            own = {node["name"]: f"{prefix}/{node['name']}" for node in block["layers"]}
+            inner = scope.new_child(own | {BLOCK_INPUT: source})
+            for index, node in enumerate(block["layers"]):
+                self._add(node, (*path, "layers", index), inner, block.get("tags") or {})
+            ends = [source, own[block["layers"][-1]["name"]]]
+            source = prefix if block["residual"] else ends[1]
+            if block["residual"]:
+                total = {"type": ElemwiseSumLayer, "name": prefix, "incoming": ends}
+                self._add(total, (*path, "residual"), ChainMap({name: name for name in (prefix, *ends)}), {})
+        self.block_outputs[block["name"]] = self.resolved(source)
+
+    def resolved(self, name: str) -> str:
+        """The name of the layer that a layer's or a block's name stands for."""
+        return self.block_outputs.get(name, name)
 
     def _sorted(self) -> list[str]:
         def incoming(name: str) -> Any:
@@ -83,14 +117,14 @@ class Blueprint:
         return order
 
     def path_of(self, name: str) -> FieldPath:
-        return () if self.field is None else (*self.field, self._position[self._index[name]])
+        return () if self.field is None else (*self.field, *self._position[name])
 
     def wire(self, prefix: str, source: Callable[[Node], Layer] | None = None, **last: Any) -> dict[str, Layer]:
         """Makes the layers, by their names here. `source` stands in for each input; `last` overrides the outputs'."""
         layers: dict[str, Layer] = {}
         for name in self._order:
             node = self.nodes[self._index[name]]
-            cls, arguments = node["type"], {key: value for key, value in node.items() if key not in ("type", *_WIRING)}
+            cls, arguments = node["type"], {key: value for key, value in node.items() if key not in ("type", *WIRING)}
             with at(*self.path_of(name)):
                 if cls is InputLayer:
                     layers[name] = source(node) if source else InputLayer(node["shape"], prefix + name)
@@ -104,43 +138,7 @@ class Blueprint:
         return self.nodes[self._index[name]]
 
 
-def as_made(node: Node) -> Node:
-    """Reads a node that netspec wrote from checked options, to be fed by the one before."""
-    return node if node["type"] is InputLayer else {**node, "incoming": []}
-
-
-def _incoming_argument(cls: type) -> str:
-    return next(iter(plain.signature_of(cls).parameters), "incoming")
-
-
-def _read(spec: Any) -> Node:
-    if isinstance(spec, str):
-        spec = {"type": spec}
-    cls = plain.class_of(spec, Layer)
-    signature = plain.signature_of(cls)
-    if "name" not in signature.parameters and not signature.var_keyword:
-        raise SpecError(f"{cls.__name__} must take `name` (or **options) and pass it to Layer to be part of a Network")
-    wiring = ("name",) if cls is InputLayer else (*_WIRING, _incoming_argument(cls))
-    _, options = plain.read_call(spec, Layer, without=wiring)
-    with at("name"):
-        node = {"type": cls, "name": None if means_none(spec.get("name")) else to_name(spec["name"])}
-    if cls is not InputLayer:
-        incoming = spec.get("incoming")
-        if isinstance(incoming, Layer):
-            raise expected("a layer's name", incoming, "give all the layers as objects, or all as specs")
-        with at("incoming"):
-            node["incoming"] = (
-                [] if means_none(incoming) else each(to_name, incoming if is_list(incoming) else [incoming])
-            )
-    return node | options
-
-
-def dump_nodes(nodes: Sequence[Node]) -> list[plain.Spec]:
-    def dump(node: Node) -> plain.Spec:
-        spec = plain.dump_call({key: value for key, value in node.items() if key not in _WIRING})
-        wiring = {"name": node["name"]}
-        if "incoming" in node:
-            wiring["incoming"] = node["incoming"][0] if len(node["incoming"]) == 1 else list(node["incoming"])
-        return {"type": spec["type"], **wiring, **spec}
-
-    return list(each(dump, nodes))
+def _known(name: Any, scope: Mapping[str, str]) -> str:
+    if to_name(name) not in scope:
+        raise SpecError(unknown("layer", name, scope))
+    return scope[to_name(name)]

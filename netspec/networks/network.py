@@ -14,7 +14,8 @@ from netspec.engine.graph import Graph
 from netspec.engine.powered import LayersPowered, graph_of
 from netspec.layers import Layer
 from netspec.layers.base import Params
-from netspec.networks.blueprint import Blueprint, dump_nodes
+from netspec.networks.blueprint import Blueprint
+from netspec.networks.nodes import dump_nodes
 from netspec.ops import Array
 from netspec.ops.backends.numpy import NUMPY
 from netspec.params.layout import Layout
@@ -66,7 +67,7 @@ class Network(LayersPowered, Serializable):
             self._power([self._layers[name] for name in self._blueprint.outputs], seed, {}, {})
         else:
             Parameterized.__init__(self, seed)
-        layers, outputs = self._blueprint.nodes, self._blueprint.outputs
+        layers, outputs = self._blueprint.written, self._blueprint.written_outputs
         Serializable.quick_init(self, locals())
 
     @property
@@ -106,10 +107,10 @@ class Network(LayersPowered, Serializable):
         return self._named(evaluation(list(feeds.values()))), evaluation.state
 
     def _named(self, outputs: list[Array]) -> Any:
-        return outputs[0] if len(outputs) == 1 else dict(zip(self._blueprint.outputs, outputs, strict=True))
+        return outputs[0] if len(outputs) == 1 else dict(zip(self._blueprint.written_outputs, outputs, strict=True))
 
     def _find_layer(self, key: Layer | str) -> Layer:
-        name = self._originals.get(key) if isinstance(key, Layer) else str(key)
+        name = self._originals.get(key) if isinstance(key, Layer) else self._blueprint.resolved(str(key))
         return self._layers[name] if name in self._layers else self._built_graph.find(key)
 
     @property

@@ -11,8 +11,8 @@ from netspec.core.registry import register
 from netspec.layers import BatchNormLayer, Conv2DLayer, DenseLayer, GRULayer, InputLayer, LSTMLayer
 from netspec.layers.conv import PAD, PAIR
 from netspec.layers.initializers import XAVIER, ZEROS, Init
-from netspec.networks.blueprint import Node, as_made
 from netspec.networks.network import Network
+from netspec.networks.nodes import Node, as_made
 
 INITIALIZERS = ("hidden_W_init", "hidden_b_init", "output_W_init", "output_b_init")
 STACK_SUPERSEDES = {"hidden_dims": ("hidden_dim",)}

@@ -3,7 +3,7 @@
 import math
 
 from netspec.core.registry import register
-from netspec.ops.arrays import Array, erf, maximum, unary
+from netspec.ops.arrays import Array, erf, maximum, minimum, unary, where
 
 tanh = register(unary("tanh", "The hyperbolic tangent.", __name__))
 relu = register(unary("relu", "max(x, 0).", __name__))
@@ -21,9 +21,9 @@ def identity(x: Array) -> Array:
 
 
 @register
-def leaky_relu(x: Array) -> Array:
-    """x where it is positive, else 0.2 x."""
-    return maximum(0.2 * x, x)
+def leaky_relu(x: Array, slope: float = 0.2) -> Array:
+    """x where it is positive, else `slope` x, for a slope of at most 1."""
+    return maximum(slope * x, x)
 
 
 @register
@@ -36,3 +36,21 @@ def gelu(x: Array) -> Array:
 def silu(x: Array) -> Array:
     """x sigmoid(x), also known as swish."""
     return x * sigmoid(x)
+
+
+@register
+def selu(x: Array) -> Array:
+    """elu with the two scales that keep activations normalized (Klambauer et al., 2017)."""
+    return where(x > 0, 1.0507009873554805 * x, 1.7580993408473768 * elu(x))
+
+
+@register
+def mish(x: Array) -> Array:
+    """x tanh(softplus(x)) (Misra, 2019)."""
+    return x * tanh(softplus(x))
+
+
+@register
+def relu6(x: Array) -> Array:
+    """x held within [0, 6]."""
+    return minimum(6.0, relu(x))
