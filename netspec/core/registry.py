@@ -19,7 +19,19 @@ _names: dict[int, tuple[str, Any]] = {}  # by identity; holding the entry keeps 
 _later: list[str] = []
 
 # Released versions left these names to users, whose code and stored files still mean their own.
-_YIELDING = ("attention", "block", "clip", "conv1d", "mish", "reduce", "relu6", "selu")
+_YIELDING = [
+    "MLPPolicy",
+    "attention",
+    "block",
+    "clip",
+    "conv1d",
+    "mish",
+    "partial_dict",
+    "reduce",
+    "relu6",
+    "selu",
+    "unread",
+]
 
 _MODULE_PREFIX = re.compile(r"^((tf|tensorflow|keras|nn|math|activations|np|numpy|netspec|ops)\.)+")
 
@@ -42,9 +54,10 @@ def register(entry: Any = None, /, *, name: str | None = None) -> Any:
         raise NetspecError(f"{show(entry)} has no name; give it one: netspec.register(function, name='...')")
     if not _is_ours(entry):
         _complete()
-        if (folded := _fold(name)) in _YIELDING and is_builtin(ours := _entries.get(folded)):
-            other = ours.__name__ if isinstance(ours, type) else f"netspec.{folded}"  # which any process finds
-            _entries[other], _names[id(ours)] = _entries.pop(folded), (other, ours)
+        for taken in _YIELDING:
+            if _fold(taken) == _fold(name) and is_builtin(ours := _entries.get(taken)):
+                other = f"netspec.{taken}"  # which any process finds
+                _entries[other], _names[id(ours)] = _entries.pop(taken), (other, ours)
     # Running a definition again, as a notebook does, replaces it.
     if name in _entries and (_origin(_entries[name]) != _origin(entry) or _is_ours(_entries[name]) != _is_ours(entry)):
         raise NetspecError(f"{name!r} already names {_origin(_entries[name])}; choose another with register(name=...)")
@@ -124,7 +137,10 @@ def _find(what: str, name: Any, known: dict[str, Any]) -> Any:
         raise expected(f"the name of a {what}", name)
     wanted = _fold(name)
     for option, entry in known.items():
-        if wanted == _fold(option) or (is_builtin(entry) and wanted == _fold(entry.__name__)):
+        if wanted == _fold(option):
+            return entry
+    for option, entry in known.items():
+        if is_builtin(entry) and wanted in (_fold(entry.__name__), _fold(f"netspec.{option}")):
             return entry
     raise SpecError(f"{unknown(what, name, known)} (a {what} of your own needs @netspec.register)")
 

@@ -153,7 +153,7 @@ def _or_unread(part: Any) -> Any:
     inner = part.spaces if names & {"Dict", "Tuple"} else None
     if inner is not None and all(_or_unread(x) is x for x in (inner.values() if "Dict" in names else inner)):
         return part
-    return registry.find_class("unread")(type(part).__name__)
+    return registry.find_class("netspec.unread")(type(part).__name__)
 
 
 SPACE = Kind(to_space, {"$ref": "#/$defs/Space"})
