@@ -58,10 +58,11 @@ def test_a_bad_mask_raises_and_padding_is_finite(compiled):
     assert (np.abs(policy.distribution.log_likelihood(np.zeros((1, 2, 2)), info)) < 100).all()
 
 
-def test_in_c_no_legal_choice_is_a_failure(tmp_path):
+@pytest.mark.parametrize("cls", [MLPPolicy, DiscreteMLPQFunction])
+def test_in_c_no_legal_choice_is_a_failure(cls, tmp_path):
     rows = [[0, 0, 1, *X], [0, 0, 0, *X], [0, 0.5, 1, *X]]
-    found = run_c(tmp_path, {"p": masked(MLPPolicy, Discrete(3))}, {"p": rows})["p"]
-    assert found.tolist() == [[0, 2], [1, 2], [1, 2]]
+    found = run_c(tmp_path, {"p": masked(cls, Discrete(3))}, {"p": rows})["p"]
+    assert found[:, [0, -1]].tolist() == [[0, 2], [1, 2], [1, 2]]
 
 
 def test_a_masked_bit_is_never_set():
@@ -91,10 +92,11 @@ def test_exploration_is_uniform_over_the_legal_choices(cls):
 
 
 def test_a_critic_takes_the_best_legal_choice():
-    critic = masked(DiscreteMLPQFunction, Discrete(4), dueling="mean", normalize_outputs=True)
+    critic = masked(DiscreteMLPQFunction, Discrete(4), dueling="mean", normalize_outputs=True, num_quantiles=2)
     [values] = critic.get_qvals([{"legal": [1] * 4, "x": X}])
     observation = {"legal": np.int8(values < values.max()), "x": X}
     assert critic.act(observation) == np.argsort(values)[-2]
+    assert critic.get_quantiles([observation]).mean(-1).argmax() == critic.act(observation)
     assert critic.get_qvals([observation]).max() == np.sort(values)[-2]
     with pytest.raises(NetspecError, match="leaves no legal choice"):
         critic.act({"legal": [0] * 4, "x": X})
@@ -160,3 +162,38 @@ def test_observation_epsilon():
 def test_bad_options(options, message):
     with pytest.raises(SpecError, match=message):
         MLPPolicy(Filling(), **options)
+
+
+def test_a_mask_with_the_action_s_keys_goes_by_key():
+    observed = Dict({"x": BOX.observation_space, "legal": Dict({"a": MultiBinary(2), "b": MultiBinary(3)})})
+    policy = MLPPolicy(
+        EnvSpec(observed, Dict({"b": Discrete(3), "c": Box(0, 0, 1), "a": Discrete(2)})), action_mask="legal"
+    )
+    observation = {"x": X, "legal": {"a": [1, 0], "b": [0, 0, 1]}}
+    for action in (policy.act(observation), rl.EpsilonGreedy(1.0).get_action(0, observation, policy)):
+        assert action == {"a": 0, "b": 2, "c": 0}
+
+
+def test_copying_weights_that_would_read_other_inputs_warns():
+    first, second = (EnvSpec(Dict(dict.fromkeys(keys, BOX.observation_space)), Discrete(2)) for keys in ("uv", "vu"))
+    with pytest.warns(UserWarning, match="lie elsewhere"):
+        MLPPolicy(first).copy_params_from(MLPPolicy(second))
+    with pytest.warns(UserWarning, match="only the other model has a normalizer"):
+        MLPPolicy(first).copy_params_from(MLPPolicy(first, normalize_observations=True))
+
+
+def test_options_that_would_quietly_do_nothing():
+    with pytest.raises(SpecError, match="did you mean 'trainable'"):
+        MLPPolicy(BOX, param_tags={"*": {"trainble": False}})
+    with pytest.warns(UserWarning, match="init_std is below the min_std"):
+        MLPPolicy(BOX, init_std=0.01, min_std=0.1)
+
+
+def test_a_set_s_mask_is_not_normalized():
+    space = Dict({"set": Box(-1, 1, (3, 2)), "there": MultiBinary(3)})
+    inputs = [{"type": "input", "name": name} for name in space.spaces]
+    trunk = [*inputs, {"type": "reduce", "name": "sum", "mode": "sum", "incoming": ["set", "there"]}]
+    policy = MLPPolicy(EnvSpec(space, Discrete(2)), feature_network=trunk, normalize_observations=True)
+    policy.update_normalizer([{"set": np.full((3, 2), x), "there": [1, 1, 1]} for x in (-2, 2)])
+    flat = space.flatten_n([{"set": np.ones((3, 2)), "there": [1, 0, 1]}])
+    assert_close(policy.get_output("feature_network/sum", flat), np.ones((1, 2)))

@@ -98,3 +98,14 @@ def test_a_user_s_own_mlp_policy_keeps_its_name(tmp_path):
     """
     run_python(code, tmp_path / "x")
     assert type(netspec.load(tmp_path / "x")) is MLPPolicy
+
+
+def test_flattened_actions_go_to_the_environment_and_an_ambiguous_list_is_refused():
+    policy = MLPPolicy(
+        EnvSpec(BOX.observation_space, Tuple([Box(0, 4, ()), CHOICE.action_space])), rescale_actions=True
+    )
+    actions, info = policy.get_actions(normal(2, 3))
+    assert_equal(policy.env_action(policy.action_space.flatten_n(actions)), policy.env_action(actions))
+    assert policy.env_action(np.float32([0.5, 0, 0, 1, 0])) == (3, 2)
+    with pytest.raises(netspec.NetspecError, match="parts or rows"):
+        policy.distribution.log_likelihood(list(actions), info)

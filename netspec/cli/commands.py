@@ -18,6 +18,7 @@ from netspec.core.errors import NetspecError, at, printable, unknown
 from netspec.core.progress import progress
 from netspec.importers import rllab
 from netspec.io.container import load_error
+from netspec.spaces.composite import slices_of
 from netspec.spaces.env_spec import make_env
 from netspec.spaces.partial import PartialDict, read_parts
 from netspec.specs.building import in_file
@@ -108,7 +109,7 @@ def _environment(args: Namespace, metadata: dict[str, Any]) -> tuple[Any, str]:
 def _require_same_form(ours: netspec.EnvSpec, theirs: netspec.EnvSpec, env_id: str) -> None:
     for name in ("observation_space", "action_space"):
         a, b = getattr(ours, name), getattr(theirs, name)
-        if isinstance(a, PartialDict):
+        if isinstance(a, PartialDict) and a.spaces.keys() <= slices_of(b).keys():
             b = read_parts(b, list(a.spaces), None)
         if (type(a), a.flat_dim, getattr(a, "shape", None)) != (type(b), b.flat_dim, getattr(b, "shape", None)):
             raise NetspecError(f"the model's {name} is {a!r}, but that of {env_id} is {b!r}")

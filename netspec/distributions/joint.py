@@ -14,7 +14,7 @@ from netspec.distributions.base import Distribution, Info
 from netspec.distributions.discrete import Bernoulli, Categorical, MultiCategorical
 from netspec.distributions.gaussian import DiagonalGaussian, SquashedGaussian
 from netspec.ops import Array
-from netspec.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
+from netspec.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 from netspec.spaces.base import SpaceLike
 from netspec.spaces.composite import array_parts, leaves_of, nested, slices_of
 
@@ -72,6 +72,8 @@ class Joint(Distribution):
     def _log_likelihood_of(self, xs: Any, dist_info: Info, convert: Any) -> Array:
         if isinstance(xs, list) and xs and isinstance(xs[0], Mapping | tuple):
             xs = self._space.flatten_n(xs)
+        if isinstance(xs, list) and isinstance(self._space, Tuple) and len(xs) == len(self._space.spaces):
+            raise NetspecError("this list could be parts or rows; give the parts as a tuple, or the rows as one array")
         if not isinstance(xs, Mapping | tuple):
             return super()._log_likelihood_of(xs, dist_info, convert)
         pairs = zip(leaves_of(self._space, xs, flat=False), self._each(self._read(dist_info, convert)), strict=True)

@@ -58,6 +58,10 @@ def _retagged(declared: Mapping[str, frozenset[str]], patterns: ParamTags) -> di
             raise SpecError(f"the pattern matches nothing: {unknown('parameter', pattern, tags)}", path)
         for tag, on in wanted.items():
             able = [name for name in names if tag not in ("trainable", "regularizable") or tag in declared[name]]
+            if not on and tag not in (
+                known := {"trainable", "regularizable"}.union(*declared.values(), *tags.values())
+            ):
+                raise SpecError(unknown("tag", tag, sorted(known)), path)
             if on and not able:
                 raise SpecError(f"cannot make {show(names)} {tag}, since their own layers say otherwise", path)
             if on is not None:

@@ -18,7 +18,7 @@ _NO_SCORE = -1e30  # finite, so that a softmax over nothing else is too
 REDUCE_MODE = one_of("max", "mean", "sum")
 
 
-class _SetLayer(Layer):
+class SetLayer(Layer):
     def __init__(self, incoming: Layer | Sequence[Layer], **options: Forwarded) -> None:
         super().__init__(incoming, **options)
         shapes = [layer.output_shape for layer in self.incoming]
@@ -30,15 +30,13 @@ class _SetLayer(Layer):
 
     def _present(self, mask: Array) -> Array:
         """The mask as booleans, `[batch, entities, 1]`."""
-        if ops.is_numpy(mask) and (wrong := (mask != 0) & (mask != 1)).any():
-            raise self.error(f"expected a mask of 0 and 1, which is not normalized, found {mask[wrong][0]:g}")
-        if backend_of(mask).traces:
-            mask.tape.require((mask == 0) | (mask == 1))
+        if not backend_of(mask).holds(binary := (mask == 0) | (mask == 1)):
+            raise self.error(f"expected a mask of 0 and 1, which is not normalized, found {mask[~binary][0]:g}")
         return (mask if len(mask.shape) == 3 else mask[..., None]) > 0
 
 
 @register("attention")
-class AttentionLayer(_SetLayer):
+class AttentionLayer(SetLayer):
     """Multi-head self-attention among the entities, as wide as its input (Vaswani et al., 2017).
 
     A second incoming is a 0/1 mask, `(None, entities)`. A masked entity is never read, and its output is 0.
@@ -82,7 +80,7 @@ class AttentionLayer(_SetLayer):
 
 
 @register("reduce")
-class ReduceLayer(_SetLayer):
+class ReduceLayer(SetLayer):
     """The `max`, `mean` or `sum` of each feature over the entities.
 
     A second incoming is a 0/1 mask, `(None, entities)`. A masked entity does not count, and an empty set gives 0.

@@ -14,7 +14,6 @@ from netspec.layers.base import Params
 from netspec.ops import Array
 from netspec.spaces import Discrete, MultiBinary, MultiDiscrete, Space
 from netspec.spaces.composite import array_parts, slices_of
-from netspec.spaces.env_spec import EnvSpec
 
 RULED_OUT = -1e9
 """An illegal choice's logit or value. Its probability is exactly 0, and sums of its squares are still finite."""
@@ -25,14 +24,22 @@ def _counts(space: Space) -> list[int]:
     return [space.n] if isinstance(space, Discrete) else np.ravel(getattr(space, "nvec", ())).tolist()
 
 
+def _place_of(space: Any, path: tuple[Any, ...], place: slice) -> slice | None:
+    for key in path:
+        if not (own := slices_of(space).get(key)):
+            return None
+        space, place = space[key], slice(place.start + own.start, place.start + own.stop)
+    return place
+
+
 class Mask:
-    """The part `key` of the observation. It has an entry for each flattened choice of the action, end to end.
+    """The part `key` of the observation. It has an entry for each flattened choice of the action, end to end or by key.
 
     Attributes:
         place: Where it lies in a flattened observation.
     """
 
-    def __init__(self, env_spec: EnvSpec, key: str) -> None:
+    def __init__(self, env_spec: Any, key: str) -> None:
         self.key, self.place = key, slices_of(env_spec.observation_space)[key]
         self._parts: list[tuple[Space, slice | None]] = []  # of the action, each with its place if it has choices
         start = self.place.start
@@ -46,6 +53,18 @@ class Mask:
                 f"but {env_spec.action_space!r} has {start - self.place.start} choices",
                 ("action_mask",),
             )
+
+        self._match_keys(env_spec.observation_space[key], list(array_parts(env_spec.action_space)))
+
+    def _match_keys(self, space: Space, paths: list[tuple[Any, ...]]) -> None:
+        """A mask that has the action's own keys goes by those, in whatever order."""
+        found = {i: _place_of(space, path, self.place) for i, path in enumerate(paths) if self._parts[i][1]}
+        for i, place in found.items() if all(found.values()) else ():
+            if place and place.stop - place.start != (part := self._parts[i][0]).flat_dim:
+                raise SpecError(
+                    f"its part {show(paths[i])} has not one entry for each choice of {part!r}", ("action_mask",)
+                )
+            self._parts[i] = self._parts[i][0], place
 
     def apply(self, outputs: Sequence[Layer], observation: Layer) -> list[Layer]:
         """`outputs` has one layer for each part of the action, or two for a Box. Those of choices are masked."""
@@ -74,7 +93,10 @@ class Mask:
 
 
 class _Masked(Layer):
-    """Rules out the illegal choices. Where none is legal, as in padding, it rules out none."""
+    """Rules out the illegal choices. Where none is legal, as in padding, it rules out none.
+
+    The values are `(None, choices)`, or a critic's `(None, choices, quantiles)`.
+    """
 
     broadcasts = _output_is_new = True
 
@@ -88,4 +110,4 @@ class _Masked(Layer):
             raise NetspecError(f"the mask {show(self._key)} must hold only 0 and 1, found {mask[~binary][0]:g}")
         pieces = ops.split(mask, self._counts) if self._counts else []
         legal = ops.concat([x >= ops.max(x, -1, True) for x in pieces]) if pieces else mask > 0
-        return ops.where(legal, values, np.float32(RULED_OUT))
+        return ops.where(legal[..., None] if len(self.output_shape) > 2 else legal, values, np.float32(RULED_OUT))

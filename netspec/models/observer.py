@@ -106,6 +106,14 @@ class Observer(LayersPowered, Serializable):
         changed = observed != env_spec.observation_space
         return overrides | {"env_spec": EnvSpec(observed, env_spec.action_space)} if changed else overrides
 
+    def _doubts_about_copying(self, other: Any) -> list[str]:
+        if not isinstance(other, Observer):
+            return []
+        were, are = (places(model._wiring.seen) for model in (other, self))
+        moved = sorted(key for key in were.keys() & are.keys() if were[key] != are[key])
+        doubts = [f"the parts {show(moved)} of the observation lie elsewhere"] if moved else []
+        return doubts + ["only the other model has a normalizer"] * bool(other._l_normalizer and not self._l_normalizer)
+
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
         state = super()._state_for_clone(source, overridden)
         were, are = places(source.observation_space), places(self.observation_space)

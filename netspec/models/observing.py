@@ -9,10 +9,11 @@ from typing import Annotated, Any
 import numpy as np
 
 from netspec import ops
-from netspec.core.errors import SpecError, unknown
+from netspec.core.errors import SpecError, show, unknown
 from netspec.core.kinds import NAME, Flag, Name, NonNegative, Positive, tuple_of
 from netspec.layers import ConcatLayer, EmbeddingLayer, InputLayer, Layer, SliceLayer
 from netspec.layers.base import Params
+from netspec.layers.sets import SetLayer
 from netspec.layers.statistics import Clip, Standardize
 from netspec.models.masks import Mask
 from netspec.models.wiring import Source, Wiring, as_vector, in_shape
@@ -59,7 +60,7 @@ class Observing(Wiring):
         self.observation = InputLayer((None, space.flat_dim), "observations")
         self.inputs: list[Layer] = [self.observation]
         self.handed_out, self.mask = False, None if self.action_mask is None else Mask(self.env_spec, self.action_mask)
-        self._seen, self._unscaled = self._without_mask(space)
+        self.seen, self._unscaled = self._without_mask(space)
         self.normalizer = None
         if self.normalize_observations:
             self.normalizer = Standardize(self._unscaled, epsilon=self.observation_epsilon, name="normalizer")
@@ -107,7 +108,7 @@ class Observing(Wiring):
         """Where `features` is still the observation, a network gets it, or its named parts, in their own shapes."""
         if features is not self.scaled:
             return features
-        space = whole = self._seen
+        space = whole = self.seen
         parts = space.spaces if isinstance(space, Dict) else {}
         if len(parts) == 1 and (self.mask or self.observation_keys):  # such as the one image that is left
             [whole] = parts.values()
@@ -115,15 +116,20 @@ class Observing(Wiring):
         def source(node: Node) -> Layer:
             name, several = node["name"], len(blueprint_of(network).inputs) > 1
             is_part = name in parts and (several or name != "input")  # that is the default name
+            if several and name == self.action_mask:
+                raise SpecError(
+                    f"the network cannot read the action mask {show(name)}; observe a copy under another key"
+                )
             if several and not is_part:
                 raise SpecError(
                     f"each of several inputs needs a key of a Dict observation: {unknown('key', name, parts)}"
                 )
             own = parts[name] if is_part else whole
             readers = [other["type"] for other in blueprint_of(network).nodes if name in other.get("incoming", ())]
-            # An embedding takes indices, which must be neither normalized nor one-hot.
+            # An embedding takes indices, neither normalized nor one-hot. Nor is a set's mask normalized.
             as_indices = all(issubclass(reader, EmbeddingLayer) for reader in readers) and bool(readers)
-            layer = self._unscaled if as_indices else features
+            sets = (x for x in blueprint_of(network).nodes if issubclass(x["type"], SetLayer))
+            layer = self._unscaled if as_indices or any(name in x["incoming"][1:] for x in sets) else features
             if is_part:
                 layer = SliceLayer(layer, slices_of(space)[name].start, slices_of(space)[name].stop)
             if as_indices and isinstance(own, Discrete | MultiDiscrete):

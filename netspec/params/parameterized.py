@@ -134,7 +134,12 @@ class Parameterized(Stateful):
                 f"no parameter has the same name and shape in both models: this one has {show(list(shapes))}, "
                 f"the other {show([record.name for record in other.param_layout()])}"
             )
+        for doubt in self._doubts_about_copying(other):
+            warnings.warn(f"the copied weights may compute something else here: {doubt}", stacklevel=2)
         return self.set_param_dict(values, strict=False)
+
+    def _doubts_about_copying(self, other: Any) -> list[str]:
+        return []
 
     @no_autograph
     def get_params(self, **tags: bool | None) -> list[Any]:

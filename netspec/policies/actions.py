@@ -76,7 +76,14 @@ class NestedActions:
         return {key: y for part, (_, x), name in pairs for key, y in part.named(x, name).items()}
 
     def checked(self, action: Any) -> Any:
-        if isinstance(action, np.ndarray) and action.ndim == 1 and action.dtype.kind == "f":  # a path's row
-            action = self.raw_space.unflatten(action)
-        pairs = zip(self._parts, leaves_of(self.space, action, flat=False), strict=True)
-        return nested(self.space, (part.checked(x) for part, (_, x) in pairs))
+        flat = isinstance(action, np.ndarray) and action.dtype.kind == "f"  # as in a path
+        if flat and action.shape[-1:] != (self.space.flat_dim,):
+            raise NetspecError(f"expected flattened actions of {self.space!r}, found shape {action.shape}")
+        values = (_unflattened(*pair) if flat else pair[1] for pair in leaves_of(self.space, action, flat))
+        return nested(self.space, (part.checked(x) for part, x in zip(self._parts, values, strict=True)))
+
+
+def _unflattened(space: Any, flat: Array) -> Array:
+    """With any leading axes. A Box's entries stay raw."""
+    rows = flat if isinstance(space, Box) else space.unflatten_n(flat.reshape(-1, space.flat_dim))
+    return rows.reshape(flat.shape[:-1] + space.shape)

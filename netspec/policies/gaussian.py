@@ -1,8 +1,11 @@
 """Policies for a Box of actions."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
+
+import numpy as np
 
 from netspec import ops
 from netspec.core.arrays import framework_of
@@ -73,6 +76,8 @@ class Spread:
         """The log standard deviation that `raw` stands for, within its bounds."""
         if self.max_std is not None and self.max_std < (min_std or 0):
             raise SpecError(f"{self.max_std} is below the min_std of {min_std}", ("max_std",))
+        if np.min(self.init_std) < (min_std or 0):
+            warnings.warn(f"init_std is below the min_std of {min_std}, where it gets no gradient", stacklevel=2)
         return LogStd(raw, min_std, softplus, self.max_std)
 
 

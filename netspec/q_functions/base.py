@@ -65,9 +65,10 @@ class QFunction(Observer):
             Unstandardize([output], name="output_normalizer", shape=(1,)) if self._normalize_outputs else output
         )
         if self.num_quantiles:
-            self._l_quantiles = ReshapeLayer(self._l_scaled, (-1, self.num_quantiles), name="quantiles")
-            self._l_output = QuantileMean(self._l_quantiles, name="mean_of_quantiles")
+            self._l_output = ReshapeLayer(self._l_scaled, (-1, self.num_quantiles), name="quantiles")
         [self._l_output] = self._wiring.masked([self._l_output])
+        if self.num_quantiles:
+            self._l_quantiles, self._l_output = self._l_output, QuantileMean(self._l_output, name="mean_of_quantiles")
         self._finish([self._l_output])
         if self.recurrent:
             role = "q_network" if str(self._graph.cells[0].name).startswith("q_network/") else "feature_network"

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from netspec import ops
-from netspec.core.arrays import framework_of
+from netspec.core.arrays import backend_of, framework_of
 from netspec.core.errors import NetspecError
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Forwarded, Kind
@@ -124,6 +124,8 @@ class DiscreteMLPQFunction(QFunction):
         methods = {"q": "get_qvals"} | ({"quantiles": "get_quantiles"} if self.num_quantiles else {})
 
         def predict(params: Params, inputs: Sequence[Array], state: Params, noise: Any) -> tuple[Named, Named]:
+            if self._wiring.mask and backend_of(inputs[0]).traces:
+                self._wiring.mask.require_legal(inputs[0])
             named = (
                 {}
                 if overrides(self, "get_qvals_sym") and not self.num_quantiles

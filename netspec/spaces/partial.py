@@ -22,7 +22,7 @@ class Unread(Space):
         self.kind = kind
 
     def flatten(self, *args: Any, **named: Any) -> NoReturn:
-        raise NetspecError(f"a {printable(self.kind)} {_ADVICE}")
+        raise NetspecError(f"a {printable(self.kind)} {_ADVICE} of a model, and use that model's env_spec")
 
     flatten_n = contains = _sample = _unflatten = flatten
 
