@@ -1,15 +1,16 @@
 """From what the network and the distribution give to what the environment takes. Each formula serves every backend."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from netspec import ops
-from netspec.core.arrays import as_floats, backend_of, non_finite_word
+from netspec.core.arrays import BACKENDS, as_floats, non_finite_word
 from netspec.core.errors import NetspecError, SpecError
 from netspec.ops import Array
 from netspec.ops.arrays import beside
+from netspec.ops.backends.numpy import NUMPY
 from netspec.spaces import Box, Space
 from netspec.spaces.box import compact_bounds
 from netspec.spaces.composite import array_parts, leaves_of, nested, with_parts
@@ -36,15 +37,18 @@ class Actions:
 
     def convert(self, raw: Array) -> Array:
         """Rescaled if so built, then clipped."""
-        space, backend = self.space, backend_of(raw)
+        space, backend = self.space, BACKENDS[type(raw)]
         if isinstance(space, Box):
-            low, high = (beside(bound, raw) for bound in space.bounds)
-            raw = ops.clip(
-                raw * (0.5 * high - 0.5 * low) + (0.5 * high + 0.5 * low) if self._rescale else raw, low, high
-            )
-        return backend.cast(
-            backend.round(raw) if isinstance(space, Box) and space.dtype.kind != "f" else raw, space.dtype
-        )
+            low, high, *scaling = self._terms if backend is NUMPY else (beside(x, raw) for x in self._terms)
+            raw = backend.minimum(backend.maximum(raw * scaling[0] + scaling[1] if scaling else raw, low), high)
+            raw = raw if space.dtype.kind == "f" else backend.round(raw)
+        return backend.cast(raw, space.dtype)
+
+    @functools.cached_property
+    def _terms(self) -> tuple[Array, ...]:
+        """A Box's bounds and, to rescale, half its width and its middle."""
+        low, high = self.space.bounds
+        return (low, high, 0.5 * high - 0.5 * low, 0.5 * high + 0.5 * low) if self._rescale else (low, high)
 
     def checked(self, action: Any) -> Any:
         """`convert`, for whatever a user passes."""

@@ -140,7 +140,9 @@ class Policy(Observer):
 
     def get_action(self, observation: Any, deterministic: bool = False) -> tuple[Any, Info]:
         """A raw sample, or the most likely action, and `info`: the distribution's values and any `prev_action`."""
-        return self._actor.step(self._ready(observation), deterministic)
+        usual = type(observation) is np.ndarray and observation.dtype is _FLOAT32 and not self._storage.stale
+        flat = observation if usual and observation.shape == self._flat_shape else self._ready(observation)
+        return self._actor.step(flat, deterministic)
 
     def _ready(self, observation: Any) -> Array:
         """One observation flattened, and the parameters up to date."""

@@ -88,7 +88,8 @@ class NumPy(Backend):
         return weights / np.add.reduce(weights, -1, keepdims=True)
 
     def random_normal(self, like: Array, source: Any) -> Array:
-        return _generator(source).standard_normal(like.shape, _FLOAT32)
+        generator = source if type(source) is np.random.Generator else to_generator(source)  # spares acting a call
+        return generator.standard_normal(like.shape, _FLOAT32)
 
     def random_uniform(self, like: Array, source: Any) -> Array:
         return _generator(source).random(like.shape, _FLOAT32)
