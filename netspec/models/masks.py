@@ -14,14 +14,10 @@ from netspec.layers.base import Params
 from netspec.ops import Array
 from netspec.spaces import Discrete, MultiBinary, MultiDiscrete, Space
 from netspec.spaces.composite import array_parts, slices_of
+from netspec.spaces.discrete import choice_counts
 
 RULED_OUT = -1e9
 """An illegal choice's logit or value. Its probability is exactly 0, and sums of its squares are still finite."""
-
-
-def _counts(space: Space) -> list[int]:
-    """The sizes of the choices of which each needs a legal one. A bit may always be 0, so it is none of them."""
-    return [space.n] if isinstance(space, Discrete) else np.ravel(getattr(space, "nvec", ())).tolist()
 
 
 def _place_of(space: Any, path: tuple[Any, ...], place: slice) -> slice | None:
@@ -55,6 +51,8 @@ class Mask:
             )
 
         self._match_keys(env_spec.observation_space[key], list(array_parts(env_spec.action_space)))
+        # Each of these needs a legal value. A bit may always be 0, so it is not among them.
+        self._choices = [(place, counts) for part, place in self._parts if (counts := choice_counts(part))]
 
     def _match_keys(self, space: Space, paths: list[tuple[Any, ...]]) -> None:
         """A mask that has the action's own keys goes by those, in whatever order."""
@@ -69,7 +67,7 @@ class Mask:
     def apply(self, outputs: Sequence[Layer], observation: Layer) -> list[Layer]:
         """`outputs` has one layer for each part of the action, or two for a Box. Those of choices are masked."""
         places = [x for _, place in self._parts for x in ([place] if place else [None, None])]
-        counts = iter([_counts(part) for part, place in self._parts if place])
+        counts = iter([choice_counts(part) for part, place in self._parts if place])
         return [
             _Masked(layer, observation, self.key, place, next(counts)) if place else layer
             for layer, place in itertools.zip_longest(outputs, places)
@@ -77,8 +75,8 @@ class Mask:
 
     def require_legal(self, flat: Array) -> None:
         """For acting. A batch to learn from may hold padding, with no legal choice."""
-        for part, place in self._parts:
-            for piece in ops.split(flat[..., place], _counts(part)) if place and _counts(part) else ():
+        for place, counts in self._choices:
+            for piece in ops.split(flat[..., place], counts):
                 if not backend_of(flat).holds(ops.max(piece, -1) != 0):
                     raise NetspecError(f"cannot act, because the mask {show(self.key)} leaves no legal choice")
 

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
 
-import numpy as np
-
 from netspec import ops
 from netspec.core.errors import SpecError, show, unknown
 from netspec.core.kinds import NAME, Flag, Name, NonNegative, Positive, tuple_of
@@ -22,6 +20,7 @@ from netspec.networks.network import Network, NetworkLike, blueprint_of
 from netspec.ops import Array
 from netspec.spaces import Dict, Discrete, MultiDiscrete, Space
 from netspec.spaces.composite import slices_of
+from netspec.spaces.discrete import choice_counts
 from netspec.spaces.env_spec import EnvSpec
 from netspec.spaces.partial import read_parts
 
@@ -144,10 +143,7 @@ class _Indices(Layer):
 
     def __init__(self, incoming: Layer, space: Discrete | MultiDiscrete) -> None:
         super().__init__(incoming)
-        self._counts, self.output_shape = (
-            np.ravel(space.n if isinstance(space, Discrete) else space.nvec).tolist(),
-            (None, *space.shape),
-        )
+        self._counts, self.output_shape = choice_counts(space), (None, *space.shape)
 
     def forward(self, params: Params, x: Array, /) -> Array:
         indices = ops.concat([ops.argmax(piece)[:, None] for piece in ops.split(x, self._counts)])

@@ -14,6 +14,7 @@ from netspec.ops.backends.traced import FLOAT, INT, Tape, Value
 from netspec.params.parameterized import storage_of
 from netspec.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space
 from netspec.spaces.composite import slices_of
+from netspec.spaces.discrete import choice_counts
 
 _IN_NUMPY = ("act", "dist_info", "env_action", "get_action", "get_actions", "get_qval", "get_qvals", "predict")
 
@@ -87,7 +88,7 @@ def _flat(part: Input) -> Value:
         return x
     x = ops.reshape(x, (-1, x.size))
     if isinstance(space, Discrete | MultiDiscrete):
-        counts = np.ravel(space.n if isinstance(space, Discrete) else space.nvec).tolist()
+        counts = choice_counts(space)
         x = x - np.ravel(space.start)
         flat = ops.concat([ops.one_hot(x[:, i], n) for i, n in enumerate(counts)])
         known = ops.sum(flat, -1, keepdims=True) == len(counts)

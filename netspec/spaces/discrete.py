@@ -105,6 +105,11 @@ class MultiBinary(ArraySpace):
         return rng.integers(0, 2, self.shape, self.dtype)
 
 
+def choice_counts(space: Any) -> list[int]:
+    """How many values each choice of a `Discrete` or `MultiDiscrete` has. Another space has no such choices."""
+    return space._counts.ravel().tolist() if isinstance(space, _Choices) else []
+
+
 def _are_integers(values: NDArray[Any]) -> bool:
     return bool(((np.abs(values) <= 2**53) & (values == np.floor(values))).all())
 

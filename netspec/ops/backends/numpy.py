@@ -42,8 +42,12 @@ class NumPy(Backend):
         return np.asarray(x).argmax(-1)
 
     def erf(self, x: Array) -> Array:
+        """Abramowitz and Stegun 7.1.26, within 1.5e-7. NumPy has no erf, and importing scipy's takes 0.2 s."""
         wide = np.asarray(x, np.float64)
-        return erf(self, wide).astype(np.result_type(x, np.float32))
+        t = 1 / (1 + 0.3275911 * np.abs(wide))
+        series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
+        magnitude = 1 - series * np.exp(-wide * wide)
+        return np.where(wide < 0, -magnitude, magnitude).astype(np.result_type(x, np.float32))
 
     def dense(self, x: Array, W: Array, b: Array | None) -> Array:
         y = x.dot(W) if x.ndim == 1 or x.ndim == W.ndim else x @ W if W.ndim == 2 else (x[:, None] @ W)[:, 0]
@@ -118,14 +122,6 @@ class NumPy(Backend):
 
     def avg_pool2d(self, x: Array, size: Pair, stride: Pair, pad: str) -> Array:
         return _windows(x, size, stride, pad).sum((3, 4)) / window_counts(x, size, stride, pad)
-
-
-def erf(backend: Backend, x: Array) -> Array:
-    """Abramowitz and Stegun 7.1.26, within 1.5e-7. NumPy has no erf, and importing scipy's takes 0.2 s."""
-    t = 1 / (1 + 0.3275911 * backend.abs(x))
-    series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
-    magnitude = 1 - series * backend.exp(-x * x)
-    return backend.where(x < 0, -magnitude, magnitude)
 
 
 def window_counts(x: Array, size: Pair, stride: Pair, pad: str) -> Any:
