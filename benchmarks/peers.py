@@ -16,6 +16,8 @@ from benchmarks.measure import ENV_SPEC, Row, new_process, peak_megabytes, secon
 from netspec.core.imports import tf
 from netspec.policies import GaussianLSTMPolicy, GaussianMLPPolicy
 
+# SB3 would import both for its logger, though its users need not have them.
+WITHOUT_TENSORFLOW = "import sys; sys.modules['tensorflow'] = sys.modules['tensorboard'] = None"
 POLICY_ONLY = {"net_arch": {"pi": [64, 64], "vf": []}}  # the smallest value function that SB3 allows
 
 
@@ -79,8 +81,7 @@ def rows() -> Iterator[Row]:
 
         programs = [
             f"import netspec; netspec.load({files[0]!r}).get_action([0.0] * 17)",
-            # Hidden from SB3, which would import both for its logger, though its users need not have them.
-            "import sys; sys.modules['tensorflow'] = sys.modules['tensorboard'] = None\n"
+            f"{WITHOUT_TENSORFLOW}\n"
             f"from stable_baselines3.ppo import MlpPolicy; MlpPolicy.load({files[1]!r}, 'cpu').predict([0.0] * 17)",
         ]
         work = "new process: import, load, first action"

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from netspec.export.c_header import export_c
     from netspec.export.onnx import export_onnx
     from netspec.export.saved_model import export_saved_model
+    from netspec.importers.sb3 import load_sb3
+    from netspec.importers.torch_files import read_state_dict
     from netspec.io.checkpoints import Checkpoint, Checkpoints
     from netspec.io.saved import load, read_metadata, save
     from netspec.optimizers import FlatObjective
@@ -59,6 +61,7 @@ __all__ = [
     "layers",
     "legacy",
     "load",
+    "load_sb3",
     "networks",
     "ops",
     "optimizers",
@@ -66,6 +69,7 @@ __all__ = [
     "q_functions",
     "read_metadata",
     "read_spec",
+    "read_state_dict",
     "register",
     "regressors",
     "rl",
@@ -84,7 +88,9 @@ _HOMES = {
     "export_saved_model": "export.saved_model",
     "json_schema": "specs.schema",
     "load": "io.saved",
+    "load_sb3": "importers.sb3",
     "read_metadata": "io.saved",
+    "read_state_dict": "importers.torch_files",
     "save": "io.saved",
 }
 registry.register_later(*(f"netspec.{name}" for name in ("optimizers", "q_functions", "regressors", "rl")))

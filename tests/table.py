@@ -76,6 +76,7 @@ NETWORKS = {
     "layer_norm": graph([3], dense(4), {"type": "layer_norm"}),
     "product": graph([3], dense(3, name="h"), {"type": "product", "incoming": ["x", "h"]}),
     "dropout": graph([3], dense(3), {"type": "dropout", "p": 0.3}),
+    "sde_std": graph([2, 3], {"type": "sde_std", "num_units": 2}),
     "gumbel_softmax": graph([3], dense(4), {"type": "gumbel_softmax"}, dense(2)),
     "rescale": graph([3], dense(3), {"type": "rescale", "scale": 0.5, "offset": -1}),
     "op": graph([3], dense(3, name="h"), {"type": "op", "incoming": ["x", "h"], "op": "scaled_by_total"}),

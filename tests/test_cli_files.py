@@ -131,6 +131,9 @@ def test_a_pipe_reads_as_a_file_and_its_errors_name_it(command, args):
     command(*args, "-o", "from_file")
     with piped([data]) as path:
         command(verb, path, *options, "-o", "from_pipe")
+    if args[0] == "import":  # the metadata has the source's name
+        for path in ("from_pipe", "from_file"):
+            netspec.save(netspec.load(path), path, netspec.read_metadata(path)["source"] | {"file": None})
     assert Path("from_pipe").read_bytes() == Path("from_file").read_bytes()
     with piped([data[:20]]) as path:
         assert command(verb, path, *options[:1] * (name == "m.pkl"), "-o", "x", status=1).startswith(f"error: {path}")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import netspec
-from netspec.cli import commands, outputs, plugins
+from netspec.cli import commands, importing, outputs, plugins
 from netspec.core.errors import NetspecError, printable
 from netspec.core.kinds import COUNT, SIZE
 from netspec.core.paths import to_path
@@ -117,8 +117,13 @@ def _parser() -> argparse.ArgumentParser:
     plot.add_argument("--head", metavar="NAME", help="show this head of a policy, such as its value")
     export = command("export", commands.export, output="PATH")
     export.add_argument("--name", help="what the names in a C header start with; by default `policy`")
-    importer = command("import", commands.import_rllab, model=None, output="FILE")
-    importer.add_argument("file", type=to_path, metavar="SNAPSHOT", help="a pickle or joblib file of rllab's")
+    importer = command("import", importing.import_model, model=None)
+    importer.add_argument("file", type=to_path, metavar="SOURCE", help="stable-baselines3's zip, or rllab's snapshot")
+    importer.add_argument("-o", "--output", type=to_path, metavar="FILE", help="by default, SOURCE as .safetensors")
+    importer.add_argument("--vecnormalize", type=to_path, metavar="PKL", help="the observation statistics of a zip")
+    importer.add_argument("--action-mask", metavar="KEY", help="for MaskablePPO: the mask's key in the observation")
+    importer.add_argument("--assume-stock", action="store_true", help="the zip's own policy class only set options")
+    importer.add_argument("--activation", metavar="NAME", help="the hidden nonlinearity, in place of the zip's")
     importer.add_argument("--key", help="which model; by default `policy`, or the only one")
     importer.add_argument(
         "--max-bytes", type=size, default=limits.SNAPSHOT_BYTES, metavar="N", help="raise the limit on its size"

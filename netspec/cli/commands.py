@@ -4,7 +4,6 @@ import codecs
 import json
 import os
 import sys
-import warnings
 from argparse import Namespace
 from typing import Any
 
@@ -13,12 +12,9 @@ import numpy as np
 import netspec
 from netspec.cli import video
 from netspec.cli.opening import open_model, open_with_metadata
-from netspec.cli.pipes import as_file
-from netspec.core.errors import NetspecError, at, printable, unknown
+from netspec.core.errors import NetspecError, at, printable
 from netspec.core.progress import progress
-from netspec.importers import rllab
-from netspec.io.container import load_error
-from netspec.spaces.composite import slices_of
+from netspec.spaces.composite import in_order_of, slices_of
 from netspec.spaces.env_spec import make_env
 from netspec.spaces.partial import PartialDict, read_parts
 from netspec.specs.building import in_file
@@ -108,7 +104,7 @@ def _environment(args: Namespace, metadata: dict[str, Any]) -> tuple[Any, str]:
 
 def _require_same_form(ours: netspec.EnvSpec, theirs: netspec.EnvSpec, env_id: str) -> None:
     for name in ("observation_space", "action_space"):
-        a, b = getattr(ours, name), getattr(theirs, name)
+        a, b = getattr(ours, name), in_order_of(getattr(ours, name), getattr(theirs, name))
         if isinstance(a, PartialDict) and a.spaces.keys() <= slices_of(b).keys():
             b = read_parts(b, list(a.spaces), None)
         if (type(a), a.flat_dim, getattr(a, "shape", None)) != (type(b), b.flat_dim, getattr(b, "shape", None)):
@@ -149,20 +145,6 @@ def export(args: Namespace) -> None:
     with replacing(args.output) as draft:
         draft.write_bytes(content)
     print(f"wrote {printable(args.output)}, {verdict}")
-
-
-def import_rllab(args: Namespace) -> None:
-    """Convert a model in an rllab snapshot to a saved file, running nothing that the snapshot names."""
-    with open(args.file, "rb") as stream, as_file(stream, b"", args.max_bytes, "--max-bytes") as path:
-        models, refused, notes = rllab.convert(path, args.max_bytes)
-    keys = [*models, *refused]
-    key = args.key or (keys[0] if len(keys) == 1 else "policy")
-    if key not in models:
-        raise load_error(args.file, refused.get(key) or unknown("key", key, keys))
-    for note in notes:
-        warnings.warn(note, stacklevel=1)
-    netspec.save(models[key], args.output)
-    print(f"wrote {printable(args.output)}: {printable(key)}, a {type(models[key]).__name__}")
 
 
 def schema(args: Namespace) -> None:

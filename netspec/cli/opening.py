@@ -21,7 +21,9 @@ def open_with_metadata(path: str, args: argparse.Namespace) -> tuple[Any, dict[s
     """The model, and a saved file's metadata. That of a spec is the `env_id` that it names, if any."""
     with open(path, "rb") as stream:  # only once, since it may be a pipe
         head = stream.read(9)
-        is_saved = container.looks_like_container(head) or path.endswith(".safetensors")
+        is_saved = (
+            container.looks_like_container(head) or container.looks_like_zip(head) or path.endswith(".safetensors")
+        )
         is_pickle = container.looks_like_pickle(head) or (not is_saved and path.endswith((".pkl", ".pickle")))
         if not is_saved and not is_pickle:
             return _build(head + stream.read(limits.SPEC_BYTES), path, args)

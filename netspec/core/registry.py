@@ -25,10 +25,12 @@ _YIELDING = [
     "block",
     "clip",
     "conv1d",
+    "image",
     "mish",
     "partial_dict",
     "reduce",
     "relu6",
+    "sde_std",
     "selu",
     "unread",
 ]

@@ -1,1 +1,1 @@
-"""Other libraries' files, and the one pickle reader, which runs nothing. Their public names are in `netspec.legacy`."""
+"""Other libraries' files, and the one pickle reader, which runs nothing."""

@@ -40,11 +40,11 @@ class Call:
 
 _OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
-_SET, _UNKNOWN = Global("builtins", "set"), Global("pickle", "persistent_object")
+_SET, PERSISTENT = Global("builtins", "set"), Global("pickle", "persistent_object")
 
 
 def run(stream: Stream, steps: Budget, on_build: Callable[[Call], None]) -> Any:
-    """The next pickle in `stream`. `on_build` sees each object as it gets its state: joblib's arrays follow there."""
+    """The next pickle in `stream`. `on_build` sees each object as it gets its state, and each persistent id."""
     machine = _Machine(on_build)
     while True:
         steps.spend(1)
@@ -141,7 +141,8 @@ class _Machine:
                 values = [argument, *self._pop()] if name == "INST" else self._pop()
                 return Call(values[0], tuple(values[1:]))
             case "EXT1" | "EXT2" | "EXT4" | "PERSID" | "BINPERSID" | "NEXT_BUFFER":
-                return Call(_UNKNOWN, (self.stack.pop() if name == "BINPERSID" else argument,))
+                self._on_build(call := Call(PERSISTENT, (self.stack.pop() if name == "BINPERSID" else argument,)))
+                return call
         return _CONSTANTS.get(name, argument)
 
 

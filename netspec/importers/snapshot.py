@@ -1,8 +1,6 @@
-"""A snapshot file as plain data. Arrays are rebuilt here, from their bytes; every other object is a stand-in."""
+"""A pickle or a joblib file."""
 
-import collections
 import contextlib
-import math
 import os
 import re
 from collections.abc import Iterator
@@ -13,33 +11,11 @@ import numpy as np
 
 from netspec.core import paths
 from netspec.core.errors import show
-from netspec.importers import machine
-from netspec.importers.machine import Call, Global
-from netspec.importers.streams import Budget, Stream, Unreadable
-from netspec.io.container import load_error
+from netspec.importers.machine import Call
+from netspec.importers.records import Reader, dtype_of, entry_count
+from netspec.importers.records import StandIn as StandIn  # stored pickles look for it here
+from netspec.importers.streams import Stream, Unreadable, reading
 from netspec.specs import limits
-
-_BUILTINS = ("builtins", "__builtin__")
-_SEQUENCES = ("set", "frozenset", "deque", "list", "tuple")
-_MAPPINGS = ("OrderedDict", "defaultdict", "dict")
-
-
-class StandIn(dict[Any, Any]):
-    """An object of a class that was not imported: its attributes, as entries and as attributes.
-
-    Attributes:
-        class_name: The class's module and name.
-    """
-
-    class_name = ""
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(name)
-        return self[name]
-
-    def __repr__(self) -> str:
-        return f"<{self.class_name} with {show(list(self))}>"
 
 
 def read_snapshot(path: paths.Path, *, max_bytes: int = limits.SNAPSHOT_BYTES) -> Any:
@@ -53,186 +29,47 @@ def read_snapshot(path: paths.Path, *, max_bytes: int = limits.SNAPSHOT_BYTES) -
 
 @contextlib.contextmanager
 def opened(path: paths.Path, max_bytes: int) -> Iterator["Snapshot"]:
-    try:
+    with reading(path):
         yield Snapshot(Path(paths.to_path(path)), max_bytes)
-    except Unreadable as error:
-        raise load_error(path, str(error)) from error
-    except OSError as error:
-        raise load_error(path, f"cannot read {show(str(error.filename))}: {error.strerror}") from error
 
 
-class Snapshot:
-    """A file's inert records, under `root`, and their conversion to plain data."""
+class Snapshot(Reader):
+    """A file's inert records, under `root`."""
 
     def __init__(self, path: Path, max_bytes: int) -> None:
-        self._path, self._done, self._open_calls = path, dict[int, Any](), 0
-        self._unfilled = collections.deque[tuple[Any, Any, int, tuple[Any, ...]]]()
-        self._read_bytes, self._array_bytes = Budget(max_bytes, "bytes"), Budget(max_bytes, "bytes of arrays")
         with open(path, "rb") as file:
-            # Each instruction can make an object, so their number bounds memory. A real file has under one a byte.
-            self._steps = Budget(max_bytes // 256 + 4 * os.fstat(file.fileno()).st_size, "pickle instructions")
-            self._tuple_items = Budget(self._steps.left, "items of tuples")
-            self._stream, self._level = Stream(file, self._read_bytes), 0
-            self.root = machine.run(self._stream, self._steps, self._read_inline)
+            super().__init__(max_bytes, 4 * os.fstat(file.fileno()).st_size)  # a real file has under one step a byte
+            self._path, self._stream, self._level = path, Stream(file, self.bytes), 0
+            self.root = self.next_pickle(self._stream)
             self._stream.finish()
 
-    def _read_inline(self, call: Call) -> None:
+    def _on_build(self, call: Call) -> None:
         """joblib 0.10 and later write an array's bytes right after its wrapper."""
         if call.name != "NumpyArrayWrapper":
             return
         state, stream = call.state, self._stream
-        dtype = _dtype(state["dtype"])
+        dtype = dtype_of(state["dtype"])
         if dtype is None or self._level > 3:
             raise Unreadable("it holds an array of a dtype that cannot be read")
         if dtype.hasobject:
             self._level += 1
-            call.items = [machine.run(stream, self._steps, self._read_inline)]
+            call.items = [self.next_pickle(stream)]
             self._level -= 1
             return
         if state.get("numpy_array_alignment_bytes") is not None:
             stream.read(stream.read(1)[0])
         call.items = [
             self._array(
-                state["shape"], dtype, state["order"] == "F", stream.read(_count(state["shape"]) * dtype.itemsize)
+                state["shape"], dtype, state["order"] == "F", stream.read(entry_count(state["shape"]) * dtype.itemsize)
             )
         ]
 
-    def plain(self, value: Any) -> Any:
-        """Shared parts stay shared, and a structure that contains itself still does."""
-        try:
-            result = self._plain(value, 0)
-            while self._unfilled:
-                self._fill(*self._unfilled.popleft())
-        except Unreadable:  # a later call must not be given the containers that this one left empty
-            self._done.clear()
-            self._unfilled.clear()
-            raise
-        return result
-
-    def _plain(self, value: Any, level: int) -> Any:
-        """What `value` becomes. Its lists and mappings are filled later, so that depth takes no recursion."""
-        if not isinstance(value, list | tuple | dict | Call):
-            return str(value) if isinstance(value, Global) else value
-        if id(value) in self._done:
-            return self._done[id(value)]
-        _check_level(level, limits.SNAPSHOT_NESTING)
-        if isinstance(value, tuple):
-            return self._tuple(value, level + 1)
-        if not isinstance(value, Call):
-            return self._fill_later(value, {} if isinstance(value, dict) else [], level + 1, value)
-        _check_level(self._open_calls, limits.SNAPSHOT_ARRAY_NESTING)
-        self._open_calls += 1
-        try:
-            with _reading(value):
-                return self._done.setdefault(id(value), self._call(value, level + 1))
-        finally:
-            self._open_calls -= 1
-
-    def _tuple(self, value: tuple[Any, ...], level: int) -> Any:
-        """A tuple cannot be filled later, so the tuples inside it are made first."""
-        waiting = [(value, level)]
-        while waiting:
-            top, level = waiting[-1]
-            if id(top) in self._done:
-                waiting.pop()
-            elif inner := [(x, level + 1) for x in top if isinstance(x, tuple) and id(x) not in self._done]:
-                _check_level(level, limits.SNAPSHOT_NESTING)
-                waiting += inner
-            else:
-                self._tuple_items.spend(len(top))
-                self._done[id(top)] = tuple([self._plain(item, level) for item in top])
-        return self._done[id(value)]
-
-    def _fill_later(self, source: Any, result: Any, level: int, *contents: Any) -> Any:
-        self._unfilled.append((source, result, level, contents))
-        return self._done.setdefault(id(source), result)
-
-    def _fill(self, source: Any, result: Any, level: int, contents: tuple[Any, ...]) -> None:
-        with _reading(source):
-            for content in contents:
-                self._steps.spend(len(content))
-                if isinstance(result, list):
-                    result.extend([self._plain(item, level) for item in content])
-                else:
-                    for key, item in content.items():
-                        result[self._key(key, level)] = self._plain(item, level)
-
-    def _key(self, key: Any, level: int) -> Any:
-        """A NumPy scalar or a name becomes plain; any other object stays a record, which has an identity."""
-        return (
-            self._plain(key, level)
-            if isinstance(key, Global) or (isinstance(key, Call) and key.name == "scalar")
-            else key
-        )
-
     def _call(self, call: Call, level: int) -> Any:
-        name, args, state = call.name, call.args, call.state
-        module = call.function.module.partition(".")[0] if name else ""
-        if name == "NumpyArrayWrapper":
+        if call.name == "NumpyArrayWrapper":
             return self._plain(call.items[0], level)
-        if name in ("NDArrayWrapper", "ZNDArrayWrapper"):
-            return self._from_side_file(state)
-        if module == "numpy" and (array := self._numpy(call, level)) is not None:
-            return array
-        is_bytes = (module, name) == ("_codecs", "encode") or (module in _BUILTINS and name in ("bytes", "bytearray"))
-        if is_bytes and args[1:] in ((), ("latin1",), ("latin-1",)):
-            return self._bytes(args[0] if args else b"", level)
-        if module in (*_BUILTINS, "collections") and name in _SEQUENCES:
-            return self._fill_later(call, [], level, *args[:1], call.items)
-        if module in (*_BUILTINS, "collections") and name in _MAPPINGS:
-            listed = args[0] if args and isinstance(args[0], list) else []  # Python 2's OrderedDict
-            return self._fill_later(
-                call, {}, level, {machine.hashable(key): item for key, item in listed}, call.entries
-            )
-        stand_in = StandIn()
-        stand_in.class_name = str(call.function) if name else "object"
-        with_slots = isinstance(state, tuple) and len(state) == 2 and all(isinstance(x, dict | None) for x in state)
-        states = [x or {} for x in state] if with_slots else [state if isinstance(state, dict) else {}]
-        others = {
-            "__state": None if with_slots or isinstance(state, dict) else state,
-            "__call_args": args or None,
-            "__items": call.items or None,
-        }
-        return self._fill_later(
-            call, stand_in, level, *states, call.entries, {k: v for k, v in others.items() if v is not None}
-        )
-
-    def _numpy(self, call: Call, level: int) -> Any:
-        if call.name == "dtype":
-            return _dtype(call)
-        axes = None
-        if call.name == "_reconstruct" and isinstance(call.state, tuple) and len(call.state) in (4, 5):
-            shape, dtype, fortran, data = call.state[-4:]
-        elif call.name == "_frombuffer" and call.args[3:] in (("C",), ("F",), ("C", None), ("F", None)):
-            (data, dtype, shape), fortran = call.args[:3], call.args[3] == "F"
-        elif call.name == "_frombuffer" and len(call.args) == 5 and call.args[3] == "K":
-            (data, dtype, shape, _, axes), fortran = call.args, False  # `shape` is that before the transposition
-        elif call.name == "scalar":
-            shape, dtype, fortran, data = (), call.args[0], False, call.args[1]
-        else:
-            return None
-        if (dtype := _dtype(dtype)) is None:
-            return None
-        if dtype.hasobject:
-            if call.name != "_reconstruct" or not isinstance(data, list):
-                return None
-            self._steps.spend(len(data))
-            return np.fromiter((self._plain(item, level) for item in data), object, len(data)).reshape(shape)
-        array = self._array(shape, dtype, fortran is True or fortran == 1, self._bytes(data, level))
-        return array[()] if call.name == "scalar" else array if axes is None else array.transpose(axes)
-
-    def _bytes(self, data: Any, level: int) -> Any:
-        data = self._plain(data, level)
-        if not isinstance(data, str | bytes | bytearray):
-            raise TypeError
-        self._steps.spend(len(data) // 1024)
-        return data.encode("latin-1") if isinstance(data, str) else data
-
-    def _array(self, shape: Any, dtype: np.dtype[Any], fortran: bool, data: Any) -> Any:
-        self._array_bytes.spend(len(data))
-        if _count(shape) * dtype.itemsize != len(data):
-            raise Unreadable(f"it is damaged: an array of shape {show(shape)} has {len(data):,} bytes")
-        return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C").astype(dtype.newbyteorder("="))
+        if call.name in ("NDArrayWrapper", "ZNDArrayWrapper"):
+            return self._from_side_file(call.state)
+        return super()._call(call, level)
 
     def _from_side_file(self, state: dict[str, Any]) -> Any:
         """joblib 0.9 and earlier could put an array in a file beside the snapshot."""
@@ -242,48 +79,16 @@ class Snapshot:
         with open(self._path.with_name(name), "rb") as file:
             if name.endswith(".z"):
                 shape, dtype, fortran = state["state"][-3:]
-                dtype = _dtype(dtype)
+                dtype = dtype_of(dtype)
             else:
                 np.lib.format.read_magic(file)
                 shape, fortran, dtype = np.lib.format.read_array_header_1_0(file)
             if dtype is None or dtype.hasobject:
                 raise Unreadable(f"{show(name)} holds objects, which cannot be read")
-            self._read_bytes.spend(0 if name.endswith(".z") else os.fstat(file.fileno()).st_size)
+            self.bytes.spend(0 if name.endswith(".z") else os.fstat(file.fileno()).st_size)
             return self._array(
                 shape,
                 dtype,
                 bool(fortran),
-                Stream(file, self._read_bytes).rest() if name.endswith(".z") else file.read(),
+                Stream(file, self.bytes).rest() if name.endswith(".z") else file.read(),
             )
-
-
-@contextlib.contextmanager
-def _reading(value: Any) -> Iterator[None]:
-    try:
-        yield
-    except Unreadable:
-        raise
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
-        raise Unreadable(f"it holds a damaged {show(value) if isinstance(value, Call) else 'value'}") from error
-
-
-def _check_level(level: int, limit: int) -> None:
-    if level > limit:
-        raise Unreadable(f"it is nested deeper than the limit of {limit:,} levels")
-
-
-def _count(shape: Any) -> int:
-    if not isinstance(shape, tuple) or len(shape) > 32 or any(type(n) is not int or not 0 <= n < 2**48 for n in shape):
-        raise Unreadable("it is damaged: an array has no valid shape")
-    return math.prod(shape)
-
-
-def _dtype(call: Any) -> np.dtype[Any] | None:
-    """A dtype of numbers, text or objects; None for any other."""
-    code = call.args[0] if isinstance(call, Call) and call.name == "dtype" and call.args else None
-    if not isinstance(code, str) or not re.fullmatch(r"b1|[iu][1248]|f[248]|c8|c16|O[48]|[SU][1-9]\d{0,5}", code):
-        return None
-    order = call.state[1] if isinstance(call.state, tuple) and len(call.state) > 1 else "|"
-    if order not in ("<", ">", "|", "="):
-        return None
-    return np.dtype("O" if code[0] == "O" else code).newbyteorder(">" if order == ">" else "<")

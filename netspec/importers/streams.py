@@ -1,14 +1,29 @@
 """The bytes of a snapshot, decompressed as they are read and never more than a limit."""
 
+import contextlib
 import io
 import zlib
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from netspec.core.errors import NetspecError
+from netspec.core.errors import NetspecError, show
+from netspec.core.paths import Path
+from netspec.io.container import load_error
 
 
 class Unreadable(NetspecError):
     """Something is wrong with the file. The caller adds its name."""
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns what goes wrong with a file into a `LoadError` that names it."""
+    try:
+        yield
+    except Unreadable as error:
+        raise load_error(path, str(error)) from error
+    except OSError as error:
+        raise load_error(path, f"cannot read {show(str(error.filename))}: {error.strerror}") from error
 
 
 class Budget:

@@ -71,6 +71,10 @@ def looks_like_pickle(head: bytes) -> bool:
     return head.startswith(starts) and not looks_like_container(head)
 
 
+def looks_like_zip(head: bytes) -> bool:
+    return head.startswith(b"PK\x03\x04")
+
+
 def looks_like_container(head: bytes) -> bool:
     return head[4:9] == b"\0\0\0\0{"
 
@@ -171,6 +175,8 @@ def _check_start(path: File, head: bytes, size: int) -> None:
         raise load_error(
             path, "a pickle, not a saved file; use pickle.load if you trust it, or `netspec import` if it is rllab's"
         )
+    if looks_like_zip(head) and not looks_like_container(head):
+        raise load_error(path, "a zip, not a saved file; use load_sb3 or `netspec import` if it is stable-baselines3's")
     if not looks_like_container(head):
         raise load_error(path, "truncated, or not a saved file; for a spec, use netspec.build")
     claimed = int.from_bytes(head[:8], "little")

@@ -22,7 +22,7 @@ from netspec.layers.initializers import (
     XavierUniformInitializer,
 )
 from netspec.layers.merge import ConcatLayer, DuelingLayer, ElemwiseProductLayer, ElemwiseSumLayer
-from netspec.layers.noise import DropoutLayer, GumbelSoftmaxLayer
+from netspec.layers.noise import DropoutLayer, GumbelSoftmaxLayer, SDEStdLayer
 from netspec.layers.normalization import BatchNormLayer, LayerNormLayer
 from netspec.layers.recurrent import Cell, GRULayer, LSTMLayer
 from netspec.layers.sets import AttentionLayer, ReduceLayer
@@ -68,6 +68,7 @@ __all__ = [
     "ReduceLayer",
     "RescaleLayer",
     "ReshapeLayer",
+    "SDEStdLayer",
     "SliceLayer",
     "SpatialSoftmaxLayer",
     "TransposedConv2DLayer",

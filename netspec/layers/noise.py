@@ -1,12 +1,15 @@
-"""Layers that draw random numbers in training mode, and only there."""
+"""Layers for noise. They draw random numbers in training mode, and only there."""
 
 from typing import Any
 
 from netspec import ops
-from netspec.core.kinds import Flag, Forwarded, Positive, Rate
+from netspec.core.kinds import Flag, Forwarded, Positive, Rate, Size
 from netspec.core.registry import register
 from netspec.layers.base import Incoming, Layer, Params
+from netspec.layers.initializers import ConstantInitializer, Init
 from netspec.ops import Array
+
+_NARROW = ConstantInitializer(-2.0)
 
 
 @register("dropout")
@@ -43,3 +46,22 @@ class GumbelSoftmaxLayer(Layer):
 
     def forward_training(self, params: Params, seed: Any, x: Array, /) -> Array:
         return ops.gumbel_softmax(x, self.temperature, seed, self.hard)
+
+
+@register("sde_std")
+class SDEStdLayer(Layer):
+    """The log standard deviation of x E, where E is Gaussian with the learned `log_std` (gSDE; Raffin et al., 2021).
+
+    It draws nothing. As a Gaussian policy's `std_network`, it reads the last hidden layer.
+    """
+
+    broadcasts = True
+
+    def __init__(self, incoming: Incoming, num_units: Size, log_std: Init = _NARROW, **options: Forwarded) -> None:
+        super().__init__(incoming, **options)
+        self.output_shape = (None, num_units)
+        self.add_param("log_std", (self.input_size, num_units), log_std, regularizable=False)
+
+    def forward(self, params: Params, x: Array, /) -> Array:
+        squares = ops.square(ops.flatten(x, len(self.input_shape) - 1))
+        return 0.5 * ops.log(ops.dense(squares, ops.exp(2 * params["log_std"])) + 1e-6)

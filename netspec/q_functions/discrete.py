@@ -1,7 +1,8 @@
 """The critic for a Discrete action."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from dataclasses import replace
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 
@@ -22,10 +23,13 @@ from netspec.models.wiring import last_hidden
 from netspec.networks.network import NetworkLike
 from netspec.ops import Array
 from netspec.ops.backends.numpy import NUMPY
+from netspec.policies.actor import Actor
 from netspec.q_functions.base import MLP_OPTIONS, QFunction
 from netspec.q_functions.quantiles import QuantileDueling
 from netspec.spaces import Discrete
 from netspec.spaces.env_spec import EnvSpecLike
+
+Q = TypeVar("Q", bound="DiscreteMLPQFunction")
 
 _DUELING = Kind(
     lambda value: None if value is False else DUELING_MODE.convert("mean" if value is True else value),
@@ -44,6 +48,8 @@ class DiscreteMLPQFunction(QFunction):
     """
 
     _supersedes = {"q_network": MLP_OPTIONS}  # noqa: RUF012
+    _compiled: Any = None
+    _remade_attributes = ("_compiled",)
 
     def __init__(
         self,
@@ -108,6 +114,11 @@ class DiscreteMLPQFunction(QFunction):
 
     def get_actions(self, observations: Any) -> Array:
         """The action of highest value for each observation."""
+        if (
+            self._compiled
+            and (found := self._compiled_step(self.observation_space.flatten_n, observations)) is not None
+        ):
+            return found
         values = self.get_qvals(observations)
         if self._wiring.mask:
             self._wiring.mask.require_legal(self._flat_observations(observations))
@@ -143,6 +154,34 @@ class DiscreteMLPQFunction(QFunction):
             )
         }
 
-    def act(self, observation: Any) -> Array:
-        """The action of highest value."""
-        return self.get_actions([observation])[0]
+    def act(self, observation: Any, deterministic: bool = True) -> Array:
+        """The action of highest value, whatever `deterministic` is: to explore, see `rl.EpsilonGreedy`."""
+        action = self._compiled_step(self.observation_space.flatten, observation) if self._compiled else None
+        return self.get_actions([observation])[0] if action is None else action
+
+    def compile(self: Q) -> Q:
+        """Makes `act` and `get_actions` go through generated C, as `Policy.compile` does. It returns the critic."""
+        from netspec.policies.compiled import CompiledActor, Kernel
+
+        predict = self._signatures()["predict"]
+
+        def act(*arguments: Any) -> tuple[Named, Named]:
+            outputs, state = predict.function(*arguments)
+            return outputs | {"raw_action": outputs["action"]}, state
+
+        greedy = replace(predict, function=act, finite=["q"], actions=["action"])
+        kernel = Kernel({"act": greedy, "sample": greedy}, self._param_layout, [], self.action_space)
+        program = self._graph.program([self._l_output], [self._l_observation])
+        actor = Actor(program, Categorical(self.action_space.n), self._storage.vector, self._random)
+        if not any(overrides(self, name) for name in ("get_actions", "get_qvals", "get_qvals_sym")):
+            self._compiled = CompiledActor(actor, kernel, acts=True)
+        return self
+
+    def _compiled_step(self, flatten: Any, observations: Any) -> Any:
+        """None for whatever is left to NumPy, errors included."""
+        try:
+            flat = flatten(observations)
+        except NetspecError:
+            return None
+        self._storage.refresh()
+        return self._compiled.step(flat, True, for_env=True)

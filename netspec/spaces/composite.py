@@ -10,6 +10,8 @@ from netspec.core.errors import NetspecError, SpecError, show
 from netspec.core.kinds import is_list, mapping_of, tuple_of
 from netspec.core.registry import register
 from netspec.spaces.base import SPACE, Space
+from netspec.spaces.box import Box
+from netspec.spaces.images import Image
 
 
 class _Composite(Space):
@@ -129,7 +131,12 @@ class Dict(_Composite):
 
 
 def in_order_of(model: Space, space: Space) -> Space:
-    """`space`, with each Dict in the order of its counterpart in `model`, where the two have the same keys."""
+    """`space`, with each Dict in the order of its counterpart in `model`, where the two have the same keys.
+
+    An `Image` stands in for a Box that it takes, so that the order of its axes stays too.
+    """
+    if isinstance(model, Image) and isinstance(space, Box) and model.takes(space.shape):
+        return model
     if not isinstance(space, _Composite) or type(space) is not type(model) or not isinstance(model, _Composite):
         return space
     if space._spaces.keys() != model._spaces.keys():

@@ -18,6 +18,7 @@ ROW_SIZE = 1 << 40
 PARAMS = 500_000_000
 HEADER_BYTES = 32 << 20
 SNAPSHOT_BYTES = 256 << 20
+SB3_TENSORS = 5_000
 SNAPSHOT_NESTING = 100_000  # a Theano graph is thousands deep
 SNAPSHOT_ARRAY_NESTING = 100  # arrays of arrays, which NumPy frees by recursion
 
