@@ -41,6 +41,14 @@ def test_a_zip_and_its_statistics_become_one_file_that_records_them():
     assert isinstance(netspec.load("critic"), netspec.q_functions.ContinuousMLPQFunction)
 
 
+def test_the_output_is_named_after_the_input_and_is_never_an_export(capsys):
+    saved(make("PPO"), Path()).rename("lr0.001")
+    assert not main(["import", "lr0.001"])
+    assert Path("lr0.001.safetensors").exists()
+    assert not main(["import", "lr0.001", "-o", "policy.onnx"])
+    assert "`netspec export` makes ONNX" in capsys.readouterr().err
+
+
 def test_the_options_reach_the_importer_and_its_warnings_the_user(capsys):
     saved(make("MaskablePPO"), Path()).rename("no_suffix")
     assert not main(["import", "no_suffix", "-o", "a"])

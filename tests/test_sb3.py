@@ -342,12 +342,31 @@ def test_the_first_releases_names_and_formats_are_read(tmp_path):
     check(model, netspec.load_sb3(path), samples(CHANNELS_FIRST))
 
 
-def test_an_option_that_an_old_version_ignored_is_ignored(tmp_path):
-    observed = spaces.Box(0, 255, (3, 4, 5), np.uint8)
-    model = make("PPO", observed, normalize_images=False)
-    path = rewrite(saved(model, tmp_path), version="1.6.2")
-    model.policy.normalize_images = True
-    check(model, netspec.load_sb3(path), samples(observed))
+def test_an_old_nature_cnn_ends_in_fewer_filters(tmp_path):
+    model = make("DQN", CHANNELS_FIRST, policy="CnnPolicy")
+    for net in (model.q_net, model.q_net_target):
+        extractor = net.features_extractor
+        extractor.cnn[4] = nn.Conv2d(64, 32, 3)
+        extractor.linear[0] = nn.Linear(extractor.linear[0].in_features // 2, 512)
+    check(model, netspec.load_sb3(saved(model, tmp_path)), samples(CHANNELS_FIRST))
+
+
+@pytest.mark.parametrize("sizes", [[], [5]])
+def test_old_gsde_had_layers_of_its_own(sizes, tmp_path):
+    model = make("PPO", VECTOR, TORQUES, use_sde=True, net_arch=[5])
+    model.policy.sde_features_extractor = own = nn.Sequential(*([nn.Linear(5, 5), nn.Tanh()] if sizes else []))
+    model.policy_kwargs["sde_net_arch"] = sizes
+    policy, xs = load_quietly(rewrite(saved(model, tmp_path), version="1.2.0"))["policy"], np.stack(samples(VECTOR))
+    with torch.no_grad():
+        variance = own(torch.from_numpy(xs)) ** 2 @ model.policy.log_std.exp() ** 2
+    assert_close(np.exp(2 * policy.dist_info(xs)["log_std"]), variance.numpy() + 1e-6)
+    assert_close(np.stack([policy.act(x, True) for x in xs]), model.predict(xs, deterministic=True)[0])
+
+
+def test_a_mean_that_is_clipped_at_infinity_is_not(tmp_path):
+    model = make("SAC", VECTOR, TORQUES, use_sde=True, clip_mean=np.inf)
+    policy, xs = load_quietly(saved(model, tmp_path).with_suffix(""))["policy"], np.stack(samples(VECTOR))
+    assert_close(np.stack([policy.act(x, True) for x in xs]), model.predict(xs, deterministic=True)[0])
 
 
 def test_a_compiled_critic_sees_new_values_and_its_copy_is_plain(tmp_path):

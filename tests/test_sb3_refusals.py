@@ -79,6 +79,15 @@ def test_a_custom_class_needs_the_users_word_and_is_told_what_was_assumed(by_val
     assert_close(np.stack([policy.act(x, True) for x in xs]), model.predict(xs, deterministic=True)[0])
 
 
+@pytest.mark.parametrize("given", ["LeakyReLU", "leaky_relu", nn.LeakyReLU])
+def test_a_given_activation_has_pytorchs_meaning_and_overrides_aloud(given, tmp_path):
+    model, xs = make("PPO", VECTOR, TORQUES, activation_fn=nn.LeakyReLU), np.stack(samples(VECTOR))
+    model.policy_kwargs["activation_fn"] = nn.ELU
+    with pytest.warns(UserWarning, match="trained with .*ELU, but activation"):
+        policy = netspec.load_sb3(saved(model, tmp_path), activation=given)["policy"]
+    assert_close(np.stack([policy.act(x, True) for x in xs]), model.predict(xs, deterministic=True)[0])
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -142,6 +151,9 @@ def test_statistics_of_another_model_are_refused(tmp_path):
         normalized_env(observed, CHOICE).save(other)
         with pytest.raises(LoadError, match=f"other.pkl.*{message}"):
             netspec.load_sb3(path, other)
+    normalized_env(VECTOR, TORQUES).save(other)
+    with pytest.warns(UserWarning, match="another action space"):
+        netspec.load_sb3(path, other)
     other.write_bytes(pickle.dumps({}))
     with pytest.raises(LoadError, match="not stable-baselines3's own VecNormalize"):
         netspec.load_sb3(path, other)
@@ -261,6 +273,12 @@ OVERSIZED = {
     "a view": lambda x: zipped(x | {"policy.pth": torch_bytes({"a": torch.zeros(1).expand(10**6, 10**6)})}),
     "many views": lambda x: zipped(x | {"policy.pth": torch_bytes([y[:] for y in [torch.zeros(10**5)] * 500])}),
     "a space": lambda x: with_space(x, spaces.Discrete(10**11)),
+    "a space's bounds": lambda x: with_space(x, spaces.Box(0, 9, (500_000,), np.uint8)),
+    "a repeated space": lambda x: with_space(
+        x, spaces.Dict(dict.fromkeys(map(str, range(99)), spaces.Box(0, 1, (30_000,))))
+    ),
+    "a space's parts": lambda x: with_space(x, spaces.Dict(dict.fromkeys(map(str, range(3000)), CHOICE))),
+    "a space's choices": lambda x: with_space(x, spaces.MultiDiscrete(np.ones(500_000), np.int8)),
 }
 
 
@@ -286,3 +304,6 @@ def test_other_files_are_told_where_to_go(tmp_path):
         netspec.load(saved(model, tmp_path))
     with pytest.raises(LoadError, match="cannot read.*No such file"):
         netspec.load_sb3(tmp_path / "absent.zip")
+    (tmp_path / "again.zip").write_bytes(zipped({"model/data": b"", "model/policy.pth": b""}))
+    with pytest.raises(LoadError, match="zip that folder's contents"):
+        netspec.load_sb3(tmp_path / "again.zip")

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import warnings
 from argparse import Namespace
 from pathlib import Path
@@ -29,6 +30,8 @@ def import_model(args: Namespace) -> None:
     key = args.key or (keys[0] if len(keys) == 1 else "policy")
     if key not in models:
         raise load_error(args.file, refused.get(key) or unknown("key", key, keys))
+    if Path(output).suffix.lower() in (".onnx", ".h", ".c"):
+        notes.append(f"{printable(output)} is a saved file, whatever its name; `netspec export` makes ONNX or C of it")
     for note in notes:
         warnings.warn(note, stacklevel=1)
     netspec.save(models[key], output, {"source": source | {"key": key}})
@@ -40,8 +43,8 @@ def _convert(path: str, args: Namespace) -> tuple[dict[str, Any], dict[str, str]
     with open(path, "rb") as file:
         is_zip = looks_like_zip(file.read(4)) or args.file.lower().endswith(".zip")
     if not is_zip:
-        for name in (name for name, value in options.items() if value):
-            raise load_error(path, f"it is not a stable-baselines3 zip, which --{name.replace('_', '-')} is for")
+        if given := [name.replace("_", "-") for name, value in options.items() if value]:
+            raise load_error(path, f"it is not a stable-baselines3 zip, which --{given[0]} is for")
         return *rllab.convert(path, args.max_bytes), {"library": "rllab"}
     models, notes, source = sb3.convert(path, max_bytes=args.max_bytes, **options)
     if args.vecnormalize:
@@ -50,7 +53,7 @@ def _convert(path: str, args: Namespace) -> tuple[dict[str, Any], dict[str, str]
 
 
 def _default_output(source: str) -> str:
-    output = os.path.splitext(source)[0] + ".safetensors"
+    output = re.sub(r"(\.[A-Za-z]\w*)?$", ".safetensors", source, count=1)  # "lr0.001" has no suffix
     if not os.path.isfile(source):
         os.stat(source)
         raise NetspecError(f"{printable(source)} is no plain file to name the output after; give -o FILE")

@@ -15,6 +15,7 @@ from netspec.importers.sb3_zip import BY_HAND, Zip
 from netspec.importers.streams import Unreadable, reading
 from netspec.importers.vecnormalize import Statistics, lying_beside, read_statistics
 from netspec.io.container import load_error
+from netspec.spaces import Box
 from netspec.specs import limits
 
 _EXTRACTORS = [
@@ -48,7 +49,8 @@ def load_sb3(
         vecnormalize: The path of the `VecNormalize` pickle. The models then take raw observations.
         action_mask: For MaskablePPO: the key of the mask, in what is then a Dict observation.
         assume_stock: Your word that a policy class of your own only set options.
-        activation: The nonlinearity of the hidden layers, or its name, in place of what the zip says.
+        activation: That of the hidden layers, in place of what the zip says: PyTorch's class or its name, with
+            PyTorch's defaults, or a function of netspec's.
         max_bytes: Bounds what is read, and the arrays.
     """
     models, notes, _ = convert(path, vecnormalize, action_mask, assume_stock, activation, max_bytes)
@@ -70,26 +72,37 @@ def convert(
     with at("assume_stock"):
         assume_stock = FLAG.convert(assume_stock)
     with at("activation"):
-        given = None if activation is None else {"nonlinearity": to_function(activation)}
+        given = None if activation is None else _given_activation(activation)
     with at("max_bytes"):
         max_bytes = SIZE.convert(max_bytes)
-    with reading(path), open(name := paths.to_path(path), "rb") as file:
+    if not os.path.isfile(name := paths.to_path(path)) and os.path.isfile(f"{name}.zip"):  # as SB3's `load` takes it
+        name += ".zip"
+    with reading(path), open(name, "rb") as file:
         saved = Zip(file, max_bytes)
         _require_stock(saved, assume_stock)
         notes, observed, known = _mask_notes(saved, mask), saved.space("observation_space"), given or _activation(saved)
         statistics = Statistics({}) if vecnormalize is None else read_statistics(vecnormalize, observed, max_bytes)
+        if (
+            given
+            and isinstance(said := saved.option("activation_fn", None), str)
+            and ACTIVATIONS.get(said, given) != given
+        ):
+            notes.append(f"it was trained with {said}, but activation takes the place of that")
         with np.errstate(all="ignore"):  # what overflows is refused as not finite
             conversion = Conversion(saved, observed, statistics, mask, known, max_bytes)
             models = _all_models(conversion)
+        if (acted := statistics.action_space) and saved.to_space(acted, "action_space") != saved.space("action_space"):
+            notes.append("the VecNormalize file was saved with another action space, so it may be another model's")
     if not saved.is_stock:
-        assumed = (
-            "" if known else f", such as the activation {conversion.activation['nonlinearity']}; else pass activation"
-        )
+        default = conversion.activation.get("nonlinearity")
+        assumed = "" if known else f", such as the activation {default}; else pass activation"
         notes.append(f"the zip does not hold what {saved.policy_class} set, so SB3's defaults are assumed{assumed}")
+        if mask is None and conversion.is_actor_critic and not isinstance(models["policy"].action_space, Box):
+            notes[-1] += ". If it was trained with action masks, pass action_mask"
     if vecnormalize is None:
         notes += _normalization_notes(name, saved, conversion)
     source = {"library": "stable-baselines3", "version": saved.version, "policy_class": saved.policy_class}
-    return Imported(models, notes + saved.notes + conversion.notes, source)
+    return Imported(models, list(dict.fromkeys(notes + saved.notes + conversion.notes)), source)
 
 
 def _require_stock(saved: Zip, assume_stock: bool) -> None:
@@ -106,6 +119,15 @@ def _require_stock(saved: Zip, assume_stock: bool) -> None:
         raise Unreadable(
             f"its features extractor, {name}, is custom code, which the zip's tensors do not describe; {BY_HAND}"
         )
+
+
+def _given_activation(given: Any) -> Spec:
+    """PyTorch's meaning of a name comes first: its leaky ReLU has another slope than netspec's."""
+    if isinstance(given, type) and (name := f"{given.__module__}.{given.__name__}") in ACTIVATIONS:
+        return ACTIVATIONS[name]
+    by_name = {name.rpartition(".")[2].lower(): spec for name, spec in ACTIVATIONS.items()}
+    found = by_name.get(given.replace("_", "").lower()) if isinstance(given, str) else None
+    return found or {"nonlinearity": to_function(given)}
 
 
 def _activation(saved: Zip) -> Spec | None:

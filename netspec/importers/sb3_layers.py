@@ -25,7 +25,7 @@ ACTIVATIONS: dict[str, Spec] = {
 }
 """By PyTorch's class: an option of a dense layer, or with a `type`, a layer to follow it."""
 
-_NATURE_CNN = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # filters, size, stride
+_NATURE_CNN = ((8, 4), (4, 2), (3, 1))  # size, stride. The last layer had fewer filters before 0.8
 
 
 class Tensors:
@@ -102,9 +102,9 @@ class Stack:
     def lstm(self, prefix: str) -> None:
         for i in itertools.takewhile(lambda i: f"{prefix}.weight_ih_l{i}" in self._tensors, itertools.count()):
             W_x, W_h = (self._tensors.take(f"{prefix}.weight_{x}_l{i}", 2).T for x in ("ih", "hh"))
-            keys = [f"{prefix}.bias_{x}_l{i}" for x in ("ih", "hh")] * (f"{prefix}.bias_ih_l{i}" in self._tensors)
+            keys = [f"{prefix}.bias_{x}_l{i}" for x in ("ih", "hh")]
             b, zeros = np.zeros(W_x.shape[1]), np.zeros(len(W_h))
-            for key in keys:
+            for key in keys if keys[0] in self._tensors else ():
                 if (bias := self._tensors.take(key, 1)).shape != b.shape:
                     raise Unreadable(f"{show(key)} does not fit its weight")
                 b += bias
@@ -144,11 +144,12 @@ class Stack:
             raise Unreadable(f"{show(module)} is a CNN, but what it reads is no image")
         self.add("reshape", f"{own}image", shape=list(shape))
         self.add("dimshuffle", f"{own}channels_last", pattern=[0, 2, 3, 1])
-        for i, (filters, size, stride) in enumerate(_NATURE_CNN):
+        for i, (size, stride) in enumerate(_NATURE_CNN):
             name, key = f"{own}conv_{i}", f"{module}.cnn.{2 * i}"
             W, b = self._tensors.take(f"{key}.weight", 4), self._tensors.take(f"{key}.bias", 1)
             self.set(name, key, W=W.transpose(2, 3, 1, 0), b=b)
-            self.add("conv2d", name, num_filters=filters, filter_size=size, stride=stride, nonlinearity="relu")
+            self.add("conv2d", name, num_filters=len(W), filter_size=size, stride=stride, nonlinearity="relu")
+        filters = self.layers[-1]["num_filters"]
         self.dense(name := f"{own}linear", key := f"{module}.linear.0", nonlinearity="relu")
         W = self.values[f"{name}/W"][1]
         if not len(W) % filters:  # PyTorch flattens channel by channel. If it does not fit, its shape is refused later

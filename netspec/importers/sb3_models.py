@@ -41,9 +41,7 @@ class Conversion:
         self.is_actor_critic = "value_net.weight" in self.tensors
         self.is_ars = not self.is_actor_critic and self.tensors.has_any("action_net.")
         self.activation = activation or {"nonlinearity": "tanh" if self.is_actor_critic else "relu"}
-        # Before 1.7, an actor-critic took this option, and ignored it.
-        ignored = self.is_actor_critic and saved.is_before(1, 7)
-        self._scale_images = ignored or bool(saved.number("normalize_images", True))
+        self._scale_images = bool(saved.number("normalize_images", True))
 
     def models(self) -> Models:
         if self.is_actor_critic:
@@ -88,8 +86,9 @@ class Conversion:
         stack.hidden(hidden)
         stack.dense("output", "value_net")
         if any(layer["type"] == "lstm" for layer in stack.layers):
-            first = [{"type": "input", "shape": [None, observed.flat_dim]}] * (stack.layers[0]["type"] != "input")
-            return self._build({"type": "Network", "layers": first + stack.layers}, {"": stack})
+            if stack.layers[0]["type"] != "input":
+                stack.layers.insert(0, {"type": "input", "shape": [None, observed.flat_dim]})
+            return self._build({"type": "Network", "layers": stack.layers}, {"": stack})
         spec = {
             "type": "DeterministicMLPRegressor",
             "input_shape": (observed.shape if isinstance(observed, Box) else ()) or [observed.flat_dim],
@@ -114,19 +113,23 @@ class Conversion:
 
     def _sac_actor(self) -> Any:
         is_clipped = "actor.mu.0.weight" in self.tensors
-        clip = self._saved.number("clip_mean", 2.0) if is_clipped else None
+        clip = self._saved.number("clip_mean", 2.0) if is_clipped else math.inf
         hidden, mean = self.tensors.numbered("actor.latent_pi"), "actor.mu.0" if is_clipped else "actor.mu"
         return self._gaussian(self._trunk("actor."), hidden, mean, "actor.log_std", True, clip)
 
     def _gaussian(
-        self, trunk: Stack, hidden: list[str], mean: str, log_std: str, squash: bool, clip: float | None = None
+        self, trunk: Stack, hidden: list[str], mean: str, log_std: str, squash: bool, clip: float = math.inf
     ) -> Any:
         head, spread = self._stack(), self._stack()
         stored = self.tensors.take(log_std, 1, 2) if f"{log_std}.weight" not in self.tensors else None
         is_sde = stored is not None and stored.ndim == 2
-        (trunk if is_sde else head).hidden(hidden)
+        if is_sde and self._saved.is_before(1, 3) and self._saved.option("sde_net_arch", None) is not None:
+            spread.hidden(self.tensors.numbered(log_std.replace("log_std", "sde_features_extractor")))
+            head.hidden(hidden)
+        else:
+            (trunk if is_sde else head).hidden(hidden)
         size = head.dense("output", mean)
-        if clip:
+        if clip < math.inf:
             head.add("clip", "clipped", low=-clip, high=clip)
         options = head.as_options("mean_network") | {"min_std": None, "squash": squash, "rescale_actions": squash}
         if stored is None:

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import math
 import re
 from typing import Any, BinaryIO
 
@@ -25,6 +26,11 @@ _STOCK_POLICY = re.compile(
     r"\.policies\.((Maskable|Recurrent)?(MultiInput)?ActorCritic(Cnn)?|PPO|SAC|TQC|TD3|(QR)?DQN|ARS(Linear)?|Cnn|MultiInput)"
     r"Policy"
 )
+_OTHER_ZIPS = {
+    "/data.pkl": "read_state_dict opens what torch.save wrote",
+    "/" + POLICY: "they lie in a folder, so zip that folder's contents instead",
+    ".zip": "it holds another zip, so unpack that first",
+}
 
 
 class Zip:
@@ -37,6 +43,7 @@ class Zip:
 
     def __init__(self, file: BinaryIO, max_bytes: int) -> None:
         archive, self._reader, self.notes = _archive(file, max_bytes), Reader(max_bytes), list[str]()
+        self._entries = Budget(max_bytes // 256, "entries of spaces")  # each has bounds, or a row of weights
         self.data = self._json(archive.read("data"))
         member = "_stable_baselines3_version"
         self.version = (
@@ -92,20 +99,23 @@ class Zip:
     def number(self, key: str, default: float) -> float:
         """An option that is a number or a flag."""
         value: Any = self.option(key, default)
-        if not (isinstance(value, int | float | np.integer | np.floating | np.bool_) and -1e38 < value < 1e38):
+        is_number = isinstance(value, int | float | np.integer | np.floating | np.bool_)
+        if not (is_number and (-1e38 < value < 1e38 or value == math.inf)):
             raise Unreadable(f"its {key} is {show(value)}, where a number was expected")
         return float(value)
 
     def printed(self, key: str) -> str:
         """How Python showed an option when the zip was written."""
-        return printable(str(self.data["policy_kwargs"].get(key))[:200])
+        return printable(str(self.data["policy_kwargs"].get(key, "which it does not name"))[:200])
 
     def is_before(self, major: int, minor: int) -> bool:
         """Whether an earlier version than this wrote it."""
         return [int(x) for x in re.findall(r"\d+", self.version or "0")[:2]] < [major, minor]
 
     def space(self, key: str) -> Space:
-        stored = self._reader.plain(self._entry(key))
+        return self.to_space(self._reader.plain(self._entry(key)), key)
+
+    def to_space(self, stored: Any, key: str) -> Space:
         try:
             return self._space(stored, key)
         except Unreadable:
@@ -118,9 +128,11 @@ class Zip:
         module, _, name = stored.class_name.rpartition(".") if isinstance(stored, StandIn) else ("", "", show(stored))
         kind, observed = name if re.match(r"gym(nasium)?\.spaces\b", module) else None, role == "observation_space"
         if kind == "Dict" and observed and not within_dict:
+            self._entries.spend(256 * len(stored.spaces))
             return Dict({key: self._space(part, role, True) for key, part in stored.spaces.items()})
         if kind in ("Discrete", "MultiDiscrete") and np.any(stored.get("start", 0)):
             self.notes.append(f"the choices of its {role} count from 0, since stable-baselines3 ignores their start")
+        self._entries.spend(_entry_count(kind, stored))
         if kind == "Discrete":
             return Discrete(stored.n)
         if kind == "MultiDiscrete":
@@ -136,6 +148,19 @@ class Zip:
         return (Image if is_image else Box)(low, high, low.shape, dtype)
 
 
+def _entry_count(kind: str | None, stored: Any) -> int:
+    """Of a space's flat form, before any of it is made."""
+    if kind in ("Discrete", "MultiBinary"):
+        return abs(int(np.prod(stored.n, dtype=float)))
+    return (
+        int(np.abs(stored.nvec).sum(dtype=float))
+        if kind == "MultiDiscrete"
+        else stored.low.size
+        if kind == "Box"
+        else 0
+    )
+
+
 def _archive(file: BinaryIO, max_bytes: int) -> Archive:
     if not looks_like_zip(file.read(4)):
         raise Unreadable("it is not a zip, as stable-baselines3's `model.save` writes")
@@ -143,6 +168,7 @@ def _archive(file: BinaryIO, max_bytes: int) -> Archive:
     if "parameter_list" in archive.names:
         raise Unreadable("it is from the earlier stable-baselines, on TensorFlow, and not from stable-baselines3")
     if missing := sorted({"data", POLICY} - archive.names):
-        hint = "; read_state_dict opens what torch.save wrote" * any(x.endswith("/data.pkl") for x in archive.names)
+        hints = [hint for member, hint in _OTHER_ZIPS.items() if any(x.endswith(member) for x in archive.names)]
+        hint = f"; {hints[0]}" if hints else ""
         raise Unreadable(f"it lacks {' and '.join(missing)}, which stable-baselines3's `model.save` writes{hint}")
     return archive

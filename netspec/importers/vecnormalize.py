@@ -23,12 +23,14 @@ class Statistics:
 
     Attributes:
         parts: The flat mean and variance of each part that is normalized. A whole observation has the key None.
+        action_space: That of its environment, as it was stored.
     """
 
     parts: dict[str | None, tuple[Any, Any]]
     epsilon: float = 0.0
     clip: float | None = None
     count: float = 0.0
+    action_space: Any = None
 
 
 def parts_of(space: Space) -> dict[str | None, Space]:
@@ -40,7 +42,7 @@ def read_statistics(path: paths.Path, space: Space, max_bytes: int) -> Statistic
         root = snapshot.root
         name = str(root.function) if isinstance(root, Call) and root.name else type(root).__name__
         if not re.fullmatch(r"stable_baselines3\.[\w.]+\.VecNormalize", name):
-            raise Unreadable(f"it holds a {show(name)}, not stable-baselines3's own VecNormalize")
+            raise Unreadable(f"vecnormalize holds a {show(name)}, not stable-baselines3's own VecNormalize")
         stored = snapshot.plain(root)
         try:
             return _statistics(stored, parts_of(space)) if stored.norm_obs else Statistics({})
@@ -59,7 +61,7 @@ def _statistics(stored: Any, spaces: dict[str | None, Space]) -> Statistics:
     count = min((float(x.count) for x in moments.values()), default=0)
     if not (0 <= epsilon < 1e30 and clip > 0 and 0 <= count < 1e30):
         raise ValueError
-    return Statistics(parts, epsilon, clip if clip < 1e30 else None, count)
+    return Statistics(parts, epsilon, clip if clip < 1e30 else None, count, stored.get("action_space"))
 
 
 def _part(key: str | None, mean: Any, variance: Any, space: Space | None) -> tuple[Any, Any]:
@@ -89,6 +91,7 @@ def lying_beside(zip_path: str) -> Path | None:
         re.sub(r"(\d+_steps)?$", r"vecnormalize_\1.pkl", stem, count=1),
         "vec*normalize.pkl",
         glob.escape(re.sub(r"_\d+(_[-0-9a-f]+)?$", "", path.parent.name) or "*") + "/vecnormalize.pkl",
-        *["*/vecnormalize.pkl"] * bool(re.fullmatch(r"best_model|rl_model_\d+_steps", stem)),
     ]
+    if re.fullmatch(r"best_model|rl_model_\d+_steps", stem):
+        patterns.append("*/vecnormalize.pkl")
     return next((found for pattern in patterns for found in sorted(path.parent.glob(pattern))), None)

@@ -159,6 +159,9 @@ class DiscreteMLPQFunction(QFunction):
         action = self._compiled_step(self.observation_space.flatten, observation) if self._compiled else None
         return self.get_actions([observation])[0] if action is None else action
 
+    def reset(self, dones: Any = None) -> None:
+        """It has no state. This lets it stand where a policy would."""
+
     def compile(self: Q) -> Q:
         """Makes `act` and `get_actions` go through generated C, as `Policy.compile` does. It returns the critic."""
         from netspec.policies.compiled import CompiledActor, Kernel
