@@ -152,13 +152,9 @@ def _entry_count(kind: str | None, stored: Any) -> int:
     """Of a space's flat form, before any of it is made."""
     if kind in ("Discrete", "MultiBinary"):
         return abs(int(np.prod(stored.n, dtype=float)))
-    return (
-        int(np.abs(stored.nvec).sum(dtype=float))
-        if kind == "MultiDiscrete"
-        else stored.low.size
-        if kind == "Box"
-        else 0
-    )
+    if kind == "MultiDiscrete":
+        return int(np.abs(stored.nvec).sum(dtype=float))
+    return stored.low.size if kind == "Box" else 0
 
 
 def _archive(file: BinaryIO, max_bytes: int) -> Archive:
