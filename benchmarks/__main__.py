@@ -1,7 +1,7 @@
 import argparse
 import importlib
 
-GROUPS = ["acting", "compiled", "fitting", "frameworks", "images", "importing", "peers", "trpo", "scaling"]
+GROUPS = ["acting", "compiled", "fitting", "frameworks", "images", "importing", "peers", "ppo", "trpo", "scaling"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}; by default all")

@@ -70,6 +70,12 @@ def new_process(code: str) -> str:
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
 
 
+def first_call(maker: str) -> float:
+    """The seconds that the first call of one of `benchmarks.steps` takes in a new process, with all its compiling."""
+    code = f"import tensorflow, time, benchmarks.steps as s; run = s.{maker}; t = time.perf_counter(); run()"
+    return float(new_process(code + "; print(time.perf_counter() - t)"))
+
+
 def peak_megabytes(code: str) -> float:
     """The peak resident memory of a new process. `ru_maxrss` would include this one's, which it starts from."""
     report = "\nprint(next(line for line in open('/proc/self/status') if line.startswith('VmHWM')).split()[1])"

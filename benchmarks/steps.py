@@ -1,13 +1,14 @@
-"""A trust-region step and its data, with no peer in sight, so that new processes can measure it too."""
+"""A trust-region step, PPO's update and their data, with no peer in sight, so that new processes can measure it too."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from benchmarks.measure import ENV_SPEC
-from netspec import ops
-from netspec.optimizers import ConjugateGradientOptimizer, MeanKL
+from netspec import JointParameterized, ops
+from netspec.optimizers import ConjugateGradientOptimizer, FirstOrderOptimizer, MeanKL
 from netspec.policies import GaussianGRUPolicy, GaussianMLPPolicy, Policy
+from netspec.regressors import DeterministicMLPRegressor
 
 
 def optimizer_for(policy: Policy, **options: object) -> ConjugateGradientOptimizer:
@@ -31,20 +32,63 @@ def step(*leading: int, width: int = 64, **options: object) -> Callable[[], None
         policy: Policy = GaussianMLPPolicy(ENV_SPEC, hidden_sizes=(width, width), seed=0)
     else:
         policy = GaussianGRUPolicy(ENV_SPEC, hidden_dim=width, state_include_action=False, seed=0)
-    rng, start, optimizer = np.random.default_rng(0), policy.get_param_values(), optimizer_for(policy, **options)
+    start, optimizer, batch = policy.get_param_values(), optimizer_for(policy, **options), batch_for(policy, *leading)
+
+    def run() -> None:
+        policy.set_param_values(start)
+        if not optimizer.optimize(batch).accepted:
+            raise RuntimeError("the step was refused, so its time would mean nothing")
+
+    return run
+
+
+def batch_for(policy: Policy, *leading: int) -> dict:
+    rng = np.random.default_rng(0)
     observations = rng.standard_normal((*leading, 17), np.float32)
     pieces = [policy.dist_info(part) for part in np.array_split(observations, 50)]
     infos = {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
-    batch = {
+    return {
         "observations": observations,
         "agent_infos": infos,
         "actions": policy.distribution.sample(infos, rng),
         "advantages": rng.standard_normal(leading, np.float32),
     }
 
+
+def critic_for(seed: int = 0) -> DeterministicMLPRegressor:
+    return DeterministicMLPRegressor(
+        17, 1, hidden_sizes=(64, 64), normalize_inputs=False, normalize_outputs=False, seed=seed
+    )
+
+
+def ppo_optimizer(policy: Policy, critic: DeterministicMLPRegressor) -> FirstOrderOptimizer:
+    """SB3's loss and settings: one Adam for both networks, with advantages normalized in each minibatch."""
+    joint = JointParameterized([policy, critic])
+
+    def loss(params: ops.Array, batch: dict) -> ops.Array:
+        of_policy, of_critic = joint.split(params)
+        info = policy.dist_info_sym(batch["observations"], params=of_policy)
+        ratio = policy.distribution.likelihood_ratio_sym(batch["actions"], batch["agent_infos"], info)
+        centered = batch["advantages"] - ops.mean(batch["advantages"])
+        advantages = centered / (ops.sqrt(ops.mean(ops.square(centered))) + 1e-8)
+        surrogate = ops.minimum(ratio * advantages, ops.clip(ratio, 0.8, 1.2) * advantages)
+        errors = critic.predict_sym(batch["observations"], of_critic)[:, 0] - batch["returns"]
+        return -ops.mean(surrogate) + 0.5 * ops.mean(ops.square(errors))
+
+    optimizer = FirstOrderOptimizer(
+        learning_rate=3e-4, max_epochs=10, batch_size=64, tolerance=0, max_grad_norm=0.5, seed=0
+    )
+    optimizer.update_opt(loss, joint)
+    return optimizer
+
+
+def ppo_update() -> Callable[[], None]:
+    policy = GaussianMLPPolicy(ENV_SPEC, hidden_sizes=(64, 64), seed=0)
+    optimizer, batch = ppo_optimizer(policy, critic_for()), batch_for(policy, 2048)
+    batch["returns"] = batch["advantages"][::-1]
+
     def run() -> None:
-        policy.set_param_values(start)
         if not optimizer.optimize(batch).accepted:
-            raise RuntimeError("the step was refused, so its time would mean nothing")
+            raise RuntimeError("the update was refused, so its time would mean nothing")
 
     return run

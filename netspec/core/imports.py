@@ -66,14 +66,9 @@ def is_tracing() -> bool:
     return "tensorflow" in sys.modules and not tf.executing_eagerly()
 
 
-def traced(function: Callable[..., Any], *signature: Any) -> Callable[..., Any]:
+def traced(function: Callable[..., Any], *signature: Any, xla: bool = False) -> Any:
     """`function` as a graph, to be called with exactly these tensors."""
-    concrete = tf.function(function, autograph=False).get_concrete_function(*signature)
-    # The public call matches its arguments to the signature again, which takes longer than running a small graph.
-    if call := getattr(concrete, "_call_flat", None):
-        captured = concrete.captured_inputs
-        return lambda *tensors: call(list(tensors), captured)
-    return concrete
+    return tf.function(function, autograph=False, jit_compile=xla or None).get_concrete_function(*signature)
 
 
 def no_autograph(function: F) -> F:

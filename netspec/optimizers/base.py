@@ -98,15 +98,22 @@ class Optimizer(Serializable):
         return result
 
     def _attempt(self, step: Step, step_size: float | None) -> OptimizationResult:
-        if self._constrained and not step.problem.traced:  # what a line search needs, so that none traces later
-            step.mean(step.problem.loss.value, step.parts, step.params)
-            step.constraint(step.theta)
+        if not step.problem.traced:
+            self._trace_ahead(step)
             step.problem.traced = True
         try:
             return self._optimize(step, step_size)
         except Rejected as rejection:
             step.undo()
             return step.reject(str(rejection))
+
+    def _trace_ahead(self, step: Step) -> None:
+        """Traces what any call may need, so that none traces later because an earlier one ended early."""
+        loss, constraint = step.problem.loss, step.problem.constraint
+        loss.value_and_grad.graph(step.parts[0], step.params)
+        if constraint:
+            loss.value.graph(step.parts[0], step.params)
+            constraint.value.graph(step.constraint_parts[0], step.params)
 
     def loss(self, batch: Any) -> float:
         """The loss at the target's present values."""
@@ -138,6 +145,11 @@ def own_copy(optimizer: Optimizer | None, default: type[Optimizer], seed: int | 
     if not own._random.seeded:
         own.reseed(seed)
     return own
+
+
+def trace_ahead(optimizer: Optimizer, batch: Any) -> None:
+    """Does the tracing for batches like this one now, and takes no step."""
+    optimizer._trace_ahead(optimizer._step(batch))
 
 
 def has_loss(optimizer: Optimizer) -> bool:

@@ -9,14 +9,16 @@ import numpy as np
 from netspec import ops
 from netspec.core.arrays import backend_of
 from netspec.core.descriptions import Value
+from netspec.core.imports import tf
 from netspec.core.kinds import Flag, Forwarded, Fraction, NonNegative, Positive, Size
 from netspec.core.plain import nested
 from netspec.core.registry import register
 from netspec.ops import Array
 from netspec.optimizers.base import Optimizer
 from netspec.optimizers.batch import Batch
-from netspec.optimizers.functions import Product
+from netspec.optimizers.functions import KL, Product
 from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step, is_recurrent
+from netspec.optimizers.tiles import Tiling, tiled_curvature
 from netspec.optimizers.traced import Doubles, Traced
 
 
@@ -98,11 +100,16 @@ class ConjugateGradientOptimizer(Optimizer):
         super()._attach(problem, leq_constraint)
         constraint: Any = problem.constraint
 
-        def solve(batch: Any, params: Array, mask: Array, b: Array) -> list[Array]:
-            curvature = constraint.curvature(batch, params)
-            return self._solve(lambda v: ops.cast(mask * curvature(ops.cast(v)), "float64"), ops.cast(b, "float64"))
+        def solver(curvature_of: Callable[[Any, Array], Product]) -> Traced:
+            def solve(batch: Any, params: Array, mask: Array, b: Array) -> list[Array]:
+                curvature = curvature_of(batch, params)
+                return self._solve(lambda v: ops.cast(mask * curvature(ops.cast(v)), "float64"), ops.cast(b, "float64"))
 
-        self._solve_in_graph = Traced(solve, is_recurrent(problem.target))
+            return Traced(solve, is_recurrent(problem.target))
+
+        self._solve_whole = solver(constraint.curvature)
+        self._solve_tiled = solver(lambda pair, params: tiled_curvature(constraint, pair[0], params))
+        self._tiling = Tiling(constraint) if isinstance(constraint, KL) else None
 
     def _solve(self, curvature: Product, b: Array) -> list[Array]:
         return conjugate_gradient(lambda v: curvature(v) + self._reg_coeff * v, b, self._cg_iters)
@@ -110,11 +117,9 @@ class ConjugateGradientOptimizer(Optimizer):
     def _direction(self, step: Step, b: Doubles) -> list[Any]:
         parts, zeros = self._curvature_parts(step), np.zeros_like(step.params)
         constraint: Any = step.problem.constraint
-        if len(parts) == 1 and self._hvp_approach is None and not step.problem.ranks.several:
-            # The whole solve is one graph, so the forward pass is made once for all the products.
-            x, *rest = self._solve_in_graph(
-                parts[0], step.params, step.whole(np.ones_like(b), zeros), step.whole(b, zeros)
-            )
+        if self._is_one_graph(step):
+            arguments = parts[0], step.params, step.whole(np.ones_like(b), zeros), step.whole(b, zeros)
+            x, *rest = self._with_solver(step, lambda solve: solve(*arguments))
             return [step.problem.selection.take(x), *rest]
 
         def gradient(theta: Doubles) -> Doubles:
@@ -125,6 +130,33 @@ class ConjugateGradientOptimizer(Optimizer):
 
         with np.errstate(all="ignore"):
             return self._solve(self._hvp_approach.product(gradient, step.theta) if self._hvp_approach else exact, b)
+
+    def _is_one_graph(self, step: Step) -> bool:
+        return self._num_slices == 1 and self._hvp_approach is None and not step.problem.ranks.several
+
+    def _with_solver(self, step: Step, use: Callable[[Traced], Any]) -> Any:
+        try:
+            if self._tiling and self._tiling.suits(step.batch, step.params):
+                return use(self._solve_tiled)
+        except (
+            ValueError,
+            TypeError,
+            LookupError,
+            tf.errors.OpError,
+        ):  # it needs the whole batch, or XLA lacks a step
+            self._tiling = None
+        return use(self._solve_whole)
+
+    def _trace_ahead(self, step: Step) -> None:
+        super()._trace_ahead(step)
+        constraint: Any = step.problem.constraint
+        part, params = step.constraint_parts[0], step.params
+        if self._is_one_graph(step):
+            self._with_solver(step, lambda solve: solve.graph(part, params, params, params))
+        elif self._hvp_approach:
+            constraint.value_and_grad.graph(part, params)
+        else:
+            constraint.hvp.graph(part, params, params)
 
     def _curvature_parts(self, step: Step) -> list[Batch]:
         if self._subsample_factor == 1:

@@ -2,11 +2,12 @@
 
 import inspect
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
 
+from netspec import ops
 from netspec.core.errors import NetspecError
 from netspec.core.kinds import Flag, Forwarded, Function, NonNegative, Positive, Size
 from netspec.core.progress import progress
@@ -15,9 +16,10 @@ from netspec.core.stateful import State
 from netspec.ops import Array
 from netspec.optimizers.base import Optimizer
 from netspec.optimizers.batch import Batch
+from netspec.optimizers.blocks import Blocks, Descent
 from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step
 from netspec.optimizers.traced import Doubles
-from netspec.optimizers.update_rules import KerasOptimizer, Rule, Slots, adam, keras_rule
+from netspec.optimizers.update_rules import Adam, KerasOptimizer, KerasRule, Slots
 from netspec.params.parameterized import Parameterized, storage_of
 
 
@@ -40,7 +42,7 @@ class FirstOrderOptimizer(Optimizer):
     """
 
     _supersedes = {"optimizer": ("learning_rate",)}  # noqa: RUF012
-    _remade_attributes = ("_after_step", "_rule")  # by `update_opt`
+    _remade_attributes = ("_after_step", "_rule", "_blocks")  # by `update_opt`
 
     def __init__(
         self,
@@ -93,16 +95,17 @@ class FirstOrderOptimizer(Optimizer):
     def _with_seed(self, parts: list[Batch], seed: int | None = None) -> list[Batch]:
         if not self._takes_seed:
             return parts
-        return [
-            part.beside(np.int64(self._random.generator.integers(2**63) if seed is None else seed)) for part in parts
-        ]
+        return [part.beside(np.int64(self._new_seed() if seed is None else seed)) for part in parts]
+
+    def _new_seed(self) -> int:
+        return int(self._random.generator.integers(2**63))
 
     def _attach(self, problem: Problem, leq_constraint: Any) -> None:
         records = problem.selection.records
         self._require_fitting_slots(problem)
-        rule = keras_rule(self._keras, problem.selection) if self._keras else adam(self._learning_rate)
+        rule = KerasRule(self._keras, problem.selection) if self._keras else Adam()
         super()._attach(problem, leq_constraint)
-        self._rule = rule
+        self._rule, self._blocks = rule, dict[Any, Blocks]()
         self._decayed = np.repeat(["regularizable" in r.tags for r in records], [r.size for r in records])
 
     def _require_fitting_slots(self, problem: Problem) -> list[list[int]]:
@@ -116,33 +119,28 @@ class FirstOrderOptimizer(Optimizer):
     def _optimize(self, step: Step, step_size: float | None) -> OptimizationResult:
         if step_size and self._keras:
             raise NetspecError("step_size is for the built-in Adam; give a Keras optimizer a schedule instead")
-        shapes, rule = self._require_fitting_slots(step.problem), adam(step_size) if step_size else self._rule
-        theta, slots, losses, moved = step.theta, self._slots, [math.inf], False
-        step.loss_before = step.loss(theta)
+        shapes, rate = self._require_fitting_slots(step.problem), step_size or self._learning_rate
+        at = Descent(step.theta, self._rule.start(step.theta, self._slots), np.empty((0, 2)))
+        losses, moved = [math.inf], self._weight_decay > 0
+        step.loss_before = step.loss(at.theta)
         with progress(self._max_epochs, self._verbose) as report:
             while len(losses) <= self._max_epochs:
                 values: list[float] = []
                 minibatches = self._minibatches(step)
-                for done, rows in enumerate(minibatches, 1):
-                    minibatch = None if rows is None else step.batch.rows(rows)
-                    parts = minibatch.slices(self._num_slices) if minibatch else []
-                    value, grad = step.loss_and_grad(theta, self._with_seed(parts))
-                    step.require_finite(value, grad)
-                    theta, slots = self._descend(rule, theta, grad, slots)
-                    moved = moved or bool(grad.any()) or self._weight_decay > 0
-                    if self._after_step:
-                        self._run_after_step(step, theta, minibatch)
-                    values.append(value)
-                    report(len(losses) - 1 + done / len(minibatches), f"epoch {len(losses)}, loss {value:.4g}")
+                for at in self._descend(step, minibatches, at, rate):  # noqa: B020
+                    moved = moved or bool(at.log[:, 1].any())
+                    values += at.log[:, 0].tolist()
+                    done = len(losses) - 1 + len(values) / len(minibatches)
+                    report(done, f"epoch {len(losses)}, loss {values[-1]:.4g}")
                 losses.append(float(np.mean(values)))
-                if self._stop(step, theta, losses):
+                if self._stop(step, at.theta, losses):
                     break
         if not moved:
             raise Rejected("the gradient is zero")
-        loss = step.loss(theta)
-        step.require_finite(loss, theta)
-        result = step.accept(theta, f"ran {len(losses) - 1} epochs", loss)
-        self._slots, self._shapes = slots, shapes
+        loss = step.loss(at.theta)
+        step.require_finite(loss, at.theta)
+        result = step.accept(at.theta, f"ran {len(losses) - 1} epochs", loss)
+        self._slots, self._shapes = at.slots, shapes
         return result
 
     def _minibatches(self, step: Step) -> list[Any]:
@@ -158,6 +156,46 @@ class FirstOrderOptimizer(Optimizer):
             ]
         return rows + [None] * (max(step.problem.ranks.gather(len(rows))) - len(rows))
 
+    def _descend(self, step: Step, minibatches: list[Any], at: Descent, rate: float) -> Iterator[Descent]:
+        """One epoch. Full minibatches share calls, unless something must happen in Python between them."""
+        alone = len(minibatches) < 3 or self._after_step or self._num_slices > 1 or step.problem.ranks.several
+        length, done = 1 if alone else self._loop(step).length(step), 0
+        while done < len(minibatches):
+            block = minibatches[done : done + length]
+            if len(block) > 1 and len(block[-1]) < len(block[0]):  # the last one is short
+                block.pop()
+            if len(block) > 1 and (reached := self._steps_in_graph(step, block, at, rate)):
+                yield (at := reached)
+            else:
+                for rows in block:
+                    yield (at := self._single_step(step, rows, at, rate))
+            done += len(block)
+
+    def _loop(self, step: Step) -> Blocks:
+        graph = step.problem.loss.value_and_grad.graph(step.parts[0], step.params)
+        if graph not in self._blocks:
+            self._blocks[graph] = Blocks(step, self._batch_size or 0, self._update)
+        return self._blocks[graph]
+
+    def _steps_in_graph(self, step: Step, block: list[Any], at: Descent, rate: float) -> Descent | None:
+        bits = self._random.generator.bit_generator
+        state, seeds = bits.state, [self._new_seed() for _ in block if self._takes_seed]
+        if reached := self._loop(step).run(step, block, seeds, at, rate, self._max_epochs):
+            step.evaluations += len(block)
+        else:
+            bits.state = state
+        return reached
+
+    def _single_step(self, step: Step, rows: Any, at: Descent, rate: float) -> Descent:
+        minibatch = None if rows is None else step.batch.rows(rows)
+        parts = minibatch.slices(self._num_slices) if minibatch else []
+        loss, grad = step.loss_and_grad(at.theta, self._with_seed(parts))
+        step.require_finite(loss, grad)
+        theta, slots = self._update(at.theta, grad, at.slots, rate)
+        if self._after_step:
+            self._run_after_step(step, theta, minibatch)
+        return Descent(theta, slots, np.array([[loss, grad @ grad]]))
+
     def _run_after_step(self, step: Step, theta: Doubles, minibatch: Batch | None) -> None:
         step.write(theta)
         if minibatch and self._after_step:
@@ -166,12 +204,12 @@ class FirstOrderOptimizer(Optimizer):
         step.params = step.problem.ranks.gather(target.get_param_values())[0]
         storage_of(target).write(step.params, storage_of(target).layout)
 
-    def _descend(self, rule: Rule, theta: Doubles, grad: Doubles, slots: Slots) -> tuple[Doubles, Slots]:
+    def _update(self, theta: Array, grad: Array, slots: Slots, rate: Array) -> tuple[Array, Slots]:
         if self._max_grad_norm:
-            grad = grad * (self._max_grad_norm / max(self._max_grad_norm, math.sqrt((grad * grad).sum())))
+            grad = grad * (self._max_grad_norm / ops.maximum(ops.sqrt(ops.sum(grad * grad)), self._max_grad_norm))
         if self._weight_decay:
-            grad = grad + self._weight_decay * self._decayed * theta
-        return rule(theta, grad, slots)
+            grad = grad + theta * (self._weight_decay * self._decayed)
+        return self._rule(theta, grad, slots, rate)
 
     def _stop(self, step: Step, theta: Doubles, losses: list[float]) -> bool:
         if self._callback:

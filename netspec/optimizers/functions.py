@@ -111,7 +111,7 @@ class MeanKL:
         return tf.reduce_sum(kl * valids) / tf.reduce_sum(valids)
 
 
-class _KL(Scalar):
+class KL(Scalar):
     """A `MeanKL` as a function of `params` and the pair of a batch and its old distribution."""
 
     def __init__(self, kl: MeanKL, recurrent: bool) -> None:
@@ -119,20 +119,36 @@ class _KL(Scalar):
             lambda params, pair: kl._mean(pair[0], pair[1], kl._dist_info(params, pair[0])), "the KL", recurrent
         )
         self._kl = kl
-        self._old = Traced(lambda batch, params: dict(kl._dist_info(params, batch)), recurrent)
+        self.dist_info = Traced(lambda batch, params: dict(kl._dist_info(params, batch)), recurrent)
 
     def original(self, measured: Any) -> Any:
         return measured[0]
 
     def measured_from(self, batch: Batch, params: Array) -> Batch:
-        return batch.beside(self._kl._old(batch.nest()) if self._kl._old else self._old(batch, params))
+        return batch.beside(self._kl._old(batch.nest()) if self._kl._old else self.dist_info(batch, params))
 
     def curvature(self, batch: Any, params: Array) -> Product:
-        """v -> JᵀMJv, where J is the Jacobian of the distribution's values and M is the KL's Hessian in them."""
-        info = self._kl._dist_info(params, batch[0])
+        return self.fisher(batch[0], params)
+
+    def shares(self, batch: Any, size: Array) -> Array:
+        """What each row counts for in the mean."""
+        weights = batch["valids"] if isinstance(batch, Mapping) and "valids" in batch else tf.ones([size])
+        return weights / tf.reduce_sum(weights)
+
+    def fisher(self, batch: Any, params: Array, shares: Array | None = None) -> Product:
+        """v -> JᵀMJv, where J is the Jacobian of the distribution's values and M is the KL's Hessian in them.
+
+        With `shares`, the batch is a part of a larger one.
+        """
+        info = self._kl._dist_info(params, batch)
         old = {key: tf.stop_gradient(value) for key, value in info.items()}
         new = {key: tf.identity(value) for key, value in old.items()}
-        slopes = dict(zip(new, tf.gradients(self._kl._mean(batch[0], old, new), list(new.values())), strict=True))
+        if shares is None:
+            kl = self._kl._mean(batch, old, new)
+        else:
+            each = self._kl._distribution.kl_sym(old, new)
+            kl = tf.reduce_sum(shares * tf.reduce_mean(tf.reshape(each, [shares.shape[0], -1]), 1))
+        slopes = dict(zip(new, tf.gradients(kl, list(new.values())), strict=True))
         # Jᵀu is linear in u, so its gradient in u along v is Jv: forward mode from two backward passes.
         u = {key: tf.zeros_like(info[key]) for key in info if slopes[key] is not None}
         pulled = gradient([info[key] for key in u], params, "dist_info", list(u.values()))
@@ -156,7 +172,5 @@ class _KL(Scalar):
 
 def constraint_function(constraint: MeanKL | Loss, recurrent: bool) -> Scalar:
     return (
-        _KL(constraint, recurrent)
-        if isinstance(constraint, MeanKL)
-        else Scalar(constraint, "the constraint", recurrent)
+        KL(constraint, recurrent) if isinstance(constraint, MeanKL) else Scalar(constraint, "the constraint", recurrent)
     )

@@ -113,6 +113,10 @@ class PenaltyLbfgsOptimizer(Optimizer):
 
         self._penalized = Traced(penalized, is_recurrent(problem.target))
 
+    def _trace_ahead(self, step: Step) -> None:
+        super()._trace_ahead(step)
+        self._penalized.graph(step.constraint_parts[0], step.params, np.array(self._penalty))
+
     def _solve(self, step: Step, penalty: float) -> _Point:
         def evaluate(theta: Doubles) -> _Point:
             step.evaluations += 1

@@ -24,17 +24,25 @@ class Traced:
         self._function, self._recurrent = function, recurrent
         self._traces: dict[Any, Any] = {}
 
-    def __call__(self, batch: Batch, *vectors: NDArray[Any]) -> Any:
-        free = 2 if self._recurrent or (batch.valids is not None and batch.valids.ndim > 1) else 1
+    def graph(self, batch: Batch, *vectors: NDArray[Any]) -> Any:
+        """What a call with these arguments would run. It takes the vectors, then the leaves."""
+        free = 2 if self.holds_sequences(batch) else 1
         specs = [(vector.shape, np.dtype(np.float32)) for vector in vectors]
         specs += [((None,) * min(free, x.ndim) + x.shape[free:], x.dtype) for x in batch.leaves.values()]
         key = batch.structure, tuple(specs)
         if key not in self._traces:
             self._traces[key] = self._trace(Batch(batch.structure, {}), len(vectors), specs)
+        return self._traces[key]
+
+    def holds_sequences(self, batch: Batch) -> bool:
+        return self._recurrent or (batch.valids is not None and batch.valids.ndim > 1)
+
+    def __call__(self, batch: Batch, *vectors: NDArray[Any]) -> Any:
+        graph = self.graph(batch, *vectors)
         with np.errstate(over="ignore"):
             tensors = [tf.constant(vector.astype(np.float32, copy=False)) for vector in vectors]
         try:
-            results = self._traces[key](*tensors, *batch.tensors)
+            results = graph(*tensors, *batch.tensors)
         except tf.errors.InvalidArgumentError as error:
             shapes = ", ".join(f"{name} {leaf.shape}" for name, leaf in batch.leaves.items())
             cause = [line for line in error.message.splitlines() if line and not line.startswith((" ", "\t"))][-1:]

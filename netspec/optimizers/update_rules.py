@@ -1,67 +1,75 @@
 """How a gradient becomes a step. A rule is a pure function of its slots, so its state is always plain arrays."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
 
+from netspec import ops
 from netspec.core.arrays import backend_named
 from netspec.core.errors import NetspecError, SpecError, at, expected, unknown
-from netspec.core.imports import tf
+from netspec.core.imports import is_tracing, tf
 from netspec.core.kinds import Kind, each, is_list, to_list, to_name, to_number
+from netspec.ops import Array
 from netspec.optimizers.keras_settings import EXCLUDED, OPTIMIZERS, SCHEDULES, build_optimizer, settings_of
 from netspec.optimizers.traced import Doubles
 from netspec.params.layout import Layout
 from netspec.params.variables import Variables, join_tensors
 
 Slots = list[Any]
-Rule = Callable[[Doubles, Doubles, Slots], tuple[Doubles, Slots]]
-"""`(theta, gradient, slots) -> (theta, slots)`. The slots are empty before the first step."""
 
 
-def adam(learning_rate: float, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-8) -> Rule:
+class Adam:
     """Kingma and Ba, 2015."""
 
-    def rule(theta: Doubles, grad: Doubles, slots: Slots) -> tuple[Doubles, Slots]:
-        count, mean, square = slots or (0, 0.0, 0.0)
-        count, mean, square = count + 1, beta1 * mean + (1 - beta1) * grad, beta2 * square + (1 - beta2) * grad**2
-        step = learning_rate / (1 - beta1**count) * mean / (np.sqrt(square / (1 - beta2**count)) + epsilon)
+    def start(self, theta: Doubles, slots: Slots) -> Slots:
+        """The slots to go on from. Those given are empty before the first step."""
+        count, mean, square = slots or (0, np.zeros_like(theta), np.zeros_like(theta))
+        return [float(count), mean, square]
+
+    def __call__(self, theta: Array, grad: Array, slots: Slots, rate: Array) -> tuple[Array, Slots]:
+        """The next theta and slots, in float64, in NumPy or in a graph."""
+        beta1, beta2, epsilon = 0.9, 0.999, 1e-8
+        count, mean, square = slots
+        count, mean, square = count + 1, beta1 * mean + (1 - beta1) * grad, beta2 * square + (1 - beta2) * (grad * grad)
+        step = rate / (1 - beta1**count) * mean / (ops.sqrt(square / (1 - beta2**count)) + epsilon)
         return theta - step, [count, mean, square]
 
-    return rule
 
+class KerasRule:
+    """The same for a Keras optimizer, which has a rate of its own. Its variables are only scratch space for a step."""
 
-def keras_rule(config: Mapping[str, Any], selection: Layout) -> Rule:
-    """A Keras optimizer's rule. Its variables are only scratch space for one step."""
-    scratch = Variables(selection, selection.views(np.zeros(selection.size, np.float32)))
-    variables, backend = list(scratch.by_name.values()), backend_named("tensorflow")
-    optimizer = build_optimizer(config, variables)
-    shapes = [tuple(slot.shape) for slot in optimizer.variables]
-    # The learning rate is a setting, though Keras keeps it among the state.
-    rates = {i: np.asarray(slot) for i, slot in enumerate(optimizer.variables) if slot.name == "learning_rate"}
+    def __init__(self, config: Mapping[str, Any], selection: Layout) -> None:
+        self._config, self._selection = config, selection
+        self._scratch = Variables(selection, selection.views(np.zeros(selection.size, np.float32)))
+        self._variables = list(self._scratch.by_name.values())
+        self._optimizer = build_optimizer(config, self._variables)
+        # The learning rate is a setting, though Keras keeps it among the state.
+        self._rates = {i: np.asarray(x) for i, x in enumerate(self._optimizer.variables) if x.name == "learning_rate"}
+        self._graph = tf.function(self._apply, autograph=False)
 
-    @tf.function(autograph=False)  # type: ignore[untyped-decorator]
-    def apply(theta: Any, grad: Any, slots: Slots) -> tuple[Any, Slots]:
-        values = [*selection.split(theta, backend).values(), *slots]
+    def start(self, theta: Doubles, slots: Slots) -> Slots:
+        if not slots:  # the first ones may depend on the values, as a schedule-free optimizer's do
+            self._scratch.write(theta.astype(np.float32))
+            slots = build_optimizer(self._config, self._variables).variables
+        slots = [np.asarray(self._rates.get(i, slot)) for i, slot in enumerate(slots)]
+        if [slot.shape for slot in slots] != [tuple(slot.shape) for slot in self._optimizer.variables]:
+            name = type(self._optimizer).__name__
+            raise NetspecError(f"this optimizer's moments are not those of a {name}; make a new one")
+        return slots
+
+    def __call__(self, theta: Array, grad: Array, slots: Slots, rate: Array) -> tuple[Array, Slots]:
+        theta, slots = self._graph(theta, grad, slots)
+        return (theta, slots) if is_tracing() else (theta.numpy(), [np.asarray(slot) for slot in slots])
+
+    def _apply(self, theta: Array, grad: Array, slots: Slots) -> tuple[Array, Slots]:
+        optimizer, variables, backend = self._optimizer, self._variables, backend_named("tensorflow")
+        values = [*self._selection.split(theta, backend).values(), *slots]
         for variable, value in zip([*variables, *optimizer.variables], values, strict=True):
             variable.assign(value)
         # `apply` takes the gradient of the scaled loss.
-        optimizer.apply([optimizer.scale_loss(x) for x in selection.split(grad, backend).values()], variables)
-        return join_tensors(variables), [tf.convert_to_tensor(slot) for slot in optimizer.variables]
-
-    def rule(theta: Doubles, grad: Doubles, slots: Slots) -> tuple[Doubles, Slots]:
-        if not slots:  # the first ones may depend on the values, as a schedule-free optimizer's do
-            scratch.write(theta.astype(np.float32))
-            slots = build_optimizer(config, variables).variables
-        slots = [np.asarray(rates.get(i, slot)) for i, slot in enumerate(slots)]
-        if [slot.shape for slot in slots] != shapes:
-            raise NetspecError(
-                f"this optimizer's moments are not those of a {type(optimizer).__name__}; make a new one"
-            )
-        moved, slots = apply(theta, grad, slots)
-        return moved.numpy().astype(np.float64), [slot.numpy() for slot in slots]
-
-    return rule
+        optimizer.apply([optimizer.scale_loss(x) for x in self._selection.split(grad, backend).values()], variables)
+        return tf.cast(join_tensors(variables), tf.float64), [tf.convert_to_tensor(x) for x in optimizer.variables]
 
 
 def _to_config(value: Any, names: list[str] = OPTIMIZERS) -> dict[str, Any]:
