@@ -75,9 +75,14 @@ def scale(std: Array) -> Array:
     return ops.where(std > 0, std, np.float32(1))
 
 
-def merged_statistics(rows: Array, stored: Params | None = None) -> dict[str, Array]:
-    """The `mean`, `std` and `count` of `[n, features]` rows and of those that `stored` describes."""
-    mean, variance, count = rows.mean(0, dtype=np.float64), rows.var(0, dtype=np.float64), float(len(rows))
+def merged_statistics(rows: Array, stored: Params | None = None, weights: Array | None = None) -> dict[str, Array]:
+    """The `mean`, `std` and `count` of `[n, features]` rows, which may have `weights`, and of those in `stored`."""
+    if weights is None:
+        mean, variance = rows.mean(0, dtype=np.float64), rows.var(0, dtype=np.float64)
+    else:
+        mean = np.tensordot(weights / weights.sum(), rows, 1)
+        variance = np.tensordot(weights / weights.sum(), np.square(rows - mean), 1)
+    count = float(len(rows))
     if stored is not None and (before := float(stored["count"][0])) > 0:
         share, shift = before / (before + count), stored["mean"] - mean
         variance += share * (np.square(stored["std"], dtype=np.float64) - variance + (1 - share) * shift**2)

@@ -17,6 +17,9 @@ from netspec.optimizers.functions import gradient
 from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step, is_recurrent
 from netspec.optimizers.traced import Doubles, Traced
 
+AT_MINIMUM = "to a minimum"
+"""Ends the `reason` of a step in which L-BFGS ran out of descent before it ran out of iterations."""
+
 
 class _Point(NamedTuple):
     objective: float
@@ -24,23 +27,26 @@ class _Point(NamedTuple):
     theta: Doubles
     loss: float
     constraint: float = 0.0
+    ending: str = ""  # for the `reason`
 
 
 def _minimize(evaluate: Callable[[Doubles], _Point], start: _Point, iterations: int) -> _Point:
     """The best point that L-BFGS meets."""
-    best = start
+    best, finite = start, True
 
     def function(theta: Doubles) -> tuple[float, Doubles]:
-        nonlocal best
+        nonlocal best, finite
         point = start if np.array_equal(theta, start.theta) else evaluate(theta.copy())
         if not (math.isfinite(point.objective) and np.isfinite(point.grad).all()):
+            finite = False
             # scipy gives up at a NaN, but steps back from a high value.
             return start.objective + abs(start.objective) + 1, np.zeros_like(theta)
         best = min(best, point, key=lambda p: p.objective)
         return point.objective, point.grad.copy()
 
-    require("scipy.optimize", "L-BFGS").fmin_l_bfgs_b(function, start.theta, maxiter=iterations, pgtol=0)
-    return best
+    scipy = require("scipy.optimize", "L-BFGS")
+    outcome = scipy.fmin_l_bfgs_b(function, start.theta, maxiter=iterations, pgtol=0)[2]
+    return best._replace(ending=f" {AT_MINIMUM}" if finite and outcome["warnflag"] != 1 else "")
 
 
 @register
@@ -63,7 +69,7 @@ class LbfgsOptimizer(Optimizer):
         best = _minimize(evaluate, _Point(step.loss_before, grad, step.theta, step.loss_before), self._max_opt_itr)
         if not best.loss < step.loss_before:
             raise Rejected("the loss did not fall")
-        return step.accept(best.theta, "the loss fell", best.loss)
+        return step.accept(best.theta, f"the loss fell{best.ending}", best.loss)
 
 
 @register

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from netspec import ops
-from netspec.core.arrays import Floats, as_floats, non_finite_word
+from netspec.core.arrays import Floats, as_floats
 from netspec.core.errors import NetspecError, SpecError, at
 from netspec.core.kinds import Flag, Forwarded, Function, Size, Sizes, SomeSizes
 from netspec.core.serializable import Serializable
@@ -19,7 +19,7 @@ from netspec.engine.stepping import step
 from netspec.layers import BatchNormLayer, InputLayer, Layer
 from netspec.layers.base import Params
 from netspec.layers.dense import is_affine, is_linear
-from netspec.layers.statistics import STATISTIC, Standardize, Unstandardize, merged_statistics, standardized
+from netspec.layers.statistics import STATISTIC, Standardize, Unstandardize, standardized
 from netspec.models.rescaling import move_input_statistics, move_output_statistics
 from netspec.models.signatures import Named, Port, Signature, overrides, whole_vector
 from netspec.models.wiring import Wiring
@@ -29,6 +29,8 @@ from netspec.optimizers import FirstOrderOptimizer, OptimizationResult, Optimize
 from netspec.optimizers.base import OptimizerLike, has_loss, own_copy
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.blas import one_blas_thread
+from netspec.regressors.data import Data, require_finite
+from netspec.regressors.result import FitResult, report
 
 
 class Regressor(LayersPowered, Serializable):
@@ -85,16 +87,17 @@ class Regressor(LayersPowered, Serializable):
         if self.recurrent:
             raise SpecError("a regressor's network cannot be recurrent")
 
-    def fit(self, xs: Any, ys: Any) -> OptimizationResult:
+    def fit(self, xs: Any, ys: Any, sample_weight: Any = None) -> FitResult:
         """Fits `[n, *input_shape]` inputs to their targets. Bad data, an error or Ctrl-C changes nothing.
 
-        The result's losses are in the targets' own units.
+        `sample_weight`, `[n]`, says how much each row counts in the loss, the KL and the statistics; only its ratios
+        matter. The result's losses are in the targets' own units.
         """
-        xs, ys = self._data(xs, ys)
+        data = Data.of(*self._data(xs, ys), sample_weight)
         undo = self._undoer()
         try:
             with one_blas_thread():
-                result = self._fit(xs, ys)
+                result = self._fit(data)
         except BaseException:
             undo()
             raise
@@ -113,31 +116,34 @@ class Regressor(LayersPowered, Serializable):
 
         return undo
 
-    def _fit(self, xs: Floats, ys: Array) -> OptimizationResult:
-        first, before = not self._has_been_fitted(), self._predictions(xs)
-        loss_before = float(self._loss(before, ys))
+    def _fit(self, data: Data) -> FitResult:
+        first, before = not self._has_been_fitted(), self._predictions(data.xs)
         if first:
-            self._start_from_scale_of(xs, ys)
-        result, after = self._improve(xs, ys, self._predictions(xs) if first else before, first)
-        loss_after = float(self._loss(after, ys))
+            self._start_from_scale_of(data)
+        result, after = self._improve(data, self._predictions(data.xs) if first else before, first)
+        loss_before, loss_after = (float(data.mean(self._losses(outputs, data.ys))) for outputs in (before, after))
         if first and not result.accepted and loss_after < loss_before:
             result = replace(result, accepted=True, reason=f"started from the data's scale, where {result.reason}")
-        return replace(result, loss_before=loss_before, loss_after=loss_after if result.accepted else loss_before)
+        if not result.accepted:
+            after, loss_after = before, loss_before
+        result = replace(result, loss_before=loss_before, loss_after=loss_after)
+        return report(result, data, self._expected(before), self._expected(after), self._held_back(result))
 
-    def _improve(
-        self, xs: Floats, ys: Array, before: list[Array], first: bool
-    ) -> tuple[OptimizationResult, list[Array]]:
+    def _held_back(self, result: OptimizationResult) -> bool:
+        return False
+
+    def _improve(self, data: Data, before: list[Array], first: bool) -> tuple[OptimizationResult, list[Array]]:
         """Moves the statistics and the weights. Gives the result and the new predictions."""
         if not first:
-            self._move_statistics(xs, ys)
-        return self._optimize(self._optimizer, xs, ys), self._predictions(xs)
+            self._move_statistics(*data)
+        return self._optimize(self._optimizer, data), self._predictions(data.xs)
 
-    def _optimize(
-        self, optimizer: Optimizer, xs: Floats, ys: Array, constraint: Any = None, **more: Any
-    ) -> OptimizationResult:
+    def _optimize(self, optimizer: Optimizer, data: Data, constraint: Any = None, **more: Any) -> OptimizationResult:
         if not has_loss(optimizer):
             self._attach_loss(optimizer, constraint)
-        batch = {"xs": self.get_output(self._l_features, xs), "ys": self._standardized([ys])[0], **more}
+        batch = {"xs": self.get_output(self._l_features, data.xs), "ys": self._standardized([data.ys])[0], **more}
+        # Optimizers weight their slices and the KL by `valids`. To divide by a minibatch's own weight would bias it.
+        batch["weights" if isinstance(optimizer, FirstOrderOptimizer) else "valids"] = data.weights
         if self._subsample_factor < 1:
             batch = Batch.of(batch).subsample(self._subsample_factor, self._random.generator).nest()
         return optimizer.optimize(batch)
@@ -146,7 +152,8 @@ class Regressor(LayersPowered, Serializable):
         """Minibatch descent runs in training mode. The others need a loss that stays the same between evaluations."""
 
         def loss(params: Array, batch: Any, **mode: Any) -> Array:
-            return self._loss(self._batch_outputs(params, batch, **mode), batch["ys"])
+            weights = batch["weights"] if "weights" in batch else batch["valids"] / ops.mean(batch["valids"])
+            return ops.mean(weights * self._objective(self._batch_outputs(params, batch, **mode), batch))
 
         def update_statistics(batch: Any) -> None:
             self.update_statistics({self._l_features: batch["xs"]})
@@ -162,9 +169,17 @@ class Regressor(LayersPowered, Serializable):
     def _batch_outputs(self, params: Array, batch: Any, **mode: Any) -> list[Array]:
         return self.get_output_sym(self._l_outputs, {self._l_features: batch["xs"]}, params, **mode)
 
-    def _loss(self, outputs: list[Array], ys: Array) -> Array:
-        """The mean loss, in NumPy or TensorFlow."""
+    def _losses(self, outputs: list[Array], ys: Array) -> Array:
+        """Each row's loss, in NumPy or TensorFlow."""
         raise NotImplementedError
+
+    def _objective(self, outputs: list[Array], batch: Any) -> Array:
+        """What the optimizer minimizes, for each row."""
+        return self._losses(outputs, batch["ys"])
+
+    def _expected(self, outputs: list[Array]) -> Array:
+        """The targets' predicted mean."""
+        return outputs[0]
 
     def _predictions(self, xs: Any) -> list[Array]:
         """The network's outputs in the targets' units."""
@@ -210,33 +225,34 @@ class Regressor(LayersPowered, Serializable):
     def _scalers(self) -> list[Layer]:
         return [layer for layer in (self._l_normalizer, self._l_scaler) if layer]
 
-    def _statistics(self, layer: Layer, values: Params, xs: Floats, ys: Array, share: float = 1.0) -> Params:
+    def _statistics(self, layer: Layer, values: Params, data: Data, share: float = 1.0) -> Params:
         """A `share` of the way to the data's. A column that does not vary keeps its scale."""
-        old, new = self._graph.params_of(layer, values), merged_statistics(ys if layer is self._l_scaler else xs)
-        new["std"] = np.where(new["std"] > 1e-7 * np.abs(new["mean"]) + 1e-30, new["std"], old["std"])
+        old = self._graph.params_of(layer, values)
+        new = data.statistics(data.ys if layer is self._l_scaler else data.xs, constant_std=old["std"])
         return {name: (1 - share) * old[name].astype(np.float64) + share * new[name] for name in new}
 
-    def _start_from_scale_of(self, xs: Floats, ys: Array) -> None:
+    def _start_from_scale_of(self, data: Data) -> None:
         values = self.get_param_dict()
-        values |= self._graph.full_names(self._l_counter, {"count": np.array([len(xs)])})
+        values |= self._graph.full_names(self._l_counter, {"count": np.array([len(data.xs)])})
         for layer in self._scalers():
-            values |= self._graph.full_names(layer, self._statistics(layer, values, xs, ys))
+            values |= self._graph.full_names(layer, self._statistics(layer, values, data))
         self.set_param_dict(values)
         if self._l_scaler and is_affine(last := self._l_raw[0]) and is_linear(last):
             # The best straight line from each output to its target: near flat for random weights, whose noise would
             # take many bounded steps to undo, and near the identity for weights that were trained.
-            outputs, targets = np.float64(self.get_output(last, xs)), self._standardized([ys])[0]
-            slope = ((outputs - outputs.mean(0)) * (targets - targets.mean(0))).mean(0) / (outputs.var(0) + 1e-12)
+            outputs, targets = np.float64(self.get_output(last, data.xs)), self._standardized([data.ys])[0]
+            center, goal = data.mean(outputs), data.mean(targets)
+            slope = data.mean((outputs - center) * (targets - goal)) / (data.mean((outputs - center) ** 2) + 1e-12)
             own = self._graph.params_of(last, values)
-            own["W"][...], own["b"][...] = slope * own["W"], slope * (own["b"] - outputs.mean(0)) + targets.mean(0)
+            own["W"][...], own["b"][...] = slope * own["W"], slope * (own["b"] - center) + goal
             self.set_param_dict(values)
 
-    def _move_statistics(self, xs: Floats, ys: Array, share: float = 1.0) -> None:
-        graph, values = self._graph, self.get_param_dict()
+    def _move_statistics(self, xs: Floats, ys: Array, weights: Any = None, share: float = 1.0) -> None:
+        graph, values, data = self._graph, self.get_param_dict(), Data.of(xs, ys, weights)
         if layer := self._l_normalizer:
-            move_input_statistics(graph, values, layer, self._statistics(layer, values, xs, ys, share))
+            move_input_statistics(graph, values, layer, self._statistics(layer, values, data, share))
         if scaler := self._l_scaler:
-            move_output_statistics(graph, values, scaler, self._statistics(scaler, values, xs, ys, share), self._l_raw)
+            move_output_statistics(graph, values, scaler, self._statistics(scaler, values, data, share), self._l_raw)
         self.set_param_dict(values)
 
     def _inputs(self, xs: Any) -> Floats:
@@ -253,10 +269,8 @@ class Regressor(LayersPowered, Serializable):
         xs = self._inputs(xs)
         if xs.shape[1:] != self.input_shape or not len(xs):
             raise NetspecError(f"expected xs as one or more rows of shape {self.input_shape}, found shape {xs.shape}")
-        for name, values in (("xs", xs), ("ys", narrow := as_floats(ys, "ys"))):
-            if not np.isfinite(values).all():
-                row = np.argwhere(~np.isfinite(np.atleast_1d(values)))[0][0]
-                raise NetspecError(f"{name} holds {non_finite_word(values)}, first in row {row}")
+        require_finite(xs, "xs")
+        require_finite(narrow := as_floats(ys, "ys"), "ys")
         if narrow.shape[:1] != (len(xs),):
             raise NetspecError(f"xs has {len(xs)} rows, but ys has shape {narrow.shape}")
         return xs, self._targets(np.asarray(ys, np.float64))

@@ -3,17 +3,18 @@
 import numpy as np
 
 from netspec import ops
-from netspec.core.arrays import Floats
 from netspec.core.errors import NetspecError
 from netspec.core.kinds import Flag, Forwarded, Function, Size, SomeSizes
 from netspec.core.registry import register
 from netspec.distributions import Bernoulli, Categorical
 from netspec.networks.network import NetworkLike
 from netspec.ops import Array
-from netspec.optimizers import ConjugateGradientOptimizer, LbfgsOptimizer, OptimizationResult, Optimizer
+from netspec.optimizers import ConjugateGradientOptimizer, LbfgsOptimizer, Optimizer
 from netspec.optimizers.base import OptimizerLike, has_loss
 from netspec.regressors.continuous import MLP_OPTIONS
+from netspec.regressors.data import Data
 from netspec.regressors.probabilistic import ProbabilisticRegressor
+from netspec.regressors.result import FitResult
 
 _SUPERSEDES = {
     "use_trust_region": ("step_size", "no_initial_trust_region", "tr_optimizer"),
@@ -53,13 +54,16 @@ class _Classifier(ProbabilisticRegressor):
     def _bounded_optimizer(self, first: bool) -> Optimizer | None:
         return self._tr_optimizer if self._use_trust_region and not (first and self._first_is_free) else None
 
-    def _fit(self, xs: Floats, ys: Array) -> OptimizationResult:
+    def _fit(self, data: Data) -> FitResult:
         if self._use_trust_region and not has_loss(self._tr_optimizer):
             # A step that is thrown away, so that all tracing falls in the first fit and later ones take a steady time.
             undo = self._undoer()
-            self._improve(xs[:8], ys[:8], self._predictions(xs[:8]), first=False)
+            self._improve(Data.of(data.xs[:8], data.ys[:8]), self._predictions(data.xs[:8]), first=False)
             undo()
-        return super()._fit(xs, ys)
+        return super()._fit(data)
+
+    def _expected(self, outputs: list[Array]) -> Array:
+        return self._named(outputs)[self.distribution.dist_info_keys[0]]
 
     def _targets(self, ys: Array) -> Array:
         rows = super()._targets(ys)

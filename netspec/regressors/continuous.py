@@ -1,10 +1,14 @@
 """Regressors for real targets."""
 
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from netspec import ops
 from netspec.core.imports import no_autograph
-from netspec.core.kinds import Flag, Forwarded, Fraction, Function, Positive, Size, Sizes, SomeSizes
+from netspec.core.kinds import Flag, Forwarded, Fraction, Function, Positive, Size, Sizes, SomeSizes, to_tags
+from netspec.core.plain import as_call
 from netspec.core.registry import register
 from netspec.distributions import DiagonalGaussian
 from netspec.layers.base import nonlinearity_of
@@ -12,16 +16,23 @@ from netspec.models.gaussian_head import LogStd, raw_std, std_to_raw
 from netspec.networks.network import NetworkLike
 from netspec.networks.stacks import INITIALIZERS
 from netspec.ops import Array
-from netspec.optimizers import LbfgsOptimizer, PenaltyLbfgsOptimizer
+from netspec.optimizers import LbfgsOptimizer, OptimizationResult, Optimizer, PenaltyLbfgsOptimizer
 from netspec.regressors.base import Regressor
+from netspec.regressors.data import Data
 from netspec.regressors.probabilistic import ProbabilisticRegressor
 
 MLP_OPTIONS = ("hidden_sizes", "hidden_nonlinearity", *INITIALIZERS)
+_MIN_STD = 1e-6  # without a floor, a target that is met exactly would have a likelihood with no maximum
+# How much a trust-region step favours the mean. The KL of moving a mean grows as 1/σ², so σ had better shrink last.
+_MEAN_FIRST = 10.0
 
 
 @register
 class GaussianMLPRegressor(ProbabilisticRegressor):
     """Predicts a mean and a standard deviation. It fits by penalty L-BFGS, or by L-BFGS without the trust region.
+
+    The mean is fitted by squared error, over each target's variance, and the standard deviation by the likelihood of
+    the mean's errors. The likelihood alone would weight each output by 1/σ², so that easy ones starve the others.
 
     Args:
         normalize_outputs: Standardizes the targets by the statistics of the latest fit. `init_std` is in those units.
@@ -73,8 +84,54 @@ class GaussianMLPRegressor(ProbabilisticRegressor):
             adaptive=own if adaptive_std else None,
         )
         default = PenaltyLbfgsOptimizer if self._use_trust_region else LbfgsOptimizer
-        # Without a floor, a target that is met exactly would have a likelihood with no maximum.
-        self._complete([mean, LogStd(raw, 1e-6, softplus=False)], [mean, raw] if normalize_outputs else None, default)
+        self._l_raw_std, self._std_varies = raw, adaptive_std or std_share_network
+        outputs = [mean, LogStd(raw, _MIN_STD, softplus=False)]
+        self._complete(outputs, [mean, raw] if normalize_outputs else None, default)
+
+    def _objective(self, outputs: list[Array], batch: Any) -> Array:
+        """The std sees the `errors` at the solve's start: they are data, so value and gradient agree for L-BFGS."""
+        (mean, log_std), errors = outputs, batch["errors"]
+        squares = ops.sum(batch["precision"] * ops.square(mean - batch["ys"]), -1) / 2
+        return squares + batch["std_weight"] * self._losses([0 * errors, log_std], errors)
+
+    def _optimize(self, optimizer: Optimizer, data: Data, constraint: Any = None, **more: Any) -> OptimizationResult:
+        ys, optimize = self._standardized([data.ys])[0], super()._optimize
+        precision = data.statistics(ys, constant_std=1)["std"] ** -2
+        more["precision"] = np.broadcast_to(precision, ys.shape)
+
+        def solve(errors: Array, std_weight: float) -> OptimizationResult:
+            return optimize(optimizer, data, constraint, errors=errors, std_weight=std_weight, **more)
+
+        if constraint:
+            more["precision"] = _MEAN_FIRST * more["precision"]
+            return solve(self._errors(data), 1.0)
+        result = solve(np.zeros_like(ys), 0.0)
+        if self._calibrate(data, errors := self._errors(data)) and not result.accepted:
+            result = replace(result, accepted=True, reason=f"fitted the std; for the mean, {result.reason}")
+        if self._std_varies and result.accepted:
+            # The std may share layers with the mean. At this weight, neither term outweighs the other.
+            second = solve(errors, float(np.mean(precision * data.mean(np.square(errors)))))
+            self._calibrate(data, self._errors(data))
+            reason = second.reason if second.accepted else result.reason
+            result = replace(result, reason=reason, evaluations=result.evaluations + second.evaluations)
+        return result
+
+    def _errors(self, data: Data) -> Array:
+        """The size of the mean's errors, in the network's units."""
+        ys, mean = (self._standardized([y])[0] for y in (data.ys, self._predictions(data.xs)[0]))
+        return np.maximum(np.abs(ys - mean), _MIN_STD)
+
+    def _calibrate(self, data: Data, errors: Array) -> bool:
+        """Scales each std, unless it is frozen, to where the errors are most likely. Says whether any moved."""
+        tags = to_tags(as_call(self._optimizer).get("tags") or {})
+        values = self.get_param_dict(**{"trainable": True, **tags})
+        name = f"{self._graph.names[self._l_raw_std]}/{'b' if self._std_varies else 'param'}"
+        with np.errstate(all="ignore"):
+            scores = errors * np.exp(-np.float64(self.get_output(self._l_raw_std, data.xs)))
+            shift = np.log(data.mean(np.square(scores))) / 2
+        if moves := name in values and bool(1e-5 < np.abs(shift).max() < np.inf):
+            self.set_param_dict({name: values[name] + shift}, strict=False)
+        return moves
 
 
 @register
@@ -108,5 +165,5 @@ class DeterministicMLPRegressor(Regressor):
         """`predict` on tensors. For `params` and the other arguments, see `get_output_sym`."""
         return self._predictions_sym(xs, params, mode)[0]
 
-    def _loss(self, outputs: list[Array], ys: Array) -> Array:
-        return ops.mean(ops.square(outputs[0] - ys))
+    def _losses(self, outputs: list[Array], ys: Array) -> Array:
+        return ops.mean(ops.square(outputs[0] - ys), -1)

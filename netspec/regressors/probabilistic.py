@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from netspec import ops
-from netspec.core.arrays import Floats, framework_of
+from netspec.core.arrays import framework_of
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Flag, Forwarded, Positive, Size, SomeSizes
 from netspec.distributions.base import Distribution, Formulas, Info
@@ -14,10 +13,11 @@ from netspec.models.signatures import Named
 from netspec.ops import Array
 from netspec.optimizers import MeanKL, OptimizationResult, Optimizer
 from netspec.regressors.base import Regressor
+from netspec.regressors.data import Data
 
 
 class ProbabilisticRegressor(Regressor):
-    """Fits by maximum likelihood.
+    """Predicts a distribution. Its loss is the negative log-likelihood.
 
     Args:
         use_trust_region: Keeps the mean KL over `xs`, from the predictions before a fit to those after, in bounds.
@@ -80,18 +80,19 @@ class ProbabilisticRegressor(Regressor):
     def _like_targets(self, samples: Array) -> Array:
         return samples
 
-    def _loss(self, outputs: list[Array], ys: Array) -> Array:
-        return -ops.mean(self._family.log_likelihood(ys, self._family.info(*outputs)))
+    def _losses(self, outputs: list[Array], ys: Array) -> Array:
+        return -self._family.log_likelihood(ys, self._family.info(*outputs))
 
     def _bounded_optimizer(self, first: bool) -> Optimizer | None:
         return self._optimizer if self._use_trust_region else None
 
-    def _improve(
-        self, xs: Floats, ys: Array, before: list[Array], first: bool
-    ) -> tuple[OptimizationResult, list[Array]]:
+    def _held_back(self, result: OptimizationResult) -> bool:
+        return (result.constraint or 0) > self._step_size / 10
+
+    def _improve(self, data: Data, before: list[Array], first: bool) -> tuple[OptimizationResult, list[Array]]:
         optimizer, distribution, info = self._bounded_optimizer(first), self.distribution, self._family.info
         if optimizer is None:
-            return super()._improve(xs, ys, before, first)
+            return super()._improve(data, before, first)
 
         def within(bound: float, move: Any) -> tuple[float, list[Array]]:
             """Makes the largest of `move(1)`, `move(0.7)`, ... `move(0)` that keeps the predictions within `bound`."""
@@ -99,19 +100,19 @@ class ProbabilisticRegressor(Regressor):
             for share in [0.7**n for n in range(20)] + [0.0]:
                 self.set_param_values(start)
                 move(share)
-                after = self._predictions(xs)
+                after = self._predictions(data.xs)
                 with np.errstate(all="ignore"):
-                    kl = float(distribution.kl(info(*before), info(*after)).mean(dtype=float))
+                    kl = float(data.mean(distribution.kl(info(*before), info(*after))))
                 if kl <= bound:
                     break
             return kl, after
 
         if not first:  # where the outer layers cannot make up for new statistics, those spend some of the region
-            within(self._step_size / 4, lambda share: self._move_statistics(xs, ys, share) if share else None)
+            within(self._step_size / 4, lambda share: self._move_statistics(*data, share) if share else None)
         start = self.get_param_values()
         kl = MeanKL(lambda *args: info(*self._batch_outputs(*args)), distribution, lambda batch: batch["old"])
         old = info(*self._standardized(before))
-        result = self._optimize(optimizer, xs, ys, (kl, self._step_size), old=old)
+        result = self._optimize(optimizer, data, (kl, self._step_size), old=old)
         # The optimizer saw standardized units, and maybe a subsample. The promise is about the predictions themselves.
         end = self.get_param_values()
         constraint, after = within(

@@ -1,0 +1,42 @@
+"""What a fit reports."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from netspec.ops import Array
+from netspec.optimizers import OptimizationResult
+from netspec.optimizers.lbfgs import AT_MINIMUM
+from netspec.regressors.data import Data, resolution
+
+_NO_DESCENT = (AT_MINIMUM, "the gradient is zero", "the loss did not fall")  # how such a step's `reason` ends
+
+
+@dataclass(frozen=True)
+class FitResult(OptimizationResult):
+    """What one call of a regressor's `fit` did. The figures are weighted, and are for the rows that it was given.
+
+    Attributes:
+        converged: Whether fitting has stopped making progress on these rows, with no trust region holding it back.
+            It does not say that the fit is good; `r2` does.
+        r2: For each output, the share of the targets' variance that the mean (or the probability) explains. For a
+            target that does not vary, it is 1 if that is met and 0 if not.
+        rmse: For each output, the root mean squared error, in the targets' units.
+    """
+
+    converged: bool
+    r2: tuple[float, ...]
+    rmse: tuple[float, ...]
+
+
+def report(result: OptimizationResult, data: Data, before: Array, after: Array, held_back: bool) -> FitResult:
+    """Adds what the expected targets `before` and `after` the step show."""
+    targets = data.statistics(data.ys, constant_std=0)
+    errors = np.array([data.mean(np.square(expected - data.ys)) for expected in (before, after)])
+    variance, rmse = np.square(targets["std"]), np.sqrt(errors[1])
+    unexplained = errors / np.where(variance > 0, variance, np.maximum(np.square(targets["mean"]), 1))
+    r2 = np.where(variance > 0, 1 - unexplained[1], rmse <= resolution(targets["mean"]))
+    # A step of a few evaluations gains little even far from a minimum, so it has to show less.
+    steady = np.abs(unexplained[1] - unexplained[0]).max() < 1e-3 * min(result.evaluations / 20, 1)
+    converged = not held_back and (result.reason.endswith(_NO_DESCENT) or (result.accepted and bool(steady)))
+    return FitResult(**vars(result), converged=converged, r2=tuple(r2.tolist()), rmse=tuple(rmse.tolist()))
