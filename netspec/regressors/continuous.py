@@ -85,6 +85,8 @@ class GaussianMLPRegressor(ProbabilisticRegressor):
         )
         default = PenaltyLbfgsOptimizer if self._use_trust_region else LbfgsOptimizer
         self._l_raw_std, self._std_varies = raw, adaptive_std or std_share_network
+        if not (self._use_trust_region or self._std_varies):  # a varying std has a second solve, where the mean goes on
+            self._given_optimizer = self._given_optimizer or LbfgsOptimizer(max_opt_itr=30)
         outputs = [mean, LogStd(raw, _MIN_STD, softplus=False)]
         self._complete(outputs, [mean, raw] if normalize_outputs else None, default)
 
