@@ -85,8 +85,6 @@ class GaussianMLPRegressor(ProbabilisticRegressor):
         )
         default = PenaltyLbfgsOptimizer if self._use_trust_region else LbfgsOptimizer
         self._l_raw_std, self._std_varies = raw, adaptive_std or std_share_network
-        if not (self._use_trust_region or self._std_varies):  # a varying std has a second solve, where the mean goes on
-            self._given_optimizer = self._given_optimizer or LbfgsOptimizer(max_opt_itr=30)
         outputs = [mean, LogStd(raw, _MIN_STD, softplus=False)]
         self._complete(outputs, [mean, raw] if normalize_outputs else None, default)
 
@@ -98,16 +96,20 @@ class GaussianMLPRegressor(ProbabilisticRegressor):
 
     def _optimize(self, optimizer: Optimizer, data: Data, constraint: Any = None, **more: Any) -> OptimizationResult:
         ys, optimize = self._standardized([data.ys])[0], super()._optimize
-        precision = data.statistics(ys, constant_std=1)["std"] ** -2
+        squared = data.mean(np.square(errors := self._errors(data)))
+        # By its variance alone, an output that is far off would starve the others.
+        precision = 1 / np.maximum(data.statistics(ys, constant_std=1)["std"] ** 2, squared)
+        if constraint:  # a std that is too narrow must not wait, so there the weight is the likelihood's, 1/σ²
+            misfit = self._misfit(data, errors)
+            precision = np.where(misfit > 0.1, np.exp(2 * misfit) / squared, _MEAN_FIRST * precision)
         more["precision"] = np.broadcast_to(precision, ys.shape)
 
         def solve(errors: Array, std_weight: float) -> OptimizationResult:
             return optimize(optimizer, data, constraint, errors=errors, std_weight=std_weight, **more)
 
         if constraint:
-            more["precision"] = _MEAN_FIRST * more["precision"]
-            return solve(self._errors(data), 1.0)
-        result = solve(np.zeros_like(ys), 0.0)
+            return solve(errors, 1.0)
+        result = solve(errors, 0.0)
         if self._calibrate(data, errors := self._errors(data)) and not result.accepted:
             result = replace(result, accepted=True, reason=f"fitted the std; for the mean, {result.reason}")
         if self._std_varies and result.accepted:
@@ -123,14 +125,18 @@ class GaussianMLPRegressor(ProbabilisticRegressor):
         ys, mean = (self._standardized([y])[0] for y in (data.ys, self._predictions(data.xs)[0]))
         return np.maximum(np.abs(ys - mean), _MIN_STD)
 
+    def _misfit(self, data: Data, errors: Array) -> Array:
+        """What to add to each output's log std to make the errors most likely."""
+        with np.errstate(all="ignore"):
+            scores = errors * np.exp(-np.float64(self.get_output(self._l_raw_std, data.xs)))
+            return np.log(data.mean(np.square(scores))) / 2
+
     def _calibrate(self, data: Data, errors: Array) -> bool:
         """Scales each std, unless it is frozen, to where the errors are most likely. Says whether any moved."""
         tags = to_tags(as_call(self._optimizer).get("tags") or {})
         values = self.get_param_dict(**{"trainable": True, **tags})
         name = f"{self._graph.names[self._l_raw_std]}/{'b' if self._std_varies else 'param'}"
-        with np.errstate(all="ignore"):
-            scores = errors * np.exp(-np.float64(self.get_output(self._l_raw_std, data.xs)))
-            shift = np.log(data.mean(np.square(scores))) / 2
+        shift = self._misfit(data, errors)
         if moves := name in values and bool(1e-5 < np.abs(shift).max() < np.inf):
             self.set_param_dict({name: values[name] + shift}, strict=False)
         return moves
