@@ -139,14 +139,19 @@ class Regressor(LayersPowered, Serializable):
         return self._optimize(self._optimizer, data), self._predictions(data.xs)
 
     def _optimize(self, optimizer: Optimizer, data: Data, constraint: Any = None, **more: Any) -> OptimizationResult:
+        batch = self._batch_for(optimizer, data, constraint, **more)
+        if self._subsample_factor < 1:
+            batch = Batch.of(batch).subsample(self._subsample_factor, self._random.generator).nest()
+        return optimizer.optimize(batch)
+
+    def _batch_for(self, optimizer: Optimizer, data: Data, constraint: Any, **more: Any) -> dict[str, Any]:
+        """The optimizer gets its loss too, if it has none yet."""
         if not has_loss(optimizer):
             self._attach_loss(optimizer, constraint)
         batch = {"xs": self.get_output(self._l_features, data.xs), "ys": self._standardized([data.ys])[0], **more}
         # Optimizers weight their slices and the KL by `valids`. To divide by a minibatch's own weight would bias it.
         batch["weights" if isinstance(optimizer, FirstOrderOptimizer) else "valids"] = data.weights
-        if self._subsample_factor < 1:
-            batch = Batch.of(batch).subsample(self._subsample_factor, self._random.generator).nest()
-        return optimizer.optimize(batch)
+        return batch
 
     def _attach_loss(self, optimizer: Optimizer, constraint: Any) -> None:
         """Minibatch descent runs in training mode. The others need a loss that stays the same between evaluations."""

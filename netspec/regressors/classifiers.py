@@ -10,7 +10,7 @@ from netspec.distributions import Bernoulli, Categorical
 from netspec.networks.network import NetworkLike
 from netspec.ops import Array
 from netspec.optimizers import ConjugateGradientOptimizer, LbfgsOptimizer, Optimizer
-from netspec.optimizers.base import OptimizerLike, has_loss
+from netspec.optimizers.base import OptimizerLike, has_loss, trace_ahead
 from netspec.regressors.continuous import MLP_OPTIONS
 from netspec.regressors.data import Data
 from netspec.regressors.probabilistic import ProbabilisticRegressor
@@ -55,11 +55,8 @@ class _Classifier(ProbabilisticRegressor):
         return self._tr_optimizer if self._use_trust_region and not (first and self._first_is_free) else None
 
     def _fit(self, data: Data) -> FitResult:
-        if self._use_trust_region and not has_loss(self._tr_optimizer):
-            # A step that is thrown away, so that all tracing falls in the first fit and later ones take a steady time.
-            undo = self._undoer()
-            self._improve(Data.of(data.xs[:8], data.ys[:8]), self._predictions(data.xs[:8]), first=False)
-            undo()
+        if self._use_trust_region and not has_loss(later := self._tr_optimizer):  # so that later fits trace nothing
+            trace_ahead(later, self._batch_for(later, data, **self._region_around(self._predictions(data.xs))))
         return super()._fit(data)
 
     def _expected(self, outputs: list[Array]) -> Array:

@@ -53,7 +53,7 @@ def _relative(sample_weight: Any, rows: int) -> Array:
         raise NetspecError(f"expected sample_weight of shape ({rows},), one for each row of xs, found shape {shape}")
     weights = np.asarray(sample_weight, np.float64)
     require_finite(weights, "sample_weight")
-    for row in np.flatnonzero(weights < 0):
+    if weights[row := weights.argmin()] < 0:
         raise NetspecError(f"sample_weight cannot be negative, found {weights[row]:g} in row {row}")
     if not weights.any():
         raise NetspecError("sample_weight is zero for every row, so there is nothing to fit")

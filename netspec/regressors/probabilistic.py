@@ -89,6 +89,12 @@ class ProbabilisticRegressor(Regressor):
     def _held_back(self, result: OptimizationResult) -> bool:
         return (result.constraint or 0) > self._step_size / 10
 
+    def _region_around(self, predictions: list[Array]) -> dict[str, Any]:
+        """The optimizer's `constraint`, and the entry of its batch that this reads."""
+        info = self._family.info
+        kl = MeanKL(lambda *args: info(*self._batch_outputs(*args)), self.distribution, lambda batch: batch["old"])
+        return {"constraint": (kl, self._step_size), "old": info(*self._standardized(predictions))}
+
     def _improve(self, data: Data, before: list[Array], first: bool) -> tuple[OptimizationResult, list[Array]]:
         optimizer, distribution, info = self._bounded_optimizer(first), self.distribution, self._family.info
         if optimizer is None:
@@ -110,9 +116,7 @@ class ProbabilisticRegressor(Regressor):
         if not first:  # where the outer layers cannot make up for new statistics, those spend some of the region
             within(self._step_size / 4, lambda share: self._move_statistics(*data, share) if share else None)
         start = self.get_param_values()
-        kl = MeanKL(lambda *args: info(*self._batch_outputs(*args)), distribution, lambda batch: batch["old"])
-        old = info(*self._standardized(before))
-        result = self._optimize(optimizer, data, (kl, self._step_size), old=old)
+        result = self._optimize(optimizer, data, **self._region_around(before))
         # The optimizer saw standardized units, and maybe a subsample. The promise is about the predictions themselves.
         end = self.get_param_values()
         constraint, after = within(
