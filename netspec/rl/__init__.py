@@ -1,6 +1,7 @@
 """The small parts that algorithms share. Whole algorithms are users' code."""
 
 from netspec.rl.baselines import LinearFeatureBaseline, RegressorBaseline
+from netspec.rl.collector import Collector
 from netspec.rl.exploration import EpsilonGreedy, Exploration, GaussianNoise, OrnsteinUhlenbeckNoise, ParameterNoise
 from netspec.rl.log import Log
 from netspec.rl.paths import concat_paths, pad_paths
@@ -17,8 +18,10 @@ from netspec.rl.schedules import (
     PolynomialSchedule,
     Schedule,
 )
+from netspec.rl.segments import flatten_segment, head_values
 
 __all__ = [
+    "Collector",
     "ConstantSchedule",
     "EpsilonGreedy",
     "Exploration",
@@ -42,7 +45,9 @@ __all__ = [
     "concat_paths",
     "discounted_returns",
     "evaluate",
+    "flatten_segment",
     "gae",
+    "head_values",
     "pad_paths",
     "rollout",
 ]

@@ -19,6 +19,8 @@ from netspec.core.stateful import State
 from netspec.layers.statistics import merged_statistics
 from netspec.rl.paths import Path
 from netspec.rl.schedules import ConstantSchedule, ScheduleLike
+from netspec.rl.segments import Segment
+from netspec.rl.transitions import Transition, of_segment, of_vector_step
 from netspec.spaces import Box, Space
 from netspec.spaces.composite import leaves_of, slices_of
 from netspec.spaces.env_spec import EnvSpecLike
@@ -54,7 +56,9 @@ class ReplayBuffer(Serializable):
         self.env_spec, self.capacity, self._n_step, self._discount = env_spec, capacity, n_step, discount
         self._size = self._next = self._demonstrations = 0
         self._state_lock = Lock()
-        self._pending: list[list[Any]] = []  # the running episode's last steps: observation, action and reward
+        self._pending: list[list[Any]] = []  # the running episode's last steps, each as `_checked` gives it
+        self._lanes: list[list[Any]] = []  # the same for each environment of a vector
+        self._resetting: list[bool] = []  # which of those will spend their next step on an autoreset
 
     @functools.cached_property
     def _columns(self) -> dict[str, NDArray[Any]]:
@@ -90,6 +94,34 @@ class ReplayBuffer(Serializable):
         """One step of one environment, with its observations as the environment gave them and the raw action."""
         step = self._checked(observation, action, reward, next_observation, flat=False)
         self._push(self._pending, *step, bool(terminated), bool(truncated))
+
+    def add_step(self, envs: Any, observations: Any, actions: Any, result: Sequence[Any]) -> None:
+        """One step of a vector environment: what it showed, the raw actions, and the five results of `envs.step`.
+
+        Pass every step, in any autoreset mode. One that only resets is left out, and a last observation that the
+        environment has replaced is read from its `info`. Each environment has its own n-step returns.
+        """
+        steps, resetting = of_vector_step(envs, observations, actions, result, self._resetting)
+        self._add_lanes(len(resetting), steps, resetting, flat=False)
+
+    def add_segment(self, segment: Segment) -> None:
+        """Every valid step of a `Collector`'s segment. An environment's n-step returns go on into the next one."""
+        steps = of_segment(segment)
+        self._add_lanes(len(segment["rewards"]), steps, [], flat=True)
+
+    def _add_lanes(self, count: int, steps: list[Transition], resetting: list[bool], flat: bool) -> None:
+        rows = [self._checked(*step.values, flat=flat) for step in steps]
+        with self._state_lock:
+            if len(self._lanes) != count:
+                for pending in self._lanes:
+                    self._drain(pending)
+                self._lanes = [[] for _ in range(count)]
+            for step, row in zip(steps, rows, strict=True):
+                pending = self._lanes[step.env]
+                if pending and (step.first or not np.array_equal(pending[-1][3], row[0])):
+                    self._drain(pending)  # that episode was given up, as after a restart from a checkpoint
+                self._push(pending, *row, step.terminated, step.truncated)
+            self._resetting = resetting
 
     def add_paths(self, paths: Sequence[Path], demonstrations: bool = False) -> None:
         """Every step of these paths. Demonstrations must come before all else."""
@@ -159,13 +191,17 @@ class ReplayBuffer(Serializable):
         return array
 
     def _push(self, pending: list[list[Any]], *step: Any) -> None:
-        *begun, following, terminated, truncated = step
+        *values, terminated, truncated = step
         with self._state_lock:
-            pending.append(begun)
-            while len(pending) == self._n_step or (pending and (terminated or truncated)):
-                reward = sum(self._discount**k * float(later[2]) for k, later in enumerate(pending))
-                discount = 0.0 if terminated else self._discount ** len(pending)
-                self._store(*pending.pop(0)[:2], reward, following, discount)
+            pending.append(values)
+            self._drain(pending, terminated, keep=0 if terminated or truncated else self._n_step - 1)
+
+    def _drain(self, pending: list[list[Any]], terminated: bool = False, keep: int = 0) -> None:
+        """Stores a transition from each pending step but the last `keep`, up to the end of the last."""
+        while len(pending) > keep:
+            reward = sum(self._discount**k * float(later[2]) for k, later in enumerate(pending))
+            discount, following = 0.0 if terminated else self._discount ** len(pending), pending[-1][3]
+            self._store(*pending.pop(0)[:2], reward, following, discount)
 
     def _store(self, *row: Any) -> None:
         for column, value in zip(self._columns.values(), row, strict=True):
@@ -203,7 +239,8 @@ class ReplayBuffer(Serializable):
     def _get_state(self) -> State:
         columns = {name: column[: self._size] for name, column in self._columns.items()} if self._size else {}
         places = [self._size, self._next, self._demonstrations]
-        return super()._get_state() | {"columns": columns, "places": places, "pending": list(self._pending)}
+        state = super()._get_state() | {"columns": columns, "places": places, "pending": list(self._pending)}
+        return state | ({"lanes": [list(x) for x in self._lanes], "resetting": self._resetting} if self._lanes else {})
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
@@ -219,6 +256,7 @@ class ReplayBuffer(Serializable):
                 demonstrations,
             )
             self._pending = list(state["pending"])
+            self._lanes, self._resetting = [list(x) for x in state.get("lanes", [])], list(state.get("resetting", []))
 
     def _binding_arguments(self, spec: dict[str, Any]) -> dict[str, Any]:
         return {name: spec[name] for name in self._meaning if name in spec}

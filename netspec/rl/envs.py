@@ -1,0 +1,147 @@
+"""Gymnasium's interface: seeds, autoreset modes, and the forms of a vector environment's results."""
+
+from collections.abc import Mapping
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from netspec.core.errors import NetspecError, at, expected, show
+from netspec.core.kinds import SEED, each, is_list, to_list
+
+# Gymnasium's classes whose `reset` and `step` are right if only some environments are reset, with next-step autoreset.
+_RESET_SINGLY = {
+    "SyncVectorEnv",
+    "AsyncVectorEnv",
+    "VectorWrapper",
+    "VectorObservationWrapper",
+    "VectorActionWrapper",
+    "VectorRewardWrapper",
+    "RecordEpisodeStatistics",
+    "DictInfoToList",
+}
+
+
+def to_seed(seed: Any) -> int | None:
+    """Python's own integer, since Gymnasium takes no other."""
+    return seed if seed is None or (type(seed) is int and seed >= 0) else SEED.convert(seed)
+
+
+def to_seeds(seed: Any, count: int) -> int | list[int | None] | None:
+    """A seed, or one for each of `count` environments."""
+    with at("seed"):
+        seeds = list(each(to_seed, to_list(seed))) if is_list(seed) else to_seed(seed)
+        if isinstance(seeds, list) and len(seeds) != count:
+            raise expected(f"a seed, or one for each of the {count} environments", seed)
+    return seeds
+
+
+def other_interface(problem: str) -> NetspecError:
+    return NetspecError(
+        f"this environment does not have Gymnasium's interface: {problem}. In place of a stable-baselines3 VecEnv, use "
+        "gymnasium.make_vec; wrap an environment of the old gym with shimmy"
+    )
+
+
+def reset_env(env: Any, seed: Any) -> Any:
+    """The first observation."""
+    try:
+        result = env.reset(seed=seed)
+    except TypeError as error:  # a wrapper's signature does not tell what the environment inside takes
+        if "unexpected keyword argument 'seed'" not in str(error):
+            raise
+        raise other_interface("its reset takes no seed") from error
+    if not isinstance(result, tuple | list) or len(result) != 2 or isinstance(result[1], Number | np.ndarray):
+        raise other_interface(f"its reset gave {show(result)}, not an observation and an info")
+    return result[0]
+
+
+def step_env(env: Any, action: Any) -> Any:
+    if len(result := env.step(action)) != 5:
+        raise other_interface(f"its step gave {len(result)} values, not 5")
+    return result
+
+
+def autoreset_mode(envs: Any) -> str | None:
+    # The attribute comes first: `metadata` is one dict for all environments of a class, so another may overwrite it.
+    mode = getattr(getattr(envs, "unwrapped", envs), "autoreset_mode", None)
+    mode = mode or getattr(envs, "metadata", {}).get("autoreset_mode")
+    return getattr(mode, "value", mode)
+
+
+def keeps_autoresets(envs: Any) -> bool:
+    """Whether a pending autoreset outlasts a `reset`, as in `AsyncVectorEnv(shared_memory=False)`."""
+    return not getattr(getattr(envs, "unwrapped", envs), "shared_memory", True)
+
+
+def resets_singly(envs: Any) -> bool:
+    """Whether `reset_some` can take the place of a next-step autoreset. Others may ignore the mask, and reset all."""
+    owners = {getattr(x, "__qualname__", "").partition(".")[0] for x in (envs.reset, envs.step)}
+    if not owners <= _RESET_SINGLY:
+        return False
+    if envs.unwrapped is not envs:
+        return resets_singly(envs.env)
+    return hasattr(envs, "autoreset_mode") and not keeps_autoresets(envs)  # Gymnasium 1.0 has neither modes nor masks
+
+
+def reset_some(envs: Any, mask: Any) -> Any:
+    """Every environment's observation, after those that `mask` marks were reset."""
+    return envs.reset(options=_PartialReset(mask))[0]
+
+
+def final_observation(envs: Any, extras: Any, env: int) -> Any:
+    """The last observation of an episode that has just ended, if the step has already replaced it; else None."""
+    if (mode := autoreset_mode(envs)) == "SameStep":
+        return extras[env]["final_obs"] if isinstance(extras, list | tuple) else extras["final_obs"][env]
+    if not mode and isinstance(extras, dict) and "final_observation" in extras:
+        raise other_interface("it resets within a step, as the vector environments before Gymnasium 1.0 did")
+    return None
+
+
+def rows_of(batch: Any) -> list[Any]:
+    """Each environment's element of a batch of observations or actions, which may be a dict or a tuple of batches."""
+    if isinstance(batch, Mapping):
+        return [dict(zip(batch, row, strict=True)) for row in rows_of(tuple(batch.values()))]
+    return list(zip(*map(rows_of, batch), strict=True) if isinstance(batch, tuple) else batch)
+
+
+class Single:
+    """One environment as a vector environment that is reset by hand. It takes a fraction of `SyncVectorEnv`'s time."""
+
+    num_envs, autoreset_mode = 1, "Disabled"
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, Any]:
+        return [reset_env(self._env, seed[0] if isinstance(seed, list) else seed)], [{}]
+
+    def step(self, actions: Any) -> tuple[Any, ...]:
+        action = actions[0] if type(actions) is np.ndarray else rows_of(actions)[0]
+        observation, reward, terminated, truncated, info = step_env(self._env, action)
+        batch = observation[None] if type(observation) is np.ndarray else [observation]
+        return batch, [float(reward)], [terminated], [truncated], [info]
+
+
+class _PartialReset(dict[str, Any]):
+    """The options that reset some environments.
+
+    Gymnasium's vector environments pop the mask, and wrappers such as `RecordEpisodeStatistics` look for it afterwards.
+    So it can still be found and popped once it is gone.
+    """
+
+    def __init__(self, mask: Any) -> None:
+        super().__init__(reset_mask=mask)
+        self._mask = mask
+
+    def __contains__(self, key: object) -> bool:
+        return key == "reset_mask" or super().__contains__(key)
+
+    def __missing__(self, key: str) -> Any:
+        return {"reset_mask": self._mask}[key]
+
+    def pop(self, key: str, /, *default: Any) -> Any:
+        return super().pop(key, *((self._mask,) if key == "reset_mask" else default))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)  # for a worker

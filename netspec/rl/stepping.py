@@ -1,0 +1,110 @@
+"""A policy's steps in a vector environment, in any autoreset mode."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from netspec.models.observer import mask_of
+from netspec.policies import Policy
+from netspec.rl.envs import (
+    autoreset_mode,
+    final_observation,
+    keeps_autoresets,
+    reset_env,
+    reset_some,
+    resets_singly,
+    step_env,
+)
+from netspec.rl.paths import Path
+from netspec.spaces.composite import slices_of
+
+
+@contextmanager
+def own_episodes(policy: Policy) -> Iterator[None]:
+    """Sets aside the episodes that the policy was running, and reads its live variables once."""
+    with policy.frozen():
+        state = policy.get_state()
+        policy.reset()
+        try:
+            yield
+        finally:
+            policy.set_state(state)
+
+
+def stacked(steps: list[tuple[Any, ...]]) -> Path:
+    observations, actions, rewards, infos = zip(*steps, strict=True)
+    return {
+        "observations": np.array(observations),
+        "actions": np.array(actions),
+        "rewards": np.array(rewards, np.float64),
+        "agent_infos": {key: np.array([info[key] for info in infos]) for key in infos[0]},
+    }
+
+
+def ending_of(terminated: Any, truncated: Any, last_observation: Any) -> Path:
+    return {"terminated": bool(terminated), "truncated": bool(truncated), "last_observation": last_observation}
+
+
+class Run:
+    """Resets `envs`, and then steps them. The caller sees to it that the policy holds these episodes' state.
+
+    With `eager`, an episode's end is followed by a reset at once wherever that can be done, so no step is spent on it.
+
+    Attributes:
+        flat: The flattened observations that the next step acts on.
+        starting: Where the next step is the first of an episode.
+        resetting: Where the next step only resets the environment, and is no transition.
+        nowhere: Those two are this very array while they mark nothing, which is quick to test.
+    """
+
+    def __init__(self, envs: Any, policy: Policy, seed: Any, eager: bool = False) -> None:
+        self._envs, self._policy, self._mask = envs, policy, mask_of(policy)
+        self._parted, self._mode = bool(slices_of(policy.action_space)), autoreset_mode(envs) or "NextStep"
+        if eager and self._mode == "NextStep" and resets_singly(envs):
+            self._mode = "Disabled"
+        self.nowhere = self.resetting = np.zeros(envs.num_envs, bool)
+        self.starting = ~self.nowhere
+        if self._mode == "NextStep" and keeps_autoresets(envs):
+            self.resetting = _flush_autoresets(envs, policy, seed)
+        self._observe(reset_env(envs, seed))
+
+    def _observe(self, observations: Any) -> None:
+        self._observations, self.flat = observations, self._policy.observation_space.flatten_n(observations)
+
+    def step(self, deterministic: bool) -> tuple[tuple[Any, ...], dict[int, Path], Any]:
+        """The step as `stacked` takes it, the ending of each episode that it ended, and the environments' `info`."""
+        policy, flat = self._policy, self.flat
+        if self._mask and self.resetting is not self.nowhere:
+            flat[self.resetting, self._mask.place] = 1  # a last observation may allow nothing; its action is not used
+            self._observations = policy.observation_space.unflatten_n(flat)
+        actions, infos = policy.get_actions(self._observations, deterministic)
+        observations, rewards, terminated, truncated, extras = step_env(self._envs, policy.env_action(actions))
+        step = flat, policy.action_space.flatten_n(actions) if self._parted else actions, np.array(rewards), infos
+        self._observe(observations)
+        endings, done = {}, self.nowhere
+        if np.count_nonzero(ended := np.logical_or(terminated, truncated)):
+            for i in np.flatnonzero(done := ended).tolist():
+                final = final_observation(self._envs, extras, i)
+                last = self.flat[i].copy() if final is None else policy.observation_space.flatten(final)
+                endings[i] = ending_of(terminated[i], truncated[i], last)
+        self.starting, self.resetting = (self.resetting, done) if self._mode == "NextStep" else (done, self.nowhere)
+        if self.starting is not self.nowhere:
+            policy.reset(self.starting)
+            if self._mode == "Disabled":
+                self._observe(reset_some(self._envs, self.starting))
+        return step, endings, extras
+
+
+def _flush_autoresets(envs: Any, policy: Policy, seed: Any) -> Any:
+    """Spends the autoresets that `AsyncVectorEnv(shared_memory=False)` keeps across a reset. Gives any still pending.
+
+    Nothing shows them, but after a step they are those of the episodes that it ended.
+    """
+    for _ in range(2):  # the second is for episodes of one step
+        with own_episodes(policy):
+            actions, _ = policy.get_actions(reset_env(envs, seed), deterministic=True)
+        if not (pending := np.logical_or(*step_env(envs, policy.env_action(actions))[2:4])).any():
+            break
+    return pending
