@@ -58,7 +58,7 @@ class Actions:
         raw = as_floats(action, "the action")
         if raw.shape[raw.ndim - len(space.shape) :] != space.shape:
             raise NetspecError(f"expected an action of shape {space.shape}, found shape {raw.shape}")
-        if np.isnan(raw).any():
+        if np.count_nonzero(np.isnan(raw)):  # quicker than any()
             raise NetspecError(f"the action holds {non_finite_word(raw)}")
         return self.convert(raw)
 

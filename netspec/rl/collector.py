@@ -10,7 +10,7 @@ from netspec.core.errors import at, expected
 from netspec.core.kinds import FLAG, SIZE
 from netspec.policies import Policy
 from netspec.rl.envs import Single, to_seeds
-from netspec.rl.infos import read_info, stack_info, to_defaults
+from netspec.rl.infos import InfoRecord, to_defaults
 from netspec.rl.segments import Segment
 from netspec.rl.stepping import Run, own_episodes, stacked
 
@@ -45,7 +45,7 @@ class Collector:
         with at("policy"):
             if not isinstance(policy, Policy):
                 raise expected("a policy", policy)
-        self._envs = envs if hasattr(envs, "num_envs") else Single(envs)
+        self._envs = envs if hasattr(envs, "num_envs") else Single(envs, policy.action_space)
         self._policy, self._defaults = policy, to_defaults(info_keys)
         self.episode_returns: NDArray[np.float64] = np.zeros(0)
         self.episode_lengths: NDArray[np.int64] = np.zeros(0, np.int64)
@@ -72,7 +72,7 @@ class Collector:
         running, self._running = self._running, None  # until it succeeds: the environments cannot be taken back
         run, state, totals = running or (Run(self._envs, policy, self._seed, eager=True), {}, np.zeros((shape[0], 2)))
         resets, valids = np.zeros(shape, bool), np.ones(shape, np.float32)
-        steps, ends, infos = [], [], {key: list[Any]() for key in self._defaults}
+        steps, ends, infos = [], [], InfoRecord(self._defaults) if self._defaults else None
         with own_episodes(policy):
             policy.set_state(state)
             policy.reset(run.starting)  # so that a learned first state is that of the present parameters
@@ -80,18 +80,15 @@ class Collector:
             for t in range(length):
                 if run.starting is not run.nowhere:
                     resets[:, t] = run.starting
-                if (resetting := run.resetting) is not run.nowhere:
-                    valids[:, t] = ~resetting
-                step, endings, extras = run.step(deterministic)
+                if run.resetting is not run.nowhere:
+                    valids[:, t] = ~run.resetting
+                step, endings = run.step(deterministic, infos)
                 steps.append(step)
                 if endings:
                     ends += [(i, t, ending) for i, ending in endings.items()]
-                for key, rows in infos.items():
-                    rows.append(read_info(extras, key, self._defaults[key], resetting))
             state = policy.get_state()
 
-        env_infos = {key: stack_info(rows, key, self._defaults[key]) for key, rows in infos.items()}
-        segment = _by_env(stacked(steps) | {"env_infos": env_infos})
+        segment = _by_env(stacked(steps) | {"env_infos": infos.stacked() if infos else {}})
         rewards = np.where(valids, segment["rewards"], 0.0)
         segment |= {"rewards": rewards.astype(np.float32), "valids": valids, "resets": resets}
         segment |= _outcomes(segment["observations"], run.flat, ends) | {"initial_state": initial_state}

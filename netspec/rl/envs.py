@@ -8,6 +8,8 @@ import numpy as np
 
 from netspec.core.errors import NetspecError, at, expected, show
 from netspec.core.kinds import SEED, each, is_list, to_list
+from netspec.spaces import Space
+from netspec.spaces.composite import leaves_of, nested, slices_of
 
 # Gymnasium's classes whose `reset` and `step` are right if only some environments are reset, with next-step autoreset.
 _RESET_SINGLY = {
@@ -20,6 +22,7 @@ _RESET_SINGLY = {
     "RecordEpisodeStatistics",
     "DictInfoToList",
 }
+_FLAGS = np.array([False]), np.array([True])
 
 
 def to_seed(seed: Any) -> int | None:
@@ -98,29 +101,30 @@ def final_observation(envs: Any, extras: Any, env: int) -> Any:
     return None
 
 
-def rows_of(batch: Any) -> list[Any]:
-    """Each environment's element of a batch of observations or actions, which may be a dict or a tuple of batches."""
-    if isinstance(batch, Mapping):
-        return [dict(zip(batch, row, strict=True)) for row in rows_of(tuple(batch.values()))]
-    return list(zip(*map(rows_of, batch), strict=True) if isinstance(batch, tuple) else batch)
+def rows_of(space: Space, batch: Any) -> list[Any]:
+    """Each environment's element of a batch of `space`, which may be a dict or a tuple of batches."""
+    if not (slices_of(space) and isinstance(batch, Mapping | tuple)):
+        return list(batch)
+    columns = [column for _, column in leaves_of(space, batch, flat=False)]
+    return [nested(space, iter(row)) for row in zip(*columns, strict=True)]
 
 
 class Single:
-    """One environment as a vector environment that is reset by hand. It takes a fraction of `SyncVectorEnv`'s time."""
+    """One environment as a vector environment that is reset by hand. It spares `SyncVectorEnv`'s copies."""
 
     num_envs, autoreset_mode = 1, "Disabled"
 
-    def __init__(self, env: Any) -> None:
-        self._env = env
+    def __init__(self, env: Any, action_space: Space) -> None:
+        self._env, self._acted = env, action_space
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, Any]:
         return [reset_env(self._env, seed[0] if isinstance(seed, list) else seed)], [{}]
 
     def step(self, actions: Any) -> tuple[Any, ...]:
-        action = actions[0] if type(actions) is np.ndarray else rows_of(actions)[0]
+        action = actions[0] if type(actions) is np.ndarray else rows_of(self._acted, actions)[0]
         observation, reward, terminated, truncated, info = step_env(self._env, action)
         batch = observation[None] if type(observation) is np.ndarray else [observation]
-        return batch, [float(reward)], [terminated], [truncated], [info]
+        return batch, [float(reward)], _FLAGS[bool(terminated)], _FLAGS[bool(truncated)], [info]
 
 
 class _PartialReset(dict[str, Any]):

@@ -16,10 +16,24 @@ def to_defaults(keys: Any) -> dict[str, Any]:
         if not (isinstance(keys, Mapping) or is_list(keys)) or not all(isinstance(key, str) for key in keys):
             raise expected("a list of names, or a dict of names and defaults", keys)
     defaults = dict(keys) if isinstance(keys, Mapping) else dict.fromkeys(keys)
-    return {key: x if x is None else numbers(x, key) for key, x in defaults.items()}
+    return {key: x if x is None else _numbers(x, key) for key, x in defaults.items()}
 
 
-def numbers(values: Any, key: str) -> NDArray[Any]:
+class InfoRecord:
+    """Some steps' values under the keys of `defaults`."""
+
+    def __init__(self, defaults: dict[str, Any]) -> None:
+        self._columns = [(key, default, list[Any]()) for key, default in defaults.items()]
+
+    def add(self, extras: Any, resetting: NDArray[np.bool_]) -> None:
+        for key, default, steps in self._columns:
+            steps.append(_read(extras, key, default, resetting))
+
+    def stacked(self) -> dict[str, NDArray[Any]]:
+        return {key: _stack(steps, key, default) for key, default, steps in self._columns}
+
+
+def _numbers(values: Any, key: str) -> NDArray[Any]:
     """A new array of an entry's values."""
     try:
         if (array := np.array(values)).dtype.kind in "fiub":
@@ -31,12 +45,12 @@ def numbers(values: Any, key: str) -> NDArray[Any]:
     )
 
 
-def read_info(extras: Any, key: str, default: Any, resetting: NDArray[np.bool_]) -> list[Any] | NDArray[Any]:
+def _read(extras: Any, key: str, default: Any, resetting: NDArray[np.bool_]) -> list[Any] | NDArray[Any]:
     """A step's entry for each environment. It is None for those that only reset."""
     if isinstance(extras, dict) and "final_info" not in extras and not resetting.any():
         values, given = extras.get(key), extras.get(f"_{key}")
         if isinstance(values, np.ndarray) and values.shape[:1] == resetting.shape and (given is None or given.all()):
-            return numbers(values.tolist() if values.dtype == object else values, key)
+            return _numbers(values.tolist() if values.dtype == object else values, key)
     rows = []
     for i, skipped in enumerate(resetting.tolist()):
         info, env = (extras, i) if isinstance(extras, dict) else (extras[i], None)
@@ -48,7 +62,7 @@ def read_info(extras: Any, key: str, default: Any, resetting: NDArray[np.bool_])
                 f"info_keys: a step's info has no {key!r}, only {show([x for x in info if str(x)[:1] != '_'])}; "
                 f"if only some steps have it, give a default, as in info_keys={{{key!r}: 0.0}}"
             )
-        rows.append(None if skipped else numbers(value, key))
+        rows.append(None if skipped else _numbers(value, key))
     return rows
 
 
@@ -65,10 +79,10 @@ def _find(info: Any, path: list[str], env: int | None) -> Any:
     return _find(info[key], path[1:], env)
 
 
-def stack_info(steps: list[Any], key: str, default: Any) -> NDArray[Any]:
-    """`[time, envs, ...]` from what `read_info` gave. Where an environment only reset, it has the default, or 0."""
+def _stack(steps: list[Any], key: str, default: Any) -> NDArray[Any]:
+    """`[time, envs, ...]` from what `_read` gave. Where an environment only reset, it has the default, or 0."""
     if default is None:
         default = np.zeros_like(next((x for step in steps for x in step if x is not None), np.float32(0)))
     filled = [[default if x is None else x for x in step] if isinstance(step, list) else step for step in steps]
-    array = numbers(filled, key)
+    array = _numbers(filled, key)
     return array.astype(np.result_type(array, default), copy=False)

@@ -101,7 +101,7 @@ class ReplayBuffer(Serializable):
         Pass every step, in any autoreset mode. One that only resets is left out, and a last observation that the
         environment has replaced is read from its `info`. Each environment has its own n-step returns.
         """
-        steps, resetting = of_vector_step(envs, observations, actions, result, self._resetting)
+        steps, resetting = of_vector_step(self.env_spec, envs, observations, actions, result, self._resetting)
         self._add_lanes(len(resetting), steps, resetting, flat=False)
 
     def add_segment(self, segment: Segment) -> None:

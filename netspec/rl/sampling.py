@@ -102,7 +102,7 @@ def collect(
     with own_episodes(policy):
         while recording.any() and (n_steps > 0 or (max_overrun := max_overrun - 1) >= 0):
             n_steps -= np.count_nonzero(recording & ~run.resetting)
-            step, endings, _ = run.step(deterministic)
+            step, endings = run.step(deterministic)
             steps.append(step)
             spans += [(i, starts[i], len(steps), ending) for i, ending in endings.items() if recording[i]]
             starts[run.starting] = len(steps)

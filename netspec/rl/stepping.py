@@ -17,6 +17,7 @@ from netspec.rl.envs import (
     resets_singly,
     step_env,
 )
+from netspec.rl.infos import InfoRecord
 from netspec.rl.paths import Path
 from netspec.spaces.composite import slices_of
 
@@ -73,19 +74,21 @@ class Run:
     def _observe(self, observations: Any) -> None:
         self._observations, self.flat = observations, self._policy.observation_space.flatten_n(observations)
 
-    def step(self, deterministic: bool) -> tuple[tuple[Any, ...], dict[int, Path], Any]:
-        """The step as `stacked` takes it, the ending of each episode that it ended, and the environments' `info`."""
+    def step(self, deterministic: bool, infos: InfoRecord | None = None) -> tuple[tuple[Any, ...], dict[int, Path]]:
+        """The step as `stacked` takes it, and the ending of each episode that it ended."""
         policy, flat = self._policy, self.flat
         if self._mask and self.resetting is not self.nowhere:
             flat[self.resetting, self._mask.place] = 1  # a last observation may allow nothing; its action is not used
             self._observations = policy.observation_space.unflatten_n(flat)
-        actions, infos = policy.get_actions(self._observations, deterministic)
+        actions, info = policy.get_actions(self._observations, deterministic)
         observations, rewards, terminated, truncated, extras = step_env(self._envs, policy.env_action(actions))
-        step = flat, policy.action_space.flatten_n(actions) if self._parted else actions, np.array(rewards), infos
+        step = flat, policy.action_space.flatten_n(actions) if self._parted else actions, np.array(rewards), info
+        if infos:  # before any reset, at which a wrapper may write into what it gave
+            infos.add(extras, self.resetting)
         self._observe(observations)
         endings, done = {}, self.nowhere
-        if np.count_nonzero(ended := np.logical_or(terminated, truncated)):
-            for i in np.flatnonzero(done := ended).tolist():
+        if np.count_nonzero(terminated) or np.count_nonzero(truncated):
+            for i in np.flatnonzero(done := np.logical_or(terminated, truncated)).tolist():
                 final = final_observation(self._envs, extras, i)
                 last = self.flat[i].copy() if final is None else policy.observation_space.flatten(final)
                 endings[i] = ending_of(terminated[i], truncated[i], last)
@@ -94,7 +97,7 @@ class Run:
             policy.reset(self.starting)
             if self._mode == "Disabled":
                 self._observe(reset_some(self._envs, self.starting))
-        return step, endings, extras
+        return step, endings
 
 
 def _flush_autoresets(envs: Any, policy: Policy, seed: Any) -> Any:

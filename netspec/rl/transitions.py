@@ -8,6 +8,7 @@ import numpy as np
 from netspec.core.errors import NetspecError, show
 from netspec.rl.envs import autoreset_mode, final_observation, rows_of
 from netspec.rl.segments import Segment, per_step
+from netspec.spaces.env_spec import EnvSpec
 
 
 class Transition(NamedTuple):
@@ -29,7 +30,7 @@ def of_segment(segment: Segment) -> list[Transition]:
 
 
 def of_vector_step(
-    envs: Any, observations: Any, actions: Any, result: Sequence[Any], resetting: list[bool]
+    env_spec: EnvSpec, envs: Any, observations: Any, actions: Any, result: Sequence[Any], resetting: list[bool]
 ) -> tuple[list[Transition], list[bool]]:
     """The transitions, and which environments will only reset in the next step. `resetting` is that for this one."""
     if not hasattr(envs, "num_envs"):
@@ -39,9 +40,17 @@ def of_vector_step(
     following, rewards, terminated, truncated, extras = result
     if observations is following:
         raise NetspecError("pass the observations from before the step; a copy, if the environment writes into them")
-    given = {"observations": observations, "actions": actions, "rewards": rewards, "next observations": following}
-    given |= {"terminations": terminated, "truncations": truncated}
-    columns = [_rows(batch, name, envs.num_envs) for name, batch in given.items()]
+    columns = [
+        _rows(space, batch, name, envs.num_envs)
+        for space, batch, name in (
+            (env_spec.observation_space, observations, "observations"),
+            (env_spec.action_space, actions, "actions"),
+            (None, rewards, "rewards"),
+            (env_spec.observation_space, following, "next observations"),
+            (None, terminated, "terminations"),
+            (None, truncated, "truncations"),
+        )
+    ]
     late = (autoreset_mode(envs) or "NextStep") == "NextStep"
     skipped = resetting if late and len(resetting) == envs.num_envs else [False] * envs.num_envs
     steps = []
@@ -53,9 +62,9 @@ def of_vector_step(
     return steps, (np.logical_or(terminated, truncated) & late).tolist()
 
 
-def _rows(batch: Any, name: str, count: int) -> list[Any]:
+def _rows(space: Any, batch: Any, name: str, count: int) -> list[Any]:
     try:
-        if len(rows := rows_of(batch)) == count:
+        if len(rows := rows_of(space, batch)) == count:
             return rows
     except (TypeError, ValueError):  # not a batch, or one with parts of several lengths
         pass
