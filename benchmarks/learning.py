@@ -3,6 +3,7 @@
 A run whose result is already in the directory is not repeated.
 """
 
+import math
 import os
 import subprocess
 import sys
@@ -34,9 +35,14 @@ RUNS = {
     "actor_critic": Run("policy_gradient.py --actor-critic", 400),
     "ppo": Run("ppo.py", 475),
     "mdpo": Run("ppo.py --mdpo", 475),
+    "ppo_recurrent": Run("ppo.py --env CartPoleNoVelocity-v1 --spec specs/cartpole_gru.yaml --steps 300000", 450),
+    "ppo_masked": Run(
+        "ppo.py --env MaskedTaxi-v0 --spec specs/masked_taxi.yaml --steps 400000 --learning-rate 3e-3", 0
+    ),
     "ppo_torch": Run("ppo_torch.py", 475),
     "ddpg": Run("ddpg.py", -250),
     "td3": Run("ddpg.py --td3", -250),
+    "sac": Run("sac.py", -200),
     "dqn": Run("dqn.py", 400),
     "gail": Run("gail.py", 450),
     "gail_scratch": Run("gail.py --no-cloning", 450),
@@ -51,6 +57,7 @@ def score(name: str, seed: int, directory: Path) -> float:
     if not (folder / "result").exists():
         script, *options = RUNS[name].command.split()
         files = ["--seed", str(seed), "--logdir", folder, "--output", folder / "model.safetensors"]
+        options = [str(EXAMPLES / x) if x.startswith("specs/") else x for x in options]
         command = [sys.executable, EXAMPLES / script, *options, *files]
         printed = subprocess.run(command, capture_output=True, text=True, check=True, env=os.environ | ONE_CORE).stdout
         (folder / "result").write_text(printed.split()[-1])
@@ -62,10 +69,10 @@ def draw(directory: Path, picture: str) -> None:
     from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
     from tensorboard.util.tensor_util import make_ndarray
 
-    figure = Figure((13, 7.5), layout="constrained")
+    figure = Figure((15, 2.5 * (rows := math.ceil(len(RUNS) / 6))), layout="constrained")
     for place, (name, run) in enumerate(RUNS.items(), 1):
-        axes = figure.add_subplot(3, 5, place, xlabel="steps" if run.curve == "mean_return" else "epochs")
-        axes.set_title(run.command.partition(" --steps")[0].replace(" ", "\n", 1), fontsize=9)
+        axes = figure.add_subplot(rows, 6, place, xlabel="steps" if run.curve == "mean_return" else "epochs")
+        axes.set_title(run.command.partition(" --s")[0].replace(" ", "\n", 1), fontsize=9)
         axes.set_ylabel(run.curve.replace("_", " "))
         axes.ticklabel_format(axis="x", scilimits=(0, 3))
         axes.axhline(run.target, color="0.5", linestyle="--", linewidth=1)

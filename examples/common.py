@@ -5,6 +5,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import tasks  # noqa: F401 (it registers them)
 
 import netspec
 

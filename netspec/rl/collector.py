@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netspec.core.errors import at, expected
+from netspec.core.errors import NetspecError, at, expected
 from netspec.core.kinds import FLAG, SIZE
 from netspec.policies import Policy
 from netspec.rl.envs import Single, to_seeds
@@ -89,6 +89,8 @@ class Collector:
             state = policy.get_state()
 
         segment = _by_env(stacked(steps) | {"env_infos": infos.stacked() if infos else {}})
+        if segment["rewards"].shape != shape:
+            raise NetspecError(f"expected one number as each reward, found shape {segment['rewards'].shape[2:]}")
         rewards = np.where(valids, segment["rewards"], 0.0)
         segment |= {"rewards": rewards.astype(np.float32), "valids": valids, "resets": resets}
         segment |= _outcomes(segment["observations"], run.flat, ends) | {"initial_state": initial_state}

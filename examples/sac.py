@@ -1,0 +1,84 @@
+"""Soft actor-critic, with twin critics and a learned temperature (Haarnoja et al., 2018)."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import common
+import gymnasium as gym
+import tensorflow as tf
+
+import netspec
+from netspec import rl
+
+ENVS, LENGTH = 4, 10  # the shape of a segment; each of its steps is followed by one update
+WARM_UP, MINIBATCH = 1000, 256
+
+
+def learner(actor: netspec.policies.Policy, critics: list, targets: list) -> Callable:
+    """Gives `update(batch)`, which takes one gradient step for each part and returns the temperature."""
+    log_temperature, target_entropy = tf.Variable(0.0), -actor.action_space.flat_dim
+    actor_variables = [*actor.get_params(trainable=True), log_temperature]
+    critic_variables = netspec.JointParameterized(critics).get_params(trainable=True)
+    actor_adam, critic_adam = tf.keras.optimizers.Adam(1e-3), tf.keras.optimizers.Adam(2e-3)
+    actor_adam.build(actor_variables)
+    critic_adam.build(critic_variables)
+
+    def soft_values(twins: list, observations: tf.Tensor, temperature: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        actions, log_likelihoods = actor.distribution.sample_with_log_likelihood_sym(actor.dist_info_sym(observations))
+        values = tf.minimum(*(critic.get_qval_sym(observations, actions) for critic in twins))
+        return values - temperature * log_likelihoods, log_likelihoods
+
+    @tf.function
+    def update(batch: dict) -> tf.Tensor:
+        observations, temperature = batch["observations"], tf.exp(log_temperature)
+        later, _ = soft_values(targets, batch["next_observations"], temperature)
+        returns = batch["rewards"] + batch["discounts"] * later
+        with tf.GradientTape() as tape:
+            errors = [critic.get_qval_sym(observations, batch["actions"]) - returns for critic in critics]
+            loss = tf.reduce_mean(tf.square(errors))
+        critic_adam.apply(tape.gradient(loss, critic_variables), critic_variables)
+
+        with tf.GradientTape() as tape:
+            values, log_likelihoods = soft_values(critics, observations, temperature)
+            shortfall = tf.stop_gradient(target_entropy + log_likelihoods)  # of entropy; it raises the temperature
+            loss = -tf.reduce_mean(values + log_temperature * shortfall)
+        actor_adam.apply(tape.gradient(loss, actor_variables), actor_variables)
+
+        for target, critic in zip(targets, critics, strict=True):
+            netspec.soft_update(target, critic, tau=0.01)
+        return temperature
+
+    return update
+
+
+def main() -> None:
+    parser = common.parser(__doc__, "squashed_gaussian.yaml", "Pendulum-v1", steps=15_000)
+    parser.add_argument("--critic", type=Path, default=common.SPECS / "continuous_q.yaml", help="the critics' YAML")
+    args = parser.parse_args()
+
+    tf.random.set_seed(args.seed)
+    envs = gym.make_vec(args.env, num_envs=ENVS)
+    shared = {"env_spec": envs, "normalize_observations": True}
+    actor = netspec.build(args.spec, **shared, squash=True, rescale_actions=True, seed=args.seed)
+    critics = [netspec.build(args.critic, **shared, seed=2 * args.seed + i) for i in range(2)]
+    update = learner(actor, critics, targets=[critic.clone() for critic in critics])
+    collector = rl.Collector(envs, actor, seed=args.seed)
+    buffer = rl.ReplayBuffer(envs, discount=0.99, seed=args.seed)
+
+    with rl.Log(args.steps, args.logdir) as log:
+        for steps in range(ENVS * LENGTH, args.steps + ENVS * LENGTH, ENVS * LENGTH):
+            segment = collector.collect(LENGTH)
+            buffer.add_segment(segment)
+            for model in (actor, *critics):
+                model.update_normalizer(segment["observations"])
+            temperature = 1.0
+            for _ in range(ENVS * LENGTH if steps >= WARM_UP else 0):
+                temperature = update(buffer.sample(MINIBATCH))
+            if len(collector.episode_returns):
+                log(steps, mean_return=collector.episode_returns.mean(), temperature=temperature)
+
+    common.finish(actor, args)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,9 @@
+# For CartPole without velocities, which the cell has to work out.
+type: CategoricalGRUPolicy
+env_spec:
+  observation_space: {type: box, low: -5, high: 5, shape: [2]}
+  action_space: {type: discrete, n: 2}
+hidden_dim: 64
+normalize_observations: true
+output_W_init: {type: orthogonal, gain: 0.01}
+heads: {value: 1}
