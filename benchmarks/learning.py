@@ -35,10 +35,8 @@ RUNS = {
     "actor_critic": Run("policy_gradient.py --actor-critic", 400),
     "ppo": Run("ppo.py", 475),
     "mdpo": Run("ppo.py --mdpo", 475),
-    "ppo_recurrent": Run("ppo.py --env CartPoleNoVelocity-v1 --spec specs/cartpole_gru.yaml --steps 300000", 450),
-    "ppo_masked": Run(
-        "ppo.py --env MaskedTaxi-v0 --spec specs/masked_taxi.yaml --steps 400000 --learning-rate 3e-3", 0
-    ),
+    "ppo_recurrent": Run("ppo.py --env CartPoleNoVelocity-v1 --spec specs/cartpole_gru.yaml", 450),
+    "ppo_masked": Run("ppo.py --env MaskedTaxi-v0 --spec specs/masked_taxi.yaml --learning-rate 3e-3", 0),
     "ppo_torch": Run("ppo_torch.py", 475),
     "ddpg": Run("ddpg.py", -250),
     "td3": Run("ddpg.py --td3", -250),

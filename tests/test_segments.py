@@ -113,6 +113,23 @@ def test_finished_episodes_agree_with_gymnasium_s_statistics(mode, outer):
     assert joined(segments, "valids").all() == (outer is not Opaque or mode != NEXT_STEP)
 
 
+@pytest.mark.parametrize("mode", [NEXT_STEP, DISABLED])
+def test_wrappers_that_only_transform_leave_every_step_valid(mode):
+    envs = WRAPPERS.ClipReward(WRAPPERS.FlattenObservation(counters(mode)), max_reward=99)
+    check_counters([segment := rl.Collector(envs, recurrent()).collect(9)])
+    assert segment["valids"].all()
+
+
+def test_observations_in_shared_memory_are_not_transformed_twice():
+    inner = gym.vector.AsyncVectorEnv([functools.partial(Counter, n) for n in LENGTHS], copy=False)
+    options = {"func": lambda x: x + 1, "observation_space": None}
+    with contextlib.closing(
+        WRAPPERS.VectorizeTransformObservation(inner, gym.wrappers.TransformObservation, **options)
+    ) as envs:
+        segment = rl.Collector(envs, recurrent()).collect(9)
+    check_counters([segment | {key: segment[key] - 1 for key in ("observations", "next_observations")}])
+
+
 @pytest.mark.parametrize(
     "make",
     [

@@ -17,6 +17,7 @@ _RESET_SINGLY = {
     "AsyncVectorEnv",
     "VectorWrapper",
     "VectorObservationWrapper",
+    "VectorizeTransformObservation",
     "VectorActionWrapper",
     "VectorRewardWrapper",
     "RecordEpisodeStatistics",
@@ -84,6 +85,8 @@ def resets_singly(envs: Any) -> bool:
         return False
     if envs.unwrapped is not envs:
         return resets_singly(envs.env)
+    if hasattr(envs, "shared_memory") and not envs.copy:  # a wrapper would transform the other rows again, in place
+        return False
     return hasattr(envs, "autoreset_mode") and not keeps_autoresets(envs)  # Gymnasium 1.0 has neither modes nor masks
 
 
