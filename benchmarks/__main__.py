@@ -1,7 +1,19 @@
 import argparse
 import importlib
 
-GROUPS = ["acting", "compiled", "fitting", "frameworks", "images", "importing", "peers", "ppo", "trpo", "scaling"]
+GROUPS = [
+    "acting",
+    "compiled",
+    "fitting",
+    "frameworks",
+    "images",
+    "importing",
+    "peers",
+    "ppo",
+    "trpo",
+    "end_to_end",
+    "scaling",
+]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}; by default all")

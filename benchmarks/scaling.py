@@ -34,8 +34,9 @@ def rows() -> Iterator[Row]:
         ("a GRU on 50 x 1,000 steps", "50 x 100", cost(50, 1000), cost(50, 100)),
         ("57,000 parameters", "5,700", cost(20_000, width=227), base),
     ]:
-        yield Row(f"a step, {work}", against, more[0], less[0], within=13)
-        yield Row(f"a step, {work}", against, more[1], less[1], within=13, unit="MB")
+        yield Row(f"a step, {work}", against, more[0], less[0], within=12)
+        yield Row(f"a step, {work}", against, more[1], less[1], within=12, unit="MB")
+    yield Row("a step, 200,000 samples", "a budget of 298 MB", large[1], 298, within=1, unit="MB")
     yield Row(
         "a step, 200,000 samples, `num_slices=10`", "1 slice", cost(200_000, num_slices=10)[1], large[1], unit="MB"
     )
