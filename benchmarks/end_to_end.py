@@ -1,4 +1,4 @@
-"""Whole iterations on HalfCheetah against stable-baselines3's. Both sides step five environments, with a 64-64 critic."""
+"""Whole iterations on HalfCheetah against SB3's. Both sides step five environments, with a 64-64 critic."""
 
 from collections.abc import Callable, Iterator
 

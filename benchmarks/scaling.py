@@ -6,7 +6,7 @@ from benchmarks.measure import Row, new_process
 
 # The first, tiny step pays for imports and traces. Writing 5 to clear_refs resets the peak.
 PROGRAM = """
-import re, time
+import re, statistics, timeit
 from benchmarks.steps import step
 
 def megabytes(key):
@@ -17,9 +17,7 @@ run = step(*{leading}, **{options})
 open("/proc/self/clear_refs", "w").write("5")
 before = megabytes("VmRSS")
 run()
-start = time.perf_counter()
-run()
-print(time.perf_counter() - start, megabytes("VmHWM") - before)
+print(statistics.median(timeit.repeat(run, number=1, repeat=5)), megabytes("VmHWM") - before)
 """
 
 

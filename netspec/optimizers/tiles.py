@@ -1,6 +1,7 @@
 """The Fisher product of a large batch, as a sum over tiles that stay in the processor's cache."""
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ from netspec.core.imports import tf, traced
 from netspec.ops import Array
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import KL, Product
-from netspec.optimizers.xla import suits_xla, under_xla
+from netspec.optimizers.xla import suits_xla
 
-ROWS = 256
+_ROWS = 128
+_TILES_A_CALL = 4  # each call into XLA has a fixed cost, and the cores share the calls
 _REPAYING_WORK = 1 << 24  # rows times parameters
 _TOO_MANY_ROWS = 1 << 15  # to keep every activation
 
@@ -30,9 +32,9 @@ class Tiling:
     def _repays(self, batch: Batch, params: Floats) -> bool:
         """A tile's forward pass is made anew for each product. XLA makes up for that, as does sparing a huge batch."""
         # A middling model gets tiles for every batch, so that it compiles at its first step.
-        is_much = params.size * max(batch.size, 16 * ROWS) >= _REPAYING_WORK
+        is_much = params.size * max(batch.size, 4096) >= _REPAYING_WORK
         return batch.size >= _TOO_MANY_ROWS or (
-            is_much and self._suits_xla(self._dist_info.graph(batch, params), ROWS * params.size)
+            is_much and self._suits_xla(self._dist_info.graph(batch, params), _ROWS * params.size)
         )
 
     def _keeps_rows_apart(self, batch: Batch, params: Floats) -> bool:
@@ -49,29 +51,36 @@ class Tiling:
 def tiled_curvature(kl: KL, batch: Any, params: Array) -> Product:
     """What `kl.curvature` gives, within a graph. It makes a tile's forward pass anew for each product."""
     leaves = tf.nest.flatten(batch)
-    places = [i for i, leaf in enumerate(leaves) if tf.is_tensor(leaf)]
-    arrays = [i for i in places if leaves[i].shape.rank]
-    size = tf.shape(leaves[arrays[0]])[0]
-    rows = tf.reshape(tf.range(-(-size // ROWS) * ROWS), [-1, ROWS])
-    shares = tf.gather(tf.pad(kl.shares(batch, size), [[0, ROWS]]), rows)  # what fills the last tile does not count
-    tiles = {i: tf.gather(leaves[i], tf.minimum(rows, size - 1)) for i in arrays}
+    scalars = {i: x for i, x in enumerate(leaves) if tf.is_tensor(x) and not x.shape.rank}
+    arrays = {i: x for i, x in enumerate(leaves) if tf.is_tensor(x) and x.shape.rank}
 
-    def of_tile(params: Array, v: Array, share: Array, *tensors: Array) -> Array:
-        own = dict(zip(places, tensors, strict=True))
+    def of_tile(v: Array, params: Array, *tensors: Array) -> Array:
+        own = dict(zip([*scalars, *arrays], tensors[:-1], strict=True))
         tile = tf.nest.pack_sequence_as(batch, [own.get(i, leaf) for i, leaf in enumerate(leaves)])
-        return kl.fisher(tile, params, share)(v)
+        return kl.fisher(tile, params, tensors[-1])(v)
 
-    def arguments(v: Array, k: Any) -> list[Array]:
-        return [params, v, shares[k], *(tiles[i][k] if i in tiles else leaves[i] for i in places)]
+    size, fixed = tf.shape(next(iter(arrays.values())))[0], [params, *scalars.values()]
+    rows_a_call = _TILES_A_CALL * _ROWS
+    rows = tf.reshape(tf.range(-(-size // rows_a_call) * rows_a_call), [-1, _TILES_A_CALL, _ROWS])
+    tiles = [tf.gather(x, tf.minimum(rows, size - 1)) for x in arrays.values()]
+    tiles.append(tf.gather(tf.pad(kl.shares(batch, size), [[0, rows_a_call]]), rows))  # the filling does not count
 
-    graph = traced(of_tile, *(tf.TensorSpec(x.shape, x.dtype) for x in arguments(params, 0)))
-    if suits_xla(graph, ROWS * params.shape[0]):
-        graph = under_xla(graph)
+    def signature(axis: int) -> list[Any]:
+        return [tf.TensorSpec(x.shape, x.dtype) for x in (params, *fixed)] + [
+            tf.TensorSpec(x.shape[axis:], x.dtype) for x in tiles
+        ]
 
-    def product(v: Array) -> Array:
-        def add(k: Array, total: Array) -> tuple[Array, Array]:
-            return k + 1, total + graph(*arguments(v, k))
+    one, count = traced(of_tile, *signature(2)), 1 + len(fixed)
+    xla = suits_xla(one, _ROWS * params.shape[0])
+    several = traced(lambda *x: _sum(one, x[:count], x[count:]), *signature(1), xla=xla)
+    return lambda v: _sum(several, [v, *fixed], tiles)
 
-        return tf.while_loop(lambda k, _: k * ROWS < size, add, (0, tf.zeros_like(v)), parallel_iterations=16)[1]
 
-    return product
+def _sum(function: Callable[..., Array], shared: Sequence[Array], stacks: Sequence[Array]) -> Array:
+    """Of `function(*shared, *items)`, over the first axis of the stacks. It has the shape of the first argument."""
+
+    def add(k: Array, total: Array) -> tuple[Array, Array]:
+        return k + 1, total + function(*shared, *(tf.gather(stack, k) for stack in stacks))
+
+    count, start = tf.shape(stacks[0])[0], (0, tf.zeros_like(shared[0]))
+    return tf.while_loop(lambda k, _: k < count, add, start, parallel_iterations=16)[1]
