@@ -138,13 +138,8 @@ class ConjugateGradientOptimizer(Optimizer):
         try:
             if self._tiling and self._tiling.suits(step.batch, step.params):
                 return use(self._solve_tiled)
-        except (
-            ValueError,
-            TypeError,
-            LookupError,
-            tf.errors.OpError,
-        ):  # it needs the whole batch, or XLA lacks a step
-            self._tiling = None
+        except (ValueError, TypeError, LookupError, tf.errors.OpError):
+            self._tiling = None  # the function needs the whole batch, or XLA lacks one of its operations
         return use(self._solve_whole)
 
     def _trace_ahead(self, step: Step) -> None:
