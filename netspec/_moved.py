@@ -15,7 +15,7 @@ _HOMES = {
     **{f"networks.{name}": f"models.{name}" for name in ("gaussian_head", "observer", "rescaling")},
     "core.blas": "optimizers.blas",
     "core.specs": "specs.building",
-    "core.summary": "engine.summary",
+    "core.summary": "params.summary",
     "io.export": "export.saved_model",
     "networks.assembled": "models.wiring",
     "ops.loops": "ops.backends.base",

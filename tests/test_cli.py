@@ -141,15 +141,28 @@ def test_check_and_summary_need_no_tensorflow_and_no_weights():
 def test_with_only_numpy_and_safetensors_a_policy_acts_and_the_rest_says_what_to_install(tmp_path):
     netspec.save(make("gaussian_gru"), tmp_path / "policy")
     code = """
-        import sys
-        sys.modules.update(dict.fromkeys("tensorflow scipy yaml rich pydantic cloudpickle threadpoolctl gymnasium".split()))
+        import pickle, sys
+        sys.modules.update(dict.fromkeys("onnx tensorflow scipy yaml rich pydantic cloudpickle threadpoolctl gymnasium".split()))
         import netspec, netspec.cli
         sys.stderr = sys.stdout
         print(netspec.load(sys.argv[1]).act([0, 0, 0]).shape, netspec.cli.main(["summary", sys.argv[1]]))
-        try:
-            netspec.regressors.DeterministicMLPRegressor(1, 1).fit([0], [0])
-        except ImportError as error:
-            print(error)
+        policy = netspec.load(sys.argv[1])
+        for attempt in (
+            lambda: netspec.regressors.DeterministicMLPRegressor(1, 1).fit([0], [0]),
+            policy.summary,
+            policy.to_yaml,
+            lambda: netspec.from_yaml("type: MLP"),
+            lambda: pickle.dumps(netspec.MLP(1, hidden_nonlinearity=lambda x: x)),
+            lambda: policy.clone(env_spec="Pendulum-v1"),
+            lambda: netspec.export_onnx(policy, sys.argv[1] + ".onnx"),
+            lambda: netspec.rl.Log(1),
+        ):
+            try:
+                attempt()
+            except ImportError as error:
+                print(error)
     """
-    first, second, third = run_python(code, tmp_path / "policy").splitlines()
-    assert (first[-16:], second, third[-22:]) == ("pip install rich", "(2,) 1", "pip install tensorflow")
+    first, second, *rest = run_python(code, tmp_path / "policy").splitlines()
+    assert second == "(2,) 1"
+    wanted = "rich tensorflow rich pyyaml pyyaml cloudpickle gymnasium onnx rich"
+    assert " ".join(line.partition("install it with: pip install ")[2] for line in (first, *rest)) == wanted

@@ -247,3 +247,14 @@ def test_a_key_with_no_value_warns_once_unless_it_is_set(command):
     for options in ([], ["--set", "layers.1.num_units=2"]):
         assert command("check", "s.yaml", *options, warnings=1).startswith("warning: s.yaml, line 4: layers[1].b: ")
     command("check", "s.yaml", "--set", "layers.-1.b=null")
+
+
+def test_a_summary_shows_as_its_table_and_a_joint_one_has_each_member_s_layers():
+    members = [netspec.MLP(n, input_shape=3, hidden_sizes=[]) for n in (1, 2)]
+    summary = netspec.JointParameterized([members[0], netspec.JointParameterized(members[1:])]).summary()
+    assert isinstance(summary, str)
+    assert repr(summary) == summary  # which is what a prompt, IPython and Jupyter show
+    *_, first, _, second, totals = map(str.split, summary.splitlines())
+    assert first == ["0/output", "dense", "0/input", "(None,", "1)", "4"]
+    assert second == ["1/0/output", "dense", "1/0/input", "(None,", "2)", "8"]
+    assert totals == ["JointParameterized:", "12", "parameters,", "12", "trainable"]

@@ -1,20 +1,31 @@
-"""A page's Python blocks run in order, as one program."""
+"""A page's Python blocks run in order, as one program. The tutorial's shell blocks run too."""
 
+import os
 import re
+import subprocess
 import sys
 import types
+from pathlib import Path
 
 import pytest
 
 from tests.helpers import ROOT
 
-PAGES = [page for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]) if "```python" in page.read_text()]
+TUTORIAL = ROOT / "docs/tutorial.md"
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    "page", [x for x in PAGES if "```python" in x.read_text() and x != TUTORIAL], ids=lambda page: page.name
+)
 def test_every_python_block_runs(page, tmp_path, monkeypatch):
-    code = "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE))
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    code = "\n".join(text for language, text in blocks(page) if language == "python")
+    if page.name != "README.md":  # which is also followed outside a clone
+        (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "page.py").write_text(code)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "page", module := types.ModuleType("page"))
@@ -22,7 +33,20 @@ def test_every_python_block_runs(page, tmp_path, monkeypatch):
     assert "netspec" in code
 
 
-@pytest.mark.parametrize("page", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], ids=lambda page: page.name)
+def test_the_tutorial_ends_in_a_c_program_that_balances(tmp_path):
+    runners = {"sh": ["sh", "-ec"], "python": [sys.executable, "-c"]}
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    *steps, (_, shown) = blocks(TUTORIAL)
+    for language, text in steps:
+        done = subprocess.run([*runners[language], text], cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout == shown == "balanced for 500 steps\n"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (file or page.name)
+        assert target.exists(), file
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w-]", "", x.lower().replace(" ", "-")) for x in headings], (file, anchor)

@@ -158,3 +158,26 @@ def test_one_bad_row_refuses_the_whole_call(rows, key, what):
     batch = data(rows) | {"root": np.ones(rows)}
     batch[key][17] = np.nan if key == "y" else 0
     assert f"the {what} is not finite" in same_either_way(line, loss_of, batch).reason
+
+
+@pytest.mark.parametrize("hook", ["after_step", "callback"])
+def test_what_a_hook_changes_in_the_target_stays(hook):
+    model = line()
+    attached(model, **{hook: lambda _: model.set_param_values(model.get_param_values().clip(-0.1, 0.1))}).optimize(
+        data(40)
+    )
+    assert np.abs(model.get_param_values()).max() == np.float32(0.1)
+
+
+def test_a_pickle_from_a_callback_goes_on_as_the_run_does():
+    model, stored = line(), []
+    optimizer = attached(model, callback=lambda info: stored.append(copy_of_run()))
+
+    def copy_of_run():
+        return model.clone(), optimizer.clone(callback=None, max_epochs=2)
+
+    optimizer.optimize(data(40))
+    twin, own = pickle.loads(pickle.dumps(stored[1]))
+    own.update_opt(error_of(twin), twin)
+    own.optimize(data(40))
+    assert_close(twin.get_param_values(), model.get_param_values(), 1e-6)

@@ -78,7 +78,7 @@ def describe_class(name, cls, public):
     texts = [
         re.split(r"(?m)^(?=Args:|Attributes:)", docs(x)) for x in (*own, *(x for g in groups for x in g.__mro__[:-1]))
     ]
-    yield from (summary.strip() for summary, *_ in texts[: len(own)] if summary)
+    yield texts[0][0].strip()  # a base's summary is written for whoever derives from it
     for title in ("Args:", "Attributes:"):
         if entries := [
             part.removeprefix(title).rstrip() for parts in texts for part in parts if part.startswith(title)

@@ -121,7 +121,14 @@ def test_a_weighted_line_is_scikit_learn_s_and_the_result_describes_it():
 
 
 @pytest.mark.parametrize(
-    "options", [{"step_size": 1e-7}, FREE, {"optimizer": {"type": "LbfgsOptimizer", "max_opt_itr": 1}, **FREE}]
+    "options",
+    [
+        {"step_size": 1e-7},
+        FREE,
+        {"optimizer": {"type": "LbfgsOptimizer", "max_opt_itr": 1}, **FREE},
+        {"optimizer": {"type": "FirstOrderOptimizer", "max_epochs": 2, "learning_rate": 1e-5}, **FREE},
+        {"optimizer": {"type": "ConjugateGradientOptimizer", "max_backtracks": 1}, "step_size": 5},
+    ],
 )
 def test_a_fit_that_is_cut_short_has_not_converged(options):
     xs, ys = dynamics("Pendulum-v1")[:2]
@@ -189,3 +196,13 @@ def test_bad_weights_change_nothing():
             regressor.fit([1, 2, 3], [1, 2, 3], sample_weight=weights)
     assert_equal(regressor.get_param_values(), before[0])
     assert pickle.dumps(regressor) == before[1]
+
+
+def test_where_the_std_varies_noisy_rows_do_not_swamp_quiet_ones():
+    xs = np.random.default_rng(0).uniform(-2, 2, (300, 2))
+    truth, quiet = np.sin(2 * xs[:, :1]), xs[:, 1] < -0.3
+    ys = truth + np.where(xs[:, 1:] > 0, 3, 0.02) * normal(300, 1)
+    regressor = GaussianMLPRegressor(2, 1, adaptive_std=True, seed=0, **FREE)
+    for _ in range(10):
+        regressor.fit(xs, ys)
+    assert (regressor.predict(xs) - truth)[quiet].std() < 0.05

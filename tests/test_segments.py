@@ -423,3 +423,46 @@ def test_a_refused_step_or_segment_leaves_the_buffer_as_it_was():
         with pytest.raises(NetspecError, match=cause):
             buffer.add_segment(wrong)
     assert pickle.dumps(buffer) == before
+
+
+def test_no_autoreset_is_stored_and_no_real_step_dropped_across_resets_refusals_and_two_vector_envs():
+    buffer, actions = rl.ReplayBuffer(Counter(1), 99, discount=0.5, seed=0), np.zeros((1, 1), np.float32)
+    both = [counters(lengths=[n]) for n in (3, 4)]
+    seen = [envs.reset()[0] for envs in both]
+
+    def step(i, action=actions):
+        before, seen[i] = seen[i], (result := both[i].step(actions))[0]
+        buffer.add_step(both[i], before, action, result)
+
+    for i in [0, 1] * 6:
+        step(i)
+    assert contents(buffer) == by_definition({3: 5, 4: 5}, 1)
+    step(0)
+    seen[0] = both[0].reset()[0]  # in the place of the autoreset
+    step(0), step(0)
+    with pytest.raises(NetspecError, match="finite"):
+        step(0, actions * np.nan)  # the episode's last
+    step(0)
+    assert contents(buffer) == by_definition({3: 8, 4: 5}, 1)
+
+
+@pytest.mark.parametrize("wrap", [lambda envs: envs, WRAPPERS.DictInfoToList])
+def test_the_info_of_a_same_step_reset_is_no_step_s(wrap):
+    class Announcing(Counter):
+        def reset(self, **options):
+            return super().reset(**options)[0], {"level": 5.0}
+
+    envs = gym.vector.SyncVectorEnv([lambda: Announcing(2), lambda: Announcing(3)], autoreset_mode=SAME_STEP)
+    assert not rl.Collector(wrap(envs), recurrent(), info_keys={"level": 0.0}).collect(6)["env_infos"]["level"].any()
+
+
+def test_a_user_s_observation_wrapper_sees_each_step_once():
+    class Counting(gym.vector.VectorObservationWrapper):
+        calls = 0
+
+        def observations(self, observations):
+            self.calls += 1
+            return observations
+
+    check_counters([rl.Collector(envs := Counting(counters()), recurrent()).collect(10)])
+    assert envs.calls == 11

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from netspec import ops
-from netspec.optimizers import ConjugateGradientOptimizer, MeanKL, conjugate_gradient, tiles
+from netspec.optimizers import ConjugateGradientOptimizer, MeanKL, tiles
 from netspec.policies import CategoricalMLPPolicy, GaussianMLPPolicy
 from tests.helpers import BOX, CHOICE, assert_close, random_batch, surrogate
 
@@ -13,8 +13,8 @@ from tests.helpers import BOX, CHOICE, assert_close, random_batch, surrogate
 @pytest.fixture
 def tiled(monkeypatch):
     """An entry for each time that tiles were traced."""
-    traces = []
-    monkeypatch.setattr(conjugate_gradient, "tiled_curvature", lambda *x: traces.append(1) or tiles.tiled_curvature(*x))
+    traces, curvature = [], tiles.Tiling.curvature
+    monkeypatch.setattr(tiles.Tiling, "curvature", lambda *x: traces.append(1) or curvature(*x))
     return traces
 
 
@@ -61,6 +61,7 @@ def test_any_size_and_weights_give_the_whole_batchs_step_from_one_trace(make, ti
     ("change", "tries"),
     [
         (lambda x: x - tf.reduce_mean(x, 0), False),
+        (lambda x: x / tf.maximum(tf.reduce_max(tf.abs(x)), 1), False),
         (lambda x: tf.cumsum(x) / 20, False),
         (lambda x: tf.reshape(x, (600, 3)), False),
         (lambda x: tf.strings.to_number(tf.strings.as_string(x)), True),
@@ -71,6 +72,7 @@ def test_what_tiles_or_xla_cannot_do_is_done_whole(change, tries, tiled):
         return batch | {"observations": change(batch["observations"])}
 
     batch = random_batch(gaussian(), 600)
+    batch["observations"][:300] /= 10
     assert_close(stepper(gaussian(), changed)(batch), stepper(gaussian(), changed, whole=True)(batch), 2e-4)
     assert bool(tiled) == tries
 
@@ -81,3 +83,21 @@ def test_a_huge_batch_gets_tiles_without_xla_too(tiled, monkeypatch):
     batch = random_batch(gaussian(), 600)
     assert_close(stepper(gaussian())(batch), stepper(gaussian(), whole=True)(batch), 2e-4)
     assert tiled
+
+
+def test_batch_statistics_are_found_behind_a_zero_output_layer(tiled):
+    policy = GaussianMLPPolicy(BOX, hidden_sizes=(64, 64), output_W_init=0, seed=0)
+    step = stepper(
+        policy, lambda batch: batch | {"observations": batch["observations"] - ops.mean(batch["observations"])}
+    )
+    step(random_batch(policy, 600))
+    assert not tiled
+
+
+def test_a_small_model_s_first_large_batch_traces_none_of_the_user_s_code(tiled):
+    traces, policy = [], GaussianMLPPolicy(BOX, seed=0)
+    step = stepper(policy, lambda batch: traces.append(1) or batch)
+    step(random_batch(policy, 100))
+    before = len(traces), len(tiled)
+    step(random_batch(policy, 20_000))
+    assert (before, len(tiled)) == ((len(traces), 0), 1)

@@ -126,24 +126,23 @@ def plot(args: Namespace) -> None:
 def export(args: Namespace) -> None:
     """Write a model that runs without netspec: x.onnx, the C header x.h, or else a SavedModel directory."""
     from netspec.export import c_header, checks, onnx
-    from netspec.io.atomic import replacing
-    from netspec.models.tracing import Frozen
+    from netspec.io.atomic import write_whole
+    from netspec.models.tracing import TracedModel
 
     suffix = "" if os.path.isdir(args.output) else os.path.splitext(args.output)[1].lower()
     if args.name is not None and suffix != ".h":
         raise NetspecError("--name is for a C header; give an output that ends in .h")
     model, metadata = open_with_metadata(args.file, args)
     if suffix == ".onnx":
-        content = onnx.to_onnx(model, frozen := Frozen(model, onnx.NATIVE), metadata)
-        verdict = checks.check_onnx(frozen, content)
+        content = onnx.to_onnx(model, traced := TracedModel(model, onnx.NATIVE), metadata)
+        verdict = checks.check_onnx(traced, content)
     elif suffix == ".h":
-        header = c_header.to_header(frozen := Frozen(model), name := "policy" if args.name is None else args.name)
-        content, verdict = header.encode(), checks.check_c(frozen, header, name)
+        header = c_header.to_header(traced := TracedModel(model), name := "policy" if args.name is None else args.name)
+        content, verdict = header.encode(), checks.check_c(traced, header, name)
     else:
         netspec.export_saved_model(model, args.output)
         return print(f"wrote {printable(args.output)}")
-    with replacing(args.output) as draft:
-        draft.write_bytes(content)
+    write_whole(args.output, content)
     print(f"wrote {printable(args.output)}, {verdict}")
 
 

@@ -53,7 +53,7 @@ def graph(model: LayersPowered) -> Any:
         )
     for layer in layers:
         name, size = printable(names[layer]), size_of(layer)
-        detail = f"{type_name(type(layer))} {layer.output_shape[1:]}" + f", {size:,} params" * bool(size)
+        detail = f"{type_name(type(layer))} {layer.output_shape[1:]}" + (f", {size:,} params" if size else "")
         color = "#d9ead3" if not layer.incoming else "#fce5cd" if layer in graph_of(model).outputs else "#dbe7f6"
         box = {"boxstyle": "round,pad=0.35", "facecolor": color, "edgecolor": "0.4"}
         label = f"{name if len(name) < 38 else '…' + name[-36:]}\n{detail}"
@@ -110,7 +110,7 @@ def heat_map(model: Any, shown: list[int], span: list[float] | None, index: int 
     if index is None and name == "q" and "action" in outputs:
         column, label = values.max(1), "value of the best action"
     elif (index or 0) < values.shape[1]:
-        column, label = values[:, index or 0], label + f" {index or 0}" * (values.shape[1] > 1)
+        column, label = values[:, index or 0], f"{label} {index or 0}" if values.shape[1] > 1 else label
     else:
         raise NetspecError(f"expected --index from 0 to {values.shape[1] - 1}, found {index}")
     figure, what = _figure(6.4, 5), "observation" if port.space else "input"

@@ -26,8 +26,9 @@ def applied(signature: Signature, arguments: Arguments, orders: Any) -> Argument
             raise expected("the keys of each mapping as a list, such as {heads: [value, cost]}", orders)
     for field, mapping, keys in _mappings(signature, arguments):
         by_text, order = {str(key): key for key in keys}, list(map(str, orders.get(field, ())))
-        for key in map(by_text.get, order) if sorted(order) == sorted(by_text) else ():
-            mapping[key] = mapping.pop(key)
+        if sorted(order) == sorted(by_text):
+            for key in map(by_text.get, order):
+                mapping[key] = mapping.pop(key)
     return arguments
 
 

@@ -45,14 +45,14 @@ class Kind:
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         """A script's class is pickled with its annotations. They go by name, or by the call that made them."""
-        for module in _TAUGHT:
+        for module in _HOMES:
             for name, value in vars(sys.modules[module]).items():
                 if value is self or (hasattr(value, "__metadata__") and value.__metadata__[0] is self):
                     return named, (module, name)
         return vars(self).get("_call") or super().__reduce_ex__(protocol)
 
 
-_TAUGHT = [f"netspec.{name}" for name in ("core.kinds", "layers.base", "layers.initializers", "spaces.env_spec")]
+_HOMES = [f"netspec.{name}" for name in ("core.kinds", "layers.base", "layers.initializers", "spaces.env_spec")]
 
 
 def named(module: str, name: str) -> Kind:

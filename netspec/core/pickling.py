@@ -16,6 +16,7 @@ from netspec.core import registry
 from netspec.core.alike import alike
 from netspec.core.copies.contents import ATOMS
 from netspec.core.errors import LoadError, SpecError
+from netspec.core.imports import require
 from netspec.core.stateful import is_model, origin
 
 
@@ -105,7 +106,7 @@ def dumps(value: Any, refer: Callable[[Any], Any]) -> tuple[bytes, list[Any]]:
 
     That list goes through the caller's own pickler, so what is in it stays shared with the rest of that pickle.
     """
-    import cloudpickle
+    cloudpickle: Any = require("cloudpickle", "pickling a function or class of your own")
 
     places: dict[int, tuple[int, Any]] = {}
     references: list[Any] = []

@@ -12,6 +12,7 @@ from netspec.core import key_order, registry
 from netspec.core.alike import alike
 from netspec.core.copies.survey import leaves
 from netspec.core.errors import SpecError, at, expected, show
+from netspec.core.imports import require
 from netspec.core.kinds import FLAG, INTEGER, Kind, each, is_list, means_none, to_function, to_number
 from netspec.core.signature import Arguments, Signature, without_none
 
@@ -178,20 +179,22 @@ def _takes_function(parameter: Parameter | None) -> bool:
     return by_default or (typing.get_origin(annotation) or annotation) is collections.abc.Callable
 
 
+def _pydantic() -> Any:
+    return require("pydantic", "checking the annotations of your own class")
+
+
 def adapter(annotation: Any) -> Any:
     """pydantic's validator for an annotation of a user's."""
-    from pydantic import ConfigDict, TypeAdapter
-
+    pydantic = _pydantic()
     # Wrapped in a tuple because pydantic refuses a config for a dataclass or TypedDict at the top.
-    return TypeAdapter(tuple[annotation], config=ConfigDict(arbitrary_types_allowed=True))
+    return pydantic.TypeAdapter(tuple[annotation], config=pydantic.ConfigDict(arbitrary_types_allowed=True))
 
 
 def _validate(value: Any, annotation: Any) -> Any:
-    from pydantic import ValidationError
-
+    validator = adapter(annotation)
     try:
-        return adapter(annotation).validate_python((value,))[0]
-    except ValidationError as error:
+        return validator.validate_python((value,))[0]
+    except _pydantic().ValidationError as error:
         first = error.errors()[0]
         raise SpecError(f"{first['msg']}, found {show(first['input'])}", tuple(first["loc"][1:])) from None
 

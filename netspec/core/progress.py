@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from netspec.core.imports import require
+
 
 @contextmanager
 def progress(total: float, enabled: bool = True, delay: float = 2.0) -> Iterator[Callable[[float, str], None]]:
@@ -15,10 +17,9 @@ def progress(total: float, enabled: bool = True, delay: float = 2.0) -> Iterator
 
     def report(done: float, text: str) -> None:
         if enabled and not bar and time.monotonic() >= due:
-            from rich.console import Console
-            from rich.progress import Progress
-
-            display = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
+            console = require("rich.console", "a progress bar").Console(stderr=True)
+            display = require("rich.progress", "a progress bar").Progress(console=console, transient=True)
+            stack.enter_context(display)
             bar.extend([display, display.add_task(text, total=total)])
         if bar:
             bar[0].update(bar[1], completed=done, description=text)

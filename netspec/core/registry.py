@@ -16,7 +16,7 @@ T = TypeVar("T", bound=Callable[..., Any])
 _entries: dict[str, Any] = {}
 _names: dict[int, tuple[str, Any]] = {}  # by identity; holding the entry keeps its id from being reused
 
-_later: list[str] = []
+_unimported: list[str] = []
 
 # Released versions left these names to users, whose code and stored files still mean their own.
 _YIELDING = [
@@ -55,7 +55,7 @@ def register(entry: Any = None, /, *, name: str | None = None) -> Any:
     if name == "<lambda>":
         raise NetspecError(f"{show(entry)} has no name; give it one: netspec.register(function, name='...')")
     if not _is_ours(entry):
-        _complete()
+        _import_all()
         for taken in _YIELDING:
             if _fold(taken) == _fold(name) and is_builtin(ours := _entries.get(taken)):
                 other = f"netspec.{taken}"  # which any process finds
@@ -70,13 +70,13 @@ def register(entry: Any = None, /, *, name: str | None = None) -> Any:
 
 def register_later(*modules: str) -> None:
     """Names netspec's own modules that register classes, to be imported once the whole table is needed."""
-    _later.extend(modules)
+    _unimported.extend(modules)
 
 
-def _complete() -> None:
-    for module in list(_later):
+def _import_all() -> None:
+    for module in list(_unimported):
         importlib.import_module(module)
-    _later.clear()
+    _unimported.clear()
 
 
 def _origin(entry: Any) -> str:
@@ -99,12 +99,12 @@ def name_of(entry: Any) -> str | None:
 
 
 def is_taken(name: str) -> bool:
-    _complete()
+    _import_all()
     return name in _entries
 
 
 def classes(base: type = object) -> dict[str, Any]:
-    _complete()
+    _import_all()
     return {name: entry for name, entry in _entries.items() if isinstance(entry, type) and issubclass(entry, base)}
 
 

@@ -10,6 +10,7 @@ from netspec.core.constructor import Constructor, prepare
 from netspec.core.copies import cloning, hooks, travel
 from netspec.core.copies.sharing import tag_of
 from netspec.core.errors import show
+from netspec.core.imports import require
 from netspec.core.signature import Arguments
 from netspec.core.stateful import Stateful
 
@@ -95,6 +96,7 @@ class Serializable(Stateful):
 
     def to_yaml(self) -> str:
         """`to_spec()` as YAML text."""
+        require("yaml", "writing YAML", "pyyaml")
         from netspec.core.yaml_writer import write_yaml
 
         return write_yaml(self.to_spec())

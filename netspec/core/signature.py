@@ -76,8 +76,8 @@ class Signature:
                 names = ", ".join(self.positional) or "nothing"
                 raise SignatureError(f"{self.owner} takes {names} by position; pass its other arguments by name")
             given[self.var_positional] = args[len(given) :]
-        for name in given.keys() & kwargs.keys():
-            raise SignatureError(f"{self.owner} got this argument twice, by position and by name", (name,))
+        if twice := given.keys() & kwargs.keys():
+            raise SignatureError(f"{self.owner} got this argument twice, by position and by name", (min(twice),))
         return given | kwargs
 
     def check(self, given: Mapping[str, Any], without: tuple[str, ...] = ()) -> Arguments:

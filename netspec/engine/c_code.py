@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netspec.engine.c_math import EXPRESSIONS
-from netspec.ops.backends.traced import ELEMENT_WISE, EXACT, TraceError, Value, needed
+from netspec.ops.backends.tape import ELEMENT_WISE, EXACT, TraceError, Value, needed
 
 _TILE = 64  # the sums of a product that stay in registers
 _LINE = 16  # floats in a cache line
@@ -60,6 +60,17 @@ def _literals(array: Any) -> list[str]:
         raise TraceError("C holds integers as floats, so each must lie within 2**23 of 0")
     words = {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}
     return [words.get(text, f"{text}f") for text in np.float32(array).ravel().astype(str).tolist()]
+
+
+def _cast(source: np.dtype[Any], target: np.dtype[Any]) -> str:
+    """The expression for a cast. Every value stays a float."""
+    if source.kind == "b" or target.kind == "f":
+        return "{}"
+    if target.kind == "b":
+        return "(float)({} != 0.0f)"
+    if source.kind == "f":
+        return "truncf({})"
+    return f"(float)({target.name}_t)(int32_t){{}}" if target.itemsize < 4 else "{}"  # a narrow integer wraps
 
 
 class Function:
@@ -136,17 +147,7 @@ class Function:
         self.constants += value.size
 
     def _element_wise(self, value: Value) -> None:
-        form = EXPRESSIONS[value.op] if value.op != "cast" else "{}"
-        if value.op == "cast" and value.args[0].dtype.kind != "b":
-            whole = "truncf({})" if value.args[0].dtype.kind == "f" else form
-            form = {"f": form, "b": "(float)({} != 0.0f)"}.get(value.dtype.kind, whole)
-        if (
-            value.op == "cast"
-            and value.dtype.kind in "iu"
-            and value.args[0].dtype.kind in "iu"
-            and value.dtype.itemsize < 4
-        ):
-            form = f"(float)({value.dtype.name}_t)(int32_t){{}}"  # it wraps
+        form = _cast(value.args[0].dtype, value.dtype) if value.op == "cast" else EXPRESSIONS[value.op]
         # One that is broadcast would be computed again for each place.
         readers = [self._stored(x) if x.size < value.size and self._depths[x] else self._readers[x] for x in value.args]
         self._readers[value] = lambda index: form.format(*(read(index) for read in readers))

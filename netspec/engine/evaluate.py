@@ -45,7 +45,7 @@ class Evaluation:
         if not program.cells and not program.graph.cells and (self.initial_state or self.resets is not None):
             raise NetspecError("initial_state and resets are for recurrent models, and this one has no cell")
         if program.cells:  # time first, so that a step's rows lie together
-            arrays = [_swap(x) for x in arrays]
+            arrays = [swap_leading(x) for x in arrays]
             leading = leading[::-1]
         if len(leading) != 1:
             rows = math.prod(leading)
@@ -56,7 +56,7 @@ class Evaluation:
                 ops.reshape(y, leading + x.output_shape[1:]) for y, x in zip(outputs, program.outputs, strict=True)
             ]
         if program.cells:
-            outputs = [_swap(y) for y in outputs]
+            outputs = [swap_leading(y) for y in outputs]
         return list(map(self.backend.owned, outputs))
 
     def _checked(self, x: Any, layer: Layer) -> Array:
@@ -88,14 +88,18 @@ class Evaluation:
         return self._bound(layer, params)
 
     def _bound(self, layer: Layer, params: Params) -> Callable[..., Array]:
-        is_cell = isinstance(layer, Cell)
+        forward: Callable[..., Array]
         if self.training and type(layer).forward_training is not Layer.forward_training:
             number = zlib.crc32(self.program.graph.names[layer].encode()) >> 1
             seed = None if self.seed is None else self.backend.fold_in(self.seed, number)
             forward = functools.partial(method_on(self.backend, layer, "forward_training"), params, seed)
+        elif isinstance(layer, Cell):
+            forward = cell_functions(layer, params, self.backend)[0]
         else:
-            forward = cell_functions(layer, params, self.backend)[0] if is_cell else bound(layer, params, self.backend)  # type: ignore[arg-type,assignment]
-        return (lambda *inputs: self._unroll(layer, params, forward(*inputs))) if is_cell else forward  # type: ignore[arg-type]
+            forward = bound(layer, params, self.backend)
+        if isinstance(layer, Cell):
+            return lambda *inputs: self._unroll(layer, params, forward(*inputs))
+        return forward
 
     def _unroll(self, cell: Cell, params: Params, x: Array) -> Array:
         batch, time = self._leading
@@ -103,7 +107,7 @@ class Evaluation:
         rows = ops.flatten(xs[0][0], len(x.shape) - 1)
         start = {key: ops.broadcast_rows(value, rows) for key, value in cell.initial_state(params).items()}
         if self.resets is not None:
-            xs.append(_swap(self._per_row(self.resets, (time,), "resets"))[..., None] > 0)
+            xs.append(swap_leading(self._per_row(self.resets, (time,), "resets"))[..., None] > 0)
 
         def step(state: CellState, x: Array, reset: Array | None = None) -> tuple[Array, CellState]:
             if reset is not None:
@@ -134,7 +138,8 @@ class Evaluation:
         return x
 
 
-def _swap(x: Array) -> Array:
+def swap_leading(x: Array) -> Array:
+    """Between `[batch, time, ...]` and `[time, batch, ...]`."""
     return ops.transpose(x, (1, 0, *range(2, len(x.shape))))
 
 

@@ -13,7 +13,6 @@ from netspec.core.plain import as_call
 from netspec.engine import from_data
 from netspec.engine.evaluate import Evaluation
 from netspec.engine.graph import Graph, ParamTags
-from netspec.engine.summary import table
 from netspec.layers.affine import to_unit_scale
 from netspec.layers.base import Layer, declared_params, size_of, type_name
 from netspec.layers.initializers import Initializer
@@ -22,6 +21,7 @@ from netspec.ops import Array
 from netspec.ops.backends.numpy import NUMPY
 from netspec.params.parameterized import Parameterized
 from netspec.params.storage import Storage
+from netspec.params.summary import Row, summarize
 
 Layers = Layer | str | Sequence[Layer | str]
 
@@ -75,19 +75,14 @@ class LayersPowered(Parameterized):
 
     def summary(self) -> str:
         """A table of the layers, their output shapes and their parameter counts, as text."""
-        layout, graph = self._param_layout, self._graph
-        rows = [
-            (
-                graph.names[x],
-                type_name(type(x)),
-                ", ".join(graph.names[y] for y in x.incoming),
-                str(x.output_shape),
-                f"{size_of(x):,}",
-            )
-            for x in graph.layers
+        return summarize(self, self._summary_rows())
+
+    def _summary_rows(self) -> list[Row]:
+        names = self._graph.names
+        return [
+            Row(name, type_name(type(x)), [names[y] for y in x.incoming], x.output_shape, size_of(x))
+            for x, name in names.items()
         ]
-        totals = f"{type(self).__name__}: {layout.size:,} parameters, {layout.trainable().size:,} trainable"
-        return f"{table(('Layer', 'Type', 'Incoming', 'Output shape', 'Parameters'), rows)}\n{totals}"
 
     def get_output(self, layers: Layers, inputs: Any, *, initial_state: Any = None, resets: Any = None) -> Any:
         """The output of a layer, or a list for a list of layers, in NumPy.

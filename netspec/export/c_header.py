@@ -12,47 +12,14 @@ from netspec.core.errors import at, expected
 from netspec.engine.c_code import Function
 from netspec.engine.c_math import prelude
 from netspec.engine.powered import LayersPowered
-from netspec.io.atomic import replacing
-from netspec.models.tracing import Frozen
-from netspec.ops.backends.traced import Value
+from netspec.io.atomic import write_whole
+from netspec.models.tracing import TracedModel
+from netspec.ops.backends.tape import Value
 
-_KEYWORDS = [
-    "auto",
-    "break",
-    "case",
-    "char",
-    "const",
-    "continue",
-    "default",
-    "do",
-    "double",
-    "else",
-    "enum",
-    "extern",
-    "float",
-    "for",
-    "goto",
-    "if",
-    "inline",
-    "int",
-    "long",
-    "register",
-    "restrict",
-    "return",
-    "short",
-    "signed",
-    "sizeof",
-    "static",
-    "struct",
-    "switch",
-    "typedef",
-    "union",
-    "unsigned",
-    "void",
-    "volatile",
-    "while",
-]
-
+_KEYWORDS = (
+    "auto break case char const continue default do double else enum extern float for goto if inline int long register "
+    "restrict return short signed sizeof static struct switch typedef union unsigned void volatile while"
+)
 _HEADER = string.Template("""\
 /* One step of a model, written by netspec $version. It is C99, and also C++.
  *
@@ -111,40 +78,35 @@ def export_c(model: LayersPowered, path: paths.Path, name: str = "policy") -> No
 
     It needs only `<math.h>` and allocates nothing. Its first comment gives the inputs, the outputs and the memory.
     """
-    content = to_header(Frozen(model), name)
-    with replacing(path) as draft:
-        draft.write_text(content)
+    write_whole(path, to_header(TracedModel(model), name).encode())
 
 
-def outputs_in_c(frozen: Frozen) -> dict[str, Value]:
-    return {name: frozen.outputs[name] for name in frozen.signature.actions} or frozen.outputs
+def outputs_in_c(traced: TracedModel) -> dict[str, Value]:
+    return {name: traced.outputs[name] for name in traced.signature.actions} or traced.outputs
 
 
-def to_header(frozen: Frozen, name: str) -> str:
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or name in _KEYWORDS:
+def to_header(traced: TracedModel, name: str) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or name in _KEYWORDS.split():
         with at("name"):
             raise expected("a C identifier: ASCII letters, digits and _, with no digit first, and no keyword", name)
-    inputs, outputs = [x.value for x in frozen.inputs], outputs_in_c(frozen)
-    state, after = ([] if x is None else [x] for x in (frozen.state, frozen.next_state))
-    function = Function("step", [inputs, state], [[*outputs.values(), *after]], frozen.tape.checks)
+    inputs, outputs = [x.value for x in traced.inputs], outputs_in_c(traced)
+    state, after = ([] if x is None else [x] for x in (traced.state, traced.next_state))
+    function = Function("step", [inputs, state], [[*outputs.values(), *after]], traced.tape.checks)
     code = f"{prelude(function.source)}\n\n{function.source}".replace("$", f"{name}_netspec")
     given, made, held = (sum(x.size for x in group) for group in (inputs, outputs.values(), state))
     sizes = {"scratch_size": function.scratch or 1, "result_size": made + held, "state_size": held or 1}  # C has no [0]
-    words = dict(
-        zip(
-            ("input", "output"), ("observation", "action") if frozen.verb == "act" else ("input", "output"), strict=True
-        )
-    )
+    reads, writes = ("observation", "action") if traced.verb == "act" else ("input", "output")
+    words = {"input": reads, "output": writes, "INPUT": reads.upper(), "OUTPUT": writes.upper()}
     advance = f"  for (long i = 0; i < {held}; i++) context->state[i] = context->result[{made} + i];\n"
     return _HEADER.substitute(
-        words | {key.upper(): word.upper() for key, word in words.items()} | sizes,
+        words | sizes,
         version=netspec.__version__,
         name=name,
         NAME=name.upper(),
-        verb=frozen.verb,
+        verb=traced.verb,
         guard=f"NETSPEC_{hashlib.sha256(code.encode()).hexdigest()[:16].upper()}",  # another of this name is an error
         code=code,
-        inputs=_described((x.name, x.value) for x in frozen.inputs),
+        inputs=_described((x.name, x.value) for x in traced.inputs),
         outputs=_described(outputs.items()),
         input_size=given,
         output_size=made,

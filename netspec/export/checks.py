@@ -15,7 +15,7 @@ from netspec.engine.native import compiler, library
 from netspec.export.c_header import outputs_in_c
 from netspec.export.onnx import input_names
 from netspec.models.signatures import Named, Port
-from netspec.models.tracing import Frozen, Input
+from netspec.models.tracing import Input, TracedModel
 
 _STEPS = 5
 
@@ -26,32 +26,32 @@ int netspec_check(const float *input, float *output) {{ return {name}_{verb}(&co
 """
 
 
-def check_onnx(frozen: Frozen, content: bytes) -> str:
+def check_onnx(traced: TracedModel, content: bytes) -> str:
     if not importlib.util.find_spec("onnxruntime"):
         return "not checked, since onnxruntime is not installed"
     session = require("onnxruntime", "checking").InferenceSession(content, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
-    feeds = {} if frozen.state is None else {"state": np.zeros(frozen.state.dims, np.float32)}
+    feeds = {} if traced.state is None else {"state": np.zeros(traced.state.dims, np.float32)}
 
     def step(parts: Sequence[Any]) -> Named:
-        feeds.update(zip(input_names(frozen), parts, strict=True))
+        feeds.update(zip(input_names(traced), parts, strict=True))
         outputs = dict(zip(names, session.run(None, feeds), strict=True))
-        if frozen.state is not None:
+        if traced.state is not None:
             feeds["state"] = outputs.pop("next_state")
         return outputs
 
-    return _compare(frozen, step, "under ONNX Runtime")
+    return _compare(traced, step, "under ONNX Runtime")
 
 
-def check_c(frozen: Frozen, header: str, name: str) -> str:
+def check_c(traced: TracedModel, header: str, name: str) -> str:
     if not compiler():
         return "not checked, since there is no C compiler"
     try:
-        built: Any = library(header + _CALLER.format(name=name, verb=frozen.verb))
+        built: Any = library(header + _CALLER.format(name=name, verb=traced.verb))
     except NetspecError as error:  # `CC` may be for another processor
         return f"not checked, since {error}"
     built.netspec_check_reset()
-    sizes = {key: value.size for key, value in outputs_in_c(frozen).items()}
+    sizes = {key: value.size for key, value in outputs_in_c(traced).items()}
 
     def step(parts: Sequence[Any]) -> Named:
         given = np.concatenate([x.ravel() for x in parts], dtype=np.float32)
@@ -59,23 +59,23 @@ def check_c(frozen: Frozen, header: str, name: str) -> str:
         built.netspec_check(*(ctypes.c_void_p(x.ctypes.data) for x in (given, made)))
         return dict(zip(sizes, np.split(made, np.cumsum(list(sizes.values()))[:-1]), strict=True))
 
-    return _compare(frozen, step, "as compiled C")
+    return _compare(traced, step, "as compiled C")
 
 
-def _compare(frozen: Frozen, step: Callable[[Sequence[Any]], Named], how: str) -> str:
-    signature, rng = frozen.signature, np.random.default_rng(0)
-    state = {name: value[None] for name, value in signature.start(frozen.params).items()}
+def _compare(traced: TracedModel, step: Callable[[Sequence[Any]], Named], how: str) -> str:
+    signature, rng = traced.signature, np.random.default_rng(0)
+    state = {name: value[None] for name, value in signature.start(traced.params).items()}
     for _ in range(_STEPS):
         drawn = {x.name: _drawn(x, rng) for x in signature.inputs}
         flat: Any = [x.space.flatten(drawn[x.name]) if x.space else np.float32(drawn[x.name]) for x in signature.inputs]
         try:
             with np.errstate(all="ignore"):
-                expected, state = signature.function(frozen.params, [x[None] for x in flat], state, None)
+                expected, state = signature.function(traced.params, [x[None] for x in flat], state, None)
         except NetspecError as error:
             return f"not checked, since the model refuses random inputs: {error}"
         if not all(np.isfinite(np.asarray(expected[name])).all() for name in signature.finite):
             return "not checked, since the model's outputs are not finite for random inputs"
-        for name, found in step([_part(x, drawn[x.port.name]) for x in frozen.inputs]).items():
+        for name, found in step([_part(x, drawn[x.port.name]) for x in traced.inputs]).items():
             wanted = np.asarray(expected[name], float).ravel()
             scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1) if expected[name].dtype.kind == "f" else 0
             if not np.allclose(np.ravel(found), wanted, rtol=0, atol=1e-3 * scale, equal_nan=True):

@@ -12,35 +12,18 @@ from netspec.core import paths
 from netspec.core.errors import NetspecError
 from netspec.core.imports import require
 from netspec.engine.powered import LayersPowered
-from netspec.io.atomic import replacing
+from netspec.io.atomic import write_whole
 from netspec.io.container import to_json
 from netspec.io.metadata import to_metadata
-from netspec.models.tracing import Frozen
-from netspec.ops.backends.traced import Value, needed
+from netspec.models.tracing import TracedModel
+from netspec.ops.backends.tape import Value, needed
 
 OPSET, _IR_VERSION = 13, 7  # ONNX 1.8
 NATIVE = ("relu", "sigmoid", "softmax")
 
+_SAME_NAME = "abs add cos equal erf exp gather less log relu sigmoid sin softmax sqrt tanh where"
 _OPERATORS = {
-    **{
-        op: op.title()
-        for op in [
-            "abs",
-            "add",
-            "cos",
-            "equal",
-            "erf",
-            "exp",
-            "floor",
-            "gather",
-            "identity",
-            "less",
-            "log",
-            "relu",
-            "sigmoid",
-        ]
-    },
-    **{op: op.title() for op in ["sin", "softmax", "sqrt", "tanh", "where"]},
+    **{op: op.title() for op in _SAME_NAME.split()},
     **{op: op[:3].title() for op in ["divide", "maximum", "minimum", "multiply", "negative", "power", "subtract"]},
     **{f"logical_{op}": op.title() for op in ("and", "not", "or")},
     "less_equal": "LessOrEqual",
@@ -54,15 +37,13 @@ def export_onnx(model: LayersPowered, path: paths.Path, *, metadata: Mapping[str
 
     Normalization, clipping and action scaling are inside. The file also holds the spec and `metadata`, as JSON.
     """
-    content = to_onnx(model, Frozen(model, NATIVE), metadata)
-    with replacing(path) as draft:
-        draft.write_bytes(content)
+    write_whole(path, to_onnx(model, TracedModel(model, NATIVE), metadata))
 
 
-def input_names(frozen: Frozen) -> list[str]:
+def input_names(traced: TracedModel) -> list[str]:
     """Inputs and outputs share their names' space, so a key that is taken gets its port's name in front."""
-    taken, names = {"", *frozen.outputs, *(("state", "next_state") if frozen.state is not None else ())}, []
-    for name, port, *_ in frozen.inputs:
+    taken, names = {"", *traced.outputs, *(("state", "next_state") if traced.state is not None else ())}, []
+    for name, port, *_ in traced.inputs:
         while name in taken:
             name = f"{port.name}_{name}"
         taken.add(name)
@@ -70,14 +51,14 @@ def input_names(frozen: Frozen) -> list[str]:
     return names
 
 
-def to_onnx(model: Any, frozen: Frozen, metadata: Mapping[str, Any] | None) -> bytes:
+def to_onnx(model: Any, traced: TracedModel, metadata: Mapping[str, Any] | None) -> bytes:
     onnx = require("onnx", "exporting to ONNX")
-    inputs = dict(zip(input_names(frozen), (x.value for x in frozen.inputs), strict=True))
-    outputs = dict(frozen.outputs)
-    if frozen.state is not None:
+    inputs = dict(zip(input_names(traced), (x.value for x in traced.inputs), strict=True))
+    outputs = dict(traced.outputs)
+    if traced.state is not None:
         if "next_state" in outputs:
             raise NetspecError("an output is named 'next_state', as the episode's state is in ONNX; rename that layer")
-        inputs["state"], outputs["next_state"] = frozen.state, frozen.next_state
+        inputs["state"], outputs["next_state"] = traced.state, traced.next_state
     writer = _Writer(onnx, inputs, outputs)
     proto = onnx.helper.make_model(
         writer.graph(type(model).__name__),
@@ -122,13 +103,9 @@ class _Writer:
         return name
 
     def _name(self, x: Value | str | Sequence[int]) -> str:
-        return (
-            self._names[x]
-            if isinstance(x, Value)
-            else x
-            if isinstance(x, str)
-            else self._constant(np.array(x, np.int64))
-        )
+        if isinstance(x, Value):
+            return self._names[x]
+        return x if isinstance(x, str) else self._constant(np.array(x, np.int64))
 
     def _node(self, operator: str, *args: Value | str | Sequence[int], **attributes: Any) -> str:
         names, name = [self._name(x) for x in args], next(self._fresh)

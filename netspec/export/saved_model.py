@@ -15,6 +15,7 @@ from netspec.core.arrays import backend_named
 from netspec.core.errors import NetspecError, printable, show
 from netspec.core.imports import require, tf
 from netspec.core.paths import to_path
+from netspec.engine.evaluate import swap_leading
 from netspec.engine.powered import LayersPowered
 from netspec.io.atomic import scratch_beside
 from netspec.models.signatures import Named, Port, Signature, signatures_of
@@ -113,8 +114,11 @@ def _function(signature: Signature, params: Callable[[], Named], start: Named) -
         return outputs | ({"state": ops.concat([state[key] for key in start])} if start else {})
 
     specs = [tf.TensorSpec((None,) * (1 + signature.sequences) + _row(port), tf.float32, port.name) for port in ports]
-    specs += [tf.TensorSpec((None, sum(sizes)), tf.float32, "state")] * bool(start)
-    return tf.function(run, specs + [tf.TensorSpec([], tf.int64, "seed")] * signature.draws, autograph=False)
+    if start:
+        specs.append(tf.TensorSpec((None, sum(sizes)), tf.float32, "state"))
+    if signature.draws:
+        specs.append(tf.TensorSpec([], tf.int64, "seed"))
+    return tf.function(run, specs, autograph=False)
 
 
 def _row(port: Port) -> tuple[int, ...]:
@@ -124,12 +128,9 @@ def _row(port: Port) -> tuple[int, ...]:
 def _over_time(
     signature: Signature, params: Named, inputs: list[Array], state: Named, noise: None
 ) -> tuple[Named, Named]:
-    def swapped(x: Array) -> Array:
-        return tf.transpose(x, (1, 0, *range(2, len(x.shape))))
-
     def step(carry: tuple[Named, Named], xs: list[Array]) -> tuple[Named, Named]:
         return signature.function(params, xs, carry[1], None)
 
     first = step(({}, state), [x[:, 0] for x in inputs])[0]  # for the outputs' shapes
-    outputs, states = tf.scan(step, list(map(swapped, inputs)), (first, state))
-    return {name: swapped(y) for name, y in outputs.items()}, {name: x[-1] for name, x in states.items()}
+    outputs, states = tf.scan(step, list(map(swap_leading, inputs)), (first, state))
+    return {name: swap_leading(y) for name, y in outputs.items()}, {name: x[-1] for name, x in states.items()}

@@ -128,14 +128,8 @@ def _normalized_envs(snapshot: Snapshot) -> Iterator[dict[str, Any]]:
         if env.name == "NormalizedEnv":
             keywords = dict(_children(state.get("__kwargs")))
             used = args[2] if len(args) > 2 else keywords.get("normalize_obs", state.get("_normalize_obs"))
-            yield {
-                key: snapshot.plain(value)
-                for key, value in {
-                    "used": used,
-                    "mean": state.get("_obs_mean"),
-                    "variance": state.get("_obs_var"),
-                }.items()
-            }
+            stored = {"used": used, "mean": state.get("_obs_mean"), "variance": state.get("_obs_var")}
+            yield {key: snapshot.plain(value) for key, value in stored.items()}
         env = args[0] if args else state.get("_wrapped_env", state.get("env"))
 
 

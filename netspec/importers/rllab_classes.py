@@ -78,17 +78,15 @@ def spec_of(stored: Any) -> Spec:
         arguments.pop(name, None)
     for name in arguments.keys() & _FIXED.keys():
         value, wanted = arguments.pop(name), _FIXED[name]
-        if not (
-            isinstance(value, str) and value.endswith(wanted)
-            if isinstance(wanted, str)
-            else np.isscalar(value) and value == wanted
-        ):
+        if isinstance(wanted, str):
+            is_wanted = isinstance(value, str) and value.endswith(wanted)
+        else:
+            is_wanted = bool(np.isscalar(value) and value == wanted)
+        if not is_wanted:
             raise NetspecError(f"{name}={_named(value)} has no exact counterpart")
     spec: Spec = {"type": kind} | {name: _converted(name, value) for name, value in arguments.items()}
-    if (
-        kind.startswith("Categorical")
-        and (last := spec.get("prob_network") or spec).get("output_nonlinearity", "softmax") != "softmax"
-    ):
+    last = spec.get("prob_network") or spec
+    if kind.startswith("Categorical") and last.get("output_nonlinearity", "softmax") != "softmax":
         raise NetspecError(f"its probabilities come from {show(last['output_nonlinearity'])}, not from a softmax")
     if spec.get("mean_network") and spec.get("std_network"):
         spec["std_network"].pop("name", None)  # it may be the mean's too
@@ -97,14 +95,11 @@ def spec_of(stored: Any) -> Spec:
 
 def _arguments(stored: Any) -> tuple[str, dict[str, Any]]:
     module, _, kind = getattr(stored, "class_name", "").rpartition(".")
+    folder, _, file = module.rpartition(".")
     # A fork's class of the same name, in a file of its own, may order its weights in any way.
-    file = "network" if kind == "MLP" else re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=MLP|GRU|STM)|(?<=Q)", "_", kind).lower()
-    tables = (
-        table
-        for package, table in _PACKAGES.items()
-        if re.fullmatch(rf"(\w+\.)*{package}\.\w+\.{re.escape(file)}", module)
-    )
-    names = next(tables, {}).get(kind, "").split()
+    is_at_home = file.replace("_", "") == ("network" if kind == "MLP" else kind.lower())
+    tables = (table for package, table in _PACKAGES.items() if re.fullmatch(rf"(\w+\.)*{package}\.\w+", folder))
+    names = next(tables, {}).get(kind, "").split() if is_at_home else []
     if not names:
         raise NetspecError(f"the class {_named(stored)} is unknown")
     values, keywords = stored.get("__args"), stored.get("__kwargs", {})
@@ -115,8 +110,8 @@ def _arguments(stored: Any) -> tuple[str, dict[str, Any]]:
     if len(values) > len(names):
         extra = ", ".join(map(_named, values[len(names) :][:5]))
         raise NetspecError(f"this {kind} has an unknown trailing argument after {names[-1]}: {extra}")
-    for keyword in keywords.keys() - set(names):
-        raise NetspecError(f"this {kind} has the unknown argument {show(keyword)}")
+    if strange := [keyword for keyword in keywords if keyword not in names]:
+        raise NetspecError(f"this {kind} has the unknown argument {show(strange[0])}")
     return kind, dict(zip(names, values, strict=False)) | keywords
 
 
@@ -184,10 +179,6 @@ def _class(value: Any) -> str:
 
 
 def _named(value: Any) -> str:
-    return (
-        printable(value.class_name[:200])
-        if isinstance(value, StandIn)
-        else repr(value[:200])
-        if isinstance(value, str)
-        else show(value)
-    )
+    if isinstance(value, StandIn):
+        return printable(value.class_name[:200])
+    return repr(value[:200]) if isinstance(value, str) else show(value)

@@ -82,11 +82,8 @@ def convert(
         _require_stock(saved, assume_stock)
         notes, observed, known = _mask_notes(saved, mask), saved.space("observation_space"), given or _activation(saved)
         statistics = Statistics({}) if vecnormalize is None else read_statistics(vecnormalize, observed, max_bytes)
-        if (
-            given
-            and isinstance(said := saved.option("activation_fn", None), str)
-            and ACTIVATIONS.get(said, given) != given
-        ):
+        said = saved.option("activation_fn", None) if given else None
+        if isinstance(said, str) and ACTIVATIONS.get(said, given) != given:
             notes.append(f"it was trained with {said}, but activation takes the place of that")
         with np.errstate(all="ignore"):  # what overflows is refused as not finite
             conversion = Conversion(saved, observed, statistics, mask, known, max_bytes)
@@ -111,10 +108,8 @@ def _require_stock(saved: Zip, assume_stock: bool) -> None:
             f"its policy class, {saved.policy_class}, is not one that is known here. If it only sets options, pass "
             f"assume_stock=True (--assume-stock); else {BY_HAND}"
         )
-    if (
-        not isinstance(extractor := saved.option("features_extractor_class", _EXTRACTORS[0]), str)
-        or extractor not in _EXTRACTORS
-    ):
+    extractor = saved.option("features_extractor_class", _EXTRACTORS[0])
+    if not isinstance(extractor, str) or extractor not in _EXTRACTORS:
         name = saved.printed("features_extractor_class")
         raise Unreadable(
             f"its features extractor, {name}, is custom code, which the zip's tensors do not describe; {BY_HAND}"

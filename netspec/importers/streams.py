@@ -28,10 +28,8 @@ def reading(path: Path) -> Iterator[None]:
 
 class Budget:
     def __init__(self, limit: int, what: str) -> None:
-        self.left, self._problem = (
-            limit,
-            f"it holds more than the limit of {limit:,} {what}; raise max_bytes to allow that",
-        )
+        self.left = limit
+        self._problem = f"it holds more than the limit of {limit:,} {what}; raise max_bytes to allow that"
 
     def spend(self, amount: int) -> None:
         self.left -= amount

@@ -65,6 +65,11 @@ def replacing(path: paths.Path) -> Iterator[Path]:
         warnings.warn(f"{printable(path)} is written, but may not survive a crash: {error.strerror}", stacklevel=3)
 
 
+def write_whole(path: paths.Path, content: bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+
+
 def _sync(path: Path, flags: int) -> None:
     with _if_supported():  # Windows does not open a directory
         descriptor = os.open(path, flags)

@@ -23,7 +23,7 @@ from netspec.io.packing import Packer, unpack
 from netspec.specs import limits
 
 _KINDS = {
-    kind.name: kind for kind in (Model(), items.Generator(), items.Variable(), items.KerasOptimizer(), items.Kind())
+    kind.name: kind for kind in (Model(), items.Generator(), items.Variable(), items.KerasOptimizer(), items.ItemKind())
 }
 
 
@@ -211,7 +211,7 @@ class Checkpoints:
         return record
 
 
-def _kind_of(value: Any) -> items.Kind:
+def _kind_of(value: Any) -> items.ItemKind:
     return next(kind for kind in _KINDS.values() if kind.takes(value))
 
 
@@ -227,4 +227,4 @@ def _describe(name: Any, value: Any, packer: Packer) -> items.Item:
         return {"kind": kind.name, "class": type(value).__name__} | kind.describe(value, name, packer)
     except NetspecError as error:
         kinds = "; an item is a netspec object, a Keras optimizer, a tf.Variable, a NumPy generator, or plain data"
-        raise NetspecError(f"cannot checkpoint {show(name)}: {error}{kinds * (kind.name == 'data')}") from error
+        raise NetspecError(f"cannot checkpoint {show(name)}: {error}{kinds if kind.name == 'data' else ''}") from error

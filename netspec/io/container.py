@@ -213,11 +213,11 @@ def to_json(data: Any) -> str:
 def _checksum(record: str, tensors: Tensors) -> str:
     digest = hashlib.sha256(record.encode())
     for name in sorted(tensors):
-        digest.update(f"[{_COMPACT(name)},{_form(tensors[name].dtype, tensors[name].shape)}]".encode())
+        digest.update(f"[{_COMPACT(name)},{_dtype_and_shape(tensors[name].dtype, tensors[name].shape)}]".encode())
         digest.update(tensors[name].reshape(-1).data)
     return digest.hexdigest()
 
 
 @functools.lru_cache(256)
-def _form(dtype: np.dtype[Any], shape: tuple[int, ...]) -> str:
+def _dtype_and_shape(dtype: np.dtype[Any], shape: tuple[int, ...]) -> str:
     return _COMPACT([dtype.name, shape])[1:-1]

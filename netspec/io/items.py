@@ -16,7 +16,7 @@ from netspec.params.variables import new_variable
 Item = dict[str, Any]
 
 
-class Kind:
+class ItemKind:
     """Plain data, which is not restored in place but comes back as it was stored."""
 
     name = "data"
@@ -55,7 +55,7 @@ class Kind:
         return item["state"]
 
 
-class Generator(Kind):
+class Generator(ItemKind):
     name = "generator"
 
     def takes(self, value: Any) -> bool:
@@ -75,7 +75,7 @@ class Generator(Kind):
         return value
 
 
-class Variable(Kind):
+class Variable(ItemKind):
     name = "variable"
 
     def takes(self, value: Any) -> bool:
@@ -104,7 +104,7 @@ class Variable(Kind):
         return value
 
 
-class KerasOptimizer(Kind):
+class KerasOptimizer(ItemKind):
     name = "keras"
 
     def takes(self, value: Any) -> bool:

@@ -1,6 +1,6 @@
 """The plain data that a user stores beside a model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableSequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ def _plain(value: Any) -> Any:
             if not (isinstance(key, str) and is_json(key)):
                 raise expected("text as a key", key)
         return {key: _entry(key, item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | MutableSequence) and not isinstance(value, bytearray):  # OmegaConf's too
         return [_entry(index, item) for index, item in enumerate(value)]
     if isinstance(value, np.generic) and value.dtype.kind in "biuf":
         value = value.item()

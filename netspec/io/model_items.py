@@ -12,13 +12,13 @@ from netspec.core.errors import NetspecError, SpecError, printable, show
 from netspec.core.serializable import Serializable
 from netspec.core.stateful import identity, set_state, state_of
 from netspec.io import container
-from netspec.io.items import Item, Kind, cannot_make, require_class
+from netspec.io.items import Item, ItemKind, cannot_make, require_class
 from netspec.io.models import build_stored, exact_spec, own_states, pack_own_states, set_own_states, shapes_of, storages
 from netspec.io.packing import Packer
 from netspec.specs import limits
 
 
-class Model(Kind):
+class Model(ItemKind):
     name = "netspec"
 
     def takes(self, value: Any) -> bool:
@@ -64,15 +64,16 @@ class Model(Kind):
             models = format1.models(value, with_parts=True)
             stored = {"": [item["class"], fit.binding(value, item["spec"]) if item["spec"] else {}]}
         were, are = dict(item["layout"]), dict(_layout(models))
-        for name in (name for name in were | are if were.get(name) != are.get(name)):
+        if name := next((name for name in were | are if were.get(name) != are.get(name)), None):
             was, now = (show([name, shapes[name]]) if name in shapes else "nothing" for shapes in (were, are))
             raise NetspecError(f"it had {was} where the given model has {now}")
-        for prefix in sorted(stored.keys() ^ models.keys() if "models" in item else ()):
+        if "models" in item and stored.keys() != models.keys():
+            prefix = min(stored.keys() ^ models.keys())
             raise NetspecError(f"only the {'stored' if prefix in stored else 'given'} one has {show(prefix[:-1])}")
         for prefix, (cls, binding) in stored.items():
             if prefix not in fit.interchangeable(models):
                 require_class(cls, models[prefix])
-                for difference in fit.differences(binding, _identified(models[prefix])[1], prefix[:-1]):
+                if difference := next(fit.differences(binding, _identified(models[prefix])[1], prefix[:-1]), None):
                     raise NetspecError(printable(difference))
 
     def apply(self, item: Item, value: Any) -> Any:

@@ -11,7 +11,7 @@ from netspec.core.pickling import map_leaves
 from netspec.core.stateful import Origin, identity, is_model
 from netspec.io.container import Tensors
 
-_DEEPEST = 100
+_MOST_LEVELS = 100
 _LONG = 1000  # a longer list of numbers is a tensor, since a file's header has a limit
 
 
@@ -37,8 +37,8 @@ class Packer:
         def is_a(cls: type, wider: Any = None) -> bool:
             return type(data) is cls or (models is None and isinstance(data, wider or cls))
 
-        if level > _DEEPEST:
-            raise NetspecError(f"{show(name)} is nested deeper than {_DEEPEST} levels, or contains itself")
+        if level > _MOST_LEVELS:
+            raise NetspecError(f"{show(name)} is nested deeper than {_MOST_LEVELS} levels, or contains itself")
         if isinstance(data, float):
             return {"float": repr(float(data))}
         if data is None or any(map(is_a, (bool, int, str))):

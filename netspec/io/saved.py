@@ -104,7 +104,8 @@ def _model(path: File, record: dict[str, Any], tensors: container.Tensors, max_p
 
 def _set_values(vectors: dict[str, Any], tensors: container.Tensors) -> None:
     shapes = shapes_of(vectors)
-    for name in shapes.keys() ^ tensors.keys():
+    if shapes.keys() != tensors.keys():
+        name = min(shapes.keys() ^ tensors.keys())
         raise NetspecError(f"the tensor {show(name)} is {'missing' if name in shapes else 'not part of the model'}")
     for name, tensor in tensors.items():
         if tensor.shape != shapes[name] or tensor.dtype != np.float32:

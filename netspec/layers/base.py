@@ -82,7 +82,7 @@ class Layer(Description):
         shape, initializer = tuple(map(SIZE.convert, shape)), to_initializer(initializer)
         if isinstance(initializer, ConstantInitializer) and initializer.value.ndim:
             blocks, given = 1, initializer.value.shape
-            if len(given) > len(shape) or any(n not in (1, m) for n, m in zip(given[::-1], shape[::-1], strict=False)):
+            if not broadcasts_to(given, shape):
                 raise self.error(f"{name} has shape {shape}, but its initial value has shape {given}")
         # A layer's tags can freeze a weight, but not make a statistic trainable or a bias regularizable.
         merged = (
@@ -120,6 +120,10 @@ class Layer(Description):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(name={self.name!r}, output_shape={getattr(self, 'output_shape', None)})"
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    return len(shape) <= len(target) and all(n in (1, m) for n, m in zip(shape[::-1], target[::-1], strict=False))
 
 
 def type_name(cls: type) -> str:

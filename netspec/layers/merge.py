@@ -85,7 +85,14 @@ class DuelingLayer(_MergeLayer):
         shapes = [layer.output_shape for layer in self.incoming]
         if len(shapes) != 2 or shapes[0] != (None, 1) or len(shapes[1]) != 2:
             raise self.error(f"expected a value of shape (None, 1) and advantages of (None, n), found {shapes}")
-        self.output_shape, self._center = shapes[1], {"mean": ops.mean, "max": ops.max}.get(mode)
+        self.output_shape, self._mode = shapes[1], mode
 
     def forward(self, params: Params, value: Array, advantages: Array, /) -> Array:
-        return value + (advantages - self._center(advantages, -1, keepdims=True) if self._center else advantages)
+        return dueled(value, advantages, self._mode, -1)
+
+
+def dueled(value: Array, advantages: Array, mode: str, axis: int) -> Array:
+    """The actions lie along `axis`."""
+    if mode != "naive":
+        advantages = advantages - (ops.mean if mode == "mean" else ops.max)(advantages, axis, keepdims=True)
+    return value + advantages

@@ -64,8 +64,9 @@ class _GatedCell(Cell):
         self.add_param("W_h", (num_units, width), W_h_init, blocks=self._gates)
         self.add_param("b", (width,), b_init, blocks=self._gates, regularizable=False)
         self.layer_normalization = layer_normalization
-        for name in ("gain_x", "gain_h") if layer_normalization else ():
-            self.add_param(name, (width,), ONES, regularizable=False)
+        if layer_normalization:
+            self.add_param("gain_x", (width,), ONES, regularizable=False)
+            self.add_param("gain_h", (width,), ONES, regularizable=False)
 
     def initial_state(self, params: Params) -> CellState:
         return {name: params[name + "0"] for name in self._states}
@@ -116,10 +117,12 @@ class LSTMLayer(_GatedCell):
     ) -> None:
         super().__init__(incoming, num_units, **options)
         self.forget_bias, self.use_peepholes = forget_bias, use_peepholes
-        for name in ("w_ci", "w_cf", "w_co") if use_peepholes else ():
-            self.add_param(name, (num_units,), NormalInitializer(std=0.1))
-        for name, value in (("gain_c", ONES), ("b_c", ZEROS)) if self.layer_normalization else ():
-            self.add_param(name, (num_units,), value, regularizable=False)
+        if use_peepholes:
+            for name in ("w_ci", "w_cf", "w_co"):
+                self.add_param(name, (num_units,), NormalInitializer(std=0.1))
+        if self.layer_normalization:
+            self.add_param("gain_c", (num_units,), ONES, regularizable=False)
+            self.add_param("b_c", (num_units,), ZEROS, regularizable=False)
 
     def step(self, params: Params, x: Array, state: CellState) -> tuple[Array, CellState]:
         c, n = state["c"], self.num_units

@@ -10,7 +10,7 @@ from netspec import ops
 from netspec.core.errors import expected, printable, show
 from netspec.core.kinds import NUMBER, Forwarded, Function, Kind, Size, to_array
 from netspec.core.registry import register
-from netspec.layers.base import BatchShape, Incoming, Layer, Params, checked_output
+from netspec.layers.base import BatchShape, Incoming, Layer, Params, broadcasts_to, checked_output
 from netspec.layers.initializers import Init, UniformInitializer
 from netspec.ops import Array
 from netspec.ops.arrays import beside
@@ -57,7 +57,7 @@ def _per_entry(layer: Layer, name: str, value: Any) -> Any:
         return value
     with np.errstate(over="ignore"):
         array, row = np.array(value, np.float32), layer.input_shape[1:]
-    if array.ndim > len(row) or any(n not in (1, m) for n, m in zip(array.shape[::-1], row[::-1], strict=False)):
+    if not broadcasts_to(array.shape, row):
         raise layer.error(f"{name} has shape {array.shape}, which does not broadcast to the input's rows, {row}")
     return array
 

@@ -57,7 +57,9 @@ class Mask:
     def _match_keys(self, space: Space, paths: list[tuple[Any, ...]]) -> None:
         """A mask that has the action's own keys goes by those, in whatever order."""
         found = {i: _place_of(space, path, self.place) for i, path in enumerate(paths) if self._parts[i][1]}
-        for i, place in found.items() if all(found.values()) else ():
+        if not all(found.values()):
+            return
+        for i, place in found.items():
             if place and place.stop - place.start != (part := self._parts[i][0]).flat_dim:
                 raise SpecError(
                     f"its part {show(paths[i])} has not one entry for each choice of {part!r}", ("action_mask",)

@@ -21,7 +21,7 @@ from netspec.models.observing import Observing
 from netspec.models.signatures import Port, Signature, of_graph
 from netspec.ops.backends.numpy import NUMPY
 from netspec.params.parameterized import storage_of
-from netspec.spaces import Box
+from netspec.spaces import Box, Space
 from netspec.spaces.composite import in_order_of, places
 from netspec.spaces.env_spec import EnvSpec, EnvSpecLike
 
@@ -109,17 +109,18 @@ class Observer(LayersPowered, Serializable):
     def _doubts_about_copying(self, other: Any) -> list[str]:
         if not isinstance(other, Observer):
             return []
-        were, are = (places(model._wiring.seen) for model in (other, self))
-        moved = sorted(key for key in were.keys() & are.keys() if were[key] != are[key])
-        doubts = [f"the parts {show(moved)} of the observation lie elsewhere"] if moved else []
-        return doubts + ["only the other model has a normalizer"] * bool(other._l_normalizer and not self._l_normalizer)
+        doubts = []
+        if moved := _moved_parts(other._wiring.seen, self._wiring.seen):
+            doubts.append(f"the parts {show(moved)} of the observation lie elsewhere")
+        if other._l_normalizer and not self._l_normalizer:
+            doubts.append("only the other model has a normalizer")
+        return doubts
 
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
         state = super()._state_for_clone(source, overridden)
-        were, are = places(source.observation_space), places(self.observation_space)
-        for key in sorted(key for key in were.keys() & are.keys() if "params" in state and were[key] != are[key]):
+        if "params" in state and (moved := _moved_parts(source.observation_space, self.observation_space)):
             raise SpecError(
-                f"the part {show(key)} of the observation would move, while the weights that read it stay; "
+                f"the part {show(moved[0])} of the observation would move, while the weights that read it stay; "
                 f"give the keys in the order of {source.observation_space!r}",
                 ("env_spec", "observation_space"),
             )
@@ -150,6 +151,11 @@ class Observer(LayersPowered, Serializable):
     def _data_feeds(self, inputs: Any, backend: Any) -> dict[Layer, Any]:
         observations = inputs["observations"] if isinstance(inputs, Mapping) and "observations" in inputs else inputs
         return {self._l_observation: (self._flat_observations if backend is NUMPY else self._flat_input)(observations)}
+
+
+def _moved_parts(old: Space, new: Space) -> list[str]:
+    were, are = places(old), places(new)
+    return sorted(key for key in were.keys() & are.keys() if were[key] != are[key])
 
 
 def mask_of(model: Any) -> Mask | None:

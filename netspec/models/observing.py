@@ -15,8 +15,8 @@ from netspec.layers.sets import SetLayer
 from netspec.layers.statistics import Clip, Standardize
 from netspec.models.masks import Mask
 from netspec.models.wiring import Source, Wiring, as_vector, in_shape
-from netspec.networks.blueprint import Node
 from netspec.networks.network import Network, NetworkLike, blueprint_of
+from netspec.networks.nodes import Node
 from netspec.ops import Array
 from netspec.spaces import Dict, Discrete, MultiDiscrete, Space
 from netspec.spaces.composite import slices_of

@@ -9,8 +9,8 @@ import numpy as np
 from netspec import ops
 from netspec.layers.base import Params
 from netspec.models.signatures import Named, Port, Signature, overrides, signatures_of
+from netspec.ops.backends.tape import FLOAT, INT, Tape, Value
 from netspec.ops.backends.trace import TRACE
-from netspec.ops.backends.traced import FLOAT, INT, Tape, Value
 from netspec.params.parameterized import storage_of
 from netspec.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space
 from netspec.spaces.composite import slices_of
@@ -29,7 +29,7 @@ class Input(NamedTuple):
     value: Value
 
 
-class Frozen:
+class TracedModel:
     """One step of a model, from raw inputs, with the parameters as they are now.
 
     Attributes:

@@ -10,8 +10,8 @@ from netspec.core.kinds import Name, Seed, Tags, mapping_of
 from netspec.engine.graph import ParamTags
 from netspec.layers import DenseLayer, FlattenLayer, Layer, ReshapeLayer
 from netspec.layers.initializers import XAVIER, ZEROS, Init
-from netspec.networks.blueprint import Node
 from netspec.networks.network import Network, blueprint_of, given_by
+from netspec.networks.nodes import Node
 from netspec.networks.stacks import INITIALIZERS
 
 Source = Layer | Callable[[Node], Layer]

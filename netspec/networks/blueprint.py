@@ -9,8 +9,16 @@ from netspec.core.errors import FieldPath, SpecError, at, expected, show, unknow
 from netspec.core.kinds import each, to_name
 from netspec.engine.graph import Graph, post_order
 from netspec.layers import ElemwiseSumLayer, InputLayer, Layer
-from netspec.networks.nodes import BLOCK_INPUT, WIRING, BlockLayer, connect, count_layers, incoming_argument, read_node
-from netspec.networks.nodes import Node as Node
+from netspec.networks.nodes import (
+    BLOCK_INPUT,
+    WIRING,
+    BlockLayer,
+    Node,
+    connect,
+    count_layers,
+    incoming_argument,
+    read_node,
+)
 from netspec.specs import limits
 
 
@@ -44,7 +52,7 @@ class Blueprint:
             names = {node["name"]: node["name"] for node in written}
             for node, position in zip(written, positions, strict=True):
                 self._add(node, (position,), ChainMap(names), {})
-        for node in self.nodes if self.block_outputs else ():  # only now, since a layer may name a later block
+        for node in self.nodes:  # only now, since a layer may name a later block
             if "incoming" in node:
                 node["incoming"] = list(map(self.resolved, node["incoming"]))
         with at("outputs"):
@@ -111,7 +119,8 @@ class Blueprint:
         except SpecError as error:  # a cycle, with the name of a layer on it
             raise SpecError(error.problem, self.path_of(str(error.path[0]))) from None
         order = post_order(self.outputs, incoming)
-        for name in sorted(self._index.keys() - set(order), key=self._index.__getitem__)[-1:]:
+        if unused := self._index.keys() - set(order):
+            name = max(unused, key=self._index.__getitem__)
             problem = f"the layer {show(name)} feeds nothing; remove it, name it as an incoming, or add it to outputs"
             raise SpecError(problem, self.path_of(name))
         return order

@@ -15,6 +15,7 @@ from netspec.networks.network import Network
 from netspec.networks.nodes import Node, as_made
 
 INITIALIZERS = ("hidden_W_init", "hidden_b_init", "output_W_init", "output_b_init")
+MLP_OPTIONS = ("hidden_sizes", "hidden_nonlinearity", *INITIALIZERS)
 STACK_SUPERSEDES = {"hidden_dims": ("hidden_dim",)}
 
 
@@ -152,7 +153,13 @@ class ConvNetwork(MLP):
 
 
 class _CellStack(_Stack):
-    """Cells of `hidden_dim` units, or a stack of `hidden_dims`. The hidden initializers are for input weights."""
+    """Cells in a row.
+
+    Args:
+        hidden_dim: The cell's size.
+        hidden_dims: The sizes of a stack of cells.
+        hidden_W_init: Is for the weights on a cell's input.
+    """
 
     _cell: Node
 

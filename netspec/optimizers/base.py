@@ -29,6 +29,7 @@ class Optimizer(Serializable):
     """
 
     _constrained = False
+    _at_minimum: bool | None = None  # that of the latest step
 
     reseed = reseed
 
@@ -95,6 +96,7 @@ class Optimizer(Serializable):
             self._set_state(state)
             ranks.fail(error)
             raise
+        self._at_minimum = step.at_minimum
         return result
 
     def _attempt(self, step: Step, step_size: float | None) -> OptimizationResult:
@@ -150,6 +152,10 @@ def own_copy(optimizer: Optimizer | None, default: type[Optimizer], seed: int | 
 def trace_ahead(optimizer: Optimizer, batch: Any) -> None:
     """Does the tracing for batches like this one now, and takes no step."""
     optimizer._trace_ahead(optimizer._step(batch))
+
+
+def at_minimum(optimizer: Optimizer) -> bool | None:
+    return optimizer._at_minimum
 
 
 def has_loss(optimizer: Optimizer) -> bool:

@@ -18,7 +18,7 @@ from netspec.optimizers.base import Optimizer
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import KL, Product
 from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step, is_recurrent
-from netspec.optimizers.tiles import Tiling, tiled_curvature
+from netspec.optimizers.tiles import Tiling
 from netspec.optimizers.traced import Doubles, Traced
 
 
@@ -108,8 +108,10 @@ class ConjugateGradientOptimizer(Optimizer):
             return Traced(solve, is_recurrent(problem.target))
 
         self._solve_whole = solver(constraint.curvature)
-        self._solve_tiled = solver(lambda pair, params: tiled_curvature(constraint, pair[0], params))
-        self._tiling = Tiling(constraint) if isinstance(constraint, KL) else None
+        self._tiling = None
+        if isinstance(constraint, KL):
+            self._tiling = tiling = Tiling(constraint)
+            self._solve_tiled = solver(lambda pair, params: tiling.curvature(pair[0], params))
 
     def _solve(self, curvature: Product, b: Array) -> list[Array]:
         return conjugate_gradient(lambda v: curvature(v) + self._reg_coeff * v, b, self._cg_iters)

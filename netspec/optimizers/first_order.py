@@ -18,7 +18,6 @@ from netspec.optimizers.base import Optimizer
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.blocks import Blocks, Descent
 from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step
-from netspec.optimizers.traced import Doubles
 from netspec.optimizers.update_rules import Adam, KerasOptimizer, KerasRule, Slots
 from netspec.params.parameterized import Parameterized, storage_of
 
@@ -37,7 +36,7 @@ class FirstOrderOptimizer(Optimizer):
         optimizer: A Keras optimizer, its name, or a mapping such as `{type: SGD, momentum: 0.9}`. Only its settings
             are used, among them the `var_names` of `exclude_from_weight_decay`.
         callback: Called after each epoch, with the target updated, on a dict of `itr`, `loss` and `params` (theta).
-            If it returns True, the call ends there.
+            If it returns True, the call ends there. What it changes in the target stays.
         verbose: Shows progress on a terminal once a call has run for two seconds.
     """
 
@@ -109,7 +108,7 @@ class FirstOrderOptimizer(Optimizer):
         self._decayed = np.repeat(["regularizable" in r.tags for r in records], [r.size for r in records])
 
     def _require_fitting_slots(self, problem: Problem) -> list[list[int]]:
-        shapes = [list(record.shape) for record in problem.selection.records]
+        shapes = _shapes_of(problem)
         if self._slots and shapes != self._shapes:
             raise NetspecError(
                 f"this optimizer holds moments for the shapes {self._shapes}, not {shapes}; make a new one"
@@ -120,27 +119,30 @@ class FirstOrderOptimizer(Optimizer):
         if step_size and self._keras:
             raise NetspecError("step_size is for the built-in Adam; give a Keras optimizer a schedule instead")
         shapes, rate = self._require_fitting_slots(step.problem), step_size or self._learning_rate
-        at = Descent(step.theta, self._rule.start(step.theta, self._slots), np.empty((0, 2)))
+        position = Descent(step.theta, self._rule.start(step.theta, self._slots), np.empty((0, 2)))
         losses, moved = [math.inf], self._weight_decay > 0
-        step.loss_before = step.loss(at.theta)
+        step.loss_before = step.loss(position.theta)
         with progress(self._max_epochs, self._verbose) as report:
             while len(losses) <= self._max_epochs:
                 values: list[float] = []
                 minibatches = self._minibatches(step)
-                for at in self._descend(step, minibatches, at, rate):  # noqa: B020
-                    moved = moved or bool(at.log[:, 1].any())
-                    values += at.log[:, 0].tolist()
+                for position in self._descend(step, minibatches, position, rate):  # noqa: B020
+                    moved = moved or bool(position.log[:, 1].any())
+                    values += position.log[:, 0].tolist()
                     done = len(losses) - 1 + len(values) / len(minibatches)
                     report(done, f"epoch {len(losses)}, loss {values[-1]:.4g}")
                 losses.append(float(np.mean(values)))
-                if self._stop(step, at.theta, losses):
+                position, stops = self._run_callback(step, position, losses)
+                step.at_minimum = abs(losses[-1] - losses[-2]) < self._tolerance
+                if stops or step.at_minimum:
                     break
         if not moved:
+            step.at_minimum = True
             raise Rejected("the gradient is zero")
-        loss = step.loss(at.theta)
-        step.require_finite(loss, at.theta)
-        result = step.accept(at.theta, f"ran {len(losses) - 1} epochs", loss)
-        self._slots, self._shapes = at.slots, shapes
+        loss = step.loss(position.theta)
+        step.require_finite(loss, position.theta)
+        result = step.accept(position.theta, f"ran {len(losses) - 1} epochs", loss)
+        self._slots, self._shapes = position.slots, shapes
         return result
 
     def _minibatches(self, step: Step) -> list[Any]:
@@ -156,7 +158,7 @@ class FirstOrderOptimizer(Optimizer):
             ]
         return rows + [None] * (max(step.problem.ranks.gather(len(rows))) - len(rows))
 
-    def _descend(self, step: Step, minibatches: list[Any], at: Descent, rate: float) -> Iterator[Descent]:
+    def _descend(self, step: Step, minibatches: list[Any], position: Descent, rate: float) -> Iterator[Descent]:
         """One epoch. Full minibatches share calls, unless something must happen in Python between them."""
         alone = len(minibatches) < 3 or self._after_step or self._num_slices > 1 or step.problem.ranks.several
         length, done = 1 if alone else self._loop(step).length(step), 0
@@ -164,11 +166,11 @@ class FirstOrderOptimizer(Optimizer):
             block = minibatches[done : done + length]
             if len(block) > 1 and len(block[-1]) < len(block[0]):  # the last one is short
                 block.pop()
-            if len(block) > 1 and (reached := self._steps_in_graph(step, block, at, rate)):
-                yield (at := reached)
+            if len(block) > 1 and (reached := self._steps_in_graph(step, block, position, rate)):
+                yield (position := reached)
             else:
                 for rows in block:
-                    yield (at := self._single_step(step, rows, at, rate))
+                    yield (position := self._single_step(step, rows, position, rate))
             done += len(block)
 
     def _loop(self, step: Step) -> Blocks:
@@ -177,32 +179,41 @@ class FirstOrderOptimizer(Optimizer):
             self._blocks[graph] = Blocks(step, self._batch_size or 0, self._update)
         return self._blocks[graph]
 
-    def _steps_in_graph(self, step: Step, block: list[Any], at: Descent, rate: float) -> Descent | None:
+    def _steps_in_graph(self, step: Step, block: list[Any], position: Descent, rate: float) -> Descent | None:
         bits = self._random.generator.bit_generator
         state, seeds = bits.state, [self._new_seed() for _ in block if self._takes_seed]
-        if reached := self._loop(step).run(step, block, seeds, at, rate, self._max_epochs):
+        if reached := self._loop(step).run(step, block, seeds, position, rate, self._max_epochs):
             step.evaluations += len(block)
         else:
             bits.state = state
         return reached
 
-    def _single_step(self, step: Step, rows: Any, at: Descent, rate: float) -> Descent:
+    def _single_step(self, step: Step, rows: Any, position: Descent, rate: float) -> Descent:
         minibatch = None if rows is None else step.batch.rows(rows)
         parts = minibatch.slices(self._num_slices) if minibatch else []
-        loss, grad = step.loss_and_grad(at.theta, self._with_seed(parts))
+        loss, grad = step.loss_and_grad(position.theta, self._with_seed(parts))
         step.require_finite(loss, grad)
-        theta, slots = self._update(at.theta, grad, at.slots, rate)
-        if self._after_step:
-            self._run_after_step(step, theta, minibatch)
-        return Descent(theta, slots, np.array([[loss, grad @ grad]]))
+        theta, slots = self._update(position.theta, grad, position.slots, rate)
+        position = Descent(theta, slots, np.array([[loss, grad @ grad]]))
+        if after_step := self._after_step:
+            return self._run_hook(step, position, lambda: minibatch and after_step(minibatch.nest()))[0]
+        return position
 
-    def _run_after_step(self, step: Step, theta: Doubles, minibatch: Batch | None) -> None:
-        step.write(theta)
-        if minibatch and self._after_step:
-            self._after_step(minibatch.nest())
-        target = step.problem.target
-        step.params = step.problem.ranks.gather(target.get_param_values())[0]
-        storage_of(target).write(step.params, storage_of(target).layout)
+    def _run_hook(self, step: Step, position: Descent, hook: Callable[[], Any]) -> tuple[Descent, Any]:
+        """The user's code sees the target and this optimizer as they are now, and its changes to the target stay."""
+        step.write(position.theta)
+        stored = self._slots, self._shapes
+        self._slots, self._shapes = position.slots, _shapes_of(step.problem)
+        try:
+            answer = hook()
+        finally:
+            self._slots, self._shapes = stored
+        storage = storage_of(step.problem.target)
+        step.params = step.problem.ranks.gather(step.problem.target.get_param_values())[0]
+        storage.write(step.params, storage.layout)
+        theta = step.problem.selection.take(step.params)
+        unchanged = theta == position.theta.astype(np.float32)  # and so keeps its other digits
+        return position._replace(theta=np.where(unchanged, position.theta, theta)), answer
 
     def _update(self, theta: Array, grad: Array, slots: Slots, rate: Array) -> tuple[Array, Slots]:
         if self._max_grad_norm:
@@ -211,13 +222,13 @@ class FirstOrderOptimizer(Optimizer):
             grad = grad + theta * (self._weight_decay * self._decayed)
         return self._rule(theta, grad, slots, rate)
 
-    def _stop(self, step: Step, theta: Doubles, losses: list[float]) -> bool:
-        if self._callback:
-            step.write(theta)
-            answer = self._callback({"itr": len(losses) - 2, "loss": losses[-1], "params": theta.astype(np.float32)})
-            if any(step.problem.ranks.gather(isinstance(answer, bool | np.bool_) and answer)):
-                return True
-        return abs(losses[-1] - losses[-2]) < self._tolerance
+    def _run_callback(self, step: Step, position: Descent, losses: list[float]) -> tuple[Descent, bool]:
+        """Gives the position after it, and whether it ends the call."""
+        if not self._callback:
+            return position, False
+        info = {"itr": len(losses) - 2, "loss": losses[-1], "params": position.theta.astype(np.float32)}
+        position, answer = self._run_hook(step, position, lambda: self._callback(info))
+        return position, any(step.problem.ranks.gather(isinstance(answer, bool | np.bool_) and answer))
 
     def _get_state(self) -> State:
         return super()._get_state() | {"slots": list(self._slots), "shapes": self._shapes}
@@ -233,3 +244,7 @@ class FirstOrderOptimizer(Optimizer):
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
         state = super()._state_for_clone(source, overridden)
         return state | {"slots": []} if {"optimizer", "tags"} & set(overridden) else state
+
+
+def _shapes_of(problem: Problem) -> list[list[int]]:
+    return [list(record.shape) for record in problem.selection.records]

@@ -17,9 +17,6 @@ from netspec.optimizers.functions import gradient
 from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step, is_recurrent
 from netspec.optimizers.traced import Doubles, Traced
 
-AT_MINIMUM = "to a minimum"
-"""Ends the `reason` of a step in which L-BFGS ran out of descent before it ran out of iterations."""
-
 
 class _Point(NamedTuple):
     objective: float
@@ -27,7 +24,7 @@ class _Point(NamedTuple):
     theta: Doubles
     loss: float
     constraint: float = 0.0
-    ending: str = ""  # for the `reason`
+    is_minimum: bool = False  # whether L-BFGS ran out of descent before it ran out of iterations
 
 
 def _minimize(evaluate: Callable[[Doubles], _Point], start: _Point, iterations: int) -> _Point:
@@ -46,7 +43,7 @@ def _minimize(evaluate: Callable[[Doubles], _Point], start: _Point, iterations: 
 
     scipy = require("scipy.optimize", "L-BFGS")
     outcome = scipy.fmin_l_bfgs_b(function, start.theta, maxiter=iterations, pgtol=0)[2]
-    return best._replace(ending=f" {AT_MINIMUM}" if finite and outcome["warnflag"] != 1 else "")
+    return best._replace(is_minimum=finite and outcome["warnflag"] != 1)
 
 
 @register
@@ -67,9 +64,10 @@ class LbfgsOptimizer(Optimizer):
 
         grad = step.begin()
         best = _minimize(evaluate, _Point(step.loss_before, grad, step.theta, step.loss_before), self._max_opt_itr)
+        step.at_minimum = best.is_minimum or None
         if not best.loss < step.loss_before:
             raise Rejected("the loss did not fall")
-        return step.accept(best.theta, f"the loss fell{best.ending}", best.loss)
+        return step.accept(best.theta, "the loss fell", best.loss)
 
 
 @register
@@ -148,6 +146,7 @@ class PenaltyLbfgsOptimizer(Optimizer):
                 break
             penalty = following
         if feasible is None or not feasible[0].loss < step.loss_before:
+            step.at_minimum = (feasible is not None and feasible[0].is_minimum) or None
             result = step.line_search(point.theta - step.theta, bound, ratio=0.7, tries=30)
         else:
             point, penalty = feasible

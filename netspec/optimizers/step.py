@@ -57,7 +57,11 @@ class Problem:
 
 
 class Step:
-    """One call's view of a problem: functions of `theta` on one batch. Only `write` and `accept` touch the target."""
+    """One call's view of a problem: functions of `theta` on one batch. Only `write` and `accept` touch the target.
+
+    Attributes:
+        at_minimum: Whether the optimizer ran out of descent. None if it cannot tell.
+    """
 
     def __init__(self, problem: Problem, batch: Batch, num_slices: int = 1) -> None:
         self.problem, self.batch, self._num_slices = problem, batch, num_slices
@@ -68,6 +72,7 @@ class Step:
         if not self.parts:
             raise NetspecError("the batch has no valid step")
         self.loss_before, self.evaluations = math.nan, 0
+        self.at_minimum: bool | None = None
         self._constraint_parts: list[Batch] | None = None
 
     def whole(self, theta: Doubles, rest: Floats | None = None) -> Floats:
@@ -99,6 +104,7 @@ class Step:
         self.loss_before, grad = self.loss_and_grad(self.theta)
         self.require_finite(self.loss_before, grad)
         if not grad.any():
+            self.at_minimum = True
             raise Rejected("the gradient is zero")
         return grad
 

@@ -16,6 +16,7 @@ from netspec.core.serializable import Serializable
 from netspec.core.stateful import held, identity
 from netspec.params.layout import Layout
 from netspec.params.parameterized import Parameterized, storage_of
+from netspec.params.summary import Row, summarize
 
 
 def _to_model(value: Any) -> Parameterized:
@@ -93,6 +94,17 @@ class JointParameterized(Parameterized, Serializable):
         layout, backend = self._param_layout, backend_of(params).beside([params])
         whole = backend.owned(layout.checked(params, layout, "params", backend.floats))
         return backend.split(whole, self._storage.sizes)
+
+    def summary(self) -> str:
+        """A table of the members' layers, each under its member's index, as text."""
+        return summarize(self, self._summary_rows())
+
+    def _summary_rows(self) -> list[Row]:
+        return [
+            row._replace(name=f"{i}/{row.name}", incoming=[f"{i}/{name}" for name in row.incoming])
+            for i, member in enumerate(self.components)
+            for row in member._summary_rows()
+        ]
 
     def reseed(self, seed: int | None) -> None:
         super().reseed(seed)

@@ -49,8 +49,8 @@ class Layout:
         key = tuple(tags.items())
         if key not in self._selections:
             known = sorted({"trainable", "regularizable"}.union(*(record.tags for record in self.records)))
-            for tag in tags.keys() - set(known):
-                raise NetspecError(unknown("tag", tag, known))
+            if strange := [tag for tag in tags if tag not in known]:
+                raise NetspecError(unknown("tag", strange[0], known))
             wanted = [(tag, bool(on)) for tag, on in key if on is not None]
             kept = [record for record in self.records if all((tag in record.tags) == on for tag, on in wanted)]
             selection = Layout((record.name, record.shape, record.tags) for record in kept)

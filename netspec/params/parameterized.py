@@ -14,6 +14,7 @@ from netspec.core.seeded import Stream, reseed
 from netspec.core.stateful import State, Stateful, origin
 from netspec.params.layout import Layout, ParamInfo
 from netspec.params.storage import Storage
+from netspec.params.summary import Row
 from netspec.params.variables import join_tensors
 
 
@@ -148,6 +149,9 @@ class Parameterized(Stateful):
         variables = self._storage.variables()
         return [variables[record.name] for record in records]
 
+    def _summary_rows(self) -> list[Row]:
+        return [Row(record.name, "parameter", [], record.shape, record.size) for record in self.param_layout()]
+
     def _get_state(self) -> State:
         return super()._get_state() | ({"params": self._storage.read()} if self._vector_length() else {})
 
@@ -168,8 +172,8 @@ class Parameterized(Stateful):
             return state
         ours, theirs = self._storage.layout, source._storage.layout
         values = theirs.views(state["params"])
-        if _outline(ours, by_name=True) != _outline(theirs, by_name=True):
-            if _outline(ours) != _outline(theirs):
+        if _names_and_shapes(ours, by_name=True) != _names_and_shapes(theirs, by_name=True):
+            if _names_and_shapes(ours) != _names_and_shapes(theirs):
                 self._warn_of_dropped_values(source)
                 return {key: state[key] for key in ("random",) if key in state}
             values = ours.views(state["params"])
@@ -195,7 +199,7 @@ def storage_of(model: Parameterized) -> Storage:
     return model._storage
 
 
-def _outline(layout: Layout, by_name: bool = False) -> list[tuple[str, tuple[int, ...]]]:
+def _names_and_shapes(layout: Layout, by_name: bool = False) -> list[tuple[str, tuple[int, ...]]]:
     """What makes two layouts the same: the same names in any order, or else the same order under any layers' names."""
     if by_name:
         return sorted((record.name, record.shape) for record in layout.records)

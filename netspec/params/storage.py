@@ -97,4 +97,4 @@ class Storage(ForkAware):
     def after_fork(self) -> None:
         if self._live:
             self.vector[:] = self._at_fork
-            self._parents, self._live, self.stale = self._live, None, False  # kept: freeing them calls TensorFlow
+            self._inherited, self._live, self.stale = self._live, None, False  # kept: freeing them calls TensorFlow

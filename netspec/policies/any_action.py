@@ -43,10 +43,8 @@ class MLPPolicy(Policy):
         spread = take(Spread, options)
         super().__init__(env_spec, **options)
         wiring, parts = self._wiring, array_parts(self.action_space)
-        family, sizes = (
-            family_for(self.action_space, spread.squash),
-            [x.flat_dim for x in parts.values() if isinstance(x, Box)],
-        )
+        family = family_for(self.action_space, spread.squash)
+        sizes = [x.flat_dim for x in parts.values() if isinstance(x, Box)]
         defaults = vars(Spread()) | {"min_std": _MIN_STD}
         for name, value in (vars(spread) | {"min_std": min_std}).items():
             if not sizes and value != defaults[name]:

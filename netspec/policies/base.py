@@ -63,12 +63,11 @@ class Policy(Observer):
         **options: Forwarded,
     ) -> None:
         super().__init__(env_spec, **options)
-        self._to_env: Any = (NestedActions if slices_of(self.action_space) else Actions)(
-            self.action_space, rescale_actions
-        )
+        actions = NestedActions if slices_of(self.action_space) else Actions
+        self._to_env: Any = actions(self.action_space, rescale_actions)
         self._head_sizes = dict(heads or {})
-        for name in self._head_sizes.keys() & {"trainable", "regularizable"}:
-            raise SpecError("a head's name is its tag, so it cannot be this one", ("heads", name))
+        if taken := self._head_sizes.keys() & {"trainable", "regularizable"}:
+            raise SpecError("a head's name is its tag, so it cannot be this one", ("heads", min(taken)))
         # The shape of an observation that needs no flattening, if there is one: checking it takes a tenth as long.
         observed = self.observation_space
         self._flat_shape = observed.shape if isinstance(observed, Box) and len(observed.shape) == 1 else None
@@ -141,10 +140,10 @@ class Policy(Observer):
     def get_action(self, observation: Any, deterministic: bool = False) -> tuple[Any, Info]:
         """A raw sample, or the most likely action, and `info`: the distribution's values and any `prev_action`."""
         usual = type(observation) is np.ndarray and observation.dtype is _FLOAT32 and not self._storage.stale
-        flat = observation if usual and observation.shape == self._flat_shape else self._ready(observation)
+        flat = observation if usual and observation.shape == self._flat_shape else self._prepared(observation)
         return self._actor.step(flat, deterministic)
 
-    def _ready(self, observation: Any) -> Array:
+    def _prepared(self, observation: Any) -> Array:
         """One observation flattened, and the parameters up to date."""
         if type(observation) is not np.ndarray or observation.shape != self._flat_shape:
             observation = flattened(self.observation_space.flatten, observation)
@@ -176,7 +175,7 @@ class Policy(Observer):
         """The action to pass to `env.step`: `get_action`, then `env_action`."""
         actor: Any = self._actor
         direct = actor.acts and self.__dict__.keys().isdisjoint(_IN_ACT)
-        if direct and (action := actor.step(self._ready(observation), deterministic, True)) is not None:
+        if direct and (action := actor.step(self._prepared(observation), deterministic, True)) is not None:
             return action
         return self.env_action(self.get_action(observation, deterministic)[0])
 

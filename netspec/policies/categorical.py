@@ -13,7 +13,7 @@ from netspec.models.observer import require_actions
 from netspec.models.observing import Observing
 from netspec.networks import MLP, ConvNetwork, Network
 from netspec.networks.network import NetworkLike
-from netspec.networks.stacks import INITIALIZERS, STACK_SUPERSEDES, Pads, Pairs
+from netspec.networks.stacks import INITIALIZERS, MLP_OPTIONS, STACK_SUPERSEDES, Pads, Pairs
 from netspec.policies.base import Policy
 from netspec.policies.cells import Gru, Lstm
 from netspec.spaces import Discrete, MultiBinary, MultiDiscrete
@@ -38,7 +38,7 @@ class CategoricalMLPPolicy(Policy):
         prob_network: Takes the place of the MLP. It gives logits; a final softmax is stepped over.
     """
 
-    _supersedes = {"prob_network": ("hidden_sizes", "hidden_nonlinearity", *INITIALIZERS)}  # noqa: RUF012
+    _supersedes = {"prob_network": MLP_OPTIONS}  # noqa: RUF012
 
     def __init__(
         self,

@@ -16,8 +16,8 @@ from netspec.engine.native import library
 from netspec.models.signatures import Signature
 from netspec.models.tracing import traced_step
 from netspec.ops.backends.numpy import NUMPY
+from netspec.ops.backends.tape import ELEMENT_WISE, FLOAT, Tape, Value, needed
 from netspec.ops.backends.trace import TRACE
-from netspec.ops.backends.traced import ELEMENT_WISE, FLOAT, Tape, Value, needed
 from netspec.params.layout import Layout
 from netspec.policies.actor import Actor
 from netspec.spaces import Space

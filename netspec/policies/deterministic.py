@@ -10,7 +10,7 @@ from netspec.core.registry import register
 from netspec.distributions.base import Distribution, Formulas, Info
 from netspec.networks import MLP
 from netspec.networks.network import NetworkLike
-from netspec.networks.stacks import INITIALIZERS
+from netspec.networks.stacks import MLP_OPTIONS
 from netspec.ops import Array
 from netspec.policies.base import Policy
 from netspec.spaces import Box
@@ -44,7 +44,7 @@ class DeterministicMLPPolicy(Policy):
         prob_network: Takes the place of the MLP.
     """
 
-    _supersedes = {"prob_network": ("hidden_sizes", "hidden_nonlinearity", "output_nonlinearity", "bn", *INITIALIZERS)}  # noqa: RUF012
+    _supersedes = {"prob_network": (*MLP_OPTIONS, "output_nonlinearity", "bn")}  # noqa: RUF012
 
     def __init__(
         self,

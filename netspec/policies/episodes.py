@@ -54,7 +54,7 @@ class Episodes:
         if state is None:
             return start
         fresh = False if self._fresh is None else self._fresh.reshape(*leading, 1)
-        return _merge(lambda first, held: np.where(fresh, first, held.reshape(first.shape)), start, state)
+        return _map_pairs(lambda first, held: np.where(fresh, first, held.reshape(first.shape)), start, state)
 
     def advance(self, leading: tuple[int, ...], state: dict[Any, Any]) -> None:
         self._rows, self._leading, self._state, self._fresh = leading[0] if leading else 1, leading, state, None
@@ -104,5 +104,5 @@ class Episodes:
         return flat
 
 
-def _merge(function: Any, a: Any, b: Any) -> Any:
-    return {key: _merge(function, a[key], b[key]) for key in a} if isinstance(a, dict) else function(a, b)
+def _map_pairs(function: Any, a: Any, b: Any) -> Any:
+    return {key: _map_pairs(function, a[key], b[key]) for key in a} if isinstance(a, dict) else function(a, b)

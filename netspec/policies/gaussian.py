@@ -36,7 +36,7 @@ from netspec.models.observer import require_actions
 from netspec.models.observing import Observing
 from netspec.networks import MLP
 from netspec.networks.network import NetworkLike
-from netspec.networks.stacks import INITIALIZERS, STACK_SUPERSEDES
+from netspec.networks.stacks import MLP_OPTIONS, STACK_SUPERSEDES
 from netspec.ops import Array
 from netspec.policies.base import Policy
 from netspec.policies.cells import Gru, Lstm
@@ -135,7 +135,7 @@ class GaussianMLPPolicy(Policy):
     """
 
     _supersedes = {  # noqa: RUF012
-        "mean_network": ("hidden_sizes", "hidden_nonlinearity", "output_nonlinearity", *INITIALIZERS),
+        "mean_network": (*MLP_OPTIONS, "output_nonlinearity"),
         "adaptive_std": ("learn_std",),
         "std_share_network": ("learn_std", "std_hidden_sizes", "std_hidden_nonlinearity"),
         "std_network": ("learn_std", "init_std", "std_share_network", "std_hidden_sizes", "std_hidden_nonlinearity"),

@@ -15,13 +15,10 @@ from netspec.layers.dense import is_affine, is_linear
 from netspec.layers.statistics import Unstandardize, scale
 from netspec.models.observer import Observer, running_statistics, set_running_statistics
 from netspec.models.rescaling import move_output_statistics
-from netspec.networks.stacks import INITIALIZERS
 from netspec.ops import Array
 from netspec.ops.backends.numpy import NUMPY
 from netspec.q_functions.quantiles import QuantileDueling, QuantileMean
 from netspec.spaces.env_spec import EnvSpecLike
-
-MLP_OPTIONS = ("hidden_sizes", "hidden_nonlinearity", *INITIALIZERS)
 
 
 class QFunction(Observer):
@@ -112,9 +109,7 @@ def output_statistics(critic: QFunction) -> list[float]:
 
 def set_output_statistics(critic: QFunction, *statistics: float) -> None:
     """Its values stay as they were."""
-    values, new = (
-        critic.get_param_dict(),
-        dict(zip(("mean", "std", "count"), np.array(statistics)[:, None], strict=True)),
-    )
+    values = critic.get_param_dict()
+    new = dict(zip(("mean", "std", "count"), np.array(statistics)[:, None], strict=True))
     move_output_statistics(graph_of(critic), values, critic._l_scaled, new, critic._l_linear[:1], critic._l_linear[1:])
     set_running_statistics(critic, critic._l_scaled, new, values)

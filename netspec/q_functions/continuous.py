@@ -14,11 +14,12 @@ from netspec.layers import BatchNormLayer, ConcatLayer, InputLayer, Layer
 from netspec.layers.base import Params
 from netspec.models.signatures import Named, Port, Signature, overrides, whole_vector
 from netspec.models.wiring import as_vector, in_shape
-from netspec.networks.blueprint import Node
 from netspec.networks.network import Network, NetworkLike, blueprint_of
+from netspec.networks.nodes import Node
+from netspec.networks.stacks import MLP_OPTIONS
 from netspec.ops import Array
 from netspec.ops.backends.numpy import NUMPY
-from netspec.q_functions.base import MLP_OPTIONS, QFunction
+from netspec.q_functions.base import QFunction
 from netspec.spaces import Box
 from netspec.spaces.env_spec import EnvSpecLike
 
@@ -104,16 +105,15 @@ class ContinuousMLPQFunction(QFunction):
         methods = {"q": "get_qval"} | ({"quantiles": "get_quantiles"} if self.num_quantiles else {})
 
         def predict(params: Params, inputs: Sequence[Array], state: Params, noise: Any) -> tuple[Named, Named]:
-            own = {
+            named = {
                 key: getattr(self, f"{name}_sym")(*inputs, whole_vector(params))
                 for key, name in methods.items()
                 if overrides(self, f"{name}_sym")
             }
-            if len(own) == len(methods):
-                return own, {}
-            return {
-                key: y[:, 0] for key, y in zip(methods, step(program, params, inputs, state)[0], strict=True)
-            } | own, {}
+            if len(named) < len(methods):
+                ys = step(program, params, inputs, state)[0]
+                named = {key: y[:, 0] for key, y in zip(methods, ys, strict=True)} | named
+            return named, {}
 
         ports = [self._observations_port(), Port("actions", self._l_action.output_shape[1:])]
         return {"predict": Signature(ports, predict, ("q", "value of action 0"), follows=list(methods.values()))}

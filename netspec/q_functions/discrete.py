@@ -21,10 +21,11 @@ from netspec.layers.merge import DUELING_MODE
 from netspec.models.signatures import Named, Signature, overrides, whole_vector
 from netspec.models.wiring import last_hidden
 from netspec.networks.network import NetworkLike
+from netspec.networks.stacks import MLP_OPTIONS
 from netspec.ops import Array
 from netspec.ops.backends.numpy import NUMPY
 from netspec.policies.actor import Actor
-from netspec.q_functions.base import MLP_OPTIONS, QFunction
+from netspec.q_functions.base import QFunction
 from netspec.q_functions.quantiles import QuantileDueling
 from netspec.spaces import Discrete
 from netspec.spaces.env_spec import EnvSpecLike
@@ -114,10 +115,8 @@ class DiscreteMLPQFunction(QFunction):
 
     def get_actions(self, observations: Any) -> Array:
         """The action of highest value for each observation."""
-        if (
-            self._compiled
-            and (found := self._compiled_step(self.observation_space.flatten_n, observations)) is not None
-        ):
+        found = self._compiled_step(self.observation_space.flatten_n, observations) if self._compiled else None
+        if found is not None:
             return found
         values = self.get_qvals(observations)
         if self._wiring.mask:
@@ -137,22 +136,17 @@ class DiscreteMLPQFunction(QFunction):
         def predict(params: Params, inputs: Sequence[Array], state: Params, noise: Any) -> tuple[Named, Named]:
             if self._wiring.mask and backend_of(inputs[0]).traces:
                 self._wiring.mask.require_legal(inputs[0])
-            named = (
-                {}
-                if overrides(self, "get_qvals_sym") and not self.num_quantiles
-                else dict(zip(methods, step(program, params, inputs, state)[0], strict=True))
-            )
+            named: Named = {}
+            if self.num_quantiles or not overrides(self, "get_qvals_sym"):
+                named |= zip(methods, step(program, params, inputs, state)[0], strict=True)
             if overrides(self, "get_qvals_sym"):
                 named["q"] = self.get_qvals_sym(inputs[0], whole_vector(params))
             if self.num_quantiles and overrides(self, "get_quantiles_sym"):
                 named["quantiles"] = self.get_quantiles_sym(inputs[0], None, whole_vector(params))
             return {"q": named["q"], "action": self._best(named["q"])} | named, {}
 
-        return {
-            "predict": Signature(
-                [self._observations_port()], predict, ("q", "value of action"), follows=list(methods.values())
-            )
-        }
+        ports, follows = [self._observations_port()], list(methods.values())
+        return {"predict": Signature(ports, predict, ("q", "value of action"), follows=follows)}
 
     def act(self, observation: Any, deterministic: bool = True) -> Array:
         """The action of highest value, whatever `deterministic` is: to explore, see `rl.EpsilonGreedy`."""

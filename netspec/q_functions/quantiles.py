@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from netspec import ops
 from netspec.core.kinds import Forwarded
 from netspec.layers.base import Layer, Params
+from netspec.layers.merge import dueled
 from netspec.ops import Array
 
 
@@ -24,11 +25,9 @@ class QuantileDueling(Layer):
 
     def __init__(self, incoming: Sequence[Layer], mode: str, **options: Forwarded) -> None:
         super().__init__(incoming, **options)
-        self.output_shape, self._center = incoming[1].output_shape, {"mean": ops.mean, "max": ops.max}.get(mode)
+        self.output_shape, self._mode = incoming[1].output_shape, mode
 
     def forward(self, params: Params, value: Array, advantages: Array, /) -> Array:
         count = self.input_size
         advantages = ops.reshape(advantages, (-1, self.output_shape[1] // count, count))
-        if self._center:
-            advantages = advantages - self._center(advantages, 1, keepdims=True)
-        return ops.flatten(ops.reshape(value, (-1, 1, count)) + advantages, 2)
+        return ops.flatten(dueled(ops.reshape(value, (-1, 1, count)), advantages, self._mode, 1), 2)

@@ -26,7 +26,7 @@ from netspec.models.wiring import Wiring
 from netspec.networks import MLP, Network
 from netspec.ops import Array
 from netspec.optimizers import FirstOrderOptimizer, OptimizationResult, Optimizer
-from netspec.optimizers.base import OptimizerLike, has_loss, own_copy
+from netspec.optimizers.base import OptimizerLike, at_minimum, has_loss, own_copy
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.blas import one_blas_thread
 from netspec.regressors.data import Data, require_finite
@@ -127,10 +127,11 @@ class Regressor(LayersPowered, Serializable):
         if not result.accepted:
             after, loss_after = before, loss_before
         result = replace(result, loss_before=loss_before, loss_after=loss_after)
-        return report(result, data, self._expected(before), self._expected(after), self._held_back(result))
+        return report(result, data, self._expected(before), self._expected(after), self._converged(result, first))
 
-    def _held_back(self, result: OptimizationResult) -> bool:
-        return False
+    def _converged(self, result: OptimizationResult, first: bool) -> bool | None:
+        """None if only the predictions can tell."""
+        return at_minimum(self._optimizer)
 
     def _improve(self, data: Data, before: list[Array], first: bool) -> tuple[OptimizationResult, list[Array]]:
         """Moves the statistics and the weights. Gives the result and the new predictions."""
@@ -188,12 +189,12 @@ class Regressor(LayersPowered, Serializable):
 
     def _predictions(self, xs: Any) -> list[Array]:
         """The network's outputs in the targets' units."""
-        return self._apart(self.get_output(self._graph.outputs, self._inputs(xs)))
+        return self._per_output(self.get_output(self._graph.outputs, self._inputs(xs)))
 
     def _predictions_sym(self, xs: Any, params: Array | None, mode: Any) -> list[Array]:
-        return self._apart(self.get_output_sym(self._graph.outputs, xs, params, **mode))
+        return self._per_output(self.get_output_sym(self._graph.outputs, xs, params, **mode))
 
-    def _apart(self, outputs: list[Array]) -> list[Array]:
+    def _per_output(self, outputs: list[Array]) -> list[Array]:
         return ops.split(outputs[0], [self.output_dim] * len(self._l_outputs)) if self._l_scaler else outputs
 
     def _named(self, outputs: list[Array]) -> Named:
@@ -211,7 +212,7 @@ class Regressor(LayersPowered, Serializable):
             if not keys and overrides(self, "predict_sym"):
                 return {"prediction": own.predict_sym(inputs[0], whole_vector(params))}, {}
             outputs = step(graph.program(graph.outputs, graph.inputs), params, inputs, state)[0]
-            return self._named(self._apart(outputs)), {}
+            return self._named(self._per_output(outputs)), {}
 
         port = Port("xs", self.input_shape, None, self._l_normalizer.name if self._l_normalizer else None)
         headline = (keys[0], keys[0]) if keys else ("prediction", "output")

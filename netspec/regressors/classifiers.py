@@ -8,10 +8,10 @@ from netspec.core.kinds import Flag, Forwarded, Function, Size, SomeSizes
 from netspec.core.registry import register
 from netspec.distributions import Bernoulli, Categorical
 from netspec.networks.network import NetworkLike
+from netspec.networks.stacks import MLP_OPTIONS
 from netspec.ops import Array
 from netspec.optimizers import ConjugateGradientOptimizer, LbfgsOptimizer, Optimizer
 from netspec.optimizers.base import OptimizerLike, has_loss, trace_ahead
-from netspec.regressors.continuous import MLP_OPTIONS
 from netspec.regressors.data import Data
 from netspec.regressors.probabilistic import ProbabilisticRegressor
 from netspec.regressors.result import FitResult
@@ -24,10 +24,10 @@ _SUPERSEDES = {
 
 
 class _Classifier(ProbabilisticRegressor):
-    """The first fit is free, by `optimizer` (L-BFGS); later ones are trust-region steps.
+    """Fits logits by their likelihood.
 
     Args:
-        no_initial_trust_region: If false, the first fit is a trust-region step too.
+        no_initial_trust_region: Leaves the first fit free, to `optimizer`. Later ones are trust-region steps.
         tr_optimizer: Takes the trust-region steps; by default, a `ConjugateGradientOptimizer`.
         prob_network: Takes the place of the MLP. It gives logits; a final softmax (or sigmoid) is stepped over.
     """
@@ -82,7 +82,8 @@ class CategoricalMLPRegressor(_Classifier):
         if ys.size == len(ys) and (ys.ndim == 1 or self.output_dim > 1):
             return self._family.as_rows(ys.ravel(), 2)
         rows = super()._targets(ys)
-        for row in np.flatnonzero(np.abs(rows.sum(1) - 1) > 1e-3):
+        if (wrong := np.abs(rows.sum(1) - 1) > 1e-3).any():
+            row = wrong.argmax()
             raise NetspecError(
                 f"expected class indices or rows that sum to 1, but row {row} sums to {rows[row].sum():g}"
             )

@@ -14,14 +14,13 @@ from netspec.distributions import DiagonalGaussian
 from netspec.layers.base import nonlinearity_of
 from netspec.models.gaussian_head import LogStd, raw_std, std_to_raw
 from netspec.networks.network import NetworkLike
-from netspec.networks.stacks import INITIALIZERS
+from netspec.networks.stacks import MLP_OPTIONS
 from netspec.ops import Array
 from netspec.optimizers import LbfgsOptimizer, OptimizationResult, Optimizer, PenaltyLbfgsOptimizer
 from netspec.regressors.base import Regressor
 from netspec.regressors.data import Data
 from netspec.regressors.probabilistic import ProbabilisticRegressor
 
-MLP_OPTIONS = ("hidden_sizes", "hidden_nonlinearity", *INITIALIZERS)
 _MIN_STD = 1e-6  # without a floor, a target that is met exactly would have a likelihood with no maximum
 # How much a trust-region step favours the mean. The KL of moving a mean grows as 1/σ², so σ had better shrink last.
 _MEAN_FIRST = 10.0
@@ -102,7 +101,7 @@ class GaussianMLPRegressor(ProbabilisticRegressor):
         if constraint:  # a std that is too narrow must not wait, so there the weight is the likelihood's, 1/σ²
             misfit = self._misfit(data, errors)
             precision = np.where(misfit > 0.1, np.exp(2 * misfit) / squared, _MEAN_FIRST * precision)
-        more["precision"] = np.broadcast_to(precision, ys.shape)
+        more["precision"] = precision = precision * self._row_weights(data)
 
         def solve(errors: Array, std_weight: float) -> OptimizationResult:
             return optimize(optimizer, data, constraint, errors=errors, std_weight=std_weight, **more)
@@ -114,11 +113,17 @@ class GaussianMLPRegressor(ProbabilisticRegressor):
             result = replace(result, accepted=True, reason=f"fitted the std; for the mean, {result.reason}")
         if self._std_varies and result.accepted:
             # The std may share layers with the mean. At this weight, neither term outweighs the other.
-            second = solve(errors, float(np.mean(precision * data.mean(np.square(errors)))))
+            second = solve(errors, float(np.mean(data.mean(precision * np.square(errors)))))
             self._calibrate(data, self._errors(data))
             reason = second.reason if second.accepted else result.reason
             result = replace(result, reason=reason, evaluations=result.evaluations + second.evaluations)
         return result
+
+    def _row_weights(self, data: Data) -> Array:
+        """1/σ, with a mean of 1 in each output, so that noisy rows do not swamp quiet ones (Seitzer et al., 2022)."""
+        log_std = np.float64(self._predictions(data.xs)[1])
+        weights = np.exp(log_std.min(0) - log_std)
+        return weights / data.mean(weights)
 
     def _errors(self, data: Data) -> Array:
         """The size of the mean's errors, in the network's units."""

@@ -12,6 +12,7 @@ from netspec.distributions.base import Distribution, Formulas, Info
 from netspec.models.signatures import Named
 from netspec.ops import Array
 from netspec.optimizers import MeanKL, OptimizationResult, Optimizer
+from netspec.optimizers.base import at_minimum
 from netspec.regressors.base import Regressor
 from netspec.regressors.data import Data
 
@@ -86,8 +87,9 @@ class ProbabilisticRegressor(Regressor):
     def _bounded_optimizer(self, first: bool) -> Optimizer | None:
         return self._optimizer if self._use_trust_region else None
 
-    def _held_back(self, result: OptimizationResult) -> bool:
-        return (result.constraint or 0) > self._step_size / 10
+    def _converged(self, result: OptimizationResult, first: bool) -> bool | None:
+        is_held_back = (result.constraint or 0) > self._step_size / 10
+        return False if is_held_back else at_minimum(self._bounded_optimizer(first) or self._optimizer)
 
     def _region_around(self, predictions: list[Array]) -> dict[str, Any]:
         """The optimizer's `constraint`, and the entry of its batch that this reads."""

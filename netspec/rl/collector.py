@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from netspec.core.errors import NetspecError, at, expected
 from netspec.core.kinds import FLAG, SIZE
 from netspec.policies import Policy
-from netspec.rl.envs import Single, to_seeds
+from netspec.rl.envs import AsVectorEnv, to_seeds
 from netspec.rl.infos import InfoRecord, to_defaults
 from netspec.rl.segments import Segment
 from netspec.rl.stepping import Run, own_episodes, stacked
@@ -45,7 +45,7 @@ class Collector:
         with at("policy"):
             if not isinstance(policy, Policy):
                 raise expected("a policy", policy)
-        self._envs = envs if hasattr(envs, "num_envs") else Single(envs, policy.action_space)
+        self._envs = envs if hasattr(envs, "num_envs") else AsVectorEnv(envs, policy.action_space)
         self._policy, self._defaults = policy, to_defaults(info_keys)
         self.episode_returns: NDArray[np.float64] = np.zeros(0)
         self.episode_lengths: NDArray[np.int64] = np.zeros(0, np.int64)

@@ -49,6 +49,10 @@ def other_interface(problem: str) -> NetspecError:
 
 def reset_env(env: Any, seed: Any) -> Any:
     """The first observation."""
+    return reset_with_info(env, seed)[0]
+
+
+def reset_with_info(env: Any, seed: Any) -> Any:
     try:
         result = env.reset(seed=seed)
     except TypeError as error:  # a wrapper's signature does not tell what the environment inside takes
@@ -57,7 +61,7 @@ def reset_env(env: Any, seed: Any) -> Any:
         raise other_interface("its reset takes no seed") from error
     if not isinstance(result, tuple | list) or len(result) != 2 or isinstance(result[1], Number | np.ndarray):
         raise other_interface(f"its reset gave {show(result)}, not an observation and an info")
-    return result[0]
+    return result
 
 
 def step_env(env: Any, action: Any) -> Any:
@@ -83,6 +87,8 @@ def resets_singly(envs: Any) -> bool:
     owners = {getattr(x, "__qualname__", "").partition(".")[0] for x in (envs.reset, envs.step)}
     if not owners <= _RESET_SINGLY:
         return False
+    if hasattr(type(envs), "observations") and not envs.observations.__module__.startswith("gymnasium."):
+        return False  # a user's wrapper may remember what it saw, and would see the other rows twice
     if envs.unwrapped is not envs:
         return resets_singly(envs.env)
     if hasattr(envs, "shared_memory") and not envs.copy:  # a wrapper would transform the other rows again, in place
@@ -112,7 +118,7 @@ def rows_of(space: Space, batch: Any) -> list[Any]:
     return [nested(space, iter(row)) for row in zip(*columns, strict=True)]
 
 
-class Single:
+class AsVectorEnv:
     """One environment as a vector environment that is reset by hand. It spares `SyncVectorEnv`'s copies."""
 
     num_envs, autoreset_mode = 1, "Disabled"

@@ -1,6 +1,6 @@
 """Chosen entries of a vector environment's `info`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -25,9 +25,11 @@ class InfoRecord:
     def __init__(self, defaults: dict[str, Any]) -> None:
         self._columns = [(key, default, list[Any]()) for key, default in defaults.items()]
 
-    def add(self, extras: Any, resetting: NDArray[np.bool_]) -> None:
+    def add(self, extras: Any, resetting: NDArray[np.bool_], reset_keys: Collection[str]) -> None:
+        """`reset_keys` are those that the `info` of a reset has."""
         for key, default, steps in self._columns:
-            steps.append(_read(extras, key, default, resetting))
+            in_reset = key in reset_keys or key.partition("/")[0] in reset_keys
+            steps.append(_read(extras, key, default, resetting, in_reset))
 
     def stacked(self) -> dict[str, NDArray[Any]]:
         return {key: _stack(steps, key, default) for key, default, steps in self._columns}
@@ -45,7 +47,9 @@ def _numbers(values: Any, key: str) -> NDArray[Any]:
     )
 
 
-def _read(extras: Any, key: str, default: Any, resetting: NDArray[np.bool_]) -> list[Any] | NDArray[Any]:
+def _read(
+    extras: Any, key: str, default: Any, resetting: NDArray[np.bool_], in_reset: bool
+) -> list[Any] | NDArray[Any]:
     """A step's entry for each environment. It is None for those that only reset."""
     if isinstance(extras, dict) and "final_info" not in extras and not resetting.any():
         values, given = extras.get(key), extras.get(f"_{key}")
@@ -54,9 +58,11 @@ def _read(extras: Any, key: str, default: Any, resetting: NDArray[np.bool_]) -> 
     rows = []
     for i, skipped in enumerate(resetting.tolist()):
         info, env = (extras, i) if isinstance(extras, dict) else (extras[i], None)
-        # After a same-step autoreset, the step's own entries are under final_info, and a vector wrapper's outside.
-        found = (_find(info, path, env) for path in (["final_info", key], [key]))
-        value = next((x for x in found if x is not None), default)
+        # After a same-step autoreset, the step's entries are under final_info. Outside are a wrapper's and the reset's.
+        value = _find(info, ["final_info", key], env)
+        if value is None and not (in_reset and _find(info, ["final_info"], env) is not None):
+            value = _find(info, [key], env)
+        value = default if value is None else value
         if value is None and not skipped:
             raise NetspecError(
                 f"info_keys: a step's info has no {key!r}, only {show([x for x in info if str(x)[:1] != '_'])}; "

@@ -17,8 +17,7 @@ class Log:
     """
 
     def __init__(self, total: int, logdir: str | os.PathLike[str] | None = None, quiet: bool = False) -> None:
-        from rich import progress
-
+        progress = require("rich.progress", "a Log")
         self._writer: Any = None
         if logdir is not None and not quiet:
             self._writer = require("tensorboard.summary", "a logdir").Writer(to_path(logdir))

@@ -45,8 +45,8 @@ def _batch(paths: Sequence[Path], join: Callable[[list[Any]], NDArray[Any]]) -> 
         batch = {}
         for key in dict.fromkeys(key for nest in nests for key in nest if where or key not in _ENDING):
             name = f"{where}[{key!r}]"
-            for i in (i for i, nest in enumerate(nests) if key not in nest):
-                raise NetspecError(f"paths[{i}]{name} is missing, though another path has it")
+            if lacking := [i for i, nest in enumerate(nests) if key not in nest]:
+                raise NetspecError(f"paths[{lacking[0]}]{name} is missing, though another path has it")
             if isinstance(nests[0][key], Mapping):
                 batch[key] = gather([nest[key] for nest in nests], name)
             elif np.ndim(nests[0][key]):  # a scalar describes the whole path

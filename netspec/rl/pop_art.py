@@ -32,7 +32,7 @@ class PopArt(Value):
         targets = np.asarray(targets, np.float64)
         if not targets.size or not np.isfinite(targets).all():
             raise NetspecError("expected one or more finite targets; the critics are unchanged")
-        mean, std, count = [output_statistics(model) for model in (critic, *others)][0]  # noqa: RUF015 - checks all
+        (mean, std, count), *_ = map(output_statistics, (critic, *others))  # it raises for any that has none
         share, shift = max(self.rate, 1 / (count + 1)), targets.mean() - mean
         variance = (1 - share) * (std**2 + share * shift**2) + share * targets.var()
         for model in (critic, *others):

@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+import weakref
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -20,7 +21,7 @@ from netspec.layers.statistics import merged_statistics
 from netspec.rl.paths import Path
 from netspec.rl.schedules import ConstantSchedule, ScheduleLike
 from netspec.rl.segments import Segment
-from netspec.rl.transitions import Transition, of_segment, of_vector_step
+from netspec.rl.transitions import Endings, Transition, of_path, of_segment, of_vector_step
 from netspec.spaces import Box, Space
 from netspec.spaces.composite import leaves_of, slices_of
 from netspec.spaces.env_spec import EnvSpecLike
@@ -39,7 +40,7 @@ class ReplayBuffer(Serializable):
     """
 
     _state_lock: Lock
-    _meaning: tuple[str, ...] = ("env_spec", "n_step", "discount")  # the arguments that the stored rows depend on
+    _row_arguments: tuple[str, ...] = ("env_spec", "n_step", "discount")  # the arguments that the stored rows depend on
 
     reseed = reseed
 
@@ -57,8 +58,9 @@ class ReplayBuffer(Serializable):
         self._size = self._next = self._demonstrations = 0
         self._state_lock = Lock()
         self._pending: list[list[Any]] = []  # the running episode's last steps, each as `_checked` gives it
-        self._lanes: list[list[Any]] = []  # the same for each environment of a vector
-        self._resetting: list[bool] = []  # which of those will spend their next step on an autoreset
+        self._pending_by_env: list[list[Any]] = []  # the same for each environment of a vector
+        self._endings: Endings = []  # of the latest vector step, which a copy goes on from
+        self._endings_by_envs = weakref.WeakKeyDictionary[Any, Endings]()
 
     @functools.cached_property
     def _columns(self) -> dict[str, NDArray[Any]]:
@@ -101,53 +103,41 @@ class ReplayBuffer(Serializable):
         Pass every step, in any autoreset mode. One that only resets is left out, and a last observation that the
         environment has replaced is read from its `info`. Each environment has its own n-step returns.
         """
-        steps, resetting = of_vector_step(self.env_spec, envs, observations, actions, result, self._resetting)
-        self._add_lanes(len(resetting), steps, resetting, flat=False)
+        if not hasattr(envs, "num_envs"):
+            raise NetspecError(f"add_step takes a vector environment first, found {show(envs)}; for one alone, use add")
+        before = self._endings_by_envs.get(envs, self._endings)
+        steps, after = of_vector_step(self.env_spec, envs, observations, actions, result, before)
+        self._endings_by_envs[envs] = after  # the environments have moved on, even if the step is refused
+        self._add_by_env(envs.num_envs, steps, flat=False)
+        self._endings = after
 
     def add_segment(self, segment: Segment) -> None:
         """Every valid step of a `Collector`'s segment. An environment's n-step returns go on into the next one."""
         steps = of_segment(segment)
-        self._add_lanes(len(segment["rewards"]), steps, [], flat=True)
+        self._add_by_env(len(segment["rewards"]), steps, flat=True)
 
-    def _add_lanes(self, count: int, steps: list[Transition], resetting: list[bool], flat: bool) -> None:
+    def _add_by_env(self, count: int, steps: list[Transition], flat: bool) -> None:
         rows = [self._checked(*step.values, flat=flat) for step in steps]
         with self._state_lock:
-            if len(self._lanes) != count:
-                for pending in self._lanes:
+            if len(self._pending_by_env) != count:
+                for pending in self._pending_by_env:
                     self._drain(pending)
-                self._lanes = [[] for _ in range(count)]
+                self._pending_by_env = [[] for _ in range(count)]
             for step, row in zip(steps, rows, strict=True):
-                pending = self._lanes[step.env]
+                pending = self._pending_by_env[step.env]
                 if pending and (step.first or not np.array_equal(pending[-1][3], row[0])):
                     self._drain(pending)  # that episode was given up, as after a restart from a checkpoint
                 self._push(pending, *row, step.terminated, step.truncated)
-            self._resetting = resetting
 
     def add_paths(self, paths: Sequence[Path], demonstrations: bool = False) -> None:
         """Every step of these paths. Demonstrations must come before all else."""
-        steps = [
-            (
-                *self._checked(*step, flat=True),
-                path["terminated"] and t == len(path["rewards"]),
-                t == len(path["rewards"]),
-            )
-            for path in paths
-            for t, step in enumerate(
-                zip(
-                    path["observations"],
-                    path["actions"],
-                    path["rewards"],
-                    [*path["observations"][1:], path["last_observation"]],
-                    strict=True,
-                ),
-                1,
-            )
-        ]
+        steps = [step for path in paths for step in of_path(path)]
+        rows = [self._checked(*step.values, flat=True) for step in steps]
         if demonstrations and (self._size > self._demonstrations or self._size + len(steps) >= self.capacity):
             raise NetspecError("demonstrations must be added first, and leave room for other transitions")
         pending: list[list[Any]] = []
-        for step in steps:
-            self._push(pending, *step)
+        for step, row in zip(steps, rows, strict=True):
+            self._push(pending, *row, step.terminated, step.truncated)
         if demonstrations:
             self._demonstrations = self._size
 
@@ -231,7 +221,8 @@ class ReplayBuffer(Serializable):
 
     def _require_transitions(self) -> None:
         if not self._size:
-            raise NetspecError("the replay buffer is empty")
+            waiting = self._pending or any(self._pending_by_env)
+            raise NetspecError("the replay buffer is empty" + ("; its first steps wait for n_step" if waiting else ""))
 
     def _draw(self, count: int, step: int) -> tuple[NDArray[Any], NDArray[Any]]:
         return self._random.generator.integers(self._size, size=count), np.ones(count)
@@ -240,7 +231,9 @@ class ReplayBuffer(Serializable):
         columns = {name: column[: self._size] for name, column in self._columns.items()} if self._size else {}
         places = [self._size, self._next, self._demonstrations]
         state = super()._get_state() | {"columns": columns, "places": places, "pending": list(self._pending)}
-        return state | ({"lanes": [list(x) for x in self._lanes], "resetting": self._resetting} if self._lanes else {})
+        if self._pending_by_env:
+            state |= {"lanes": [list(x) for x in self._pending_by_env], "endings": self._endings}
+        return state
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
@@ -250,20 +243,19 @@ class ReplayBuffer(Serializable):
                 raise NetspecError(f"a buffer that holds {size} transitions does not fit a capacity of {self.capacity}")
             for name, column in state["columns"].items():
                 self._columns[name][:size] = column
-            self._size, self._next, self._demonstrations = (
-                size,
-                following if following < self.capacity else demonstrations,
-                demonstrations,
-            )
+            self._size, self._demonstrations = size, demonstrations
+            self._next = following if following < self.capacity else demonstrations
             self._pending = list(state["pending"])
-            self._lanes, self._resetting = [list(x) for x in state.get("lanes", [])], list(state.get("resetting", []))
+            self._pending_by_env = [list(x) for x in state.get("lanes", [])]
+            self._endings = list(state.get("endings", []))
+            self._endings_by_envs.clear()
 
     def _binding_arguments(self, spec: dict[str, Any]) -> dict[str, Any]:
-        return {name: spec[name] for name in self._meaning if name in spec}
+        return {name: spec[name] for name in self._row_arguments if name in spec}
 
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
         state = super()._state_for_clone(source, overridden)
-        reshaped = {"capacity", *ReplayBuffer._meaning} & set(overridden)
+        reshaped = {"capacity", *ReplayBuffer._row_arguments} & set(overridden)
         if reshaped and len(source):
             warnings.warn(f"a clone of a buffer with another {min(reshaped)} starts empty", stacklevel=2)
         return {key: state[key] for key in state.keys() & {"random"}} if reshaped else state
@@ -285,7 +277,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     `weights` are (n · probability) ** -beta, divided by the batch's largest. `beta` is a number or a schedule.
     """
 
-    _meaning = (*ReplayBuffer._meaning, "alpha")
+    _row_arguments = (*ReplayBuffer._row_arguments, "alpha")
 
     def __init__(
         self,

@@ -13,7 +13,7 @@ from netspec.core.registry import register
 
 
 class Schedule(Value):
-    """Called with a step, gives a number.
+    """Called with a step, gives a number. It cannot be changed, and equals any other with the same spec.
 
     Args:
         start: The step at which it starts to change; it counts from there.
@@ -80,7 +80,12 @@ class PolynomialSchedule(Schedule):
 
 
 class _Decay(Schedule):
-    """A function of t, which is steps / `decay_steps`, rounded down with `staircase`."""
+    """A function of t.
+
+    Args:
+        decay_steps: t is the steps over this.
+        staircase: Rounds t down.
+    """
 
     def __init__(
         self,

@@ -16,7 +16,8 @@ Segment = dict[str, Any]
 def per_step(segment: Segment, *names: str) -> list[Any]:
     """These entries, each checked to be `[envs, time, ...]` or a dict of such."""
     if not isinstance(segment, Mapping) or np.ndim(segment.get("valids", 0)) != 2:
-        raise NetspecError(f"expected a Collector's segment, with [envs, time] valids; found {show(segment)}")
+        found = f"shape {np.shape(segment.get('valids', 0))}" if isinstance(segment, Mapping) else show(segment)
+        raise NetspecError(f"expected a Collector's segment, with [envs, time] valids; found {found}")
     shape = np.shape(segment["valids"])
 
     def checked(nest: Any, key: str, where: str) -> Any:

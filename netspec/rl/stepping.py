@@ -14,6 +14,7 @@ from netspec.rl.envs import (
     keeps_autoresets,
     reset_env,
     reset_some,
+    reset_with_info,
     resets_singly,
     step_env,
 )
@@ -69,7 +70,9 @@ class Run:
         self.starting = ~self.nowhere
         if self._mode == "NextStep" and keeps_autoresets(envs):
             self.resetting = _flush_autoresets(envs, policy, seed)
-        self._observe(reset_env(envs, seed))
+        observations, info = reset_with_info(envs, seed)
+        self._reset_keys = {key for row in (info if isinstance(info, list | tuple) else [info]) for key in row or ()}
+        self._observe(observations)
 
     def _observe(self, observations: Any) -> None:
         self._observations, self.flat = observations, self._policy.observation_space.flatten_n(observations)
@@ -84,7 +87,7 @@ class Run:
         observations, rewards, terminated, truncated, extras = step_env(self._envs, policy.env_action(actions))
         step = flat, policy.action_space.flatten_n(actions) if self._parted else actions, np.array(rewards), info
         if infos:  # before any reset, at which a wrapper may write into what it gave
-            infos.add(extras, self.resetting)
+            infos.add(extras, self.resetting, self._reset_keys)
         self._observe(observations)
         endings, done = {}, self.nowhere
         if np.count_nonzero(terminated) or np.count_nonzero(truncated):

@@ -1,4 +1,4 @@
-"""The real transitions in a vector environment's step, or in a segment."""
+"""The real transitions in a path, a segment, or a vector environment's step."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,8 +7,12 @@ import numpy as np
 
 from netspec.core.errors import NetspecError, show
 from netspec.rl.envs import autoreset_mode, final_observation, rows_of
+from netspec.rl.paths import Path
 from netspec.rl.segments import Segment, per_step
 from netspec.spaces.env_spec import EnvSpec
+
+Endings = list[Any]
+"""For each environment whose next step will only reset it, the flattened last observation. None for the others."""
 
 
 class Transition(NamedTuple):
@@ -17,6 +21,13 @@ class Transition(NamedTuple):
     terminated: bool
     truncated: bool
     first: bool = False  # whether it is known to start an episode
+
+
+def of_path(path: Path) -> list[Transition]:
+    """The last one ends the episode, even if the path was only cut."""
+    following, last = [*path["observations"][1:], path["last_observation"]], len(path["rewards"]) - 1
+    steps = enumerate(zip(path["observations"], path["actions"], path["rewards"], following, strict=True))
+    return [Transition(0, values, t == last and bool(path["terminated"]), t == last) for t, values in steps]
 
 
 def of_segment(segment: Segment) -> list[Transition]:
@@ -30,11 +41,9 @@ def of_segment(segment: Segment) -> list[Transition]:
 
 
 def of_vector_step(
-    env_spec: EnvSpec, envs: Any, observations: Any, actions: Any, result: Sequence[Any], resetting: list[bool]
-) -> tuple[list[Transition], list[bool]]:
-    """The transitions, and which environments will only reset in the next step. `resetting` is that for this one."""
-    if not hasattr(envs, "num_envs"):
-        raise NetspecError(f"add_step takes a vector environment first, found {show(envs)}; for a single one, use add")
+    env_spec: EnvSpec, envs: Any, observations: Any, actions: Any, result: Sequence[Any], before: Endings
+) -> tuple[list[Transition], Endings]:
+    """The transitions, and the endings after this step."""
     if not isinstance(result, tuple | list) or len(result) != 5:
         raise NetspecError(f"expected the five results of envs.step, found {show(result)}")
     following, rewards, terminated, truncated, extras = result
@@ -51,15 +60,18 @@ def of_vector_step(
             (None, truncated, "truncations"),
         )
     ]
-    late = (autoreset_mode(envs) or "NextStep") == "NextStep"
-    skipped = resetting if late and len(resetting) == envs.num_envs else [False] * envs.num_envs
-    steps = []
+    late, flatten = (autoreset_mode(envs) or "NextStep") == "NextStep", env_spec.observation_space.flatten
+    if not late or len(before) != envs.num_envs:
+        before = [None] * envs.num_envs
+    steps, after = [], []
     for i, (*values, terminates, truncates) in enumerate(zip(*columns, strict=True)):
         if (terminates or truncates) and (final := final_observation(envs, extras, i)) is not None:
             values[3] = final
-        if not skipped[i]:
+        # From any other observation than the last, the caller has reset the environment, and the step is real.
+        if before[i] is None or not np.array_equal(before[i], flatten(values[0]), equal_nan=True):
             steps.append(Transition(i, values, bool(terminates), bool(truncates)))
-    return steps, (np.logical_or(terminated, truncated) & late).tolist()
+        after.append(flatten(values[3]) if late and (terminates or truncates) else None)
+    return steps, after
 
 
 def _rows(space: Any, batch: Any, name: str, count: int) -> list[Any]:

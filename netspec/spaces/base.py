@@ -15,7 +15,7 @@ from netspec.core.kinds import Kind
 
 
 class Space(Value):
-    """A set of observations or actions, and their form as flat float32 vectors.
+    """A set of observations or actions, and their form as flat float32 vectors. Equal specs make equal spaces.
 
     Attributes:
         flat_dim: The length of a flattened element.

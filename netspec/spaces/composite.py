@@ -148,9 +148,11 @@ def in_order_of(model: Space, space: Space) -> Space:
 def places(space: Space, prefix: str = "", start: int = 0) -> dict[str, int]:
     """Where each part of each Dict starts in a flattened element."""
     found: dict[str, int] = {}
-    for key, part in space._spaces.items() if isinstance(space, _Composite) else ():
-        first = start + space._slices[key].start  # type: ignore[attr-defined]
-        found |= ({f"{prefix}{key}": first} if isinstance(space, Dict) else {}) | places(part, f"{prefix}{key}/", first)
+    if isinstance(space, _Composite):
+        for key, piece in space._slices.items():
+            if isinstance(space, Dict):
+                found[f"{prefix}{key}"] = start + piece.start
+            found |= places(space[key], f"{prefix}{key}/", start + piece.start)
     return found
 
 

@@ -42,8 +42,8 @@ def read_parts(space: Space, keys: Sequence[str] | None, mask: str | None) -> Sp
     """What a model reads of `space`: the parts in `keys` and the mask, in the space's order; by default, all."""
     parts = space.spaces if isinstance(space, Dict) else {}
     for option, names in (("observation_keys", keys or ()), ("action_mask", () if mask is None else [mask])):
-        for name in (name for name in names if name not in parts):
-            problem = unknown("key", name, parts) if parts else f"needs a Dict observation space, found {space!r}"
+        if absent := [name for name in names if name not in parts]:
+            problem = unknown("key", absent[0], parts) if parts else f"needs a Dict observation space, found {space!r}"
             raise SpecError(problem, (option,))
     read = {key: part for key, part in parts.items() if keys is None or key in keys or key == mask}
     for key, part in read.items():

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from netspec.core import plain
 from netspec.core.copies.outline import models_of_new
 from netspec.core.errors import FieldPath, SpecError, expected
-from netspec.core.paths import Path as Path
-from netspec.core.paths import to_path
+from netspec.core.imports import require
+from netspec.core.paths import Path, to_path
 from netspec.core.stateful import vector_length
 from netspec.specs import limits
 
@@ -104,6 +104,7 @@ def _check_size(size: int) -> None:
 
 
 def _parse(text: str) -> "Document":
+    require("yaml", "reading a spec's text", "pyyaml")
     from netspec.specs.yaml_text import Document
 
     _check_size(len(text))

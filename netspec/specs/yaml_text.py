@@ -127,11 +127,8 @@ class Document:
         items, mappings = node.value, 0
         while not isinstance(event := next(events), yaml.CollectionEndEvent):
             items.append(item := self._node(event, events, level))
-            node.size, node.depth, mappings = (
-                node.size + item.size,
-                max(node.depth, item.depth + 1),
-                mappings + (item.kind == "map"),
-            )
+            node.size, node.depth = node.size + item.size, max(node.depth, item.depth + 1)
+            mappings += item.kind == "map"
             if mappings > limits.LAYERS:
                 raise _on_line(limits.too_many_layers(), node.line)
             if len(items) > limits.LIST_ITEMS:

@@ -81,7 +81,7 @@ class _Cloning:
         if new is old:  # the constructor shares it between them
             return False
         if new is not ABSENT and change.attribute:
-            old, new = self._firsts(old, new, change.attribute)
+            old, new = self._as_constructed(old, new, change.attribute)
             if identity(new) in self._given:
                 return False
         elif new is ABSENT:
@@ -95,7 +95,7 @@ class _Cloning:
         )
         return False
 
-    def _firsts(self, old: Any, new: Any, name: str) -> list[Any]:
+    def _as_constructed(self, old: Any, new: Any, name: str) -> list[Any]:
         """What each constructor put into that attribute."""
         pairs = (self._old, old), (self._new, new)
         return [birth.survey.contents[identity(holder)].attributes.get(name, ABSENT) for birth, holder in pairs]
@@ -123,7 +123,7 @@ class _Cloning:
             for name in names
             if name == "_init_arguments"
             or (new is self._twin and name.lstrip("_") in self._overrides)
-            or not self._similar(*self._firsts(old, new, name), seen=set())  # type: ignore[misc]
+            or not self._similar(*self._as_constructed(old, new, name), seen=set())  # type: ignore[misc]
         }
         try:
             hooks.set_own_state(new, copy.deepcopy(hooks.own_state(old), self._memo))

@@ -30,7 +30,8 @@ def tuples_in(model: Any) -> dict[str, Any]:
         elif isinstance(value, list | tuple):
             for index, item in enumerate(value):
                 yield from places(item, [*place, index], is_users)
-            yield from [place] * (is_users and isinstance(value, tuple))
+            if is_users and isinstance(value, tuple):
+                yield place
 
     return {"tuples": found} if (found := list(places(model, [], False))) else {}
 

@@ -9,7 +9,7 @@ from netspec.core.stateful import origin
 
 PICKLE_VERSION = 2
 
-_answers: ContextVar[tuple[int, Callable[[], Any]] | None] = ContextVar("answers", default=None)
+_asked: ContextVar[tuple[int, Callable[[], Any]] | None] = ContextVar("answers", default=None)
 
 
 def has_hooks(model: Any) -> bool:
@@ -19,15 +19,15 @@ def has_hooks(model: Any) -> bool:
 
 def ask(model: Any, answer: Callable[[], Any]) -> Any:
     """`model.__getstate__()`, during which `Serializable.__getstate__` gives it `answer()`."""
-    token = _answers.set((id(model), answer))
+    token = _asked.set((id(model), answer))
     try:
         return model.__getstate__()
     finally:
-        _answers.reset(token)
+        _asked.reset(token)
 
 
 def answer_for(model: Any) -> Callable[[], Any] | None:
-    asked = _answers.get()
+    asked = _asked.get()
     return asked[1] if asked and asked[0] == id(model) else None
 
 

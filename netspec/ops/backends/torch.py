@@ -49,7 +49,7 @@ class PyTorch(Backend):
 
     def beside(self, values: Sequence[Any]) -> Backend:
         devices = [x.device for x in values if isinstance(x, torch.Tensor | torch.Generator)]
-        return _on(next((device for device in devices if device.type != "cpu"), devices[0]))
+        return _on_device(next((device for device in devices if device.type != "cpu"), devices[0]))
 
     def floats(self, x: Any, what: str = "an argument") -> Array:
         if isinstance(x, torch.Tensor):
@@ -191,5 +191,5 @@ for _name in ("add", "sub", "mul", "truediv", "floordiv", "pow", "matmul", "mod"
 for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
     setattr(_TakesNumPy, f"__{_name}__", _lenient(getattr(torch.Tensor, f"__{_name}__")))
 
-_on = functools.cache(PyTorch)
+_on_device = functools.cache(PyTorch)
 BACKEND = PyTorch()

@@ -15,7 +15,7 @@ import numpy as np
 from netspec.core.arrays import BACKENDS, as_floats
 from netspec.ops.backends.base import Array, Axis, Backend, Pair, axes_of, paddings, transposed_window, windowed_length
 from netspec.ops.backends.numpy import window_counts
-from netspec.ops.backends.traced import (
+from netspec.ops.backends.tape import (
     FLOAT,
     INT,
     Rows,

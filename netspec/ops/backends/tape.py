@@ -16,22 +16,7 @@ EXACT = 2**23
 """Integers up to this, and their sums, are exact as floats, which is how C holds them."""
 
 # Element-wise primitives have the names of NumPy's functions, or of its backend's.
-ON_FLOATS = [
-    "cos",
-    "divide",
-    "erf",
-    "exp",
-    "floor",
-    "log",
-    "log1p",
-    "power",
-    "relu",
-    "rint",
-    "sigmoid",
-    "sin",
-    "sqrt",
-    "tanh",
-]
+ON_FLOATS = ["cos", "divide", "erf", "exp", "log", "log1p", "power", "relu", "rint", "sigmoid", "sin", "sqrt", "tanh"]
 ON_NUMBERS = ["abs", "add", "fmod", "maximum", "minimum", "multiply", "negative", "subtract"]
 COMPARISONS = ["equal", "less", "less_equal"]
 ON_BOOLS = ["logical_and", "logical_not", "logical_or"]
@@ -224,9 +209,10 @@ def element_wise(op: str, *xs: Any) -> Value:
     op = _FOR_BOOLS.get(op, op) if dtype == BOOL else op
     if op in ON_BOOLS and dtype != BOOL:
         raise TraceError("it works on the bits of integers")
-    for x in xs if op in ON_FLOATS or op in ON_NUMBERS else ():
-        if isinstance(x, Value) and x.dtype not in (BOOL, FLOAT, INT, np.int32):
-            raise TraceError(f"it computes in {x.dtype}; cast to float32 first")
+    if op in ON_FLOATS or op in ON_NUMBERS:
+        for x in xs:
+            if isinstance(x, Value) and x.dtype not in (BOOL, FLOAT, INT, np.int32):
+                raise TraceError(f"it computes in {x.dtype}; cast to float32 first")
     inner = BOOL if op in ON_BOOLS else FLOAT if op in ON_FLOATS or dtype == FLOAT else INT
     args = [tape.take(x, BOOL if op == "where" and not i else inner) for i, x in enumerate(xs)]
     dims, batched = joint_dims(args, [x.dims for x in args])
