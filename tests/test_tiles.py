@@ -72,7 +72,7 @@ def test_what_tiles_or_xla_cannot_do_is_done_whole(change, tries, tiled):
         return batch | {"observations": change(batch["observations"])}
 
     batch = random_batch(gaussian(), 600)
-    batch["observations"][:300] /= 10
+    batch["observations"][300:] *= 3
     assert_close(stepper(gaussian(), changed)(batch), stepper(gaussian(), changed, whole=True)(batch), 2e-4)
     assert bool(tiled) == tries
 
