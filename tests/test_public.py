@@ -102,15 +102,17 @@ def reference():
     ]
     for module in modules:
         parts.append(f"## {module.__name__}\n\n{docs(module)}")
-        for name in module.__all__:
-            value = getattr(module, name)
-            if inspect.ismodule(value):
-                continue
+        values = {name: x for name in module.__all__ if not inspect.ismodule(x := getattr(module, name))}
+        for name, value in list(values.items()):  # other names come first, where they stand under no class
             if value is typing.Any:
                 parts.append(f"`{name}` annotates a NumPy array or a tensor.")
             elif homes[id(value)] is not module or getattr(value, "__name__", name) != name:
                 parts.append(f"`{name}` is `{homes[id(value)].__name__}.{value.__name__}`.")
-            elif inspect.isclass(value):
+            else:
+                continue
+            del values[name]
+        for name, value in values.items():
+            if inspect.isclass(value):
                 assert docs(value), f"{name} has no docstring"
                 parts += describe_class(name, value, public)
             else:

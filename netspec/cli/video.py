@@ -1,6 +1,7 @@
 """An episode as an animated GIF."""
 
 import os
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 import netspec
 from netspec.core.errors import NetspecError, expected, show
 from netspec.core.imports import require
-from netspec.io.atomic import replacing
+from netspec.io.atomic import replacing, scratch_beside
 from netspec.spaces.env_spec import make_env
 
 
@@ -16,6 +17,8 @@ def check(path: str, env: Any, env_id: str) -> None:
     """Raises what can be known before any episode is run."""
     if not path.lower().endswith(".gif"):
         raise expected("a video's name to end in .gif", path)
+    with scratch_beside(Path(path)):  # that its folder can be written
+        pass
     require("PIL.Image", "--video", "pillow")
     if "rgb_array" not in (env.metadata.get("render_modes") or ()):
         raise NetspecError(f"cannot record {show(env_id)}: it has no render mode 'rgb_array'")
