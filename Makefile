@@ -1,22 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test slow bench
+.PHONY: demo test slow bench bytecode
 
 demo: .venv/installed-gym
 	@$(BIN)/python examples/quickstart.py
 
-test: .venv/installed-dev
+test: .venv/installed-dev bytecode
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
-slow: .venv/installed-dev
-	$(BIN)/pytest -q -n 2 -m slow
+slow: .venv/installed-dev bytecode
+	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
 
-bench: .venv/installed-bench
+bench: .venv/installed-bench bytecode
 	$(BIN)/python -m benchmarks
+
+# As an installed package has it. Under PYTHONDONTWRITEBYTECODE, each new process would compile netspec again.
+bytecode:
+	$(PYTHON) -m compileall -q netspec
 
 .venv/installed-%: setup.cfg
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -8,6 +8,8 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 import netspec
 from tests.helpers import ROOT, assert_equal, run_python
 
@@ -42,12 +44,17 @@ def busy_workers_under(ancestor):
                 yield int(entry.name)
 
 
-def test_ray_solves_cartpole_alike_with_one_worker_or_with_two_of_which_one_is_killed(tmp_path):
+@pytest.mark.slow
+def test_ray_solves_cartpole(tmp_path):
+    assert float(run_python(ROOT / "examples/ray_es.py", "--output", tmp_path / "policy").split()[-1]) >= 475
+
+
+def test_ray_learns_alike_with_one_worker_or_with_two_of_which_one_is_killed(tmp_path):
     script = ROOT / "examples/ray_es.py"
-    printed = run_python(script, "--workers", 1, "--output", tmp_path / "one")
+    printed = run_python(script, "--steps", 4, "--workers", 1, "--output", tmp_path / "one")
     assert "imported TensorFlow: 0." in printed
-    assert float(printed.split()[-1]) >= 475
-    with subprocess.Popen([sys.executable, script, "--workers", "2", "--output", tmp_path / "two"]) as process:
+    command = [sys.executable, script, "--steps", "4", "--workers", "2", "--output", tmp_path / "two"]
+    with subprocess.Popen(command) as process:
         while not (workers := list(busy_workers_under(process.pid))):
             assert process.poll() is None
             time.sleep(0.05)

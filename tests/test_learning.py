@@ -11,14 +11,17 @@ from netspec.policies import CategoricalGRUPolicy, CategoricalMLPPolicy
 from tests.helpers import ROOT, run_python, surrogate
 
 
-@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.slow)])
-def test_the_quickstart_solves_cartpole_quietly(seed, monkeypatch):
+@pytest.mark.parametrize(
+    ("seed", "iterations", "least"),
+    [(0, 5, 100), *(pytest.param(x, 50, 475, marks=pytest.mark.slow) for x in range(3))],
+)
+def test_the_quickstart_learns_cartpole_quietly(seed, iterations, least, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
-    command = [sys.executable, ROOT / "examples/quickstart.py", "--seed", str(seed)]
+    command = [sys.executable, ROOT / "examples/quickstart.py", "--seed", str(seed), "--iterations", str(iterations)]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stderr == ""
     assert "without TensorFlow" in done.stdout
-    assert float(done.stdout.split()[-1]) >= 475
+    assert float(done.stdout.split()[-1]) >= least
 
 
 def score_without_velocities(cls, **options):
@@ -46,5 +49,6 @@ def test_a_gru_balances_without_velocities_where_an_mlp_cannot():
     assert gru >= 3 * mlp
 
 
+@pytest.mark.slow
 def test_cma_es_solves_cartpole():
     assert float(run_python(ROOT / "examples/cma_es.py").split()[-1]) >= 475

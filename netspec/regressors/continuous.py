@@ -99,7 +99,7 @@ class GaussianMLPRegressor(ProbabilisticRegressor):
         # By its variance alone, an output that is far off would starve the others.
         precision = 1 / np.maximum(data.statistics(ys, constant_std=1)["std"] ** 2, squared)
         if constraint:  # a std that is too narrow must not wait, so there the weight is the likelihood's, 1/σ²
-            misfit = self._misfit(data, errors)
+            misfit = np.minimum(self._misfit(data, errors), 20)  # so that the weight stays within float32
             precision = np.where(misfit > 0.1, np.exp(2 * misfit) / squared, _MEAN_FIRST * precision)
         more["precision"] = precision = precision * self._row_weights(data)
 
