@@ -42,6 +42,6 @@ def mean_return(paths: list[dict]) -> float:
 
 def finish(model: netspec.Serializable, args: argparse.Namespace) -> None:
     """Saves the model, and scores the reloaded copy on episodes that training never saw."""
-    netspec.save(model, args.output)
+    netspec.save(model, args.output, {"env_id": args.env})
     returns = netspec.rl.evaluate(gym.make(args.env), netspec.load(args.output), episodes=30, seed=1_000_000)
     print(f"Saved {args.output}. Mean return: {returns.mean():.1f}")

@@ -1,4 +1,5 @@
 import json
+import subprocess
 
 import onnx
 import pytest
@@ -7,6 +8,8 @@ import netspec
 from netspec.cli import main
 from netspec.engine import c_math
 from netspec.export import onnx as writer
+from netspec.spaces import Box, Discrete
+from tests.helpers import run_python
 from tests.table import make
 
 
@@ -46,3 +49,27 @@ def test_a_directory_is_a_saved_model_whatever_its_name(saved):
     assert main(["export", "model", "-o", "x.onnx"]) == 0
     assert (saved / "x.onnx" / "saved_model.pb").exists()
     assert main(["export", "model", "-o", "x.onnx", "--name", "a"]) == 1
+
+
+def test_a_greedy_critic_with_huge_bounds_is_checked_and_its_header_fails_on_nan(saved, capsys):
+    critic = netspec.q_functions.DiscreteMLPQFunction(netspec.EnvSpec(Box(-3e38, 3e38, 2), Discrete(2)), seed=0)
+    netspec.save(critic, "model")
+    assert main(["export", "model", "-o", "x.h"]) == 0
+    assert ", checked against NumPy" in capsys.readouterr().out
+    (saved / "main.c").write_text(
+        '#include "x.h"\nint main(void) { static policy_context c; float x[2] = {0, NAN}, y[3]; return policy_predict(&c, x, y); }'
+    )
+    subprocess.run(["cc", "main.c", "-lm"], check=True)
+    assert subprocess.run("./a.out").returncode == 1
+
+
+def test_a_header_is_replaced_where_only_numpy_is_installed(saved):
+    code = """
+        import sys
+        sys.modules.update(dict.fromkeys(["yaml", "tensorflow", "rich"]))
+        from netspec.cli import main
+        sys.stderr = sys.stdout
+        print([main(["export", "model", "-o", name]) for name in ("x.h", "x.h", "x.c")])
+    """
+    *_, error, statuses = run_python(code).splitlines()
+    assert (statuses, "is a SavedModel" in error) == ("[0, 0, 1]", True)

@@ -333,3 +333,11 @@ def test_observations_may_need_a_gradient_or_have_another_precision():
     assert_close(policy.get_param_dict()["normalizer/mean"], np.full(3, 2))
     with pytest.raises(NetspecError, match="outside jit"):
         jax.jit(policy.get_action)(X[0])
+
+
+def test_flat_to_params_keeps_a_gradient():
+    model = netspec.MLP(1, input_shape=2, hidden_sizes=[])
+    theta = torch.nn.Parameter(torch.tensor([1.0, 2, 3]))
+    W, _ = model.flat_to_params(theta)
+    (W**2).sum().backward()
+    assert (W.shape, theta.grad.tolist()) == ((2, 1), [2, 4, 0])

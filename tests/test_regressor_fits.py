@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from sklearn import linear_model, metrics, neural_network, preprocessing
 
+import netspec
 from netspec import NetspecError
 from netspec.optimizers import OptimizationResult
 from netspec.regressors import (
@@ -205,4 +206,16 @@ def test_where_the_std_varies_noisy_rows_do_not_swamp_quiet_ones():
     regressor = GaussianMLPRegressor(2, 1, adaptive_std=True, seed=0, **FREE)
     for _ in range(10):
         regressor.fit(xs, ys)
-    assert (regressor.predict(xs) - truth)[quiet].std() < 0.05
+    assert (regressor.predict(xs) - truth)[quiet].std() < 0.1  # unweighted, it is 0.19
+
+
+def test_a_classifier_at_its_optimum_stays_converged():
+    xs, regressor = normal(200, 2), netspec.regressors.CategoricalMLPRegressor(2, 2, hidden_sizes=[], seed=0)
+    ys = xs[:, 0] + normal(200, seed=1) > 0
+    assert [regressor.fit(xs, ys).converged for _ in range(3)][1:] == [True, True]
+
+
+def test_nor_do_quiet_rows_starve_those_that_are_hard_to_fit():
+    xs = np.random.default_rng(0).uniform(-2, 2, (400, 1))
+    regressor = GaussianMLPRegressor(1, 1, adaptive_std=True, seed=0, **FREE)
+    assert [regressor.fit(xs, np.where(xs > 0, np.sin(6 * xs), 0)) for _ in range(7)][-1].r2[0] > 0.95

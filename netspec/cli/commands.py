@@ -12,7 +12,7 @@ import numpy as np
 import netspec
 from netspec.cli import video
 from netspec.cli.opening import open_model, open_with_metadata
-from netspec.core.errors import NetspecError, at, printable
+from netspec.core.errors import MissingDependencyError, NetspecError, at, printable
 from netspec.core.progress import progress
 from netspec.spaces.composite import in_order_of, slices_of
 from netspec.spaces.env_spec import make_env
@@ -140,7 +140,10 @@ def export(args: Namespace) -> None:
         header = c_header.to_header(traced := TracedModel(model), name := "policy" if args.name is None else args.name)
         content, verdict = header.encode(), checks.check_c(traced, header, name)
     else:
-        netspec.export_saved_model(model, args.output)
+        try:
+            netspec.export_saved_model(model, args.output)
+        except MissingDependencyError as error:
+            raise NetspecError(f"an output that does not end in .h or .onnx is a SavedModel, and {error}") from error
         return print(f"wrote {printable(args.output)}")
     write_whole(args.output, content)
     print(f"wrote {printable(args.output)}, {verdict}")

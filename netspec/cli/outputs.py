@@ -2,7 +2,7 @@
 
 import os
 
-from netspec.core.errors import NetspecError, SpecError, printable
+from netspec.core.errors import MissingDependencyError, NetspecError, SpecError, printable
 from netspec.io.container import looks_like_container
 from netspec.specs import building
 
@@ -26,5 +26,5 @@ def _is_spec(path: str) -> bool:
         return os.path.getsize(path) > 0
     try:
         return "type" in building.read_document(path).data
-    except SpecError:
+    except (SpecError, MissingDependencyError):  # where YAML cannot be read, only the name tells
         return False

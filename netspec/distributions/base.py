@@ -91,7 +91,7 @@ class Distribution(Value):
 
     @no_autograph
     def sample_sym(self, dist_info: Info, seed: Any = None) -> Array:
-        """`sample` on tensors. `seed` is as for `get_output_sym`."""
+        """`sample` on tensors; a Gaussian's is differentiable. `seed` is as for `get_output_sym`."""
         return self._sample(self._read(dist_info, framework_of(dist_info, seed).floats), seed)
 
     def _read(self, dist_info: Info, convert: Any) -> Info:

@@ -57,7 +57,7 @@ def _built(command: tuple[str, ...], source: str) -> ctypes.PyDLL:
         arguments = [*command, *_FLAGS.split(), *_FOR_THIS_CPU.split(), str(code), "-o", str(binary), "-lm"]
         done = subprocess.run(arguments, capture_output=True, text=True, errors="replace")
         if done.returncode:
-            raise NetspecError(f"the C compiler {show(command[0])} failed: {printable(done.stderr[-1000:])}")
+            raise NetspecError(f"the C compiler {show(command[0])} failed: {printable(done.stderr.strip()[-1000:])}")
         try:
             loaded = ctypes.PyDLL(str(binary))
         except OSError as error:

@@ -89,10 +89,10 @@ def _compare(traced: TracedModel, step: Callable[[Sequence[Any]], Named], how: s
 def _drawn(port: Port, rng: np.random.Generator) -> Any:
     if port.space is None:
         return rng.normal(size=port.shape)
-    if not port.mask:
-        return port.space.sample(rng)
     flat = port.space.flatten(port.space.sample(rng))
-    flat[port.mask] = 1
+    flat = np.where(np.abs(flat) < 1e6, flat, rng.random(len(flat)))  # such bounds only stand for none
+    if port.mask:
+        flat[port.mask] = 1
     return port.space.unflatten(flat)
 
 

@@ -63,7 +63,8 @@ class Signature:
 def signatures_of(model: Any) -> dict[str, Signature]:
     """By name, the main one first. A model that declares none is its graph."""
     if not isinstance(model, LayersPowered):
-        raise expected("a policy, critic, regressor or network", model)
+        hint = "take one of its components" if hasattr(model, "components") else ""
+        raise expected("a policy, critic, regressor or network", model, hint)
     storage_of(model)
     return model._signatures() if hasattr(model, "_signatures") else {"predict": of_graph(model)}
 

@@ -157,6 +157,8 @@ class Step:
                 fault = f"the constraint was {constraint:.3g}, above its bound of {bound:.3g}"
             else:
                 return self.accept(theta, f"accepted after {backtracks} backtracks", loss, constraint)
+        if ratio**backtracks < 1e-3 and self.loss_before <= loss < math.inf:
+            self.at_minimum = True
         raise Rejected(f"the line search failed: at the shortest of {tries} steps, {fault}")
 
     def reject(self, reason: str) -> OptimizationResult:

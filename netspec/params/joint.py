@@ -119,6 +119,8 @@ def soft_update(target: Parameterized, source: Parameterized, tau: Any) -> None:
     It serves for target networks and for moving averages of weights. Inside a `tf.function` it works on the live
     variables, and `tau` may be a tensor.
     """
+    if not (isinstance(target, Parameterized) and isinstance(source, Parameterized)):
+        raise expected("two models", [type(target), type(source)])
     ours, theirs = target.param_layout(), source.param_layout()
     for a, b in zip(ours, theirs, strict=False):
         if a.shape != b.shape:

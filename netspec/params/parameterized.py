@@ -89,9 +89,16 @@ class Parameterized(Stateful):
         whole = join_tensors(live) if live and is_tracing() else backend.floats(self.get_param_values(), "params")
         return selection.merge(whole, theta, backend)
 
-    def flat_to_params(self, flat: Any, /, **tags: bool | None) -> list[Floats]:
-        """A copy of `flat` as one array for each parameter, in its shape."""
+    def flat_to_params(self, flat: Any, /, **tags: bool | None) -> list[Any]:
+        """A copy of `flat` as one NumPy array for each parameter, in its shape.
+
+        A PyTorch tensor that requires a gradient gives views of itself instead, which keep that.
+        """
         selection = self._param_layout.select(tags)
+        if getattr(flat, "requires_grad", False):
+            backend = backend_of(flat).beside([flat])
+            flat = self._param_layout.checked(flat, selection, "the vector", backend.floats)
+            return list(selection.split(flat, backend).values())
         return list(selection.views(self._param_layout.checked(flat, selection, "the vector").copy()).values())
 
     def get_param_dict(self, **tags: bool | None) -> dict[str, Floats]:

@@ -146,7 +146,7 @@ class DiscreteMLPQFunction(QFunction):
             return {"q": named["q"], "action": self._best(named["q"])} | named, {}
 
         ports, follows = [self._observations_port()], list(methods.values())
-        return {"predict": Signature(ports, predict, ("q", "value of action"), follows=follows)}
+        return {"predict": Signature(ports, predict, ("q", "value of action"), finite=["q"], follows=follows)}
 
     def act(self, observation: Any, deterministic: bool = True) -> Array:
         """The action of highest value, whatever `deterministic` is: to explore, see `rl.EpsilonGreedy`."""
@@ -166,7 +166,7 @@ class DiscreteMLPQFunction(QFunction):
             outputs, state = predict.function(*arguments)
             return outputs | {"raw_action": outputs["action"]}, state
 
-        greedy = replace(predict, function=act, finite=["q"], actions=["action"])
+        greedy = replace(predict, function=act, actions=["action"])
         kernel = Kernel({"act": greedy, "sample": greedy}, self._param_layout, [], self.action_space)
         program = self._graph.program([self._l_output], [self._l_observation])
         actor = Actor(program, Categorical(self.action_space.n), self._storage.vector, self._random)

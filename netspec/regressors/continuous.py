@@ -122,7 +122,9 @@ class GaussianMLPRegressor(ProbabilisticRegressor):
     def _row_weights(self, data: Data) -> Array:
         """1/σ, with a mean of 1 in each output, so that noisy rows do not swamp quiet ones (Seitzer et al., 2022)."""
         log_std = np.float64(self._predictions(data.xs)[1])
-        weights = np.exp(log_std.min(0) - log_std)
+        std = np.exp(log_std - log_std.max(0))
+        # Rows that are not fitted yet look noisy too. The floor keeps the others from starving them.
+        weights = 1 / np.maximum(std, 0.1 * np.sqrt(data.mean(np.square(std))))
         return weights / data.mean(weights)
 
     def _errors(self, data: Data) -> Array:

@@ -2,7 +2,6 @@
 
 import functools
 import warnings
-import weakref
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -60,7 +59,7 @@ class ReplayBuffer(Serializable):
         self._pending: list[list[Any]] = []  # the running episode's last steps, each as `_checked` gives it
         self._pending_by_env: list[list[Any]] = []  # the same for each environment of a vector
         self._endings: Endings = []  # of the latest vector step, which a copy goes on from
-        self._endings_by_envs = weakref.WeakKeyDictionary[Any, Endings]()
+        self._endings_by_envs = dict[int, Endings]()  # by `id`, for vector envs that take turns
 
     @functools.cached_property
     def _columns(self) -> dict[str, NDArray[Any]]:
@@ -105,9 +104,9 @@ class ReplayBuffer(Serializable):
         """
         if not hasattr(envs, "num_envs"):
             raise NetspecError(f"add_step takes a vector environment first, found {show(envs)}; for one alone, use add")
-        before = self._endings_by_envs.get(envs, self._endings)
+        before = self._endings_by_envs.get(id(envs), self._endings)
         steps, after = of_vector_step(self.env_spec, envs, observations, actions, result, before)
-        self._endings_by_envs[envs] = after  # the environments have moved on, even if the step is refused
+        self._endings_by_envs[id(envs)] = after  # they have moved on, even if the step is refused
         self._add_by_env(envs.num_envs, steps, flat=False)
         self._endings = after
 
