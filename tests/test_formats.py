@@ -5,6 +5,7 @@ For a new format version, `python -m tests.test_formats` adds a folder.
 
 import pickle
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -50,8 +51,19 @@ def twice():
     return agent
 
 
+def between_segments():
+    """A buffer that holds two unfinished returns for each of two environments, and the segment that follows."""
+    envs = gym.make_vec("Pendulum-v1", 2)
+    collector = rl.Collector(envs, netspec.policies.GaussianMLPPolicy(envs, seed=0), seed=0)
+    buffer = rl.ReplayBuffer(envs, 8, n_step=3, discount=0.5, seed=0)
+    buffer.add_segment(collector.collect(2))
+    return {"buffer": buffer, "segment": collector.collect(2)}
+
+
 def write(folder):
     folder.mkdir(parents=True)
+    (folder / "segments.pkl").write_bytes(pickle.dumps(between_segments(), 4))
+    netspec.Checkpoints(folder / "segments").save(1, between_segments())
     models, adam = {name: make(name) for name in MODELS}, optimizers.FirstOrderOptimizer(max_epochs=2, seed=0)
     models["gaussian_gru"].get_action(np.ones(3))
     descend(adam, models["MLP"])
@@ -125,6 +137,18 @@ def test_later_changes_shared_models_and_a_user_s_own_state(folder):
     assert (run["data"], run["alpha"].numpy()) == (DATA, 0.5)
     for first, second, counter in (run["agent"].actor, netspec.load(folder / "shared.safetensors").actor):
         assert (first is second, counter.count) == (True, 3)
+
+
+@pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)
+def test_a_buffer_finishes_the_returns_of_each_environment(folder):
+    for run in (
+        pickle.loads((folder / "segments.pkl").read_bytes()),
+        netspec.Checkpoints(folder / "segments").restore(),
+    ):
+        assert len(run["buffer"]) == 0
+        run["buffer"].add_segment(run["segment"])
+        assert len(run["buffer"]) == 4
+        assert_close(run["buffer"].sample(9)["discounts"], np.full(9, 0.5**3))
 
 
 if __name__ == "__main__":
