@@ -101,6 +101,7 @@ def test_the_steps_are_those_it_takes_alone_across_calls_a_spec_and_a_pickle(nam
     assert_close(model.get_param_values(), alone(CASES[name](), 6))
 
 
+@pytest.mark.skipif(not hasattr(K, "ScheduleFreeAdamW"), reason="the Keras for Python 3.10 has none")
 def test_the_first_moments_come_from_the_values_at_the_first_step():
     (model, loss), optimizer = problem(), around("ScheduleFreeAdamW")
     optimizer.update_opt(loss, randomize(model, seed=1))

@@ -56,7 +56,9 @@ def signature(value):
         or hasattr(value, "__metadata__")
     ):
         return ""
-    if inspect.isclass(value) and not inspect.isfunction(value.__init__) and not inspect.isfunction(value.__new__):
+    if inspect.isclass(value) and inspect.isfunction(value.__init__):
+        value = value.__init__  # where both are inherited, Python 3.10 would describe `__new__`
+    elif inspect.isclass(value) and not inspect.isfunction(value.__new__):
         return "()"
     return written(inspect.signature(value).parameters.values())
 

@@ -13,7 +13,7 @@ from netspec.layers.base import Layer, Params
 from netspec.layers.initializers import XAVIER, ZEROS, Init
 from netspec.ops import Array
 
-_LOWEST = float(np.finfo(np.float32).min)
+_LOWEST = np.finfo(np.float32).min  # as a Python float, NumPy 1 would widen the result to float64
 _NO_SCORE = -1e30  # finite, so that a softmax over nothing else is too
 REDUCE_MODE = one_of("max", "mean", "sum")
 
