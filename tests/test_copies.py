@@ -5,7 +5,6 @@ import copy
 import dataclasses
 import functools
 import gc
-import itertools
 import pickle
 import threading
 import types
@@ -223,7 +222,7 @@ HOLDERS = {
     "user dict": (lambda model: collections.UserDict(a=model), lambda held: held["a"]),
     "proxy": (lambda model: types.MappingProxyType({"a": model}), lambda held: held["a"]),
     "module": (in_module, lambda held: held.parts["a"]),
-    "iterator": (itertools.repeat, next),
+    "iterator": (lambda model: iter([model] * 9), next),
 }
 
 

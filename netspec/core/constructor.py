@@ -62,8 +62,6 @@ class Constructor:
 def prepare(cls: Any) -> None:
     """Gives a class its `Constructor`. This waits for the first use, since `@dataclass` adds its own late."""
     own = vars(cls).get("__init__")
-    if isinstance(own, Constructor) and "_function" in vars(own):
-        return
     for name in ("__getstate__", "__setstate__"):  # those of a frozen dataclass with slots know only its fields
         if getattr(vars(cls).get(name), "__module__", "") == "dataclasses":
             delattr(cls, name)
