@@ -5,7 +5,9 @@ import copy
 import dataclasses
 import functools
 import gc
+import itertools
 import pickle
+import sys
 import threading
 import types
 import weakref
@@ -224,6 +226,8 @@ HOLDERS = {
     "module": (in_module, lambda held: held.parts["a"]),
     "iterator": (lambda model: iter([model] * 9), next),
 }
+if sys.version_info < (3, 14):  # from then on, itertools do not pickle
+    HOLDERS["repeat"] = (itertools.repeat, next)
 
 
 @netspec.register
@@ -509,6 +513,15 @@ def test_a_dataclass(route, cls, tmp_path):
         assert_equal(values(twin.model, twin.critic), expected)
     with pytest.raises(netspec.SpecError, match="did you mean 'width'"):
         cls(widht=1)
+
+
+def test_a_frozen_dataclass_whose_constructor_was_looked_at_before_its_first_use():
+    @dataclasses.dataclass(frozen=True, slots=True)
+    class Point(Serializable):
+        width: int
+
+    assert callable(Point.__init__)  # as the decorator itself does, from Python 3.14
+    assert copy.deepcopy(Point(2)).clone(width=3) == Point(3)
 
 
 TEACHER, LEAGUE = net(), [net()]
