@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from netspec.core import formats
 from netspec.core.copies.birth import Birth
 from netspec.core.copies.survey import leaves
 from netspec.core.signature import Arguments, Signature
@@ -36,6 +37,8 @@ class Constructor:
             if not outermost and type(self).__module__.startswith("netspec."):  # whose own calls need no check
                 return init(self, *args, **kwargs)
             given = signature.bind(args, kwargs)
+            if formats.is_reading_old():
+                given = _former_defaults(owner, signature) | given
             arguments = signature.check(given)
             if outermost:
                 if not self._stateless:
@@ -71,6 +74,11 @@ def prepare(cls: Any) -> None:
         cls.__init__ = Constructor(cls, own.__wrapped__)  # a class that format 1 stored by value, with its wrapper
     elif not hasattr(cls.__init__, "netspec_signature"):
         cls.__init__ = Constructor(cls, cls.__init__)
+
+
+def _former_defaults(owner: Any, signature: Signature) -> Arguments:
+    """What the options whose default has changed since format 2 meant then, if they were left out."""
+    return {name: value for name, value in owner._former_defaults.items() if name in signature.kinds}
 
 
 def _factories(owner: Any, signature: Signature) -> dict[str, Callable[[], Any]]:

@@ -10,10 +10,10 @@ import numpy as np
 
 from netspec.core import key_order, registry
 from netspec.core.alike import alike
-from netspec.core.copies.survey import leaves
 from netspec.core.errors import SpecError, at, expected, show
 from netspec.core.imports import require
 from netspec.core.kinds import FLAG, INTEGER, Kind, each, is_list, means_none, to_function, to_number
+from netspec.core.nests import leaves
 from netspec.core.signature import Arguments, Signature, without_none
 
 Spec = dict[str, Any]

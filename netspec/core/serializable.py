@@ -5,7 +5,7 @@ import inspect
 import sys
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar
 
-from netspec.core import pickling, plain
+from netspec.core import formats, pickling, plain
 from netspec.core.constructor import Constructor, prepare
 from netspec.core.copies import cloning, hooks, travel
 from netspec.core.copies.sharing import tag_of
@@ -74,11 +74,13 @@ class Serializable(Stateful):
         return record
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
-        travel.arrive(self, pickled)
+        with formats.reading(pickled.get("version", 0)):
+            travel.arrive(self, pickled)
 
     def _construct(self, arguments: Arguments) -> None:
         signature = plain.signature_of(type(self))
-        args, kwargs = signature.unbind(signature.check(arguments))
+        former = {k: x for k, x in self._former_defaults.items() if k in signature.kinds and formats.is_reading_old()}
+        args, kwargs = signature.unbind(signature.check(former | arguments))
         for name in ("_init_arguments", *self._remade_attributes):
             vars(self).pop(name, None)
         type(self).__init__(self, *args, **kwargs)

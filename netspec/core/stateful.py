@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, SupportsIndex
 
 from netspec.core.errors import NetspecError
@@ -20,6 +20,7 @@ class Stateful:
     _stateless = False  # true of a description
     _remade_attributes: Collection[str] = ()  # those that may lead to models which no copy needs
     _interchangeable_parts: Collection[str] = ()  # attributes that may be of another kind when a checkpoint is restored
+    _former_defaults: Mapping[str, Any] = {}  # what an option that is left out means in formats 1 and 2
     _state_lock: Lock | None = None  # held while the arrays of the state are written in place
 
     def _get_state(self) -> State:
@@ -31,6 +32,9 @@ class Stateful:
         """Takes what `_get_state` gave."""
         if "random" in state and isinstance(stream := vars(self).get("_random"), Stream):
             stream.set_state(state["random"])
+
+    def _adopt(self, settings: dict[str, Any]) -> None:
+        """Makes this object what it would be, had it been given these values of its `_former_defaults`."""
 
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
         """The part of `source`'s state that still holds for this object, which was made with other arguments."""

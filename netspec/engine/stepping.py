@@ -8,7 +8,7 @@ import numpy as np
 
 from netspec.core.arrays import backend_of
 from netspec.core.errors import NetspecError, show
-from netspec.core.pickling import map_leaves
+from netspec.core.nests import map_leaves
 from netspec.engine.graph import Program
 from netspec.layers.base import Layer, Params, bound
 from netspec.layers.recurrent import Cell, cell_functions

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
-from netspec.core import plain
+from netspec.core import formats, plain
 from netspec.core.copies import fit, hooks
 from netspec.core.errors import NetspecError, SpecError
 from netspec.core.stateful import vector_length
@@ -33,7 +33,8 @@ def build_stored(record: dict[str, Any], max_params: int) -> Any:
         for *place, last in record.get("tuples", ()):
             holder = functools.reduce(operator.getitem, place, spec)
             holder[last] = tuple(holder[last])
-    return build(spec, max_params=max_params)
+    with formats.reading(record.get("format_version", formats.FORMAT_VERSION)):
+        return build(spec, max_params=max_params)
 
 
 def storages(models: Mapping[str, Any]) -> dict[str, Storage]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from netspec.core.arrays import Floats, as_floats
 from netspec.core.errors import NetspecError, show
-from netspec.core.pickling import map_leaves
+from netspec.core.nests import map_leaves
 from netspec.engine.graph import Graph
 from netspec.engine.stepping import Stepper
 

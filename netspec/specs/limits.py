@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.copies.contents import ATOMS
 from netspec.core.errors import SpecError
 from netspec.core.kinds import MOST_ITEMS
+from netspec.core.nests import ATOMS
 
 SPEC_BYTES = 4 << 20
 NESTING = 64

@@ -9,7 +9,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from netspec.core import pickling
+from netspec.core import formats, pickling
 from netspec.core.copies import changes, format1, hooks
 from netspec.core.copies.birth import Birth, unharmed
 from netspec.core.copies.contents import is_code, is_frozen
@@ -88,7 +88,8 @@ class _Early:
 
 def construct_early(model: Any, record: Record) -> None:
     if not origin(model).repeats:
-        _construct(model, record)
+        with formats.reading(record["version"]):
+            _construct(model, record)
 
 
 def arrive(model: Any, record: Record) -> None:
