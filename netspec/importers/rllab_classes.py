@@ -85,6 +85,8 @@ def spec_of(stored: Any) -> Spec:
         if not is_wanted:
             raise NetspecError(f"{name}={_named(value)} has no exact counterpart")
     spec: Spec = {"type": kind} | {name: _converted(name, value) for name, value in arguments.items()}
+    if kind.endswith("Policy"):
+        spec["rescale_actions"] = False  # rllab's output was the action, even after a tanh
     last = spec.get("prob_network") or spec
     if kind.startswith("Categorical") and last.get("output_nonlinearity", "softmax") != "softmax":
         raise NetspecError(f"its probabilities come from {show(last['output_nonlinearity'])}, not from a softmax")

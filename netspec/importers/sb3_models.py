@@ -109,7 +109,8 @@ class Conversion:
                 self._acted = MultiDiscrete(np.full(acted.shape, 2), dtype="int8")
         head.hidden(hidden)
         head.dense("output", output, rows)
-        return self._observer("CategoricalMLPPolicy", head.as_options("prob_network"), trunk, {"prob_network/": head})
+        options = head.as_options("prob_network") | {"rescale_actions": False}
+        return self._observer("CategoricalMLPPolicy", options, trunk, {"prob_network/": head})
 
     def _sac_actor(self) -> Any:
         is_clipped = "actor.mu.0.weight" in self.tensors
