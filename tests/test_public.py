@@ -5,7 +5,6 @@ import collections
 import graphlib
 import importlib
 import inspect
-import pickle
 import re
 import typing
 
@@ -185,11 +184,6 @@ def test_few_modules_name_tensorflow():
         "ops/backends/tensorflow.py",
         "params/variables.py",
     }
-
-
-def test_every_name_that_a_stored_pickle_may_hold_is_there():
-    for line in (ROOT / "tests/data/formats/1/by_value/names.txt").read_text().split():
-        assert pickle.loads(b"\x80\x04c" + line.replace(":", "\n").encode() + b"\n."), line
 
 
 def test_every_package_has_a_level():

@@ -13,7 +13,6 @@ from netspec.core import paths
 from netspec.core.errors import show
 from netspec.importers.machine import Call
 from netspec.importers.records import Reader, dtype_of, entry_count
-from netspec.importers.records import StandIn as StandIn  # stored pickles look for it here
 from netspec.importers.streams import Stream, Unreadable, reading
 from netspec.specs import limits
 

@@ -49,9 +49,6 @@ def on_any_backend(function: Callable[..., Array]) -> Callable[..., Array]:
     return call
 
 
-on_both_sides = on_any_backend  # as stored pickles may name it
-
-
 def within(backend: Any, what: str, function: Callable[..., Any], *args: Any) -> Any:
     """Runs a user's code on a backend's tensors. Code for another framework is refused, since it drops the gradient."""
     if backend.name in ("NumPy", "TensorFlow"):
