@@ -68,10 +68,9 @@ def main() -> None:
             baseline.fit(paths)
 
             observations = np.concatenate([path["observations"] for path in paths])
-            observations = np.concatenate(comm.allgather(observations)) if comm else observations
             if policy.to_spec().get("normalize_observations"):
-                policy.update_normalizer(observations)
-            steps += len(observations)
+                policy.update_normalizer(observations, comm=comm)
+            steps += comm.allreduce(len(observations)) if comm else len(observations)
             log(steps, mean_return=common.mean_return(paths), kl=result.constraint)
             if checkpoints and rank == 0:
                 checkpoints.save(steps, policy=policy, baseline=baseline)

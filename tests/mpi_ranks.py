@@ -7,7 +7,8 @@ from mpi4py import MPI
 
 from netspec import NetspecError
 from netspec.optimizers import ConjugateGradientOptimizer, FirstOrderOptimizer, MeanKL
-from tests.helpers import assert_close, assert_equal, random_batch, randomize, surrogate
+from netspec.policies import GaussianMLPPolicy
+from tests.helpers import BOX, assert_close, assert_equal, random_batch, randomize, surrogate
 from tests.table import make
 
 comm, rank = MPI.COMM_WORLD, MPI.COMM_WORLD.Get_rank()
@@ -38,5 +39,26 @@ for optimizer in (ConjugateGradientOptimizer(5, 0.1), FirstOrderOptimizer(max_ep
 
 policy, minibatches = attached(FirstOrderOptimizer(max_epochs=2, batch_size=8), comm)
 assert minibatches.optimize(own).accepted
+assert_equal(*comm.allgather(policy.get_param_values()))
+
+policy, optimizer = attached(FirstOrderOptimizer(max_epochs=1), comm)
+shared = policy.get_param_values()
+with pytest.raises(NetspecError, match="would leave the ranks with different values"):
+    optimizer.optimize(own, step_size=0.1 + rank)
+with pytest.raises(NetspecError, match="hold NaN"):
+    policy.update_normalizer(own["observations"] * (np.nan if rank else 1), comm=comm)
+assert_equal(policy.get_param_values(), shared)
+policy.update_normalizer(own["observations"])
+with pytest.raises(NetspecError, match="different values of .*normalizer/mean.*comm=comm"):
+    optimizer.optimize(own)
+with pytest.raises(NetspecError, match="statistics differ already"):
+    policy.update_normalizer(own["observations"], comm=comm)
+
+policy = GaussianMLPPolicy(BOX, normalize_observations=True, seed=0)
+policy.update_normalizer(own["observations"], comm=comm)
+policy.update_normalizer(whole["observations"][: 5 * rank], comm=comm)  # the first rank has none
+seen = np.concatenate([whole["observations"], whole["observations"][:5]])
+values = policy.get_param_dict()
+assert_close([values["normalizer/mean"], values["normalizer/std"]], [seen.mean(0), seen.std(0)])
 assert_equal(*comm.allgather(policy.get_param_values()))
 print("done")

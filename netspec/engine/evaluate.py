@@ -10,7 +10,9 @@ from typing import Any
 from netspec import ops
 from netspec.core.errors import NetspecError, show
 from netspec.engine.graph import Program
-from netspec.layers.base import Layer, Params, bound, method_on
+from netspec.engine.training import traced_loss
+from netspec.layers.base import Layer, Params, bound, method_on, statistic_names
+from netspec.layers.normalization import BatchNormLayer, batch_moments
 from netspec.layers.recurrent import Cell, CellState, cell_functions
 from netspec.ops import Array
 
@@ -24,6 +26,7 @@ class Evaluation:
         backend: Where to compute. The values are its arrays.
         initial_state: `[batch, size]` for each key of the cells' states; by default, that of an episode's start.
         resets: `[batch, time]`, true where a step is the first of an episode.
+        valids: 0 for each row that a batch norm's statistics leave out, in the inputs' leading shape.
         visit: If given, is shown each layer's inputs first, and gives the parameters to run it with.
         state: After the run, the cells' last states.
     """
@@ -35,6 +38,7 @@ class Evaluation:
     resets: Array | None = None
     training: bool = False
     seed: Any = None
+    valids: Array | None = None
     visit: Callable[..., Params] | None = None
 
     def __call__(self, inputs: Sequence[Any]) -> list[Array]:
@@ -44,6 +48,7 @@ class Evaluation:
         self.state: dict[str, Array] = {}
         if not program.cells and not program.graph.cells and (self.initial_state or self.resets is not None):
             raise NetspecError("initial_state and resets are for recurrent models, and this one has no cell")
+        self._counted = self._counted_rows(leading) if self.training else None
         if program.cells:  # time first, so that a step's rows lie together
             arrays = [swap_leading(x) for x in arrays]
             leading = leading[::-1]
@@ -82,14 +87,31 @@ class Evaluation:
         shapes = (f"{show(self.program.graph.names[layer])} of shape {tuple(x.shape)}" for x, layer in pairs)
         raise NetspecError(f"{problem}, found {', '.join(shapes)}")
 
+    def _counted_rows(self, leading: tuple[Any, ...]) -> Array | None:
+        """Whether each row counts in a batch norm's statistics. None if all do."""
+        if not any(isinstance(layer, BatchNormLayer) for layer in self.program.layers):
+            return None
+        if self.valids is not None:
+            valids = self._per_row(self.valids, leading[1:], "valids")
+        elif (loss := traced_loss(self.backend)) and loss.valids is not None:
+            valids = loss.valids_for(leading)
+        else:
+            return None
+        return real_rows(self.program, valids)
+
     def _call_for(self, layer: Layer, params: Params) -> Callable[..., Array]:
+        if self.backend.differentiates:
+            constants = {name: self.backend.stop_gradient(params[name]) for name in statistic_names(layer)}
+            params = {**params, **constants}
         if visit := self.visit:
             return lambda *inputs: self._bound(layer, visit(layer, params, *inputs))(*inputs)
         return self._bound(layer, params)
 
     def _bound(self, layer: Layer, params: Params) -> Callable[..., Array]:
         forward: Callable[..., Array]
-        if self.training and type(layer).forward_training is not Layer.forward_training:
+        if self.training and type(layer).forward_training is BatchNormLayer.forward_training:
+            forward = functools.partial(self._normalized_by_batch, layer, params)
+        elif self.training and type(layer).forward_training is not Layer.forward_training:
             number = zlib.crc32(self.program.graph.names[layer].encode()) >> 1
             seed = None if self.seed is None else self.backend.fold_in(self.seed, number)
             forward = functools.partial(method_on(self.backend, layer, "forward_training"), params, seed)
@@ -100,6 +122,13 @@ class Evaluation:
         if isinstance(layer, Cell):
             return lambda *inputs: self._unroll(layer, params, forward(*inputs))
         return forward
+
+    def _normalized_by_batch(self, layer: Layer, params: Params, x: Array) -> Array:
+        found = batch_moments(x, self._counted)
+        if loss := traced_loss(self.backend):
+            rows = ops.shape(x)[0] if self._counted is None else ops.sum(ops.cast(self._counted))
+            loss.report(self.program.graph, layer, found, rows)
+        return bound(layer, {**params, **found}, self.backend)(x)
 
     def _unroll(self, cell: Cell, params: Params, x: Array) -> Array:
         batch, time = self._leading
@@ -136,6 +165,11 @@ class Evaluation:
         if not _agree(tuple(x.shape), wanted):
             raise NetspecError(f"expected {what} of shape {wanted}, found shape {tuple(x.shape)}")
         return x
+
+
+def real_rows(program: Program, valids: Array) -> Array:
+    """Whether each row is a real step, in the order in which the program's layers see rows."""
+    return ops.reshape(swap_leading(valids) if program.cells else valids, (-1,)) > 0
 
 
 def swap_leading(x: Array) -> Array:

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from netspec import ops
-from netspec.engine.evaluate import Evaluation
+from netspec.engine.evaluate import Evaluation, real_rows
 from netspec.layers.base import Layer, Params
 from netspec.ops import Array
 
@@ -15,8 +14,8 @@ Rule = Callable[[Layer, Params, Array], tuple[Params, Params]]
 def run(evaluation: Evaluation, inputs: list[Any], rule: Rule, valids: Array | None) -> dict[str, Array]:
     """The values to store, by full name. Rows where `valids` is 0 do not count."""
     stored: dict[str, Array] = {}
-    if valids is not None:  # in the order in which the layers see rows
-        valids = ops.reshape(ops.transpose(valids, (1, 0)) if evaluation.program.cells else valids, (-1,)) > 0
+    if valids is not None:
+        valids = real_rows(evaluation.program, valids)
 
     def visit(layer: Layer, params: Params, x: Array, *others: Array) -> Params:
         used, kept = rule(layer, params, x if valids is None else x[valids]) if params else ({}, {})

@@ -107,24 +107,27 @@ class LayersPowered(Parameterized):
         resets: Any = None,
         training: bool = False,
         seed: Any = None,
+        valids: Any = None,
     ) -> Any:
         """`get_output` in the framework of the tensors among the arguments; with none, in TensorFlow.
 
         Args:
             params: The whole vector; the result is then a pure function of it. By default, TensorFlow reads the live
                 variables, and PyTorch and JAX take the stored values as constants.
-            training: Applies dropout, and normalizes by the batch's own statistics. Nothing is updated.
+            training: Applies dropout, and normalizes by the batch's own statistics. netspec's
+                optimizers then move the stored ones; this call does not.
             seed: An integer or a pair, maybe a tensor, or a JAX key, of which dropout is a pure function; or a
                 `torch.Generator`.
+            valids: 0 for each padded step, which the batch's statistics leave out. It has the
+                inputs' leading shape. In a loss for netspec's optimizers, it is the batch's own.
         """
-        backend = framework_of(inputs, params, initial_state, resets, seed)
-        return self._evaluate(
-            layers, inputs, backend, params, initial_state=initial_state, resets=resets, training=training, seed=seed
-        )
+        backend = framework_of(inputs, params, initial_state, resets, seed, valids)
+        mode = {"training": training, "seed": seed, "valids": valids}
+        return self._evaluate(layers, inputs, backend, params, initial_state=initial_state, resets=resets, **mode)
 
     @no_autograph
     def update_statistics(self, inputs: Any) -> None:
-        """Moves each batch norm's stored statistics toward those of this batch. Nothing else ever moves them.
+        """Moves each batch norm's stored statistics toward those of this batch.
 
         `inputs` is what the model computes from: as for `predict`, or a policy's observations or batch, or a critic's
         `(observations, actions)`. Inside a `tf.function`, it works on the live variables.

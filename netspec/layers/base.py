@@ -57,6 +57,7 @@ class Layer(Description):
     broadcasts = False
     output_shape: tuple[Any, ...]
     _output_is_new = False  # never its input, a parameter or a state, so an action need not copy it
+    _statistics: tuple[str, ...] = ()  # the parameters that are measured on data, not learned
     _params_last = False  # an input's statistics follow all the weights in the flat vector
 
     def __init__(self, incoming: Any, *, name: Name | None = None, tags: Tags | None = None) -> None:
@@ -144,6 +145,10 @@ def size_of(layer: Layer) -> int:
 
 def holds_statistics(layer: Layer) -> bool:
     return layer._params_last
+
+
+def statistic_names(layer: Layer) -> tuple[str, ...]:
+    return layer._statistics
 
 
 def gives_new_array(layer: Layer) -> bool:

@@ -53,9 +53,11 @@ class LayerNormLayer(_Normalization):
 class BatchNormLayer(_Normalization):
     """Normalizes each feature or channel (Ioffe and Szegedy, 2015), then applies `gamma`, `beta` and `nonlinearity`.
 
-    It uses the stored `mean` and `variance`, or in training mode the batch's own. Only `update_statistics` moves the
-    stored ones, keeping `decay` of their old value.
+    It uses the stored `mean` and `variance`, or in training mode the batch's own. netspec's optimizers
+    and `update_statistics` move the stored ones toward a batch's, keeping `decay` of their old value.
     """
+
+    _statistics = ("mean", "variance")
 
     def __init__(self, incoming: Incoming, epsilon: Positive = 1e-3, decay: Rate = 0.9, **options: Forwarded) -> None:
         super().__init__(incoming, epsilon, **options)
@@ -67,16 +69,29 @@ class BatchNormLayer(_Normalization):
         return self._finish(params, normalized(x, params, self.epsilon))
 
     def forward_training(self, params: Params, seed: Any, x: Array, /) -> Array:
-        return self.forward({**params, **_over_rows(x)}, x)
+        return self.forward({**params, **batch_moments(x)}, x)
 
 
-def _over_rows(x: Array) -> Params:
-    return moments(x, tuple(range(len(x.shape) - 1)))
+def batch_moments(x: Array, counted: Array | None = None) -> Params:
+    """The `mean` and `variance` of each channel, over the rows where `counted` is true, or over all."""
+    axes = tuple(range(len(x.shape) - 1))
+    if counted is None:
+        return moments(x, axes)
+    mask = ops.reshape(counted, (-1, *[1] * len(axes)))
+    share = ops.maximum(ops.mean(ops.cast(mask)), 1e-30)
+    mean = ops.mean(ops.where(mask, x, 0.0), axes) / share
+    variance = ops.mean(ops.square(ops.where(mask, x - mean, 0.0)), axes) / share
+    return {"mean": mean, "variance": variance}
+
+
+def decayed(layer: BatchNormLayer, stored: Params, found: Params) -> Params:
+    """The stored statistics, moved toward those that were found on a batch."""
+    return {name: layer.decay * stored[name] + (1 - layer.decay) * x for name, x in found.items()}
 
 
 def toward_batch(layer: Layer, params: Params, x: Array) -> tuple[Params, Params]:
     """A batch norm's statistics of `x`, to run it with; and the stored ones moved toward those."""
     if not isinstance(layer, BatchNormLayer):
         return {}, {}
-    found = _over_rows(x)
-    return found, {name: layer.decay * params[name] + (1 - layer.decay) * value for name, value in found.items()}
+    found = batch_moments(x)
+    return found, decayed(layer, params, found)

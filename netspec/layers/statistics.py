@@ -17,6 +17,7 @@ class Standardize(Layer):
     """(x - mean) / std, by the stored statistics of `count` rows. They have the shape of a row, or `shape`."""
 
     broadcasts = _params_last = True
+    _statistics = ("mean", "std", "count")
 
     def __init__(
         self,
@@ -75,16 +76,25 @@ def scale(std: Array) -> Array:
     return ops.where(std > 0, std, np.float32(1))
 
 
-def merged_statistics(rows: Array, stored: Params | None = None, weights: Array | None = None) -> dict[str, Array]:
-    """The `mean`, `std` and `count` of `[n, features]` rows, which may have `weights`, and of those in `stored`."""
+def statistics_of(rows: Array, weights: Array | None = None) -> dict[str, Array]:
+    """The `mean`, `std` and `count` of `[n, features]` rows, which may have `weights`. In float64."""
     if weights is None:
-        mean, variance = rows.mean(0, dtype=np.float64), rows.var(0, dtype=np.float64)
+        mean = rows.mean(0, dtype=np.float64)
+        variance = rows.var(0, dtype=np.float64)
     else:
         mean = np.tensordot(weights / weights.sum(), rows, 1)
         variance = np.tensordot(weights / weights.sum(), np.square(rows - mean), 1)
-    count = float(len(rows))
-    if stored is not None and (before := float(stored["count"][0])) > 0:
-        share, shift = before / (before + count), stored["mean"] - mean
-        variance += share * (np.square(stored["std"], dtype=np.float64) - variance + (1 - share) * shift**2)
-        mean, count = mean + share * shift, count + before
-    return {"mean": mean, "std": np.sqrt(variance), "count": np.array([count])}
+    return {"mean": mean, "std": np.sqrt(variance), "count": np.array([float(len(rows))])}
+
+
+def merged(old: Params, new: Params) -> dict[str, Array]:
+    """The statistics of two sets of rows together, from those of each. `new` is in float64."""
+    before = float(old["count"][0])
+    if before <= 0:
+        return dict(new)
+    count = before + new["count"]
+    share = before / count[0]
+    shift = old["mean"] - new["mean"]
+    variance = np.square(new["std"])
+    variance += share * (np.square(old["std"], dtype=np.float64) - variance + (1 - share) * shift**2)
+    return {"mean": new["mean"] + share * shift, "std": np.sqrt(variance), "count": count}

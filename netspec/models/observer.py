@@ -1,28 +1,32 @@
 """A model of an environment's observations: what policies and critics share."""
 
+import functools
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from netspec import ops
-from netspec.core.arrays import as_floats, non_finite_word
+from netspec.core.arrays import Floats, as_floats, non_finite_word
 from netspec.core.errors import NetspecError, SpecError, at, show
 from netspec.core.kinds import Forwarded
+from netspec.core.precision import require_float32_resolves, unrounded
+from netspec.core.ranks import Ranks
 from netspec.core.serializable import Serializable
 from netspec.core.stateful import State, held
 from netspec.engine.powered import LayersPowered, graph_of
 from netspec.layers import Layer
 from netspec.layers.base import Params
-from netspec.layers.statistics import merged_statistics
+from netspec.layers.statistics import merged, statistics_of
 from netspec.models.masks import Mask
 from netspec.models.observing import Observing
 from netspec.models.signatures import Port, Signature, of_graph
 from netspec.ops.backends.numpy import NUMPY
 from netspec.params.parameterized import storage_of
 from netspec.spaces import Box, Space
-from netspec.spaces.composite import in_order_of, places
+from netspec.spaces.composite import boxes_of, in_order_of, places
 from netspec.spaces.env_spec import EnvSpec, EnvSpecLike
 
 
@@ -58,6 +62,8 @@ class Observer(LayersPowered, Serializable):
     def _finish(self, outputs: Sequence[Layer]) -> None:
         self._power(*self._wiring.finish(outputs))
         self._wiring.feature_network = None
+        if self._l_normalizer not in self._graph.names:  # an embedding takes its indices as they are
+            self._l_normalizer = None
 
     def _signatures(self) -> dict[str, Signature]:
         return {"predict": of_graph(self)}
@@ -76,18 +82,43 @@ class Observer(LayersPowered, Serializable):
     def _require_actions(self, *kinds: type, instead: str) -> None:
         require_actions(self, *kinds, instead=instead)
 
-    def update_normalizer(self, observations: Any) -> None:
-        """Adds observations to the running statistics: a batch of them, or flattened as `[..., flat_dim]`."""
-        if self._l_normalizer is None:
+    def update_normalizer(self, observations: Any, comm: Any = None) -> None:
+        """Adds observations to the running statistics: a batch of them, or flattened as `[..., flat_dim]`.
+
+        With `comm`, an mpi4py communicator, all ranks call this together, and each adds the
+        observations of all.
+        """
+        if self._wiring.normalizer is None:
             raise NetspecError("this model has no normalizer; build it with normalize_observations=True")
-        rows = self._flat_observations(observations).reshape(-1, self.observation_space.flat_dim)
+        ranks = Ranks(comm)
+        with ranks.together():
+            found = ranks.gather(self._statistics_of(observations))
+        if self._l_normalizer is None or not any(found):
+            return
+        own = running_statistics(self, self._l_normalizer)
+        if ranks.differing({key: np.asarray(value, np.float32) for key, value in own.items()}):
+            raise NetspecError(
+                "the ranks' statistics differ already; pass comm= to every update_normalizer, or "
+                "give all ranks the first one's values with update_opt(..., comm=comm)"
+            )
+        statistics = functools.reduce(merged, filter(None, found), ranks.gather(own)[0])
+        set_running_statistics(self, self._l_normalizer, statistics, {})
+
+    def _statistics_of(self, observations: Any) -> Params | None:
+        """Those of the columns that are normalized; None if there is nothing to add."""
+        space = self.observation_space
+        rows = self._flat_observations(observations).reshape(-1, space.flat_dim)
+        exact = _unrounded_rows(space, observations, rows)
         if self._wiring.mask:
             rows = np.delete(rows, self._wiring.mask.place, 1)
+            exact = np.delete(exact, self._wiring.mask.place, 1)
         if not np.isfinite(rows).all():
             raise NetspecError(f"the observations hold {non_finite_word(rows)}; the statistics are unchanged")
-        if len(rows):
-            statistics = merged_statistics(rows, running_statistics(self, self._l_normalizer))
-            set_running_statistics(self, self._l_normalizer, statistics, {})
+        if self._l_normalizer is None or not len(rows):
+            return None
+        known = running_statistics(self, self._l_normalizer)
+        require_float32_resolves(exact, "the observations", known["std"] * (known["count"] > 0))
+        return statistics_of(rows)
 
     def _get_state(self) -> State:
         return super()._get_state() | ({"statistics": self._precise} if self._precise else {})
@@ -151,6 +182,21 @@ class Observer(LayersPowered, Serializable):
     def _data_feeds(self, inputs: Any, backend: Any) -> dict[Layer, Any]:
         observations = inputs["observations"] if isinstance(inputs, Mapping) and "observations" in inputs else inputs
         return {self._l_observation: (self._flat_observations if backend is NUMPY else self._flat_input)(observations)}
+
+
+def _unrounded_rows(space: Space, observations: Any, rows: Floats) -> NDArray[Any]:
+    """The flattened `rows`, with the digits that `observations` had before they became float32."""
+    try:
+        space.flatten_n(observations)
+        parts = list(boxes_of(space, observations))
+    except NetspecError:  # they came flattened
+        parts = [(slice(None), observations)]
+    exact = rows
+    for place, part in parts:
+        if (wide := unrounded(part)) is not None:
+            exact = exact.astype(np.float64, copy=False)
+            exact[:, place] = wide.reshape(exact[:, place].shape)
+    return exact
 
 
 def _moved_parts(old: Space, new: Space) -> list[str]:

@@ -3,17 +3,26 @@
 from dataclasses import replace
 from typing import Annotated, Any
 
-from netspec.core.errors import NetspecError, SpecError, at, expected
+from netspec.core.errors import NetspecError, SpecError, at, expected, show
 from netspec.core.kinds import POSITIVE, Seed, Size, Tags
 from netspec.core.plain import as_call, dump_call, nested
+from netspec.core.ranks import Ranks
 from netspec.core.seeded import Stream, reseed
 from netspec.core.serializable import Serializable
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.blas import one_blas_thread
 from netspec.optimizers.functions import Loss, MeanKL, constraint_function
-from netspec.optimizers.ranks import Ranks
 from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step, is_recurrent, make_problem
 from netspec.params.parameterized import Parameterized
+
+_DIFFER_BEFORE = (
+    "the ranks hold different values of {}; share statistics with update_normalizer(..., comm=comm), "
+    "or call update_opt again to give all ranks the first one's values"
+)
+_DIFFER_AFTER = (
+    "this step would leave the ranks with different values of {}; give each rank's optimizer the "
+    "same settings, state and step_size"
+)
 
 
 class Optimizer(Serializable):
@@ -82,22 +91,30 @@ class Optimizer(Serializable):
 
         `batch` is a nest of arrays with one leading axis, and scalars. An error or Ctrl-C changes nothing.
         """
-        ranks, state, step = self._problem.ranks, self._get_state(), None
+        ranks = self._problem.ranks
+        state = self._get_state()
+        step = None
         try:
-            step = self._step(batch)
-            with at("step_size"):
-                step_size = None if step_size is None else POSITIVE.convert(step_size)
-            with one_blas_thread():
-                result = self._attempt(step, step_size)
-            ranks.gather(None)  # no rank keeps its step unless all do
-        except BaseException as error:  # Ctrl-C too
+            with ranks.together():
+                step = self._step(batch)
+                with at("step_size"):
+                    step_size = None if step_size is None else POSITIVE.convert(step_size)
+                self._require_agreement(_DIFFER_BEFORE)
+                with one_blas_thread():
+                    result = self._attempt(step, step_size)
+                self._require_agreement(_DIFFER_AFTER)  # so no rank keeps its step unless all do
+        except BaseException:  # Ctrl-C too
             if step:
                 step.undo()
             self._set_state(state)
-            ranks.fail(error)
             raise
         self._at_minimum = step.at_minimum
         return result
+
+    def _require_agreement(self, message: str) -> None:
+        ranks = self._problem.ranks
+        if ranks.several and (names := ranks.differing(self._problem.target.get_param_dict())):
+            raise NetspecError(message.format(show(names)))
 
     def _attempt(self, step: Step, step_size: float | None) -> OptimizationResult:
         if not step.problem.traced:

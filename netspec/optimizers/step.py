@@ -10,9 +10,9 @@ import numpy as np
 from netspec.core.arrays import Floats
 from netspec.core.errors import NetspecError, expected
 from netspec.core.kinds import to_tags
+from netspec.core.ranks import Ranks
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import Loss, Scalar
-from netspec.optimizers.ranks import Ranks
 from netspec.optimizers.traced import Doubles, Traced, average
 from netspec.params.layout import Layout
 from netspec.params.parameterized import Parameterized, storage_of

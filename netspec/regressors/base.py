@@ -29,7 +29,7 @@ from netspec.optimizers import FirstOrderOptimizer, OptimizationResult, Optimize
 from netspec.optimizers.base import OptimizerLike, at_minimum, has_loss, own_copy
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.blas import one_blas_thread
-from netspec.regressors.data import Data, require_finite
+from netspec.regressors.data import Data, require_finite, require_resolved
 from netspec.regressors.result import FitResult, report
 
 
@@ -93,7 +93,10 @@ class Regressor(LayersPowered, Serializable):
         `sample_weight`, `[n]`, says how much each row counts in the loss, the KL and the statistics; only its ratios
         matter. The result's losses are in the targets' own units.
         """
-        data = Data.of(*self._data(xs, ys), sample_weight)
+        inputs, targets = self._data(xs, ys)
+        data = Data.of(inputs, targets, sample_weight)
+        require_resolved(xs, "xs", sample_weight)
+        require_resolved(targets, "ys", sample_weight)
         undo = self._undoer()
         try:
             with one_blas_thread():

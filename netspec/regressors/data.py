@@ -6,7 +6,8 @@ import numpy as np
 
 from netspec.core.arrays import Floats, as_floats, non_finite_word
 from netspec.core.errors import NetspecError
-from netspec.layers.statistics import merged_statistics
+from netspec.core.precision import require_float32_resolves, unrounded
+from netspec.layers.statistics import statistics_of
 from netspec.ops import Array
 
 
@@ -32,7 +33,7 @@ class Data(NamedTuple):
 
     def statistics(self, values: Array, constant_std: Any) -> dict[str, Array]:
         """The weighted `mean` and `std` of each column, and the `count`. One that does not vary has `constant_std`."""
-        found = merged_statistics(values, weights=self.weights)
+        found = statistics_of(values, weights=self.weights)
         return found | {"std": np.where(found["std"] > resolution(found["mean"]), found["std"], constant_std)}
 
 
@@ -45,6 +46,16 @@ def require_finite(values: Array, name: str) -> None:
     if not np.isfinite(values).all():
         row = np.argwhere(~np.isfinite(np.atleast_1d(values)))[0][0]
         raise NetspecError(f"{name} holds {non_finite_word(values)}, first in row {row}")
+
+
+def require_resolved(values: Any, name: str, sample_weight: Any) -> None:
+    """Raises if float32 would blur how the rows that have some weight vary."""
+    exact = unrounded(values)
+    if exact is None:
+        return
+    if sample_weight is not None:
+        exact = exact[_relative(sample_weight, len(exact)) > 0]
+    require_float32_resolves(exact.reshape(len(exact), -1), name)
 
 
 def _relative(sample_weight: Any, rows: int) -> Array:

@@ -16,7 +16,7 @@ from netspec.core.registry import register
 from netspec.core.seeded import Stream, reseed
 from netspec.core.serializable import Serializable
 from netspec.core.stateful import State
-from netspec.layers.statistics import merged_statistics
+from netspec.layers.statistics import statistics_of
 from netspec.rl.paths import Path
 from netspec.rl.schedules import ConstantSchedule, ScheduleLike
 from netspec.rl.segments import Segment
@@ -215,7 +215,7 @@ class ReplayBuffer(Serializable):
     def statistics(self) -> dict[str, dict[str, NDArray[Any]]]:
         """The `mean` and `std` of the stored `observations` and `actions`."""
         self._require_transitions()
-        found = {name: merged_statistics(self._columns[name][: self._size]) for name in ("observations", "actions")}
+        found = {name: statistics_of(self._columns[name][: self._size]) for name in ("observations", "actions")}
         return {name: {"mean": values["mean"], "std": values["std"]} for name, values in found.items()}
 
     def _require_transitions(self) -> None:

@@ -38,15 +38,17 @@ class _Composite(Space):
     def flatten(self, x: Any) -> Floats:
         return np.concatenate(self._each("flatten", self._split(x)))
 
-    def flatten_n(self, xs: Any) -> Floats:
+    def _columns(self, xs: Any) -> list[Any]:
+        """A batch for each part, from a batch of elements."""
         if isinstance(xs, Mapping) or self._is_batch(xs):
-            columns = self._split(xs)
-        elif is_list(xs):
-            rows = [self._split(x) for x in xs]
-            columns = [[row[i] for row in rows] for i in range(len(self._spaces))]
-        else:
+            return self._split(xs)
+        if not is_list(xs):
             raise NetspecError(f"expected a batch of elements of {self!r}, found {show(xs)}")
-        parts = self._each("flatten_n", columns)
+        rows = [self._split(x) for x in xs]
+        return [[row[i] for row in rows] for i in range(len(self._spaces))]
+
+    def flatten_n(self, xs: Any) -> Floats:
+        parts = self._each("flatten_n", self._columns(xs))
         if len({len(part) for part in parts}) > 1:
             raise NetspecError(f"the parts of a batch must have one length, found {[len(part) for part in parts]}")
         return np.concatenate(parts, axis=1)
@@ -169,6 +171,15 @@ def leaves_of(space: Space, element: Any, flat: bool) -> Iterator[tuple[Space, A
     values = [element[..., piece] for piece in space._slices.values()] if flat else space._split(element)
     for part, value in zip(space._spaces.values(), values, strict=True):
         yield from leaves_of(part, value, flat)
+
+
+def boxes_of(space: Space, xs: Any, start: int = 0) -> Iterator[tuple[slice, Any]]:
+    """Where each Box lies in a flattened element, with its share of a batch of elements."""
+    if isinstance(space, Box):
+        yield slice(start, start + space.flat_dim), xs
+    elif isinstance(space, _Composite):
+        for key, column in zip(space._spaces, space._columns(xs), strict=True):
+            yield from boxes_of(space[key], column, start + space._slices[key].start)
 
 
 def array_parts(space: Space, path: tuple[Any, ...] = ()) -> dict[tuple[Any, ...], Any]:

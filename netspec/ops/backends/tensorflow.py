@@ -51,8 +51,16 @@ class TensorFlow(Backend):
         return tf.one_hot(tf.cast(indices, tf.int64), n)
 
     def gather(self, table: Array, indices: Array) -> Array:
+        """An index out of range raises. XLA and a GPU cannot raise, so there it gives NaN."""
         # Reshaping makes the gradient dense, as second derivatives and Keras's optimizers want it.
-        return tf.gather(tf.reshape(table, tf.shape(table)), tf.cast(indices, tf.int64))
+        table = tf.reshape(table, tf.shape(table))
+        indices = tf.cast(indices, tf.int64)
+        rows = tf.gather(table, indices)
+        if not table.dtype.is_floating:
+            return rows
+        within = (indices >= 0) & (indices < tf.shape(table, tf.int64)[0])
+        factor = tf.cast(tf.where(within, 1.0, np.nan), table.dtype)
+        return rows * factor[(..., *[None] * (len(table.shape) - 1))]
 
     def conv2d(self, x: Array, W: Array, stride: Pair, pad: str) -> Array:
         return tf.nn.conv2d(x, W, [1, *stride, 1], pad)
