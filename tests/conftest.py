@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -9,3 +10,18 @@ settings.register_profile(
     "quick", derandomize=True, max_examples=40, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture
+def forget_names(monkeypatch):
+    """Keeps what a test registers from later ones. Calling it forgets those names at once, as a new process has."""
+    from netspec.core import registry
+
+    before = dict(registry._entries)
+
+    def forget():
+        monkeypatch.setattr(registry, "_entries", dict(before))
+        monkeypatch.setattr(registry, "_adopted", {})
+
+    forget()
+    return forget

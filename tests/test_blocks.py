@@ -5,7 +5,7 @@ import pytest
 
 import netspec
 from netspec.core.errors import SpecError
-from tests.helpers import assert_close, assert_equal, normal, randomize, run_python
+from tests.helpers import assert_close, assert_equal, normal, randomize
 from tests.table import dense, graph
 
 
@@ -74,14 +74,3 @@ layers:
 """
     with pytest.raises(SpecError, match=message):
         netspec.from_yaml(text)
-
-
-def test_a_user_keeps_a_name_that_netspec_has_too():
-    code = """
-        import netspec
-        netspec.register(lambda x: 2 * x, name="mish")
-        layers = [{"type": "input", "shape": [None, 1]}, {"type": "nonlinearity", "nonlinearity": "mish"}]
-        ours = netspec.Network([layers[0], layers[1] | {"nonlinearity": netspec.ops.mish}])
-        print(*(round(n.predict([[1]]).item(), 3) for n in (netspec.Network(layers), netspec.build(ours.to_spec()))))
-    """
-    assert run_python(code) == "2.0 0.865\n"

@@ -15,7 +15,6 @@ import pytest
 
 import netspec
 from netspec.cli import main
-from netspec.core import registry
 from netspec.specs import limits
 from tests.helpers import ROOT, assert_equal
 
@@ -25,7 +24,7 @@ SNAPSHOT = ROOT / "tests/data/reference/gaussian_mlp.pkl"
 
 
 @pytest.fixture
-def command(capsys, tmp_path, monkeypatch):
+def command(capsys, tmp_path, monkeypatch, forget_names):
     """Runs in a home directory with a spec, a saved file, a pickle and a snapshot. Gives the output, or the one error."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -34,8 +33,6 @@ def command(capsys, tmp_path, monkeypatch):
     Path("m.pkl").write_bytes(pickle.dumps(MODEL))
     netspec.save(MODEL, "m.safetensors")
     shutil.copy(SNAPSHOT, "old.pkl")
-    registry.classes()
-    monkeypatch.setattr(registry, "_entries", dict(registry._entries))
 
     def run(*args, status=0, warnings=0):
         assert main(list(map(str, args))) == status

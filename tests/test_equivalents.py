@@ -4,16 +4,17 @@ import functools
 import inspect
 import pickle
 import types
-import warnings
 
+import jax
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+import torch
 
 import netspec
 from netspec import MLP, ops
-from netspec.core import registry
+from netspec.core import formats, registry
 from tests.helpers import assert_close, normal, randomize, run_python
 
 X = np.linspace(-8, 8, 24, dtype=np.float32).reshape(2, 3, 4)
@@ -36,12 +37,12 @@ def namesakes():
     return found
 
 
-def computes_the_same(theirs, ours):
+def computes_the_same(theirs, ours, x=X):
     try:
-        y = np.asarray(theirs(tf.constant(X)))
+        y = np.asarray(theirs(tf.constant(x)))
     except Exception:  # it takes a size, a sparse tensor or only keywords
         return False
-    return y.shape == X.shape and np.allclose(y, ours(X), rtol=1e-6, atol=1e-6)
+    return y.shape == x.shape and np.allclose(y, ours(x), rtol=1e-6, atol=1e-6)
 
 
 def test_exactly_the_functions_that_compute_the_same_are_replaced():
@@ -88,8 +89,6 @@ def test_a_namesake_acts_as_itself_and_has_no_spec(function, pickles):
 
 def test_a_wrapper_of_netspec_s_function_is_the_user_s_own(tmp_path):
     wrapper = doubled(ops.relu)
-    with pytest.raises(netspec.NetspecError, match="'relu' already names"):
-        netspec.register(wrapper)
     model, xs, before = one_layer(netspec.register(wrapper, name="doubled_relu"))
     (tmp_path / "model").write_bytes(pickle.dumps((model, xs, 2 * np.maximum(before, 0))))
     code = """
@@ -101,12 +100,48 @@ def test_a_wrapper_of_netspec_s_function_is_the_user_s_own(tmp_path):
     assert run_python(code, tmp_path / "model") == "True tanh set()\n"
 
 
-@pytest.mark.parametrize("text", ["keras.ops.gelu", "tf.keras.ops.nn.gelu", "np.identity", "keras.ops.identity"])
-def test_a_namesake_in_a_spec_means_netspec_s_function_with_a_warning(text):
-    name = text.rpartition(".")[2]
-    with pytest.warns(UserWarning, match=f"read as netspec's {name}, though in its own library it is the"):
-        model = netspec.from_yaml(f"{{type: MLP, output_dim: 1, input_shape: 1, hidden_nonlinearity: {text}}}")
-    assert model.to_spec()["hidden_nonlinearity"] == name
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert one_layer(f"tf.nn.{name}")[0].to_spec()["output_nonlinearity"] == name
+def meanings(library, name):
+    """What `library.name` is in each of the libraries that a spec's writer may have had in mind."""
+    roots = {
+        "tf": [tf],
+        "tensorflow": [tf],
+        "keras": [keras],
+        "np": [np],
+        "activations": [keras.activations],
+        "nn": [tf.nn, torch.nn, jax.nn],
+    }
+    first, *rest = library.split(".")
+    for root in roots[first]:
+        function = getattr(functools.reduce(getattr, rest, root), name, None)
+        if function is not None and root is torch.nn:
+            yield lambda x, module=function: module()(torch.tensor(x.numpy()[0])).numpy()[None]
+        elif function is not None:
+            yield (lambda x, f=function: f(x.numpy())) if root is jax.nn else function
+
+
+LIBRARIES = (
+    "tf tf.nn tensorflow.nn tf.math tf.keras.activations keras.activations activations keras.ops keras.ops.nn np nn"
+)
+NAMES = """elu gelu identity leaky_relu linear mish relu relu6 selu sigmoid silu softmax softplus swish tanh
+ELU GELU Identity LeakyReLU Linear Mish ReLU ReLU6 SELU Sigmoid SiLU Softmax Softplus Tanh"""
+
+
+@pytest.mark.filterwarnings("ignore:Implicit dimension")
+@pytest.mark.parametrize("library", LIBRARIES.split())
+def test_a_library_s_function_as_text_has_that_library_s_values_or_is_refused(library):
+    for name in NAMES.split():
+        ours, theirs = registry.find_function(name), list(meanings(library, name))
+        if theirs and all(computes_the_same(function, ours, X[:1]) for function in theirs):
+            assert registry.find_function(f"{library}.{name}") is ours
+        elif theirs:
+            with pytest.raises(netspec.SpecError, match=f"write {ours.__name__} for netspec's"):
+                registry.find_function(f"{library}.{name}")
+
+
+def test_a_stored_model_s_constructor_still_gets_the_function_that_it_got():
+    text = "type: MLP\noutput_dim: 1\nhidden_nonlinearity: nn.LeakyReLU"
+    with pytest.raises(netspec.SpecError, match="line 3: hidden_nonlinearity: .*slope of 0.01"):
+        netspec.from_yaml(text)
+    for version in (2, 3):
+        with formats.reading(version):
+            assert netspec.from_yaml(text).to_spec()["hidden_nonlinearity"] == "leaky_relu"

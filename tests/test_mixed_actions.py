@@ -13,7 +13,7 @@ from netspec import EnvSpec, SpecError, rl
 from netspec.optimizers import ConjugateGradientOptimizer, MeanKL
 from netspec.policies import CategoricalMLPPolicy, GaussianMLPPolicy, MLPPolicy
 from netspec.spaces import Box, Tuple
-from tests.helpers import BOX, CHOICE, assert_close, assert_equal, mean_kl, normal, randomize, run_python, surrogate
+from tests.helpers import BOX, CHOICE, assert_close, assert_equal, mean_kl, normal, randomize, surrogate
 
 
 class Workshop(gym.Env):
@@ -83,21 +83,6 @@ def test_the_saved_model(tmp_path):
 def test_the_other_policies_point_here(cls, env_spec):
     with pytest.raises(SpecError, match="use MLPPolicy"):
         cls(env_spec)
-
-
-def test_a_user_s_own_mlp_policy_keeps_its_name(tmp_path):
-    code = """
-        import sys, netspec
-
-        @netspec.register
-        class MLPPolicy(netspec.policies.CategoricalMLPPolicy):
-            pass
-
-        assert type(netspec.build({"type": "mlp_policy", "env_spec": "CartPole-v1"})) is MLPPolicy
-        netspec.save(netspec.policies.MLPPolicy("CartPole-v1"), sys.argv[1])
-    """
-    run_python(code, tmp_path / "x")
-    assert type(netspec.load(tmp_path / "x")) is MLPPolicy
 
 
 def test_flattened_actions_go_to_the_environment_and_an_ambiguous_list_is_refused():

@@ -201,11 +201,6 @@ def test_unannotated_arguments_survive_a_spec():
         Custom(BOX, any=Unregistered()).to_spec()
 
 
-def test_a_name_cannot_be_taken_over():
-    with pytest.raises(netspec.NetspecError, match="already names"):
-        netspec.register(lambda x: x, name="relu")
-
-
 def test_a_seeded_copy_continues_the_stream_and_the_episode():
     policy, x = GaussianGRUPolicy(BOX, seed=0), normal(2, 3)
     policy.get_actions(x)

@@ -20,9 +20,21 @@ _NAMESPACES = {
     "tf_keras.activations": f"{_COMMON} gelu linear mish selu swish",
     "tf_keras.backend": _COMMON,
 }
-_NAMESAKES = {
-    r"keras\.ops\.(nn\.)?gelu$": "the tanh approximation",
-    r"(np|numpy|keras\.ops)\.identity$": "the identity matrix",
+
+_LIBRARY = re.compile(r"((tf|tensorflow|keras|nn|math|activations|np|numpy|netspec|ops)\.)*")
+
+# A dotted name in a spec. These have the same values in every library that has them.
+_UNIVERSAL = f"{_COMMON} mish relu6 selu silu swish softmax_v2"
+# These do not, so the library must be one that agrees. A bare `nn` may be TensorFlow's, PyTorch's or Flax's.
+_AGREEING_LIBRARIES = {
+    "gelu": ("tf.nn", "activations"),
+    "leaky_relu": ("tf.nn", "activations", "keras.ops", "keras.ops.nn"),
+    "identity": ("tf", "nn"),
+    "linear": ("activations",),
+}
+_DIFFERENCES = {
+    "gelu": "may be the tanh approximation, and netspec's gelu is exact",
+    "leaky_relu": "may have a slope of 0.01, and netspec's has 0.2 (a `nonlinearity` layer takes a `slope`)",
 }
 
 
@@ -44,6 +56,36 @@ def _members(path: str) -> dict[str, Any]:
     return members
 
 
-def namesake(path: str) -> str | None:
-    """What a dotted name means in its own library, if that is not netspec's function of the same name."""
-    return next((meaning for pattern, meaning in _NAMESAKES.items() if re.search(pattern, path, re.IGNORECASE)), None)
+def split(text: str) -> tuple[str, str]:
+    """The library and the name in text such as `tf.nn.relu`. The library may be empty."""
+    name = _LIBRARY.sub("", text, count=1)
+    return text.removesuffix(name).removesuffix("."), name
+
+
+def our_name(name: str) -> str:
+    return ALIASES.get(name.lower(), name)
+
+
+def is_same_as_ours(library: str, name: str) -> bool:
+    """Whether a library's function is known to give the values of netspec's of that name."""
+    if library == "ops" or library.startswith("netspec"):
+        return True
+    if (library, name) == ("nn", "GELU"):  # only PyTorch spells it so
+        return True
+    library = "." + library.replace("tensorflow", "tf")
+    for known, libraries in _AGREEING_LIBRARIES.items():
+        if _is_spelling(name, known):
+            return any(library.endswith("." + other) for other in libraries)
+    return any(_is_spelling(name, known) for known in _UNIVERSAL.split())
+
+
+def difference(name: str) -> str:
+    """What to say of a library's function for which `is_same_as_ours` is false."""
+    for known, text in _DIFFERENCES.items():
+        if _is_spelling(name, known):
+            return text
+    return "does not compute what netspec's function of that name does"
+
+
+def _is_spelling(name: str, known: str) -> bool:
+    return name.lower().replace("_", "") == known.replace("_", "")

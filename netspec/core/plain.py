@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core import key_order, registry
+from netspec.core import key_order, naming, registry
 from netspec.core.alike import alike
 from netspec.core.errors import SpecError, at, expected, show
 from netspec.core.imports import require
@@ -30,6 +30,7 @@ def dump(cls: type, arguments: Arguments) -> Spec:
     if "type" in arguments:
         raise SpecError(f"{cls.__name__} has an argument called 'type', which a spec cannot hold; rename it")
     spec = {"type": _name(cls)}
+    named_here = [cls]
     for name, value in arguments.items():
         if name not in superseded:
             kind = signature.kinds.get(name)
@@ -38,7 +39,11 @@ def dump(cls: type, arguments: Arguments) -> Spec:
                     spec[name] = kind.dump(value)
                 else:
                     spec[name] = _plain(value, known=bool(kind) or _is_known(name, signature))
-    return spec | key_order.stated(signature, {name: arguments[name] for name in spec if name != "type"})
+                    named_here.append(value)
+    spec |= key_order.stated(signature, {name: arguments[name] for name in spec if name != "type"})
+    if naming.KEY not in signature.parameters:
+        spec |= naming.stated(named_here)
+    return spec
 
 
 def _is_known(name: str, signature: Signature) -> bool:
@@ -63,7 +68,7 @@ def _name(entry: Any) -> Any:
             "cannot name it; define it with @netspec.register, or pickle the model instead"
         )
     require_current(entry)
-    return name
+    return registry.spelling(entry)
 
 
 def require_current(entry: Any) -> None:
@@ -71,7 +76,7 @@ def require_current(entry: Any) -> None:
     name = registry.name_of(entry)
     if name is None or registry.is_builtin(entry):
         return
-    if not alike(entry, registry.functions().get(name) or registry.classes()[name]):
+    if not alike(entry, registry.registered(name)):
         raise SpecError(
             f"{show(name)} was registered again with other code after this model was made, so a spec or saved file "
             "would name the new one; build the model again and set its values, or pickle it"
@@ -117,7 +122,10 @@ def class_of(spec: Any, base: type, default: type | None = None) -> Any:
     if "type" not in spec and default is None:
         raise SpecError(f"the key `type` is missing; found the keys {show(list(spec))}")
     with at("type"):
-        return registry.find_class(spec.get("type", default), base)
+        cls = registry.find_class(spec.get("type", default), base)
+    if naming.KEY in spec and naming.KEY not in signature_of(cls).parameters:
+        naming.require_stated(spec[naming.KEY])
+    return cls
 
 
 def read_call(
@@ -128,6 +136,8 @@ def read_call(
     signature = signature_of(cls)
     given = {name: value for name, value in spec.items() if name not in ("type", *without)}
     order = None if key_order.KEY in signature.parameters else given.pop(key_order.KEY, None)
+    if naming.KEY not in signature.parameters:
+        given.pop(naming.KEY, None)
     if not isinstance(spec.get("type"), type):  # else a recorded call, whose arguments are objects already
         for name, value in given.items():
             if name not in signature.kinds and (name in signature.parameters or signature.var_keyword):
@@ -153,7 +163,7 @@ def require_readable(model: Any) -> None:
 
 def _read(value: Any, parameter: Parameter | None, name: str) -> Any:
     if name == "env_spec" and isinstance(value, str | Mapping):
-        return registry.find_class("EnvSpec").convert(value)
+        return registry.builtin("EnvSpec").convert(value)
     value = _revive(value)
     if parameter is None or parameter.kind is Parameter.VAR_POSITIONAL:
         return value
@@ -212,8 +222,8 @@ def _revive(value: Any) -> Any:
     if name == "mapping" and isinstance(value.get("items"), Mapping):
         value = value["items"]
     elif "type" in value:
-        is_function = len(value) == 1 and isinstance(name, str) and name in registry.functions()
-        return to_function(name) if is_function else build(value)
+        entry = registry.find(name) if len(value) == 1 and isinstance(name, str) else None
+        return build(value) if entry is None or isinstance(entry, type) else entry
     revived = {}
     for key, item in value.items():
         with at(str(key)):

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netspec.core import plain
+from netspec.core import plain, registry
 from netspec.core.descriptions import Value
 from netspec.core.errors import SpecError
 from netspec.core.kinds import Kind, NonNegative, Number, Numbers, Positive
@@ -121,18 +121,27 @@ register(HeUniformInitializer, name="he_uniform")
 
 
 _DEFAULTS = {repr(x.to_spec()): x for x in (XAVIER, ORTHOGONAL, ZEROS)}  # every stored spec spells these out
+_CONSTANTS = {"zeros": ZEROS, "ones": ONES}
+
+
+def _is_initializer(entry: Any) -> bool:
+    return isinstance(entry, type) and issubclass(entry, Initializer)
 
 
 def to_initializer(value: Any) -> Any:
     """An `Initializer`, its spec or name, or constant values; or a function of the shape, such as Keras has."""
     if isinstance(value, Initializer):
         return value
-    if isinstance(value, str) and value.strip().lower() in ("zeros", "ones"):
-        return ZEROS if value.strip().lower() == "zeros" else ONES
+    constant = _CONSTANTS.get(value.strip().lower()) if isinstance(value, str) else None
+    if constant and registry.find_own(value, _is_initializer) is None:
+        return constant
     if isinstance(value, str) and value.strip()[:1].isalpha():
         value = {"type": value}
     if isinstance(value, Mapping):
-        return _DEFAULTS.get(repr(value)) or plain.build(value, Initializer)
+        default = _DEFAULTS.get(repr(value))
+        if default and type(default) is plain.class_of(value, Initializer):
+            return default
+        return plain.build(value, Initializer)
     if isinstance(value, type):
         value = value()
     if getattr(type(value), "__module__", "").startswith(("tensorflow.", "keras.")):

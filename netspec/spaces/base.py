@@ -131,7 +131,7 @@ def to_space(value: Any) -> Space:
         return plain.build(value, Space)
     gym_classes = {cls.__name__ for cls in type(value).__mro__ if cls.__module__.startswith(("gymnasium.", "gym."))}
     for name, attributes in _GYM_ATTRIBUTES.items():
-        cls = registry.find_class(name)
+        cls = registry.builtin(name)
         if cls.__name__ in gym_classes:
             arguments = {key: getattr(value, key) for key in attributes if hasattr(value, key)}
             if name == "dict":
@@ -153,7 +153,7 @@ def _or_unread(part: Any) -> Any:
     inner = part.spaces if names & {"Dict", "Tuple"} else None
     if inner is not None and all(_or_unread(x) is x for x in (inner.values() if "Dict" in names else inner)):
         return part
-    return registry.find_class("netspec.unread")(type(part).__name__)
+    return registry.builtin("unread")(type(part).__name__)
 
 
 SPACE = Kind(to_space, {"$ref": "#/$defs/Space"})

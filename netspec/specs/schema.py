@@ -4,7 +4,7 @@ import re
 from inspect import Parameter
 from typing import Any
 
-from netspec.core import key_order, plain, registry
+from netspec.core import key_order, naming, plain, registry
 from netspec.core.imports import require
 from netspec.core.kinds import NAME, Schema
 
@@ -14,7 +14,9 @@ def json_schema() -> Schema:
     names: dict[type, list[str]] = {}
     for name, cls in registry.classes().items():
         snake = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
-        names[cls] = list(dict.fromkeys([*names.get(cls, []), name, snake, cls.__name__]))
+        is_shadowed = name.startswith(registry.PREFIX)
+        spellings = [name] if is_shadowed else [name, snake, cls.__name__]
+        names[cls] = list(dict.fromkeys([*names.get(cls, []), *spellings]))
 
     def family(base: str, without: str = "") -> Schema:
         members = [cls for cls in names if _derives(cls, base) and not _derives(cls, without)]
@@ -50,7 +52,7 @@ def _derives(cls: type, base: str) -> bool:
 
 
 def _key(cls: type) -> str:
-    return f"type.{cls.__name__}"
+    return f"type.{cls.__name__}" if registry.is_builtin(cls) else f"own.{cls.__name__}"
 
 
 def _ref(key: str) -> Schema:
@@ -67,6 +69,7 @@ def _class_schema(cls: type) -> Schema:
         if isinstance(parameter.default, bool | int | str) or parameter.default is None:
             properties[name]["default"] = parameter.default
     properties.setdefault(key_order.KEY, key_order.SCHEMA)
+    properties.setdefault(naming.KEY, naming.SCHEMA)
     required = [name for name in signature.parameters if name not in signature.defaults]
     if is_layer and cls.__name__ != "InputLayer":
         required = required[1:]

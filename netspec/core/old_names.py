@@ -1,0 +1,24 @@
+"""The names that no user could register while formats 1 and 2 were written.
+
+Files of those formats do not say whose a name is. These are netspec's there, and any other is the
+user's if the user has registered it. The table describes files that exist, so it never changes.
+"""
+
+_NAMES = """
+Bernoulli BernoulliMLPRegressor Categorical CategoricalConvPolicy CategoricalGRUPolicy
+CategoricalLSTMPolicy CategoricalMLPPolicy CategoricalMLPRegressor ConjugateGradientOptimizer
+ConstantSchedule ContinuousMLPQFunction ConvNetwork DeterministicMLPPolicy DeterministicMLPRegressor
+DiagonalGaussian DiscreteMLPQFunction EnvSpec EpsilonGreedy ExponentialSchedule FiniteDifferenceHvp
+FirstOrderOptimizer GRUNetwork GaussianGRUPolicy GaussianLSTMPolicy GaussianMLPPolicy
+GaussianMLPRegressor GaussianNoise InverseTimeSchedule JointParameterized LSTMNetwork LbfgsOptimizer
+LinearFeatureBaseline MLP MultiCategorical NaturalExponentialSchedule Network OrnsteinUhlenbeckNoise
+ParameterNoise PenaltyLbfgsOptimizer PiecewiseSchedule PolynomialSchedule PopArt
+PrioritizedReplayBuffer Product RecurrentCategoricalPolicy RegressorBaseline ReplayBuffer
+SquashedGaussian avg_pool avg_pool2d batch_norm box concat constant conv2d conv2d_transpose dense
+dict dimshuffle discrete dropout dueling elu embedding flatten gelu glorot_uniform gru
+gumbel_softmax he he_uniform identity input layer_norm leaky_relu lstm max_pool max_pool2d
+multi_binary multi_discrete nonlinearity normal op orthogonal param product relu rescale reshape
+sigmoid silu slice softmax softplus spatial_softmax sum tanh transposed_conv2d tuple uniform xavier
+xavier_uniform
+"""
+RESERVED = tuple(_NAMES.split())
