@@ -18,6 +18,8 @@ BURST = 50  # environment steps, and then as many updates: the actor's variables
 def learner(actor: netspec.policies.Policy, critics: list, targets: list, args: argparse.Namespace) -> Callable:
     """Gives `update(batch, with_actor)`, which takes one gradient step and returns the critics' targets."""
     target_actor, *target_critics = targets
+    low, high = actor.action_space.bounds
+    half_width = (high - low) / 2
     actor_variables = actor.get_params(trainable=True)
     critic_variables = netspec.JointParameterized(critics).get_params(trainable=True)
     actor_adam, critic_adam = tf.keras.optimizers.Adam(1e-3), tf.keras.optimizers.Adam(2e-3)
@@ -29,9 +31,8 @@ def learner(actor: netspec.policies.Policy, critics: list, targets: list, args: 
         observations, following = batch["observations"], batch["next_observations"]
         actions = target_actor.get_action_sym(following)
         if args.td3:  # smooth the target policy, and take the lower of two critics (Fujimoto et al., 2018)
-            actions = tf.clip_by_value(
-                actions + tf.clip_by_value(tf.random.normal(actions.shape, 0, 0.2), -0.5, 0.5), -1, 1
-            )
+            noise = tf.clip_by_value(tf.random.normal(actions.shape, 0, 0.2), -0.5, 0.5)
+            actions = tf.clip_by_value(actions + noise * half_width, low, high)
         values = tf.reduce_min([critic.get_qval_sym(following, actions) for critic in target_critics], 0)
         returns, scale = batch["rewards"] + batch["discounts"] * values, critics[0].output_scale_sym()
         with tf.GradientTape() as tape:
@@ -45,7 +46,7 @@ def learner(actor: netspec.policies.Policy, critics: list, targets: list, args: 
                 loss = -tf.reduce_mean(values) / scale
                 if args.demonstrations:  # clone them only where the critic prefers them (Nair et al., 2018)
                     better = tf.cast(critics[0].get_qval_sym(observations, batch["actions"]) > values, tf.float32)
-                    distances = tf.reduce_sum(tf.square(actions - batch["actions"]), -1)
+                    distances = tf.reduce_sum(tf.square((actions - batch["actions"]) / half_width), -1)
                     loss += tf.reduce_mean(batch["demonstrations"] * better * distances)
             actor_adam.apply(tape.gradient(loss, actor_variables), actor_variables)
             for target, source in zip(targets, [actor, *critics], strict=True):
@@ -67,23 +68,23 @@ def main() -> None:
     tf.random.set_seed(args.seed)
     env = gym.make(args.env)
     shared = {"env_spec": env, "normalize_observations": True}
-    actor = netspec.build(args.spec, **shared, rescale_actions=True, seed=args.seed)
+    actor = netspec.build(args.spec, **shared, seed=args.seed)
     critics = [
         netspec.build(args.critic, **shared, normalize_outputs=args.pop_art, seed=2 * args.seed + i)
         for i in range(1 + args.td3)
     ]
     targets = [model.clone() for model in (actor, *critics)]
     update = learner(actor, critics, targets, args)
-    exploration = (
-        rl.ParameterNoise(seed=args.seed) if args.parameter_noise else rl.OrnsteinUhlenbeckNoise(0.15, seed=args.seed)
-    )
+    half_width = np.mean(env.action_space.high - env.action_space.low) / 2  # noise is in the action's units
+    if args.parameter_noise:
+        exploration = rl.ParameterNoise(target_distance=0.2 * half_width, seed=args.seed)
+    else:
+        exploration = rl.OrnsteinUhlenbeckNoise(0.15 * half_width, seed=args.seed)
     buffer = rl.ReplayBuffer(env, discount=0.98, seed=args.seed)
     if args.demonstrations:
-        expert, (low, high) = netspec.load(args.demonstrations), actor.action_space.bounds
+        expert = netspec.load(args.demonstrations)
         paths = [rl.rollout(env, expert, deterministic=True, seed=i) for i in range(10)]
-        paths = [
-            path | {"actions": 2 * (expert.env_action(path["actions"]) - low) / (high - low) - 1} for path in paths
-        ]
+        paths = [path | {"actions": expert.env_action(path["actions"])} for path in paths]
         buffer.add_paths(paths, demonstrations=True)
 
     (observation, _), score = env.reset(seed=args.seed), 0.0
@@ -93,7 +94,7 @@ def main() -> None:
             with actor.frozen():
                 for step in range(start, start + BURST):
                     action = exploration.get_action(step, observation, actor)
-                    following, reward, terminated, truncated, _ = env.step(actor.env_action(action))
+                    following, reward, terminated, truncated, _ = env.step(action)
                     buffer.add(observation, action, reward, following, terminated, truncated)
                     seen.append(observation)
                     observation, score = following, score + reward

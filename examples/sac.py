@@ -5,6 +5,7 @@ from pathlib import Path
 
 import common
 import gymnasium as gym
+import numpy as np
 import tensorflow as tf
 
 import netspec
@@ -16,7 +17,9 @@ WARM_UP, MINIBATCH = 1000, 256
 
 def learner(actor: netspec.policies.Policy, critics: list, targets: list) -> Callable:
     """Gives `update(batch)`, which takes one gradient step for each part and returns the temperature."""
-    log_temperature, target_entropy = tf.Variable(0.0), -actor.action_space.flat_dim
+    low, high = actor.action_space.bounds
+    target_entropy = float(np.sum(np.log((high - low) / 2) - 1))  # the usual -1 for each action in [-1, 1]
+    log_temperature = tf.Variable(0.0)
     actor_variables = [*actor.get_params(trainable=True), log_temperature]
     critic_variables = netspec.JointParameterized(critics).get_params(trainable=True)
     actor_adam, critic_adam = tf.keras.optimizers.Adam(1e-3), tf.keras.optimizers.Adam(2e-3)
@@ -59,7 +62,7 @@ def main() -> None:
     tf.random.set_seed(args.seed)
     envs = gym.make_vec(args.env, num_envs=ENVS)
     shared = {"env_spec": envs, "normalize_observations": True}
-    actor = netspec.build(args.spec, **shared, squash=True, rescale_actions=True, seed=args.seed)
+    actor = netspec.build(args.spec, **shared, squash=True, seed=args.seed)
     critics = [netspec.build(args.critic, **shared, seed=2 * args.seed + i) for i in range(2)]
     update = learner(actor, critics, targets=[critic.clone() for critic in critics])
     collector = rl.Collector(envs, actor, seed=args.seed)

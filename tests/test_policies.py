@@ -8,7 +8,6 @@ from netspec import MLP, EnvSpec, NetspecError, SpecError
 from netspec.policies import (
     CategoricalGRUPolicy,
     CategoricalMLPPolicy,
-    DeterministicMLPPolicy,
     GaussianGRUPolicy,
     GaussianMLPPolicy,
 )
@@ -228,55 +227,6 @@ def test_named_inputs_receive_their_parts_of_a_dict():
     assert_equal(policy.dist_info_sym(space.flatten_n([observation]))["mean"], np.array([[200, 20]]))
     with pytest.raises(SpecError, match="unknown key 'pixel'; did you mean 'pixels'"):
         policy.clone(mean_network=[{"type": "input", "name": "pixel"}, *layers[1:]])
-
-
-def ending_in(*layers):
-    return [{"type": "dense", "num_units": 2}, *layers]
-
-
-TANH = {"type": "nonlinearity", "nonlinearity": "tanh"}
-TO_2_10 = ending_in(TANH, {"type": "rescale", "scale": -2, "offset": 3}, {"type": "rescale", "scale": 2})
-
-
-@pytest.mark.parametrize(
-    ("cls", "low", "high", "options", "stuck_at"),
-    [
-        (DeterministicMLPPolicy, 2, 10, {}, 2),
-        (DeterministicMLPPolicy, [-1, 1], [1, np.inf], {}, 1),
-        (DeterministicMLPPolicy, -5, 0, {"output_nonlinearity": "sigmoid"}, 0),
-        (DeterministicMLPPolicy, -5, -1, {"output_nonlinearity": "relu"}, -1),
-        (DeterministicMLPPolicy, 2, 10, {"prob_network": ending_in(TANH, "flatten")}, 2),
-        (DeterministicMLPPolicy, 2, 10, {"prob_network": TO_2_10, "rescale_actions": True}, 10),
-        (GaussianMLPPolicy, 2, 10, {"squash": True}, 2),
-        (GaussianMLPPolicy, 2, 10, {"mean_network": ending_in(TANH)}, 2),
-        (GaussianGRUPolicy, -9, -1, {"squash": True}, -1),
-    ],
-)
-def test_an_output_that_cannot_reach_the_box_warns(cls, low, high, options, stuck_at):
-    with pytest.warns(UserWarning, match="always clipped.*rescale_actions=True") as caught:
-        policy = randomize(cls(EnvSpec(BOX.observation_space, Box(low, high, 2)), **options))
-    assert len(caught) == 1
-    assert {policy.act(x, deterministic=True)[1] for x in normal(20, 3)} == {stuck_at}
-
-
-@pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize(
-    ("cls", "low", "high", "options"),
-    [
-        (DeterministicMLPPolicy, -2, 2, {}),
-        (DeterministicMLPPolicy, [5, 0], [5, np.inf], {}),
-        (DeterministicMLPPolicy, 2, 10, {"rescale_actions": True}),
-        (DeterministicMLPPolicy, 2, 10, {"output_nonlinearity": None}),
-        (DeterministicMLPPolicy, 2, 10, {"output_nonlinearity": lambda x: 3 + netspec.ops.tanh(x)}),
-        (DeterministicMLPPolicy, 2, 10, {"prob_network": TO_2_10}),
-        (GaussianMLPPolicy, 2, 10, {}),
-        (GaussianGRUPolicy, 2, 10, {"squash": True, "rescale_actions": True}),
-    ],
-)
-def test_an_output_that_reaches_part_of_the_box_does_not_warn(cls, low, high, options):
-    policy = cls(EnvSpec(BOX.observation_space, space := Box(low, high, 2)), **options)
-    actions = np.array([randomize(policy, seed).act(9 * normal(3), deterministic=True)[1] for seed in range(30)])
-    assert ((space.low[1] < actions) & (actions < space.high[1])).any()
 
 
 class TwoHeaded(netspec.policies.Policy):

@@ -5,4 +5,3 @@ hidden_nonlinearity: tanh
 min_std: 1e-6
 normalize_observations: true
 observation_clip: 10
-rescale_actions: true

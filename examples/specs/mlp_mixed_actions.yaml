@@ -12,5 +12,4 @@ env_spec:
       move: {type: box, low: -2, high: 2, shape: [2]}
       tool: {type: discrete, n: 3}
 action_mask: at_hand
-rescale_actions: true
 hidden_sizes: [64, 64]

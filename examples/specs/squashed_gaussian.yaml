@@ -6,4 +6,3 @@ adaptive_std: true
 std_share_network: true
 max_std: 7
 squash: true
-rescale_actions: true

@@ -1,7 +1,8 @@
 """What all distributions share: each formula serves both the NumPy method and its `_sym` form."""
 
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from netspec.core.descriptions import Value
 from netspec.core.errors import NetspecError, show
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import SIZE, tuple_of
+from netspec.distributions.stretch import Stretch
 from netspec.ops import Array
 
 Info = dict[str, Array]
@@ -142,12 +144,25 @@ class Distribution(Value):
 
 
 class Formulas:
-    """What a model needs of its distribution. Each takes arrays of one framework as they are, and checks nothing."""
+    """What a model needs of its distribution. Each takes arrays of one framework as they are, and checks nothing.
 
-    def __init__(self, distribution: Distribution) -> None:
-        self.info, self.mode, self.sample = distribution._info, distribution._mode, distribution._sample
-        self.as_rows, self.log_likelihood = distribution._as_rows, distribution._log_likelihood
+    `info` passes the network's first output through `stretch`, if there is one.
+    """
+
+    def __init__(self, distribution: Distribution, stretch: Stretch | None = None) -> None:
+        self.info: Callable[..., Info] = distribution._info
+        if stretch is not None:
+            self.info = functools.partial(_stretched_info, distribution, stretch)
+        self.mode = distribution._mode
+        self.sample = distribution._sample
+        self.as_rows = distribution._as_rows
+        self.log_likelihood = distribution._log_likelihood
         self.link = distribution._link
+        self.dim = distribution.dim
+
+
+def _stretched_info(distribution: Distribution, stretch: Stretch, first: Array, *others: Array) -> Info:
+    return distribution._info(stretch(first), *others)
 
 
 def _to_numpy(x: Any) -> Array:

@@ -2,21 +2,27 @@
 
 import functools
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from netspec import ops
 from netspec.core.arrays import framework_of
+from netspec.core.errors import SpecError
 from netspec.core.imports import no_autograph
+from netspec.core.kinds import SIZE, Numbers, tuple_of
 from netspec.core.registry import register
 from netspec.distributions.base import Distribution, Info
+from netspec.distributions.stretch import Stretch
 from netspec.ops import Array
 from netspec.ops.arrays import beside
 
+NO_BOUND = 1e30
+"""A bound from here on, such as float32's largest number, only stands for none."""
+
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 _BELOW_ONE = 1 - 2**-24  # in float32
-_CAP = 2**-20  # 16 steps of float32 below 1
+_CAP_STEPS = 16  # of float32, from a bound
 
 # log(erfc(z) / t) + z² in t = 1 / (1 + z / 2), highest power first (Press et al., Numerical Recipes, `erfcc`).
 _ERFC_SERIES = (
@@ -36,18 +42,22 @@ class DiagonalGaussian(Distribution):
         """A reparameterized sample and its log-likelihood, from the noise itself: exact even where tanh saturates."""
         info = self._read(dist_info, framework_of(dist_info, seed).floats)
         noise = ops.random_normal(info["mean"], seed)
-        return self._from_noise(info, noise), ops.sum(self._log_densities(noise, info), -1)
+        return self._from_noise(info, noise), self._total(self._log_densities(noise, info))
 
     def _info(self, *outputs: Array) -> Info:
         return {"mean": outputs[0], "log_std": outputs[1]}
 
+    def _total(self, terms: Array) -> Array:
+        """The sum of each entry's term."""
+        return ops.sum(terms, -1)
+
     def _kl(self, old: Info, new: Info) -> Array:
         log_ratio = old["log_std"] - new["log_std"]
         shift = (old["mean"] - new["mean"]) * ops.exp(-new["log_std"])
-        return ops.sum(0.5 * (ops.exp(2 * log_ratio) - 1 + ops.square(shift)) - log_ratio, -1)
+        return self._total(0.5 * (ops.exp(2 * log_ratio) - 1 + ops.square(shift)) - log_ratio)
 
     def _log_likelihood(self, rows: Array, info: Info) -> Array:
-        return ops.sum(self._log_densities(self._noise(rows, info), info), -1)
+        return self._total(self._log_densities(self._noise(rows, info), info))
 
     def _log_densities(self, noise: Array, info: Info) -> Array:
         """Of each entry of the sample that `noise` gives."""
@@ -57,7 +67,7 @@ class DiagonalGaussian(Distribution):
         return (rows - info["mean"]) * ops.exp(-info["log_std"])
 
     def _entropy(self, info: Info) -> Array:
-        return ops.sum(info["log_std"] + (_LOG_SQRT_2PI + 0.5), -1)
+        return self._total(info["log_std"] + (_LOG_SQRT_2PI + 0.5))
 
     def _sample(self, info: Info, source: Any) -> Array:
         return self._from_noise(info, ops.random_normal(info["mean"], source))
@@ -75,36 +85,83 @@ class DiagonalGaussian(Distribution):
 class SquashedGaussian(DiagonalGaussian):
     """The tanh of a `DiagonalGaussian`, whose `mean` and `log_std` it keeps. The KL is that Gaussian's.
 
-    float32 cannot tell what gave a sample within 2⁻²⁰ of ±1. Its likelihood is the mean density of that cap: the mass
-    of the Gaussian's tail, over the cap's width.
+    float32 cannot tell what gave a sample within 16 steps of a bound, which is 2⁻²⁰ for ±1. Its likelihood is the mean
+    density of that cap: the mass of the Gaussian's tail, over the cap's width.
+
+    Args:
+        low: With `high`, what tanh's -1 and 1 are mapped to: numbers, or arrays in a sample's shape. Samples, densities
+            and the entropy are in these units. An entry whose bounds are equal is a constant, and counts in none.
     """
 
+    def __init__(self, dim: Annotated[Any, tuple_of(SIZE)], low: Numbers = -1.0, high: Numbers = 1.0) -> None:
+        super().__init__(dim)
+        self.low = self._bound(low, "low")
+        self.high = self._bound(high, "high")
+        if (self.low > self.high).any():
+            raise SpecError("is above high", ("low",))
+        self._stretch = Stretch(-1, self.low, self.high)
+        self._varies = self._stretch.scale > 0
+        half_width = np.where(self._varies, self._stretch.scale, np.float32(1))
+        self._log_half_width = np.log(half_width)
+        farthest = np.abs(self._stretch.offset) + half_width
+        step = farthest - np.nextafter(farthest, np.float32(0))
+        self._cap = np.minimum(_CAP_STEPS * step.astype(float) / half_width, 0.5)  # in tanh's units
+
+    def _bound(self, bound: Any, name: str) -> Any:
+        if np.shape(bound) not in ((), self._shape, (self.dim,)) or not (np.abs(bound) < NO_BOUND).all():
+            raise SpecError(f"expected a finite number, or such numbers in the shape {self._shape}", (name,))
+        return np.broadcast_to(np.ravel(bound), self.dim)
+
+    def _between(self, low: Any, high: Any) -> "SquashedGaussian":
+        """This family with other bounds."""
+        if "low" not in self._init_arguments or "high" not in self._init_arguments:
+            raise SpecError(
+                f"{type(self).__name__} takes no low and high, so it cannot span the Box; set this to true or false",
+                ("rescale_actions",),
+            )
+        return self.clone(low=low, high=high)
+
+    def _total(self, terms: Array) -> Array:
+        if not self._varies.all():
+            terms = terms * _beside(self._varies, terms)
+        return ops.sum(terms, -1)
+
     def _from_noise(self, info: Info, noise: Array) -> Array:
-        return ops.tanh(super()._from_noise(info, noise))
+        rows = self._stretch(ops.tanh(info["mean"] + ops.exp(info["log_std"]) * noise))
+        return rows if self._is_flat else self._shaped(rows)
 
     def _mode(self, info: Info) -> Array:
-        return ops.tanh(super()._mode(info))
+        return self._shaped(self._stretch(ops.tanh(info["mean"])))
 
     def _noise(self, rows: Array, info: Info) -> Array:
-        rows = ops.clip(rows, -_BELOW_ONE, _BELOW_ONE)
-        return super()._noise(0.5 * (ops.log1p(rows) - ops.log1p(-rows)), info)
+        unit = ops.clip(self._stretch.undo(rows), -_BELOW_ONE, _BELOW_ONE)
+        return super()._noise(0.5 * (ops.log1p(unit) - ops.log1p(-unit)), info)
 
     def _log_likelihood(self, rows: Array, info: Info) -> Array:
-        capped = ops.abs(rows) > 1 - _CAP
-        beyond = ops.where(rows > 0, info["mean"], -info["mean"]) - math.atanh(1 - _CAP)
-        tails = log_normal_cdf(beyond * ops.exp(-info["log_std"])) - math.log(_CAP)
+        unit = self._stretch.undo(rows)
+        capped = ops.abs(unit) > _beside(1 - self._cap, unit)
+        beyond = ops.where(unit > 0, info["mean"], -info["mean"]) - _beside(np.arctanh(1 - self._cap), unit)
+        log_cap_width = _beside(np.log(self._cap) + self._log_half_width, unit)
+        tails = log_normal_cdf(beyond * ops.exp(-info["log_std"])) - log_cap_width
         # An overflow in the unused branch would give NaN slopes.
         noise = ops.where(capped, 0.0, self._noise(rows, info))
-        return ops.sum(ops.where(capped, tails, self._log_densities(noise, info)), -1)
+        return self._total(ops.where(capped, tails, self._log_densities(noise, info)))
 
     def _log_densities(self, noise: Array, info: Info) -> Array:
-        return super()._log_densities(noise, info) - _log_tanh_slope(info["mean"] + ops.exp(info["log_std"]) * noise)
+        log_slope = _log_tanh_slope(info["mean"] + ops.exp(info["log_std"]) * noise)
+        return super()._log_densities(noise, info) - log_slope - _beside(self._log_half_width, log_slope)
 
     def _entropy(self, info: Info) -> Array:
         # There is no closed form. The trapezoid rule converges geometrically on a smooth, vanishing integrand.
         z = beside(np.linspace(-6, 6, 121, dtype=np.float32), info["mean"])
         slopes = _log_tanh_slope(info["mean"][..., None] + ops.exp(info["log_std"])[..., None] * z)
-        return super()._entropy(info) + ops.sum(slopes * ops.softmax(-0.5 * z * z), (-2, -1))
+        mean_slope = ops.sum(slopes * ops.softmax(-0.5 * z * z), -1)
+        return super()._entropy(info) + self._total(mean_slope + _beside(self._log_half_width, mean_slope))
+
+
+def _beside(constants: Any, like: Array) -> Array:
+    """One constant for each entry, in the precision and the framework of `like`."""
+    return beside(np.asarray(constants, like.dtype if ops.is_numpy(like) else np.float32), like)
 
 
 def with_same_noise(family: DiagonalGaussian, xs: Any, old_dist_info: Info, new: Info) -> Array:

@@ -12,7 +12,7 @@ from netspec.core.imports import no_autograph
 from netspec.core.kinds import Flag
 from netspec.distributions.base import Distribution, Info
 from netspec.distributions.discrete import Bernoulli, Categorical, MultiCategorical
-from netspec.distributions.gaussian import DiagonalGaussian, SquashedGaussian
+from netspec.distributions.gaussian import NO_BOUND, DiagonalGaussian, SquashedGaussian
 from netspec.ops import Array
 from netspec.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 from netspec.spaces.base import SpaceLike
@@ -33,17 +33,55 @@ def family_for(space: Space, squash: bool = False) -> Distribution:
     return Joint(space, squash)
 
 
+def is_bounded(box: Box) -> Any:
+    """Which entries have two finite bounds."""
+    return (box.low.astype(float) > -NO_BOUND) & (box.high.astype(float) < NO_BOUND)
+
+
+def spanning(family: Distribution, space: Space) -> Distribution:
+    """`family` with its squashed entries spanning those of `space`; or itself, if that changes nothing.
+
+    One that was given bounds of its own keeps them.
+    """
+    if isinstance(family, Joint):
+        spanned = Joint(space, family._squash, span=True)
+        return family if spanned.parts() == family.parts() else spanned
+    if not isinstance(family, SquashedGaussian) or not isinstance(space, Box) or family.dim != space.flat_dim:
+        return family
+    low = np.where(is_bounded(space), space.low, -1.0).ravel()
+    high = np.where(is_bounded(space), space.high, 1.0).ravel()
+    if not _is_unit(family.low, family.high) or _is_unit(low, high):
+        return family
+    return family._between(low, high)
+
+
+def _is_unit(low: Any, high: Any) -> bool:
+    return bool((low == -1).all() and (high == 1).all())
+
+
 class Joint(Distribution):
     """Independent parts, with the keys `<part>/mean` and so on. The network gives all their values in one array.
 
     A sample has the form of the space, with leading axes on each part. The methods also take it flattened.
+
+    Args:
+        squash: Whether each Box part is a `SquashedGaussian`.
+        span: Whether those span their Boxes.
     """
 
-    def __init__(self, space: SpaceLike, squash: Flag = False) -> None:
+    def __init__(self, space: SpaceLike, squash: Flag = False, span: Flag = False) -> None:
         super().__init__(space.flat_dim)
         self._space = space
-        self._parts = {"/".join(map(str, path)): family_for(x, squash) for path, x in array_parts(space).items()}
+        self._squash = squash
+        self._parts: dict[str, Distribution] = {}
+        for path, part in array_parts(space).items():
+            family = family_for(part, squash)
+            self._parts["/".join(map(str, path))] = spanning(family, part) if span else family
         self._keys = tuple(key for key, _ in self.dist_info_specs)
+
+    def parts(self) -> list[Distribution]:
+        """The family of each part that has no parts itself, in order."""
+        return list(self._parts.values())
 
     @property
     def dist_info_specs(self) -> list[tuple[str, tuple[int, ...]]]:

@@ -130,6 +130,7 @@ class OpLayer(Layer):
     ) -> None:
         super().__init__(incoming, **options)
         function: Any = op
+        self.op = function
         self._op = on_any_backend(function)
         self.output_shape = output_shape or self._probe()
 

@@ -13,7 +13,7 @@ from netspec.ops.arrays import beside
 from netspec.ops.backends.numpy import NUMPY
 from netspec.spaces import Box, Space
 from netspec.spaces.box import compact_bounds
-from netspec.spaces.composite import array_parts, leaves_of, nested, with_parts
+from netspec.spaces.composite import array_parts, leaves_of, nested, slices_of, with_parts
 
 
 class Actions:
@@ -85,6 +85,10 @@ class NestedActions:
             raise NetspecError(f"expected flattened actions of {self.space!r}, found shape {action.shape}")
         values = (_unflattened(*pair) if flat else pair[1] for pair in leaves_of(self.space, action, flat))
         return nested(self.space, (part.checked(x) for part, x in zip(self._parts, values, strict=True)))
+
+
+def actions_for(space: Space, rescale: bool | None) -> Actions | NestedActions:
+    return (NestedActions if slices_of(space) else Actions)(space, bool(rescale))
 
 
 def _unflattened(space: Any, flat: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from netspec.core.arrays import Floats, non_finite_word
 from netspec.core.errors import NetspecError
 from netspec.core.seeded import Stream
-from netspec.distributions.base import Distribution, Formulas, Info
+from netspec.distributions.base import Formulas, Info
 from netspec.engine.graph import Program
 from netspec.engine.stepping import Stepper
 from netspec.layers.base import gives_new_array
@@ -18,7 +18,7 @@ from netspec.policies.episodes import Episodes, to_mask
 
 
 def decide(family: Formulas, outputs: Sequence[Any], noise: Any) -> tuple[Any, Info]:
-    """The raw action and the distribution's values, on any backend. With no source of noise, the most likely action."""
+    """The action and the distribution's values, on any backend. With no source of noise, the most likely action."""
     info = family.info(*outputs)
     return family.mode(info) if noise is None else family.sample(info, noise), info
 
@@ -33,23 +33,28 @@ def flattened(flatten: Callable[[Any], Floats], observation: Any) -> Floats:
 class Actor:
     """Acts with views of `vector`, which is `[n]`, or `[rows, n]` for a model in each row."""
 
+    is_compiled = False
     acts = False  # whether its `step` can also do the work of `env_action`
 
     def __init__(
-        self, program: Program, distribution: Distribution, vector: Floats, random: Stream, mask: Mask | None = None
+        self, program: Program, family: Formulas, vector: Floats, random: Stream, mask: Mask | None = None
     ) -> None:
+        graph = program.graph
+        self._program = program
+        self._family = family
+        self._vector = vector
+        self._random = random
         self._mask = mask
-        self._program, self._distribution, graph = program, distribution, program.graph
-        self._family, self._vector, self._random, self._layout = Formulas(distribution), vector, random, graph.layout
+        self._layout = graph.layout
         self._takes_action = len(program.fed) > 1
         self.remembers = self._takes_action or bool(program.cells)
         self._shared_outputs = [i for i, layer in enumerate(program.outputs) if not gives_new_array(layer)]
         self.stepper = Stepper(program, graph.layout.views(vector), per_row=vector.ndim > 1)
-        self.episodes = Episodes(graph, distribution.dim if self._takes_action else None)
+        self.episodes = Episodes(graph, family.dim if self._takes_action else None)
 
     def for_vector(self, vector: Floats) -> "Actor":
         """One like this for other values, with episodes of its own."""
-        return Actor(self._program, self._distribution, vector, self._random, self._mask)
+        return Actor(self._program, self._family, vector, self._random, self._mask)
 
     def reset(self, dones: Any) -> None:
         self.episodes.reset(None if dones is None else to_mask(dones))

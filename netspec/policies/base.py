@@ -14,7 +14,7 @@ from netspec.core.errors import NetspecError, SpecError, show, unknown
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import SIZE, Flag, Forwarded, Tags, mapping_of, to_tags
 from netspec.core.stateful import State
-from netspec.distributions.base import Distribution, Formulas, Info
+from netspec.distributions.base import Distribution, Info
 from netspec.distributions.joint import Joint
 from netspec.engine.stepping import step
 from netspec.layers import ConcatLayer, Layer
@@ -24,12 +24,12 @@ from netspec.models.signatures import Named, Signature, identifiers, overrides
 from netspec.models.wiring import last_hidden
 from netspec.ops import Array
 from netspec.ops.backends.numpy import NUMPY
-from netspec.policies.actions import Actions, NestedActions
+from netspec.policies.actions import actions_for
 from netspec.policies.actor import Actor, decide, flattened
 from netspec.policies.population import Population
-from netspec.policies.reach import warn_if_out_of_reach
+from netspec.policies.units import Traces, require_reach, units_for
 from netspec.spaces import Box
-from netspec.spaces.composite import array_parts, slices_of
+from netspec.spaces.composite import array_parts
 from netspec.spaces.env_spec import EnvSpecLike
 
 _FLOAT32 = np.dtype(np.float32)
@@ -41,7 +41,9 @@ class Policy(Observer):
     """Acts in NumPy, and gives its distribution in TensorFlow, PyTorch or JAX.
 
     Args:
-        rescale_actions: Has `env_action` map [-1, 1] to the bounds of the Box.
+        rescale_actions: By default, actions are in the Box's units, and an output that tanh, sigmoid or `squash` bounds
+            spans the Box. With `false`, such an output keeps its own range. With `true` it does too, and `env_action`
+            maps [-1, 1] to the Box.
         heads: Extra linear outputs on the last hidden layer, as `{name: size}`. Each one's parameters have its name
             as a tag.
 
@@ -53,18 +55,20 @@ class Policy(Observer):
     distribution: Distribution
     vectorized = True
     _remade_attributes = ("_actor",)
+    _former_defaults = {"rescale_actions": False}  # noqa: RUF012
 
     def __init__(
         self,
         env_spec: EnvSpecLike,
         *,
-        rescale_actions: Flag = False,
+        rescale_actions: Flag | None = None,
         heads: Annotated[Mapping[str, int], mapping_of(SIZE, "a mapping of names to sizes")] | None = None,
         **options: Forwarded,
     ) -> None:
         super().__init__(env_spec, **options)
-        actions = NestedActions if slices_of(self.action_space) else Actions
-        self._to_env: Any = actions(self.action_space, rescale_actions)
+        self._rescale_actions = rescale_actions
+        self._to_env = actions_for(self.action_space, rescale_actions)
+        self._traces = Traces()
         self._head_sizes = dict(heads or {})
         if taken := self._head_sizes.keys() & {"trainable", "regularizable"}:
             raise SpecError("a head's name is its tag, so it cannot be this one", ("heads", min(taken)))
@@ -80,11 +84,37 @@ class Policy(Observer):
         outputs = self._wiring.masked(outputs)
         outputs = [ConcatLayer(outputs)] if isinstance(distribution, Joint) else outputs
         self._finish([*outputs, *heads.values()])
-        self.distribution, self._l_outputs, self._l_heads = distribution, outputs, heads
-        warn_if_out_of_reach(type(self).__name__, self._to_env, distribution, outputs[0])
+        self._l_outputs = outputs
+        self._l_heads = heads
+        self._given_distribution = distribution
+        self._units = units_for(self._rescale_actions, self.action_space, distribution, outputs[0])
+        # An object of this policy's own, so that whoever keeps it follows `_adopt`.
+        self.distribution = object.__new__(type(distribution))
+        vars(self.distribution).update(vars(self._units.distribution))
+        require_reach(self._rescale_actions, self._to_env, self._units, outputs[0])
+
+    def _adopt(self, settings: dict[str, Any]) -> None:
+        rescale = settings.get("rescale_actions", self._rescale_actions)
+        if rescale is self._rescale_actions:
+            return
+        to_env = actions_for(self.action_space, rescale)
+        units = units_for(rescale, self.action_space, self._given_distribution, self._l_outputs[0])
+        if units.spans != self._units.spans:
+            self._traces.forget(rescale)
+        is_forwarded = self._checked_signature().var_keyword and self._rescale_actions is None
+        if "rescale_actions" in self._init_arguments or is_forwarded:
+            self._init_arguments = self._init_arguments | {"rescale_actions": rescale}
+        self._rescale_actions = rescale
+        self._to_env = to_env
+        self._units = units
+        vars(self.distribution).update(vars(units.distribution))
+        if actor := vars(self).pop("_actor", None):
+            self._actor.episodes = actor.episodes
+            if actor.is_compiled:
+                Policy.compile(self)
 
     def _signatures(self) -> dict[str, Signature]:
-        graph, family, count = self._graph, Formulas(self.distribution), len(self._l_outputs)
+        graph, family, count = self._graph, self._units.formulas(), len(self._l_outputs)
         program, heads = graph.program(graph.outputs, self._l_inputs), identifiers([f"head_{x}" for x in self._l_heads])
         mask, names, keys = self._wiring.mask, self._to_env.names, self.distribution.dist_info_keys
         previous = {key: np.zeros(shape, np.float32) for key, shape in self.state_info_specs}
@@ -113,7 +143,7 @@ class Policy(Observer):
     @functools.cached_property
     def _actor(self) -> Actor:
         program = self._graph.program(self._l_outputs, self._l_inputs)
-        return Actor(program, self.distribution, self._storage.vector, self._random, self._wiring.mask)
+        return Actor(program, self._units.formulas(), self._storage.vector, self._random, self._wiring.mask)
 
     def compile(self: P) -> P:
         """Makes this policy, and its populations from now on, act through generated C. It returns the policy.
@@ -138,7 +168,7 @@ class Policy(Observer):
         return [(str(layer.name), layer.output_shape[1:]) for layer in self._l_inputs[1:]]
 
     def get_action(self, observation: Any, deterministic: bool = False) -> tuple[Any, Info]:
-        """A raw sample, or the most likely action, and `info`: the distribution's values and any `prev_action`."""
+        """A sample, or the most likely action, and `info`: the distribution's values and any `prev_action`."""
         usual = type(observation) is np.ndarray and observation.dtype is _FLOAT32 and not self._storage.stale
         flat = observation if usual and observation.shape == self._flat_shape else self._prepared(observation)
         return self._actor.step(flat, deterministic)
@@ -168,7 +198,7 @@ class Policy(Observer):
         return flattened(self.observation_space.flatten_n, xs)
 
     def env_action(self, action: Any) -> Any:
-        """A raw action, or a batch of them, as the environment takes it: rescaled if so built, then clipped."""
+        """An action, or a batch of them, clipped to the space and in its dtype. With `rescale_actions`, it rescales."""
         return self._to_env.checked(action)
 
     def act(self, observation: Any, deterministic: bool = False) -> Any:
@@ -227,14 +257,16 @@ class Policy(Observer):
         """
         feeds = self._policy_feeds(observations, state_info, NUMPY, resets)
         outputs = self.get_output(self._l_outputs, feeds, initial_state=initial_state, resets=resets)
-        return Formulas(self.distribution).info(*outputs)
+        return self._units.formulas().info(*outputs)
 
     @no_autograph
     def dist_info_sym(
         self, observations: Any, state_info: Info | None = None, params: Array | None = None, **mode: Any
     ) -> Info:
         """`dist_info` on tensors. For `params` and the other arguments, see `get_output_sym`."""
-        return Formulas(self.distribution).info(*self._run_sym(self._l_outputs, observations, state_info, params, mode))
+        outputs = self._run_sym(self._l_outputs, observations, state_info, params, mode)
+        self._traces.note()
+        return self._units.formulas().info(*outputs)
 
     def head(self, name: str, observations: Any, state_info: Info | None = None, **mode: Any) -> Array:
         """A head's output, `[batch, size]` or `[batch, time, size]`. The other arguments are those of `dist_info`."""
@@ -300,6 +332,11 @@ class Policy(Observer):
         if list(self._graph.names.values()) != list(source._graph.names.values()):
             state.pop("episodes", None)
         return state
+
+
+def rescale_actions_of(model: Any) -> bool | None:
+    """A policy's present setting, which a restore may change. A critic has none."""
+    return model._rescale_actions if isinstance(model, Policy) else None
 
 
 def raw_action_space(model: Any) -> Any:

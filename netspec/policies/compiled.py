@@ -141,6 +141,8 @@ class CompiledActor(Actor):
         places: Where the episodes keep each part of the state: under a cell and a key, or under a name alone.
     """
 
+    is_compiled = True
+
     def __init__(self, actor: Actor, kernel: Kernel, acts: bool = False) -> None:
         vars(self).update(vars(actor))
         self._kernel, self._threads, self.acts = kernel, threading.local(), acts

@@ -68,5 +68,5 @@ class DeterministicMLPPolicy(Policy):
 
     @no_autograph
     def get_action_sym(self, observations: Any, params: Array | None = None, **mode: Any) -> Array:
-        """The raw actions for flattened observations. For `params` and the other arguments, see `get_output_sym`."""
+        """`get_actions` on tensors, for flattened observations. For the other arguments, see `get_output_sym`."""
         return Formulas(self.distribution).mode(self.dist_info_sym(observations, None, params, **mode))

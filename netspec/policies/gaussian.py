@@ -55,7 +55,7 @@ class Spread:
         learn_std: Whether the standard deviation, where it is a parameter of its own, is trainable.
         init_std: The first standard deviation, or a list with one for each entry of the flattened action.
         max_std: A ceiling on the standard deviation. Above it there is no gradient.
-        squash: Passes each sample through tanh, so that actions lie in [-1, 1]; log-likelihoods allow for that.
+        squash: Passes each sample through tanh, whose range then spans the Box; log-likelihoods allow for that.
     """
 
     learn_std: Flag = True

@@ -12,15 +12,21 @@ class Population:
     """What `policy.population(thetas)` gives: member `i` acts on row `i`, and draws from the policy's random stream."""
 
     _holds = ("_policy",)
+    _in_box_units = False  # as in a pickle of format 1 or 2
 
     def __init__(self, policy: Any, actor: Actor, size: int) -> None:
-        self._policy, self._actor, self._size = policy, actor, size
+        self._policy = policy
+        self._actor = actor
+        self._size = size
+        self._in_box_units = policy._rescale_actions is None
 
     def __len__(self) -> int:
         return self._size
 
     def get_actions(self, observations: Any, deterministic: bool = False) -> tuple[Any, Info]:
         """As `Policy.get_actions`, with one observation for each member."""
+        if self._in_box_units != (self._policy._rescale_actions is None):
+            raise NetspecError("a restore has changed the policy's rescale_actions; make the population again")
         flat = self._policy._flat_rows(observations)
         self._require_size(len(flat), "observations")
         return self._actor.step(flat, deterministic)

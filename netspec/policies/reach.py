@@ -1,18 +1,31 @@
-"""Whether a policy's bounded output can act inside its Box."""
+"""The range of a network's output, read from its last layers.
+
+The walk goes back from the output through layers that only move or rescale entries, as far as the
+last nonlinearity. That gives a range, which is then carried forward again, entry by entry.
+"""
 
 import math
-import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from netspec import ops
-from netspec.distributions import Distribution, SquashedGaussian
-from netspec.layers import ClipLayer, DropoutLayer, Layer, NonlinearityLayer, RescaleLayer, ReshapeLayer, SliceLayer
+from netspec.core.arrays import Floats
+from netspec.core.registry import is_builtin
+from netspec.engine.graph import post_order
+from netspec.layers import (
+    ClipLayer,
+    ConcatLayer,
+    DimshuffleLayer,
+    DropoutLayer,
+    Layer,
+    NonlinearityLayer,
+    OpLayer,
+    RescaleLayer,
+    ReshapeLayer,
+    SliceLayer,
+)
 from netspec.layers.base import nonlinearity_of
-from netspec.policies.actions import Actions
-from netspec.spaces import Box
-from netspec.spaces.box import compact_bounds
 
 _RANGES: dict[Any, tuple[float, float]] = {
     ops.tanh: (-1, 1),
@@ -27,40 +40,54 @@ _RANGES: dict[Any, tuple[float, float]] = {
     ops.mish: (-0.309, math.inf),
     ops.relu6: (0, 6),
 }
-_FOLLOWED = (ClipLayer, DropoutLayer, NonlinearityLayer, RescaleLayer, ReshapeLayer, SliceLayer)
+_MOVING = (ConcatLayer, DimshuffleLayer, DropoutLayer, NonlinearityLayer, ReshapeLayer, SliceLayer)
 
 
-def _range_of(layer: Layer) -> list[Any]:
-    """Bounds on a layer's output, or on each entry: its last nonlinearity's, through any fixed steps after it."""
-    after = []
-    while (function := nonlinearity_of(layer)) is ops.identity and isinstance(layer, _FOLLOWED):
-        after.append(layer)
-        layer = layer.incoming[0]
-    ends: list[Any] = list(_RANGES.get(function, (-math.inf, math.inf)))
-    for step in reversed(after):
-        if isinstance(step, RescaleLayer):
-            ends = [np.where(step.scale == 0, 0.0, x) * step.scale + step.offset for x in ends]
-        elif isinstance(step, ClipLayer):
-            ends = [np.clip(x, step.low, step.high) for x in ends]
-        elif isinstance(step, ReshapeLayer | SliceLayer) and np.ndim(ends[0]):
-            ends = [step.forward({}, np.broadcast_to(x, step.input_shape[1:])) for x in ends]
-    return [np.minimum(*ends), np.maximum(*ends)]
+class Reach(NamedTuple):
+    """Each entry of an output lies in [least, most]. The arrays have the output's shape, with one row.
+
+    Attributes:
+        unitless: Where that is the range of a tanh or a sigmoid, which no `rescale` or `clip` has changed.
+    """
+
+    least: Floats
+    most: Floats
+    unitless: Any
 
 
-def warn_if_out_of_reach(owner: str, actions: Actions, distribution: Distribution, output: Layer) -> None:
-    """Warns if, whatever the parameters, some entry of the most likely action is clipped to one bound."""
-    if not isinstance(actions.raw_space, Box):
-        return
-    least, most = (np.tanh(x) if isinstance(distribution, SquashedGaussian) else x for x in _range_of(output))
-    space, (low, high) = actions.space, compact_bounds(actions.raw_space)
-    if np.ndim(least):
-        least, most = (
-            np.broadcast_to(x, output.output_shape[1:]).reshape(actions.raw_space.shape) for x in (least, most)
-        )
-    if np.any(stuck := (low < high) & ((most <= low) | (least >= high))):
-        least, most = (np.broadcast_to(x, np.shape(stuck))[stuck][0] for x in (least, most))
-        warnings.warn(
-            f"this {owner}'s output stays within [{least:g}, {most:g}], so some of its actions are "
-            f"always clipped to a bound of {space!r}; rescale_actions=True maps [-1, 1] to a finite Box",
-            stacklevel=5,
-        )
+def reach_of(output: Layer) -> Reach:
+    found: dict[Layer, Reach] = {}
+    for layer in post_order([output], _followed):
+        sources = [found[source] for source in _followed(layer)]
+        found[layer] = _carried(layer, sources) if sources else _of_nonlinearity(layer)
+    return found[output]
+
+
+def _followed(layer: Layer) -> tuple[Layer, ...]:
+    is_linear = nonlinearity_of(layer) is ops.identity
+    return layer.incoming if is_linear and isinstance(layer, (*_MOVING, ClipLayer, RescaleLayer)) else ()
+
+
+def _of_nonlinearity(layer: Layer) -> Reach:
+    function = layer.op if isinstance(layer, OpLayer) and is_builtin(layer.op) else nonlinearity_of(layer)
+    least, most = _RANGES.get(function, (-math.inf, math.inf))
+    shape = (1, *layer.output_shape[1:])
+    return Reach(
+        np.full(shape, least, np.float32),
+        np.full(shape, most, np.float32),
+        np.full(shape, function in (ops.tanh, ops.sigmoid)),
+    )
+
+
+def _carried(layer: Layer, sources: list[Reach]) -> Reach:
+    if isinstance(layer, _MOVING):
+        return Reach(*(layer.forward({}, *arrays) for arrays in zip(*sources, strict=True)))
+    [before] = sources
+    with np.errstate(invalid="ignore", over="ignore"):
+        ends = [layer.forward({}, before.least), layer.forward({}, before.most)]
+    if isinstance(layer, RescaleLayer):
+        ends = [np.where(layer.scale == 0, layer.offset, end) for end in ends]  # not 0 times infinity
+    least = np.minimum(*ends)
+    most = np.maximum(*ends)
+    is_unchanged = (least == before.least) & (most == before.most)
+    return Reach(least, most, before.unitless & is_unchanged)

@@ -169,7 +169,7 @@ class DiscreteMLPQFunction(QFunction):
         greedy = replace(predict, function=act, actions=["action"])
         kernel = Kernel({"act": greedy, "sample": greedy}, self._param_layout, [], self.action_space)
         program = self._graph.program([self._l_output], [self._l_observation])
-        actor = Actor(program, Categorical(self.action_space.n), self._storage.vector, self._random)
+        actor = Actor(program, self._choices, self._storage.vector, self._random)
         if not any(overrides(self, name) for name in ("get_actions", "get_qvals", "get_qvals_sym")):
             self._compiled = CompiledActor(actor, kernel, acts=True)
         return self

@@ -13,7 +13,7 @@ from netspec.core.serializable import Serializable
 from netspec.core.stateful import State
 from netspec.models.observer import mask_of
 from netspec.policies import Policy
-from netspec.policies.base import raw_action_space
+from netspec.policies.base import raw_action_space, rescale_actions_of
 from netspec.rl.schedules import ConstantSchedule, ScheduleLike
 from netspec.spaces import Box, Discrete, MultiDiscrete
 from netspec.spaces.composite import slices_of
@@ -23,7 +23,7 @@ _CHOICES = (Discrete, MultiDiscrete)
 
 
 class Exploration(Serializable):
-    """Gives raw actions, as `get_action` does, for a policy or a `DiscreteMLPQFunction`."""
+    """Gives actions in the units of `get_action`, for a policy or a `DiscreteMLPQFunction`."""
 
     reseed = reseed
 
@@ -64,7 +64,7 @@ class EpsilonGreedy(Exploration):
 
 @register
 class GaussianNoise(Exploration):
-    """Adds independent noise of standard deviation `sigma`, a number or a schedule, and clips to the raw bounds."""
+    """Adds independent noise of standard deviation `sigma`, a number or a schedule, and clips to the bounds."""
 
     def __init__(self, sigma: ScheduleLike = _TENTH, **options: Forwarded) -> None:
         super().__init__(**options)
@@ -144,7 +144,7 @@ class ParameterNoise(Exploration):
         self._params = self._twin = None
 
     def get_action(self, step: int, observation: Any, policy: Any) -> Any:
-        if self._twin is None:
+        if self._twin is None or rescale_actions_of(self._twin) is not rescale_actions_of(policy):
             self._twin = self._perturbed(policy, self._params)
             self._params = self._twin.get_param_values()
         return _greedy(self._twin, observation)
