@@ -16,7 +16,7 @@ import pytest
 import netspec
 from netspec.cli import main
 from netspec.specs import limits
-from tests.helpers import ROOT, assert_equal
+from tests.helpers import ROOT
 
 SPEC = "type: MLP\ninput_shape: 2\noutput_dim: 1\nhidden_sizes: [3]\nseed: 0\n"
 MODEL = netspec.from_yaml(SPEC)
@@ -232,17 +232,17 @@ def test_a_summary_adds_only_ascii_to_the_names():
     assert set(MODEL.summary().splitlines()[1]) == {"-"}
 
 
-def test_a_key_with_no_value_warns_once_unless_it_is_set(command):
-    warning = command("build", "s.yaml", "-o", "m", "--set", "hidden_nonlinearity=", warnings=1)
-    assert warning.startswith("warning: --set 'hidden_nonlinearity=': hidden_nonlinearity: this key has no value")
-    assert netspec.load("m").to_spec()["hidden_nonlinearity"] is None
-    assert_equal(netspec.load("m").get_param_values(), MODEL.get_param_values())
-    command("check", "s.yaml", "--set", "hidden_nonlinearity=null")
+def test_a_key_with_no_value_is_refused_unless_it_is_set(command):
+    error = command("build", "s.yaml", "-o", "m", "--set", "hidden_nonlinearity=", status=1)
+    assert error.startswith("error: s.yaml: hidden_nonlinearity: this key has no value")
+    assert not Path("m").exists()
+    command("check", "s.yaml", "--set", "hidden_nonlinearity=null", "--set", "name=")
     Path("s.yaml").write_text(
         "type: Network\nlayers:\n- {type: input, shape: [~, 2]}\n- {type: dense, num_units: 1, b: }"
     )
     for options in ([], ["--set", "layers.1.num_units=2"]):
-        assert command("check", "s.yaml", *options, warnings=1).startswith("warning: s.yaml, line 4: layers[1].b: ")
+        assert command("check", "s.yaml", *options, status=1).startswith("error: s.yaml, line 4: layers[1].b: ")
+    assert "layers[1].W: " in command("check", "s.yaml", "--set", "layers.1={type: dense, W: }", status=1)
     command("check", "s.yaml", "--set", "layers.-1.b=null")
 
 

@@ -49,7 +49,6 @@ SPECS = sorted((ROOT / "examples/specs").glob("*.yaml"))
         ("{type: box, low: -1.0,", "{<<: [{type: box, low: -1.0, high: 9}, {low: 5}],"),
     ],
 )  # fmt: skip
-@pytest.mark.filterwarnings("ignore:.*this key has no value")
 def test_another_spelling_gives_the_same_model(clean, written):
     assert netspec.from_yaml(CLEAN.replace(clean, written)).to_spec() == EXPECTED
 
@@ -137,13 +136,14 @@ ITSELF["output_dim"] = [ITSELF]
         (ITSELF, "contains itself"),
         ("a: " + "[" * 100_000, "deeper than the limit"),
         (CLEAN + "#" * (5 << 20), "larger than the limit"),
+        (CLEAN + "name: [" + "1," * (5 << 20), "larger than the limit"),
         (CLEAN.replace("[64, 64]", "[1000000, 1000000]"), "parameters, above the limit"),
         (CLEAN.replace("[3]", "[1000000, 1000000]"), "parameters, above the limit"),
         (CLEAN.replace("[64, 64]", str([1] * 20_000)), "limit of 10,000 layers"),
         ("type: Network\nlayers:\n" + "- {type: flatten}\n" * 200_000, "limit of 10,000 layers"),
         (graph([1], *[dense(1)] * 10_001), "limit of 10,000 layers"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_past_a_limit_is_refused_in_little_memory(spec, cause):
     tracemalloc.start()

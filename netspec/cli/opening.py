@@ -2,15 +2,18 @@
 
 import argparse
 import pickle
-import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import netspec
 from netspec.cli.pipes import as_file
+from netspec.core import text_limits
 from netspec.core.errors import FieldPath, NetspecError, SpecError, printable, show
 from netspec.io import container
 from netspec.io.saved import load_with_metadata
-from netspec.specs import building, limits
+from netspec.specs import building
+
+if TYPE_CHECKING:
+    from netspec.specs.yaml_text import Document
 
 
 def open_model(path: str, args: argparse.Namespace) -> Any:
@@ -26,7 +29,7 @@ def open_with_metadata(path: str, args: argparse.Namespace) -> tuple[Any, dict[s
         )
         is_pickle = container.looks_like_pickle(head) or (not is_saved and path.endswith((".pkl", ".pickle")))
         if not is_saved and not is_pickle:
-            return _build(head + stream.read(limits.SPEC_BYTES), path, args)
+            return _build(head + stream.read(text_limits.MOST_BYTES), path, args)
         if args.set:
             raise NetspecError(f"--set applies to a spec, and {printable(path)} is not one")
         if is_pickle and not args.trust_pickle:
@@ -51,35 +54,21 @@ def _unpickle(path: str) -> Any:
 def _build(raw: bytes, path: str, args: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
     with building.in_file(path):
         document = building.parse_bytes(raw)
-        changed = [_set(document.data, setting) for setting in args.set]
+        changed = [_set(document, setting) for setting in args.set]
+        building.refuse_blanks(document.data, document.blanks)
         overrides = {str(field[0]): document.data[field[0]] for field in changed}
         model = building.build_document(document, args.max_params, overrides)
-    building.warn_of_doubts(document, path, changed)
     env_id = document.data.get("env_spec")
     return model, {"env_id": env_id.strip()} if isinstance(env_id, str) else {}
 
 
-def _set(spec: dict[str, Any], setting: str) -> FieldPath:
+def _set(document: "Document", setting: str) -> FieldPath:
     """Applies `--set a.b.0=value`, and gives the place that it changed."""
-    from netspec.specs.yaml_text import Document
-
     key, equals, text = setting.partition("=")
     steps = key.strip().split(".")
     if not equals or "max_params" in steps:
         raise NetspecError(f"expected --set KEY=VALUE with a key of the spec, found {show(setting)}")
-    place: Any = spec
-    field: FieldPath = ()
     try:
-        document = Document(f"{'name' if steps[-1] == 'name' else 'value'}: {text}")
-        [value] = document.data.values()
-        for step in steps:
-            place = place[field[-1]] if field else place
-            field += (range(len(place))[int(step)] if isinstance(place, list) else step,)
-        place[field[-1]] = value
+        return document.set(steps, text)
     except SpecError as error:
         raise NetspecError(f"--set {show(setting)}: {error.problem}") from None
-    except (LookupError, TypeError, ValueError):
-        raise NetspecError(f"--set {show(setting)}: the spec has no such place") from None
-    for doubt in document.doubts:
-        warnings.warn(f"--set {show(setting)}: {SpecError(doubt.problem, field + doubt.path[1:])}", stacklevel=1)
-    return field

@@ -3,7 +3,7 @@
 import os
 import warnings
 
-from netspec.core.errors import expected, show
+from netspec.core.errors import NetspecError, expected, show
 
 Path = str | os.PathLike[str]
 
@@ -15,8 +15,12 @@ def to_path(path: Path) -> str:
     if "\0" in (written := os.fsdecode(path)):
         raise expected("a path", path, "a file's content goes in io.BytesIO")
     expanded = os.path.expanduser(written)
-    if expanded != written and os.path.lexists(written):
-        warnings.warn(
-            f"using {show(expanded)}; for the one in this directory, write {show('./' + written)}", stacklevel=3
-        )
+    if expanded != written and os.path.lexists(written):  # a directory here is called `~`
+        here = show("./" + written)
+        if not os.path.lexists(expanded):
+            raise NetspecError(
+                f"{show(written)} means {show(expanded)}, which does not exist, but this directory has a {here}; "
+                "write the one that you mean"
+            )
+        warnings.warn(f"using {show(expanded)}; for the one in this directory, write {here}", stacklevel=3)
     return expanded

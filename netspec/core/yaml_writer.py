@@ -5,6 +5,8 @@ from typing import Any
 
 import yaml
 
+from netspec.core import text_limits
+
 TAG = "tag:yaml.org,2002:"
 
 # PyYAML follows YAML 1.1, where 1e-6 is text, 010 is eight and 1:30 is ninety. These are the numbers people mean.
@@ -32,11 +34,23 @@ def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
     return dumper.represent_scalar(TAG + "str", text, '"' if escaped or opens_tuple else None)
 
 
+def _represent_mapping(dumper: _Dumper, mapping: dict[Any, Any]) -> yaml.MappingNode:
+    """A spec's reader takes a bare key for text. Quotes make PyYAML tag any other, as in `!!int '1'`."""
+    node = dumper.represent_dict(mapping)
+    for key, _ in node.value:
+        if isinstance(key, yaml.ScalarNode) and key.tag != TAG + "str":
+            key.style = "'"
+    return node
+
+
 _Dumper.add_representer(str, _represent_text)
+_Dumper.add_representer(dict, _represent_mapping)
 
 
 def write_yaml(data: Any, ascii_only: bool = False) -> str:
     text = yaml.dump(
         data, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=not ascii_only, width=120
     )
-    return text.replace("\ufffd", r"\uFFFD")  # raw, it stands for bytes that did not decode
+    text = text.replace("\ufffd", r"\uFFFD")  # raw, it stands for bytes that did not decode
+    text_limits.check_text(text, ", so its YAML could not be read back; pickle the model instead")
+    return text

@@ -2,21 +2,20 @@
 
 import json
 import os
-import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from netspec.core import plain
+from netspec.core import plain, text_limits
 from netspec.core.copies.outline import models_of_new
-from netspec.core.errors import FieldPath, SpecError, expected
+from netspec.core.errors import SpecError, expected
 from netspec.core.imports import require
 from netspec.core.paths import Path, to_path
 from netspec.core.stateful import vector_length
-from netspec.specs import limits
+from netspec.specs import limits, parameters
 
 if TYPE_CHECKING:
-    from netspec.specs.yaml_text import Document
+    from netspec.specs.yaml_text import Blank, Document
 
 
 def build(path_or_mapping: Path | Mapping[str, Any], /, *, max_params: int = limits.PARAMS, **overrides: Any) -> Any:
@@ -29,25 +28,21 @@ def build(path_or_mapping: Path | Mapping[str, Any], /, *, max_params: int = lim
     if not isinstance(path_or_mapping, str | os.PathLike):
         raise expected("the path of a spec, or a mapping", path_or_mapping)
     with in_file(file := to_path(path_or_mapping)):
-        document = read_document(file)
-        built = build_document(document, max_params, overrides)
-    warn_of_doubts(document, file, [(key,) for key in overrides])
-    return built
+        return build_document(read_document(file), max_params, overrides)
 
 
 def from_yaml(text: str, /, *, max_params: int = limits.PARAMS, **overrides: Any) -> Any:
     """As `build`, from YAML or JSON text."""
     if not isinstance(text, str):
         raise expected("YAML text", text, "netspec.build takes a path or a mapping")
-    document = _parse(text)
-    built = build_document(document, max_params, overrides)
-    warn_of_doubts(document, None, [(key,) for key in overrides])
-    return built
+    return build_document(_parse(text), max_params, overrides)
 
 
 def build_document(document: "Document", max_params: int, overrides: dict[str, Any]) -> Any:
+    spec = document.data | overrides
+    refuse_blanks(spec, [blank for blank in document.blanks if blank.path[0] not in overrides])
     try:
-        return _build(document.data | overrides, max_params)
+        return _build(spec, max_params)
     except SpecError as error:
         if not (error.path and error.path[0] in overrides):
             error.line = document.line_of(error.path)
@@ -58,16 +53,20 @@ def read_spec(path: Path) -> plain.Spec:
     """The content of a spec file as plain data, without building it."""
     with in_file(file := to_path(path)):
         document = read_document(file)
-    warn_of_doubts(document, file)
+        refuse_blanks(document.data, document.blanks)
     return document.data
 
 
-def warn_of_doubts(document: "Document", file: str | None, replaced: Collection[FieldPath] = ()) -> None:
-    """Warns of each value that may not be what was meant, unless the caller has replaced it."""
-    for doubt in document.doubts:
-        if not any(doubt.path[: len(path)] == path for path in replaced):
-            doubt.file = file
-            warnings.warn(str(doubt), stacklevel=3)
+def refuse_blanks(spec: plain.Spec, blanks: Iterable["Blank"]) -> None:
+    """A key with no value may be meant as null or as the default. This raises where the two differ."""
+    for blank in blanks:
+        *steps, key = blank.path
+        holder: Any = spec
+        for step in steps:
+            holder = holder[step]
+        if isinstance(holder, dict) and parameters.null_replaces_default(holder.get("type"), str(key)):
+            problem = "this key has no value; give it one, remove it for the default, or write `null` if that is meant"
+            raise SpecError(problem, blank.path, line=blank.line)
 
 
 def _build(spec: plain.Spec, max_params: int) -> Any:
@@ -84,7 +83,7 @@ def _build(spec: plain.Spec, max_params: int) -> Any:
 def read_document(path: str) -> "Document":
     try:
         with open(path, "rb") as file:
-            raw = file.read(limits.SPEC_BYTES + 1)
+            raw = file.read(text_limits.MOST_BYTES + 1)
     except OSError as error:
         if "\n" in path:
             raise expected("the path of a spec", path, "netspec.from_yaml takes YAML text") from None
@@ -93,21 +92,17 @@ def read_document(path: str) -> "Document":
 
 
 def parse_bytes(raw: bytes) -> "Document":
-    _check_size(len(raw))
-    # Bytes that do not decode may stand in a comment. In a value, the parser refuses their replacement.
-    return _parse(raw.decode(json.detect_encoding(raw), errors="replace"))
+    # Bytes that do not decode may stand in a comment. Anywhere else, the parser refuses their replacement.
+    text = raw.decode(json.detect_encoding(raw), errors="replace")
+    return _parse(text, len(raw))
 
 
-def _check_size(size: int) -> None:
-    if size > limits.SPEC_BYTES:
-        raise SpecError(f"the spec is larger than the limit of {limits.SPEC_BYTES >> 20} MB")
-
-
-def _parse(text: str) -> "Document":
+def _parse(text: str, byte_count: int = 0) -> "Document":
     require("yaml", "reading a spec's text", "pyyaml")
     from netspec.specs.yaml_text import Document
 
-    _check_size(len(text))
+    text_limits.check_text(text)
+    text_limits.check_length(byte_count)  # a longer file was cut short as it was read
     document = Document(text.lstrip("\ufeff").rstrip("\x1a"))
     if not isinstance(document.data, dict):
         error = expected("a mapping with a `type`", document.data)

@@ -9,9 +9,7 @@ from netspec.core.errors import SpecError
 from netspec.core.kinds import MOST_ITEMS
 from netspec.core.nests import ATOMS
 
-SPEC_BYTES = 4 << 20
 NESTING = 64
-LIST_ITEMS = 100_000
 REPEATED_VALUES = 250_000  # those that aliases, or repeated references to one Python object, add
 LAYERS = MOST_ITEMS
 ROW_SIZE = 1 << 40

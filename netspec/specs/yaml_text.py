@@ -6,22 +6,22 @@ Only PyYAML's events are used. Its composer recurses, and its constructor expand
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import yaml
 
-from netspec.core.errors import FieldPath, SpecError, printable, show
+from netspec.core import key_order, naming
+from netspec.core.errors import FieldPath, SpecError, expected, printable, show
 from netspec.core.yaml_writer import FLAGS, FLOAT, INT, TAG
-from netspec.specs import limits
+from netspec.specs import limits, parameters
 from netspec.specs.yaml_source import Source
 
-_NAME_KEYS = ("name", "incoming", "outputs", "tags")  # `on` and `007` under these are names, as written
+_NAME_KEYS = ("name", "incoming", "outputs", "tags", naming.KEY)  # `on` and `007` under these are names, as written
 _PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 
-_BLANK = "this key has no value, which reads as null, not as the default; write `null` if that is meant"
 _NOT_UTF8 = "{} is not UTF-8 text; save the file as UTF-8"
 
 
@@ -35,21 +35,28 @@ class _Node:
     garbled: bool = False  # its bytes did not decode
 
 
+class Blank(NamedTuple):
+    """A key with nothing after it, which reads as null."""
+
+    path: FieldPath
+    line: int | None
+
+
 class Document:
     """One YAML document.
 
     Attributes:
         data: Its content as dicts, lists and scalars.
-        doubts: What was read, but may not be what was meant.
+        blanks: Its keys that have no value.
     """
 
     def __init__(self, text: str) -> None:
         self._anchors: dict[str, _Node] = {}
         self._repeated = 0
-        self._source, self._doubts = Source(text), dict[int, SpecError]()
+        self._source = Source(text)
         self._root = self._compose(self._source.parsable)
+        self.blanks: list[Blank] = []
         self.data = self._read(self._root, (), names=False)
-        self.doubts = list(self._doubts.values())
 
     def line_of(self, path: FieldPath) -> int:
         """The line of the deepest part of `path` that the text has. A short form leaves some steps out."""
@@ -62,6 +69,35 @@ class Document:
                 node = node.value[step]
                 line = node.line
         return line
+
+    def set(self, steps: list[str], text: str) -> FieldPath:
+        """Puts the value that `text` spells at the place that keys and list positions lead to. Gives that place."""
+        other = Document(f"value: {text}")
+        if len(other.data) > 1:
+            raise expected("one value", text)
+        holder, path = self._locate(steps)
+        names = _holds_names(holder.get("type") if isinstance(holder, dict) else None, steps[-1])
+        self.blanks = [blank for blank in self.blanks if blank.path[: len(path)] != path]
+        for blank in other.blanks:
+            self.blanks.append(Blank(path + blank.path[1:], line=None))
+        node = other._root.value[1]
+        holder[path[-1]] = other._read(node, path, names)
+        return path
+
+    def _locate(self, steps: list[str]) -> tuple[Any, FieldPath]:
+        """The list or mapping that holds a place, and its path. A list position may count from the end."""
+        holder = self.data
+        path: FieldPath = ()
+        try:
+            for step in steps:
+                if path:
+                    holder = holder[path[-1]]
+                path += (range(len(holder))[int(step)] if isinstance(holder, list) else step,)
+        except (LookupError, TypeError, ValueError):
+            holder = None
+        if not isinstance(holder, dict | list):
+            raise SpecError("the spec has no such place")
+        return holder, path
 
     def _compose(self, text: str) -> _Node:
         if bad := re.search("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]", text):
@@ -131,23 +167,13 @@ class Document:
             mappings += item.kind == "map"
             if mappings > limits.LAYERS:
                 raise _on_line(limits.too_many_layers(), node.line)
-            if len(items) > limits.LIST_ITEMS:
-                raise SpecError(
-                    f"a list or mapping holds more than the limit of {limits.LIST_ITEMS:,} items", line=node.line
-                )
         if flow:
             node.value = _rejoin_tuples(items, node.kind == "map")
 
     def _read(self, node: _Node, path: FieldPath, names: bool) -> Any:
+        """`names`: whether the scalars here, alone or in lists, are text whatever they look like."""
         if node.kind == "map":
-            entries = _entries(node, path).items()
-            for name, (key, value) in entries:
-                if key.garbled or (value.kind, value.value) == ("plain", ""):
-                    doubt = SpecError(
-                        _NOT_UTF8.format(show(name)) if key.garbled else _BLANK, (*path, name), line=key.line
-                    )
-                    self._doubts.setdefault(id(key), doubt)  # once, however many aliases lead here
-            return {key: self._read(value, (*path, key), key in _NAME_KEYS) for key, (_, value) in entries}
+            return self._read_mapping(node, path)
         if node.kind == "seq":
             return [self._read(item, (*path, index), names) for index, item in enumerate(node.value)]
         if node.garbled:
@@ -156,6 +182,30 @@ class Document:
             return _scalar(node.value, _kind_of(node.value, names) if node.kind == "plain" else node.kind)
         except (KeyError, ValueError):
             raise SpecError(f"{show(node.value)} is not a valid {node.kind}", path, line=node.line) from None
+
+    def _read_mapping(self, node: _Node, path: FieldPath) -> dict[Any, Any]:
+        entries = _entries(node, path)
+        type_name = entries["type"][1].value if "type" in entries else None
+        lists_keys = path[-1:] == (key_order.KEY,) and type_name is None
+        mapping = {}
+        for name, (key, value) in entries.items():
+            read_key = self._read_key(key, (*path, name))
+            place = (*path, read_key)
+            if value.kind == "plain" and not value.value:
+                self.blanks.append(Blank(place, key.line))
+            names = lists_keys or _holds_names(type_name, name)
+            mapping[read_key] = self._read(value, place, names)
+        return mapping
+
+    def _read_key(self, key: _Node, path: FieldPath) -> Any:
+        """A key is text, unless it has a tag."""
+        if key.kind == "plain":
+            key = replace(key, kind="str")
+        return self._read(key, path, names=True)
+
+
+def _holds_names(type_name: Any, key: str) -> bool:
+    return key in _NAME_KEYS or parameters.takes_text(type_name, key)
 
 
 def _entries(node: _Node, path: FieldPath) -> dict[str, tuple[_Node, _Node]]:

@@ -1,0 +1,61 @@
+"""What a constructor's parameters say about the text of a spec, before anything is built.
+
+YAML alone cannot tell whether `1e3` is a number or a name, or whether a key with nothing after it
+was meant as null. The parameter that the key stands for can.
+"""
+
+import typing
+from collections.abc import Iterator, Sequence
+from inspect import Parameter
+from typing import Any
+
+from netspec.core import key_order, naming, plain, registry
+from netspec.core.kinds import NAME, Kind
+from netspec.core.serializable import Serializable
+from netspec.core.signature import Signature, without_none
+
+
+def takes_text(type_name: Any, key: str) -> bool:
+    """Whether this argument of the named class is annotated as text, or as a list of texts."""
+    for signature in _signatures(type_name):
+        if key in signature.parameters:
+            return _is_text(signature.parameters[key].annotation)
+    return False
+
+
+def _is_text(annotation: Any) -> bool:
+    annotation = without_none(annotation)
+    origin = typing.get_origin(annotation)
+    arguments = typing.get_args(annotation)
+    if origin is typing.Annotated:
+        inner, *metadata = arguments
+        if inner is str and any(isinstance(kind, Kind) for kind in metadata):
+            return NAME in metadata  # another kind may take more than text, such as `true`
+        return _is_text(inner)
+    if origin in (list, tuple, Sequence):
+        return bool(arguments) and all(item is ... or _is_text(item) for item in arguments)
+    return annotation is str
+
+
+def null_replaces_default(type_name: Any, key: str) -> bool:
+    """Whether null, as this argument of the named class, may take the place of a default that is not null."""
+    is_passed_on = False
+    for signature in _signatures(type_name):
+        if key in signature.parameters:
+            default = signature.parameters[key].default
+            return default is not None and default is not Parameter.empty
+        is_passed_on = is_passed_on or bool(signature.var_keyword)
+    return is_passed_on and key not in ("incoming", key_order.KEY, naming.KEY)
+
+
+def _signatures(type_name: Any) -> Iterator[Signature]:
+    """That of the class, and those of the parents that its `**kwargs` may reach. None if there is no such class."""
+    if not isinstance(type_name, str):
+        return
+    cls = registry.find(type_name, lambda entry: isinstance(entry, type))
+    for owner in cls.__mro__ if cls else ():
+        if issubclass(owner, Serializable) and owner is not Serializable:
+            signature = plain.signature_of(owner)
+            yield signature
+            if not signature.var_keyword:
+                return
