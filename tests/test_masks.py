@@ -174,14 +174,6 @@ def test_a_mask_with_the_action_s_keys_goes_by_key():
         assert action == {"a": 0, "b": 2, "c": 0}
 
 
-def test_copying_weights_that_would_read_other_inputs_warns():
-    first, second = (EnvSpec(Dict(dict.fromkeys(keys, BOX.observation_space)), Discrete(2)) for keys in ("uv", "vu"))
-    with pytest.warns(UserWarning, match="lie elsewhere"):
-        MLPPolicy(first).copy_params_from(MLPPolicy(second))
-    with pytest.warns(UserWarning, match="only the other model has a normalizer"):
-        MLPPolicy(first).copy_params_from(MLPPolicy(first, normalize_observations=True))
-
-
 def test_options_that_would_quietly_do_nothing():
     with pytest.raises(SpecError, match="did you mean 'trainable'"):
         MLPPolicy(BOX, param_tags={"*": {"trainble": False}})

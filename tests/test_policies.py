@@ -230,16 +230,19 @@ def test_named_inputs_receive_their_parts_of_a_dict():
 
 
 class TwoHeaded(netspec.policies.Policy):
-    def __init__(self, env_spec, times=1, **options):
+    def __init__(self, env_spec, times=1, asks=1, **options):
         super().__init__(env_spec, **options)
-        outputs = [self._linear(self._features(), 2, name) for name in ("mean", "log_std")]
+        for _ in range(asks):
+            features = self._features()
+        outputs = [self._linear(features, 2, name) for name in ("mean", "log_std")]
         for _ in range(times):
             self._complete(netspec.distributions.DiagonalGaussian(2), outputs)
 
 
-def test_a_subclass_is_warned_of_a_second_trunk_and_hands_its_graph_over_once():
-    with pytest.warns(UserWarning, match=r"a second _features\(\) gives the observation"):
-        policy = TwoHeaded(BOX, feature_network=[{"type": "dense", "num_units": 5}])
-    assert policy.get_param_shapes() == [(3, 5), (5,), (5, 2), (2,), (3, 2), (2,)]
+def test_a_subclass_asks_for_its_trunk_once_and_hands_its_graph_over_once():
+    trunk = [{"type": "dense", "num_units": 5}]
+    assert TwoHeaded(BOX, feature_network=trunk).get_param_shapes() == [(3, 5), (5,), *[(5, 2), (2,)] * 2]
+    with pytest.raises(netspec.NetspecError, match=r"TwoHeaded calls _features\(\) a second time"):
+        TwoHeaded(BOX, asks=2, feature_network=trunk)
     with pytest.raises(netspec.NetspecError, match="hands it over once"):
         TwoHeaded(BOX, times=2)

@@ -221,13 +221,9 @@ def test_an_unseeded_copy_draws_afresh_until_reseeded():
     assert_equal(reloaded(twin).get_action(x), policy.get_action(x))
 
 
-def test_clone_keeps_values_only_if_the_layout_is_unchanged():
+def test_clone_keeps_values_unless_an_argument_brings_its_own():
     policy = randomize(GaussianMLPPolicy(BOX, seed=0))
     assert_equal(policy.clone(learn_std=False, min_std=0.1).get_param_values(), policy.get_param_values())
-    assert_equal(
-        policy.clone(hidden_sizes=4).get_param_values(),
-        GaussianMLPPolicy(BOX, hidden_sizes=4, seed=0).get_param_values(),
-    )
     network = randomize(MLP(2, input_shape=3), seed=9)
     assert_equal(
         policy.clone(mean_network=network).get_param_values(),

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netspec.core.errors import NetspecError, at, expected, show
+from netspec.core.transformations import under_jit
 
 Floats = NDArray[np.float32]
 
@@ -48,7 +49,10 @@ def backend_of(*values: Any) -> Any:
 
 
 def framework_of(*nests: Any) -> Any:
-    """Where a `*_sym` method computes: with the tensors among its arguments, on their device, or else in TensorFlow."""
+    """Where a `*_sym` method computes: with the tensors among its arguments, on their device.
+
+    With none, that is TensorFlow, or JAX under `jax.jit`.
+    """
     values = list(nests)
     for value in values:
         if isinstance(value, Mapping):
@@ -56,7 +60,9 @@ def framework_of(*nests: Any) -> Any:
         elif isinstance(value, list | tuple):
             values += value[:1]
     backend = backend_of(*values)
-    return backend.beside(values) if backend.differentiates else backend_named("tensorflow")
+    if backend.differentiates:
+        return backend.beside(values)
+    return backend_named("jax" if under_jit() else "tensorflow")
 
 
 def as_floats(values: Any, what: str) -> Floats:

@@ -2,17 +2,18 @@
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from netspec.core.arrays import backend_named, framework_of
-from netspec.core.errors import NetspecError, at, expected
+from netspec.core.errors import NetspecError, SpecError, at, expected
 from netspec.core.imports import is_tracing, no_autograph
 from netspec.core.kinds import POSITIVE, SEED
 from netspec.core.plain import as_call
 from netspec.engine import from_data
 from netspec.engine.evaluate import Evaluation
 from netspec.engine.graph import Graph, ParamTags
+from netspec.engine.meanings import meanings_of
 from netspec.layers.affine import to_unit_scale
 from netspec.layers.base import Layer, declared_params, size_of, type_name
 from netspec.layers.initializers import Initializer
@@ -22,6 +23,7 @@ from netspec.ops.backends.numpy import NUMPY
 from netspec.params.parameterized import Parameterized
 from netspec.params.storage import Storage
 from netspec.params.summary import Row, summarize
+from netspec.params.transfer import Meanings
 
 Layers = Layer | str | Sequence[Layer | str]
 
@@ -113,7 +115,7 @@ class LayersPowered(Parameterized):
 
         Args:
             params: The whole vector; the result is then a pure function of it. By default, TensorFlow reads the live
-                variables, and PyTorch and JAX take the stored values as constants.
+                variables, and PyTorch and JAX take the present values, with no gradient.
             training: Applies dropout, and normalizes by the batch's own statistics. netspec's
                 optimizers then move the stored ones; this call does not.
             seed: An integer or a pair, maybe a tensor, or a JAX key, of which dropout is a pure function; or a
@@ -160,6 +162,29 @@ class LayersPowered(Parameterized):
         elif found:
             self.set_param_dict(found, strict=False)
 
+    @functools.cached_property
+    def _meanings(self) -> Meanings:
+        return meanings_of(self._graph, None, {})
+
+    def _kept_by_clone(self, source: Any, overridden: Collection[str]) -> dict[str, str]:
+        """A new initializer draws the values of a model that has only its first ones, and any that are new."""
+        pairs = super()._kept_by_clone(source, overridden)
+        options = sorted(name for name in overridden if name.endswith("_init"))
+        if not options:
+            return pairs
+        ours = _initializers(self._graph)
+        theirs = _initializers(source._graph)
+        same = {name: other for name, other in pairs.items() if ours[name] == theirs[other]}
+        if not source._storage.written:
+            return same
+        if same != pairs and len(pairs) == len(ours):
+            raise SpecError(
+                "would have no effect, since a clone keeps the values; for new ones, "
+                f"use netspec.build(model.to_spec(), {options[0]}=...)",
+                (options[0],),
+            )
+        return pairs
+
     def _all_arguments(self) -> Any:
         return [super()._all_arguments(), *map(as_call, self._graph.layers)]
 
@@ -169,20 +194,28 @@ class LayersPowered(Parameterized):
     def _evaluate(self, layers: Layers, inputs: Any, backend: Any, params: Array | None = None, **mode: Any) -> Any:
         single, feeds = isinstance(layers, Layer | str), self._feeds(inputs)
         outputs = [self._find_layer(key) for key in ([layers] if isinstance(layers, Layer | str) else layers)]
-        evaluation = Evaluation(
-            self._graph.program(outputs, list(feeds)), self._values(backend, params), backend, **mode
-        )
+        program = self._graph.program(outputs, list(feeds))
+        values = self._values(backend, params, program.layers)
+        evaluation = Evaluation(program, values, backend, **mode)
         results = evaluation(list(feeds.values()))
         return results[0] if single else results
 
-    def _values(self, backend: Any, params: Array | None = None) -> Mapping[str, Array]:
-        if params is None and backend.name == "TensorFlow":
+    def _values(
+        self, backend: Any, params: Array | None = None, used: Sequence[Layer] | None = None
+    ) -> Mapping[str, Array]:
+        """Every parameter by name, from `params` or else as stored. `used` are the layers that will run."""
+        if params is not None:
+            return self._param_layout.split(params, backend)
+        if backend.name == "TensorFlow":
             return self._storage.variables()
-        if params is None:
+        if backend is NUMPY:
             self._storage.refresh()
-            if backend is NUMPY:
-                return self._storage.views
-        return self._param_layout.split(self._storage.vector if params is None else params, backend)
+            self._storage.note_read(self._storage.layout.names)
+            return self._storage.views
+        needed: list[str] = []
+        for layer in self._graph.layers if used is None else used:
+            needed += self._graph.full_names(layer, declared_params(layer))
+        return self._param_layout.split(self._storage.as_tensor(backend, needed), backend)
 
     def _find_layer(self, key: Layer | str) -> Layer:
         return self._graph.find(key)
@@ -194,6 +227,15 @@ class LayersPowered(Parameterized):
             names = [self._graph.names[layer] for layer in self._graph.inputs]
             raise NetspecError(f"this model has the inputs {names}; pass a dict of them")
         return {self._graph.inputs[0]: inputs}
+
+
+def _initializers(graph: Graph) -> dict[str, Any]:
+    """Each parameter's, by its full name."""
+    found = {}
+    for layer in graph.layers:
+        for name, param in graph.full_names(layer, declared_params(layer)).items():
+            found[name] = param.initializer
+    return found
 
 
 def graph_of(model: LayersPowered) -> Graph:

@@ -1,7 +1,6 @@
 """A model of an environment's observations: what policies and critics share."""
 
 import functools
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any
 
@@ -11,11 +10,13 @@ from numpy.typing import NDArray
 from netspec import ops
 from netspec.core.arrays import Floats, as_floats, non_finite_word
 from netspec.core.errors import NetspecError, SpecError, at, show
+from netspec.core.formats import is_reading
 from netspec.core.kinds import Forwarded
 from netspec.core.precision import require_float32_resolves, unrounded
 from netspec.core.ranks import Ranks
 from netspec.core.serializable import Serializable
 from netspec.core.stateful import State, held
+from netspec.engine.meanings import meanings_of
 from netspec.engine.powered import LayersPowered, graph_of
 from netspec.layers import Layer
 from netspec.layers.base import Params
@@ -24,10 +25,12 @@ from netspec.models.masks import Mask
 from netspec.models.observing import Observing
 from netspec.models.signatures import Port, Signature, of_graph
 from netspec.ops.backends.numpy import NUMPY
-from netspec.params.parameterized import storage_of
+from netspec.params.parameterized import same_layout, storage_of
+from netspec.params.transfer import Meanings
 from netspec.spaces import Box, Space
-from netspec.spaces.composite import boxes_of, in_order_of, places
+from netspec.spaces.composite import array_parts, boxes_of, in_order_of, places
 from netspec.spaces.env_spec import EnvSpec, EnvSpecLike
+from netspec.spaces.flattened import as_flattened_by
 
 
 class Observer(LayersPowered, Serializable):
@@ -46,14 +49,17 @@ class Observer(LayersPowered, Serializable):
         self.action_space: Any = env_spec.action_space
         self.name, self._l_observation, self._l_normalizer = wiring.name, wiring.observation, wiring.normalizer
 
-    def _features(self, both: Layer | None = None) -> Layer:
-        """The trunk's output, or else the flat observation. `both` feeds the trunk in the observation's place."""
+    def _features(self) -> Layer:
+        """The trunk's output, or else the flat observation. A constructor asks for it once."""
         wiring = self._wiring
-        if wiring.handed_out and wiring.feature_network:  # stored subclasses depend on what this gives
-            warnings.warn("a second _features() gives the observation, not the trunk; keep the first", stacklevel=2)
-            return wiring.scaled
+        # With no trunk, a stored class that asks twice still gets what it was stored with.
+        if wiring.handed_out and (wiring.feature_network or not is_reading()):
+            raise NetspecError(
+                f"{type(self).__name__} calls _features() a second time; "
+                "keep the layer from the first call, and feed every output from it"
+            )
         wiring.handed_out = True
-        return wiring.features if both is None else wiring.through_trunk(both)
+        return wiring.features
 
     def _linear(self, incoming: Layer, size: int, name: str, **options: Any) -> Layer:
         """An output layer."""
@@ -137,29 +143,28 @@ class Observer(LayersPowered, Serializable):
         changed = observed != env_spec.observation_space
         return overrides | {"env_spec": EnvSpec(observed, env_spec.action_space)} if changed else overrides
 
-    def _doubts_about_copying(self, other: Any) -> list[str]:
-        if not isinstance(other, Observer):
-            return []
-        doubts = []
-        if moved := _moved_parts(other._wiring.seen, self._wiring.seen):
-            doubts.append(f"the parts {show(moved)} of the observation lie elsewhere")
-        if other._l_normalizer and not self._l_normalizer:
-            doubts.append("only the other model has a normalizer")
-        return doubts
+    @functools.cached_property
+    def _meanings(self) -> Meanings:
+        parts = {}
+        if places(self.observation_space):
+            for path, part in array_parts(self.observation_space).items():
+                parts["/".join(map(str, path))] = part.flat_dim
+        return meanings_of(self._graph, self._l_observation, parts)
 
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
-        state = super()._state_for_clone(source, overridden)
-        if "params" in state and (moved := _moved_parts(source.observation_space, self.observation_space)):
+        moved = _moved_parts(source.observation_space, self.observation_space)
+        if moved and same_layout(self, source):
             raise SpecError(
                 f"the part {show(moved[0])} of the observation would move, while the weights that read it stay; "
                 f"give the keys in the order of {source.observation_space!r}",
                 ("env_spec", "observation_space"),
             )
-        return state
+        return super()._state_for_clone(source, overridden)
 
     def _flat_observations(self, observations: Any) -> Any:
         """`[..., flat_dim]`, from that or from a batch of observations as the environment gives them."""
         space = self.observation_space
+        observations = as_flattened_by(space, observations)
         try:
             return space.flatten_n(observations)
         except NetspecError as error:
@@ -178,6 +183,12 @@ class Observer(LayersPowered, Serializable):
         found = tuple(getattr(observations, "shape", ()))
         in_own_shape = len(found) > len(shape) + self.recurrent and found[len(found) - len(shape) :] == shape
         return ops.flatten(observations, len(shape)) if in_own_shape and len(shape) > 1 else observations
+
+    def _feeds(self, inputs: Any) -> dict[Layer, Any]:
+        feeds = super()._feeds(inputs)
+        if self._l_observation in feeds:
+            feeds[self._l_observation] = as_flattened_by(self.observation_space, feeds[self._l_observation])
+        return feeds
 
     def _data_feeds(self, inputs: Any, backend: Any) -> dict[Layer, Any]:
         observations = inputs["observations"] if isinstance(inputs, Mapping) and "observations" in inputs else inputs

@@ -1,14 +1,14 @@
 """Several models' values together."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
 
 from netspec.core.arrays import Floats, backend_named, backend_of
 from netspec.core.errors import NetspecError, SpecError, expected, show
-from netspec.core.imports import is_tracing, no_autograph
+from netspec.core.imports import is_tracing, no_autograph, tf
 from netspec.core.kinds import Kind, tuple_of
 from netspec.core.plain import build
 from netspec.core.registry import register
@@ -17,6 +17,7 @@ from netspec.core.stateful import held, identity
 from netspec.params.layout import Layout
 from netspec.params.parameterized import Parameterized, storage_of
 from netspec.params.summary import Row, summarize
+from netspec.params.transfer import Meanings, counterparts, row_orders
 
 
 def _to_model(value: Any) -> Parameterized:
@@ -52,10 +53,21 @@ class _JointStorage:
             for member, values in zip(self._members, np.split(whole, np.cumsum(self.sizes)[:-1]), strict=True):
                 member.write(values, member.layout)
 
-    def variables(self, make: bool = True) -> dict[str, Any]:
-        # If one member has variables, only those of all give its present values in a graph.
-        if not make and not any(member.variables(make=False) for member in self._members):
-            return {}
+    def as_tensor(self, backend: Any, needed: Collection[str]) -> Any:
+        pieces = [member.as_tensor(backend, own) for member, own in self._by_member(needed)]
+        return backend.concat(pieces, 0)
+
+    def note_read(self, names: Collection[str]) -> None:
+        for member, own in self._by_member(names):
+            member.note_read(own)
+
+    def _by_member(self, names: Collection[str]) -> Iterator[tuple[Any, list[str]]]:
+        """Each member, with its own names for those of these parameters that it holds."""
+        for i, member in enumerate(self._members):
+            prefix = f"{i}/"
+            yield member, [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
+
+    def variables(self) -> dict[str, Any]:
         return {f"{i}/{name}": v for i, member in enumerate(self._members) for name, v in member.variables().items()}
 
     @contextlib.contextmanager
@@ -82,6 +94,14 @@ class JointParameterized(Parameterized, Serializable):
 
     def _vector_length(self) -> int:
         return 0
+
+    @property
+    def _meanings(self) -> Meanings:
+        meanings = {}
+        for i, member in enumerate(self.components):
+            for name, meaning in member._meanings.items():
+                meanings[f"{i}/{name}"] = meaning.under(f"{i}/")
+        return meanings
 
     @property
     def recurrent(self) -> bool:
@@ -117,18 +137,13 @@ def soft_update(target: Parameterized, source: Parameterized, tau: Any) -> None:
     """Moves `target`'s trainable values a share `tau` of the way to `source`'s, and copies the rest.
 
     It serves for target networks and for moving averages of weights. Inside a `tf.function` it works on the live
-    variables, and `tau` may be a tensor.
+    variables, and `tau` may be a tensor. Parameters are paired by name, or by place if the names differ.
     """
     if not (isinstance(target, Parameterized) and isinstance(source, Parameterized)):
         raise expected("two models", [type(target), type(source)])
-    ours, theirs = target.param_layout(), source.param_layout()
-    for a, b in zip(ours, theirs, strict=False):
-        if a.shape != b.shape:
-            raise NetspecError(
-                f"the target's {show(a.name)} has shape {a.shape}, the source's {show(b.name)} {b.shape}"
-            )
-    if len(ours) != len(theirs):
-        raise NetspecError(f"the target has {len(ours)} parameters, the source {len(theirs)}")
+    ours = target._param_layout
+    pairs = _all_pairs(ours, source._param_layout)
+    orders = row_orders(pairs, target._meanings, source._meanings)
     if not (is_tracing() and backend_of(tau).differentiates) and not 0 <= (tau := float(tau)) <= 1:
         raise NetspecError(f"expected tau in [0, 1], found {tau}")
 
@@ -137,9 +152,33 @@ def soft_update(target: Parameterized, source: Parameterized, tau: Any) -> None:
 
     if is_tracing():
         tau = backend_named("tensorflow").floats(tau)
-        for record, old, new in zip(ours, target.get_params(), source.get_params(), strict=True):
+        variables = storage_of(source).variables()
+        for record, old in zip(ours.records, target.get_params(), strict=True):
+            new = variables[pairs[record.name]]
+            if record.name in orders:
+                new = tf.gather(new, orders[record.name])
             old.assign(mix(old, new) if "trainable" in record.tags else new)
-    else:
-        whole, trainable = source.get_param_values(), target._param_layout.trainable()
-        trainable.put(whole, mix(target.get_param_values(trainable=True), trainable.take(whole)))
-        target.set_param_values(whole)
+        return
+
+    whole = source.get_param_values()
+    if orders or list(pairs.values()) != source._param_layout.names:
+        values = source._param_layout.views(whole)
+        pieces = [values[other][orders.get(name, ...)].ravel() for name, other in pairs.items()]
+        whole = np.concatenate(pieces)
+    trainable = ours.trainable()
+    trainable.put(whole, mix(target.get_param_values(trainable=True), trainable.take(whole)))
+    target.set_param_values(whole)
+
+
+def _all_pairs(target: Layout, source: Layout) -> dict[str, str]:
+    """The source's parameter for each of the target's. It raises unless all fit."""
+    pairs = counterparts(target, source)
+    shapes = {record.name: record.shape for record in source.records}
+    for record, other in zip(target.records, pairs.values(), strict=False):
+        if record.shape != shapes[other]:
+            raise NetspecError(
+                f"the target's {show(record.name)} has shape {record.shape}, the source's {show(other)} {shapes[other]}"
+            )
+    if len(target.names) != len(source.names):
+        raise NetspecError(f"the target has {len(target.names)} parameters, the source {len(source.names)}")
+    return pairs

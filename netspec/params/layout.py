@@ -28,6 +28,7 @@ class Layout:
 
     Attributes:
         records: Each parameter, with its offset in this vector.
+        names: Their names.
         size: The vector's length.
         runs: For a selection, the stretches of the whole vector that it is made of.
     """
@@ -38,6 +39,7 @@ class Layout:
         for name, shape, tags in params:
             self.records.append(ParamInfo(name, shape, self.size, math.prod(shape), tags))
             self.size += math.prod(shape)
+        self.names = [record.name for record in self.records]
         self._sizes = [record.size for record in self.records]
         self.runs = [slice(0, self.size)]
         self._selections: dict[Any, Layout] = {}

@@ -1,6 +1,5 @@
 """The flat-vector interface."""
 
-import warnings
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
@@ -9,13 +8,13 @@ import numpy as np
 
 from netspec.core.arrays import Floats, as_floats, backend_of
 from netspec.core.errors import LoadError, NetspecError, expected, show, unknown
-from netspec.core.imports import is_tracing, no_autograph
+from netspec.core.imports import no_autograph
 from netspec.core.seeded import Stream, reseed
 from netspec.core.stateful import State, Stateful, origin
 from netspec.params.layout import Layout, ParamInfo
 from netspec.params.storage import Storage
 from netspec.params.summary import Row
-from netspec.params.variables import join_tensors
+from netspec.params.transfer import Meanings, Pairs, Side, carried_over, counterparts, pairs_that_fit
 
 
 class Parameterized(Stateful):
@@ -65,8 +64,10 @@ class Parameterized(Stateful):
 
     def get_param_values(self, **tags: bool | None) -> Floats:
         """A copy of the values, as one vector."""
+        selection = self._param_layout.select(tags)
         with self._storage.lock:
-            return self._param_layout.select(tags).take(self._storage.read())
+            self._storage.note_read(selection.names)
+            return selection.take(self._storage.read())
 
     def set_param_values(self, flat: Any, /, **tags: bool | None) -> None:
         """Copies a vector in. A wrong length or a value that is not finite raises, and changes nothing."""
@@ -79,15 +80,14 @@ class Parameterized(Stateful):
     def params_from(self, theta: Any, /, **tags: bool | None) -> Any:
         """The whole vector in `theta`'s framework, differentiably: the selection from `theta`, the rest as stored.
 
-        Under `jax.jit` the rest is fixed as it is traced. If it will change, pass the whole vector as an argument.
+        Under `jax.jit` or in a `tf.function`, the rest is as stored when the function is called.
         """
         layout, backend = self._param_layout, backend_of(theta).beside([theta])
         theta = layout.checked(theta, selection := layout.select(tags), "theta", backend.floats)
         if selection.size == layout.size:
             return backend.owned(theta)
-        live = list(self._storage.variables(make=False).values())
-        whole = join_tensors(live) if live and is_tracing() else backend.floats(self.get_param_values(), "params")
-        return selection.merge(whole, theta, backend)
+        rest = set(layout.names).difference(selection.names)
+        return selection.merge(self._storage.as_tensor(backend, rest), theta, backend)
 
     def flat_to_params(self, flat: Any, /, **tags: bool | None) -> list[Any]:
         """A copy of `flat` as one NumPy array for each parameter, in its shape.
@@ -131,23 +131,28 @@ class Parameterized(Stateful):
     def copy_params_from(self, other: "Parameterized") -> list[str]:
         """Copies each parameter whose name and shape agree with `other`'s, and returns the names left as they were.
 
-        If none agrees, it raises.
+        Weights that read a Dict observation follow its parts, if the two models order those otherwise.
+        It raises if none agrees, or if weights would be parted from the normalizer they were learned with.
         """
         if not isinstance(other, Parameterized):
             raise expected("a model", other)
-        shapes = {record.name: record.shape for record in self.param_layout()}
-        values = {name: x for name, x in other.get_param_dict().items() if shapes.get(name) == x.shape}
-        if not values:
+        pairs = pairs_that_fit(self._param_layout, other._param_layout)
+        if not pairs:
             raise NetspecError(
-                f"no parameter has the same name and shape in both models: this one has {show(list(shapes))}, "
-                f"the other {show([record.name for record in other.param_layout()])}"
+                "no parameter has the same name and shape in both models: this one has "
+                f"{show(self._param_layout.names)}, the other {show(other._param_layout.names)}"
             )
-        for doubt in self._doubts_about_copying(other):
-            warnings.warn(f"the copied weights may compute something else here: {doubt}", stacklevel=2)
-        return self.set_param_dict(values, strict=False)
+        return self.set_param_dict(self._values_from(other, pairs), strict=False)
 
-    def _doubts_about_copying(self, other: Any) -> list[str]:
-        return []
+    def _values_from(self, source: "Parameterized", pairs: Pairs) -> dict[str, Floats]:
+        """The paired values of `source`, with the meaning that they need here."""
+        ours = Side(self.get_param_dict(), self._meanings)
+        theirs = Side(source.get_param_dict(), source._meanings)
+        return carried_over(pairs, ours, theirs)
+
+    @property
+    def _meanings(self) -> Meanings:
+        return {}
 
     @no_autograph
     def get_params(self, **tags: bool | None) -> list[Any]:
@@ -177,24 +182,24 @@ class Parameterized(Stateful):
         state = super()._state_for_clone(source, overridden)
         if "params" not in state:
             return state
-        ours, theirs = self._storage.layout, source._storage.layout
-        values = theirs.views(state["params"])
-        if _names_and_shapes(ours, by_name=True) != _names_and_shapes(theirs, by_name=True):
-            if _names_and_shapes(ours) != _names_and_shapes(theirs):
-                self._warn_of_dropped_values(source)
-                return {key: state[key] for key in ("random",) if key in state}
-            values = ours.views(state["params"])
-        for argument in overridden:
-            values |= {name: self._storage.views[name] for name in self._given_params.get(argument, ())}
-        return state | {"params": np.concatenate([values[record.name].ravel() for record in ours.records])}
+        if not self._vector_length():
+            return {key: state[key] for key in state.keys() & {"random"}}
+        values = self.get_param_dict()
+        values |= self._values_from(source, self._kept_by_clone(source, overridden))
+        if not same_layout(self, source):  # the rest of the state belongs to the old layers
+            state = {key: state[key] for key in state.keys() & {"random", "statistics"}}
+        return state | {"params": np.concatenate([value.ravel() for value in values.values()])}
 
-    def _warn_of_dropped_values(self, source: "Parameterized") -> None:
-        if source._storage.written:
-            warnings.warn(
-                f"this clone of a {type(self).__name__} has other parameters, so it starts from fresh values; keep "
-                "those that still fit with twin.copy_params_from(model), or with set_param_dict(..., strict=False)",
-                stacklevel=2,
-            )
+    def _kept_by_clone(self, source: Any, overridden: Collection[str]) -> dict[str, str]:
+        """The parameters that a clone takes from `source`, each with its name there."""
+        if same_layout(self, source):
+            pairs = counterparts(self._param_layout, source._param_layout)
+        else:
+            pairs = pairs_that_fit(self._param_layout, source._param_layout)
+        for argument in overridden:
+            for name in self._given_params.get(argument, ()):
+                pairs.pop(name, None)
+        return pairs
 
     def _binding_arguments(self, spec: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in spec.items() if key not in ("seed", "name", "optimizer", "tr_optimizer")}
@@ -206,8 +211,12 @@ def storage_of(model: Parameterized) -> Storage:
     return model._storage
 
 
-def _names_and_shapes(layout: Layout, by_name: bool = False) -> list[tuple[str, tuple[int, ...]]]:
-    """What makes two layouts the same: the same names in any order, or else the same order under any layers' names."""
-    if by_name:
-        return sorted((record.name, record.shape) for record in layout.records)
-    return [(record.name.rpartition("/")[2], record.shape) for record in layout.records]
+def same_layout(a: Parameterized, b: Parameterized) -> bool:
+    """Whether they have the same names in any order, or else the same order under any layers' names."""
+    ours = [(record.name, record.shape) for record in a.param_layout()]
+    theirs = [(record.name, record.shape) for record in b.param_layout()]
+    return sorted(ours) == sorted(theirs) or _without_layers(ours) == _without_layers(theirs)
+
+
+def _without_layers(params: list[tuple[str, tuple[int, ...]]]) -> list[tuple[str, tuple[int, ...]]]:
+    return [(name.rpartition("/")[2], shape) for name, shape in params]

@@ -11,6 +11,7 @@ from jax import numpy as jnp
 
 from netspec.core.arrays import as_floats, backend_of
 from netspec.core.errors import NetspecError, at, expected
+from netspec.core.transformations import under_jit, under_vmap
 from netspec.ops.backends.base import SEEDS, Array, Backend, Carry, Pair, paddings, seed_pair, transposed_window
 from netspec.ops.backends.numpy import window_counts
 
@@ -104,8 +105,13 @@ def _alike(x: Array, W: Array) -> list[Array]:
 
 def _key(seed: Any) -> Array:
     if seed is None:
-        if isinstance(jnp.zeros(()) + 0, jax.core.Tracer):
+        if under_jit():
             raise NetspecError("under jax.jit a draw with no seed would be the same at every call; pass a key as seed=")
+        if under_vmap():
+            raise NetspecError(
+                "under jax.vmap a draw with no seed would be the same for all members; "
+                "map over keys from jax.random.split, and pass each as seed="
+            )
         seed = np.random.SeedSequence().entropy
     if isinstance(seed, jax.Array) and jnp.issubdtype(seed.dtype, jax.dtypes.prng_key):
         return seed

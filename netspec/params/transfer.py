@@ -1,0 +1,159 @@
+"""Carrying values from one model to another so that they keep their meaning.
+
+Two parameters of one shape need not mean the same. A weight's rows may stand for the parts of a
+Dict observation in another order, or it may have been learned in the units of a normalizer that
+the other model lacks. Each model says what its parameters mean. Here the rows are reordered where
+that makes the two agree, and the copy is refused where nothing does.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netspec.core.arrays import Floats
+from netspec.core.errors import NetspecError, show
+from netspec.params.layout import Layout
+
+Pairs = Mapping[str, str]
+"""For each parameter to be written, the name of the source's that it comes from."""
+
+_BY_NAME = "to copy the numbers all the same, use set_param_dict(other.get_param_dict(), strict=False)"
+
+
+class Run(NamedTuple):
+    """The entries `start:stop` of one part of the observation. Other inputs have the part ""."""
+
+    part: str
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """What a parameter's values depend on, beyond its name and shape.
+
+    Attributes:
+        inputs: What its layer reads, in order, if that has parts of a Dict observation.
+        by_rows: Whether its first axis has one entry for each of those inputs.
+        observed: All parts of the model's observation.
+        input_scale: The layer whose statistics standardize what it reads.
+        output_scale: The layer whose statistics scale what it gives.
+    """
+
+    inputs: tuple[Run, ...] = ()
+    by_rows: bool = False
+    observed: frozenset[str] = frozenset()
+    input_scale: str | None = None
+    output_scale: str | None = None
+
+    def under(self, prefix: str) -> "Meaning":
+        """The same in a model that puts `prefix` before each name."""
+        return replace(
+            self,
+            input_scale=self.input_scale and prefix + self.input_scale,
+            output_scale=self.output_scale and prefix + self.output_scale,
+        )
+
+
+Meanings = Mapping[str, Meaning]
+"""By parameter. Those with nothing to say are left out."""
+
+
+def pairs_that_fit(ours: Layout, theirs: Layout) -> dict[str, str]:
+    """The parameters with the same name and shape in both. A count goes only with its mean."""
+    shapes = {record.name: record.shape for record in theirs.records}
+    pairs = {x.name: x.name for x in ours.records if shapes.get(x.name) == x.shape}
+    for name in ours.names:
+        if name.endswith("/mean") and name not in pairs:
+            pairs.pop(name.removesuffix("mean") + "count", None)
+    return pairs
+
+
+def counterparts(ours: Layout, theirs: Layout) -> dict[str, str]:
+    """All parameters of two models of one size: by name if both have the same, and else by place."""
+    if set(ours.names) == set(theirs.names):
+        return {name: name for name in ours.names}
+    return dict(zip(ours.names, theirs.names, strict=False))
+
+
+def row_orders(pairs: Pairs, ours: Meanings, theirs: Meanings) -> dict[str, NDArray[np.intp]]:
+    """For each parameter whose rows lie otherwise in the source, the source's row for each of ours."""
+    orders = {}
+    for name, meaning in ours.items():
+        source = theirs.get(pairs[name]) if name in pairs else None
+        if source is None or source.inputs == meaning.inputs:
+            continue
+        if meaning.by_rows and source.by_rows and sorted(source.inputs) == sorted(meaning.inputs):
+            orders[name] = _rows_in_order_of(meaning.inputs, source.inputs)
+            continue
+        places = _placed(meaning.inputs)
+        for run, start in _placed(source.inputs):
+            if run.part in meaning.observed and (run, start) not in places:
+                raise NetspecError(
+                    f"the part {show(run.part)} of the observation would move, while the weights "
+                    f"that read it, {show(name)}, stay; build both models from one env_spec, or, "
+                    f"{_BY_NAME}"
+                )
+    return orders
+
+
+def _placed(runs: tuple[Run, ...]) -> list[tuple[Run, int]]:
+    """Each run with the row at which it starts."""
+    placed = []
+    row = 0
+    for run in runs:
+        placed.append((run, row))
+        row += run.stop - run.start
+    return placed
+
+
+def _rows_in_order_of(ours: tuple[Run, ...], theirs: tuple[Run, ...]) -> NDArray[np.intp]:
+    left = _placed(theirs)
+    rows = []
+    for run in ours:
+        first = next(start for other, start in left if other == run)
+        left.remove((run, first))
+        rows.append(np.arange(first, first + run.stop - run.start))
+    return np.concatenate(rows)
+
+
+class Side(NamedTuple):
+    """One of the two models of a copy."""
+
+    values: Mapping[str, Floats]
+    meanings: Meanings
+
+
+def carried_over(pairs: Pairs, target: Side, source: Side) -> dict[str, Floats]:
+    """The source's values, under the target's names and with the target's meaning."""
+    for name, other in pairs.items():
+        ours = target.meanings.get(name, Meaning())
+        theirs = source.meanings.get(other, Meaning())
+        scales = [(ours.input_scale, theirs.input_scale), (ours.output_scale, theirs.output_scale)]
+        for our_scale, their_scale in scales:
+            if pairs.get(f"{our_scale}/mean") == f"{their_scale}/mean":
+                continue
+            if _rescales(source, their_scale):
+                raise NetspecError(
+                    f"{show(other)} was learned in the units of {show(their_scale)}, and the new "
+                    f"model has no place for those statistics; give it that normalizer, or, {_BY_NAME}"
+                )
+            if _rescales(target, our_scale):
+                raise NetspecError(
+                    f"{show(other)} was learned without the statistics that {show(our_scale)} holds "
+                    f"here; copy before you update those, or, {_BY_NAME}"
+                )
+    values = {name: source.values[other] for name, other in pairs.items()}
+    for name, rows in row_orders(pairs, target.meanings, source.meanings).items():
+        values[name] = values[name][rows]
+    return values
+
+
+def _rescales(side: Side, layer: str | None) -> bool:
+    """Whether there is such a layer, and it changes what goes through it."""
+    if layer is None:
+        return False
+    return bool(side.values[f"{layer}/mean"].any() or (side.values[f"{layer}/std"] != 1).any())

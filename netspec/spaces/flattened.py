@@ -1,0 +1,92 @@
+"""Flattened Dict elements that remember the order of their parts.
+
+A model's order of keys decides its flat vector, so two models, or a model and a buffer, may
+flatten one observation differently. The arrays in paths, segments and samples therefore carry
+their order, and whoever takes them puts the columns into its own.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netspec.spaces.base import Space
+from netspec.spaces.composite import array_parts, places
+
+Order = tuple[tuple[str, int], ...]
+"""The name and size of each part, end to end. It is empty where there is no order, or none is known."""
+
+
+class Flattened(np.ndarray[Any, Any]):
+    """An array whose last axis lies in `order`. What is made from it keeps that while the axis is whole."""
+
+    order: Order = ()
+
+    def __array_finalize__(self, source: Any) -> None:
+        if isinstance(source, Flattened) and self.shape[-1:] == source.shape[-1:]:
+            self.order = source.order
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        array = np.asarray(array)
+        if array.shape == self.shape:
+            return marked(array, self.order)
+        return array if array.ndim else array[()]
+
+    def __getitem__(self, key: Any) -> Any:
+        found = super().__getitem__(key)
+        if isinstance(found, Flattened) and _picks_columns(key, self.ndim):
+            return np.asarray(found)
+        return found
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return marked, (np.asarray(self), self.order)
+
+
+def _picks_columns(key: Any, ndim: int) -> bool:
+    """Whether an index does anything to the last of `ndim` axes."""
+    keys = [x for x in (key if isinstance(key, tuple) else (key,)) if x is not None]
+    if not keys or keys[-1] is Ellipsis or (isinstance(keys[-1], slice) and keys[-1] == slice(None)):
+        return False
+    return len(keys) >= ndim or any(x is Ellipsis for x in keys)
+
+
+def order_of(space: Space) -> Order:
+    """How `space` lays out its parts, if it has a Dict whose keys could lie otherwise."""
+    if len(places(space)) < 2:
+        return ()
+    return tuple(("/".join(map(str, path)), part.flat_dim) for path, part in array_parts(space).items())
+
+
+def order_in(array: Any) -> Order:
+    """The order that an array carries."""
+    return array.order if isinstance(array, Flattened) else ()
+
+
+def marked(array: NDArray[Any], order: Order) -> NDArray[Any]:
+    """A view of `array` that carries `order`, if there is one."""
+    if not order:
+        return array
+    view = array.view(Flattened)
+    view.order = order
+    return view
+
+
+def differ(a: Order, b: Order) -> bool:
+    """Whether these are the same parts in two orders."""
+    return a != b and sorted(a) == sorted(b)
+
+
+def reordered(array: NDArray[Any], old: Order, new: Order) -> NDArray[Any]:
+    """`array`, whose columns lie in the `old` order, with them in the `new` one."""
+    if not differ(old, new):
+        return array
+    ends = np.cumsum([size for _, size in old])
+    pieces = dict(zip(old, np.split(np.asarray(array), ends[:-1], -1), strict=True))
+    return np.concatenate([pieces[part] for part in new], -1)
+
+
+def as_flattened_by(space: Space, value: Any) -> Any:
+    """`value` as a plain array in the order of `space`, if it carries an order; else as it is."""
+    if not isinstance(value, Flattened):
+        return value
+    return reordered(np.asarray(value), value.order, order_of(space))
