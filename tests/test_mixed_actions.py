@@ -64,8 +64,9 @@ def test_through_paths_a_step_and_a_buffer():
     assert optimizer.optimize(batch).accepted
     assert 0.002 < mean_kl(policy, batch) <= 0.01
     buffer, observation = rl.ReplayBuffer(policy.env_spec, 10), policy.observation_space.sample(0)
-    buffer.add(observation, rl.EpsilonGreedy(1.0).get_action(0, observation, policy), 0.0, observation, True)
-    buffer.add(observation, {"move": [0.5, -2], "tool": 1}, 1.0, observation, True)
+    following = policy.observation_space.sample(1)
+    buffer.add(observation, rl.EpsilonGreedy(1.0).get_action(0, observation, policy), 0.0, following, True)
+    buffer.add(observation, {"move": [0.5, -2], "tool": 1}, 1.0, following, True)
     buffer.add_paths(paths[:1])
     sample = buffer.sample(100)
     assert_equal(sample["actions"][sample["indices"] == 1][0], np.float32([0.5, -2, 0, 1, 0]))

@@ -100,7 +100,7 @@ def test_actions_have_the_space_s_dtype(theirs):
         explorers = rl.EpsilonGreedy(0), rl.EpsilonGreedy(1), rl.ParameterNoise()
         actions += [model.act(x), *(explorer.get_action(0, x, model) for explorer in explorers)]
     assert [action for action in actions if not theirs.contains(action)] == []
-    (buffer := rl.ReplayBuffer(spec, 1)).add(x, x, 0, x, True)
+    (buffer := rl.ReplayBuffer(spec, 1)).add(x, x, 0, np.copy(x), True)
     assert buffer.sample(1)["observations"].dtype == np.float32
 
 

@@ -37,6 +37,8 @@ def to_seeds(seed: Any, count: int) -> int | list[int | None] | None:
         seeds = list(each(to_seed, to_list(seed))) if is_list(seed) else to_seed(seed)
         if isinstance(seeds, list) and len(seeds) != count:
             raise expected(f"a seed, or one for each of the {count} environments", seed)
+    if isinstance(seeds, list) and (count == 1 or all(x is None for x in seeds)):
+        return seeds[0]  # it means the same, and every vector environment takes it
     return seeds
 
 
@@ -55,10 +57,15 @@ def reset_env(env: Any, seed: Any) -> Any:
 def reset_with_info(env: Any, seed: Any) -> Any:
     try:
         result = env.reset(seed=seed)
-    except TypeError as error:  # a wrapper's signature does not tell what the environment inside takes
-        if "unexpected keyword argument 'seed'" not in str(error):
-            raise
-        raise other_interface("its reset takes no seed") from error
+    except Exception as error:  # a wrapper's signature does not tell what the environment inside takes
+        if isinstance(error, TypeError) and "unexpected keyword argument 'seed'" in str(error):
+            raise other_interface("its reset takes no seed") from error
+        if isinstance(seed, list) and "Seed must be a python integer" in str(error):
+            raise NetspecError(
+                f"seed: {type(env.unwrapped).__name__} draws for all its environments from one generator, "
+                'so it takes one seed; pass an integer, or make it with vectorization_mode="sync"'
+            ) from error
+        raise
     if not isinstance(result, tuple | list) or len(result) != 2 or isinstance(result[1], Number | np.ndarray):
         raise other_interface(f"its reset gave {show(result)}, not an observation and an info")
     return result
@@ -127,7 +134,7 @@ class AsVectorEnv:
         self._env, self._acted = env, action_space
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, Any]:
-        return [reset_env(self._env, seed[0] if isinstance(seed, list) else seed)], [{}]
+        return [reset_env(self._env, seed)], [{}]
 
     def step(self, actions: Any) -> tuple[Any, ...]:
         action = actions[0] if type(actions) is np.ndarray else rows_of(self._acted, actions)[0]

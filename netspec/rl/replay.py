@@ -1,9 +1,8 @@
 """Stores of transitions for off-policy learning."""
 
 import functools
-import warnings
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +16,7 @@ from netspec.core.seeded import Stream, reseed
 from netspec.core.serializable import Serializable
 from netspec.core.stateful import State
 from netspec.layers.statistics import statistics_of
+from netspec.rl import refitting, reuse
 from netspec.rl.paths import Path
 from netspec.rl.schedules import ConstantSchedule, ScheduleLike
 from netspec.rl.segments import Segment
@@ -24,8 +24,26 @@ from netspec.rl.transitions import Endings, Transition, of_path, of_segment, of_
 from netspec.spaces import Box, Space
 from netspec.spaces.composite import leaves_of, slices_of
 from netspec.spaces.env_spec import EnvSpecLike
+from netspec.spaces.flattened import Order, marked, order_in, order_of, reordered
 
 _BETA = ConstantSchedule(0.4)
+
+
+class _Orders(NamedTuple):
+    """How the parts of a Dict lie in a flattened observation and action."""
+
+    observed: Order
+    acted: Order
+
+
+class _Step(NamedTuple):
+    """A checked step: copies of its values, as the columns will hold them, and how those are flattened."""
+
+    observation: NDArray[Any]
+    action: NDArray[Any]
+    reward: NDArray[Any]
+    following: NDArray[Any]
+    orders: _Orders
 
 
 @register
@@ -56,10 +74,13 @@ class ReplayBuffer(Serializable):
         self.env_spec, self.capacity, self._n_step, self._discount = env_spec, capacity, n_step, discount
         self._size = self._next = self._demonstrations = 0
         self._state_lock = Lock()
-        self._pending: list[list[Any]] = []  # the running episode's last steps, each as `_checked` gives it
+        self._pending: list[list[Any]] = []  # the running episode's last steps, each as a `_Step`'s four values
         self._pending_by_env: list[list[Any]] = []  # the same for each environment of a vector
         self._endings: Endings = []  # of the latest vector step, which a copy goes on from
         self._endings_by_envs = dict[int, Endings]()  # by `id`, for vector envs that take turns
+        self._latest: reuse.Seen | None = None  # what `add`'s last step led to, if its episode goes on
+        self._spaces_orders = _Orders(order_of(env_spec.observation_space), order_of(env_spec.action_space))
+        self._orders: _Orders | None = None  # of the stored rows: those of the first step
 
     @functools.cached_property
     def _columns(self) -> dict[str, NDArray[Any]]:
@@ -92,9 +113,17 @@ class ReplayBuffer(Serializable):
         terminated: bool,
         truncated: bool = False,
     ) -> None:
-        """One step of one environment, with its observations as the environment gave them and the raw action."""
+        """One step of one environment, with its observations as the environment gave them and the raw action.
+
+        A step that does not start where the last one ended begins a new episode.
+        """
+        space = self.env_spec.observation_space
         step = self._checked(observation, action, reward, next_observation, flat=False)
-        self._push(self._pending, *step, bool(terminated), bool(truncated))
+        reuse.require_two_observations(space, observation, next_observation)
+        if self._latest is not None:
+            reuse.require_unchanged(space, self._latest, reuse.Seen(observation, step.observation), next_observation)
+        self._push(self._pending, step, bool(terminated), bool(truncated))
+        self._latest = None if terminated or truncated else reuse.Seen(next_observation, step.following)
 
     def add_step(self, envs: Any, observations: Any, actions: Any, result: Sequence[Any]) -> None:
         """One step of a vector environment: what it showed, the raw actions, and the five results of `envs.step`.
@@ -124,9 +153,9 @@ class ReplayBuffer(Serializable):
                 self._pending_by_env = [[] for _ in range(count)]
             for step, row in zip(steps, rows, strict=True):
                 pending = self._pending_by_env[step.env]
-                if pending and (step.first or not np.array_equal(pending[-1][3], row[0])):
-                    self._drain(pending)  # that episode was given up, as after a restart from a checkpoint
-                self._push(pending, *row, step.terminated, step.truncated)
+                if step.first:
+                    self._drain(pending)
+                self._push(pending, row, step.terminated, step.truncated)
 
     def add_paths(self, paths: Sequence[Path], demonstrations: bool = False) -> None:
         """Every step of these paths. Demonstrations must come before all else."""
@@ -136,18 +165,22 @@ class ReplayBuffer(Serializable):
             raise NetspecError("demonstrations must be added first, and leave room for other transitions")
         pending: list[list[Any]] = []
         for step, row in zip(steps, rows, strict=True):
-            self._push(pending, *row, step.terminated, step.truncated)
+            self._push(pending, row, step.terminated, step.truncated)
         if demonstrations:
             self._demonstrations = self._size
 
-    def _checked(self, *step: Any, flat: bool) -> tuple[Any, ...]:
-        """Copies of an observation, an action, a reward and the next observation, as the columns will hold them."""
-        observation, action, reward, following = step
-        return (
+    def _checked(self, observation: Any, action: Any, reward: Any, following: Any, *, flat: bool) -> _Step:
+        observed, acted = self._spaces_orders
+        if flat:
+            observed = order_in(observation)
+        if isinstance(action, np.ndarray):  # a Dict's, which is flattened already
+            acted = order_in(action)
+        return _Step(
             self._observation("observations", observation, flat),
             self._action(action),
             self._floats("rewards", reward),
             self._observation("next_observations", following, flat),
+            _Orders(observed, acted),
         )
 
     def _observation(self, name: str, given: Any, flat: bool, space: Any = None) -> NDArray[Any]:
@@ -179,10 +212,15 @@ class ReplayBuffer(Serializable):
             )
         return array
 
-    def _push(self, pending: list[list[Any]], *step: Any) -> None:
-        *values, terminated, truncated = step
+    def _push(self, pending: list[list[Any]], step: _Step, terminated: bool, truncated: bool) -> None:
         with self._state_lock:
-            pending.append(values)
+            orders = self._orders = self._orders or step.orders
+            observation = reordered(step.observation, step.orders.observed, orders.observed)
+            action = reordered(step.action, step.orders.acted, orders.acted)
+            following = reordered(step.following, step.orders.observed, orders.observed)
+            if pending and not _leads_to(pending[-1], observation):
+                self._drain(pending)  # that episode was given up, by a reset or a restart from a checkpoint
+            pending.append([observation, action, step.reward, following])
             self._drain(pending, terminated, keep=0 if terminated or truncated else self._n_step - 1)
 
     def _drain(self, pending: list[list[Any]], terminated: bool = False, keep: int = 0) -> None:
@@ -198,10 +236,11 @@ class ReplayBuffer(Serializable):
         self._size = max(self._size, self._next + 1)
         self._next = self._next + 1 if self._next + 1 < self.capacity else self._demonstrations
 
-    def sample(self, batch_size: int, step: int = 0) -> dict[str, NDArray[Any]]:
+    def sample(self, batch_size: int, step: int | None = None) -> dict[str, NDArray[Any]]:
         """Flattened `observations`, `actions`, `rewards`, `next_observations` and `discounts`, with replacement.
 
-        Also `indices`, importance `weights`, and `demonstrations`, which is 1 for those. `step` is for schedules.
+        Also `indices`, importance `weights`, and `demonstrations`, which is 1 for those. `step` is for a
+        schedule. Without it, each sample counts as one step after the last.
         """
         self._require_transitions()
         indices, weights = self._draw(batch_size, step)
@@ -210,7 +249,12 @@ class ReplayBuffer(Serializable):
             "weights": weights.astype(np.float32),
             "demonstrations": (indices < self._demonstrations).astype(np.float32),
         }
-        return {name: column[indices] for name, column in self._columns.items()} | extras
+        batch = {name: column[indices] for name, column in self._columns.items()}
+        if self._orders:
+            batch["observations"] = marked(batch["observations"], self._orders.observed)
+            batch["actions"] = marked(batch["actions"], self._orders.acted)
+            batch["next_observations"] = marked(batch["next_observations"], self._orders.observed)
+        return batch | extras
 
     def statistics(self) -> dict[str, dict[str, NDArray[Any]]]:
         """The `mean` and `std` of the stored `observations` and `actions`."""
@@ -218,18 +262,23 @@ class ReplayBuffer(Serializable):
         found = {name: statistics_of(self._columns[name][: self._size]) for name in ("observations", "actions")}
         return {name: {"mean": values["mean"], "std": values["std"]} for name, values in found.items()}
 
+    def _holds_steps(self) -> bool:
+        return bool(self._size or self._pending or any(self._pending_by_env))
+
     def _require_transitions(self) -> None:
         if not self._size:
-            waiting = self._pending or any(self._pending_by_env)
+            waiting = self._holds_steps()
             raise NetspecError("the replay buffer is empty" + ("; its first steps wait for n_step" if waiting else ""))
 
-    def _draw(self, count: int, step: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _draw(self, count: int, step: int | None) -> tuple[NDArray[Any], NDArray[Any]]:
         return self._random.generator.integers(self._size, size=count), np.ones(count)
 
     def _get_state(self) -> State:
         columns = {name: column[: self._size] for name, column in self._columns.items()} if self._size else {}
         places = [self._size, self._next, self._demonstrations]
         state = super()._get_state() | {"columns": columns, "places": places, "pending": list(self._pending)}
+        if self._orders and any(self._orders):
+            state["orders"] = [[list(part) for part in order] for order in self._orders]
         if self._pending_by_env:
             state |= {"lanes": [list(x) for x in self._pending_by_env], "endings": self._endings}
         return state
@@ -248,16 +297,43 @@ class ReplayBuffer(Serializable):
             self._pending_by_env = [list(x) for x in state.get("lanes", [])]
             self._endings = list(state.get("endings", []))
             self._endings_by_envs.clear()
+            self._latest = None
+            self._orders = _orders_in(state) if self._holds_steps() else None
 
     def _binding_arguments(self, spec: dict[str, Any]) -> dict[str, Any]:
         return {name: spec[name] for name in self._row_arguments if name in spec}
 
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
         state = super()._state_for_clone(source, overridden)
-        reshaped = {"capacity", *ReplayBuffer._row_arguments} & set(overridden)
-        if reshaped and len(source):
-            warnings.warn(f"a clone of a buffer with another {min(reshaped)} starts empty", stacklevel=2)
-        return {key: state[key] for key in state.keys() & {"random"}} if reshaped else state
+        if not source._holds_steps():
+            return {key: state[key] for key in state.keys() & {"random"}}
+        if self._n_step != source._n_step:
+            raise refitting.no_refit("n_step", f"the stored transitions span up to {source._n_step} steps")
+        if self._discount != source._discount:
+            if self._n_step > 1 or not source._discount:
+                raise refitting.no_refit("discount", f"the stored returns are discounted by {source._discount}")
+            state = refitting.with_discount(state, self._discount)
+        if self.env_spec != source.env_spec:
+            for name in ("observation_space", "action_space"):
+                theirs = getattr(source.env_spec, name)
+                if not refitting.hold_the_same(getattr(self.env_spec, name), theirs):
+                    raise refitting.no_refit("env_spec", f"the stored steps are of {theirs!r}")
+            state = refitting.with_orders(state | {"orders": source._orders}, *self._spaces_orders)
+        if self.capacity != source.capacity:
+            state = refitting.with_capacity(state, self.capacity)
+        return state
+
+
+def _leads_to(step: list[Any], observation: NDArray[Any]) -> bool:
+    """A pending step from a file of format 1 lacks its next observation."""
+    return len(step) < 4 or np.array_equal(step[3], observation)
+
+
+def _orders_in(state: State) -> _Orders:
+    """A state that names none holds rows whose order nobody knows, or that have none."""
+    stored = state.get("orders") or ((), ())
+    observed, acted = (tuple((name, size) for name, size in order) for order in stored)
+    return _Orders(observed, acted)
 
 
 def _require_exact_integers(name: str, space: Space, given: Any, flat: bool) -> None:
@@ -290,6 +366,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     ) -> None:
         super().__init__(env_spec, capacity, **options)
         self._alpha, self._beta, self._epsilon, self._highest = alpha, beta, epsilon, 1.0
+        self._step = 0.0  # of the next sample, unless it is given one
         self._depth = (capacity - 1).bit_length()
 
     @functools.cached_property
@@ -323,23 +400,38 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         self._set(self._next, self._highest)
         super()._store(*row)
 
-    def _draw(self, count: int, step: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _draw(self, count: int, step: int | None) -> tuple[NDArray[Any], NDArray[Any]]:
+        step = self._step if step is None else step
+        beta = self._beta(step)
+        self._step = float(step) + 1
         tree, nodes = self._tree, np.ones(count, np.int64)
         mass = self._random.generator.random(count) * tree[1]
         for _ in range(self._depth):
             right = (mass >= tree[2 * nodes]) & (tree[2 * nodes + 1] > 0)  # rounding must not lead to an empty place
             mass, nodes = mass - right * tree[2 * nodes], 2 * nodes + right
-        return nodes - (1 << self._depth), (tree[nodes] / tree[nodes].min()) ** -self._beta(step)
+        return nodes - (1 << self._depth), (tree[nodes] / tree[nodes].min()) ** -beta
 
     def _get_state(self) -> State:
         return super()._get_state() | {
             "priorities": self._tree[1 << self._depth :][: self._size],
             "highest": self._highest,
+            "step": self._step,
         }
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
         if "priorities" in state:
             priorities, self._highest = state["priorities"].copy(), state["highest"]
+            self._step = state.get("step", 0.0)
             vars(self).pop("_tree", None)
             self._set(np.arange(self._size), priorities)
+
+    def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
+        state = super()._state_for_clone(source, overridden)
+        if "priorities" not in state or (self._alpha, self._epsilon) == (source._alpha, source._epsilon):
+            return state
+        priorities = np.append(state["priorities"], state["highest"])
+        if source._alpha:  # else all are equal, and tell nothing of the errors
+            errors = np.maximum(priorities ** (1 / source._alpha) - source._epsilon, 0)
+            priorities = (errors + self._epsilon) ** self._alpha
+        return state | {"priorities": priorities[:-1], "highest": float(priorities[-1])}

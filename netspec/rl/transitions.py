@@ -8,6 +8,7 @@ import numpy as np
 from netspec.core.errors import NetspecError, show
 from netspec.rl.envs import autoreset_mode, final_observation, rows_of
 from netspec.rl.paths import Path
+from netspec.rl.reuse import require_two_observations
 from netspec.rl.segments import Segment, per_step
 from netspec.spaces.env_spec import EnvSpec
 
@@ -47,8 +48,6 @@ def of_vector_step(
     if not isinstance(result, tuple | list) or len(result) != 5:
         raise NetspecError(f"expected the five results of envs.step, found {show(result)}")
     following, rewards, terminated, truncated, extras = result
-    if observations is following:
-        raise NetspecError("pass the observations from before the step; a copy, if the environment writes into them")
     columns = [
         _rows(space, batch, name, envs.num_envs)
         for space, batch, name in (
@@ -60,6 +59,7 @@ def of_vector_step(
             (None, truncated, "truncations"),
         )
     ]
+    require_two_observations(env_spec.observation_space, observations, following)
     late, flatten = (autoreset_mode(envs) or "NextStep") == "NextStep", env_spec.observation_space.flatten
     if not late or len(before) != envs.num_envs:
         before = [None] * envs.num_envs
