@@ -8,7 +8,7 @@ import numpy as np
 
 from netspec.core.arrays import Floats, backend_named, backend_of
 from netspec.core.errors import NetspecError, SpecError, expected, show
-from netspec.core.imports import is_tracing, no_autograph, tf
+from netspec.core.imports import is_tracing, no_autograph
 from netspec.core.kinds import Kind, tuple_of
 from netspec.core.plain import build
 from netspec.core.registry import register
@@ -151,12 +151,13 @@ def soft_update(target: Parameterized, source: Parameterized, tau: Any) -> None:
         return (1 - tau) * old + tau * new
 
     if is_tracing():
-        tau = backend_named("tensorflow").floats(tau)
+        backend = backend_named("tensorflow")
+        tau = backend.floats(tau)
         variables = storage_of(source).variables()
         for record, old in zip(ours.records, target.get_params(), strict=True):
             new = variables[pairs[record.name]]
             if record.name in orders:
-                new = tf.gather(new, orders[record.name])
+                new = backend.gather(new, orders[record.name])
             old.assign(mix(old, new) if "trainable" in record.tags else new)
         return
 
