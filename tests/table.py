@@ -93,6 +93,7 @@ NETWORKS = {
     "dense_per_entity": graph([3, 2, 2], dense(4, num_leading_axes=2, weight_normalization=True)),
     "conv1d": graph([6, 2], {"type": "conv1d", "num_filters": 3, "filter_size": 3, "stride": 2, "pad": "same"}),
     "clip": graph([3], dense(3), {"type": "clip", "low": [-0.5, 0, -9]}, {"type": "clip", "high": 0.7}),
+    "frame_mask": graph([4], dense(4, nonlinearity="relu"), {"type": "frame_mask", "frames": [0, 1, 0, 2]}, dense(2)),
     "rescale_entries": graph([3], dense(3), {"type": "rescale", "scale": [0.5, -2, 0], "offset": 1}),
     "attention": graph([3, 4], {"type": "attention", "num_heads": 2}, {"type": "reduce"}),
     **{

@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import shutil
 from pathlib import Path
 
 import gymnasium as gym
@@ -41,6 +42,25 @@ def test_a_zip_and_its_statistics_become_one_file_that_records_them():
     assert isinstance(netspec.load("critic"), netspec.q_functions.ContinuousMLPQFunction)
 
 
+def test_statistics_beside_an_unpacked_zip_are_used_and_named_unless_declined(capsys):
+    env = normalized_env(VECTOR, TORQUES)
+    env.save("model_vecnormalize.pkl")
+    shutil.unpack_archive(saved(model := make("PPO", env=env), Path()), "model")
+    Path("model.zip").unlink()
+    [x] = samples(VECTOR, 1)
+    assert not main(["import", "model/"])
+    assert "model_vecnormalize.pkl, so it takes raw observations" in capsys.readouterr().out
+    assert netspec.read_metadata("model.safetensors")["source"]["vecnormalize"]["file"] == "model_vecnormalize.pkl"
+    expected, _ = model.predict(env.normalize_obs(x), deterministic=True)
+    assert_close(netspec.load("model.safetensors").act(x, deterministic=True), expected)
+    assert not main(["import", "model", "--no-vecnormalize", "-o", "bare"])
+    assert netspec.read_metadata("bare")["source"]["vecnormalize"] is False
+    assert_close(netspec.load("bare").act(env.normalize_obs(x), deterministic=True), expected)
+    for source in ("model_vecnormalize.pkl", "model/policy.pth"):
+        assert main(["import", "model", "-o", source]) == 1
+        assert "the input" in capsys.readouterr().err
+
+
 def test_the_output_is_named_after_the_input_and_is_never_an_export(capsys):
     saved(make("PPO"), Path()).rename("lr0.001")
     assert not main(["import", "lr0.001"])
@@ -49,10 +69,13 @@ def test_the_output_is_named_after_the_input_and_is_never_an_export(capsys):
     assert "`netspec export` makes ONNX" in capsys.readouterr().err
 
 
-def test_the_options_reach_the_importer_and_its_warnings_the_user(capsys):
+def test_the_options_reach_the_importer(capsys):
     saved(make("MaskablePPO"), Path()).rename("no_suffix")
     assert not main(["import", "no_suffix", "-o", "a"])
-    assert "warning: it was trained with action masks" in capsys.readouterr().err
+    assert "mask of legal actions under 'action_mask'" in capsys.readouterr().out
+    assert netspec.read_metadata("a")["source"]["action_mask"] == "action_mask"
+    assert not main(["import", "no_suffix", "-o", "a", "--no-action-mask"])
+    assert netspec.load("a").observation_space.shape == VECTOR.shape
     assert not main(
         ["import", "no_suffix", "-o", "b", "--action-mask", "legal", "--assume-stock", "--activation", "elu"]
     )

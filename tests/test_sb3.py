@@ -166,7 +166,7 @@ def check_off_policy(theirs, models, tensors, flat):
 def test_an_import_computes_what_sb3_does_and_so_does_its_saved_file(case, tmp_path):
     algorithm, observed, acted, options = CASES[case]
     model = make(algorithm, observed, acted, **options)
-    models = load_quietly(saved(model, tmp_path))
+    models = load_quietly(saved(model, tmp_path), action_mask=False)
     for key, part in models.items():
         netspec.save(part, tmp_path / key)
         assert netspec.from_yaml(part.to_yaml()).to_spec() == part.to_spec()
@@ -220,6 +220,8 @@ NORMALIZED = {
     "every part": ("TQC", BOXES, TORQUES, MULTI | SMALL, {"clip_obs": 1.2}),
     "some parts": ("PPO", PARTS, TORQUES, MULTI, {"norm_obs_keys": ["z"], "clip_obs": 0.5, "epsilon": 0.5}),
     "all but the cameras": ("DQN", CAMERA, CHOICE, MULTI, {"norm_obs_keys": ["speed"]}),
+    "a clip for each entry": ("PPO", VECTOR, TORQUES, {}, {"clip_obs": np.array([0.1, 1, np.inf, 0.5, 0])}),
+    "a clip for each column": ("SAC", spaces.Box(10, 30, (3, 2)), TORQUES, SMALL, {"clip_obs": np.float32([0.3, 1])}),
     "an image": ("PPO", CHANNELS_FIRST, CHOICE, CNN | {"normalize_images": False}, {}),
     "a recurrent critic": ("RecurrentPPO", VECTOR, CHOICE, LSTM, {}),
 }
@@ -233,7 +235,7 @@ def test_vecnormalize_goes_into_every_model(case, tmp_path):
     env.save(tmp_path / "vecnormalize.pkl")
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        models = netspec.load_sb3(saved(model, tmp_path), tmp_path / "vecnormalize.pkl")
+        models = netspec.load_sb3(saved(model, tmp_path))
     check(model, models, samples(observed), env.normalize_obs)
 
 
@@ -248,13 +250,6 @@ def test_an_imported_normalizer_goes_on_as_vecnormalize_would(tmp_path):
     close([values["normalizer/mean"], values["normalizer/std"] ** 2], [env.obs_rms.mean, env.obs_rms.var])
 
 
-def test_statistics_from_before_the_image_was_transposed_are_transposed_too(tmp_path):
-    observed = spaces.Box(0, 255, (4, 5, 3), np.uint8)  # VecNormalize used to leave such a space as it was
-    env, model = normalized_env(observed, CHOICE), make("PPO", observed)
-    env.save(tmp_path / "stats.pkl")
-    check(model, netspec.load_sb3(saved(model, tmp_path), tmp_path / "stats.pkl"), samples(observed), env.normalize_obs)
-
-
 @pytest.mark.parametrize(
     ("observed", "acted", "options"),
     [(VECTOR, CHOICE, {}), (spaces.Discrete(4), SEVERAL, {}), (PARTS, BITS, MULTI), (CHANNELS_LAST, CHOICE, CNN)],
@@ -262,13 +257,11 @@ def test_statistics_from_before_the_image_was_transposed_are_transposed_too(tmp_
 @torch.no_grad()
 def test_a_mask_is_a_part_of_the_observation(observed, acted, options, tmp_path):
     model, rng = make("MaskablePPO", observed, acted, **options), np.random.default_rng(0)
-    with pytest.warns(UserWarning, match="every action is allowed"):
-        netspec.load_sb3(path := saved(model, tmp_path))
-    models = netspec.load_sb3(path, action_mask="legal")
+    models = netspec.load_sb3(saved(model, tmp_path))
     policy, counts = models["policy"], [4] if acted is CHOICE else [2] * 3 if acted is BITS else [3, 2, 4]
     for observation in samples(observed):
         mask = np.concatenate([rng.permutation(n) < rng.integers(1, n + 1) for n in counts])
-        ours = {"legal": mask} | (observation if observed is PARTS else {"observation": observation})
+        ours = {"action_mask": mask} | (observation if observed is PARTS else {"observation": observation})
         tensors = model.policy.obs_to_tensor(observation)[0]
         action, info = policy.get_action(ours, deterministic=True)
         assert_equal(action, model.predict(observation, deterministic=True, action_masks=mask)[0])
@@ -296,6 +289,12 @@ def test_choices_count_from_zero_as_in_sb3(tmp_path):
     with pytest.warns(UserWarning, match="ignores their start"):
         models = netspec.load_sb3(saved(model, tmp_path))
     check(model, models, samples(VECTOR))
+
+
+def test_ars_takes_its_best_choice_without_being_asked_to(tmp_path):
+    model, xs = make("ARS"), samples(VECTOR, 30)
+    policy = netspec.load_sb3(saved(model, tmp_path))["policy"]
+    assert [policy.act(x) for x in xs] == [model.predict(x)[0] for x in xs]
 
 
 def test_gsde_warns_of_what_differs(tmp_path):

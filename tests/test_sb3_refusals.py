@@ -1,20 +1,20 @@
 """What `load_sb3` will not guess, what it warns of, and what it does with damaged files."""
 
 import base64
-import contextlib
 import functools
+import io
 import json
 import os
 import pickle
+import re
 import tracemalloc
-import warnings
 import zipfile
 
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import FlattenExtractor
@@ -114,45 +114,23 @@ def test_a_mask_needs_a_maskable_policy_and_a_free_name(tmp_path):
     model = make("MaskablePPO", spaces.Dict({"legal": spaces.MultiBinary(4)}), policy="MultiInputPolicy")
     with pytest.raises(LoadError, match="reads a part 'legal' already"):
         netspec.load_sb3(saved(model, tmp_path), action_mask="legal")
-
-
-@pytest.mark.parametrize(
-    ("model", "statistics"),
-    [
-        ("Env-v1_1/Env-v1.zip", "Env-v1_1/Env-v1/vecnormalize.pkl"),
-        ("Env-v1_1/best_model.zip", "Env-v1_1/Env-v1/vecnormalize.pkl"),
-        ("Env-v1_12/final.zip", "Env-v1_12/Env-v1/vecnormalize.pkl"),
-        ("hub/ppo-Env.zip", "hub/vec_normalize.pkl"),
-        ("a[1].zip", "a[1]_vecnormalize.pkl"),
-        ("run_500_steps.zip", "run_vecnormalize_500_steps.pkl"),
-    ],
-)
-def test_statistics_beside_the_zip_are_not_passed_over_in_silence(model, statistics, tmp_path):
-    (statistics := tmp_path / statistics).parent.mkdir(parents=True, exist_ok=True)
-    path = saved(make("DQN"), tmp_path).rename(tmp_path / model)
-    path.with_name("another_vecnormalize.pkl").touch()
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        netspec.load_sb3(path)
-    statistics.touch()
-    with pytest.warns(UserWarning, match="VecNormalize file .* lies beside it"):
-        netspec.load_sb3(path)
-
-
-def test_a_zip_that_shows_it_was_trained_under_vecnormalize_says_so(tmp_path):
-    model = make("A2C", env=normalized_env(VECTOR, CHOICE)).learn(1)
-    with pytest.warns(UserWarning, match="trained under VecNormalize"):
-        netspec.load_sb3(saved(model, tmp_path))
+    model = make("MaskablePPO", spaces.Dict({"action_mask": spaces.MultiBinary(4)}), policy="MultiInputPolicy")
+    policy = netspec.load_sb3(saved(model, tmp_path))["policy"]
+    assert [policy.act({"action_mask": np.ones(4), "legal_actions": x}) for x in np.eye(4)] == [0, 1, 2, 3]
 
 
 def test_statistics_of_another_model_are_refused(tmp_path):
     path, other = saved(make("PPO"), tmp_path), tmp_path / "other.pkl"
-    for observed, message in [(TORQUES, r"shape \(3,\).*\(5,\)"), (spaces.Dict({"a": VECTOR}), "the part 'a'")]:
+    for observed, message in [
+        (TORQUES, r"shape \(3,\).*\(5,\)"),
+        (spaces.Box(0, 1, (1,)), "no stack of those"),  # five would have the size, but not the bounds
+        (spaces.Dict({"a": VECTOR}), "the part 'a'"),
+    ]:
         normalized_env(observed, CHOICE).save(other)
         with pytest.raises(LoadError, match=f"other.pkl.*{message}"):
             netspec.load_sb3(path, other)
     normalized_env(VECTOR, TORQUES).save(other)
-    with pytest.warns(UserWarning, match="another action space"):
+    with pytest.raises(LoadError, match="another action space"):
         netspec.load_sb3(path, other)
     other.write_bytes(pickle.dumps({}))
     with pytest.raises(LoadError, match="not stable-baselines3's own VecNormalize"):
@@ -182,15 +160,22 @@ def test_nothing_that_the_files_name_is_run(tmp_path):
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    """A zip with only what is read, its statistics, and the values that they hold."""
+    """The members of a zip with only what is read, a folder with it and its statistics, and SB3's own answers."""
     folder = tmp_path_factory.mktemp("sb3")
     env = normalized_env(spaces.Dict({"a": VECTOR, "b": CHOICE}), TORQUES, norm_obs_keys=["a"])
     env.save(folder / "stats.pkl")
-    path = saved(make("PPO", env=env, policy="MultiInputPolicy", net_arch=[2], activation_fn=nn.ELU), folder)
+    model = make("PPO", env=env, policy="MultiInputPolicy", net_arch=[2], activation_fn=nn.ELU)
+    path = saved(model, folder)
     kept = ("policy_class", "policy_kwargs", "observation_space", "action_space")
     rewrite(path, data=lambda data: {key: data[key] for key in kept})
     members = {key: x for key, x in members_of(path.read_bytes()).items() if key in ("data", "policy.pth")}
-    return folder, members, netspec.load_sb3(path, folder / "stats.pkl")["policy"].get_param_values()
+    answers = [(x, model.predict(env.normalize_obs(x), deterministic=True)[0]) for x in samples(env.observation_space)]
+    return folder, members, answers
+
+
+def assert_acts_as_sb3(policy, answers):
+    for observation, action in answers:
+        assert_close(policy.act(observation, deterministic=True), action)
 
 
 EDITS = st.lists(st.tuples(st.integers(0, 10**6), st.integers(0, 3), st.binary(max_size=3)), min_size=1, max_size=3)
@@ -204,11 +189,17 @@ def edited(content, edits):
 
 @settings(max_examples=300)
 @given(EDITS, st.sampled_from([zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED]))
-def test_an_altered_zip_is_refused_or_gives_the_same_policy(files, edits, compression):
-    folder, members, values = files
-    (folder / "altered.zip").write_bytes(edited(zipped(members, compression), edits))
-    with contextlib.suppress(LoadError):
-        assert_equal(load_quietly(folder / "altered.zip", folder / "stats.pkl")["policy"].get_param_values(), values)
+def test_an_altered_zip_is_refused_as_damaged_or_acts_as_sb3(files, edits, compression):
+    folder, members, answers = files
+    whole = zipped(members, compression)
+    (folder / "altered.zip").write_bytes(altered := edited(whole, edits))
+    try:
+        policy = load_quietly(folder / "altered.zip", folder / "stats.pkl")["policy"]
+    except LoadError as error:
+        assert altered != whole
+        assert re.match(r".*altered\.zip: .*(damaged|truncated|lacks|not a zip|deflated|limit of)", str(error))
+    else:
+        assert_acts_as_sb3(policy, answers)
 
 
 @given(st.integers(1, 10**6))
@@ -220,15 +211,18 @@ def test_a_truncated_zip_is_refused(files, cut):
             read(folder / "cut.zip")
 
 
-@settings(max_examples=600)
+@settings(max_examples=300)
+@example([(0, 0, b"")], "data")
+@example([(0, 0, b"")], "legacy")
 @given(
     EDITS,
     st.sampled_from(
         ["data", "policy_class", "policy_kwargs", "observation_space", "action_space", "data.pkl", "legacy", "stats"]
     ),
 )
-def test_damage_under_a_valid_checksum_gives_a_load_error_or_a_policy(files, edits, place):
-    folder, members, _ = files
+def test_damage_under_a_valid_checksum_is_refused_or_changes_only_what_it_hit(files, edits, place):
+    """Nothing can tell another valid number from the true one. But it may not spread to the other values."""
+    folder, members, answers = files
     members, statistics, data = dict(members), (folder / "stats.pkl").read_bytes(), json.loads(members["data"])
     if place in data:
         content = edited(base64.b64decode(data[place][":serialized:"]), edits)
@@ -245,9 +239,25 @@ def test_damage_under_a_valid_checksum_gives_a_load_error_or_a_policy(files, edi
         members["policy.pth"] = edited(torch_bytes(tensors, legacy=True), edits)
     (folder / "damaged.zip").write_bytes(zipped(members))
     (folder / "damaged.pkl").write_bytes(edited(statistics, edits) if place == "stats" else statistics)
-    with contextlib.suppress(LoadError):
+    is_whole = all(length == 0 and not new for _, length, new in edits)
+    try:
         policy = load_quietly(folder / "damaged.zip", folder / "damaged.pkl", assume_stock=True)["policy"]
-        assert np.isfinite(policy.get_param_values()).all()
+    except LoadError as error:
+        assert not is_whole
+        assert re.match(r".*damaged\.(zip|pkl): ", str(error)) and str(error).isprintable()
+        return
+    if is_whole:
+        assert_acts_as_sb3(policy, answers)
+    values = policy.get_param_dict()
+    assert all(np.isfinite(x).all() for x in values.values())
+    if place not in ("data.pkl", "legacy"):
+        tensors = torch.load(io.BytesIO(members["policy.pth"]))
+        assert_equal(values["mean_network/hidden_0/W"], tensors["mlp_extractor.policy_net.0.weight"].numpy().T)
+        assert_equal(values["mean_network/output/W"], tensors["action_net.weight"].numpy().T)
+    if place in ("policy_class", "policy_kwargs", "action_space", "data.pkl", "legacy"):
+        mean = pickle.loads(statistics).obs_rms["a"].mean
+        [centered] = [x for x in policy.to_spec()["feature_network"]["layers"] if x["name"] == "a/centered"]
+        assert_close(np.array(centered["offset"]), -mean)
 
 
 def lying_about_its_size(members):
@@ -297,13 +307,18 @@ def test_what_is_oversized_is_refused_within_a_cap_on_memory(case, files):
 
 def test_other_files_are_told_where_to_go(tmp_path):
     model = make("PPO")
-    model.policy.save(tmp_path / "policy.pt")
+    torch.save(model.policy.state_dict(), tmp_path / "policy.pt")
     with pytest.raises(LoadError, match="read_state_dict opens"):
         netspec.load_sb3(tmp_path / "policy.pt")
     with pytest.raises(LoadError, match="use load_sb3"):
         netspec.load(saved(model, tmp_path))
     with pytest.raises(LoadError, match="cannot read.*No such file"):
         netspec.load_sb3(tmp_path / "absent.zip")
-    (tmp_path / "again.zip").write_bytes(zipped({"model/data": b"", "model/policy.pth": b""}))
-    with pytest.raises(LoadError, match="zip that folder's contents"):
-        netspec.load_sb3(tmp_path / "again.zip")
+    for names, message in [
+        (["a/data", "a/policy.pth", "b/data", "b/policy.pth"], "several models.*'a/'.*'b/'"),
+        (["best_model.zip", "final.zip"], "holds.*best_model.zip.*give one of those"),
+        (["notes.txt"], "lacks data and policy.pth"),
+    ]:
+        (tmp_path / "again.zip").write_bytes(zipped(dict.fromkeys(names, b"text")))
+        with pytest.raises(LoadError, match=message):
+            netspec.load_sb3(tmp_path / "again.zip")

@@ -74,6 +74,18 @@ def test_newer_dtypes_and_the_other_byte_order_are_read(tmp_path):
     assert_same(netspec.read_state_dict(tmp_path / "big.pt"), torch.load(tmp_path / "big.pt"))
 
 
+def test_a_file_without_checksums_is_read_and_one_with_a_wrong_checksum_is_not(tmp_path):
+    tensor = torch.arange(3.0)
+    torch.serialization.set_crc32_options(False)
+    try:
+        assert_same(through_a_file(tensor, False, tmp_path), tensor)
+    finally:
+        torch.serialization.set_crc32_options(True)
+    (tmp_path / "x.pt").write_bytes(torch_bytes(tensor).replace(tensor.numpy().tobytes(), bytes(12)))
+    with pytest.raises(netspec.LoadError, match="damaged"):
+        netspec.read_state_dict(tmp_path / "x.pt")
+
+
 def test_it_reads_the_policy_in_an_sb3_zip(tmp_path):
     found = netspec.read_state_dict(saved(model := make("PPO"), tmp_path))
     for key, tensor in model.policy.state_dict().items():

@@ -118,10 +118,23 @@ def _parser() -> argparse.ArgumentParser:
     export = command("export", commands.export, output="PATH")
     export.add_argument("--name", help="what the names in a C header start with; by default `policy`")
     importer = command("import", importing.import_model, model=None)
-    importer.add_argument("file", type=to_path, metavar="SOURCE", help="stable-baselines3's zip, or rllab's snapshot")
+    importer.add_argument("file", type=to_path, metavar="SOURCE", help="a file of stable-baselines3, SBX or rllab")
     importer.add_argument("-o", "--output", type=to_path, metavar="FILE", help="by default, SOURCE as .safetensors")
-    importer.add_argument("--vecnormalize", type=to_path, metavar="PKL", help="the observation statistics of a zip")
-    importer.add_argument("--action-mask", metavar="KEY", help="for MaskablePPO: the mask's key in the observation")
+    statistics = importer.add_mutually_exclusive_group()
+    statistics.add_argument(
+        "--vecnormalize",
+        type=to_path,
+        metavar="PKL",
+        help="the observation statistics; by default, those beside SOURCE",
+    )
+    statistics.add_argument(
+        "--no-vecnormalize", dest="vecnormalize", action="store_const", const=False, help="leave the statistics out"
+    )
+    mask = importer.add_mutually_exclusive_group()
+    mask.add_argument("--action-mask", metavar="KEY", help="for MaskablePPO: the mask's key; by default `action_mask`")
+    mask.add_argument(
+        "--no-action-mask", dest="action_mask", action="store_const", const=False, help="allow every action"
+    )
     importer.add_argument("--assume-stock", action="store_true", help="the zip's own policy class only set options")
     importer.add_argument("--activation", metavar="NAME", help="the hidden nonlinearity, in place of the zip's")
     importer.add_argument("--key", help="which model; by default `policy`, or the only one")

@@ -18,6 +18,7 @@ from netspec.specs import limits
 _BUILTINS = ("builtins", "__builtin__")
 _SEQUENCES = ("set", "frozenset", "deque", "list", "tuple")
 _MAPPINGS = ("OrderedDict", "defaultdict", "dict")
+_JAX_ARRAYS = ("_reconstruct_array", "reconstruct_device_array")
 
 
 class StandIn(dict[Any, Any]):
@@ -132,7 +133,9 @@ class Reader:
     def _call(self, call: Call, level: int) -> Any:
         name, args, state = call.name, call.args, call.state
         module = call.function.module.partition(".")[0] if name else ""
-        if module == "numpy" and (array := self._numpy(call, level)) is not None:
+        is_jax = module == "jax" and name in _JAX_ARRAYS
+        recipe = Call(*args[:3]) if is_jax else call  # JAX stores NumPy's function, arguments and state
+        if (module == "numpy" or is_jax) and (array := self._numpy(recipe, level)) is not None:
             return array
         is_bytes = (module, name) == ("_codecs", "encode") or (module in _BUILTINS and name in ("bytes", "bytearray"))
         if is_bytes and args[1:] in ((), ("latin1",), ("latin-1",)):

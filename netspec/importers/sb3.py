@@ -1,21 +1,28 @@
-"""The models in a stable-baselines3 zip."""
+"""The models in a file of stable-baselines3's, sb3-contrib's or SBX's."""
 
 import os
 import warnings
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 
 from netspec.core import paths
 from netspec.core.errors import NetspecError, at, show
 from netspec.core.kinds import FLAG, NAME, SIZE, to_function
+from netspec.importers import sbx_saved
+from netspec.importers.sb3_builder import Builder, Inputs
 from netspec.importers.sb3_layers import ACTIVATIONS, Spec
-from netspec.importers.sb3_models import Conversion
-from netspec.importers.sb3_zip import BY_HAND, Zip
+from netspec.importers.sb3_models import TorchModels
+from netspec.importers.sb3_saved import Saved, opened_model
+from netspec.importers.sb3_spaces import BY_HAND, parts_of
+from netspec.importers.sbx_models import FlaxModels
 from netspec.importers.streams import Unreadable, reading
-from netspec.importers.vecnormalize import Statistics, lying_beside, read_statistics
+from netspec.importers.vecnormalize import Statistics
+from netspec.importers.vecnormalize_search import Found, from_file, search
 from netspec.io.container import load_error
-from netspec.spaces import Box
+from netspec.spaces import Box, Space
+from netspec.spaces.goals import GoalBox
 from netspec.specs import limits
 
 _EXTRACTORS = [
@@ -23,97 +30,147 @@ _EXTRACTORS = [
     for module in ("torch_layers", "policies")  # where they were before 0.7
     for name in ("FlattenExtractor", "NatureCNN", "CombinedExtractor")
 ]
+_MASK_KEYS = ("action_mask", "legal_actions", "legal")  # the first that the observation does not have already
 
 
-class Imported(NamedTuple):
+@dataclass
+class Options:
+    """The arguments of `load_sb3`, checked. None leaves `vecnormalize` and `action_mask` to the file."""
+
+    vecnormalize: str | Literal[False] | None
+    action_mask: str | Literal[False] | None
+    assume_stock: bool
+    activation: Spec | None
+    max_bytes: int
+
+
+@dataclass
+class Imported:
+    """The models by key, and how they were read.
+
+    Attributes:
+        notes: What to warn of.
+        source: The library that wrote the file, its version and the policy's class.
+        vecnormalize: The path of the statistics that went into the models.
+        action_mask: The key under which they observe a mask.
+    """
+
     models: dict[str, Any]
     notes: list[str]
     source: dict[str, Any]
+    vecnormalize: str | None
+    action_mask: str | None
 
 
 def load_sb3(
     path: paths.Path,
-    vecnormalize: paths.Path | None = None,
+    vecnormalize: paths.Path | Literal[False] | None = None,
     *,
-    action_mask: str | None = None,
+    action_mask: str | Literal[False] | None = None,
     assume_stock: bool = False,
     activation: Any = None,
     max_bytes: int = limits.SNAPSHOT_BYTES,
 ) -> dict[str, Any]:
-    """The models of a stable-baselines3 or sb3-contrib zip, by key. It needs no PyTorch, and runs nothing in the files.
+    """The models of stable-baselines3, sb3-contrib or SBX, by key. It imports none, and runs nothing in the files.
 
     `["policy"].act(observation, deterministic=True)` is what `predict` gives. What cannot be converted exactly raises
     `LoadError`.
 
     Args:
-        vecnormalize: The path of the `VecNormalize` pickle. The models then take raw observations.
-        action_mask: For MaskablePPO: the key of the mask, in what is then a Dict observation.
+        path: What `model.save` or `policy.save` wrote, or the folder that it was unpacked to.
+        vecnormalize: The path of the `VecNormalize` pickle; by default, the one that lies beside the model. The models
+            then take raw observations. False leaves it out.
+        action_mask: For MaskablePPO: the key of the mask, in what is then a Dict observation; by default
+            "action_mask". False allows every action.
         assume_stock: Your word that a policy class of your own only set options.
         activation: That of the hidden layers, in place of what the zip says: PyTorch's class or its name, with
             PyTorch's defaults, or a function of netspec's.
         max_bytes: Bounds what is read, and the arrays.
     """
-    models, notes, _ = convert(path, vecnormalize, action_mask, assume_stock, activation, max_bytes)
-    for note in notes:
+    imported = convert(path, checked_options(vecnormalize, action_mask, assume_stock, activation, max_bytes))
+    for note in imported.notes:
         warnings.warn(str(load_error(path, note)), stacklevel=2)
-    return models
+    return imported.models
 
 
-def convert(
-    path: paths.Path,
-    vecnormalize: paths.Path | None,
-    action_mask: str | None,
-    assume_stock: bool,
-    activation: Any,
-    max_bytes: int,
-) -> Imported:
-    with at("action_mask"):
-        mask = None if action_mask is None else NAME.convert(action_mask)
+def checked_options(vecnormalize: Any, action_mask: Any, assume_stock: Any, activation: Any, max_bytes: Any) -> Options:
+    if vecnormalize is not None and vecnormalize is not False:
+        with at("vecnormalize"):
+            vecnormalize = paths.to_path(vecnormalize)
+    if action_mask is not None and action_mask is not False:
+        with at("action_mask"):
+            action_mask = NAME.convert(action_mask)
     with at("assume_stock"):
         assume_stock = FLAG.convert(assume_stock)
     with at("activation"):
-        given = None if activation is None else _given_activation(activation)
+        activation = None if activation is None else _given_activation(activation)
     with at("max_bytes"):
         max_bytes = SIZE.convert(max_bytes)
-    if not os.path.isfile(name := paths.to_path(path)) and os.path.isfile(f"{name}.zip"):  # as SB3's `load` takes it
+    return Options(vecnormalize, action_mask, assume_stock, activation, max_bytes)
+
+
+def convert(path: paths.Path, options: Options) -> Imported:
+    name = paths.to_path(path)
+    if not os.path.isfile(name) and os.path.isfile(f"{name}.zip"):  # as SB3's `load` takes it
         name += ".zip"
-    with reading(path), open(name, "rb") as file:
-        saved = Zip(file, max_bytes)
-        _require_stock(saved, assume_stock)
-        notes, observed, known = _mask_notes(saved, mask), saved.space("observation_space"), given or _activation(saved)
-        statistics = Statistics({}) if vecnormalize is None else read_statistics(vecnormalize, observed, max_bytes)
-        said = saved.option("activation_fn", None) if given else None
-        if isinstance(said, str) and ACTIVATIONS.get(said, given) != given:
-            notes.append(f"it was trained with {said}, but activation takes the place of that")
-        with np.errstate(all="ignore"):  # what overflows is refused as not finite
-            conversion = Conversion(saved, observed, statistics, mask, known, max_bytes)
-            models = _all_models(conversion)
-        if (acted := statistics.action_space) and saved.to_space(acted, "action_space") != saved.space("action_space"):
-            notes.append("the VecNormalize file was saved with another action space, so it may be another model's")
-    if not saved.is_stock:
-        default = conversion.activation.get("nonlinearity")
-        assumed = "" if known else f", such as the activation {default}; else pass activation"
-        notes.append(f"the zip does not hold what {saved.policy_class} set, so SB3's defaults are assumed{assumed}")
-        if mask is None and conversion.is_actor_critic and not isinstance(models["policy"].action_space, Box):
-            notes[-1] += ". If it was trained with action masks, pass action_mask"
-    if vecnormalize is None:
-        notes += _normalization_notes(name, saved, conversion)
-    source = {"library": "stable-baselines3", "version": saved.version, "policy_class": saved.policy_class}
-    return Imported(models, list(dict.fromkeys(notes + saved.notes + conversion.notes)), source)
+    # What overflows is refused as not finite.
+    with reading(path), np.errstate(all="ignore"), opened_model(name, options.max_bytes) as saved:
+        _require_stock(saved, options.assume_stock)
+        seen = _seen_space(saved)
+        mask = _mask_key(saved, seen, options.action_mask)
+        activation = options.activation or _stored_activation(saved)
+        found = _statistics(name, saved, seen, options)
+        library = TorchModels if saved.flax_policy is None else FlaxModels
+        builder = library(saved, Inputs(seen, found.statistics, mask), activation, options.max_bytes)
+        models = _all_models(builder)
+        notes = _notes(saved, options, builder, models["policy"])
+    source = {
+        "library": "stable-baselines3" if saved.flax_policy is None else "sbx",
+        "version": saved.version,
+        "policy_class": saved.policy_class,
+    }
+    return Imported(models, notes, source, found.path, mask)
 
 
-def _require_stock(saved: Zip, assume_stock: bool) -> None:
+def _require_stock(saved: Saved, assume_stock: bool) -> None:
     if not saved.is_stock and not assume_stock:
         raise Unreadable(
             f"its policy class, {saved.policy_class}, is not one that is known here. If it only sets options, pass "
             f"assume_stock=True (--assume-stock); else {BY_HAND}"
         )
+    if saved.flax_policy is not None:  # each of its networks names its own extractor
+        return
     extractor = saved.option("features_extractor_class", _EXTRACTORS[0])
     if not isinstance(extractor, str) or extractor not in _EXTRACTORS:
         name = saved.printed("features_extractor_class")
         raise Unreadable(
             f"its features extractor, {name}, is custom code, which the zip's tensors do not describe; {BY_HAND}"
         )
+
+
+def _seen_space(saved: Saved) -> Space:
+    if saved.flax_policy is not None:
+        return sbx_saved.seen_space(saved)
+    space = saved.space("observation_space")
+    if saved.has_goal and isinstance(space, Box):
+        return GoalBox(space.low, space.high, space.shape, space.dtype)
+    return space
+
+
+def _mask_key(saved: Saved, seen: Space, given: str | Literal[False] | None) -> str | None:
+    if given is None and saved.is_maskable:
+        return next((key for key in _MASK_KEYS if key not in parts_of(seen)), _MASK_KEYS[0])
+    if given and saved.is_stock and not saved.is_maskable:
+        raise Unreadable(f"action_mask is for MaskablePPO, and its policy class is {saved.policy_class}")
+    return given or None
+
+
+def _statistics(path: str, saved: Saved, seen: Space, options: Options) -> Found:
+    if options.vecnormalize is False:
+        return Found(Statistics(seen))
+    if options.vecnormalize is None:
+        return search(path, saved, seen, options.max_bytes)
+    return from_file(options.vecnormalize, saved, seen, options.max_bytes)
 
 
 def _given_activation(given: Any) -> Spec:
@@ -125,7 +182,9 @@ def _given_activation(given: Any) -> Spec:
     return found or {"nonlinearity": to_function(given)}
 
 
-def _activation(saved: Zip) -> Spec | None:
+def _stored_activation(saved: Saved) -> Spec | None:
+    if saved.flax_policy is not None:
+        return sbx_saved.stored_activation(saved.flax_policy)
     if (name := saved.option("activation_fn", None)) is None:
         return None
     if not isinstance(name, str) or name not in ACTIVATIONS:
@@ -136,32 +195,34 @@ def _activation(saved: Zip) -> Spec | None:
     return ACTIVATIONS[name]
 
 
-def _all_models(conversion: Conversion) -> dict[str, Any]:
+def _all_models(builder: Builder) -> dict[str, Any]:
     try:
-        models = dict(conversion.models())
+        models = dict(builder.models())
     except NetspecError as error:  # custom code is the likely cause, and its tensors are a better sign of that
-        left = [key for key in conversion.tensors.left if "features_extractor." in key]
+        left = [key for key in builder.tensors.left if "features_extractor." in key]
         hint = f" (left over so far: {show(left)})" if left else ""
         raise Unreadable(f"{error}{hint}. If it is not a stock policy, {BY_HAND}") from error
-    if left := list(conversion.tensors.left):
+    if left := list(builder.tensors.left):
         raise Unreadable(f"a stock policy has no place for {len(left)} of its tensors, {show(left)}; {BY_HAND}")
+    if "policy" not in models:
+        raise Unreadable("it holds no policy")
     return models
 
 
-def _mask_notes(saved: Zip, mask: str | None) -> list[str]:
-    is_maskable = "Maskable" in saved.policy_class
-    if mask is not None and saved.is_stock and not is_maskable:
-        raise Unreadable(f"action_mask is for MaskablePPO, and its policy is a {saved.policy_class}")
-    note = "it was trained with action masks, but now every action is allowed; pass action_mask (--action-mask)"
-    return [note] if is_maskable and mask is None else []
-
-
-def _normalization_notes(path: str, saved: Zip, conversion: Conversion) -> list[str]:
-    advice = "pass it as vecnormalize (--vecnormalize), or the actions will be wrong"
-    if found := lying_beside(path):
-        return [f"the VecNormalize file {os.path.relpath(found)} lies beside it; {advice}"]
-    # Only `VecNormalize` makes these algorithms keep that. The others always do.
-    on_policy = conversion.is_actor_critic or conversion.is_ars
-    if on_policy and saved.data.get("_last_original_obs") is not None:
-        return [f"it was trained under VecNormalize; if that normalized observations, find its file and {advice}"]
-    return []
+def _notes(saved: Saved, options: Options, builder: Builder, policy: Any) -> list[str]:
+    """What the user's own word decided, and where the models do on purpose what may surprise."""
+    notes = []
+    said = saved.option("activation_fn", None)
+    if options.activation and isinstance(said, str) and ACTIVATIONS.get(said, options.activation) != options.activation:
+        notes.append(f"it was trained with {said}, but activation takes the place of that")
+    if not saved.is_stock and saved.flax_policy is None:
+        note = f"the zip does not hold what {saved.policy_class} set, so SB3's defaults are assumed"
+        if options.activation is None and said is None:
+            note += f", such as the activation {builder.activation.get('nonlinearity')}; else pass activation"
+        takes_choices = "value_net.weight" in saved.tensors and not isinstance(policy.action_space, Box)
+        if takes_choices and options.action_mask is None and not saved.is_maskable:
+            note += ". If it was trained with action masks, pass action_mask"
+        notes.append(note)
+    for role in sorted(saved.spaces.shifted):
+        notes.append(f"the choices of its {role} count from 0, since stable-baselines3 ignores their start")
+    return notes + builder.notes

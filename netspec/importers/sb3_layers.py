@@ -7,9 +7,6 @@ import numpy as np
 
 from netspec.core.errors import show
 from netspec.importers.streams import Unreadable
-from netspec.importers.vecnormalize import Statistics, parts_of
-from netspec.spaces import Space
-from netspec.spaces.images import Image
 from netspec.specs import limits
 
 Spec = dict[str, Any]
@@ -58,6 +55,10 @@ class Tensors:
             del self.left[found + rest]
         return narrow
 
+    def ignore(self, prefix: str) -> None:
+        """For tensors that no output depends on."""
+        self.left = {key: None for key in self.left if not key.startswith(prefix)}
+
     def numbered(self, prefix: str) -> list[str]:
         """The linear layers of a `Sequential` in which an activation follows each."""
         keys = (f"{prefix}.{i}" for i in itertools.count(0, 2))
@@ -93,11 +94,17 @@ class Stack:
         return len(W)
 
     def hidden(self, keys: list[str]) -> None:
-        is_layer = "type" in self._activation
         for i, key in enumerate(keys):
-            self.dense(f"hidden_{i}", key, **({} if is_layer else self._activation))
-            if is_layer:
-                self.layers.append(self._activation | {"name": f"hidden_{i}_activation"})
+            self.dense(f"hidden_{i}", key)
+            self.activate()
+
+    def activate(self) -> None:
+        """Applies the activation to the last layer: as its option if it can be one, else as a layer of its own."""
+        last = self.layers[-1]
+        if "type" in self._activation or last["type"] == "dropout":
+            self.layers.append({"type": "nonlinearity", "name": f"{last['name']}_activation"} | self._activation)
+        else:
+            last |= self._activation
 
     def lstm(self, prefix: str) -> None:
         for i in itertools.takewhile(lambda i: f"{prefix}.weight_ih_l{i}" in self._tensors, itertools.count()):
@@ -111,44 +118,22 @@ class Stack:
             self.set(f"lstm_{i}", prefix, W_x=W_x, W_h=W_h, b=b, h0=zeros, c0=zeros)
             self.add("lstm", f"lstm_{i}", num_units=len(W_h), forget_bias=0)
 
-    def observe(self, prefix: str, space: Space, width: int, statistics: Statistics, scale_images: bool) -> None:
-        """A features extractor, on the first entries of `width`. It adds nothing if it would only flatten."""
-        parts, ends, start = parts_of(space), [], 0
-        self.add("input", "input", shape=[None, width])
-        for key, part in parts.items():
-            own = "" if key is None else f"{key}/"
-            if part.flat_dim < width:
-                self.add("slice", f"{own}part", incoming="input", start=start, stop=(start := start + part.flat_dim))
-            if key in statistics.parts:
-                self._normalize(own, *statistics.parts[key], statistics)
-            if scale_images and isinstance(part, Image):
-                self.add("rescale", f"{own}pixels", scale=1 / 255)
-            module = prefix if key is None else f"{prefix}.extractors.{key}"
-            if f"{module}.cnn.0.weight" in self._tensors:
-                self._nature_cnn(own, module, getattr(part, "shape", ()))
-            ends.append(self.layers[-1]["name"])
-        if start in (0, width) and all(layer["type"] in ("input", "slice") for layer in self.layers):
-            self.layers.clear()
-        elif len(ends) > 1:
-            self.add("concat", "features", incoming=ends)
-
-    def _normalize(self, own: str, mean: Any, variance: Any, statistics: Statistics) -> None:
-        # Two steps, since float32 would lose a small spread around a large mean in one.
-        self.add("rescale", f"{own}centered", scale=1, offset=(-mean).tolist())
-        self.add("rescale", f"{own}standardized", scale=((variance + statistics.epsilon) ** -0.5).tolist())
-        if statistics.clip:
-            self.add("clip", f"{own}clipped", low=-statistics.clip, high=statistics.clip)
-
-    def _nature_cnn(self, own: str, module: str, shape: tuple[int, ...]) -> None:
+    def convolutions(self, own: str, keys: list[str], shape: tuple[int, ...], **options: Any) -> None:
+        """Those of a NatureCNN, on a flat image of this shape. Without `options`, the activation follows each."""
         if len(shape) != 3:
-            raise Unreadable(f"{show(module)} is a CNN, but what it reads is no image")
+            raise Unreadable(f"{show(keys[0])} is of a CNN, but what it reads is no image")
         self.add("reshape", f"{own}image", shape=list(shape))
         self.add("dimshuffle", f"{own}channels_last", pattern=[0, 2, 3, 1])
-        for i, (size, stride) in enumerate(_NATURE_CNN):
-            name, key = f"{own}conv_{i}", f"{module}.cnn.{2 * i}"
-            W, b = self._tensors.take(f"{key}.weight", 4), self._tensors.take(f"{key}.bias", 1)
-            self.set(name, key, W=W.transpose(2, 3, 1, 0), b=b)
-            self.add("conv2d", name, num_filters=len(W), filter_size=size, stride=stride, nonlinearity="relu")
+        for i, (key, (size, stride)) in enumerate(zip(keys, _NATURE_CNN, strict=True)):
+            W = self._tensors.take(f"{key}.weight", 4)
+            self.set(f"{own}conv_{i}", key, W=W.transpose(2, 3, 1, 0), b=self._tensors.take(f"{key}.bias", 1))
+            self.add("conv2d", f"{own}conv_{i}", num_filters=len(W), filter_size=size, stride=stride, **options)
+            if not options:
+                self.activate()
+
+    def nature_cnn(self, own: str, module: str, shape: tuple[int, ...]) -> None:
+        """PyTorch's."""
+        self.convolutions(own, [f"{module}.cnn.{i}" for i in (0, 2, 4)], shape, nonlinearity="relu")
         filters = self.layers[-1]["num_filters"]
         self.dense(name := f"{own}linear", key := f"{module}.linear.0", nonlinearity="relu")
         W = self.values[f"{name}/W"][1]

@@ -1,7 +1,10 @@
 """What `torch.save` writes, in both its formats."""
 
+import contextlib
 import functools
 import io
+import os
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -9,7 +12,7 @@ import numpy as np
 from netspec.core import paths
 from netspec.core.errors import at, show
 from netspec.core.kinds import SIZE
-from netspec.importers.archives import Archive
+from netspec.importers.archives import Members, members_of_folder, members_of_zip
 from netspec.importers.machine import PERSISTENT, Call, hashable
 from netspec.importers.records import Reader, entry_count
 from netspec.importers.streams import Budget, Stream, Unreadable, reading
@@ -41,50 +44,96 @@ def read_state_dict(path: paths.Path, *, max_bytes: int = limits.SNAPSHOT_BYTES)
     """What `torch.save` wrote, with a NumPy array for each tensor. It needs no PyTorch, and runs nothing in the file.
 
     Each array owns its memory, and has the tensor's dtype; bfloat16 becomes float32. Any object that is not plain
-    data becomes a `legacy.StandIn`. Of a stable-baselines3 zip, it reads the policy's.
+    data becomes a `legacy.StandIn`. Of a stable-baselines3 zip, it reads the policy's. `path` may be the folder
+    that either was unpacked to.
     """
     with at("max_bytes"):
         max_bytes = SIZE.convert(max_bytes)
-    with reading(path), open(paths.to_path(path), "rb") as file:
-        if looks_like_zip(file.read(4)) and POLICY in (archive := Archive(file, Budget(max_bytes, "bytes"))).names:
-            return read_policy(archive, max_bytes)
-        return _TorchFile(max_bytes).read(file)
+    with reading(path), opened_members(paths.to_path(path), max_bytes) as members:
+        if members is None:
+            with open(paths.to_path(path), "rb") as file:
+                return TorchFile(max_bytes).read(file)
+        model = sb3_members(members)
+        return read_policy(model, max_bytes) if model else TorchFile(max_bytes).read_members(members)
 
 
-def read_policy(archive: Archive, max_bytes: int) -> Any:
-    """The state dict in a stable-baselines3 zip."""
-    content = archive.read(POLICY)
+def looks_like_legacy_torch(head: bytes) -> bool:
+    """By its first bytes: the pickle of a magic number."""
+    return _LEGACY_MAGIC.to_bytes(10, "little") in head
+
+
+@contextlib.contextmanager
+def opened_members(path: str, max_bytes: int) -> Iterator[Members | None]:
+    """Those of a zip or a folder; None for any other file."""
+    budget = Budget(max_bytes, "bytes")
+    if os.path.isdir(path):
+        yield members_of_folder(path, budget)
+        return
+    with open(path, "rb") as file:
+        yield members_of_zip(file, budget) if looks_like_zip(file.read(4)) else None
+
+
+def sb3_members(members: Members) -> Members | None:
+    """What stable-baselines3's `model.save` wrote, in whichever folder it now lies."""
+    found = [members.inside(folder) for folder in members.folders_with("data")]
+    if len(found) > 1 and "data" not in members.names:
+        folders = show(members.folders_with("data"))
+        raise Unreadable(f"it holds several models, in the folders {folders}; give one of those, unpacked")
+    return found[0] if found else None
+
+
+def read_policy(members: Members, max_bytes: int) -> Any:
+    """The state dict among what stable-baselines3's `model.save` wrote."""
+    unpacked = members.inside(POLICY + "/")  # it is a zip too, and some tools unpack all the way down
+    if not unpacked.names and POLICY not in members.names:
+        raise Unreadable(f"it lacks {POLICY}, where stable-baselines3's `model.save` writes the tensors")
     try:
-        return _TorchFile(max_bytes).read(io.BytesIO(content))
+        if unpacked.names:
+            return TorchFile(max_bytes).read_members(unpacked)
+        return TorchFile(max_bytes).read(io.BytesIO(members.read(POLICY)))
     except Unreadable as error:
         raise Unreadable(f"{POLICY}: {error}") from error
 
 
-class _TorchFile(Reader):
+class TorchFile(Reader):
+    """Reads one file.
+
+    Attributes:
+        modules: The names of the modules that its state dicts came from, those without tensors too.
+    """
+
     def __init__(self, max_bytes: int) -> None:
         super().__init__(max_bytes)
+        self.modules: set[str] = set()
         self._order: Any = "<"
         self._persistent_ids: list[Any] = []
 
     def _on_build(self, call: Call) -> None:
         if call.function == PERSISTENT:
             self._persistent_ids += call.args
+        elif call.name == "OrderedDict" and isinstance(call.state, dict):
+            names = getattr(call.state.get("_metadata"), "entries", {})
+            self.steps.spend(len(names))
+            self.modules.update(name for name in names if isinstance(name, str))
 
     def read(self, file: BinaryIO) -> Any:
         file.seek(0)
         is_zip = looks_like_zip(file.read(4))
         file.seek(0)
-        return self.plain(self._from_zip(Archive(file, self.bytes)) if is_zip else self._from_pickles(file))
+        if is_zip:
+            return self.read_members(members_of_zip(file, self.bytes))
+        return self.plain(self._from_pickles(file))
 
-    def _from_zip(self, archive: Archive) -> Any:
-        folders = [x.removesuffix("data.pkl") for x in archive.names if x.partition("/")[2] == "data.pkl"]
+    def read_members(self, members: Members) -> Any:
+        """Since PyTorch 1.6: a zip of one pickle, and a member for each storage."""
+        folders = members.folders_with("data.pkl")
         if len(folders) != 1:
-            raise Unreadable("it is a zip, but not one that torch.save wrote")
-        [folder] = folders
-        if folder + "byteorder" in archive.names and archive.read(folder + "byteorder") == b"big":
+            raise Unreadable("it is a zip or a folder, but not one that torch.save wrote")
+        own = members.inside(folders[0])
+        if "byteorder" in own.names and own.read("byteorder") == b"big":
             self._order = ">"
-        self._storage: Any = functools.cache(lambda key: archive.read(f"{folder}data/{key}"))
-        return self.next_pickle(Stream(io.BytesIO(archive.read(folder + "data.pkl")), self.bytes))
+        self._storage: Any = functools.cache(lambda key: own.read(f"data/{key}"))
+        return self.plain(self.next_pickle(Stream(io.BytesIO(own.read("data.pkl")), self.bytes)))
 
     def _from_pickles(self, file: BinaryIO) -> Any:
         """Before PyTorch 1.6: five pickles, and then each storage's length and entries."""

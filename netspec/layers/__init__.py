@@ -12,6 +12,7 @@ from netspec.layers.conv import (
     TransposedConv2DLayer,
 )
 from netspec.layers.dense import DenseLayer, NonlinearityLayer, ParamLayer
+from netspec.layers.frames import FrameMaskLayer
 from netspec.layers.initializers import (
     ConstantInitializer,
     HeUniformInitializer,
@@ -50,6 +51,7 @@ __all__ = [
     "ElemwiseSumLayer",
     "EmbeddingLayer",
     "FlattenLayer",
+    "FrameMaskLayer",
     "GRULayer",
     "GumbelSoftmaxLayer",
     "HeUniformInitializer",

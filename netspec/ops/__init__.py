@@ -44,6 +44,7 @@ from netspec.ops.noise import gumbel_softmax, random_gumbel, random_normal, rand
 from netspec.ops.nonlinearities import (
     elu,
     gelu,
+    gelu_tanh,
     identity,
     leaky_relu,
     log_softmax,
@@ -77,6 +78,7 @@ __all__ = [
     "flatten",
     "gather",
     "gelu",
+    "gelu_tanh",
     "gumbel_softmax",
     "identity",
     "is_numpy",

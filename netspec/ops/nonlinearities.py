@@ -33,6 +33,12 @@ def gelu(x: Array) -> Array:
 
 
 @register
+def gelu_tanh(x: Array) -> Array:
+    """The tanh approximation of `gelu`, which is JAX's default."""
+    return 0.5 * x * (1.0 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+@register
 def silu(x: Array) -> Array:
     """x sigmoid(x), also known as swish."""
     return x * sigmoid(x)

@@ -11,6 +11,7 @@ from netspec.core.kinds import is_list, mapping_of, tuple_of
 from netspec.core.registry import register
 from netspec.spaces.base import SPACE, Space
 from netspec.spaces.box import Box
+from netspec.spaces.goals import GOAL_KEYS, GoalBox
 from netspec.spaces.images import Image
 
 
@@ -135,9 +136,13 @@ class Dict(_Composite):
 def in_order_of(model: Space, space: Space) -> Space:
     """`space`, with each Dict in the order of its counterpart in `model`, where the two have the same keys.
 
-    An `Image` stands in for a Box that it takes, so that the order of its axes stays too.
+    An `Image` stands in for a Box that it takes, so that the order of its axes stays too. So does a `GoalBox`
+    for the Dict that it takes.
     """
     if isinstance(model, Image) and isinstance(space, Box) and model.takes(space.shape):
+        return model
+    is_goal = isinstance(model, GoalBox) and isinstance(space, Dict) and space.spaces.keys() >= set(GOAL_KEYS)
+    if is_goal and sum(space[key].flat_dim for key in GOAL_KEYS) == model.flat_dim:
         return model
     if not isinstance(space, _Composite) or type(space) is not type(model) or not isinstance(model, _Composite):
         return space

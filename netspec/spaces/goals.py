@@ -1,0 +1,32 @@
+"""The observation of a goal environment, as one vector."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netspec.core.errors import NetspecError, show
+from netspec.core.registry import register
+from netspec.spaces.box import Box
+
+GOAL_KEYS = ("observation", "desired_goal")
+
+
+@register("goal_box")
+class GoalBox(Box):
+    """An observation and then its goal. It also takes the environment's dict, as stable-baselines3's first HER did."""
+
+    def _checked(self, x: Any, batch: bool) -> NDArray[Any]:
+        if batch and isinstance(x, list | tuple):
+            return super()._checked([_joined(row) for row in x], batch)
+        return super()._checked(_joined(x), batch)
+
+
+def _joined(x: Any) -> Any:
+    if not isinstance(x, Mapping):
+        return x
+    try:
+        return np.concatenate([x[key] for key in GOAL_KEYS], -1)
+    except (KeyError, ValueError):
+        raise NetspecError(f"expected vectors under the keys {GOAL_KEYS}, found {show(x)}") from None
