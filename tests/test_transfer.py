@@ -179,4 +179,23 @@ def test_columns_that_the_caller_has_reordered_are_taken_as_they_are():
     batch = filled(env_spec("uvw")).sample(6)
     by_hand = batch["observations"][:, [2, 3, 0, 1, 4, 5, 6]]
     assert_close(critic.get_qval(by_hand, batch["actions"]), outputs(critic)[batch["indices"]])
+    assert_equal(np.take(batch["observations"], [2, 3, 0, 1, 4, 5, 6], 1), by_hand)
+    assert type(np.take(batch["observations"], [2, 3, 0, 1, 4, 5, 6], 1)) is np.ndarray
     assert isinstance(batch["observations"].sum(), np.float32)
+
+
+def test_samples_of_two_orders_can_be_joined():
+    critic = randomize(ContinuousMLPQFunction(env_spec("vuw")))
+    batches = [filled(env_spec(keys)).sample(3) for keys in ("uvw", "wvu")]
+    batch = {key: np.concatenate([x[key] for x in batches]) for key in batches[0]}
+    assert_close(critic.get_qval(batch["observations"], batch["actions"]), outputs(critic)[batch["indices"]])
+
+
+def test_a_distribution_reads_stored_actions_of_another_order():
+    parts = [("a", Box(-9, 9, (1,))), ("b", Box(-9, 9, (1,)))]
+    policy = randomize(MLPPolicy(EnvSpec(BOX.observation_space, Dict(dict(parts)))))
+    buffer = rl.ReplayBuffer(EnvSpec(BOX.observation_space, Dict(dict(parts[::-1]))), 1)
+    action, info = policy.get_action(normal(3))
+    buffer.add(normal(3), action, 0.0, normal(3), True)
+    found = policy.distribution.log_likelihood(buffer.sample(1)["actions"][0], info)
+    assert_close(found, policy.distribution.log_likelihood(action, info))

@@ -17,6 +17,7 @@ from netspec.ops import Array
 from netspec.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 from netspec.spaces.base import SpaceLike
 from netspec.spaces.composite import array_parts, leaves_of, nested, slices_of
+from netspec.spaces.flattened import as_flattened_by
 
 
 def family_for(space: Space, squash: bool = False) -> Distribution:
@@ -113,6 +114,7 @@ class Joint(Distribution):
         if isinstance(xs, list) and isinstance(self._space, Tuple) and len(xs) == len(self._space.spaces):
             raise NetspecError("this list could be parts or rows; give the parts as a tuple, or the rows as one array")
         if not isinstance(xs, Mapping | tuple):
+            xs = as_flattened_by(self._space, xs)
             return super()._log_likelihood_of(xs, dist_info, convert)
         pairs = zip(leaves_of(self._space, xs, flat=False), self._each(self._read(dist_info, convert)), strict=True)
         return sum(x._log_likelihood_of(part, info, convert) for (_, part), (x, info) in pairs)

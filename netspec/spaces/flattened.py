@@ -16,6 +16,8 @@ from netspec.spaces.composite import array_parts, places
 Order = tuple[tuple[str, int], ...]
 """The name and size of each part, end to end. It is empty where there is no order, or none is known."""
 
+_MAY_MOVE_COLUMNS = (np.take, np.take_along_axis, np.roll, np.sort, np.empty_like, np.zeros_like)
+
 
 class Flattened(np.ndarray[Any, Any]):
     """An array whose last axis lies in `order`. What is made from it keeps that while the axis is whole."""
@@ -32,6 +34,12 @@ class Flattened(np.ndarray[Any, Any]):
             return marked(array, self.order)
         return array if array.ndim else array[()]
 
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function is np.concatenate and kwargs.get("out") is None:
+            return _concatenated(*args, **kwargs)
+        found = super().__array_function__(function, types, args, kwargs)
+        return np.asarray(found) if function in _MAY_MOVE_COLUMNS else found
+
     def __getitem__(self, key: Any) -> Any:
         found = super().__getitem__(key)
         if isinstance(found, Flattened) and _picks_columns(key, self.ndim):
@@ -40,6 +48,15 @@ class Flattened(np.ndarray[Any, Any]):
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return marked, (np.asarray(self), self.order)
+
+
+def _concatenated(arrays: Any, axis: Any = 0, *args: Any, **options: Any) -> NDArray[Any]:
+    """Rows are joined in one order of their parts. Joined columns have none."""
+    order = next(filter(None, map(order_in, arrays)), ())
+    if axis in (None, -1, np.ndim(arrays[0]) - 1):
+        order = ()
+    plain = [reordered(np.asarray(x), order_in(x), order) for x in arrays]
+    return marked(np.concatenate(plain, axis, *args, **options), order)
 
 
 def _picks_columns(key: Any, ndim: int) -> bool:
