@@ -401,9 +401,9 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         super()._store(*row)
 
     def _draw(self, count: int, step: int | None) -> tuple[NDArray[Any], NDArray[Any]]:
-        step = self._step if step is None else step
-        beta = self._beta(step)
-        self._step = float(step) + 1
+        now = self._step if step is None else float(step)
+        beta = self._beta(now)
+        self._step = now + 1
         tree, nodes = self._tree, np.ones(count, np.int64)
         mass = self._random.generator.random(count) * tree[1]
         for _ in range(self._depth):
