@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 from scipy import special, stats
 
-from netspec import NetspecError
+from netspec import NetspecError, rl
 from netspec.distributions import Bernoulli, Categorical, DiagonalGaussian, MultiCategorical, SquashedGaussian
 from netspec.distributions.gaussian import log_normal_cdf
 from tests.helpers import assert_close, assert_equal, normal
@@ -174,3 +174,18 @@ def test_gumbel_softmax_follows_the_distribution_and_passes_the_soft_gradient_th
     assert_close(results[True][1], results[False][1])
     tied = Categorical(3).gumbel_softmax_sym({"logits": np.full((2, 3), 1e20)}, hard=True)  # the noise is rounded away
     assert_equal(tied, np.eye(3)[[0, 0]])
+
+
+def test_zero_is_no_choice_where_the_space_starts_later():
+    for family, zero in [(Categorical(3, start=1), [0]), (MultiCategorical([2, 1], start=[1, 0]), [[0, 0]])]:
+        info = {"logits": np.zeros((1, 3), np.float32)}
+        with pytest.raises(NetspecError, match="expected integers from 1 to ., found 0"):
+            family.log_likelihood(zero, info)
+        assert np.isnan(family.log_likelihood_sym(zero, info)).all()
+
+
+def test_padded_choices_are_in_their_space():
+    paths = [{"rewards": np.zeros(n), "actions": np.tile([2, 0], (n, 1))} for n in (1, 2)]
+    family = MultiCategorical([2, 3], start=[1, 0])
+    found = family.log_likelihood(rl.pad_paths(paths)["actions"], {"logits": np.zeros((2, 2, 5))})
+    assert_close(found, np.full((2, 2), -np.log(6)))

@@ -177,8 +177,6 @@ def test_a_mask_with_the_action_s_keys_goes_by_key():
 def test_options_that_would_quietly_do_nothing():
     with pytest.raises(SpecError, match="did you mean 'trainable'"):
         MLPPolicy(BOX, param_tags={"*": {"trainble": False}})
-    with pytest.warns(UserWarning, match="init_std is below the min_std"):
-        MLPPolicy(BOX, init_std=0.01, min_std=0.1)
 
 
 def test_a_set_s_mask_is_not_normalized():

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import tensorflow as tf
 
 import netspec
 from netspec import EnvSpec, NetspecError
@@ -85,17 +86,6 @@ def test_a_failed_export_leaves_the_old_file(export, tmp_path):
     assert [x.read_text() for x in tmp_path.iterdir()] == ["old"]
 
 
-class Doubling(GaussianMLPPolicy):
-    def env_action(self, action):
-        return 2 * action
-
-
-def test_what_a_subclass_does_in_python_is_warned_of_and_kept_when_compiled(tmp_path):
-    with pytest.warns(UserWarning, match="Doubling's own env_action"):
-        exported(policy := Doubling(BOX), tmp_path)
-    assert_close(policy.compile().act(normal(3), True), 2 * policy.dist_info(normal(1, 3))["mean"][0])
-
-
 def test_no_framework_is_imported(tmp_path):
     code = """
         import sys, netspec
@@ -107,11 +97,17 @@ def test_no_framework_is_imported(tmp_path):
     assert run_python(code, tmp_path / "model") == "set()\n"
 
 
-class Exponential(netspec.regressors.DeterministicMLPRegressor):
-    def predict(self, xs):
-        return np.exp(super().predict(xs))
-
-
-def test_a_regressor_s_own_predict_is_warned_of(tmp_path):
-    with pytest.warns(UserWarning, match="Exponential's own predict"):
-        exported(Exponential([3], 1), tmp_path)
+@pytest.mark.parametrize("dtype", ["int8", "int32", "uint32", "int64", "uint64"])
+def test_an_integer_box_of_the_full_range_does_not_wrap(dtype, tmp_path):
+    space = Box(-np.inf, np.inf, 5, dtype)
+    outputs = [-1e30, -2.6, 100.4, 1e19, 1e30]
+    policy = GaussianMLPPolicy(EnvSpec(BOX.observation_space, space), output_W_init="zeros", output_b_init=outputs)
+    action = policy.act(normal(3), deterministic=True)
+    found = run(exported(policy, tmp_path), {"observations": normal(1, 3)})["action"]
+    assert action[[0, 2, 4]].tolist() == [space.low[0], 100, space.high[0]]
+    assert (found[0].tolist(), found.dtype) == (action.tolist(), action.dtype)
+    if dtype == "int32":
+        netspec.export_saved_model(policy, tmp_path / "saved")
+        served = tf.saved_model.load(str(tmp_path / "saved"))
+        assert served.act(normal(1, 3))["action"].numpy().tolist() == [action.tolist()]
+        assert policy.compile().act(normal(3), deterministic=True).tolist() == action.tolist()

@@ -69,6 +69,9 @@ def check_replayable(policy, segment):
     memory = {key: segment[key] for key in ("resets", "initial_state") if policy.recurrent}
     found = policy.dist_info(segment["observations"], segment["agent_infos"], **memory)
     assert_close(found, {key: segment["agent_infos"][key] for key in found})
+    for start in (0, segment["valids"].shape[1] // 2):  # agent_infos alone say where any stretch begins
+        infos = {key: x[:, start:] for key, x in segment["agent_infos"].items()}
+        assert_close(policy.dist_info(segment["observations"][:, start:], infos), {key: infos[key] for key in found})
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -84,10 +84,10 @@ def test_entries_are_treated_apart():
 
 
 @pytest.mark.parametrize("last", [{"type": "rescale", "scale": 1, "offset": [0, 4]}, {"type": "clip", "low": [0, 3]}])
-def test_one_entry_out_of_reach_warns(last):
+def test_one_entry_out_of_reach_is_refused(last):
     box = {"type": "box", "low": -2, "high": 2, "shape": [2]}
     layers = [dense(2, nonlinearity="tanh"), last]
-    with pytest.warns(UserWarning, match=r"stays within \[3, [35]\]"):
+    with pytest.raises(netspec.SpecError, match=r"stays within \[3, [35]\]"):
         netspec.policies.GaussianMLPPolicy({"observation_space": box, "action_space": box}, mean_network=layers)
 
 

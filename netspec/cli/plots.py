@@ -13,7 +13,7 @@ from netspec.io.atomic import replacing
 from netspec.layers import Layer
 from netspec.layers.base import size_of, type_name
 from netspec.layers.statistics import scale
-from netspec.models.signatures import Port, Signature, identifiers, signatures_of
+from netspec.models.signatures import Port, Signature, exported_signatures, identifiers
 from netspec.spaces import Box
 
 _MOST_LAYERS = 300
@@ -89,7 +89,8 @@ def _arrange(layers: list[Layer]) -> tuple[dict[Any, Any], dict[Any, list[Any]]]
 
 def heat_map(model: Any, shown: list[int], span: list[float] | None, index: int | None, head: str | None) -> Any:
     """An output over two entries of the flat input. The others are mid-range, and episodes at their start."""
-    signature, params = next(iter(signatures_of(model).values())), model.get_param_dict()
+    signature = next(iter(exported_signatures(model, "a heat map").values()))
+    params = model.get_param_dict()
     port, *others = signature.inputs
     if (others and not port.space) or not port.shape or np.prod(port.shape) > 2000:
         raise NetspecError("a heat map needs a model with one input, of at most 2,000 numbers")

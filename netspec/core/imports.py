@@ -66,6 +66,14 @@ def is_tracing() -> bool:
     return "tensorflow" in sys.modules and not tf.executing_eagerly()
 
 
+def outermost_graph() -> Any:
+    """The graph of the outermost `tf.function` that is being traced."""
+    graph = tf.compat.v1.get_default_graph()
+    while getattr(getattr(graph, "outer_graph", None), "building_function", False):
+        graph = graph.outer_graph
+    return graph
+
+
 def traced(function: Callable[..., Any], *signature: Any, xla: bool = False) -> Any:
     """`function` as a graph, to be called with exactly these tensors."""
     return tf.function(function, autograph=False, jit_compile=xla or None).get_concrete_function(*signature)

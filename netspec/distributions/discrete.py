@@ -21,8 +21,13 @@ from netspec.ops.noise import relaxed_choice
 class _FromLogits(Distribution):
     def _read(self, dist_info: Info, convert: Any) -> Info:
         if isinstance(dist_info, Mapping) and "logits" in dist_info:
-            return {"logits": ops.clip(self._entry(dist_info, "logits", convert), -HUGE, HUGE)}
+            logits = self._raised(self._entry(dist_info, "logits", convert))
+            return {"logits": ops.clip(logits, -HUGE, HUGE)}
         return {"logits": self._logits(self._entry(dist_info, self._keys[0], convert))}
+
+    def _raised(self, logits: Array) -> Array:
+        """Logits of the same distribution, which a clip at `HUGE` does not make equal."""
+        return logits
 
     def _logits(self, probability: Array) -> Array:
         return ops.log(ops.maximum(probability, TINY))
@@ -45,6 +50,13 @@ class _Choices(_FromLogits):
 
     def _for_each(self, function: Any, logits: Array) -> Array:
         return function(logits)
+
+    def _raised(self, logits: Array) -> Array:
+        def raised(piece: Array) -> Array:
+            best = ops.stop_gradient(ops.max(piece, -1, keepdims=True))
+            return piece - ops.where((best < -HUGE / 2) & (best > -math.inf), best, ops.zeros_like(best))
+
+        return self._for_each(raised, logits)
 
     def _choose(self, scores: Array) -> Array:
         raise NotImplementedError
@@ -118,9 +130,9 @@ class MultiCategorical(_Choices):
 
 
 def one_hot_rows(xs: Array, n: int, start: int) -> Array:
-    """One-hot rows for integers from `start` on. A 0 always passes, since batches are padded with it."""
+    """One-hot rows for integers from `start` on."""
     rows = ops.one_hot(xs - start, n)
-    known = ((xs >= start) & (xs < start + n) & (xs % 1 == 0)) | (xs == 0)
+    known = (xs >= start) & (xs < start + n) & (xs % 1 == 0)
     if not ops.is_numpy(xs):
         return ops.where(known[..., None], rows, math.nan)  # a graph cannot name the value; its loss becomes NaN
     if not np.all(known):

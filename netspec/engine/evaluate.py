@@ -105,7 +105,8 @@ class Evaluation:
             params = {**params, **constants}
         if visit := self.visit:
             return lambda *inputs: self._bound(layer, visit(layer, params, *inputs))(*inputs)
-        return self._bound(layer, params)
+        call = self._bound(layer, params)
+        return call if self.backend.differentiates else self.program.guarded(layer, call, self.backend)
 
     def _bound(self, layer: Layer, params: Params) -> Callable[..., Array]:
         forward: Callable[..., Array]

@@ -1,5 +1,6 @@
 """The order, names and parameters of a graph of layers, and a program that runs part of it."""
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from netspec.core.errors import NetspecError, SpecError, show, unknown
+from netspec.engine.readings import Readings
 from netspec.layers.base import InputLayer, Layer, Params, declared_params, holds_statistics, type_name
 from netspec.layers.recurrent import Cell
 from netspec.ops import Array
@@ -140,6 +142,14 @@ class Program:
         slots = {layer: slot for slot, layer in enumerate([*fed, *self.layers])}
         self._sources = [[slots[source] for source in layer.incoming] for layer in self.layers]
         self._results = [slots[layer] for layer in outputs]
+
+    @functools.cached_property
+    def _readings(self) -> Readings:
+        return Readings(self.fed, self.layers)
+
+    def guarded(self, layer: Layer, call: Callable[..., Array], backend: Any) -> Callable[..., Array]:
+        """`call`, which runs `layer`, so that no infinite input enters it unnoticed."""
+        return self._readings.guarded(layer, self.graph.names[layer], call, backend)
 
     def bind(
         self, values: Params, call_for: Callable[[Any, Params], Callable[..., Array]]

@@ -16,7 +16,8 @@ from netspec.engine.graph import Graph, ParamTags
 from netspec.engine.meanings import meanings_of
 from netspec.layers.affine import to_unit_scale
 from netspec.layers.base import Layer, declared_params, size_of, type_name
-from netspec.layers.initializers import Initializer
+from netspec.layers.dense import ParamLayer
+from netspec.layers.initializers import ConstantInitializer, Initializer
 from netspec.layers.normalization import toward_batch
 from netspec.ops import Array
 from netspec.ops.backends.numpy import NUMPY
@@ -169,6 +170,9 @@ class LayersPowered(Parameterized):
     def _kept_by_clone(self, source: Any, overridden: Collection[str]) -> dict[str, str]:
         """A new initializer draws the values of a model that has only its first ones, and any that are new."""
         pairs = super()._kept_by_clone(source, overridden)
+        if "init_std" in overridden or not type(self).__module__.startswith("netspec."):
+            for name in _changed_constants(self._graph, source._graph, pairs):
+                del pairs[name]
         options = sorted(name for name in overridden if name.endswith("_init"))
         if not options:
             return pairs
@@ -227,6 +231,18 @@ class LayersPowered(Parameterized):
             names = [self._graph.names[layer] for layer in self._graph.inputs]
             raise NetspecError(f"this model has the inputs {names}; pass a dict of them")
         return {self._graph.inputs[0]: inputs}
+
+
+def _changed_constants(graph: Graph, source: Graph, pairs: Mapping[str, str]) -> list[str]:
+    """The `param` layers' parameters that now start at another number, as a standard deviation may."""
+    theirs = _initializers(source)
+    changed = []
+    for layer in graph.layers:
+        if isinstance(layer, ParamLayer) and (name := f"{graph.names[layer]}/param") in pairs:
+            first = declared_params(layer)["param"].initializer
+            if isinstance(first, ConstantInitializer) and not first.value.ndim and first != theirs[pairs[name]]:
+                changed.append(name)
+    return changed
 
 
 def _initializers(graph: Graph) -> dict[str, Any]:

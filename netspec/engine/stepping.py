@@ -52,13 +52,13 @@ class Stepper:
         if self._backend.traces:
             call = functools.partial(_naming, self._program.graph.names[layer], call)
         if not isinstance(layer, Cell):
-            return call
+            return self._program.guarded(layer, call, self._backend)
 
         def run(x: Array) -> Array:
             y, self.after[layer] = call(x, self.before[layer])
             return y
 
-        return run
+        return self._program.guarded(layer, run, self._backend)
 
 
 def step(

@@ -34,9 +34,9 @@ $inputs
  * Output, `$output`, in the same form. An action is deterministic, rescaled and clipped.
 $outputs
  *
- * The result is 0, or else 1: for a choice or an index out of range, a mask with no legal choice, or values that decide
- * an action and are not finite. The output and the episode are then as they were. -ffast-math lets a compiler drop the
- * test for NaN.
+ * The result is 0, or else 1: for a choice or an index out of range, an infinite input that no clip bounds, a mask with
+ * no legal choice, or values that decide an action and are not finite. The output and the episode are then as they
+ * were. -ffast-math lets a compiler drop the tests for NaN and infinity.
  *
  * Memory: $constants bytes of constants, and $context bytes for a context, of which $state are the episode's state.
  * Nothing is allocated, and nothing but the context and the output is written, so each thread needs only its own

@@ -18,7 +18,7 @@ from netspec.core.paths import to_path
 from netspec.engine.evaluate import swap_leading
 from netspec.engine.powered import LayersPowered
 from netspec.io.atomic import scratch_beside
-from netspec.models.signatures import Named, Port, Signature, signatures_of
+from netspec.models.signatures import Named, Port, Signature, exported_signatures
 from netspec.ops import Array
 from netspec.params.parameterized import storage_of
 from netspec.spaces import Box
@@ -31,7 +31,7 @@ def export_saved_model(model: LayersPowered, path: paths.Path) -> None:
     any other model, and `initial_state` if there is one. An earlier export at `path` is replaced; anything else
     there is refused.
     """
-    declared = signatures_of(model)
+    declared = exported_signatures(model)
     target = Path(os.path.realpath(path := to_path(path)))
     if target.exists() and (problem := _foreign(target)):
         raise NetspecError(

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from netspec import ops
+from netspec.core.arrays import Floats
 from netspec.core.kinds import Forwarded
+from netspec.engine.graph import Graph
 from netspec.layers import Layer, ParamLayer
 from netspec.layers.base import Params
 from netspec.models.wiring import Wiring, last_hidden
@@ -59,8 +61,24 @@ def raw_std(
     else a parameter.
     """
     size: int = mean.output_shape[1]
+    layer: Layer
     if shared:
-        return wiring.linear(last_hidden(mean), size, "output_std", b=initial)
-    if adaptive is not None:
-        return wiring.attach("std_network", wiring.stack(MLP, size, **adaptive, output_b_init=initial), features)
-    return ParamLayer(features, size, initial, trainable=learn, name=name)
+        layer = wiring.linear(last_hidden(mean), size, "output_std", b=initial)
+    elif adaptive is not None:
+        layer = wiring.attach("std_network", wiring.stack(MLP, size, **adaptive, output_b_init=initial), features)
+    else:
+        layer = ParamLayer(features, size, initial, trainable=learn, name=name)
+    wiring.std_layers.append(layer)
+    return layer
+
+
+def restart_std(graph: Graph, layers: Sequence[Layer], vector: Floats, first: Params) -> None:
+    """Writes into `vector` what makes the standard deviation `init_std`, whatever the observation.
+
+    `layers` give it, and `first` has a new model's values. The weights of such a layer become 0,
+    since any others would scale the deviation by what the hidden layers have learned.
+    """
+    views = graph.layout.views(vector)
+    for layer in layers:
+        for name, view in graph.params_of(layer, views).items():
+            view[...] = 0 if name == "W" else graph.params_of(layer, first)[name]

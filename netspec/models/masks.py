@@ -19,6 +19,9 @@ from netspec.spaces.discrete import choice_counts
 RULED_OUT = -1e9
 """An illegal choice's logit or value. Its probability is exactly 0, and sums of its squares are still finite."""
 
+_FURTHER = np.float32(1 + 2**-11)  # takes a number near RULED_OUT lower by 488,000
+_LOWEST = np.float32(-3.4e38)  # which leaves room for that in float32
+
 
 def _place_of(space: Any, path: tuple[Any, ...], place: slice) -> slice | None:
     for key in path:
@@ -82,6 +85,11 @@ class Mask:
                 if not backend_of(flat).holds(ops.max(piece, -1) != 0):
                     raise NetspecError(f"cannot act, because the mask {show(self.key)} leaves no legal choice")
 
+    def for_choosing(self, values: Array, flat: Array) -> Array:
+        """A critic's values, to be compared: whatever they are, no legal one is as low as an illegal one."""
+        mask = flat[..., self.place]
+        return ops.where(mask >= ops.max(mask, -1, True), ops.maximum(values, _LOWEST), np.float32(-np.inf))
+
     def draw(self, space: Space, flat: Array, rng: np.random.Generator) -> Any:
         """A uniformly random legal element of `space`, for one flattened observation."""
         action, start = space.flatten(space.sample(rng)), 0
@@ -95,10 +103,12 @@ class Mask:
 class _Masked(Layer):
     """Rules out the illegal choices. Where none is legal, as in padding, it rules out none.
 
+    They get `RULED_OUT`, or a value below the row's lowest legal one, whichever is lower.
+
     The values are `(None, choices)`, or a critic's `(None, choices, quantiles)`.
     """
 
-    broadcasts = _output_is_new = True
+    broadcasts = _output_is_new = passes_infinity = True
 
     def __init__(self, values: Layer, observation: Layer, key: str, place: slice, counts: list[int]) -> None:
         super().__init__([values, observation])
@@ -110,4 +120,10 @@ class _Masked(Layer):
             raise NetspecError(f"the mask {show(self._key)} must hold only 0 and 1, found {mask[~binary][0]:g}")
         pieces = ops.split(mask, self._counts) if self._counts else []
         legal = ops.concat([x >= ops.max(x, -1, True) for x in pieces]) if pieces else mask > 0
-        return ops.where(legal[..., None] if len(self.output_shape) > 2 else legal, values, np.float32(RULED_OUT))
+        axes = tuple(range(1 - len(self.output_shape), 0))
+        legal = legal[..., None] if len(axes) > 1 else legal
+        if ops.is_numpy(values, legal) and values.min(initial=0) > RULED_OUT / 2:  # spares acting the rest
+            return np.where(legal, values, np.float32(RULED_OUT))
+        values = ops.maximum(values, _LOWEST)
+        lowest = ops.stop_gradient(ops.min(ops.where(legal, values, np.float32(0)), axes, keepdims=True))
+        return ops.where(legal, values, ops.minimum(lowest * float(_FURTHER), np.float32(RULED_OUT)))

@@ -10,11 +10,17 @@ from netspec.core.errors import expected
 from netspec.engine.powered import LayersPowered, graph_of
 from netspec.engine.stepping import step
 from netspec.layers.base import Params
+from netspec.models.overrides import overrides, refuse_overrides
 from netspec.ops import Array
 from netspec.params.parameterized import storage_of
 from netspec.spaces import Space
 
 Named = dict[str, Array]
+
+_STANDS_FOR = {  # the NumPy methods whose results a main signature gives
+    "act": ("act", "get_action", "get_actions", "env_action", "dist_info", "head"),
+    "predict": ("predict", "dist_info", "get_output", "act", "get_actions", "get_qval", "get_qvals", "get_quantiles"),
+}
 
 
 class Port(NamedTuple):
@@ -69,9 +75,19 @@ def signatures_of(model: Any) -> dict[str, Signature]:
     return model._signatures() if hasattr(model, "_signatures") else {"predict": of_graph(model)}
 
 
-def overrides(model: Any, method: str) -> bool:
-    """Whether a user's subclass has its own `method`. A signature then has to call that, and not only the graph."""
-    return hasattr(model, method) and not str(getattr(getattr(model, method), "__module__", "")).startswith("netspec.")
+def exported_signatures(model: Any, user: str = "an export") -> dict[str, Signature]:
+    """`signatures_of`, if they compute what the model's own methods do."""
+    signatures = signatures_of(model)
+    verb, main = next(iter(signatures.items()))
+    followed = [method for method in main.follows if overrides(model, f"{method}_sym")]
+    for method in _STANDS_FOR.get(verb, ()):
+        if method in followed:
+            continue
+        way_forward = "write that as layers of the network, or use a model of the plain class with copy_params_from"
+        if method in main.follows:
+            way_forward = f"override {method}_sym as well, with netspec.ops"
+        refuse_overrides(model, [method], user, way_forward)
+    return signatures
 
 
 def whole_vector(params: Params) -> Array:

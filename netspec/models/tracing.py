@@ -1,6 +1,5 @@
 """A model's main signature as a traced program with its parameters folded in: what ONNX and C are written from."""
 
-import warnings
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
@@ -8,15 +7,13 @@ import numpy as np
 
 from netspec import ops
 from netspec.layers.base import Params
-from netspec.models.signatures import Named, Port, Signature, overrides, signatures_of
+from netspec.models.signatures import Named, Port, Signature, exported_signatures
 from netspec.ops.backends.tape import FLOAT, INT, Tape, Value
 from netspec.ops.backends.trace import TRACE
 from netspec.params.parameterized import storage_of
 from netspec.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space
 from netspec.spaces.composite import slices_of
 from netspec.spaces.discrete import choice_counts
-
-_IN_NUMPY = ("act", "dist_info", "env_action", "get_action", "get_actions", "get_qval", "get_qvals", "predict")
 
 
 class Input(NamedTuple):
@@ -37,13 +34,10 @@ class TracedModel:
     """
 
     def __init__(self, model: Any, native: Collection[str] = ()) -> None:
-        self.verb, signature = next(iter(signatures_of(model).items()))
+        self.verb, signature = next(iter(exported_signatures(model).items()))
         self.signature = signature
         values, layout = model.get_param_values(), storage_of(model).layout
         layout.require_finite(values, "an exported model's parameters")
-        for method in _IN_NUMPY:
-            if overrides(model, method) and not (method in signature.follows and overrides(model, f"{method}_sym")):
-                warnings.warn(f"an export cannot hold what {type(model).__name__}'s own {method} does", stacklevel=3)
         self.tape, self.params = Tape(native), layout.views(values)
         self.inputs = [part for port in signature.inputs for part in self._parts(port, port.name, (), port.space)]
         flat = [ops.concat([_flat(x) for x in self.inputs if x.port is port]) for port in signature.inputs]

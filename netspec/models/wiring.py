@@ -45,6 +45,7 @@ class Wiring:
         self._own_seeds: dict[Layer, int] = {}
         self._given: dict[str, dict[str, Any]] = {}
         self._finished = False
+        self.std_layers: list[Layer] = []  # those whose output `init_std` sets
 
     def stack(self, kind: Callable[..., Network], size: int, **options: Any) -> Network:
         """The description of one of the usual networks, with the model's initializers."""

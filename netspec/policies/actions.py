@@ -8,6 +8,7 @@ import numpy as np
 
 from netspec.core.arrays import BACKENDS, as_floats, non_finite_word
 from netspec.core.errors import NetspecError, SpecError
+from netspec.distributions.stretch import float32_at_least, float32_at_most
 from netspec.ops import Array
 from netspec.ops.arrays import beside
 from netspec.ops.backends.numpy import NUMPY
@@ -37,18 +38,43 @@ class Actions:
 
     def convert(self, raw: Array) -> Array:
         """Rescaled if so built, then clipped."""
-        space, backend = self.space, BACKENDS[type(raw)]
-        if isinstance(space, Box):
-            low, high, *scaling = self._terms if backend is NUMPY else (beside(x, raw) for x in self._terms)
-            raw = backend.minimum(backend.maximum(raw * scaling[0] + scaling[1] if scaling else raw, low), high)
-            raw = raw if space.dtype.kind == "f" else backend.round(raw)
-        return backend.cast(raw, space.dtype)
+        space = self.space
+        backend = BACKENDS[type(raw)]
+        if not isinstance(space, Box):
+            return backend.cast(raw, space.dtype)
+        if self._rescale:
+            half_width, middle = self._scaling
+            raw = raw * backend.constant(half_width, raw) + backend.constant(middle, raw)
+        if backend is not NUMPY:
+            return self._clipped_in_float32(raw)
+        raw = np.minimum(np.maximum(raw, space.low), space.high)
+        return np.asarray(raw if space.dtype.kind == "f" else np.rint(raw), space.dtype)
+
+    def _clipped_in_float32(self, raw: Array) -> Array:
+        """For an export. A bound that float32 cannot hold is rounded toward the inside, where no cast wraps."""
+        space = self.space
+        backend = BACKENDS[type(raw)]
+        low, high = space.bounds
+        inner_low = float32_at_least(low)
+        inner_high = float32_at_most(high)
+        clipped = backend.minimum(backend.maximum(raw, beside(inner_low, raw)), beside(inner_high, raw))
+        if space.dtype.kind == "f":
+            return backend.cast(clipped, space.dtype)
+        rounded = backend.round(clipped)
+        is_exact = (inner_low == low).all() and (inner_high == high).all()
+        if is_exact or (backend.traces and raw.tape.for_c):
+            return backend.cast(rounded, space.dtype)
+        # The true bounds are put in as int64, which holds the upper half of uint64 as negative numbers.
+        integers = backend.cast(backend.where(rounded >= 2.0**63, rounded - 2.0**64, rounded), np.int64)
+        integers = backend.where(raw < beside(inner_low, raw), low.astype(np.int64), integers)
+        integers = backend.where(raw > beside(inner_high, raw), high.astype(np.int64), integers)
+        return backend.cast(integers, space.dtype)
 
     @functools.cached_property
-    def _terms(self) -> tuple[Array, ...]:
-        """A Box's bounds and, to rescale, half its width and its middle."""
+    def _scaling(self) -> tuple[Array, Array]:
+        """Half of a Box's width, and its middle."""
         low, high = self.space.bounds
-        return (low, high, 0.5 * high - 0.5 * low, 0.5 * high + 0.5 * low) if self._rescale else (low, high)
+        return 0.5 * high - 0.5 * low, 0.5 * high + 0.5 * low
 
     def checked(self, action: Any) -> Any:
         """`convert`, for whatever a user passes."""

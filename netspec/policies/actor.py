@@ -69,7 +69,9 @@ class Actor:
         if self._mask:
             self._mask.require_legal(flat)
         # A network gives one array or two, so one product finds a NaN in either. It comes before any random draw.
-        if not math.isfinite(outputs[0].dot(outputs[-1]) if one else np.vdot(outputs[0], outputs[-1])):
+        # `dot` is quicker, but would warn of an overflow in masked logits.
+        product = outputs[0].dot(outputs[-1]) if one and not self._mask else np.vdot(outputs[0], outputs[-1])
+        if not math.isfinite(product):
             self._require_usable(flat, outputs)
         for i in self._shared_outputs:
             outputs[i] = outputs[i].copy()

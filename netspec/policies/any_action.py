@@ -49,7 +49,8 @@ class MLPPolicy(Policy):
         for name, value in (vars(spread) | {"min_std": min_std}).items():
             if not sizes and value != defaults[name]:
                 raise SpecError("has no effect, since no part of the action is a Box", (name,))
-        initial = iter(ops.split(np.broadcast_to(spread.initial(sum(sizes)), sum(sizes)), sizes) if sizes else ())
+        stds = np.broadcast_to(spread.initial(sum(sizes), min_std), sum(sizes)) if sizes else None
+        initial = iter(ops.split(stds, sizes) if sizes else ())
         hidden, outputs = wiring.features, list[Layer]()
         for i, size in enumerate(hidden_sizes):
             hidden = DenseLayer(
@@ -60,5 +61,6 @@ class MLPPolicy(Policy):
             outputs.append(wiring.linear(hidden, part.flat_dim, f"{prefix}output"))
             if isinstance(part, Box):
                 raw = ParamLayer(hidden, part.flat_dim, next(initial), spread.learn_std, name=f"{prefix}log_std")
+                wiring.std_layers.append(raw)
                 outputs.append(spread.log_std(raw, min_std))
         self._complete(family, outputs)

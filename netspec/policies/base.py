@@ -19,13 +19,16 @@ from netspec.distributions.joint import Joint
 from netspec.engine.stepping import step
 from netspec.layers import ConcatLayer, Layer
 from netspec.layers.base import Params
+from netspec.models.gaussian_head import restart_std
 from netspec.models.observer import Observer
-from netspec.models.signatures import Named, Signature, identifiers, overrides
+from netspec.models.overrides import overrides, refuse_overrides
+from netspec.models.signatures import Named, Signature, identifiers
 from netspec.models.wiring import last_hidden
 from netspec.ops import Array
 from netspec.ops.backends.numpy import NUMPY
 from netspec.policies.actions import actions_for
 from netspec.policies.actor import Actor, decide, flattened
+from netspec.policies.memory import with_memory
 from netspec.policies.population import Population
 from netspec.policies.units import Traces, require_reach, units_for
 from netspec.spaces import Box
@@ -232,6 +235,8 @@ class Policy(Observer):
 
         A row is a trainable vector, narrowed by `tags`; the other parameters are the policy's present ones.
         """
+        way_forward = "give each vector to a clone with set_param_values, or move that into env_action"
+        refuse_overrides(self, ("act", "get_action", "get_actions"), "a population", way_forward)
         layout = self._param_layout
         selection, rows = layout.trainable(to_tags(tags or {})), as_floats(thetas, "thetas")
         if rows.ndim != 2 or not len(rows):
@@ -251,12 +256,13 @@ class Policy(Observer):
 
         Args:
             observations: `[batch, features]`, or `[batch, time, features]` for a recurrent policy.
-            state_info: A dict with the `state_info_keys`, such as a batch's `agent_infos`.
+            state_info: A dict with the `state_info_keys`, such as a batch's `agent_infos`. A segment's also hold
+                the next two arguments.
             initial_state: What `get_state` gave before the first step, for segments that start mid-episode.
             resets: `[batch, time]`, true where a step is the first of an episode.
         """
-        feeds = self._policy_feeds(observations, state_info, NUMPY, resets)
-        outputs = self.get_output(self._l_outputs, feeds, initial_state=initial_state, resets=resets)
+        mode = {"initial_state": initial_state, "resets": resets}
+        outputs = self._run(self._l_outputs, observations, state_info, mode)
         return self._units.formulas().info(*outputs)
 
     @no_autograph
@@ -270,8 +276,7 @@ class Policy(Observer):
 
     def head(self, name: str, observations: Any, state_info: Info | None = None, **mode: Any) -> Array:
         """A head's output, `[batch, size]` or `[batch, time, size]`. The other arguments are those of `dist_info`."""
-        feeds = self._policy_feeds(observations, state_info, NUMPY, mode.get("resets"))
-        return self.get_output(self._head(name), feeds, **mode)
+        return self._run(self._head(name), observations, state_info, mode)
 
     @no_autograph
     def head_sym(
@@ -289,11 +294,17 @@ class Policy(Observer):
         state_info = inputs.get("agent_infos") if isinstance(inputs, Mapping) else None
         return self._policy_feeds(super()._data_feeds(inputs, backend)[self._l_observation], state_info, backend, None)
 
+    def _run(self, layers: Any, observations: Any, state_info: Info | None, mode: Any) -> Any:
+        mode = with_memory(state_info, mode) if self.recurrent else mode
+        feeds = self._policy_feeds(observations, state_info, NUMPY, mode.get("resets"))
+        return self.get_output(layers, feeds, **mode)
+
     def _run_sym(self, layers: Any, observations: Any, state_info: Info | None, params: Any, mode: Any) -> Any:
         layout, shape = self._param_layout, getattr(state_info, "shape", None)
         if shape is not None and shape in ((layout.size,), (layout.trainable().size,)):
             raise NetspecError("state_info has the length of the parameter vector; pass that by name, as params=")
         backend = framework_of(observations, state_info, params, mode)
+        mode = with_memory(state_info, mode) if self.recurrent else mode
         feeds = self._policy_feeds(
             backend.floats(observations, "observations"), state_info, backend, mode.get("resets")
         )
@@ -331,6 +342,8 @@ class Policy(Observer):
         state = super()._state_for_clone(source, overridden)
         if list(self._graph.names.values()) != list(source._graph.names.values()):
             state.pop("episodes", None)
+        if "init_std" in overridden and "params" in state:
+            restart_std(self._graph, self._wiring.std_layers, state["params"], self.get_param_dict())
         return state
 
 

@@ -1,15 +1,14 @@
 """Policies for a Box of actions."""
 
-import warnings
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-import numpy as np
-
 from netspec import ops
 from netspec.core.arrays import framework_of
 from netspec.core.errors import SpecError
+from netspec.core.formats import is_reading
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import (
     POSITIVE,
@@ -63,21 +62,22 @@ class Spread:
     max_std: Positive | None = None
     squash: Flag = False
 
-    def initial(self, size: int, softplus: bool = False) -> Any:
+    def initial(self, size: int, min_std: float | None, softplus: bool = False) -> Any:
         """What `raw_std` starts at, for `size` actions."""
         stds = self.init_std if isinstance(self.init_std, Sequence) else [self.init_std] * size
         if len(stds) != size:
             raise SpecError(f"expected a number, or one for each of {size} actions, found {len(stds)}", ("init_std",))
         if self.max_std is not None and max(stds) > self.max_std:
             raise SpecError(f"{self.max_std} is below the init_std of {max(stds)}; lower that too", ("max_std",))
+        if min(stds) < (min_std or 0) <= (self.max_std or math.inf) and not is_reading():
+            problem = f"{min(stds)} is below the min_std of {min_std}, where it would never learn"
+            raise SpecError(f"{problem}; raise it, or lower min_std", ("init_std",))
         return std_to_raw(self.init_std, softplus)
 
     def log_std(self, raw: Layer, min_std: float | None, softplus: bool = False) -> Layer:
         """The log standard deviation that `raw` stands for, within its bounds."""
         if self.max_std is not None and self.max_std < (min_std or 0):
             raise SpecError(f"{self.max_std} is below the min_std of {min_std}", ("max_std",))
-        if np.min(self.init_std) < (min_std or 0):
-            warnings.warn(f"init_std is below the min_std of {min_std}, where it gets no gradient", stacklevel=2)
         return LogStd(raw, min_std, softplus, self.max_std)
 
 
@@ -96,7 +96,9 @@ class _Gaussian(Spread):
         return family_for(policy.action_space, self.squash)
 
     def on_cells(self, wiring: Observing, cells: Gru, adaptive: bool = False) -> list[Layer]:
-        features, initial = cells.features(wiring), self.initial(wiring.env_spec.action_space.flat_dim)
+        features = cells.features(wiring)
+        min_std = 1e-6 if adaptive else None
+        initial = self.initial(wiring.env_spec.action_space.flat_dim, min_std)
         mean = wiring.attach(
             "mean_network", cells.network(wiring, output_nonlinearity=self.output_nonlinearity), features
         )
@@ -104,7 +106,7 @@ class _Gaussian(Spread):
             wiring, mean, features, initial=initial, learn=self.learn_std, shared=adaptive, name="output_log_std"
         )
         if adaptive or self.max_std:
-            return [mean, self.log_std(raw, 1e-6 if adaptive else None)]
+            return [mean, self.log_std(raw, min_std)]
         return [mean, raw]
 
 
@@ -175,7 +177,7 @@ class GaussianMLPPolicy(Policy):
                 wiring,
                 mean,
                 wiring.features,
-                initial=gaussian.initial(family.dim, softplus),
+                initial=gaussian.initial(family.dim, min_std, softplus),
                 learn=gaussian.learn_std,
                 shared=std_share_network,
                 adaptive=own if adaptive_std else None,

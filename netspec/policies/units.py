@@ -20,7 +20,7 @@ import numpy as np
 
 from netspec.core.errors import NetspecError, SpecError
 from netspec.core.formats import is_reading
-from netspec.core.imports import is_tracing, tf
+from netspec.core.imports import is_tracing, outermost_graph
 from netspec.distributions import DiagonalGaussian, Distribution, SquashedGaussian
 from netspec.distributions.base import Formulas
 from netspec.distributions.joint import Joint, is_bounded, spanning
@@ -130,10 +130,7 @@ class Traces:
 
     def note(self) -> None:
         if is_tracing():
-            graph = tf.compat.v1.get_default_graph()
-            while getattr(getattr(graph, "outer_graph", None), "building_function", False):
-                graph = graph.outer_graph  # it may outlive a function that it calls
-            self._graphs.add(graph)
+            self._graphs.add(outermost_graph())
 
     def forget(self, wanted: bool | None) -> None:
         """Makes JAX trace again. TensorFlow cannot be made to, so a graph that is alive raises."""

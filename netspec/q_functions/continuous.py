@@ -12,7 +12,8 @@ from netspec.core.registry import register
 from netspec.engine.stepping import step
 from netspec.layers import BatchNormLayer, ConcatLayer, InputLayer, Layer
 from netspec.layers.base import Params
-from netspec.models.signatures import Named, Port, Signature, overrides, whole_vector
+from netspec.models.overrides import overrides
+from netspec.models.signatures import Named, Port, Signature, whole_vector
 from netspec.models.wiring import as_vector, in_shape
 from netspec.networks.network import Network, NetworkLike, blueprint_of
 from netspec.networks.nodes import Node

@@ -18,7 +18,8 @@ from netspec.engine.stepping import step
 from netspec.layers import DuelingLayer
 from netspec.layers.base import Params
 from netspec.layers.merge import DUELING_MODE
-from netspec.models.signatures import Named, Signature, overrides, whole_vector
+from netspec.models.overrides import overrides
+from netspec.models.signatures import Named, Signature, whole_vector
 from netspec.models.wiring import last_hidden
 from netspec.networks.network import NetworkLike
 from netspec.networks.stacks import MLP_OPTIONS
@@ -119,8 +120,10 @@ class DiscreteMLPQFunction(QFunction):
         if found is not None:
             return found
         values = self.get_qvals(observations)
-        if self._wiring.mask:
-            self._wiring.mask.require_legal(self._flat_observations(observations))
+        if mask := self._wiring.mask:
+            flat = self._flat_observations(observations)
+            mask.require_legal(flat)
+            values = mask.for_choosing(values, flat)
         if np.isnan(values).any():
             raise NetspecError("cannot act, because a value is NaN: the observation or a parameter is not finite")
         return self._best(values)
@@ -143,7 +146,8 @@ class DiscreteMLPQFunction(QFunction):
                 named["q"] = self.get_qvals_sym(inputs[0], whole_vector(params))
             if self.num_quantiles and overrides(self, "get_quantiles_sym"):
                 named["quantiles"] = self.get_quantiles_sym(inputs[0], None, whole_vector(params))
-            return {"q": named["q"], "action": self._best(named["q"])} | named, {}
+            values = self._wiring.mask.for_choosing(named["q"], inputs[0]) if self._wiring.mask else named["q"]
+            return {"q": named["q"], "action": self._best(values)} | named, {}
 
         ports, follows = [self._observations_port()], list(methods.values())
         return {"predict": Signature(ports, predict, ("q", "value of action"), finite=["q"], follows=follows)}

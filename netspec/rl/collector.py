@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from netspec.core.errors import NetspecError, at, expected
 from netspec.core.kinds import FLAG, SIZE
 from netspec.policies import Policy
+from netspec.policies.memory import as_infos
 from netspec.rl.envs import AsVectorEnv, to_seeds
 from netspec.rl.infos import InfoRecord, to_defaults
 from netspec.rl.segments import Segment
-from netspec.rl.stepping import Run, own_episodes, stacked
+from netspec.rl.stepping import Run, own_episodes, require_get_actions, stacked
 
 
 class Collector:
@@ -45,6 +46,7 @@ class Collector:
         with at("policy"):
             if not isinstance(policy, Policy):
                 raise expected("a policy", policy)
+        require_get_actions(policy)
         self._envs = envs if hasattr(envs, "num_envs") else AsVectorEnv(envs, policy.action_space)
         self._policy, self._defaults = policy, to_defaults(info_keys)
         self.episode_returns: NDArray[np.float64] = np.zeros(0)
@@ -59,8 +61,9 @@ class Collector:
     def collect(self, length: int, *, deterministic: bool = False) -> Segment:
         """The next `length` steps of each environment, as a dict of `[envs, length, ...]` arrays.
 
-        It has flattened `observations` and `next_observations`, raw `actions`, `rewards`, `terminated`, `truncated`,
-        `agent_infos` and `env_infos`; and `resets` and `initial_state`, as `dist_info` takes them. Where an episode
+        It has flattened `observations` and `next_observations`, `actions`, `rewards`, `terminated`, `truncated`,
+        `agent_infos` and `env_infos`; and `resets` and `initial_state`, as `dist_info` takes them. A recurrent
+        policy's `agent_infos` hold its memory at each step too, so `dist_info` needs nothing else. Where an episode
         ends, `next_observations` has its last observation. `valids` is 1, but for the autoreset steps of environments
         that cannot be reset singly. If a step raises, the next call starts new episodes.
         """
@@ -82,7 +85,9 @@ class Collector:
                     resets[:, t] = run.starting
                 if run.resetting is not run.nowhere:
                     valids[:, t] = ~run.resetting
+                memory = as_infos(policy.get_state(), run.starting) if policy.recurrent else {}
                 step, endings = run.step(deterministic, infos)
+                step[-1].update(memory)
                 steps.append(step)
                 if endings:
                     ends += [(i, t, ending) for i, ending in endings.items()]

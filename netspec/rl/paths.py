@@ -1,6 +1,6 @@
 """Paths, and batches made of them.
 
-A path is a dict. For each step it has flattened `observations`, raw `actions`, `rewards` and `agent_infos`; for its
+A path is a dict. For each step it has flattened `observations`, `actions`, `rewards` and `agent_infos`; for its
 end, `terminated`, `truncated` and the flattened `last_observation`.
 """
 
@@ -23,8 +23,16 @@ def concat_paths(paths: Sequence[Path]) -> dict[str, Any]:
 
 
 def pad_paths(paths: Sequence[Path]) -> dict[str, Any]:
-    """The paths' per-step entries as `[paths, time, ...]`, padded with zeros; `valids` is 0 there."""
-    return _batch(paths, _padded)
+    """The paths' per-step entries as `[paths, time, ...]`, padded with zeros; `valids` is 0 there.
+
+    A choice that is never 0 may not have 0 in its space, so it is padded with its first value.
+    """
+    batch = _batch(paths, _padded)
+    actions = batch.get("actions")
+    if isinstance(actions, np.ndarray) and actions.dtype.kind in "iu" and (real := batch["valids"] > 0).any():
+        taken = actions[real]
+        actions[~real] = np.where((taken == 0).any(0), 0, taken[0])
+    return batch
 
 
 def _padded(arrays: list[NDArray[Any]]) -> NDArray[Any]:

@@ -1,13 +1,15 @@
 """Whole episodes of a policy in Gymnasium environments."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from netspec.core.errors import NetspecError, at
 from netspec.core.kinds import COUNT, SIZE
+from netspec.core.nests import map_leaves
+from netspec.models.overrides import overrides, refuse_overrides
 from netspec.policies import Policy
 from netspec.rl.envs import reset_env, step_env, to_seed, to_seeds
 from netspec.rl.paths import Path
@@ -30,17 +32,36 @@ def rollout(
         clock = itertools.count() if max_path_length is None else range(SIZE.convert(max_path_length))
     with at("seed"):
         seed = to_seed(seed)
+    if not overrides(policy, "get_action") and not overrides(policy, "get_actions"):
+        refuse_overrides(policy, ["act"], "rollout", "move that into get_action or env_action, or use evaluate")
+    get_action = _get_action_of(policy)
     acted = policy.action_space
     flatten, steps, observation = policy.observation_space.flatten, [], reset_env(env, seed)
     with own_episodes(policy):
         for _ in clock:
-            action, info = policy.get_action(observation, deterministic)
+            action, info = get_action(observation, deterministic)
             flat = flatten(observation)  # before the step, since an environment may write into its last observation
             observation, reward, terminated, truncated, _ = step_env(env, policy.env_action(action))
             steps.append((flat, acted.flatten(action) if slices_of(acted) else action, reward, info))
             if terminated or truncated:
                 break
     return stacked(steps) | ending_of(terminated, truncated, flatten(observation))
+
+
+def _get_action_of(policy: Policy) -> Callable[[Any, bool], tuple[Any, Any]]:
+    """`get_action`; or `get_actions` on one row, if a subclass has changed only that."""
+    if overrides(policy, "get_action") or not overrides(policy, "get_actions"):
+        return policy.get_action
+    return lambda x, deterministic: map_leaves(lambda rows: rows[0], policy.get_actions([x], deterministic))
+
+
+def _act_of(model: Any, deterministic: bool) -> Callable[[Any], Any]:
+    if not isinstance(model, Policy):
+        return model.act
+    if overrides(model, "act") or not overrides(model, "get_actions"):
+        return lambda observation: model.act(observation, deterministic)
+    get_action = _get_action_of(model)
+    return lambda observation: model.env_action(get_action(observation, deterministic)[0])
 
 
 def evaluate(
@@ -62,12 +83,12 @@ def evaluate(
     with at("seed"):
         seed = to_seed(seed)
     returns, is_policy = np.zeros(episodes), isinstance(model, Policy)
+    act = _act_of(model, deterministic)
     for i in range(episodes):
         observation = reset_env(env, None if seed is None else seed + i)
         with own_episodes(model) if is_policy else model.frozen():
             for _ in range(max_path_length):
-                action = model.act(observation, deterministic) if is_policy else model.act(observation)
-                observation, reward, terminated, truncated, _ = step_env(env, action)
+                observation, reward, terminated, truncated, _ = step_env(env, act(observation))
                 returns[i] += reward
                 if terminated or truncated:
                     break

@@ -62,6 +62,7 @@ def head_values(policy: Policy, segment: Segment, name: str = "value") -> tuple[
     # One pass gives both: each row is drawn out, with the next observation put in after each step that ends a stretch.
     stops = np.logical_or(terminated, truncated)
     stops[:, -1] = True
+    following = np.where(np.isinf(following) & (terminated[..., None] > 0), 0, following)  # its value is not used
     envs, places = np.indices(stops.shape)
     places += np.cumsum(stops, 1) - stops
 

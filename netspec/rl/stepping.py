@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from netspec.models.observer import mask_of
+from netspec.models.overrides import overrides, refuse_overrides
 from netspec.policies import Policy
 from netspec.rl.envs import (
     autoreset_mode,
@@ -33,6 +34,13 @@ def own_episodes(policy: Policy) -> Iterator[None]:
             yield
         finally:
             policy.set_state(state)
+
+
+def require_get_actions(policy: Policy) -> None:
+    """Refuses a subclass whose own way to act on one observation has no counterpart for a batch."""
+    if not overrides(policy, "get_actions"):
+        way_forward = "override get_actions too, or use evaluate, which calls act"
+        refuse_overrides(policy, ("get_action", "act"), "a vector environment's step", way_forward)
 
 
 def stacked(steps: list[tuple[Any, ...]]) -> Path:
@@ -62,6 +70,7 @@ class Run:
     """
 
     def __init__(self, envs: Any, policy: Policy, seed: Any, eager: bool = False) -> None:
+        require_get_actions(policy)
         self._envs, self._policy, self._mask = envs, policy, mask_of(policy)
         self._parted, self._mode = bool(slices_of(policy.action_space)), autoreset_mode(envs) or "NextStep"
         if eager and self._mode == "NextStep" and resets_singly(envs):
@@ -80,8 +89,11 @@ class Run:
     def step(self, deterministic: bool, infos: InfoRecord | None = None) -> tuple[tuple[Any, ...], dict[int, Path]]:
         """The step as `stacked` takes it, and the ending of each episode that it ended."""
         policy, flat = self._policy, self.flat
-        if self._mask and self.resetting is not self.nowhere:
-            flat[self.resetting, self._mask.place] = 1  # a last observation may allow nothing; its action is not used
+        if self.resetting is not self.nowhere and (self._mask or np.isinf(flat[self.resetting]).any()):
+            # A last observation may allow nothing, or be infinite. Its action is not used.
+            flat[self.resetting[:, None] & np.isinf(flat)] = 0
+            if self._mask:
+                flat[self.resetting, self._mask.place] = 1
             self._observations = policy.observation_space.unflatten_n(flat)
         actions, info = policy.get_actions(self._observations, deterministic)
         observations, rewards, terminated, truncated, extras = step_env(self._envs, policy.env_action(actions))

@@ -151,12 +151,15 @@ class Tape:
 
     Attributes:
         native: The operations that stay one step, though they have a formula.
+        for_c: Whether it becomes C, which has no such operation, runs the checks, and holds integers as floats.
         checks: Booleans that must all be true, or C could not give what NumPy does.
     """
 
     def __init__(self, native: Collection[str] = ()) -> None:
         self.values: dict[Any, Value] = {}
-        self.native, self.checks = native, list[Value]()
+        self.native = native
+        self.for_c = not native
+        self.checks: list[Value] = []
 
     def add(self, op: str, args: Sequence[Value], detail: Any, dims: Iterable[int], dtype: Any, batched: bool) -> Value:
         value = Value(self, op, args, detail, dims, dtype, batched)
