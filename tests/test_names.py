@@ -13,6 +13,7 @@ from netspec import MLP, SpecError, ops
 from netspec.core import formats, naming, registry
 from netspec.core.old_names import RESERVED
 from netspec.layers.initializers import Initializer
+from tests import sb3_files
 from tests.helpers import BOX, assert_close
 
 pytestmark = pytest.mark.usefixtures("forget_names")
@@ -97,6 +98,15 @@ def test_an_initializer_is_shadowed_too(W):
     named(WithGain, W if isinstance(W, str) else W["type"])
     network = netspec.Network([INPUT, {"type": "dense", "num_units": 1, "W": W}])
     assert network.get_param_values().tolist() == [7, 7, 0]
+
+
+def test_an_imported_policy_gets_netspec_s_layers_and_functions(tmp_path):
+    theirs = sb3_files.make("PPO", acted=sb3_files.TORQUES)
+    own("tanh")
+    named(Negate, "dense")
+    policy = netspec.load_sb3(sb3_files.saved(theirs, tmp_path))["policy"]
+    for observation in sb3_files.samples(sb3_files.VECTOR):
+        assert_close(policy.act(observation, deterministic=True), theirs.predict(observation, deterministic=True)[0])
 
 
 def test_a_shadowed_layer_keeps_its_parameters_names():

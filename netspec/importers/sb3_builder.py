@@ -202,7 +202,7 @@ class Builder:
         values = {prefix + name: x for prefix, stack in stacks.items() for name, x in stack.values.items()} | dict(more)
         self._budget.spend(4 * sum(array.size for _, array in values.values()))
         try:
-            model = building.build(spec)
+            model = building.build_builtin(spec)
         except SpecError as error:
             raise Unreadable(f"its tensors do not fit its spaces: {error}") from error
         layout = model.param_layout()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from netspec.core import plain, text_limits
+from netspec.core import plain, registry, text_limits
 from netspec.core.copies.outline import models_of_new
 from netspec.core.errors import SpecError, expected
 from netspec.core.imports import require
@@ -36,6 +36,12 @@ def from_yaml(text: str, /, *, max_params: int = limits.PARAMS, **overrides: Any
     if not isinstance(text, str):
         raise expected("YAML text", text, "netspec.build takes a path or a mapping")
     return build_document(_parse(text), max_params, overrides)
+
+
+def build_builtin(spec: Mapping[str, Any]) -> Any:
+    """As `build`, for a spec that netspec wrote itself: its names are netspec's, whatever the user has registered."""
+    with registry.meaning([]):
+        return build(spec)
 
 
 def build_document(document: "Document", max_params: int, overrides: dict[str, Any]) -> Any:
