@@ -137,6 +137,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     importer.add_argument("--assume-stock", action="store_true", help="the zip's own policy class only set options")
     importer.add_argument("--activation", metavar="NAME", help="the hidden nonlinearity, in place of the zip's")
+    importer.add_argument("--env", metavar="ID", help="for rllab: a Gymnasium id, whose bounds a NormalizedEnv hid")
     importer.add_argument("--key", help="which model; by default `policy`, or the only one")
     importer.add_argument(
         "--max-bytes", type=size, default=limits.SNAPSHOT_BYTES, metavar="N", help="raise the limit on its size"

@@ -14,6 +14,7 @@ from netspec.cli import video
 from netspec.cli.opening import open_model, open_with_metadata
 from netspec.core.errors import MissingDependencyError, NetspecError, at, printable
 from netspec.core.progress import progress
+from netspec.rl.bounds import with_bounds_of
 from netspec.spaces.composite import in_order_of, slices_of
 from netspec.spaces.env_spec import make_env
 from netspec.spaces.partial import PartialDict, read_parts
@@ -80,6 +81,7 @@ def run(args: Namespace) -> None:
     options = {"deterministic": args.deterministic, "max_path_length": args.max_steps}
     model.reseed(args.seed)
     with env, progress(args.episodes, delay=0.5) as report:
+        model = with_bounds_of(model, env)
         _require_same_form(model.env_spec, netspec.EnvSpec.convert(env), env_id)
         if args.output is not None:
             video.check(args.output, env, env_id)

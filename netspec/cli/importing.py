@@ -18,6 +18,7 @@ from netspec.core.errors import NetspecError, printable, unknown
 from netspec.importers import rllab, sb3
 from netspec.importers.torch_files import looks_like_legacy_torch
 from netspec.io.container import load_error, looks_like_zip, was_written_here
+from netspec.rl.bounds import lacks_bounds, with_bounds_of
 
 _FOR_SB3 = ("vecnormalize", "action_mask", "assume_stock", "activation")
 
@@ -56,6 +57,8 @@ def import_model(args: Namespace) -> None:
         note = f"{printable(output)} is a saved file, whatever its name; `netspec export` makes ONNX or C of it"
         warnings.warn(note, stacklevel=1)
     model = converted.models[key]
+    if lacks_bounds(model):
+        warnings.warn(f"{rllab.NO_BOUNDS}; for `act` or an export, import it with --env ID", stacklevel=1)
     netspec.save(model, output, {"source": source | {"key": key}})
     print(f"wrote {printable(output)}: {printable(key)}, a {type(model).__name__}")
     for fact in converted.facts:
@@ -88,6 +91,8 @@ def _is_sb3(path: str, name: str) -> bool:
 
 
 def _from_sb3(path: str, args: Namespace, output: str) -> Converted:
+    if args.env is not None:
+        raise load_error(path, "it has its own bounds; --env is for an rllab snapshot with a NormalizedEnv")
     given = {name: getattr(args, name) for name in _FOR_SB3}
     if args.vecnormalize:
         outputs.check(output, args.vecnormalize, [], rewrites=False)
@@ -108,8 +113,17 @@ def _from_sb3(path: str, args: Namespace, output: str) -> Converted:
 def _from_rllab(path: str, args: Namespace) -> Converted:
     if given := [name.replace("_", "-") for name in _FOR_SB3 if getattr(args, name)]:
         raise load_error(path, f"it is not a stable-baselines3 zip, which --{given[0]} is for")
-    models, refused, notes = rllab.convert(path, args.max_bytes)
-    return Converted(models, {"library": "rllab"}, notes, [], refused)
+    imported = rllab.convert(path, args.max_bytes)
+    converted = Converted(imported.models, {"library": "rllab"}, [], [], imported.refused)
+    if imported.has_statistics:
+        converted.facts.append("it has the statistics of its NormalizedEnv, so it takes raw observations")
+    if args.env is not None:
+        if not any(map(lacks_bounds, imported.models.values())):
+            raise load_error(path, "no policy in it lacks the bounds of its actions, which --env is for")
+        env_spec = netspec.EnvSpec.convert(args.env)
+        converted.models = {key: with_bounds_of(model, env_spec) for key, model in imported.models.items()}
+        converted.source["env"] = args.env
+    return converted
 
 
 def _default_output(source: str) -> str:

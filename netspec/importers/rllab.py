@@ -3,6 +3,7 @@
 import itertools
 import warnings
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from netspec.core import paths
 from netspec.core.arrays import as_floats
 from netspec.core.errors import NetspecError, printable, show
+from netspec.core.plain import Spec
 from netspec.core.stateful import vector_length
 from netspec.engine.powered import graph_of
 from netspec.importers.machine import Call
@@ -19,60 +21,88 @@ from netspec.importers.snapshot import Snapshot, opened
 from netspec.importers.streams import Unreadable
 from netspec.io.container import load_error
 from netspec.models.observer import Observer
-from netspec.policies import Policy
+from netspec.rl.bounds import lacks_bounds
 from netspec.spaces import Box
+from netspec.spaces.unit import UnitBox
 from netspec.specs import building, limits
 
+NO_BOUNDS = (
+    "a NormalizedEnv rescaled the policy's actions from [-1, 1], and the file lacks the environment's own bounds. "
+    "netspec.rl and `netspec run` take them from the environment"
+)
+
 _MOST_MODELS = 1000
+
+
+@dataclass
+class Imported:
+    """The models of a snapshot by key, and how they were read.
+
+    Attributes:
+        refused: Why each other model was left out.
+        has_statistics: Whether those of a `NormalizedEnv` went into the models.
+    """
+
+    models: dict[str, Any] = field(default_factory=dict)
+    refused: dict[str, str] = field(default_factory=dict)
+    has_statistics: bool = False
+
+
+@dataclass
+class NormalizedEnv:
+    """What one such wrapper stored. Any value may be missing, or of any type."""
+
+    normalizes_observations: Any
+    mean: Any
+    variance: Any
+    action_scale: Any
 
 
 def load_rllab(path: paths.Path, *, max_bytes: int = limits.SNAPSHOT_BYTES) -> dict[str, Any]:
     """The models of an rllab or early garage snapshot, by key; a bare one is under "policy". Nothing in it is run.
 
     A model that cannot be converted exactly is left out, with a warning that says why. If that leaves none, it raises
-    `LoadError`.
+    `LoadError`. A policy that acted through a `NormalizedEnv` rescales its actions to the bounds that it is given, by
+    `clone(env_spec=env)` or by running in `netspec.rl`.
     """
-    models, refused, notes = convert(path, max_bytes)
-    if not models:
-        raise load_error(path, "; ".join(list(refused.values())[:5]) or "it holds no rllab model; try read_snapshot")
-    for note in [*refused.values(), *notes]:
+    imported = convert(path, max_bytes)
+    notes = list(imported.refused.values())
+    if not imported.models:
+        raise load_error(path, "; ".join(notes[:5]) or "it holds no rllab model; try read_snapshot")
+    if any(map(lacks_bounds, imported.models.values())):
+        notes.append(f"{NO_BOUNDS}; policy.clone(env_spec=env) has them")
+    for note in notes:
         warnings.warn(str(load_error(path, note)), stacklevel=2)
-    return models
+    return imported.models
 
 
-def convert(path: paths.Path, max_bytes: int) -> tuple[dict[str, Any], dict[str, str], list[str]]:
-    """The models by key; why each other one was refused; and what the user must know of the environment."""
-    models, refused = {}, {}
+def convert(path: paths.Path, max_bytes: int) -> Imported:
+    imported = Imported()
     with opened(path, max_bytes) as snapshot:
         wrappers = list(_normalized_envs(snapshot))
-        statistics, notes = _statistics(wrappers)
+        imported.has_statistics = any(map(_normalizes_observations, wrappers))
         allowance = max_bytes  # many keys may share one stored model
         for key, call in _find_models(snapshot.root).items():
             try:
-                models[key] = model = _model(snapshot.plain(call), statistics)
+                imported.models[key] = model = _model(snapshot.plain(call), wrappers)
                 allowance -= 4 * vector_length(model) + 10_000 * len(graph_of(model).layers)
             except NetspecError as error:
-                refused[key] = f"cannot convert {show(key)}: {error}"
+                imported.refused[key] = f"cannot convert {show(key)}: {error}"
             if allowance < 0:
                 raise load_error(
                     path, f"its models are above the limit of {max_bytes:,} bytes; raise max_bytes to allow that"
                 )
-    if wrappers and any(isinstance(m, Policy) and isinstance(m.action_space, Box) for m in models.values()):
-        notes.append(
-            "a NormalizedEnv rescaled the policy's actions from [-1, 1]; to act in the bare environment, "
-            "use policy.clone(env_spec=env, rescale_actions=True)"
-        )
-    elif wrappers and not notes:
-        notes.append(
-            "its NormalizedEnv had no Box action for rescale_actions, and left observations alone: nothing to set"
-        )
-    return models, refused, notes
+    return imported
 
 
-def _model(stored: Any, statistics: dict[str, Any] | None) -> Any:
+def _model(stored: Any, wrappers: list[NormalizedEnv]) -> Any:
     spec = spec_of(stored)
-    normalized = statistics is not None and "env_spec" in spec
-    model = building.build(spec | ({"normalize_observations": True} if normalized else {}))
+    statistics = _statistics(wrappers) if "env_spec" in spec else None
+    if statistics:
+        spec["normalize_observations"] = True
+    if wrappers and spec["type"].endswith("Policy") and spec.get("env_spec"):
+        _rescale_actions(spec, wrappers)
+    model = building.build(spec)
     depth = len(model.to_spec()["hidden_sizes"]) if spec["type"].endswith("QFunction") else 0
     if depth and model.to_spec()["action_merge_layer"] % (depth + 1) == depth:
         raise NetspecError("with this action_merge_layer, rllab's Q-function ignored the action")
@@ -117,8 +147,8 @@ def _key(key: Any) -> str:
     return printable(key[:200]) if isinstance(key, str) else show(key)
 
 
-def _normalized_envs(snapshot: Snapshot) -> Iterator[dict[str, Any]]:
-    """What each `NormalizedEnv` around the snapshot's environment says of observations, from the outside in."""
+def _normalized_envs(snapshot: Snapshot) -> Iterator[NormalizedEnv]:
+    """Those around the snapshot's environment, from the outside in."""
     top = dict(_children(snapshot.root)) if not _is_model(snapshot.root) else {}
     env = top.get("env") or dict(_children(top.get("algo"))).get("env")
     for _ in range(limits.NESTING):
@@ -128,29 +158,47 @@ def _normalized_envs(snapshot: Snapshot) -> Iterator[dict[str, Any]]:
         if env.name == "NormalizedEnv":
             keywords = dict(_children(state.get("__kwargs")))
             used = args[2] if len(args) > 2 else keywords.get("normalize_obs", state.get("_normalize_obs"))
-            stored = {"used": used, "mean": state.get("_obs_mean"), "variance": state.get("_obs_var")}
-            yield {key: snapshot.plain(value) for key, value in stored.items()}
+            scale = keywords.get("expected_action_scale", state.get("_expected_action_scale", 1))
+            yield NormalizedEnv(*map(snapshot.plain, (used, state.get("_obs_mean"), state.get("_obs_var"), scale)))
         env = args[0] if args else state.get("_wrapped_env", state.get("env"))
 
 
-def _statistics(wrappers: list[dict[str, Any]]) -> tuple[dict[str, Any] | None, list[str]]:
-    """The one shift and scale that the wrappers applied to observations, if any, and a note on it."""
-    used = [wrapper for wrapper in wrappers if np.isscalar(wrapper["used"]) and wrapper["used"]]
+def _normalizes_observations(wrapper: NormalizedEnv) -> bool:
+    return bool(np.isscalar(wrapper.normalizes_observations) and wrapper.normalizes_observations)
+
+
+def _statistics(wrappers: list[NormalizedEnv]) -> dict[str, Any] | None:
+    """The one shift and scale that the wrappers applied to observations, if any."""
+    used = list(filter(_normalizes_observations, wrappers))
     if not used:
-        return None, []
-    mean, std = np.zeros(1), np.ones(1)
+        return None
+    mean = np.zeros(1)
+    std = np.ones(1)
     try:
         for wrapper in reversed(used):
-            shift, variance = (as_floats(wrapper[key], key).ravel() for key in ("mean", "variance"))
             with np.errstate(all="ignore"):
-                mean, std = mean + std * shift, std * (np.sqrt(variance) + 1e-8)
+                mean = mean + std * as_floats(wrapper.mean, "mean").ravel()
+                std = std * (np.sqrt(as_floats(wrapper.variance, "variance").ravel()) + 1e-8)
     except ValueError:
-        return None, [
-            "a NormalizedEnv normalized observations, but the file lacks its statistics; "
-            "set normalize_observations=True and call update_normalizer, or the outputs will differ"
-        ]
+        raise NetspecError(
+            "a NormalizedEnv normalized its observations, but the file lacks the statistics. Build the model with "
+            "normalize_observations=True, give set_rllab_params the params that read_snapshot finds, and call "
+            "update_normalizer"
+        ) from None
     # It kept moving averages with a weight of 0.001, which remember about this many rows.
-    statistics = {"mean": mean, "std": std, "count": [1000]}
-    return statistics, [
-        "a NormalizedEnv normalized observations; its statistics are now in the models, so pass raw ones"
-    ]
+    return {"mean": mean, "std": std, "count": [1000]}
+
+
+def _rescale_actions(spec: Spec, wrappers: list[NormalizedEnv]) -> None:
+    """Makes a policy's spec map [-1, 1] to the bounds, as the wrappers did.
+
+    rllab's wrapper showed the policy [-1, 1]. garage's showed it the true bounds, and left infinite ones alone.
+    """
+    space = building.build(spec["env_spec"]["action_space"])
+    if not isinstance(space, Box) or not np.isfinite(space.bounds).all():
+        return
+    if not all(np.isscalar(wrapper.action_scale) and wrapper.action_scale == 1 for wrapper in wrappers):
+        raise NetspecError("its NormalizedEnv had an expected_action_scale other than 1, which has no counterpart")
+    spec["rescale_actions"] = True
+    if (space.low == -1).all() and (space.high == 1).all():
+        spec["env_spec"]["action_space"] = UnitBox(-1, 1, space.shape)

@@ -111,7 +111,8 @@ def checked_options(vecnormalize: Any, action_mask: Any, assume_stock: Any, acti
 
 def convert(path: paths.Path, options: Options) -> Imported:
     name = paths.to_path(path)
-    if not os.path.isfile(name) and os.path.isfile(f"{name}.zip"):  # as SB3's `load` takes it
+    is_model = os.path.isfile(name) or os.path.isfile(os.path.join(name, "data"))
+    if not is_model and os.path.isfile(f"{name}.zip"):  # as SB3's `load` takes it
         name += ".zip"
     # What overflows is refused as not finite.
     with reading(path), np.errstate(all="ignore"), opened_model(name, options.max_bytes) as saved:

@@ -4,7 +4,7 @@ Flax numbers the modules of each class in the order of their calls, so the names
 """
 
 import itertools
-from typing import Any
+from typing import Any, cast
 
 from netspec.core.errors import show
 from netspec.importers.records import StandIn
@@ -25,7 +25,7 @@ class FlaxModels(Builder):
     """Makes the models of one zip of SBX's."""
 
     def __init__(self, saved: Saved, inputs: Inputs, activation: Spec | None, max_bytes: int) -> None:
-        self._policy: Any = saved.flax_policy
+        self._policy = cast(StandIn, saved.flax_policy)
         self._networks = list(itertools.islice(networks_of(self._policy), _MOST_NETWORKS + 1))
         if len(self._networks) > _MOST_NETWORKS:
             raise Unreadable(f"it holds more than the limit of {_MOST_NETWORKS} networks")

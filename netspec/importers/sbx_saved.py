@@ -142,7 +142,7 @@ def _trees(state: Any) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _flattened(tree: Any) -> dict[str, Any]:
     """The leaves by their paths, less the name of the collection, "params"."""
-    leaves = {}
+    leaves: dict[str, Any] = {}
     waiting: list[tuple[tuple[str, ...], Any]] = [((), tree)]
     for _ in range(limits.SB3_TENSORS):  # shared branches can make a small file a huge tree
         if not waiting:

@@ -132,6 +132,7 @@ class AsVectorEnv:
 
     def __init__(self, env: Any, action_space: Space) -> None:
         self._env, self._acted = env, action_space
+        self.single_action_space = getattr(env, "action_space", None)
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, Any]:
         return [reset_env(self._env, seed)], [{}]

@@ -11,6 +11,7 @@ from netspec.core.kinds import COUNT, SIZE
 from netspec.core.nests import map_leaves
 from netspec.models.overrides import overrides, refuse_overrides
 from netspec.policies import Policy
+from netspec.rl.bounds import rescaling_for
 from netspec.rl.envs import reset_env, step_env, to_seed, to_seeds
 from netspec.rl.paths import Path
 from netspec.rl.stepping import Run, ending_of, own_episodes, stacked
@@ -35,13 +36,14 @@ def rollout(
     if not overrides(policy, "get_action") and not overrides(policy, "get_actions"):
         refuse_overrides(policy, ["act"], "rollout", "move that into get_action or env_action, or use evaluate")
     get_action = _get_action_of(policy)
+    rescaled = rescaling_for(policy, env)
     acted = policy.action_space
     flatten, steps, observation = policy.observation_space.flatten, [], reset_env(env, seed)
     with own_episodes(policy):
         for _ in clock:
             action, info = get_action(observation, deterministic)
             flat = flatten(observation)  # before the step, since an environment may write into its last observation
-            observation, reward, terminated, truncated, _ = step_env(env, policy.env_action(action))
+            observation, reward, terminated, truncated, _ = step_env(env, rescaled(policy.env_action(action)))
             steps.append((flat, acted.flatten(action) if slices_of(acted) else action, reward, info))
             if terminated or truncated:
                 break
@@ -84,11 +86,12 @@ def evaluate(
         seed = to_seed(seed)
     returns, is_policy = np.zeros(episodes), isinstance(model, Policy)
     act = _act_of(model, deterministic)
+    rescaled = rescaling_for(model, env)
     for i in range(episodes):
         observation = reset_env(env, None if seed is None else seed + i)
         with own_episodes(model) if is_policy else model.frozen():
             for _ in range(max_path_length):
-                observation, reward, terminated, truncated, _ = step_env(env, act(observation))
+                observation, reward, terminated, truncated, _ = step_env(env, rescaled(act(observation)))
                 returns[i] += reward
                 if terminated or truncated:
                     break

@@ -9,6 +9,7 @@ import numpy as np
 from netspec.models.observer import mask_of
 from netspec.models.overrides import overrides, refuse_overrides
 from netspec.policies import Policy
+from netspec.rl.bounds import rescaling_for
 from netspec.rl.envs import (
     autoreset_mode,
     final_observation,
@@ -71,6 +72,7 @@ class Run:
 
     def __init__(self, envs: Any, policy: Policy, seed: Any, eager: bool = False) -> None:
         require_get_actions(policy)
+        self._rescaled = rescaling_for(policy, envs)
         self._envs, self._policy, self._mask = envs, policy, mask_of(policy)
         self._parted, self._mode = bool(slices_of(policy.action_space)), autoreset_mode(envs) or "NextStep"
         if eager and self._mode == "NextStep" and resets_singly(envs):
@@ -96,7 +98,8 @@ class Run:
                 flat[self.resetting, self._mask.place] = 1
             self._observations = policy.observation_space.unflatten_n(flat)
         actions, info = policy.get_actions(self._observations, deterministic)
-        observations, rewards, terminated, truncated, extras = step_env(self._envs, policy.env_action(actions))
+        taken = self._rescaled(policy.env_action(actions))
+        observations, rewards, terminated, truncated, extras = step_env(self._envs, taken)
         step = flat, policy.action_space.flatten_n(actions) if self._parted else actions, np.array(rewards), info
         if infos:  # before any reset, at which a wrapper may write into what it gave
             infos.add(extras, self.resetting, self._reset_keys)
@@ -123,6 +126,7 @@ def _flush_autoresets(envs: Any, policy: Policy, seed: Any) -> Any:
     for _ in range(2):  # the second is for episodes of one step
         with own_episodes(policy):
             actions, _ = policy.get_actions(reset_env(envs, seed), deterministic=True)
-        if not (pending := np.logical_or(*step_env(envs, policy.env_action(actions))[2:4])).any():
+        taken = rescaling_for(policy, envs)(policy.env_action(actions))
+        if not (pending := np.logical_or(*step_env(envs, taken)[2:4])).any():
             break
     return pending

@@ -1,6 +1,7 @@
 """Observation and action spaces. Gymnasium's are taken wherever these are."""
 
 from netspec.spaces import partial as partial
+from netspec.spaces import unit as unit
 from netspec.spaces.base import Space
 from netspec.spaces.box import Box
 from netspec.spaces.composite import Dict, Product, Tuple

@@ -11,7 +11,7 @@ from netspec.core.kinds import is_list, mapping_of, tuple_of
 from netspec.core.registry import register
 from netspec.spaces.base import SPACE, Space
 from netspec.spaces.box import Box
-from netspec.spaces.goals import GOAL_KEYS, GoalBox
+from netspec.spaces.goals import GoalBox
 from netspec.spaces.images import Image
 
 
@@ -141,8 +141,7 @@ def in_order_of(model: Space, space: Space) -> Space:
     """
     if isinstance(model, Image) and isinstance(space, Box) and model.takes(space.shape):
         return model
-    is_goal = isinstance(model, GoalBox) and isinstance(space, Dict) and space.spaces.keys() >= set(GOAL_KEYS)
-    if is_goal and sum(space[key].flat_dim for key in GOAL_KEYS) == model.flat_dim:
+    if isinstance(model, GoalBox) and isinstance(space, Dict) and model.takes(space.spaces):
         return model
     if not isinstance(space, _Composite) or type(space) is not type(model) or not isinstance(model, _Composite):
         return space
