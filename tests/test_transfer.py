@@ -199,3 +199,32 @@ def test_a_distribution_reads_stored_actions_of_another_order():
     buffer.add(normal(3), action, 0.0, normal(3), True)
     found = policy.distribution.log_likelihood(buffer.sample(1)["actions"][0], info)
     assert_close(found, policy.distribution.log_likelihood(action, info))
+
+
+class Parted:
+    """An environment of Dict observations and actions."""
+
+    def reset(self, seed=None):
+        self.time = 0
+        return OBSERVATIONS[0], {}
+
+    def step(self, action):
+        self.time += 1
+        return OBSERVATIONS[self.time], 1.0, self.time == 3, False, {}
+
+
+def test_paths_and_segments_of_two_orders_meet_in_one():
+    first, second = (randomize(GaussianMLPPolicy(env_spec(keys))) for keys in ("uvw", "wvu"))
+    paths = [rl.rollout(Parted(), policy) for policy in (first, second)]
+    segment = rl.Collector(Parted(), second).collect(3)
+    expected = np.tile(outputs(first)[:3], (2, 1))
+    assert_close(first.dist_info(rl.concat_paths(paths[::-1])["observations"])["mean"], expected)
+    assert_close(first.dist_info_sym(rl.flatten_segment(segment)["observations"])["mean"], expected[:3])
+
+    buffer = rl.ReplayBuffer(env_spec("vwu"), 10)
+    buffer.add_paths(paths)
+    buffer.add_segment(segment)
+    batch = buffer.sample(30)
+    flat = first.observation_space.flatten_n(OBSERVATIONS)
+    assert_equal(batch["observations"], flat[batch["indices"] % 3])
+    assert_equal(batch["next_observations"], flat[batch["indices"] % 3 + 1])

@@ -34,6 +34,7 @@ from netspec.policies.units import Traces, require_reach, units_for
 from netspec.spaces import Box
 from netspec.spaces.composite import array_parts
 from netspec.spaces.env_spec import EnvSpecLike
+from netspec.spaces.flattened import as_flattened_by
 
 _FLOAT32 = np.dtype(np.float32)
 _IN_ACT = ("env_action", "get_action")  # a compiled `act` stands for these, unless the user has replaced one
@@ -305,6 +306,7 @@ class Policy(Observer):
             raise NetspecError("state_info has the length of the parameter vector; pass that by name, as params=")
         backend = framework_of(observations, state_info, params, mode)
         mode = with_memory(state_info, mode) if self.recurrent else mode
+        observations = as_flattened_by(self.observation_space, observations)
         feeds = self._policy_feeds(
             backend.floats(observations, "observations"), state_info, backend, mode.get("resets")
         )

@@ -41,6 +41,7 @@ from netspec.policies.base import Policy
 from netspec.policies.cells import Gru, Lstm
 from netspec.spaces import Box
 from netspec.spaces.env_spec import EnvSpecLike
+from netspec.spaces.flattened import as_flattened_by
 
 _SEVERAL = tuple_of(POSITIVE, 1)
 _STDS = Kind(lambda value: (_SEVERAL if is_list(value) else POSITIVE).convert(value), _SEVERAL.schema)
@@ -118,6 +119,7 @@ def get_reparam_action_sym(
 
     `old_dist_info` is a batch's `agent_infos`. The result is differentiable in the parameters.
     """
+    observations = as_flattened_by(self.observation_space, observations)
     observations = framework_of(observations, actions, old_dist_info, params, mode).floats(observations, "observations")
     new = self.dist_info_sym(observations, old_dist_info, params, **mode)
     return with_same_noise(self.distribution, actions, old_dist_info, new)

@@ -13,7 +13,7 @@ from netspec.policies.memory import as_infos
 from netspec.rl.envs import AsVectorEnv, to_seeds
 from netspec.rl.infos import InfoRecord, to_defaults
 from netspec.rl.segments import Segment
-from netspec.rl.stepping import Run, own_episodes, require_get_actions, stacked
+from netspec.rl.stepping import Run, own_episodes, require_get_actions, stacked, with_orders
 
 
 class Collector:
@@ -102,7 +102,7 @@ class Collector:
         finished = _tally(totals, np.stack([rewards, valids], -1), ends)
         self.episode_returns, self.episode_lengths = finished[:, 0], finished[:, 1].astype(np.int64)
         self._running, self._seed = (run, state, totals), None
-        return segment
+        return with_orders(segment, policy)
 
 
 def _by_env(table: dict[str, Any]) -> Segment:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netspec.core.errors import NetspecError
+from netspec.spaces.flattened import marked, order_in, reordered
 
 Path = dict[str, Any]
 
@@ -44,6 +45,15 @@ def _padded(arrays: list[NDArray[Any]]) -> NDArray[Any]:
     return padded
 
 
+def _joined(entries: list[Any], join: Callable[[list[Any]], NDArray[Any]]) -> NDArray[Any]:
+    """Real numbers become float32, and the parts of a Dict take one order."""
+    order = next(filter(None, map(order_in, entries)), ())
+    joined = join([reordered(np.asarray(x), order_in(x), order) for x in entries])
+    if joined.dtype.kind == "f":
+        joined = joined.astype(np.float32, copy=False)
+    return marked(joined, order)
+
+
 def _batch(paths: Sequence[Path], join: Callable[[list[Any]], NDArray[Any]]) -> dict[str, Any]:
     if isinstance(paths, Mapping) or not len(paths):
         raise NetspecError("expected a list of at least one path")
@@ -62,8 +72,7 @@ def _batch(paths: Sequence[Path], join: Callable[[list[Any]], NDArray[Any]]) -> 
                 for i, array in enumerate(arrays):
                     if array.shape != (wanted := (lengths[i], *arrays[0].shape[1:])):
                         raise NetspecError(f"paths[{i}]{name} has shape {array.shape}, expected {wanted}")
-                joined = join(arrays)
-                batch[key] = joined.astype(np.float32, copy=False) if joined.dtype.kind == "f" else joined  # type: ignore[assignment]
+                batch[key] = _joined([nest[key] for nest in nests], join)  # type: ignore[assignment]
         return batch
 
     return {"valids": join([np.ones(length, np.float32) for length in lengths])} | gather(paths, "")

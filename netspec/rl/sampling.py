@@ -14,7 +14,7 @@ from netspec.policies import Policy
 from netspec.rl.bounds import rescaling_for
 from netspec.rl.envs import reset_env, step_env, to_seed, to_seeds
 from netspec.rl.paths import Path
-from netspec.rl.stepping import Run, ending_of, own_episodes, stacked
+from netspec.rl.stepping import Run, ending_of, own_episodes, stacked, with_orders
 from netspec.spaces.composite import slices_of
 
 
@@ -47,7 +47,7 @@ def rollout(
             steps.append((flat, acted.flatten(action) if slices_of(acted) else action, reward, info))
             if terminated or truncated:
                 break
-    return stacked(steps) | ending_of(terminated, truncated, flatten(observation))
+    return with_orders(stacked(steps) | ending_of(terminated, truncated, flatten(observation)), policy)
 
 
 def _get_action_of(policy: Policy) -> Callable[[Any, bool], tuple[Any, Any]]:
@@ -135,7 +135,7 @@ def collect(
     for i in np.flatnonzero(recording).tolist():
         spans.append((i, starts[i], len(steps), ending_of(False, False, run.flat[i].copy())))
     table = stacked(steps)
-    return [_cut(table, slice(start, stop), i) | ending for i, start, stop, ending in spans]
+    return [with_orders(_cut(table, slice(start, stop), i) | ending, policy) for i, start, stop, ending in spans]
 
 
 def _cut(table: Path, span: slice, env: int) -> Path:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from netspec.core.errors import NetspecError, show
 from netspec.policies import Policy
 from netspec.spaces.composite import slices_of
+from netspec.spaces.flattened import as_flattened_by
 
 Segment = dict[str, Any]
 
@@ -26,7 +27,7 @@ def per_step(segment: Segment, *names: str) -> list[Any]:
             raise NetspecError(f"{where} is missing")
         if isinstance(nest[key], Mapping):
             return {inner: checked(nest[key], inner, where) for inner in nest[key]}
-        if (array := np.asarray(nest[key])).shape[:2] != shape:
+        if (array := np.asanyarray(nest[key])).shape[:2] != shape:
             raise NetspecError(f"{where} has shape {array.shape}, expected one that starts with {shape}")
         return array
 
@@ -59,6 +60,8 @@ def head_values(policy: Policy, segment: Segment, name: str = "value") -> tuple[
     """
     names = "observations", "next_observations", "actions", "resets", "terminated", "truncated", "agent_infos"
     observations, following, actions, resets, terminated, truncated, infos = per_step(segment, *names)
+    observations = as_flattened_by(policy.observation_space, observations)
+    following = as_flattened_by(policy.observation_space, following)
     # One pass gives both: each row is drawn out, with the next observation put in after each step that ends a stretch.
     stops = np.logical_or(terminated, truncated)
     stops[:, -1] = True

@@ -23,6 +23,7 @@ from netspec.rl.envs import (
 from netspec.rl.infos import InfoRecord
 from netspec.rl.paths import Path
 from netspec.spaces.composite import slices_of
+from netspec.spaces.flattened import marked, order_of
 
 
 @contextmanager
@@ -52,6 +53,15 @@ def stacked(steps: list[tuple[Any, ...]]) -> Path:
         "rewards": np.array(rewards, np.float64),
         "agent_infos": {key: np.array([info[key] for info in infos]) for key in infos[0]},
     }
+
+
+def with_orders(table: Path, policy: Policy) -> Path:
+    """A path or segment whose flattened entries carry the policy's order of a Dict's parts."""
+    observed = order_of(policy.observation_space)
+    for key in table.keys() & {"observations", "next_observations", "last_observation"}:
+        table[key] = marked(table[key], observed)
+    table["actions"] = marked(table["actions"], order_of(policy.action_space))
+    return table
 
 
 def ending_of(terminated: Any, truncated: Any, last_observation: Any) -> Path:
