@@ -14,7 +14,7 @@ from netspec.core import formats, naming, registry
 from netspec.core.old_names import RESERVED
 from netspec.layers.initializers import Initializer
 from tests import sb3_files
-from tests.helpers import BOX, assert_close
+from tests.helpers import BOX, ROOT, assert_close
 
 pytestmark = pytest.mark.usefixtures("forget_names")
 
@@ -107,6 +107,17 @@ def test_an_imported_policy_gets_netspec_s_layers_and_functions(tmp_path):
     policy = netspec.load_sb3(sb3_files.saved(theirs, tmp_path))["policy"]
     for observation in sb3_files.samples(sb3_files.VECTOR):
         assert_close(policy.act(observation, deterministic=True), theirs.predict(observation, deterministic=True)[0])
+
+
+def test_an_rllab_snapshot_gets_netspec_s_spaces_and_functions():
+    snapshot = ROOT / "tests/data/reference/gaussian_mlp.pkl"
+    before = netspec.legacy.load_rllab(snapshot)["policy"]
+    own("tanh")
+    named(netspec.spaces.Box, "box")
+    after = netspec.legacy.load_rllab(snapshot)["policy"]
+    assert after.env_spec == before.env_spec
+    xs = np.ones((1, before.observation_space.flat_dim))
+    assert_close(after.dist_info(xs), before.dist_info(xs))
 
 
 def test_a_shadowed_layer_keeps_its_parameters_names():

@@ -102,7 +102,7 @@ def _model(stored: Any, wrappers: list[NormalizedEnv]) -> Any:
         spec["normalize_observations"] = True
     if wrappers and spec["type"].endswith("Policy") and spec.get("env_spec"):
         _rescale_actions(spec, wrappers)
-    model = building.build(spec)
+    model = building.build_builtin(spec)
     depth = len(model.to_spec()["hidden_sizes"]) if spec["type"].endswith("QFunction") else 0
     if depth and model.to_spec()["action_merge_layer"] % (depth + 1) == depth:
         raise NetspecError("with this action_merge_layer, rllab's Q-function ignored the action")
@@ -194,7 +194,7 @@ def _rescale_actions(spec: Spec, wrappers: list[NormalizedEnv]) -> None:
 
     rllab's wrapper showed the policy [-1, 1]. garage's showed it the true bounds, and left infinite ones alone.
     """
-    space = building.build(spec["env_spec"]["action_space"])
+    space = building.build_builtin(spec["env_spec"]["action_space"])
     if not isinstance(space, Box) or not np.isfinite(space.bounds).all():
         return
     if not all(np.isscalar(wrapper.action_scale) and wrapper.action_scale == 1 for wrapper in wrappers):
