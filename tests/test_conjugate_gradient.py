@@ -10,6 +10,7 @@ from netspec import MLP, NetspecError
 from netspec.optimizers import ConjugateGradientOptimizer, FiniteDifferenceHvp, MeanKL
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import constraint_function
+from netspec.optimizers.traces import Traces
 from tests.helpers import ROOT, assert_close, assert_equal, mean_kl, normal, random_batch, surrogate
 from tests.table import make
 
@@ -27,7 +28,7 @@ def trpo(policy, loss=None, **options):
 def test_the_fisher_product_is_the_kl_s_curvature(name):
     policy = make(name)
     batch, params = random_batch(policy), policy.get_param_values()
-    kl = constraint_function(MeanKL(surrogate(policy)[0], policy.distribution), policy.recurrent)
+    kl = constraint_function(MeanKL(surrogate(policy)[0], policy.distribution), Traces(policy))
     pair, v = kl.measured_from(Batch.of(batch), params), normal(params.size) / np.sqrt(params.size)
     above, below = (kl.value_and_grad(pair, params + e * v)[1] for e in (0.01, -0.01))
     assert_close(kl.hvp(pair, params, v)[0], (above - below) / 0.02, 1e-3)

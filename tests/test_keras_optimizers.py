@@ -205,3 +205,61 @@ def test_another_backend_is_refused(monkeypatch):
     monkeypatch.setattr("keras.src.backend.config._BACKEND", "torch")  # where Keras keeps KERAS_BACKEND
     with pytest.raises(NetspecError, match="backend is torch; set KERAS_BACKEND=tensorflow"):
         optimizer.update_opt(loss, model)
+
+
+def slope_of_one(optimizer):
+    """Attaches a loss whose gradient is 1. Gives a function that says how far one more call moves."""
+    model = problem()[0]
+    optimizer.update_opt(lambda params, _: tf.reduce_sum(params), model)
+
+    def distance():
+        before = model.get_param_values()
+        optimizer.optimize(None)
+        return pytest.approx(np.mean(before - model.get_param_values()), abs=1e-5)
+
+    return distance
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, K.LossScaleOptimizer], ids=["alone", "wrapped"])
+def test_a_later_learning_rate_counts_and_is_stored(wrap, tmp_path):
+    keras = wrap(K.SGD(0.5))
+    optimizer = around(keras)
+    distance = slope_of_one(optimizer)
+    assert distance() == 1
+    keras.learning_rate = 0.125
+    assert slope_of_one(pickle.loads(pickle.dumps(optimizer)))() == 0.25
+    assert "learning_rate: 0.125" in optimizer.to_yaml()
+    assert distance() == 0.25
+    netspec.Checkpoints(tmp_path).save(1, optimizer=optimizer)
+    resumed = wrap(K.SGD(0.5))
+    netspec.Checkpoints(tmp_path).restore(optimizer=around(resumed))
+    assert float(resumed.learning_rate) == 0.125
+
+
+def test_so_do_a_schedule_and_other_settings_also_from_a_callback():
+    keras = K.SGD(0.5)
+
+    def halve(info):
+        keras.learning_rate = keras.learning_rate / 2
+
+    assert slope_of_one(FirstOrderOptimizer(optimizer=keras, max_epochs=2, callback=halve))() == 0.75
+    distance = slope_of_one(around(keras))
+    assert distance() == 0.25
+    keras.learning_rate = K.schedules.PiecewiseConstantDecay([2], [1.0, 3.0])  # at steps 2 and 3
+    keras.clipvalue = 0.5
+    assert distance() == 2
+
+
+def test_a_regressor_s_copy_follows_the_learning_rate():
+    keras = K.SGD(0.1)
+    regressor = netspec.regressors.DeterministicMLPRegressor(3, 2, hidden_sizes=[], optimizer=around(keras))
+    regressor.fit(XS, YS)
+    keras.learning_rate = 0.0
+    before = regressor.predict(XS)
+    regressor.fit(XS, YS)
+    assert_close(regressor.predict(XS), before)
+
+
+def test_with_use_ema_a_call_ends_at_the_moving_average():
+    distance = slope_of_one(around(K.SGD(1.0, use_ema=True, ema_momentum=0.75)))
+    assert distance() == 0.75 * 1 + 0.25 * 2

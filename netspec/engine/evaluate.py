@@ -126,7 +126,7 @@ class Evaluation:
 
     def _normalized_by_batch(self, layer: Layer, params: Params, x: Array) -> Array:
         found = batch_moments(x, self._counted)
-        if loss := traced_loss(self.backend):
+        if (loss := traced_loss(self.backend)) and loss.report:
             rows = ops.shape(x)[0] if self._counted is None else ops.sum(ops.cast(self._counted))
             loss.report(self.program.graph, layer, found, rows)
         return bound(layer, {**params, **found}, self.backend)(x)

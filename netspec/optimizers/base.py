@@ -12,7 +12,7 @@ from netspec.core.serializable import Serializable
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.blas import one_blas_thread
 from netspec.optimizers.functions import Loss, MeanKL, constraint_function
-from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step, is_recurrent, make_problem
+from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step, make_problem
 from netspec.params.parameterized import Parameterized
 
 _DIFFER_BEFORE = (
@@ -38,6 +38,7 @@ class Optimizer(Serializable):
     """
 
     _constrained = False
+    _takes_minibatches = False  # then it seeds the loss, and moves the batch norms at each of them
     _at_minimum: bool | None = None  # that of the latest step
 
     reseed = reseed
@@ -59,15 +60,15 @@ class Optimizer(Serializable):
         """Attaches the problem, and keeps the optimizer's state.
 
         Args:
-            loss: `loss(params, batch)` gives a scalar tensor; `params` is the target's whole vector. It is traced, so
-                whatever changes between calls belongs in the batch.
+            loss: `loss(params, batch)` gives a scalar tensor; `params` is the target's whole vector. It is traced,
+                and traced again when a Python value that it reads has changed.
             target: The model.
             leq_constraint: A `MeanKL`, or a function like the loss, and its upper bound.
             tags: Takes the place of the constructor's.
             comm: An mpi4py communicator. Every rank takes the first one's values now, and must then call `optimize`
                 together, each on its own batch. Losses, gradients and curvature are averaged by sample count.
         """
-        problem = make_problem(target, loss, self._tags if tags is None else tags)
+        problem = make_problem(target, loss, self._tags if tags is None else tags, self._takes_minibatches)
         problem.ranks = Ranks(comm)
         self._attach(problem, leq_constraint)
         if problem.ranks.several:
@@ -77,7 +78,7 @@ class Optimizer(Serializable):
         if self._constrained:
             if not isinstance(leq_constraint, tuple | list) or len(leq_constraint) != 2:
                 raise expected(f"leq_constraint=(constraint, bound) for {type(self).__name__}", leq_constraint)
-            problem.constraint = constraint_function(leq_constraint[0], is_recurrent(problem.target))
+            problem.constraint = constraint_function(leq_constraint[0], problem.traces)
             with at("leq_constraint", 1):
                 problem.bound = POSITIVE.convert(leq_constraint[1])
         elif leq_constraint is not None:
@@ -117,11 +118,12 @@ class Optimizer(Serializable):
             raise NetspecError(message.format(show(names)))
 
     def _attempt(self, step: Step, step_size: float | None) -> OptimizationResult:
-        if not step.problem.traced:
-            self._trace_ahead(step)
-            step.problem.traced = True
+        step.problem.traces.cached("ahead", lambda: self._trace_ahead(step))
         try:
-            return self._optimize(step, step_size)
+            result = self._optimize(step, step_size)
+            if not self._takes_minibatches:
+                step.adopt_batch_statistics()
+            return result
         except Rejected as rejection:
             step.undo()
             return step.reject(str(rejection))
@@ -148,6 +150,9 @@ class Optimizer(Serializable):
     def _is_tied(self) -> bool:
         return getattr(self, "_attached", None) is not None
 
+    def _follow(self, original: Any) -> None:
+        """Lets a model's copy see later changes to the objects that `original` was given."""
+
     def _step(self, batch: Any) -> Step:
         return Step(self._problem, Batch.of(batch), self._num_slices)
 
@@ -161,6 +166,8 @@ def own_copy(optimizer: Optimizer | None, default: type[Optimizer], seed: int | 
     if own._constrained != default._constrained:
         need = "takes no constraint; set use_trust_region to false" if default._constrained else "needs a trust region"
         raise SpecError(f"{type(own).__name__} {need}, or use {default.__name__}")
+    if optimizer is not None:
+        own._follow(optimizer)
     if not own._random.seeded:
         own.reseed(seed)
     return own

@@ -17,7 +17,7 @@ from netspec.ops import Array
 from netspec.optimizers.base import Optimizer
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import KL, Product
-from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step, is_recurrent
+from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step
 from netspec.optimizers.tiles import Tiling
 from netspec.optimizers.traced import Doubles, Traced
 
@@ -105,12 +105,12 @@ class ConjugateGradientOptimizer(Optimizer):
                 curvature = curvature_of(batch, params)
                 return self._solve(lambda v: ops.cast(mask * curvature(ops.cast(v)), "float64"), ops.cast(b, "float64"))
 
-            return Traced(solve, is_recurrent(problem.target))
+            return Traced(solve, problem.traces)
 
         self._solve_whole = solver(constraint.curvature)
         self._tiling = None
         if isinstance(constraint, KL):
-            self._tiling = tiling = Tiling(constraint)
+            self._tiling = tiling = Tiling(constraint, problem.traces)
             self._solve_tiled = solver(lambda pair, params: tiling.curvature(pair[0], params))
 
     def _solve(self, curvature: Product, b: Array) -> list[Array]:

@@ -8,33 +8,48 @@ from netspec.core.errors import NetspecError, expected, show
 from netspec.core.imports import tf
 from netspec.distributions import DiagonalGaussian
 from netspec.distributions.base import Distribution, Info
+from netspec.engine.training import Report, TracedLoss
 from netspec.ops import Array
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.traced import Traced
+from netspec.optimizers.traces import Traces
 
 Loss = Callable[[Array, Any], Array]
 Product = Callable[[Array], Array]
 
 
-def checked(function: Any, what: str) -> Callable[[Array, Any], Any]:
-    """A user's `function(params, batch)`, if it is one. AutoGraph, which is slow, converts it only if it needs that."""
-    try:
-        inspect.signature(function).bind("params", "batch")
-    except TypeError:
-        found = (
-            f"{getattr(function, '__name__', '')}{inspect.signature(function)}"
-            if callable(function)
-            else show(function)
-        )
-        raise NetspecError(f"expected {what} to be a function of (params, batch), found {found}") from None
+class UserFunction:
+    """A user's `function(params, batch)`, to be called within a graph.
 
-    def call(params: Array, batch: Any) -> Any:
+    Attributes:
+        function: It, without a `tf.function` of its own, whose traces would keep old values.
+        takes_seed: Whether its batch is a pair of the user's batch and a `seed` to pass by name.
+    """
+
+    def __init__(self, function: Any, what: str, may_take_seed: bool = False) -> None:
+        if not callable(function):
+            raise NetspecError(f"expected {what} to be a function of (params, batch), found {show(function)}")
+        self.function = getattr(function, "python_function", function)
+        signature = inspect.signature(function)
+        self.takes_seed = may_take_seed and "seed" in list(signature.parameters)[2:]
         try:
-            return function(params, batch)
-        except tf.errors.OperatorNotAllowedInGraphError:
-            return tf.function(function)(params, batch)
+            signature.bind("params", "batch", **({"seed": 0} if self.takes_seed else {}))
+        except TypeError:
+            found = f"{getattr(function, '__name__', '')}{signature}"
+            raise NetspecError(f"expected {what} to be a function of (params, batch), found {found}") from None
 
-    return call
+    def __call__(self, params: Array, batch: Any, report: Report | None = None) -> Any:
+        """AutoGraph, which is slow, converts the function only if it needs that."""
+        named = {}
+        if self.takes_seed:
+            batch, named["seed"] = batch
+        valids = batch.get("valids") if isinstance(batch, Mapping) else None
+        try:
+            with TracedLoss(valids, report).active():
+                return self.function(params, batch, **named)
+        except tf.errors.OperatorNotAllowedInGraphError:
+            with TracedLoss(valids, report, depth=1).active():
+                return tf.function(self.function)(params, batch, **named)
 
 
 def gradient(y: Any, x: Array, what: str, seed: Any = None) -> Array:
@@ -47,11 +62,12 @@ def gradient(y: Any, x: Array, what: str, seed: Any = None) -> Array:
 class Scalar:
     """`function(params, batch) -> scalar`. Each attribute is called with `(batch, params)`."""
 
-    def __init__(self, function: Loss, what: str, recurrent: bool) -> None:
-        self._function, self._what = checked(function, what), what
-        self.value = Traced(lambda batch, params: [self.tensor(batch, params)], recurrent)
-        self.value_and_grad = Traced(self._value_and_grad, recurrent)
-        self.hvp = Traced(lambda batch, params, v: [self.curvature(batch, params)(v)], recurrent)
+    def __init__(self, function: Loss, what: str, traces: Traces) -> None:
+        self._function = function
+        self._what = what
+        self.value = Traced(lambda batch, params: [self.tensor(batch, params)], traces)
+        self.value_and_grad = Traced(self._value_and_grad, traces)
+        self.hvp = Traced(lambda batch, params, v: [self.curvature(batch, params)(v)], traces)
 
     def original(self, measured: Any) -> Any:
         """The user's batch, from what `measured_from` made of it."""
@@ -99,7 +115,9 @@ class MeanKL:
     ) -> None:
         if not hasattr(distribution, "kl_sym"):
             raise expected("a distribution, such as policy.distribution", distribution)
-        self._dist_info, self._distribution, self._old = checked(dist_info, "dist_info"), distribution, old_dist_info
+        self._dist_info = UserFunction(dist_info, "dist_info")
+        self._distribution = distribution
+        self._old = old_dist_info
 
     def _mean(self, batch: Any, old: Info, new: Info) -> Array:
         kl = self._distribution.kl_sym(old, new)
@@ -114,12 +132,16 @@ class MeanKL:
 class KL(Scalar):
     """A `MeanKL` as a function of `params` and the pair of a batch and its old distribution."""
 
-    def __init__(self, kl: MeanKL, recurrent: bool) -> None:
-        super().__init__(
-            lambda params, pair: kl._mean(pair[0], pair[1], kl._dist_info(params, pair[0])), "the KL", recurrent
-        )
+    def __init__(self, kl: MeanKL, traces: Traces) -> None:
+        def mean_kl(params: Array, pair: Any) -> Array:
+            batch, old = pair
+            return kl._mean(batch, old, kl._dist_info(params, batch))
+
+        super().__init__(mean_kl, "the KL", traces)
         self._kl = kl
-        self.dist_info = Traced(lambda batch, params: dict(kl._dist_info(params, batch)), recurrent)
+        self.dist_info = Traced(lambda batch, params: dict(kl._dist_info(params, batch)), traces)
+        traces.watch(kl._dist_info.function)
+        traces.watch(kl._distribution.kl_sym)
 
     def original(self, measured: Any) -> Any:
         return measured[0]
@@ -170,7 +192,9 @@ class KL(Scalar):
         return product
 
 
-def constraint_function(constraint: MeanKL | Loss, recurrent: bool) -> Scalar:
-    return (
-        KL(constraint, recurrent) if isinstance(constraint, MeanKL) else Scalar(constraint, "the constraint", recurrent)
-    )
+def constraint_function(constraint: MeanKL | Loss, traces: Traces) -> Scalar:
+    if isinstance(constraint, MeanKL):
+        return KL(constraint, traces)
+    function = UserFunction(constraint, "the constraint")
+    traces.watch(function.function)
+    return Scalar(function, "the constraint", traces)

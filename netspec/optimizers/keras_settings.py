@@ -69,6 +69,23 @@ def settings_of(value: Any) -> dict[str, Any]:
     return {"type": cls.__name__ if nameable else cls, **config}
 
 
+def parts_of(optimizer: Any) -> list[Any]:
+    """A Keras optimizer, and those that it wraps."""
+    inner = [optimizer.inner_optimizer] if hasattr(optimizer, "inner_optimizer") else []
+    inner += getattr(optimizer, "optimizers", [])
+    return [optimizer, *(part for other in inner for part in parts_of(other))]
+
+
+def without_constant_rates(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that a traced step depends on."""
+    rest = dict(settings)
+    if isinstance(rest.get("learning_rate"), float):
+        rest["learning_rate"] = None
+    if _is_settings(rest.get("inner_optimizer")):
+        rest["inner_optimizer"] = without_constant_rates(rest["inner_optimizer"])
+    return rest
+
+
 def _keras_class(name: str) -> Any:
     return getattr(tf.keras.optimizers.schedules if name in SCHEDULES else tf.keras.optimizers, name, None)
 
@@ -108,6 +125,8 @@ def _make(settings: Mapping[str, Any]) -> Any:
     cls: Any = kind if isinstance(kind, type) else _keras_class(kind)
     if cls is None:
         raise SpecError(f"Keras {tf.keras.__version__} has no {kind}; upgrade it")
+    if isinstance(options.get("initial_learning_rate"), int):  # Keras would round every rate to a whole number
+        options["initial_learning_rate"] = float(options["initial_learning_rate"])
     rate = options.get("learning_rate")
     if callable(rate) and not isinstance(rate, tf.keras.optimizers.schedules.LearningRateSchedule):
         # Traced, a function would be asked only once.

@@ -14,8 +14,10 @@ from netspec.core.stateful import State
 from netspec.ops import Array
 from netspec.optimizers.base import Optimizer
 from netspec.optimizers.functions import gradient
-from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step, is_recurrent
+from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step
 from netspec.optimizers.traced import Doubles, Traced
+
+_SMALL_LOSS = 1e-2  # below it, in value and in slope, the penalties shrink with the loss
 
 
 class _Point(NamedTuple):
@@ -28,8 +30,14 @@ class _Point(NamedTuple):
 
 
 def _minimize(evaluate: Callable[[Doubles], _Point], start: _Point, iterations: int) -> _Point:
-    """The best point that L-BFGS meets."""
-    best, finite = start, True
+    """The best point that L-BFGS meets.
+
+    scipy's own stops depend on the objective's units, so they are off: it goes on while it finds any
+    descent. It also sees the objective in units of the first gradient, to keep its arithmetic in range.
+    """
+    best = start
+    finite = True
+    unit = 2.0 ** math.frexp(np.linalg.norm(start.grad))[1]  # a power of two, so nothing is rounded
 
     def function(theta: Doubles) -> tuple[float, Doubles]:
         nonlocal best, finite
@@ -37,12 +45,12 @@ def _minimize(evaluate: Callable[[Doubles], _Point], start: _Point, iterations: 
         if not (math.isfinite(point.objective) and np.isfinite(point.grad).all()):
             finite = False
             # scipy gives up at a NaN, but steps back from a high value.
-            return start.objective + abs(start.objective) + 1, np.zeros_like(theta)
+            return (start.objective + abs(start.objective)) / unit + 1, np.zeros_like(theta)
         best = min(best, point, key=lambda p: p.objective)
-        return point.objective, point.grad.copy()
+        return point.objective / unit, point.grad / unit
 
     scipy = require("scipy.optimize", "L-BFGS")
-    outcome = scipy.fmin_l_bfgs_b(function, start.theta, maxiter=iterations, pgtol=0)[2]
+    outcome = scipy.fmin_l_bfgs_b(function, start.theta, maxiter=iterations, factr=0, pgtol=0)[2]
     return best._replace(is_minimum=finite and outcome["warnflag"] != 1)
 
 
@@ -75,6 +83,7 @@ class PenaltyLbfgsOptimizer(Optimizer):
     """L-BFGS on loss + penalty · constraint, with the penalty doubled or halved to find the constraint's edge.
 
     It never ends beyond the bound: if no penalty meets it, the last solution is shortened until it does.
+    For a loss whose value and slope are below 0.01, the penalties count in units that much smaller.
 
     Args:
         max_opt_itr: L-BFGS iterations for each penalty.
@@ -115,7 +124,7 @@ class PenaltyLbfgsOptimizer(Optimizer):
             loss, value = problem.loss.tensor(constraint.original(batch), params), constraint.tensor(batch, params)
             return [loss, value, gradient(loss + penalty * value, params, "the loss")]
 
-        self._penalized = Traced(penalized, is_recurrent(problem.target))
+        self._penalized = Traced(penalized, problem.traces)
 
     def _trace_ahead(self, step: Step) -> None:
         super()._trace_ahead(step)
@@ -132,10 +141,11 @@ class PenaltyLbfgsOptimizer(Optimizer):
         return _minimize(evaluate, evaluate(step.theta), self._max_opt_itr)
 
     def _optimize(self, step: Step, step_size: float | None) -> OptimizationResult:
-        step.begin()
+        slope = float(np.linalg.norm(step.begin()))
+        unit = min(1.0, max(abs(step.loss_before), slope) / _SMALL_LOSS)
         bound, penalty, factor, feasible = step_size or step.problem.bound, self._penalty, None, None
         for _ in range(self._max_penalty_itr):
-            point = self._solve(step, penalty)
+            point = self._solve(step, unit * penalty)
             holds = point.constraint <= bound
             if holds:
                 feasible = point, penalty

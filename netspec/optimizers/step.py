@@ -1,5 +1,6 @@
 """A problem, one step on it, and the result."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,8 +13,10 @@ from netspec.core.errors import NetspecError, expected
 from netspec.core.kinds import to_tags
 from netspec.core.ranks import Ranks
 from netspec.optimizers.batch import Batch
-from netspec.optimizers.functions import Loss, Scalar
+from netspec.optimizers.batch_norms import BatchNorms
+from netspec.optimizers.functions import Loss, Scalar, UserFunction
 from netspec.optimizers.traced import Doubles, Traced, average
+from netspec.optimizers.traces import Traces
 from netspec.params.layout import Layout
 from netspec.params.parameterized import Parameterized, storage_of
 
@@ -50,9 +53,11 @@ class Problem:
     target: Parameterized
     selection: Layout
     loss: Scalar
+    takes_seed: bool
+    traces: Traces
+    batch_norms: BatchNorms
     constraint: Scalar | None = None
     bound: float = math.inf
-    traced: bool = False
     ranks: Ranks = field(default_factory=Ranks)
 
 
@@ -64,7 +69,10 @@ class Step:
     """
 
     def __init__(self, problem: Problem, batch: Batch, num_slices: int = 1) -> None:
-        self.problem, self.batch, self._num_slices = problem, batch, num_slices
+        problem.traces.refresh()
+        self.problem = problem
+        self.batch = batch
+        self._num_slices = num_slices
         self.params = self._start = problem.target.get_param_values()
         self._written = False
         self.theta: Doubles = problem.selection.take(self.params).astype(np.float64)
@@ -140,7 +148,20 @@ class Step:
         if not np.isfinite(whole).all():
             raise Rejected("the new parameters are not finite")
         self._written = True
-        storage_of(self.problem.target).write(self.problem.selection.take(whole), self.problem.selection)
+        storage = storage_of(self.problem.target)
+        written = storage.layout if self.problem.batch_norms.in_training_mode else self.problem.selection
+        storage.write(written.take(whole), written)
+
+    def adopt_batch_statistics(self) -> None:
+        """After a step on the whole batch, gives each batch norm in training mode that batch's statistics."""
+        norms = self.problem.batch_norms
+        if not norms.in_training_mode:
+            return
+        theta = self.problem.selection.take(self.problem.target.get_param_values())
+        norms.reset()
+        self.loss(theta)
+        self.params = norms.set_to(self.params, norms.moments(self.problem.ranks))
+        self.write(theta)
 
     def undo(self) -> None:
         if self._written:
@@ -166,14 +187,15 @@ class Step:
         return OptimizationResult(False, reason, self.loss_before, self.loss_before, constraint, self.evaluations)
 
 
-def is_recurrent(target: Parameterized) -> bool:
-    return bool(getattr(target, "recurrent", False))
-
-
-def make_problem(target: Any, loss: Loss, tags: Any) -> Problem:
+def make_problem(target: Any, loss: Loss, tags: Any, may_take_seed: bool = False) -> Problem:
     if not isinstance(target, Parameterized):
         raise expected("a model as the target", target)
     selection = storage_of(target).layout.trainable(to_tags(tags or {}))
     if not selection.size:
         raise NetspecError(f"the target has no trainable parameter{f' with the tags {tags}' if tags else ''}")
-    return Problem(target, selection, Scalar(loss, "the loss", is_recurrent(target)))
+    function = UserFunction(loss, "the loss", may_take_seed)
+    traces = Traces(target)
+    traces.watch(function.function)
+    batch_norms = BatchNorms(target)
+    scalar = Scalar(functools.partial(function, report=batch_norms.report), "the loss", traces)
+    return Problem(target, selection, scalar, function.takes_seed, traces, batch_norms)

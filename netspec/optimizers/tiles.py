@@ -1,6 +1,5 @@
 """The Fisher product of a large batch, as a sum over tiles that stay in the processor's cache."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from netspec.core.imports import tf, traced
 from netspec.ops import Array
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import KL, Product
+from netspec.optimizers.traces import Traces
 from netspec.optimizers.xla import suits_xla
 
 _ROWS = 128
@@ -22,9 +22,12 @@ _TOO_MANY_ROWS = 1 << 15  # to keep every activation
 class Tiling:
     """Says which batches to take in tiles, and gives their curvature."""
 
-    def __init__(self, kl: KL) -> None:
-        self._kl, self._suits_xla = kl, functools.cache(suits_xla)
-        self._tile_graphs: dict[str, Any] = {}
+    def __init__(self, kl: KL, traces: Traces) -> None:
+        self._kl = kl
+        self._traces = traces
+
+    def _suits_xla(self, graph: Any, work: int) -> bool:
+        return self._traces.cached((suits_xla, graph, work), lambda: suits_xla(graph, work))
 
     def suits(self, batch: Batch, params: Floats) -> bool:
         if not any(leaf.ndim for leaf in batch.leaves.values()) or self._kl.dist_info.holds_sequences(batch):
@@ -65,10 +68,10 @@ class Tiling:
         def product(v: Array, params: Array, *tensors: Array) -> Array:
             return self._kl.fisher(with_tensors(tensors[:-1]), params, tensors[-1])(v)
 
-        if (key := repr(with_tensors(specs.values()))) not in self._tile_graphs:
-            vector = tf.TensorSpec([size])
-            self._tile_graphs[key] = traced(product, vector, vector, *specs.values(), tf.TensorSpec([_ROWS]))
-        return self._tile_graphs[key]
+        vector = tf.TensorSpec([size])
+        signature = [vector, vector, *specs.values(), tf.TensorSpec([_ROWS])]
+        key = (self, repr(with_tensors(specs.values())))
+        return self._traces.traced(key, lambda: traced(product, *signature))
 
     def curvature(self, batch: Any, params: Array) -> Product:
         """What the KL's `curvature` gives, within a graph."""

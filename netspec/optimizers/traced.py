@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from netspec.core.errors import NetspecError
 from netspec.core.imports import tf, traced
 from netspec.optimizers.batch import Batch
+from netspec.optimizers.traces import Traces
 
 Doubles = NDArray[np.float64]
 
@@ -20,22 +21,20 @@ class Traced:
     is, if the model is `recurrent` or `valids` has two axes.
     """
 
-    def __init__(self, function: Callable[..., Any], recurrent: bool) -> None:
-        self._function, self._recurrent = function, recurrent
-        self._traces: dict[Any, Any] = {}
+    def __init__(self, function: Callable[..., Any], traces: Traces) -> None:
+        self._function = function
+        self._traces = traces
 
     def graph(self, batch: Batch, *vectors: NDArray[Any]) -> Any:
         """What a call with these arguments would run. It takes the vectors, then the leaves."""
         free = 2 if self.holds_sequences(batch) else 1
         specs = [(vector.shape, np.dtype(np.float32)) for vector in vectors]
         specs += [((None,) * min(free, x.ndim) + x.shape[free:], x.dtype) for x in batch.leaves.values()]
-        key = batch.structure, tuple(specs)
-        if key not in self._traces:
-            self._traces[key] = self._trace(Batch(batch.structure, {}), len(vectors), specs)
-        return self._traces[key]
+        key = (self, batch.structure, tuple(specs))
+        return self._traces.traced(key, lambda: self._trace(Batch(batch.structure, {}), len(vectors), specs))
 
     def holds_sequences(self, batch: Batch) -> bool:
-        return self._recurrent or (batch.valids is not None and batch.valids.ndim > 1)
+        return self._traces.recurrent or (batch.valids is not None and batch.valids.ndim > 1)
 
     def __call__(self, batch: Batch, *vectors: NDArray[Any]) -> Any:
         graph = self.graph(batch, *vectors)

@@ -11,13 +11,14 @@ import numpy as np
 from netspec import ops
 from netspec.core.arrays import Floats, as_floats
 from netspec.core.errors import NetspecError, SpecError, at
-from netspec.core.kinds import Flag, Forwarded, Function, Size, Sizes, SomeSizes
+from netspec.core.kinds import Flag, Forwarded, Function, Size, Sizes, SomeSizes, to_tags
+from netspec.core.plain import as_call
 from netspec.core.serializable import Serializable
 from netspec.core.stateful import set_state, state_of
 from netspec.engine.powered import LayersPowered
 from netspec.engine.stepping import step
-from netspec.layers import BatchNormLayer, InputLayer, Layer
-from netspec.layers.base import Params
+from netspec.layers import InputLayer, Layer
+from netspec.layers.base import Params, declared_params
 from netspec.layers.dense import is_affine, is_linear
 from netspec.layers.statistics import STATISTIC, Standardize, Unstandardize, standardized
 from netspec.models.rescaling import move_input_statistics, move_output_statistics
@@ -164,14 +165,8 @@ class Regressor(LayersPowered, Serializable):
             weights = batch["weights"] if "weights" in batch else batch["valids"] / ops.mean(batch["valids"])
             return ops.mean(weights * self._objective(self._batch_outputs(params, batch, **mode), batch))
 
-        def update_statistics(batch: Any) -> None:
-            self.update_statistics({self._l_features: batch["xs"]})
-
         if isinstance(optimizer, FirstOrderOptimizer):
-            after_step = update_statistics if any(isinstance(x, BatchNormLayer) for x in self._graph.layers) else None
-            optimizer.update_opt(
-                lambda params, batch, seed: loss(params, batch, training=True, seed=seed), self, after_step=after_step
-            )
+            optimizer.update_opt(lambda params, batch, seed: loss(params, batch, training=True, seed=seed), self)
         else:
             optimizer.update_opt(loss, self, constraint)
 
@@ -246,7 +241,7 @@ class Regressor(LayersPowered, Serializable):
         for layer in self._scalers():
             values |= self._graph.full_names(layer, self._statistics(layer, values, data))
         self.set_param_dict(values)
-        if self._l_scaler and is_affine(last := self._l_raw[0]) and is_linear(last):
+        if self._l_scaler and is_affine(last := self._l_raw[0]) and is_linear(last) and self._is_trained(last):
             # The best straight line from each output to its target: near flat for random weights, whose noise would
             # take many bounded steps to undo, and near the identity for weights that were trained.
             outputs, targets = np.float64(self.get_output(last, data.xs)), self._standardized([data.ys])[0]
@@ -255,6 +250,12 @@ class Regressor(LayersPowered, Serializable):
             own = self._graph.params_of(last, values)
             own["W"][...], own["b"][...] = slope * own["W"], slope * (own["b"] - center) + goal
             self.set_param_dict(values)
+
+    def _is_trained(self, layer: Layer) -> bool:
+        """Whether the optimizer may move all its parameters."""
+        tags = to_tags(as_call(self._optimizer).get("tags") or {})
+        trained = {record.name for record in self._param_layout.trainable(tags).records}
+        return trained.issuperset(self._graph.full_names(layer, declared_params(layer)))
 
     def _move_statistics(self, xs: Floats, ys: Array, weights: Any = None, share: float = 1.0) -> None:
         graph, values, data = self._graph, self.get_param_dict(), Data.of(xs, ys, weights)
