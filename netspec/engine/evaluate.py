@@ -93,7 +93,7 @@ class Evaluation:
             return None
         if self.valids is not None:
             valids = self._per_row(self.valids, leading[1:], "valids")
-        elif (loss := traced_loss(self.backend)) and loss.valids is not None:
+        elif (loss := traced_loss(self.backend)) and loss.valids_for:
             valids = loss.valids_for(leading)
         else:
             return None

@@ -70,7 +70,7 @@ class BatchNorms:
         everyone = ranks.gather({prefix: x.sums.numpy() for prefix, x in self._tallies.items()})
         found: dict[str, Params] = {}
         for prefix in self._tallies:
-            count, total, squares = sum(sums[prefix] for sums in everyone)
+            count, total, squares = np.sum([sums[prefix] for sums in everyone], 0)
             if count.all():
                 mean = total / count
                 found[prefix] = {"mean": mean, "variance": np.maximum(squares / count - mean**2, 0)}

@@ -1,5 +1,6 @@
 """A loss or a constraint with its derivatives, as graphs."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,6 +12,7 @@ from netspec.distributions.base import Distribution, Info
 from netspec.engine.training import Report, TracedLoss
 from netspec.ops import Array
 from netspec.optimizers.batch import Batch
+from netspec.optimizers.padding import valids_for
 from netspec.optimizers.traced import Traced
 from netspec.optimizers.traces import Traces
 
@@ -43,13 +45,19 @@ class UserFunction:
         named = {}
         if self.takes_seed:
             batch, named["seed"] = batch
-        valids = batch.get("valids") if isinstance(batch, Mapping) else None
         try:
-            with TracedLoss(valids, report).active():
+            with _context(batch, report, own_functions=0).active():
                 return self.function(params, batch, **named)
         except tf.errors.OperatorNotAllowedInGraphError:
-            with TracedLoss(valids, report, depth=1).active():
+            with _context(batch, report, own_functions=1).active():
                 return tf.function(self.function)(params, batch, **named)
+
+
+def _context(batch: Any, report: Report | None, own_functions: int) -> TracedLoss:
+    valids: Any = batch.get("valids") if isinstance(batch, Mapping) else None
+    if not tf.is_tensor(valids) or not valids.shape.rank:
+        return TracedLoss(None, report)
+    return TracedLoss(functools.partial(valids_for, valids, own_functions), report)
 
 
 def gradient(y: Any, x: Array, what: str, seed: Any = None) -> Array:

@@ -20,7 +20,7 @@ class GivenKeras:
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self._first = dict(settings)
-        self._source = getattr(settings, "source", None)
+        self._source: Any = getattr(settings, "source", None)
         self._seen = _attributes(self._source)
         self._changes: dict[str, Any] = {}
 
@@ -58,7 +58,7 @@ def _attributes(source: Any) -> list[Any]:
         return []
     found: list[Any] = []
     for optimizer in parts_of(source):
-        rate = getattr(optimizer, "_learning_rate", None)
+        rate: Any = getattr(optimizer, "_learning_rate", None)
         found.append(float(rate.numpy()) if hasattr(rate, "assign") else rate)
         found.append(getattr(optimizer, "_exclude_from_weight_decay_pattern", None))
         is_schedule = isinstance(rate, tf.keras.optimizers.schedules.LearningRateSchedule)

@@ -37,9 +37,10 @@ OWN_TRACE = "<tf.function>"
 
 _ABSENT = object()
 _MOST_ROUNDS = 16  # in case some object has no end
-_ATOMS = frozenset([bool, int, float, complex, str, bytes, type(None), range, slice])
+_ATOMS: frozenset[type] = frozenset([bool, int, float, complex, str, bytes, type(None), range, slice])
 _CONTAINERS = (Mapping, list, tuple, Set, collections.deque)
-_DATA = (*_ATOMS, *_CONTAINERS, np.generic, np.ndarray)
+_DATA: tuple[type, ...] = (*_ATOMS, *_CONTAINERS, np.generic, np.ndarray)
+_FUNCTIONS = (FunctionType, MethodType, functools.partial)
 _REFLECTION = {"getattr", "vars", "asdict", "astuple", "attrgetter", "__dict__"}
 _OPERATORS = {f"__{name}__" for name in ("call", "float", "getattr", "getitem", "iter", "mul", "rmul")}
 _LAYER_METHODS = ("forward", "forward_training", "initial_state", "step")
@@ -149,7 +150,7 @@ class _Walk:
             self._visit((*way, str(index)), member)
         names = graph_of(model).names if isinstance(model, LayersPowered) else {}
         for layer, name in names.items():
-            code = [x for x in as_call(layer).values() if isinstance(x, FunctionType | MethodType | functools.partial)]
+            code: list[Any] = [x for x in as_call(layer).values() if isinstance(x, _FUNCTIONS)]
             if _package_of(layer) != "netspec":
                 code += [getattr(layer, method, None) for method in _LAYER_METHODS]
             if code:
@@ -223,7 +224,7 @@ class _Walk:
         names = self._loose_names - {"__dict__"}
         if "__dict__" in self._loose_names:  # code that takes names as text may read any setting
             names |= _settings_of(value)
-        names |= _operators_of(type(value))
+        names |= _operators_of(value.__class__)
         own = getattr(value, "__dict__", {})
         cls = value if isinstance(value, type) else type(value)
         for name in sorted(name for name in names if name in own or hasattr(cls, name)):
@@ -233,7 +234,7 @@ class _Walk:
             is_stored = _is_stored(value, name)
             attribute = self._follow(value, Link(name, is_attribute=True))
             # A library's property may make a new object each time, and so lead on for ever.
-            if is_stored or isinstance(attribute, (FunctionType, MethodType, *_DATA)):
+            if is_stored or isinstance(attribute, (*_FUNCTIONS, *_DATA)):
                 self._visit(onward, attribute)
 
     def _is_library(self, module: str) -> bool:
@@ -255,13 +256,12 @@ def _bound_variables(function: FunctionType, owner: Any) -> dict[str, Any]:
     return variables
 
 
-@functools.lru_cache(256)
 def _is_tf_function(cls: type) -> bool:
     return tf.types.experimental.PolymorphicFunction in cls.__mro__
 
 
 @functools.lru_cache(256)
-def _operators_of(cls: type) -> frozenset[str]:
+def _operators_of(cls: Any) -> frozenset[str]:
     """The special methods that it has in Python. Code calls those without naming them."""
     return frozenset(name for name in _OPERATORS if inspect.isfunction(inspect.getattr_static(cls, name, None)))
 

@@ -21,8 +21,9 @@ from netspec.layers import InputLayer, Layer
 from netspec.layers.base import Params, declared_params
 from netspec.layers.dense import is_affine, is_linear
 from netspec.layers.statistics import STATISTIC, Standardize, Unstandardize, standardized
+from netspec.models.overrides import overrides
 from netspec.models.rescaling import move_input_statistics, move_output_statistics
-from netspec.models.signatures import Named, Port, Signature, overrides, whole_vector
+from netspec.models.signatures import Named, Port, Signature, whole_vector
 from netspec.models.wiring import Wiring
 from netspec.networks import MLP, Network
 from netspec.ops import Array
