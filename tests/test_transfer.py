@@ -10,6 +10,7 @@ import netspec
 from netspec import EnvSpec, JointParameterized, NetspecError, rl
 from netspec.policies import GaussianGRUPolicy, GaussianMLPPolicy, MLPPolicy
 from netspec.q_functions import ContinuousMLPQFunction
+from netspec.regressors import GaussianMLPRegressor
 from netspec.spaces import Box, Dict, Discrete, MultiBinary
 from tests.helpers import BOX, assert_close, assert_equal, normal, randomize
 
@@ -157,6 +158,22 @@ def test_an_initializer_in_a_clone_takes_effect_or_is_refused():
     assert_equal(twin.get_param_values(value=False), policy.get_param_values())
 
 
+def test_a_regressor_with_new_weights_is_not_held_to_its_old_predictions():
+    regressor = randomize(GaussianMLPRegressor(1, 1, hidden_sizes=[3]))
+    regressor.set_param_dict({"output_normalizer/count": [9]}, strict=False)
+    assert regressor.clone(name="same").get_param_dict()["output_normalizer/count"] == 9
+    assert regressor.clone(hidden_sizes=[4]).get_param_dict()["output_normalizer/count"] == 0
+
+
+def test_a_clone_keeps_the_standard_deviation_under_another_parametrization():
+    policy = randomize(GaussianMLPPolicy(BOX))
+    twin = policy.clone(std_parametrization="softplus")
+    for model in (twin, twin.clone(std_parametrization="exp")):
+        assert_close(model.dist_info(normal(2, 3)), policy.dist_info(normal(2, 3)))
+    with pytest.raises(NetspecError, match="std_parametrization: the network"):
+        GaussianMLPPolicy(BOX, adaptive_std=True).clone(std_parametrization="softplus")
+
+
 def filled(spec):
     buffer = rl.ReplayBuffer(spec, 10, seed=0)
     for t in range(3):
@@ -172,6 +189,19 @@ def test_a_model_reads_a_sample_of_another_order():
     assert_close(critic.get_qval_sym(batch["observations"][[1, 0]], batch["actions"][[1, 0]]), expected[[1, 0]])
     own = filled(env_spec("uvw")).clone(env_spec=critic.env_spec).sample(6)
     assert_close(critic.get_qval_sym(tf.constant(own["observations"]), own["actions"]), expected)
+
+
+def test_an_optimizer_refuses_a_sample_of_another_order():
+    critic = ContinuousMLPQFunction(env_spec("wvu"))
+
+    def loss(params, batch):
+        return tf.reduce_sum(critic.get_qval_sym(batch["observations"], batch["actions"], params))
+
+    optimizer = netspec.optimizers.FirstOrderOptimizer(max_epochs=1)
+    optimizer.update_opt(loss, JointParameterized([critic]))
+    with pytest.raises(NetspecError, match="but the observation_space of the ContinuousMLPQFunction has"):
+        optimizer.optimize(filled(env_spec("uvw")).sample(3))
+    assert optimizer.optimize(filled(critic.env_spec).sample(3)).accepted
 
 
 def test_columns_that_the_caller_has_reordered_are_taken_as_they_are():

@@ -9,10 +9,9 @@ from netspec.core.plain import as_call, dump_call, nested
 from netspec.core.ranks import Ranks
 from netspec.core.seeded import Stream, reseed
 from netspec.core.serializable import Serializable
-from netspec.optimizers.batch import Batch
 from netspec.optimizers.blas import one_blas_thread
 from netspec.optimizers.functions import Loss, MeanKL, constraint_function
-from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step, make_problem
+from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step, batch_for, make_problem
 from netspec.params.parameterized import Parameterized
 
 _DIFFER_BEFORE = (
@@ -154,7 +153,7 @@ class Optimizer(Serializable):
         """Lets a model's copy see later changes to the objects that `original` was given."""
 
     def _step(self, batch: Any) -> Step:
-        return Step(self._problem, Batch.of(batch), self._num_slices)
+        return Step(self._problem, batch_for(self._problem.target, batch), self._num_slices)
 
     def _optimize(self, step: Step, step_size: float | None) -> OptimizationResult:
         raise NotImplementedError

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from netspec.core.kinds import Tags
-from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import Loss
-from netspec.optimizers.step import Step, make_problem
+from netspec.optimizers.step import Step, batch_for, make_problem
 from netspec.optimizers.traced import Doubles
 from netspec.params.parameterized import Parameterized, storage_of
 
@@ -42,7 +41,7 @@ class FlatObjective:
         return self._problem.selection.take(step.mean(self._problem.loss.hvp, step.parts, *vectors)[0])
 
     def _step(self, batch: Any) -> Step:
-        return Step(self._problem, Batch.of(batch))
+        return Step(self._problem, batch_for(self._problem.target, batch))
 
     def _vector(self, values: Any, what: str) -> Any:
         return storage_of(self._problem.target).layout.checked(values, self._problem.selection, what)

@@ -11,14 +11,18 @@ import numpy as np
 from netspec.core.arrays import Floats
 from netspec.core.errors import NetspecError, expected
 from netspec.core.kinds import to_tags
+from netspec.core.nests import leaves
 from netspec.core.ranks import Ranks
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.batch_norms import BatchNorms
 from netspec.optimizers.functions import Loss, Scalar, UserFunction
 from netspec.optimizers.traced import Doubles, Traced, average
 from netspec.optimizers.traces import Traces
+from netspec.params.joint import members_of
 from netspec.params.layout import Layout
 from netspec.params.parameterized import Parameterized, storage_of
+from netspec.spaces import Space
+from netspec.spaces.flattened import Order, differ, order_in, order_of
 
 
 @dataclass(frozen=True)
@@ -199,3 +203,22 @@ def make_problem(target: Any, loss: Loss, tags: Any, may_take_seed: bool = False
     batch_norms = BatchNorms(target)
     scalar = Scalar(functools.partial(function, report=batch_norms.report), "the loss", traces)
     return Problem(target, selection, scalar, function.takes_seed, traces, batch_norms)
+
+
+def batch_for(target: Parameterized, nest: Any) -> Batch:
+    """The user's batch. Its tensors will carry no order of a Dict's parts, so that is checked here."""
+    for order in filter(None, map(order_in, leaves(nest))):
+        for model in members_of(target):
+            _require_order(model, order)
+    return Batch.of(nest)
+
+
+def _require_order(model: Parameterized, given: Order) -> None:
+    for name in ("observation_space", "action_space"):
+        space = getattr(model, name, None)
+        if isinstance(space, Space) and differ(given, order_of(space)):
+            raise NetspecError(
+                f"the batch has a Dict's parts in the order {list(dict(given))}, but the {name} of "
+                f"the {type(model).__name__} has {list(dict(order_of(space)))}; build models and "
+                "buffers from one env_spec, or use buffer.clone(env_spec=model.env_spec)"
+            )

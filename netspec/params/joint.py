@@ -31,7 +31,7 @@ class _JointStorage:
 
     def __init__(self, members: Sequence[Parameterized]) -> None:
         self._models = members
-        self.owners = [x for m in members for x in (m._storage.owners if isinstance(m, JointParameterized) else [m])]
+        self.owners = [owner for member in members for owner in members_of(member)]
         self.sizes = [member.layout.size for member in self._members]
         records = ((i, record) for i, member in enumerate(self._members) for record in member.layout.records)
         self.layout = Layout((f"{i}/{record.name}", record.shape, record.tags) for i, record in records)
@@ -130,6 +130,11 @@ class JointParameterized(Parameterized, Serializable):
         super().reseed(seed)
         for member in self.components:
             member.reseed(None if seed is None else int(self._random.generator.integers(2**63)))
+
+
+def members_of(model: Parameterized) -> list[Parameterized]:
+    """The models that hold its values: those in a joint one, or else itself."""
+    return model._storage.owners if isinstance(model, JointParameterized) else [model]
 
 
 @no_autograph

@@ -1,9 +1,11 @@
 """Policies for a Box of actions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
+
+import numpy as np
 
 from netspec import ops
 from netspec.core.arrays import framework_of
@@ -25,11 +27,13 @@ from netspec.core.kinds import (
     tuple_of,
 )
 from netspec.core.registry import register
+from netspec.core.stateful import State
 from netspec.distributions import Distribution
 from netspec.distributions.base import Info
 from netspec.distributions.gaussian import with_same_noise
 from netspec.distributions.joint import family_for
-from netspec.layers import Layer
+from netspec.layers import Layer, ParamLayer
+from netspec.layers.base import declared_params
 from netspec.models.gaussian_head import LogStd, raw_std, std_to_raw
 from netspec.models.observer import require_actions
 from netspec.models.observing import Observing
@@ -185,6 +189,30 @@ class GaussianMLPPolicy(Policy):
                 adaptive=own if adaptive_std else None,
             )
         self._complete(family, [mean, gaussian.log_std(raw, min_std, softplus)])
+        self._l_raw_std = raw
+        self._softplus = softplus
+
+    def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
+        """Under another `std_parametrization`, the same standard deviation is another number."""
+        state = super()._state_for_clone(source, overridden)
+        if self._softplus == source._softplus or "init_std" in overridden:
+            return state
+        kept = self._kept_by_clone(source, overridden)
+        layer = self._l_raw_std
+        names = self._graph.full_names(layer, declared_params(layer))
+        if names and kept.keys().isdisjoint(names):
+            return state
+        if not isinstance(layer, ParamLayer):
+            raise SpecError(
+                "the network that gives the standard deviation would give another; "
+                "pass init_std or std_network too, to start it anew",
+                ("std_parametrization",),
+            )
+        [name] = names
+        raw = self._param_layout.views(state["params"])[name]
+        stds = np.logaddexp(0, np.float64(raw)) if source._softplus else np.exp(np.float64(raw))
+        raw[...] = std_to_raw(np.maximum(stds, 1e-30).tolist(), self._softplus)
+        return state
 
     get_reparam_action_sym = get_reparam_action_sym
 

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -223,6 +223,13 @@ class Regressor(LayersPowered, Serializable):
         return standardized(
             self._graph.params_of(self._l_scaler, self.get_param_dict()), [np.float64(y) for y in outputs]
         )
+
+    def _kept_by_clone(self, source: Any, overridden: Collection[str]) -> dict[str, str]:
+        """With any new weights, the next fit is a first one, which no trust region holds back."""
+        pairs = super()._kept_by_clone(source, overridden)
+        if not pairs.keys() >= set(self._param_layout.trainable().names):
+            pairs.pop(f"{self._graph.names[self._l_counter]}/count", None)
+        return pairs
 
     def _has_been_fitted(self) -> bool:
         return bool(self._graph.params_of(self._l_counter, self.get_param_dict())["count"] > 0)
