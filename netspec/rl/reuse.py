@@ -27,30 +27,31 @@ class Seen(NamedTuple):
 def require_two_observations(space: Space, before: Any, after: Any) -> None:
     """Refuses a step's two observations, or two batches of them, if they are the same memory."""
     shared = _compare_parts(space, before, after, _is_one_writable_array)
-    if shared.all() or (before is after and shared.any()):
+    if all(shared) or (before is after and any(shared)):
         raise _refusal("the observation and the next one are the same array")
 
 
 def require_unchanged(space: Space, latest: Seen, before: Seen, after: Any) -> None:
     """Refuses a step that wrote into a part of `latest`, which is what the step before led to."""
-    changed = before.row != latest.row
-    if not changed.any():
+    shared_now = _compare_parts(space, before.observation, after, _is_shared)
+    if not any(shared_now):
         return
-    shared = _compare_parts(space, latest.observation, before.observation, _is_shared)
-    shared &= _compare_parts(space, before.observation, after, _is_shared)
+    shared_then = _compare_parts(space, latest.observation, before.observation, _is_shared)
+    shared = np.logical_and(shared_now, shared_then)
+    changed = before.row != latest.row
     sizes = [part.flat_dim for part in array_parts(space).values()]
-    if not changed[~np.repeat(shared, sizes)].any():  # else it is a new episode
+    if changed.any() and not changed[~np.repeat(shared, sizes)].any():  # else it is a new episode
         raise _refusal("a part of the observation and of the next one is the same array, and it changes")
 
 
-def _compare_parts(space: Space, a: Any, b: Any, test: Callable[[Any, Any], bool]) -> NDArray[np.bool_]:
+def _compare_parts(space: Space, a: Any, b: Any, test: Callable[[Any, Any], bool]) -> list[bool]:
     """`test` on each part of two elements."""
     if not slices_of(space):
-        return np.array([test(a, b)])
+        return [test(a, b)]
     if not all(isinstance(x, Mapping | tuple) for x in (a, b)):
-        return np.zeros(len(array_parts(space)), bool)
+        return [False] * len(array_parts(space))
     pairs = zip(leaves_of(space, a, flat=False), leaves_of(space, b, flat=False), strict=True)
-    return np.array([test(ours, theirs) for (_, ours), (_, theirs) in pairs])
+    return [test(ours, theirs) for (_, ours), (_, theirs) in pairs]
 
 
 def _is_shared(a: Any, b: Any) -> bool:
