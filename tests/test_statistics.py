@@ -71,6 +71,13 @@ def test_a_normalizer_refuses_readings_that_float32_would_blur(space, observatio
     assert_equal(policy.get_param_values(), before)
 
 
+def test_also_when_they_come_one_at_a_time():
+    policy = normalizing(BOX.observation_space)
+    policy.update_normalizer(READINGS[:1])
+    with pytest.raises(NetspecError, match="subtract an offset"):
+        policy.update_normalizer(READINGS[1:2])
+
+
 def test_it_takes_large_values_constants_and_a_quiet_batch():
     policy = normalizing(BOX.observation_space)
     computed_one = np.sin(NOISE[:, 0]) ** 2 + np.cos(NOISE[:, 0]) ** 2 + 1e-13 * NOISE[:, 0]

@@ -24,7 +24,7 @@ def solved(optimizer, scale=1.0, offset=0.0, rows=1, constraint=None):
     return model.get_param_values(), result
 
 
-@pytest.mark.parametrize(("scale", "offset"), [(1e-7, 0), (1e-5, 1), (1e6, 1), (1, 1e3)])
+@pytest.mark.parametrize(("scale", "offset"), [(1e-15, 0), (1e-5, 1), (1e6, 1), (1, 1e3)])
 def test_adam_goes_on_to_the_minimum_and_stops_there(scale, offset):
     theta, result = solved(FirstOrderOptimizer(learning_rate=0.01), scale, offset)
     assert_close(theta, GOAL, 0.02)

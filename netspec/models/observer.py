@@ -41,6 +41,7 @@ class Observer(LayersPowered, Serializable):
     """
 
     _precise: Mapping[str, Params] = {}  # by layer
+    _last_reading: NDArray[Any] | None = None  # the normalizer's latest row, if it was not float32
 
     def __init__(self, env_spec: EnvSpecLike, **options: Annotated[Forwarded, Observing]) -> None:
         self._wiring = wiring = Observing(env_spec, **options)
@@ -123,7 +124,11 @@ class Observer(LayersPowered, Serializable):
         if self._l_normalizer is None or not len(rows):
             return None
         known = running_statistics(self, self._l_normalizer)
+        is_wide = exact.dtype != np.float32
+        if is_wide and known["count"] > 0 and self._last_reading is not None:  # they may come one at a time
+            exact = np.concatenate([self._last_reading, exact])
         require_float32_resolves(exact, "the observations", known["std"] * (known["count"] > 0))
+        self._last_reading = exact[-1:].copy() if is_wide else None
         return statistics_of(rows)
 
     def _get_state(self) -> State:

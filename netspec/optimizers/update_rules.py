@@ -17,9 +17,13 @@ from netspec.params.variables import Variables, join_tensors
 
 Slots = list[Any]
 
+_BETA1 = 0.9
+_BETA2 = 0.999
+_EPSILON = 1e-8
+
 
 class Adam:
-    """Kingma and Ba, 2015."""
+    """Kingma and Ba, 2015. If all gradients are tiny, epsilon shrinks with them, so it stalls no step."""
 
     steady = True  # each gradient leads to a step, at one rate
 
@@ -34,10 +38,13 @@ class Adam:
 
     def __call__(self, theta: Array, grad: Array, slots: Slots, rate: Array) -> tuple[Array, Slots]:
         """The next theta and slots, in float64, in NumPy or in a graph."""
-        beta1, beta2, epsilon = 0.9, 0.999, 1e-8
         count, mean, square = slots
-        count, mean, square = count + 1, beta1 * mean + (1 - beta1) * grad, beta2 * square + (1 - beta2) * (grad * grad)
-        step = rate / (1 - beta1**count) * mean / (ops.sqrt(square / (1 - beta2**count)) + epsilon)
+        count = count + 1
+        mean = _BETA1 * mean + (1 - _BETA1) * grad
+        square = _BETA2 * square + (1 - _BETA2) * (grad * grad)
+        size = ops.sqrt(square / (1 - _BETA2**count))
+        epsilon = ops.clip(1e-4 * ops.max(size), 1e-100, _EPSILON)
+        step = rate / (1 - _BETA1**count) * mean / (size + epsilon)
         return theta - step, [count, mean, square]
 
 
