@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from netspec import ops
-from netspec.core.arrays import framework_of
+from netspec.core.arrays import Floats, framework_of
 from netspec.core.errors import SpecError
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import SIZE, Numbers, tuple_of
@@ -81,6 +81,36 @@ class DiagonalGaussian(Distribution):
         return rows if self._is_flat else self._shaped(rows)
 
 
+class _Range:
+    """What a squashed distribution needs of its bounds, for each entry. Opening a model computes none of it."""
+
+    def __init__(self, low: Floats, high: Floats) -> None:
+        self._low = low
+        self._high = high
+
+    @functools.cached_property
+    def stretch(self) -> Stretch:
+        return Stretch(-1, self._low, self._high)
+
+    @functools.cached_property
+    def varies(self) -> Any:
+        return self.stretch.scale > 0
+
+    @functools.cached_property
+    def log_half_width(self) -> Floats:
+        return np.log(self._half_width())
+
+    @functools.cached_property
+    def cap(self) -> Any:
+        """The width at each bound that float32 does not resolve, in tanh's units."""
+        farthest = np.abs(self.stretch.offset) + self._half_width()
+        step = farthest - np.nextafter(farthest, np.float32(0))
+        return np.minimum(_CAP_STEPS * step.astype(float) / self._half_width(), 0.5)
+
+    def _half_width(self) -> Floats:
+        return np.where(self.varies, self.stretch.scale, np.float32(1))
+
+
 @register
 class SquashedGaussian(DiagonalGaussian):
     """The tanh of a `DiagonalGaussian`, whose `mean` and `log_std` it keeps. The KL is that Gaussian's.
@@ -99,13 +129,7 @@ class SquashedGaussian(DiagonalGaussian):
         self.high = self._bound(high, "high")
         if (self.low > self.high).any():
             raise SpecError("is above high", ("low",))
-        self._stretch = Stretch(-1, self.low, self.high)
-        self._varies = self._stretch.scale > 0
-        half_width = np.where(self._varies, self._stretch.scale, np.float32(1))
-        self._log_half_width = np.log(half_width)
-        farthest = np.abs(self._stretch.offset) + half_width
-        step = farthest - np.nextafter(farthest, np.float32(0))
-        self._cap = np.minimum(_CAP_STEPS * step.astype(float) / half_width, 0.5)  # in tanh's units
+        self._range = _Range(self.low, self.high)
 
     def _bound(self, bound: Any, name: str) -> Any:
         if np.shape(bound) not in ((), self._shape, (self.dim,)) or not (np.abs(bound) < NO_BOUND).all():
@@ -122,26 +146,26 @@ class SquashedGaussian(DiagonalGaussian):
         return self.clone(low=low, high=high)
 
     def _total(self, terms: Array) -> Array:
-        if not self._varies.all():
-            terms = terms * _beside(self._varies, terms)
+        if not self._range.varies.all():
+            terms = terms * _beside(self._range.varies, terms)
         return ops.sum(terms, -1)
 
     def _from_noise(self, info: Info, noise: Array) -> Array:
-        rows = self._stretch(ops.tanh(info["mean"] + ops.exp(info["log_std"]) * noise))
+        rows = self._range.stretch(ops.tanh(info["mean"] + ops.exp(info["log_std"]) * noise))
         return rows if self._is_flat else self._shaped(rows)
 
     def _mode(self, info: Info) -> Array:
-        return self._shaped(self._stretch(ops.tanh(info["mean"])))
+        return self._shaped(self._range.stretch(ops.tanh(info["mean"])))
 
     def _noise(self, rows: Array, info: Info) -> Array:
-        unit = ops.clip(self._stretch.undo(rows), -_BELOW_ONE, _BELOW_ONE)
+        unit = ops.clip(self._range.stretch.undo(rows), -_BELOW_ONE, _BELOW_ONE)
         return super()._noise(0.5 * (ops.log1p(unit) - ops.log1p(-unit)), info)
 
     def _log_likelihood(self, rows: Array, info: Info) -> Array:
-        unit = self._stretch.undo(rows)
-        capped = ops.abs(unit) > _beside(1 - self._cap, unit)
-        beyond = ops.where(unit > 0, info["mean"], -info["mean"]) - _beside(np.arctanh(1 - self._cap), unit)
-        log_cap_width = _beside(np.log(self._cap) + self._log_half_width, unit)
+        unit = self._range.stretch.undo(rows)
+        capped = ops.abs(unit) > _beside(1 - self._range.cap, unit)
+        beyond = ops.where(unit > 0, info["mean"], -info["mean"]) - _beside(np.arctanh(1 - self._range.cap), unit)
+        log_cap_width = _beside(np.log(self._range.cap) + self._range.log_half_width, unit)
         tails = log_normal_cdf(beyond * ops.exp(-info["log_std"])) - log_cap_width
         # An overflow in the unused branch would give NaN slopes.
         noise = ops.where(capped, 0.0, self._noise(rows, info))
@@ -149,14 +173,14 @@ class SquashedGaussian(DiagonalGaussian):
 
     def _log_densities(self, noise: Array, info: Info) -> Array:
         log_slope = _log_tanh_slope(info["mean"] + ops.exp(info["log_std"]) * noise)
-        return super()._log_densities(noise, info) - log_slope - _beside(self._log_half_width, log_slope)
+        return super()._log_densities(noise, info) - log_slope - _beside(self._range.log_half_width, log_slope)
 
     def _entropy(self, info: Info) -> Array:
         # There is no closed form. The trapezoid rule converges geometrically on a smooth, vanishing integrand.
         z = beside(np.linspace(-6, 6, 121, dtype=np.float32), info["mean"])
         slopes = _log_tanh_slope(info["mean"][..., None] + ops.exp(info["log_std"])[..., None] * z)
         mean_slope = ops.sum(slopes * ops.softmax(-0.5 * z * z), -1)
-        return super()._entropy(info) + self._total(mean_slope + _beside(self._log_half_width, mean_slope))
+        return super()._entropy(info) + self._total(mean_slope + _beside(self._range.log_half_width, mean_slope))
 
 
 def _beside(constants: Any, like: Array) -> Array:

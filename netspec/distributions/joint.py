@@ -13,9 +13,11 @@ from netspec.core.kinds import Flag
 from netspec.distributions.base import Distribution, Info
 from netspec.distributions.discrete import Bernoulli, Categorical, MultiCategorical
 from netspec.distributions.gaussian import NO_BOUND, DiagonalGaussian, SquashedGaussian
+from netspec.distributions.stretch import is_unit
 from netspec.ops import Array
 from netspec.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 from netspec.spaces.base import SpaceLike
+from netspec.spaces.box import compact_bounds
 from netspec.spaces.composite import array_parts, leaves_of, nested, slices_of
 from netspec.spaces.flattened import as_flattened_by
 
@@ -49,15 +51,11 @@ def spanning(family: Distribution, space: Space) -> Distribution:
         return family if spanned.parts() == family.parts() else spanned
     if not isinstance(family, SquashedGaussian) or not isinstance(space, Box) or family.dim != space.flat_dim:
         return family
+    if is_unit(*compact_bounds(space)) or not is_unit(family.low, family.high):
+        return family
     low = np.where(is_bounded(space), space.low, -1.0).ravel()
     high = np.where(is_bounded(space), space.high, 1.0).ravel()
-    if not _is_unit(family.low, family.high) or _is_unit(low, high):
-        return family
-    return family._between(low, high)
-
-
-def _is_unit(low: Any, high: Any) -> bool:
-    return bool((low == -1).all() and (high == 1).all())
+    return family if is_unit(low, high) else family._between(low, high)
 
 
 class Joint(Distribution):

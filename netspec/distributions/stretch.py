@@ -40,6 +40,11 @@ class Stretch:
         return (y - beside(self.offset, y)) / beside(divisor, y)
 
 
+def is_unit(low: Floats, high: Floats) -> bool:
+    """Whether these are the bounds of a tanh."""
+    return bool((low == -1).all() and (high == 1).all())
+
+
 def float32_at_most(x: ArrayLike) -> Floats:
     """The largest float32 that is not above `x`."""
     exact = np.asarray(x, float)

@@ -7,6 +7,7 @@ there, and nor does a -inf that is only added to logits.
 """
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -38,6 +39,8 @@ from netspec.layers.statistics import Clip, Standardize
 from netspec.ops import Array
 from netspec.ops.backends.numpy import NUMPY
 
+_FEW = 256
+_TOP_BYTE = 3 if sys.byteorder == "little" else 0  # of a float32
 _PASSING = (
     *(ConcatLayer, DimshuffleLayer, DropoutLayer, ReshapeLayer, SliceLayer),
     *(BatchNormLayer, ClipLayer, NonlinearityLayer, RescaleLayer, Standardize),
@@ -70,7 +73,11 @@ class Readings:
             return call(*(self._checked(x, layer, name, backend) for x in inputs))
 
         def quickly_checked(x: Array) -> Array:
-            return call(x) if math.isfinite(np.vdot(x, x)) else checked(x)
+            if x.size > _FEW or x.itemsize != 4:
+                return call(x) if math.isfinite(np.vdot(x, x)) else checked(x)
+            # Any call into NumPy would add a tenth to an action's time. Infinity's top byte is 0x7f or 0xff.
+            top_bytes = x.tobytes()[_TOP_BYTE::4]
+            return checked(x) if 0x7F in top_bytes or 0xFF in top_bytes else call(x)
 
         return quickly_checked if backend is NUMPY and len(layer.incoming) == 1 else checked
 

@@ -1,7 +1,7 @@
 """The log standard deviation beside a mean, for Gaussian policies and regressors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,12 @@ class LogStd(Layer):
         if self._ceiling is not None:
             raw = ops.minimum(raw, self._ceiling)
         return ops.log(ops.softplus(raw)) if self._softplus else raw
+
+    def _bound(self, params: Params, backend: Any) -> Callable[..., Array]:
+        if self._softplus or self._ceiling is not None:
+            return super()._bound(params, backend)
+        maximum = backend.maximum
+        return lambda x: maximum(x, self._floor)
 
 
 def raw_std(

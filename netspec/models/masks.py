@@ -114,16 +114,22 @@ class _Masked(Layer):
         super().__init__([values, observation])
         self._key, self._place, self._counts = key, place, counts
 
+    def _legal(self, mask: Array) -> Array:
+        if not self._counts:  # bits
+            return mask > 0
+        if len(self._counts) == 1:
+            return mask >= ops.max(mask, -1, True)
+        return ops.concat([x >= ops.max(x, -1, True) for x in ops.split(mask, self._counts)])
+
     def forward(self, params: Params, values: Array, flat: Array, /) -> Array:
         mask = flat[..., self._place]
         if not backend_of(mask).holds(binary := (mask == 0) | (mask == 1)):
             raise NetspecError(f"the mask {show(self._key)} must hold only 0 and 1, found {mask[~binary][0]:g}")
-        pieces = ops.split(mask, self._counts) if self._counts else []
-        legal = ops.concat([x >= ops.max(x, -1, True) for x in pieces]) if pieces else mask > 0
+        legal = self._legal(mask)
+        legal = legal[..., None] if len(self.output_shape) > 2 else legal
+        if type(values) is np.ndarray is type(legal) and np.vdot(values, values) < (RULED_OUT / 2) ** 2:
+            return np.where(legal, values, np.float32(RULED_OUT))  # spares acting the rest
         axes = tuple(range(1 - len(self.output_shape), 0))
-        legal = legal[..., None] if len(axes) > 1 else legal
-        if ops.is_numpy(values, legal) and values.min(initial=0) > RULED_OUT / 2:  # spares acting the rest
-            return np.where(legal, values, np.float32(RULED_OUT))
         values = ops.maximum(values, _LOWEST)
         lowest = ops.stop_gradient(ops.min(ops.where(legal, values, np.float32(0)), axes, keepdims=True))
         return ops.where(legal, values, ops.minimum(lowest * float(_FURTHER), np.float32(RULED_OUT)))

@@ -40,6 +40,7 @@ _RANGES: dict[Any, tuple[float, float]] = {
     ops.mish: (-0.309, math.inf),
     ops.relu6: (0, 6),
 }
+_UNITLESS = (ops.tanh, ops.sigmoid)
 _MOVING = (ConcatLayer, DimshuffleLayer, DropoutLayer, NonlinearityLayer, ReshapeLayer, SliceLayer)
 
 
@@ -63,19 +64,28 @@ def reach_of(output: Layer) -> Reach:
     return found[output]
 
 
+def may_be_unitless(output: Layer) -> bool:
+    """A quick test, which is false for most outputs that end in no tanh or sigmoid."""
+    return bool(_followed(output)) or _function_of(output) in _UNITLESS
+
+
+def _function_of(layer: Layer) -> Any:
+    return layer.op if isinstance(layer, OpLayer) and is_builtin(layer.op) else nonlinearity_of(layer)
+
+
 def _followed(layer: Layer) -> tuple[Layer, ...]:
     is_linear = nonlinearity_of(layer) is ops.identity
     return layer.incoming if is_linear and isinstance(layer, (*_MOVING, ClipLayer, RescaleLayer)) else ()
 
 
 def _of_nonlinearity(layer: Layer) -> Reach:
-    function = layer.op if isinstance(layer, OpLayer) and is_builtin(layer.op) else nonlinearity_of(layer)
+    function = _function_of(layer)
     least, most = _RANGES.get(function, (-math.inf, math.inf))
     shape = (1, *layer.output_shape[1:])
     return Reach(
         np.full(shape, least, np.float32),
         np.full(shape, most, np.float32),
-        np.full(shape, function in (ops.tanh, ops.sigmoid)),
+        np.full(shape, function in _UNITLESS),
     )
 
 

@@ -24,11 +24,12 @@ from netspec.core.imports import is_tracing, outermost_graph
 from netspec.distributions import DiagonalGaussian, Distribution, SquashedGaussian
 from netspec.distributions.base import Formulas
 from netspec.distributions.joint import Joint, is_bounded, spanning
-from netspec.distributions.stretch import Stretch
+from netspec.distributions.stretch import Stretch, is_unit
 from netspec.layers import Layer
 from netspec.policies.actions import Actions, NestedActions
-from netspec.policies.reach import reach_of
+from netspec.policies.reach import may_be_unitless, reach_of
 from netspec.spaces import Box, Space
+from netspec.spaces.box import compact_bounds
 from netspec.spaces.composite import array_parts
 
 
@@ -67,8 +68,10 @@ def _acts_by(output: Layer, distribution: Distribution, space: Space) -> bool:
 
 
 def _stretch_of(output: Layer, box: Any) -> Stretch | None:
+    if not may_be_unitless(output):
+        return None
     reach = reach_of(output)
-    if not reach.unitless.any():
+    if is_unit(*compact_bounds(box)) and (reach.least == -1).all():
         return None
     spanned = reach.unitless[0] & is_bounded(box).ravel()
     stretch = Stretch(
