@@ -14,6 +14,7 @@ from typing import Any
 
 # Each module that a pickle takes something from, and where that is found today.
 _HOMES = {
+    "netspec.core.copies.travel": "netspec.core.copies.old_pickles",
     "netspec.core.joint": "netspec",
     "netspec.core.layout": "netspec",
     "netspec.core.limits": "netspec.specs.limits",

@@ -3,13 +3,18 @@ import os
 import threading
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 import safetensors.numpy
 import tensorflow as tf
+import torch
 
 import netspec
 from netspec import MLP, Checkpoints, EnvSpec, LoadError, NetspecError, Serializable, rl
+from netspec.core.formats import FORMAT_VERSION
 from netspec.io import container
 from netspec.policies import GaussianGRUPolicy, GaussianMLPPolicy
 from netspec.regressors import DeterministicMLPRegressor
@@ -57,6 +62,65 @@ def test_a_run_that_stops_and_resumes_in_a_new_process_ends_as_an_unbroken_one(t
     assert (unbroken[0], run_python(code, tmp_path / "b", 4).split()) == ("False", ["True", unbroken[1]])
 
 
+def torch_run():
+    torch.manual_seed(0)
+    policy = GaussianMLPPolicy(BOX, hidden_sizes=[3], seed=0)
+    theta = torch.tensor(policy.get_param_values(), requires_grad=True)
+    critic = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2))
+    adam = torch.optim.Adam([theta, *critic.parameters()], 0.1)
+    run = {"policy": policy, "theta": theta, "critic": critic, "adam": adam, "generator": torch.Generator()}
+
+    def step():
+        x = torch.randn(5, 3, generator=run["generator"]) + torch.tensor(policy.get_action(np.ones(3))[0][0])
+        adam.zero_grad()
+        (policy.dist_info_sym(x, params=theta)["mean"] - critic(x)).square().mean().backward()
+        adam.step()
+        policy.set_param_values(theta.detach())
+        return [policy.get_param_values(), *(x.numpy() for x in critic.state_dict().values())]
+
+    return run, step
+
+
+def jax_run():
+    policy, adam = GaussianMLPPolicy(BOX, hidden_sizes=[3], seed=0), optax.adam(0.1)
+    theta = jnp.asarray(policy.get_param_values())
+    run = {"policy": policy, "state": {"theta": theta, "moments": adam.init(theta)}, "key": jax.random.key(0)}
+
+    def step():
+        state = run["state"]
+        run["key"], key = jax.random.split(run["key"])
+        x = jax.random.normal(key, (5, 3)) + policy.get_action(np.ones(3))[0][0]
+        gradient = jax.grad(lambda theta: jnp.sum(policy.dist_info_sym(x, params=theta)["mean"] ** 2))(state["theta"])
+        update, state["moments"] = adam.update(gradient, state["moments"])
+        state["theta"] += update
+        policy.set_param_values(state["theta"])
+        return [policy.get_param_values()]
+
+    return run, step
+
+
+@pytest.mark.parametrize("start", [torch_run, jax_run])
+def test_so_does_a_run_in_pytorch_or_jax(start, tmp_path):
+    def train(directory, stop):
+        (run, step), checkpoints = start(), Checkpoints(tmp_path / directory)
+        for number in range(checkpoints.restore_or_initialize(run).step + 1, stop + 1):
+            outcome = step()
+            checkpoints.save(number, run)
+        return outcome
+
+    train("broken", 2)
+    assert_equal(train("broken", 4), train("unbroken", 4))
+
+
+def test_tensors_and_nests_of_arrays_are_made_anew_when_none_are_given(tmp_path):
+    moments = optax.adam(0.1).init(jnp.ones(2, jnp.bfloat16))
+    stored = {"tensor": torch.ones(2, dtype=torch.bfloat16), "moments": moments, "weak": jnp.asarray(0.5)}
+    Checkpoints(tmp_path).save(1, stored, key=jax.random.key(3))
+    restored = Checkpoints(tmp_path).restore().objects
+    assert jax.random.bits(restored.pop("key")) == jax.random.bits(jax.random.key(3))
+    assert repr(restored) == repr(stored)
+
+
 def test_the_newest_whole_checkpoint_is_restored_and_old_ones_go(tmp_path):
     checkpoints, data = (
         Checkpoints(tmp_path / "new" / "run", keep=3),
@@ -70,9 +134,50 @@ def test_the_newest_whole_checkpoint_is_restored_and_old_ones_go(tmp_path):
     assert (restored.step, repr(restored["data"])) == (9, repr(data))
     assert_equal(restored["model"].get_param_values(), model(9).get_param_values())
     assert checkpoints.restore(step=2, model=model()).step == 2
-    with pytest.warns(UserWarning, match="holds step 10"):
-        checkpoints.save(0, model=model())
-    assert checkpoints.steps == [0, 2, 9, 10]
+
+
+def test_a_new_run_cannot_hide_behind_an_old_one(tmp_path):
+    old = Checkpoints(tmp_path).save(900, run="old").read_bytes()
+    with pytest.raises(NetspecError, match="holds step 900.*overwrite=True"):
+        Checkpoints(tmp_path).save(1, run="new")
+    assert Checkpoints(tmp_path).steps == [900]
+    Checkpoints(tmp_path, overwrite=True).save(1, run="new")
+    assert Checkpoints(tmp_path).restore()["run"] == "new"
+    assert [path.read_bytes() for path in tmp_path.glob("superseded-*/*")] == [old]
+    Checkpoints(tmp_path).save(2, run="above all others")
+    assert Checkpoints(tmp_path).steps == [1, 2]
+
+
+def test_a_run_that_went_back_to_an_earlier_step_is_the_one_that_is_restored(tmp_path):
+    for step in (1, 5):
+        Checkpoints(tmp_path).save(step, branch="first")
+    checkpoints = Checkpoints(tmp_path)
+    checkpoints.restore(step=1)
+    checkpoints.save(2, branch="second")
+    restored = Checkpoints(tmp_path).restore()
+    assert (restored.step, restored["branch"]) == (2, "second")
+
+
+def test_a_flipped_bit_in_the_format_version_is_damage(tmp_path):
+    checkpoints = Checkpoints(tmp_path)
+    checkpoints.save(1, it=1)
+    path = checkpoints.save(2, it=2)
+    version = f'format_version\\":{FORMAT_VERSION}'.encode()
+    path.write_bytes(path.read_bytes().replace(version, version[:-1] + bytes([version[-1] ^ 4])))
+    with pytest.warns(UserWarning, match="skipped a damaged checkpoint"):
+        assert checkpoints.restore()["it"] == 1
+
+
+def test_lists_dicts_and_arrays_are_restored_in_place_and_the_mapping_gets_the_numbers(tmp_path):
+    def start():
+        return {"scores": [], "best": {"return": -np.inf}, "visits": np.zeros(2), "episodes": 0}
+
+    Checkpoints(tmp_path).save(1, scores=[1.5], best={"return": 1.5}, visits=np.ones(2), episodes=3)
+    run = start()
+    scores, best, visits, _ = run.values()
+    Checkpoints(tmp_path).restore_or_initialize(run)
+    assert (scores, best, visits.tolist(), run["episodes"]) == ([1.5], {"return": 1.5}, [1, 1], 3)
+    assert (run["scores"] is scores, run["best"] is best, run["visits"] is visits) == (True, True, True)
 
 
 def test_a_run_does_not_start_over_beside_checkpoints_that_it_cannot_read(tmp_path):
@@ -80,7 +185,7 @@ def test_a_run_does_not_start_over_beside_checkpoints_that_it_cannot_read(tmp_pa
     path.write_bytes(b"")
     with pytest.raises(LoadError, match="every checkpoint here is damaged"), pytest.warns(UserWarning):
         Checkpoints(tmp_path).restore_or_initialize(model=model())
-    container.write(path, {"format_version": 3}, {})
+    container.write(path, {"format_version": FORMAT_VERSION + 1}, {})
     with pytest.raises(LoadError, match="upgrade netspec"):
         Checkpoints(tmp_path).restore_or_initialize(model=model())
 
@@ -183,8 +288,9 @@ def nested(depth):
         (1, (2.0,), []),
         np.zeros(()),
         2**200,
+        {1: {2.5}, (0, "a"): b"b"},
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_plain_data_comes_back_as_it_was(tmp_path, data):
     Checkpoints(tmp_path).save(1, data=data)
@@ -200,13 +306,16 @@ def test_every_generator(tmp_path, kind):
     assert_equal(Checkpoints(tmp_path).restore()["rng"].random(3, np.float32), rng.random(3, np.float32))
 
 
-ITSELF = []
-ITSELF.append(ITSELF)
-
-
 @pytest.mark.parametrize(
     "data",
-    [nested(101), ITSELF, ["text" * 10] * 900_000, np.ma.masked_array([1], [1]), np.ones(1, np.longdouble), {1: 2}],
+    [
+        nested(101),
+        [object()],
+        ["text" * 10] * 900_000,
+        np.ma.masked_array([1], [1]),
+        np.ones(1, np.longdouble),
+        {1: print},
+    ],
     ids=range(6),
 )
 def test_what_would_not_come_back_is_refused_by_name_and_nothing_is_removed(tmp_path, data):

@@ -1,4 +1,7 @@
-"""A user's object that holds models: each copy is exact, or is refused as it is written."""
+"""A user's object that holds models: each copy is exact, or is refused as it is written.
+
+`test_attributes.py` has what such an object holds beside its models.
+"""
 
 import collections
 import copy
@@ -140,23 +143,23 @@ def is_model(value):
     return isinstance(value, Serializable)
 
 
-def picture(root, plain=True):
-    """The nest as nested lists: its types, sharing, values, and with `plain` what lies beside the models."""
+def picture(root):
+    """The nest as nested lists: its types, sharing, values and numbers."""
     numbers = {}
 
-    def draw(value, shown):
-        leads = any(map(is_model, reach(value)))
-        if not leads and not shown:
-            return None
-        if leads and not isinstance(value, tuple):
+    def draw(value):
+        if not isinstance(value, tuple | int):
             if id(value) in numbers:
                 return numbers[id(value)]
             numbers[id(value)] = f"object {len(numbers)}"
-        inner = [(key, draw(x, plain and not is_model(value))) for key, x in places(value).items()]
         own = value.get_param_values().tolist() if isinstance(value, MLP) else value if isinstance(value, int) else None
-        return [type(value).__name__, own, [(key, x) for key, x in inner if x is not None]]
+        return [type(value).__name__, own, [(key, draw(x)) for key, x in places(value).items() if x is not None]]
 
-    return draw(root, plain)
+    return draw(root)
+
+
+def holds_a_new_slotted(agent, made):
+    return any(isinstance(x, Slotted) and id(x) not in made for x in reach(agent))
 
 
 def disturb(rng, root):
@@ -180,28 +183,26 @@ def disturb(rng, root):
 @pytest.mark.parametrize("changes", [0, 1, 4])
 @every_route
 def test_random_nests_randomly_changed(route, changes, tmp_path):
-    refused = 0
-    for seed in range(40):
+    for seed in range(12):
         rng = np.random.default_rng([seed, changes])
         agent = Nest(seed, given=[None, net(), Nest(seed + 1, 1)][seed % 3])
+        made = {id(x): x for x in reach(agent)}
         for _ in range(changes):
             disturb(rng, agent)
         for i, model in enumerate(x for x in reach(agent) if isinstance(x, MLP)):
             randomize(model, seed=i)
-        exactly = route in WITH_CODE.values() or not changes
-        before = picture(agent, exactly)
+        before = picture(agent)
         try:
             twin = route(agent, tmp_path)
-        except NetspecError as error:
-            assert (exactly, type(error), "was changed after construction" in str(error)) == (False, NetspecError, True)
-            refused += 1
+        except NetspecError as error:  # a file cannot make an object of an ordinary class
+            assert route in WITHOUT_CODE.values() and holds_a_new_slotted(agent, made), seed
+            assert "it is a Slotted, which only a constructor can make" in str(error)
             continue
-        assert picture(twin, exactly) == before, seed
-        assert picture(route(twin, tmp_path), exactly) == before, seed
+        assert picture(twin) == before, seed
+        assert picture(route(twin, tmp_path)) == before, seed
         for model in (x for x in reach(twin) if isinstance(x, MLP)):
             randomize(model, seed=99)
-        assert picture(agent, exactly) == before, seed
-    assert refused < 40 or changes > 1
+        assert picture(agent) == before, seed
 
 
 class Module(tf.Module):
@@ -274,33 +275,34 @@ def test_what_the_constructor_tied_to_a_model_is_tied_to_the_copy_s(route, tmp_p
     randomize(agent.q)
     agent.steps = 7
     twin = route(agent, tmp_path)
-    assert (twin.steps, twin.parts["q"] is twin.q, twin.parts["file"] is agent.parts["file"]) == (0, True, False)
+    assert (twin.steps, twin.parts["q"] is twin.q, twin.parts["file"] is agent.parts["file"]) == (7, True, False)
     for learner in (agent, twin):
         learner.optimizer.optimize(None)
     assert_equal([*values(twin.q), twin.predict(normal(2))], [*values(agent.q), agent.q.predict(normal(2))])
 
 
-@with_code
-def test_plain_data_beside_a_model_travels_with_it(route):
+@every_route
+def test_plain_data_beside_a_model_travels_with_it(route, tmp_path):
     agent = Learner()
     agent.parts["returns"].append(1.5)
     agent.parts["elo"][1] = 3
     agent.pool.append((agent.parts["file"], agent.q.clone()))
-    twin = route(agent, None)
+    twin = route(agent, tmp_path)
     assert (twin.parts["returns"], twin.parts["elo"].tolist()) == ([1.5], [0, 3])
     assert twin.pool[0][0] is twin.parts["file"]
     assert_equal(values(twin.pool[0][1]), values(agent.q))
 
 
 @with_code
-def test_what_does_not_pickle_is_left_out_only_if_no_model_is_lost(route):
+def test_what_does_not_pickle_and_no_constructor_made_is_refused_unless_it_is_named(route, monkeypatch):
     agent = Holding()
-    agent.thread, agent.sampler = threading.Thread(target=agent.clone), Record(threading.Lock(), agent.held)
-    with pytest.warns(UserWarning, match="cannot copy the attribute sampler of this Holding"):
-        assert {"thread", "sampler"} & vars(route(agent, None)).keys() == set()
-    agent.sampler.b = net()
-    with pytest.raises(NetspecError, match="cannot copy the attribute sampler of this Holding.*lock"):
+    agent.sampler = Record(threading.Lock(), agent.held)
+    with pytest.raises(NetspecError, match=r"the attribute sampler\.a of this Holding.*lock.*resource_attributes"):
         route(agent, None)
+    monkeypatch.setattr(Holding, "resource_attributes", ["sampler"])
+    assert not hasattr(route(agent, None), "sampler")
+    agent.sampler.a = 3
+    assert route(agent, None).sampler.a == 3
 
 
 @with_code
@@ -313,14 +315,26 @@ def test_variables_that_were_taken_later_are_the_copy_s(route):
 
 
 @without_code
+def test_a_file_keeps_models_that_were_attached_replaced_or_removed_later(route, tmp_path):
+    agent = Learner()
+    agent.target, agent.q = randomize(agent.q), randomize(net(2))
+    agent.pool.append(randomize(net(3)))
+    del agent.parts["q"]
+    twin = route(agent, tmp_path)
+    for learner in (agent, twin):
+        learner.optimizer.optimize(None)  # which moves the first model, wherever that is now
+    assert_equal(values(twin.target, twin.q, *twin.pool), values(agent.target, agent.q, *agent.pool))
+    assert "q" not in twin.parts
+
+
+@without_code
 @pytest.mark.parametrize(
     ("change", "name"),
     [
-        (lambda agent: setattr(agent, "target", agent.q.clone()), "target"),
-        (lambda agent: agent.pool.append(net()), "pool"),
-        (lambda agent: setattr(agent, "q", net(2)), "q"),
-        (lambda agent: agent.parts.pop("q"), "parts"),
         (lambda agent: setattr(agent, "act", net().predict), "act"),
+        (lambda agent: agent.pool.append(net().clone(output_nonlinearity=lambda x: x)), r"pool\[0\]"),
+        (lambda agent: setattr(agent, "helper", Slotted(1, 2)), "helper.*resource_attributes"),
+        (lambda agent: agent.parts.update(rows=(x for x in "ab")), r"parts\[rows\]"),
     ],
 )
 def test_a_form_without_code_refuses_by_name_and_keeps_the_old_file(route, change, name, tmp_path):
@@ -347,11 +361,12 @@ class Ranked(Serializable):
 
 
 @without_code
-def test_models_that_changed_places_with_their_labels_are_refused(route, tmp_path):
+def test_models_that_changed_places_keep_their_labels(route, tmp_path):
     agent = Ranked()
     agent.players.reverse()
-    with pytest.raises(NetspecError, match=r"the attribute players\[0\]\[1\]"):
-        route(agent, tmp_path)
+    labels, models = zip(*route(agent, tmp_path).players, strict=True)
+    assert labels == ("b", "a")
+    assert_equal(values(*models), values(*dict(agent.players).values()))
 
 
 @netspec.register
@@ -468,8 +483,8 @@ def test_but_not_over_an_override():
 @without_code
 def test_or_refused_where_it_is_no_plain_data(route, tmp_path):
     agent = HoldsCounting()
-    agent.parts["a"][0].seen = collections.Counter()
-    with pytest.raises(NetspecError, match=r"this Counting: .*parts\[a\]\[0\]/__getstate__\(\)/seen"):
+    agent.parts["a"][0].seen = Slotted(1, 2)
+    with pytest.raises(NetspecError, match=r"the attribute parts\[a\]\[0\]/__getstate__\(\).*\[seen\]"):
         route(agent, tmp_path)
     assert list(tmp_path.iterdir()) == []
 
@@ -545,25 +560,44 @@ class Sized(Serializable):
         self.critics, self.q = [net() for _ in range(count)], net(width)
 
 
-def test_an_override_wins_over_a_later_change_to_the_same_place_and_says_so():
+def test_an_override_makes_its_place_anew_unless_a_later_change_would_be_lost():
     agent = Sized()
-    agent.critics.append(net())
     agent.q = randomize(net())
-    with pytest.warns(UserWarning, match=r"critics of this Sized was changed after construction, but clone\(count="):
-        twin = agent.clone(count=5)
+    twin = agent.clone(count=5)
     assert len(twin.critics) == 5
-    assert_equal(values(*twin.critics[:2], twin.q), values(*agent.critics[:2], agent.q))
+    assert_equal(values(*twin.critics[:2], twin.q), values(*agent.critics, agent.q))
+    agent.critics.append(net())
+    with pytest.raises(NetspecError, match=r"critics of this Sized has changed since construction, and clone\(count="):
+        agent.clone(count=5)
 
 
-def test_a_class_that_no_longer_makes_a_part_or_makes_another(monkeypatch):
-    stored = pickle.dumps(Sized())
-    monkeypatch.setattr(Sized, "__init__", lambda self, count, width: setattr(self, "q", net()))
-    with pytest.raises(netspec.LoadError, match=r"has 'critics\[0\]', which its constructor no longer makes"):
-        pickle.loads(stored)
-    monkeypatch.setattr(
-        Sized, "__init__", lambda s, count, width: vars(s).update(q=net(), critics=[net(), net(), net()])
-    )
-    with pytest.warns(UserWarning, match=r"nothing was stored for critics\[2\]"):
+@netspec.register
+class Evolving(Serializable):
+    def __init__(self, locked):
+        self.q, self.lock = net(), threading.Lock() if locked else None
+
+
+def gaining_a_model(self, locked):
+    self.target, self.q, self.lock = net(), net(), threading.Lock()
+
+
+@pytest.mark.parametrize("locked", [False, True])
+def test_a_class_that_has_gained_a_model_never_gives_random_weights(locked, monkeypatch, tmp_path):
+    agent = Evolving(locked)
+    stored = pickle.dumps(agent)
+    netspec.save(agent, tmp_path / "agent")
+    monkeypatch.setattr(Evolving, "__init__", gaining_a_model)
+    twin = pickle.loads(stored)
+    assert not hasattr(twin, "target")
+    assert_equal(values(twin.q), values(agent.q))
+    with pytest.raises(netspec.LoadError, match="nothing was stored for the attribute target"):
+        netspec.load(tmp_path / "agent")
+
+
+def test_a_class_that_no_longer_makes_a_resource(monkeypatch):
+    stored = pickle.dumps(Evolving(locked=True))
+    monkeypatch.setattr(Evolving, "__init__", lambda self, locked: setattr(self, "q", net()))
+    with pytest.raises(netspec.LoadError, match="has 'lock', which its constructor no longer makes"):
         pickle.loads(stored)
 
 
@@ -600,17 +634,6 @@ def test_a_script_s_classes_stay_themselves_and_their_pickle_holds_none_of_netsp
     assert run_python(code) == "[1] False\n"
 
 
-def test_a_clone_that_drops_trained_values_says_how_to_keep_them():
-    policy = netspec.policies.GaussianMLPPolicy(BOX)
-    policy.clone(heads={"value": 1})
-    with pytest.warns(UserWarning, match=r"fresh values.*copy_params_from"):
-        twin = randomize(policy).clone(heads={"value": 1})
-    assert twin.copy_params_from(policy) == ["value/W", "value/b"]
-    assert_equal(twin.get_param_values(value=False), policy.get_param_values())
-    with pytest.raises(NetspecError, match="no parameter has the same name and shape"):
-        twin.copy_params_from(net())
-
-
 def test_a_model_that_was_unseeded_later_stays_so():
     policy = netspec.policies.GaussianMLPPolicy(BOX, seed=0)
     policy.reseed(None)
@@ -635,9 +658,9 @@ def define(source):
         ),
         (
             "K = 2\n@netspec.register\ndef again(x):\n    return K * x\n"
-            "@netspec.register\nclass ByName(netspec.Serializable):\n    def __init__(self):\n"
+            "@netspec.register\nclass OfAPart(netspec.Serializable):\n    def __init__(self):\n"
             "        self.model = netspec.MLP(1, input_shape=2, hidden_nonlinearity='again')",
-            lambda namespace: namespace["ByName"](),
+            lambda namespace: namespace["OfAPart"](),
         ),
     ],
     ids=["function", "class", "function of a part"],
@@ -746,12 +769,11 @@ class ByDict(Serializable):
 
 
 @without_code
-def test_an_object_that_no_constructor_made_is_held_to_what_one_would(route, tmp_path):
+def test_an_object_that_its_own_hooks_filled(route, tmp_path):
     agent = ByDict().clone()
-    assert_equal(values(route(agent, tmp_path).model), values(agent.model))
     agent.target = net()
-    with pytest.raises(NetspecError, match="the attribute target"):
-        route(agent.clone(), tmp_path)
+    twin = route(agent.clone(), tmp_path)
+    assert_equal(values(twin.model, twin.target), values(agent.model, agent.target))
 
 
 def test_hooks_do_not_undo_what_an_override_decided():

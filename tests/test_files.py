@@ -80,7 +80,7 @@ def test_other_files_are_refused_by_name(saved, monkeypatch):
         (lambda: safetensors.numpy.save_file(tensors, path), "no `netspec` record"),
         (lambda: path.write_bytes(len(header).to_bytes(8, "little") + header), "truncated or damaged"),
         (lambda: path.write_bytes((2**31).to_bytes(8, "little") + header), "header claims 2,147,483,648 bytes"),
-        (lambda: container.write(path, {"format_version": 3, "spec": spec}, tensors), "version 3 is newer"),
+        (lambda: container.write(path, {"format_version": 99, "spec": spec}, tensors), "version 99 is newer"),
         (
             lambda: container.write(path, {"spec": spec | {"output_dim": 10**8}}, tensors),
             r"expected float32 of shape \(.*100000000",

@@ -3,6 +3,7 @@
 For a new format version, `python -m tests.test_formats` adds a folder.
 """
 
+import itertools
 import pickle
 
 import gymnasium as gym
@@ -12,9 +13,10 @@ import tensorflow as tf
 
 import netspec
 from netspec import optimizers, rl
-from netspec.io.container import FORMAT_VERSION
+from netspec.core.formats import FORMAT_VERSION
 from tests.helpers import BOX, ROOT, assert_close, normal, randomize
 from tests.stored_agent import Agent, Counter
+from tests.stored_trainee import Trainee
 from tests.table import MODELS, make
 from tests.test_conformance import inputs_for, method_of
 
@@ -29,9 +31,11 @@ def descend(optimizer, model):
 
 
 def explore(run):
-    for x in normal(3, 3):
-        run["buffer"].add(x, run["noise"].get_action(0, x, run["deterministic"]), 1, -x, False)
-    return run["buffer"].sample(5), run["baseline"].predict({"observations": normal(2, 3)})
+    """Three steps of the episode that the buffer is in. They end where they start."""
+    first, second, third = normal(3, 3)
+    for x, following in itertools.pairwise([-third, first, second, -third]):
+        run["buffer"].add(x, run["noise"].get_action(0, x, run["deterministic"]), 1, following, False)
+    return run["buffer"].sample(5, step=0), run["baseline"].predict({"observations": normal(2, 3)})
 
 
 DATA = {"pair": (1, 2.5), "long": [0.5] * 1001, "none": None}
@@ -58,6 +62,15 @@ def between_segments():
     buffer = rl.ReplayBuffer(envs, 8, n_step=3, discount=0.5, seed=0)
     buffer.add_segment(collector.collect(2))
     return {"buffer": buffer, "segment": collector.collect(2)}
+
+
+def write_attributes(folder):
+    trainee = Trainee()
+    trainee.step()
+    (folder / "attributes.pkl").write_bytes(pickle.dumps(trainee, 4))
+    netspec.save(trainee, folder / "attributes.safetensors")
+    netspec.Checkpoints(folder / "attributes").save(1, trainee=trainee)
+    (folder / "next_step.pkl").write_bytes(pickle.dumps(trainee.step(), 4))
 
 
 def write(folder):
@@ -90,7 +103,9 @@ def write(folder):
         name: (method_of(m), inputs_for(m), getattr(m, method_of(m))(*inputs_for(m)), m.get_param_values())
         for name, m in models.items()
     }
-    later = models["gaussian_gru"].get_action(normal(3)), descend(adam, models["MLP"]), explore(run)
+    later = models["gaussian_gru"].get_action(normal(3)), descend(adam, models["MLP"])
+    (folder / "explored.pkl").write_bytes(pickle.dumps(explore(run), 4))
+    write_attributes(folder)
     (folder / "expected.pkl").write_bytes(pickle.dumps((cases, later), 4))
 
 
@@ -124,7 +139,8 @@ def test_saved_files(folder):
 def test_pickles_and_checkpoints_go_on_where_they_were(folder, read):
     run = read(folder)
     _, later = check(list(run.values()), folder)
-    assert_close((run["gaussian_gru"].get_action(normal(3)), descend(run["adam"], run["MLP"]), explore(run)), later)
+    assert_close((run["gaussian_gru"].get_action(normal(3)), descend(run["adam"], run["MLP"])), later[:2])
+    assert_close(explore(run), pickle.loads((folder / "explored.pkl").read_bytes()))
 
 
 @pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)
@@ -149,6 +165,16 @@ def test_a_buffer_finishes_the_returns_of_each_environment(folder):
         run["buffer"].add_segment(run["segment"])
         assert len(run["buffer"]) == 4
         assert_close(run["buffer"].sample(9)["discounts"], np.full(9, 0.5**3))
+
+
+@pytest.mark.parametrize("folder", FOLDERS[2:], ids=lambda folder: folder.name)
+def test_a_user_s_attributes_and_the_state_of_each_framework(folder):
+    for trainee in (
+        pickle.loads((folder / "attributes.pkl").read_bytes()),
+        netspec.load(folder / "attributes.safetensors"),
+        netspec.Checkpoints(folder / "attributes").restore()["trainee"],
+    ):
+        assert_close(trainee.step(), pickle.loads((folder / "next_step.pkl").read_bytes()))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import re
 import tempfile
 import zipfile
 from pathlib import Path
@@ -106,7 +107,7 @@ def test_a_file_object_holds_what_a_path_does(path, tmp_path):
 def test_a_file_object_fails_as_a_path_does(path):
     data = path.read_bytes()
     cuts = [data[:n] for n in (0, 5, 100, -1)]
-    newer = data.replace(b'version\\":2', b'version\\":3')
+    newer = re.sub(rb'(version\\":)\d', rb"\g<1>9", data)
     for bad in [
         *cuts,
         data + b"x",

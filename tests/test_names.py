@@ -1,6 +1,9 @@
 """A name that a user registers shadows netspec's, and a stored name keeps its meaning."""
 
+import copy
 import functools
+import io
+import pickle
 
 import gymnasium as gym
 import jsonschema
@@ -241,3 +244,52 @@ def test_a_function_from_a_pickle_keeps_its_name_and_shadows_nothing():
     registry.adopt(tripled, "mish")
     assert_close(chain("mish").predict(X), MISH)
     assert_close(load(*store(chain(ops.mish, tripled))).predict(X), 3 * MISH)
+
+
+def through_saved_file(model, tmp_path):
+    netspec.save(model, file := io.BytesIO())
+    return lambda: netspec.load(io.BytesIO(file.getvalue()))
+
+
+def through_checkpoint(model, tmp_path):
+    netspec.Checkpoints(tmp_path).save(1, model=model)
+    return lambda: netspec.Checkpoints(tmp_path).restore()["model"]
+
+
+def through_pickle(model, tmp_path):
+    return functools.partial(pickle.loads, pickle.dumps(model))
+
+
+def through_deepcopy(model, tmp_path):
+    return functools.partial(copy.deepcopy, model)
+
+
+@pytest.mark.parametrize("make", [ByName, functools.partial(chain, "mish")])
+@pytest.mark.parametrize("route", [through_saved_file, through_checkpoint, through_pickle, through_deepcopy])
+def test_netspec_s_function_comes_back_in_a_program_that_has_its_own(route, make, tmp_path):
+    netspec.register(ByName)
+    reopen = route(make(), tmp_path)
+    own("mish")
+    assert_close(reopen().predict(X), MISH)
+
+
+@pytest.mark.parametrize("make", [ByName, functools.partial(chain, "mish")])
+@pytest.mark.parametrize("route", [through_saved_file, through_checkpoint])
+def test_a_file_that_means_the_user_s_function_gives_it_or_is_refused(route, make, tmp_path, forget_names):
+    netspec.register(ByName)
+    own("mish")
+    reopen = route(make(), tmp_path)
+    assert_close(reopen().predict(X), 3 * X)
+    forget_names()
+    netspec.register(ByName)
+    with pytest.raises(netspec.NetspecError, match="mish"):
+        reopen()
+
+
+def test_a_checkpoint_fits_a_model_only_if_its_functions_are_the_same(tmp_path):
+    ours = chain("mish")
+    netspec.Checkpoints(tmp_path).save(1, model=ours)
+    own("mish")
+    netspec.Checkpoints(tmp_path).restore(model=ours)
+    with pytest.raises(netspec.NetspecError, match="your own"):
+        netspec.Checkpoints(tmp_path).restore(model=chain("mish"))

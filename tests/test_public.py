@@ -181,6 +181,7 @@ def test_few_modules_name_tensorflow():
     users = {str(path) for path, tree in TREES.items() if ["core", "imports", "tf"] in imported(tree)}
     assert {path for path in users if not path.startswith("optimizers")} == {
         "export/saved_model.py",
+        "io/kinds/tensorflow.py",
         "ops/backends/tensorflow.py",
         "params/variables.py",
     }

@@ -2,15 +2,14 @@
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 from netspec.core import formats
-from netspec.core.copies.birth import Birth
-from netspec.core.copies.survey import leaves
+from netspec.core.copies import construction
+from netspec.core.copies.birth import note_birth
+from netspec.core.nests import leaves
 from netspec.core.signature import Arguments, Signature
-from netspec.core.stateful import origin
 
 
 class Constructor:
@@ -29,33 +28,36 @@ class Constructor:
     def _function(self) -> Any:
         owner, init = self._owner, self.init
         signature = Signature(owner, init, getattr(super(owner, owner).__init__, "netspec_signature", None))
-        factories, namespace = _factories(owner, signature), getattr(inspect.unwrap(init), "__globals__", {})
+        factories = _factories(owner, signature)
+
+        def run(self: Any, arguments: Arguments) -> None:
+            positional, named = signature.unbind(arguments)
+            init(self, *positional, **named)
+
+        def run_outermost(self: Any, arguments: Arguments) -> None:
+            recorded = _fill_in(arguments, signature, factories) if factories else arguments
+            vars(self)["_init_arguments"] = signature.record(recorded)
+            run(self, arguments)
+            self._constructed()
 
         @functools.wraps(init)
         def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
-            outermost = "_init_arguments" not in vars(self)
-            if not outermost and type(self).__module__.startswith("netspec."):  # whose own calls need no check
+            is_outermost = "_init_arguments" not in vars(self)
+            if not is_outermost and construction.is_ready_made(self):
+                return
+            if not is_outermost and type(self).__module__.startswith("netspec."):  # whose own calls need no check
                 return init(self, *args, **kwargs)
             given = signature.bind(args, kwargs)
-            if formats.is_reading_old():
-                given = _former_defaults(owner, signature) | given
-            arguments = signature.check(given)
-            if outermost:
-                if not self._stateless:
-                    origin(self).begin()
-                recorded = _fill_in(arguments, signature, factories) if factories else arguments
-                vars(self)["_init_arguments"] = signature.record(recorded)
+            arguments = signature.check(former_defaults(owner, signature) | given)
+            if not is_outermost:
+                _record_spaces_for_environment(self, given, arguments)
+                run(self, arguments)
+            elif self._stateless:
+                run_outermost(self, arguments)
             else:
-                # An environment that a subclass passes up to here is recorded as what it became, and so is not kept.
-                for name, value in self._init_arguments.items():
-                    if value is given.get("env_spec") is not None:
-                        self._init_arguments[name] = arguments["env_spec"]
-            positional, named = signature.unbind(arguments)
-            init(self, *positional, **named)
-            if outermost:
-                self._constructed()
-                if not self._stateless:
-                    origin(self).birth, origin(self).constructing = Birth(self, namespace), False
+                with construction.constructing(self) as running:
+                    run_outermost(self, arguments)
+                note_birth(self, running.made)
 
         __init__.netspec_signature = signature  # type: ignore[attr-defined]
         __init__.__signature__ = signature.public()  # type: ignore[attr-defined]
@@ -76,8 +78,17 @@ def prepare(cls: Any) -> None:
         cls.__init__ = Constructor(cls, cls.__init__)
 
 
-def _former_defaults(owner: Any, signature: Signature) -> Arguments:
-    """What the options whose default has changed since format 2 meant then, if they were left out."""
+def _record_spaces_for_environment(model: Any, given: Arguments, checked: Arguments) -> None:
+    """An environment that a subclass passes to its parent is recorded as what it became, and so is not kept."""
+    for name, value in model._init_arguments.items():
+        if value is given.get("env_spec") is not None:
+            model._init_arguments[name] = checked["env_spec"]
+
+
+def former_defaults(owner: Any, signature: Signature) -> Arguments:
+    """While an old format is read, the defaults of that time for the options where they have changed."""
+    if not formats.is_reading_old():
+        return {}
     return {name: value for name, value in owner._former_defaults.items() if name in signature.kinds}
 
 

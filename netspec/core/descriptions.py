@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from netspec.core import pickling
+from netspec.core.nests import map_leaves
 from netspec.core.serializable import Serializable
 
 
@@ -35,5 +35,5 @@ class Value(Description):
             return value.tolist() if hasattr(value, "tolist") else value
 
         # As pairs, because the order of a Dict space's keys matters.
-        arguments = pickling.map_leaves(leaf, self._init_arguments).values()
+        arguments = map_leaves(leaf, self._init_arguments).values()
         return [list(value.items()) if isinstance(value, dict) else value for value in arguments]

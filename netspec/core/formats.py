@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LAST_OLD_VERSION = 2
 
 _version_being_read: ContextVar[int | None] = ContextVar("version_being_read", default=None)

@@ -6,27 +6,19 @@ Stored pickles name `new`, `builtin` and `revive` in this module: they must stay
 import copy
 import io
 import pickle
+import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from netspec.core import registry
 from netspec.core.alike import alike
-from netspec.core.copies.contents import ATOMS
-from netspec.core.errors import LoadError, SpecError
+from netspec.core.copies import construction
 from netspec.core.imports import require
-from netspec.core.stateful import is_model, origin
-
-
-def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    """A copy of nested lists, tuples and dicts with `function` applied to all else."""
-    if type(value) in (list, tuple):
-        return type(value)(map_leaves(function, item) for item in value)
-    if type(value) is dict:
-        return {key: map_leaves(function, item) for key, item in value.items()}
-    return function(value)
+from netspec.core.nests import ATOMS, map_leaves
+from netspec.core.stateful import Way, is_model, origin
 
 
 def snapshot(value: Any) -> Any:
@@ -51,7 +43,7 @@ def packed(arguments: Any) -> Any:
             travels = registry.is_builtin(value) or "<locals>" in value.__qualname__
         else:
             travels = callable(value) and not hasattr(value, "to_spec")
-        return _Packed(value) if travels else value
+        return Packed(value) if travels else value
 
     return map_leaves(leaf, arguments)
 
@@ -69,7 +61,7 @@ def detached(state: Any) -> Any:
 
 def unpacked(nest: Any) -> Any:
     """Undoes `packed` and `detached` for what did not pass through a pickle."""
-    return map_leaves(lambda value: value.entry if isinstance(value, _Packed | _Bytes) else value, nest)
+    return map_leaves(lambda value: value.entry if isinstance(value, Packed | _Bytes) else value, nest)
 
 
 class _Bytes:
@@ -84,15 +76,16 @@ class _Bytes:
         return np.ndarray, self._arguments
 
 
-class _Packed:
+class Packed:
     """Pickles as `entry`: netspec's own by registered name, so that its modules can move; the rest by cloudpickle."""
 
     def __init__(self, entry: Any) -> None:
         self.entry = entry
+        self.is_builtin = registry.is_builtin(entry)
 
     def __reduce__(self) -> tuple[Any, ...]:
         name = registry.name_of(self.entry)
-        if registry.is_builtin(self.entry):
+        if self.is_builtin:
             return builtin, (name,)
         payload, models = dumps(self.entry, lambda value: value if is_model(value) else None)
         return revive, (payload, name, models)
@@ -132,40 +125,56 @@ def loads(payload: bytes, objects: Sequence[Any]) -> Any:
     return Unpickler(io.BytesIO(payload)).load()
 
 
-def new(cls: Any, tag: Any = None, *arrival: Any) -> Any:
-    """An empty object for `__setstate__` to fill; or the model itself, if one that makes it came first."""
-    if not isinstance(tag, list):  # a description, a shallow copy, or format 1
-        return object.__new__(unpacked(cls))
-    if tag:
-        origin(tag[0]).repeats += 1
-    else:
-        tag.append(object.__new__(unpacked(cls)))
-        origin(tag[0]).arrival = Arrival(*arrival)
+def new(cls: Any, tag: Any = None, *tags: Any) -> Any:
+    """An empty object for `__setstate__` to fill; or the model itself, if one that makes it came first.
+
+    Args:
+        tag: A list that stands for the model in the whole pickle. Whoever has the model first puts it there.
+        tags: In format 2, those of its parts and of the containers that hold them.
+    """
+    cls = unpacked(cls)
+    if not isinstance(tag, list):  # a description, or format 1
+        return object.__new__(cls)
+    came_first = not tag
+    if came_first:
+        tag.append(construction.allocate(cls, lambda: object.__new__(cls)))
+    notes = origin(tag[0])
+    if tags and came_first:
+        notes.arrival = Arrival(*tags)
+    elif tags:
+        notes.arrival = notes.arrival or Arrival({}, {})
+        notes.arrival.repeats += 1
     return tag[0]
 
 
 @dataclass
 class Arrival:
-    """The tags of a model's parts and of the containers that hold models, by the way to each."""
+    """How far a model in a pickle of format 2 has come.
 
-    parts: dict[Any, Any] = field(default_factory=dict)
-    holders: dict[Any, Any] = field(default_factory=dict)
-    constructed: bool = False
+    Attributes:
+        parts: The tag of each model that its constructor makes, by the way to it.
+        holders: Likewise for the containers that hold models.
+        made: Those models themselves, once the constructor has run.
+        repeats: How many records of it are still to come that its maker's record has served for.
+    """
+
+    parts: dict[Way, Any]
+    holders: dict[Way, Any]
+    made: dict[Way, Any] | None = None
+    repeats: int = 0
 
 
 def builtin(name: str) -> Any:
-    try:
-        return registry.functions().get(name) or registry.find_class(name)
-    except SpecError:
-        raise LoadError(f"this pickle holds a {name!r}, which this netspec does not have; upgrade netspec") from None
+    return registry.builtin(name)
 
 
-def revive(payload: bytes, name: str | None, models: Sequence[Any] = ()) -> Any:
-    """Loads a cloudpickled callable, and keeps its registration."""
-    entry = loads(payload, models)
-    if name is None:
+def revive(payload: bytes, name: str | None, outside: Sequence[Any] = ()) -> Any:
+    """Loads a cloudpickled callable. If this program has the same function, it gives that."""
+    entry = loads(payload, outside)
+    if name is not None:
+        registry.adopt(entry, name)
+    if outside or isinstance(entry, type) or not callable(entry):
         return entry
-    if not registry.is_taken(name):
-        return registry.register(entry, name=name)
-    known = registry.functions().get(name)
-    return known if not models and alike(known, entry) else entry
+    in_script = getattr(sys.modules["__main__"], getattr(entry, "__qualname__", ""), None)
+    known = in_script if name is None else registry.registered(name)
+    return known if alike(known, entry) else entry

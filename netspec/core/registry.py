@@ -206,11 +206,6 @@ def _not_registered(name: str) -> SpecError:
     )
 
 
-def is_taken(name: str) -> bool:
-    _import_all()
-    return name in _entries or name in _builtins
-
-
 def classes(base: type = object) -> dict[str, Any]:
     _import_all()
     return _table(functools.partial(_is_class, base=base))

@@ -1,18 +1,19 @@
 """The one record of how an object was made, and what derives from it: pickle, clone, spec and repr."""
 
 import copy
+import functools
 import inspect
 import sys
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar
 
-from netspec.core import formats, pickling, plain
-from netspec.core.constructor import Constructor, prepare
-from netspec.core.copies import cloning, hooks, travel
-from netspec.core.copies.sharing import tag_of
+from netspec.core import formats, plain
+from netspec.core.constructor import Constructor, former_defaults, prepare
+from netspec.core.copies import cloning, construction, records
 from netspec.core.errors import show
 from netspec.core.imports import require
 from netspec.core.signature import Arguments
-from netspec.core.stateful import Stateful
+from netspec.core.stateful import Stateful, is_constructed, origin
 
 S = TypeVar("S", bound="Serializable")
 
@@ -20,9 +21,15 @@ S = TypeVar("S", bound="Serializable")
 class Serializable(Stateful):
     """An object that is its constructor's arguments plus its state, and so pickles, clones and has a spec.
 
-    Every model or optimizer that it holds travels with it. Its other attributes come from its constructor alone.
+    Every attribute of a copy is as the original's is now. Only what cannot travel, such as a lock, an open file or a
+    closure, comes from running the constructor again.
+
+    Attributes:
+        resource_attributes: The names of attributes that a saved file or checkpoint leaves to the constructor, as it
+            does with environments, files, locks, loggers, writers and functions. A pickle does if they do not pickle.
     """
 
+    resource_attributes: Collection[str] = ()
     _init_arguments: Arguments
 
     def __init__(self) -> None:
@@ -42,7 +49,8 @@ class Serializable(Stateful):
             if cls is not Serializable:
                 prepare(cls)
             new = super().__new__
-            return new(cls) if new is object.__new__ else new(cls, *args, **kwargs)
+            make = functools.partial(new, cls) if new is object.__new__ else lambda: new(cls, *args, **kwargs)
+            return make() if cls._stateless else construction.allocate(cls, make)
 
     @classmethod
     def _checked_signature(cls) -> Any:
@@ -62,34 +70,39 @@ class Serializable(Stateful):
         """Runs once, when the outermost constructor has returned."""
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        tags = [] if self._stateless else [tag_of(self)]
-        state = hooks.ask(self, lambda: travel.record_of(self, tags))
-        return pickling.new, (pickling.packed(type(self)), *tags), state
+        return records.reduce(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        answer = hooks.answer_for(self)
-        record = answer() if answer else travel.record_of(self)
-        if type(self).__getstate__ is not Serializable.__getstate__ or not answer:  # its reader may change it
-            record["arguments"].update(pickling.snapshot(record["arguments"]))
-        return record
+        return records.record_of(self)
 
-    def __setstate__(self, pickled: dict[str, Any]) -> None:
-        with formats.reading(pickled.get("version", 0)):
-            travel.arrive(self, pickled)
+    def __setstate__(self, record: dict[str, Any]) -> None:
+        if records.version_of(self, record) > formats.LAST_OLD_VERSION:
+            records.arrive(self, record)
+        else:
+            from netspec.core.copies import old_pickles
+
+            old_pickles.arrive(self, record)
+
+    def __copy__(self: S) -> S:
+        twin = object.__new__(type(self))
+        twin.__setstate__(self.__getstate__())
+        return twin
 
     def _construct(self, arguments: Arguments) -> None:
+        """Runs the constructor on this object, from the start."""
         signature = plain.signature_of(type(self))
-        former = {k: x for k, x in self._former_defaults.items() if k in signature.kinds and formats.is_reading_old()}
-        args, kwargs = signature.unbind(signature.check(former | arguments))
-        for name in ("_init_arguments", *self._remade_attributes):
-            vars(self).pop(name, None)
+        args, kwargs = signature.unbind(signature.check(former_defaults(type(self), signature) | arguments))
+        if is_constructed(self):
+            notes = origin(self)
+            vars(self).clear()
+            vars(self)["_netspec_origin"] = notes
         type(self).__init__(self, *args, **kwargs)
 
     def _overrides_for_clone(self, overrides: Arguments) -> Arguments:
         return overrides
 
     def clone(self: S, /, **overrides: Any) -> S:
-        """An independent copy, with some arguments replaced. It keeps the values if the layout is unchanged."""
+        """An independent copy, with some arguments replaced. It keeps all that those have no say in."""
         return cloning.clone(self, self._overrides_for_clone(overrides)) if overrides else copy.deepcopy(self)
 
     def to_spec(self) -> plain.Spec:

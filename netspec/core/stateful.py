@@ -2,8 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, SupportsIndex
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, SupportsIndex
 
 from netspec.core.errors import NetspecError
 from netspec.core.forks import Lock
@@ -11,15 +11,20 @@ from netspec.core.seeded import Stream
 
 State = dict[str, Any]
 
-_serials = itertools.count()
+Way = tuple[str, ...]
+"""The labels that lead from one object to another, such as `("/critics", "[1]")`."""
+
+Turn = tuple[tuple[str, int], ...]
+"""When a constructor makes a model: as its n-th of that class, or so within one that it makes."""
+
+next_serial = itertools.count().__next__
 
 
 class Stateful:
-    """Each subclass adds its own keys to the state, as plain data and arrays. The models that it holds are no part."""
+    """Each of netspec's subclasses adds its own keys to the state, as plain data and arrays."""
 
     _stateless = False  # true of a description
-    _remade_attributes: Collection[str] = ()  # those that may lead to models which no copy needs
-    _interchangeable_parts: Collection[str] = ()  # attributes that may be of another kind when a checkpoint is restored
+    _inner_models: Collection[str] = ()  # the private attributes that hold models of its own making
     _former_defaults: Mapping[str, Any] = {}  # what an option that is left out means in formats 1 and 2
     _state_lock: Lock | None = None  # held while the arrays of the state are written in place
 
@@ -33,8 +38,12 @@ class Stateful:
         if "random" in state and isinstance(stream := vars(self).get("_random"), Stream):
             stream.set_state(state["random"])
 
+    def _settings(self) -> dict[str, Any]:
+        """The present values of the options in `_former_defaults`, which a subclass may not record."""
+        return {}
+
     def _adopt(self, settings: dict[str, Any]) -> None:
-        """Makes this object what it would be, had it been given these values of its `_former_defaults`."""
+        """Makes this object what it would be, had it been given these `_settings`."""
 
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
         """The part of `source`'s state that still holds for this object, which was made with other arguments."""
@@ -46,7 +55,7 @@ class Stateful:
 
     def _all_arguments(self) -> Any:
         """A nest of the classes and arguments that it was made from."""
-        return [type(self), vars(self).get("_init_arguments", {})]
+        return [type(self), arguments_of(self)]
 
     def _vector_length(self) -> int:
         """The length of the vector that it holds itself."""
@@ -56,32 +65,40 @@ class Stateful:
         """Its live variables by name, if anyone has asked for them."""
         return {}
 
-    def _is_tied(self) -> bool:
-        """Whether something outside may refer to its insides, which then cannot be exchanged."""
-        return bool(self._made_variables())
-
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         raise NetspecError(f"{type(self).__name__} cannot be pickled or copied; derive it from Serializable too")
 
 
+class Mark(NamedTuple):
+    """Enough of a value to tell whether another is like it: its class and size, and a digest."""
+
+    kind: str
+    digest: Any = None
+
+
 class Origin:
-    """How one model came to be. It holds only in this process, so a copy gets a blank one.
+    """What a model's constructor left behind. `copies.birth` takes these notes as it returns.
+
+    Stored pickles name this class: it must stay here.
 
     Attributes:
-        serial: Larger for a model whose constructor started later.
-        birth: What its constructor left, once that has returned.
-        constructing: Whether its constructor is running.
-        arrival: While it is being unpickled, how far that has come.
-        repeats: How many pickles of it are still to come that a model which made it has already served for.
+        serial: Larger for a model that was made later.
+        public: The public attributes that netspec's own code had set.
+        marks: A mark of each thing that the constructor left, by the way to it.
+        objects: Those of the things that have an identity of their own, as weak references.
+        turns: For the models among those that it made itself, when it made them.
+        ties: What it handed to another object whose copies do not keep that, such as a loss.
+        arrival: While a pickle of format 2 is read, how far it has come.
     """
 
     def __init__(self) -> None:
-        self.birth: Any = None
+        self.serial = next_serial()
+        self.public: dict[str, Any] = {}
+        self.marks: dict[Way, Mark] = {}
+        self.objects: dict[Way, Callable[[], Any]] = {}
+        self.turns: dict[Way, Turn] = {}
+        self.ties: list[Any] = []
         self.arrival: Any = None
-        self.serial, self.repeats, self.constructing = next(_serials), 0, False
-
-    def begin(self) -> None:
-        self.serial, self.constructing = next(_serials), True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Origin, ()
@@ -89,6 +106,49 @@ class Origin:
 
 def origin(model: Any) -> Origin:
     return vars(model).get("_netspec_origin") or vars(model).setdefault("_netspec_origin", Origin())
+
+
+def arguments_of(model: Any) -> dict[str, Any]:
+    """What its outermost constructor was given."""
+    return vars(model).get("_init_arguments", {})
+
+
+def is_constructed(model: Any) -> bool:
+    """False for the empty object that a pickle starts from."""
+    return "_init_arguments" in vars(model)
+
+
+def settings_of(model: Stateful) -> dict[str, Any]:
+    return model._settings()
+
+
+def former_defaults_of(model: Stateful) -> Mapping[str, Any]:
+    return model._former_defaults
+
+
+def adopt(model: Stateful, settings: dict[str, Any]) -> None:
+    """Gives a model the settings that were stored with it, in place."""
+    if settings and settings != model._settings():
+        before = dict(vars(model))
+        model._adopt(settings)
+        changed = {name: x for name, x in vars(model).items() if x is not before.get(name)}
+        origin(model).public |= {name: x for name, x in changed.items() if name in origin(model).public}
+
+
+def binding_arguments(model: Stateful, spec: dict[str, Any]) -> dict[str, Any]:
+    return model._binding_arguments(spec)
+
+
+def all_arguments(model: Stateful) -> Any:
+    return model._all_arguments()
+
+
+def inner_models(model: Stateful) -> Collection[str]:
+    return model._inner_models
+
+
+def live_variables(model: Stateful, make: bool = False) -> dict[str, Any]:
+    return model._made_variables(make)
 
 
 def state_of(model: Stateful) -> State:
@@ -108,7 +168,7 @@ def is_model(value: Any) -> bool:
 
 
 def identity(value: Any) -> int:
-    """Like `id`, but the same for two objects that were merged into one model."""
+    """Like `id`, but the same for two objects that the reader of format 2 merged into one model."""
     return id(origin(value) if is_model(value) else value)
 
 

@@ -4,27 +4,23 @@ import contextlib
 import json
 import re
 import shutil
+import tempfile
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from netspec.core import paths
-from netspec.core.copies.outline import Outline
-from netspec.core.errors import LoadError, NetspecError, at, expected, show, unknown
-from netspec.core.kinds import COUNT, SIZE
+from netspec.core import formats, paths
+from netspec.core.errors import LoadError, NetspecError, at, show
+from netspec.core.kinds import COUNT, FLAG, SIZE
 from netspec.core.stateful import held
 from netspec.io import container, items
 from netspec.io.atomic import SCRATCH_PREFIX
-from netspec.io.model_items import Model
-from netspec.io.packing import Packer, unpack
+from netspec.io.formats import old_checkpoints
+from netspec.io.writing import FileWriter
 from netspec.specs import limits
-
-_KINDS = {
-    kind.name: kind for kind in (Model(), items.Generator(), items.Variable(), items.KerasOptimizer(), items.ItemKind())
-}
 
 
 @dataclass(frozen=True)
@@ -41,8 +37,6 @@ class Checkpoint:
     objects: dict[str, Any]
     restored: bool = True
 
-    _holds = ("objects",)
-
     def __getitem__(self, name: str) -> Any:
         return self.objects[name]
 
@@ -54,14 +48,19 @@ class CheckpointTimeoutError(NetspecError, TimeoutError):
 class Checkpoints:
     """A directory of checkpoints, one file each, of which the newest `keep` are kept.
 
-    A checkpoint holds named netspec objects with all their state, built Keras optimizers, `tf.Variable`s, NumPy
-    generators, and plain data with arrays. Each method takes them as a mapping, as keyword arguments, or both.
+    A checkpoint holds named objects with all their state: netspec's, your own, those of PyTorch, JAX, TensorFlow and
+    Keras, generators, and plain data with arrays. Each method takes them as a mapping, as keyword arguments, or both.
+
+    Args:
+        overwrite: Lets a new run save steps below those that the directory holds.
     """
 
-    def __init__(self, directory: paths.Path, keep: int | None = 5) -> None:
+    def __init__(self, directory: paths.Path, keep: int | None = 5, *, overwrite: bool = False) -> None:
         self.directory = Path(paths.to_path(directory))
         with at("keep"):
             self.keep = None if keep is None else SIZE.convert(keep)
+        with at("overwrite"):
+            self._may_go_back = FLAG.convert(overwrite)
 
     @property
     def steps(self) -> list[int]:
@@ -78,42 +77,58 @@ class Checkpoints:
         """Writes the objects as one unit, atomically, then removes the oldest checkpoints.
 
         What could not be restored is refused. A model that holds NaN gives a warning, and then nothing is removed.
+        A step below the newest is refused, unless this object has restored from here or may `overwrite`. The later
+        checkpoints are then set aside, so that `restore` gives this one.
         """
         with at("step"):
             step = COUNT.convert(step)
-        given, path, packer = {**(objects or {}), **named}, self._path(step), Packer()
+        given, path = {**(objects or {}), **named}, self._path(step)
         if not given:
             raise NetspecError("nothing to save; name the objects, as in save(step, policy=policy)")
-        outline = Outline({name: value for name, value in given.items() if _kind_of(value).name == "netspec"})
-        with held(outline.models.values()):
-            stored = {name: _describe(name, value, packer) for name, value in given.items()}
-            spoilt = [name for name, item in stored.items() if _is_spoilt(item, packer)]
-            if spoilt:
+        self._require_turn(step)
+        writer = FileWriter(given, keeps_state=True, keeps_episodes=True)
+        with held(writer.models.values()):
+            record = {"step": step, **items.describe(given, writer)}
+            if spoilt := record["spoilt"]:
                 outcome = "the checkpoint of that step stays as it was" if path.exists() else "no older one is removed"
                 warnings.warn(f"at step {step}, {show(spoilt[0])} holds NaN or infinity; {outcome}", stacklevel=2)
             if not (spoilt and path.exists()):
-                self._write(path, {"step": step, "items": stored, "aliases": outline.aliases()}, packer)
+                self._write(path, record, writer.tensors)
         if not spoilt:
+            self._set_aside_after(step)
             self._tidy(step)
         return path
 
-    def _write(self, path: Path, record: dict[str, Any], packer: Packer) -> None:
+    def _require_turn(self, step: int) -> None:
+        newest = max(self.steps, default=step)
+        if newest > step and not self._may_go_back:
+            raise NetspecError(
+                f"{self.directory} holds step {newest}, which restore would prefer to step {step}; restore from "
+                "there first, choose another directory, or pass overwrite=True to Checkpoints"
+            )
+
+    def _write(self, path: Path, record: dict[str, Any], tensors: container.Tensors) -> None:
         self.directory.mkdir(parents=True, exist_ok=True)
         try:
-            container.write(path, record, packer.tensors)
+            container.write(path, record, tensors)
         except container.HeaderTooLargeError:
-            name = max(record["items"], key=lambda name: len(json.dumps(record["items"][name])))
+            parts = {name.partition("/")[0]: entry for name, entry in reversed(record["models"].items())}
+            name = max(record["items"], key=lambda name: len(json.dumps([record["items"][name], parts.get(name)])))
             raise NetspecError(
                 f"cannot checkpoint {show(name)}: it takes the file's header above the limit of "
                 f"{limits.HEADER_BYTES >> 20} MB; store its many small values as a few arrays"
             ) from None
 
+    def _set_aside_after(self, step: int) -> None:
+        """Moves the later checkpoints into a new folder. They are of another run, or of a branch that was left."""
+        later = [self._path(x) for x in self.steps if x > step] if self._may_go_back else []
+        if later:
+            folder = Path(tempfile.mkdtemp(prefix="superseded-", dir=self.directory))
+            for path in later:
+                path.rename(folder / path.name)
+
     def _tidy(self, step: int) -> None:
         steps = self.steps
-        if steps and steps[-1] > step:
-            warnings.warn(
-                f"{self.directory} holds step {steps[-1]}, which restore will prefer to step {step}", stacklevel=3
-            )
         if self.keep:
             for old in [x for x in steps if x <= step and container.was_written_here(self._path(x))][: -self.keep]:
                 self._path(old).unlink(missing_ok=True)
@@ -128,44 +143,31 @@ class Checkpoints:
     ) -> Checkpoint:
         """Restores the newest whole checkpoint, or that of `step`, warning of each damaged one that it skips.
 
-        The given objects are restored in place, all or none; plain data comes back in the result. With no objects
-        given, new ones are built from the stored specs.
+        The given objects are restored in place, all or none, and so are lists, dicts and arrays. What is immutable,
+        such as a number, comes back in the result, and in `objects` if that is a dict. With no objects given, new
+        ones are built from the stored specs.
         """
-        given, undoers = {**(objects or {}), **named}, list[Callable[[], object]]()
-        step, record = self._newest(self.steps) if step is None else (step, self._read(step))
-        stored, restored = record["items"], dict(given)
+        return self._restore(objects, named, step)
+
+    def _restore(self, objects: Mapping[str, Any] | None, named: dict[str, Any], step: int | None) -> Checkpoint:
+        given = {**(objects or {}), **named}
+        step, record, tensors = self._newest(self.steps) if step is None else (step, *self._read(step))
         try:
-            for name in given or stored:
-                if name not in stored:
-                    raise NetspecError(unknown("object", name, stored))
-                if not given:
-                    restored[name] = _KINDS[stored[name]["kind"]].make(stored[name])
-            if not given and record.get("aliases"):
-                Outline(restored).unite(record["aliases"])
-            for name, value in restored.items():
-                item, kind = stored[name], _KINDS[stored[name]["kind"]]
-                if given:
-                    if _kind_of(value) is not kind:
-                        raise NetspecError(f"it was a {show(item['class'])}, but a {type(value).__name__} was given")
-                    kind.require_fit(item, value)
-                    undoers.append(kind.undoer(value, item))
-                restored[name] = kind.apply(item, value)
-                if kind.spoilt(item["state"]):
-                    warnings.warn(
-                        f"at step {step}, {show(name)} holds NaN or infinity; try an earlier step=", stacklevel=2
-                    )
-        except BaseException as error:
-            for undo in reversed(undoers):
-                undo()
-            if isinstance(error, ValueError | LookupError | TypeError | AttributeError | RecursionError):
-                raise container.load_error(self._path(step), f"cannot restore {show(name)}: {error}") from error
-            raise
+            restored = items.restore(record, tensors, given)
+        except NetspecError as error:
+            raise container.load_error(self._path(step), str(error)) from error.__cause__
+        for name in restored.keys() & set(record["spoilt"]):
+            warnings.warn(f"at step {step}, {show(name)} holds NaN or infinity; try an earlier step=", stacklevel=3)
+        if isinstance(objects, MutableMapping):
+            objects.update({name: restored[name] for name in objects if name not in named})
+        self._may_go_back = True
         return Checkpoint(step, restored)
 
     def restore_or_initialize(self, objects: Mapping[str, Any] | None = None, /, **named: Any) -> Checkpoint:
         """`restore`, or if there is no checkpoint at all, the objects as they are. `restored` says which."""
-        given = {**(objects or {}), **named}
-        return self.restore(given) if self.steps else Checkpoint(0, given, restored=False)
+        if not self.steps:
+            return Checkpoint(0, {**(objects or {}), **named}, restored=False)
+        return self._restore(objects, named, None)
 
     def wait(self, timeout: float, after: int | None = None) -> int:
         """Waits up to `timeout` seconds for a whole checkpoint with a step above `after`, and gives the newest step."""
@@ -187,44 +189,26 @@ class Checkpoints:
                 raise CheckpointTimeoutError(f"no whole checkpoint{beyond} came to {self.directory} in {timeout:g} s")
             time.sleep(0.05)
 
-    def _newest(self, steps: list[int]) -> tuple[int, dict[str, Any]]:
+    def _newest(self, steps: list[int]) -> tuple[int, dict[str, Any], container.Tensors]:
         for step in reversed(steps):
             try:
-                return step, self._read(step)
+                return step, *self._read(step)
             except container.NewerFormatError:
                 raise
             except LoadError as error:
                 if not self._path(step).exists() and self.steps[-1:] > [step]:  # a writer has just moved on
                     return self._newest(self.steps)
-                warnings.warn(f"skipped a damaged checkpoint: {error}", stacklevel=3)
+                warnings.warn(f"skipped a damaged checkpoint: {error}", stacklevel=4)
         raise container.load_error(
             self.directory, "every checkpoint here is damaged" if steps else "there is no checkpoint here"
         )
 
-    def _read(self, step: int) -> dict[str, Any]:
+    def _read(self, step: int) -> tuple[dict[str, Any], container.Tensors]:
         record, tensors = container.read(self._path(step))
         try:
-            for item in record["items"].values():
-                item.update({key: unpack(item[key], tensors) for key in item.keys() & {"hooks"} | {"state"}})
+            if record["format_version"] <= formats.LAST_OLD_VERSION:
+                old_checkpoints.unpack_items(record, tensors)
+            _ = record["items"].keys(), record["spoilt"]
         except (KeyError, TypeError, AttributeError, ValueError, RecursionError):
             raise container.load_error(self._path(step), "not a checkpoint") from None
-        return record
-
-
-def _kind_of(value: Any) -> items.ItemKind:
-    return next(kind for kind in _KINDS.values() if kind.takes(value))
-
-
-def _is_spoilt(item: items.Item, packer: Packer) -> bool:
-    return item["kind"] != "data" and _KINDS[item["kind"]].spoilt(unpack(item["state"], dict(packer.tensors)))
-
-
-def _describe(name: Any, value: Any, packer: Packer) -> items.Item:
-    if not isinstance(name, str):
-        raise expected("text as the name of an object", name)
-    kind = _kind_of(value)
-    try:
-        return {"kind": kind.name, "class": type(value).__name__} | kind.describe(value, name, packer)
-    except NetspecError as error:
-        kinds = "; an item is a netspec object, a Keras optimizer, a tf.Variable, a NumPy generator, or plain data"
-        raise NetspecError(f"cannot checkpoint {show(name)}: {error}{kinds if kind.name == 'data' else ''}") from error
+        return record, tensors

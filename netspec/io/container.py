@@ -14,14 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netspec.core.errors import LoadError, NetspecError, printable, show
+from netspec.core.formats import FORMAT_VERSION
 from netspec.core.imports import require
 from netspec.core.paths import Path
 from netspec.io import streams
 from netspec.io.atomic import replacing
 from netspec.io.streams import File
 from netspec.specs import limits
-
-FORMAT_VERSION = 2
 
 _COMPACT = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -143,6 +142,9 @@ def read(path: File, max_params: int = limits.PARAMS) -> tuple[dict[str, Any], T
     body, _, ending = str(text).rpartition(',"checksum":')
     if ending != json.dumps(_checksum(body + "}", tensors)) + "}":
         raise load_error(path, "the checksum does not match: the file was altered or damaged")
+    if (version := record["format_version"]) > FORMAT_VERSION:  # only now, since damage may raise the number
+        problem = f"format version {version} is newer than {FORMAT_VERSION}, which this netspec reads; upgrade netspec"
+        raise load_error(path, problem, NewerFormatError)
     return record, tensors
 
 
@@ -194,9 +196,6 @@ def _record(path: File, text: str | None) -> dict[str, Any]:
         version = record["format_version"]
     except (ValueError, RecursionError, KeyError, TypeError):
         raise load_error(path, "its `netspec` record is damaged") from None
-    if type(version) is int and version > FORMAT_VERSION:
-        problem = f"format version {version} is newer than {FORMAT_VERSION}, which this netspec reads; upgrade netspec"
-        raise load_error(path, problem, NewerFormatError)
     if type(version) is not int or version < 1:
         raise load_error(path, f"its format version, {show(version)}, is damaged")
     return record

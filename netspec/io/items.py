@@ -1,143 +1,96 @@
-"""The kinds of thing that a checkpoint can hold.
+"""The named objects of one checkpoint: their record, and their restore, all or none."""
 
-An item is a thing's `kind`, `class` and `state`, and what is needed to make one or to tell whether that state fits one.
-"""
-
-import sys
-from collections.abc import Callable
+import contextlib
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from netspec.core.errors import NetspecError, show
-from netspec.io.packing import Packer
-from netspec.params.variables import new_variable
-
-Item = dict[str, Any]
-
-
-class ItemKind:
-    """Plain data, which is not restored in place but comes back as it was stored."""
-
-    name = "data"
-
-    def takes(self, value: Any) -> bool:
-        return True
-
-    def state(self, value: Any) -> Any:
-        """A copy."""
-        return value
-
-    def describe(self, value: Any, name: str, packer: Packer) -> Item:
-        """As JSON data. It raises if that could not be restored."""
-        before = set(packer.tensors)
-        state = packer.pack(self.state(value), name)
-        packer.tensors |= {key: packer.tensors[key].copy() for key in packer.tensors.keys() - before}
-        return {"state": state}
-
-    def spoilt(self, state: Any) -> bool:
-        """Whether training could not go on from this state."""
-        return False
-
-    def make(self, item: Item) -> Any:
-        return None
-
-    def undoer(self, value: Any, item: Item) -> Callable[[], object]:
-        """What takes back an `apply` of `item`."""
-        before = {"state": self.state(value)}
-        return lambda: self.apply(before, value)
-
-    def require_fit(self, item: Item, value: Any) -> None:
-        pass
-
-    def apply(self, item: Item, value: Any) -> Any:
-        """Gives `value` the item's state, and returns it."""
-        return item["state"]
+from netspec.core import formats, registry
+from netspec.core.copies.attributes import ABSENT
+from netspec.core.copies.contents import word
+from netspec.core.errors import NetspecError, expected, printable, show, unknown
+from netspec.core.stateful import is_model
+from netspec.io.container import Tensors
+from netspec.io.formats.old_checkpoints import OldRestore
+from netspec.io.kinds import KINDS
+from netspec.io.kinds.base import Accessed, Node, Place, Unholdable
+from netspec.io.reading import FileReader
+from netspec.io.writing import FileWriter, kind_of
+from netspec.specs import limits
 
 
-class Generator(ItemKind):
-    name = "generator"
-
-    def takes(self, value: Any) -> bool:
-        return isinstance(value, np.random.Generator)
-
-    def state(self, value: Any) -> Any:
-        return value.bit_generator.state
-
-    def make(self, item: Item) -> Any:
-        name = item["state"]["bit_generator"]
-        if name not in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"):
-            raise cannot_make(name)
-        return np.random.Generator(getattr(np.random, name)())
-
-    def apply(self, item: Item, value: Any) -> Any:
-        value.bit_generator.state = item["state"]
-        return value
-
-
-class Variable(ItemKind):
-    name = "variable"
-
-    def takes(self, value: Any) -> bool:
-        modules = filter(None, map(sys.modules.get, ("tensorflow", "keras")))
-        return any(isinstance(value, module.Variable) for module in modules)
-
-    def state(self, value: Any) -> Any:
-        return np.array(value.numpy())
-
-    def describe(self, value: Any, name: str, packer: Packer) -> Item:
-        return {"trainable": bool(value.trainable)} | super().describe(value, name, packer)
-
-    def spoilt(self, state: Any) -> bool:
-        return bool(np.isnan(state).any())
-
-    def make(self, item: Item) -> Any:
-        return new_variable(item["state"], bool(item["trainable"]))
-
-    def require_fit(self, item: Item, value: Any) -> None:
-        was, now = ((str(x.dtype), x.shape) for x in (item["state"], self.state(value)))
-        if was != now:
-            raise NetspecError(f"its dtype and shape were {was}, but the given variable's are {now}")
-
-    def apply(self, item: Item, value: Any) -> Any:
-        value.assign(item["state"])
-        return value
+def describe(objects: Mapping[str, Any], writer: FileWriter) -> Node:
+    """The record of these objects. Their arrays go to `writer.tensors`."""
+    record: Node = {"items": {}, "spoilt": [], "own_names": writer.own_names()}
+    name = ""
+    try:
+        with registry.meaning(record["own_names"]):
+            for name, value in objects.items():
+                if not isinstance(name, str):
+                    raise expected("text as the name of an object", name)
+                count = len(writer.spoilt)
+                record["items"][name] = writer.write(value, Place(None, word(name)))
+                record["spoilt"] += [name] if len(writer.spoilt) > count else []
+            writer.finish()
+    except Unholdable as error:
+        item = next((other for other in objects if error.place.prefix.partition("/")[0] == word(other)), name)
+        raise _refusal(item, error) from None
+    return record | {"models": writer.entries}
 
 
-class KerasOptimizer(ItemKind):
-    name = "keras"
-
-    def takes(self, value: Any) -> bool:
-        return hasattr(value, "apply_gradients") and hasattr(value, "variables")
-
-    def state(self, value: Any) -> Any:
-        return [np.array(variable.numpy()) for variable in value.variables]
-
-    def spoilt(self, state: Any) -> bool:
-        return any(np.isnan(slot).any() for slot in state)
-
-    def make(self, item: Item) -> Any:
-        raise cannot_make(item["class"])
-
-    def require_fit(self, item: Item, value: Any) -> None:
-        require_class(item["class"], value)
-        theirs, ours = [np.shape(x) for x in item["state"]], [tuple(x.shape) for x in value.variables]
-        if theirs != ours:
-            raise NetspecError(
-                f"this Keras optimizer's {len(ours)} variables do not match the {len(theirs)} stored; "
-                "call optimizer.build(model.get_params(trainable=True)) first"
-            )
-
-    def apply(self, item: Item, value: Any) -> Any:
-        for variable, stored in zip(value.variables, item["state"], strict=True):
-            variable.assign(stored)
-        return value
+def _refusal(item: str, error: Unholdable) -> NetspecError:
+    within = printable(error.place.name.removeprefix(word(item)).removeprefix("/"))
+    if error.place.owner is not None:
+        return NetspecError(f"cannot checkpoint {show(item)}: the attribute {within}: {error}; {error.way_out}")
+    return NetspecError(f"cannot checkpoint {show(item)}: {f'at {within[:200]}, ' if within else ''}{error}")
 
 
-def cannot_make(name: Any) -> NetspecError:
-    return NetspecError(f"a spec cannot describe this {show(name)}; make one and pass it to restore")
+def restore(record: Node, tensors: Tensors, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The given objects restored, or with none given, all of them built anew."""
+    wanted = dict(given) or dict.fromkeys(record["items"], ABSENT)
+    for name in wanted.keys() - record["items"].keys():
+        raise NetspecError(f"cannot restore {show(name)}: {unknown('object', name, record['items'])}")
+    restored = {}
+    with formats.reading(record["format_version"]), contextlib.ExitStack() as stack:
+        is_old = formats.is_reading_old()
+        if not is_old:
+            stack.enter_context(registry.meaning(record["own_names"]))
+        run = OldRestore(record) if is_old else _Restore(record, tensors, in_place=bool(given))
+        try:
+            for name, value in wanted.items():
+                with run.reader.restoring(name):
+                    run.prepare(name, value)
+            for name, value in wanted.items():
+                with run.reader.restoring(name):
+                    restored[name] = run.restore(name, value)
+                    _require_in_place(value, restored[name])
+            run.reader.finish()
+        except BaseException:
+            run.reader.undo()
+            raise
+    return restored
 
 
-def require_class(name: Any, value: Any) -> None:
-    if name != type(value).__name__:
-        raise NetspecError(f"it was a {show(name)}, but a {type(value).__name__} was given")
+def _require_in_place(given: Any, restored: Any) -> None:
+    """Data may make way for other data. A caller who gave a model or an optimizer goes on using that one."""
+    kind = None if given is ABSENT or is_model(given) else kind_of(given)
+    must_stay = is_model(given) or isinstance(kind, Accessed) or kind in (KINDS["variable"], KINDS["keras"])
+    if must_stay and restored is not given:
+        raise NetspecError(f"it was a {show(type(restored).__name__)}, but a {type(given).__name__} was given")
+
+
+class _Restore:
+    """Restores the items of a checkpoint of the present format."""
+
+    def __init__(self, record: Node, tensors: Tensors, in_place: bool) -> None:
+        self._items = record["items"]
+        size = sum(tensor.size for tensor in tensors.values())
+        self.reader = FileReader(record, tensors, max(limits.PARAMS, size), in_place)
+
+    def prepare(self, name: str, given: Any) -> None:
+        """The given models are all assigned before any is filled, since one may hold another."""
+        node = self._items[name]
+        if isinstance(node, dict) and node["kind"] == "model" and given is not ABSENT:
+            self.reader.assign(node["name"], given)
+
+    def restore(self, name: str, given: Any) -> Any:
+        return self.reader.read(self._items[name], given)

@@ -3,47 +3,66 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from netspec.core.copies import fit, format1, hooks
-from netspec.core.copies.outline import Outline, models_of_new, warn_of_fresh
-from netspec.core.errors import NetspecError, expected, show
+from netspec.core import formats, registry
+from netspec.core.copies.attributes import is_ours
+from netspec.core.copies.contents import models_in
+from netspec.core.errors import NetspecError, expected, printable, show
 from netspec.core.serializable import Serializable
-from netspec.core.stateful import held, identity, vector_length
-from netspec.io import container
+from netspec.core.stateful import arguments_of, held, is_model, settings_of, vector_length
+from netspec.io import container, fit
+from netspec.io.kinds.base import Node, Place, Unholdable
 from netspec.io.metadata import to_metadata
-from netspec.io.models import build_stored, exact_spec, pack_own_states, set_own_states, shapes_of, storages
-from netspec.io.packing import Packer, unpack
+from netspec.io.reading import FileReader
 from netspec.io.streams import File, to_file
+from netspec.io.writing import FileWriter
+from netspec.params.parameterized import storage_of
 from netspec.specs import limits
 
 
 def save(model: Serializable, path: File, metadata: Mapping[str, Any] | None = None) -> None:
-    """Writes a model as one safetensors file, atomically. It holds no episode, random or optimizer state.
+    """Writes a model as one safetensors file, atomically: its spec and values, but no running episode.
 
-    An object whose spec would not bring back all its models, such as one that was given another later, is refused.
+    An object of your own also keeps its attributes as they are now, but for resources such as environments and
+    files. An attribute that the file cannot hold refuses the save.
 
     Args:
         path: A path, or a binary file object, which is written from its position, not atomically, and left open.
         metadata: Plain data, as JSON holds it, for `read_metadata`. NumPy scalars come back as Python's, and tuples as
             lists. Anything else that would not come back equal is refused.
     """
-    outline = Outline(model if isinstance(model, Serializable) else None)
-    vectors = storages(outline.models)
-    if not isinstance(model, Serializable) or not (hasattr(model, "get_param_values") or vectors):
+    is_users = is_model(model) and not is_ours(type(model))
+    if not isinstance(model, Serializable) or not (is_users or hasattr(model, "get_param_values")):
         raise expected("a model, and then a path", model, "optimizers and other state go in Checkpoints")
-    record, packer = {"spec": exact_spec(model, outline.models), **fit.tuples_in(model)}, Packer()
-    outline.require_constructed(lambda part: bool(vector_length(part)) or hooks.has_hooks(part))
-    aliases: dict[str, Any] = {"aliases": found} if (found := outline.aliases()) else {}
-    record |= aliases | pack_own_states(outline.models, packer)
-    if metadata is not None and (data := to_metadata(metadata)):
-        record["metadata"] = data
-    with held(outline.models[prefix] for prefix in vectors):
-        for prefix, storage in vectors.items():
-            layout, values = storage.layout, storage.read()
-            layout.require_finite(values, "a saved model's parameters")
-            packer.tensors |= {prefix + name: view for name, view in layout.views(values).items()}
-        container.write(to_file(path, "write"), record, packer.tensors)
+    writer = FileWriter({"": model}, keeps_state=is_users, keeps_episodes=False)
+    with held(writer.models.values()):
+        record = _record(model, writer)
+        if metadata is not None and (data := to_metadata(metadata)):
+            record["metadata"] = data
+        _require_finite(writer.models.values(), "a saved model's parameters")
+        container.write(to_file(path, "write"), record, writer.tensors)
+
+
+def _record(model: Any, writer: FileWriter) -> Node:
+    own_names = writer.own_names()
+    with registry.meaning(own_names):
+        record = fit.exact_spec(model)
+        try:
+            writer.write(model, Place(None, ""))
+            writer.finish()
+        except Unholdable as error:
+            attribute = f"the attribute {printable(error.place.name)} of this {type(model).__name__}"
+            raise NetspecError(f"cannot save {attribute}: {error}; {error.way_out}") from None
+    # The spec says the rest of the model's own entry.
+    own = {key: x for key, x in writer.entries[""].items() if key not in ("class", "binding", "layout", *record)}
+    if settings_of(model).items() <= arguments_of(model).items():
+        own.pop("settings", None)
+    optional = {"own_names": own_names, "models": own and writer.entries | {"": own}}
+    return record | {key: value for key, value in optional.items() if value}
+
+
+def _require_finite(models: Any, what: str) -> None:
+    for storage in (storage_of(model) for model in models if vector_length(model)):
+        storage.layout.require_finite(storage.read(), what)
 
 
 def load(path: File, *, max_params: int = limits.PARAMS) -> Any:
@@ -85,35 +104,26 @@ def _metadata(path: File, record: dict[str, Any]) -> dict[str, Any]:
 
 def _model(path: File, record: dict[str, Any], tensors: container.Tensors, max_params: int) -> Any:
     try:
-        model = build_stored(record, max_params)
-        with container.damage("its record"):
-            own_states = unpack(record.get("hooks", {"dict": {}}), tensors)
-            if "aliases" in record:
-                Outline(model).unite(record["aliases"])
-        models = models_of_new(model)
-        named = format1.models(model, with_parts=True) if record["format_version"] == 1 else models
-        _set_values(storages(named), tensors)
-        stored = set(map(identity, named.values()))
-        warn_of_fresh({prefix: part for prefix, part in models.items() if identity(part) not in stored})
-        with container.damage("what its __getstate__ gave"):
-            set_own_states(models, own_states)
+        with formats.reading(record["format_version"]):
+            if formats.is_reading_old():
+                from netspec.io.formats import old_saved
+
+                model = old_saved.load(record, tensors, max_params)
+            else:
+                model = _load(record, tensors, max_params)
+        _require_finite(models_in(model).values(), "parameters")
     except NetspecError as error:
         raise container.load_error(path, str(error)) from error
     return model
 
 
-def _set_values(vectors: dict[str, Any], tensors: container.Tensors) -> None:
-    shapes = shapes_of(vectors)
-    if shapes.keys() != tensors.keys():
-        name = min(shapes.keys() ^ tensors.keys())
-        raise NetspecError(f"the tensor {show(name)} is {'missing' if name in shapes else 'not part of the model'}")
-    for name, tensor in tensors.items():
-        if tensor.shape != shapes[name] or tensor.dtype != np.float32:
-            raise NetspecError(
-                f"{show(name)} is {tensor.dtype} of shape {tensor.shape}, expected float32 of shape {shapes[name]}"
-            )
-    for prefix, storage in vectors.items():
-        layout = storage.layout
-        values = np.concatenate([tensors.pop(prefix + record.name).ravel() for record in layout.records])
-        layout.require_finite(values, "parameters")
-        storage.write(values, layout)
+def _load(record: Node, tensors: container.Tensors, max_params: int) -> Any:
+    with container.damage("its record"), registry.meaning(record.get("own_names", [])):
+        entries = record.setdefault("models", {})
+        entries[""] = entries.get("", {}) | {key: record[key] for key in ("spec", "tuples") if key in record}
+        reader = FileReader(record, tensors, max_params, in_place=False)
+        model = reader.read({"kind": "model", "name": ""})
+        reader.finish()
+    if unused := [name for name in tensors if "#" not in name]:
+        raise NetspecError(f"the tensor {show(min(unused))} is not part of the model")
+    return model

@@ -55,6 +55,7 @@ class Layer(Description):
     """
 
     broadcasts = False
+    _bound_to_its_maker = True  # a model finds its layers by their identity
     output_shape: tuple[Any, ...]
     _output_is_new = False  # never its input, a parameter or a state, so an action need not copy it
     _statistics: tuple[str, ...] = ()  # the parameters that are measured on data, not learned

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Annotated, Any
 
+from netspec.core.copies import construction
 from netspec.core.errors import NetspecError, SpecError, at, expected, show
 from netspec.core.kinds import POSITIVE, Seed, Size, Tags
 from netspec.core.plain import as_call, dump_call, nested
@@ -70,6 +71,7 @@ class Optimizer(Serializable):
         problem = make_problem(target, loss, self._tags if tags is None else tags, self._takes_minibatches)
         problem.ranks = Ranks(comm)
         self._attach(problem, leq_constraint)
+        construction.tie(loss, target, leq_constraint)
         if problem.ranks.several:
             target.set_param_values(problem.ranks.gather(target.get_param_values())[0])
 
@@ -145,9 +147,6 @@ class Optimizer(Serializable):
         if self._attached is None:
             raise NetspecError("call update_opt(loss=..., target=...) first; a copy or pickle holds neither")
         return self._attached
-
-    def _is_tied(self) -> bool:
-        return getattr(self, "_attached", None) is not None
 
     def _follow(self, original: Any) -> None:
         """Lets a model's copy see later changes to the objects that `original` was given."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from netspec import ops
+from netspec.core.copies import construction
 from netspec.core.errors import NetspecError
 from netspec.core.kinds import Flag, Forwarded, Function, NonNegative, Positive, Size
 from netspec.core.plain import Spec, as_call, dump_call
@@ -44,7 +45,6 @@ class FirstOrderOptimizer(Optimizer):
     """
 
     _supersedes = {"optimizer": ("learning_rate",)}  # noqa: RUF012
-    _remade_attributes = ("_after_step", "_rule")  # by `update_opt`
     _takes_minibatches = True
 
     def __init__(
@@ -89,6 +89,7 @@ class FirstOrderOptimizer(Optimizer):
         """
         super().update_opt(loss, target, leq_constraint, **options)
         self._after_step = after_step
+        construction.tie(after_step)
 
     def _step(self, batch: Any) -> Step:
         step = super()._step(batch)

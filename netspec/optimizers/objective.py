@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from netspec.core.copies import construction
 from netspec.core.kinds import Tags
 from netspec.optimizers.functions import Loss
 from netspec.optimizers.step import Step, batch_for, make_problem
@@ -18,9 +19,11 @@ class FlatObjective:
     """
 
     _holds = ("_model",)
+    _bound_to_its_maker = True
 
     def __init__(self, model: Parameterized, loss: Loss, tags: Tags | None = None) -> None:
         self._model, self._problem = model, make_problem(model, loss, tags)
+        construction.tie(loss)
 
     def value(self, theta: Any, batch: Any = None) -> float:
         """The loss."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from netspec import ops
 from netspec.core.arrays import as_floats, backend_of, framework_of
+from netspec.core.copies import construction
 from netspec.core.errors import NetspecError, SpecError, show, unknown
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import SIZE, Flag, Forwarded, Tags, mapping_of, to_tags
@@ -58,7 +59,6 @@ class Policy(Observer):
 
     distribution: Distribution
     vectorized = True
-    _remade_attributes = ("_actor",)
     _former_defaults = {"rescale_actions": False}  # noqa: RUF012
 
     def __init__(
@@ -96,6 +96,9 @@ class Policy(Observer):
         self.distribution = object.__new__(type(distribution))
         vars(self.distribution).update(vars(self._units.distribution))
         require_reach(self._rescale_actions, self._to_env, self._units, outputs[0])
+
+    def _settings(self) -> dict[str, Any]:
+        return {"rescale_actions": self._rescale_actions}
 
     def _adopt(self, settings: dict[str, Any]) -> None:
         rescale = settings.get("rescale_actions", self._rescale_actions)
@@ -159,6 +162,7 @@ class Policy(Observer):
         kernel = Kernel(self._signatures(), self._param_layout, self.distribution.dist_info_keys, self.action_space)
         exact = all(x.dtype == _FLOAT32 for x in array_parts(self.action_space).values() if isinstance(x, Box))
         self._actor = CompiledActor(self._actor, kernel, exact and not any(overrides(self, x) for x in _IN_ACT))
+        construction.tie(self)
         return self
 
     @property

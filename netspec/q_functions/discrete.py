@@ -8,6 +8,7 @@ import numpy as np
 
 from netspec import ops
 from netspec.core.arrays import backend_of, framework_of
+from netspec.core.copies import construction
 from netspec.core.errors import NetspecError
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Forwarded, Kind
@@ -51,7 +52,6 @@ class DiscreteMLPQFunction(QFunction):
 
     _supersedes = {"q_network": MLP_OPTIONS}  # noqa: RUF012
     _compiled: Any = None
-    _remade_attributes = ("_compiled",)
 
     def __init__(
         self,
@@ -176,6 +176,7 @@ class DiscreteMLPQFunction(QFunction):
         actor = Actor(program, self._choices, self._storage.vector, self._random)
         if not any(overrides(self, name) for name in ("get_actions", "get_qvals", "get_qvals_sym")):
             self._compiled = CompiledActor(actor, kernel, acts=True)
+        construction.tie(self)
         return self
 
     def _compiled_step(self, flatten: Any, observations: Any) -> Any:

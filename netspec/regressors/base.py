@@ -45,7 +45,7 @@ class Regressor(LayersPowered, Serializable):
         normalize_inputs: Standardizes the inputs by the statistics of the latest fit.
     """
 
-    _interchangeable_parts = ("_optimizer", "_tr_optimizer")
+    _inner_models = ("_optimizer", "_tr_optimizer")
     _l_outputs: Sequence[Layer]  # the network's outputs, in standardized units
 
     def __init__(

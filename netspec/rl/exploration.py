@@ -126,8 +126,6 @@ class ParameterNoise(Exploration):
         std: The present standard deviation of the noise.
     """
 
-    _remade_attributes = ("_twin",)
-
     def __init__(
         self,
         initial_std: Positive = 0.1,

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from netspec.core import plain, registry, text_limits
-from netspec.core.copies.outline import models_of_new
+from netspec.core.copies.contents import models_in
 from netspec.core.errors import SpecError, expected
 from netspec.core.imports import require
 from netspec.core.paths import Path, to_path
@@ -78,7 +78,7 @@ def refuse_blanks(spec: plain.Spec, blanks: Iterable["Blank"]) -> None:
 def _build(spec: plain.Spec, max_params: int) -> Any:
     limits.check_extent(spec)
     built = plain.build(spec)
-    size = sum(vector_length(model) for model in models_of_new(built).values())
+    size = sum(vector_length(model) for model in models_in(built).values())
     if size > max_params:
         raise SpecError(
             f"the model has {size:,} parameters, above the limit of {max_params:,}; raise max_params to allow it"

@@ -1,1 +1,1 @@
-"""Finding the models that an object holds, and making its copy exact."""
+"""Pickles and clones of a `Serializable`. docs/architecture.md has the idea, and each module's job."""

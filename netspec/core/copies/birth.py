@@ -1,178 +1,171 @@
-"""What a constructor left, and how an object differs from that now.
+"""The notes that are taken as a constructor returns.
 
-A copy runs the constructor again, since only that can reopen a file or rebuild a closure. So all that a copy must be
-told is the state of the models that the constructor made, and the changes since.
+They answer the two questions that a copy or a file has about an attribute. Did the constructor make
+this very object, so that another run gives its counterpart? And has this value changed since?
 """
 
 import contextlib
-import copy
-import functools
-import os
+import sys
+import types
 import weakref
 import zlib
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 import numpy as np
 
-from netspec.core.copies.contents import ABSENT, ATOMS, Content, content_of, is_code, is_data, is_frozen, put
-from netspec.core.copies.survey import Survey, leaves
-from netspec.core.stateful import Stateful, identity, is_model, origin
+from netspec.core import registry
+from netspec.core.copies.attributes import is_ours, own_attributes, public_insides
+from netspec.core.copies.contents import COLLECTIONS, entries, places, word
+from netspec.core.nests import ATOMS
+from netspec.core.stateful import Mark, Origin, Stateful, Turn, Way, arguments_of, is_model, next_serial, origin
+
+_BULK = 1000  # a collection with more items is data, and is not looked into
+_SAMPLE = 1024  # how many of an array's numbers its mark covers
+
+_first_seen: dict[int, tuple[Any, int]] = {}  # by id: a weak reference, and a serial
 
 
-class Change(NamedTuple):
-    """The arguments of a `put`."""
-
-    holder: Any
-    attribute: str | None
-    value: Any
-
-
-class Birth:
-    """A model as its constructor left it.
-
-    Args:
-        namespace: The constructor's globals. What it took from there, it did not make. None if no constructor ran.
-
-    Attributes:
-        is_bare: Whether it was known to hold no model.
-        known: Whether a constructor ran. If not, this is only the model as it was first seen.
-        parts: The models that the constructor made, by `identity`.
-        links: The attributes of older models, as `(identity, name)`, to which it gave this model or a part.
-        digests: By `id`, what tells whether an array that lies beside a model has been written to.
-    """
-
-    def __init__(self, model: Any, namespace: dict[str, Any] | None) -> None:
-        serial = origin(model).serial
-        # netspec's own classes keep their models in the open, so most need no closer look.
-        self.is_bare = type(model).__module__.startswith("netspec.") and not _has_parts(model)
-        self.survey = survey = Survey(model, lambda other: origin(other).serial > serial, self.is_bare)
-        survey.release_root()
-        self.parts = {key: part for key, part in survey.models.items() if key in survey.contents}
-        self._given = {identity(value) for value in leaves(model._init_arguments)}
-        older = survey.models.keys() - self.parts.keys()
-        self._taken = older | {id(value) for value in _shared_by(type(model), namespace)} & survey.contents.keys()
-        # What is not this model's own, but was told of it, is a registry of the process. Each copy signs in by itself.
-        back = survey.leading_to([identity(model)]) - {identity(model), *survey.models}
-        others = back & survey.leading_to(older - self._given)
-        hubs = (x for x in survey.contents[identity(model)] if id(x) in others and not is_data(x) and not is_code(x))
-        self._given |= (self._taken & back) | set(map(id, hubs))
-        self.known = namespace is not None
-        self.links = {
-            (key, name)
-            for key in older
-            for name, value in (content_of(survey.models[key]) or Content({})).attributes.items()
-            if is_model(value) and origin(value).serial >= serial
-        }
-        self.digests = {} if self.is_bare else {id(x): _digest(x) for x in self.owned(model, survey) if _is_numbers(x)}
-
-    @functools.cached_property
-    def token(self) -> bytes:
-        """Its key in `living`."""
-        living[token := os.urandom(8)] = self
-        return token
-
-    def look_again(self, model: Any) -> Survey:
-        return Survey(model, lambda other: identity(other) in self.parts)
-
-    def renews(self, now: Survey, value: Any) -> bool:
-        """Whether the constructor, run again, gives a counterpart of `value` that belongs to the copy."""
-        key, then = identity(value), self.survey
-        if value not in then or key in self._given or not (then.holds(value) or now.holds(value)):
-            return value in then
-        inner = then.contents.get(key, ()) if is_frozen(value) else ()
-        return key not in self._taken and all(type(x) in ATOMS or self.renews(now, x) for x in inner)
-
-    def owned(self, model: Any, now: Survey) -> list[Any]:
-        """The model, its parts, all that leads from them to a model, and the plain containers within that."""
-        return _within(model, self.survey, now, self._given | self._taken)
-
-    def changes(self, model: Any, now: Survey) -> list[Change]:
-        """What turns a newly made model into this one."""
-        renews, found = functools.partial(self.renews, now), list[Change]()
-        for holder in filter(renews, self.owned(model, now)):
-            found += _differences(holder, self.survey, now, renews)
-            if _is_numbers(holder) and _digest(holder) != self.digests.get(id(holder)):
-                found.append(Change(holder, None, holder.copy()))
-        # A part may be cloned by its owner's constructor, and that owner cannot be copied yet.
-        unfinished = now.leading_to(key for key, other in now.models.items() if origin(other).constructing)
-        return [x for x in found if not (is_model(x.holder) and identity(x.value) in unfinished)]
-
-    def constants(self, model: Any) -> dict[Any, Any]:
-        """The numbers and text that the constructor put beside a model, by way. It may have drawn them at random."""
-        survey = self.survey
-        holders = (x for x in self.owned(model, survey) if is_data(x) and survey.holds(x) and not is_model(x))
-        return {
-            (*survey.way_to(holder), label): value
-            for holder in holders
-            for label, value in survey.entries(holder).items()
-            if type(value) in ATOMS
-        }
-
-
-living = weakref.WeakValueDictionary[bytes, Birth]()
-
-
-def _has_parts(model: Any) -> bool:
-    firsts = [x[0] if type(x) is tuple and x else x for x in vars(model).values()]
-    return any(isinstance(x, Stateful) and not x._stateless for x in firsts)
-
-
-def _shared_by(cls: type, namespace: dict[str, Any] | None) -> list[Any]:
-    scopes = [vars(base) for base in cls.__mro__ if not base.__module__.startswith(("netspec.", "builtins"))]
-    return [value for scope in (*scopes, namespace or {}) for value in list(scope.values())] if scopes else []
-
-
-def _is_numbers(value: Any) -> bool:
-    return type(value) is np.ndarray and not value.dtype.hasobject and value.flags.writeable
-
-
-def _digest(array: Any) -> tuple[Any, ...]:
-    return array.shape, zlib.crc32(array.tobytes())
-
-
-def _within(root: Any, then: Survey, now: Survey, apart: set[int]) -> list[Any]:
-    found, seen = [root], {identity(root), *apart}
-    for holder in found:
-        for child in now.contents.get(identity(holder), ()):
-            wanted = now.holds(child) or then.holds(child) or (is_data(child) and not is_model(holder))
-            if wanted and identity(child) not in seen:
-                seen.add(identity(child))
-                found.append(child)
-    return found
-
-
-def _differences(holder: Any, then: Survey, now: Survey, renews: Callable[[Any], bool]) -> Iterator[Change]:
-    def same(old: Any, new: Any) -> bool:
-        if type(new) in ATOMS:
-            return old is new or (type(old) is type(new) and old == new)
-        return identity(old) == identity(new) and (not now.holds(new) or renews(new))
-
-    before, after = then.contents.get(identity(holder)), now.contents.get(identity(holder))
-    if before is None or after is None or is_frozen(holder):
+def note_birth(model: Any, made: Mapping[Turn, Any]) -> None:
+    """Takes the notes. `made` are the models that the constructor made."""
+    notes = origin(model)
+    notes.public = public_insides(model)
+    if is_ours(type(model)) and not model._inner_models:  # it has nothing but insides
         return
-    for name in before.attributes | after.attributes:
-        old, new = before.attributes.get(name, ABSENT), after.attributes.get(name, ABSENT)
-        # A model's other attributes come from its constructor alone.
-        if not same(old, new) and (then.holds(old) or now.holds(new) or not is_model(holder)):
-            yield Change(holder, name, new)
-    were, are = before.items or [], after.items or []
-    if len(were) != len(are) or not all(map(same, were, are)):
-        yield Change(holder, None, are)
+    turns = {id(part): turn for turn, part in made.items()}
+    given = given_to(model)
+    left = survey(model, turns)
+    notes.marks = marks_of(model, left, turns)
+    objects: dict[int, tuple[Way, Any]] = {}
+    for way, value in left.items():
+        if _has_identity(value) and id(value) not in given and value is not model:
+            objects.setdefault(id(value), (way, value))
+    notes.turns = {way: turns[key] for key, (way, _) in objects.items() if key in turns}
+    remember(notes, dict(objects.values()))
 
 
-@contextlib.contextmanager
-def unharmed(arguments: Any) -> Iterator[None]:
-    """Undoes what the block does to the models among `arguments`, which are exact copies already."""
-    models = [x for x in leaves(arguments) if not is_code(x)]
-    # One that is still on its way in a pickle has no state yet.
-    before = Survey(models, lambda model: origin(model).birth is not None or not hasattr(model, "to_spec"))
-    states = [(x, copy.deepcopy(x._get_state())) for key, x in before.models.items() if key in before.contents]
-    yield
-    after = Survey(models, lambda model: identity(model) in before.contents)
-    for holder in filter(before.holds, _within(models, after, before, set())):
-        for change in _differences(holder, after, before, lambda x: True):
-            if change.value is not ABSENT:
-                put(*change)
-    for model, state in states:
-        model._set_state(state)
+def survey(model: Any, parts: Collection[int]) -> dict[Way, Any]:
+    """What a model holds. Of other models only its `parts` are entered, by id, and no argument is."""
+    given = given_to(model)
+
+    def enters(value: Any) -> bool:
+        if is_model(value):
+            return id(value) in parts
+        return id(value) not in given and not is_bulk(value) and not _is_known_by_name(value)
+
+    return dict(places(model, enters))
+
+
+def marks_of(model: Any, found: Mapping[Way, Any], parts: Collection[int]) -> dict[Way, Mark]:
+    """Marks for a `survey`. A part has marks of its own, but not for the closures that it was given."""
+    arguments = entries(model).keys() - {f"/{word(name)}" for name in own_attributes(model)}
+    arguments = {label for label in arguments if not label.startswith("/(tie ")}
+    marks = {}
+    for way, value in found.items():
+        is_in_part = any(label.startswith("/") for label in way[1:])
+        if way[0] not in arguments and (not is_in_part or ".__closure__" in way):
+            is_another_s = is_model(value) and id(value) not in parts
+            marks[way] = Mark(type(value).__qualname__) if is_another_s else mark_of(value)
+    return marks
+
+
+def given_to(model: Any) -> dict[int, Any]:
+    """The objects among a model's arguments, at any depth short of another model, by id."""
+    within = places(arguments_of(model), lambda value: not is_model(value) and not is_bulk(value))
+    return {id(value): value for _, value in within if _has_identity(value)}
+
+
+def remember(notes: Origin, objects: Mapping[Way, Any]) -> None:
+    """Notes `objects` as those that the constructor left at these ways."""
+    notes.objects = {way: _reference(value) for way, value in objects.items()}
+
+
+def made_by(model: Any) -> dict[Way, Any]:
+    """The objects that the constructor left and that still exist, by where it left them."""
+    found = {way: reference() for way, reference in origin(model).objects.items()}
+    return {way: value for way, value in found.items() if value is not None}
+
+
+def is_older(value: Any, model: Any) -> bool:
+    """Whether a constructor that ran before `model`'s left this same object, as with a singleton."""
+    return id(value) in _first_seen and _first_seen[id(value)][1] < origin(model).serial
+
+
+def _reference(value: Any) -> Callable[[], Any]:
+    """A weak reference if it can be, so that the notes keep nothing alive."""
+    key = id(value)
+    try:
+        if key not in _first_seen:
+            _first_seen[key] = weakref.ref(value, lambda _: _first_seen.pop(key, None)), next_serial()
+    except TypeError:
+        return lambda: value
+    return _first_seen[key][0]
+
+
+def is_bulk(value: Any) -> bool:
+    return isinstance(value, COLLECTIONS) and len(value) > _BULK
+
+
+def _has_identity(value: Any) -> bool:
+    """False for numbers, arrays and plain containers, for which an equal one always serves."""
+    if type(value) in ATOMS or type(value) in COLLECTIONS or _is_known_by_name(value):
+        return False
+    return not isinstance(value, tuple | np.ndarray | np.generic | type | types.CellType)
+
+
+def _is_known_by_name(value: Any) -> bool:
+    return registry.is_builtin(value) or (isinstance(value, types.FunctionType) and is_importable(value))
+
+
+def is_importable(entry: Any) -> bool:
+    """For a class or a function. A script's function is not, in another process; its classes are left to pickle."""
+    if entry.__module__ == "__main__" and not isinstance(entry, type):
+        return False
+    found: Any = sys.modules.get(entry.__module__)
+    for name in entry.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is entry or (isinstance(entry, type) and entry.__module__ == "builtins")
+
+
+def mark_of(value: Any) -> Mark:
+    """Equal for equal values. What an object holds has marks of its own, and is no part of its mark."""
+    name = type(value).__qualname__
+    if isinstance(value, Stateful):
+        is_value = value._stateless and hasattr(value, "_identity")
+        return Mark(f"{name} of {value._vector_length()}", value if is_value else _digest(_shown(value)))
+    if isinstance(value, COLLECTIONS):
+        keys = list(entries(value)) if isinstance(value, dict) and not is_bulk(value) else None
+        return Mark(f"{name} of {len(value)}", _digest(repr([keys, getattr(value, "maxlen", None)])))
+    if is_array(value):
+        return Mark(f"{name} of {tuple(value.shape)}", _sample(value))
+    if isinstance(value, types.FunctionType | type):
+        return Mark(name, value.__qualname__)
+    shown = "" if entries(value) else _shown(value)
+    has_address = type(value) not in ATOMS and "0x" in shown
+    return Mark(name, None if has_address or not shown else _digest(shown))
+
+
+def _digest(text: str) -> int:
+    return zlib.crc32(text.encode(errors="replace"))
+
+
+def is_array(value: Any) -> bool:
+    """Whether it is an array, a tensor or a variable of numbers, in any framework."""
+    if isinstance(value, np.ndarray | np.generic):
+        return isinstance(value, np.ndarray) and not value.dtype.hasobject
+    return all(hasattr(type(value), name) for name in ("shape", "dtype", "__array__"))
+
+
+def _shown(value: Any) -> str:
+    try:
+        return repr(value)
+    except Exception:  # an object that is only half made may fail in any way
+        return ""
+
+
+def _sample(array: Any) -> int | None:
+    """A digest of evenly spaced numbers of the array, if they can be read."""
+    with contextlib.suppress(Exception):  # each framework has its own errors for what holds no numbers
+        numbers = np.asarray(array.detach().cpu().float() if hasattr(array, "detach") else array)
+        return zlib.crc32(numbers.flat[:: max(1, numbers.size // _SAMPLE)].tobytes())
+    return None

@@ -1,133 +1,199 @@
-"""A copy with some arguments replaced. It keeps whatever those have no say in."""
+"""A copy with some arguments replaced. It keeps whatever those have no say in.
 
+The twin is constructed with the new arguments. Wherever its constructor has left something else than
+the original's did, the overrides have decided that place. Then the original's attributes are copied
+over the twin's as for any copy, and the decided places are put back.
+"""
+
+import contextlib
 import copy
-import warnings
-from collections.abc import Collection
-from typing import Any
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-import numpy as np
+from netspec.core import pickling
+from netspec.core.alike import alike
+from netspec.core.copies import construction, records
+from netspec.core.copies.attributes import ABSENT, is_ours
+from netspec.core.copies.birth import is_array, made_by, mark_of, marks_of, survey
+from netspec.core.copies.contents import content_of, entries, find, is_frozen, places, put, text
+from netspec.core.copies.departure import prepared
+from netspec.core.copies.replacing import replace_everywhere
+from netspec.core.copies.rerun import construct_harmlessly
+from netspec.core.copies.resources import is_resource
+from netspec.core.copies.stand_ins import tag_of
+from netspec.core.errors import NetspecError, printable
+from netspec.core.nests import ATOMS, leaves
+from netspec.core.stateful import Mark, Way, adopt, arguments_of, held, is_model, origin, settings_of
 
-from netspec.core.alike import alike, made_alike
-from netspec.core.copies import changes, hooks
-from netspec.core.copies.birth import Change, unharmed
-from netspec.core.copies.contents import ABSENT, is_data, put
-from netspec.core.copies.sharing import claim, tag_of
-from netspec.core.copies.survey import leaves
-from netspec.core.copies.travel import birth_of, holder_tags, tagged_holders
-from netspec.core.errors import NetspecError
-from netspec.core.stateful import held, identity, is_model
+
+class Pair(NamedTuple):
+    """A model, and its counterpart in the clone. `route` leads to both from the roots, as they were constructed."""
+
+    old: Any
+    new: Any
+    route: tuple[Way, ...] = ()
 
 
 def clone(source: Any, overrides: dict[str, Any]) -> Any:
-    twin = object.__new__(type(source))
-    memo = {id(source): twin}
-    kept = copy.deepcopy({name: x for name, x in source._init_arguments.items() if name not in overrides}, memo)
-    with unharmed(kept):
-        twin._construct(kept | overrides)
+    cls = type(source)
+    twin = object.__new__(cls) if source._stateless else construction.allocate(cls, lambda: object.__new__(cls))
+    memo: dict[int, Any] = {id(source): twin}
     if not source._stateless:
-        _Cloning(source, twin, overrides, memo).run()
+        tag = tag_of(source)
+        memo |= {id(tag): [twin], id(memo): [tag]}
+    kept = copy.deepcopy({name: x for name, x in arguments_of(source).items() if name not in overrides}, memo)
+    if is_ours(cls):
+        twin._construct(kept | overrides)
+    else:
+        construct_harmlessly(twin, kept, overrides)
+    if not source._stateless:
+        _Cloning(Pair(source, twin), kept, overrides, memo).run()
     return twin
 
 
 class _Cloning:
-    """Pairs what the source's constructor made with what the twin's did, by the way to each."""
-
-    def __init__(self, source: Any, twin: Any, overrides: dict[str, Any], memo: dict[int, Any]) -> None:
-        self._source, self._twin, self._overrides, self._memo = source, twin, overrides, memo
-        self._old, self._new = birth_of(source), birth_of(twin)
-        self._now = self._old.look_again(source)
-        self._given = {identity(value) for value in leaves(overrides)}
+    def __init__(self, root: Pair, kept: dict[str, Any], overrides: dict[str, Any], memo: dict[int, Any]) -> None:
+        self._root = root
+        self._kept = kept
+        self._overrides = overrides
+        self._given = {id(x) for x in (*overrides.values(), *leaves(overrides)) if type(x) not in ATOMS}
+        self._memo = memo
 
     def run(self) -> None:
-        parts = [(x, self._counterpart(x)) for x in self._old.parts.values() if x in self._now]
-        parts = [(old, new) for old, new in parts if new is not ABSENT and not self._was_just_given(old, new)]
-        pairs = [(self._source, self._twin), *parts]
-        with held(old for old, _ in pairs):
-            for old, new in pairs:
-                new._set_state(copy.deepcopy(new._state_for_clone(old, self._overridden(old, new))))
-        tagged = [(copy.deepcopy(tag_of(old), self._memo), new) for old, new in parts]
-        claim(self._twin, tagged)
-        if found := list(filter(self._applies, self._old.changes(self._source, self._now))):
-            packed = changes.pack(self._source, self._now, found, self._is_renewed)
-            changes.apply(self._twin, copy.deepcopy(packed, self._memo))
-        holders = copy.deepcopy(holder_tags(self._source, self._now), self._memo)
-        claim(self._twin, [*tagged, *tagged_holders(self._twin, holders)])
-        for old, new in reversed(pairs):
-            if hooks.has_hooks(old):
-                self._run_hooks(old, new)
+        pairs = list(self._pairs(self._root))
+        # An argument may refer to a part, which was then copied with it, before its counterpart existed.
+        early = {id(self._memo[id(pair.old)]): pair.new for pair in pairs[1:] if id(pair.old) in self._memo}
+        replace_everywhere(self._kept, early)
+        self._memo.update({id(pair.old): pair.new for pair in pairs})
+        decided = [self._decided(pair) for pair in pairs]
+        with held(pair.old for pair in pairs):
+            for pair in pairs:
+                self._copy_state(pair)
+        for pair, values in reversed(list(zip(pairs, decided, strict=True))):
+            self._copy_attributes(pair, values)
 
-    def _counterpart(self, value: Any) -> Any:
-        try:
-            found = self._new.survey.find(self._twin, self._old.survey.way_to(value))
-        except KeyError:
-            return ABSENT
-        return found if type(found) is type(value) else ABSENT
+    def _pairs(self, pair: Pair) -> Iterator[Pair]:
+        """The pair, and those of the models that both constructors made at the same places."""
+        yield pair
+        olds, news = made_by(pair.old), made_by(pair.new)
+        for way, turn in origin(pair.old).turns.items():
+            is_made_by_both = way in olds and way in origin(pair.new).turns and type(olds[way]) is type(news.get(way))
+            # One that is named after an override was made from that, as a regressor's optimizer is.
+            if is_made_by_both and len(turn) == 1 and not is_model(self._overrides.get(_name(way))):
+                yield from self._pairs(Pair(olds[way], news[way], (*pair.route, way)))
 
-    def _is_renewed(self, value: Any) -> bool:
-        return self._old.renews(self._now, value) and self._counterpart(value) is not ABSENT
-
-    def _was_just_given(self, old: Any, new: Any) -> bool:
-        """A part that is named after an override and a model was made from that, as a regressor's optimizer is."""
-        name = self._old.survey.way_to(old)[-1].lstrip("/_")
-        return identity(new) not in self._new.parts or is_model(self._overrides.get(name))
-
-    def _overridden(self, old: Any, new: Any) -> Collection[str]:
-        were, are = (vars(model).get("_init_arguments", {}) for model in (old, new))
+    def _overridden(self, pair: Pair) -> set[str]:
+        were, are = arguments_of(pair.old), arguments_of(pair.new)
         return {*self._overrides, *(name for name in are if name != "seed" and not alike(were.get(name), are[name]))}
 
-    def _applies(self, change: Change) -> bool:
-        """Whether the overrides leave alone the place that was changed."""
-        old, new = change.holder, self._counterpart(change.holder)
-        if new is old:  # the constructor shares it between them
-            return False
-        if new is not ABSENT and change.attribute:
-            old, new = self._as_constructed(old, new, change.attribute)
-            if identity(new) in self._given:
-                return False
-        elif new is ABSENT:
-            old = None
-        if self._similar(old, new, set()):
-            return True
-        warnings.warn(
-            f"{changes.place_of(self._source, change)} was changed after construction, but clone("
-            f"{', '.join(f'{name}=...' for name in self._overrides)}) makes it anew; the copy lacks that change",
-            stacklevel=5,
-        )
-        return False
+    def _copy_state(self, pair: Pair) -> None:
+        named = set(self._overrides)
+        settings = {name: x for name, x in settings_of(pair.old).items() if name not in named}
+        # A setting that the twin's constructor left at its default is the one that was stored.
+        adopt(pair.new, {name: x for name, x in settings.items() if settings_of(pair.new)[name] is None})
+        pair.new._set_state(copy.deepcopy(pair.new._state_for_clone(pair.old, self._overridden(pair))))
 
-    def _as_constructed(self, old: Any, new: Any, name: str) -> list[Any]:
-        """What each constructor put into that attribute."""
-        pairs = (self._old, old), (self._new, new)
-        return [birth.survey.contents[identity(holder)].attributes.get(name, ABSENT) for birth, holder in pairs]
+    def _copy_attributes(self, pair: Pair, decided: dict[Way, Any]) -> None:
+        state = prepared(pair.old, records.attributes_state(pair.old), self._memo)
+        records.set_attributes_state(pair.new, copy.deepcopy(state, self._memo))
+        for way, value in decided.items():
+            with contextlib.suppress(KeyError, ValueError):  # its holder has been removed since
+                put(find(pair.new, way[:-1]), way[-1], value)
 
-    def _similar(self, old: Any, new: Any, seen: set[int]) -> bool:
-        if type(old) is not type(new) or old not in self._old.survey or getattr(type(old), "_stateless", False):
-            return alike(old, new)
-        if identity(old) in seen or old is self._source:
-            return True
-        seen.add(identity(old))
-        if is_model(old):
-            return made_alike(old, new) and identity(new) not in self._given
-        if not self._old.survey.holds(old) and (isinstance(old, np.ndarray) or not is_data(old)):
-            return getattr(old, "shape", 0) == getattr(new, "shape", 0) and (
-                self._old.digests.get(id(old)) == self._new.digests.get(id(new))
-            )
-        were, are = self._old.survey.entries(old), self._new.survey.entries(new)
-        return list(were) == list(are) and all(self._similar(were[label], are[label], seen) for label in were)
+    # Which places the overrides decide
 
-    def _run_hooks(self, old: Any, new: Any) -> None:
-        """The hooks know nothing of the overrides, so the attributes that those decided are put back."""
-        names = [name for name in vars(new) if name != "_netspec_origin"]
-        decided = {
-            name: vars(new)[name]
-            for name in names
-            if name == "_init_arguments"
-            or (new is self._twin and name.lstrip("_") in self._overrides)
-            or not self._similar(*self._as_constructed(old, new, name), seen=set())  # type: ignore[misc]
-        }
+    def _decided(self, pair: Pair) -> dict[Way, Any]:
+        """What the twin's constructor left at each of them."""
+        left = survey(pair.new, _parts(pair.new))
+        decided: dict[Way, Any] = {}
+        for way in self._differences(pair, left):
+            while len(way) > 1 and _is_replaced_whole(left[way[:-1]]):
+                way = way[:-1]
+            is_covered = any(way[:length] in decided for length in range(1, len(way) + 1))
+            value = left.get(way, ABSENT)
+            if not is_covered and self._takes_effect(pair, way, value):
+                decided[way] = value
+        own = {name: x for name, x in vars(pair.new).items() if name in origin(pair.new).public}
+        return decided | {(f"/{name}",): x for name, x in own.items() if name in self._overridden(pair)}
+
+    def _differences(self, pair: Pair, left: dict[Way, Any]) -> Iterator[Way]:
+        """Where the two constructors left different things, and not by chance. Holders come first."""
+        were, are = origin(pair.old).marks, origin(pair.new).marks
+        given = {mark_of(x) for x in self._overrides.values() if type(x) in ATOMS}
+        for way in sorted(are | were, key=len):
+            if len(way) > 1 and way[:-1] not in left:
+                continue
+            is_named = pair is self._root and len(way) == 1 and _name(way) in self._overrides
+            if id(left.get(way)) in self._given or (is_named and type(left.get(way, ABSENT)) in ATOMS):
+                yield way
+            elif were and were.get(way) != are.get(way):
+                is_same_kind = way in were and way in are and were[way].kind == are[way].kind
+                is_suspect = is_same_kind and not is_model(left[way]) and not any(are[way] == x for x in given)
+                if not is_suspect or self._marks_of_another_run(pair).get(way) == are[way]:
+                    yield way
+
+    def _marks_of_another_run(self, pair: Pair) -> dict[Way, Mark]:
+        """Where these differ from the twin's, the constructor draws at random."""
+        model = self._another_run
+        for way in pair.route:
+            model = made_by(model).get(way, pair.new)
+        return origin(model).marks
+
+    @functools.cached_property
+    def _another_run(self) -> Any:
+        model = object.__new__(type(self._root.new))
+        construct_harmlessly(model, pickling.snapshot(self._kept | self._overrides))
+        return model
+
+    def _takes_effect(self, pair: Pair, way: Way, value: Any) -> bool:
+        """Whether the twin's value stays. It raises if the original has something there that would be lost."""
         try:
-            hooks.set_own_state(new, copy.deepcopy(hooks.own_state(old), self._memo))
-        except NetspecError as error:  # such as a vector for the old layout
-            warnings.warn(f"what {type(old).__name__}.__getstate__ gave does not fit the clone: {error}", stacklevel=5)
-        for name, value in decided.items():
-            put(new, name, value)
+            present = find(pair.old, way)
+        except KeyError:
+            return way not in origin(pair.old).marks
+        if present is value and type(value) not in ATOMS and id(value) not in self._given:
+            return False  # both constructors took it from elsewhere
+        if id(present) in self._memo and is_model(present) and id(value) not in self._given:
+            return False  # a part, which has its own counterpart
+        is_simple = not entries(present) and not is_array(present) and not is_model(present)
+        if id(value) in self._given or type(present) in ATOMS:
+            return True
+        if _is_unchanged(pair.old, way) or is_resource(present) or (is_simple and not content_of(present).items):
+            self._exchange(present, value)
+            return True
+        if is_array(present) and mark_of(present).kind == mark_of(value).kind:
+            return False  # trained values that still fit
+        call = ", ".join(f"{name}=..." for name in self._overrides)
+        raise NetspecError(
+            f"the attribute {printable(text(way))} of this {type(pair.old).__name__} has changed since construction, "
+            f"and clone({call}) would make it anew; construct a new one, and copy over what still fits"
+        )
+
+    def _exchange(self, old: Any, new: Any) -> None:
+        """Has all that refers to `old`, or to something in it, refer to the counterpart in `new`."""
+        news = {(): new} | dict(places(new, lambda value: not is_model(value)))
+        for way, value in {(): old, **dict(places(old, lambda value: not is_model(value)))}.items():
+            if type(value) not in ATOMS and type(news.get(way)) is type(value) and not is_model(value):
+                self._memo.setdefault(id(value), news[way])
+
+
+def _name(way: Way) -> str:
+    return way[-1].lstrip("/_")
+
+
+def _parts(model: Any) -> set[int]:
+    return {id(part) for way, part in made_by(model).items() if way in origin(model).turns}
+
+
+def _is_replaced_whole(holder: Any) -> bool:
+    return is_frozen(holder) or isinstance(holder, set)
+
+
+def _is_unchanged(model: Any, top: Way) -> bool:
+    """Whether all at and below `top` is as the constructor left it. Its models may have been trained."""
+    parts = _parts(model)
+    found = {way: x for way, x in survey(model, parts).items() if way[: len(top)] == top}
+    were = {way: mark for way, mark in origin(model).marks.items() if way[: len(top)] == top}
+    are_parts = all(id(x) in parts for way, x in found.items() if way in origin(model).turns)
+    return are_parts and marks_of(model, found, parts) == were

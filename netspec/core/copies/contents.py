@@ -1,12 +1,17 @@
-"""What any Python object holds: how to read that, name it, and put something else in its place."""
+"""What any Python object holds, under labels that are the same in every process.
+
+A label is `/name` for a model's attribute or argument, `.name` for another object's attribute, and
+`[key]` for an item. Stored files hold these labels, so their spelling must not change.
+"""
 
 import collections
-import contextlib
 import dataclasses
 import functools
 import gc
 import io
 import itertools
+import math
+import pathlib
 import re
 import types
 from collections.abc import Callable, Iterator
@@ -14,19 +19,25 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.stateful import Stateful, is_model
+from netspec.core.copies.attributes import ABSENT as ABSENT  # pickles of format 2 name it here
+from netspec.core.copies.attributes import attributes_of, own_attributes, set_attribute, slots_of
+from netspec.core.nests import ATOMS, leaves
+from netspec.core.stateful import Stateful, Way, arguments_of, identity, is_model, origin
 
-ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+COLLECTIONS = (dict, list, tuple, set, frozenset, collections.deque)
 
-_COLLECTIONS = (dict, list, tuple, set, frozenset, collections.deque)
-_CODE = {types.FunctionType: ("__closure__", "__defaults__", "__kwdefaults__"), types.CellType: ("cell_contents",)}
-# These belong to the process. Through them, every object of the program could be reached.
-_SHARED = (type, types.ModuleType, types.FrameType, types.CodeType, types.TracebackType, io.IOBase)
+# Through most of these, every object of the program could be reached.
+_NEVER_ENTERED = (
+    *ATOMS,
+    type,
+    types.ModuleType,
+    types.FrameType,
+    types.CodeType,
+    types.TracebackType,
+    io.IOBase,
+    pathlib.PurePath,
+)
 _LIBRARIES = ("netspec", "tensorflow", "keras", "jax", "jaxlib", "logging", "threading", "asyncio", "numpy")
-
-
-class ABSENT:
-    """The value of an attribute that is not there."""
 
 
 @dataclasses.dataclass(slots=True)
@@ -36,53 +47,94 @@ class Content:
     Attributes:
         attributes: Those in its `__dict__` and its slots.
         items: A collection's items; a dict's keys and values in turn.
-        fixed: What it refers to and cannot be made to give up, by name: a model's arguments, an iterator's source.
+        fixed: What it cannot be made to give up, by name: a model's arguments, an iterator's source.
     """
 
     attributes: dict[str, Any]
     items: list[Any] | None = None
     fixed: dict[str, Any] = dataclasses.field(default_factory=dict)
 
-    def __iter__(self) -> Iterator[Any]:
-        return itertools.chain(self.attributes.values(), self.items or (), self.fixed.values())
 
-
-def content_of(value: Any) -> Content | None:
-    """None for what is never looked into. Each part is read in one step, so other threads may go on changing it."""
+def content_of(value: Any) -> Content:
+    """Each part is read in one step, so other threads may go on changing the object."""
     return _reader(type(value))(value)  # type: ignore[arg-type]
 
 
-def is_data(value: Any) -> bool:
-    """Whether it is nothing but its content."""
-    cls = type(value)
-    return cls is np.ndarray or issubclass(cls, (*_COLLECTIONS, types.SimpleNamespace)) or dataclasses.is_dataclass(cls)
+def entries(holder: Any) -> dict[str, Any]:
+    """What an object holds, by label."""
+    content = content_of(holder)
+    mark = "/" if is_model(holder) else "."
+    found = {mark + name: x for name, x in content.fixed.items() if name not in content.attributes}
+    found |= {mark + word(name): x for name, x in content.attributes.items()}
+    found |= _labelled_items(holder, content.items or [])
+    return found | {f"{mark}({name})": x for name, x in content.fixed.items() if name in content.attributes}
 
 
-def is_code(value: Any) -> bool:
-    """Whether it is a function, a method or the like."""
-    return isinstance(value, types.MethodType | functools.partial | types.FunctionType) or (
-        callable(value) and _library(type(value)) in ("builtins", "tensorflow", "jax", "jaxlib") and not is_model(value)
-    )
+def places(root: Any, enters: Callable[[Any], bool] = lambda value: True) -> Iterator[tuple[Way, Any]]:
+    """Everything that `root` holds, at any depth, with the way to it. Nearer things come first.
+
+    What lies in several places comes once for each, but is entered only once, and only if `enters`
+    says so. Functions are entered last, so that a model is named by the data that holds it.
+    """
+    seen = {identity(root): root}
+    data: collections.deque[tuple[Way, Any]] = collections.deque([((), root)])
+    code: collections.deque[tuple[Way, Any]] = collections.deque()
+    while data or code:
+        way, holder = (data or code).popleft()
+        for label, value in entries(holder).items():
+            yield (*way, label), value
+            if type(value) not in ATOMS and identity(value) not in seen and enters(value):
+                seen[identity(value)] = value
+                (code if is_code(value) else data).append(((*way, label), value))
 
 
-def is_frozen(value: Any) -> bool:
-    """Whether only a new object can have other content."""
-    return issubclass(type(value), tuple | frozenset | types.MethodType | functools.partial)
+def models_in(root: Any) -> dict[Way, Any]:
+    """Each model that `root` is or holds, under the shortest way to it.
+
+    A function that a model was given is code, and travels as code, so it is not looked into.
+    """
+    found: dict[int, tuple[Way, Any]] = {}
+    given_code: set[int] = set()
+    within = places(root, lambda value: id(value) not in given_code and not _is_row(value))
+    for way, value in itertools.chain([((), root)], within):
+        if is_model(value) and identity(value) not in found:
+            found[identity(value)] = way, value
+            given_code.update(id(x) for x in leaves(arguments_of(value)) if is_code(x))
+    return dict(found.values())
 
 
-def put(holder: Any, attribute: str | None, value: Any) -> None:
-    """Sets or deletes an attribute, past any property or `__setattr__`; or with no attribute, replaces all items."""
-    if attribute is None:
-        _refill(holder, value)
-    elif slot := _slots(type(holder)).get(attribute):  # type: ignore[arg-type]
-        slot.__delete__(holder) if value is ABSENT else slot.__set__(holder, value)
-    elif value is ABSENT:
-        vars(holder).pop(attribute, None)
-    else:
-        vars(holder)[attribute] = value
+def find(root: Any, way: Way) -> Any:
+    """What lies at the end of `way`. It raises `KeyError` if nothing does."""
+    for label in way:
+        root = entries(root)[label]
+    return root
 
 
-def _refill(holder: Any, items: Any) -> None:
+def text(way: Way) -> str:
+    """A way as it stands in messages and in tensors' names, such as `critics[1]/target`."""
+    return "".join(way).removeprefix("/")
+
+
+def word(key: Any) -> str:
+    """A key or a name as it stands in a label."""
+    is_word = isinstance(key, str) and re.fullmatch(r"[^\W\d][\w-]*", key)
+    return key if is_word and key not in ("None", "True", "False") else repr(key)
+
+
+def put(holder: Any, label: str, value: Any) -> None:
+    """Replaces what a holder that is not frozen has under one label."""
+    content = content_of(holder)
+    if not label.startswith("["):
+        names = {word(name): name for name in content.attributes}
+        set_attribute(holder, names.get(label[1:], label[1:]), value)
+        return
+    items = content.items or []
+    position = list(_labelled_items(holder, items)).index(label)
+    holder[items[2 * position] if isinstance(holder, dict) else position] = value
+
+
+def refill(holder: Any, items: Any) -> None:
+    """Replaces all the items of a mutable collection or an array. They are as in `Content`."""
     if isinstance(holder, np.ndarray):
         holder.flat[:] = np.fromiter(items, object, holder.size) if holder.dtype == object else items
         return
@@ -90,117 +142,119 @@ def _refill(holder: Any, items: Any) -> None:
     if isinstance(holder, dict):
         for key, item in zip(items[::2], items[1::2], strict=True):
             holder[key] = item
+    elif isinstance(holder, set):
+        holder.update(items)
     else:
-        (holder.update if isinstance(holder, set) else holder.extend)(items)
+        holder.extend(items)
 
 
-def with_entries(holder: Any, content: Content, entries: dict[str, Any]) -> Any:
-    """A container with other values under its labels: `holder` itself, unless that is frozen."""
-    for name in content.attributes:
-        put(holder, name, entries[f".{_word(name)}"])
-    values = [value for label, value in entries.items() if label.startswith("[") and not label.startswith("[key #")]
-    if isinstance(holder, tuple | frozenset):
-        return getattr(holder, "_make", type(holder))(values)
-    if content.items:
-        pairs = zip(content.items[::2], values, strict=False)
-        put(holder, None, [x for pair in pairs for x in pair] if isinstance(holder, dict) else values)
-    return holder
+def put_back(holder: Any, before: Content) -> None:
+    """Undoes the changes to a holder since `content_of` gave `before`. New attributes stay."""
+    now = content_of(holder)
+    if is_frozen(holder):
+        return
+    for name, value in before.attributes.items():
+        if name not in now.attributes or now.attributes[name] is not value:
+            set_attribute(holder, name, value)
+    if list(map(id, before.items or ())) != list(map(id, now.items or ())):
+        refill(holder, before.items)
 
 
-def labelled(holder: Any, content: Content, rank: Callable[[Any], Any]) -> dict[str, Any]:
-    """Each thing in `content` under the text that leads to it, the same in every process. `rank` orders a set."""
-    mark = "/" if holder is None or is_model(holder) else "."
-    attributes = {f"{mark}{_word(name)}": value for name, value in content.attributes.items()}
-    fixed = {f"{mark}{name}": value for name, value in content.fixed.items() if name not in content.attributes}
-    hidden = {f"{mark}({name})": value for name, value in content.fixed.items() if name in content.attributes}
-    items = content.items or []
-    if isinstance(holder, dict):
-        keys = [f"[{_word(key) if _is_plain(key) else f'#{i}'}]" for i, key in enumerate(items[::2])]
-        entries = dict(zip(keys, items[1::2], strict=True))
-        entries |= {f"[key #{i}]": key for i, key in enumerate(items[::2]) if not _is_plain(key)}
-    else:
-        ordered = sorted(items, key=rank) if isinstance(holder, set | frozenset) else items
-        entries = {f"[{i}]": item for i, item in enumerate(ordered)}
-    return fixed | attributes | entries | hidden
+def is_code(value: Any) -> bool:
+    """Whether it is a function, a method or the like."""
+    if not callable(value) or is_model(value):
+        return False
+    return isinstance(value, functools.partial) or library(type(value)) in ("builtins", "tensorflow", "jax", "jaxlib")
+
+
+def is_frozen(value: Any) -> bool:
+    """Whether only a new object can have other content."""
+    return issubclass(type(value), tuple | frozenset | types.MethodType | functools.partial)
+
+
+def is_opaque(value: Any) -> bool:
+    """Whether it is a library's, whose insides are never looked at."""
+    return _reader(type(value)) is _of_library_object  # type: ignore[arg-type]
+
+
+def library(cls: type) -> str:
+    """The top-level package that defines a class."""
+    return str(cls.__module__).partition(".")[0]
+
+
+def _labelled_items(holder: Any, items: list[Any]) -> dict[str, Any]:
+    if not isinstance(holder, dict):
+        ordered = sorted(items, key=_rank) if isinstance(holder, set | frozenset) else items
+        return {f"[{i}]": item for i, item in enumerate(ordered)}
+    keys = items[::2]
+    labels = [f"[{word(key)}]" if _is_plain(key) else f"[#{i}]" for i, key in enumerate(keys)]
+    values = dict(zip(labels, items[1::2], strict=True))
+    return values | {f"[key #{i}]": key for i, key in enumerate(keys) if not _is_plain(key)}
 
 
 def _is_plain(key: Any) -> bool:
     return all(map(_is_plain, key)) if type(key) is tuple else type(key) in ATOMS
 
 
-def _word(key: Any) -> str:
-    is_word = isinstance(key, str) and re.fullmatch(r"[^\W\d][\w-]*", key) and key not in ("None", "True", "False")
-    return key if is_word else repr(key)
+def _is_row(value: Any) -> bool:
+    """Whether it is a list or tuple of numbers and arrays, as a log or a transition is."""
+    return type(value) in (list, tuple) and all(
+        type(x) in ATOMS or (isinstance(x, np.ndarray | np.generic) and not x.dtype.hasobject) for x in value
+    )
+
+
+def _rank(item: Any) -> tuple[float, str]:
+    """A set has no order of its own, so its items go by the age of the newest model in each."""
+    within = [item] if is_model(item) else [x for _, x in places(item, lambda value: not is_model(value))]
+    serials = [origin(x).serial for x in within if is_model(x)]
+    return max(serials, default=math.inf), "" if serials else repr(item)
 
 
 @functools.lru_cache(1024)
-def _reader(cls: Any) -> Callable[[Any], Content | None]:
+def _reader(cls: Any) -> Callable[[Any], Content]:
     if issubclass(cls, Stateful):
-        return (lambda value: None) if cls._stateless else _of_model
+        return _of_nothing if cls._stateless else _of_model
     if issubclass(cls, dict):
         return _of_dict
-    if issubclass(cls, _COLLECTIONS):
-        return lambda value: Content(_attributes(value), list(value))
+    if issubclass(cls, COLLECTIONS):
+        return lambda value: Content(attributes_of(value), list(value))
     if issubclass(cls, np.ndarray):
-        return lambda value: Content({}, list(value.flat)) if value.dtype == object else None
-    if cls in ATOMS or issubclass(cls, _SHARED):
-        return lambda value: None
-    if _library(cls) in _LIBRARIES:
+        return lambda value: Content({}, list(value.flat) if value.dtype == object else None)
+    if issubclass(cls, _NEVER_ENTERED):
+        return _of_nothing
+    if library(cls) in _LIBRARIES:
         return _of_library_object
-    has_attributes = cls.__dictoffset__ or _slots(cls)
-    return (lambda value: Content(_attributes(value))) if has_attributes else _of_builtin
+    if cls.__dictoffset__ or slots_of(cls):
+        return lambda value: Content(attributes_of(value))
+    return _of_builtin
 
 
-def _library(cls: type) -> str:
-    return str(cls.__module__).partition(".")[0]
+def _of_nothing(value: Any) -> Content:
+    return Content({})
 
 
 def _of_model(model: Any) -> Content:
-    attributes = _attributes(model)
-    for name in ("_netspec_origin", *model._remade_attributes):
-        attributes.pop(name, None)
-    return Content(attributes, fixed=attributes.pop("_init_arguments", {}))
+    ties = {f"(tie {i})": value for i, value in enumerate(origin(model).ties)}
+    return Content(own_attributes(model), fixed=arguments_of(model) | ties)
 
 
-def _of_dict(value: Any) -> Content | None:
+def _of_dict(value: Any) -> Content:
     if "__builtins__" in dict.keys(value):  # a module's globals
-        return None
-    return Content(_attributes(value), list(itertools.chain.from_iterable(list(value.items()))))
+        return Content({})
+    return Content(attributes_of(value), list(itertools.chain.from_iterable(list(value.items()))))
 
 
-def _of_library_object(value: Any) -> Content | None:
-    """Only the function that it wraps, as a `tf.function` does, or the attributes that its class lists as `_holds`."""
-    if hasattr(type(value), "__wrapped__"):  # a proxy, such as a `tf.Module` puts around each dict
+def _of_library_object(value: Any) -> Content:
+    """Only the function that it wraps, as a `tf.function` does, or what its class lists as `_holds`."""
+    cls = type(value)
+    if hasattr(cls, "__wrapped__"):  # a proxy, such as a `tf.Module` puts around each dict
         return Content({}, fixed={"__wrapped__": value.__wrapped__})
-    if not type(value).__dictoffset__:
-        return None
-    own = vars(value)
-    fixed = {name: own[name] for name in getattr(type(value), "_holds", ("__wrapped__",)) if name in own}
-    return Content({}, fixed=fixed) if fixed else None
+    own = vars(value) if cls.__dictoffset__ else {}
+    names = getattr(cls, "_holds", ("__wrapped__",))
+    return Content({}, fixed={name: own[name] for name in names if name in own})
 
 
 def _of_builtin(value: Any) -> Content:
     """An iterator, a view or the like, which shows what it holds only to the garbage collector."""
     referents = (x for other in gc.get_referents(value) for x in (other if type(other) is list else [other]))
     return Content({}, fixed={f"#{i}": x for i, x in enumerate(referents)})
-
-
-def _attributes(value: Any) -> dict[str, Any]:
-    cls: Any = type(value)
-    found = dict(object.__getattribute__(value, "__dict__")) if cls.__dictoffset__ else {}
-    for name, slot in _slots(cls).items():
-        with contextlib.suppress(AttributeError, ValueError):  # an empty slot, or cell
-            found[name] = slot.__get__(value)
-    return found
-
-
-@functools.lru_cache(1024)
-def _slots(cls: type) -> dict[str, Any]:
-    if cls in _CODE:
-        return {name: vars(cls)[name] for name in _CODE[cls]}
-    members = (item for base in reversed(cls.__mro__) for item in vars(base).items())
-    return {
-        name: slot
-        for name, slot in members
-        if isinstance(slot, types.MemberDescriptorType) and name not in ("__dict__", "__weakref__", "__module__")
-    }

@@ -1,0 +1,109 @@
+"""The objects of TensorFlow and Keras that hold numbers. It never imports either to recognize one.
+
+Traced graphs and Keras's optimizers know a variable by its identity, and Keras's own pickles drop an
+optimizer's moments. So wherever a constructor made one of these, a copy takes the counterpart that
+the constructor makes, and gives it the numbers.
+"""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from netspec.core.errors import NetspecError
+from netspec.core.stateful import live_variables
+
+
+def is_variable(value: Any) -> bool:
+    return _is_a(value, "tensorflow", "Variable") or _is_a(value, "keras", "Variable")
+
+
+def is_layer(value: Any) -> bool:
+    """Whether it is a layer or a model of Keras's."""
+    return _is_a(value, "keras", "Layer")
+
+
+def is_optimizer(value: Any) -> bool:
+    return hasattr(type(value), "apply_gradients") and hasattr(type(value), "variables")
+
+
+def _is_a(value: Any, module: str, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def numbers_of(holder: Any) -> list[Any]:
+    """A copy of the value of each variable of a layer or an optimizer."""
+    return [np.array(variable.numpy()) for variable in holder.variables]
+
+
+def layer_state(layer: Any) -> dict[str, Any]:
+    """How it was built, its numbers, and those of the optimizer that it was compiled with."""
+    optimizer = getattr(layer, "optimizer", None)
+    return {
+        "build": layer.get_build_config(),
+        "numbers": numbers_of(layer),
+        "optimizer": numbers_of(optimizer) if getattr(optimizer, "built", False) else None,
+    }
+
+
+def trained_by(optimizer: Any) -> list[Any]:
+    """The variables that an optimizer was built for, if it has been built."""
+    return list(getattr(optimizer, "_trainable_variables", None) or ())
+
+
+def blank_like(optimizer: Any) -> tuple[Any, ...]:
+    """The arguments of `new_optimizer` for one with the same settings."""
+    pattern = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
+    excluded = [x for x in trained_by(optimizer) if optimizer.weight_decay and not optimizer._use_weight_decay(x)]
+    return type(optimizer), optimizer.get_config(), pattern and [pattern.pattern], excluded
+
+
+# Stored pickles name the functions below.
+
+
+def new_optimizer(cls: Any, config: dict[str, Any], names: list[str] | None, excluded: list[Any]) -> Any:
+    optimizer = cls.from_config(config)
+    if names or excluded:
+        optimizer.exclude_from_weight_decay(var_list=excluded, var_names=names)
+    return optimizer
+
+
+def fill_optimizer(optimizer: Any, trained: Sequence[Any], numbers: Sequence[Any]) -> Any:
+    """Builds it for the `trained` variables if need be, and gives it `numbers_of` another."""
+    if trained and not optimizer.built:
+        optimizer.build(list(trained))
+    return _fill(optimizer, numbers, "call optimizer.build(model.get_params(trainable=True)) first")
+
+
+def fill_layer(layer: Any, state: dict[str, Any]) -> Any:
+    """Gives it the `layer_state` of another, and first builds it as that was built if need be."""
+    if state["build"] and not layer.built:
+        layer.build_from_config(state["build"])
+    _fill(layer, state["numbers"], "build it in the constructor")
+    if state["optimizer"] is not None:
+        if getattr(layer, "optimizer", None) is None:
+            raise NetspecError(f"the stored {type(layer).__name__} was compiled; compile it in the constructor")
+        fill_optimizer(layer.optimizer, layer.trainable_variables, state["optimizer"])
+    return layer
+
+
+def _fill(holder: Any, numbers: Sequence[Any], advice: str) -> Any:
+    if [tuple(x.shape) for x in holder.variables] != [np.shape(x) for x in numbers]:
+        raise NetspecError(
+            f"the {len(holder.variables)} variables of this Keras {type(holder).__name__} "
+            f"do not match the {len(numbers)} stored; {advice}"
+        )
+    for variable, value in zip(holder.variables, numbers, strict=True):
+        variable.assign(value)
+    return holder
+
+
+def assigned(variable: Any, value: Any) -> Any:
+    variable.assign(value)
+    return variable
+
+
+def variable_of(holder: Any, key: int | str) -> Any:
+    """A Keras layer's variable by its position, or a model's live variable by its name."""
+    return holder.variables[key] if isinstance(key, int) else live_variables(holder, make=True)[key]

@@ -1,0 +1,288 @@
+"""Objects as the JSON data and the tensors of a saved file or a checkpoint.
+
+Each model gets an entry in one table, under the shortest way to it. Its attributes are nodes, written by
+their kinds. Whatever a constructor made also says where that left it, so the reader finds its counterpart.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netspec.core import naming
+from netspec.core.copies import records, tensorflow
+from netspec.core.copies.attributes import own_attributes
+from netspec.core.copies.birth import given_to, made_by, mark_of
+from netspec.core.copies.contents import find, models_in, text, word
+from netspec.core.copies.resources import is_resource
+from netspec.core.errors import SpecError, show
+from netspec.core.serializable import Serializable
+from netspec.core.stateful import (
+    Way,
+    arguments_of,
+    identity,
+    inner_models,
+    is_model,
+    live_variables,
+    origin,
+    settings_of,
+    state_of,
+    vector_length,
+)
+from netspec.io import fit
+from netspec.io.container import Tensors
+from netspec.io.kinds import KINDS
+from netspec.io.kinds.base import Kind, Node, Place, Unholdable
+from netspec.params.parameterized import storage_of
+
+_MOST_LEVELS = 100
+_EPISODE_STATE = ("episodes", "waiting")
+
+
+class FileWriter:
+    """Writes values one by one; `finish` then completes `entries` and `tensors`.
+
+    Args:
+        roots: What the file holds, by name. A saved file has one, named "".
+        keeps_state: Whether models keep more than their values: moments, streams, a buffer's rows.
+        keeps_episodes: Whether policies keep their running episodes.
+
+    Attributes:
+        models: Each model that the roots hold, by the prefix of its tensors' names.
+        spoilt: The places of weights that hold NaN, and of models that hold infinity too.
+    """
+
+    def __init__(self, roots: Mapping[str, Any], keeps_state: bool, keeps_episodes: bool) -> None:
+        self.models: dict[str, Any] = {}
+        self.entries: dict[str, Node] = {}
+        self.tensors: Tensors = {}
+        self.spoilt: list[Place] = []
+        self._keeps_state = keeps_state
+        self._keeps_episodes = keeps_episodes
+        self._prefixes: dict[int, str] = {}
+        self._required: list[Any] = []  # the models that are held other than through a named resource
+        self._name_models(roots)
+        self._made = {
+            id(value): [prefix, list(way)]
+            for prefix, model in reversed(self.models.items())
+            for way, value in made_by(model).items()
+        }
+        self._given = {key for model in self.models.values() for key in given_to(model)}
+        self._written: dict[int, tuple[Any, Node]] = {}
+        self._left_out: dict[int, Any] = {}
+        self._tasks: list[Callable[[], object]] = []
+        self._shared = 0
+
+    def _name_models(self, roots: Mapping[str, Any]) -> None:
+        found = [(name, way, model) for name, root in roots.items() for way, model in models_in(root).items()]
+        for name, way, model in sorted(found, key=lambda entry: len(entry[1])):
+            if not _is_left_out(roots[name], way):
+                self._required.append(model)
+            if identity(model) not in self._prefixes:
+                path = (word(name) + "".join(way)) if name else text(way)
+                self._add_model(path and f"{path}/", model)
+
+    def _add_model(self, prefix: str, model: Any) -> None:
+        self._prefixes[identity(model)] = prefix
+        self.models[prefix] = model
+
+    def own_names(self) -> list[str]:
+        """The names that the user registered and that these models use."""
+        return naming.own_names(list(self.models.values()))
+
+    def finish(self) -> None:
+        """Writes the models that only a closure or another resource holds."""
+        for model in self._required:
+            prefix = self._prefixes[identity(model)]
+            if prefix in self.entries or (not self._keeps_state and not vector_length(model)):
+                continue
+            maker = self._made.get(id(model), [None])[0]
+            if maker not in self.entries:
+                raise Unholdable(Place(model, prefix), "it is a model that only a function or another resource holds")
+            self.entries[maker].setdefault("hidden", []).append(prefix)
+            self._write_model(model, Place(model, prefix))
+        for task in self._tasks:
+            task()
+
+    # What the kinds call
+
+    def write(self, value: Any, place: Place) -> Any:
+        if len(place.way) > _MOST_LEVELS:
+            raise Unholdable(place, f"it is nested deeper than {_MOST_LEVELS} levels")
+        if value is None or type(value) in (bool, int, str) or (type(value) is float and not math.isnan(value)):
+            return value
+        if id(value) in self._left_out:
+            return {"kind": "resource"}
+        if id(value) in self._written:
+            return self._same(value)
+        if is_model(value):
+            return self._write_model(value, place)
+        node = self._live_variable(value) or self._description(value, place) or self._write_kind(value, place)
+        if id(value) in self._made:
+            node["made"] = self._made[id(value)]
+        return node
+
+    def _write_kind(self, value: Any, place: Place) -> Node:
+        kind = kind_of(value)
+        if kind is None:
+            raise Unholdable(place, f"it is {show(value)}, which a file cannot hold")
+        node: Node = {"kind": kind.name}
+        if kind.has_identity and not place.is_state and not isinstance(value, tuple | frozenset):
+            self._written[id(value)] = value, node
+        node |= kind.write(value, place, self)
+        return node
+
+    def _same(self, value: Any) -> Node:
+        """A node for what has been written already."""
+        first = self._written[id(value)][1]
+        if "id" not in first:
+            first["id"] = self._shared
+            self._shared += 1
+        return {"kind": "same", "as": first["id"]}
+
+    def add_tensor(self, array: NDArray[Any], place: Place) -> str:
+        if array.dtype.kind not in "fiub" or array.dtype.itemsize > 8:
+            raise Unholdable(place, f"it is a tensor of {array.dtype}, which a file cannot hold")
+        name = f"{place.name[:200]}#{len(self.tensors)}".encode(errors="backslashreplace").decode()
+        self.tensors[name] = np.asarray(array) if place.is_state else np.array(array)  # another thread may write
+        return name
+
+    def has_counterpart(self, value: Any, place: Place) -> bool:
+        if id(value) in self._made or id(value) in self._given:
+            return True
+        if place.owner is None:  # the caller can pass one to `restore`, but hardly a list of them
+            return kind_of(value) is not KINDS["object"] or not any(x.startswith("[") for x in place.way)
+        mark = origin(place.owner).marks.get(place.way)
+        return mark is not None and mark.kind == mark_of(value).kind
+
+    def require_counterpart(self, value: Any, place: Place) -> None:
+        if not self.has_counterpart(value, place):
+            raise Unholdable(place, f"it is a {type(value).__name__}, which only a constructor can make")
+
+    def note_weights(self, array: NDArray[Any], place: Place) -> None:
+        if array.dtype.kind == "f" and np.isnan(array).any():
+            self.spoilt.append(place)
+
+    def at_the_end(self, task: Callable[[], object]) -> None:
+        self._tasks.append(task)
+
+    def reference_to(self, variable: Any) -> Node | None:
+        if id(variable) in self._written:
+            return self._same(variable)
+        for layer in [value for value, _ in self._written.values() if tensorflow.is_layer(value)]:
+            for index, other in enumerate(layer.variables):
+                if other is variable:
+                    return self._same(layer) | {"variable": index}
+        return self._live_variable(variable)
+
+    def _live_variable(self, value: Any) -> Node | None:
+        for prefix, model in self.models.items() if tensorflow.is_variable(value) else ():
+            for name, variable in live_variables(model).items():
+                if variable is value:
+                    return {"kind": "live_variable", "model": prefix, "name": name}
+        return None
+
+    def _description(self, value: Any, place: Place) -> Node | None:
+        """A space, a schedule or the like, which is its spec."""
+        if not isinstance(value, Serializable) or is_resource(value):
+            return None
+        try:
+            return {"kind": "description", **fit.exact_spec(value)}
+        except SpecError as error:
+            if id(value) in self._made or id(value) in self._given:
+                return {"kind": "resource"}
+            raise Unholdable(place, str(error)) from None
+
+    # Models
+
+    def _write_model(self, model: Any, place: Place) -> Node:
+        if identity(model) not in self._prefixes:  # a class's own `__getstate__` made it
+            self._add_model(f"{place.name}/", model)
+        prefix = self._prefixes[identity(model)]
+        if prefix not in self.entries:
+            entry = self.entries[prefix] = self._identification(model, place)
+            own = Place(model, prefix)
+            entry |= self._values(model, own)
+            for where, argument in fit.models_among_arguments(model):
+                name = self._write_model(argument, Place(None, own.name))["name"]
+                entry.setdefault("arguments", []).append([where, name])
+            entry |= self._attributes(model, own)
+        return {"kind": "model", "name": prefix}
+
+    def _identification(self, model: Any, place: Place) -> Node:
+        """What tells the reader which of its models this is, or how to build one."""
+        entry: Node = {"class": type(model).__name__, "binding": fit.binding(model), "layout": fit.layout_of(model)}
+        if settings := settings_of(model):
+            entry["settings"] = settings
+        if id(model) in self._made:
+            entry["made"] = self._made[id(model)]
+            if origin(self.models[entry["made"][0]]).turns.get(tuple(entry["made"][1])):
+                return entry
+        try:
+            return entry | fit.exact_spec(model)
+        except SpecError as error:
+            if place.owner is not None and not self.has_counterpart(model, place):
+                raise Unholdable(place, f"no constructor made it, and no spec describes it ({error})") from None
+        return entry
+
+    def _values(self, model: Any, place: Place) -> Node:
+        state = dict(state_of(model))
+        if "params" in state:
+            values = state.pop("params")
+            views = storage_of(model).layout.views(values)
+            self.tensors |= {place.prefix + name: view for name, view in views.items()}
+            if not np.isfinite(values).all():
+                self.spoilt.append(place)
+        if not self._keeps_state or not place.prefix:
+            return {}
+        kept = {key: x for key, x in state.items() if self._keeps_episodes or key not in _EPISODE_STATE}
+        return {"state": self.write(kept, Place(None, place.name, (".state",), is_state=True))}
+
+    def _attributes(self, model: Any, place: Place) -> Node:
+        if records.has_hooks(model):
+            return {"own_state": self.write(self._own_state(model), place.at("/__getstate__()"))}
+        attributes = own_attributes(model)
+        written = {}
+        for name, value in attributes.items():
+            if name in model.resource_attributes:
+                written[name] = {"kind": "resource"}
+            elif not _is_setting(model, name, value) and (self._keeps_state or name not in inner_models(model)):
+                written[name] = self.write(value, place.at(f"/{word(name)}"))
+        constructed = [way[0][1:] for way in origin(model).marks if len(way) == 1 and way[0][1] != "("]
+        removed = [name for name in constructed if name not in map(word, attributes)]
+        return {key: x for key, x in {"attributes": written, "removed": removed}.items() if x}
+
+    def _own_state(self, model: Any) -> Any:
+        """What a class's own `__getstate__` gives. Its named resources and netspec's notes in that are no data."""
+        resources = [x for name, x in own_attributes(model).items() if name in model.resource_attributes]
+        self._left_out |= {id(value): value for value in (arguments_of(model), *resources)}
+        return records.attributes_state(model)
+
+
+def kind_of(value: Any) -> Kind | None:
+    return next((kind for kind in KINDS.values() if kind.takes(value)), None)
+
+
+def _is_setting(model: Any, name: str, value: Any) -> bool:
+    """Whether it is an argument kept under its own name, unchanged. Then the reader's own argument holds."""
+    mark = origin(model).marks.get((f"/{name}",))
+    is_argument = any(arguments_of(model).get(key, mark) is value for key in (name, name.lstrip("_")))
+    kind = kind_of(value)
+    is_immutable = value is None or isinstance(value, int | str) or (kind is not None and not kind.has_identity)
+    return is_argument and is_immutable and mark == mark_of(value)
+
+
+def _is_left_out(root: Any, way: Way) -> bool:
+    """Whether the way leads through a named resource, or through a class that says itself what it stores."""
+    return any(
+        is_model(holder) and (records.has_hooks(holder) or label[1:] in holder.resource_attributes)
+        for holder, label in _steps(root, way)
+    )
+
+
+def _steps(root: Any, way: Way) -> Iterator[tuple[Any, str]]:
+    for label in way:
+        yield root, label
+        root = find(root, (label,))
