@@ -80,5 +80,13 @@ def test_one_environment_uses_any_of_them(method):
         assert_close(rl.rollout(env, policy, seed=0)["rewards"].sum(), idle)
 
 
+def test_exploration_uses_them_or_refuses():
+    noise = rl.GaussianNoise(0)
+    for method in ("get_action", "get_actions"):
+        assert_equal(noise.get_action(0, normal(3), silencing(GaussianMLPPolicy, method)(BOX)), np.zeros(2))
+    with pytest.raises(NetspecError, match="exploration would skip Silent's own act"):
+        noise.get_action(0, normal(3), silencing(GaussianMLPPolicy, "act")(BOX))
+
+
 def test_compiled_acting_uses_them():
     assert_equal(silencing(GaussianMLPPolicy, "env_action")(BOX).compile().act(normal(3)), np.zeros(2))

@@ -133,6 +133,8 @@ def new(cls: Any, tag: Any = None, *tags: Any) -> Any:
         tags: In format 2, those of its parts and of the containers that hold them.
     """
     cls = unpacked(cls)
+    if hasattr(cls, "__dataclass_fields__"):
+        cls._checked_signature()  # which also removes a `__setstate__` that knows only the fields
     if not isinstance(tag, list):  # a description, or format 1
         return object.__new__(cls)
     came_first = not tag

@@ -14,6 +14,7 @@ from netspec.core.stateful import State
 from netspec.models.observer import mask_of
 from netspec.policies import Policy
 from netspec.policies.base import raw_action_space, rescale_actions_of
+from netspec.rl.sampling import get_action_of
 from netspec.rl.schedules import ConstantSchedule, ScheduleLike
 from netspec.spaces import Box, Discrete, MultiDiscrete
 from netspec.spaces.composite import slices_of
@@ -41,7 +42,8 @@ class Exploration(Serializable):
 def _greedy(model: Any, observation: Any) -> Any:
     if not isinstance(model, Policy):
         return model.act(observation)
-    action, space = model.get_action(observation, deterministic=True)[0], model.action_space
+    action, _ = get_action_of(model, "exploration")(observation, True)
+    space = model.action_space
     # A choice goes straight to the environment, so it has one dtype whether it is greedy or random.
     return action.astype(space.dtype) if isinstance(space, _CHOICES) and action.dtype != space.dtype else action
 

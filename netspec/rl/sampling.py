@@ -33,9 +33,7 @@ def rollout(
         clock = itertools.count() if max_path_length is None else range(SIZE.convert(max_path_length))
     with at("seed"):
         seed = to_seed(seed)
-    if not overrides(policy, "get_action") and not overrides(policy, "get_actions"):
-        refuse_overrides(policy, ["act"], "rollout", "move that into get_action or env_action, or use evaluate")
-    get_action = _get_action_of(policy)
+    get_action = get_action_of(policy, "rollout")
     rescaled = rescaling_for(policy, env)
     acted = policy.action_space
     flatten, steps, observation = policy.observation_space.flatten, [], reset_env(env, seed)
@@ -50,9 +48,12 @@ def rollout(
     return with_orders(stacked(steps) | ending_of(terminated, truncated, flatten(observation)), policy)
 
 
-def _get_action_of(policy: Policy) -> Callable[[Any, bool], tuple[Any, Any]]:
+def get_action_of(policy: Policy, user: str) -> Callable[[Any, bool], tuple[Any, Any]]:
     """`get_action`; or `get_actions` on one row, if a subclass has changed only that."""
-    if overrides(policy, "get_action") or not overrides(policy, "get_actions"):
+    if overrides(policy, "get_action"):
+        return policy.get_action
+    if not overrides(policy, "get_actions"):
+        refuse_overrides(policy, ["act"], user, "move that into get_action or env_action, or use evaluate")
         return policy.get_action
     return lambda x, deterministic: map_leaves(lambda rows: rows[0], policy.get_actions([x], deterministic))
 
@@ -62,7 +63,7 @@ def _act_of(model: Any, deterministic: bool) -> Callable[[Any], Any]:
         return model.act
     if overrides(model, "act") or not overrides(model, "get_actions"):
         return lambda observation: model.act(observation, deterministic)
-    get_action = _get_action_of(model)
+    get_action = get_action_of(model, "evaluate")
     return lambda observation: model.env_action(get_action(observation, deterministic)[0])
 
 
