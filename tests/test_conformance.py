@@ -89,18 +89,28 @@ def test_batch_equals_single_rows(name):
     assert_close(tf.nest.map_structure(lambda *ys: np.concatenate(ys), *rows), outputs(model, inputs))
 
 
+def statistics_in(model):
+    """Whether each entry of the flat vector is a statistic, which gets no gradient."""
+    layout = model.param_layout()
+    found = [x.name.endswith(("/mean", "/std", "/variance", "/count")) for x in layout]
+    return np.repeat(found, [x.size for x in layout])
+
+
 @every_model
 def test_two_derivatives_match_finite_differences(name):
     model = make(name)
     inputs, params = inputs_for(model), model.get_param_values()
-    v = normal(params.size, seed=3)
+    is_statistic = statistics_in(model)
+    v = normal(params.size, seed=3) * ~is_statistic
     v /= np.linalg.norm(v)
 
     def value_and_slope(params):
         with tf.GradientTape() as tape:
             tape.watch(params)
             value = sum(tf.reduce_mean(tf.sin(y)) for y in tf.nest.flatten(outputs_sym(model, inputs, params)))
-        return value, tf.reduce_sum(tape.gradient(value, params) * v)
+        gradient = tape.gradient(value, params)
+        assert not gradient.numpy()[is_statistic].any()
+        return value, tf.reduce_sum(gradient * v)
 
     at = tf.constant(params)
     with tf.GradientTape() as tape:
@@ -108,7 +118,9 @@ def test_two_derivatives_match_finite_differences(name):
         _, slope = value_and_slope(at)
     above, below = value_and_slope(at + 2e-3 * v), value_and_slope(at - 2e-3 * v)
     assert_close(slope, (above[0] - below[0]) / 4e-3, 2e-3)
-    assert_close(tf.reduce_sum(tape.gradient(slope, at) * v), (above[1] - below[1]) / 4e-3, 5e-3)
+    curvature = tape.gradient(slope, at).numpy()
+    assert_close(curvature @ v, (above[1] - below[1]) / 4e-3, 5e-3)
+    assert not curvature[is_statistic].any()
 
 
 def through_joblib(model):
