@@ -58,6 +58,13 @@ class Derived(Settings):
         return super().read()
 
 
+class Scaled(tf.keras.layers.Layer):
+    weight = 2.0
+
+    def call(self, x):
+        return self.weight * x
+
+
 def ways_to_read():
     """Each reads the 2 that `change` turns into a 5. `pass_time` changes only what none reads."""
     number = 2.0
@@ -68,6 +75,7 @@ def ways_to_read():
     tensor = torch.tensor(2.0, requires_grad=True)
     agent = types.SimpleNamespace(constant=tf.constant(2.0), history=np.zeros(1), path=pathlib.Path("a"))
     mock = unittest.mock.MagicMock(weight=2.0)
+    layer = Scaled()
     teacher = line()
     teacher.set_param_values([0, 2])
 
@@ -75,7 +83,7 @@ def ways_to_read():
         nonlocal number
         number = settings.weight = config["loss"]["weight"] = weights["a"] = array[0] = 5.0
         tensor.data.fill_(5)
-        mock.weight = 5.0
+        mock.weight = layer.weight = 5.0
         agent.constant = tf.constant(5.0)
         teacher.set_param_values([0, 5])
 
@@ -102,6 +110,7 @@ def ways_to_read():
         "object without end": lambda: weight_of(mock),
         "torch": lambda: tensor.item(),
         "another model": lambda: teacher.get_param_values()[1],
+        "Keras layer": lambda: layer(tf.ones(())),
         "name as text": lambda: getattr(settings, "".join("weight")),
     }
     return readers, change, pass_time
@@ -146,6 +155,42 @@ def test_a_loss_that_counts_its_calls_may_serve_two_optimizers():
             optimizer.optimize(goal)
         counts.append(calls)
     assert counts[1] == counts[3]
+
+
+def test_what_a_loss_counts_hides_no_change():
+    state = {"calls": 0, "weight": 0.0}
+    settings = Settings()
+
+    def loss(params, batch):
+        state["calls"] += 1
+        settings.steps += 1
+        return (state.get("weight") + settings.steps // 100) * ops.sum(params)
+
+    objective = FlatObjective(line(), loss)
+    for i in range(4):
+        state["weight"] = 10.0 * i
+        settings.steps = 100 * i
+        assert objective.value([1, 0]) == 11 * i
+
+
+def test_a_loss_is_not_traced_again_for_what_it_only_writes():
+    log = {"calls": 0}
+    settings = Settings()
+    calls = []
+
+    def loss(params, batch):
+        calls.append(1)
+        log["calls"] += 1
+        log["loss"] = settings.weight = ops.sum(params)
+        settings.steps += 1
+        return ops.sum(params)
+
+    objective = FlatObjective(line(), loss)
+    for i in range(3):
+        log.update(calls=0, iteration=i)
+        settings.steps = 10 * i
+        assert objective.value([i, 0]) == i
+    assert len(calls) == 1
 
 
 def test_minibatches_in_a_loop_see_what_a_callback_changes():

@@ -1,7 +1,8 @@
 """Which variables, attributes and keys a function's code reads, from its bytecode.
 
 `self.config["beta"]` is one `Read`. Where a chain takes a form that is not known here, it ends
-early, and so stands for more than is read, never for less.
+early, and so stands for more than is read, never for less. A chain that is only written to, as in
+`log["kl"] = kl` or `self.calls += 1`, is no read.
 """
 
 import dis
@@ -11,7 +12,8 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, Literal, NamedTuple
 
-_WITHOUT_EFFECT = ("EXTENDED_ARG", "NOP", "PUSH_NULL")
+_WITHOUT_EFFECT = ("EXTENDED_ARG", "NOP", "PUSH_NULL", "COPY", "DUP_TOP", "DUP_TOP_TWO")
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 
 
 class Link(NamedTuple):
@@ -22,6 +24,10 @@ class Link(NamedTuple):
 
     def __str__(self) -> str:
         return f".{self.name}" if self.is_attribute else f"[{self.name!r}]"
+
+
+_Role = Link | Literal["write"] | None
+"""What an instruction does to the chain before it: lengthens it, writes to it, or ends it."""
 
 
 class Read(NamedTuple):
@@ -51,31 +57,46 @@ def reads_of(code: CodeType) -> tuple[Read, ...]:
 def _own_reads(code: CodeType) -> Iterator[Read]:
     nothing = Read("result", "")
     current = nothing
-    for instruction, link in _with_links(code):
-        if link is None or instruction.is_jump_target:  # after `a if c else b`, it may be either's
+    for instruction, role in _with_roles(code):
+        if role is None or instruction.is_jump_target:  # after `a if c else b`, it may be either's
             if current != nothing:
                 yield current
             *finished, current = _variables(instruction, code) or [nothing]
             yield from finished
-        if link is not None:
-            current = current._replace(links=(*current.links, link))
+        if isinstance(role, Link):
+            current = current._replace(links=(*current.links, role))
+        elif role == "write":
+            current = nothing
     if current != nothing:
         yield current
 
 
-def _with_links(code: CodeType) -> Iterator[tuple[dis.Instruction, Link | None]]:
-    """Each instruction, and the link that it is. A constant and its subscript count as one."""
+def _with_roles(code: CodeType) -> Iterator[tuple[dis.Instruction, _Role]]:
+    """Each instruction with its role. A constant and the operation that takes it count as one."""
     instructions = [x for x in dis.get_instructions(code) if x.is_jump_target or x.opname not in _WITHOUT_EFFECT]
     pairs = itertools.pairwise(instructions)
     for instruction, following in pairs:
-        is_subscript = following.opname == "BINARY_SUBSCR" or following.argrepr == "[]"
         if instruction.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"):
             yield instruction, Link(instruction.argval, is_attribute=True)
-        elif instruction.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and is_subscript and not following.is_jump_target:
-            yield instruction, Link(instruction.argval, is_attribute=False)
+        elif instruction.opname == "STORE_ATTR":
+            yield instruction, "write"
+        elif instruction.opname in _CONSTANTS and (role := _role_with(instruction.argval, following)):
+            yield instruction, role
             next(pairs, None)
         else:
             yield instruction, None
+
+
+def _role_with(constant: Any, operation: dis.Instruction) -> _Role:
+    """That of an operation whose last operand is `constant`."""
+    if operation.is_jump_target:  # it may get another operand
+        return None
+    symbol = operation.argrepr if operation.opname == "BINARY_OP" else ""
+    if operation.opname == "BINARY_SUBSCR" or symbol == "[]":
+        return Link(constant, is_attribute=False)
+    if operation.opname in ("STORE_SUBSCR", "INPLACE_ADD") or symbol == "+=":
+        return "write"
+    return None
 
 
 def _variables(instruction: dis.Instruction, code: CodeType) -> list[Read]:

@@ -43,6 +43,7 @@ _DATA: tuple[type, ...] = (*_ATOMS, *_CONTAINERS, np.generic, np.ndarray)
 _FUNCTIONS = (FunctionType, MethodType, functools.partial)
 _REFLECTION = {"getattr", "vars", "asdict", "astuple", "attrgetter", "__dict__"}
 _OPERATORS = {f"__{name}__" for name in ("call", "float", "getattr", "getitem", "iter", "mul", "rmul")}
+_OPERATORS |= {"call"}  # which Keras calls for a layer or a loss
 _LAYER_METHODS = ("forward", "forward_training", "initial_state", "step")
 # A model's other methods compute from `params` or from variables, which a trace reads at each call.
 _NUMPY_METHODS = {"act", "dist_info", "get_action", "get_actions", "get_output", "get_param_dict"}

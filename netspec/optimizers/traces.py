@@ -1,6 +1,5 @@
 """The graphs of one problem, which hold only while the values that they captured stay the same."""
 
-import collections
 import pickle
 import random
 from collections.abc import Callable, Hashable
@@ -28,7 +27,6 @@ class Traces:
         self._watched: list[Any] = []
         self._made: dict[Hashable, Any] = {}
         self._captured: Snapshot = {}
-        self._changes_by_tracing: collections.Counter[tuple[str, ...]] = collections.Counter()
 
     def watch(self, function: Any) -> None:
         """Adds a function of the user's that the graphs call."""
@@ -37,8 +35,7 @@ class Traces:
     def refresh(self) -> None:
         """Discards everything if a value that the functions read has changed."""
         present = snapshot(self._watched, self._target)
-        # What the functions themselves change whenever they run, such as a counter, is no input.
-        changed = [way for way in differences(self._captured, present) if self._changes_by_tracing[way] < 2]
+        changed = differences(self._captured, present)
         if changed and self._made:
             self._require_reachable(changed, present)
             self._made.clear()
@@ -72,9 +69,7 @@ class Traces:
                     "draws in the batch, or use netspec.ops or tf.random"
                 )
             self._made[key] = made
-            present = snapshot(self._watched, self._target)
-            self._changes_by_tracing.update(differences(self._captured, present))
-            self._captured = present
+            self._captured = snapshot(self._watched, self._target)  # with what tracing has changed
         return self._made[key]
 
 
