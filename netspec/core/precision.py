@@ -26,9 +26,12 @@ def require_float32_resolves(rows: NDArray[Any], what: str, known_std: Any = 0.0
     if rows.dtype == np.float32:
         return
     rows = rows.astype(np.float64, copy=False)
+    errors = rows - rows.astype(np.float32)
+    if (np.abs(errors) <= _MOST_ROUNDING * known_std).all():  # spares a running normalizer the rest
+        return
     size = np.abs(rows[0])
     std = (rows - rows[0]).std(0)
-    rounding = np.sqrt(np.square(rows - rows.astype(np.float32)).mean(0))
+    rounding = np.sqrt(np.square(errors).mean(0))
     # A constant that was computed differs in its last digits. That is noise, and no loss.
     noise = np.clip(1e-4, 1e-15 * size, 1e-11 * size) + np.finfo(np.float32).tiny
     blurred = (std > noise) & (rounding > _MOST_ROUNDING * np.maximum(std, known_std))

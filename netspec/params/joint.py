@@ -1,6 +1,7 @@
 """Several models' values together."""
 
 import contextlib
+import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ from netspec.core.plain import build
 from netspec.core.registry import register
 from netspec.core.serializable import Serializable
 from netspec.core.stateful import held, identity
+from netspec.core.transformations import under_jit
 from netspec.params.layout import Layout
 from netspec.params.parameterized import Parameterized, storage_of
 from netspec.params.summary import Row, summarize
@@ -58,6 +60,8 @@ class _JointStorage:
         return backend.concat(pieces, 0)
 
     def note_read(self, names: Collection[str]) -> None:
+        if not under_jit():  # spares sorting the names
+            return
         for member, own in self._by_member(names):
             member.note_read(own)
 
@@ -95,7 +99,7 @@ class JointParameterized(Parameterized, Serializable):
     def _vector_length(self) -> int:
         return 0
 
-    @property
+    @functools.cached_property
     def _meanings(self) -> Meanings:
         meanings = {}
         for i, member in enumerate(self.components):
