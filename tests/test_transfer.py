@@ -210,8 +210,38 @@ def test_columns_that_the_caller_has_reordered_are_taken_as_they_are():
     by_hand = batch["observations"][:, [2, 3, 0, 1, 4, 5, 6]]
     assert_close(critic.get_qval(by_hand, batch["actions"]), outputs(critic)[batch["indices"]])
     assert_equal(np.take(batch["observations"], [2, 3, 0, 1, 4, 5, 6], 1), by_hand)
+    assert type(batch["observations"] @ np.eye(7)[::-1]) is np.ndarray
     assert type(np.take(batch["observations"], [2, 3, 0, 1, 4, 5, 6], 1)) is np.ndarray
     assert isinstance(batch["observations"].sum(), np.float32)
+
+
+def test_a_space_unflattens_a_sample_of_another_order():
+    space = env_spec("wvu").observation_space
+    buffer = filled(env_spec("uvw"))
+    batch = buffer.sample(6)
+    flat = space.flatten_n(OBSERVATIONS)
+    assert_equal(space.flatten_n(space.unflatten_n(batch["observations"])), flat[batch["indices"]])
+    assert_equal(space.flatten(space.unflatten(batch["observations"][0])), flat[batch["indices"][0]])
+    assert_close(space.unflatten(buffer.statistics()["observations"]["mean"])["u"], flat[:3, -2:].mean(0))
+
+
+@pytest.mark.parametrize("same", [np.copy, lambda x: np.where(x > -99, x, 0), lambda x: (x + np.zeros((2, 1, 1)))[0]])
+def test_a_sample_keeps_its_order_through_work_on_each_entry(same):
+    critic = randomize(ContinuousMLPQFunction(env_spec("vuw")))
+    batch = filled(env_spec("uvw")).sample(6)
+    assert_close(critic.get_qval(same(batch["observations"]), batch["actions"]), outputs(critic)[batch["indices"]])
+
+
+def test_steps_that_carry_no_order_are_in_the_buffer_s():
+    critic = randomize(ContinuousMLPQFunction(env_spec("wvu")))
+    path = rl.rollout(Parted(), GaussianMLPPolicy(env_spec("uvw")))
+    buffer = rl.ReplayBuffer(env_spec("uvw"), 10, seed=0)
+    buffer.add_paths([path | {"observations": np.array(path["observations"])}], demonstrations=True)
+    reordered = buffer.clone(env_spec=critic.env_spec)
+    buffer.add_paths([path])
+    for batch in (buffer.sample(9), reordered.sample(9)):
+        steps = batch["indices"] % 3
+        assert_close(critic.get_qval(batch["observations"], ACTIONS[steps]), outputs(critic)[steps])
 
 
 def test_samples_of_two_orders_can_be_joined():
@@ -251,9 +281,15 @@ def test_paths_and_segments_of_two_orders_meet_in_one():
     assert_close(first.dist_info(rl.concat_paths(paths[::-1])["observations"])["mean"], expected)
     assert_close(first.dist_info_sym(rl.flatten_segment(segment)["observations"])["mean"], expected[:3])
 
-    buffer = rl.ReplayBuffer(env_spec("vwu"), 10)
-    buffer.add_paths(paths)
+    buffer = rl.ReplayBuffer(second.env_spec, 10)
+    with pytest.raises(NetspecError, match="build it from the env_spec of the policy that took them"):
+        buffer.add_paths(paths[::-1])
+    assert len(buffer) == 0
     buffer.add_segment(segment)
+    buffer = buffer.clone(env_spec=first.env_spec)
+    with pytest.raises(NetspecError, match="a Dict's parts in the order"):
+        buffer.add_segment(segment)
+    buffer.add_paths(paths[:1])
     batch = buffer.sample(30)
     flat = first.observation_space.flatten_n(OBSERVATIONS)
     assert_equal(batch["observations"], flat[batch["indices"] % 3])

@@ -28,7 +28,7 @@ from netspec.ops.backends.numpy import NUMPY
 from netspec.params.parameterized import same_layout, storage_of
 from netspec.params.transfer import Meanings
 from netspec.spaces import Box, Space
-from netspec.spaces.composite import array_parts, boxes_of, in_order_of, places
+from netspec.spaces.composite import boxes_of, in_order_of, part_sizes, places
 from netspec.spaces.env_spec import EnvSpec, EnvSpecLike
 from netspec.spaces.flattened import as_flattened_by
 
@@ -103,7 +103,7 @@ class Observer(LayersPowered, Serializable):
         if self._l_normalizer is None or not any(found):
             return
         own = running_statistics(self, self._l_normalizer)
-        if ranks.differing({key: np.asarray(value, np.float32) for key, value in own.items()}):
+        if ranks.several and ranks.differing({key: np.asarray(value, np.float32) for key, value in own.items()}):
             raise NetspecError(
                 "the ranks' statistics differ already; pass comm= to every update_normalizer, or "
                 "give all ranks the first one's values with update_opt(..., comm=comm)"
@@ -150,10 +150,7 @@ class Observer(LayersPowered, Serializable):
 
     @functools.cached_property
     def _meanings(self) -> Meanings:
-        parts = {}
-        if places(self.observation_space):
-            for path, part in array_parts(self.observation_space).items():
-                parts["/".join(map(str, path))] = part.flat_dim
+        parts = part_sizes(self.observation_space) if places(self.observation_space) else {}
         return meanings_of(self._graph, self._l_observation, parts)
 
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:

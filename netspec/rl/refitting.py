@@ -51,11 +51,12 @@ def with_discount(state: State, discount: float) -> State:
     return state | {"columns": columns | {"discounts": discounts}}
 
 
-def with_orders(state: State, observed: Order, acted: Order) -> State:
-    """With each row in these orders of a Dict's parts."""
-    old_observed, old_acted = state["orders"]
-    if not old_observed and not old_acted:
+def with_orders(state: State, old: tuple[Order, Order], new: tuple[Order, Order]) -> State:
+    """With each row in the `new` orders of a Dict's parts: the observation's, and the action's."""
+    if old == new:
         return state
+    old_observed, old_acted = old
+    observed, acted = new
 
     def step_in_order(step: Any) -> list[Any]:
         observation, action, reward, following = step
@@ -76,5 +77,5 @@ def with_orders(state: State, observed: Order, acted: Order) -> State:
         "pending": [step_in_order(step) for step in state["pending"]],
         "lanes": [[step_in_order(step) for step in lane] for lane in state.get("lanes", [])],
         "endings": [x if x is None else reordered(x, old_observed, observed) for x in endings],
-        "orders": [old_observed and observed, old_acted and acted],
+        "orders": new,
     }

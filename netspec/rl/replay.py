@@ -24,7 +24,7 @@ from netspec.rl.transitions import Endings, Transition, of_path, of_segment, of_
 from netspec.spaces import Box, Space
 from netspec.spaces.composite import leaves_of, slices_of
 from netspec.spaces.env_spec import EnvSpecLike
-from netspec.spaces.flattened import Order, marked, order_in, order_of, reordered
+from netspec.spaces.flattened import Order, differ, marked, order_in, order_of
 
 _BETA = ConstantSchedule(0.4)
 
@@ -32,8 +32,15 @@ _BETA = ConstantSchedule(0.4)
 class _Orders(NamedTuple):
     """How the parts of a Dict lie in a flattened observation and action."""
 
-    observed: Order
-    acted: Order
+    observed: Order = ()
+    acted: Order = ()
+
+    def completed_by(self, other: "_Orders") -> "_Orders":
+        """These, with the other's where one is not known."""
+        return _Orders(self.observed or other.observed, self.acted or other.acted)
+
+    def by_column(self) -> dict[str, Order]:
+        return {"observations": self.observed, "actions": self.acted, "next_observations": self.observed}
 
 
 class _Step(NamedTuple):
@@ -80,7 +87,7 @@ class ReplayBuffer(Serializable):
         self._endings_by_envs = dict[int, Endings]()  # by `id`, for vector envs that take turns
         self._latest: reuse.Seen | None = None  # what `add`'s last step led to, if its episode goes on
         self._spaces_orders = _Orders(order_of(env_spec.observation_space), order_of(env_spec.action_space))
-        self._orders: _Orders | None = None  # of the stored rows: those of the first step
+        self._orders = _Orders()  # the same, once a step has shown that the rows lie so
 
     @functools.cached_property
     def _columns(self) -> dict[str, NDArray[Any]]:
@@ -172,9 +179,9 @@ class ReplayBuffer(Serializable):
     def _checked(self, observation: Any, action: Any, reward: Any, following: Any, *, flat: bool) -> _Step:
         observed, acted = self._spaces_orders
         if flat:
-            observed = order_in(observation)
+            observed = _checked_order(observation, observed)
         if isinstance(action, np.ndarray):  # a Dict's, which is flattened already
-            acted = order_in(action)
+            acted = _checked_order(action, acted)
         return _Step(
             self._observation("observations", observation, flat),
             self._action(action),
@@ -214,13 +221,12 @@ class ReplayBuffer(Serializable):
 
     def _push(self, pending: list[list[Any]], step: _Step, terminated: bool, truncated: bool) -> None:
         with self._state_lock:
-            orders = self._orders = self._orders or step.orders
-            observation = reordered(step.observation, step.orders.observed, orders.observed)
-            action = reordered(step.action, step.orders.acted, orders.acted)
-            following = reordered(step.following, step.orders.observed, orders.observed)
+            observation, action, reward, following, orders = step
+            if orders != self._orders:
+                self._orders = self._orders.completed_by(orders)
             if pending and not _leads_to(pending[-1], observation):
                 self._drain(pending)  # that episode was given up, by a reset or a restart from a checkpoint
-            pending.append([observation, action, step.reward, following])
+            pending.append([observation, action, reward, following])
             self._drain(pending, terminated, keep=0 if terminated or truncated else self._n_step - 1)
 
     def _drain(self, pending: list[list[Any]], terminated: bool = False, keep: int = 0) -> None:
@@ -250,17 +256,19 @@ class ReplayBuffer(Serializable):
             "demonstrations": (indices < self._demonstrations).astype(np.float32),
         }
         batch = {name: column[indices] for name, column in self._columns.items()}
-        if self._orders:
-            batch["observations"] = marked(batch["observations"], self._orders.observed)
-            batch["actions"] = marked(batch["actions"], self._orders.acted)
-            batch["next_observations"] = marked(batch["next_observations"], self._orders.observed)
+        for name, order in self._orders.by_column().items():
+            batch[name] = marked(batch[name], order)
         return batch | extras
 
     def statistics(self) -> dict[str, dict[str, NDArray[Any]]]:
         """The `mean` and `std` of the stored `observations` and `actions`."""
         self._require_transitions()
-        found = {name: statistics_of(self._columns[name][: self._size]) for name in ("observations", "actions")}
-        return {name: {"mean": values["mean"], "std": values["std"]} for name, values in found.items()}
+        orders = self._orders.by_column()
+        statistics = {}
+        for name in ("observations", "actions"):
+            found = statistics_of(self._columns[name][: self._size])
+            statistics[name] = {key: marked(found[key], orders[name]) for key in ("mean", "std")}
+        return statistics
 
     def _holds_steps(self) -> bool:
         return bool(self._size or self._pending or any(self._pending_by_env))
@@ -277,7 +285,7 @@ class ReplayBuffer(Serializable):
         columns = {name: column[: self._size] for name, column in self._columns.items()} if self._size else {}
         places = [self._size, self._next, self._demonstrations]
         state = super()._get_state() | {"columns": columns, "places": places, "pending": list(self._pending)}
-        if self._orders and any(self._orders):
+        if any(self._orders):
             state["orders"] = [[list(part) for part in order] for order in self._orders]
         if self._pending_by_env:
             state |= {"lanes": [list(x) for x in self._pending_by_env], "endings": self._endings}
@@ -298,7 +306,7 @@ class ReplayBuffer(Serializable):
             self._endings = list(state.get("endings", []))
             self._endings_by_envs.clear()
             self._latest = None
-            self._orders = _orders_in(state) if self._holds_steps() else None
+            self._orders = _orders_in(state) if self._holds_steps() else _Orders()
 
     def _binding_arguments(self, spec: dict[str, Any]) -> dict[str, Any]:
         return {name: spec[name] for name in self._row_arguments if name in spec}
@@ -318,10 +326,22 @@ class ReplayBuffer(Serializable):
                 theirs = getattr(source.env_spec, name)
                 if not refitting.hold_the_same(getattr(self.env_spec, name), theirs):
                     raise refitting.no_refit("env_spec", f"the stored steps are of {theirs!r}")
-            state = refitting.with_orders(state | {"orders": source._orders}, *self._spaces_orders)
+            state = refitting.with_orders(state, source._spaces_orders, self._spaces_orders)
         if self.capacity != source.capacity:
             state = refitting.with_capacity(state, self.capacity)
         return state
+
+
+def _checked_order(flattened: Any, own: Order) -> Order:
+    """The order that an array carries. A sample may become a tensor, which could suit only one of two."""
+    given = order_in(flattened)
+    if differ(given, own):
+        raise NetspecError(
+            f"these steps have a Dict's parts in the order {list(dict(given))}, but the buffer has "
+            f"{list(dict(own))}; build it from the env_spec of the policy that took them. For a model "
+            "of another order, fill it and then use buffer.clone(env_spec=model.env_spec)"
+        )
+    return given
 
 
 def _leads_to(step: list[Any], observation: NDArray[Any]) -> bool:

@@ -1,5 +1,6 @@
 """Spaces made of other spaces. They flatten to their parts, end to end."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
@@ -11,6 +12,7 @@ from netspec.core.kinds import is_list, mapping_of, tuple_of
 from netspec.core.registry import register
 from netspec.spaces.base import SPACE, Space
 from netspec.spaces.box import Box
+from netspec.spaces.flattened import Order, as_flattened_by
 from netspec.spaces.goals import GoalBox
 from netspec.spaces.images import Image
 
@@ -68,6 +70,13 @@ class _Composite(Space):
             return all(space.contains(part) for space, part in zip(self._spaces.values(), self._split(x), strict=True))
         except NetspecError:
             return False
+
+    @functools.cached_property
+    def _order(self) -> Order:
+        return tuple(part_sizes(self).items()) if len(places(self)) > 1 else ()
+
+    def _checked_flat(self, flat: Any, ndim: int) -> Floats:
+        return super()._checked_flat(as_flattened_by(self, flat), ndim)
 
     def _unflatten(self, flat: Floats) -> Any:
         columns = [space._unflatten(flat[:, self._slices[key]]) for key, space in self._spaces.items()]
@@ -191,6 +200,11 @@ def array_parts(space: Space, path: tuple[Any, ...] = ()) -> dict[tuple[Any, ...
     if not isinstance(space, _Composite):
         return {path: space}
     return {own: x for key, part in space._spaces.items() for own, x in array_parts(part, (*path, key)).items()}
+
+
+def part_sizes(space: Space) -> dict[str, int]:
+    """The flattened size of each of `array_parts`, by a name such as "arm/angles"."""
+    return {"/".join(map(str, path)): part.flat_dim for path, part in array_parts(space).items()}
 
 
 def nested(space: Space, values: Iterator[Any]) -> Any:

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netspec.spaces.base import Space
-from netspec.spaces.composite import array_parts, places
 
 Order = tuple[tuple[str, int], ...]
 """The name and size of each part, end to end. It is empty where there is no order, or none is known."""
 
 _MAY_MOVE_COLUMNS = (np.take, np.take_along_axis, np.roll, np.sort, np.empty_like, np.zeros_like)
+_KEEP_COLUMNS = (np.copy, np.where)  # which NumPy would give as plain arrays
 
 
 class Flattened(np.ndarray[Any, Any]):
@@ -30,14 +30,21 @@ class Flattened(np.ndarray[Any, Any]):
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         array = np.asarray(array)
-        if array.shape == self.shape:
-            return marked(array, self.order)
-        return array if array.ndim else array[()]
+        is_elementwise = context is not None and context[0].signature is None
+        if not array.ndim:
+            return array[()]
+        return self._passed_on_to(array) if is_elementwise else array
+
+    def _passed_on_to(self, array: NDArray[Any]) -> NDArray[Any]:
+        """`array`, which was computed from this one entry by entry, with its order."""
+        return marked(array, self.order) if array.shape[-1:] == self.shape[-1:] else array
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function is np.concatenate and kwargs.get("out") is None:
             return _concatenated(*args, **kwargs)
         found = super().__array_function__(function, types, args, kwargs)
+        if function in _KEEP_COLUMNS and isinstance(found, np.ndarray):
+            return self._passed_on_to(found)
         return np.asarray(found) if function in _MAY_MOVE_COLUMNS else found
 
     def __getitem__(self, key: Any) -> Any:
@@ -69,9 +76,7 @@ def _picks_columns(key: Any, ndim: int) -> bool:
 
 def order_of(space: Space) -> Order:
     """How `space` lays out its parts, if it has a Dict whose keys could lie otherwise."""
-    if len(places(space)) < 2:
-        return ()
-    return tuple(("/".join(map(str, path)), part.flat_dim) for path, part in array_parts(space).items())
+    return getattr(space, "_order", ())
 
 
 def order_in(array: Any) -> Order:
