@@ -233,3 +233,23 @@ def test_the_first_her_joined_the_observation_and_the_goal_after_it(tmp_path):
         close([policy.act(observation, True), bare.act(seen, True), bare.act(joined, True)], [expected] * 3)
     path = netspec.rl.rollout(Spaces(goals, TORQUES), policy.clone(env_spec=Spaces(goals, TORQUES)), 2)
     assert path["observations"].shape == (2, 8)
+
+
+def test_a_zip_that_was_loaded_and_saved_again_still_needs_its_statistics(normalized, tmp_path):
+    env, models = normalized
+    again = type(models["PPO"]).load(write(models["PPO"], tmp_path / "first/model.zip"), env=env)
+    with pytest.raises(LoadError, match="trained under VecNormalize"):
+        netspec.load_sb3(write(again, tmp_path / "second/model.zip"))
+
+
+def test_a_link_leads_to_the_statistics_beside_its_target(normalized, tmp_path):
+    env, models = normalized
+    write(env, tmp_path / "run/model_vecnormalize.pkl")
+    link = tmp_path / "latest.zip"
+    link.symlink_to(write(models["TD3"], tmp_path / "run/model.zip"))
+    check(models["TD3"], netspec.load_sb3(link), samples(FAR), env.normalize_obs)
+
+
+def test_a_file_that_normalized_only_rewards_is_no_doubt(plain, tmp_path):
+    write(VecNormalize(plain["TD3"].get_env(), norm_obs=False), tmp_path / "vecnormalize.pkl")
+    check(plain["TD3"], netspec.load_sb3(write(plain["TD3"], tmp_path / "model.zip")), samples(FAR))

@@ -42,7 +42,7 @@ def from_file(path: str, saved: Saved, observed: Space, max_bytes: int) -> Found
 def search(model_path: str, saved: Saved, observed: Space, max_bytes: int) -> Found:
     model = Path(os.path.abspath(model_path))
     was_normalized = _was_normalized(saved, observed)
-    if named := _named_after(model):
+    if named := _named_after(model) or _named_after(Path(os.path.realpath(model))):
         found = from_file(str(_only(named)), saved, observed, max_bytes)
         if was_normalized is False and not found.statistics.is_confirmed:
             raise Unreadable(f"it was trained without VecNormalize, yet {_shown(named)} lies beside it; {_CHOICES}")
@@ -50,6 +50,8 @@ def search(model_path: str, saved: Saved, observed: Space, max_bytes: int) -> Fo
     fitting = _fitting(_unnamed_near(model), saved, observed, max_bytes)
     if confirmed := [x for x in fitting if x.statistics.is_confirmed]:
         return confirmed[0]
+    if not was_normalized:  # a file that normalized only rewards changes nothing, whoever's it is
+        fitting = [x for x in fitting if x.statistics.parts]
     if fitting and was_normalized is not False:
         is_expected = was_normalized or not saved.last_seen
         if len(fitting) == 1 and is_expected and _is_alone(model):
@@ -63,11 +65,13 @@ def search(model_path: str, saved: Saved, observed: Space, max_bytes: int) -> Fo
 
 def _was_normalized(saved: Saved, observed: Space) -> bool | None:
     """Whether it was trained under `VecNormalize`; None if its last observations do not tell."""
+    # On-policy algorithms keep a raw observation only for `VecNormalize`. It outlasts `load` and
+    # `set_env`, which discard the other.
+    if saved.last_raw and not saved.is_off_policy:
+        return True
     if not saved.last_seen:
         return None
-    if not saved.is_off_policy:  # these keep a raw observation only for `VecNormalize`
-        if saved.last_raw:
-            return True
+    if not saved.is_off_policy:
         return False if saved.release >= (1, 4) else None  # earlier, `set_env` overlooked the wrapper
     # The others always keep one. Without the wrapper, it is the observation before the last: of the same kind.
     spaces = parts_of(observed)
