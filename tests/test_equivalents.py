@@ -145,3 +145,32 @@ def test_a_stored_model_s_constructor_still_gets_the_function_that_it_got():
     for version in (2, 3):
         with formats.reading(version):
             assert netspec.from_yaml(text).to_spec()["hidden_nonlinearity"] == "leaky_relu"
+
+
+def on_own_tensors(function, x):
+    return np.asarray(function(torch.tensor(x) if "torch" in function.__module__ else jax.numpy.asarray(x)))
+
+
+TORCH_MODULES = [getattr(torch.nn, name)() for name in NAMES.split() if name[0].isupper() and name != "Linear"]
+
+
+@pytest.mark.parametrize("library", [torch, torch.nn.functional, jax.nn, jax.numpy, jax.lax, None])
+def test_a_function_of_pytorch_or_jax_is_replaced_only_by_one_with_its_values(library):
+    functions = TORCH_MODULES if library is None else [vars(library).get(name) for name in NAMES.split()]
+    replaced = [x for x in functions if x is not None and registry.own_function(x) is not x]
+    assert replaced
+    for function in replaced:
+        assert_close(registry.own_function(function)(X), on_own_tensors(function, X))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [torch.nn.LeakyReLU(), torch.nn.functional.leaky_relu, torch.nn.ELU(0.5), jax.nn.gelu, jax.nn.leaky_relu],
+)
+def test_any_other_of_theirs_runs_only_on_their_tensors(function):
+    model, xs, before = one_layer(function)
+    for call in (model.predict, model.predict_sym):
+        with pytest.raises(netspec.NetspecError, match="runs only on its tensors"):
+            call(xs)
+    given = torch.tensor(xs) if "torch" in function.__module__ else jax.numpy.asarray(xs)
+    assert_close(np.asarray(model.predict_sym(given)), on_own_tensors(function, before))

@@ -19,7 +19,14 @@ _NAMESPACES = {
     "keras._tf_keras.keras.backend": _COMMON,  # `tf.keras.backend`
     "tf_keras.activations": f"{_COMMON} gelu linear mish selu swish",
     "tf_keras.backend": _COMMON,
+    "torch": "relu sigmoid tanh",
+    "torch.nn.functional": "elu gelu mish relu relu6 selu sigmoid silu softplus tanh",
+    "jax.numpy": "tanh",
+    "jax.lax": "tanh",
+    "jax.nn": f"{_COMMON} mish relu6 selu silu",
 }
+# PyTorch's modules that have no option, so that every instance computes the same.
+_TORCH_MODULES = "Identity Mish ReLU ReLU6 SELU SiLU Sigmoid Tanh"
 
 _LIBRARY = re.compile(r"((tf|tensorflow|keras|nn|math|activations|np|numpy|netspec|ops)\.)*")
 
@@ -45,6 +52,10 @@ def equivalent(function: Any) -> str | None:
         for name in names.split():
             if members.get(name) is function:
                 return ALIASES.get(name, name)
+    modules = _members("torch.nn")
+    for name in _TORCH_MODULES.split():
+        if type(function) is modules.get(name):
+            return name.lower()
     return None
 
 

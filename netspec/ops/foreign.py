@@ -13,6 +13,8 @@ from netspec.ops.arrays import Array
 from netspec.ops.backends.numpy import NUMPY
 
 _need_tensorflow: set[int] = set()  # by identity; the registry keeps each function alive
+_OTHER_FRAMEWORKS = {"torch": "PyTorch", "jax": "JAX", "jaxlib": "JAX", "flax": "JAX"}
+_ADVICE = "write it with netspec.ops, which runs in every framework"
 
 
 def on_any_backend(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -26,11 +28,20 @@ def on_any_backend(function: Callable[..., Array]) -> Callable[..., Array]:
     name = registry.name_of(function)
     what = f"the function {show(name or getattr(function, '__name__', function))}"
 
+    home = _OTHER_FRAMEWORKS.get(str(getattr(function, "__module__", "")).partition(".")[0])
+
+    def refuse_other_framework() -> None:
+        if home is not None:
+            raise NetspecError(f"{what} is {home}'s, and runs only on its tensors; name netspec's, or {_ADVICE}")
+
     def in_tensorflow(xs: tuple[Array, ...]) -> Array:
+        refuse_other_framework()
         return np.asarray(function(*map(backend_named("tensorflow").floats, xs)), np.float32)
 
     def call(*xs: Array) -> Array:
         if (backend := backend_of(*xs)) is not NUMPY:
+            if backend.name == "TensorFlow":
+                refuse_other_framework()
             return within(backend, what, function, *xs)
         if name is None or id(function) in _need_tensorflow:
             return in_tensorflow(xs)
@@ -53,16 +64,15 @@ def within(backend: Any, what: str, function: Callable[..., Any], *args: Any) ->
     """Runs a user's code on a backend's tensors. Code for another framework is refused, since it drops the gradient."""
     if backend.name in ("NumPy", "TensorFlow"):
         return function(*args)
-    advice = "write it with netspec.ops, which runs in every framework"
     try:
         result = backend.call(function, *args)
     except NetspecError:
         raise
     except Exception as error:
-        raise NetspecError(f"{what} cannot run in {backend.name} ({_brief(error)}); {advice}") from error
+        raise NetspecError(f"{what} cannot run in {backend.name} ({_brief(error)}); {_ADVICE}") from error
     first = result[0] if isinstance(result, tuple) else result
     if not isinstance(first, dict) and (found := backend_of(first).name) != backend.name:
-        raise NetspecError(f"{what} cannot run in {backend.name}, since it computes in {found}; {advice}")
+        raise NetspecError(f"{what} cannot run in {backend.name}, since it computes in {found}; {_ADVICE}")
     return result
 
 
