@@ -184,6 +184,14 @@ def test_zero_is_no_choice_where_the_space_starts_later():
         assert np.isnan(family.log_likelihood_sym(zero, info)).all()
 
 
+@pytest.mark.parametrize("bit", [-1, 2])
+def test_a_bit_outside_its_space_has_no_likelihood(bit):
+    info = {"logits": np.zeros((1, 2), np.float32)}
+    with pytest.raises(NetspecError, match=f"expected bits from 0 to 1, found {bit}"):
+        Bernoulli(2).log_likelihood([[0, bit]], info)
+    assert np.isnan(Bernoulli(2).log_likelihood_sym([[0, bit]], info)).all()
+
+
 def test_padded_choices_are_in_their_space():
     paths = [{"rewards": np.zeros(n), "actions": np.tile([2, 0], (n, 1))} for n in (1, 2)]
     family = MultiCategorical([2, 3], start=[1, 0])

@@ -156,6 +156,15 @@ class Bernoulli(_FromLogits):
         p = ops.sigmoid(old["logits"])
         return self._log_likelihood(p, old) - self._log_likelihood(p, new)
 
+    def _log_likelihood_of(self, xs: Any, dist_info: Info, convert: Any) -> Array:
+        bits = convert(xs)
+        known = (bits >= 0) & (bits <= 1)  # a number in between is a soft label
+        if not ops.is_numpy(bits):
+            bits = ops.where(known, bits, math.nan)
+        elif not np.all(known):
+            raise NetspecError(f"expected bits from 0 to 1, found {np.asarray(bits)[~known][0]:g}")
+        return super()._log_likelihood_of(bits, dist_info, convert)
+
     def _log_likelihood(self, rows: Array, info: Info) -> Array:
         return -ops.sum(rows * ops.softplus(-info["logits"]) + (1 - rows) * ops.softplus(info["logits"]), -1)
 
