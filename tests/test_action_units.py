@@ -2,6 +2,7 @@
 
 import pickle
 
+import gymnasium as gym
 import jax
 import numpy as np
 import onnxruntime
@@ -224,3 +225,51 @@ def test_what_was_made_in_the_old_unit_does_not_go_on_in_the_new():
     assert_close(policy.get_actions(normal(1, 3))[0], before / 2)
     with pytest.raises(NetspecError, match="make the population again"):
         population.get_actions(normal(1, 3))
+
+
+def unit_pendulum():
+    env = gym.make("Pendulum-v1", max_episode_steps=3)
+    return gym.wrappers.RescaleAction(env, np.float32(-1), np.float32(1))
+
+
+def test_a_policy_does_not_run_in_another_box():
+    bare = gym.make("Pendulum-v1", max_episode_steps=3)
+    envs = gym.make_vec("Pendulum-v1", 2)
+    policy = randomize(DeterministicMLPPolicy(unit_pendulum()))
+    for call in (
+        lambda: rl.evaluate(bare, policy),
+        lambda: rl.rollout(bare, policy),
+        lambda: rl.collect(envs, policy, 1),
+        lambda: rl.Collector(envs, policy).collect(1),
+        lambda: rl.rollout(unit_pendulum(), DeterministicMLPPolicy(bare)),
+    ):
+        with pytest.raises(NetspecError, match="the policy acts in Box.*but the environment takes Box"):
+            call()
+    wrapped = rl.evaluate(unit_pendulum(), policy, 1, seed=0)
+    assert_close(rl.evaluate(bare, policy.clone(env_spec=bare, rescale_actions=True), 1, seed=0), wrapped)
+    policy.env_action = lambda action: 2 * action
+    assert_close(rl.evaluate(bare, policy, 1, seed=0), wrapped)
+
+
+def test_a_box_without_bounds_suits_any_other():
+    bare = gym.make("Pendulum-v1", max_episode_steps=3)
+    unbounded = gym.wrappers.ClipAction(bare)
+    policy = randomize(GaussianMLPPolicy(bare))
+    expected = rl.evaluate(bare, policy, 1, seed=0)
+    assert_close(rl.evaluate(unbounded, policy, 1, seed=0), expected)
+    assert_close(rl.evaluate(bare, policy.clone(env_spec=unbounded), 1, seed=0), expected)
+
+
+def test_weights_are_not_copied_into_another_unit():
+    raw = randomize(DeterministicMLPPolicy(acting_in(-HIGH - 20, HIGH + 20), rescale_actions=False))
+    spanning = DeterministicMLPPolicy(raw.env_spec)
+    before = spanning.get_param_values()
+    for target, source in [(spanning, raw), (raw, spanning)]:
+        with pytest.raises(NetspecError, match="the same weights would give other actions"):
+            target.copy_params_from(source)
+    assert_equal(spanning.get_param_values(), before)
+    alike = DeterministicMLPPolicy(raw.env_spec, rescale_actions=False)
+    alike.copy_params_from(raw)
+    assert_equal(alike.act(np.ones(3)), raw.act(np.ones(3)))
+    narrower = DeterministicMLPPolicy(raw.env_spec, hidden_sizes=[32, 4])
+    assert "prob_network/hidden_0/W" not in narrower.copy_params_from(raw)

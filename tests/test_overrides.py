@@ -90,3 +90,44 @@ def test_exploration_uses_them_or_refuses():
 
 def test_compiled_acting_uses_them():
     assert_equal(silencing(GaussianMLPPolicy, "env_action")(BOX).compile().act(normal(3)), np.zeros(2))
+
+
+class ByName(GaussianMLPPolicy):
+    def get_action(self, observation, **options):
+        action, info = super().get_action(observation, **options)
+        return action + 100, info
+
+    def get_actions(self, observations, *, deterministic=False):
+        actions, infos = super().get_actions(observations, deterministic)
+        return actions + 100, infos
+
+
+class AsInRllab(GaussianMLPPolicy):
+    def get_action(self, observation):
+        return np.float32([100]), {}
+
+    def get_actions(self, observations):
+        return np.full((len(observations), 1), 100, np.float32), {}
+
+
+@pytest.mark.parametrize("cls", [ByName, AsInRllab])
+def test_an_override_need_not_take_deterministic_by_position(cls):
+    env = gym.make("Pendulum-v1", max_episode_steps=3)
+    envs = gym.make_vec("Pendulum-v1", 2, max_episode_steps=3)
+    policy = cls(env, seed=0)
+    assert policy.act(np.zeros(3)) == 2
+    assert rl.rollout(env, policy)["actions"].min() > 90
+    assert rl.collect(envs, policy, 1)[0]["actions"].min() > 90
+    if cls is AsInRllab:
+        with pytest.raises(NetspecError, match=r"AsInRllab\.get_action cannot be asked for the most likely"):
+            rl.evaluate(env, policy, 1)
+    else:
+        path = rl.rollout(env, policy, deterministic=True)
+        assert_close(path["actions"], path["agent_infos"]["mean"] + 100)
+
+
+def test_an_override_s_own_type_error_is_not_hidden():
+    policy = GaussianMLPPolicy(BOX)
+    policy.get_action = lambda observation, deterministic=False: len(deterministic)
+    with pytest.raises(TypeError, match="has no len"):
+        policy.act(normal(3))

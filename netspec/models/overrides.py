@@ -1,7 +1,7 @@
 """What a user's subclass does in its own methods, which code that goes round them must not skip."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from netspec.core.errors import NetspecError
@@ -25,3 +25,29 @@ def refuse_overrides(model: Any, methods: Iterable[str], user: str, way_forward:
     for method in methods:
         if overrides(model, method):
             raise NetspecError(f"{user} would skip {type(model).__name__}'s own {method}; {way_forward}")
+
+
+def call_acting(method: Callable[..., Any], observed: Any, deterministic: bool) -> Any:
+    """Calls `act`, `get_action` or `get_actions`.
+
+    A subclass's own may take `deterministic` only by name or, as in rllab, not at all.
+    """
+    try:
+        return method(observed, deterministic)
+    except TypeError:
+        if _takes(method, observed, deterministic):
+            raise
+    if _takes(method, observed, deterministic=deterministic):
+        return method(observed, deterministic=deterministic)
+    if deterministic:
+        name = getattr(method, "__qualname__", "the policy's own method")
+        raise NetspecError(f"{name} cannot be asked for the most likely action; give it the argument `deterministic`")
+    return method(observed)
+
+
+def _takes(method: Callable[..., Any], *args: Any, **named: Any) -> bool:
+    try:
+        inspect.signature(method, follow_wrapped=False).bind(*args, **named)
+    except TypeError:
+        return False
+    return True

@@ -142,7 +142,12 @@ class Parameterized(Stateful):
                 "no parameter has the same name and shape in both models: this one has "
                 f"{show(self._param_layout.names)}, the other {show(other._param_layout.names)}"
             )
+        if len(pairs) in (len(self._param_layout.names), len(other._param_layout.names)):
+            self._require_same_units(other)
         return self.set_param_dict(self._values_from(other, pairs), strict=False)
+
+    def _require_same_units(self, source: "Parameterized") -> None:
+        """Raises if all of `source`'s weights would give outputs on another scale here."""
 
     def _values_from(self, source: "Parameterized", pairs: Pairs) -> dict[str, Floats]:
         """The paired values of `source`, with the meaning that they need here."""

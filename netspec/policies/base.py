@@ -22,7 +22,7 @@ from netspec.layers import ConcatLayer, Layer
 from netspec.layers.base import Params
 from netspec.models.gaussian_head import restart_std
 from netspec.models.observer import Observer
-from netspec.models.overrides import overrides, refuse_overrides
+from netspec.models.overrides import call_acting, overrides, refuse_overrides
 from netspec.models.signatures import Named, Signature, identifiers
 from netspec.models.wiring import last_hidden
 from netspec.ops import Array
@@ -215,7 +215,7 @@ class Policy(Observer):
         direct = actor.acts and self.__dict__.keys().isdisjoint(_IN_ACT)
         if direct and (action := actor.step(self._prepared(observation), deterministic, True)) is not None:
             return action
-        return self.env_action(self.get_action(observation, deterministic)[0])
+        return self.env_action(call_acting(self.get_action, observation, deterministic)[0])
 
     def reset(self, dones: Any = None) -> None:
         """Starts new episodes in the rows where `dones` is true. A mask of a new length starts that many rows.
@@ -343,6 +343,17 @@ class Policy(Observer):
             self._actor.reset(state["waiting"])
         elif "_actor" in vars(self):
             self._actor.reset(None)
+
+    def _require_same_units(self, source: Any) -> None:
+        if not isinstance(source, Policy) or source.action_space != self.action_space:
+            return
+        theirs = source._rescale_actions
+        if (self._units.spans and theirs is False) or (source._units.spans and self._rescale_actions is False):
+            raise NetspecError(
+                f"the other policy has rescale_actions={theirs} and this one {self._rescale_actions}, so the same "
+                f"weights would give other actions; build this one with rescale_actions={theirs}, or copy the bare "
+                "numbers with set_param_dict(other.get_param_dict(), strict=False)"
+            )
 
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
         state = super()._state_for_clone(source, overridden)

@@ -1,5 +1,6 @@
 """Whole episodes of a policy in Gymnasium environments."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from netspec.core.errors import NetspecError, at
 from netspec.core.kinds import COUNT, SIZE
 from netspec.core.nests import map_leaves
-from netspec.models.overrides import overrides, refuse_overrides
+from netspec.models.overrides import call_acting, overrides, refuse_overrides
 from netspec.policies import Policy
 from netspec.rl.bounds import rescaling_for
 from netspec.rl.envs import reset_env, step_env, to_seed, to_seeds
@@ -51,18 +52,23 @@ def rollout(
 def get_action_of(policy: Policy, user: str) -> Callable[[Any, bool], tuple[Any, Any]]:
     """`get_action`; or `get_actions` on one row, if a subclass has changed only that."""
     if overrides(policy, "get_action"):
-        return policy.get_action
+        return functools.partial(call_acting, policy.get_action)
     if not overrides(policy, "get_actions"):
         refuse_overrides(policy, ["act"], user, "move that into get_action or env_action, or use evaluate")
         return policy.get_action
-    return lambda x, deterministic: map_leaves(lambda rows: rows[0], policy.get_actions([x], deterministic))
+    return functools.partial(_as_one_row, policy)
+
+
+def _as_one_row(policy: Policy, observation: Any, deterministic: bool) -> tuple[Any, Any]:
+    batch = call_acting(policy.get_actions, [observation], deterministic)
+    return map_leaves(lambda rows: rows[0], batch)
 
 
 def _act_of(model: Any, deterministic: bool) -> Callable[[Any], Any]:
     if not isinstance(model, Policy):
         return model.act
     if overrides(model, "act") or not overrides(model, "get_actions"):
-        return lambda observation: model.act(observation, deterministic)
+        return lambda observation: call_acting(model.act, observation, deterministic)
     get_action = get_action_of(model, "evaluate")
     return lambda observation: model.env_action(get_action(observation, deterministic)[0])
 

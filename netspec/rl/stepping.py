@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from netspec.models.observer import mask_of
-from netspec.models.overrides import overrides, refuse_overrides
+from netspec.models.overrides import call_acting, overrides, refuse_overrides
 from netspec.policies import Policy
 from netspec.rl.bounds import rescaling_for
 from netspec.rl.envs import (
@@ -107,7 +107,7 @@ class Run:
             if self._mask:
                 flat[self.resetting, self._mask.place] = 1
             self._observations = policy.observation_space.unflatten_n(flat)
-        actions, info = policy.get_actions(self._observations, deterministic)
+        actions, info = call_acting(policy.get_actions, self._observations, deterministic)
         taken = self._rescaled(policy.env_action(actions))
         observations, rewards, terminated, truncated, extras = step_env(self._envs, taken)
         step = flat, policy.action_space.flatten_n(actions) if self._parted else actions, np.array(rewards), info
