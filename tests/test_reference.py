@@ -11,6 +11,7 @@ from netspec.legacy import set_rllab_params
 from netspec.optimizers import ConjugateGradientOptimizer, MeanKL
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import constraint_function
+from netspec.optimizers.traces import Traces
 from tests.helpers import ROOT, assert_close, surrogate
 
 FOLDER = ROOT / "tests/data/reference"
@@ -62,7 +63,7 @@ def test_trust_region_step(name):
         value = loss(params, batch)
     assert_close(tape.gradient(value, params), expected["gradient"])
 
-    kl = constraint_function(MeanKL(dist_info, policy.distribution), recurrent=False)
+    kl = constraint_function(MeanKL(dist_info, policy.distribution), Traces(policy))
     [product] = kl.hvp(kl.measured_from(Batch.of(batch), params.numpy()), params.numpy(), np.array(case["vector"]))
     assert_close(product, expected["fisher_times_vector"])
 
