@@ -133,6 +133,12 @@ def test_a_write_under_jit_is_refused(write):
     assert_equal(policy.get_param_values(), new_policy().get_param_values())
 
 
+def test_a_soft_update_by_a_traced_share_is_refused():
+    target = new_policy()
+    with pytest.raises(NetspecError, match=r"cannot be set under jax\.jit"):
+        jax.jit(lambda tau: netspec.soft_update(target, new_policy(2), tau))(0.5)
+
+
 def test_a_write_in_a_tf_function_is_refused_too():
     policy = new_policy()
     with pytest.raises(NetspecError, match=r"cannot be set inside a tf\.function"):

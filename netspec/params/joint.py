@@ -153,6 +153,9 @@ def soft_update(target: Parameterized, source: Parameterized, tau: Any) -> None:
     ours = target._param_layout
     pairs = _all_pairs(ours, source._param_layout)
     orders = row_orders(pairs, target._meanings, source._meanings)
+    if under_jit():  # before `tau` is read, which may be traced too
+        for member in members_of(target):
+            storage_of(member).require_no_trace()
     if not (is_tracing() and backend_of(tau).differentiates) and not 0 <= (tau := float(tau)) <= 1:
         raise NetspecError(f"expected tau in [0, 1], found {tau}")
 

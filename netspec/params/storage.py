@@ -69,7 +69,7 @@ class Storage(ForkAware):
 
     def write(self, flat: Floats, selection: Layout) -> None:
         """Sets the selection's values. All writes come through here, so no trace misses one."""
-        self._require_no_trace()
+        self.require_no_trace()
         if self._captures:
             self._captures.before_write()
         partial = selection.size < self.layout.size
@@ -88,8 +88,8 @@ class Storage(ForkAware):
             if self._captures:
                 self._captures.after_write(self.views)
 
-    def _require_no_trace(self) -> None:
-        """A model that is made inside a trace may get its first values there."""
+    def require_no_trace(self) -> None:
+        """Refuses a write that would happen only once. A model made in a trace may be written there."""
         trace = recording()
         if trace is None or trace is self._made_in:
             return
