@@ -18,7 +18,7 @@ import netspec
 import netspec.layers as L
 from netspec import MLP, FlatObjective, NetspecError, ops
 from netspec.optimizers import ConjugateGradientOptimizer, FirstOrderOptimizer, LbfgsOptimizer, MeanKL
-from netspec.policies import GaussianMLPPolicy
+from netspec.policies import DeterministicMLPPolicy, GaussianMLPPolicy
 from tests.helpers import BOX, assert_close, normal
 
 WEIGHT = 2.0
@@ -244,6 +244,21 @@ def test_a_function_in_a_layer_reads_present_values():
     assert objective.value([1, 0], np.ones((1, 1))) == 2
     settings.weight = 5.0
     assert objective.value([1, 0], np.ones((1, 1))) == 5
+
+
+def test_a_subclass_s_method_that_netspec_calls_reads_present_values():
+    class Amplified(DeterministicMLPPolicy):
+        gain = 2.0
+
+        def dist_info_sym(self, *args, **kwargs):
+            return {key: self.gain * x for key, x in super().dist_info_sym(*args, **kwargs).items()}
+
+    policy = Amplified(BOX, hidden_sizes=[], output_nonlinearity=None)
+    objective = FlatObjective(policy, lambda params, xs: policy.get_action_sym(xs, params)[0, 0])
+    theta = np.ones_like(policy.get_param_values())
+    assert objective.value(theta, np.zeros((1, 3))) == 2
+    policy.gain = 5.0
+    assert objective.value(theta, np.zeros((1, 3))) == 5
 
 
 def test_a_value_that_a_helper_s_own_trace_keeps_is_refused():

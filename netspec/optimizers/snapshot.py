@@ -165,7 +165,10 @@ class _Walk:
         function = getattr(method, "__func__", None)
         if isinstance(function, FunctionType) and not self._is_library(_module_of(function)):
             self._visit_function(way, function, owner)
-        elif isinstance(owner, Parameterized):
+            return
+        for override in _overrides_called_by(type(owner), name):
+            self._visit((*way, override.__name__), MethodType(override, owner))
+        if isinstance(owner, Parameterized):
             self.visit_layers(way, owner)
             if name in _NUMPY_METHODS:
                 self._visit((*way, "values"), owner.get_param_values())
@@ -255,6 +258,29 @@ def _bound_variables(function: FunctionType, owner: Any) -> dict[str, Any]:
     if owner is not _ABSENT and code.co_varnames:
         variables[code.co_varnames[0]] = owner if arguments else (owner,)
     return variables
+
+
+@functools.lru_cache(256)
+def _overrides_called_by(cls: Any, name: str) -> list[FunctionType]:
+    """A subclass's own methods that netspec's method of this name leads to, by calls on `self`."""
+    reached = {name: inspect.getattr_static(cls, name, None)}
+    waiting = list(reached.values())
+    while waiting:
+        if _is_netspec(function := waiting.pop()):
+            for called in _attributes_of_self(function) - reached.keys():
+                reached[called] = inspect.getattr_static(cls, called, None)
+                waiting.append(reached[called])
+    del reached[name]
+    return [x for x in reached.values() if isinstance(x, FunctionType) and not _is_netspec(x)]
+
+
+def _is_netspec(function: Any) -> bool:
+    return isinstance(function, FunctionType) and _module_of(function).startswith("netspec.")
+
+
+def _attributes_of_self(method: FunctionType) -> set[str]:
+    firsts = [read.links[0] for read in reads_of(method.__code__) if read.variable == "self" and read.links]
+    return {link.name for link in firsts if link.is_attribute}
 
 
 def _is_tf_function(cls: type) -> bool:
