@@ -166,7 +166,7 @@ class _Walk:
         if isinstance(function, FunctionType) and not self._is_library(_module_of(function)):
             self._visit_function(way, function, owner)
             return
-        for override in _overrides_called_by(type(owner), name):
+        for override in _overrides_called_by(owner.__class__, name):
             self._visit((*way, override.__name__), MethodType(override, owner))
         if isinstance(owner, Parameterized):
             self.visit_layers(way, owner)
