@@ -8,7 +8,6 @@ import functools
 import importlib
 import importlib.machinery
 import sys
-import traceback
 import types
 from typing import Any
 
@@ -57,10 +56,12 @@ class _UnusedModules:
 
 def _is_asked_by_cloudpickle() -> bool:
     """Whether its `subimport` began this import. Ray and joblib have their own copies of that."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
+    frame: types.FrameType | None = sys._getframe()
+    while frame:
         module = frame.f_globals.get("__name__", "")
         if module != __name__ and "importlib" not in module:
             return "cloudpickle" in module and frame.f_code.co_name == "subimport"
+        frame = frame.f_back
     return False
 
 

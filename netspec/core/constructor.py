@@ -48,7 +48,7 @@ class Constructor:
             if not is_outermost and type(self).__module__.startswith("netspec."):  # whose own calls need no check
                 return init(self, *args, **kwargs)
             given = signature.bind(args, kwargs)
-            arguments = signature.check(former_defaults(owner, signature) | given)
+            arguments = signature.check(with_former_defaults(owner, signature, given))
             if not is_outermost:
                 _record_spaces_for_environment(self, given, arguments)
                 run(self, arguments)
@@ -67,8 +67,8 @@ class Constructor:
 def prepare(cls: Any) -> None:
     """Gives a class its `Constructor`. This waits for the first use, since `@dataclass` adds its own late."""
     own = vars(cls).get("__init__")
-    for name in ("__getstate__", "__setstate__"):  # those of a frozen dataclass with slots know only its fields
-        if getattr(vars(cls).get(name), "__module__", "") == "dataclasses":
+    for name in ("__getstate__", "__setstate__") if "__slots__" in vars(cls) else ():
+        if getattr(vars(cls).get(name), "__module__", "") == "dataclasses":  # those know only the fields
             delattr(cls, name)
     if isinstance(own, Constructor):
         return
@@ -85,11 +85,11 @@ def _record_spaces_for_environment(model: Any, given: Arguments, checked: Argume
             model._init_arguments[name] = checked["env_spec"]
 
 
-def former_defaults(owner: Any, signature: Signature) -> Arguments:
-    """While an old format is read, the defaults of that time for the options where they have changed."""
-    if not formats.is_reading_old():
-        return {}
-    return {name: value for name, value in owner._former_defaults.items() if name in signature.kinds}
+def with_former_defaults(owner: Any, signature: Signature, given: Arguments) -> Arguments:
+    """While an old format is read, an option that is left out has the default of that time."""
+    if not (owner._former_defaults and formats.is_reading_old()):
+        return given
+    return {name: value for name, value in owner._former_defaults.items() if name in signature.kinds} | given
 
 
 def _factories(owner: Any, signature: Signature) -> dict[str, Callable[[], Any]]:

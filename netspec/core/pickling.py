@@ -61,7 +61,12 @@ def detached(state: Any) -> Any:
 
 def unpacked(nest: Any) -> Any:
     """Undoes `packed` and `detached` for what did not pass through a pickle."""
-    return map_leaves(lambda value: value.entry if isinstance(value, Packed | _Bytes) else value, nest)
+    cls = type(nest)
+    if cls is dict:
+        return {key: item if type(item) in ATOMS else unpacked(item) for key, item in nest.items()}
+    if cls is list or cls is tuple:
+        return cls([item if type(item) in ATOMS else unpacked(item) for item in nest])
+    return nest.entry if cls is Packed or cls is _Bytes else nest
 
 
 class _Bytes:

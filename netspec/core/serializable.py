@@ -1,15 +1,15 @@
 """The one record of how an object was made, and what derives from it: pickle, clone, spec and repr."""
 
 import copy
-import functools
+import importlib
 import inspect
 import sys
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar
 
 from netspec.core import formats, plain
-from netspec.core.constructor import Constructor, former_defaults, prepare
-from netspec.core.copies import cloning, construction, records
+from netspec.core.constructor import Constructor, prepare, with_former_defaults
+from netspec.core.copies import arrival, construction
 from netspec.core.errors import show
 from netspec.core.imports import require
 from netspec.core.signature import Arguments
@@ -49,8 +49,11 @@ class Serializable(Stateful):
             if cls is not Serializable:
                 prepare(cls)
             new = super().__new__
-            make = functools.partial(new, cls) if new is object.__new__ else lambda: new(cls, *args, **kwargs)
-            return make() if cls._stateless else construction.allocate(cls, make)
+            given = () if new is object.__new__ else args
+            named = {} if new is object.__new__ else kwargs
+            if cls._stateless:
+                return new(cls, *given, **named)
+            return construction.allocate(cls, lambda: new(cls, *given, **named))
 
     @classmethod
     def _checked_signature(cls) -> Any:
@@ -70,18 +73,18 @@ class Serializable(Stateful):
         """Runs once, when the outermost constructor has returned."""
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        return records.reduce(self)
+        return _copies("records").reduce(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return records.record_of(self)
+        return _copies("records").record_of(self)
 
     def __setstate__(self, record: dict[str, Any]) -> None:
-        if records.version_of(self, record) > formats.LAST_OLD_VERSION:
-            records.arrive(self, record)
+        if arrival.version_of(self, record) <= formats.LAST_OLD_VERSION:
+            _copies("old_pickles").arrive(self, record)
+        elif arrival.is_unpickled(self, record):
+            arrival.arrive(self, record)
         else:
-            from netspec.core.copies import old_pickles
-
-            old_pickles.arrive(self, record)
+            arrival.arrive(self, _copies("records").as_if_pickled(record, self))
 
     def __copy__(self: S) -> S:
         twin = object.__new__(type(self))
@@ -91,7 +94,7 @@ class Serializable(Stateful):
     def _construct(self, arguments: Arguments) -> None:
         """Runs the constructor on this object, from the start."""
         signature = plain.signature_of(type(self))
-        args, kwargs = signature.unbind(signature.check(former_defaults(type(self), signature) | arguments))
+        args, kwargs = signature.unbind(signature.check(with_former_defaults(type(self), signature, arguments)))
         if is_constructed(self):
             notes = origin(self)
             vars(self).clear()
@@ -103,7 +106,9 @@ class Serializable(Stateful):
 
     def clone(self: S, /, **overrides: Any) -> S:
         """An independent copy, with some arguments replaced. It keeps all that those have no say in."""
-        return cloning.clone(self, self._overrides_for_clone(overrides)) if overrides else copy.deepcopy(self)
+        if not overrides:
+            return copy.deepcopy(self)
+        return _copies("cloning").clone(self, self._overrides_for_clone(overrides))
 
     def to_spec(self) -> plain.Spec:
         """`type` and the constructor's arguments as plain data, with defaults filled in. It holds no values."""
@@ -120,6 +125,11 @@ class Serializable(Stateful):
         signature, arguments = plain.signature_of(type(self)), getattr(self, "_init_arguments", {})
         shown = (f"{name}={_brief(value)}" for name, value in arguments.items() if signature.is_set(name, arguments))
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _copies(module: str) -> Any:
+    """A module of `copies` that loading a policy does not need, which keeps a worker's start short."""
+    return importlib.import_module(f"netspec.core.copies.{module}")
 
 
 def _brief(value: Any) -> str:

@@ -50,9 +50,11 @@ class FileReader:
         self._tensors = tensors
         self._max_params = max_params
         self._in_place = in_place
-        nodes = list(_mappings(record))
-        self._first = {node["id"]: node for node in nodes if "kind" in node and "id" in node}
-        self._wanted = {(node["made"][0], *node["made"][1]) for node in nodes if _is_made(node)}
+        held = [entry.get(key) for entry in self._entries.values() for key in ("attributes", "own_state")]
+        nodes = [node for node in _nodes([record.get("items"), *held]) if isinstance(node.get("kind"), str)]
+        self._first = {node["id"]: node for node in nodes if type(node.get("id")) is int}
+        made = [node["made"] for node in (*nodes, *self._entries.values()) if _is_made(node)]
+        self._wanted = {(maker, *way) for maker, way in made}
         self._shared: dict[int, Any] = {}
         self._models: dict[str, Any] = {}
         self._filled: dict[str, Any] = {}
@@ -158,8 +160,12 @@ class FileReader:
         for way, value in made_by(model).items():
             if (name, *way) in self._wanted:
                 self._made[(name, *way)] = self._taken[id(value)] = value
+        if "arguments" in entry:
+            self._assign_arguments(entry, model)
+
+    def _assign_arguments(self, entry: Node, model: Any) -> None:
         arguments = {repr(where): x for where, x in fit.models_among_arguments(model)}
-        for where, argument in entry.get("arguments", ()):
+        for where, argument in entry["arguments"]:
             if repr(where) not in arguments:
                 raise NetspecError(f"only the stored one was given {_shown(argument)}")
             self.assign(argument, arguments[repr(where)])
@@ -199,8 +205,9 @@ class FileReader:
         self._set_state(name, model)
         for _, argument in entry.get("arguments", ()):
             self._fill(argument, self._locate(argument))
-        before = own_attributes(model)
-        self.on_failure(lambda: set_own_attributes(model, before))
+        if self._in_place:
+            before = own_attributes(model)
+            self.on_failure(lambda: set_own_attributes(model, before))
         if "own_state" not in entry:
             self._set_attributes(entry, model)
         elif records.has_hooks(model):
@@ -251,15 +258,15 @@ class FileReader:
 
 
 def _is_made(node: Node) -> bool:
-    return isinstance(node.get("made"), list) and bool(node.keys() & {"kind", "layout"})
+    return isinstance(node.get("made"), list)
 
 
 def _shown(name: str) -> str:
     return show(name.removesuffix("/"))
 
 
-def _mappings(data: Any) -> Iterator[Node]:
-    """Every mapping in JSON data, but for those in specs and metadata."""
+def _nodes(data: Any) -> Iterator[Node]:
+    """Every mapping within nodes. A description's spec is the user's data, and is passed over."""
     pending = [data]
     while pending:
         value = pending.pop()
@@ -267,6 +274,4 @@ def _mappings(data: Any) -> Iterator[Node]:
             pending += value
         elif isinstance(value, dict):
             yield value
-            is_described = "layout" in value or "format_version" in value or value.get("kind") == "description"
-            skipped = ("spec", "binding", "metadata") if is_described else ()
-            pending += [x for key, x in value.items() if key not in skipped]
+            pending += value.values() if value.get("kind") != "description" else ()

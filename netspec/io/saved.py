@@ -52,11 +52,10 @@ def _record(model: Any, writer: FileWriter) -> Node:
         except Unholdable as error:
             attribute = f"the attribute {printable(error.place.name)} of this {type(model).__name__}"
             raise NetspecError(f"cannot save {attribute}: {error}; {error.way_out}") from None
-    # The spec says the rest of the model's own entry.
-    own = {key: x for key, x in writer.entries[""].items() if key not in ("class", "binding", "layout", *record)}
-    if settings_of(model).items() <= arguments_of(model).items():
+    own = writer.entries[""]
+    if settings_of(model).items() <= arguments_of(model).items():  # which the spec has
         own.pop("settings", None)
-    optional = {"own_names": own_names, "models": own and writer.entries | {"": own}}
+    optional = {"own_names": own_names, "models": own and writer.entries}
     return record | {key: value for key, value in optional.items() if value}
 
 

@@ -213,13 +213,14 @@ class FileWriter:
 
     def _identification(self, model: Any, place: Place) -> Node:
         """What tells the reader which of its models this is, or how to build one."""
-        entry: Node = {"class": type(model).__name__, "binding": fit.binding(model), "layout": fit.layout_of(model)}
-        if settings := settings_of(model):
-            entry["settings"] = settings
+        entry: Node = {"settings": settings} if (settings := settings_of(model)) else {}
         if id(model) in self._made:
             entry["made"] = self._made[id(model)]
-            if origin(self.models[entry["made"][0]]).turns.get(tuple(entry["made"][1])):
-                return entry
+        if self._prefixes[identity(model)] == "":  # a saved file has this one's spec at its top
+            return entry
+        entry |= {"class": type(model).__name__, "binding": fit.binding(model), "layout": fit.layout_of(model)}
+        if "made" in entry and tuple(entry["made"][1]) in origin(self.models[entry["made"][0]]).turns:
+            return entry
         try:
             return entry | fit.exact_spec(model)
         except SpecError as error:

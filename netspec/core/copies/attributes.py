@@ -41,7 +41,10 @@ def has_insides(cls: type) -> bool:
 
 def own_attributes(model: Any) -> dict[str, Any]:
     """The attributes that travel: the user's, and any public one of netspec's that was set anew."""
-    return {name: x for name, x in attributes_of(model).items() if _travels(model, name, x)}
+    found = attributes_of(model)
+    public = origin(model).public
+    names = _not_private_insides(model.__class__, tuple(found))
+    return {name: found[name] for name in names if found[name] is not public.get(name, ABSENT)}
 
 
 def set_own_attributes(model: Any, attributes: dict[str, Any]) -> None:
@@ -59,12 +62,11 @@ def public_insides(model: Any) -> dict[str, Any]:
     return public if is_ours(cls) else {name: x for name, x in public.items() if _is_managed(cls, name)}
 
 
-def _travels(model: Any, name: str, value: Any) -> bool:
-    if name in RECORDS:
-        return False
-    if name.startswith("_"):
-        return name in model._inner_models or not _is_managed(model.__class__, name)
-    return value is not origin(model).public.get(name, ABSENT)
+@functools.lru_cache(256)
+def _not_private_insides(cls: Any, names: tuple[str, ...]) -> list[str]:
+    private = [name for name in names if name.startswith("_") and name not in cls._inner_models]
+    insides = {*RECORDS, *(name for name in private if _is_managed(cls, name))}
+    return [name for name in names if name not in insides]
 
 
 @functools.lru_cache(4096)

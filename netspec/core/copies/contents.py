@@ -93,6 +93,8 @@ def models_in(root: Any) -> dict[Way, Any]:
 
     A function that a model was given is code, and travels as code, so it is not looked into.
     """
+    if is_model(root) and _is_bare(root):
+        return {(): root}
     found: dict[int, tuple[Way, Any]] = {}
     given_code: set[int] = set()
     within = places(root, lambda value: id(value) not in given_code and not _is_row(value))
@@ -101,6 +103,13 @@ def models_in(root: Any) -> dict[Way, Any]:
             found[identity(value)] = way, value
             given_code.update(id(x) for x in leaves(arguments_of(value)) if is_code(x))
     return dict(found.values())
+
+
+def _is_bare(model: Any) -> bool:
+    """Whether it plainly holds no other model, as a policy does not."""
+    arguments = leaves(arguments_of(model))
+    are_described = all(is_code(x) or getattr(x, "_stateless", False) for x in arguments)
+    return are_described and not origin(model).ties and not own_attributes(model)
 
 
 def find(root: Any, way: Way) -> Any:

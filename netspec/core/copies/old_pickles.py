@@ -12,10 +12,10 @@ from typing import Any
 
 from netspec.core import formats, pickling
 from netspec.core.copies import records
+from netspec.core.copies.arrival import Record
 from netspec.core.copies.attributes import ABSENT, attributes_of, is_ours, own_attributes, set_attribute
 from netspec.core.copies.birth import is_older, made_by
 from netspec.core.copies.contents import entries, places, put, refill, text
-from netspec.core.copies.records import Record
 from netspec.core.copies.replacing import replace_everywhere
 from netspec.core.copies.rerun import construct_harmlessly
 from netspec.core.errors import LoadError, printable, show

@@ -1,4 +1,4 @@
-"""A model's record in a pickle, and the model from that record. `copy.deepcopy` goes the same way."""
+"""A model's record in a pickle. `copy.deepcopy` goes the same way, and `arrival` reads it."""
 
 import copy
 from contextvars import ContextVar
@@ -6,17 +6,16 @@ from typing import Any
 
 from netspec.core import formats, naming, pickling
 from netspec.core.copies import construction
-from netspec.core.copies.attributes import has_insides, is_ours, own_attributes, set_own_attributes
+from netspec.core.copies.arrival import Record
+from netspec.core.copies.attributes import is_ours, own_attributes
 from netspec.core.copies.birth import made_by
 from netspec.core.copies.departure import End, Rerun, prepared
 from netspec.core.copies.reductions import same
-from netspec.core.copies.rerun import Call, Remade, construct
+from netspec.core.copies.rerun import Call
 from netspec.core.copies.stand_ins import tag_of
-from netspec.core.errors import LoadError, NetspecError, show
+from netspec.core.errors import NetspecError
 from netspec.core.nests import leaves
-from netspec.core.stateful import arguments_of, held, is_constructed, is_model, origin, settings_of
-
-Record = dict[str, Any]
+from netspec.core.stateful import arguments_of, held, is_model, origin, settings_of
 
 _attributes_only: ContextVar[Any] = ContextVar("attributes_only", default=None)
 
@@ -100,44 +99,8 @@ def set_attributes_state(model: Any, state: Any) -> None:
     vars(model).update(_init_arguments=arguments, _netspec_origin=notes)
 
 
-def version_of(model: Any, record: Record) -> int:
-    version = record.get("version", 0)
-    if version not in range(1, formats.FORMAT_VERSION + 1):
-        raise LoadError(
-            f"this pickle of a {type(model).__name__} has format version {show(version)}, "
-            f"and this netspec reads up to version {formats.FORMAT_VERSION}; upgrade netspec"
-        )
-    return int(version)
-
-
-def arrive(model: Any, record: Record) -> None:
-    """Makes `model` what the record describes."""
-    rerun = record.get("rerun")
-    if isinstance(rerun, Rerun) and rerun.call and has_insides(type(model)):
-        record = _as_if_pickled(record, rerun.original, model)
-    if "arguments" in record:
-        _take_arguments(model, record)
-    if "state" in record:
-        model._set_state(pickling.unpacked(record["state"]))
-    if not model._stateless:
-        set_own_attributes(model, record.get("attributes", {}))
-
-
-def _as_if_pickled(record: Record, source: Any, model: Any) -> Record:
-    """For a record that came straight from `__getstate__`, whose layers are still those of `source`."""
+def as_if_pickled(record: Record, model: Any) -> Record:
+    """For `model`, a record that came straight from another's `__getstate__`, and so still holds that one's layers."""
+    source = record["rerun"].original
     memo = {id(x): x for x in leaves(record["arguments"]) if is_model(x)} | {id(source): model}
     return copy.deepcopy(prepared(source, record), memo)
-
-
-def _take_arguments(model: Any, record: Record) -> None:
-    has_run = is_constructed(model)
-    if not has_insides(type(model)):
-        vars(model)["_init_arguments"] = pickling.unpacked(record["arguments"])
-    elif not isinstance(record.get("rerun"), Remade):
-        construct(model, record)
-    if "origin" in record:
-        # The objects that arrived take the places of those that the constructor made, if it ran.
-        notes, theirs = origin(model), record["origin"]
-        notes.objects = notes.objects | theirs.objects
-        if not has_run and not has_insides(type(model)):
-            notes.marks, notes.turns = theirs.marks, theirs.turns
