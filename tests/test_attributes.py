@@ -83,13 +83,14 @@ class Bookkeeper(Serializable):
         self.phase, self.ids, self.log = Phase.WARM_UP, iter(range(9)), logging.getLogger("bookkeeper")
         self.env, self.temporary = gym.make("CartPole-v1"), 1
         self.weights = weights = np.zeros(2)
-        self.total = lambda: weights.sum()
+        self.total, self.first_weight = lambda: weights.sum(), weights[:1]
+        self.draw = np.random.default_rng().random
 
     def step(self):
         a, b, c, d = self.generators
         draws = [a.random(), b.random(), c.random(), torch.rand(1, generator=d).item()]
         self.steps += 1
-        self._scores.append(np.float32(draws[0]))
+        self._scores.append(np.float32(draws[0] + self.draw()))
         self.table[self.steps, "left"] += 1
         self.shared["visits"] += 1
         self.memory.append(Transition(np.array(draws), float("nan")))
@@ -103,7 +104,7 @@ class Bookkeeper(Serializable):
         shown = {name: x for name, x in sorted(vars(self).items()) if not name.startswith(("_init", "_netspec"))}
         shown |= {"shared": self.shared["visits"], "statistics": (self.statistics.count, self.statistics.mean)}
         shown |= {"total": self.total(), "env": self.env.spec.id, "seen": sorted(map(str, self.seen))}
-        return repr({name: x for name, x in shown.items() if name not in ("generators", "ids")})
+        return repr({name: x for name, x in shown.items() if name not in ("generators", "ids", "draw")})
 
 
 @every_route
@@ -126,6 +127,7 @@ class TorchAgent(Serializable):
         self.policy = GaussianMLPPolicy(BOX, hidden_sizes=[2])
         self.theta = theta = torch.tensor(self.policy.get_param_values(), requires_grad=True)
         self.critic = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2), torch.nn.Linear(2, 1))
+        torch.nn.utils.parametrizations.weight_norm(self.critic[2])
         self.adam = torch.optim.Adam([theta, *self.critic.parameters()], rate)
         self.schedule = torch.optim.lr_scheduler.StepLR(self.adam, 2, 0.5)
         self.average, self.generator = theta.detach(), torch.Generator()
@@ -376,3 +378,144 @@ def test_a_file_makes_no_object_of_a_class_that_could_run_code(route, tmp_path):
     agent.history = [RunningMean()]
     with pytest.raises(NetspecError, match=r"history\[0\].* RunningMean, which only a constructor can make"):
         route(agent, tmp_path)
+
+
+DEFAULTS = {"epsilon": 1.0}
+
+
+@dataclasses.dataclass
+class Options:
+    total: int = 10
+
+
+@netspec.register
+class Configured(Serializable):
+    def __init__(self, epsilon=1.0, seed=0, size=2, options=None):
+        self.epsilon, self.options, self.defaults = epsilon, options, DEFAULTS
+        self.rng, self.table, self.model = np.random.default_rng(seed), np.zeros(size), net()
+        self.kind, self.id = "ppo", [1]
+
+
+def test_a_restore_in_place_rolls_back_a_setting_that_has_moved_and_keeps_new_options(tmp_path):
+    Checkpoints(tmp_path).save(1, agent=Configured(options=Options()))
+    agent = Configured(options=(options := Options(total=99)))
+    agent.epsilon = 0.1
+    Checkpoints(tmp_path).restore(agent=agent)
+    assert (agent.epsilon, agent.options is options, options.total) == (1.0, True, 99)
+    with pytest.raises(netspec.LoadError, match=r"table was made as \(2,\)"):
+        Checkpoints(tmp_path).restore(agent=Configured(size=3))
+
+
+@without_code
+def test_loading_writes_into_nothing_that_the_constructor_shares_with_its_module(route, tmp_path):
+    agent = Configured()
+    agent.defaults = {"epsilon": 0.1}
+    assert (route(agent, tmp_path).defaults, DEFAULTS) == ({"epsilon": 0.1}, {"epsilon": 1.0})
+
+
+def test_a_clone_with_another_seed_draws_as_a_new_object_would():
+    assert Configured().clone(seed=1).rng.random() == np.random.default_rng(1).random()
+
+
+Step = collections.namedtuple("Step", "observation action info")
+
+
+@without_code
+def test_a_long_replay_memory_takes_a_few_tensors(route, tmp_path):
+    agent = Configured()
+    steps = (Step(np.full(2, i, np.float32), i, {"done": i % 2 == 0}) for i in range(2000))
+    agent.memory = collections.deque(steps, maxlen=5000)
+    twin = route(agent, tmp_path)
+    assert (repr(twin.memory[-1]), len(twin.memory), twin.memory.maxlen) == (repr(agent.memory[-1]), 2000, 5000)
+    assert max(path.stat().st_size for path in tmp_path.iterdir()) < 50_000
+
+
+class Seeding(Serializable):
+    def __init__(self, label=""):
+        np.random.seed(0)
+        self.lock, self.log, self.rows = threading.Lock(), [], (row for row in "ab")
+        self.note = self.log.append
+
+
+@pytest.mark.parametrize("route", ["pickle", "deepcopy"])
+def test_a_copy_leaves_the_original_and_the_global_generator_alone(route):
+    agent, expected = Seeding(), np.random.RandomState(0).random(2)
+    np.random.random()
+    twin = WITH_CODE[route](agent, None)
+    twin.note(1)
+    assert (agent.log, twin.log, np.random.random()) == ([], [1], expected[1])
+    next(agent.rows)
+    with pytest.raises(NetspecError, match="the attribute rows .* would start over"):
+        WITH_CODE[route](agent, None)
+
+
+def test_an_argument_that_does_not_pickle_is_refused_as_it_is_written():
+    with pytest.raises(NetspecError, match="the argument lock of this Worker"):
+        pickle.dumps(Worker(threading.Lock()))
+
+
+@netspec.register
+class Growing(Serializable):
+    def __init__(self, label=""):
+        self.net = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 1))
+        self.net[0].register_forward_hook(lambda module, inputs, output: 2 * output)
+        self.net[1].weight.register_hook(lambda gradient: gradient.clamp(-0.01, 0.01))
+        self.target, self.sgd = self.net, torch.optim.SGD(self.net[0].parameters(), 0.1, momentum=0.9)
+
+    def step(self):
+        self.sgd.zero_grad()
+        (self.net(torch.ones(2)) - self.target(torch.zeros(2)).detach()).square().backward()
+        self.sgd.step()
+        return [x.detach().numpy().copy() for x in self.net.parameters()]
+
+
+@every_route
+def test_hooks_a_later_target_and_a_later_group_of_parameters(route, tmp_path):
+    agent = Growing()
+    agent.target = copy.deepcopy(agent.net)
+    agent.sgd.add_param_group({"params": agent.net[1].parameters(), "lr": 0.5})
+    agent.step()
+    assert_equal(route(agent, tmp_path).step(), agent.step())
+
+
+@without_code
+def test_a_module_that_the_constructor_would_not_make_is_refused(route, tmp_path):
+    agent = Growing()
+    agent.net[1] = torch.nn.Tanh()
+    with pytest.raises(NetspecError, match="the attribute net.* unlike any that the constructor leaves"):
+        route(agent, tmp_path)
+
+
+class Scripted(Serializable):
+    def __init__(self):
+        self.net = torch.jit.script(torch.nn.Linear(1, 1))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_scripted_module_that_was_trained_is_not_started_over():
+    agent = Scripted()
+    agent.net.weight.data += 1
+    with pytest.raises(NetspecError, match="the attribute net .* would start over"):
+        copy.deepcopy(agent)
+
+
+class Collecting(Serializable):
+    def __init__(self, mode, label=""):
+        self.envs = gym.make_vec("Pendulum-v1", 2, vectorization_mode=mode)
+        self.collector = rl.Collector(self.envs, GaussianMLPPolicy(self.envs, hidden_sizes=[], seed=0), seed=0)
+
+
+def test_a_collector_goes_on_in_its_episodes():
+    agent = Collecting("sync")
+    agent.collector.collect(2)
+    twin = pickle.loads(pickle.dumps(agent))
+    assert_equal(twin.collector.collect(2)["observations"], agent.collector.collect(2)["observations"])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_environments_in_other_processes_are_not_shared_with_a_copy():
+    agent = Collecting("async")
+    twin = copy.deepcopy(agent)
+    twin.envs.close()
+    assert agent.collector.collect(1)["rewards"].shape == (2, 1)
+    agent.envs.close()

@@ -191,3 +191,56 @@ def test_50_million_parameters_need_under_three_times_their_size(tmp_path, write
     (tmp_path / "big").unlink()
     assert results[0][0] == results[1][0]
     assert max(int(kilobytes) for _, kilobytes in results) * 1024 < 3 * 200e6
+
+
+CALLS = []
+
+
+@netspec.register
+class Holder(netspec.Serializable):
+    def __init__(self):
+        self.cleanup, self.library, self.rng = lambda: CALLS.append(1), errno, None
+
+
+def sequence(*items, **more):
+    return {"kind": "object", "class": "tuple", "items": list(items), **more}
+
+
+def iterator(cls, source):
+    return {"kind": "iterator", "class": cls, "source": source, "position": None}
+
+
+def generator(position):
+    key = {"kind": "array", "tensor": "key#0"}
+    inner = {"kind": "object", "class": "dict", "items": ["key", key, "pos", position]}
+    state = {"kind": "object", "class": "dict", "items": ["bit_generator", "MT19937", "state", inner]}
+    return {"kind": "generator", "class": "Generator", "state": state}
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {
+            "cleanup": {"kind": "resource", "id": 0},
+            "x": iterator("list_iterator", sequence({"kind": "same", "as": 0}, 0)),
+        },
+        {"library": {"kind": "object", "class": "module", "attributes": {"ENOSPC": 0}}},
+        {"x": iterator("count", iterator("repeat", sequence(1)))},
+        {"x": {"kind": "object", "class": "list", "column": {"of": "numbers", "tensor": "empty#1"}}},
+        {"x": sequence(1, id=0), "y": {"kind": "same", "as": 0}},
+        {"x": {"kind": "description", "spec": {"type": "MLP", "output_dim": 1, "input_shape": 1}}},
+        {"x": {"kind": "Fraction", "value": [1, 0]}},
+        {"rng": generator(-(2**30))},
+        {"_init_arguments": 1},
+    ],
+    ids=range(9),
+)
+def test_a_crafted_file_calls_nothing_changes_nothing_and_ends(attributes, tmp_path):
+    tensors = {"key#0": np.ones(624, np.uint32), "empty#1": np.ones((10**9, 0))}
+    record = {"spec": {"type": "Holder"}, "own_names": ["Holder"]}
+    container.write(tmp_path / "whole", record | {"models": {"": {"attributes": {"rng": generator(3)}}}}, tensors)
+    assert netspec.load(tmp_path / "whole").rng.bit_generator.state["state"]["pos"] == 3
+    container.write(tmp_path / "crafted", record | {"models": {"": {"attributes": attributes}}}, tensors)
+    with pytest.raises(LoadError):
+        netspec.load(tmp_path / "crafted")
+    assert (CALLS, errno.ENOSPC) == ([], 28)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,7 @@ class Constructor:
         owner, init = self._owner, self.init
         signature = Signature(owner, init, getattr(super(owner, owner).__init__, "netspec_signature", None))
         factories = _factories(owner, signature)
+        namespace = getattr(inspect.unwrap(init), "__globals__", {})
 
         def run(self: Any, arguments: Arguments) -> None:
             positional, named = signature.unbind(arguments)
@@ -57,7 +59,7 @@ class Constructor:
             else:
                 with construction.constructing(self) as running:
                     run_outermost(self, arguments)
-                note_birth(self, running.made)
+                note_birth(self, running.made, arguments, namespace)
 
         __init__.netspec_signature = signature  # type: ignore[attr-defined]
         __init__.__signature__ = signature.public()  # type: ignore[attr-defined]

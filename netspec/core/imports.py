@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import os
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, TypeVar
@@ -23,6 +24,14 @@ def require(module: str, purpose: str, package: str | None = None) -> ModuleType
             raise
         package = package or top
         raise MissingDependencyError(f"{purpose} needs {package}; install it with: pip install {package}") from error
+
+
+def is_a(value: Any, module: str, *path: str) -> bool:
+    """`isinstance`, for a class of a package that need not be imported."""
+    cls: Any = sys.modules.get(module)
+    for name in path:
+        cls = getattr(cls, name, None)
+    return cls is not None and type(value) not in weakref.ProxyTypes and isinstance(value, cls)
 
 
 @contextlib.contextmanager

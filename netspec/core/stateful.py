@@ -87,6 +87,8 @@ class Origin:
         marks: A mark of each thing that the constructor left, by the way to it.
         objects: Those of the things that have an identity of their own, as weak references.
         turns: For the models among those that it made itself, when it made them.
+        kept: A digest of each setting that it keeps under its argument's name.
+        borrowed: The containers and arrays that it took from its arguments, class or module, and that others hold too.
         ties: What it handed to another object whose copies do not keep that, such as a loss.
         arrival: While a pickle of format 2 is read, how far it has come.
     """
@@ -97,6 +99,8 @@ class Origin:
         self.marks: dict[Way, Mark] = {}
         self.objects: dict[Way, Callable[[], Any]] = {}
         self.turns: dict[Way, Turn] = {}
+        self.kept: dict[str, int] = {}
+        self.borrowed: list[Any] = []
         self.ties: list[Any] = []
         self.arrival: Any = None
 

@@ -24,6 +24,9 @@ from netspec.specs import limits
 
 _COMPACT = json.JSONEncoder(separators=(",", ":")).encode
 
+DAMAGE = (LookupError, TypeError, AttributeError, ValueError, RecursionError, ArithmeticError, SyntaxError, re.error)
+"""What the code that reads a record raises when that holds other JSON than it expects."""
+
 Tensors = dict[str, NDArray[Any]]
 
 
@@ -42,7 +45,7 @@ def damage(what: str) -> Iterator[None]:
         yield
     except NetspecError:
         raise
-    except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
+    except DAMAGE as error:
         raise NetspecError(f"{what} does not fit: {show(error)}") from error
 
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from netspec.core import key_order, naming, plain
 from netspec.core.arrays import Floats
-from netspec.core.copies.contents import models_in
+from netspec.core.copies.contents import models_in, text
 from netspec.core.errors import NetspecError, SpecError, printable, show
 from netspec.core.nests import leaves
-from netspec.core.stateful import all_arguments, arguments_of, binding_arguments, is_model, vector_length
+from netspec.core.stateful import all_arguments, arguments_of, binding_arguments, is_model, origin, vector_length
 from netspec.io import container
 from netspec.io.container import Tensors
 from netspec.io.kinds.base import Node, require_class
@@ -76,6 +76,12 @@ def build_stored(entry: Node, max_params: int, models: Iterable[tuple[Where, Any
             holder = functools.reduce(operator.getitem, where, spec)
             holder[last] = tuple(holder[last])
     return build(spec, max_params=max_params)
+
+
+def array_shapes(model: Any) -> dict[str, str]:
+    """The shape of each array that the constructor left, by its place."""
+    marks = origin(model).marks.items()
+    return {text(way): mark.kind.partition(" of ")[2] for way, mark in marks if " of (" in mark.kind}
 
 
 def layout_of(model: Any) -> list[Any]:

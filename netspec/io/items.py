@@ -11,10 +11,10 @@ from netspec.core.errors import NetspecError, expected, printable, show, unknown
 from netspec.core.stateful import is_model
 from netspec.io.container import Tensors
 from netspec.io.formats.old_checkpoints import OldRestore
-from netspec.io.kinds import KINDS
+from netspec.io.kinds import KINDS, kind_of
 from netspec.io.kinds.base import Accessed, Node, Place, Unholdable
 from netspec.io.reading import FileReader
-from netspec.io.writing import FileWriter, kind_of
+from netspec.io.writing import FileWriter
 from netspec.specs import limits
 
 
@@ -90,7 +90,7 @@ class _Restore:
         """The given models are all assigned before any is filled, since one may hold another."""
         node = self._items[name]
         if isinstance(node, dict) and node["kind"] == "model" and given is not ABSENT:
-            self.reader.assign(node["name"], given)
+            self.reader.locator.assign(node["name"], given)
 
     def restore(self, name: str, given: Any) -> Any:
         return self.reader.read(self._items[name], given)

@@ -55,8 +55,11 @@ def _record(model: Any, writer: FileWriter) -> Node:
     own = writer.entries[""]
     if settings_of(model).items() <= arguments_of(model).items():  # which the spec has
         own.pop("settings", None)
-    optional = {"own_names": own_names, "models": own and writer.entries}
-    return record | {key: value for key, value in optional.items() if value}
+    if own_names:
+        record["own_names"] = own_names
+    if own:
+        record["models"] = writer.entries
+    return record
 
 
 def _require_finite(models: Any, what: str) -> None:

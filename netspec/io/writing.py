@@ -5,7 +5,7 @@ their kinds. Whatever a constructor made also says where that left it, so the re
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,14 @@ from numpy.typing import NDArray
 from netspec.core import naming
 from netspec.core.copies import records, tensorflow
 from netspec.core.copies.attributes import own_attributes
-from netspec.core.copies.birth import given_to, made_by, mark_of
-from netspec.core.copies.contents import find, models_in, text, word
-from netspec.core.copies.resources import is_resource
+from netspec.core.copies.birth import given_to, kept_arguments, made_by
+from netspec.core.copies.contents import COLLECTIONS, entries, models_in, text, word
+from netspec.core.copies.marks import is_array, mark_of, random_state
+from netspec.core.copies.resources import is_resource, named_resources
 from netspec.core.errors import SpecError, show
 from netspec.core.serializable import Serializable
 from netspec.core.stateful import (
+    Mark,
     Way,
     arguments_of,
     identity,
@@ -33,8 +35,8 @@ from netspec.core.stateful import (
 )
 from netspec.io import fit
 from netspec.io.container import Tensors
-from netspec.io.kinds import KINDS
-from netspec.io.kinds.base import Kind, Node, Place, Unholdable
+from netspec.io.kinds import KINDS, kind_of, variables_in
+from netspec.io.kinds.base import Node, Place, Unholdable
 from netspec.params.parameterized import storage_of
 
 _MOST_LEVELS = 100
@@ -64,21 +66,24 @@ class FileWriter:
         self._prefixes: dict[int, str] = {}
         self._required: list[Any] = []  # the models that are held other than through a named resource
         self._name_models(roots)
-        self._made = {
+        self._made: dict[int, Any] = {
             id(value): [prefix, list(way)]
-            for prefix, model in reversed(self.models.items())
+            for prefix, model in self.models.items()  # a part comes after its maker, and knows its own best
             for way, value in made_by(model).items()
         }
         self._given = {key for model in self.models.values() for key in given_to(model)}
         self._written: dict[int, tuple[Any, Node]] = {}
+        self._holders: dict[int, tuple[Any, int]] = {}  # by a variable's id, its layer or module and its position
         self._left_out: dict[int, Any] = {}
         self._tasks: list[Callable[[], object]] = []
         self._shared = 0
 
     def _name_models(self, roots: Mapping[str, Any]) -> None:
-        found = [(name, way, model) for name, root in roots.items() for way, model in models_in(root).items()]
+        held = {name: models_in(root) for name, root in roots.items()}
+        left_out = {name: _left_out_ways(models) for name, models in held.items()}
+        found = [(name, way, model) for name, models in held.items() for way, model in models.items()]
         for name, way, model in sorted(found, key=lambda entry: len(entry[1])):
-            if not _is_left_out(roots[name], way):
+            if not any(way[:length] in left_out[name] for length in range(len(way) + 1) if left_out[name]):
                 self._required.append(model)
             if identity(model) not in self._prefixes:
                 path = (word(name) + "".join(way)) if name else text(way)
@@ -93,7 +98,7 @@ class FileWriter:
         return naming.own_names(list(self.models.values()))
 
     def finish(self) -> None:
-        """Writes the models that only a closure or another resource holds."""
+        """Writes what only a closure or another resource holds."""
         for model in self._required:
             prefix = self._prefixes[identity(model)]
             if prefix in self.entries or (not self._keeps_state and not vector_length(model)):
@@ -103,8 +108,21 @@ class FileWriter:
                 raise Unholdable(Place(model, prefix), "it is a model that only a function or another resource holds")
             self.entries[maker].setdefault("hidden", []).append(prefix)
             self._write_model(model, Place(model, prefix))
+        for prefix, entry in list(self.entries.items()):
+            if captured := self._captured_state(Place(self.models[prefix], prefix)):
+                entry["captured"] = captured
         for task in self._tasks:
             task()
+
+    def _captured_state(self, place: Place) -> list[Node]:
+        """The generators, variables and modules that a constructor made, and that only its functions hold."""
+        nodes = []
+        for way, value in made_by(place.owner).items():
+            is_captured = len(way) > 1 and way[-1] in (".cell_contents", ".__self__")
+            is_new = id(value) not in self._written and way[0][1:] not in named_resources(place.owner)
+            if is_captured and is_new and (random_state(value) is not None or is_array(value) or variables_in(value)):
+                nodes.append(self.write(value, Place(place.owner, place.prefix, way)))
+        return nodes
 
     # What the kinds call
 
@@ -119,7 +137,9 @@ class FileWriter:
             return self._same(value)
         if is_model(value):
             return self._write_model(value, place)
-        node = self._live_variable(value) or self._description(value, place) or self._write_kind(value, place)
+        is_plain = type(value) in (list, tuple, dict)
+        node = None if is_plain else self._live_variable(value) or self._description(value, place)
+        node = node or self._write_kind(value, place)
         if id(value) in self._made:
             node["made"] = self._made[id(value)]
         return node
@@ -132,6 +152,7 @@ class FileWriter:
         if kind.has_identity and not place.is_state and not isinstance(value, tuple | frozenset):
             self._written[id(value)] = value, node
         node |= kind.write(value, place, self)
+        self._holders |= {id(x): (value, index) for index, x in enumerate(variables_in(value))}
         return node
 
     def _same(self, value: Any) -> Node:
@@ -149,17 +170,40 @@ class FileWriter:
         self.tensors[name] = np.asarray(array) if place.is_state else np.array(array)  # another thread may write
         return name
 
+    def was_constructed(self, value: Any) -> bool:
+        return id(value) in self._made or id(value) in self._given
+
     def has_counterpart(self, value: Any, place: Place) -> bool:
-        if id(value) in self._made or id(value) in self._given:
+        if id(value) in self._made:
+            maker, way = self._made[id(value)]
+            mark = origin(self.models[maker]).marks.get(tuple(way))
+            return mark is None or " of " not in mark.kind or is_model(value) or _is_like(mark, value)
+        if id(value) in self._given:
             return True
         if place.owner is None:  # the caller can pass one to `restore`, but hardly a list of them
             return kind_of(value) is not KINDS["object"] or not any(x.startswith("[") for x in place.way)
         mark = origin(place.owner).marks.get(place.way)
-        return mark is not None and mark.kind == mark_of(value).kind
+        if mark is None or not _is_like(mark, value):
+            return False
+        self.at_the_end(lambda: self._require_vacant(place, value))
+        return True
+
+    def _require_vacant(self, place: Place, value: Any) -> None:
+        """What the constructor leaves at a place cannot stand both for itself and for what took that place."""
+        if id(made_by(place.owner).get(place.way)) in self._written:
+            raise Unholdable(place, f"it is a {type(value).__name__}, which only a constructor can make")
 
     def require_counterpart(self, value: Any, place: Place) -> None:
         if not self.has_counterpart(value, place):
-            raise Unholdable(place, f"it is a {type(value).__name__}, which only a constructor can make")
+            raise Unholdable(place, f"it is a {type(value).__name__} unlike any that the constructor leaves there")
+
+    def made_like(self, value: Any) -> Node | None:
+        kind = mark_of(value).kind
+        for prefix, model in self.models.items():
+            for way, mark in origin(model).marks.items():
+                if mark.kind == kind:
+                    return {"made": [prefix, list(way)]}
+        return None
 
     def note_weights(self, array: NDArray[Any], place: Place) -> None:
         if array.dtype.kind == "f" and np.isnan(array).any():
@@ -171,10 +215,9 @@ class FileWriter:
     def reference_to(self, variable: Any) -> Node | None:
         if id(variable) in self._written:
             return self._same(variable)
-        for layer in [value for value, _ in self._written.values() if tensorflow.is_layer(value)]:
-            for index, other in enumerate(layer.variables):
-                if other is variable:
-                    return self._same(layer) | {"variable": index}
+        if id(variable) in self._holders:
+            holder, index = self._holders[id(variable)]
+            return self._same(holder) | {"variable": index}
         return self._live_variable(variable)
 
     def _live_variable(self, value: Any) -> Node | None:
@@ -186,7 +229,7 @@ class FileWriter:
 
     def _description(self, value: Any, place: Place) -> Node | None:
         """A space, a schedule or the like, which is its spec."""
-        if not isinstance(value, Serializable) or is_resource(value):
+        if not issubclass(type(value), Serializable) or is_resource(value):
             return None
         try:
             return {"kind": "description", **fit.exact_spec(value)}
@@ -236,9 +279,10 @@ class FileWriter:
             self.tensors |= {place.prefix + name: view for name, view in views.items()}
             if not np.isfinite(values).all():
                 self.spoilt.append(place)
-        if not self._keeps_state or not place.prefix:
-            return {}
         kept = {key: x for key, x in state.items() if self._keeps_episodes or key not in _EPISODE_STATE}
+        is_blank = all(key == "random" and x is None for key, x in kept.items())
+        if is_blank or not self._keeps_state:
+            return {}
         return {"state": self.write(kept, Place(None, place.name, (".state",), is_state=True))}
 
     def _attributes(self, model: Any, place: Place) -> Node:
@@ -247,43 +291,33 @@ class FileWriter:
         attributes = own_attributes(model)
         written = {}
         for name, value in attributes.items():
-            if name in model.resource_attributes:
+            if name in named_resources(model):
                 written[name] = {"kind": "resource"}
-            elif not _is_setting(model, name, value) and (self._keeps_state or name not in inner_models(model)):
+            elif self._keeps_state or name not in inner_models(model):
                 written[name] = self.write(value, place.at(f"/{word(name)}"))
-        constructed = [way[0][1:] for way in origin(model).marks if len(way) == 1 and way[0][1] != "("]
-        removed = [name for name in constructed if name not in map(word, attributes)]
-        return {key: x for key, x in {"attributes": written, "removed": removed}.items() if x}
+        present = {(f"/{word(name)}",) for name in attributes}
+        removed = [text(way) for way in origin(model).marks if len(way) == 1 and way not in present]
+        found: Node = {"attributes": written, "removed": removed, "as_given": kept_arguments(model)}
+        if found["as_given"]:
+            found["shapes"] = fit.array_shapes(model)
+        return {key: x for key, x in found.items() if x}
 
     def _own_state(self, model: Any) -> Any:
         """What a class's own `__getstate__` gives. Its named resources and netspec's notes in that are no data."""
-        resources = [x for name, x in own_attributes(model).items() if name in model.resource_attributes]
+        resources = [x for name, x in own_attributes(model).items() if name in named_resources(model)]
         self._left_out |= {id(value): value for value in (arguments_of(model), *resources)}
         return records.attributes_state(model)
 
 
-def kind_of(value: Any) -> Kind | None:
-    return next((kind for kind in KINDS.values() if kind.takes(value)), None)
+def _is_like(mark: Mark, value: Any) -> bool:
+    """Whether it has the class of what was marked, and the form too unless it is a container."""
+    if isinstance(value, COLLECTIONS):
+        return mark.kind.partition(" of ")[0] == type(value).__qualname__
+    return mark.kind == mark_of(value).kind
 
 
-def _is_setting(model: Any, name: str, value: Any) -> bool:
-    """Whether it is an argument kept under its own name, unchanged. Then the reader's own argument holds."""
-    mark = origin(model).marks.get((f"/{name}",))
-    is_argument = any(arguments_of(model).get(key, mark) is value for key in (name, name.lstrip("_")))
-    kind = kind_of(value)
-    is_immutable = value is None or isinstance(value, int | str) or (kind is not None and not kind.has_identity)
-    return is_argument and is_immutable and mark == mark_of(value)
-
-
-def _is_left_out(root: Any, way: Way) -> bool:
-    """Whether the way leads through a named resource, or through a class that says itself what it stores."""
-    return any(
-        is_model(holder) and (records.has_hooks(holder) or label[1:] in holder.resource_attributes)
-        for holder, label in _steps(root, way)
-    )
-
-
-def _steps(root: Any, way: Way) -> Iterator[tuple[Any, str]]:
-    for label in way:
-        yield root, label
-        root = find(root, (label,))
+def _left_out_ways(models: Mapping[Way, Any]) -> set[Way]:
+    """The ways to named resources, and into classes that say themselves what they store."""
+    named = {(*way, f"/{word(name)}") for way, model in models.items() for name in named_resources(model)}
+    hooked = [(way, model) for way, model in models.items() if records.has_hooks(model)]
+    return named | {(*way, label) for way, model in hooked for label in entries(model)}

@@ -16,6 +16,8 @@ class Log:
         quiet: Shows and writes nothing: for every rank of an MPI run but the first.
     """
 
+    _bound_to_its_maker = True
+
     def __init__(self, total: int, logdir: str | os.PathLike[str] | None = None, quiet: bool = False) -> None:
         progress = require("rich.progress", "a Log")
         self._writer: Any = None

@@ -51,4 +51,6 @@ def _take_arguments(model: Any, record: Record) -> None:
         notes, theirs = origin(model), record["origin"]
         notes.objects = notes.objects | theirs.objects
         if not has_run and not has_insides(type(model)):
-            notes.marks, notes.turns = theirs.marks, theirs.turns
+            notes.marks = theirs.marks
+            notes.kept = theirs.kept
+            notes.turns = theirs.turns

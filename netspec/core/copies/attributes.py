@@ -55,6 +55,11 @@ def set_own_attributes(model: Any, attributes: dict[str, Any]) -> None:
         set_attribute(model, name, value)
 
 
+def can_travel(model: Any, name: str) -> bool:
+    """False for the name of one of netspec's private insides."""
+    return bool(_not_private_insides(model.__class__, (name,)))
+
+
 def public_insides(model: Any) -> dict[str, Any]:
     """The public attributes that netspec's code has set, for a model that has just been made."""
     cls: Any = type(model)

@@ -4,30 +4,32 @@ They answer the two questions that a copy or a file has about an attribute. Did 
 this very object, so that another run gives its counterpart? And has this value changed since?
 """
 
-import contextlib
 import sys
 import types
 import weakref
-import zlib
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from netspec.core import registry
-from netspec.core.copies.attributes import is_ours, own_attributes, public_insides
-from netspec.core.copies.contents import COLLECTIONS, entries, places, word
+from netspec.core.copies.attributes import ABSENT, is_ours, own_attributes, public_insides
+from netspec.core.copies.contents import COLLECTIONS, entries, is_bulk, places, word
+from netspec.core.copies.marks import mark_of, setting_digest
 from netspec.core.nests import ATOMS
-from netspec.core.stateful import Mark, Origin, Stateful, Turn, Way, arguments_of, is_model, next_serial, origin
-
-_BULK = 1000  # a collection with more items is data, and is not looked into
-_SAMPLE = 1024  # how many of an array's numbers its mark covers
+from netspec.core.stateful import Mark, Origin, Turn, Way, arguments_of, is_model, next_serial, origin
 
 _first_seen: dict[int, tuple[Any, int]] = {}  # by id: a weak reference, and a serial
 
 
-def note_birth(model: Any, made: Mapping[Turn, Any]) -> None:
-    """Takes the notes. `made` are the models that the constructor made."""
+def note_birth(model: Any, made: Mapping[Turn, Any], arguments: dict[str, Any], namespace: Any) -> None:
+    """Takes the notes.
+
+    Args:
+        made: The models that the constructor made.
+        arguments: What it was given: those very objects.
+        namespace: Its globals.
+    """
     notes = origin(model)
     notes.public = public_insides(model)
     if is_ours(type(model)) and not model._inner_models:  # it has nothing but insides
@@ -42,6 +44,18 @@ def note_birth(model: Any, made: Mapping[Turn, Any]) -> None:
             objects.setdefault(id(value), (way, value))
     notes.turns = {way: turns[key] for key, (way, _) in objects.items() if key in turns}
     remember(notes, dict(objects.values()))
+    classes = [vars(cls) for cls in type(model).__mro__ if not is_ours(cls)]
+    shared = _containers_in([arguments, namespace, *classes])
+    named = {name: x for name, x in own_attributes(model).items() if arguments.get(name.lstrip("_"), ABSENT) is x}
+    notes.kept = {name: digest for name, x in named.items() if (digest := setting_digest(x)) is not None}
+    notes.borrowed = [value for value in left.values() if id(value) in shared]
+
+
+def _containers_in(scopes: list[Any]) -> set[int]:
+    """The ids of what these mappings hold, and of what the mappings among that hold."""
+    values = [value for scope in scopes for value in list(scope.values())]
+    values += [x for value in values if type(value) is dict and not is_bulk(value) for x in list(value.values())]
+    return {id(value) for value in values if issubclass(type(value), (*COLLECTIONS, np.ndarray))}
 
 
 def survey(model: Any, parts: Collection[int]) -> dict[Way, Any]:
@@ -58,14 +72,23 @@ def survey(model: Any, parts: Collection[int]) -> dict[Way, Any]:
 
 def marks_of(model: Any, found: Mapping[Way, Any], parts: Collection[int]) -> dict[Way, Mark]:
     """Marks for a `survey`. A part has marks of its own, but not for the closures that it was given."""
-    arguments = entries(model).keys() - {f"/{word(name)}" for name in own_attributes(model)}
-    arguments = {label for label in arguments if not label.startswith("/(tie ")}
+    attributes = {f"/{word(name)}" for name in own_attributes(model)}
+    given = given_to(model)
     marks = {}
+    seen: set[int] = set()
     for way, value in found.items():
-        is_in_part = any(label.startswith("/") for label in way[1:])
-        if way[0] not in arguments and (not is_in_part or ".__closure__" in way):
-            is_another_s = is_model(value) and id(value) not in parts
-            marks[way] = Mark(type(value).__qualname__) if is_another_s else mark_of(value)
+        is_argument = way[0] not in attributes and not way[0].startswith("/(tie ")
+        is_in_part = any(label.startswith("/") for label in way[1:]) and ".__closure__" not in way
+        if is_argument or is_in_part:
+            continue
+        is_another_s = is_model(value) and id(value) not in parts
+        if is_another_s or (id(value) in given and setting_digest(value) is None):
+            marks[way] = Mark(type(value).__qualname__)  # its state is not of this constructor's making
+        elif id(value) in seen and _has_identity(value) and not is_model(value) and entries(value):
+            marks[way] = Mark("an alias")  # no object of its own lies here, for a later one to be restored into
+        else:
+            marks[way] = mark_of(value)
+        seen.add(id(value))
     return marks
 
 
@@ -86,6 +109,18 @@ def made_by(model: Any) -> dict[Way, Any]:
     return {way: value for way, value in found.items() if value is not None}
 
 
+def kept_arguments(model: Any) -> list[str]:
+    """The attributes that hold a setting under its argument's name, as in `self.rate = rate`, and unchanged."""
+    attributes = own_attributes(model)
+    first = origin(model).kept
+    return [name for name in first if setting_digest(attributes.get(name, ABSENT)) == first[name]]
+
+
+def parts_of(model: Any) -> dict[Way, Any]:
+    """The models among `made_by` that the constructor made itself."""
+    return {way: part for way, part in made_by(model).items() if way in origin(model).turns}
+
+
 def is_older(value: Any, model: Any) -> bool:
     """Whether a constructor that ran before `model`'s left this same object, as with a singleton."""
     return id(value) in _first_seen and _first_seen[id(value)][1] < origin(model).serial
@@ -102,19 +137,15 @@ def _reference(value: Any) -> Callable[[], Any]:
     return _first_seen[key][0]
 
 
-def is_bulk(value: Any) -> bool:
-    return isinstance(value, COLLECTIONS) and len(value) > _BULK
-
-
 def _has_identity(value: Any) -> bool:
     """False for numbers, arrays and plain containers, for which an equal one always serves."""
     if type(value) in ATOMS or type(value) in COLLECTIONS or _is_known_by_name(value):
         return False
-    return not isinstance(value, tuple | np.ndarray | np.generic | type | types.CellType)
+    return not issubclass(type(value), tuple | np.ndarray | np.generic | type | types.CellType)
 
 
 def _is_known_by_name(value: Any) -> bool:
-    return registry.is_builtin(value) or (isinstance(value, types.FunctionType) and is_importable(value))
+    return registry.is_builtin(value) or (type(value) is types.FunctionType and is_importable(value))
 
 
 def is_importable(entry: Any) -> bool:
@@ -125,47 +156,3 @@ def is_importable(entry: Any) -> bool:
     for name in entry.__qualname__.split("."):
         found = getattr(found, name, None)
     return found is entry or (isinstance(entry, type) and entry.__module__ == "builtins")
-
-
-def mark_of(value: Any) -> Mark:
-    """Equal for equal values. What an object holds has marks of its own, and is no part of its mark."""
-    name = type(value).__qualname__
-    if isinstance(value, Stateful):
-        is_value = value._stateless and hasattr(value, "_identity")
-        return Mark(f"{name} of {value._vector_length()}", value if is_value else _digest(_shown(value)))
-    if isinstance(value, COLLECTIONS):
-        keys = list(entries(value)) if isinstance(value, dict) and not is_bulk(value) else None
-        return Mark(f"{name} of {len(value)}", _digest(repr([keys, getattr(value, "maxlen", None)])))
-    if is_array(value):
-        return Mark(f"{name} of {tuple(value.shape)}", _sample(value))
-    if isinstance(value, types.FunctionType | type):
-        return Mark(name, value.__qualname__)
-    shown = "" if entries(value) else _shown(value)
-    has_address = type(value) not in ATOMS and "0x" in shown
-    return Mark(name, None if has_address or not shown else _digest(shown))
-
-
-def _digest(text: str) -> int:
-    return zlib.crc32(text.encode(errors="replace"))
-
-
-def is_array(value: Any) -> bool:
-    """Whether it is an array, a tensor or a variable of numbers, in any framework."""
-    if isinstance(value, np.ndarray | np.generic):
-        return isinstance(value, np.ndarray) and not value.dtype.hasobject
-    return all(hasattr(type(value), name) for name in ("shape", "dtype", "__array__"))
-
-
-def _shown(value: Any) -> str:
-    try:
-        return repr(value)
-    except Exception:  # an object that is only half made may fail in any way
-        return ""
-
-
-def _sample(array: Any) -> int | None:
-    """A digest of evenly spaced numbers of the array, if they can be read."""
-    with contextlib.suppress(Exception):  # each framework has its own errors for what holds no numbers
-        numbers = np.asarray(array.detach().cpu().float() if hasattr(array, "detach") else array)
-        return zlib.crc32(numbers.flat[:: max(1, numbers.size // _SAMPLE)].tobytes())
-    return None

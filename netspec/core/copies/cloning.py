@@ -15,9 +15,10 @@ from netspec.core import pickling
 from netspec.core.alike import alike
 from netspec.core.copies import construction, records
 from netspec.core.copies.attributes import ABSENT, is_ours
-from netspec.core.copies.birth import is_array, made_by, mark_of, marks_of, survey
-from netspec.core.copies.contents import content_of, entries, find, is_frozen, places, put, text
+from netspec.core.copies.birth import made_by, marks_of, parts_of, survey
+from netspec.core.copies.contents import entries, find, is_frozen, places, put, text
 from netspec.core.copies.departure import prepared
+from netspec.core.copies.marks import is_array, is_sampled, mark_of, random_state
 from netspec.core.copies.replacing import replace_everywhere
 from netspec.core.copies.rerun import construct_harmlessly
 from netspec.core.copies.resources import is_resource
@@ -76,12 +77,13 @@ class _Cloning:
     def _pairs(self, pair: Pair) -> Iterator[Pair]:
         """The pair, and those of the models that both constructors made at the same places."""
         yield pair
-        olds, news = made_by(pair.old), made_by(pair.new)
-        for way, turn in origin(pair.old).turns.items():
-            is_made_by_both = way in olds and way in origin(pair.new).turns and type(olds[way]) is type(news.get(way))
+        news = parts_of(pair.new)
+        for way, old in parts_of(pair.old).items():
+            is_direct = len(origin(pair.old).turns[way]) == 1
             # One that is named after an override was made from that, as a regressor's optimizer is.
-            if is_made_by_both and len(turn) == 1 and not is_model(self._overrides.get(_name(way))):
-                yield from self._pairs(Pair(olds[way], news[way], (*pair.route, way)))
+            is_replaced = is_model(self._overrides.get(_name(way)))
+            if is_direct and type(old) is type(news.get(way)) and not is_replaced:
+                yield from self._pairs(Pair(old, news[way], (*pair.route, way)))
 
     def _overridden(self, pair: Pair) -> set[str]:
         were, are = arguments_of(pair.old), arguments_of(pair.new)
@@ -118,20 +120,27 @@ class _Cloning:
         return decided | {(f"/{name}",): x for name, x in own.items() if name in self._overridden(pair)}
 
     def _differences(self, pair: Pair, left: dict[Way, Any]) -> Iterator[Way]:
-        """Where the two constructors left different things, and not by chance. Holders come first."""
-        were, are = origin(pair.old).marks, origin(pair.new).marks
-        given = {mark_of(x) for x in self._overrides.values() if type(x) in ATOMS}
-        for way in sorted(are | were, key=len):
-            if len(way) > 1 and way[:-1] not in left:
-                continue
-            is_named = pair is self._root and len(way) == 1 and _name(way) in self._overrides
-            if id(left.get(way)) in self._given or (is_named and type(left.get(way, ABSENT)) in ATOMS):
+        """The places that hold an override, or something that follows from one. Holders come first."""
+        for way in sorted(origin(pair.new).marks | origin(pair.old).marks, key=len):
+            has_holder = len(way) == 1 or way[:-1] in left
+            value = left.get(way, ABSENT)
+            if has_holder and (self._holds_override(pair, way, value) or self._is_derived(pair, way, value)):
                 yield way
-            elif were and were.get(way) != are.get(way):
-                is_same_kind = way in were and way in are and were[way].kind == are[way].kind
-                is_suspect = is_same_kind and not is_model(left[way]) and not any(are[way] == x for x in given)
-                if not is_suspect or self._marks_of_another_run(pair).get(way) == are[way]:
-                    yield way
+
+    def _holds_override(self, pair: Pair, way: Way, value: Any) -> bool:
+        is_named_after_one = pair is self._root and len(way) == 1 and _name(way) in self._overrides
+        return id(value) in self._given or (is_named_after_one and type(value) in ATOMS)
+
+    def _is_derived(self, pair: Pair, way: Way, value: Any) -> bool:
+        """Whether the two constructors left different things there, and not by chance."""
+        was, now = origin(pair.old).marks.get(way), origin(pair.new).marks.get(way)
+        if was == now or not origin(pair.old).marks:
+            return False
+        has_other_form = was is None or now is None or was.kind != now.kind
+        equals_an_override = any(now == mark_of(x) for x in self._overrides.values() if type(x) in ATOMS)
+        if has_other_form or equals_an_override or is_model(value):
+            return True
+        return self._marks_of_another_run(pair).get(way) == now
 
     def _marks_of_another_run(self, pair: Pair) -> dict[Way, Mark]:
         """Where these differ from the twin's, the constructor draws at random."""
@@ -152,14 +161,12 @@ class _Cloning:
             present = find(pair.old, way)
         except KeyError:
             return way not in origin(pair.old).marks
-        if present is value and type(value) not in ATOMS and id(value) not in self._given:
-            return False  # both constructors took it from elsewhere
-        if id(present) in self._memo and is_model(present) and id(value) not in self._given:
-            return False  # a part, which has its own counterpart
-        is_simple = not entries(present) and not is_array(present) and not is_model(present)
         if id(value) in self._given or type(present) in ATOMS:
             return True
-        if _is_unchanged(pair.old, way) or is_resource(present) or (is_simple and not content_of(present).items):
+        is_part = is_model(present) and id(present) in self._memo  # which has its own counterpart
+        if is_part or present is value:
+            return False
+        if _has_nothing_to_lose(present) or _is_unchanged(pair.old, way):
             self._exchange(present, value)
             return True
         if is_array(present) and mark_of(present).kind == mark_of(value).kind:
@@ -183,11 +190,17 @@ def _name(way: Way) -> str:
 
 
 def _parts(model: Any) -> set[int]:
-    return {id(part) for way, part in made_by(model).items() if way in origin(model).turns}
+    return set(map(id, parts_of(model).values()))
 
 
 def _is_replaced_whole(holder: Any) -> bool:
     return is_frozen(holder) or isinstance(holder, set)
+
+
+def _has_nothing_to_lose(value: Any) -> bool:
+    """Whether it is a resource, a generator that an override seeds anew, or a simple value such as a path."""
+    is_simple = not (entries(value) or is_array(value) or is_model(value))
+    return is_simple or is_resource(value) or random_state(value) is not None
 
 
 def _is_unchanged(model: Any, top: Way) -> bool:
@@ -196,4 +209,4 @@ def _is_unchanged(model: Any, top: Way) -> bool:
     found = {way: x for way, x in survey(model, parts).items() if way[: len(top)] == top}
     were = {way: mark for way, mark in origin(model).marks.items() if way[: len(top)] == top}
     are_parts = all(id(x) in parts for way, x in found.items() if way in origin(model).turns)
-    return are_parts and marks_of(model, found, parts) == were
+    return are_parts and not any(map(is_sampled, found.values())) and marks_of(model, found, parts) == were

@@ -14,6 +14,7 @@ import math
 import pathlib
 import re
 import types
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -26,6 +27,8 @@ from netspec.core.stateful import Stateful, Way, arguments_of, identity, is_mode
 
 COLLECTIONS = (dict, list, tuple, set, frozenset, collections.deque)
 
+_BULK = 1000
+
 # Through most of these, every object of the program could be reached.
 _NEVER_ENTERED = (
     *ATOMS,
@@ -36,6 +39,7 @@ _NEVER_ENTERED = (
     types.TracebackType,
     io.IOBase,
     pathlib.PurePath,
+    *weakref.ProxyTypes,
 )
 _LIBRARIES = ("netspec", "tensorflow", "keras", "jax", "jaxlib", "logging", "threading", "asyncio", "numpy")
 
@@ -97,7 +101,7 @@ def models_in(root: Any) -> dict[Way, Any]:
         return {(): root}
     found: dict[int, tuple[Way, Any]] = {}
     given_code: set[int] = set()
-    within = places(root, lambda value: id(value) not in given_code and not _is_row(value))
+    within = places(root, lambda value: id(value) not in given_code and not is_row(value))
     for way, value in itertools.chain([((), root)], within):
         if is_model(value) and identity(value) not in found:
             found[identity(value)] = way, value
@@ -171,7 +175,7 @@ def put_back(holder: Any, before: Content) -> None:
 
 def is_code(value: Any) -> bool:
     """Whether it is a function, a method or the like."""
-    if not callable(value) or is_model(value):
+    if not callable(value) or is_model(value) or type(value) in weakref.ProxyTypes:
         return False
     return isinstance(value, functools.partial) or library(type(value)) in ("builtins", "tensorflow", "jax", "jaxlib")
 
@@ -205,11 +209,23 @@ def _is_plain(key: Any) -> bool:
     return all(map(_is_plain, key)) if type(key) is tuple else type(key) in ATOMS
 
 
-def _is_row(value: Any) -> bool:
-    """Whether it is a list or tuple of numbers and arrays, as a log or a transition is."""
-    return type(value) in (list, tuple) and all(
-        type(x) in ATOMS or (isinstance(x, np.ndarray | np.generic) and not x.dtype.hasobject) for x in value
-    )
+def is_row(value: Any) -> bool:
+    """Whether it is a plain container of nothing but numbers, text and arrays, as a log or a transition is."""
+    cls = type(value)
+    if cls is dict:
+        return ATOMS.issuperset(map(type, list(value))) and is_row(list(value.values()))
+    if cls is not list and cls is not tuple and cls is not collections.deque:
+        return False
+    others = [x for x in list(value) if type(x) not in ATOMS]
+    return all(isinstance(x, np.ndarray | np.generic) and not x.dtype.hasobject for x in others)
+
+
+def is_bulk(value: Any) -> bool:
+    """Whether it is a long collection of data, to judge by its ends."""
+    if not issubclass(type(value), COLLECTIONS) or len(value) <= _BULK:
+        return False
+    items = list(value.values() if isinstance(value, dict) else value)
+    return all(is_row(list(x) if isinstance(x, tuple) else x) or is_row([x]) for x in (items[0], items[-1]))
 
 
 def _rank(item: Any) -> tuple[float, str]:
@@ -233,6 +249,8 @@ def _reader(cls: Any) -> Callable[[Any], Content]:
         return _of_nothing
     if library(cls) in _LIBRARIES:
         return _of_library_object
+    if any(base.__module__ == "torch.nn.modules.module" for base in cls.__mro__):
+        return _of_torch_module
     if cls.__dictoffset__ or slots_of(cls):
         return lambda value: Content(attributes_of(value))
     return _of_builtin
@@ -261,6 +279,14 @@ def _of_library_object(value: Any) -> Content:
     own = vars(value) if cls.__dictoffset__ else {}
     names = getattr(cls, "_holds", ("__wrapped__",))
     return Content({}, fixed={name: own[name] for name in names if name in own})
+
+
+def _of_torch_module(module: Any) -> Content:
+    """Its hooks go by their positions, since their keys count on through the whole process."""
+    attributes = attributes_of(module)
+    tables = {name: x for name, x in attributes.items() if "_hooks" in name and isinstance(x, dict)}
+    hooks = {f"{name}#{i}": hook for name, table in tables.items() for i, hook in enumerate(table.values())}
+    return Content({name: x for name, x in attributes.items() if name not in tables}, fixed=hooks)
 
 
 def _of_builtin(value: Any) -> Content:

@@ -5,72 +5,36 @@ pickle. Only a leaf that cannot travel is exchanged for a stand-in, as are the c
 it. Most such stand-ins say: run the constructor again, and take what it leaves at this place.
 """
 
-import copy
 import functools
 import inspect
-import weakref
+import sys
+import types
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from netspec.core import pickling, registry
-from netspec.core.copies import tensorflow
+from netspec.core.copies import arrays, tensorflow
 from netspec.core.copies.attributes import has_insides, is_ours
-from netspec.core.copies.birth import made_by
-from netspec.core.copies.contents import is_code, is_opaque, models_in, places, text
+from netspec.core.copies.birth import given_to, made_by, parts_of
+from netspec.core.copies.contents import is_code, is_opaque, places, text
+from netspec.core.copies.marks import mark_of
 from netspec.core.copies.reach import Node, Reach
-from netspec.core.copies.reductions import Reduction, same
-from netspec.core.copies.rerun import Call, Remade, captured_by, carried, run_constructor
-from netspec.core.copies.resources import is_resource
-from netspec.core.copies.stand_ins import StandIn, stand_in_for, tag_of
+from netspec.core.copies.reductions import (
+    Reduction,
+    has_advanced,
+    has_gradient_hooks,
+    is_of_another_process,
+    same,
+    with_values,
+)
+from netspec.core.copies.rerun import Remade, captured_by, carried, run_constructor
+from netspec.core.copies.resources import is_environment, is_resource, named_resources
+from netspec.core.copies.stand_ins import End, Rerun, StandIn, announced_maker_of, stand_in_for, tag_of
 from netspec.core.errors import NetspecError, printable, show
+from netspec.core.imports import is_a
 from netspec.core.nests import ATOMS, leaves, map_leaves
-from netspec.core.stateful import Origin, Stateful, Way, arguments_of, is_model, live_variables, origin
-
-
-class Rerun(StandIn):
-    """The first entry of a record. It arrives as a `Remade`, or as None if the constructor need not run.
-
-    Attributes:
-        call: None if the copy has been constructed already.
-        attributes: Those of the record.
-        ways: By id, where the constructor left each object that still exists.
-    """
-
-    def __init__(self, model: Any, call: Call | None, attributes: dict[str, Any]) -> None:
-        super().__init__(model)
-        self.call = call
-        self.attributes = attributes
-        self.made = made_by(model)
-        self.ways = {id(value): way for way, value in self.made.items()}
-        self.is_needed = False
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        twin = copy.deepcopy(self.original, memo)
-        memo[id(twin)] = twin  # its constructor may enter it in a registry that is yet to be copied
-        remade = memo[id(self)] = self.reduction.function(*copy.deepcopy(self.reduction.arguments, memo))
-        if remade is not None:
-            remade.__setstate__(copy.deepcopy(self.reduction.state, memo))
-        return remade
-
-
-# While an object is being pickled, its parts may refer to what its constructor made.
-_makers = weakref.WeakValueDictionary[int, Rerun]()
-
-
-class End:
-    """The last entry of a record. Once the pickler is here, the model's parts have all been pickled."""
-
-    def __init__(self, rerun: Rerun) -> None:
-        self._rerun = rerun
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        for key in self._rerun.ways:
-            if _makers.get(key) is self._rerun:
-                _makers.pop(key, None)
-        return same, (None,)
+from netspec.core.stateful import Origin, Stateful, Way, arguments_of, is_model, origin
 
 
 @dataclass
@@ -80,10 +44,14 @@ class _LeftToConstructor:
     way: Way
 
 
+@dataclass
 class _CannotTravel(Exception):
-    def __init__(self, leaf: Any, way: Way | None) -> None:
-        self.leaf = leaf
-        self.way = way
+    leaf: Any
+    way: Way | None
+    reason: str = "no constructor made it"
+
+
+_NOTES = (StandIn, End, Origin, pickling.Packed, _LeftToConstructor)
 
 
 def prepared(model: Any, state: Any, settled: Container[int] = ()) -> Any:
@@ -98,18 +66,28 @@ def prepared(model: Any, state: Any, settled: Container[int] = ()) -> Any:
 
 
 def _refusal(model: Any, failure: _CannotTravel) -> NetspecError:
-    place = f"the attribute {printable(text(failure.way))} of this" if failure.way else "this"
-    return NetspecError(
-        f"cannot copy {place} {type(model).__name__}: {show(failure.leaf)} does not pickle, and the constructor "
-        "did not make it; make it there, or name its attribute in the class's resource_attributes"
-    )
+    leaf, name = failure.leaf, printable(text(failure.way or ()))
+    if id(leaf) in given_to(model):
+        place, advice = f"the argument {name} of this", "have the constructor make it"
+    else:
+        place = f"the attribute {name} of this" if name else "this"
+        advice = f"{failure.reason}; to do without, name its attribute in the class's resource_attributes"
+    return NetspecError(f"cannot copy {place} {type(model).__name__}: {show(leaf)} does not pickle; {advice}")
 
 
 class _Departure:
     def __init__(self, model: Any, state: Any, settled: Container[int]) -> None:
         self._model = model
         self._state = state
-        self._reach = Reach(settled, (StandIn, End, Origin, pickling.Packed, _LeftToConstructor))
+        made = made_by(model).values()
+        constructed = {*map(id, made), *map(id, leaves(arguments_of(model)))}
+
+        def is_settled(value: Any) -> bool:
+            """A script's function that was attached later is left to the pickler, as in any object."""
+            return id(value) in settled or (_is_script_function(value) and id(value) not in constructed)
+
+        self._tied_arrays = arrays.tied_arrays(model, made)
+        self._reach = Reach(is_settled, lambda value: issubclass(type(value), _NOTES), self._tied_arrays)
         self._reach.explore(state)
         self._in_state = {key: node.value for key, node in self._reach.nodes.items()}
         # A class's own `__getstate__` may leave netspec's record out, and then no constructor runs.
@@ -119,7 +97,6 @@ class _Departure:
         self._unplanned: list[tuple[StandIn, Node]] = []
 
     def prepare(self) -> Any:
-        self._keep_captured_arrays_shared()
         state = self._substitute(self._state)
         self._plan_all()
         if self._rerun and (self._rerun.is_needed or self._constructor_matters(self._rerun)):
@@ -127,19 +104,12 @@ class _Departure:
             self._plan_all()
         return state
 
-    def _keep_captured_arrays_shared(self) -> None:
-        """joblib writes an array anew wherever it meets it, which would part a closure from an attribute."""
-        functions = filter(inspect.isfunction, self._rerun.made.values() if self._rerun else ())
-        for value in (x for function in functions for x in captured_by(function).values()):
-            if type(value) is np.ndarray and not value.dtype.hasobject:
-                self._reach.require_stand_in(value)
-
     def leave_to_constructor(self, way: Way | None) -> bool:
         """Gives up the attribute where `way` starts, if it is a named resource or a cache."""
         name = way[0][1:] if way else ""
         is_cache = isinstance(getattr(type(self._model), name, None), functools.cached_property)
         attributes = self._rerun.attributes if self._rerun else {}
-        if name not in attributes or not (is_cache or name in self._model.resource_attributes):
+        if name not in attributes or not (is_cache or name in named_resources(self._model)):
             return False
         if isinstance(attributes.pop(name), _LeftToConstructor):
             return False
@@ -158,7 +128,7 @@ class _Departure:
 
     def _new_substitute(self, node: Node) -> Any:
         value = node.value
-        if isinstance(value, StandIn | End):
+        if issubclass(type(value), StandIn | End):
             return value
         if type(value) is tuple:
             return tuple(map(self._substitute, value))
@@ -172,14 +142,25 @@ class _Departure:
     def _plan_all(self) -> None:
         while self._unplanned:
             stand_in, node = self._unplanned.pop()
-            is_leaf = node.reduction is None or _is_indivisible(node.value)
-            stand_in.reduction = self._for_leaf(node.value) if is_leaf else self._for_holder(node)
+            if node.reduction is None or self._is_indivisible(node.value):
+                stand_in.reduction = self._for_leaf(node.value)
+            else:
+                stand_in.reduction = self._for_holder(node.value, node.reduction)
 
-    def _for_holder(self, node: Node) -> Reduction:
+    def _is_indivisible(self, value: Any) -> bool:
+        """Whether it travels whole or not at all, as a writer, a `tf.function` or an `Event` does."""
+        cls = type(value)
+        if is_environment(value) or is_ours(cls):  # its state travels, unless that is in other processes
+            within = self._reach.within(value, lambda node: False)
+            return any(is_of_another_process(self._reach.nodes[key].value) for key in within)
+        if hasattr(cls, "__wrapped__"):  # a `tf.Module` wraps each dict and list
+            return False
+        return (is_resource(value) and not is_code(value)) or (is_opaque(value) and callable(value))
+
+    def _for_holder(self, value: Any, plain: Reduction) -> Reduction:
         """The object as pickle would make it, from the substitutes of its parts."""
-        assert node.reduction is not None
-        plain, swap = node.reduction, self._substitute
-        if plain.only_fills_in() and (shell := self._from_constructor(node.value, Remade.shell)):
+        swap = self._substitute
+        if plain.only_fills_in() and (shell := self._from_constructor(value, Remade.shell)):
             return Reduction(shell.function, shell.arguments, swap(plain.state))
         arguments = tuple(map(swap, plain.arguments))
         pairs = [(swap(key), swap(item)) for key, item in plain.pairs]
@@ -190,15 +171,24 @@ class _Departure:
             return self._for_origin(value)
         if isinstance(value, _LeftToConstructor):
             return self._at(value.way, value)
+        if id(value) in self._tied_arrays:
+            return arrays.reduction_of(value, self._tied_arrays, self._substitute)
+        if has_advanced(value) or self._has_been_trained(value):
+            raise _CannotTravel(value, self._way_to(value), "a new one would start over")
         return (
-            self._for_tensorflow(value)
+            self._for_framework(value)
             or self._from_constructor(value, Remade.take)
             or self._by_value(value)
             or self._at(self._present_ways.get(id(value)), value)
         )
 
+    def _has_been_trained(self, leaf: Any) -> bool:
+        """Whether it is a scripted module of PyTorch's whose values are no longer the first."""
+        way = self._rerun.ways.get(id(leaf)) if self._rerun else None
+        return is_a(leaf, "torch", "nn", "Module") and origin(self._model).marks.get(way or ()) != mark_of(leaf)
+
     def _maker_of(self, value: Any) -> Rerun | None:
-        return self._rerun if self._rerun and id(value) in self._rerun.ways else _makers.get(id(value))
+        return self._rerun if self._rerun and id(value) in self._rerun.ways else announced_maker_of(value)
 
     def _from_constructor(self, value: Any, method: Callable[..., Any]) -> Reduction | None:
         """The counterpart of an object that a constructor made."""
@@ -210,8 +200,9 @@ class _Departure:
 
     def _at(self, way: Way | None, leaf: Any) -> Reduction:
         """Whatever the constructor leaves where this leaf is now, such as None for a file that is opened later."""
-        if way is None or self._rerun is None or way not in origin(self._model).marks:
-            raise _CannotTravel(leaf, way or self._nearest_way(leaf))
+        is_argument = self._rerun and self._rerun.call and id(leaf) in given_to(self._model)
+        if self._rerun is None or is_argument or way not in origin(self._model).marks:
+            raise _CannotTravel(leaf, way or self._way_to(leaf))
         self._rerun.is_needed = True
         return Reduction(Remade.take, (self._rerun, way))
 
@@ -220,8 +211,8 @@ class _Departure:
         found = list(places(self._model, lambda value: not is_model(value)))
         return {id(value): way for way, value in reversed(found)}
 
-    def _nearest_way(self, leaf: Any) -> Way | None:
-        """The way to something that holds a leaf which only pickle sees."""
+    def _way_to(self, leaf: Any) -> Way | None:
+        """For a leaf that only pickle sees, the way to something that holds it."""
         nodes = [self._reach.nodes[id(leaf)]]
         for node in nodes:
             if id(node.value) in self._present_ways:
@@ -236,7 +227,8 @@ class _Departure:
             is_shared = id(value) in self._state_alone and value is not leaf and not callable(value)
             return self._substitute(value) if is_model(value) or is_shared or self._maker_of(value) else None
 
-        if isinstance(leaf, Stateful | np.ndarray):  # a layer, or see `_keep_captured_arrays_shared`
+        # The last are for the pickler of `multiprocessing`, which can hand them to a new process.
+        if type(leaf) is object or issubclass(type(leaf), Stateful) or is_of_another_process(leaf):
             return Reduction(same, (leaf,))
         if not callable(leaf) and not is_ours(type(leaf)):
             return None
@@ -251,47 +243,33 @@ class _Departure:
     @functools.cached_property
     def _state_alone(self) -> set[int]:
         """The ids of what the state holds, short of the insides of its leaves."""
-        found = {id(self._state)}
-        nodes = [self._reach.explore(self._state)] if type(self._state) not in ATOMS else []
-        for node in nodes:
-            is_whole = node.reduction is None or (node.needs_stand_in and _is_indivisible(node.value))
-            parts = {id(x): x for x in ([] if is_whole else node.reduction.parts()) if type(x) not in ATOMS}  # type: ignore[union-attr]
-            nodes += [self._reach.nodes[key] for key in parts.keys() - found]
-            found.update(parts)
-        return found
+        return self._reach.within(self._state, lambda node: node.needs_stand_in and self._is_indivisible(node.value))
 
-    def _for_tensorflow(self, value: Any) -> Reduction | None:
+    @functools.cached_property
+    def _variables(self) -> dict[int, tensorflow.Owned]:
+        return tensorflow.variables_within(self._model)
+
+    def _for_framework(self, value: Any) -> Reduction | None:
+        """A variable, layer or optimizer of TensorFlow's, or a tensor whose hooks a pickle would drop."""
         if tensorflow.is_variable(value) and id(value) in self._variables:
             holder, key = self._variables[id(value)]
             return Reduction(tensorflow.variable_of, (self._substitute(holder), key))
-        if not (tensorflow.is_variable(value) or tensorflow.is_layer(value) or tensorflow.is_optimizer(value)):
+        if not (tensorflow.holds_numbers(value) or has_gradient_hooks(value)):
             return None
         made = self._from_constructor(value, Remade.take)
-        if tensorflow.is_optimizer(value):
-            made = made or Reduction(tensorflow.new_optimizer, self._substitute(tensorflow.blank_like(value)))
-            trained = self._substitute(tuple(tensorflow.trained_by(value)))
-            return Reduction(tensorflow.fill_optimizer, (StandIn(value, made), trained, tensorflow.numbers_of(value)))
-        if made is None:
+        if made is None and tensorflow.is_optimizer(value):
+            made = Reduction(tensorflow.new_optimizer, self._substitute(tensorflow.blank_like(value)))
+        if made is None:  # its own pickle must do
             return Reduction(same, (value,))
-        if tensorflow.is_layer(value):
-            return Reduction(tensorflow.fill_layer, (StandIn(value, made), tensorflow.layer_state(value)))
-        return Reduction(tensorflow.assigned, (StandIn(value, made), value.numpy()))
-
-    @functools.cached_property
-    def _variables(self) -> dict[int, tuple[Any, int | str]]:
-        """By id, the variables that belong to a model or a Keras layer, each with that and its key there."""
-        layers = [x for _, x in places(self._model) if tensorflow.is_layer(x)]
-        found: dict[int, Any] = {id(x): (layer, i) for layer in layers for i, x in enumerate(layer.variables)}
-        for model in models_in(self._model).values():
-            found |= {id(x): (model, name) for name, x in live_variables(model).items()}
-        return found
+        fill, *numbers = (with_values, value.detach()) if has_gradient_hooks(value) else tensorflow.filling(value)
+        return Reduction(fill, (StandIn(value, made), *map(self._substitute, numbers)))
 
     def _for_origin(self, notes: Origin) -> Reduction:
         alive = {way: reference() for way, reference in notes.objects.items()}
-        objects = {way: x for way, x in alive.items() if x is not None and id(x) in self._in_state}
+        objects = {way: x for way, x in alive.items() if x is not None and id(x) in self._state_alone}
         turns = {way: turn for way, turn in notes.turns.items() if way in objects}
         marks = {way: tuple(mark) for way, mark in notes.marks.items()}
-        return Reduction(carried, (marks, turns, {way: self._substitute(x) for way, x in objects.items()}))
+        return Reduction(carried, (marks, notes.kept, turns, {way: self._substitute(x) for way, x in objects.items()}))
 
     # The constructor's run
 
@@ -308,10 +286,9 @@ class _Departure:
         return any(has_insides(type(x)) or origin(x).ties or origin(x).objects for x in dependents)
 
     def _plan_rerun(self, rerun: Rerun) -> None:
-        _makers.update(dict.fromkeys(rerun.ways, rerun))
-        turns = origin(self._model).turns if rerun.call else {}
-        parts = {way: part for way, part in rerun.made.items() if way in turns}
-        tags = [(way, turns[way], tag_of(part)) for way, part in parts.items()]
+        rerun.announce()
+        parts = parts_of(self._model) if rerun.call else {}
+        tags = [(way, origin(self._model).turns[way], tag_of(part)) for way, part in parts.items()]
         functions = {way: x for way, x in rerun.made.items() if inspect.isfunction(x)}
         captured = {way: self._captured(function) for way, function in functions.items()}
         state = {"parts": list(parts.values()), "captured": {way: x for way, x in captured.items() if x}}
@@ -328,14 +305,12 @@ class _Departure:
         return found
 
 
+def _is_script_function(value: Any) -> bool:
+    return type(value) is types.FunctionType and getattr(sys.modules["__main__"], value.__name__, None) is value
+
+
 def _goes_by_name(value: Any) -> bool:
     """Whether it is a class, or a function that is registered or stands at the top of a script."""
     if isinstance(value, type) or registry.name_of(value) is not None:
         return True
     return inspect.isfunction(value) and "<" not in value.__qualname__ and not value.__closure__
-
-
-def _is_indivisible(value: Any) -> bool:
-    """Whether it is a library's and travels whole or not at all, as a `tf.function` or an `Event` does."""
-    is_container = hasattr(type(value), "__wrapped__")  # a `tf.Module` wraps each dict and list
-    return is_opaque(value) and not is_container and (is_resource(value) or callable(value))

@@ -14,7 +14,7 @@ from netspec.core import formats, pickling
 from netspec.core.copies import records
 from netspec.core.copies.arrival import Record
 from netspec.core.copies.attributes import ABSENT, attributes_of, is_ours, own_attributes, set_attribute
-from netspec.core.copies.birth import is_older, made_by
+from netspec.core.copies.birth import is_older, made_by, parts_of
 from netspec.core.copies.contents import entries, places, put, refill, text
 from netspec.core.copies.replacing import replace_everywhere
 from netspec.core.copies.rerun import construct_harmlessly
@@ -76,8 +76,7 @@ def _construct(model: Any, record: Record) -> None:
     for part, own in states:
         part._set_state(pickling.unpacked(own))
     known = {identity(part) for part, _ in states} | {identity(_find(model, way)) for way in stored}
-    parts = {way: x for way, x in made_by(model).items() if way in origin(model).turns}
-    warn_of_fresh({text(way): part for way, part in parts.items() if identity(part) not in known})
+    warn_of_fresh({text(way): part for way, part in parts_of(model).items() if identity(part) not in known})
     arrival = _arrival(model)
     arrival.made = made
     _claim(model, _tagged_parts(model, arrival))

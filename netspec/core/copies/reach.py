@@ -1,8 +1,10 @@
 """All that a pickler would reach from some objects, and which of it needs a stand-in."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
+from netspec.core.copies.contents import is_row
 from netspec.core.copies.reductions import Reduction, take_apart, travels_whole
 from netspec.core.nests import ATOMS
 
@@ -26,14 +28,18 @@ class Reach:
     """A graph of objects that grows as more are explored. It stops at each model.
 
     Args:
-        settled: The ids of objects that need no look, since the caller has their copies already.
-        leaf_types: Classes whose instances count as leaves.
+        is_settled: Whether an object needs no look, though `travels_whole` does not say so.
+        is_leaf: Whether an object counts as a leaf, whatever pickle could do with it.
+        arrays: The ids of arrays that count as leaves too.
     """
 
-    def __init__(self, settled: Any, leaf_types: tuple[type, ...]) -> None:
+    def __init__(
+        self, is_settled: Callable[[Any], bool], is_leaf: Callable[[Any], bool], arrays: Collection[int]
+    ) -> None:
         self.nodes: dict[int, Node] = {}
-        self._settled = settled
-        self._leaf_types = leaf_types
+        self._is_settled = is_settled
+        self._is_leaf = is_leaf
+        self._arrays = arrays
 
     def explore(self, root: Any) -> Node:
         if id(root) in self.nodes:
@@ -44,15 +50,29 @@ class Reach:
             pending += self._open(pending.pop())
         return self.nodes[id(root)]
 
-    def require_stand_in(self, leaf: Any) -> None:
-        _mark(self.explore(leaf))
+    def within(self, root: Any, stops: Callable[[Node], bool]) -> set[int]:
+        """The ids of all that an explored object leads to, short of the insides of nodes where `stops` says so."""
+        found = {id(root)}
+        nodes = [self.explore(root)]
+        for node in nodes:
+            parts = node.reduction.parts() if node.reduction and not stops(node) else []
+            new = {id(part) for part in parts if type(part) not in ATOMS} - found
+            nodes += [self.nodes[key] for key in new]
+            found |= new
+        return found
+
+    def _is_or_holds_leaf_array(self, value: Any) -> bool:
+        if not self._arrays or not is_row(value):
+            return id(value) in self._arrays
+        return any(id(x) in self._arrays for x in (value.values() if type(value) is dict else value))
 
     def _open(self, node: Node) -> list[Node]:
         """Takes one object apart, and gives the nodes of those parts that are new."""
         value = node.value
-        if id(value) in self._settled or travels_whole(value):
+        if self._is_settled(value) or (travels_whole(value) and not self._is_or_holds_leaf_array(value)):
             return []
-        node.reduction = None if isinstance(value, self._leaf_types) else take_apart(value)
+        is_leaf = id(value) in self._arrays or self._is_leaf(value)
+        node.reduction = None if is_leaf else take_apart(value)
         if node.reduction is None or not node.reduction.is_pickle_s_own:
             _mark(node)
         new = []

@@ -5,14 +5,14 @@ from contextvars import ContextVar
 from typing import Any
 
 from netspec.core import formats, naming, pickling
-from netspec.core.copies import construction
+from netspec.core.copies import construction, tensorflow
 from netspec.core.copies.arrival import Record
 from netspec.core.copies.attributes import is_ours, own_attributes
 from netspec.core.copies.birth import made_by
-from netspec.core.copies.departure import End, Rerun, prepared
+from netspec.core.copies.departure import prepared
 from netspec.core.copies.reductions import same
 from netspec.core.copies.rerun import Call
-from netspec.core.copies.stand_ins import tag_of
+from netspec.core.copies.stand_ins import End, Rerun, tag_of
 from netspec.core.errors import NetspecError
 from netspec.core.nests import leaves
 from netspec.core.stateful import arguments_of, held, is_model, origin, settings_of
@@ -52,6 +52,8 @@ class _Unfinished:
 
 def record_of(model: Any) -> Record:
     """What `Serializable.__getstate__` gives."""
+    if tensorflow.is_layer(model):
+        raise NetspecError(f"cannot copy a {type(model).__name__}, which is a Keras layer; hold that as an attribute")
     call = None if _attributes_only.get() is model else _call_of(model)
     record: Record = {"version": formats.FORMAT_VERSION}
     if model._stateless:

@@ -1,12 +1,18 @@
 """How pickle would take an object apart, and which objects it cannot take."""
 
+import ast
+import collections
 import copyreg
+import gc
 import importlib
+import inspect
+import itertools
 import logging
 import pickle
 import sys
 import threading
 import types
+import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,12 +20,15 @@ import numpy as np
 
 from netspec.core import registry
 from netspec.core.copies import tensorflow
-from netspec.core.copies.birth import is_array, is_importable
+from netspec.core.copies.birth import is_importable
+from netspec.core.copies.contents import is_row, library
+from netspec.core.copies.marks import is_array
+from netspec.core.imports import is_a
 from netspec.core.nests import ATOMS
 from netspec.core.stateful import Stateful
 
 # These would pickle, or seem to, but a copy would not be bound to what the original is bound to.
-_BOUND_TO_THE_PROCESS = (threading.Thread, logging.Handler)
+_BOUND_TO_THE_PROCESS = (threading.Thread, logging.Handler, *weakref.ProxyTypes)
 
 
 @dataclass
@@ -48,14 +57,16 @@ def travels_whole(value: Any) -> bool:
     cls = type(value)
     if cls in ATOMS:
         return True
-    if cls in (list, tuple, set):
-        return ATOMS.issuperset(map(type, value))
+    if cls in (list, tuple, dict, collections.deque):
+        return is_row(value)
+    if cls in weakref.ProxyTypes:
+        return False
     if isinstance(value, Stateful):  # a model sees to its own attributes
         return not is_bound_to_its_maker(value)
     if isinstance(value, type | types.FunctionType):
         return is_importable(value) and not registry.is_builtin(value)
     if isinstance(value, np.generic) or (is_array(value) and not tensorflow.is_variable(value)):
-        return getattr(value, "grad_fn", None) is None
+        return getattr(value, "grad_fn", None) is None and not has_gradient_hooks(value)
     return False
 
 
@@ -64,17 +75,34 @@ def is_bound_to_its_maker(value: Any) -> bool:
     return getattr(type(value), "_bound_to_its_maker", False)
 
 
+def is_of_another_process(value: Any) -> bool:
+    return library(type(value)) in ("multiprocessing", "subprocess")
+
+
+def has_gradient_hooks(value: Any) -> bool:
+    """Whether it is a trainable tensor of PyTorch's with a hook on its gradient."""
+    if not is_a(value, "torch", "Tensor") or not value.is_leaf:
+        return False
+    return bool(value._backward_hooks or getattr(value, "_post_accumulate_grad_hooks", None))
+
+
 def take_apart(value: Any) -> Reduction | None:
     """None for a leaf that the caller's pickler must not be given as it is."""
-    if isinstance(value, (type, types.FunctionType, *_BOUND_TO_THE_PROCESS)) or is_bound_to_its_maker(value):
+    cls = type(value)
+    if issubclass(cls, (type, types.FunctionType, *_BOUND_TO_THE_PROCESS)) or is_bound_to_its_maker(value):
         return None
-    if tensorflow.is_variable(value) or tensorflow.is_layer(value) or tensorflow.is_optimizer(value):
+    # A sentinel, and what has one owner: a temporary file, or the pipe to a worker.
+    if cls is object or library(cls) == "tempfile" or is_of_another_process(value) or has_gradient_hooks(value):
+        return None
+    if tensorflow.holds_numbers(value):
+        return None
+    if is_a(value, "torch", "jit", "ScriptModule"):
         return None
     if type(value) is tuple:
         return Reduction(tuple, (), items=list(value))
-    if reduction := _missing_from_pickle(value):
-        return reduction
     try:
+        if reduction := _missing_from_pickle(value):
+            return reduction
         reducer = copyreg.dispatch_table.get(type(value))
         reduced: Any = reducer(value) if reducer else value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
         if isinstance(reduced, str):  # a global, which goes by its name
@@ -91,12 +119,36 @@ def _missing_from_pickle(value: Any) -> Reduction | None:
     if isinstance(value, types.ModuleType) and sys.modules.get(value.__name__) is value:
         return Reduction(importlib.import_module, (value.__name__,), is_pickle_s_own=False)
     if isinstance(value, types.MappingProxyType):
-        return Reduction(read_only, (dict(value),), is_pickle_s_own=False)
+        return Reduction(read_only, tuple(gc.get_referents(value)), is_pickle_s_own=False)
     if isinstance(value, types.MethodType) and getattr(value.__self__, value.__name__, None) != value:
         return Reduction(bound, (value.__func__, value.__self__), is_pickle_s_own=False)
+    if (owner := _owner_of_builtin_method(value)) is not None:
+        return Reduction(getattr, (owner, value.__name__), is_pickle_s_own=False)
+    if is_a(value, "torch", "nn", "Module") and "parametrizations" in value._modules:  # such as a spectral norm
+        return Reduction(copyreg.__newobj__, (type(value),), dict(vars(value)), is_pickle_s_own=False)  # type: ignore[attr-defined]
+    if type(value) is itertools.count:  # which Python 3.14 no longer pickles
+        start_and_step = ast.literal_eval(repr(value).removeprefix("count").replace(")", ",)"))
+        return Reduction(itertools.count, start_and_step, is_pickle_s_own=False)
     if is_array(value) and getattr(value, "grad_fn", None) is not None:  # such as the latest loss
         return Reduction(same, (value.detach(),), is_pickle_s_own=False)
     return None
+
+
+def _owner_of_builtin_method(value: Any) -> Any:
+    """`deepcopy` leaves such a method on the original, and pickle would copy the generator of `random.random`."""
+    if not callable(value) or isinstance(getattr(value, "__self__", None), types.ModuleType | type | None):
+        return None
+    for module in (sys.modules.get("random"), sys.modules.get("numpy.random")):
+        if getattr(module, getattr(value, "__name__", ""), None) is value:
+            return module
+    return value.__self__ if isinstance(value, types.BuiltinMethodType) else None
+
+
+def has_advanced(leaf: Any) -> bool:
+    """Whether it is an iterator with a position, which a new one from the constructor would lose."""
+    if isinstance(leaf, types.GeneratorType):
+        return inspect.getgeneratorstate(leaf) != inspect.GEN_CREATED
+    return library(type(leaf)) == "itertools" and type(leaf) is not itertools.repeat
 
 
 # Stored pickles name the functions below.
@@ -104,6 +156,11 @@ def _missing_from_pickle(value: Any) -> Reduction | None:
 
 def same(value: Any) -> Any:
     return value
+
+
+def with_values(tensor: Any, values: Any) -> Any:
+    tensor.detach().copy_(values)
+    return tensor
 
 
 def read_only(mapping: dict[Any, Any]) -> Any:

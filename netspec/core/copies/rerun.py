@@ -5,6 +5,7 @@ Stored pickles name `run_constructor`, `Remade` and its methods, and `carried`: 
 
 import contextlib
 import copy
+import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,8 +13,8 @@ from netspec.core import formats, pickling, registry
 from netspec.core.alike import alike
 from netspec.core.copies import construction
 from netspec.core.copies.attributes import has_insides, is_ours, set_attribute
-from netspec.core.copies.birth import is_bulk, is_older, made_by, remember
-from netspec.core.copies.contents import content_of, find, is_code, models_in, places, put_back, text
+from netspec.core.copies.birth import is_older, made_by, remember
+from netspec.core.copies.contents import content_of, find, is_bulk, is_code, models_in, places, put_back, text
 from netspec.core.errors import LoadError, show
 from netspec.core.nests import ATOMS, leaves, map_leaves
 from netspec.core.stateful import (
@@ -36,6 +37,13 @@ Part = tuple[Way, Turn, list[Any]]
 """Where and when a constructor leaves a model, and that model's tag: see `pickling.new`."""
 
 
+_GLOBAL_GENERATORS = (
+    ("random", "getstate", "setstate"),
+    ("numpy.random", "get_state", "set_state"),
+    ("torch", "get_rng_state", "set_rng_state"),
+)
+
+
 def construct(model: Any, call: Call) -> bool:
     """Runs the constructor, unless that of the model's maker has run it to the same effect. It tells which."""
     arguments = pickling.unpacked(call["arguments"])
@@ -49,7 +57,7 @@ def construct(model: Any, call: Call) -> bool:
         if is_ours(type(model)):
             model._construct(arguments)
         else:
-            with registry.meaning(call.get("own_names", [])):
+            with registry.meaning(call.get("own_names", [])), global_generators_kept():
                 construct_harmlessly(model, arguments)
     adopt(model, settings)
     return True
@@ -86,6 +94,16 @@ def construct_harmlessly(model: Any, copied: Mapping[str, Any], new: Mapping[str
         model._construct(scratch | dict(new or {}))
     originals = {id(x): y for x, y in zip(leaves(scratch), leaves(dict(copied)), strict=False)}
     vars(model)["_init_arguments"] = map_leaves(lambda x: originals.get(id(x), x), arguments_of(model))
+
+
+@contextlib.contextmanager
+def global_generators_kept() -> Iterator[None]:
+    """A constructor that seeds these must not make the running program repeat its draws."""
+    with contextlib.ExitStack() as stack:
+        for name, getter, setter in _GLOBAL_GENERATORS:
+            if module := sys.modules.get(name):
+                stack.callback(getattr(module, setter), getattr(module, getter)())
+        yield
 
 
 @contextlib.contextmanager
@@ -170,10 +188,11 @@ def run_constructor(model: Any, call: Call | None, parts: Sequence[Part]) -> Rem
     return Remade(model)
 
 
-def carried(marks: dict[Way, Mark], turns: dict[Way, Turn], objects: dict[Way, Any]) -> Origin:
+def carried(marks: dict[Way, Mark], kept: dict[str, int], turns: dict[Way, Turn], objects: dict[Way, Any]) -> Origin:
     """The original's notes on its constructor, for a copy whose own does not run."""
     notes = Origin()
     notes.marks = {way: Mark(*mark) for way, mark in marks.items()}
+    notes.kept = kept
     notes.turns = turns
     remember(notes, objects)
     return notes

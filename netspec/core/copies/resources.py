@@ -8,14 +8,17 @@ from typing import Any
 from netspec.core.copies.attributes import is_ours
 from netspec.core.copies.contents import is_code, library
 from netspec.core.copies.reductions import is_bound_to_its_maker
+from netspec.core.imports import is_a
 from netspec.core.stateful import Stateful
 
 _TYPES = (type, types.ModuleType, io.IOBase, weakref.ref, *weakref.ProxyTypes)
+_WRITERS = ("SummaryWriter", "CheckpointManager", "Checkpoint")
 _PACKAGES = {
     # Locks, threads and processes
     "_thread",
     "threading",
     "multiprocessing",
+    "subprocess",
     "concurrent",
     "asyncio",
     "mpi4py",
@@ -40,20 +43,33 @@ _PACKAGES = {
 def is_resource(value: Any) -> bool:
     """Whether it is an environment, a file, a lock, a logger, a writer or a function."""
     cls = type(value)
-    if isinstance(value, Stateful):
+    if issubclass(cls, Stateful):
         return is_bound_to_its_maker(value)
     if issubclass(cls, _TYPES) or is_ours(cls) or _is_function(value):
         return True
-    names = {base.__name__ for base in cls.__mro__}
-    is_environment = all(callable(getattr(cls, name, None)) for name in ("reset", "step")) and _has_spaces(value)
-    return is_environment or "SummaryWriter" in names or any(library(base) in _PACKAGES for base in cls.__mro__)
+    of_frameworks = (base for base in cls.__mro__ if library(base) in ("tensorflow", "torch"))
+    is_writer = any(base.__name__ in _WRITERS for base in of_frameworks)
+    return is_environment(value) or is_writer or any(library(base) in _PACKAGES for base in cls.__mro__)
+
+
+def is_environment(value: Any) -> bool:
+    steps = all(callable(getattr(type(value), name, None)) for name in ("reset", "step"))
+    return steps and any(hasattr(value, name) for name in ("action_space", "action_spec", "single_action_space"))
+
+
+def named_resources(model: Any) -> set[str]:
+    """The attributes that its class names as resources."""
+    names = model.resource_attributes
+    return ({names} if isinstance(names, str) else set(names)) | tracking_attributes(model)
+
+
+def tracking_attributes(value: Any) -> set[str]:
+    """Those that a `tf.Module` keeps for itself."""
+    names = vars(value) if is_a(value, "tensorflow", "Module") else ()
+    return {name for name in names if name.startswith("_self_") or name in ("_name", "_name_scope", "_scope_name")}
 
 
 def _is_function(value: Any) -> bool:
-    """A Keras layer or a `tf.Module` can be called too, but holds variables."""
-    is_ufunc = library(type(value)) == "numpy" and callable(value)
-    return is_ufunc or (is_code(value) and not hasattr(type(value), "trainable_variables"))
-
-
-def _has_spaces(env: Any) -> bool:
-    return any(hasattr(env, name) for name in ("action_space", "action_spec", "single_action_space"))
+    """A ufunc and a loss of Keras's count too. A layer or a `tf.Module` can be called, but holds variables."""
+    is_function = is_code(value) or (callable(value) and library(type(value)) in ("numpy", "keras"))
+    return is_function and not hasattr(type(value), "variables")

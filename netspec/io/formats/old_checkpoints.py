@@ -1,12 +1,12 @@
 """A checkpoint of format 1 or 2. Each item has a `kind`, a `class` and a `state`."""
 
-import copy
+import functools
 from typing import Any
 
 import numpy as np
 
 from netspec.core.copies import old_pickles
-from netspec.core.copies.attributes import ABSENT, own_attributes, set_own_attributes
+from netspec.core.copies.attributes import ABSENT
 from netspec.core.copies.contents import models_in
 from netspec.core.errors import NetspecError, printable, show
 from netspec.core.serializable import Serializable
@@ -16,13 +16,12 @@ from netspec.core.stateful import (
     inner_models,
     set_state,
     settings_of,
-    state_of,
 )
 from netspec.io import fit
 from netspec.io.container import Tensors
 from netspec.io.formats import old_data
 from netspec.io.kinds.base import Node, Place, cannot_make, require_class
-from netspec.io.reading import FileReader
+from netspec.io.reading import FileReader, undoer, with_any_stream
 from netspec.io.writing import FileWriter
 from netspec.specs import limits
 
@@ -83,26 +82,20 @@ class OldRestore:
         if item["kind"] == "variable":
             tensor = writer.add_tensor(np.asarray(item["state"]), place)
             return {"kind": "variable", "tensor": tensor, "trainable": item["trainable"]}
-        state = writer.write(item["state"], place)
+        stored = {"numbers": item["state"], "settings": {}} if item["kind"] == "keras" else item["state"]
+        state = writer.write(stored, place)
         return {"kind": item["kind"], "class": item["class"], "state": state, "trained": []}
 
     def _keep_for_undo(self, model: Any) -> None:
-        state, attributes, settings = copy.deepcopy(state_of(model)), own_attributes(model), settings_of(model)
-
-        def undo() -> None:
-            adopt(model, settings)
-            set_state(model, state)
-            set_own_attributes(model, attributes)
-
-        self.reader.on_failure(undo)
+        self.reader.on_failure(undoer(model))
+        self.reader.on_failure(functools.partial(adopt, model, settings_of(model)))
 
     def _restore_models(self, item: Item, root: Any, must_fit: bool = False) -> Any:
         if must_fit:
             require_class(item["class"], root)
         states = _format2_states(item, root, must_fit) if "models" in item else _format1_states(item, root, must_fit)
         for model, state in states:
-            # Where no stream was stored, any will do, so one that the caller has seeded stays.
-            set_state(model, {key: x for key, x in state.items() if key != "random" or x is not None})
+            set_state(model, with_any_stream(state))
         old_data.set_own_states(root, item.get("hooks", {}))
         return root
 

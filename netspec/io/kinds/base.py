@@ -1,8 +1,7 @@
 """What a kind of value is, and what the writer and the reader of a file do for it."""
 
-import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
@@ -31,7 +30,7 @@ class Place:
     is_state: bool = False
 
     def at(self, label: str) -> "Place":
-        return replace(self, way=(*self.way, label))
+        return Place(self.owner, self.prefix, (*self.way, label), self.is_state)
 
     @property
     def name(self) -> str:
@@ -55,10 +54,16 @@ class Writer(Protocol):
     def add_tensor(self, array: NDArray[Any], place: Place) -> str:
         """Keeps an array as a tensor of the file, and gives its name."""
 
+    def was_constructed(self, value: Any) -> bool:
+        """Whether a constructor made this very object, or was given it."""
+
     def has_counterpart(self, value: Any, place: Place) -> bool:
         """Whether the reader will have an object like this one to restore in place."""
 
     def require_counterpart(self, value: Any, place: Place) -> None: ...
+
+    def made_like(self, value: Any) -> Node | None:
+        """A reference to an object of the same class and form that a constructor makes."""
 
     def note_weights(self, array: NDArray[Any], place: Place) -> None:
         """Says that training could not go on if these numbers held NaN."""
@@ -66,12 +71,22 @@ class Writer(Protocol):
     def at_the_end(self, task: Callable[[], object]) -> None: ...
 
     def reference_to(self, variable: Any) -> Node | None:
-        """A node for a variable that the file holds, as itself or in a model or a Keras layer."""
+        """A node for a variable that the file holds, as itself or in a model, a layer or a module."""
 
 
 class Reader(Protocol):
+    @property
+    def is_in_model(self) -> bool:
+        """Whether it is reading a model's attributes."""
+
+    def may_write(self, existing: Any) -> bool:
+        """False for a container or an array that a constructor took from elsewhere, and that others hold too."""
+
     def read(self, node: Any, existing: Any = ...) -> Any:
         """The value of a node; `existing` if that could be restored in place."""
+
+    def made(self, reference: Node) -> Any:
+        """The object for what `Writer.made_like` gave, or ABSENT."""
 
     def tensor(self, name: str) -> NDArray[Any]: ...
 
@@ -117,6 +132,9 @@ class Accessed(Kind):
     def set_state(self, value: Any, state: Any) -> None:
         raise NotImplementedError
 
+    def can_take(self, value: Any, state: Any) -> bool:
+        return self.takes(value)
+
     def make(self, node: Node, state: Any) -> Any:
         """A new one, for a kind that can be made from nothing."""
         raise cannot_make(node["class"])
@@ -124,11 +142,14 @@ class Accessed(Kind):
     def write(self, value: Any, place: Place, writer: Writer) -> Node:
         if type(self).make is Accessed.make:
             writer.require_counterpart(value, place)
+        return self.write_state(value, place, writer)
+
+    def write_state(self, value: Any, place: Place, writer: Writer) -> Node:
         return {"class": type(value).__name__, "state": writer.write(self.get_state(value), place.at(".state"))}
 
     def read(self, node: Node, existing: Any, reader: Reader) -> Any:
         state = reader.read(node["state"])
-        if self.takes(existing):
+        if self.can_take(existing, state):
             require_class(node["class"], existing)
             before = self.get_state(existing)
             reader.on_failure(lambda: self.set_state(existing, before))
@@ -136,14 +157,6 @@ class Accessed(Kind):
             existing = self.make(node, state)
         self.set_state(existing, state)
         return existing
-
-
-def is_a(value: Any, module: str, *path: str) -> bool:
-    """`isinstance`, for a class of a package that need not be imported."""
-    cls: Any = sys.modules.get(module)
-    for name in path:
-        cls = getattr(cls, name, None)
-    return cls is not None and isinstance(value, cls)
 
 
 def cannot_make(name: Any) -> NetspecError:

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import fractions
 import pathlib
+import re
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,9 +14,11 @@ import numpy as np
 
 from netspec.core.errors import NetspecError, show
 from netspec.io.kinds.base import Kind, Node, Place, Reader, Writer
+from netspec.io.kinds.classes import STANDARD
 from netspec.spaces.flattened import Flattened, marked, order_in
+from netspec.specs import limits
 
-_FACTORIES = {cls.__name__: cls for cls in (bool, int, float, str, list, dict, set, tuple)}
+_FACTORIES = {cls.__name__: cls for cls in (bool, int, float, str)} | STANDARD
 
 
 @dataclass
@@ -46,6 +49,29 @@ def _is_numeric(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "fiub" and dtype.itemsize <= 8
 
 
+def _is_plain_slice(value: Any) -> bool:
+    return type(value) is slice and all(x is None or type(x) is int for x in (value.start, value.stop, value.step))
+
+
+def _is_text_pattern(value: Any) -> bool:
+    return type(value) is re.Pattern and type(value.pattern) is str
+
+
+def _is_array_of_text(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype.kind == "U" and value.ndim == 1
+
+
+def _texts(data: list[str]) -> Any:
+    if len(data) * max(map(len, data), default=0) > limits.HEADER_BYTES:  # each takes the room of the longest
+        raise NetspecError("an array of text is above the limit on size")
+    return np.array(data, str)
+
+
+def _is_plain_datetime(value: Any) -> bool:
+    """One in a named zone would come back with only its offset."""
+    return type(value) is datetime.datetime and isinstance(value.tzinfo, datetime.timezone | None)
+
+
 def _scalar(data: list[str]) -> Any:
     dtype, text = np.dtype(data[0]), data[1]
     if not _is_numeric(dtype):
@@ -69,7 +95,9 @@ class Array(Kind):
         stored = marked(reader.tensor(node["tensor"]), tuple(map(tuple, node.get("order", ()))))
         fits = self.takes(existing) and _form(existing) == _form(stored)
         # A write into a view would also change the array that it shows, which is right only if it did then.
-        if not fits or not existing.flags.writeable or (_shows_another(existing) and "is_view" not in node):
+        if not fits or not existing.flags.writeable or not reader.may_write(existing):
+            return stored
+        if _shows_another(existing) and "is_view" not in node:
             return stored
         before = existing.copy()
         reader.on_failure(lambda: np.copyto(existing, before))
@@ -90,7 +118,10 @@ KINDS = (
     _exactly(complex, repr),
     _exactly(bytes, bytes.hex, bytes.fromhex),
     _exactly(range, lambda x: [x.start, x.stop, x.step], lambda data: range(*data)),
-    _exactly(datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
+    Simple("slice", _is_plain_slice, lambda x: [x.start, x.stop, x.step], lambda data: slice(*data)),
+    Simple("pattern", _is_text_pattern, lambda x: [x.pattern, x.flags], lambda data: re.compile(*data)),
+    Simple("texts", _is_array_of_text, np.ndarray.tolist, _texts),
+    Simple("datetime", _is_plain_datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
     _exactly(datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
     _exactly(datetime.timedelta, lambda x: [x.days, x.seconds, x.microseconds], lambda data: datetime.timedelta(*data)),
     _exactly(decimal.Decimal, str),

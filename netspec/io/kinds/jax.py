@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from netspec.core.errors import NetspecError
-from netspec.core.imports import require
-from netspec.io.kinds.base import Kind, Node, Place, Reader, Writer, is_a
+from netspec.core.imports import is_a, require
+from netspec.io.kinds.base import Kind, Node, Place, Reader, Writer
 
 
 def _jax() -> Any:

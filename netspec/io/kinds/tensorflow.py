@@ -6,8 +6,8 @@ import numpy as np
 
 from netspec.core.copies import tensorflow
 from netspec.core.errors import NetspecError
-from netspec.core.imports import tf
-from netspec.io.kinds.base import Accessed, Kind, Node, Place, Reader, Writer, cannot_make, is_a, require_class
+from netspec.core.imports import is_a, tf
+from netspec.io.kinds.base import Accessed, Kind, Node, Place, Reader, Writer, cannot_make, require_class
 from netspec.params.variables import new_variable
 
 
@@ -91,12 +91,12 @@ class Optimizer(Kind):
 
     def write(self, value: Any, place: Place, writer: Writer) -> Node:
         writer.require_counterpart(value, place)
-        moments = tensorflow.numbers_of(value)
-        for numbers in moments:
+        state = tensorflow.optimizer_state(value)
+        for numbers in state["numbers"]:
             writer.note_weights(numbers, place)
         trained: list[Node | None] = []
         writer.at_the_end(lambda: trained.extend(map(writer.reference_to, tensorflow.trained_by(value))))
-        return {"class": type(value).__name__, "state": writer.write(moments, place.at(".state")), "trained": trained}
+        return {"class": type(value).__name__, "state": writer.write(state, place.at(".state")), "trained": trained}
 
     def read(self, node: Node, existing: Any, reader: Reader) -> Any:
         if not self.takes(existing):
@@ -107,7 +107,7 @@ class Optimizer(Kind):
             trained = [reference and reader.referenced(reference) for reference in node["trained"]]
             if trained and all(x is not None for x in trained) and not existing.built:
                 existing.build(trained)
-            before = tensorflow.numbers_of(existing)
+            before = tensorflow.optimizer_state(existing)
             reader.on_failure(lambda: tensorflow.fill_optimizer(existing, (), before))
             tensorflow.fill_optimizer(existing, (), reader.read(node["state"]))
 

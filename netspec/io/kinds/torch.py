@@ -1,14 +1,16 @@
 """PyTorch's tensors, modules, optimizers, schedulers and generators."""
 
 import copy
+import functools
 from typing import Any
 
 from netspec.core.copies.attributes import ABSENT, set_attribute
 from netspec.core.copies.contents import library
+from netspec.core.copies.marks import mark_of
 from netspec.core.errors import NetspecError
-from netspec.core.imports import require
+from netspec.core.imports import is_a, require
 from netspec.core.nests import ATOMS, leaves
-from netspec.io.kinds.base import Accessed, Kind, Node, Place, Reader, Unholdable, Writer, is_a
+from netspec.io.kinds.base import Accessed, Kind, Node, Place, Reader, Unholdable, Writer, cannot_make, require_class
 from netspec.io.kinds.data import Simple
 
 
@@ -51,9 +53,16 @@ class Tensor(Kind):
             "is_parameter": isinstance(value, torch.nn.Parameter),
             # A new tensor in an attribute must not be written into the constructor's, which may be a view.
             "in_place": is_trainable or place.owner is None,
+            "grad": writer.write(value.grad, place.at(".grad")) if is_trainable else None,
         }
 
     def read(self, node: Node, existing: Any, reader: Reader) -> Any:
+        tensor = self._read_values(node, existing, reader)
+        if node["requires_grad"]:
+            _set_gradient(tensor, node["grad"], reader)
+        return tensor
+
+    def _read_values(self, node: Node, existing: Any, reader: Reader) -> Any:
         torch = _torch()
         stored = torch.from_numpy(reader.tensor(node["tensor"])).to(_dtype(node["dtype"]))
         if not self.takes(existing):
@@ -81,6 +90,12 @@ def _assign(tensor: Any, values: Any, requires_grad: bool) -> Any:
     return tensor.requires_grad_(requires_grad)
 
 
+def _set_gradient(tensor: Any, node: Node | None, reader: Reader) -> None:
+    """A run may stop while it accumulates gradients."""
+    reader.on_failure(functools.partial(setattr, tensor, "grad", tensor.grad))
+    tensor.grad = None if node is None else reader.read(node).to(tensor.device)
+
+
 def _available(device: str) -> str:
     """The device, if this machine has it, and else the CPU."""
     wanted = _torch().device(device)
@@ -90,7 +105,7 @@ def _available(device: str) -> str:
 
 
 class StateDict(Accessed):
-    """An optimizer, a scheduler or a gradient scaler."""
+    """A scheduler, a gradient scaler, or anything else of PyTorch's that has a `state_dict`."""
 
     name = "torch_state_dict"
 
@@ -107,10 +122,11 @@ class StateDict(Accessed):
         except RuntimeError as error:
             raise NetspecError(" ".join(str(error).split())) from error
 
-    def write(self, value: Any, place: Place, writer: Writer) -> Node:
+    def write_state(self, value: Any, place: Place, writer: Writer) -> Node:
+        node = super().write_state(value, place, writer)
         for tensor in filter(Tensor().takes, leaves(dict(value.state_dict()))):
             writer.note_weights(_numbers(tensor), place)
-        return super().write(value, place, writer)
+        return node
 
 
 class Module(StateDict):
@@ -122,41 +138,90 @@ class Module(StateDict):
         return is_a(value, "torch", "nn", "Module")
 
     def write(self, value: Any, place: Place, writer: Writer) -> Node:
-        node = super().write(value, place, writer)
+        pattern = None if writer.has_counterpart(value, place) else writer.made_like(value)
+        node = self.write_state(value, place, writer) if pattern else super().write(value, place, writer)
+        node["like"] = pattern  # a later copy of a module, such as a target network, is made from that one
+        node["grads"] = [writer.write(x.grad, place.at(".grad")) for x in value.parameters()]
         node["frozen"] = [name for name, x in value.named_parameters() if not x.requires_grad]
-        node["attributes"] = {}
+        node["modules"] = []
         for path, module in value.named_modules():
             within = place.at(f".{path}") if path else place
-            found = _other_state(module).items()
-            node["attributes"][path] = {name: writer.write(x, within.at(f".{name}")) for name, x in found}
+            attributes = {name: writer.write(x, within.at(f".{name}")) for name, x in _other_state(module).items()}
+            node["modules"].append({"path": path, "class": type(module).__name__, "attributes": attributes})
         return node
 
     def read(self, node: Node, existing: Any, reader: Reader) -> Any:
+        if node["like"] and self.takes(pattern := reader.made(node["like"])):
+            existing = existing if mark_of(existing).kind == mark_of(pattern).kind else copy.deepcopy(pattern)
         module = super().read(node, existing, reader)
         reader.begin(node, module)
-        for name, parameter in module.named_parameters():
-            reader.on_failure(lambda x=parameter, before=parameter.requires_grad: x.requires_grad_(before))  # type: ignore[misc]
+        for (name, parameter), grad in zip(module.named_parameters(), node["grads"], strict=True):
+            _set_gradient(parameter, grad, reader)
+            reader.on_failure(functools.partial(parameter.requires_grad_, parameter.requires_grad))
             parameter.requires_grad_(name not in node["frozen"])
-        for path, attributes in node["attributes"].items():
-            submodule = module.get_submodule(path)
-            for name, inner in attributes.items():
+        submodules = dict(module.named_modules())
+        for stored in node["modules"]:
+            submodule = submodules[stored["path"]]
+            if stored["class"] != getattr(getattr(submodule, "cls_to_become", None), "__name__", None):  # a lazy one
+                require_class(stored["class"], submodule)
+            for name, inner in stored["attributes"].items():
                 before = _other_state(submodule).get(name, ABSENT)
-                reader.on_failure(lambda x=submodule, name=name, before=before: _set(x, name, before))  # type: ignore[misc]
+                reader.on_failure(functools.partial(_set, submodule, name, before))
                 _set(submodule, name, reader.read(inner, before))
         return module
+
+
+class Optimizer(StateDict):
+    """Its state goes by the positions of its parameters, so the file also says which those are."""
+
+    name = "torch_optimizer"
+
+    def takes(self, value: Any) -> bool:
+        return is_a(value, "torch", "optim", "Optimizer")
+
+    def write(self, value: Any, place: Place, writer: Writer) -> Node:
+        trained: list[list[Node | None]] = []
+        groups = [group["params"] for group in value.param_groups]
+
+        def refer(parameter: Any) -> Node | None:
+            is_only_here = place.owner is not None and not writer.was_constructed(parameter)
+            return writer.reference_to(parameter) or (writer.write(parameter, place) if is_only_here else None)
+
+        writer.at_the_end(lambda: trained.extend(list(map(refer, group)) for group in groups))
+        shapes = [[list(x.shape) for x in group] for group in groups]
+        return super().write(value, place, writer) | {"trained": trained, "shapes": shapes}
+
+    def read(self, node: Node, existing: Any, reader: Reader) -> Any:
+        if not self.takes(existing):
+            raise cannot_make(node["class"])
+        require_class(node["class"], existing)
+        reader.at_the_end(lambda: self._fill(node, existing, reader))
+        return existing
+
+    def _fill(self, node: Node, optimizer: Any, reader: Reader) -> None:
+        before = {"param_groups": optimizer.param_groups, "state": optimizer.state}
+        reader.on_failure(lambda: vars(optimizer).update(before))
+        groups = [[reference and reader.referenced(reference) for reference in group] for group in node["trained"]]
+        if all(x is not None for group in groups for x in group):
+            optimizer.param_groups = [optimizer.param_groups[0] | {"params": group} for group in groups]
+        if [[list(x.shape) for x in group["params"]] for group in optimizer.param_groups] != node["shapes"]:
+            raise NetspecError("the given optimizer has parameters of other shapes than the stored one")
+        self.set_state(optimizer, reader.read(node["state"]))
 
 
 def _other_state(module: Any) -> dict[str, Any]:
     own = {name: x for name, x in vars(module).items() if name not in vars(_torch().nn.Module())}
     if library(type(module)) == "torch":  # whose other attributes follow from its parameters
         own = {name: x for name, x in own.items() if type(x) in ATOMS and not name.startswith("_")}
-    buffers = {name: module._buffers[name] for name in sorted(module._non_persistent_buffers_set)}
+    buffers = {name: module._buffers[name] for name in sorted(getattr(module, "_non_persistent_buffers_set", ()))}
     return own | buffers | {"training": module.training}
 
 
 def _set(module: Any, name: str, value: Any) -> None:
     if name in module._buffers:
         module._buffers[name] = value
+    elif name == "training":
+        module.training = value
     else:
         set_attribute(module, name, value)
 
@@ -183,6 +248,7 @@ KINDS = (
     Simple("torch_size", lambda x: is_a(x, "torch", "Size"), list, lambda x: _torch().Size(x)),
     Tensor(),
     Module(),
+    Optimizer(),
     StateDict(),
     Generator(),
 )
