@@ -75,7 +75,7 @@ def _require_in_place(given: Any, restored: Any) -> None:
     kind = None if given is ABSENT or is_model(given) else kind_of(given)
     must_stay = is_model(given) or isinstance(kind, Accessed) or kind in (KINDS["variable"], KINDS["keras"])
     if must_stay and restored is not given:
-        raise NetspecError(f"it was a {show(type(restored).__name__)}, but a {type(given).__name__} was given")
+        raise NetspecError(f"it was {show(restored)}, which the given {show(given)} cannot be made into")
 
 
 class _Restore:

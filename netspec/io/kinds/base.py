@@ -164,5 +164,6 @@ def cannot_make(name: Any) -> NetspecError:
 
 
 def require_class(name: Any, value: Any) -> None:
-    if name != type(value).__name__:
+    becomes = getattr(type(value), "cls_to_become", None) or type(value)  # a lazy module of PyTorch's
+    if name not in (type(value).__name__, becomes.__name__):
         raise NetspecError(f"it was a {show(name)}, but a {type(value).__name__} was given")

@@ -162,8 +162,7 @@ class Module(StateDict):
         submodules = dict(module.named_modules())
         for stored in node["modules"]:
             submodule = submodules[stored["path"]]
-            if stored["class"] != getattr(getattr(submodule, "cls_to_become", None), "__name__", None):  # a lazy one
-                require_class(stored["class"], submodule)
+            require_class(stored["class"], submodule)
             for name, inner in stored["attributes"].items():
                 before = _other_state(submodule).get(name, ABSENT)
                 reader.on_failure(functools.partial(_set, submodule, name, before))
