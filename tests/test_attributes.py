@@ -486,6 +486,35 @@ def test_a_module_that_the_constructor_would_not_make_is_refused(route, tmp_path
         route(agent, tmp_path)
 
 
+@netspec.register
+class Enclosing(Serializable):
+    def __init__(self, label=""):
+        self.model, calls, log = net(), 0, []
+
+        def call():
+            nonlocal calls
+            calls += 1
+            log.append(calls)
+            return calls, list(log)
+
+        self.call = call
+
+
+@every_route
+def test_a_closure_s_own_variables(route, tmp_path):
+    agent = Enclosing()
+    agent.call()
+    assert route(agent, tmp_path).call() == (2, [1, 2])
+
+
+@with_code
+def test_a_module_and_its_global_generator_stay_themselves(route):
+    agent = Enclosing()
+    agent.library, agent.draw = np, np.random.normal
+    twin = route(agent, None)
+    assert (twin.library is np, twin.draw is np.random.normal) == (True, True)
+
+
 class Scripted(Serializable):
     def __init__(self):
         self.net = torch.jit.script(torch.nn.Linear(1, 1))

@@ -334,6 +334,8 @@ def test_a_file_keeps_models_that_were_attached_replaced_or_removed_later(route,
         (lambda agent: setattr(agent, "act", net().predict), "act"),
         (lambda agent: agent.pool.append(net().clone(output_nonlinearity=lambda x: x)), r"pool\[0\]"),
         (lambda agent: setattr(agent, "helper", Slotted(1, 2)), "helper.*resource_attributes"),
+        (lambda agent: agent.pool.extend([1, np.tanh, 2]), r"pool\[1\]"),
+        (lambda agent: setattr(agent, "predict", agent.to_spec), "predict.*another function"),
         (lambda agent: agent.parts.update(rows=(x for x in "ab")), r"parts\[rows\]"),
     ],
 )

@@ -5,7 +5,8 @@ their kinds. Whatever a constructor made also says where that left it, so the re
 """
 
 import math
-from collections.abc import Callable, Mapping
+import types
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,9 @@ from numpy.typing import NDArray
 
 from netspec.core import naming
 from netspec.core.copies import records, tensorflow
-from netspec.core.copies.attributes import own_attributes
+from netspec.core.copies.attributes import attributes_of, own_attributes
 from netspec.core.copies.birth import given_to, kept_arguments, made_by
-from netspec.core.copies.contents import COLLECTIONS, entries, models_in, text, word
+from netspec.core.copies.contents import COLLECTIONS, entries, is_row, models_in, text, word
 from netspec.core.copies.marks import is_array, mark_of, random_state
 from netspec.core.copies.resources import is_resource, named_resources
 from netspec.core.errors import SpecError, show
@@ -115,14 +116,28 @@ class FileWriter:
             task()
 
     def _captured_state(self, place: Place) -> list[Node]:
-        """The generators, variables and modules that a constructor made, and that only its functions hold."""
-        nodes = []
+        """What a constructor made and only its functions hold: generators, variables, counters and logs."""
+        nodes: list[Node] = []
         for way, value in made_by(place.owner).items():
-            is_captured = len(way) > 1 and way[-1] in (".cell_contents", ".__self__")
-            is_new = id(value) not in self._written and way[0][1:] not in named_resources(place.owner)
-            if is_captured and is_new and (random_state(value) is not None or is_array(value) or variables_in(value)):
-                nodes.append(self.write(value, Place(place.owner, place.prefix, way)))
+            there = Place(place.owner, place.prefix, way)
+            if way[0][1:] in named_resources(place.owner) or id(value) in self._written:
+                continue
+            if type(value) is types.FunctionType:
+                nodes += self._variables_of_closure(value, there)
+            elif way[-1] in (".cell_contents", ".__self__") and _has_state(value):
+                nodes.append(self.write(value, there))
         return nodes
+
+    def _variables_of_closure(self, function: Any, place: Place) -> Iterator[Node]:
+        """Those that are plain data and have changed."""
+        marks = origin(place.owner).marks
+        for index, cell in enumerate(function.__closure__ or ()):
+            there = place.at(".__closure__").at(f"[{index}]").at(".cell_contents")
+            value = attributes_of(cell).get("cell_contents", function)
+            has_changed = there.way in marks and marks[there.way] != mark_of(value)
+            if has_changed and id(value) not in self._written and (is_row(value) or is_row([value])):
+                closure = {"made": [place.prefix, list(place.way)]}
+                yield {"kind": "cell", "like": closure, "index": index, "state": self.write(value, there)}
 
     # What the kinds call
 
@@ -170,8 +185,11 @@ class FileWriter:
         self.tensors[name] = np.asarray(array) if place.is_state else np.array(array)  # another thread may write
         return name
 
-    def was_constructed(self, value: Any) -> bool:
-        return id(value) in self._made or id(value) in self._given
+    def was_made(self, value: Any) -> bool:
+        return id(value) in self._made
+
+    def was_given(self, value: Any) -> bool:
+        return id(value) in self._given
 
     def has_counterpart(self, value: Any, place: Place) -> bool:
         if id(value) in self._made:
@@ -307,6 +325,10 @@ class FileWriter:
         resources = [x for name, x in own_attributes(model).items() if name in named_resources(model)]
         self._left_out |= {id(value): value for value in (arguments_of(model), *resources)}
         return records.attributes_state(model)
+
+
+def _has_state(value: Any) -> bool:
+    return random_state(value) is not None or is_array(value) or bool(variables_in(value))
 
 
 def _is_like(mark: Mark, value: Any) -> bool:

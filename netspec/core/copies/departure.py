@@ -142,7 +142,7 @@ class _Departure:
     def _plan_all(self) -> None:
         while self._unplanned:
             stand_in, node = self._unplanned.pop()
-            if node.reduction is None or self._is_indivisible(node.value):
+            if node.reduction is None or (node.reduction.is_pickle_s_own and self._is_indivisible(node.value)):
                 stand_in.reduction = self._for_leaf(node.value)
             else:
                 stand_in.reduction = self._for_holder(node.value, node.reduction)

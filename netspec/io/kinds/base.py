@@ -54,8 +54,11 @@ class Writer(Protocol):
     def add_tensor(self, array: NDArray[Any], place: Place) -> str:
         """Keeps an array as a tensor of the file, and gives its name."""
 
-    def was_constructed(self, value: Any) -> bool:
-        """Whether a constructor made this very object, or was given it."""
+    def was_made(self, value: Any) -> bool:
+        """Whether a constructor made this very object."""
+
+    def was_given(self, value: Any) -> bool:
+        """Whether it is among a model's arguments."""
 
     def has_counterpart(self, value: Any, place: Place) -> bool:
         """Whether the reader will have an object like this one to restore in place."""

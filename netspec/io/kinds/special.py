@@ -1,6 +1,7 @@
 """Enums, iterators and resources."""
 
 import enum
+import functools
 import itertools
 import types
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from netspec.core.copies.attributes import ABSENT, is_ours
-from netspec.core.copies.contents import library
+from netspec.core.copies.contents import is_row, library
 from netspec.core.copies.marks import mark_of
 from netspec.core.copies.reductions import take_apart
 from netspec.core.copies.resources import is_resource
@@ -18,7 +19,7 @@ from netspec.io.kinds.base import Kind, Node, Place, Reader, Unholdable, Writer
 from netspec.io.kinds.classes import class_for, is_makeable, name_of
 
 _SEQUENCE_ITERATORS = ("list_iterator", "tuple_iterator", "range_iterator")
-_NAMED_FUNCTIONS = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, np.ufunc)
+_NAMED_FUNCTIONS = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, np.ufunc, functools.partial)
 
 
 class Enumerated(Kind):
@@ -71,6 +72,27 @@ class Iterator(Kind):
         return iterator
 
 
+class Cell(Kind):
+    """A variable of a closure that a constructor made, such as a counter. Only the writer's own search finds one."""
+
+    name = "cell"
+    has_identity = False
+
+    def takes(self, value: Any) -> bool:
+        return False
+
+    def read(self, node: Node, existing: Any, reader: Reader) -> Any:
+        function = reader.made(node["like"])
+        if type(function) is types.FunctionType and function.__closure__:
+            cell = function.__closure__[node["index"]]
+            before = cell.cell_contents
+            if not (is_row(before) or is_row([before])):
+                raise NetspecError("a closure's variable is no longer plain data; has the class changed?")
+            reader.on_failure(lambda: setattr(cell, "cell_contents", before))
+            cell.cell_contents = reader.read(node["state"], before)
+        return ABSENT
+
+
 class Resource(Kind):
     """It is not stored. The reader keeps its own, and if it has none, leaves the attribute or key out."""
 
@@ -85,15 +107,16 @@ class Resource(Kind):
     def write(self, value: Any, place: Place, writer: Writer) -> Node:
         if place.owner is None and not any(label.startswith(".") for label in place.way):
             raise Unholdable(place, f"it is {show(value)}, which is no data")
-        if place.owner is not None and not writer.was_constructed(value):
+        if place.owner is not None and not writer.was_made(value):
             self._require_dispensable(value, place)
         return {}
 
     def _require_dispensable(self, value: Any, place: Place) -> None:
         """It raises for one that came later, unless the constructor's, or none at all, can take its place."""
         first = origin(place.owner).marks.get(place.way)
-        is_named = first is not None and first.kind in (cls.__qualname__ for cls in _NAMED_FUNCTIONS)
-        if is_named and type(value) in _NAMED_FUNCTIONS and first != mark_of(value):
+        was_named = first is not None and first.kind in (cls.__qualname__ for cls in _NAMED_FUNCTIONS)
+        is_another = first != mark_of(value) or type(value) is functools.partial  # whose mark lacks its arguments
+        if was_named and type(value) in _NAMED_FUNCTIONS and is_another:
             raise Unholdable(place, f"it is {show(value)}, where the constructor leaves another function")
         is_needed = type(value) is object or place.way[-1] == ".default_factory" or place.way[-1][1:-1].isdigit()
         if first is None and is_needed:
@@ -105,4 +128,4 @@ class Resource(Kind):
         return existing
 
 
-KINDS = (Enumerated(), Iterator(), Resource())
+KINDS = (Enumerated(), Iterator(), Cell(), Resource())

@@ -183,7 +183,7 @@ class Optimizer(StateDict):
         groups = [group["params"] for group in value.param_groups]
 
         def refer(parameter: Any) -> Node | None:
-            is_only_here = place.owner is not None and not writer.was_constructed(parameter)
+            is_only_here = place.owner is not None and not (writer.was_made(parameter) or writer.was_given(parameter))
             return writer.reference_to(parameter) or (writer.write(parameter, place) if is_only_here else None)
 
         writer.at_the_end(lambda: trained.extend(list(map(refer, group)) for group in groups))
