@@ -515,6 +515,24 @@ def test_a_module_and_its_global_generator_stay_themselves(route):
     assert (twin.library is np, twin.draw is np.random.normal) == (True, True)
 
 
+@netspec.register
+class Wired(Serializable):
+    def __init__(self, label=""):
+        self.output = L.DenseLayer(L.InputLayer((None, 2)), 1)
+        self.model = netspec.LayersPowered(self.output)
+        self.model.updates = 0
+
+
+@every_route
+def test_a_model_that_is_no_serializable_travels_with_its_maker(route, tmp_path):
+    agent = Wired()
+    agent.model.set_param_values([1, 2, 3])
+    agent.model.updates = 4
+    twin = route(route(agent, tmp_path), tmp_path)
+    assert (twin.model.get_output(twin.output, [[1, 1]]), twin.model.updates) == (6, 4)
+    assert twin.model is not agent.model
+
+
 class Scripted(Serializable):
     def __init__(self):
         self.net = torch.jit.script(torch.nn.Linear(1, 1))

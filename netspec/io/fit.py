@@ -27,6 +27,8 @@ Where = list[Any]
 
 def exact_spec(model: Any) -> Node:
     """Its `spec`, and maybe which lists there are `tuples`. It raises unless those give the same arguments back."""
+    if not hasattr(model, "to_spec"):
+        raise SpecError(f"a {type(model).__name__} has no spec; derive it from Serializable too")
     spec = model.to_spec()
     limits.check_extent(spec)
     plain.require_readable(model)
@@ -39,6 +41,8 @@ def exact_spec(model: Any) -> Node:
 
 
 def models_among_arguments(model: Any) -> list[tuple[Where, Any]]:
+    if not arguments_of(model):
+        return []
     found = ((where, value) for where, value, _ in _arguments(model, []) if is_model(value))
     return [([key if isinstance(key, str | int) else repr(key) for key in where], value) for where, value in found]
 

@@ -5,6 +5,7 @@ pickle. Only a leaf that cannot travel is exchanged for a stand-in, as are the c
 it. Most such stand-ins say: run the constructor again, and take what it leaves at this place.
 """
 
+import copy
 import functools
 import inspect
 import sys
@@ -15,17 +16,19 @@ from typing import Any
 
 from netspec.core import pickling, registry
 from netspec.core.copies import arrays, tensorflow
-from netspec.core.copies.attributes import has_insides, is_ours
+from netspec.core.copies.attributes import has_insides, is_ours, own_attributes
 from netspec.core.copies.birth import given_to, made_by, parts_of
-from netspec.core.copies.contents import is_code, is_opaque, places, text
+from netspec.core.copies.contents import is_code, is_opaque, is_row, places, text
 from netspec.core.copies.marks import mark_of
 from netspec.core.copies.reach import Node, Reach
 from netspec.core.copies.reductions import (
     Reduction,
     has_advanced,
     has_gradient_hooks,
+    is_bare_model,
     is_of_another_process,
     same,
+    with_state,
     with_values,
 )
 from netspec.core.copies.rerun import Remade, captured_by, carried, run_constructor
@@ -34,7 +37,7 @@ from netspec.core.copies.stand_ins import End, Rerun, StandIn, announced_maker_o
 from netspec.core.errors import NetspecError, printable, show
 from netspec.core.imports import is_a
 from netspec.core.nests import ATOMS, leaves, map_leaves
-from netspec.core.stateful import Origin, Stateful, Way, arguments_of, is_model, origin
+from netspec.core.stateful import Origin, Stateful, Way, arguments_of, is_model, origin, state_of
 
 
 @dataclass
@@ -177,6 +180,7 @@ class _Departure:
             raise _CannotTravel(value, self._way_to(value), "a new one would start over")
         return (
             self._for_framework(value)
+            or self._for_bare_model(value)
             or self._from_constructor(value, Remade.take)
             or self._by_value(value)
             or self._at(self._present_ways.get(id(value)), value)
@@ -263,6 +267,14 @@ class _Departure:
             return Reduction(same, (value,))
         fill, *numbers = (with_values, value.detach()) if has_gradient_hooks(value) else tensorflow.filling(value)
         return Reduction(fill, (StandIn(value, made), *map(self._substitute, numbers)))
+
+    def _for_bare_model(self, value: Any) -> Reduction | None:
+        """The constructor's counterpart, given the values and the attributes that are plain data."""
+        made = self._from_constructor(value, Remade.take) if is_bare_model(value) else None
+        if made is None:
+            return None
+        data = {name: x for name, x in own_attributes(value).items() if is_row(x) or is_row([x])}
+        return Reduction(with_state, (StandIn(value, made), copy.deepcopy(state_of(value)), data))
 
     def _for_origin(self, notes: Origin) -> Reduction:
         alive = {way: reference() for way, reference in notes.objects.items()}

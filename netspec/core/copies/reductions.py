@@ -25,7 +25,7 @@ from netspec.core.copies.contents import is_row, library
 from netspec.core.copies.marks import is_array
 from netspec.core.imports import is_a
 from netspec.core.nests import ATOMS
-from netspec.core.stateful import Stateful
+from netspec.core.stateful import Stateful, is_model, set_state
 
 # These would pickle, or seem to, but a copy would not be bound to what the original is bound to.
 _BOUND_TO_THE_PROCESS = (threading.Thread, logging.Handler, *weakref.ProxyTypes)
@@ -62,7 +62,7 @@ def travels_whole(value: Any) -> bool:
     if cls in weakref.ProxyTypes:
         return False
     if isinstance(value, Stateful):  # a model sees to its own attributes
-        return not is_bound_to_its_maker(value)
+        return not is_bound_to_its_maker(value) and not is_bare_model(value)
     if isinstance(value, type | types.FunctionType):
         return is_importable(value) and not registry.is_builtin(value)
     if isinstance(value, np.generic) or (is_array(value) and not tensorflow.is_variable(value)):
@@ -73,6 +73,11 @@ def travels_whole(value: Any) -> bool:
 def is_bound_to_its_maker(value: Any) -> bool:
     """Whether it is one of netspec's objects that mean something only beside the model that they are of."""
     return getattr(type(value), "_bound_to_its_maker", False)
+
+
+def is_bare_model(value: Any) -> bool:
+    """Whether it is a model but no `Serializable`, as a plain `LayersPowered` is. Only its maker can make another."""
+    return is_model(value) and not hasattr(value, "to_spec")
 
 
 def is_of_another_process(value: Any) -> bool:
@@ -161,6 +166,12 @@ def same(value: Any) -> Any:
 def with_values(tensor: Any, values: Any) -> Any:
     tensor.detach().copy_(values)
     return tensor
+
+
+def with_state(model: Any, state: dict[str, Any], attributes: dict[str, Any]) -> Any:
+    set_state(model, state)
+    vars(model).update(attributes)
+    return model
 
 
 def read_only(mapping: dict[Any, Any]) -> Any:

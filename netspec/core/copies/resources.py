@@ -59,7 +59,7 @@ def is_environment(value: Any) -> bool:
 
 def named_resources(model: Any) -> set[str]:
     """The attributes that its class names as resources."""
-    names = model.resource_attributes
+    names = getattr(model, "resource_attributes", ())
     return ({names} if isinstance(names, str) else set(names)) | tracking_attributes(model)
 
 
