@@ -88,6 +88,11 @@ def was_written_here(path: Path) -> bool:
     return False
 
 
+def holds_dtype(dtype: np.dtype[Any]) -> bool:
+    """Whether a tensor of the file can have this type."""
+    return dtype.kind in "fiub" and dtype.itemsize <= 8
+
+
 def is_json(data: Any) -> bool:
     """Whether JSON gives it back as it is."""
     with contextlib.suppress(TypeError, ValueError):

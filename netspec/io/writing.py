@@ -35,7 +35,7 @@ from netspec.core.stateful import (
     vector_length,
 )
 from netspec.io import fit
-from netspec.io.container import Tensors
+from netspec.io.container import Tensors, holds_dtype
 from netspec.io.kinds import KINDS, kind_of, variables_in
 from netspec.io.kinds.base import Node, Place, Unholdable
 from netspec.params.parameterized import storage_of
@@ -179,7 +179,7 @@ class FileWriter:
         return {"kind": "same", "as": first["id"]}
 
     def add_tensor(self, array: NDArray[Any], place: Place) -> str:
-        if array.dtype.kind not in "fiub" or array.dtype.itemsize > 8:
+        if not holds_dtype(array.dtype):
             raise Unholdable(place, f"it is a tensor of {array.dtype}, which a file cannot hold")
         name = f"{place.name[:200]}#{len(self.tensors)}".encode(errors="backslashreplace").decode()
         self.tensors[name] = np.asarray(array) if place.is_state else np.array(array)  # another thread may write
@@ -252,7 +252,7 @@ class FileWriter:
         try:
             return {"kind": "description", **fit.exact_spec(value)}
         except SpecError as error:
-            if id(value) in self._made or id(value) in self._given:
+            if self.was_made(value) or self.was_given(value):
                 return {"kind": "resource"}
             raise Unholdable(place, str(error)) from None
 

@@ -116,8 +116,8 @@ class _Cloning:
             value = left.get(way, ABSENT)
             if not is_covered and self._takes_effect(pair, way, value):
                 decided[way] = value
-        own = {name: x for name, x in vars(pair.new).items() if name in origin(pair.new).public}
-        return decided | {(f"/{name}",): x for name, x in own.items() if name in self._overridden(pair)}
+        named = self._overridden(pair) & origin(pair.new).public.keys()
+        return decided | {(f"/{name}",): x for name, x in vars(pair.new).items() if name in named}
 
     def _differences(self, pair: Pair, left: dict[Way, Any]) -> Iterator[Way]:
         """The places that hold an override, or something that follows from one. Holders come first."""

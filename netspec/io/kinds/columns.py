@@ -10,6 +10,7 @@ import numpy as np
 
 from netspec.core.errors import NetspecError
 from netspec.core.nests import ATOMS
+from netspec.io.container import holds_dtype
 from netspec.io.kinds.base import Node, Place, Reader, Writer
 from netspec.io.kinds.classes import class_for, is_makeable, name_of
 
@@ -37,7 +38,7 @@ def as_column(items: Sequence[Any]) -> Column | None:
 
 
 def _of_tensor(array: Any, form: str) -> Column | None:
-    if array.dtype.kind not in "fiub" or array.dtype.itemsize > 8:
+    if not holds_dtype(array.dtype):
         return None
     return lambda place, writer: {"of": form, "tensor": writer.add_tensor(array, place)}
 

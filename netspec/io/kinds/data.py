@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from netspec.core.errors import NetspecError, show
+from netspec.io.container import holds_dtype
 from netspec.io.kinds.base import Kind, Node, Place, Reader, Writer
 from netspec.io.kinds.classes import STANDARD
 from netspec.spaces.flattened import Flattened, marked, order_in
@@ -45,10 +46,6 @@ def _exactly(cls: Any, to_data: Callable[[Any], Any], from_data: Callable[[Any],
     return Simple(cls.__name__, lambda value: type(value) is cls, to_data, from_data or cls)
 
 
-def _is_numeric(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "fiub" and dtype.itemsize <= 8
-
-
 def _is_plain_slice(value: Any) -> bool:
     return type(value) is slice and all(x is None or type(x) is int for x in (value.start, value.stop, value.step))
 
@@ -74,7 +71,7 @@ def _is_plain_datetime(value: Any) -> bool:
 
 def _scalar(data: list[str]) -> Any:
     dtype, text = np.dtype(data[0]), data[1]
-    if not _is_numeric(dtype):
+    if not holds_dtype(dtype):
         raise NetspecError(f"{show(data[0])} is no type of number")
     return dtype.type(text == "True" if dtype.kind == "b" else text)
 
@@ -83,7 +80,7 @@ class Array(Kind):
     name = "array"
 
     def takes(self, value: Any) -> bool:
-        return type(value) in (np.ndarray, np.memmap, np.matrix, Flattened) and _is_numeric(value.dtype)
+        return type(value) in (np.ndarray, np.memmap, np.matrix, Flattened) and holds_dtype(value.dtype)
 
     def write(self, value: Any, place: Place, writer: Writer) -> Node:
         node: Node = {"tensor": writer.add_tensor(value, place)}
@@ -135,7 +132,7 @@ KINDS = (
     ),
     Simple(
         "scalar",
-        lambda x: isinstance(x, np.generic) and _is_numeric(x.dtype),
+        lambda x: isinstance(x, np.generic) and holds_dtype(x.dtype),
         lambda x: [x.dtype.name, repr(x.item())],
         _scalar,
     ),
