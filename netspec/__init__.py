@@ -3,13 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from netspec import _moved as _moved
 from netspec import distributions, layers, networks, ops, policies, spaces
+from netspec.copies.serializable import Serializable
 from netspec.core import registry
 from netspec.core.errors import LoadError, NetspecError, SpecError
 from netspec.core.registry import register
-from netspec.core.serializable import Serializable
 from netspec.engine.powered import LayersPowered
+from netspec.io.formats import module_names as _module_names
 from netspec.networks import MLP, ConvNetwork, GRUNetwork, LSTMNetwork, Network
 from netspec.params.joint import JointParameterized, soft_update
 from netspec.params.layout import ParamInfo
@@ -19,14 +19,14 @@ from netspec.specs.building import build, from_yaml, read_spec
 
 if TYPE_CHECKING:
     from netspec import legacy, optimizers, q_functions, regressors, rl
-    from netspec.export.c_header import export_c
-    from netspec.export.onnx import export_onnx
-    from netspec.export.saved_model import export_saved_model
     from netspec.importers.sb3 import load_sb3
     from netspec.importers.torch_files import read_state_dict
     from netspec.io.checkpoints import Checkpoint, Checkpoints
     from netspec.io.saved import load, read_metadata, save
     from netspec.optimizers import FlatObjective
+    from netspec.ship.c.header import export_c
+    from netspec.ship.onnx import export_onnx
+    from netspec.ship.saved_model import export_saved_model
     from netspec.specs.schema import json_schema
 
 vars(layers)["LayersPowered"] = LayersPowered  # where rllab's users look for it; `layers` cannot import the engine
@@ -83,9 +83,9 @@ _HOMES = {
     "Checkpoint": "io.checkpoints",
     "Checkpoints": "io.checkpoints",
     "FlatObjective": "optimizers",
-    "export_c": "export.c_header",
-    "export_onnx": "export.onnx",
-    "export_saved_model": "export.saved_model",
+    "export_c": "ship.c.header",
+    "export_onnx": "ship.onnx",
+    "export_saved_model": "ship.saved_model",
     "json_schema": "specs.schema",
     "load": "io.saved",
     "load_sb3": "importers.sb3",

@@ -12,8 +12,8 @@ import netspec
 from netspec.cli import commands, importing, outputs, plugins
 from netspec.core.errors import NetspecError, printable
 from netspec.core.kinds import COUNT, SIZE
-from netspec.core.paths import to_path
 from netspec.specs import limits
+from netspec.support.paths import to_path
 
 
 def main(argv: Sequence[str] | None = None) -> int:

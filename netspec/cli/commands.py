@@ -13,12 +13,12 @@ import netspec
 from netspec.cli import video
 from netspec.cli.opening import open_model, open_with_metadata
 from netspec.core.errors import MissingDependencyError, NetspecError, at, printable
-from netspec.core.progress import progress
 from netspec.rl.bounds import with_bounds_of
 from netspec.spaces.composite import in_order_of, slices_of
 from netspec.spaces.env_spec import make_env
 from netspec.spaces.partial import PartialDict, read_parts
 from netspec.specs.building import in_file
+from netspec.support.progress import progress
 
 
 def complain(error: BaseException) -> None:
@@ -127,9 +127,10 @@ def plot(args: Namespace) -> None:
 
 def export(args: Namespace) -> None:
     """Write a model that runs without netspec: x.onnx, the C header x.h, or else a SavedModel directory."""
-    from netspec.export import c_header, checks, onnx
-    from netspec.io.atomic import write_whole
-    from netspec.models.tracing import TracedModel
+    from netspec.ship import checks, onnx
+    from netspec.ship.c import header as c_header
+    from netspec.ship.traced_model import TracedModel
+    from netspec.support.atomic import write_whole
 
     suffix = "" if os.path.isdir(args.output) else os.path.splitext(args.output)[1].lower()
     if args.name is not None and suffix != ".h":

@@ -9,12 +9,12 @@ import numpy as np
 from netspec.core.errors import NetspecError, printable, unknown
 from netspec.core.imports import require
 from netspec.engine.powered import LayersPowered, graph_of
-from netspec.io.atomic import replacing
+from netspec.engine.signatures import Port, Signature, exported_signatures, identifiers
 from netspec.layers import Layer
 from netspec.layers.base import size_of, type_name
 from netspec.layers.statistics import scale
-from netspec.models.signatures import Port, Signature, exported_signatures, identifiers
 from netspec.spaces import Box
+from netspec.support.atomic import replacing
 
 _MOST_LAYERS = 300
 

@@ -9,8 +9,8 @@ import numpy as np
 import netspec
 from netspec.core.errors import NetspecError, expected, show
 from netspec.core.imports import require
-from netspec.io.atomic import replacing, scratch_beside
 from netspec.spaces.env_spec import make_env
+from netspec.support.atomic import replacing, scratch_beside
 
 
 def check(path: str, env: Any, env_id: str) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from netspec.copies.stateful import is_model
 from netspec.core.errors import SpecError
-from netspec.core.stateful import is_model
 
 _CODE = ("co_code", "co_consts", "co_names", "co_varnames", "co_freevars", "co_argcount", "co_kwonlyargcount")
 _WRAPPERS: dict[type, tuple[str, ...]] = {

@@ -6,9 +6,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from netspec.copies import construction
+from netspec.copies.birth import note_birth
 from netspec.core import formats
-from netspec.core.copies import construction
-from netspec.core.copies.birth import note_birth
 from netspec.core.nests import leaves
 from netspec.core.signature import Arguments, Signature
 

@@ -12,7 +12,16 @@ from netspec.core import key_order, naming, registry
 from netspec.core.alike import alike
 from netspec.core.errors import SpecError, at, expected, show
 from netspec.core.imports import require
-from netspec.core.kinds import FLAG, INTEGER, Kind, each, is_list, means_none, to_function, to_number
+from netspec.core.kinds import (
+    FLAG,
+    INTEGER,
+    Kind,
+    each,
+    is_list,
+    means_none,
+    to_function,
+    to_number,
+)
 from netspec.core.nests import leaves
 from netspec.core.signature import Arguments, Signature, without_none
 

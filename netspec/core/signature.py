@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from netspec.copies.pickling import snapshot
 from netspec.core.errors import SignatureError, SpecError, show, unknown
 from netspec.core.kinds import FORWARDED, Kind, optional
-from netspec.core.pickling import snapshot
 
 Arguments = dict[str, Any]
 _BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)

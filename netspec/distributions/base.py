@@ -8,13 +8,13 @@ from typing import Annotated, Any
 import numpy as np
 
 from netspec import ops
-from netspec.core.arrays import as_floats, framework_of, to_generator
-from netspec.core.descriptions import Value
+from netspec.copies.descriptions import Value
 from netspec.core.errors import NetspecError, show
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import SIZE, tuple_of
 from netspec.distributions.stretch import Stretch
 from netspec.ops import Array
+from netspec.support.arrays import as_floats, framework_of, to_generator
 
 Info = dict[str, Array]
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from netspec import ops
-from netspec.core.arrays import framework_of
 from netspec.core.errors import NetspecError
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Integer, Numbers, Size
@@ -16,6 +15,7 @@ from netspec.distributions.base import HUGE, TINY, Distribution, Info
 from netspec.ops import Array
 from netspec.ops.arrays import beside
 from netspec.ops.noise import relaxed_choice
+from netspec.support.arrays import framework_of
 
 
 class _FromLogits(Distribution):

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 import numpy as np
 
 from netspec import ops
-from netspec.core.arrays import Floats, framework_of
 from netspec.core.errors import SpecError
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import SIZE, Numbers, tuple_of
@@ -16,6 +15,7 @@ from netspec.distributions.base import Distribution, Info
 from netspec.distributions.stretch import Stretch
 from netspec.ops import Array
 from netspec.ops.arrays import beside
+from netspec.support.arrays import Floats, framework_of
 
 NO_BOUND = 1e30
 """A bound from here on, such as float32's largest number, only stands for none."""

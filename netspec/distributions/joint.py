@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from netspec import ops
-from netspec.core.arrays import backend_of, framework_of
 from netspec.core.errors import NetspecError, SpecError, show
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Flag
@@ -20,6 +19,7 @@ from netspec.spaces.base import SpaceLike
 from netspec.spaces.box import compact_bounds
 from netspec.spaces.composite import array_parts, leaves_of, nested, slices_of
 from netspec.spaces.flattened import as_flattened_by
+from netspec.support.arrays import backend_of, framework_of
 
 
 def family_for(space: Space, squash: bool = False) -> Distribution:

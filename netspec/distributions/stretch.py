@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netspec.core.arrays import Floats
 from netspec.ops import Array
 from netspec.ops.arrays import beside
+from netspec.support.arrays import Floats
 
 
 class Stretch:

@@ -11,7 +11,14 @@ import numpy as np
 
 from netspec.core.errors import NetspecError, SpecError, show, unknown
 from netspec.engine.readings import Readings
-from netspec.layers.base import InputLayer, Layer, Params, declared_params, holds_statistics, type_name
+from netspec.layers.base import (
+    InputLayer,
+    Layer,
+    Params,
+    declared_params,
+    holds_statistics,
+    type_name,
+)
 from netspec.layers.recurrent import Cell
 from netspec.ops import Array
 from netspec.params.layout import Layout

@@ -5,7 +5,6 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from netspec.core.arrays import backend_named, framework_of
 from netspec.core.errors import NetspecError, SpecError, at, expected
 from netspec.core.imports import is_tracing, no_autograph
 from netspec.core.kinds import POSITIVE, SEED
@@ -25,6 +24,7 @@ from netspec.params.parameterized import Parameterized
 from netspec.params.storage import Storage
 from netspec.params.summary import Row, summarize
 from netspec.params.transfer import Meanings
+from netspec.support.arrays import backend_named, framework_of
 
 Layers = Layer | str | Sequence[Layer | str]
 

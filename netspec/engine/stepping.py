@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.arrays import backend_of
 from netspec.core.errors import NetspecError, show
 from netspec.core.nests import map_leaves
 from netspec.engine.graph import Program
@@ -14,6 +13,7 @@ from netspec.layers.base import Layer, Params, bound
 from netspec.layers.recurrent import Cell, cell_functions
 from netspec.ops import Array
 from netspec.ops.backends.numpy import NUMPY
+from netspec.support.arrays import backend_of
 
 CellStates = dict[Any, Any]
 """The state of each cell, by the cell."""

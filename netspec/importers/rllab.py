@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core import paths
-from netspec.core.arrays import as_floats
+from netspec.copies.stateful import vector_length
 from netspec.core.errors import NetspecError, printable, show
 from netspec.core.plain import Spec
-from netspec.core.stateful import vector_length
 from netspec.engine.powered import graph_of
 from netspec.importers.machine import Call
 from netspec.importers.rllab_classes import spec_of
@@ -25,6 +23,8 @@ from netspec.rl.bounds import lacks_bounds
 from netspec.spaces import Box
 from netspec.spaces.unit import UnitBox
 from netspec.specs import building, limits
+from netspec.support import paths
+from netspec.support.arrays import as_floats
 
 NO_BOUNDS = (
     "a NormalizedEnv rescaled the policy's actions from [-1, 1], and the file lacks the environment's own bounds. "

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.arrays import as_floats
 from netspec.core.errors import NetspecError
 from netspec.engine.powered import LayersPowered, graph_of
 from netspec.layers import GRULayer, Layer, LSTMLayer
 from netspec.layers.base import declared_params, holds_statistics
+from netspec.support.arrays import as_floats
 
 Piece = tuple[str | None, tuple[int, ...]]
 """The parameter that a stretch of rllab's vector is, or is the next gate of, and its shape. None: it is unused."""

@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from netspec.core import paths
 from netspec.core.errors import NetspecError, at, show
 from netspec.core.kinds import FLAG, NAME, SIZE, to_function
 from netspec.importers import sbx_saved
@@ -24,6 +23,7 @@ from netspec.io.container import load_error
 from netspec.spaces import Box, Space
 from netspec.spaces.goals import GoalBox
 from netspec.specs import limits
+from netspec.support import paths
 
 _EXTRACTORS = [
     f"stable_baselines3.common.{module}.{name}"

@@ -17,7 +17,13 @@ from netspec.importers.machine import Call, Global
 from netspec.importers.records import Reader, StandIn
 from netspec.importers.sb3_spaces import Key, SpaceReader, arrays_of
 from netspec.importers.streams import Budget, Stream, Unreadable
-from netspec.importers.torch_files import POLICY, TorchFile, opened_members, read_policy, sb3_members
+from netspec.importers.torch_files import (
+    POLICY,
+    TorchFile,
+    opened_members,
+    read_policy,
+    sb3_members,
+)
 from netspec.io.container import looks_like_zip
 from netspec.spaces import Space
 

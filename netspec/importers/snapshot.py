@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core import paths
 from netspec.core.errors import show
 from netspec.importers.machine import Call
 from netspec.importers.records import Reader, dtype_of, entry_count
 from netspec.importers.streams import Stream, Unreadable, reading
 from netspec.specs import limits
+from netspec.support import paths
 
 
 def read_snapshot(path: paths.Path, *, max_bytes: int = limits.SNAPSHOT_BYTES) -> Any:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from netspec.core.errors import NetspecError, show
-from netspec.core.paths import Path
 from netspec.io.container import load_error
+from netspec.support.paths import Path
 
 
 class Unreadable(NetspecError):

@@ -9,7 +9,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from netspec.core import paths
 from netspec.core.errors import at, show
 from netspec.core.kinds import SIZE
 from netspec.importers.archives import Members, members_of_folder, members_of_zip
@@ -18,6 +17,7 @@ from netspec.importers.records import Reader, entry_count
 from netspec.importers.streams import Budget, Stream, Unreadable, reading
 from netspec.io.container import looks_like_zip
 from netspec.specs import limits
+from netspec.support import paths
 
 POLICY = "policy.pth"
 

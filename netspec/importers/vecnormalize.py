@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netspec.core import paths
 from netspec.core.errors import show
 from netspec.importers.machine import Call
 from netspec.importers.sb3_saved import Saved
@@ -21,6 +20,7 @@ from netspec.importers.streams import Unreadable
 from netspec.spaces import Box, Space
 from netspec.spaces.goals import GOAL_KEYS, GoalBox
 from netspec.spaces.images import Image
+from netspec.support import paths
 
 Floats = NDArray[np.float64]
 

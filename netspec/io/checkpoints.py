@@ -12,15 +12,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from netspec.core import formats, paths
+from netspec.copies.stateful import held
+from netspec.core import formats
 from netspec.core.errors import LoadError, NetspecError, at, show
 from netspec.core.kinds import COUNT, FLAG, SIZE
-from netspec.core.stateful import held
 from netspec.io import container, items
-from netspec.io.atomic import SCRATCH_PREFIX
 from netspec.io.formats import old_checkpoints
 from netspec.io.writing import FileWriter
 from netspec.specs import limits
+from netspec.support import paths
+from netspec.support.atomic import SCRATCH_PREFIX
 
 
 @dataclass(frozen=True)

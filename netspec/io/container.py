@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 from netspec.core.errors import LoadError, NetspecError, printable, show
 from netspec.core.formats import FORMAT_VERSION
 from netspec.core.imports import require
-from netspec.core.paths import Path
 from netspec.io import streams
-from netspec.io.atomic import replacing
 from netspec.io.streams import File
 from netspec.specs import limits
+from netspec.support.atomic import replacing
+from netspec.support.paths import Path
 
 _COMPACT = json.JSONEncoder(separators=(",", ":")).encode
 

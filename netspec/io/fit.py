@@ -8,18 +8,25 @@ from typing import Any
 
 import numpy as np
 
+from netspec.copies.contents import models_in, text
+from netspec.copies.stateful import (
+    all_arguments,
+    arguments_of,
+    binding_arguments,
+    is_model,
+    origin,
+    vector_length,
+)
 from netspec.core import key_order, naming, plain
-from netspec.core.arrays import Floats
-from netspec.core.copies.contents import models_in, text
 from netspec.core.errors import NetspecError, SpecError, printable, show
 from netspec.core.nests import leaves
-from netspec.core.stateful import all_arguments, arguments_of, binding_arguments, is_model, origin, vector_length
 from netspec.io import container
 from netspec.io.container import Tensors
 from netspec.io.kinds.base import Node, require_class
 from netspec.params.parameterized import storage_of
 from netspec.specs import limits
 from netspec.specs.building import build
+from netspec.support.arrays import Floats
 
 Where = list[Any]
 """The keys and positions that lead to a value in a spec."""

@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
+from netspec.copies.attributes import ABSENT
+from netspec.copies.contents import word
+from netspec.copies.stateful import is_model
 from netspec.core import formats, registry
-from netspec.core.copies.attributes import ABSENT
-from netspec.core.copies.contents import word
 from netspec.core.errors import NetspecError, expected, printable, show, unknown
-from netspec.core.stateful import is_model
 from netspec.io.container import Tensors
 from netspec.io.formats.old_checkpoints import OldRestore
 from netspec.io.kinds import KINDS, kind_of

@@ -8,12 +8,12 @@ import contextlib
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from netspec.core.copies.attributes import ABSENT
-from netspec.core.copies.birth import made_by
-from netspec.core.copies.contents import is_bulk, places
-from netspec.core.copies.rerun import unharmed
+from netspec.copies.attributes import ABSENT
+from netspec.copies.birth import made_by
+from netspec.copies.contents import is_bulk, places
+from netspec.copies.rerun import unharmed
+from netspec.copies.stateful import adopt, identity, is_model, origin, settings_of
 from netspec.core.errors import NetspecError, show
-from netspec.core.stateful import adopt, identity, is_model, origin, settings_of
 from netspec.io import fit
 from netspec.io.kinds.base import Node, cannot_make
 

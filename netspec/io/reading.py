@@ -11,16 +11,30 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from netspec.copies import records
+from netspec.copies.attributes import (
+    ABSENT,
+    can_travel,
+    own_attributes,
+    set_attribute,
+    set_own_attributes,
+)
+from netspec.copies.birth import kept_arguments
+from netspec.copies.contents import models_in, word
+from netspec.copies.descriptions import Description
+from netspec.copies.resources import is_resource, named_resources
+from netspec.copies.stateful import (
+    State,
+    inner_models,
+    live_variables,
+    origin,
+    set_state,
+    state_of,
+    vector_length,
+)
 from netspec.core import plain
-from netspec.core.copies import records
-from netspec.core.copies.attributes import ABSENT, can_travel, own_attributes, set_attribute, set_own_attributes
-from netspec.core.copies.birth import kept_arguments
-from netspec.core.copies.contents import models_in, word
-from netspec.core.copies.resources import is_resource, named_resources
-from netspec.core.descriptions import Description
 from netspec.core.errors import NetspecError, printable, show
 from netspec.core.nests import ATOMS
-from netspec.core.stateful import State, inner_models, live_variables, origin, set_state, state_of, vector_length
 from netspec.io import container, fit
 from netspec.io.kinds import KINDS, variables_in
 from netspec.io.kinds.base import Node

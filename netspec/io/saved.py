@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from netspec.copies.attributes import is_ours
+from netspec.copies.contents import models_in
+from netspec.copies.serializable import Serializable
+from netspec.copies.stateful import arguments_of, held, is_model, settings_of, vector_length
 from netspec.core import formats, registry
-from netspec.core.copies.attributes import is_ours
-from netspec.core.copies.contents import models_in
 from netspec.core.errors import NetspecError, expected, printable, show
-from netspec.core.serializable import Serializable
-from netspec.core.stateful import arguments_of, held, is_model, settings_of, vector_length
 from netspec.io import container, fit
 from netspec.io.kinds.base import Node, Place, Unholdable
 from netspec.io.metadata import to_metadata

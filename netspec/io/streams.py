@@ -6,7 +6,7 @@ import os
 from typing import IO, Any
 
 from netspec.core.errors import NetspecError, expected, printable, show
-from netspec.core.paths import Path, to_path
+from netspec.support.paths import Path, to_path
 
 File = Path | IO[bytes] | io.IOBase
 

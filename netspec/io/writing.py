@@ -12,16 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netspec.core import naming
-from netspec.core.copies import records, tensorflow
-from netspec.core.copies.attributes import attributes_of, own_attributes
-from netspec.core.copies.birth import given_to, kept_arguments, made_by
-from netspec.core.copies.contents import COLLECTIONS, entries, is_row, models_in, text, word
-from netspec.core.copies.marks import is_array, mark_of, random_state
-from netspec.core.copies.resources import is_resource, named_resources
-from netspec.core.errors import SpecError, show
-from netspec.core.serializable import Serializable
-from netspec.core.stateful import (
+from netspec.copies import records, tensorflow
+from netspec.copies.attributes import attributes_of, own_attributes
+from netspec.copies.birth import given_to, kept_arguments, made_by
+from netspec.copies.contents import COLLECTIONS, entries, is_row, models_in, text, word
+from netspec.copies.marks import is_array, mark_of, random_state
+from netspec.copies.resources import is_resource, named_resources
+from netspec.copies.serializable import Serializable
+from netspec.copies.stateful import (
     Mark,
     Way,
     arguments_of,
@@ -34,6 +32,8 @@ from netspec.core.stateful import (
     state_of,
     vector_length,
 )
+from netspec.core import naming
+from netspec.core.errors import SpecError, show
 from netspec.io import fit
 from netspec.io.container import Tensors, holds_dtype
 from netspec.io.kinds import KINDS, kind_of, variables_in

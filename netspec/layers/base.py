@@ -8,9 +8,8 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from netspec.copies.descriptions import Description
 from netspec.core import registry
-from netspec.core.arrays import backend_of
-from netspec.core.descriptions import Description
 from netspec.core.errors import SpecError, expected, show
 from netspec.core.kinds import SIZE, Kind, Name, Tags, means_none, to_list, to_tags
 from netspec.layers.initializers import ConstantInitializer, Initializer, Shape, to_initializer
@@ -18,6 +17,7 @@ from netspec.ops import Array, identity
 from netspec.ops.backends.numpy import NUMPY
 from netspec.ops.foreign import on_any_backend, within
 from netspec.specs import limits
+from netspec.support.arrays import backend_of
 
 Params = Mapping[str, Array]
 

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from netspec.copies.descriptions import Value
 from netspec.core import plain, registry
-from netspec.core.descriptions import Value
 from netspec.core.errors import SpecError
 from netspec.core.kinds import Kind, NonNegative, Number, Numbers, Positive
 from netspec.core.registry import register

@@ -6,12 +6,12 @@ from typing import Annotated
 import numpy as np
 
 from netspec import ops
-from netspec.core.arrays import backend_of
 from netspec.core.kinds import Forwarded, Size, one_of
 from netspec.core.registry import register
 from netspec.layers.base import Layer, Params
 from netspec.layers.initializers import XAVIER, ZEROS, Init
 from netspec.ops import Array
+from netspec.support.arrays import backend_of
 
 _LOWEST = np.finfo(np.float32).min  # as a Python float, NumPy 1 would widen the result to float64
 _NO_SCORE = -1e30  # finite, so that a softmax over nothing else is too

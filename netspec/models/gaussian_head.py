@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from netspec import ops
-from netspec.core.arrays import Floats
 from netspec.core.kinds import Forwarded
 from netspec.engine.graph import Graph
 from netspec.layers import Layer, ParamLayer
@@ -15,6 +14,7 @@ from netspec.layers.base import Params
 from netspec.models.wiring import Wiring, last_hidden
 from netspec.networks.stacks import MLP
 from netspec.ops import Array
+from netspec.support.arrays import Floats
 
 
 def std_to_raw(std: float | Sequence[float], softplus: bool) -> Any:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from netspec import ops
-from netspec.core.arrays import backend_of
 from netspec.core.errors import NetspecError, SpecError, show
 from netspec.layers import Layer
 from netspec.layers.base import Params
@@ -15,6 +14,7 @@ from netspec.ops import Array
 from netspec.spaces import Discrete, MultiBinary, MultiDiscrete, Space
 from netspec.spaces.composite import array_parts, slices_of
 from netspec.spaces.discrete import choice_counts
+from netspec.support.arrays import backend_of
 
 RULED_OUT = -1e9
 """An illegal choice's logit or value. Its probability is exactly 0, and sums of its squares are still finite."""

@@ -8,22 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netspec import ops
-from netspec.core.arrays import Floats, as_floats, non_finite_word
+from netspec.copies.serializable import Serializable
+from netspec.copies.stateful import State, held
 from netspec.core.errors import NetspecError, SpecError, at, show
 from netspec.core.formats import is_reading
 from netspec.core.kinds import Forwarded
-from netspec.core.precision import require_float32_resolves, unrounded
-from netspec.core.ranks import Ranks
-from netspec.core.serializable import Serializable
-from netspec.core.stateful import State, held
 from netspec.engine.meanings import meanings_of
 from netspec.engine.powered import LayersPowered, graph_of
+from netspec.engine.signatures import Port, Signature, of_graph
 from netspec.layers import Layer
 from netspec.layers.base import Params
 from netspec.layers.statistics import merged, statistics_of
 from netspec.models.masks import Mask
 from netspec.models.observing import Observing
-from netspec.models.signatures import Port, Signature, of_graph
+from netspec.models.precision import require_float32_resolves, unrounded
 from netspec.ops.backends.numpy import NUMPY
 from netspec.params.parameterized import same_layout, storage_of
 from netspec.params.transfer import Meanings
@@ -31,6 +29,8 @@ from netspec.spaces import Box, Space
 from netspec.spaces.composite import boxes_of, in_order_of, part_sizes, places
 from netspec.spaces.env_spec import EnvSpec, EnvSpecLike
 from netspec.spaces.flattened import as_flattened_by
+from netspec.support.arrays import Floats, as_floats, non_finite_word
+from netspec.support.ranks import Ranks
 
 
 class Observer(LayersPowered, Serializable):

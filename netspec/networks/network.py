@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
+from netspec.copies.serializable import Serializable
 from netspec.core import plain
 from netspec.core.errors import NetspecError, SpecError, expected
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Kind, Name, Seed, is_list
 from netspec.core.registry import register
-from netspec.core.serializable import Serializable
 from netspec.engine.evaluate import Evaluation
 from netspec.engine.graph import Graph
 from netspec.engine.powered import LayersPowered, graph_of

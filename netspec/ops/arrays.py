@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.arrays import BACKENDS, backend_of
 from netspec.ops.backends.base import Array as Array
 from netspec.ops.backends.base import Axis
 from netspec.ops.backends.numpy import NUMPY
+from netspec.support.arrays import BACKENDS, backend_of
 
 
 def is_numpy(*arrays: Array) -> bool:

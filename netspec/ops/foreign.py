@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from netspec.core import registry
-from netspec.core.arrays import backend_named, backend_of
 from netspec.core.errors import NetspecError, printable, show
 from netspec.ops.arrays import Array
 from netspec.ops.backends.numpy import NUMPY
+from netspec.support.arrays import backend_named, backend_of
 
 _need_tensorflow: set[int] = set()  # by identity; the registry keeps each function alive
 _OTHER_FRAMEWORKS = {"torch": "PyTorch", "jax": "JAX", "jaxlib": "JAX", "flax": "JAX"}

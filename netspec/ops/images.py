@@ -1,7 +1,7 @@
 """Convolution and pooling on `[batch, height, width, channels]`, with SAME and VALID as TensorFlow defines them."""
 
-from netspec.core.arrays import backend_of
 from netspec.ops.backends.base import Array, Pair
+from netspec.support.arrays import backend_of
 
 
 def conv2d(x: Array, W: Array, stride: Pair = (1, 1), pad: str = "VALID") -> Array:

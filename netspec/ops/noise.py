@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.arrays import backend_of
 from netspec.ops.arrays import Array, argmax, cast, one_hot, stop_gradient
 from netspec.ops.backends.numpy import NUMPY
 from netspec.ops.nonlinearities import softmax
+from netspec.support.arrays import backend_of
 
 
 def random_normal(like: Array, source: Any) -> Array:

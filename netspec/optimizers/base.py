@@ -3,17 +3,24 @@
 from dataclasses import replace
 from typing import Annotated, Any
 
-from netspec.core.copies import construction
+from netspec.copies import construction
+from netspec.copies.serializable import Serializable
 from netspec.core.errors import NetspecError, SpecError, at, expected, show
 from netspec.core.kinds import POSITIVE, Seed, Size, Tags
 from netspec.core.plain import as_call, dump_call, nested
-from netspec.core.ranks import Ranks
-from netspec.core.seeded import Stream, reseed
-from netspec.core.serializable import Serializable
 from netspec.optimizers.blas import one_blas_thread
 from netspec.optimizers.functions import Loss, MeanKL, constraint_function
-from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step, batch_for, make_problem
+from netspec.optimizers.step import (
+    OptimizationResult,
+    Problem,
+    Rejected,
+    Step,
+    batch_for,
+    make_problem,
+)
 from netspec.params.parameterized import Parameterized
+from netspec.support.ranks import Ranks
+from netspec.support.seeded import Stream, reseed
 
 _DIFFER_BEFORE = (
     "the ranks hold different values of {}; share statistics with update_normalizer(..., comm=comm), "

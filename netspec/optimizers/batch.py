@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netspec.core.arrays import as_floats, non_finite_word
 from netspec.core.errors import NetspecError, show
 from netspec.core.imports import tf
+from netspec.support.arrays import as_floats, non_finite_word
 
 _LEAF = ("leaf",)
 

@@ -4,15 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netspec.core.arrays import Floats
 from netspec.core.imports import tf
-from netspec.core.ranks import Ranks
 from netspec.engine.graph import Graph
 from netspec.engine.powered import LayersPowered, graph_of
 from netspec.layers.base import Layer, Params
 from netspec.layers.normalization import decayed
 from netspec.ops import Array
 from netspec.params.parameterized import Parameterized, storage_of
+from netspec.support.arrays import Floats
+from netspec.support.ranks import Ranks
 
 
 class _Tally(NamedTuple):

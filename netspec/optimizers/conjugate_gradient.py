@@ -7,8 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from netspec import ops
-from netspec.core.arrays import backend_of
-from netspec.core.descriptions import Value
+from netspec.copies.descriptions import Value
 from netspec.core.imports import tf
 from netspec.core.kinds import Flag, Forwarded, Fraction, NonNegative, Positive, Size
 from netspec.core.plain import nested
@@ -20,6 +19,7 @@ from netspec.optimizers.functions import KL, Product
 from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step
 from netspec.optimizers.tiles import Tiling
 from netspec.optimizers.traced import Doubles, Traced
+from netspec.support.arrays import backend_of
 
 
 def conjugate_gradient(product: Product, b: Array, iterations: int) -> list[Array]:

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from netspec import ops
-from netspec.core.copies import construction
+from netspec.copies import construction
+from netspec.copies.stateful import State
 from netspec.core.errors import NetspecError
 from netspec.core.kinds import Flag, Forwarded, Function, NonNegative, Positive, Size
 from netspec.core.plain import Spec, as_call, dump_call
-from netspec.core.progress import progress
 from netspec.core.registry import register
-from netspec.core.stateful import State
 from netspec.ops import Array
 from netspec.optimizers.base import Optimizer
 from netspec.optimizers.batch import Batch
@@ -23,6 +22,7 @@ from netspec.optimizers.stopping import Stopping
 from netspec.optimizers.traced import Doubles
 from netspec.optimizers.update_rules import Adam, KerasRule, Slots
 from netspec.params.parameterized import Parameterized, storage_of
+from netspec.support.progress import progress
 
 
 @register

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from netspec.copies.stateful import State
 from netspec.core.errors import NetspecError, SpecError
 from netspec.core.imports import require
 from netspec.core.kinds import Forwarded, Positive, Size
 from netspec.core.registry import register
-from netspec.core.stateful import State
 from netspec.ops import Array
 from netspec.optimizers.base import Optimizer
 from netspec.optimizers.functions import gradient

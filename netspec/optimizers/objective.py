@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.copies import construction
+from netspec.copies import construction
 from netspec.core.kinds import Tags
 from netspec.optimizers.functions import Loss
 from netspec.optimizers.step import Step, batch_for, make_problem

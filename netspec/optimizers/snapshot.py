@@ -22,12 +22,12 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.arrays import backend_of
 from netspec.core.imports import tf
 from netspec.core.plain import as_call
 from netspec.engine.powered import LayersPowered, graph_of
 from netspec.optimizers.reads import Link, Read, reads_of
 from netspec.params.parameterized import Parameterized
+from netspec.support.arrays import backend_of
 
 Snapshot = dict[tuple[str, ...], Any]
 """Something comparable for each value, by the reads that lead to it."""

@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.arrays import Floats
 from netspec.core.errors import NetspecError, expected
 from netspec.core.kinds import to_tags
 from netspec.core.nests import leaves
-from netspec.core.ranks import Ranks
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.batch_norms import BatchNorms
 from netspec.optimizers.functions import Loss, Scalar, UserFunction
@@ -23,6 +21,8 @@ from netspec.params.layout import Layout
 from netspec.params.parameterized import Parameterized, storage_of
 from netspec.spaces import Space
 from netspec.spaces.flattened import Order, differ, order_in, order_of
+from netspec.support.arrays import Floats
+from netspec.support.ranks import Ranks
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.arrays import Floats
 from netspec.core.imports import tf, traced
 from netspec.ops import Array
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import KL, Product
 from netspec.optimizers.traces import Traces
 from netspec.optimizers.xla import suits_xla
+from netspec.support.arrays import Floats
 
 _ROWS = 128
 _TILES_A_CALL = 4  # each call into XLA has a fixed cost, and the cores share the calls

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.arrays import Floats
 from netspec.core.imports import require
+from netspec.support.arrays import Floats
 
 
 class Captures:

@@ -7,19 +7,19 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from netspec.core.arrays import Floats, backend_named, backend_of
+from netspec.copies.serializable import Serializable
+from netspec.copies.stateful import held, identity
 from netspec.core.errors import NetspecError, SpecError, expected, show
 from netspec.core.imports import is_tracing, no_autograph
 from netspec.core.kinds import Kind, tuple_of
 from netspec.core.plain import build
 from netspec.core.registry import register
-from netspec.core.serializable import Serializable
-from netspec.core.stateful import held, identity
-from netspec.core.transformations import under_jit
 from netspec.params.layout import Layout
 from netspec.params.parameterized import Parameterized, storage_of
 from netspec.params.summary import Row, summarize
 from netspec.params.transfer import Meanings, counterparts, row_orders
+from netspec.support.arrays import Floats, backend_named, backend_of
+from netspec.support.transformations import under_jit
 
 
 def _to_model(value: Any) -> Parameterized:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netspec.core.arrays import Floats, as_floats, non_finite_word
 from netspec.core.errors import NetspecError, show, unknown
+from netspec.support.arrays import Floats, as_floats, non_finite_word
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.arrays import Floats, as_floats, backend_of
+from netspec.copies.stateful import State, Stateful, origin
 from netspec.core.errors import LoadError, NetspecError, expected, show, unknown
 from netspec.core.imports import no_autograph
-from netspec.core.seeded import Stream, reseed
-from netspec.core.stateful import State, Stateful, origin
 from netspec.params.layout import Layout, ParamInfo
 from netspec.params.storage import Storage
 from netspec.params.summary import Row
-from netspec.params.transfer import Meanings, Pairs, Side, carried_over, counterparts, pairs_that_fit
+from netspec.params.transfer import (
+    Meanings,
+    Pairs,
+    Side,
+    carried_over,
+    counterparts,
+    pairs_that_fit,
+)
+from netspec.support.arrays import Floats, as_floats, backend_of
+from netspec.support.seeded import Stream, reseed
 
 
 class Parameterized(Stateful):

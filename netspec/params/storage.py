@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.arrays import Floats
 from netspec.core.errors import NetspecError
-from netspec.core.forks import ForkAware, Lock
 from netspec.core.imports import is_tracing
-from netspec.core.transformations import recording, under_jit
 from netspec.params.captures import Captures
 from netspec.params.layout import Layout
 from netspec.params.variables import Variables, join_tensors
+from netspec.support.arrays import Floats
+from netspec.support.forks import ForkAware, Lock
+from netspec.support.transformations import recording, under_jit
 
 
 class Storage(ForkAware):

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from netspec.core.arrays import Floats
 from netspec.core.errors import NetspecError, show
 from netspec.params.layout import Layout
+from netspec.support.arrays import Floats
 
 Pairs = Mapping[str, str]
 """For each parameter to be written, the name of the source's that it comes from."""

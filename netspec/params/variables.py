@@ -3,10 +3,10 @@
 import functools
 from typing import Any
 
-from netspec.core.arrays import Floats, backend_named
 from netspec.core.errors import NetspecError
 from netspec.core.imports import is_tracing, tf, traced
 from netspec.params.layout import Layout
+from netspec.support.arrays import Floats, backend_named
 
 
 class _Name(str):

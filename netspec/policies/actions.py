@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.arrays import BACKENDS, as_floats, non_finite_word
 from netspec.core.errors import NetspecError, SpecError
 from netspec.distributions.stretch import float32_at_least, float32_at_most
 from netspec.ops import Array
@@ -15,6 +14,7 @@ from netspec.ops.backends.numpy import NUMPY
 from netspec.spaces import Box, Space
 from netspec.spaces.box import compact_bounds
 from netspec.spaces.composite import array_parts, leaves_of, nested, slices_of, with_parts
+from netspec.support.arrays import BACKENDS, as_floats, non_finite_word
 
 
 class Actions:

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.arrays import Floats, non_finite_word
 from netspec.core.errors import NetspecError
-from netspec.core.seeded import Stream
 from netspec.distributions.base import Formulas, Info
 from netspec.engine.graph import Program
 from netspec.engine.stepping import Stepper
 from netspec.layers.base import gives_new_array
 from netspec.models.masks import Mask
 from netspec.policies.episodes import Episodes, to_mask
+from netspec.support.arrays import Floats, non_finite_word
+from netspec.support.seeded import Stream
 
 
 def decide(family: Formulas, outputs: Sequence[Any], noise: Any) -> tuple[Any, Info]:

@@ -9,21 +9,20 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 
 from netspec import ops
-from netspec.core.arrays import as_floats, backend_of, framework_of
-from netspec.core.copies import construction
+from netspec.copies import construction
+from netspec.copies.stateful import State
 from netspec.core.errors import NetspecError, SpecError, show, unknown
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import SIZE, Flag, Forwarded, Tags, mapping_of, to_tags
-from netspec.core.stateful import State
 from netspec.distributions.base import Distribution, Info
 from netspec.distributions.joint import Joint
+from netspec.engine.overrides import call_acting, overrides, refuse_overrides
+from netspec.engine.signatures import Named, Signature, identifiers
 from netspec.engine.stepping import step
 from netspec.layers import ConcatLayer, Layer
 from netspec.layers.base import Params
 from netspec.models.gaussian_head import restart_std
 from netspec.models.observer import Observer
-from netspec.models.overrides import call_acting, overrides, refuse_overrides
-from netspec.models.signatures import Named, Signature, identifiers
 from netspec.models.wiring import last_hidden
 from netspec.ops import Array
 from netspec.ops.backends.numpy import NUMPY
@@ -36,6 +35,7 @@ from netspec.spaces import Box
 from netspec.spaces.composite import array_parts
 from netspec.spaces.env_spec import EnvSpecLike
 from netspec.spaces.flattened import as_flattened_by
+from netspec.support.arrays import as_floats, backend_of, framework_of
 
 _FLOAT32 = np.dtype(np.float32)
 _IN_ACT = ("env_action", "get_action")  # a compiled `act` stands for these, unless the user has replaced one
@@ -157,7 +157,7 @@ class Policy(Observer):
 
         It needs a C compiler: `CC`, else `cc`. Outputs agree to 1e-5; all else is as before. A copy is not compiled.
         """
-        from netspec.policies.compiled import CompiledActor, Kernel
+        from netspec.ship.native.kernel import CompiledActor, Kernel
 
         kernel = Kernel(self._signatures(), self._param_layout, self.distribution.dist_info_keys, self.action_space)
         exact = all(x.dtype == _FLOAT32 for x in array_parts(self.action_space).values() if isinstance(x, Box))

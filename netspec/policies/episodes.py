@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netspec.core.arrays import Floats, as_floats
 from netspec.core.errors import NetspecError, show
 from netspec.core.nests import map_leaves
 from netspec.engine.graph import Graph
 from netspec.engine.stepping import Stepper
+from netspec.support.arrays import Floats, as_floats
 
 
 def to_mask(dones: Any) -> NDArray[np.bool_]:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from netspec import ops
-from netspec.core.arrays import framework_of
+from netspec.copies.stateful import State
 from netspec.core.errors import SpecError
 from netspec.core.formats import is_reading
 from netspec.core.imports import no_autograph
@@ -27,7 +27,6 @@ from netspec.core.kinds import (
     tuple_of,
 )
 from netspec.core.registry import register
-from netspec.core.stateful import State
 from netspec.distributions import Distribution
 from netspec.distributions.base import Info
 from netspec.distributions.gaussian import with_same_noise
@@ -46,6 +45,7 @@ from netspec.policies.cells import Gru, Lstm
 from netspec.spaces import Box
 from netspec.spaces.env_spec import EnvSpecLike
 from netspec.spaces.flattened import as_flattened_by
+from netspec.support.arrays import framework_of
 
 _SEVERAL = tuple_of(POSITIVE, 1)
 _STDS = Kind(lambda value: (_SEVERAL if is_list(value) else POSITIVE).convert(value), _SEVERAL.schema)

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netspec import ops
-from netspec.core.arrays import Floats
 from netspec.core.registry import is_builtin
 from netspec.engine.graph import post_order
 from netspec.layers import (
@@ -26,6 +25,7 @@ from netspec.layers import (
     SliceLayer,
 )
 from netspec.layers.base import nonlinearity_of
+from netspec.support.arrays import Floats
 
 _RANGES: dict[Any, tuple[float, float]] = {
     ops.tanh: (-1, 1),

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from netspec import ops
-from netspec.core.arrays import framework_of
 from netspec.core.errors import NetspecError, SpecError
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Flag, Forwarded, Function, Size, Sizes
@@ -19,6 +18,7 @@ from netspec.ops import Array
 from netspec.ops.backends.numpy import NUMPY
 from netspec.q_functions.quantiles import QuantileDueling, QuantileMean
 from netspec.spaces.env_spec import EnvSpecLike
+from netspec.support.arrays import framework_of
 
 
 class QFunction(Observer):

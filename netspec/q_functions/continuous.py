@@ -4,16 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from netspec import ops
-from netspec.core.arrays import framework_of
 from netspec.core.errors import SpecError, expected
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Flag, Forwarded, Function, Integer
 from netspec.core.registry import register
+from netspec.engine.overrides import overrides
+from netspec.engine.signatures import Named, Port, Signature, whole_vector
 from netspec.engine.stepping import step
 from netspec.layers import BatchNormLayer, ConcatLayer, InputLayer, Layer
 from netspec.layers.base import Params
-from netspec.models.overrides import overrides
-from netspec.models.signatures import Named, Port, Signature, whole_vector
 from netspec.models.wiring import as_vector, in_shape
 from netspec.networks.network import Network, NetworkLike, blueprint_of
 from netspec.networks.nodes import Node
@@ -23,6 +22,7 @@ from netspec.ops.backends.numpy import NUMPY
 from netspec.q_functions.base import QFunction
 from netspec.spaces import Box
 from netspec.spaces.env_spec import EnvSpecLike
+from netspec.support.arrays import framework_of
 
 
 @register

@@ -7,20 +7,19 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 
 from netspec import ops
-from netspec.core.arrays import backend_of, framework_of
-from netspec.core.copies import construction
+from netspec.copies import construction
 from netspec.core.errors import NetspecError
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Forwarded, Kind
 from netspec.core.registry import register
 from netspec.distributions import Categorical
 from netspec.distributions.base import Formulas
+from netspec.engine.overrides import overrides
+from netspec.engine.signatures import Named, Signature, whole_vector
 from netspec.engine.stepping import step
 from netspec.layers import DuelingLayer
 from netspec.layers.base import Params
 from netspec.layers.merge import DUELING_MODE
-from netspec.models.overrides import overrides
-from netspec.models.signatures import Named, Signature, whole_vector
 from netspec.models.wiring import last_hidden
 from netspec.networks.network import NetworkLike
 from netspec.networks.stacks import MLP_OPTIONS
@@ -31,6 +30,7 @@ from netspec.q_functions.base import QFunction
 from netspec.q_functions.quantiles import QuantileDueling
 from netspec.spaces import Discrete
 from netspec.spaces.env_spec import EnvSpecLike
+from netspec.support.arrays import backend_of, framework_of
 
 Q = TypeVar("Q", bound="DiscreteMLPQFunction")
 
@@ -162,7 +162,7 @@ class DiscreteMLPQFunction(QFunction):
 
     def compile(self: Q) -> Q:
         """Makes `act` and `get_actions` go through generated C, as `Policy.compile` does. It returns the critic."""
-        from netspec.policies.compiled import CompiledActor, Kernel
+        from netspec.ship.native.kernel import CompiledActor, Kernel
 
         predict = self._signatures()["predict"]
 

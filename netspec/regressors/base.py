@@ -9,21 +9,20 @@ from typing import Annotated, Any
 import numpy as np
 
 from netspec import ops
-from netspec.core.arrays import Floats, as_floats
+from netspec.copies.serializable import Serializable
+from netspec.copies.stateful import set_state, state_of
 from netspec.core.errors import NetspecError, SpecError, at
 from netspec.core.kinds import Flag, Forwarded, Function, Size, Sizes, SomeSizes, to_tags
 from netspec.core.plain import as_call
-from netspec.core.serializable import Serializable
-from netspec.core.stateful import set_state, state_of
+from netspec.engine.overrides import overrides
 from netspec.engine.powered import LayersPowered
+from netspec.engine.signatures import Named, Port, Signature, whole_vector
 from netspec.engine.stepping import step
 from netspec.layers import InputLayer, Layer
 from netspec.layers.base import Params, declared_params
 from netspec.layers.dense import is_affine, is_linear
 from netspec.layers.statistics import STATISTIC, Standardize, Unstandardize, standardized
-from netspec.models.overrides import overrides
 from netspec.models.rescaling import move_input_statistics, move_output_statistics
-from netspec.models.signatures import Named, Port, Signature, whole_vector
 from netspec.models.wiring import Wiring
 from netspec.networks import MLP, Network
 from netspec.ops import Array
@@ -33,6 +32,7 @@ from netspec.optimizers.batch import Batch
 from netspec.optimizers.blas import one_blas_thread
 from netspec.regressors.data import Data, require_finite, require_resolved
 from netspec.regressors.result import FitResult, report
+from netspec.support.arrays import Floats, as_floats
 
 
 class Regressor(LayersPowered, Serializable):

@@ -7,7 +7,17 @@ import numpy as np
 
 from netspec import ops
 from netspec.core.imports import no_autograph
-from netspec.core.kinds import Flag, Forwarded, Fraction, Function, Positive, Size, Sizes, SomeSizes, to_tags
+from netspec.core.kinds import (
+    Flag,
+    Forwarded,
+    Fraction,
+    Function,
+    Positive,
+    Size,
+    Sizes,
+    SomeSizes,
+    to_tags,
+)
 from netspec.core.plain import as_call
 from netspec.core.registry import register
 from netspec.distributions import DiagonalGaussian

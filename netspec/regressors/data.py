@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netspec.core.arrays import Floats, as_floats, non_finite_word
 from netspec.core.errors import NetspecError
-from netspec.core.precision import require_float32_resolves, unrounded
 from netspec.layers.statistics import statistics_of
+from netspec.models.precision import require_float32_resolves, unrounded
 from netspec.ops import Array
+from netspec.support.arrays import Floats, as_floats, non_finite_word
 
 
 class Data(NamedTuple):

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.arrays import framework_of
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Flag, Forwarded, Positive, Size, SomeSizes
 from netspec.distributions.base import Distribution, Formulas, Info
-from netspec.models.signatures import Named
+from netspec.engine.signatures import Named
 from netspec.ops import Array
 from netspec.optimizers import MeanKL, OptimizationResult, Optimizer
 from netspec.optimizers.base import at_minimum
 from netspec.regressors.base import Regressor
 from netspec.regressors.data import Data
+from netspec.support.arrays import framework_of
 
 
 class ProbabilisticRegressor(Regressor):

@@ -2,7 +2,13 @@
 
 from netspec.rl.baselines import LinearFeatureBaseline, RegressorBaseline
 from netspec.rl.collector import Collector
-from netspec.rl.exploration import EpsilonGreedy, Exploration, GaussianNoise, OrnsteinUhlenbeckNoise, ParameterNoise
+from netspec.rl.exploration import (
+    EpsilonGreedy,
+    Exploration,
+    GaussianNoise,
+    OrnsteinUhlenbeckNoise,
+    ParameterNoise,
+)
 from netspec.rl.log import Log
 from netspec.rl.paths import concat_paths, pad_paths
 from netspec.rl.pop_art import PopArt

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from netspec.copies.serializable import Serializable
+from netspec.copies.stateful import State
 from netspec.core.errors import NetspecError
 from netspec.core.kinds import Positive
 from netspec.core.plain import nested
 from netspec.core.registry import register
-from netspec.core.serializable import Serializable
-from netspec.core.stateful import State
 from netspec.regressors import Regressor
 from netspec.rl.paths import Path
 from netspec.spaces.env_spec import EnvSpecLike

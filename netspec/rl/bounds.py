@@ -10,7 +10,7 @@ import numpy as np
 
 from netspec.core.errors import NetspecError, SpecError, show
 from netspec.distributions.gaussian import NO_BOUND
-from netspec.models.overrides import overrides
+from netspec.engine.overrides import overrides
 from netspec.policies.actions import Actions
 from netspec.spaces import Box, Space
 from netspec.spaces.base import to_space

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from netspec.copies.serializable import Serializable
+from netspec.copies.stateful import State
 from netspec.core.errors import NetspecError
 from netspec.core.kinds import Forwarded, NonNegative, Number, Positive, Seed
 from netspec.core.registry import register
-from netspec.core.seeded import Stream, reseed
-from netspec.core.serializable import Serializable
-from netspec.core.stateful import State
 from netspec.models.observer import mask_of
 from netspec.policies import Policy
 from netspec.policies.base import raw_action_space, rescale_actions_of
@@ -18,6 +17,7 @@ from netspec.rl.sampling import get_action_of
 from netspec.rl.schedules import ConstantSchedule, ScheduleLike
 from netspec.spaces import Box, Discrete, MultiDiscrete
 from netspec.spaces.composite import slices_of
+from netspec.support.seeded import Stream, reseed
 
 _TENTH, _OU_SIGMA = ConstantSchedule(0.1), ConstantSchedule(0.3)
 _CHOICES = (Discrete, MultiDiscrete)

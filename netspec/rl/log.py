@@ -5,7 +5,7 @@ from typing import Any
 
 from netspec.core.errors import printable
 from netspec.core.imports import require
-from netspec.core.paths import to_path
+from netspec.support.paths import to_path
 
 
 class Log:

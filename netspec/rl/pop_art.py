@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.descriptions import Value
+from netspec.copies.descriptions import Value
 from netspec.core.errors import NetspecError
 from netspec.core.kinds import Fraction, Positive
 from netspec.core.registry import register

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from netspec.copies.stateful import State
 from netspec.core.errors import SpecError
-from netspec.core.stateful import State
 from netspec.spaces import Box, Space
 from netspec.spaces.composite import array_parts
 from netspec.spaces.flattened import Order, reordered

@@ -7,14 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from netspec.core.arrays import as_floats
+from netspec.copies.serializable import Serializable
+from netspec.copies.stateful import State
 from netspec.core.errors import NetspecError, show
-from netspec.core.forks import Lock
 from netspec.core.kinds import Forwarded, Fraction, NonNegative, Positive, Seed, Size
 from netspec.core.registry import register
-from netspec.core.seeded import Stream, reseed
-from netspec.core.serializable import Serializable
-from netspec.core.stateful import State
 from netspec.layers.statistics import statistics_of
 from netspec.rl import refitting, reuse
 from netspec.rl.paths import Path
@@ -25,6 +22,9 @@ from netspec.spaces import Box, Space
 from netspec.spaces.composite import leaves_of, slices_of
 from netspec.spaces.env_spec import EnvSpecLike
 from netspec.spaces.flattened import Order, differ, marked, order_in, order_of
+from netspec.support.arrays import as_floats
+from netspec.support.forks import Lock
+from netspec.support.seeded import Stream, reseed
 
 _BETA = ConstantSchedule(0.4)
 

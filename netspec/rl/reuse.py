@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from netspec.core.arrays import backend_of
 from netspec.core.errors import NetspecError
 from netspec.spaces import Space
 from netspec.spaces.composite import array_parts, leaves_of, slices_of
+from netspec.support.arrays import backend_of
 
 
 class Seen(NamedTuple):

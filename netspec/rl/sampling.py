@@ -10,7 +10,7 @@ import numpy as np
 from netspec.core.errors import NetspecError, at
 from netspec.core.kinds import COUNT, SIZE
 from netspec.core.nests import map_leaves
-from netspec.models.overrides import call_acting, overrides, refuse_overrides
+from netspec.engine.overrides import call_acting, overrides, refuse_overrides
 from netspec.policies import Policy
 from netspec.rl.bounds import rescaling_for
 from netspec.rl.envs import reset_env, step_env, to_seed, to_seeds

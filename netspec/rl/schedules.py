@@ -5,10 +5,21 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
+from netspec.copies.descriptions import Value
 from netspec.core import plain
-from netspec.core.descriptions import Value
 from netspec.core.errors import SpecError
-from netspec.core.kinds import COUNT, NUMBER, Count, Flag, Forwarded, Kind, Number, Positive, Size, tuple_of
+from netspec.core.kinds import (
+    COUNT,
+    NUMBER,
+    Count,
+    Flag,
+    Forwarded,
+    Kind,
+    Number,
+    Positive,
+    Size,
+    tuple_of,
+)
 from netspec.core.registry import register
 
 

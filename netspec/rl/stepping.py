@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from netspec.engine.overrides import call_acting, overrides, refuse_overrides
 from netspec.models.observer import mask_of
-from netspec.models.overrides import call_acting, overrides, refuse_overrides
 from netspec.policies import Policy
 from netspec.rl.bounds import rescaling_for
 from netspec.rl.envs import (

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from netspec.copies.descriptions import Value
 from netspec.core import plain, registry
-from netspec.core.arrays import BACKENDS, Floats, as_floats, to_generator
-from netspec.core.descriptions import Value
 from netspec.core.errors import NetspecError, SpecError, expected, show
 from netspec.core.kinds import Kind
+from netspec.support.arrays import BACKENDS, Floats, as_floats, to_generator
 
 
 class Space(Value):

@@ -7,12 +7,12 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netspec.core.arrays import Floats
+from netspec.copies.serializable import Serializable
 from netspec.core.errors import SpecError, expected, show
 from netspec.core.kinds import Kind, Numbers, Sizes
 from netspec.core.registry import register
-from netspec.core.serializable import Serializable
 from netspec.spaces.base import ArraySpace
+from netspec.support.arrays import Floats
 
 _DTYPES = ["bool", "float16", "float32", "float64", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64))]
 

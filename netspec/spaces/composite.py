@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from netspec.core.arrays import Floats
 from netspec.core.errors import NetspecError, SpecError, show
 from netspec.core.kinds import is_list, mapping_of, tuple_of
 from netspec.core.registry import register
@@ -15,6 +14,7 @@ from netspec.spaces.box import Box
 from netspec.spaces.flattened import Order, as_flattened_by
 from netspec.spaces.goals import GoalBox
 from netspec.spaces.images import Image
+from netspec.support.arrays import Floats
 
 
 class _Composite(Space):

@@ -6,14 +6,14 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from netspec.copies.serializable import Serializable
 from netspec.core import plain
-from netspec.core.arrays import Floats
 from netspec.core.errors import NetspecError, SpecError, show
 from netspec.core.kinds import Integer, Kind, Numbers, Size, SomeSizes
 from netspec.core.registry import register
-from netspec.core.serializable import Serializable
 from netspec.spaces.base import ArraySpace
 from netspec.spaces.box import _DTYPES, _to_dtype
+from netspec.support.arrays import Floats
 
 _INTEGERS = [name for name in _DTYPES if "int" in name]
 _IntegerDtype = Annotated[Any, Kind(lambda value: _to_dtype(value, _INTEGERS), {"enum": _INTEGERS})]

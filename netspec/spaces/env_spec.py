@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
+from netspec.copies.descriptions import Value
 from netspec.core import plain
-from netspec.core.descriptions import Value
 from netspec.core.errors import SpecError, expected, printable, show
 from netspec.core.imports import require
 from netspec.core.kinds import Kind

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from netspec.copies.contents import models_in
+from netspec.copies.stateful import vector_length
 from netspec.core import plain, registry, text_limits
-from netspec.core.copies.contents import models_in
 from netspec.core.errors import SpecError, expected
 from netspec.core.imports import require
-from netspec.core.paths import Path, to_path
-from netspec.core.stateful import vector_length
 from netspec.specs import limits, parameters
+from netspec.support.paths import Path, to_path
 
 if TYPE_CHECKING:
     from netspec.specs.yaml_text import Blank, Document

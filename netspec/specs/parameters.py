@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from inspect import Parameter
 from typing import Any
 
+from netspec.copies.serializable import Serializable
 from netspec.core import key_order, naming, plain, registry
 from netspec.core.kinds import NAME, Kind
-from netspec.core.serializable import Serializable
 from netspec.core.signature import Signature, without_none
 
 

@@ -5,21 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.copies import old_pickles
-from netspec.core.copies.attributes import ABSENT
-from netspec.core.copies.contents import models_in
-from netspec.core.errors import NetspecError, printable, show
-from netspec.core.serializable import Serializable
-from netspec.core.stateful import (
+from netspec.copies.attributes import ABSENT
+from netspec.copies.contents import models_in
+from netspec.copies.serializable import Serializable
+from netspec.copies.stateful import (
     adopt,
     former_defaults_of,
     inner_models,
     set_state,
     settings_of,
 )
+from netspec.core.errors import NetspecError, printable, show
 from netspec.io import fit
 from netspec.io.container import Tensors
-from netspec.io.formats import old_data
+from netspec.io.formats import old_data, old_pickles
 from netspec.io.kinds.base import Node, Place, cannot_make, require_class
 from netspec.io.reading import FileReader, undoer, with_any_stream
 from netspec.io.writing import FileWriter

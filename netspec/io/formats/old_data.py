@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from netspec.copies import records
+from netspec.copies.contents import entries, find, models_in, text
+from netspec.copies.stateful import identity, is_model
 from netspec.core.alike import made_alike
-from netspec.core.copies import old_pickles, records
-from netspec.core.copies.contents import entries, find, models_in, text
 from netspec.core.errors import NetspecError, show
 from netspec.core.nests import map_leaves
-from netspec.core.stateful import identity, is_model
 from netspec.io.container import Tensors
+from netspec.io.formats import old_pickles
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from netspec.core.copies.contents import models_in, text
-from netspec.core.copies.old_pickles import format1_models, warn_of_fresh
+from netspec.copies.contents import models_in, text
+from netspec.copies.stateful import identity, set_state, vector_length
 from netspec.core.errors import NetspecError, show
-from netspec.core.stateful import identity, set_state, vector_length
 from netspec.io import container, fit
 from netspec.io.formats import old_data
+from netspec.io.formats.old_pickles import format1_models, warn_of_fresh
 
 
 def load(record: dict[str, Any], tensors: container.Tensors, max_params: int) -> Any:

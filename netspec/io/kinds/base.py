@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
+from netspec.copies.stateful import Way
 from netspec.core.errors import NetspecError, show
-from netspec.core.stateful import Way
 
 Node = dict[str, Any]
 """A value as JSON data. Its `kind` says how to read the rest."""

@@ -11,7 +11,7 @@ import sys
 import types
 from typing import Any
 
-from netspec.core.copies.contents import COLLECTIONS
+from netspec.copies.contents import COLLECTIONS
 from netspec.core.errors import NetspecError, show
 
 _CONTAINERS = (collections.OrderedDict, collections.defaultdict, collections.Counter, types.SimpleNamespace)

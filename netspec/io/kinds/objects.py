@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.copies.attributes import ABSENT, attributes_of, set_attribute
-from netspec.core.copies.contents import COLLECTIONS, Content, is_opaque, library, refill, word
-from netspec.core.copies.reductions import take_apart
-from netspec.core.copies.resources import is_resource, tracking_attributes
+from netspec.copies.attributes import ABSENT, attributes_of, set_attribute
+from netspec.copies.contents import COLLECTIONS, Content, is_opaque, library, refill, word
+from netspec.copies.reductions import take_apart
+from netspec.copies.resources import is_resource, tracking_attributes
 from netspec.core.errors import NetspecError
 from netspec.core.imports import is_a
 from netspec.core.nests import ATOMS

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.copies.attributes import ABSENT, is_ours
-from netspec.core.copies.contents import is_row, library
-from netspec.core.copies.marks import mark_of
-from netspec.core.copies.reductions import take_apart
-from netspec.core.copies.resources import is_resource
+from netspec.copies.attributes import ABSENT, is_ours
+from netspec.copies.contents import is_row, library
+from netspec.copies.marks import mark_of
+from netspec.copies.reductions import take_apart
+from netspec.copies.resources import is_resource
+from netspec.copies.stateful import origin
 from netspec.core.errors import NetspecError, show
-from netspec.core.stateful import origin
 from netspec.io.kinds.base import Kind, Node, Place, Reader, Unholdable, Writer
 from netspec.io.kinds.classes import class_for, is_makeable, name_of
 

@@ -4,10 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.copies import tensorflow
+from netspec.copies import tensorflow
 from netspec.core.errors import NetspecError
 from netspec.core.imports import is_a, tf
-from netspec.io.kinds.base import Accessed, Kind, Node, Place, Reader, Writer, cannot_make, require_class
+from netspec.io.kinds.base import (
+    Accessed,
+    Kind,
+    Node,
+    Place,
+    Reader,
+    Writer,
+    cannot_make,
+    require_class,
+)
 from netspec.params.variables import new_variable
 
 

@@ -4,13 +4,23 @@ import copy
 import functools
 from typing import Any
 
-from netspec.core.copies.attributes import ABSENT, set_attribute
-from netspec.core.copies.contents import library
-from netspec.core.copies.marks import mark_of
+from netspec.copies.attributes import ABSENT, set_attribute
+from netspec.copies.contents import library
+from netspec.copies.marks import mark_of
 from netspec.core.errors import NetspecError
 from netspec.core.imports import is_a, require
 from netspec.core.nests import ATOMS, leaves
-from netspec.io.kinds.base import Accessed, Kind, Node, Place, Reader, Unholdable, Writer, cannot_make, require_class
+from netspec.io.kinds.base import (
+    Accessed,
+    Kind,
+    Node,
+    Place,
+    Reader,
+    Unholdable,
+    Writer,
+    cannot_make,
+    require_class,
+)
 from netspec.io.kinds.data import Simple
 
 

@@ -1,6 +1,6 @@
 """One table of primitives for each framework. A backend is imported when the first array of its kind is met."""
 
-from netspec.core.arrays import register_backend
+from netspec.support.arrays import register_backend
 
 register_backend("netspec.ops.backends.numpy", "")
 register_backend("netspec.ops.backends.tensorflow", "tensorflow")

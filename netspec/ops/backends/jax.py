@@ -9,11 +9,20 @@ import numpy as np
 from jax import lax
 from jax import numpy as jnp
 
-from netspec.core.arrays import as_floats, backend_of
 from netspec.core.errors import NetspecError, at, expected
-from netspec.core.transformations import under_jit, under_vmap
-from netspec.ops.backends.base import SEEDS, Array, Backend, Carry, Pair, paddings, seed_pair, transposed_window
+from netspec.ops.backends.base import (
+    SEEDS,
+    Array,
+    Backend,
+    Carry,
+    Pair,
+    paddings,
+    seed_pair,
+    transposed_window,
+)
 from netspec.ops.backends.numpy import window_counts
+from netspec.support.arrays import as_floats, backend_of
+from netspec.support.transformations import under_jit, under_vmap
 
 _IMAGES = ("NHWC", "HWIO", "NHWC")
 

@@ -6,8 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from netspec.core.arrays import as_floats, to_generator
-from netspec.ops.backends.base import Array, Backend, Pair, paddings, transposed_window, windowed_length
+from netspec.ops.backends.base import (
+    Array,
+    Backend,
+    Pair,
+    paddings,
+    transposed_window,
+    windowed_length,
+)
+from netspec.support.arrays import as_floats, to_generator
 
 # As arrays, because NumPy converts a Python number at each call, which takes longer than a small layer's arithmetic.
 _ZERO, _HALF = np.array(0, np.float32), np.array(0.5, np.float32)

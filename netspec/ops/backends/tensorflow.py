@@ -7,7 +7,15 @@ import numpy as np
 
 from netspec.core.errors import at, expected
 from netspec.core.imports import tf
-from netspec.ops.backends.base import SEEDS, Array, Backend, Carry, Pair, seed_pair, transposed_window
+from netspec.ops.backends.base import (
+    SEEDS,
+    Array,
+    Backend,
+    Carry,
+    Pair,
+    seed_pair,
+    transposed_window,
+)
 
 
 class TensorFlow(Backend):

@@ -9,10 +9,18 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from netspec.core.arrays import as_floats
 from netspec.core.nests import map_leaves
-from netspec.ops.backends.base import Array, Backend, Pair, axes_of, paddings, seed_pair, transposed_window
+from netspec.ops.backends.base import (
+    Array,
+    Backend,
+    Pair,
+    axes_of,
+    paddings,
+    seed_pair,
+    transposed_window,
+)
 from netspec.ops.backends.numpy import window_counts
+from netspec.support.arrays import as_floats
 
 
 def _tensor(value: Any, like: Array) -> Array:

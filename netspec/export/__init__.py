@@ -1,1 +1,0 @@
-"""Models in forms that run without netspec. Their public names are at the top: `netspec.export_saved_model`."""

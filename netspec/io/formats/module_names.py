@@ -1,0 +1,78 @@
+"""Modules that are gone, but that stored pickles name.
+
+A pickle names a class or function by the module that defined it. That includes all that a script's
+own class refers to, since cloudpickle stores such a class by value.
+"""
+
+import functools
+import importlib
+import importlib.machinery
+import sys
+import types
+from typing import Any
+
+# Each module that a pickle takes something from, and where that is found today.
+_HOMES = {
+    "netspec.core.copies": "netspec.copies",
+    "netspec.core.copies.contents": "netspec.copies.attributes",
+    "netspec.core.copies.travel": "netspec.io.formats.old_pickles",
+    "netspec.core.descriptions": "netspec.copies.descriptions",
+    "netspec.core.joint": "netspec",
+    "netspec.core.layout": "netspec",
+    "netspec.core.limits": "netspec.specs.limits",
+    "netspec.core.parameterized": "netspec",
+    "netspec.core.pickling": "netspec.copies.pickling",
+    "netspec.core.schema": "netspec",
+    "netspec.core.serializable": "netspec",
+    "netspec.core.specs": "netspec",
+    "netspec.core.stateful": "netspec.copies.stateful",
+    "netspec.export": "netspec",
+    "netspec.export.c_header": "netspec",
+    "netspec.export.onnx": "netspec",
+    "netspec.export.saved_model": "netspec",
+    "netspec.io.export": "netspec",
+    "netspec.layers.powered": "netspec",
+    "netspec.legacy.params": "netspec.legacy",
+    "netspec.legacy.rllab": "netspec.legacy",
+    "netspec.legacy.snapshot": "netspec.legacy",
+}
+
+
+def _forward(home: str, name: str) -> Any:
+    if name.startswith("_"):  # tools that look through all modules must not set off the import
+        raise AttributeError(name)
+    return getattr(importlib.import_module(home), name)
+
+
+for _old, _home in _HOMES.items():
+    _module = sys.modules[_old] = types.ModuleType(_old)
+    vars(_module)["__getattr__"] = functools.partial(_forward, _home)
+
+
+class _UnusedModules:
+    """Gives cloudpickle an empty module for any other of netspec's that is gone.
+
+    With a function, cloudpickle lists each submodule that the words in its code could spell. One
+    that calls `layers.DenseLayer` and `self.evaluate` so imports `netspec.layers.evaluate` when it
+    is loaded, and takes nothing from it.
+    """
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        if name.startswith("netspec.") and _is_asked_by_cloudpickle():
+            return importlib.machinery.ModuleSpec(name, loader=None, is_package=True)
+        return None
+
+
+def _is_asked_by_cloudpickle() -> bool:
+    """Whether its `subimport` began this import. Ray and joblib have their own copies of that."""
+    frame: types.FrameType | None = sys._getframe()
+    while frame:
+        module = frame.f_globals.get("__name__", "")
+        if module != __name__ and "importlib" not in module:
+            return "cloudpickle" in module and frame.f_code.co_name == "subimport"
+        frame = frame.f_back
+    return False
+
+
+sys.meta_path.append(_UnusedModules)  # last, so it is asked only for what does not exist

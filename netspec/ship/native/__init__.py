@@ -1,0 +1,1 @@
+"""A traced program as machine code in this process."""

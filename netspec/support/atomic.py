@@ -1,0 +1,88 @@
+"""Writing a file so that a reader sees the old one or the new one, whatever happens."""
+
+import errno
+import os
+import shutil
+import stat
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from netspec.core.errors import NetspecError, printable
+from netspec.support import paths
+
+SCRATCH_PREFIX = ".netspec-"
+
+# How network, FUSE and FAT file systems say that they do not sync, or keep no modes.
+_UNSUPPORTED = {
+    errno.EINVAL,
+    errno.ENOSYS,
+    errno.ENOTSUP,
+    errno.EOPNOTSUPP,
+    errno.EBADF,
+    errno.EROFS,
+    errno.EPERM,
+    errno.EACCES,
+}
+
+
+@contextmanager
+def scratch_beside(path: Path) -> Iterator[Path]:
+    """A new directory on the same file system as `path`, removed afterwards."""
+    try:
+        scratch = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=path.parent))
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror, str(path)) from None
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def replacing(path: paths.Path) -> Iterator[Path]:
+    """Gives a path to write. If the block ends well, that file is synced and takes the place of `path`."""
+    path = paths.to_path(path)
+    target = Path(os.path.realpath(path))  # through a link, as `open` would write
+    if target.is_dir():
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+    if any(os.path.exists(x) and not os.path.isfile(x) for x in (path, target)):  # a shell's pipe has no real path
+        raise NetspecError(f"{printable(path)} is a pipe, a device or a socket; write to a regular file")
+    with scratch_beside(target) as scratch:
+        draft = scratch / target.name
+        draft.touch()
+        mode = stat.S_IMODE((target if target.is_file() else draft).stat().st_mode)
+        yield draft
+        _sync(draft, os.O_RDWR)
+        with _if_supported():
+            draft.chmod(mode)
+        os.replace(draft, target)
+    try:
+        _sync(target.parent, os.O_RDONLY)
+    except OSError as error:
+        warnings.warn(f"{printable(path)} is written, but may not survive a crash: {error.strerror}", stacklevel=3)
+
+
+def write_whole(path: paths.Path, content: bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+
+
+def _sync(path: Path, flags: int) -> None:
+    with _if_supported():  # Windows does not open a directory
+        descriptor = os.open(path, flags)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def _if_supported() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise

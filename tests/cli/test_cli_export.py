@@ -1,0 +1,75 @@
+import json
+import subprocess
+
+import onnx
+import pytest
+
+import netspec
+from netspec.cli import main
+from netspec.ship import onnx as writer
+from netspec.ship.c import math as c_math
+from netspec.spaces import Box, Discrete
+from tests.helpers import run_python
+from tests.table import make
+
+
+@pytest.fixture
+def saved(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    netspec.save(make("categorical_gru"), "model", {"steps": 3})
+    return tmp_path
+
+
+def test_each_form_is_checked_and_says_so(saved, capsys):
+    assert main(["export", "model", "-o", "x.onnx"]) == main(["export", "model", "-o", "x.h", "--name", "walker"]) == 0
+    assert capsys.readouterr().out.count(", checked against NumPy") == 2
+    assert {x.key: json.loads(x.value) for x in onnx.load("x.onnx").metadata_props}["metadata"] == {"steps": 3}
+    assert "int walker_act(" in (saved / "x.h").read_text()
+
+
+def test_without_a_compiler_it_says_that_it_did_not_check(saved, capsys, monkeypatch):
+    monkeypatch.setenv("CC", "no-such-cc")
+    assert main(["export", "model", "-o", "x.h"]) == 0
+    assert capsys.readouterr().out == "wrote x.h, not checked, since there is no C compiler\n"
+
+
+@pytest.mark.parametrize("output", ["x.h", "x.onnx"])
+def test_a_wrong_export_is_not_put_in_place(output, saved, capsys, monkeypatch):
+    netspec.save(make("deterministic"), "model")
+    monkeypatch.setitem(c_math.EXPRESSIONS, "add", "({} - {})")
+    monkeypatch.setitem(writer._OPERATORS, "add", "Sub")
+    (saved / output).write_text("old")
+    assert main(["export", "model", "-o", output]) == 1
+    assert "but NumPy gives" in capsys.readouterr().err
+    assert (saved / output).read_text() == "old"
+
+
+def test_a_directory_is_a_saved_model_whatever_its_name(saved):
+    (saved / "x.onnx").mkdir()
+    assert main(["export", "model", "-o", "x.onnx"]) == 0
+    assert (saved / "x.onnx" / "saved_model.pb").exists()
+    assert main(["export", "model", "-o", "x.onnx", "--name", "a"]) == 1
+
+
+def test_a_greedy_critic_with_huge_bounds_is_checked_and_its_header_fails_on_nan(saved, capsys):
+    critic = netspec.q_functions.DiscreteMLPQFunction(netspec.EnvSpec(Box(-3e38, 3e38, 2), Discrete(2)), seed=0)
+    netspec.save(critic, "model")
+    assert main(["export", "model", "-o", "x.h"]) == 0
+    assert ", checked against NumPy" in capsys.readouterr().out
+    (saved / "main.c").write_text(
+        '#include "x.h"\nint main(void) { static policy_context c; float x[2] = {0, NAN}, y[3]; return policy_predict(&c, x, y); }'
+    )
+    subprocess.run(["cc", "main.c", "-lm"], check=True)
+    assert subprocess.run("./a.out").returncode == 1
+
+
+def test_a_header_is_replaced_where_only_numpy_is_installed(saved):
+    code = """
+        import sys
+        sys.modules.update(dict.fromkeys(["yaml", "tensorflow", "rich"]))
+        from netspec.cli import main
+        sys.stderr = sys.stdout
+        print([main(["export", "model", "-o", name]) for name in ("x.h", "x.h", "x.c")])
+    """
+    *_, error, statuses = run_python(code).splitlines()
+    assert (statuses, "is a SavedModel" in error) == ("[0, 0, 1]", True)

@@ -1,0 +1,88 @@
+"""What a file may replace, and file systems that lack something."""
+
+import errno
+import os
+import stat
+from pathlib import Path
+
+import pytest
+
+import netspec
+from netspec.cli import main
+from netspec.support.atomic import replacing
+
+MODEL = netspec.MLP(1, input_shape=2, hidden_sizes=[], seed=0)
+
+
+@pytest.mark.parametrize("kind", [stat.S_IFIFO, stat.S_IFSOCK, stat.S_IFCHR], ids=["fifo", "socket", "device"])
+def test_no_writer_replaces_a_special_file(tmp_path, kind, capsys):
+    path, link = tmp_path / "checkpoint-000000001.safetensors", tmp_path / "link.png"
+    try:
+        os.mknod(path, kind | 0o600)
+    except PermissionError:
+        pytest.skip("this user cannot make one")
+    link.symlink_to(path)
+    for write in (
+        lambda: netspec.save(MODEL, path),
+        lambda: netspec.save(MODEL, link),
+        lambda: netspec.Checkpoints(tmp_path).save(1, model=MODEL),
+    ):
+        with pytest.raises(netspec.NetspecError, match="is a pipe, a device or a socket"):
+            write()
+    with pytest.raises(netspec.NetspecError, match="not a directory"):
+        netspec.export_saved_model(MODEL, path)
+    netspec.save(MODEL, tmp_path / "model")
+    assert main(["plot", str(tmp_path / "model"), "-o", str(link)]) == 1
+    assert "link.png is a pipe" in capsys.readouterr().err
+    assert (stat.S_IFMT(link.stat().st_mode), len(list(tmp_path.iterdir()))) == (kind, 3)
+
+
+def test_a_pipe_with_no_name_and_a_directory_are_refused(tmp_path):
+    reading, writing = os.pipe()
+    with open(reading), open(writing, "w"), pytest.raises(netspec.NetspecError, match="is a pipe"):
+        netspec.save(MODEL, f"/dev/fd/{writing}")
+    with pytest.raises(IsADirectoryError) as caught:
+        netspec.save(MODEL, tmp_path)
+    assert caught.value.filename == str(tmp_path)
+
+
+@pytest.fixture
+def write_while_failing(tmp_path, monkeypatch):
+    def write(step, number):
+        def fail(*_):
+            raise OSError(number, os.strerror(number))
+
+        (tmp_path / "file").write_text("old")
+        if step == "chmod":
+            monkeypatch.setattr(Path, "chmod", fail)
+        else:
+            monkeypatch.setattr(
+                os, "fsync", lambda fd: stat.S_ISDIR(os.fstat(fd).st_mode) == (step == "directory") and fail()
+            )
+        monkeypatch.setenv("HOME", str(tmp_path))
+        with replacing("~/file") as draft:
+            draft.write_text("new")
+
+    return write
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("number", [errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EPERM])
+@pytest.mark.parametrize("step", ["file", "chmod", "directory"])
+def test_a_step_that_the_file_system_lacks_is_left_out(write_while_failing, tmp_path, step, number):
+    write_while_failing(step, number)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["new"]
+
+
+@pytest.mark.parametrize("number", [errno.EIO, errno.ENOSPC])
+@pytest.mark.parametrize("step", ["file", "chmod"])
+def test_a_real_error_raises_and_keeps_the_old_file(write_while_failing, tmp_path, step, number):
+    with pytest.raises(OSError, match=os.strerror(number)):
+        write_while_failing(step, number)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_real_error_once_the_file_is_in_place_warns(write_while_failing, tmp_path):
+    with pytest.warns(UserWarning, match="file is written, but may not survive a crash"):
+        write_while_failing("directory", errno.EIO)
+    assert (tmp_path / "file").read_text() == "new"
