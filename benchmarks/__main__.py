@@ -16,7 +16,9 @@ GROUPS = [
 ]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
-parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}; by default all")
+parser.add_argument(
+    "groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}; by default all"
+)
 groups = parser.parse_args().groups or GROUPS
 if not set(groups) <= set(GROUPS):
     parser.error(f"expected any of {', '.join(GROUPS)}")

@@ -68,12 +68,17 @@ def rows() -> Iterator[Row]:
         ("GRU", GaussianGRUPolicy(ENV_SPEC, hidden_dim=64), by_hand_gru, 2),
         ("LSTM", GaussianLSTMPolicy(ENV_SPEC, hidden_dim=64), by_hand_lstm, 2),
     ]:
-        ours, theirs = partial(policy.get_action, OBSERVATION), partial(by_hand(policy), OBSERVATION)
+        ours, theirs = (
+            partial(policy.get_action, OBSERVATION),
+            partial(by_hand(policy), OBSERVATION),
+        )
         np.testing.assert_allclose(ours()[1]["mean"], theirs()[1], atol=1e-5)
         yield Row(f"one action, {name}", "hand-written NumPy", *seconds(ours, theirs), within=limit)
 
     flat, out = mlp.get_param_values(), mlp.get_param_values()
-    times = seconds(partial(mlp.set_param_values, flat), lambda: (np.isfinite(flat).all(), np.copyto(out, flat)))
+    times = seconds(
+        partial(mlp.set_param_values, flat), lambda: (np.isfinite(flat).all(), np.copyto(out, flat))
+    )
     yield Row("`set_param_values`", "`np.copyto` and `np.isfinite`", *times, within=10)
 
     with tempfile.TemporaryDirectory() as directory:
@@ -82,6 +87,9 @@ def rows() -> Iterator[Row]:
         code = f"import pickle; pickle.load(open({str(file)!r}, 'rb')).get_action([0.0] * 17)"
         work = "new process: import, unpickle, first action"
         yield Row(
-            work, "`import numpy`", *seconds(partial(new_process, code), partial(new_process, "import numpy")), within=4
+            work,
+            "`import numpy`",
+            *seconds(partial(new_process, code), partial(new_process, "import numpy")),
+            within=4,
         )
         yield Row(work, "a budget of 80 MB", peak_megabytes(code), 80, within=1, unit="MB")

@@ -36,9 +36,15 @@ def in_runtime(policy: Policy, rows: int, **state: np.ndarray) -> Callable[[], o
 
 
 def against_plain(work: str, policy: Policy, rows: int) -> Row:
-    method, x = ("get_actions", observations(policy, rows)) if rows > 1 else ("get_action", observations(policy, 1)[0])
+    method, x = (
+        ("get_actions", observations(policy, rows))
+        if rows > 1
+        else ("get_action", observations(policy, 1)[0])
+    )
     calls = (partial(getattr(one, method), x) for one in (policy.clone().compile(), policy))
-    return Row(f"compiled: {work}, {rows:,} row{'s' * (rows > 1)}", PLAIN, *seconds(*calls), faster=1)
+    return Row(
+        f"compiled: {work}, {rows:,} row{'s' * (rows > 1)}", PLAIN, *seconds(*calls), faster=1
+    )
 
 
 def rows() -> Iterator[Row]:
@@ -48,26 +54,44 @@ def rows() -> Iterator[Row]:
     yield Row("`compile()`", "a budget of 1 s", time.perf_counter() - start, 1, within=1)
 
     [x], runtime = observations(policy, 1), in_runtime(policy, 1)
-    yield Row("compiled: one deterministic `act`", RUNTIME, *seconds(partial(policy.act, x, True), runtime), faster=4)
+    yield Row(
+        "compiled: one deterministic `act`",
+        RUNTIME,
+        *seconds(partial(policy.act, x, True), runtime),
+        faster=4,
+    )
     work, sample = "compiled: one sampled `get_action`", partial(policy.get_action, x)
     yield Row(work, RUNTIME, *seconds(sample, runtime), faster=2)
-    predict = partial(PPO("MlpPolicy", Spaces(), policy_kwargs=POLICY_ONLY, device="cpu").policy.predict, x)
+    predict = partial(
+        PPO("MlpPolicy", Spaces(), policy_kwargs=POLICY_ONLY, device="cpu").policy.predict, x
+    )
     yield Row(work, "SB3 `predict`", *seconds(sample, predict), faster=60)
 
     lstm = GaussianLSTMPolicy(ENV_SPEC, hidden_dim=64, state_include_action=False).compile()
-    times = seconds(partial(lstm.act, x, True), in_runtime(lstm, 1, state=np.zeros((1, 128), np.float32)))
+    times = seconds(
+        partial(lstm.act, x, True), in_runtime(lstm, 1, state=np.zeros((1, 128), np.float32))
+    )
     yield Row("compiled: one LSTM step", RUNTIME, *times, faster=2)
 
-    times = seconds(partial(policy.get_actions, observations(policy, 8), True), in_runtime(policy, 8))
+    times = seconds(
+        partial(policy.get_actions, observations(policy, 8), True), in_runtime(policy, 8)
+    )
     yield Row("compiled: 8 rows", RUNTIME, *times, faster=2)
 
-    thetas = np.random.default_rng(0).normal(0, 0.1, (256, policy.get_param_values(trainable=True).size))
-    calls = (partial(one.population(thetas).get_actions, observations(policy, 256)) for one in (policy, plain))
+    thetas = np.random.default_rng(0).normal(
+        0, 0.1, (256, policy.get_param_values(trainable=True).size)
+    )
+    calls = (
+        partial(one.population(thetas).get_actions, observations(policy, 256))
+        for one in (policy, plain)
+    )
     yield Row("compiled: a population of 256", PLAIN, *seconds(*calls), faster=2)
 
     for count in (32, 4096):
         yield against_plain("17-64-64-6", plain, count)
-    wide = GaussianMLPPolicy(netspec.EnvSpec(Box(-1, 1, 48), Box(-1, 1, 12)), hidden_sizes=(512, 256, 128))
+    wide = GaussianMLPPolicy(
+        netspec.EnvSpec(Box(-1, 1, 48), Box(-1, 1, 12)), hidden_sizes=(512, 256, 128)
+    )
     for count in (1, 256):
         yield against_plain("48-512-256-128-12", wide, count)
     yield against_plain("the Atari network", netspec.build(SPEC), 1)

@@ -25,21 +25,35 @@ def sampler() -> tuple[Policy, DeterministicMLPRegressor, Callable[[], dict]]:
 
     def sample() -> dict:
         segment = collector.collect(LENGTH)
-        values, next_values = (critic.predict(segment[key])[..., 0] for key in ("observations", "next_observations"))
+        values, next_values = (
+            critic.predict(segment[key])[..., 0] for key in ("observations", "next_observations")
+        )
         ends = {key: segment[key] for key in ("terminated", "truncated")}
         advantages = rl.gae(segment["rewards"], values, 0.99, 0.95, next_values, **ends)
-        segment |= {"returns": advantages + values, "advantages": (advantages - advantages.mean()) / advantages.std()}
+        segment |= {
+            "returns": advantages + values,
+            "advantages": (advantages - advantages.mean()) / advantages.std(),
+        }
         batch = rl.flatten_segment(segment)
-        return {key: batch[key] for key in ("observations", "actions", "agent_infos", "advantages", "returns")}
+        return {
+            key: batch[key]
+            for key in ("observations", "actions", "agent_infos", "advantages", "returns")
+        }
 
     return policy, critic, sample
 
 
 def our_trpo() -> Callable[[], None]:
     policy, critic, sample = sampler()
-    optimizer, adam = optimizer_for(policy), FirstOrderOptimizer(max_epochs=10, batch_size=125, tolerance=0)
+    optimizer, adam = (
+        optimizer_for(policy),
+        FirstOrderOptimizer(max_epochs=10, batch_size=125, tolerance=0),
+    )
     adam.update_opt(
-        lambda p, b: ops.mean(ops.square(critic.predict_sym(b["observations"], p)[:, 0] - b["returns"])), critic
+        lambda p, b: ops.mean(
+            ops.square(critic.predict_sym(b["observations"], p)[:, 0] - b["returns"])
+        ),
+        critic,
     )
 
     def iterate() -> None:
@@ -58,10 +72,19 @@ def our_ppo() -> Callable[[], object]:
 def rows() -> Iterator[Row]:
     theirs = {
         "TRPO": TRPO(
-            "MlpPolicy", make_vec_env(ENV, ENVS), n_steps=LENGTH, batch_size=125, n_critic_updates=10, **trpo.SETTINGS
+            "MlpPolicy",
+            make_vec_env(ENV, ENVS),
+            n_steps=LENGTH,
+            batch_size=125,
+            n_critic_updates=10,
+            **trpo.SETTINGS,
         ),
         "PPO": PPO("MlpPolicy", make_vec_env(ENV, ENVS), **ppo.SETTINGS | {"n_steps": LENGTH}),
     }
     for (name, model), ours in zip(theirs.items(), (our_trpo(), our_ppo()), strict=True):
-        times = seconds(ours, lambda model=model: model.learn(ENVS * LENGTH, reset_num_timesteps=False), rounds=5)
+        times = seconds(
+            ours,
+            lambda model=model: model.learn(ENVS * LENGTH, reset_num_timesteps=False),
+            rounds=5,
+        )
         yield Row(f"{name} on HalfCheetah, 5,000 samples end to end", "SB3", *times, faster=2.5)

@@ -22,22 +22,38 @@ def our_loss(theta: object, x: object) -> object:
 
 
 def in_torch() -> Row:
-    x, theta = torch.tensor(ROWS), torch.nn.Parameter(torch.tensor(POLICY.get_param_values(trainable=True)))
-    *values, log_std = (torch.nn.Parameter(torch.tensor(value.T)) for value in POLICY.get_param_dict().values())
+    x, theta = (
+        torch.tensor(ROWS),
+        torch.nn.Parameter(torch.tensor(POLICY.get_param_values(trainable=True))),
+    )
+    *values, log_std = (
+        torch.nn.Parameter(torch.tensor(value.T)) for value in POLICY.get_param_dict().values()
+    )
     linears = [torch.nn.Linear(*W.shape[::-1]) for W in values[::2]]
     for linear, W, b in zip(linears, values[::2], values[1::2], strict=True):
         linear.load_state_dict({"weight": W, "bias": b})
-    module = torch.nn.Sequential(linears[0], torch.nn.Tanh(), linears[1], torch.nn.Tanh(), linears[2])
+    module = torch.nn.Sequential(
+        linears[0], torch.nn.Tanh(), linears[1], torch.nn.Tanh(), linears[2]
+    )
     weights = [*module.parameters(), log_std]
 
     def ours() -> tuple:
         return torch.autograd.grad(our_loss(theta, x), theta)
 
     def theirs() -> tuple:
-        return torch.autograd.grad(loss({"mean": module(x), "log_std": log_std.expand(len(x), -1)}), weights)
+        return torch.autograd.grad(
+            loss({"mean": module(x), "log_std": log_std.expand(len(x), -1)}), weights
+        )
 
-    np.testing.assert_allclose(ours()[0], torch.cat([grad.t().ravel() for grad in theirs()]), atol=1e-5)
-    return Row("forward and backward, 256 rows, PyTorch", "a `torch.nn` module", *seconds(ours, theirs), within=1.5)
+    np.testing.assert_allclose(
+        ours()[0], torch.cat([grad.t().ravel() for grad in theirs()]), atol=1e-5
+    )
+    return Row(
+        "forward and backward, 256 rows, PyTorch",
+        "a `torch.nn` module",
+        *seconds(ours, theirs),
+        within=1.5,
+    )
 
 
 def in_jax() -> Row:
@@ -46,10 +62,17 @@ def in_jax() -> Row:
         mean = jax.numpy.tanh(jax.numpy.tanh(x @ W0 + b0) @ W1 + b1) @ W2 + b2
         return loss({"mean": mean, "log_std": jax.numpy.broadcast_to(log_std, mean.shape)})
 
-    x, theta, weights = jax.device_put((ROWS, POLICY.get_param_values(), list(POLICY.get_param_dict().values())))
+    x, theta, weights = jax.device_put(
+        (ROWS, POLICY.get_param_values(), list(POLICY.get_param_dict().values()))
+    )
     ours, theirs = jax.jit(jax.grad(our_loss)), jax.jit(jax.grad(by_hand))
-    np.testing.assert_allclose(ours(theta, x), np.concatenate([grad.ravel() for grad in theirs(weights, x)]), atol=1e-5)
-    times = seconds(lambda: jax.block_until_ready(ours(theta, x)), lambda: jax.block_until_ready(theirs(weights, x)))
+    np.testing.assert_allclose(
+        ours(theta, x), np.concatenate([grad.ravel() for grad in theirs(weights, x)]), atol=1e-5
+    )
+    times = seconds(
+        lambda: jax.block_until_ready(ours(theta, x)),
+        lambda: jax.block_until_ready(theirs(weights, x)),
+    )
     return Row("forward and backward, 256 rows, `jax.jit`", "hand-written JAX", *times, within=1.1)
 
 

@@ -24,5 +24,10 @@ def rows() -> Iterator[Row]:
             f"PPO.load({model!r}, device='cpu').predict(observation)",
         ]
         work = "new process: import, open an SB3 zip, first action"
-        yield Row(work, "SB3", *seconds(*(partial(new_process, code) for code in programs), rounds=3), faster=8)
+        yield Row(
+            work,
+            "SB3",
+            *seconds(*(partial(new_process, code) for code in programs), rounds=3),
+            faster=8,
+        )
         yield Row(work, "SB3", *map(peak_megabytes, programs), faster=4, unit="MB")

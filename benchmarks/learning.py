@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 ONE_CORE = dict.fromkeys(
-    ["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"], "1"
+    ["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"],
+    "1",
 )
 
 
@@ -36,7 +37,9 @@ RUNS = {
     "ppo": Run("ppo.py", 475),
     "mdpo": Run("ppo.py --mdpo", 475),
     "ppo_recurrent": Run("ppo.py --env CartPoleNoVelocity-v1 --spec specs/cartpole_gru.yaml", 450),
-    "ppo_masked": Run("ppo.py --env MaskedTaxi-v0 --spec specs/masked_taxi.yaml --learning-rate 3e-3", 0),
+    "ppo_masked": Run(
+        "ppo.py --env MaskedTaxi-v0 --spec specs/masked_taxi.yaml --learning-rate 3e-3", 0
+    ),
     "ppo_torch": Run("ppo_torch.py", 475),
     "ddpg": Run("ddpg.py", -250),
     "td3": Run("ddpg.py --td3", -250),
@@ -57,7 +60,9 @@ def score(name: str, seed: int, directory: Path) -> float:
         files = ["--seed", str(seed), "--logdir", folder, "--output", folder / "model.safetensors"]
         options = [str(EXAMPLES / x) if x.startswith("specs/") else x for x in options]
         command = [sys.executable, EXAMPLES / script, *options, *files]
-        printed = subprocess.run(command, capture_output=True, text=True, check=True, env=os.environ | ONE_CORE).stdout
+        printed = subprocess.run(
+            command, capture_output=True, text=True, check=True, env=os.environ | ONE_CORE
+        ).stdout
         (folder / "result").write_text(printed.split()[-1])
     return float((folder / "result").read_text())
 
@@ -69,14 +74,20 @@ def draw(directory: Path, picture: str) -> None:
 
     figure = Figure((15, 2.5 * (rows := math.ceil(len(RUNS) / 6))), layout="constrained")
     for place, (name, run) in enumerate(RUNS.items(), 1):
-        axes = figure.add_subplot(rows, 6, place, xlabel="steps" if run.curve == "mean_return" else "epochs")
+        axes = figure.add_subplot(
+            rows, 6, place, xlabel="steps" if run.curve == "mean_return" else "epochs"
+        )
         axes.set_title(run.command.partition(" --s")[0].replace(" ", "\n", 1), fontsize=9)
         axes.set_ylabel(run.curve.replace("_", " "))
         axes.ticklabel_format(axis="x", scilimits=(0, 3))
         axes.axhline(run.target, color="0.5", linestyle="--", linewidth=1)
         for seed in range(run.seeds):
             events = EventAccumulator(str(directory / name / str(seed))).Reload().Tensors(run.curve)
-            axes.plot([event.step for event in events], [make_ndarray(event.tensor_proto) for event in events], lw=1)
+            axes.plot(
+                [event.step for event in events],
+                [make_ndarray(event.tensor_proto) for event in events],
+                lw=1,
+            )
     figure.savefig(picture, dpi=80)
 
 
@@ -84,7 +95,8 @@ if __name__ == "__main__":
     where = Path(sys.argv[1])
     with ThreadPoolExecutor(2) as pool:
         jobs = {
-            name: [pool.submit(score, name, seed, where) for seed in range(run.seeds)] for name, run in RUNS.items()
+            name: [pool.submit(score, name, seed, where) for seed in range(run.seeds)]
+            for name, run in RUNS.items()
         }
         for name, results in jobs.items():
             scores = ", ".join(f"{job.result():g}" for job in results)

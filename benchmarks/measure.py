@@ -30,9 +30,17 @@ class Row:
     def cells(self) -> list[str]:
         cost = self.ours / self.theirs
         ratio = (
-            f"{cost:.2f}x the cost" if self.within else f"{1 / cost:.1f}x {'faster' if self.unit == 's' else 'less'}"
+            f"{cost:.2f}x the cost"
+            if self.within
+            else f"{1 / cost:.1f}x {'faster' if self.unit == 's' else 'less'}"
         )
-        target = f"at most {self.within:g}x" if self.within else f"{self.faster:g}x" if self.faster else ""
+        target = (
+            f"at most {self.within:g}x"
+            if self.within
+            else f"{self.faster:g}x"
+            if self.faster
+            else ""
+        )
         missed = bool(cost > (self.within or 1 / (self.faster or 1e-9)))
         return [
             self.work,
@@ -50,7 +58,9 @@ class Row:
         return f"{value * scale:.3g} {unit}"
 
 
-def seconds(*functions: Callable[[], object], rounds: int = 15, at_least: float = 0.03) -> list[float]:
+def seconds(
+    *functions: Callable[[], object], rounds: int = 15, at_least: float = 0.03
+) -> list[float]:
     """The median time of one call of each function. They take turns, so that a slow moment falls on all alike."""
 
     def timed(function: Callable[[], object], calls: int) -> float:
@@ -62,12 +72,17 @@ def seconds(*functions: Callable[[], object], rounds: int = 15, at_least: float 
     for function in functions:
         function()  # tracing, imports and caches
     calls = [max(1, int(at_least / timed(function, 1))) for function in functions]
-    times = [[timed(function, n) for function, n in zip(functions, calls, strict=True)] for _ in range(rounds)]
+    times = [
+        [timed(function, n) for function, n in zip(functions, calls, strict=True)]
+        for _ in range(rounds)
+    ]
     return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
 def new_process(code: str) -> str:
-    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    return subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout
 
 
 def first_call(maker: str) -> float:

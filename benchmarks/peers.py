@@ -18,11 +18,16 @@ from netspec.policies import GaussianLSTMPolicy, GaussianMLPPolicy
 
 # SB3 would import both for its logger, though its users need not have them.
 WITHOUT_TENSORFLOW = "import sys; sys.modules['tensorflow'] = sys.modules['tensorboard'] = None"
-POLICY_ONLY = {"net_arch": {"pi": [64, 64], "vf": []}}  # the smallest value function that SB3 allows
+POLICY_ONLY = {
+    "net_arch": {"pi": [64, 64], "vf": []}
+}  # the smallest value function that SB3 allows
 
 
 class Spaces(gym.Env):
-    observation_space, action_space = gym.spaces.Box(-np.inf, np.inf, (17,)), gym.spaces.Box(-1, 1, (6,))
+    observation_space, action_space = (
+        gym.spaces.Box(-np.inf, np.inf, (17,)),
+        gym.spaces.Box(-1, 1, (6,)),
+    )
 
 
 def rows() -> Iterator[Row]:
@@ -32,13 +37,19 @@ def rows() -> Iterator[Row]:
     yield Row("one action, MLP", "SB3 `predict`", *seconds(act, predict), faster=15)
 
     dense = partial(tf.keras.layers.Dense, activation="tanh")
-    keras = tf.keras.Sequential([tf.keras.Input((17,)), dense(64), dense(64), tf.keras.layers.Dense(6)])
+    keras = tf.keras.Sequential(
+        [tf.keras.Input((17,)), dense(64), dense(64), tf.keras.layers.Dense(6)]
+    )
     yield Row(
-        "one action, MLP", "Keras `predict_on_batch`", *seconds(act, partial(keras.predict_on_batch, OBSERVATION[None]))
+        "one action, MLP",
+        "Keras `predict_on_batch`",
+        *seconds(act, partial(keras.predict_on_batch, OBSERVATION[None])),
     )
 
     live = ours.clone()
-    live.get_params()[0].assign_add(tf.zeros((17, 64)))  # each action now reads the variables, updated or not
+    live.get_params()[0].assign_add(
+        tf.zeros((17, 64))
+    )  # each action now reads the variables, updated or not
     yield Row(
         "one action with live variables",
         "SB3 `predict`",
@@ -51,7 +62,9 @@ def rows() -> Iterator[Row]:
         RecurrentPPO("MlpLstmPolicy", Spaces(), policy_kwargs=sizes, device="cpu"),
         GaussianLSTMPolicy(ENV_SPEC, hidden_dim=64, state_include_action=False),
     )
-    step = partial(recurrent.predict, OBSERVATION, recurrent.predict(OBSERVATION)[1], np.zeros(1, bool))
+    step = partial(
+        recurrent.predict, OBSERVATION, recurrent.predict(OBSERVATION)[1], np.zeros(1, bool)
+    )
     yield Row(
         "one action, LSTM",
         "sb3-contrib `RecurrentPPO.predict`",
@@ -60,7 +73,9 @@ def rows() -> Iterator[Row]:
     )
 
     many = np.tile(OBSERVATION, (1024, 1))
-    times = seconds(partial(ours.get_actions, many), partial(theirs.predict, many), rounds=7, at_least=0.5)
+    times = seconds(
+        partial(ours.get_actions, many), partial(theirs.predict, many), rounds=7, at_least=0.5
+    )
     yield Row("actions for 1,024 observations", "SB3 `predict`", *times, faster=1)
 
     times = seconds(
@@ -85,5 +100,10 @@ def rows() -> Iterator[Row]:
             f"from stable_baselines3.ppo import MlpPolicy; MlpPolicy.load({files[1]!r}, 'cpu').predict([0.0] * 17)",
         ]
         work = "new process: import, load, first action"
-        yield Row(work, "SB3", *seconds(*(partial(new_process, code) for code in programs), rounds=3), faster=10)
+        yield Row(
+            work,
+            "SB3",
+            *seconds(*(partial(new_process, code) for code in programs), rounds=3),
+            faster=10,
+        )
         yield Row(work, "SB3", *map(peak_megabytes, programs), faster=4, unit="MB")

@@ -36,8 +36,16 @@ def their_update(library: Any) -> Callable[[], None]:
 
 
 def rows() -> Iterator[Row]:
-    ours, torch, jax = seconds(ppo_update(), their_update(stable_baselines3), their_update(import_sbx()), rounds=7)
+    ours, torch, jax = seconds(
+        ppo_update(), their_update(stable_baselines3), their_update(import_sbx()), rounds=7
+    )
     work = "PPO's update: 2,048 samples, 10 epochs, minibatches of 64"
     yield Row(work, "SB3", ours, torch, faster=6)
     yield Row(work, "SBX", ours, jax, faster=3)
-    yield Row("first PPO update, TensorFlow imported", "a budget of 3 s", first_call("ppo_update()"), 3, within=1)
+    yield Row(
+        "first PPO update, TensorFlow imported",
+        "a budget of 3 s",
+        first_call("ppo_update()"),
+        3,
+        within=1,
+    )

@@ -22,7 +22,10 @@ print(statistics.median(timeit.repeat(run, number=1, repeat=5)), megabytes("VmHW
 
 
 def cost(*leading: int, **options: int) -> list[float]:
-    return [float(word) for word in new_process(PROGRAM.format(leading=leading, options=options)).split()]
+    return [
+        float(word)
+        for word in new_process(PROGRAM.format(leading=leading, options=options)).split()
+    ]
 
 
 def rows() -> Iterator[Row]:
@@ -36,5 +39,9 @@ def rows() -> Iterator[Row]:
         yield Row(f"a step, {work}", against, more[1], less[1], within=12, unit="MB")
     yield Row("a step, 200,000 samples", "a budget of 298 MB", large[1], 298, within=1, unit="MB")
     yield Row(
-        "a step, 200,000 samples, `num_slices=10`", "1 slice", cost(200_000, num_slices=10)[1], large[1], unit="MB"
+        "a step, 200,000 samples, `num_slices=10`",
+        "1 slice",
+        cost(200_000, num_slices=10)[1],
+        large[1],
+        unit="MB",
     )

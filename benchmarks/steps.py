@@ -32,7 +32,11 @@ def step(*leading: int, width: int = 64, **options: object) -> Callable[[], None
         policy: Policy = GaussianMLPPolicy(ENV_SPEC, hidden_sizes=(width, width), seed=0)
     else:
         policy = GaussianGRUPolicy(ENV_SPEC, hidden_dim=width, state_include_action=False, seed=0)
-    start, optimizer, batch = policy.get_param_values(), optimizer_for(policy, **options), batch_for(policy, *leading)
+    start, optimizer, batch = (
+        policy.get_param_values(),
+        optimizer_for(policy, **options),
+        batch_for(policy, *leading),
+    )
 
     def run() -> None:
         policy.set_param_values(start)
@@ -68,7 +72,9 @@ def ppo_optimizer(policy: Policy, critic: DeterministicMLPRegressor) -> FirstOrd
     def loss(params: ops.Array, batch: dict) -> ops.Array:
         of_policy, of_critic = joint.split(params)
         info = policy.dist_info_sym(batch["observations"], params=of_policy)
-        ratio = policy.distribution.likelihood_ratio_sym(batch["actions"], batch["agent_infos"], info)
+        ratio = policy.distribution.likelihood_ratio_sym(
+            batch["actions"], batch["agent_infos"], info
+        )
         centered = batch["advantages"] - ops.mean(batch["advantages"])
         advantages = centered / (ops.sqrt(ops.mean(ops.square(centered))) + 1e-8)
         surrogate = ops.minimum(ratio * advantages, ops.clip(ratio, 0.8, 1.2) * advantages)

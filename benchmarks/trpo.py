@@ -26,11 +26,22 @@ def their_step(samples: int) -> Callable[[], None]:
         **SETTINGS,
     )
     model.set_logger(Logger(None, []))
-    buffer, rng, start = model.rollout_buffer, np.random.default_rng(0), model.policy.parameters_to_vector()
-    buffer.observations[:], buffer.advantages[:] = rng.normal(size=(samples, 1, 17)), rng.normal(size=(samples, 1))
+    buffer, rng, start = (
+        model.rollout_buffer,
+        np.random.default_rng(0),
+        model.policy.parameters_to_vector(),
+    )
+    buffer.observations[:], buffer.advantages[:] = (
+        rng.normal(size=(samples, 1, 17)),
+        rng.normal(size=(samples, 1)),
+    )
     with torch.no_grad():
         actions, _, log_probs = model.policy(torch.as_tensor(buffer.observations[:, 0]))
-    buffer.actions[:, 0], buffer.log_probs[:, 0], buffer.full = actions.numpy(), log_probs.numpy(), True
+    buffer.actions[:, 0], buffer.log_probs[:, 0], buffer.full = (
+        actions.numpy(),
+        log_probs.numpy(),
+        True,
+    )
 
     def run() -> None:
         model.policy.load_from_vector(start.copy())
@@ -42,7 +53,18 @@ def their_step(samples: int) -> Callable[[], None]:
 def rows() -> Iterator[Row]:
     for samples in (5000, 50_000):
         times = seconds(step(samples), their_step(samples), rounds=5, at_least=0.6)
-        yield Row(f"one TRPO step, {samples:,} samples", "sb3-contrib, policy update only", *times, faster=3)
+        yield Row(
+            f"one TRPO step, {samples:,} samples",
+            "sb3-contrib, policy update only",
+            *times,
+            faster=3,
+        )
     times = seconds(step(50, 100), step(50, 100, hvp_approach=FiniteDifferenceHvp()), rounds=3)
     yield Row("one TRPO step, GRU, 50 x 100 steps", "`FiniteDifferenceHvp`", *times, faster=1.5)
-    yield Row("first TRPO step, TensorFlow imported", "a budget of 3 s", first_call("step(5000)"), 3, within=1)
+    yield Row(
+        "first TRPO step, TensorFlow imported",
+        "a budget of 3 s",
+        first_call("step(5000)"),
+        3,
+        within=1,
+    )

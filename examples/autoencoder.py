@@ -27,10 +27,16 @@ def main() -> None:
     averaged = network.clone()
 
     def loss(params: ops.Array, batch: ops.Array, seed: ops.Array) -> ops.Array:
-        return ops.mean(ops.square(network.predict_sym(batch, params, training=True, seed=seed) - batch))
+        return ops.mean(
+            ops.square(network.predict_sym(batch, params, training=True, seed=seed) - batch)
+        )
 
-    optimizer = netspec.optimizers.FirstOrderOptimizer(learning_rate=5e-3, max_epochs=1, batch_size=64, seed=args.seed)
-    optimizer.update_opt(loss, network, after_step=lambda batch: netspec.soft_update(averaged, network, tau=0.02))
+    optimizer = netspec.optimizers.FirstOrderOptimizer(
+        learning_rate=5e-3, max_epochs=1, batch_size=64, seed=args.seed
+    )
+    optimizer.update_opt(
+        loss, network, after_step=lambda batch: netspec.soft_update(averaged, network, tau=0.02)
+    )
     with rl.Log(args.steps, args.logdir) as log:
         for epoch in range(args.steps):
             result = optimizer.optimize(train)

@@ -10,7 +10,9 @@ import numpy as np
 import netspec
 
 
-def returns_of(population: netspec.policies.Population, envs: gym.vector.VectorEnv, seed: int) -> np.ndarray:
+def returns_of(
+    population: netspec.policies.Population, envs: gym.vector.VectorEnv, seed: int
+) -> np.ndarray:
     """Each member's return over one episode."""
     observations, _ = envs.reset(seed=seed)
     population.reset()
@@ -25,7 +27,9 @@ def returns_of(population: netspec.policies.Population, envs: gym.vector.VectorE
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--spec", type=Path, default=Path(__file__).parent / "specs" / "cartpole_small.yaml")
+    parser.add_argument(
+        "--spec", type=Path, default=Path(__file__).parent / "specs" / "cartpole_small.yaml"
+    )
     parser.add_argument("--env", default="CartPole-v1")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--generations", type=int, default=30)
@@ -33,12 +37,19 @@ def main() -> None:
 
     envs, rng = gym.make_vec(args.env, num_envs=32), np.random.default_rng(args.seed)
     policy = netspec.build(args.spec, env_spec=envs, seed=args.seed)
-    options = {"popsize": envs.num_envs, "seed": args.seed + 1, "verbose": -9}  # to pycma, seed 0 means none
+    options = {
+        "popsize": envs.num_envs,
+        "seed": args.seed + 1,
+        "verbose": -9,
+    }  # to pycma, seed 0 means none
     search = cma.CMAEvolutionStrategy(policy.get_param_values(trainable=True), 0.5, options)
     for generation in range(args.generations):
         thetas = search.ask()
         population = policy.population(thetas)
-        returns = np.mean([returns_of(population, envs, int(seed)) for seed in rng.integers(2**31, size=3)], axis=0)
+        returns = np.mean(
+            [returns_of(population, envs, int(seed)) for seed in rng.integers(2**31, size=3)],
+            axis=0,
+        )
         search.tell(thetas, list(-returns))
         print(f"generation {generation + 1}: mean {returns.mean():.0f}, best {returns.max():.0f}")
 

@@ -12,14 +12,22 @@ import netspec
 SPECS = Path(__file__).parent / "specs"
 
 
-def parser(description: str | None, spec: str | None, env: str | None, steps: int) -> argparse.ArgumentParser:
-    result = argparse.ArgumentParser(description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+def parser(
+    description: str | None, spec: str | None, env: str | None, steps: int
+) -> argparse.ArgumentParser:
+    result = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
     result.add_argument("--spec", type=Path, default=spec and SPECS / spec, help="the model's YAML")
     if env:
         result.add_argument("--env", default=env, help="a Gymnasium id")
-    result.add_argument("--seed", type=int, default=0, help="for the models, the environments and all draws")
+    result.add_argument(
+        "--seed", type=int, default=0, help="for the models, the environments and all draws"
+    )
     result.add_argument("--steps", type=int, default=steps, help="how long to train")
-    result.add_argument("--output", type=Path, default="policy.safetensors", help="where to save the result")
+    result.add_argument(
+        "--output", type=Path, default="policy.safetensors", help="where to save the result"
+    )
     result.add_argument("--logdir", type=Path, help="write scalars there for TensorBoard")
     return result
 
@@ -43,5 +51,7 @@ def mean_return(paths: list[dict]) -> float:
 def finish(model: netspec.Serializable, args: argparse.Namespace) -> None:
     """Saves the model, and scores the reloaded copy on episodes that training never saw."""
     netspec.save(model, args.output, {"env_id": args.env})
-    returns = netspec.rl.evaluate(gym.make(args.env), netspec.load(args.output), episodes=30, seed=1_000_000)
+    returns = netspec.rl.evaluate(
+        gym.make(args.env), netspec.load(args.output), episodes=30, seed=1_000_000
+    )
     print(f"Saved {args.output}. Mean return: {returns.mean():.1f}")

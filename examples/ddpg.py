@@ -15,7 +15,9 @@ from netspec import rl
 BURST = 50  # environment steps, and then as many updates: the actor's variables are read once for each burst
 
 
-def learner(actor: netspec.policies.Policy, critics: list, targets: list, args: argparse.Namespace) -> Callable:
+def learner(
+    actor: netspec.policies.Policy, critics: list, targets: list, args: argparse.Namespace
+) -> Callable:
     """Gives `update(batch, with_actor)`, which takes one gradient step and returns the critics' targets."""
     target_actor, *target_critics = targets
     low, high = actor.action_space.bounds
@@ -30,13 +32,23 @@ def learner(actor: netspec.policies.Policy, critics: list, targets: list, args: 
     def update(batch: dict, with_actor: bool) -> tf.Tensor:
         observations, following = batch["observations"], batch["next_observations"]
         actions = target_actor.get_action_sym(following)
-        if args.td3:  # smooth the target policy, and take the lower of two critics (Fujimoto et al., 2018)
+        if (
+            args.td3
+        ):  # smooth the target policy, and take the lower of two critics (Fujimoto et al., 2018)
             noise = tf.clip_by_value(tf.random.normal(actions.shape, 0, 0.2), -0.5, 0.5)
             actions = tf.clip_by_value(actions + noise * half_width, low, high)
-        values = tf.reduce_min([critic.get_qval_sym(following, actions) for critic in target_critics], 0)
-        returns, scale = batch["rewards"] + batch["discounts"] * values, critics[0].output_scale_sym()
+        values = tf.reduce_min(
+            [critic.get_qval_sym(following, actions) for critic in target_critics], 0
+        )
+        returns, scale = (
+            batch["rewards"] + batch["discounts"] * values,
+            critics[0].output_scale_sym(),
+        )
         with tf.GradientTape() as tape:
-            errors = [(critic.get_qval_sym(observations, batch["actions"]) - returns) / scale for critic in critics]
+            errors = [
+                (critic.get_qval_sym(observations, batch["actions"]) - returns) / scale
+                for critic in critics
+            ]
             loss = tf.reduce_mean(tf.square(errors))
         critic_adam.apply(tape.gradient(loss, critic_variables), critic_variables)
         if with_actor:
@@ -44,9 +56,15 @@ def learner(actor: netspec.policies.Policy, critics: list, targets: list, args: 
                 actions = actor.get_action_sym(observations)
                 values = critics[0].get_qval_sym(observations, actions)
                 loss = -tf.reduce_mean(values) / scale
-                if args.demonstrations:  # clone them only where the critic prefers them (Nair et al., 2018)
-                    better = tf.cast(critics[0].get_qval_sym(observations, batch["actions"]) > values, tf.float32)
-                    distances = tf.reduce_sum(tf.square((actions - batch["actions"]) / half_width), -1)
+                if (
+                    args.demonstrations
+                ):  # clone them only where the critic prefers them (Nair et al., 2018)
+                    better = tf.cast(
+                        critics[0].get_qval_sym(observations, batch["actions"]) > values, tf.float32
+                    )
+                    distances = tf.reduce_sum(
+                        tf.square((actions - batch["actions"]) / half_width), -1
+                    )
                     loss += tf.reduce_mean(batch["demonstrations"] * better * distances)
             actor_adam.apply(tape.gradient(loss, actor_variables), actor_variables)
             for target, source in zip(targets, [actor, *critics], strict=True):
@@ -58,11 +76,20 @@ def learner(actor: netspec.policies.Policy, critics: list, targets: list, args: 
 
 def main() -> None:
     parser = common.parser(__doc__, "deterministic_mlp.yaml", "Pendulum-v1", steps=15_000)
-    parser.add_argument("--critic", type=Path, default=common.SPECS / "continuous_q.yaml", help="the critic's YAML")
+    parser.add_argument(
+        "--critic", type=Path, default=common.SPECS / "continuous_q.yaml", help="the critic's YAML"
+    )
     parser.add_argument("--td3", action="store_true")
-    parser.add_argument("--parameter-noise", action="store_true", help="in place of noise on the actions")
+    parser.add_argument(
+        "--parameter-noise", action="store_true", help="in place of noise on the actions"
+    )
     parser.add_argument("--pop-art", action="store_true")
-    parser.add_argument("--demonstrations", type=Path, metavar="POLICY", help="a saved policy to record 10 episodes of")
+    parser.add_argument(
+        "--demonstrations",
+        type=Path,
+        metavar="POLICY",
+        help="a saved policy to record 10 episodes of",
+    )
     args = parser.parse_args()
 
     tf.random.set_seed(args.seed)
@@ -75,7 +102,9 @@ def main() -> None:
     ]
     targets = [model.clone() for model in (actor, *critics)]
     update = learner(actor, critics, targets, args)
-    half_width = np.mean(env.action_space.high - env.action_space.low) / 2  # noise is in the action's units
+    half_width = (
+        np.mean(env.action_space.high - env.action_space.low) / 2
+    )  # noise is in the action's units
     if args.parameter_noise:
         exploration = rl.ParameterNoise(target_distance=0.2 * half_width, seed=args.seed)
     else:
@@ -105,7 +134,9 @@ def main() -> None:
             for model in (actor, *critics):
                 model.update_normalizer(seen)
             if start >= 500:
-                returns = [update(buffer.sample(128), not args.td3 or i % 2 == 0) for i in range(BURST)]
+                returns = [
+                    update(buffer.sample(128), not args.td3 or i % 2 == 0) for i in range(BURST)
+                ]
                 if args.pop_art:
                     rl.PopArt(rate=0.1).update(np.concatenate(returns), *critics, *targets[1:])
                 if args.parameter_noise:

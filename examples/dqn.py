@@ -15,16 +15,25 @@ def main() -> None:
     env = gym.make(args.env)
     q = netspec.build(args.spec, env_spec=env, seed=args.seed)
     target, best, best_score = q.clone(), q.clone(), -float("inf")
-    variables, adam = q.get_params(trainable=True), tf.keras.optimizers.Adam(1e-3, global_clipnorm=10)
-    exploration = rl.EpsilonGreedy(rl.PolynomialSchedule(1, 0.05, max(1, args.steps // 5)), seed=args.seed)
+    variables, adam = (
+        q.get_params(trainable=True),
+        tf.keras.optimizers.Adam(1e-3, global_clipnorm=10),
+    )
+    exploration = rl.EpsilonGreedy(
+        rl.PolynomialSchedule(1, 0.05, max(1, args.steps // 5)), seed=args.seed
+    )
     buffer = rl.ReplayBuffer(env, 100_000, n_step=3, discount=0.99, seed=args.seed)
 
     @tf.function
     def update(batch: dict) -> None:
         choices = tf.argmax(q.get_qvals_sym(batch["next_observations"]), -1) + q.action_space.start
-        returns = batch["rewards"] + batch["discounts"] * target.get_qval_sym(batch["next_observations"], choices)
+        returns = batch["rewards"] + batch["discounts"] * target.get_qval_sym(
+            batch["next_observations"], choices
+        )
         with tf.GradientTape() as tape:
-            loss = tf.keras.losses.huber(returns, q.get_qval_sym(batch["observations"], batch["actions"]))
+            loss = tf.keras.losses.huber(
+                returns, q.get_qval_sym(batch["observations"], batch["actions"])
+            )
         adam.apply(tape.gradient(loss, variables), variables)
 
     observation, _ = env.reset(seed=args.seed)

@@ -16,7 +16,9 @@ def clone_behaviour(policy: netspec.policies.Policy, demonstrations: dict) -> No
         info = policy.dist_info_sym(batch["observations"], params=params)
         return -ops.mean(policy.distribution.log_likelihood_sym(batch["actions"], info))
 
-    optimizer = netspec.optimizers.FirstOrderOptimizer(learning_rate=3e-3, max_epochs=10, batch_size=128, seed=0)
+    optimizer = netspec.optimizers.FirstOrderOptimizer(
+        learning_rate=3e-3, max_epochs=10, batch_size=128, seed=0
+    )
     optimizer.update_opt(loss, policy)
     optimizer.optimize(demonstrations)
 
@@ -24,10 +26,15 @@ def clone_behaviour(policy: netspec.policies.Policy, demonstrations: dict) -> No
 def main() -> None:
     parser = common.parser(__doc__, "cartpole.yaml", "CartPole-v1", steps=200_000)
     parser.add_argument(
-        "--expert", type=Path, default=common.SPECS / "cartpole_expert.yaml", help="a spec or a saved policy"
+        "--expert",
+        type=Path,
+        default=common.SPECS / "cartpole_expert.yaml",
+        help="a spec or a saved policy",
     )
     parser.add_argument("--no-cloning", action="store_true", help="start from random weights")
-    parser.add_argument("--linear", action="store_true", help="match feature means in place of a discriminator")
+    parser.add_argument(
+        "--linear", action="store_true", help="match feature means in place of a discriminator"
+    )
     args = parser.parse_args()
 
     envs, rng = gym.make_vec(args.env, num_envs=8), np.random.default_rng(args.seed)
@@ -35,7 +42,9 @@ def main() -> None:
     policy = netspec.build(args.spec, env_spec=envs, seed=args.seed)
     if policy.recurrent:
         parser.error("this example shuffles single steps, so it needs a feed-forward policy")
-    expert = netspec.build(args.expert) if args.expert.suffix == ".yaml" else netspec.load(args.expert)
+    expert = (
+        netspec.build(args.expert) if args.expert.suffix == ".yaml" else netspec.load(args.expert)
+    )
     demonstrations = rl.concat_paths(
         [rl.rollout(gym.make(args.env), expert, deterministic=True, seed=i) for i in range(10)]
     )
@@ -59,7 +68,9 @@ def main() -> None:
             gap = features(theirs).mean(0) - features(ours).mean(0)
             rewards = features(ours) @ gap / (np.linalg.norm(gap) + 1e-8)
             return rewards - rewards.min()  # were it negative, ending an episode would pay
-        discriminator.fit(np.vstack([ours, rng.choice(theirs, len(ours))]), np.repeat([0, 1], len(ours)))
+        discriminator.fit(
+            np.vstack([ours, rng.choice(theirs, len(ours))]), np.repeat([0, 1], len(ours))
+        )
         return ops.softplus(discriminator.dist_info(ours)["logits"][:, 0])  # -log(1 - D)
 
     optimizer, baseline, steps = trpo_optimizer(policy, max_kl=0.01), rl.LinearFeatureBaseline(), 0
@@ -68,7 +79,10 @@ def main() -> None:
             paths = rl.collect(envs, policy, n_steps=4000)
             rewards, score = learn_reward(pairs(rl.concat_paths(paths))), common.mean_return(paths)
             ends = np.cumsum([len(path["rewards"]) for path in paths])
-            paths = [path | {"rewards": part} for path, part in zip(paths, np.split(rewards, ends[:-1]), strict=True)]
+            paths = [
+                path | {"rewards": part}
+                for path, part in zip(paths, np.split(rewards, ends[:-1]), strict=True)
+            ]
             rl.add_advantages(paths, baseline, discount=0.995, gae_lambda=0.97)
             optimizer.optimize(rl.concat_paths(paths))
             baseline.fit(paths)

@@ -13,12 +13,17 @@ TASKS, SHOTS, INNER_RATE, OUTER_RATE = 25, 10, 0.01, 3e-3
 
 def draw_tasks(rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Points on `count` waves, as `[tasks, 2, SHOTS, 1]`: one set to learn from, and one to be tested on."""
-    amplitude, phase = rng.uniform(0.1, 5, (count, 1, 1, 1)), rng.uniform(0, np.pi, (count, 1, 1, 1))
+    amplitude, phase = (
+        rng.uniform(0.1, 5, (count, 1, 1, 1)),
+        rng.uniform(0, np.pi, (count, 1, 1, 1)),
+    )
     xs = rng.uniform(-5, 5, (count, 2, SHOTS, 1))
     return xs, amplitude * np.sin(xs + phase)
 
 
-def errors(model: netspec.Network, theta: jax.Array, xs: jax.Array, ys: jax.Array, rate: float) -> jax.Array:
+def errors(
+    model: netspec.Network, theta: jax.Array, xs: jax.Array, ys: jax.Array, rate: float
+) -> jax.Array:
     """The mean test error over the tasks, each after its own gradient step from `theta`."""
 
     def error(theta: jax.Array, xs: jax.Array, ys: jax.Array) -> jax.Array:
@@ -36,18 +41,32 @@ def main() -> None:
 
     @jax.jit
     def adam_step(
-        theta: jax.Array, mean: jax.Array, square: jax.Array, step: int, xs: jax.Array, ys: jax.Array
+        theta: jax.Array,
+        mean: jax.Array,
+        square: jax.Array,
+        step: int,
+        xs: jax.Array,
+        ys: jax.Array,
     ) -> tuple:
-        loss, grad = jax.value_and_grad(errors, 1)(model, theta, xs, ys, INNER_RATE)  # through the inner gradient
+        loss, grad = jax.value_and_grad(errors, 1)(
+            model, theta, xs, ys, INNER_RATE
+        )  # through the inner gradient
         mean, square = 0.9 * mean + 0.1 * grad, 0.999 * square + 0.001 * grad**2
         move = mean / (1 - 0.9**step) / (jnp.sqrt(square / (1 - 0.999**step)) + 1e-8)
-        return theta - OUTER_RATE * (1 - step / (args.steps + 1)) * move, mean, square, loss / ys.var()
+        return (
+            theta - OUTER_RATE * (1 - step / (args.steps + 1)) * move,
+            mean,
+            square,
+            loss / ys.var(),
+        )
 
     theta = jnp.asarray(model.get_param_values(trainable=True))
     mean = square = jnp.zeros_like(theta)
     with rl.Log(args.steps, args.logdir) as log:
         for step in range(1, args.steps + 1):
-            theta, mean, square, loss = adam_step(theta, mean, square, step, *draw_tasks(rng, TASKS))
+            theta, mean, square, loss = adam_step(
+                theta, mean, square, step, *draw_tasks(rng, TASKS)
+            )
             if step % 100 == 0 or step == args.steps:
                 log(step, relative_error=loss)
 
@@ -56,7 +75,9 @@ def main() -> None:
     model, (xs, ys) = netspec.load(args.output), draw_tasks(np.random.default_rng(1_000_000), 1000)
     theta = jnp.asarray(model.get_param_values(trainable=True))
     before, after = (errors(model, theta, xs, ys, rate) / ys.var() for rate in (0, INNER_RATE))
-    print(f"Saved {args.output}. Error on new waves over their variance: {before:.2f}, and after one step {after:.2f}")
+    print(
+        f"Saved {args.output}. Error on new waves over their variance: {before:.2f}, and after one step {after:.2f}"
+    )
 
 
 if __name__ == "__main__":

@@ -19,7 +19,9 @@ class NoBaseline:
 def main() -> None:
     parser = common.parser(__doc__, "cartpole.yaml", "CartPole-v1", steps=300_000)
     parser.add_argument("--actor-critic", action="store_true")
-    parser.add_argument("--entropy", type=float, default=0.01, help="the weight of the entropy bonus")
+    parser.add_argument(
+        "--entropy", type=float, default=0.01, help="the weight of the entropy bonus"
+    )
     args = parser.parse_args()
 
     envs = gym.make_vec(args.env, num_envs=8)
@@ -28,7 +30,9 @@ def main() -> None:
     baseline, gae_lambda = NoBaseline(), 1.0  # the advantages are then the returns themselves
     if args.actor_critic:
         inputs = policy.observation_space.flat_dim + 1
-        critic = netspec.build(common.SPECS / "deterministic_regressor.yaml", input_shape=inputs, seed=args.seed)
+        critic = netspec.build(
+            common.SPECS / "deterministic_regressor.yaml", input_shape=inputs, seed=args.seed
+        )
         baseline, gae_lambda = rl.RegressorBaseline(critic), 0.95
 
     def loss(params: ops.Array, batch: dict) -> ops.Array:
@@ -37,7 +41,9 @@ def main() -> None:
         gain += args.entropy * policy.distribution.entropy_sym(info)
         return -ops.sum(gain * batch["valids"]) / ops.sum(batch["valids"])
 
-    optimizer = netspec.optimizers.FirstOrderOptimizer(max_epochs=1, batch_size=None, max_grad_norm=0.5)
+    optimizer = netspec.optimizers.FirstOrderOptimizer(
+        max_epochs=1, batch_size=None, max_grad_norm=0.5
+    )
     optimizer.update_opt(loss, policy)
     learning_rate, steps = rl.PolynomialSchedule(0.01, 0.001, args.steps), 0
 

@@ -24,11 +24,15 @@ def train(policy: netspec.policies.Policy, iterations: int, seed: int) -> None:
 
     def loss(params: ops.Array, batch: dict) -> ops.Array:
         new = dist_info(params, batch)
-        ratio = policy.distribution.likelihood_ratio_sym(batch["actions"], batch["agent_infos"], new)
+        ratio = policy.distribution.likelihood_ratio_sym(
+            batch["actions"], batch["agent_infos"], new
+        )
         return -ops.sum(ratio * batch["advantages"] * batch["valids"]) / ops.sum(batch["valids"])
 
     optimizer = ConjugateGradientOptimizer()
-    optimizer.update_opt(loss=loss, target=policy, leq_constraint=(MeanKL(dist_info, policy.distribution), 0.01))
+    optimizer.update_opt(
+        loss=loss, target=policy, leq_constraint=(MeanKL(dist_info, policy.distribution), 0.01)
+    )
     baseline = rl.LinearFeatureBaseline()
     envs = gym.make_vec("CartPole-v1", num_envs=16)
 
@@ -46,8 +50,13 @@ def train(policy: netspec.policies.Policy, iterations: int, seed: int) -> None:
 def evaluate(file: Path, seed: int) -> None:
     policy = pickle.loads(file.read_bytes())
     env = gym.make("CartPole-v1")
-    returns = [rl.rollout(env, policy, deterministic=True, seed=seed + i)["rewards"].sum() for i in range(20)]
-    print(f"Reloaded in a new process, {'with' if 'tensorflow' in sys.modules else 'without'} TensorFlow.")
+    returns = [
+        rl.rollout(env, policy, deterministic=True, seed=seed + i)["rewards"].sum()
+        for i in range(20)
+    ]
+    print(
+        f"Reloaded in a new process, {'with' if 'tensorflow' in sys.modules else 'without'} TensorFlow."
+    )
     print(f"Mean return: {np.mean(returns):.1f}")
 
 
@@ -55,7 +64,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--iterations", type=int, default=50)
-    parser.add_argument("--evaluate", type=Path, metavar="PICKLE", help="only score this pickled policy")
+    parser.add_argument(
+        "--evaluate", type=Path, metavar="PICKLE", help="only score this pickled policy"
+    )
     args = parser.parse_args()
     if args.evaluate:
         return evaluate(args.evaluate, args.seed)
@@ -65,7 +76,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as directory:
         file = Path(directory) / "policy.pkl"
         file.write_bytes(pickle.dumps(policy))
-        subprocess.run([sys.executable, __file__, "--evaluate", file, "--seed", str(args.seed)], check=True)
+        subprocess.run(
+            [sys.executable, __file__, "--evaluate", file, "--seed", str(args.seed)], check=True
+        )
 
 
 if __name__ == "__main__":

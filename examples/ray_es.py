@@ -39,7 +39,8 @@ class Worker:
     def returns(self, theta: np.ndarray, seeds: list[int]) -> list[list[float]]:
         """For each seed, the returns with its noise added and subtracted, from the same first state."""
         return [
-            [self.episode(theta + sign * SIGMA * noise(seed, theta.size), seed) for sign in (1, -1)] for seed in seeds
+            [self.episode(theta + sign * SIGMA * noise(seed, theta.size), seed) for sign in (1, -1)]
+            for seed in seeds
         ]
 
     def episode(self, theta: np.ndarray, seed: int) -> float:
@@ -55,9 +56,15 @@ def start_local_ray(workers: int, home: Path) -> None:
     # Even with statistics off, Ray asks the cloud providers' metadata addresses where it is running, unless it finds
     # a cluster file in the home directory. So its processes get a home that has an empty one.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    with mock.patch.dict(os.environ, HOME=str(home), USERPROFILE=str(home), PYTHONUSERBASE=site.getuserbase()):
+    with mock.patch.dict(
+        os.environ, HOME=str(home), USERPROFILE=str(home), PYTHONUSERBASE=site.getuserbase()
+    ):
         ray.init(
-            "local", num_cpus=workers, include_dashboard=False, _node_ip_address="127.0.0.1", logging_level="error"
+            "local",
+            num_cpus=workers,
+            include_dashboard=False,
+            _node_ip_address="127.0.0.1",
+            logging_level="error",
         )
 
 
@@ -67,7 +74,10 @@ def main() -> None:
     parser.add_argument("--address", help="of a Ray cluster; by default, one is started here")
     args = parser.parse_args()
 
-    policy, rng = netspec.build(args.spec, env_spec=args.env, seed=args.seed), np.random.default_rng(args.seed)
+    policy, rng = (
+        netspec.build(args.spec, env_spec=args.env, seed=args.seed),
+        np.random.default_rng(args.seed),
+    )
     theta = policy.get_param_values(trainable=True)
     with tempfile.TemporaryDirectory() as home, rl.Log(args.steps, args.logdir) as log:
         ray.init(args.address) if args.address else start_local_ray(args.workers, Path(home))
@@ -76,11 +86,14 @@ def main() -> None:
             seeds, shared = rng.integers(2**31, size=PAIRS), ray.put(theta)
             shares = np.array_split(seeds, len(workers))
             calls = [
-                worker.returns.remote(shared, share.tolist()) for worker, share in zip(workers, shares, strict=True)
+                worker.returns.remote(shared, share.tolist())
+                for worker, share in zip(workers, shares, strict=True)
             ]
             returns = np.array([pair for result in ray.get(calls) for pair in result])
             gains = (returns[:, 0] - returns[:, 1]) / (returns.std() + 1e-8)
-            theta = theta + LEARNING_RATE / (PAIRS * SIGMA) * gains @ [noise(seed, theta.size) for seed in seeds]
+            theta = theta + LEARNING_RATE / (PAIRS * SIGMA) * gains @ [
+                noise(seed, theta.size) for seed in seeds
+            ]
             log(generation + 1, mean_return=returns.mean())
         loaded = sum(ray.get([worker.has_tensorflow.remote() for worker in workers]))
         ray.shutdown()

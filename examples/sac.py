@@ -18,7 +18,9 @@ WARM_UP, MINIBATCH = 1000, 256
 def learner(actor: netspec.policies.Policy, critics: list, targets: list) -> Callable:
     """Gives `update(batch)`, which takes one gradient step for each part and returns the temperature."""
     low, high = actor.action_space.bounds
-    target_entropy = float(np.sum(np.log((high - low) / 2) - 1))  # the usual -1 for each action in [-1, 1]
+    target_entropy = float(
+        np.sum(np.log((high - low) / 2) - 1)
+    )  # the usual -1 for each action in [-1, 1]
     log_temperature = tf.Variable(0.0)
     actor_variables = [*actor.get_params(trainable=True), log_temperature]
     critic_variables = netspec.JointParameterized(critics).get_params(trainable=True)
@@ -26,8 +28,12 @@ def learner(actor: netspec.policies.Policy, critics: list, targets: list) -> Cal
     actor_adam.build(actor_variables)
     critic_adam.build(critic_variables)
 
-    def soft_values(twins: list, observations: tf.Tensor, temperature: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        actions, log_likelihoods = actor.distribution.sample_with_log_likelihood_sym(actor.dist_info_sym(observations))
+    def soft_values(
+        twins: list, observations: tf.Tensor, temperature: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        actions, log_likelihoods = actor.distribution.sample_with_log_likelihood_sym(
+            actor.dist_info_sym(observations)
+        )
         values = tf.minimum(*(critic.get_qval_sym(observations, actions) for critic in twins))
         return values - temperature * log_likelihoods, log_likelihoods
 
@@ -37,13 +43,17 @@ def learner(actor: netspec.policies.Policy, critics: list, targets: list) -> Cal
         later, _ = soft_values(targets, batch["next_observations"], temperature)
         returns = batch["rewards"] + batch["discounts"] * later
         with tf.GradientTape() as tape:
-            errors = [critic.get_qval_sym(observations, batch["actions"]) - returns for critic in critics]
+            errors = [
+                critic.get_qval_sym(observations, batch["actions"]) - returns for critic in critics
+            ]
             loss = tf.reduce_mean(tf.square(errors))
         critic_adam.apply(tape.gradient(loss, critic_variables), critic_variables)
 
         with tf.GradientTape() as tape:
             values, log_likelihoods = soft_values(critics, observations, temperature)
-            shortfall = tf.stop_gradient(target_entropy + log_likelihoods)  # of entropy; it raises the temperature
+            shortfall = tf.stop_gradient(
+                target_entropy + log_likelihoods
+            )  # of entropy; it raises the temperature
             loss = -tf.reduce_mean(values + log_temperature * shortfall)
         actor_adam.apply(tape.gradient(loss, actor_variables), actor_variables)
 
@@ -56,7 +66,9 @@ def learner(actor: netspec.policies.Policy, critics: list, targets: list) -> Cal
 
 def main() -> None:
     parser = common.parser(__doc__, "squashed_gaussian.yaml", "Pendulum-v1", steps=15_000)
-    parser.add_argument("--critic", type=Path, default=common.SPECS / "continuous_q.yaml", help="the critics' YAML")
+    parser.add_argument(
+        "--critic", type=Path, default=common.SPECS / "continuous_q.yaml", help="the critics' YAML"
+    )
     args = parser.parse_args()
 
     tf.random.set_seed(args.seed)

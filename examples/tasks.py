@@ -15,7 +15,9 @@ class MaskedTaxi(gym.Wrapper):
 
     def __init__(self) -> None:
         super().__init__(gym.make(max(name for name in gym.registry if name.startswith("Taxi-"))))
-        self.observation_space = gym.spaces.Dict(legal=gym.spaces.MultiBinary(6), state=self.env.observation_space)
+        self.observation_space = gym.spaces.Dict(
+            legal=gym.spaces.MultiBinary(6), state=self.env.observation_space
+        )
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple:
         return self.joined(*self.env.reset(seed=seed, options=options))

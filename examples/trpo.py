@@ -15,17 +15,23 @@ from netspec import ops, rl
 from netspec.optimizers import ConjugateGradientOptimizer, MeanKL
 
 
-def trpo_optimizer(policy: netspec.policies.Policy, max_kl: float, comm: object = None) -> ConjugateGradientOptimizer:
+def trpo_optimizer(
+    policy: netspec.policies.Policy, max_kl: float, comm: object = None
+) -> ConjugateGradientOptimizer:
     def dist_info(params: ops.Array, batch: dict) -> dict:
         return policy.dist_info_sym(batch["observations"], batch["agent_infos"], params=params)
 
     def loss(params: ops.Array, batch: dict) -> ops.Array:
         new = dist_info(params, batch)
-        ratio = policy.distribution.likelihood_ratio_sym(batch["actions"], batch["agent_infos"], new)
+        ratio = policy.distribution.likelihood_ratio_sym(
+            batch["actions"], batch["agent_infos"], new
+        )
         return -ops.sum(ratio * batch["advantages"] * batch["valids"]) / ops.sum(batch["valids"])
 
     optimizer = ConjugateGradientOptimizer(cg_iters=10, reg_coeff=0.01)
-    optimizer.update_opt(loss, policy, leq_constraint=(MeanKL(dist_info, policy.distribution), max_kl), comm=comm)
+    optimizer.update_opt(
+        loss, policy, leq_constraint=(MeanKL(dist_info, policy.distribution), max_kl), comm=comm
+    )
     return optimizer
 
 
@@ -34,7 +40,9 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=5000, help="steps for each update")
     parser.add_argument("--discount", type=float, default=0.99)
     parser.add_argument("--max-kl", type=float, default=0.02)
-    parser.add_argument("--checkpoints", type=Path, help="a directory to save the run in, and to resume it from")
+    parser.add_argument(
+        "--checkpoints", type=Path, help="a directory to save the run in, and to resume it from"
+    )
     args = parser.parse_args()
 
     comm, rank, ranks = None, 0, 1
@@ -44,17 +52,25 @@ def main() -> None:
         comm, rank, ranks = MPI.COMM_WORLD, MPI.COMM_WORLD.Get_rank(), MPI.COMM_WORLD.Get_size()
 
     envs = gym.make_vec(args.env, num_envs=5)
-    default = "gaussian_mlp.yaml" if isinstance(envs.single_action_space, gym.spaces.Box) else "cartpole.yaml"
+    default = (
+        "gaussian_mlp.yaml"
+        if isinstance(envs.single_action_space, gym.spaces.Box)
+        else "cartpole.yaml"
+    )
     policy = netspec.build(args.spec or common.SPECS / default, env_spec=envs, seed=args.seed)
     inputs = policy.observation_space.flat_dim + 1
-    regressor = netspec.build(common.SPECS / "deterministic_regressor.yaml", input_shape=inputs, seed=args.seed)
+    regressor = netspec.build(
+        common.SPECS / "deterministic_regressor.yaml", input_shape=inputs, seed=args.seed
+    )
     baseline = rl.RegressorBaseline(regressor)  # every rank fits its own
 
     steps, checkpoints = 0, args.checkpoints and netspec.Checkpoints(args.checkpoints)
     if checkpoints:
         start = checkpoints.restore_or_initialize(policy=policy, baseline=baseline)
         steps = start.step
-        print(f"Resumed at step {steps}." if start.restored else "No checkpoint yet: starting afresh.")
+        print(
+            f"Resumed at step {steps}." if start.restored else "No checkpoint yet: starting afresh."
+        )
     optimizer = trpo_optimizer(policy, args.max_kl, comm)
 
     with rl.Log(args.steps, args.logdir, quiet=rank > 0) as log:
@@ -64,7 +80,9 @@ def main() -> None:
             policy.reseed(seed)
             paths = rl.collect(envs, policy, args.batch // ranks, seed=seed)
             rl.add_advantages(paths, baseline, args.discount, gae_lambda=0.95)
-            result = optimizer.optimize(rl.pad_paths(paths) if policy.recurrent else rl.concat_paths(paths))
+            result = optimizer.optimize(
+                rl.pad_paths(paths) if policy.recurrent else rl.concat_paths(paths)
+            )
             baseline.fit(paths)
 
             observations = np.concatenate([path["observations"] for path in paths])

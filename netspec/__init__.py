@@ -9,7 +9,7 @@ from netspec.core import registry
 from netspec.core.errors import LoadError, NetspecError, SpecError
 from netspec.core.registry import register
 from netspec.engine.powered import LayersPowered
-from netspec.io.formats import module_names as _module_names
+from netspec.io.formats import module_names as module_names
 from netspec.networks import MLP, ConvNetwork, GRUNetwork, LSTMNetwork, Network
 from netspec.params.joint import JointParameterized, soft_update
 from netspec.params.layout import ParamInfo
@@ -29,7 +29,9 @@ if TYPE_CHECKING:
     from netspec.ship.saved_model import export_saved_model
     from netspec.specs.schema import json_schema
 
-vars(layers)["LayersPowered"] = LayersPowered  # where rllab's users look for it; `layers` cannot import the engine
+vars(layers)["LayersPowered"] = (
+    LayersPowered  # where rllab's users look for it; `layers` cannot import the engine
+)
 
 __version__ = "0.1.0"
 
@@ -93,7 +95,9 @@ _HOMES = {
     "read_state_dict": "importers.torch_files",
     "save": "io.saved",
 }
-registry.register_later(*(f"netspec.{name}" for name in ("optimizers", "q_functions", "regressors", "rl")))
+registry.register_later(
+    *(f"netspec.{name}" for name in ("optimizers", "q_functions", "regressors", "rl"))
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -4,10 +4,17 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run side by side, and idle threads of BLAS and PyTorch spin
+os.environ.setdefault(
+    "OMP_NUM_THREADS", "1"
+)  # the tests run side by side, and idle threads of BLAS and PyTorch spin
 
 settings.register_profile(
-    "quick", derandomize=True, max_examples=40, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "quick",
+    derandomize=True,
+    max_examples=40,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
 

@@ -15,7 +15,11 @@ def slopes_in_tensorflow(function, x, v):
             value = function(x)
         gradient = tf.convert_to_tensor(inner.gradient(value, x, unconnected_gradients="zero"))
         slope = tf.reduce_sum(gradient * v)
-    return value, gradient, tf.convert_to_tensor(outer.gradient(slope, x, unconnected_gradients="zero"))
+    return (
+        value,
+        gradient,
+        tf.convert_to_tensor(outer.gradient(slope, x, unconnected_gradients="zero")),
+    )
 
 
 def slopes_in_torch(function, x, v):
@@ -27,7 +31,9 @@ def slopes_in_torch(function, x, v):
 
 def slopes_in_jax(function, x, v):
     def all_three(x):
-        return *jax.value_and_grad(function)(x), jax.grad(lambda y: (jax.grad(function)(y) * v).sum())(x)
+        return *jax.value_and_grad(function)(x), jax.grad(
+            lambda y: (jax.grad(function)(y) * v).sum()
+        )(x)
 
     return jax.jit(all_three, compiler_options={"xla_backend_optimization_level": 0})(x)
 
@@ -40,4 +46,7 @@ _SLOPES = {"tensorflow": slopes_in_tensorflow, "torch": slopes_in_torch, "jax": 
 def slopes(framework, function, x):
     """A scalar function's value, its gradient, and its Hessian times a fixed vector."""
     v = np.random.default_rng(9).normal(size=x.shape).astype(np.float32)
-    return [np.asarray(y.detach() if framework == "torch" else y) for y in _SLOPES[framework](function, x, v)]
+    return [
+        np.asarray(y.detach() if framework == "torch" else y)
+        for y in _SLOPES[framework](function, x, v)
+    ]

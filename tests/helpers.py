@@ -39,7 +39,9 @@ def randomize(model, seed=0):
 def run_python(code, *args, timeout=240):
     """Runs code, or a script, in a new process and gives what it printed."""
     program = [code] if isinstance(code, Path) else ["-c", textwrap.dedent(code)]
-    done = subprocess.run([sys.executable, *program, *map(str, args)], capture_output=True, text=True, timeout=timeout)
+    done = subprocess.run(
+        [sys.executable, *program, *map(str, args)], capture_output=True, text=True, timeout=timeout
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -52,8 +54,12 @@ def surrogate(policy):
 
     def loss(params, batch):
         new = dist_info(params, batch)
-        ratio = policy.distribution.likelihood_ratio_sym(batch["actions"], batch["agent_infos"], new)
-        return -tf.reduce_sum(ratio * batch["advantages"] * batch["valids"]) / tf.reduce_sum(batch["valids"])
+        ratio = policy.distribution.likelihood_ratio_sym(
+            batch["actions"], batch["agent_infos"], new
+        )
+        return -tf.reduce_sum(ratio * batch["advantages"] * batch["valids"]) / tf.reduce_sum(
+            batch["valids"]
+        )
 
     return dist_info, loss
 
@@ -62,10 +68,16 @@ def random_batch(policy, rows=12, time=5, seed=0):
     """On-policy data. A recurrent policy's is padded, and has garbage in the padding."""
     rng, space = np.random.default_rng(seed), policy.observation_space
     leading = (rows, time) if policy.recurrent else (rows,)
-    observations = space.flatten_n([space.sample(rng) for _ in range(np.prod(leading))]).reshape(*leading, -1)
+    observations = space.flatten_n([space.sample(rng) for _ in range(np.prod(leading))]).reshape(
+        *leading, -1
+    )
     infos = {key: normal(*leading, *shape, seed=seed) for key, shape in policy.state_info_specs}
     infos |= policy.dist_info(observations, infos)
-    valids = np.arange(time) < rng.integers(1, time + 1, (rows, 1)) if policy.recurrent else np.ones(rows)
+    valids = (
+        np.arange(time) < rng.integers(1, time + 1, (rows, 1))
+        if policy.recurrent
+        else np.ones(rows)
+    )
     return {
         "observations": observations,
         "agent_infos": infos,
@@ -77,5 +89,7 @@ def random_batch(policy, rows=12, time=5, seed=0):
 
 def mean_kl(policy, batch):
     """From the batch's distribution to the policy's present one, in NumPy."""
-    kl = policy.distribution.kl(batch["agent_infos"], policy.dist_info(batch["observations"], batch["agent_infos"]))
+    kl = policy.distribution.kl(
+        batch["agent_infos"], policy.dist_info(batch["observations"], batch["agent_infos"])
+    )
     return np.average(kl, weights=batch["valids"])

@@ -23,16 +23,27 @@ class Agent(netspec.Serializable):
         self.ensemble = [small(2) for _ in range(members)]
         self.by_task = {"walk": small(1), "run": small(3)}
         self.teammate = Teammate(outputs=2)
-        self.optimizer = FirstOrderOptimizer(max_epochs=2, optimizer={"type": "Adam", "learning_rate": 0.1}, seed=0)
+        self.optimizer = FirstOrderOptimizer(
+            max_epochs=2, optimizer={"type": "Adam", "learning_rate": 0.1}, seed=0
+        )
 
     def models(self):
-        return [self.actor, self.critic, self.baseline, *self.ensemble, *self.by_task.values(), self.teammate.model]
+        return [
+            self.actor,
+            self.critic,
+            self.baseline,
+            *self.ensemble,
+            *self.by_task.values(),
+            self.teammate.model,
+        ]
 
     def outputs(self, xs):
         return [self.actor.dist_info(xs), *(model.predict(xs) for model in self.models()[1:])]
 
     def learn(self):
-        self.optimizer.update_opt(lambda params, _: netspec.ops.sum(netspec.ops.square(params - 1)), self.critic)
+        self.optimizer.update_opt(
+            lambda params, _: netspec.ops.sum(netspec.ops.square(params - 1)), self.critic
+        )
         self.optimizer.optimize(None)
         return self.critic.get_param_values()
 

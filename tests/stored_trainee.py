@@ -32,5 +32,10 @@ class Trainee(netspec.Serializable):
         self.books["steps"] += 1
         self.books["scores"].append(float(x[0]))
         weights = self.linear.weight.detach().numpy().copy()
-        numbers = [self.books["steps"], *self.books["scores"], self.scale.numpy(), float(jax.random.normal(self.key))]
+        numbers = [
+            self.books["steps"],
+            *self.books["scores"],
+            self.scale.numpy(),
+            float(jax.random.normal(self.key)),
+        ]
         return [weights, self.predict(x), numbers]

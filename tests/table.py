@@ -5,12 +5,18 @@ import tests.functions  # noqa: F401
 from tests.helpers import randomize
 
 VECTOR = {"type": "box", "low": -1, "high": 1, "shape": [3]}
-BOX = {"observation_space": VECTOR, "action_space": {"type": "box", "low": -2, "high": 3, "shape": [2]}}
+BOX = {
+    "observation_space": VECTOR,
+    "action_space": {"type": "box", "low": -2, "high": 3, "shape": [2]},
+}
 CHOICE = {"observation_space": VECTOR, "action_space": {"type": "discrete", "n": 4}}
 MIXED = {
     "observation_space": {
         "type": "dict",
-        "spaces": {"z": {"type": "box", "low": 0, "high": 1, "shape": [2, 2]}, "a": {"type": "discrete", "n": 3}},
+        "spaces": {
+            "z": {"type": "box", "low": 0, "high": 1, "shape": [2, 2]},
+            "a": {"type": "discrete", "n": 3},
+        },
     },
     "action_space": {"type": "discrete", "n": 3, "start": -1},
 }
@@ -23,14 +29,28 @@ TRUNK = [
 
 
 def graph(shape, *layers):
-    return {"type": "Network", "layers": [{"type": "input", "name": "x", "shape": [None, *shape]}, *layers]}
+    return {
+        "type": "Network",
+        "layers": [{"type": "input", "name": "x", "shape": [None, *shape]}, *layers],
+    }
 
 
 def dense(size, **options):
     return {"type": "dense", "num_units": size, **options}
 
 
-NONLINEARITIES = ["identity", "tanh", "relu", "elu", "leaky_relu", "gelu", "silu", "sigmoid", "softplus", "softmax"]
+NONLINEARITIES = [
+    "identity",
+    "tanh",
+    "relu",
+    "elu",
+    "leaky_relu",
+    "gelu",
+    "silu",
+    "sigmoid",
+    "softplus",
+    "softmax",
+]
 NONLINEARITIES += ["selu", "mish", "relu6"]
 MASKED_SET = [  # about half of the entities are masked
     {"type": "slice", "stop": 1},
@@ -39,19 +59,30 @@ MASKED_SET = [  # about half of the entities are masked
 ]
 
 NETWORKS = {
-    **{name: graph([3], dense(4), {"type": "nonlinearity", "nonlinearity": name}) for name in NONLINEARITIES},
+    **{
+        name: graph([3], dense(4), {"type": "nonlinearity", "nonlinearity": name})
+        for name in NONLINEARITIES
+    },
     "dense_on_matrix": graph([2, 3], dense(4, b=None, nonlinearity="tanh")),
     "param": graph([2, 3], {"type": "param", "num_units": 2}),
     "concat": graph([3], dense(2, name="h"), {"type": "concat", "incoming": ["x", "h", "x"]}),
     "sum": graph([3], *TRUNK),
     "reshape": graph([3], dense(6), {"type": "reshape", "shape": [-1, 2]}),
     "slice": graph(
-        [3], dense(12), {"type": "reshape", "shape": [4, 3]}, {"type": "slice", "start": 1, "step": 2, "axis": 1}
+        [3],
+        dense(12),
+        {"type": "reshape", "shape": [4, 3]},
+        {"type": "slice", "start": 1, "step": 2, "axis": 1},
     ),
     "gru": graph([2, 2], {"type": "gru", "num_units": 3}),
-    "lstm": graph([3], {"type": "lstm", "num_units": 3, "use_peepholes": True, "hidden_nonlinearity": "elu"}),
+    "lstm": graph(
+        [3], {"type": "lstm", "num_units": 3, "use_peepholes": True, "hidden_nonlinearity": "elu"}
+    ),
     "weight_norm": graph([3], dense(4, weight_normalization=True, nonlinearity="tanh")),
-    "conv2d": graph([5, 4], {"type": "conv2d", "num_filters": 2, "filter_size": [3, 2], "stride": 2, "pad": "same"}),
+    "conv2d": graph(
+        [5, 4],
+        {"type": "conv2d", "num_filters": 2, "filter_size": [3, 2], "stride": 2, "pad": "same"},
+    ),
     "transposed_conv2d": graph(
         [2, 3, 2],
         {
@@ -63,7 +94,11 @@ NETWORKS = {
         },
     ),
     **{
-        name: graph([4, 5, 1], {"type": "conv2d", "num_filters": 2, "filter_size": 1}, {"type": name, **options})
+        name: graph(
+            [4, 5, 1],
+            {"type": "conv2d", "num_filters": 2, "filter_size": 1},
+            {"type": name, **options},
+        )
         for name, options in {
             "max_pool2d": {"pad": "SAME"},
             "avg_pool2d": {"pool_size": 3, "stride": 2, "pad": "SAME"},
@@ -79,9 +114,13 @@ NETWORKS = {
     "sde_std": graph([2, 3], {"type": "sde_std", "num_units": 2}),
     "gumbel_softmax": graph([3], dense(4), {"type": "gumbel_softmax"}, dense(2)),
     "rescale": graph([3], dense(3), {"type": "rescale", "scale": 0.5, "offset": -1}),
-    "op": graph([3], dense(3, name="h"), {"type": "op", "incoming": ["x", "h"], "op": "scaled_by_total"}),
+    "op": graph(
+        [3], dense(3, name="h"), {"type": "op", "incoming": ["x", "h"], "op": "scaled_by_total"}
+    ),
     "embedding": graph(
-        [2], {"type": "op", "op": "is_positive"}, {"type": "embedding", "input_size": 2, "output_size": 3}
+        [2],
+        {"type": "op", "op": "is_positive"},
+        {"type": "embedding", "input_size": 2, "output_size": 3},
     ),
     "dueling": graph(
         [3],
@@ -89,15 +128,27 @@ NETWORKS = {
         dense(3, name="a", incoming="x"),
         {"type": "dueling", "incoming": ["v", "a"], "mode": "max"},
     ),
-    "leaky_slope": graph([3], dense(4), {"type": "nonlinearity", "nonlinearity": "leaky_relu", "slope": 0.01}),
+    "leaky_slope": graph(
+        [3], dense(4), {"type": "nonlinearity", "nonlinearity": "leaky_relu", "slope": 0.01}
+    ),
     "dense_per_entity": graph([3, 2, 2], dense(4, num_leading_axes=2, weight_normalization=True)),
-    "conv1d": graph([6, 2], {"type": "conv1d", "num_filters": 3, "filter_size": 3, "stride": 2, "pad": "same"}),
-    "clip": graph([3], dense(3), {"type": "clip", "low": [-0.5, 0, -9]}, {"type": "clip", "high": 0.7}),
-    "frame_mask": graph([4], dense(4, nonlinearity="relu"), {"type": "frame_mask", "frames": [0, 1, 0, 2]}, dense(2)),
-    "rescale_entries": graph([3], dense(3), {"type": "rescale", "scale": [0.5, -2, 0], "offset": 1}),
+    "conv1d": graph(
+        [6, 2], {"type": "conv1d", "num_filters": 3, "filter_size": 3, "stride": 2, "pad": "same"}
+    ),
+    "clip": graph(
+        [3], dense(3), {"type": "clip", "low": [-0.5, 0, -9]}, {"type": "clip", "high": 0.7}
+    ),
+    "frame_mask": graph(
+        [4], dense(4, nonlinearity="relu"), {"type": "frame_mask", "frames": [0, 1, 0, 2]}, dense(2)
+    ),
+    "rescale_entries": graph(
+        [3], dense(3), {"type": "rescale", "scale": [0.5, -2, 0], "offset": 1}
+    ),
     "attention": graph([3, 4], {"type": "attention", "num_heads": 2}, {"type": "reduce"}),
     **{
-        f"reduce_{mode}": graph([2, 3], *MASKED_SET, {"type": "reduce", "mode": mode, "incoming": ["h", "mask"]})
+        f"reduce_{mode}": graph(
+            [2, 3], *MASKED_SET, {"type": "reduce", "mode": mode, "incoming": ["h", "mask"]}
+        )
         for mode in ("max", "mean", "sum")
     },
     "block_masked_attention": graph(
@@ -131,8 +182,19 @@ NETWORKS = {
         ),
         "outputs": ["s", "h"],
     },
-    "MLP": {"type": "MLP", "output_dim": 2, "input_shape": [3], "hidden_sizes": [4, 3], "name": "net"},
-    "GRUNetwork": {"type": "GRUNetwork", "output_dim": 2, "input_shape": [3], "hidden_dims": [4, 3]},
+    "MLP": {
+        "type": "MLP",
+        "output_dim": 2,
+        "input_shape": [3],
+        "hidden_sizes": [4, 3],
+        "name": "net",
+    },
+    "GRUNetwork": {
+        "type": "GRUNetwork",
+        "output_dim": 2,
+        "input_shape": [3],
+        "hidden_dims": [4, 3],
+    },
     "LSTMNetwork": {"type": "LSTMNetwork", "output_dim": 2, "input_shape": [3], "hidden_dim": 4},
 }
 
@@ -142,12 +204,23 @@ def policy(name, env_spec, **options):
 
 
 POLICIES = {
-    "gaussian_mlp": policy("GaussianMLPPolicy", BOX, hidden_sizes=[4], normalize_observations=True, observation_clip=2),
+    "gaussian_mlp": policy(
+        "GaussianMLPPolicy", BOX, hidden_sizes=[4], normalize_observations=True, observation_clip=2
+    ),
     "gaussian_adaptive": policy(
-        "GaussianMLPPolicy", BOX, hidden_sizes=[4], adaptive_std=True, std_hidden_sizes=[3], feature_network=TRUNK
+        "GaussianMLPPolicy",
+        BOX,
+        hidden_sizes=[4],
+        adaptive_std=True,
+        std_hidden_sizes=[3],
+        feature_network=TRUNK,
     ),
     "gaussian_shared": policy(
-        "GaussianMLPPolicy", BOX, hidden_sizes=[4], std_share_network=True, std_parametrization="softplus"
+        "GaussianMLPPolicy",
+        BOX,
+        hidden_sizes=[4],
+        std_share_network=True,
+        std_parametrization="softplus",
     ),
     "gaussian_matrix_action": policy(
         "GaussianMLPPolicy",
@@ -155,13 +228,23 @@ POLICIES = {
         mean_network=[dense(4)],
         std_network={"type": "MLP", "output_dim": 4, "hidden_sizes": []},
     ),
-    "gaussian_gru": policy("GaussianGRUPolicy", BOX, hidden_dims=[4, 3], feature_network=TRUNK, rescale_actions=True),
-    "gaussian_lstm": policy("GaussianLSTMPolicy", BOX, hidden_dim=4, use_peepholes=True, state_include_action=False),
+    "gaussian_gru": policy(
+        "GaussianGRUPolicy", BOX, hidden_dims=[4, 3], feature_network=TRUNK, rescale_actions=True
+    ),
+    "gaussian_lstm": policy(
+        "GaussianLSTMPolicy", BOX, hidden_dim=4, use_peepholes=True, state_include_action=False
+    ),
     "categorical_mlp": policy("CategoricalMLPPolicy", MIXED, hidden_sizes=[4]),
-    "categorical_cell_in_trunk": policy("CategoricalMLPPolicy", CHOICE, prob_network=[{"type": "gru", "num_units": 4}]),
-    "categorical_gru": policy("CategoricalGRUPolicy", MIXED, hidden_dim=4, normalize_observations=True),
+    "categorical_cell_in_trunk": policy(
+        "CategoricalMLPPolicy", CHOICE, prob_network=[{"type": "gru", "num_units": 4}]
+    ),
+    "categorical_gru": policy(
+        "CategoricalGRUPolicy", MIXED, hidden_dim=4, normalize_observations=True
+    ),
     "squashed": policy("GaussianMLPPolicy", BOX, hidden_sizes=[4], squash=True, heads={"value": 1}),
-    "deterministic": policy("DeterministicMLPPolicy", BOX, hidden_sizes=[4], hidden_nonlinearity="elu"),
+    "deterministic": policy(
+        "DeterministicMLPPolicy", BOX, hidden_sizes=[4], hidden_nonlinearity="elu"
+    ),
     "conv": policy(
         "CategoricalConvPolicy",
         CHOICE | {"observation_space": IMAGE},
@@ -190,7 +273,11 @@ POLICIES = {
         feature_network=[
             {"type": "reshape", "shape": [3, 1]},
             dense(4, num_leading_axes=2),
-            {"type": "block", "residual": True, "layers": ["layer_norm", {"type": "attention", "num_heads": 2}]},
+            {
+                "type": "block",
+                "residual": True,
+                "layers": ["layer_norm", {"type": "attention", "num_heads": 2}],
+            },
             {"type": "reduce", "mode": "max"},
         ],
     ),
@@ -205,11 +292,18 @@ REGRESSORS = {
             "optimizer": {"type": "PenaltyLbfgsOptimizer", "max_opt_itr": 5},
         },
         "CategoricalMLPRegressor": {
-            "tr_optimizer": {"type": "ConjugateGradientOptimizer", "hvp_approach": "FiniteDifferenceHvp"}
+            "tr_optimizer": {
+                "type": "ConjugateGradientOptimizer",
+                "hvp_approach": "FiniteDifferenceHvp",
+            }
         },
         "BernoulliMLPRegressor": {"normalize_inputs": False},
         "DeterministicMLPRegressor": {
-            "optimizer": {"type": "FirstOrderOptimizer", "max_epochs": 2, "optimizer": {"type": "RMSprop", "rho": 0.8}}
+            "optimizer": {
+                "type": "FirstOrderOptimizer",
+                "max_epochs": 2,
+                "optimizer": {"type": "RMSprop", "rho": 0.8},
+            }
         },
     }.items()
 }
@@ -223,7 +317,9 @@ CRITICS = {
         feature_network=TRUNK,
         normalize_observations=True,
     ),
-    "discrete_q": policy("DiscreteMLPQFunction", MIXED, hidden_sizes=[4], hidden_nonlinearity="tanh", dueling="mean"),
+    "discrete_q": policy(
+        "DiscreteMLPQFunction", MIXED, hidden_sizes=[4], hidden_nonlinearity="tanh", dueling="mean"
+    ),
 }
 
 
@@ -297,7 +393,9 @@ CRITICS |= {
         normalize_outputs=True,
         q_network=[dense(4, nonlinearity="tanh"), dense(6)],
     ),
-    "continuous_quantiles": policy("ContinuousMLPQFunction", BOX, num_quantiles=3, q_network=TWO_INPUTS),
+    "continuous_quantiles": policy(
+        "ContinuousMLPQFunction", BOX, num_quantiles=3, q_network=TWO_INPUTS
+    ),
 }
 
 MODELS = NETWORKS | POLICIES | REGRESSORS | CRITICS

@@ -22,7 +22,11 @@ from netspec.support.progress import progress
 
 
 def complain(error: BaseException) -> None:
-    text = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+    text = (
+        f"{error.filename}: {error.strerror}"
+        if isinstance(error, OSError) and error.filename
+        else str(error)
+    )
     print(f"error: {printable(text or type(error).__name__)}", file=sys.stderr)
 
 
@@ -33,7 +37,9 @@ def _encoding() -> str:
 def _open(args: Namespace, needs: str) -> tuple[Any, dict[str, Any]]:
     model, metadata = open_with_metadata(args.file, args)
     if not hasattr(model, needs):
-        raise NetspecError(f"{args.file}: this command cannot work on a {type(model).__name__}, which has no {needs}")
+        raise NetspecError(
+            f"{args.file}: this command cannot work on a {type(model).__name__}, which has no {needs}"
+        )
     return model, metadata
 
 
@@ -71,7 +77,10 @@ def spec(args: Namespace) -> None:
     from netspec.core.yaml_writer import write_yaml
 
     model = open_model(args.file, args)
-    print(model.to_yaml() if _encoding() == "utf-8" else write_yaml(model.to_spec(), ascii_only=True), end="")
+    print(
+        model.to_yaml() if _encoding() == "utf-8" else write_yaml(model.to_spec(), ascii_only=True),
+        end="",
+    )
 
 
 def run(args: Namespace) -> None:
@@ -89,7 +98,9 @@ def run(args: Namespace) -> None:
             returns.extend(netspec.rl.evaluate(env, model, 1, seed=args.seed + episode, **options))
             report(episode + 1, f"mean return {np.mean(returns):.1f}")
     sign = "±" if "±".encode(_encoding(), "ignore") else "+/-"
-    print(f"mean return {np.mean(returns):.1f} {sign} {np.std(returns):.1f} over {args.episodes} episodes")
+    print(
+        f"mean return {np.mean(returns):.1f} {sign} {np.std(returns):.1f} over {args.episodes} episodes"
+    )
     if args.output is not None:
         model.reseed(args.seed)
         video.record(args.output, env_id, model, seed=args.seed, **options)
@@ -109,7 +120,11 @@ def _require_same_form(ours: netspec.EnvSpec, theirs: netspec.EnvSpec, env_id: s
         a, b = getattr(ours, name), in_order_of(getattr(ours, name), getattr(theirs, name))
         if isinstance(a, PartialDict) and a.spaces.keys() <= slices_of(b).keys():
             b = read_parts(b, list(a.spaces), None)
-        if (type(a), a.flat_dim, getattr(a, "shape", None)) != (type(b), b.flat_dim, getattr(b, "shape", None)):
+        if (type(a), a.flat_dim, getattr(a, "shape", None)) != (
+            type(b),
+            b.flat_dim,
+            getattr(b, "shape", None),
+        ):
             raise NetspecError(f"the model's {name} is {a!r}, but that of {env_id} is {b!r}")
 
 
@@ -120,7 +135,11 @@ def plot(args: Namespace) -> None:
     if not args.axes and (args.range or args.head or args.index is not None):
         raise NetspecError("--range, --index and --head are for a heat map; give --axes too")
     model, _ = _open(args, "get_output")
-    figure = plots.heat_map(model, args.axes, args.range, args.index, args.head) if args.axes else plots.graph(model)
+    figure = (
+        plots.heat_map(model, args.axes, args.range, args.index, args.head)
+        if args.axes
+        else plots.graph(model)
+    )
     plots.write(figure, args.output)
     print(f"wrote {printable(args.output)}")
 
@@ -140,13 +159,17 @@ def export(args: Namespace) -> None:
         content = onnx.to_onnx(model, traced := TracedModel(model, onnx.NATIVE), metadata)
         verdict = checks.check_onnx(traced, content)
     elif suffix == ".h":
-        header = c_header.to_header(traced := TracedModel(model), name := "policy" if args.name is None else args.name)
+        header = c_header.to_header(
+            traced := TracedModel(model), name := "policy" if args.name is None else args.name
+        )
         content, verdict = header.encode(), checks.check_c(traced, header, name)
     else:
         try:
             netspec.export_saved_model(model, args.output)
         except MissingDependencyError as error:
-            raise NetspecError(f"an output that does not end in .h or .onnx is a SavedModel, and {error}") from error
+            raise NetspecError(
+                f"an output that does not end in .h or .onnx is a SavedModel, and {error}"
+            ) from error
         return print(f"wrote {printable(args.output)}")
     write_whole(args.output, content)
     print(f"wrote {printable(args.output)}, {verdict}")

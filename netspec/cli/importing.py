@@ -45,7 +45,9 @@ def import_model(args: Namespace) -> None:
     """Convert a model of stable-baselines3, SBX or rllab to a saved file, running nothing that its file names."""
     output = args.output or _default_output(args.file)
     with _as_path(args) as path:
-        converted = _from_sb3(path, args, output) if _is_sb3(path, args.file) else _from_rllab(path, args)
+        converted = (
+            _from_sb3(path, args, output) if _is_sb3(path, args.file) else _from_rllab(path, args)
+        )
         source = converted.source | _fingerprint(args.file, path)
     keys = [*converted.models, *converted.refused]
     key = args.key or (keys[0] if len(keys) == 1 else "policy")
@@ -58,7 +60,9 @@ def import_model(args: Namespace) -> None:
         warnings.warn(note, stacklevel=1)
     model = converted.models[key]
     if lacks_bounds(model):
-        warnings.warn(f"{rllab.NO_BOUNDS}; for `act` or an export, import it with --env ID", stacklevel=1)
+        warnings.warn(
+            f"{rllab.NO_BOUNDS}; for `act` or an export, import it with --env ID", stacklevel=1
+        )
     netspec.save(model, output, {"source": source | {"key": key}})
     print(f"wrote {printable(output)}: {printable(key)}, a {type(model).__name__}")
     for fact in converted.facts:
@@ -70,16 +74,23 @@ def _as_path(args: Namespace) -> Iterator[str]:
     """A folder, or a regular file with what may have been a pipe."""
     if os.path.isdir(args.file):
         if args.output and os.path.exists(args.output) and _is_member(args.output, args.file):
-            raise NetspecError(f"the output {printable(args.output)} is a part of the input; choose another path")
+            raise NetspecError(
+                f"the output {printable(args.output)} is a part of the input; choose another path"
+            )
         yield args.file
         return
-    with open(args.file, "rb") as stream, as_file(stream, b"", args.max_bytes, "--max-bytes") as path:
+    with (
+        open(args.file, "rb") as stream,
+        as_file(stream, b"", args.max_bytes, "--max-bytes") as path,
+    ):
         yield path
 
 
 def _is_member(output: str, folder: str) -> bool:
     """Whether it is a file of the unpacked model, and no earlier output."""
-    return Path(output).resolve().is_relative_to(Path(folder).resolve()) and not was_written_here(output)
+    return Path(output).resolve().is_relative_to(Path(folder).resolve()) and not was_written_here(
+        output
+    )
 
 
 def _is_sb3(path: str, name: str) -> bool:
@@ -92,7 +103,9 @@ def _is_sb3(path: str, name: str) -> bool:
 
 def _from_sb3(path: str, args: Namespace, output: str) -> Converted:
     if args.env is not None:
-        raise load_error(path, "it has its own bounds; --env is for an rllab snapshot with a NormalizedEnv")
+        raise load_error(
+            path, "it has its own bounds; --env is for an rllab snapshot with a NormalizedEnv"
+        )
     given = {name: getattr(args, name) for name in _FOR_SB3}
     if args.vecnormalize:
         outputs.check(output, args.vecnormalize, [], rewrites=False)
@@ -103,10 +116,14 @@ def _from_sb3(path: str, args: Namespace, output: str) -> Converted:
     if statistics := imported.vecnormalize:
         outputs.check(output, statistics, [], rewrites=False)
         source["vecnormalize"] = _fingerprint(statistics, statistics)
-        facts.append(f"it has the VecNormalize statistics of {statistics}, so it takes raw observations")
+        facts.append(
+            f"it has the VecNormalize statistics of {statistics}, so it takes raw observations"
+        )
     if imported.action_mask:
         source["action_mask"] = imported.action_mask
-        facts.append(f"it observes a Dict, with the mask of legal actions under {imported.action_mask!r}")
+        facts.append(
+            f"it observes a Dict, with the mask of legal actions under {imported.action_mask!r}"
+        )
     return Converted(imported.models, source, imported.notes, facts)
 
 
@@ -116,12 +133,18 @@ def _from_rllab(path: str, args: Namespace) -> Converted:
     imported = rllab.convert(path, args.max_bytes)
     converted = Converted(imported.models, {"library": "rllab"}, [], [], imported.refused)
     if imported.has_statistics:
-        converted.facts.append("it has the statistics of its NormalizedEnv, so it takes raw observations")
+        converted.facts.append(
+            "it has the statistics of its NormalizedEnv, so it takes raw observations"
+        )
     if args.env is not None:
         if not any(map(lacks_bounds, imported.models.values())):
-            raise load_error(path, "no policy in it lacks the bounds of its actions, which --env is for")
+            raise load_error(
+                path, "no policy in it lacks the bounds of its actions, which --env is for"
+            )
         env_spec = netspec.EnvSpec.convert(args.env)
-        converted.models = {key: with_bounds_of(model, env_spec) for key, model in imported.models.items()}
+        converted.models = {
+            key: with_bounds_of(model, env_spec) for key, model in imported.models.items()
+        }
         converted.source["env"] = args.env
     return converted
 
@@ -131,12 +154,18 @@ def _default_output(source: str) -> str:
         is_named = Path(source).name not in ("", "..")
         output = str(Path(source) if is_named else Path(source).resolve()) + ".safetensors"
     elif os.path.isfile(source):
-        output = re.sub(r"(\.[A-Za-z]\w*)?$", ".safetensors", source, count=1)  # "lr0.001" has no suffix
+        output = re.sub(
+            r"(\.[A-Za-z]\w*)?$", ".safetensors", source, count=1
+        )  # "lr0.001" has no suffix
     else:
         os.stat(source)
-        raise NetspecError(f"{printable(source)} is no plain file to name the output after; give -o FILE")
+        raise NetspecError(
+            f"{printable(source)} is no plain file to name the output after; give -o FILE"
+        )
     if os.path.lexists(output):
-        raise NetspecError(f"{printable(output)} exists; name it with -o to replace it, or choose another")
+        raise NetspecError(
+            f"{printable(output)} exists; name it with -o to replace it, or choose another"
+        )
     return output
 
 

@@ -25,16 +25,21 @@ def open_with_metadata(path: str, args: argparse.Namespace) -> tuple[Any, dict[s
     with open(path, "rb") as stream:  # only once, since it may be a pipe
         head = stream.read(9)
         is_saved = (
-            container.looks_like_container(head) or container.looks_like_zip(head) or path.endswith(".safetensors")
+            container.looks_like_container(head)
+            or container.looks_like_zip(head)
+            or path.endswith(".safetensors")
         )
-        is_pickle = container.looks_like_pickle(head) or (not is_saved and path.endswith((".pkl", ".pickle")))
+        is_pickle = container.looks_like_pickle(head) or (
+            not is_saved and path.endswith((".pkl", ".pickle"))
+        )
         if not is_saved and not is_pickle:
             return _build(head + stream.read(text_limits.MOST_BYTES), path, args)
         if args.set:
             raise NetspecError(f"--set applies to a spec, and {printable(path)} is not one")
         if is_pickle and not args.trust_pickle:
             raise container.load_error(
-                path, "a pickle, which can run any code; pass --trust-pickle, or use `netspec import` if it is rllab's"
+                path,
+                "a pickle, which can run any code; pass --trust-pickle, or use `netspec import` if it is rllab's",
             )
         with as_file(stream, head, container.most_bytes(args.max_params), "--max-params") as file:
             return (_unpickle(file), {}) if is_pickle else load_with_metadata(file, args.max_params)
@@ -67,7 +72,9 @@ def _set(document: "Document", setting: str) -> FieldPath:
     key, equals, text = setting.partition("=")
     steps = key.strip().split(".")
     if not equals or "max_params" in steps:
-        raise NetspecError(f"expected --set KEY=VALUE with a key of the spec, found {show(setting)}")
+        raise NetspecError(
+            f"expected --set KEY=VALUE with a key of the spec, found {show(setting)}"
+        )
     try:
         return document.set(steps, text)
     except SpecError as error:

@@ -16,9 +16,13 @@ def check(output: str, source: str, plugins: list[str], rewrites: bool) -> None:
         is_saved = looks_like_container(file.read(9))
     for path in plugins if rewrites and is_saved else [source, *plugins]:
         if os.path.exists(path) and os.path.samefile(path, target):
-            raise NetspecError(f"the output {printable(output)} is the input {printable(path)}; choose another path")
+            raise NetspecError(
+                f"the output {printable(output)} is the input {printable(path)}; choose another path"
+            )
     if not is_saved and _is_spec(target):
-        raise NetspecError(f"the output {printable(output)} looks like a spec; choose another path, or remove it")
+        raise NetspecError(
+            f"the output {printable(output)} looks like a spec; choose another path, or remove it"
+        )
 
 
 def _is_spec(path: str) -> bool:

@@ -21,9 +21,13 @@ def as_file(stream: BinaryIO, head: bytes, limit: int, option: str) -> Iterator[
             copy.write(head)
             while chunk := stream.read(1 << 20):
                 if copy.tell() + len(chunk) > limit:
-                    raise load_error(stream.name, f"it is above the limit of {limit:,} bytes; raise {option}")
+                    raise load_error(
+                        stream.name, f"it is above the limit of {limit:,} bytes; raise {option}"
+                    )
                 copy.write(chunk)
         try:
             yield path
         except LoadError as error:
-            raise type(error)(str(error).replace(printable(path), printable(stream.name))) from error
+            raise type(error)(
+                str(error).replace(printable(path), printable(stream.name))
+            ) from error

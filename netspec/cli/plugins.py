@@ -24,7 +24,9 @@ def loaded(plugins: list[str]) -> Iterator[list[str]]:
     except Exception as error:
         for plugin, module in zip(plugins, modules, strict=True):
             if place := _place(error, module.__name__):
-                raise NetspecError(f"the plugin {plugin!r} failed: {place}{_describe(error)}") from error
+                raise NetspecError(
+                    f"the plugin {plugin!r} failed: {place}{_describe(error)}"
+                ) from error
         raise
 
 
@@ -33,18 +35,24 @@ def _load(plugin: str) -> ModuleType:
     sys.path.append(os.getcwd())
     try:
         if os.path.dirname(plugin) or (plugin.endswith(".py") and os.path.isfile(plugin)):
-            sys.path.append(os.path.dirname(path := os.path.abspath(plugin)))  # for the modules beside it
+            sys.path.append(
+                os.path.dirname(path := os.path.abspath(plugin))
+            )  # for the modules beside it
             name = _module_name(path)
             return sys.modules.get(name) or _run_file(name, path)
         return importlib.import_module(name)
     except (Exception, SystemExit) as error:
-        raise NetspecError(f"cannot import the plugin {plugin!r}: {_place(error, name)}{_describe(error)}") from error
+        raise NetspecError(
+            f"cannot import the plugin {plugin!r}: {_place(error, name)}{_describe(error)}"
+        ) from error
 
 
 def _module_name(path: str) -> str:
     """The name by which pickles and other modules know the file, unless another module has it."""
     name = Path(path).stem.replace(".", "_")
-    while (found := importlib.util.find_spec(name)) and os.path.realpath(found.origin or "") != os.path.realpath(path):
+    while (found := importlib.util.find_spec(name)) and os.path.realpath(
+        found.origin or ""
+    ) != os.path.realpath(path):
         name += "_"
     return name
 

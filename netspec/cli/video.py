@@ -26,8 +26,14 @@ def check(path: str, env: Any, env_id: str) -> None:
 
 def record(path: str, env_id: str, model: Any, **options: Any) -> None:
     """One episode of `evaluate`, in an environment of its own: drawing may use up random numbers."""
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame looks for a display, and complains if there is none
-    with replacing(path) as draft, open(draft, "wb") as file, make_env(env_id, render_mode="rgb_array") as env:
+    os.environ.setdefault(
+        "SDL_VIDEODRIVER", "dummy"
+    )  # or pygame looks for a display, and complains if there is none
+    with (
+        replacing(path) as draft,
+        open(draft, "wb") as file,
+        make_env(env_id, render_mode="rgb_array") as env,
+    ):
         netspec.rl.evaluate(_Filmed(env, env_id, file), model, 1, **options)
         file.write(b";")  # a GIF's trailer
 
@@ -52,13 +58,19 @@ class _Filmed:
 
         try:
             image = Image.fromarray(np.asarray(self._env.render())).convert("RGB")
-        except Exception as error:  # each renderer has errors of its own for a missing package or display
-            raise NetspecError(f"cannot render {show(self._env_id)}: {type(error).__name__}: {error}") from error
+        except (
+            Exception
+        ) as error:  # each renderer has errors of its own for a missing package or display
+            raise NetspecError(
+                f"cannot render {show(self._env_id)}: {type(error).__name__}: {error}"
+            ) from error
         image = image.resize(self._size or image.size).quantize(method=Image.Quantize.FASTOCTREE)
         if not self._size:
             self._size = image.size
             self._file.writelines(GifImagePlugin.getheader(image, info={"loop": 0})[0])
-        chunks = GifImagePlugin.getdata(image, duration=self._milliseconds, include_color_table=True)
+        chunks = GifImagePlugin.getdata(
+            image, duration=self._milliseconds, include_color_table=True
+        )
         self._file.writelines(chunks)
         chunks.clear()  # Pillow keeps this list in a cycle
         return result

@@ -21,9 +21,16 @@ def tied_arrays(model: Any, made: Iterable[Any]) -> set[int]:
     within = places(model, lambda value: not is_model(value) and not is_bulk(value))
     arrays = {id(value): value for _, value in within if _is_numbers(value)}
     # NumPy names the array that owns the memory as a view's base, which may lie behind a reshaped attribute.
-    wholes = {id(x.base) for x in arrays.values() if _is_numbers(x.base) and x.base.nbytes == x.nbytes} | arrays.keys()
+    wholes = {
+        id(x.base) for x in arrays.values() if _is_numbers(x.base) and x.base.nbytes == x.nbytes
+    } | arrays.keys()
     views = [x for x in arrays.values() if id(x.base) in wholes and x.base.flags.c_contiguous]
-    captured = [x for value in made if type(value) is types.FunctionType for x in captured_by(value).values()]
+    captured = [
+        x
+        for value in made
+        if type(value) is types.FunctionType
+        for x in captured_by(value).values()
+    ]
     return {id(x) for x in (*views, *(view.base for view in views), *filter(_is_numbers, captured))}
 
 
@@ -36,7 +43,9 @@ def reduction_of(array: Any, tied: set[int], substitute: Callable[[Any], Any]) -
     if id(array.base) not in tied or not array.base.flags.c_contiguous or not array.size:
         return Reduction(owning, (array,))
     offset = array.ctypes.data - array.base.ctypes.data
-    return Reduction(view_of, (substitute(array.base), array.shape, array.dtype, offset, array.strides))
+    return Reduction(
+        view_of, (substitute(array.base), array.shape, array.dtype, offset, array.strides)
+    )
 
 
 def owning(array: Any) -> Any:
@@ -44,5 +53,7 @@ def owning(array: Any) -> Any:
     return array if array.flags.owndata else array.copy()
 
 
-def view_of(base: Any, shape: tuple[int, ...], dtype: Any, offset: int, strides: tuple[int, ...]) -> Any:
+def view_of(
+    base: Any, shape: tuple[int, ...], dtype: Any, offset: int, strides: tuple[int, ...]
+) -> Any:
     return np.ndarray(shape, dtype, base, offset, strides)

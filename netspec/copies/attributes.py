@@ -64,7 +64,11 @@ def public_insides(model: Any) -> dict[str, Any]:
     """The public attributes that netspec's code has set, for a model that has just been made."""
     cls: Any = type(model)
     public = {name: x for name, x in vars(model).items() if name[0] != "_"}
-    return public if is_ours(cls) else {name: x for name, x in public.items() if _is_managed(cls, name)}
+    return (
+        public
+        if is_ours(cls)
+        else {name: x for name, x in public.items() if _is_managed(cls, name)}
+    )
 
 
 @functools.lru_cache(256)
@@ -127,4 +131,8 @@ def slots_of(cls: type) -> dict[str, Any]:
         return {name: vars(cls)[name] for name in _CODE_SLOTS[cls]}
     members = {name: x for base in reversed(cls.__mro__) for name, x in vars(base).items()}
     slots = {name: x for name, x in members.items() if isinstance(x, types.MemberDescriptorType)}
-    return {name: x for name, x in slots.items() if name not in ("__dict__", "__weakref__", "__module__")}
+    return {
+        name: x
+        for name, x in slots.items()
+        if name not in ("__dict__", "__weakref__", "__module__")
+    }

@@ -31,7 +31,9 @@ from netspec.core.nests import ATOMS
 _first_seen: dict[int, tuple[Any, int]] = {}  # by id: a weak reference, and a serial
 
 
-def note_birth(model: Any, made: Mapping[Turn, Any], arguments: dict[str, Any], namespace: Any) -> None:
+def note_birth(
+    model: Any, made: Mapping[Turn, Any], arguments: dict[str, Any], namespace: Any
+) -> None:
     """Takes the notes.
 
     Args:
@@ -55,15 +57,26 @@ def note_birth(model: Any, made: Mapping[Turn, Any], arguments: dict[str, Any], 
     remember(notes, dict(objects.values()))
     classes = [vars(cls) for cls in type(model).__mro__ if not is_ours(cls)]
     shared = _containers_in([arguments, namespace, *classes])
-    named = {name: x for name, x in own_attributes(model).items() if arguments.get(name.lstrip("_"), ABSENT) is x}
-    notes.kept = {name: digest for name, x in named.items() if (digest := setting_digest(x)) is not None}
+    named = {
+        name: x
+        for name, x in own_attributes(model).items()
+        if arguments.get(name.lstrip("_"), ABSENT) is x
+    }
+    notes.kept = {
+        name: digest for name, x in named.items() if (digest := setting_digest(x)) is not None
+    }
     notes.borrowed = [value for value in left.values() if id(value) in shared]
 
 
 def _containers_in(scopes: list[Any]) -> set[int]:
     """The ids of what these mappings hold, and of what the mappings among that hold."""
     values = [value for scope in scopes for value in list(scope.values())]
-    values += [x for value in values if type(value) is dict and not is_bulk(value) for x in list(value.values())]
+    values += [
+        x
+        for value in values
+        if type(value) is dict and not is_bulk(value)
+        for x in list(value.values())
+    ]
     return {id(value) for value in values if issubclass(type(value), (*COLLECTIONS, np.ndarray))}
 
 
@@ -92,9 +105,13 @@ def marks_of(model: Any, found: Mapping[Way, Any], parts: Collection[int]) -> di
             continue
         is_another_s = is_model(value) and id(value) not in parts
         if is_another_s or (id(value) in given and setting_digest(value) is None):
-            marks[way] = Mark(type(value).__qualname__)  # its state is not of this constructor's making
+            marks[way] = Mark(
+                type(value).__qualname__
+            )  # its state is not of this constructor's making
         elif id(value) in seen and _has_identity(value) and not is_model(value) and entries(value):
-            marks[way] = Mark("an alias")  # no object of its own lies here, for a later one to be restored into
+            marks[way] = Mark(
+                "an alias"
+            )  # no object of its own lies here, for a later one to be restored into
         else:
             marks[way] = mark_of(value)
         seen.add(id(value))
@@ -140,7 +157,10 @@ def _reference(value: Any) -> Callable[[], Any]:
     key = id(value)
     try:
         if key not in _first_seen:
-            _first_seen[key] = weakref.ref(value, lambda _: _first_seen.pop(key, None)), next_serial()
+            _first_seen[key] = (
+                weakref.ref(value, lambda _: _first_seen.pop(key, None)),
+                next_serial(),
+            )
     except TypeError:
         return lambda: value
     return _first_seen[key][0]
@@ -154,7 +174,9 @@ def _has_identity(value: Any) -> bool:
 
 
 def _is_known_by_name(value: Any) -> bool:
-    return registry.is_builtin(value) or (type(value) is types.FunctionType and is_importable(value))
+    return registry.is_builtin(value) or (
+        type(value) is types.FunctionType and is_importable(value)
+    )
 
 
 def is_importable(entry: Any) -> bool:

@@ -46,12 +46,18 @@ class Pair(NamedTuple):
 
 def clone(source: Any, overrides: dict[str, Any]) -> Any:
     cls = type(source)
-    twin = object.__new__(cls) if source._stateless else construction.allocate(cls, lambda: object.__new__(cls))
+    twin = (
+        object.__new__(cls)
+        if source._stateless
+        else construction.allocate(cls, lambda: object.__new__(cls))
+    )
     memo: dict[int, Any] = {id(source): twin}
     if not source._stateless:
         tag = tag_of(source)
         memo |= {id(tag): [twin], id(memo): [tag]}
-    kept = copy.deepcopy({name: x for name, x in arguments_of(source).items() if name not in overrides}, memo)
+    kept = copy.deepcopy(
+        {name: x for name, x in arguments_of(source).items() if name not in overrides}, memo
+    )
     if is_ours(cls):
         twin._construct(kept | overrides)
     else:
@@ -62,17 +68,25 @@ def clone(source: Any, overrides: dict[str, Any]) -> Any:
 
 
 class _Cloning:
-    def __init__(self, root: Pair, kept: dict[str, Any], overrides: dict[str, Any], memo: dict[int, Any]) -> None:
+    def __init__(
+        self, root: Pair, kept: dict[str, Any], overrides: dict[str, Any], memo: dict[int, Any]
+    ) -> None:
         self._root = root
         self._kept = kept
         self._overrides = overrides
-        self._given = {id(x) for x in (*overrides.values(), *leaves(overrides)) if type(x) not in ATOMS}
+        self._given = {
+            id(x) for x in (*overrides.values(), *leaves(overrides)) if type(x) not in ATOMS
+        }
         self._memo = memo
 
     def run(self) -> None:
         pairs = list(self._pairs(self._root))
         # An argument may refer to a part, which was then copied with it, before its counterpart existed.
-        early = {id(self._memo[id(pair.old)]): pair.new for pair in pairs[1:] if id(pair.old) in self._memo}
+        early = {
+            id(self._memo[id(pair.old)]): pair.new
+            for pair in pairs[1:]
+            if id(pair.old) in self._memo
+        }
         replace_everywhere(self._kept, early)
         self._memo.update({id(pair.old): pair.new for pair in pairs})
         decided = [self._decided(pair) for pair in pairs]
@@ -95,14 +109,22 @@ class _Cloning:
 
     def _overridden(self, pair: Pair) -> set[str]:
         were, are = arguments_of(pair.old), arguments_of(pair.new)
-        return {*self._overrides, *(name for name in are if name != "seed" and not alike(were.get(name), are[name]))}
+        return {
+            *self._overrides,
+            *(name for name in are if name != "seed" and not alike(were.get(name), are[name])),
+        }
 
     def _copy_state(self, pair: Pair) -> None:
         named = set(self._overrides)
         settings = {name: x for name, x in settings_of(pair.old).items() if name not in named}
         # A setting that the twin's constructor left at its default is the one that was stored.
-        adopt(pair.new, {name: x for name, x in settings.items() if settings_of(pair.new)[name] is None})
-        pair.new._set_state(copy.deepcopy(pair.new._state_for_clone(pair.old, self._overridden(pair))))
+        adopt(
+            pair.new,
+            {name: x for name, x in settings.items() if settings_of(pair.new)[name] is None},
+        )
+        pair.new._set_state(
+            copy.deepcopy(pair.new._state_for_clone(pair.old, self._overridden(pair)))
+        )
 
     def _copy_attributes(self, pair: Pair, decided: dict[Way, Any]) -> None:
         state = prepared(pair.old, records.attributes_state(pair.old), self._memo)
@@ -132,7 +154,9 @@ class _Cloning:
         for way in sorted(origin(pair.new).marks | origin(pair.old).marks, key=len):
             has_holder = len(way) == 1 or way[:-1] in left
             value = left.get(way, ABSENT)
-            if has_holder and (self._holds_override(pair, way, value) or self._is_derived(pair, way, value)):
+            if has_holder and (
+                self._holds_override(pair, way, value) or self._is_derived(pair, way, value)
+            ):
                 yield way
 
     def _holds_override(self, pair: Pair, way: Way, value: Any) -> bool:
@@ -145,7 +169,9 @@ class _Cloning:
         if was == now or not origin(pair.old).marks:
             return False
         has_other_form = was is None or now is None or was.kind != now.kind
-        equals_an_override = any(now == mark_of(x) for x in self._overrides.values() if type(x) in ATOMS)
+        equals_an_override = any(
+            now == mark_of(x) for x in self._overrides.values() if type(x) in ATOMS
+        )
         if has_other_form or equals_an_override or is_model(value):
             return True
         return self._marks_of_another_run(pair).get(way) == now
@@ -189,7 +215,11 @@ class _Cloning:
         """Has all that refers to `old`, or to something in it, refer to the counterpart in `new`."""
         news = {(): new} | dict(places(new, lambda value: not is_model(value)))
         for way, value in {(): old, **dict(places(old, lambda value: not is_model(value)))}.items():
-            if type(value) not in ATOMS and type(news.get(way)) is type(value) and not is_model(value):
+            if (
+                type(value) not in ATOMS
+                and type(news.get(way)) is type(value)
+                and not is_model(value)
+            ):
                 self._memo.setdefault(id(value), news[way])
 
 
@@ -217,4 +247,8 @@ def _is_unchanged(model: Any, top: Way) -> bool:
     found = {way: x for way, x in survey(model, parts).items() if way[: len(top)] == top}
     were = {way: mark for way, mark in origin(model).marks.items() if way[: len(top)] == top}
     are_parts = all(id(x) in parts for way, x in found.items() if way in origin(model).turns)
-    return are_parts and not any(map(is_sampled, found.values())) and marks_of(model, found, parts) == were
+    return (
+        are_parts
+        and not any(map(is_sampled, found.values()))
+        and marks_of(model, found, parts) == were
+    )

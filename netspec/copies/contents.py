@@ -41,7 +41,17 @@ _NEVER_ENTERED = (
     pathlib.PurePath,
     *weakref.ProxyTypes,
 )
-_LIBRARIES = ("netspec", "tensorflow", "keras", "jax", "jaxlib", "logging", "threading", "asyncio", "numpy")
+_LIBRARIES = (
+    "netspec",
+    "tensorflow",
+    "keras",
+    "jax",
+    "jaxlib",
+    "logging",
+    "threading",
+    "asyncio",
+    "numpy",
+)
 
 
 @dataclasses.dataclass(slots=True)
@@ -71,10 +81,14 @@ def entries(holder: Any) -> dict[str, Any]:
     found = {mark + name: x for name, x in content.fixed.items() if name not in content.attributes}
     found |= {mark + word(name): x for name, x in content.attributes.items()}
     found |= _labelled_items(holder, content.items or [])
-    return found | {f"{mark}({name})": x for name, x in content.fixed.items() if name in content.attributes}
+    return found | {
+        f"{mark}({name})": x for name, x in content.fixed.items() if name in content.attributes
+    }
 
 
-def places(root: Any, enters: Callable[[Any], bool] = lambda value: True) -> Iterator[tuple[Way, Any]]:
+def places(
+    root: Any, enters: Callable[[Any], bool] = lambda value: True
+) -> Iterator[tuple[Way, Any]]:
     """Everything that `root` holds, at any depth, with the way to it. Nearer things come first.
 
     What lies in several places comes once for each, but is entered only once, and only if `enters`
@@ -149,7 +163,9 @@ def put(holder: Any, label: str, value: Any) -> None:
 def refill(holder: Any, items: Any) -> None:
     """Replaces all the items of a mutable collection or an array. They are as in `Content`."""
     if isinstance(holder, np.ndarray):
-        holder.flat[:] = np.fromiter(items, object, holder.size) if holder.dtype == object else items
+        holder.flat[:] = (
+            np.fromiter(items, object, holder.size) if holder.dtype == object else items
+        )
         return
     holder.clear()
     if isinstance(holder, dict):
@@ -177,7 +193,12 @@ def is_code(value: Any) -> bool:
     """Whether it is a function, a method or the like."""
     if not callable(value) or is_model(value) or type(value) in weakref.ProxyTypes:
         return False
-    return isinstance(value, functools.partial) or library(type(value)) in ("builtins", "tensorflow", "jax", "jaxlib")
+    return isinstance(value, functools.partial) or library(type(value)) in (
+        "builtins",
+        "tensorflow",
+        "jax",
+        "jaxlib",
+    )
 
 
 def is_frozen(value: Any) -> bool:
@@ -225,12 +246,18 @@ def is_bulk(value: Any) -> bool:
     if not issubclass(type(value), COLLECTIONS) or len(value) <= _BULK:
         return False
     items = list(value.values() if isinstance(value, dict) else value)
-    return all(is_row(list(x) if isinstance(x, tuple) else x) or is_row([x]) for x in (items[0], items[-1]))
+    return all(
+        is_row(list(x) if isinstance(x, tuple) else x) or is_row([x]) for x in (items[0], items[-1])
+    )
 
 
 def _rank(item: Any) -> tuple[float, str]:
     """A set has no order of its own, so its items go by the age of the newest model in each."""
-    within = [item] if is_model(item) else [x for _, x in places(item, lambda value: not is_model(value))]
+    within = (
+        [item]
+        if is_model(item)
+        else [x for _, x in places(item, lambda value: not is_model(value))]
+    )
     serials = [origin(x).serial for x in within if is_model(x)]
     return max(serials, default=math.inf), "" if serials else repr(item)
 
@@ -285,11 +312,17 @@ def _of_torch_module(module: Any) -> Content:
     """Its hooks go by their positions, since their keys count on through the whole process."""
     attributes = attributes_of(module)
     tables = {name: x for name, x in attributes.items() if "_hooks" in name and isinstance(x, dict)}
-    hooks = {f"{name}#{i}": hook for name, table in tables.items() for i, hook in enumerate(table.values())}
+    hooks = {
+        f"{name}#{i}": hook
+        for name, table in tables.items()
+        for i, hook in enumerate(table.values())
+    }
     return Content({name: x for name, x in attributes.items() if name not in tables}, fixed=hooks)
 
 
 def _of_builtin(value: Any) -> Content:
     """An iterator, a view or the like, which shows what it holds only to the garbage collector."""
-    referents = (x for other in gc.get_referents(value) for x in (other if type(other) is list else [other]))
+    referents = (
+        x for other in gc.get_referents(value) for x in (other if type(other) is list else [other])
+    )
     return Content({}, fixed={f"#{i}": x for i, x in enumerate(referents)})

@@ -75,7 +75,9 @@ def _refusal(model: Any, failure: _CannotTravel) -> NetspecError:
     else:
         place = f"the attribute {name} of this" if name else "this"
         advice = f"{failure.reason}; to do without, name its attribute in the class's resource_attributes"
-    return NetspecError(f"cannot copy {place} {type(model).__name__}: {show(leaf)} does not pickle; {advice}")
+    return NetspecError(
+        f"cannot copy {place} {type(model).__name__}: {show(leaf)} does not pickle; {advice}"
+    )
 
 
 class _Departure:
@@ -87,15 +89,24 @@ class _Departure:
 
         def is_settled(value: Any) -> bool:
             """A script's function that was attached later is left to the pickler, as in any object."""
-            return id(value) in settled or (_is_script_function(value) and id(value) not in constructed)
+            return id(value) in settled or (
+                _is_script_function(value) and id(value) not in constructed
+            )
 
         self._tied_arrays = arrays.tied_arrays(model, made)
-        self._reach = Reach(is_settled, lambda value: issubclass(type(value), _NOTES), self._tied_arrays)
+        self._reach = Reach(
+            is_settled, lambda value: issubclass(type(value), _NOTES), self._tied_arrays
+        )
         self._reach.explore(state)
         self._in_state = {key: node.value for key, node in self._reach.nodes.items()}
         # A class's own `__getstate__` may leave netspec's record out, and then no constructor runs.
-        self._rerun = next((x for x in self._in_state.values() if isinstance(x, Rerun) and x.original is model), None)
-        self._given = {id(x.entry): x for x in self._in_state.values() if isinstance(x, pickling.Packed)}
+        self._rerun = next(
+            (x for x in self._in_state.values() if isinstance(x, Rerun) and x.original is model),
+            None,
+        )
+        self._given = {
+            id(x.entry): x for x in self._in_state.values() if isinstance(x, pickling.Packed)
+        }
         self._substitutes: dict[int, Any] = {}
         self._unplanned: list[tuple[StandIn, Node]] = []
 
@@ -135,7 +146,9 @@ class _Departure:
             return value
         if type(value) is tuple:
             return tuple(map(self._substitute, value))
-        if isinstance(value, pickling.Packed):  # an argument, which goes as code unless a constructor made it
+        if isinstance(
+            value, pickling.Packed
+        ):  # an argument, which goes as code unless a constructor made it
             return self._substitute(value.entry) if self._maker_of(value.entry) else value
         if not self._maker_of(value) and (id(value) in self._given or _goes_by_name(value)):
             return self._given.get(id(value)) or pickling.Packed(value)
@@ -145,7 +158,9 @@ class _Departure:
     def _plan_all(self) -> None:
         while self._unplanned:
             stand_in, node = self._unplanned.pop()
-            if node.reduction is None or (node.reduction.is_pickle_s_own and self._is_indivisible(node.value)):
+            if node.reduction is None or (
+                node.reduction.is_pickle_s_own and self._is_indivisible(node.value)
+            ):
                 stand_in.reduction = self._for_leaf(node.value)
             else:
                 stand_in.reduction = self._for_holder(node.value, node.reduction)
@@ -153,7 +168,9 @@ class _Departure:
     def _is_indivisible(self, value: Any) -> bool:
         """Whether it travels whole or not at all, as a writer, a `tf.function` or an `Event` does."""
         cls = type(value)
-        if is_environment(value) or is_ours(cls):  # its state travels, unless that is in other processes
+        if is_environment(value) or is_ours(
+            cls
+        ):  # its state travels, unless that is in other processes
             within = self._reach.within(value, lambda node: False)
             return any(is_of_another_process(self._reach.nodes[key].value) for key in within)
         if hasattr(cls, "__wrapped__"):  # a `tf.Module` wraps each dict and list
@@ -167,7 +184,9 @@ class _Departure:
             return Reduction(shell.function, shell.arguments, swap(plain.state))
         arguments = tuple(map(swap, plain.arguments))
         pairs = [(swap(key), swap(item)) for key, item in plain.pairs]
-        return Reduction(swap(plain.function), arguments, swap(plain.state), list(map(swap, plain.items)), pairs)
+        return Reduction(
+            swap(plain.function), arguments, swap(plain.state), list(map(swap, plain.items)), pairs
+        )
 
     def _for_leaf(self, value: Any) -> Reduction:
         if isinstance(value, Origin):
@@ -189,10 +208,16 @@ class _Departure:
     def _has_been_trained(self, leaf: Any) -> bool:
         """Whether it is a scripted module of PyTorch's whose values are no longer the first."""
         way = self._rerun.ways.get(id(leaf)) if self._rerun else None
-        return is_a(leaf, "torch", "nn", "Module") and origin(self._model).marks.get(way or ()) != mark_of(leaf)
+        return is_a(leaf, "torch", "nn", "Module") and origin(self._model).marks.get(
+            way or ()
+        ) != mark_of(leaf)
 
     def _maker_of(self, value: Any) -> Rerun | None:
-        return self._rerun if self._rerun and id(value) in self._rerun.ways else announced_maker_of(value)
+        return (
+            self._rerun
+            if self._rerun and id(value) in self._rerun.ways
+            else announced_maker_of(value)
+        )
 
     def _from_constructor(self, value: Any, method: Callable[..., Any]) -> Reduction | None:
         """The counterpart of an object that a constructor made."""
@@ -229,7 +254,11 @@ class _Departure:
 
         def refer(value: Any) -> Any:
             is_shared = id(value) in self._state_alone and value is not leaf and not callable(value)
-            return self._substitute(value) if is_model(value) or is_shared or self._maker_of(value) else None
+            return (
+                self._substitute(value)
+                if is_model(value) or is_shared or self._maker_of(value)
+                else None
+            )
 
         # The last are for the pickler of `multiprocessing`, which can hand them to a new process.
         if type(leaf) is object or issubclass(type(leaf), Stateful) or is_of_another_process(leaf):
@@ -247,7 +276,9 @@ class _Departure:
     @functools.cached_property
     def _state_alone(self) -> set[int]:
         """The ids of what the state holds, short of the insides of its leaves."""
-        return self._reach.within(self._state, lambda node: node.needs_stand_in and self._is_indivisible(node.value))
+        return self._reach.within(
+            self._state, lambda node: node.needs_stand_in and self._is_indivisible(node.value)
+        )
 
     @functools.cached_property
     def _variables(self) -> dict[int, tensorflow.Owned]:
@@ -262,10 +293,16 @@ class _Departure:
             return None
         made = self._from_constructor(value, Remade.take)
         if made is None and tensorflow.is_optimizer(value):
-            made = Reduction(tensorflow.new_optimizer, self._substitute(tensorflow.blank_like(value)))
+            made = Reduction(
+                tensorflow.new_optimizer, self._substitute(tensorflow.blank_like(value))
+            )
         if made is None:  # its own pickle must do
             return Reduction(same, (value,))
-        fill, *numbers = (with_values, value.detach()) if has_gradient_hooks(value) else tensorflow.filling(value)
+        fill, *numbers = (
+            (with_values, value.detach())
+            if has_gradient_hooks(value)
+            else tensorflow.filling(value)
+        )
         return Reduction(fill, (StandIn(value, made), *map(self._substitute, numbers)))
 
     def _for_bare_model(self, value: Any) -> Reduction | None:
@@ -278,10 +315,15 @@ class _Departure:
 
     def _for_origin(self, notes: Origin) -> Reduction:
         alive = {way: reference() for way, reference in notes.objects.items()}
-        objects = {way: x for way, x in alive.items() if x is not None and id(x) in self._state_alone}
+        objects = {
+            way: x for way, x in alive.items() if x is not None and id(x) in self._state_alone
+        }
         turns = {way: turn for way, turn in notes.turns.items() if way in objects}
         marks = {way: tuple(mark) for way, mark in notes.marks.items()}
-        return Reduction(carried, (marks, notes.kept, turns, {way: self._substitute(x) for way, x in objects.items()}))
+        return Reduction(
+            carried,
+            (marks, notes.kept, turns, {way: self._substitute(x) for way, x in objects.items()}),
+        )
 
     # The constructor's run
 
@@ -290,7 +332,9 @@ class _Departure:
         model = self._model
         if has_insides(type(model)) and not ATOMS.issuperset(map(type, rerun.attributes.values())):
             return True
-        if origin(model).ties or any(self._reach.explore(x).needs_stand_in for x in rerun.made.values()):
+        if origin(model).ties or any(
+            self._reach.explore(x).needs_stand_in for x in rerun.made.values()
+        ):
             return True
         # A model that was given this one may run its own constructor, which must not find an empty object.
         others = (x for x in self._in_state.values() if is_model(x) and x is not model)
@@ -303,7 +347,10 @@ class _Departure:
         tags = [(way, origin(self._model).turns[way], tag_of(part)) for way, part in parts.items()]
         functions = {way: x for way, x in rerun.made.items() if inspect.isfunction(x)}
         captured = {way: self._captured(function) for way, function in functions.items()}
-        state = {"parts": list(parts.values()), "captured": {way: x for way, x in captured.items() if x}}
+        state = {
+            "parts": list(parts.values()),
+            "captured": {way: x for way, x in captured.items() if x},
+        }
         call = map_leaves(self._substitute, rerun.call)
         rerun.reduction = Reduction(run_constructor, (self._model, call, tags), state)
 
@@ -318,7 +365,10 @@ class _Departure:
 
 
 def _is_script_function(value: Any) -> bool:
-    return type(value) is types.FunctionType and getattr(sys.modules["__main__"], value.__name__, None) is value
+    return (
+        type(value) is types.FunctionType
+        and getattr(sys.modules["__main__"], value.__name__, None) is value
+    )
 
 
 def _goes_by_name(value: Any) -> bool:

@@ -17,7 +17,9 @@ class Description(Serializable):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if self._sealed:
-            raise AttributeError(f"a {type(self).__name__} cannot be changed; make another with clone({name}=...)")
+            raise AttributeError(
+                f"a {type(self).__name__} cannot be changed; make another with clone({name}=...)"
+            )
         object.__setattr__(self, name, value)
 
 

@@ -22,7 +22,9 @@ def mark_of(value: Any) -> Mark:
     """Equal for equal values. What an object holds has marks of its own, and is no part of its mark."""
     try:
         return _mark(value)
-    except Exception:  # a lazy tensor or a half-made object may fail in any way, and a constructor must not
+    except (
+        Exception
+    ):  # a lazy tensor or a half-made object may fail in any way, and a constructor must not
         return Mark(type(value).__qualname__)
 
 
@@ -33,7 +35,9 @@ def _mark(value: Any) -> Mark:
         return Mark(name, _digest(repr(value)))
     if issubclass(cls, Stateful):
         is_value = value._stateless and hasattr(value, "_identity")
-        return Mark(f"{name} of {value._vector_length()}", value if is_value else _digest(repr(value)))
+        return Mark(
+            f"{name} of {value._vector_length()}", value if is_value else _digest(repr(value))
+        )
     if issubclass(cls, COLLECTIONS):
         return Mark(f"{name} of {len(value)}", _digest(_outline(value)))
     if is_array(value):
@@ -43,11 +47,17 @@ def _mark(value: Any) -> Mark:
     if (state := random_state(value)) is not None:
         return Mark(name, _digest(repr(state)))
     if is_a(value, "torch", "nn", "Module"):
-        is_scripted = is_a(value, "torch", "jit", "ScriptModule")  # whose tensors get no marks of their own
-        numbers = [_digest_of_numbers(x) for x in value.state_dict().values()] if is_scripted else None
+        is_scripted = is_a(
+            value, "torch", "jit", "ScriptModule"
+        )  # whose tensors get no marks of their own
+        numbers = (
+            [_digest_of_numbers(x) for x in value.state_dict().values()] if is_scripted else None
+        )
         return Mark(f"{name} of {_digest(_architecture(value))}", _digest(repr(numbers)))
     shown = "" if entries(value) else repr(value)
-    return Mark(name, _digest(shown) if shown and "0x" not in shown else None)  # an address says nothing
+    return Mark(
+        name, _digest(shown) if shown and "0x" not in shown else None
+    )  # an address says nothing
 
 
 def _outline(collection: Any) -> str:
@@ -61,7 +71,9 @@ def _outline(collection: Any) -> str:
 def _architecture(module: Any) -> str:
     """All of a PyTorch module that its `state_dict` cannot set. It raises for a lazy one."""
     classes = [(path, type(x).__name__) for path, x in module.named_modules()]
-    return repr([classes, [(name, tuple(x.shape), x.dtype) for name, x in module.named_parameters()]])
+    return repr(
+        [classes, [(name, tuple(x.shape), x.dtype) for name, x in module.named_parameters()]]
+    )
 
 
 def setting_digest(value: Any) -> int | None:
@@ -69,7 +81,11 @@ def setting_digest(value: Any) -> int | None:
     if not _is_setting(value):
         return None
     within = [value, *(x for _, x in places(value, _is_setting))]
-    return _digest(repr(list(map(mark_of, within)))) if all(_is_setting(x) or is_code(x) for x in within) else None
+    return (
+        _digest(repr(list(map(mark_of, within))))
+        if all(_is_setting(x) or is_code(x) for x in within)
+        else None
+    )
 
 
 def _is_setting(value: Any) -> bool:
@@ -77,7 +93,11 @@ def _is_setting(value: Any) -> bool:
     if is_model(value) or is_bulk(value):
         return False
     is_record = cls.__name__.endswith("Namespace") or hasattr(cls, "__dataclass_fields__")
-    return is_record or cls in (*ATOMS, dict, list, tuple) or issubclass(cls, pathlib.PurePath | enum.Enum | Stateful)
+    return (
+        is_record
+        or cls in (*ATOMS, dict, list, tuple)
+        or issubclass(cls, pathlib.PurePath | enum.Enum | Stateful)
+    )
 
 
 def random_state(value: Any) -> Any:

@@ -32,7 +32,9 @@ def snapshot(value: Any) -> Any:
         return value
     if callable(value):
         return registry.own_function(value)
-    return copy.copy(value) if isinstance(value, np.ndarray | set | dict | list | bytearray) else value
+    return (
+        copy.copy(value) if isinstance(value, np.ndarray | set | dict | list | bytearray) else value
+    )
 
 
 def packed(arguments: Any) -> Any:
@@ -54,7 +56,9 @@ def detached(state: Any) -> Any:
     def leaf(value: Any) -> Any:
         if not isinstance(value, np.ndarray):
             return value
-        return _Bytes(value) if value.nbytes > 1 << 16 and not value.dtype.hasobject else value.copy()
+        return (
+            _Bytes(value) if value.nbytes > 1 << 16 and not value.dtype.hasobject else value.copy()
+        )
 
     return map_leaves(leaf, state)
 
@@ -111,7 +115,11 @@ def dumps(value: Any, refer: Callable[[Any], Any]) -> tuple[bytes, list[Any]]:
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, other: Any) -> int | None:
-            if type(other) not in ATOMS and id(other) not in places and (reference := refer(other)) is not None:
+            if (
+                type(other) not in ATOMS
+                and id(other) not in places
+                and (reference := refer(other)) is not None
+            ):
                 places[id(other)] = len(references), other
                 references.append(reference)
             return places.get(id(other), (None,))[0]

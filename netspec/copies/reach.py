@@ -34,7 +34,10 @@ class Reach:
     """
 
     def __init__(
-        self, is_settled: Callable[[Any], bool], is_leaf: Callable[[Any], bool], arrays: Collection[int]
+        self,
+        is_settled: Callable[[Any], bool],
+        is_leaf: Callable[[Any], bool],
+        arrays: Collection[int],
     ) -> None:
         self.nodes: dict[int, Node] = {}
         self._is_settled = is_settled
@@ -64,12 +67,16 @@ class Reach:
     def _is_or_holds_leaf_array(self, value: Any) -> bool:
         if not self._arrays or not is_row(value):
             return id(value) in self._arrays
-        return any(id(x) in self._arrays for x in (value.values() if type(value) is dict else value))
+        return any(
+            id(x) in self._arrays for x in (value.values() if type(value) is dict else value)
+        )
 
     def _open(self, node: Node) -> list[Node]:
         """Takes one object apart, and gives the nodes of those parts that are new."""
         value = node.value
-        if self._is_settled(value) or (travels_whole(value) and not self._is_or_holds_leaf_array(value)):
+        if self._is_settled(value) or (
+            travels_whole(value) and not self._is_or_holds_leaf_array(value)
+        ):
             return []
         is_leaf = id(value) in self._arrays or self._is_leaf(value)
         node.reduction = None if is_leaf else take_apart(value)

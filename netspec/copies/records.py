@@ -26,8 +26,16 @@ def reduce(model: Any) -> tuple[Any, ...]:
         return same, (_Unfinished(model),)
     state = model.__getstate__()
     tags = () if model._stateless else (tag_of(model),)
-    is_plain = not has_hooks(model) and "rerun" not in state and all(map(_is_ours, leaves(state["arguments"])))
-    return pickling.new, (pickling.packed(type(model)), *tags), state if is_plain else prepared(model, state)
+    is_plain = (
+        not has_hooks(model)
+        and "rerun" not in state
+        and all(map(_is_ours, leaves(state["arguments"])))
+    )
+    return (
+        pickling.new,
+        (pickling.packed(type(model)), *tags),
+        state if is_plain else prepared(model, state),
+    )
 
 
 def _is_ours(argument: Any) -> bool:
@@ -47,13 +55,17 @@ class _Unfinished:
         return self._model
 
     def __reduce__(self) -> Any:
-        raise NetspecError(f"this {type(self._model).__name__} cannot be pickled until its constructor has returned")
+        raise NetspecError(
+            f"this {type(self._model).__name__} cannot be pickled until its constructor has returned"
+        )
 
 
 def record_of(model: Any) -> Record:
     """What `Serializable.__getstate__` gives."""
     if tensorflow.is_layer(model):
-        raise NetspecError(f"cannot copy a {type(model).__name__}, which is a Keras layer; hold that as an attribute")
+        raise NetspecError(
+            f"cannot copy a {type(model).__name__}, which is a Keras layer; hold that as an attribute"
+        )
     call = None if _attributes_only.get() is model else _call_of(model)
     record: Record = {"version": formats.FORMAT_VERSION}
     if model._stateless:
@@ -82,7 +94,9 @@ def _call_of(model: Any) -> Call:
 def has_hooks(model: Any) -> bool:
     """Whether its class has a `__getstate__` or `__setstate__` of its own."""
     methods = [getattr(type(model), name, None) for name in ("__getstate__", "__setstate__")]
-    return all(methods) and any(getattr(x, "__module__", "") != "netspec.copies.serializable" for x in methods)
+    return all(methods) and any(
+        getattr(x, "__module__", "") != "netspec.copies.serializable" for x in methods
+    )
 
 
 def attributes_state(model: Any) -> Any:

@@ -94,10 +94,17 @@ def has_gradient_hooks(value: Any) -> bool:
 def take_apart(value: Any) -> Reduction | None:
     """None for a leaf that the caller's pickler must not be given as it is."""
     cls = type(value)
-    if issubclass(cls, (type, types.FunctionType, *_BOUND_TO_THE_PROCESS)) or is_bound_to_its_maker(value):
+    if issubclass(cls, (type, types.FunctionType, *_BOUND_TO_THE_PROCESS)) or is_bound_to_its_maker(
+        value
+    ):
         return None
     # A sentinel, and what has one owner: a temporary file, or the pipe to a worker.
-    if cls is object or library(cls) == "tempfile" or is_of_another_process(value) or has_gradient_hooks(value):
+    if (
+        cls is object
+        or library(cls) == "tempfile"
+        or is_of_another_process(value)
+        or has_gradient_hooks(value)
+    ):
         return None
     if tensorflow.holds_numbers(value):
         return None
@@ -125,12 +132,19 @@ def _missing_from_pickle(value: Any) -> Reduction | None:
         return Reduction(importlib.import_module, (value.__name__,), is_pickle_s_own=False)
     if isinstance(value, types.MappingProxyType):
         return Reduction(read_only, tuple(gc.get_referents(value)), is_pickle_s_own=False)
-    if isinstance(value, types.MethodType) and getattr(value.__self__, value.__name__, None) != value:
+    if (
+        isinstance(value, types.MethodType)
+        and getattr(value.__self__, value.__name__, None) != value
+    ):
         return Reduction(bound, (value.__func__, value.__self__), is_pickle_s_own=False)
     if (owner := _owner_of_builtin_method(value)) is not None:
         return Reduction(getattr, (owner, value.__name__), is_pickle_s_own=False)
-    if is_a(value, "torch", "nn", "Module") and "parametrizations" in value._modules:  # such as a spectral norm
-        return Reduction(copyreg.__newobj__, (type(value),), dict(vars(value)), is_pickle_s_own=False)  # type: ignore[attr-defined]
+    if (
+        is_a(value, "torch", "nn", "Module") and "parametrizations" in value._modules
+    ):  # such as a spectral norm
+        return Reduction(
+            copyreg.__newobj__, (type(value),), dict(vars(value)), is_pickle_s_own=False
+        )  # type: ignore[attr-defined]
     if type(value) is itertools.count:  # which Python 3.14 no longer pickles
         start_and_step = ast.literal_eval(repr(value).removeprefix("count").replace(")", ",)"))
         return Reduction(itertools.count, start_and_step, is_pickle_s_own=False)
@@ -141,7 +155,9 @@ def _missing_from_pickle(value: Any) -> Reduction | None:
 
 def _owner_of_builtin_method(value: Any) -> Any:
     """`deepcopy` leaves such a method on the original, and pickle would copy the generator of `random.random`."""
-    if not callable(value) or isinstance(getattr(value, "__self__", None), types.ModuleType | type | None):
+    if not callable(value) or isinstance(
+        getattr(value, "__self__", None), types.ModuleType | type | None
+    ):
         return None
     for module in (sys.modules.get("random"), sys.modules.get("numpy.random")):
         if getattr(module, getattr(value, "__name__", ""), None) is value:

@@ -59,7 +59,9 @@ def construct(model: Any, call: Call) -> bool:
     settings = call.get("settings", {})
     if is_constructed(model):
         adopt(model, settings)
-        if not has_insides(type(model)) or alike(_structural(arguments_of(model)), _structural(arguments)):
+        if not has_insides(type(model)) or alike(
+            _structural(arguments_of(model)), _structural(arguments)
+        ):
             vars(model)["_init_arguments"] = arguments
             return False
     with formats.reading(formats.FORMAT_VERSION):
@@ -76,12 +78,18 @@ def _structural(arguments: Mapping[str, Any]) -> Any:
     """The arguments that can be compared, and that decide more than the first values."""
 
     def comparable(value: Any) -> Any:
-        return value if type(value) in ATOMS or callable(value) or isinstance(value, Stateful) else None
+        return (
+            value
+            if type(value) in ATOMS or callable(value) or isinstance(value, Stateful)
+            else None
+        )
 
     return map_leaves(comparable, {name: x for name, x in arguments.items() if name != "seed"})
 
 
-def construct_harmlessly(model: Any, copied: Mapping[str, Any], new: Mapping[str, Any] | None = None) -> None:
+def construct_harmlessly(
+    model: Any, copied: Mapping[str, Any], new: Mapping[str, Any] | None = None
+) -> None:
     """Runs a constructor on arguments that are exact copies already, and that must stay so.
 
     It might draw from a generator, reset an environment or set a model's values. So it gets copies of
@@ -102,7 +110,9 @@ def construct_harmlessly(model: Any, copied: Mapping[str, Any], new: Mapping[str
     with unharmed(models):
         model._construct(scratch | dict(new or {}))
     originals = {id(x): y for x, y in zip(leaves(scratch), leaves(dict(copied)), strict=False)}
-    vars(model)["_init_arguments"] = map_leaves(lambda x: originals.get(id(x), x), arguments_of(model))
+    vars(model)["_init_arguments"] = map_leaves(
+        lambda x: originals.get(id(x), x), arguments_of(model)
+    )
 
 
 @contextlib.contextmanager
@@ -120,9 +130,15 @@ def unharmed(models: Collection[Any]) -> Iterator[None]:
     """Undoes what the block does to these models' states, attributes and containers."""
     arrived = [model for model in models if is_constructed(model)]
     within = places(arrived, lambda value: not is_bulk(value) and not is_code(value))
-    holders = {id(value): value for _, value in within if type(value) not in ATOMS and not is_code(value)}
+    holders = {
+        id(value): value for _, value in within if type(value) not in ATOMS and not is_code(value)
+    }
     contents = [(holder, content_of(holder)) for holder in holders.values()]
-    states = [(x, copy.deepcopy(x._get_state())) for x in holders.values() if is_model(x) and is_constructed(x)]
+    states = [
+        (x, copy.deepcopy(x._get_state()))
+        for x in holders.values()
+        if is_model(x) and is_constructed(x)
+    ]
     yield
     for holder, content in contents:
         put_back(holder, content)
@@ -197,7 +213,9 @@ def run_constructor(model: Any, call: Call | None, parts: Sequence[Part]) -> Rem
     return Remade(model)
 
 
-def carried(marks: dict[Way, Mark], kept: dict[str, int], turns: dict[Way, Turn], objects: dict[Way, Any]) -> Origin:
+def carried(
+    marks: dict[Way, Mark], kept: dict[str, int], turns: dict[Way, Turn], objects: dict[Way, Any]
+) -> Origin:
     """The original's notes on its constructor, for a copy whose own does not run."""
     notes = Origin()
     notes.marks = {way: Mark(*mark) for way, mark in marks.items()}

@@ -49,12 +49,18 @@ def is_resource(value: Any) -> bool:
         return True
     of_frameworks = (base for base in cls.__mro__ if library(base) in ("tensorflow", "torch"))
     is_writer = any(base.__name__ in _WRITERS for base in of_frameworks)
-    return is_environment(value) or is_writer or any(library(base) in _PACKAGES for base in cls.__mro__)
+    return (
+        is_environment(value)
+        or is_writer
+        or any(library(base) in _PACKAGES for base in cls.__mro__)
+    )
 
 
 def is_environment(value: Any) -> bool:
     steps = all(callable(getattr(type(value), name, None)) for name in ("reset", "step"))
-    return steps and any(hasattr(value, name) for name in ("action_space", "action_spec", "single_action_space"))
+    return steps and any(
+        hasattr(value, name) for name in ("action_space", "action_spec", "single_action_space")
+    )
 
 
 def named_resources(model: Any) -> set[str]:
@@ -66,7 +72,11 @@ def named_resources(model: Any) -> set[str]:
 def tracking_attributes(value: Any) -> set[str]:
     """Those that a `tf.Module` keeps for itself."""
     names = vars(value) if is_a(value, "tensorflow", "Module") else ()
-    return {name for name in names if name.startswith("_self_") or name in ("_name", "_name_scope", "_scope_name")}
+    return {
+        name
+        for name in names
+        if name.startswith("_self_") or name in ("_name", "_name_scope", "_scope_name")
+    }
 
 
 def _is_function(value: Any) -> bool:

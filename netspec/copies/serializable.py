@@ -94,7 +94,9 @@ class Serializable(Stateful):
     def _construct(self, arguments: Arguments) -> None:
         """Runs the constructor on this object, from the start."""
         signature = plain.signature_of(type(self))
-        args, kwargs = signature.unbind(signature.check(with_former_defaults(type(self), signature, arguments)))
+        args, kwargs = signature.unbind(
+            signature.check(with_former_defaults(type(self), signature, arguments))
+        )
         if is_constructed(self):
             notes = origin(self)
             vars(self).clear()
@@ -123,7 +125,11 @@ class Serializable(Stateful):
 
     def __repr__(self) -> str:
         signature, arguments = plain.signature_of(type(self)), getattr(self, "_init_arguments", {})
-        shown = (f"{name}={_brief(value)}" for name, value in arguments.items() if signature.is_set(name, arguments))
+        shown = (
+            f"{name}={_brief(value)}"
+            for name, value in arguments.items()
+            if signature.is_set(name, arguments)
+        )
         return f"{type(self).__name__}({', '.join(shown)})"
 
 

@@ -87,7 +87,9 @@ class Rerun(StandIn):
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         twin = copy.deepcopy(self.original, memo)
         memo[id(twin)] = twin  # its constructor may enter it in a registry that is yet to be copied
-        remade = memo[id(self)] = self.reduction.function(*copy.deepcopy(self.reduction.arguments, memo))
+        remade = memo[id(self)] = self.reduction.function(
+            *copy.deepcopy(self.reduction.arguments, memo)
+        )
         if remade is not None:
             remade.__setstate__(copy.deepcopy(self.reduction.state, memo))
         return remade

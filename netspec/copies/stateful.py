@@ -25,7 +25,9 @@ class Stateful:
 
     _stateless = False  # true of a description
     _inner_models: Collection[str] = ()  # the private attributes that hold models of its own making
-    _former_defaults: Mapping[str, Any] = {}  # what an option that is left out means in formats 1 and 2
+    _former_defaults: Mapping[
+        str, Any
+    ] = {}  # what an option that is left out means in formats 1 and 2
     _state_lock: Lock | None = None  # held while the arrays of the state are written in place
 
     def _get_state(self) -> State:
@@ -47,7 +49,11 @@ class Stateful:
 
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
         """The part of `source`'s state that still holds for this object, which was made with other arguments."""
-        return {key: x for key, x in source._get_state().items() if key != "random" or "seed" not in overridden}
+        return {
+            key: x
+            for key, x in source._get_state().items()
+            if key != "random" or "seed" not in overridden
+        }
 
     def _binding_arguments(self, spec: dict[str, Any]) -> dict[str, Any]:
         """The entries of a spec of this class that the state would be wrong without."""
@@ -66,7 +72,9 @@ class Stateful:
         return {}
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        raise NetspecError(f"{type(self).__name__} cannot be pickled or copied; derive it from Serializable too")
+        raise NetspecError(
+            f"{type(self).__name__} cannot be pickled or copied; derive it from Serializable too"
+        )
 
 
 class Mark(NamedTuple):
@@ -136,7 +144,9 @@ def adopt(model: Stateful, settings: dict[str, Any]) -> None:
         before = dict(vars(model))
         model._adopt(settings)
         changed = {name: x for name, x in vars(model).items() if x is not before.get(name)}
-        origin(model).public |= {name: x for name, x in changed.items() if name in origin(model).public}
+        origin(model).public |= {
+            name: x for name, x in changed.items() if name in origin(model).public
+        }
 
 
 def binding_arguments(model: Stateful, spec: dict[str, Any]) -> dict[str, Any]:

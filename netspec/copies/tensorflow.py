@@ -43,7 +43,9 @@ class Owned(NamedTuple):
 def variables_within(root: Any) -> dict[int, Owned]:
     """By id, the variables of the models and the Keras layers that `root` holds."""
     layers = [value for _, value in places(root) if is_layer(value)]
-    found = {id(x): Owned(layer, index) for layer in layers for index, x in enumerate(layer.variables)}
+    found = {
+        id(x): Owned(layer, index) for layer in layers for index, x in enumerate(layer.variables)
+    }
     for model in models_in(root).values():
         found |= {id(x): Owned(model, name) for name, x in live_variables(model).items()}
     return found
@@ -82,7 +84,9 @@ def _layers_in(layer: Any) -> list[Any]:
 
 def _settings(holder: Any) -> dict[str, Any]:
     """What a user may change on a layer or an optimizer, such as `rate` or `beta_1`."""
-    public = {name: x for name, x in vars(holder).items() if not name.startswith("_") and name != "built"}
+    public = {
+        name: x for name, x in vars(holder).items() if not name.startswith("_") and name != "built"
+    }
     return {name: x for name, x in public.items() if x is None or type(x) in (bool, int, float)}
 
 
@@ -100,14 +104,20 @@ def trained_by(optimizer: Any) -> list[Any]:
 def blank_like(optimizer: Any) -> tuple[Any, ...]:
     """The arguments of `new_optimizer` for one with the same settings."""
     pattern = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
-    excluded = [x for x in trained_by(optimizer) if optimizer.weight_decay and not optimizer._use_weight_decay(x)]
+    excluded = [
+        x
+        for x in trained_by(optimizer)
+        if optimizer.weight_decay and not optimizer._use_weight_decay(x)
+    ]
     return type(optimizer), optimizer.get_config(), pattern and [pattern.pattern], excluded
 
 
 # Stored pickles name the functions below.
 
 
-def new_optimizer(cls: Any, config: dict[str, Any], names: list[str] | None, excluded: list[Any]) -> Any:
+def new_optimizer(
+    cls: Any, config: dict[str, Any], names: list[str] | None, excluded: list[Any]
+) -> Any:
     optimizer = cls.from_config(config)
     if names or excluded:
         optimizer.exclude_from_weight_decay(var_list=excluded, var_names=names)
@@ -118,7 +128,9 @@ def fill_optimizer(optimizer: Any, trained: Sequence[Any], state: dict[str, Any]
     """Gives it the `optimizer_state` of another, and first builds it for the `trained` variables if need be."""
     if trained and not optimizer.built:
         optimizer.build(list(trained))
-    _fill(optimizer, state["numbers"], "call optimizer.build(model.get_params(trainable=True)) first")
+    _fill(
+        optimizer, state["numbers"], "call optimizer.build(model.get_params(trainable=True)) first"
+    )
     _change(optimizer, state["settings"])
     return optimizer
 
@@ -132,7 +144,9 @@ def fill_layer(layer: Any, state: dict[str, Any]) -> Any:
         _change(inner, settings)
     if state["optimizer"] is not None:
         if getattr(layer, "optimizer", None) is None:
-            raise NetspecError(f"the stored {type(layer).__name__} was compiled; compile it in the constructor")
+            raise NetspecError(
+                f"the stored {type(layer).__name__} was compiled; compile it in the constructor"
+            )
         fill_optimizer(layer.optimizer, layer.trainable_variables, state["optimizer"])
     return layer
 

@@ -11,7 +11,15 @@ import numpy as np
 from netspec.copies.stateful import is_model
 from netspec.core.errors import SpecError
 
-_CODE = ("co_code", "co_consts", "co_names", "co_varnames", "co_freevars", "co_argcount", "co_kwonlyargcount")
+_CODE = (
+    "co_code",
+    "co_consts",
+    "co_names",
+    "co_varnames",
+    "co_freevars",
+    "co_argcount",
+    "co_kwonlyargcount",
+)
 _WRAPPERS: dict[type, tuple[str, ...]] = {
     types.CodeType: _CODE,
     types.FunctionType: ("__code__", "__defaults__", "__kwdefaults__", "__closure__"),
@@ -47,7 +55,9 @@ def made_alike(a: Any, b: Any) -> bool:
         return False
     if alike(*(_without_seeds(vars(model).get("_init_arguments", {})) for model in (a, b))):
         return True
-    with contextlib.suppress(SpecError):  # a default and the same value from a spec may differ in form
+    with contextlib.suppress(
+        SpecError
+    ):  # a default and the same value from a spec may differ in form
         return alike(*(_without_seeds(model.to_spec()) for model in (a, b)))
     return False
 
@@ -67,7 +77,9 @@ def _pieces(x: Any, other: Any) -> list[Any] | None:
         return []
     if _is_constructor(x):
         return [x.init]
-    if hasattr(type(x), "to_spec") and not hasattr(x, "_identity"):  # a `Value` has an equality of its own
+    if hasattr(type(x), "to_spec") and not hasattr(
+        x, "_identity"
+    ):  # a `Value` has an equality of its own
         return [x._init_arguments]
     if type(x) not in _WRAPPERS:
         return None

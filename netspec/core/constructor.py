@@ -28,7 +28,9 @@ class Constructor:
     @functools.cached_property
     def _function(self) -> Any:
         owner, init = self._owner, self.init
-        signature = Signature(owner, init, getattr(super(owner, owner).__init__, "netspec_signature", None))
+        signature = Signature(
+            owner, init, getattr(super(owner, owner).__init__, "netspec_signature", None)
+        )
         factories = _factories(owner, signature)
         namespace = getattr(inspect.unwrap(init), "__globals__", {})
 
@@ -47,7 +49,9 @@ class Constructor:
             is_outermost = "_init_arguments" not in vars(self)
             if not is_outermost and construction.is_ready_made(self):
                 return
-            if not is_outermost and type(self).__module__.startswith("netspec."):  # whose own calls need no check
+            if not is_outermost and type(self).__module__.startswith(
+                "netspec."
+            ):  # whose own calls need no check
                 return init(self, *args, **kwargs)
             given = signature.bind(args, kwargs)
             arguments = signature.check(with_former_defaults(owner, signature, given))
@@ -70,12 +74,18 @@ def prepare(cls: Any) -> None:
     """Gives a class its `Constructor`. This waits for the first use, since `@dataclass` adds its own late."""
     own = vars(cls).get("__init__")
     for name in ("__getstate__", "__setstate__") if "__slots__" in vars(cls) else ():
-        if getattr(vars(cls).get(name), "__module__", "") == "dataclasses":  # those know only the fields
+        if (
+            getattr(vars(cls).get(name), "__module__", "") == "dataclasses"
+        ):  # those know only the fields
             delattr(cls, name)
     if isinstance(own, Constructor):
         return
-    if getattr(own, "__globals__", {}).get("__name__") == "netspec.core.serializable" and hasattr(own, "__wrapped__"):
-        cls.__init__ = Constructor(cls, own.__wrapped__)  # a class that format 1 stored by value, with its wrapper
+    if getattr(own, "__globals__", {}).get("__name__") == "netspec.core.serializable" and hasattr(
+        own, "__wrapped__"
+    ):
+        cls.__init__ = Constructor(
+            cls, own.__wrapped__
+        )  # a class that format 1 stored by value, with its wrapper
     elif not hasattr(cls.__init__, "netspec_signature"):
         cls.__init__ = Constructor(cls, cls.__init__)
 
@@ -91,17 +101,33 @@ def with_former_defaults(owner: Any, signature: Signature, given: Arguments) -> 
     """While an old format is read, an option that is left out has the default of that time."""
     if not (owner._former_defaults and formats.is_reading_old()):
         return given
-    return {name: value for name, value in owner._former_defaults.items() if name in signature.kinds} | given
+    return {
+        name: value for name, value in owner._former_defaults.items() if name in signature.kinds
+    } | given
 
 
 def _factories(owner: Any, signature: Signature) -> dict[str, Callable[[], Any]]:
     """The fields of a dataclass whose default is made for each instance."""
     fields = dataclasses.fields(owner) if dataclasses.is_dataclass(owner) else ()
-    return {x.name: x.default_factory for x in fields if repr(signature.defaults.get(x.name)) == "<factory>"}  # type: ignore[misc]
+    return {
+        x.name: x.default_factory
+        for x in fields
+        if repr(signature.defaults.get(x.name)) == "<factory>"
+    }  # type: ignore[misc]
 
 
-def _fill_in(arguments: Arguments, signature: Signature, factories: dict[str, Callable[[], Any]]) -> Arguments:
+def _fill_in(
+    arguments: Arguments, signature: Signature, factories: dict[str, Callable[[], Any]]
+) -> Arguments:
     """Makes the missing defaults. Gives what to record: a copy makes again those that are not plain data."""
-    made = {name: factory() for name, factory in factories.items() if arguments[name] is signature.defaults[name]}
+    made = {
+        name: factory()
+        for name, factory in factories.items()
+        if arguments[name] is signature.defaults[name]
+    }
     arguments.update(made)
-    return {name: value for name, value in arguments.items() if name not in made or not list(leaves(value))}
+    return {
+        name: value
+        for name, value in arguments.items()
+        if name not in made or not list(leaves(value))
+    }

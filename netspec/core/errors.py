@@ -23,18 +23,24 @@ class SpecError(NetspecError):
         line: The line in that file or text, from 1.
     """
 
-    def __init__(self, problem: str, path: FieldPath = (), file: str | None = None, line: int | None = None) -> None:
+    def __init__(
+        self, problem: str, path: FieldPath = (), file: str | None = None, line: int | None = None
+    ) -> None:
         super().__init__(problem)
         self.problem, self.path, self.file, self.line = problem, path, file, line
 
     @property
     def field(self) -> str:
         """The path as text, such as `feature_network[1].num_units`."""
-        steps = (f"[{step}]" if isinstance(step, int) else f".{printable(step)}" for step in self.path)
+        steps = (
+            f"[{step}]" if isinstance(step, int) else f".{printable(step)}" for step in self.path
+        )
         return "".join(steps).removeprefix(".")
 
     def __str__(self) -> str:
-        place = ", ".join(filter(None, [printable(self.file or ""), f"line {self.line}" if self.line else ""]))
+        place = ", ".join(
+            filter(None, [printable(self.file or ""), f"line {self.line}" if self.line else ""])
+        )
         return ": ".join(filter(None, [place, self.field, self.problem]))
 
 
@@ -59,7 +65,9 @@ class at:
     def __enter__(self) -> None:
         pass
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
         if isinstance(error, SpecError):
             error.path = self._path + error.path
 
@@ -76,7 +84,11 @@ def show(value: Any) -> str:
 
 def printable(text: str) -> str:
     """`text` with control characters escaped, so that a terminal shows them and does not obey them."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    )
 
 
 def expected(what: str, found: Any, hint: str = "") -> SpecError:
@@ -90,4 +102,6 @@ def unknown(what: str, name: Any, known: Iterable[str]) -> str:
     if nearest:
         return f"unknown {what} {show(name)}; did you mean {show(names[nearest[0]])}?"
     valid = ", ".join(printable(option) for option in list(names.values())[:40])
-    return f"unknown {what} {show(name)}; " + (f"expected one of {valid}" if names else "there are none")
+    return f"unknown {what} {show(name)}; " + (
+        f"expected one of {valid}" if names else "there are none"
+    )

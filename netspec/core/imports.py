@@ -23,7 +23,9 @@ def require(module: str, purpose: str, package: str | None = None) -> ModuleType
         if (error.name or top).partition(".")[0] != top:
             raise
         package = package or top
-        raise MissingDependencyError(f"{purpose} needs {package}; install it with: pip install {package}") from error
+        raise MissingDependencyError(
+            f"{purpose} needs {package}; install it with: pip install {package}"
+        ) from error
 
 
 def is_a(value: Any, module: str, *path: str) -> bool:
@@ -51,14 +53,18 @@ def _without_start_up_notes() -> Iterator[None]:
             del os.environ["TF_CPP_MIN_LOG_LEVEL"]
             os.dup2(stderr, 2)
             held.seek(0)
-            out.writelines(x for x in held if b"oneDNN custom" not in x and b"absl::InitializeLog" not in x)
+            out.writelines(
+                x for x in held if b"oneDNN custom" not in x and b"absl::InitializeLog" not in x
+            )
 
 
 class _TensorFlow:
     """Stands for the `tensorflow` module, and imports it when an attribute is first read."""
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):  # tools that inspect a module's globals must not set off the import
+        if name.startswith(
+            "_"
+        ):  # tools that inspect a module's globals must not set off the import
             raise AttributeError(name)
         quiet = "tensorflow" not in sys.modules and "TF_CPP_MIN_LOG_LEVEL" not in os.environ
         with _without_start_up_notes() if quiet else contextlib.nullcontext():
@@ -85,7 +91,9 @@ def outermost_graph() -> Any:
 
 def traced(function: Callable[..., Any], *signature: Any, xla: bool = False) -> Any:
     """`function` as a graph, to be called with exactly these tensors."""
-    return tf.function(function, autograph=False, jit_compile=xla or None).get_concrete_function(*signature)
+    return tf.function(function, autograph=False, jit_compile=xla or None).get_concrete_function(
+        *signature
+    )
 
 
 def no_autograph(function: F) -> F:

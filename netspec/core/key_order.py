@@ -13,7 +13,11 @@ SCHEMA = {"type": "object", "additionalProperties": {"type": "array"}}
 
 def stated(signature: Signature, arguments: Arguments) -> dict[str, Any]:
     """The entry that a spec of these arguments needs, if any."""
-    orders = {field: list(map(str, keys)) for field, _, keys in _mappings(signature, arguments) if len(keys) > 1}
+    orders = {
+        field: list(map(str, keys))
+        for field, _, keys in _mappings(signature, arguments)
+        if len(keys) > 1
+    }
     return {KEY: orders} if orders and KEY not in signature.parameters else {}
 
 
@@ -23,7 +27,9 @@ def applied(signature: Signature, arguments: Arguments, orders: Any) -> Argument
         return arguments
     if not isinstance(orders, Mapping) or not all(map(is_list, orders.values())):
         with at(KEY):
-            raise expected("the keys of each mapping as a list, such as {heads: [value, cost]}", orders)
+            raise expected(
+                "the keys of each mapping as a list, such as {heads: [value, cost]}", orders
+            )
     for field, mapping, keys in _mappings(signature, arguments):
         by_text, order = {str(key): key for key in keys}, list(map(str, orders.get(field, ())))
         if sorted(order) == sorted(by_text):

@@ -22,7 +22,9 @@ P = ParamSpec("P")
 G = TypeVar("G")
 
 MOST_ITEMS = 10_000  # in a list of sizes, each of which may be a layer
-_EXPONENT = r"^[-+]?[0-9.]+[eE][-+]?[0-9]+$"  # 1e-6, which a YAML 1.1 parser hands to a validator as text
+_EXPONENT = (
+    r"^[-+]?[0-9.]+[eE][-+]?[0-9]+$"  # 1e-6, which a YAML 1.1 parser hands to a validator as text
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,12 +49,17 @@ class Kind:
         """A script's class is pickled with its annotations. They go by name, or by the call that made them."""
         for module in _HOMES:
             for name, value in vars(sys.modules[module]).items():
-                if value is self or (hasattr(value, "__metadata__") and value.__metadata__[0] is self):
+                if value is self or (
+                    hasattr(value, "__metadata__") and value.__metadata__[0] is self
+                ):
                     return named, (module, name)
         return vars(self).get("_call") or super().__reduce_ex__(protocol)
 
 
-_HOMES = [f"netspec.{name}" for name in ("core.kinds", "layers.base", "layers.initializers", "spaces.env_spec")]
+_HOMES = [
+    f"netspec.{name}"
+    for name in ("core.kinds", "layers.base", "layers.initializers", "spaces.env_spec")
+]
 
 
 def named(module: str, name: str) -> Kind:
@@ -64,7 +71,10 @@ def named(module: str, name: str) -> Kind:
 def _factory(function: Callable[P, Kind]) -> Callable[P, Kind]:
     @functools.wraps(function)
     def make(*args: P.args, **kwargs: P.kwargs) -> Kind:
-        vars(kind := function(*args, **kwargs))["_call"] = functools.partial(make, *args, **kwargs), ()
+        vars(kind := function(*args, **kwargs))["_call"] = (
+            functools.partial(make, *args, **kwargs),
+            (),
+        )
         return kind
 
     return make
@@ -152,7 +162,10 @@ def tuple_of(item: Kind, min_length: int = 0) -> Kind:
             raise expected(f"a list of at least {min_length}", value)
         return each(item.convert, items)
 
-    return Kind(convert, {"anyOf": [{"type": "array", "items": item.schema, "minItems": min_length}, item.schema]})
+    return Kind(
+        convert,
+        {"anyOf": [{"type": "array", "items": item.schema, "minItems": min_length}, item.schema]},
+    )
 
 
 @_factory
@@ -219,7 +232,9 @@ def to_function(value: Any) -> Any:
 
 def to_tags(value: Any) -> dict[str, bool | None]:
     """`{tag: wanted}` from that mapping, from a list of tags, or from one tag."""
-    pairs = value if isinstance(value, Mapping) else dict.fromkeys(each(to_name, to_list(value)), True)
+    pairs = (
+        value if isinstance(value, Mapping) else dict.fromkeys(each(to_name, to_list(value)), True)
+    )
     return mapping_of(optional(FLAG), "tags").convert(pairs)
 
 
@@ -231,9 +246,13 @@ def to_array(value: Any) -> Any:
         if np.isnan(value).any():
             raise expected("numbers", value, "it holds NaN")
         return value.astype(np.float64)
-    if isinstance(value, list) and all(type(item) in (int, float) and abs(item) < 1e308 for item in value):
+    if isinstance(value, list) and all(
+        type(item) in (int, float) and abs(item) < 1e308 for item in value
+    ):
         return np.array(value, np.float64)
-    if not is_list(value) and not (isinstance(value, str) and re.fullmatch(r"\s*[(\[][^(\[]*[)\]]\s*", value)):
+    if not is_list(value) and not (
+        isinstance(value, str) and re.fullmatch(r"\s*[(\[][^(\[]*[)\]]\s*", value)
+    ):
         return np.array(to_number(value))
     rows = each(to_array, to_list(value))
     if len({row.shape for row in rows}) > 1:
@@ -260,14 +279,25 @@ Integer = Annotated[int, INTEGER]
 Seed = Annotated[int, SEED]
 Number = Annotated[float, NUMBER]
 Positive = Annotated[float, POSITIVE]
-NonNegative = Annotated[float, number("a number of 0 or more", lambda x: 0 <= x < math.inf, minimum=0)]
-Fraction = Annotated[float, number("a number in (0, 1]", lambda x: 0 < x <= 1, exclusiveMinimum=0, maximum=1)]
-Rate = Annotated[float, number("a number in [0, 1)", lambda x: 0 <= x < 1, minimum=0, exclusiveMaximum=1)]
+NonNegative = Annotated[
+    float, number("a number of 0 or more", lambda x: 0 <= x < math.inf, minimum=0)
+]
+Fraction = Annotated[
+    float, number("a number in (0, 1]", lambda x: 0 < x <= 1, exclusiveMinimum=0, maximum=1)
+]
+Rate = Annotated[
+    float, number("a number in [0, 1)", lambda x: 0 <= x < 1, minimum=0, exclusiveMaximum=1)
+]
 Flag = Annotated[bool, FLAG]
 Name = Annotated[str, NAME]
 Function = Annotated[Callable[..., Any] | str, Kind(to_function, {"$ref": "#/$defs/function"})]
-Tags = Annotated[Mapping[str, bool | None] | Sequence[str], Kind(to_tags, {"type": ["object", "array", "string"]})]
-Numbers = Annotated[Any, Kind(to_array, {"type": ["number", "array", "string"]}, lambda x: np.asarray(x).tolist())]
+Tags = Annotated[
+    Mapping[str, bool | None] | Sequence[str],
+    Kind(to_tags, {"type": ["object", "array", "string"]}),
+]
+Numbers = Annotated[
+    Any, Kind(to_array, {"type": ["number", "array", "string"]}, lambda x: np.asarray(x).tolist())
+]
 
 FORWARDED = Kind(lambda value: value, {})
 Forwarded = Annotated[Any, FORWARDED]
@@ -279,4 +309,6 @@ Forwarded = Annotated[Any, FORWARDED]
 
 def take(group: type[G], options: dict[str, Any]) -> G:
     """Makes a group of options from those among `options`, and removes them there."""
-    return group(**{name: options.pop(name) for name in group.__dataclass_fields__ if name in options})  # type: ignore[attr-defined]
+    return group(
+        **{name: options.pop(name) for name in group.__dataclass_fields__ if name in options}
+    )  # type: ignore[attr-defined]

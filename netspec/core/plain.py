@@ -37,7 +37,9 @@ def dump(cls: type, arguments: Arguments) -> Spec:
     signature = signature_of(cls)
     superseded = signature.superseded(arguments)
     if "type" in arguments:
-        raise SpecError(f"{cls.__name__} has an argument called 'type', which a spec cannot hold; rename it")
+        raise SpecError(
+            f"{cls.__name__} has an argument called 'type', which a spec cannot hold; rename it"
+        )
     spec = {"type": _name(cls)}
     named_here = [cls]
     for name, value in arguments.items():
@@ -112,14 +114,23 @@ def _plain(value: Any, known: bool) -> Any:
         return value.to_spec()
     if callable(value) and not isinstance(value, type):
         return _name(value) if known else {"type": _name(value)}
-    raise expected("plain data, a registered function or a registered Serializable", value, "pickle the model instead")
+    raise expected(
+        "plain data, a registered function or a registered Serializable",
+        value,
+        "pickle the model instead",
+    )
 
 
 def build(spec: Any, base: type = object, default: type | None = None) -> Any:
     """The object that a mapping describes. Its class must derive from `base`, and is `default` if `type` is absent."""
     cls = class_of(spec, base, default)
-    signature, given = signature_of(cls), {name: value for name, value in spec.items() if name != "type"}
-    if not (given.keys() <= signature.by_name):  # else the constructor's own check is all that they need
+    signature, given = (
+        signature_of(cls),
+        {name: value for name, value in spec.items() if name != "type"},
+    )
+    if not (
+        given.keys() <= signature.by_name
+    ):  # else the constructor's own check is all that they need
         args, kwargs = signature.unbind(read_call(spec, base, default)[1])
         return cls(*args, **kwargs)
     return cls(**given)
@@ -147,9 +158,13 @@ def read_call(
     order = None if key_order.KEY in signature.parameters else given.pop(key_order.KEY, None)
     if naming.KEY not in signature.parameters:
         given.pop(naming.KEY, None)
-    if not isinstance(spec.get("type"), type):  # else a recorded call, whose arguments are objects already
+    if not isinstance(
+        spec.get("type"), type
+    ):  # else a recorded call, whose arguments are objects already
         for name, value in given.items():
-            if name not in signature.kinds and (name in signature.parameters or signature.var_keyword):
+            if name not in signature.kinds and (
+                name in signature.parameters or signature.var_keyword
+            ):
                 with at(str(name)):
                     given[name] = _read(value, signature.parameters.get(name), str(name))
     return cls, key_order.applied(signature, signature.check(given, without), order)
@@ -159,7 +174,10 @@ def require_readable(model: Any) -> None:
     """Raises if a spec of a user's class would be refused, or would give one of its plain arguments another value."""
     signature = signature_of(type(model))
     for name, value in model._init_arguments.items():
-        parameter, nested = signature.parameters.get(name), [x for x in leaves(value) if hasattr(type(x), "to_spec")]
+        parameter, nested = (
+            signature.parameters.get(name),
+            [x for x in leaves(value) if hasattr(type(x), "to_spec")],
+        )
         with at(name):
             for other in nested:
                 require_readable(other)
@@ -167,7 +185,9 @@ def require_readable(model: Any) -> None:
                 written = _plain(value, known=_takes_function(parameter))
                 read = _read(written, parameter, name)
                 if _plain(read, known=_takes_function(parameter)) != written:
-                    raise SpecError(f"a spec would give {show(value)} back as {show(read)}; pickle the model instead")
+                    raise SpecError(
+                        f"a spec would give {show(value)} back as {show(read)}; pickle the model instead"
+                    )
 
 
 def _read(value: Any, parameter: Parameter | None, name: str) -> Any:
@@ -194,7 +214,9 @@ def _takes_function(parameter: Parameter | None) -> bool:
     if parameter is None:
         return False
     annotation, default = without_none(parameter.annotation), parameter.default
-    by_default = callable(default) and not isinstance(default, type) and not hasattr(default, "to_spec")
+    by_default = (
+        callable(default) and not isinstance(default, type) and not hasattr(default, "to_spec")
+    )
     return by_default or (typing.get_origin(annotation) or annotation) is collections.abc.Callable
 
 
@@ -206,7 +228,9 @@ def adapter(annotation: Any) -> Any:
     """pydantic's validator for an annotation of a user's."""
     pydantic = _pydantic()
     # Wrapped in a tuple because pydantic refuses a config for a dataclass or TypedDict at the top.
-    return pydantic.TypeAdapter(tuple[annotation], config=pydantic.ConfigDict(arbitrary_types_allowed=True))
+    return pydantic.TypeAdapter(
+        tuple[annotation], config=pydantic.ConfigDict(arbitrary_types_allowed=True)
+    )
 
 
 def _validate(value: Any, annotation: Any) -> Any:
@@ -215,7 +239,9 @@ def _validate(value: Any, annotation: Any) -> Any:
         return validator.validate_python((value,))[0]
     except _pydantic().ValidationError as error:
         first = error.errors()[0]
-        raise SpecError(f"{first['msg']}, found {show(first['input'])}", tuple(first["loc"][1:])) from None
+        raise SpecError(
+            f"{first['msg']}, found {show(first['input'])}", tuple(first["loc"][1:])
+        ) from None
 
 
 def _revive(value: Any) -> Any:

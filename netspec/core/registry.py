@@ -60,24 +60,34 @@ def register(entry: Any = None, /, *, name: str | None = None) -> Any:
 
 def _register(entry: Any, name: str | None, by_netspec: bool) -> Any:
     if not callable(entry) or (isinstance(entry, type) and not hasattr(entry, "to_spec")):
-        raise NetspecError(f"cannot register {show(entry)}: expected a function or a subclass of Serializable")
+        raise NetspecError(
+            f"cannot register {show(entry)}: expected a function or a subclass of Serializable"
+        )
     name = name or getattr(entry, "__name__", "<lambda>")
     if name == "<lambda>":
-        raise NetspecError(f"{show(entry)} has no name; give it one: netspec.register(function, name='...')")
+        raise NetspecError(
+            f"{show(entry)} has no name; give it one: netspec.register(function, name='...')"
+        )
     if name.startswith(PREFIX):
-        raise NetspecError(f"a name that starts with {PREFIX!r} is netspec's; choose another than {show(name)}")
+        raise NetspecError(
+            f"a name that starts with {PREFIX!r} is netspec's; choose another than {show(name)}"
+        )
     is_ours = by_netspec and _is_defined_by_netspec(entry)
     table = _builtins if is_ours else _entries
     # Running a definition again, as a notebook does, replaces it.
     if name in table and _origin(table[name]) != _origin(entry):
-        raise NetspecError(f"{name!r} already names {_origin(table[name])}; choose another with register(name=...)")
+        raise NetspecError(
+            f"{name!r} already names {_origin(table[name])}; choose another with register(name=...)"
+        )
     table[name] = entry
     _registrations.setdefault(id(entry), _Registration(name, is_ours, entry))
     return entry
 
 
 def _origin(entry: Any) -> str:
-    return f"{getattr(entry, '__module__', '')}.{getattr(entry, '__qualname__', type(entry).__name__)}"
+    return (
+        f"{getattr(entry, '__module__', '')}.{getattr(entry, '__qualname__', type(entry).__name__)}"
+    )
 
 
 def _is_defined_by_netspec(entry: Any) -> bool:
@@ -134,7 +144,9 @@ def spelling(entry: Any) -> str:
         return PREFIX + name if _is_shadowed(name) else name
     stated = _stated_own_names.get()
     if stated is not None and name not in stated and _has_builtin_namesake(entry, name):
-        return f"{name} (your own)"  # it is being compared with a file in which the name is netspec's
+        return (
+            f"{name} (your own)"  # it is being compared with a file in which the name is netspec's
+        )
     return name
 
 
@@ -166,7 +178,9 @@ def meaning(own_names: Sequence[str]) -> Iterator[None]:
 
     One of them that is not registered is refused. Any other name is netspec's, if netspec has it.
     """
-    if not isinstance(own_names, list | tuple) or not all(isinstance(name, str) for name in own_names):
+    if not isinstance(own_names, list | tuple) or not all(
+        isinstance(name, str) for name in own_names
+    ):
         raise expected("a list of registered names", own_names)
     token = _stated_own_names.set(own_names)
     try:
@@ -179,7 +193,9 @@ def builtin(name: str) -> Any:
     """netspec's own class or function, whatever the user has registered. Pickles name these."""
     entry = _builtin(name.removeprefix(PREFIX), callable)
     if entry is None:
-        raise LoadError(f"this pickle holds a {name!r}, which this netspec does not have; upgrade netspec")
+        raise LoadError(
+            f"this pickle holds a {name!r}, which this netspec does not have; upgrade netspec"
+        )
     return entry
 
 

@@ -41,10 +41,22 @@ class Signature:
             parameter = parameter.replace(annotation=_resolve(parameter.annotation, init))
             if parameter.kind is not Parameter.VAR_KEYWORD:
                 self.parameters[parameter.name] = parameter
-            elif _kind(parameter.annotation) is FORWARDED and (parent or parameter.annotation.__metadata__[1:]):
+            elif _kind(parameter.annotation) is FORWARDED and (
+                parent or parameter.annotation.__metadata__[1:]
+            ):
                 self.groups = parameter.annotation.__metadata__[1:]
-                for field in (field for group in self.groups for field in dataclasses.fields(group) if field.kw_only):
-                    option = Parameter(field.name, Parameter.KEYWORD_ONLY, default=field.default, annotation=field.type)
+                for field in (
+                    field
+                    for group in self.groups
+                    for field in dataclasses.fields(group)
+                    if field.kw_only
+                ):
+                    option = Parameter(
+                        field.name,
+                        Parameter.KEYWORD_ONLY,
+                        default=field.default,
+                        annotation=field.type,
+                    )
                     self.parameters.setdefault(field.name, option)
                 for inherited in parent.parameters.values() if parent else ():
                     if inherited.kind is Parameter.KEYWORD_ONLY:
@@ -53,11 +65,19 @@ class Signature:
                 self.var_keyword = parameter.name
             if parameter.kind is Parameter.VAR_POSITIONAL:
                 self.var_positional = parameter.name
-        self.positional = [name for name, parameter in self.parameters.items() if parameter.kind in _POSITIONAL]
-        self.defaults = {name: p.default for name, p in self.parameters.items() if p.default is not Parameter.empty}
+        self.positional = [
+            name for name, parameter in self.parameters.items() if parameter.kind in _POSITIONAL
+        ]
+        self.defaults = {
+            name: p.default
+            for name, p in self.parameters.items()
+            if p.default is not Parameter.empty
+        }
         if self.var_positional:
             self.defaults[self.var_positional] = ()
-        self.kinds = {name: kind for name, p in self.parameters.items() if (kind := _kind(p.annotation))}
+        self.kinds = {
+            name: kind for name, p in self.parameters.items() if (kind := _kind(p.annotation))
+        }
         self.by_name = {name for name in self.kinds if self.parameters[name].kind in _BY_NAME}
         self._blank = {name: self.defaults.get(name, Parameter.empty) for name in self.parameters}
         self._required = [name for name in self.parameters if name not in self.defaults]
@@ -74,10 +94,14 @@ class Signature:
         if len(args) > len(given):
             if not self.var_positional:
                 names = ", ".join(self.positional) or "nothing"
-                raise SignatureError(f"{self.owner} takes {names} by position; pass its other arguments by name")
+                raise SignatureError(
+                    f"{self.owner} takes {names} by position; pass its other arguments by name"
+                )
             given[self.var_positional] = args[len(given) :]
         if twice := given.keys() & kwargs.keys():
-            raise SignatureError(f"{self.owner} got this argument twice, by position and by name", (min(twice),))
+            raise SignatureError(
+                f"{self.owner} got this argument twice, by position and by name", (min(twice),)
+            )
         return given | kwargs
 
     def check(self, given: Mapping[str, Any], without: tuple[str, ...] = ()) -> Arguments:
@@ -85,7 +109,11 @@ class Signature:
         for name in given:
             if name not in self.parameters and not (self.var_keyword and isinstance(name, str)):
                 problem = unknown(f"{self.owner} argument", name, self.parameters)
-                comma = "; is it the rest of a number with a decimal comma?" if str(name).isdigit() else ""
+                comma = (
+                    "; is it the rest of a number with a decimal comma?"
+                    if str(name).isdigit()
+                    else ""
+                )
                 raise SignatureError(problem + comma, (str(name),))
         arguments = {**self._blank, **given}
         for name in without:
@@ -108,25 +136,39 @@ class Signature:
         for name, winner in self.superseded(arguments).items():
             if self.is_set(name, arguments):
                 state = "false" if arguments[winner] is False else "set"
-                raise SpecError(f"{show(arguments[name])} has no effect when {winner} is {state}; remove one", (name,))
+                raise SpecError(
+                    f"{show(arguments[name])} has no effect when {winner} is {state}; remove one",
+                    (name,),
+                )
         for name, needed in self.needs.items():
             if self.is_set(name, arguments) and not self.is_set(needed, arguments):
-                raise SpecError(f"{show(arguments[name])} has no effect unless {needed} is set too", (name,))
+                raise SpecError(
+                    f"{show(arguments[name])} has no effect unless {needed} is set too", (name,)
+                )
 
     def superseded(self, arguments: Arguments) -> dict[str, str]:
         """Each option that has no effect here, with the one that takes its place."""
         pairs = self.supersedes.items()
-        return {name: winner for winner, names in pairs if self.is_set(winner, arguments) for name in names}
+        return {
+            name: winner
+            for winner, names in pairs
+            if self.is_set(winner, arguments)
+            for name in names
+        }
 
     def is_set(self, name: str, arguments: Arguments) -> bool:
         """Whether an argument differs from its default."""
         value, default = arguments[name], self.defaults.get(name, Parameter.empty)
-        return value is not default and (isinstance(value, np.ndarray) or (value == default) is not True)
+        return value is not default and (
+            isinstance(value, np.ndarray) or (value == default) is not True
+        )
 
     def record(self, arguments: Arguments) -> Arguments:
         """What to keep of checked arguments."""
         records = {
-            name: record(arguments[name]) for name, record in self._records.items() if arguments.get(name) is not None
+            name: record(arguments[name])
+            for name, record in self._records.items()
+            if arguments.get(name) is not None
         }
         return snapshot(arguments | records)
 
@@ -145,7 +187,9 @@ def _resolve(annotation: Any, init: Callable[..., None]) -> Any:
         return annotation
     holder = types.SimpleNamespace(__annotations__={"it": annotation})
     try:
-        return typing.get_type_hints(holder, getattr(init, "__globals__", {}), include_extras=True)["it"]
+        return typing.get_type_hints(holder, getattr(init, "__globals__", {}), include_extras=True)[
+            "it"
+        ]
     except (NameError, AttributeError, SyntaxError, TypeError):
         return Parameter.empty
 

@@ -11,7 +11,9 @@ TAG = "tag:yaml.org,2002:"
 
 # PyYAML follows YAML 1.1, where 1e-6 is text, 010 is eight and 1:30 is ninety. These are the numbers people mean.
 INT = re.compile(r"^[-+]?[0-9][0-9_]{0,60}$")
-FLOAT = re.compile(r"^[-+]?([0-9][0-9_]*(\.[0-9_]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?$|^[-+]?\.(?i:inf|nan)$")
+FLOAT = re.compile(
+    r"^[-+]?([0-9][0-9_]*(\.[0-9_]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?$|^[-+]?\.(?i:inf|nan)$"
+)
 FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -24,7 +26,9 @@ class _Dumper(yaml.SafeDumper):
 
 _Dumper.add_implicit_resolver(TAG + "int", INT, list("-+0123456789"))
 _Dumper.add_implicit_resolver(TAG + "float", FLOAT, list("-+.0123456789"))
-_Dumper.add_implicit_resolver(TAG + "bool", re.compile(f"^(?i:{'|'.join(FLAGS)})$"), list("tTyYoOfFnN"))
+_Dumper.add_implicit_resolver(
+    TAG + "bool", re.compile(f"^(?i:{'|'.join(FLAGS)})$"), list("tTyYoOfFnN")
+)
 
 
 def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
@@ -49,7 +53,12 @@ _Dumper.add_representer(dict, _represent_mapping)
 
 def write_yaml(data: Any, ascii_only: bool = False) -> str:
     text = yaml.dump(
-        data, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=not ascii_only, width=120
+        data,
+        Dumper=_Dumper,
+        sort_keys=False,
+        default_flow_style=None,
+        allow_unicode=not ascii_only,
+        width=120,
     )
     text = text.replace("\ufffd", r"\uFFFD")  # raw, it stands for bytes that did not decode
     text_limits.check_text(text, ", so its YAML could not be read back; pickle the model instead")

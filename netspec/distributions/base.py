@@ -59,7 +59,9 @@ class Distribution(Value):
 
     def likelihood_ratio(self, xs: Any, old_dist_info: Info, new_dist_info: Info) -> Array:
         """new(x) / old(x)."""
-        return ops.exp(self.log_likelihood(xs, new_dist_info) - self.log_likelihood(xs, old_dist_info))
+        return ops.exp(
+            self.log_likelihood(xs, new_dist_info) - self.log_likelihood(xs, old_dist_info)
+        )
 
     def entropy(self, dist_info: Info) -> Array:
         """The entropy, in nats."""
@@ -84,7 +86,9 @@ class Distribution(Value):
     def likelihood_ratio_sym(self, xs: Any, old_dist_info: Info, new_dist_info: Info) -> Array:
         """`likelihood_ratio` on tensors."""
         xs = framework_of(xs, old_dist_info, new_dist_info).floats(xs)
-        return ops.exp(self.log_likelihood_sym(xs, new_dist_info) - self.log_likelihood_sym(xs, old_dist_info))
+        return ops.exp(
+            self.log_likelihood_sym(xs, new_dist_info) - self.log_likelihood_sym(xs, old_dist_info)
+        )
 
     @no_autograph
     def entropy_sym(self, dist_info: Info) -> Array:
@@ -102,23 +106,35 @@ class Distribution(Value):
 
     def _entry(self, dist_info: Info, key: str, convert: Any) -> Array:
         if not isinstance(dist_info, Mapping) or key not in dist_info:
-            found = f"the keys {list(dist_info)}" if isinstance(dist_info, Mapping) else show(dist_info)
-            raise NetspecError(f"{type(self).__name__} expected a dist_info with {self.dist_info_keys}, found {found}")
+            found = (
+                f"the keys {list(dist_info)}" if isinstance(dist_info, Mapping) else show(dist_info)
+            )
+            raise NetspecError(
+                f"{type(self).__name__} expected a dist_info with {self.dist_info_keys}, found {found}"
+            )
         entry = convert(dist_info[key])
         if not len(entry.shape) or entry.shape[-1] not in (None, self.dim):
-            raise NetspecError(f"expected {key} of shape [..., {self.dim}], found shape {tuple(entry.shape)}")
+            raise NetspecError(
+                f"expected {key} of shape [..., {self.dim}], found shape {tuple(entry.shape)}"
+            )
         return entry
 
     def _log_likelihood_of(self, xs: Any, dist_info: Info, convert: Any) -> Array:
         info = self._read(dist_info, convert)
         rows = self._as_rows(convert(xs), len(next(iter(info.values())).shape))
         if not len(rows.shape) or rows.shape[-1] not in (None, self.dim):
-            raise NetspecError(f"expected samples of {self!r}, found shape {tuple(convert(xs).shape)}")
+            raise NetspecError(
+                f"expected samples of {self!r}, found shape {tuple(convert(xs).shape)}"
+            )
         return self._log_likelihood(rows, info)
 
     def _as_rows(self, xs: Array, rank: int) -> Array:
         """Samples as `[..., dim]`. `rank` is that of the `dist_info`, and tells whether they are so already."""
-        return ops.flatten(xs, len(self._shape)) if len(xs.shape) == rank - 1 + len(self._shape) else xs
+        return (
+            ops.flatten(xs, len(self._shape))
+            if len(xs.shape) == rank - 1 + len(self._shape)
+            else xs
+        )
 
     def _shaped(self, rows: Array) -> Array:
         return rows if self._is_flat else ops.reshape(rows, ops.shape(rows)[:-1] + self._shape)
@@ -161,9 +177,15 @@ class Formulas:
         self.dim = distribution.dim
 
 
-def _stretched_info(distribution: Distribution, stretch: Stretch, first: Array, *others: Array) -> Info:
+def _stretched_info(
+    distribution: Distribution, stretch: Stretch, first: Array, *others: Array
+) -> Info:
     return distribution._info(stretch(first), *others)
 
 
 def _to_numpy(x: Any) -> Array:
-    return x if isinstance(x, np.ndarray) and x.dtype == np.float64 else as_floats(x, "a distribution's argument")
+    return (
+        x
+        if isinstance(x, np.ndarray) and x.dtype == np.float64
+        else as_floats(x, "a distribution's argument")
+    )

@@ -46,7 +46,9 @@ class _Choices(_FromLogits):
         convert = framework_of(dist_info, temperature, seed).floats
         logits = self._read(dist_info, convert)["logits"]
         noisy = logits + ops.random_gumbel(logits, seed)
-        return self._for_each(lambda piece: relaxed_choice(piece, convert(temperature), hard), noisy)
+        return self._for_each(
+            lambda piece: relaxed_choice(piece, convert(temperature), hard), noisy
+        )
 
     def _for_each(self, function: Any, logits: Array) -> Array:
         return function(logits)
@@ -54,7 +56,9 @@ class _Choices(_FromLogits):
     def _raised(self, logits: Array) -> Array:
         def raised(piece: Array) -> Array:
             best = ops.stop_gradient(ops.max(piece, -1, keepdims=True))
-            return piece - ops.where((best < -HUGE / 2) & (best > -math.inf), best, ops.zeros_like(best))
+            return piece - ops.where(
+                (best < -HUGE / 2) & (best > -math.inf), best, ops.zeros_like(best)
+            )
 
         return self._for_each(raised, logits)
 
@@ -110,7 +114,9 @@ class MultiCategorical(_Choices):
         nvec = np.atleast_1d(nvec)
         super().__init__(int(nvec.sum()))
         self._sample_shape, self._counts = nvec.shape, nvec.astype(int).ravel().tolist()
-        self._starts = np.broadcast_to(0 if start is None else start, nvec.shape).astype(int).ravel().tolist()
+        self._starts = (
+            np.broadcast_to(0 if start is None else start, nvec.shape).astype(int).ravel().tolist()
+        )
 
     def _for_each(self, function: Any, logits: Array) -> Array:
         return ops.concat([function(piece) for piece in ops.split(logits, self._counts)])
@@ -118,14 +124,18 @@ class MultiCategorical(_Choices):
     def _choose(self, scores: Array) -> Array:
         indices = self._for_each(lambda piece: ops.argmax(piece)[..., None], scores)
         return ops.reshape(
-            indices + beside(np.array(self._starts), indices), ops.shape(scores)[:-1] + self._sample_shape
+            indices + beside(np.array(self._starts), indices),
+            ops.shape(scores)[:-1] + self._sample_shape,
         )
 
     def _as_rows(self, xs: Array, rank: int) -> Array:
         axes = len(self._sample_shape)
         if len(xs.shape) != rank - 1 + axes or tuple(xs.shape[-axes:]) != self._sample_shape:
             return xs
-        flat, choices = ops.flatten(xs, axes), enumerate(zip(self._counts, self._starts, strict=True))
+        flat, choices = (
+            ops.flatten(xs, axes),
+            enumerate(zip(self._counts, self._starts, strict=True)),
+        )
         return ops.concat([one_hot_rows(flat[..., i], n, start) for i, (n, start) in choices])
 
 
@@ -134,9 +144,13 @@ def one_hot_rows(xs: Array, n: int, start: int) -> Array:
     rows = ops.one_hot(xs - start, n)
     known = (xs >= start) & (xs < start + n) & (xs % 1 == 0)
     if not ops.is_numpy(xs):
-        return ops.where(known[..., None], rows, math.nan)  # a graph cannot name the value; its loss becomes NaN
+        return ops.where(
+            known[..., None], rows, math.nan
+        )  # a graph cannot name the value; its loss becomes NaN
     if not np.all(known):
-        raise NetspecError(f"expected integers from {start} to {start + n - 1}, found {np.asarray(xs)[~known][0]:g}")
+        raise NetspecError(
+            f"expected integers from {start} to {start + n - 1}, found {np.asarray(xs)[~known][0]:g}"
+        )
     return rows
 
 
@@ -166,13 +180,19 @@ class Bernoulli(_FromLogits):
         return super()._log_likelihood_of(bits, dist_info, convert)
 
     def _log_likelihood(self, rows: Array, info: Info) -> Array:
-        return -ops.sum(rows * ops.softplus(-info["logits"]) + (1 - rows) * ops.softplus(info["logits"]), -1)
+        return -ops.sum(
+            rows * ops.softplus(-info["logits"]) + (1 - rows) * ops.softplus(info["logits"]), -1
+        )
 
     def _entropy(self, info: Info) -> Array:
         return -self._log_likelihood(ops.sigmoid(info["logits"]), info)
 
     def _sample(self, info: Info, source: Any) -> Array:
-        return self._shaped(ops.cast(ops.random_uniform(info["logits"], source) < ops.sigmoid(info["logits"]), "int64"))
+        return self._shaped(
+            ops.cast(
+                ops.random_uniform(info["logits"], source) < ops.sigmoid(info["logits"]), "int64"
+            )
+        )
 
     def _mode(self, info: Info) -> Array:
         return self._shaped(ops.cast(info["logits"] > 0, "int64"))

@@ -38,7 +38,9 @@ class DiagonalGaussian(Distribution):
     _keys = ("mean", "log_std")
 
     @no_autograph
-    def sample_with_log_likelihood_sym(self, dist_info: Info, seed: Any = None) -> tuple[Array, Array]:
+    def sample_with_log_likelihood_sym(
+        self, dist_info: Info, seed: Any = None
+    ) -> tuple[Array, Array]:
         """A reparameterized sample and its log-likelihood, from the noise itself: exact even where tanh saturates."""
         info = self._read(dist_info, framework_of(dist_info, seed).floats)
         noise = ops.random_normal(info["mean"], seed)
@@ -123,7 +125,9 @@ class SquashedGaussian(DiagonalGaussian):
             and the entropy are in these units. An entry whose bounds are equal is a constant, and counts in none.
     """
 
-    def __init__(self, dim: Annotated[Any, tuple_of(SIZE)], low: Numbers = -1.0, high: Numbers = 1.0) -> None:
+    def __init__(
+        self, dim: Annotated[Any, tuple_of(SIZE)], low: Numbers = -1.0, high: Numbers = 1.0
+    ) -> None:
         super().__init__(dim)
         self.low = self._bound(low, "low")
         self.high = self._bound(high, "high")
@@ -132,8 +136,13 @@ class SquashedGaussian(DiagonalGaussian):
         self._range = _Range(self.low, self.high)
 
     def _bound(self, bound: Any, name: str) -> Any:
-        if np.shape(bound) not in ((), self._shape, (self.dim,)) or not (np.abs(bound) < NO_BOUND).all():
-            raise SpecError(f"expected a finite number, or such numbers in the shape {self._shape}", (name,))
+        if (
+            np.shape(bound) not in ((), self._shape, (self.dim,))
+            or not (np.abs(bound) < NO_BOUND).all()
+        ):
+            raise SpecError(
+                f"expected a finite number, or such numbers in the shape {self._shape}", (name,)
+            )
         return np.broadcast_to(np.ravel(bound), self.dim)
 
     def _between(self, low: Any, high: Any) -> "SquashedGaussian":
@@ -164,7 +173,9 @@ class SquashedGaussian(DiagonalGaussian):
     def _log_likelihood(self, rows: Array, info: Info) -> Array:
         unit = self._range.stretch.undo(rows)
         capped = ops.abs(unit) > _beside(1 - self._range.cap, unit)
-        beyond = ops.where(unit > 0, info["mean"], -info["mean"]) - _beside(np.arctanh(1 - self._range.cap), unit)
+        beyond = ops.where(unit > 0, info["mean"], -info["mean"]) - _beside(
+            np.arctanh(1 - self._range.cap), unit
+        )
         log_cap_width = _beside(np.log(self._range.cap) + self._range.log_half_width, unit)
         tails = log_normal_cdf(beyond * ops.exp(-info["log_std"])) - log_cap_width
         # An overflow in the unused branch would give NaN slopes.
@@ -173,14 +184,20 @@ class SquashedGaussian(DiagonalGaussian):
 
     def _log_densities(self, noise: Array, info: Info) -> Array:
         log_slope = _log_tanh_slope(info["mean"] + ops.exp(info["log_std"]) * noise)
-        return super()._log_densities(noise, info) - log_slope - _beside(self._range.log_half_width, log_slope)
+        return (
+            super()._log_densities(noise, info)
+            - log_slope
+            - _beside(self._range.log_half_width, log_slope)
+        )
 
     def _entropy(self, info: Info) -> Array:
         # There is no closed form. The trapezoid rule converges geometrically on a smooth, vanishing integrand.
         z = beside(np.linspace(-6, 6, 121, dtype=np.float32), info["mean"])
         slopes = _log_tanh_slope(info["mean"][..., None] + ops.exp(info["log_std"])[..., None] * z)
         mean_slope = ops.sum(slopes * ops.softmax(-0.5 * z * z), -1)
-        return super()._entropy(info) + self._total(mean_slope + _beside(self._range.log_half_width, mean_slope))
+        return super()._entropy(info) + self._total(
+            mean_slope + _beside(self._range.log_half_width, mean_slope)
+        )
 
 
 def _beside(constants: Any, like: Array) -> Array:
@@ -192,7 +209,9 @@ def with_same_noise(family: DiagonalGaussian, xs: Any, old_dist_info: Info, new:
     """The samples of `new` from the noise that gave `xs` under the old distribution."""
     convert = framework_of(new).floats
     old = family._read(old_dist_info, convert)
-    return family._from_noise(new, family._noise(family._as_rows(convert(xs), len(old["mean"].shape)), old))
+    return family._from_noise(
+        new, family._noise(family._as_rows(convert(xs), len(old["mean"].shape)), old)
+    )
 
 
 def _log_tanh_slope(u: Array) -> Array:
@@ -205,5 +224,9 @@ def log_normal_cdf(x: Array) -> Array:
     # Not `abs`, which has no slope at 0. The bound keeps the square, and its derivatives, within float32.
     z = ops.minimum(ops.where(x > 0, x, -x), 1e15) * math.sqrt(0.5)
     t = 1 / (1 + 0.5 * z)
-    tail = ops.log(0.5 * t) - z * z + functools.reduce(lambda total, term: total * t + term, _ERFC_SERIES)
+    tail = (
+        ops.log(0.5 * t)
+        - z * z
+        + functools.reduce(lambda total, term: total * t + term, _ERFC_SERIES)
+    )
     return ops.where(x > 0, ops.log1p(-ops.exp(tail)), tail)

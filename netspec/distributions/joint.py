@@ -49,7 +49,11 @@ def spanning(family: Distribution, space: Space) -> Distribution:
     if isinstance(family, Joint):
         spanned = Joint(space, family._squash, span=True)
         return family if spanned.parts() == family.parts() else spanned
-    if not isinstance(family, SquashedGaussian) or not isinstance(space, Box) or family.dim != space.flat_dim:
+    if (
+        not isinstance(family, SquashedGaussian)
+        or not isinstance(space, Box)
+        or family.dim != space.flat_dim
+    ):
         return family
     if is_unit(*compact_bounds(space)) or not is_unit(family.low, family.high):
         return family
@@ -84,56 +88,94 @@ class Joint(Distribution):
 
     @property
     def dist_info_specs(self) -> list[tuple[str, tuple[int, ...]]]:
-        return [(f"{name}/{key}", shape) for name, x in self._parts.items() for key, shape in x.dist_info_specs]
+        return [
+            (f"{name}/{key}", shape)
+            for name, x in self._parts.items()
+            for key, shape in x.dist_info_specs
+        ]
 
     @no_autograph
     def likelihood_ratio_sym(self, xs: Any, old_dist_info: Info, new_dist_info: Info) -> Array:
         convert = framework_of(xs, old_dist_info, new_dist_info).floats
-        new, old = (self._log_likelihood_of(xs, info, convert) for info in (new_dist_info, old_dist_info))
+        new, old = (
+            self._log_likelihood_of(xs, info, convert) for info in (new_dist_info, old_dist_info)
+        )
         return ops.exp(new - old)
 
     def _each(self, *infos: Info) -> Iterator[tuple[Any, ...]]:
         """Each part's family, with its own entries of each of `infos`."""
         for name, x in self._parts.items():
-            yield x, *({key: info[f"{name}/{key}"] for key in x._keys if f"{name}/{key}" in info} for info in infos)
+            yield (
+                x,
+                *(
+                    {key: info[f"{name}/{key}"] for key in x._keys if f"{name}/{key}" in info}
+                    for info in infos
+                ),
+            )
 
     def _joined(self, infos: Any) -> Info:
-        return {f"{name}/{key}": x for name, info in zip(self._parts, infos, strict=True) for key, x in info.items()}
+        return {
+            f"{name}/{key}": x
+            for name, info in zip(self._parts, infos, strict=True)
+            for key, x in info.items()
+        }
 
     def _read(self, dist_info: Info, convert: Any) -> Info:
         if not isinstance(dist_info, Mapping) or not all(info for _, info in self._each(dist_info)):
             found = list(dist_info) if isinstance(dist_info, Mapping) else dist_info
-            raise NetspecError(f"expected a dist_info with {self.dist_info_keys}, found {show(found)}")
+            raise NetspecError(
+                f"expected a dist_info with {self.dist_info_keys}, found {show(found)}"
+            )
         return self._joined(x._read(info, convert) for x, info in self._each(dist_info))
 
     def _log_likelihood_of(self, xs: Any, dist_info: Info, convert: Any) -> Array:
         if isinstance(xs, list) and xs and isinstance(xs[0], Mapping | tuple):
             xs = self._space.flatten_n(xs)
-        if isinstance(xs, list) and isinstance(self._space, Tuple) and len(xs) == len(self._space.spaces):
-            raise NetspecError("this list could be parts or rows; give the parts as a tuple, or the rows as one array")
+        if (
+            isinstance(xs, list)
+            and isinstance(self._space, Tuple)
+            and len(xs) == len(self._space.spaces)
+        ):
+            raise NetspecError(
+                "this list could be parts or rows; give the parts as a tuple, or the rows as one array"
+            )
         if not isinstance(xs, Mapping | tuple):
             xs = as_flattened_by(self._space, xs)
             return super()._log_likelihood_of(xs, dist_info, convert)
-        pairs = zip(leaves_of(self._space, xs, flat=False), self._each(self._read(dist_info, convert)), strict=True)
+        pairs = zip(
+            leaves_of(self._space, xs, flat=False),
+            self._each(self._read(dist_info, convert)),
+            strict=True,
+        )
         return sum(x._log_likelihood_of(part, info, convert) for (_, part), (x, info) in pairs)
 
     def _info(self, *outputs: Array) -> Info:
         counts = {x: 2 if isinstance(x, DiagonalGaussian) else 1 for x in self._parts.values()}
-        pieces = iter(ops.split(outputs[0], [x.dim for x in self._parts.values() for _ in range(counts[x])]))
-        return self._joined([x._info(*(next(pieces) for _ in range(counts[x]))) for x in self._parts.values()])
+        pieces = iter(
+            ops.split(outputs[0], [x.dim for x in self._parts.values() for _ in range(counts[x])])
+        )
+        return self._joined(
+            [x._info(*(next(pieces) for _ in range(counts[x]))) for x in self._parts.values()]
+        )
 
     def _kl(self, old: Info, new: Info) -> Array:
         return sum(x._kl(a, b) for x, a, b in self._each(old, new))
 
     def _log_likelihood(self, rows: Array, info: Info) -> Array:
         pieces = ops.split(rows, [x.dim for x in self._parts.values()])
-        return sum(x._log_likelihood(piece, own) for piece, (x, own) in zip(pieces, self._each(info), strict=True))
+        return sum(
+            x._log_likelihood(piece, own)
+            for piece, (x, own) in zip(pieces, self._each(info), strict=True)
+        )
 
     def _entropy(self, info: Info) -> Array:
         return sum(x._entropy(own) for x, own in self._each(info))
 
     def _sample(self, info: Info, source: Any) -> Any:
-        backend, is_seed = backend_of(*info.values()), source is not None and type(source) is not np.random.Generator
+        backend, is_seed = (
+            backend_of(*info.values()),
+            source is not None and type(source) is not np.random.Generator,
+        )
         draws = (
             x._sample(own, backend.fold_in(source, i) if is_seed else source)
             for i, (x, own) in enumerate(self._each(info))

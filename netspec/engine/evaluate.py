@@ -46,19 +46,29 @@ class Evaluation:
         arrays = [self._checked(x, layer) for x, layer in zip(inputs, program.fed, strict=True)]
         self._leading = leading = self._leading_axes(arrays)
         self.state: dict[str, Array] = {}
-        if not program.cells and not program.graph.cells and (self.initial_state or self.resets is not None):
-            raise NetspecError("initial_state and resets are for recurrent models, and this one has no cell")
+        if (
+            not program.cells
+            and not program.graph.cells
+            and (self.initial_state or self.resets is not None)
+        ):
+            raise NetspecError(
+                "initial_state and resets are for recurrent models, and this one has no cell"
+            )
         self._counted = self._counted_rows(leading) if self.training else None
         if program.cells:  # time first, so that a step's rows lie together
             arrays = [swap_leading(x) for x in arrays]
             leading = leading[::-1]
         if len(leading) != 1:
             rows = math.prod(leading)
-            arrays = [ops.reshape(x, (rows, *fed.output_shape[1:])) for x, fed in zip(arrays, program.fed, strict=True)]
+            arrays = [
+                ops.reshape(x, (rows, *fed.output_shape[1:]))
+                for x, fed in zip(arrays, program.fed, strict=True)
+            ]
         outputs = program.bind(self.values, self._call_for)(*arrays)
         if len(leading) != 1:
             outputs = [
-                ops.reshape(y, leading + x.output_shape[1:]) for y, x in zip(outputs, program.outputs, strict=True)
+                ops.reshape(y, leading + x.output_shape[1:])
+                for y, x in zip(outputs, program.outputs, strict=True)
             ]
         if program.cells:
             outputs = [swap_leading(y) for y in outputs]
@@ -72,19 +82,26 @@ class Evaluation:
         if found == row:
             return x
         if len(shape) < len(row) or not _agree(found, row):
-            raise NetspecError(f"expected {show(name)} with rows of shape {row}, found shape {shape}")
+            raise NetspecError(
+                f"expected {show(name)} with rows of shape {row}, found shape {shape}"
+            )
         return self.backend.ensure_shape(x, shape[: -len(row)] + row)
 
     def _leading_axes(self, arrays: list[Array]) -> tuple[Any, ...]:
         pairs = list(zip(arrays, self.program.fed, strict=True))
-        first, *others = [tuple(x.shape)[: len(x.shape) + 1 - len(layer.output_shape)] for x, layer in pairs]
+        first, *others = [
+            tuple(x.shape)[: len(x.shape) + 1 - len(layer.output_shape)] for x, layer in pairs
+        ]
         if not all(_agree(first, other) for other in others):
             problem = "the inputs must have the same leading axes"
         elif self.program.cells and (len(first) != 2 or first[1] == 0):
             problem = "a recurrent model takes [batch, time, ...] with at least one step"
         else:
             return self.backend.shape(arrays[0])[: len(first)]
-        shapes = (f"{show(self.program.graph.names[layer])} of shape {tuple(x.shape)}" for x, layer in pairs)
+        shapes = (
+            f"{show(self.program.graph.names[layer])} of shape {tuple(x.shape)}"
+            for x, layer in pairs
+        )
         raise NetspecError(f"{problem}, found {', '.join(shapes)}")
 
     def _counted_rows(self, leading: tuple[Any, ...]) -> Array | None:
@@ -101,12 +118,16 @@ class Evaluation:
 
     def _call_for(self, layer: Layer, params: Params) -> Callable[..., Array]:
         if self.backend.differentiates:
-            constants = {name: self.backend.stop_gradient(params[name]) for name in statistic_names(layer)}
+            constants = {
+                name: self.backend.stop_gradient(params[name]) for name in statistic_names(layer)
+            }
             params = {**params, **constants}
         if visit := self.visit:
             return lambda *inputs: self._bound(layer, visit(layer, params, *inputs))(*inputs)
         call = self._bound(layer, params)
-        return call if self.backend.differentiates else self.program.guarded(layer, call, self.backend)
+        return (
+            call if self.backend.differentiates else self.program.guarded(layer, call, self.backend)
+        )
 
     def _bound(self, layer: Layer, params: Params) -> Callable[..., Array]:
         forward: Callable[..., Array]
@@ -115,7 +136,9 @@ class Evaluation:
         elif self.training and type(layer).forward_training is not Layer.forward_training:
             number = zlib.crc32(self.program.graph.names[layer].encode()) >> 1
             seed = None if self.seed is None else self.backend.fold_in(self.seed, number)
-            forward = functools.partial(method_on(self.backend, layer, "forward_training"), params, seed)
+            forward = functools.partial(
+                method_on(self.backend, layer, "forward_training"), params, seed
+            )
         elif isinstance(layer, Cell):
             forward = cell_functions(layer, params, self.backend)[0]
         else:
@@ -135,7 +158,10 @@ class Evaluation:
         batch, time = self._leading
         xs = [ops.reshape(x, (time, batch, *x.shape[1:]))]
         rows = ops.flatten(xs[0][0], len(x.shape) - 1)
-        start = {key: ops.broadcast_rows(value, rows) for key, value in cell.initial_state(params).items()}
+        start = {
+            key: ops.broadcast_rows(value, rows)
+            for key, value in cell.initial_state(params).items()
+        }
         if self.resets is not None:
             xs.append(swap_leading(self._per_row(self.resets, (time,), "resets"))[..., None] > 0)
 
@@ -144,7 +170,10 @@ class Evaluation:
                 state = {key: ops.where(reset, start[key], value) for key, value in state.items()}
             return advance(x, state)
 
-        name, advance = self.program.graph.names[cell], cell_functions(cell, params, self.backend)[1]
+        name, advance = (
+            self.program.graph.names[cell],
+            cell_functions(cell, params, self.backend)[1],
+        )
         first = {key: self._given_state(f"{name}/{key}", value) for key, value in start.items()}
         outputs, last = self.backend.scan(step, tuple(xs), first)
         self.state.update(self.program.graph.full_names(cell, last))
@@ -156,7 +185,9 @@ class Evaluation:
             return default
         if not isinstance(given, Mapping) or key not in given:
             found = f"the keys {list(given)}" if isinstance(given, Mapping) else show(given)
-            raise NetspecError(f"initial_state must be a dict with {key!r}, as get_state gives it; found {found}")
+            raise NetspecError(
+                f"initial_state must be a dict with {key!r}, as get_state gives it; found {found}"
+            )
         state = self._per_row(given[key], (default.shape[-1],), f"initial_state[{key!r}]")
         return self.backend.ensure_shape(ops.reshape(state, ops.shape(default)), default.shape)
 
@@ -179,4 +210,6 @@ def swap_leading(x: Array) -> Array:
 
 
 def _agree(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
-    return len(a) == len(b) and all(m is None or n is None or m == n for m, n in zip(a, b, strict=True))
+    return len(a) == len(b) and all(
+        m is None or n is None or m == n for m, n in zip(a, b, strict=True)
+    )

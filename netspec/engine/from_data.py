@@ -11,7 +11,9 @@ Rule = Callable[[Layer, Params, Array], tuple[Params, Params]]
 """From a layer, its parameters and its input: the values to run it with in this pass, and those to store."""
 
 
-def run(evaluation: Evaluation, inputs: list[Any], rule: Rule, valids: Array | None) -> dict[str, Array]:
+def run(
+    evaluation: Evaluation, inputs: list[Any], rule: Rule, valids: Array | None
+) -> dict[str, Array]:
     """The values to store, by full name. Rows where `valids` is 0 do not count."""
     stored: dict[str, Array] = {}
     if valids is not None:

@@ -30,7 +30,9 @@ ParamTags = Mapping[str, Mapping[str, bool | None]]
 def post_order(outputs: Iterable[N], incoming: Callable[[N], Iterable[N]]) -> list[N]:
     """Each node after those that feed it, depth first. It does not recurse, so a chain may have any length."""
     done: dict[N, None] = {}
-    trail: dict[N, Any] = {}  # the nodes from an output down to here, each with the incoming that it has left
+    trail: dict[
+        N, Any
+    ] = {}  # the nodes from an output down to here, each with the incoming that it has left
     for output in outputs:
         if output not in done:
             trail[output] = iter(incoming(output))
@@ -41,7 +43,9 @@ def post_order(outputs: Iterable[N], incoming: Callable[[N], Iterable[N]]) -> li
                 done[trail.popitem()[0]] = None
             elif child in trail:
                 cycle = [*list(trail)[list(trail).index(child) :], child]
-                raise SpecError("the layers form a cycle: " + " <- ".join(map(show, cycle[:20])), (str(child),))
+                raise SpecError(
+                    "the layers form a cycle: " + " <- ".join(map(show, cycle[:20])), (str(child),)
+                )
             else:
                 trail[child] = iter(incoming(child))
     return list(done)
@@ -58,21 +62,31 @@ def fill_names(layers: Sequence[tuple[type, str | None]]) -> list[str]:
     return [name or fresh(type_name(cls)) for cls, name in layers]
 
 
-def _retagged(declared: Mapping[str, frozenset[str]], patterns: ParamTags) -> dict[str, frozenset[str]]:
+def _retagged(
+    declared: Mapping[str, frozenset[str]], patterns: ParamTags
+) -> dict[str, frozenset[str]]:
     """Each parameter's tags after each pattern in turn. None makes a statistic trainable or a bias regularizable."""
     tags = dict(declared)
     for pattern, wanted in patterns.items():
         names, path = [name for name in tags if fnmatchcase(name, pattern)], ("param_tags", pattern)
         if not names:
-            raise SpecError(f"the pattern matches nothing: {unknown('parameter', pattern, tags)}", path)
+            raise SpecError(
+                f"the pattern matches nothing: {unknown('parameter', pattern, tags)}", path
+            )
         for tag, on in wanted.items():
-            able = [name for name in names if tag not in ("trainable", "regularizable") or tag in declared[name]]
+            able = [
+                name
+                for name in names
+                if tag not in ("trainable", "regularizable") or tag in declared[name]
+            ]
             if not on and tag not in (
                 known := {"trainable", "regularizable"}.union(*declared.values(), *tags.values())
             ):
                 raise SpecError(unknown("tag", tag, sorted(known)), path)
             if on and not able:
-                raise SpecError(f"cannot make {show(names)} {tag}, since their own layers say otherwise", path)
+                raise SpecError(
+                    f"cannot make {show(names)} {tag}, since their own layers say otherwise", path
+                )
             if on is not None:
                 tags |= {name: tags[name] | {tag} if on else tags[name] - {tag} for name in able}
     return tags
@@ -84,12 +98,18 @@ class Graph:
     def __init__(self, outputs: Sequence[Layer], param_tags: ParamTags | None = None) -> None:
         self.outputs, self._programs = tuple(outputs), dict[Any, Program]()
         self.layers = post_order(outputs, lambda layer: layer.incoming)
-        self.names = dict(zip(self.layers, fill_names([(type(x), x.name) for x in self.layers]), strict=True))
+        self.names = dict(
+            zip(self.layers, fill_names([(type(x), x.name) for x in self.layers]), strict=True)
+        )
         self.by_name = {name: layer for layer, name in self.names.items()}
         for layer, name in self.names.items():
             if self.by_name[name] is not layer:
-                raise SpecError(f"two layers are named {show(name)}; give each layer, or each network, its own name")
-        self._full_names = {x: {name: f"{self.names[x]}/{name}" for name in declared_params(x)} for x in self.layers}
+                raise SpecError(
+                    f"two layers are named {show(name)}; give each layer, or each network, its own name"
+                )
+        self._full_names = {
+            x: {name: f"{self.names[x]}/{name}" for name in declared_params(x)} for x in self.layers
+        }
         self.inputs = [layer for layer in self.layers if isinstance(layer, InputLayer)]
         self.cells = [layer for layer in self.layers if isinstance(layer, Cell)]
         params = [
@@ -118,7 +138,10 @@ class Graph:
 
     def initial_state(self, values: Params) -> dict[str, Array]:
         """The cells' state at the start of an episode, with no batch axis."""
-        states = (self.full_names(cell, cell.initial_state(self.params_of(cell, values))) for cell in self.cells)
+        states = (
+            self.full_names(cell, cell.initial_state(self.params_of(cell, values)))
+            for cell in self.cells
+        )
         return {name: value for state in states for name, value in state.items()}
 
     def program(self, outputs: Sequence[Layer], fed: Sequence[Layer]) -> "Program":
@@ -129,7 +152,10 @@ class Graph:
     def initialize(self, views: Params, entropy: Any, own_seeds: Mapping[Layer, int]) -> None:
         """Draws every parameter. The layers of a nested network that has a seed draw from that."""
         seeds = {entropy, *own_seeds.values()}
-        rngs = {seed: np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(1,))) for seed in seeds}
+        rngs = {
+            seed: np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(1,)))
+            for seed in seeds
+        }
         for layer in self.layers:
             for name, view in self.params_of(layer, views).items():
                 declared_params(layer)[name].initialize(view, rngs[own_seeds.get(layer, entropy)])
@@ -141,7 +167,11 @@ class Program:
     def __init__(self, graph: Graph, outputs: Sequence[Layer], fed: Sequence[Layer]) -> None:
         given: Collection[Layer] = set(fed)
         self.graph, self.outputs, self.fed = graph, outputs, fed
-        self.layers = [x for x in post_order(outputs, lambda x: () if x in given else x.incoming) if x not in given]
+        self.layers = [
+            x
+            for x in post_order(outputs, lambda x: () if x in given else x.incoming)
+            if x not in given
+        ]
         for layer in self.layers:
             if isinstance(layer, InputLayer):
                 raise NetspecError(f"no value was given for the input {show(graph.names[layer])}")
@@ -154,7 +184,9 @@ class Program:
     def _readings(self) -> Readings:
         return Readings(self.fed, self.layers)
 
-    def guarded(self, layer: Layer, call: Callable[..., Array], backend: Any) -> Callable[..., Array]:
+    def guarded(
+        self, layer: Layer, call: Callable[..., Array], backend: Any
+    ) -> Callable[..., Array]:
         """`call`, which runs `layer`, so that no infinite input enters it unnoticed."""
         return self._readings.guarded(layer, self.graph.names[layer], call, backend)
 
@@ -163,7 +195,10 @@ class Program:
     ) -> Callable[..., list[Array]]:
         """A function from the fed arrays to the outputs. `call_for(layer, params)` says how each layer runs."""
         calls = [call_for(layer, self.graph.params_of(layer, values)) for layer in self.layers]
-        steps = [(call, s[0], s if len(s) > 1 else None) for call, s in zip(calls, self._sources, strict=True)]
+        steps = [
+            (call, s[0], s if len(s) > 1 else None)
+            for call, s in zip(calls, self._sources, strict=True)
+        ]
         results = self._results
 
         def run(*inputs: Array) -> list[Array]:

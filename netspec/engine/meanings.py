@@ -44,7 +44,9 @@ class _Flow:
     scale: str | None = None
 
 
-def meanings_of(graph: Graph, observation: Layer | None, parts: Mapping[str, int]) -> dict[str, Meaning]:
+def meanings_of(
+    graph: Graph, observation: Layer | None, parts: Mapping[str, int]
+) -> dict[str, Meaning]:
     """`parts` has the size of each part of the `observation` input, in order, or is empty."""
     flows: dict[Layer, _Flow] = {}
     meanings: dict[str, Meaning] = {}

@@ -24,7 +24,9 @@ def refuse_overrides(model: Any, methods: Iterable[str], user: str, way_forward:
     """Raises if any of `methods`, none of which `user` calls, is a user's own."""
     for method in methods:
         if overrides(model, method):
-            raise NetspecError(f"{user} would skip {type(model).__name__}'s own {method}; {way_forward}")
+            raise NetspecError(
+                f"{user} would skip {type(model).__name__}'s own {method}; {way_forward}"
+            )
 
 
 def call_acting(method: Callable[..., Any], observed: Any, deterministic: bool) -> Any:
@@ -41,7 +43,9 @@ def call_acting(method: Callable[..., Any], observed: Any, deterministic: bool) 
         return method(observed, deterministic=deterministic)
     if deterministic:
         name = getattr(method, "__qualname__", "the policy's own method")
-        raise NetspecError(f"{name} cannot be asked for the most likely action; give it the argument `deterministic`")
+        raise NetspecError(
+            f"{name} cannot be asked for the most likely action; give it the argument `deterministic`"
+        )
     return method(observed)
 
 

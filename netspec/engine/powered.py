@@ -43,7 +43,11 @@ class LayersPowered(Parameterized):
     _graph = Graph([])
 
     def __init__(
-        self, output_layers: Layer | Sequence[Layer], input_layers: Any = None, *, seed: int | None = None
+        self,
+        output_layers: Layer | Sequence[Layer],
+        input_layers: Any = None,
+        *,
+        seed: int | None = None,
     ) -> None:
         outputs = list(output_layers) if isinstance(output_layers, Sequence) else [output_layers]
         if not all(isinstance(layer, Layer) for layer in outputs):
@@ -63,9 +67,15 @@ class LayersPowered(Parameterized):
         Parameterized.__init__(self, seed)
         self._graph = graph = Graph(outputs, param_tags)
         entropy = int.from_bytes(os.urandom(16), "little") if seed is None else seed
-        self._storage = Storage(graph.layout, lambda views: graph.initialize(views, entropy, own_seeds))
+        self._storage = Storage(
+            graph.layout, lambda views: graph.initialize(views, entropy, own_seeds)
+        )
         self._state_lock = self._storage.lock
-        if not all(isinstance(p.initializer, Initializer) for x in graph.layers for p in declared_params(x).values()):
+        if not all(
+            isinstance(p.initializer, Initializer)
+            for x in graph.layers
+            for p in declared_params(x).values()
+        ):
             self._storage.read()  # a foreign initializer is not repeatable, so it cannot wait for the first read
         for values in given.values():
             self.set_param_dict(values, strict=False)
@@ -83,11 +93,15 @@ class LayersPowered(Parameterized):
     def _summary_rows(self) -> list[Row]:
         names = self._graph.names
         return [
-            Row(name, type_name(type(x)), [names[y] for y in x.incoming], x.output_shape, size_of(x))
+            Row(
+                name, type_name(type(x)), [names[y] for y in x.incoming], x.output_shape, size_of(x)
+            )
             for x, name in names.items()
         ]
 
-    def get_output(self, layers: Layers, inputs: Any, *, initial_state: Any = None, resets: Any = None) -> Any:
+    def get_output(
+        self, layers: Layers, inputs: Any, *, initial_state: Any = None, resets: Any = None
+    ) -> Any:
         """The output of a layer, or a list for a list of layers, in NumPy.
 
         Args:
@@ -126,7 +140,9 @@ class LayersPowered(Parameterized):
         """
         backend = framework_of(inputs, params, initial_state, resets, seed, valids)
         mode = {"training": training, "seed": seed, "valids": valids}
-        return self._evaluate(layers, inputs, backend, params, initial_state=initial_state, resets=resets, **mode)
+        return self._evaluate(
+            layers, inputs, backend, params, initial_state=initial_state, resets=resets, **mode
+        )
 
     @no_autograph
     def update_statistics(self, inputs: Any) -> None:
@@ -135,7 +151,9 @@ class LayersPowered(Parameterized):
         `inputs` is what the model computes from: as for `predict`, or a policy's observations or batch, or a critic's
         `(observations, actions)`. Inside a `tf.function`, it works on the live variables.
         """
-        self._set_from_data(inputs, toward_batch, backend_named("tensorflow") if is_tracing() else NUMPY)
+        self._set_from_data(
+            inputs, toward_batch, backend_named("tensorflow") if is_tracing() else NUMPY
+        )
 
     def initialize_from_data(self, batch: Any, init_scale: float = 1.0) -> None:
         """Sets `g` and `b` of each weight-normalized layer in turn (Salimans and Kingma, 2016).
@@ -144,18 +162,29 @@ class LayersPowered(Parameterized):
         before its nonlinearity.
         """
         if not any(getattr(layer, "weight_normalization", False) for layer in self._graph.layers):
-            raise NetspecError("this model has no layer with weight_normalization, so there is nothing to initialize")
+            raise NetspecError(
+                "this model has no layer with weight_normalization, so there is nothing to initialize"
+            )
         with at("init_scale"):
             rule = functools.partial(to_unit_scale, POSITIVE.convert(init_scale))
         self._set_from_data(batch, rule, NUMPY)
 
     def _set_from_data(self, inputs: Any, rule: from_data.Rule, backend: Any) -> None:
-        valids = inputs.get("valids") if isinstance(inputs, Mapping) and "valids" not in self._graph.by_name else None
+        valids = (
+            inputs.get("valids")
+            if isinstance(inputs, Mapping) and "valids" not in self._graph.by_name
+            else None
+        )
         if valids is not None:
-            inputs, valids = {key: x for key, x in inputs.items() if key != "valids"}, backend.floats(valids, "valids")
+            inputs, valids = (
+                {key: x for key, x in inputs.items() if key != "valids"},
+                backend.floats(valids, "valids"),
+            )
         feeds = self._data_feeds(inputs, backend)
         values: Any = self.get_param_dict() if backend is NUMPY else self._storage.variables()
-        evaluation = Evaluation(self._graph.program(self._graph.outputs, list(feeds)), values, backend)
+        evaluation = Evaluation(
+            self._graph.program(self._graph.outputs, list(feeds)), values, backend
+        )
         found = from_data.run(evaluation, list(feeds.values()), rule, valids)
         if backend is not NUMPY:
             for name, value in found.items():
@@ -195,9 +224,14 @@ class LayersPowered(Parameterized):
     def _data_feeds(self, inputs: Any, backend: Any) -> dict[Layer, Any]:
         return self._feeds(inputs)
 
-    def _evaluate(self, layers: Layers, inputs: Any, backend: Any, params: Array | None = None, **mode: Any) -> Any:
+    def _evaluate(
+        self, layers: Layers, inputs: Any, backend: Any, params: Array | None = None, **mode: Any
+    ) -> Any:
         single, feeds = isinstance(layers, Layer | str), self._feeds(inputs)
-        outputs = [self._find_layer(key) for key in ([layers] if isinstance(layers, Layer | str) else layers)]
+        outputs = [
+            self._find_layer(key)
+            for key in ([layers] if isinstance(layers, Layer | str) else layers)
+        ]
         program = self._graph.program(outputs, list(feeds))
         values = self._values(backend, params, program.layers)
         evaluation = Evaluation(program, values, backend, **mode)
@@ -240,7 +274,11 @@ def _changed_constants(graph: Graph, source: Graph, pairs: Mapping[str, str]) ->
     for layer in graph.layers:
         if isinstance(layer, ParamLayer) and (name := f"{graph.names[layer]}/param") in pairs:
             first = declared_params(layer)["param"].initializer
-            if isinstance(first, ConstantInitializer) and not first.value.ndim and first != theirs[pairs[name]]:
+            if (
+                isinstance(first, ConstantInitializer)
+                and not first.value.ndim
+                and first != theirs[pairs[name]]
+            ):
                 changed.append(name)
     return changed
 

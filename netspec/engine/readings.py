@@ -64,7 +64,9 @@ class Readings:
         self._runs_episodes = observes or any(isinstance(layer, Cell) for layer in layers)
         self._may_be_padding = _before_masked_sets(layers)
 
-    def guarded(self, layer: Layer, name: str, call: Callable[..., Array], backend: Any) -> Callable[..., Array]:
+    def guarded(
+        self, layer: Layer, name: str, call: Callable[..., Array], backend: Any
+    ) -> Callable[..., Array]:
         """`call`, which runs `layer`, with a check of its inputs if it needs one."""
         if layer not in self._first:
             return call
@@ -101,7 +103,10 @@ class Readings:
 
 def _passes_infinity(layer: Layer) -> bool:
     is_listed = isinstance(layer, _PASSING) or getattr(layer, "passes_infinity", False)
-    return is_listed and nonlinearity_of(layer) in (ops.identity, ops.softmax)  # where -inf rules an entry out
+    return is_listed and nonlinearity_of(layer) in (
+        ops.identity,
+        ops.softmax,
+    )  # where -inf rules an entry out
 
 
 def _gives_finite(layer: Layer) -> bool:

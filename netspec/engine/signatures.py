@@ -19,7 +19,16 @@ Named = dict[str, Array]
 
 _STANDS_FOR = {  # the NumPy methods whose results a main signature gives
     "act": ("act", "get_action", "get_actions", "env_action", "dist_info", "head"),
-    "predict": ("predict", "dist_info", "get_output", "act", "get_actions", "get_qval", "get_qvals", "get_quantiles"),
+    "predict": (
+        "predict",
+        "dist_info",
+        "get_output",
+        "act",
+        "get_actions",
+        "get_qval",
+        "get_qvals",
+        "get_quantiles",
+    ),
 }
 
 
@@ -97,17 +106,29 @@ def whole_vector(params: Params) -> Array:
 
 def of_graph(model: LayersPowered) -> Signature:
     graph = graph_of(model)
-    inputs, outputs = (identifiers([graph.names[x] for x in layers]) for layers in (graph.inputs, graph.outputs))
+    inputs, outputs = (
+        identifiers([graph.names[x] for x in layers]) for layers in (graph.inputs, graph.outputs)
+    )
 
-    def predict(params: Params, xs: Sequence[Array], state: Params, noise: Any) -> tuple[Named, Named]:
+    def predict(
+        params: Params, xs: Sequence[Array], state: Params, noise: Any
+    ) -> tuple[Named, Named]:
         ys, after = step(graph.program(graph.outputs, graph.inputs), params, xs, state)
         return dict(zip(outputs, ys, strict=True)), after
 
-    ports = [Port(name, layer.output_shape[1:]) for name, layer in zip(inputs, graph.inputs, strict=True)]
-    return Signature(ports, predict, (outputs[0], "output"), graph.initial_state, sequences=model.recurrent)
+    ports = [
+        Port(name, layer.output_shape[1:]) for name, layer in zip(inputs, graph.inputs, strict=True)
+    ]
+    return Signature(
+        ports, predict, (outputs[0], "output"), graph.initial_state, sequences=model.recurrent
+    )
 
 
 def identifiers(names: Sequence[str]) -> list[str]:
     """Names that every format takes. If that would make two alike, all get their position too."""
     safe = [re.sub(r"^(?=[^A-Za-z])", "x", re.sub(r"[^A-Za-z0-9_]", "_", name)) for name in names]
-    return safe if len({*safe, "state"}) > len(safe) else [f"{name}_{i}" for i, name in enumerate(safe)]
+    return (
+        safe
+        if len({*safe, "state"}) > len(safe)
+        else [f"{name}_{i}" for i, name in enumerate(safe)]
+    )

@@ -27,15 +27,24 @@ class Stepper:
         after: The state that they wrote. The caller keeps it if all went well.
     """
 
-    def __init__(self, program: Program, values: Params, per_row: bool = False, backend: Any = NUMPY) -> None:
+    def __init__(
+        self, program: Program, values: Params, per_row: bool = False, backend: Any = NUMPY
+    ) -> None:
         self.before: CellStates = {}
         self.after: CellStates = {}
-        self._program, self._values, self._per_row, self._backend = program, values, per_row, backend
+        self._program, self._values, self._per_row, self._backend = (
+            program,
+            values,
+            per_row,
+            backend,
+        )
 
     @functools.cached_property
     def on_rows(self) -> Callable[..., list[Array]]:
         """Runs on `[rows, ...]` inputs."""
-        return self._program.bind(self._values, functools.partial(self._call_for, self._per_row and _row_by_row))
+        return self._program.bind(
+            self._values, functools.partial(self._call_for, self._per_row and _row_by_row)
+        )
 
     @functools.cached_property
     def on_one(self) -> Callable[..., list[Array]]:
@@ -44,10 +53,15 @@ class Stepper:
 
     def initial_state(self) -> CellStates:
         graph = self._program.graph
-        return {cell: cell.initial_state(graph.params_of(cell, self._values)) for cell in self._program.cells}
+        return {
+            cell: cell.initial_state(graph.params_of(cell, self._values))
+            for cell in self._program.cells
+        }
 
     def _call_for(self, adapt: Any, layer: Layer, params: Params) -> Callable[..., Array]:
-        bind = functools.partial(_bound_step if isinstance(layer, Cell) else bound, layer, backend=self._backend)
+        bind = functools.partial(
+            _bound_step if isinstance(layer, Cell) else bound, layer, backend=self._backend
+        )
         call = bind(params) if not adapt or layer.broadcasts else adapt(bind, params)
         if self._backend.traces:
             call = functools.partial(_naming, self._program.graph.names[layer], call)
@@ -71,14 +85,20 @@ def step(
             key: state[name] for key, name in zip(start, graph.full_names(cell, start), strict=True)
         }
     outputs = stepper.on_rows(*inputs)
-    return outputs, {k: x for cell, after in stepper.after.items() for k, x in graph.full_names(cell, after).items()}
+    return outputs, {
+        k: x
+        for cell, after in stepper.after.items()
+        for k, x in graph.full_names(cell, after).items()
+    }
 
 
 def _naming(name: str, call: Callable[..., Any], *args: Any) -> Any:
     try:
         return call(*args)
     except NetspecError as error:
-        raise NetspecError(f"the layer {show(name)} cannot be exported or compiled: {error}") from error
+        raise NetspecError(
+            f"the layer {show(name)} cannot be exported or compiled: {error}"
+        ) from error
 
 
 def _bound_step(cell: Any, params: Params, backend: Any) -> Callable[..., Any]:
@@ -98,7 +118,9 @@ def _row_by_row(bind: Callable[[Params], Any], params: Params) -> Callable[..., 
     calls = [_as_one_row(bind, dict(zip(params, row, strict=True))) for row in rows]
 
     def call(*inputs: Any) -> Any:
-        return _stack([one(*map_leaves(lambda x, i=i: x[i], inputs)) for i, one in enumerate(calls)])  # type: ignore[misc]
+        return _stack(
+            [one(*map_leaves(lambda x, i=i: x[i], inputs)) for i, one in enumerate(calls)]
+        )  # type: ignore[misc]
 
     return call
 

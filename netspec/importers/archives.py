@@ -51,8 +51,13 @@ def members_of_zip(file: BinaryIO, budget: Budget) -> Members:
 
     def fetch(name: str) -> bytes:
         info = copy.copy(archive.getinfo(name))
-        if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # zipfile bounds no other's output
-            raise Unreadable(f"its member {show(name)} is neither stored nor deflated; zip it again in the usual way")
+        if info.compress_type not in (
+            zipfile.ZIP_STORED,
+            zipfile.ZIP_DEFLATED,
+        ):  # zipfile bounds no other's output
+            raise Unreadable(
+                f"its member {show(name)} is neither stored nor deflated; zip it again in the usual way"
+            )
         if not has_checksums:
             del info.CRC  # zipfile then checks none
         budget.spend(info.file_size)
@@ -72,7 +77,9 @@ def members_of_folder(path: str, budget: Budget) -> Members:
         place = Path(parent).relative_to(path)
         entries += len(folders) + len(files)
         if entries > _FOLDER_ENTRIES:
-            raise Unreadable(f"it is a folder of over {_FOLDER_ENTRIES:,} files, so no unpacked model")
+            raise Unreadable(
+                f"it is a folder of over {_FOLDER_ENTRIES:,} files, so no unpacked model"
+            )
         if len(place.parts) == _FOLDER_DEPTH:
             folders.clear()
         names.update((place / file).as_posix() for file in files if Path(parent, file).is_file())
@@ -102,5 +109,7 @@ def _damage() -> Iterator[None]:
         yield
     except Unreadable:
         raise
-    except Exception as error:  # zipfile lets through those of struct, zlib, the codecs and the file
+    except (
+        Exception
+    ) as error:  # zipfile lets through those of struct, zlib, the codecs and the file
         raise Unreadable(f"it is truncated or damaged: {printable(str(error))[:200]}") from error

@@ -57,8 +57,17 @@ def run(stream: Stream, steps: Budget, on_build: Callable[[Call], None]) -> Any:
             machine.step(opcode.name, _argument(opcode, stream))
         except Unreadable:
             raise
-        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, DeprecationWarning) as error:
-            raise Unreadable(f"it is not a pickle, or is damaged, at an instruction {opcode.name}") from error
+        except (
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            OverflowError,
+            DeprecationWarning,
+        ) as error:
+            raise Unreadable(
+                f"it is not a pickle, or is damaged, at an instruction {opcode.name}"
+            ) from error
 
 
 def _argument(opcode: Any, stream: Stream) -> Any:
@@ -133,7 +142,10 @@ class _Machine:
                 if type(args) is not tuple:
                     raise TypeError
                 # How protocols 0 and 1 make an instance: a helper, with the class as its first argument.
-                by_helper = isinstance(function, Global) and function.name in ("_reconstructor", "__newobj__")
+                by_helper = isinstance(function, Global) and function.name in (
+                    "_reconstructor",
+                    "__newobj__",
+                )
                 if by_helper and function.name == "_reconstructor":
                     return Call(args[0], () if args[2] is None else args[2:3])
                 return Call(args[0], args[1:2]) if by_helper else Call(function, args)
@@ -141,7 +153,11 @@ class _Machine:
                 values = [argument, *self._pop()] if name == "INST" else self._pop()
                 return Call(values[0], tuple(values[1:]))
             case "EXT1" | "EXT2" | "EXT4" | "PERSID" | "BINPERSID" | "NEXT_BUFFER":
-                self._on_build(call := Call(PERSISTENT, (self.stack.pop() if name == "BINPERSID" else argument,)))
+                self._on_build(
+                    call := Call(
+                        PERSISTENT, (self.stack.pop() if name == "BINPERSID" else argument,)
+                    )
+                )
                 return call
         return _CONSTANTS.get(name, argument)
 

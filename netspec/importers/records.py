@@ -49,7 +49,10 @@ class Reader:
     def __init__(self, max_bytes: int, more_steps: int = 0) -> None:
         self._done, self._open_calls = dict[int, Any](), 0
         self._unfilled = collections.deque[tuple[Any, Any, int, tuple[Any, ...]]]()
-        self.bytes, self._array_bytes = Budget(max_bytes, "bytes"), Budget(max_bytes, "bytes of arrays")
+        self.bytes, self._array_bytes = (
+            Budget(max_bytes, "bytes"),
+            Budget(max_bytes, "bytes of arrays"),
+        )
         self.steps = Budget(max_bytes // 256 + more_steps, "pickle instructions")
         self._tuple_items = Budget(self.steps.left, "items of tuples")
         self._roots: list[Any] = []  # conversions are remembered by `id`, so no record may be freed
@@ -100,7 +103,9 @@ class Reader:
             top, level = waiting[-1]
             if id(top) in self._done:
                 waiting.pop()
-            elif inner := [(x, level + 1) for x in top if isinstance(x, tuple) and id(x) not in self._done]:
+            elif inner := [
+                (x, level + 1) for x in top if isinstance(x, tuple) and id(x) not in self._done
+            ]:
                 _check_level(level, limits.SNAPSHOT_NESTING)
                 waiting += inner
             else:
@@ -134,10 +139,14 @@ class Reader:
         name, args, state = call.name, call.args, call.state
         module = call.function.module.partition(".")[0] if name else ""
         is_jax = module == "jax" and name in _JAX_ARRAYS
-        recipe = Call(*args[:3]) if is_jax else call  # JAX stores NumPy's function, arguments and state
+        recipe = (
+            Call(*args[:3]) if is_jax else call
+        )  # JAX stores NumPy's function, arguments and state
         if (module == "numpy" or is_jax) and (array := self._numpy(recipe, level)) is not None:
             return array
-        is_bytes = (module, name) == ("_codecs", "encode") or (module in _BUILTINS and name in ("bytes", "bytearray"))
+        is_bytes = (module, name) == ("_codecs", "encode") or (
+            module in _BUILTINS and name in ("bytes", "bytearray")
+        )
         if is_bytes and args[1:] in ((), ("latin1",), ("latin-1",)):
             return self._bytes(args[0] if args else b"", level)
         if module in (*_BUILTINS, "collections") and name in _SEQUENCES:
@@ -149,27 +158,50 @@ class Reader:
             )
         stand_in = StandIn()
         stand_in.class_name = str(call.function) if name else "object"
-        with_slots = isinstance(state, tuple) and len(state) == 2 and all(isinstance(x, dict | None) for x in state)
-        states = [x or {} for x in state] if with_slots else [state if isinstance(state, dict) else {}]
+        with_slots = (
+            isinstance(state, tuple)
+            and len(state) == 2
+            and all(isinstance(x, dict | None) for x in state)
+        )
+        states = (
+            [x or {} for x in state] if with_slots else [state if isinstance(state, dict) else {}]
+        )
         others = {
             "__state": None if with_slots or isinstance(state, dict) else state,
             "__call_args": args or None,
             "__items": call.items or None,
         }
         return self._fill_later(
-            call, stand_in, level, *states, call.entries, {k: v for k, v in others.items() if v is not None}
+            call,
+            stand_in,
+            level,
+            *states,
+            call.entries,
+            {k: v for k, v in others.items() if v is not None},
         )
 
     def _numpy(self, call: Call, level: int) -> Any:
         if call.name == "dtype":
             return dtype_of(call)
         axes = None
-        if call.name == "_reconstruct" and isinstance(call.state, tuple) and len(call.state) in (4, 5):
+        if (
+            call.name == "_reconstruct"
+            and isinstance(call.state, tuple)
+            and len(call.state) in (4, 5)
+        ):
             shape, dtype, fortran, data = call.state[-4:]
-        elif call.name == "_frombuffer" and call.args[3:] in (("C",), ("F",), ("C", None), ("F", None)):
+        elif call.name == "_frombuffer" and call.args[3:] in (
+            ("C",),
+            ("F",),
+            ("C", None),
+            ("F", None),
+        ):
             (data, dtype, shape), fortran = call.args[:3], call.args[3] == "F"
         elif call.name == "_frombuffer" and len(call.args) == 5 and call.args[3] == "K":
-            (data, dtype, shape, _, axes), fortran = call.args, False  # `shape` is that before the transposition
+            (data, dtype, shape, _, axes), fortran = (
+                call.args,
+                False,
+            )  # `shape` is that before the transposition
         elif call.name == "scalar":
             shape, dtype, fortran, data = (), call.args[0], False, call.args[1]
         else:
@@ -180,9 +212,13 @@ class Reader:
             if call.name != "_reconstruct" or not isinstance(data, list):
                 return None
             self.steps.spend(len(data))
-            return np.fromiter((self._plain(item, level) for item in data), object, len(data)).reshape(shape)
+            return np.fromiter(
+                (self._plain(item, level) for item in data), object, len(data)
+            ).reshape(shape)
         array = self._array(shape, dtype, fortran is True or fortran == 1, self._bytes(data, level))
-        return array[()] if call.name == "scalar" else array if axes is None else array.transpose(axes)
+        return (
+            array[()] if call.name == "scalar" else array if axes is None else array.transpose(axes)
+        )
 
     def _bytes(self, data: Any, level: int) -> Any:
         data = self._plain(data, level)
@@ -194,8 +230,14 @@ class Reader:
     def _array(self, shape: Any, dtype: np.dtype[Any], fortran: bool, data: Any) -> Any:
         self._array_bytes.spend(len(data))
         if entry_count(shape) * dtype.itemsize != len(data):
-            raise Unreadable(f"it is damaged: an array of shape {show(shape)} has {len(data):,} bytes")
-        return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C").astype(dtype.newbyteorder("="))
+            raise Unreadable(
+                f"it is damaged: an array of shape {show(shape)} has {len(data):,} bytes"
+            )
+        return (
+            np.frombuffer(data, dtype)
+            .reshape(shape, order="F" if fortran else "C")
+            .astype(dtype.newbyteorder("="))
+        )
 
 
 @contextlib.contextmanager
@@ -205,7 +247,9 @@ def _reading(value: Any) -> Iterator[None]:
     except Unreadable:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
-        raise Unreadable(f"it holds a damaged {show(value) if isinstance(value, Call) else 'value'}") from error
+        raise Unreadable(
+            f"it holds a damaged {show(value) if isinstance(value, Call) else 'value'}"
+        ) from error
 
 
 def _check_level(level: int, limit: int) -> None:
@@ -214,7 +258,11 @@ def _check_level(level: int, limit: int) -> None:
 
 
 def entry_count(shape: Any) -> int:
-    if not isinstance(shape, tuple) or len(shape) > 32 or any(type(n) is not int or not 0 <= n < 2**48 for n in shape):
+    if (
+        not isinstance(shape, tuple)
+        or len(shape) > 32
+        or any(type(n) is not int or not 0 <= n < 2**48 for n in shape)
+    ):
         raise Unreadable("it is damaged: an array has no valid shape")
     return math.prod(shape)
 
@@ -222,7 +270,9 @@ def entry_count(shape: Any) -> int:
 def dtype_of(call: Any) -> np.dtype[Any] | None:
     """A dtype of numbers, text or objects; None for any other."""
     code = call.args[0] if isinstance(call, Call) and call.name == "dtype" and call.args else None
-    if not isinstance(code, str) or not re.fullmatch(r"b1|[iu][1248]|f[248]|c8|c16|O[48]|[SU][1-9]\d{0,5}", code):
+    if not isinstance(code, str) or not re.fullmatch(
+        r"b1|[iu][1248]|f[248]|c8|c16|O[48]|[SU][1-9]\d{0,5}", code
+    ):
         return None
     order = call.state[1] if isinstance(call.state, tuple) and len(call.state) > 1 else "|"
     if order not in ("<", ">", "|", "="):

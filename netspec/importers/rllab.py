@@ -90,7 +90,8 @@ def convert(path: paths.Path, max_bytes: int) -> Imported:
                 imported.refused[key] = f"cannot convert {show(key)}: {error}"
             if allowance < 0:
                 raise load_error(
-                    path, f"its models are above the limit of {max_bytes:,} bytes; raise max_bytes to allow that"
+                    path,
+                    f"its models are above the limit of {max_bytes:,} bytes; raise max_bytes to allow that",
                 )
     return imported
 
@@ -110,13 +111,25 @@ def _model(stored: Any, wrappers: list[NormalizedEnv]) -> Any:
         raise NetspecError("it was stored without its vector of params")
     set_rllab_params(model, stored["params"])
     if statistics and isinstance(model, Observer):
-        model.set_param_dict({f"normalizer/{name}": value for name, value in statistics.items()}, strict=False)
+        model.set_param_dict(
+            {f"normalizer/{name}": value for name, value in statistics.items()}, strict=False
+        )
     return model
 
 
 def _children(value: Any) -> Any:
-    value = value.state if isinstance(value, Call) and not value.entries else getattr(value, "entries", value)
-    return value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list | tuple) else ()
+    value = (
+        value.state
+        if isinstance(value, Call) and not value.entries
+        else getattr(value, "entries", value)
+    )
+    return (
+        value.items()
+        if isinstance(value, dict)
+        else enumerate(value)
+        if isinstance(value, list | tuple)
+        else ()
+    )
 
 
 def _is_model(value: Any) -> bool:
@@ -135,7 +148,9 @@ def _find_models(root: Any) -> dict[str, Call]:
             raise Unreadable(f"it holds more than the limit of {_MOST_MODELS:,} models")
         if found:
             return found
-        children = ((prefix, key, child) for prefix, value in level for key, child in _children(value))
+        children = (
+            (prefix, key, child) for prefix, value in level for key, child in _children(value)
+        )
         level = [
             (f"{prefix}{prefix and '.'}{_key(key)}", child)
             for prefix, key, child in itertools.islice(children, 100_000)
@@ -157,9 +172,15 @@ def _normalized_envs(snapshot: Snapshot) -> Iterator[NormalizedEnv]:
         args: Any = state["__args"] if isinstance(state.get("__args"), tuple | list) else ()
         if env.name == "NormalizedEnv":
             keywords = dict(_children(state.get("__kwargs")))
-            used = args[2] if len(args) > 2 else keywords.get("normalize_obs", state.get("_normalize_obs"))
+            used = (
+                args[2]
+                if len(args) > 2
+                else keywords.get("normalize_obs", state.get("_normalize_obs"))
+            )
             scale = keywords.get("expected_action_scale", state.get("_expected_action_scale", 1))
-            yield NormalizedEnv(*map(snapshot.plain, (used, state.get("_obs_mean"), state.get("_obs_var"), scale)))
+            yield NormalizedEnv(
+                *map(snapshot.plain, (used, state.get("_obs_mean"), state.get("_obs_var"), scale))
+            )
         env = args[0] if args else state.get("_wrapped_env", state.get("env"))
 
 
@@ -197,8 +218,12 @@ def _rescale_actions(spec: Spec, wrappers: list[NormalizedEnv]) -> None:
     space = building.build_builtin(spec["env_spec"]["action_space"])
     if not isinstance(space, Box) or not np.isfinite(space.bounds).all():
         return
-    if not all(np.isscalar(wrapper.action_scale) and wrapper.action_scale == 1 for wrapper in wrappers):
-        raise NetspecError("its NormalizedEnv had an expected_action_scale other than 1, which has no counterpart")
+    if not all(
+        np.isscalar(wrapper.action_scale) and wrapper.action_scale == 1 for wrapper in wrappers
+    ):
+        raise NetspecError(
+            "its NormalizedEnv had an expected_action_scale other than 1, which has no counterpart"
+        )
     spec["rescale_actions"] = True
     if (space.low == -1).all() and (space.high == 1).all():
         spec["env_spec"]["action_space"] = UnitBox(-1, 1, space.shape)

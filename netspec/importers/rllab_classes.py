@@ -59,7 +59,8 @@ _FIXED: dict[str, Any] = {
     "weight_normalization": False,
 }
 _FUNCTIONS = {"rectify": "relu", "linear": "identity", "softmax_v2": "softmax", "swish": "silu"} | {
-    name: name for name in ("tanh", "relu", "elu", "leaky_relu", "sigmoid", "softplus", "softmax", "identity")
+    name: name
+    for name in ("tanh", "relu", "elu", "leaky_relu", "sigmoid", "softplus", "softmax", "identity")
 }
 _OWN_NETWORK = (
     "hidden_sizes",
@@ -84,12 +85,16 @@ def spec_of(stored: Any) -> Spec:
             is_wanted = bool(np.isscalar(value) and value == wanted)
         if not is_wanted:
             raise NetspecError(f"{name}={_named(value)} has no exact counterpart")
-    spec: Spec = {"type": kind} | {name: _converted(name, value) for name, value in arguments.items()}
+    spec: Spec = {"type": kind} | {
+        name: _converted(name, value) for name, value in arguments.items()
+    }
     if kind.endswith("Policy"):
         spec["rescale_actions"] = False  # rllab's output was the action, even after a tanh
     last = spec.get("prob_network") or spec
     if kind.startswith("Categorical") and last.get("output_nonlinearity", "softmax") != "softmax":
-        raise NetspecError(f"its probabilities come from {show(last['output_nonlinearity'])}, not from a softmax")
+        raise NetspecError(
+            f"its probabilities come from {show(last['output_nonlinearity'])}, not from a softmax"
+        )
     if spec.get("mean_network") and spec.get("std_network"):
         spec["std_network"].pop("name", None)  # it may be the mean's too
     return spec
@@ -100,18 +105,28 @@ def _arguments(stored: Any) -> tuple[str, dict[str, Any]]:
     folder, _, file = module.rpartition(".")
     # A fork's class of the same name, in a file of its own, may order its weights in any way.
     is_at_home = file.replace("_", "") == ("network" if kind == "MLP" else kind.lower())
-    tables = (table for package, table in _PACKAGES.items() if re.fullmatch(rf"(\w+\.)*{package}\.\w+", folder))
+    tables = (
+        table
+        for package, table in _PACKAGES.items()
+        if re.fullmatch(rf"(\w+\.)*{package}\.\w+", folder)
+    )
     names = next(tables, {}).get(kind, "").split() if is_at_home else []
     if not names:
         raise NetspecError(f"the class {_named(stored)} is unknown")
     values, keywords = stored.get("__args"), stored.get("__kwargs", {})
     if not isinstance(values, tuple | list) or not isinstance(keywords, dict):
-        raise NetspecError(f"this {kind} was not stored with its arguments, as quick_init stores them")
-    if names[:2] == ["name", "env_spec"] and values and isinstance(values[0], StandIn):  # early garage
+        raise NetspecError(
+            f"this {kind} was not stored with its arguments, as quick_init stores them"
+        )
+    if (
+        names[:2] == ["name", "env_spec"] and values and isinstance(values[0], StandIn)
+    ):  # early garage
         names[:2] = "env_spec", "name"
     if len(values) > len(names):
         extra = ", ".join(map(_named, values[len(names) :][:5]))
-        raise NetspecError(f"this {kind} has an unknown trailing argument after {names[-1]}: {extra}")
+        raise NetspecError(
+            f"this {kind} has an unknown trailing argument after {names[-1]}: {extra}"
+        )
     if strange := [keyword for keyword in keywords if keyword not in names]:
         raise NetspecError(f"this {kind} has the unknown argument {show(strange[0])}")
     return kind, dict(zip(names, values, strict=False)) | keywords
@@ -119,10 +134,19 @@ def _arguments(stored: Any) -> tuple[str, dict[str, Any]]:
 
 def _ignored_by_rllab(arguments: dict[str, Any]) -> list[str]:
     """The options that had no effect there, and would raise here; and initializers, since the values are stored."""
-    ignored = ["std_share_network", "input_var", *(name for name in arguments if name.endswith("_init"))]
+    ignored = [
+        "std_share_network",
+        "input_var",
+        *(name for name in arguments if name.endswith("_init")),
+    ]
     adaptive = np.isscalar(arguments.get("adaptive_std")) and bool(arguments["adaptive_std"])
     if arguments.get("mean_network") is not None or arguments.get("prob_network") is not None:
-        ignored += [*_OWN_NETWORK, "bn", "lstm_layer_cls", *(name for name in arguments if name.startswith("conv_"))]
+        ignored += [
+            *_OWN_NETWORK,
+            "bn",
+            "lstm_layer_cls",
+            *(name for name in arguments if name.startswith("conv_")),
+        ]
     if arguments.get("std_network") is not None:
         ignored += ["init_std", "adaptive_std"]
     if arguments.get("std_network") is not None or not adaptive:
@@ -149,9 +173,14 @@ def _converted(name: str, value: Any) -> Any:
         return spec_of(value)
     if name.endswith("nonlinearity"):
         module, _, function = value.rpartition(".") if isinstance(value, str) else ("", "", "")
-        if _class(value) == "Elemwise" and _class(value.get("scalar_op")) == "Tanh":  # Theano's is an object
+        if (
+            _class(value) == "Elemwise" and _class(value.get("scalar_op")) == "Tanh"
+        ):  # Theano's is an object
             return "tanh"
-        if module.partition(".")[0] in ("tensorflow", "lasagne", "theano") and function in _FUNCTIONS:
+        if (
+            module.partition(".")[0] in ("tensorflow", "lasagne", "theano")
+            and function in _FUNCTIONS
+        ):
             return _FUNCTIONS[function]
         raise NetspecError(f"its {name}, {_named(value)}, is an unknown function")
     if isinstance(value, dict) or name.endswith("_network"):

@@ -22,24 +22,39 @@ def set_rllab_params(model: LayersPowered, flat: Any) -> None:
     keeps outside the model, stay as they are.
     """
     graph = graph_of(model)
-    pieces = [(layer, *piece) for layer in graph.layers if not holds_statistics(layer) for piece in _pieces(layer)]
+    pieces = [
+        (layer, *piece)
+        for layer in graph.layers
+        if not holds_statistics(layer)
+        for piece in _pieces(layer)
+    ]
     flat, sizes = as_floats(flat, "the vector"), [math.prod(shape) for _, _, shape in pieces]
     if flat.shape != (sum(sizes),):
-        raise NetspecError(f"expected rllab's vector for this model, of length {sum(sizes)}; found shape {flat.shape}")
+        raise NetspecError(
+            f"expected rllab's vector for this model, of length {sum(sizes)}; found shape {flat.shape}"
+        )
     gates: dict[str, list[Any]] = {}
-    for (layer, name, shape), values in zip(pieces, np.split(flat, np.cumsum(sizes)[:-1]), strict=True):
+    for (layer, name, shape), values in zip(
+        pieces, np.split(flat, np.cumsum(sizes)[:-1]), strict=True
+    ):
         if name:
             gates.setdefault(f"{graph.names[layer]}/{name}", []).append(values.reshape(shape))
-    model.set_param_dict({name: np.concatenate(parts, -1) for name, parts in gates.items()}, strict=False)
+    model.set_param_dict(
+        {name: np.concatenate(parts, -1) for name, parts in gates.items()}, strict=False
+    )
 
 
 def _pieces(layer: Layer) -> list[Piece]:
     if not isinstance(layer, GRULayer | LSTMLayer):
         return [(name, param.shape) for name, param in declared_params(layer).items()]
     if layer.layer_normalization:
-        raise layer.error("rllab's layer normalization has other parameters, so no vector of its fits")
+        raise layer.error(
+            "rllab's layer normalization has other parameters, so no vector of its fits"
+        )
     n = layer.num_units
-    pieces: list[Piece] = [(name + "0", (n,)) for name in ("h" if isinstance(layer, GRULayer) else "hc")]
+    pieces: list[Piece] = [
+        (name + "0", (n,)) for name in ("h" if isinstance(layer, GRULayer) else "hc")
+    ]
     for gate in "ruc" if isinstance(layer, GRULayer) else "ifc_o":
         peephole = [(f"w_c{gate}", (n,))] if f"w_c{gate}" in declared_params(layer) else []
         own = [("W_x", (layer.input_size, n)), ("W_h", (n, n)), *peephole, ("b", (n,))]

@@ -30,7 +30,11 @@ _EXTRACTORS = [
     for module in ("torch_layers", "policies")  # where they were before 0.7
     for name in ("FlattenExtractor", "NatureCNN", "CombinedExtractor")
 ]
-_MASK_KEYS = ("action_mask", "legal_actions", "legal")  # the first that the observation does not have already
+_MASK_KEYS = (
+    "action_mask",
+    "legal_actions",
+    "legal",
+)  # the first that the observation does not have already
 
 
 @dataclass
@@ -87,13 +91,17 @@ def load_sb3(
             PyTorch's defaults, or a function of netspec's.
         max_bytes: Bounds what is read, and the arrays.
     """
-    imported = convert(path, checked_options(vecnormalize, action_mask, assume_stock, activation, max_bytes))
+    imported = convert(
+        path, checked_options(vecnormalize, action_mask, assume_stock, activation, max_bytes)
+    )
     for note in imported.notes:
         warnings.warn(str(load_error(path, note)), stacklevel=2)
     return imported.models
 
 
-def checked_options(vecnormalize: Any, action_mask: Any, assume_stock: Any, activation: Any, max_bytes: Any) -> Options:
+def checked_options(
+    vecnormalize: Any, action_mask: Any, assume_stock: Any, activation: Any, max_bytes: Any
+) -> Options:
     if vecnormalize is not None and vecnormalize is not False:
         with at("vecnormalize"):
             vecnormalize = paths.to_path(vecnormalize)
@@ -122,7 +130,9 @@ def convert(path: paths.Path, options: Options) -> Imported:
         activation = options.activation or _stored_activation(saved)
         found = _statistics(name, saved, seen, options)
         library = TorchModels if saved.flax_policy is None else FlaxModels
-        builder = library(saved, Inputs(seen, found.statistics, mask), activation, options.max_bytes)
+        builder = library(
+            saved, Inputs(seen, found.statistics, mask), activation, options.max_bytes
+        )
         models = _all_models(builder)
         notes = _notes(saved, options, builder, models["policy"])
     source = {
@@ -162,7 +172,9 @@ def _mask_key(saved: Saved, seen: Space, given: str | Literal[False] | None) -> 
     if given is None and saved.is_maskable:
         return next((key for key in _MASK_KEYS if key not in parts_of(seen)), _MASK_KEYS[0])
     if given and saved.is_stock and not saved.is_maskable:
-        raise Unreadable(f"action_mask is for MaskablePPO, and its policy class is {saved.policy_class}")
+        raise Unreadable(
+            f"action_mask is for MaskablePPO, and its policy class is {saved.policy_class}"
+        )
     return given or None
 
 
@@ -199,12 +211,16 @@ def _stored_activation(saved: Saved) -> Spec | None:
 def _all_models(builder: Builder) -> dict[str, Any]:
     try:
         models = dict(builder.models())
-    except NetspecError as error:  # custom code is the likely cause, and its tensors are a better sign of that
+    except (
+        NetspecError
+    ) as error:  # custom code is the likely cause, and its tensors are a better sign of that
         left = [key for key in builder.tensors.left if "features_extractor." in key]
         hint = f" (left over so far: {show(left)})" if left else ""
         raise Unreadable(f"{error}{hint}. If it is not a stock policy, {BY_HAND}") from error
     if left := list(builder.tensors.left):
-        raise Unreadable(f"a stock policy has no place for {len(left)} of its tensors, {show(left)}; {BY_HAND}")
+        raise Unreadable(
+            f"a stock policy has no place for {len(left)} of its tensors, {show(left)}; {BY_HAND}"
+        )
     if "policy" not in models:
         raise Unreadable("it holds no policy")
     return models
@@ -214,16 +230,24 @@ def _notes(saved: Saved, options: Options, builder: Builder, policy: Any) -> lis
     """What the user's own word decided, and where the models do on purpose what may surprise."""
     notes = []
     said = saved.option("activation_fn", None)
-    if options.activation and isinstance(said, str) and ACTIVATIONS.get(said, options.activation) != options.activation:
+    if (
+        options.activation
+        and isinstance(said, str)
+        and ACTIVATIONS.get(said, options.activation) != options.activation
+    ):
         notes.append(f"it was trained with {said}, but activation takes the place of that")
     if not saved.is_stock and saved.flax_policy is None:
         note = f"the zip does not hold what {saved.policy_class} set, so SB3's defaults are assumed"
         if options.activation is None and said is None:
             note += f", such as the activation {builder.activation.get('nonlinearity')}; else pass activation"
-        takes_choices = "value_net.weight" in saved.tensors and not isinstance(policy.action_space, Box)
+        takes_choices = "value_net.weight" in saved.tensors and not isinstance(
+            policy.action_space, Box
+        )
         if takes_choices and options.action_mask is None and not saved.is_maskable:
             note += ". If it was trained with action masks, pass action_mask"
         notes.append(note)
     for role in sorted(saved.spaces.shifted):
-        notes.append(f"the choices of its {role} count from 0, since stable-baselines3 ignores their start")
+        notes.append(
+            f"the choices of its {role} count from 0, since stable-baselines3 ignores their start"
+        )
     return notes + builder.notes

@@ -46,7 +46,9 @@ class Builder:
 
     _needs_biases = True
 
-    def __init__(self, saved: Saved, tensors: Tensors, inputs: Inputs, activation: Spec, max_bytes: int) -> None:
+    def __init__(
+        self, saved: Saved, tensors: Tensors, inputs: Inputs, activation: Spec, max_bytes: int
+    ) -> None:
         self.tensors = tensors
         self.activation = activation
         self.notes: list[str] = []
@@ -54,7 +56,9 @@ class Builder:
         self._inputs = inputs
         self._statistics = inputs.statistics
         self._acted: Any = saved.space("action_space")
-        self._budget = Budget(2 * max_bytes, "bytes of models")  # a shared module goes into each that uses it
+        self._budget = Budget(
+            2 * max_bytes, "bytes of models"
+        )  # a shared module goes into each that uses it
 
     def models(self) -> Models:
         raise NotImplementedError
@@ -70,12 +74,17 @@ class Builder:
     def _has_normalizer(self) -> bool:
         """Whether the model's own normalizer can hold the statistics, and so go on updating them."""
         statistics = self._statistics
-        return statistics.frames is None and statistics.parts.keys() == parts_of(statistics.space).keys()
+        return (
+            statistics.frames is None
+            and statistics.parts.keys() == parts_of(statistics.space).keys()
+        )
 
     @property
     def _one_clip(self) -> float | None:
         """The bound on normalized entries, if all have the same."""
-        bounds = np.unique(np.concatenate([part.clip.ravel() for part in self._statistics.parts.values()]))
+        bounds = np.unique(
+            np.concatenate([part.clip.ravel() for part in self._statistics.parts.values()])
+        )
         return float(bounds[0]) if len(bounds) == 1 and 0 < bounds[0] < math.inf else None
 
     def _trunk(self, owner: str) -> Stack:
@@ -135,14 +144,19 @@ class Builder:
             return space
         parts = space.spaces if isinstance(space, Dict) else {"observation": space}
         if mask in parts:
-            raise Unreadable(f"its network reads a part {show(mask)} already; give action_mask another name")
+            raise Unreadable(
+                f"its network reads a part {show(mask)} already; give action_mask another name"
+            )
         return Dict(parts | {mask: MultiBinary(self._acted.flat_dim)})
 
     def _categorical_policy(self, trunk: Stack, head: Stack, output: str) -> Any:
         """`head` has the hidden layers, and gains the logits."""
         acted = self._acted
         rows = None
-        if isinstance(acted, MultiBinary) and len(self.tensors.take(f"{output}.weight", 2)) == 2 * acted.flat_dim:
+        if (
+            isinstance(acted, MultiBinary)
+            and len(self.tensors.take(f"{output}.weight", 2)) == 2 * acted.flat_dim
+        ):
             # MaskablePPO and SBX have a logit, and an entry of any mask, for each value of a bit.
             if self._inputs.mask is None:
                 rows = _log_odds
@@ -166,7 +180,8 @@ class Builder:
             return self._build({"type": "Network", "layers": stack.layers}, {"": stack})
         spec = {
             "type": "DeterministicMLPRegressor",
-            "input_shape": (observed.shape if isinstance(observed, Box) else ()) or [observed.flat_dim],
+            "input_shape": (observed.shape if isinstance(observed, Box) else ())
+            or [observed.flat_dim],
             "output_dim": 1,
             "normalize_inputs": False,
             "normalize_outputs": False,
@@ -199,7 +214,9 @@ class Builder:
         return self._build(spec | options, stacks | {"feature_network/": trunk}, normalizer)
 
     def _build(self, spec: Spec, stacks: dict[str, Stack], more: Any = ()) -> Any:
-        values = {prefix + name: x for prefix, stack in stacks.items() for name, x in stack.values.items()} | dict(more)
+        values = {
+            prefix + name: x for prefix, stack in stacks.items() for name, x in stack.values.items()
+        } | dict(more)
         self._budget.spend(4 * sum(array.size for _, array in values.values()))
         try:
             model = building.build_builtin(spec)
@@ -214,7 +231,9 @@ class Builder:
                 raise Unreadable(
                     f"{show(key)} does not fit: it gives {show(param.name)} the shape {array.shape}, not {param.shape}"
                 )
-        model.set_param_values(np.concatenate([values[param.name][1].ravel() for param in layout], dtype=np.float32))
+        model.set_param_values(
+            np.concatenate([values[param.name][1].ravel() for param in layout], dtype=np.float32)
+        )
         return model
 
 

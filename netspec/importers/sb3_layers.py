@@ -41,7 +41,12 @@ class Tensors:
         array = self._all.get(key)
         if array is None:
             raise Unreadable(f"the tensor {show(key)} is missing")
-        if not isinstance(array, np.ndarray) or array.dtype.kind != "f" or array.ndim not in ranks or not array.size:
+        if (
+            not isinstance(array, np.ndarray)
+            or array.dtype.kind != "f"
+            or array.ndim not in ranks
+            or not array.size
+        ):
             raise Unreadable(f"{show(key)} should be a tensor of real numbers with {ranks[0]} axes")
         if not np.isfinite(narrow := array.astype(np.float32, copy=False)).all():
             raise Unreadable(f"the tensor {show(key)} is not finite")
@@ -102,12 +107,16 @@ class Stack:
         """Applies the activation to the last layer: as its option if it can be one, else as a layer of its own."""
         last = self.layers[-1]
         if "type" in self._activation or last["type"] == "dropout":
-            self.layers.append({"type": "nonlinearity", "name": f"{last['name']}_activation"} | self._activation)
+            self.layers.append(
+                {"type": "nonlinearity", "name": f"{last['name']}_activation"} | self._activation
+            )
         else:
             last |= self._activation
 
     def lstm(self, prefix: str) -> None:
-        for i in itertools.takewhile(lambda i: f"{prefix}.weight_ih_l{i}" in self._tensors, itertools.count()):
+        for i in itertools.takewhile(
+            lambda i: f"{prefix}.weight_ih_l{i}" in self._tensors, itertools.count()
+        ):
             W_x, W_h = (self._tensors.take(f"{prefix}.weight_{x}_l{i}", 2).T for x in ("ih", "hh"))
             keys = [f"{prefix}.bias_{x}_l{i}" for x in ("ih", "hh")]
             b, zeros = np.zeros(W_x.shape[1]), np.zeros(len(W_h))
@@ -118,7 +127,9 @@ class Stack:
             self.set(f"lstm_{i}", prefix, W_x=W_x, W_h=W_h, b=b, h0=zeros, c0=zeros)
             self.add("lstm", f"lstm_{i}", num_units=len(W_h), forget_bias=0)
 
-    def convolutions(self, own: str, keys: list[str], shape: tuple[int, ...], **options: Any) -> None:
+    def convolutions(
+        self, own: str, keys: list[str], shape: tuple[int, ...], **options: Any
+    ) -> None:
         """Those of a NatureCNN, on a flat image of this shape. Without `options`, the activation follows each."""
         if len(shape) != 3:
             raise Unreadable(f"{show(keys[0])} is of a CNN, but what it reads is no image")
@@ -126,8 +137,20 @@ class Stack:
         self.add("dimshuffle", f"{own}channels_last", pattern=[0, 2, 3, 1])
         for i, (key, (size, stride)) in enumerate(zip(keys, _NATURE_CNN, strict=True)):
             W = self._tensors.take(f"{key}.weight", 4)
-            self.set(f"{own}conv_{i}", key, W=W.transpose(2, 3, 1, 0), b=self._tensors.take(f"{key}.bias", 1))
-            self.add("conv2d", f"{own}conv_{i}", num_filters=len(W), filter_size=size, stride=stride, **options)
+            self.set(
+                f"{own}conv_{i}",
+                key,
+                W=W.transpose(2, 3, 1, 0),
+                b=self._tensors.take(f"{key}.bias", 1),
+            )
+            self.add(
+                "conv2d",
+                f"{own}conv_{i}",
+                num_filters=len(W),
+                filter_size=size,
+                stride=stride,
+                **options,
+            )
             if not options:
                 self.activate()
 
@@ -137,8 +160,12 @@ class Stack:
         filters = self.layers[-1]["num_filters"]
         self.dense(name := f"{own}linear", key := f"{module}.linear.0", nonlinearity="relu")
         W = self.values[f"{name}/W"][1]
-        if not len(W) % filters:  # PyTorch flattens channel by channel. If it does not fit, its shape is refused later
-            self.set(name, key, W=W.reshape(filters, -1, W.shape[1]).swapaxes(0, 1).reshape(W.shape))
+        if (
+            not len(W) % filters
+        ):  # PyTorch flattens channel by channel. If it does not fit, its shape is refused later
+            self.set(
+                name, key, W=W.reshape(filters, -1, W.shape[1]).swapaxes(0, 1).reshape(W.shape)
+            )
 
     def as_options(self, role: str) -> Spec:
         """For a policy: the options of its own MLP, where those can say it, since they read best."""

@@ -17,7 +17,9 @@ from netspec.spaces.images import Image
 class TorchModels(Builder):
     """Makes the models of one file of stable-baselines3's or sb3-contrib's."""
 
-    def __init__(self, saved: Saved, inputs: Inputs, activation: Spec | None, max_bytes: int) -> None:
+    def __init__(
+        self, saved: Saved, inputs: Inputs, activation: Spec | None, max_bytes: int
+    ) -> None:
         tensors = Tensors(saved.tensors)
         self._is_actor_critic = "value_net.weight" in tensors
         self._is_ars = not self._is_actor_critic and tensors.has_any("action_net.")
@@ -37,9 +39,14 @@ class TorchModels(Builder):
         elif self.tensors.has_any("actor.mu."):
             for suffix in self._suffixes("actor"):
                 keys = self.tensors.numbered(f"actor{suffix}.mu")
-                yield f"policy{suffix}", self._deterministic(f"actor{suffix}.", keys, "tanh", rescale=True)
+                yield (
+                    f"policy{suffix}",
+                    self._deterministic(f"actor{suffix}.", keys, "tanh", rescale=True),
+                )
             yield from self._critics()
-        elif name := next((x for x in ("q_net", "quantile_net") if self.tensors.has_any(f"{x}.{x}.")), None):
+        elif name := next(
+            (x for x in ("q_net", "quantile_net") if self.tensors.has_any(f"{x}.{x}.")), None
+        ):
             for suffix in self._suffixes(name):
                 yield f"policy{suffix}", self._greedy(f"{name}{suffix}.", name)
         else:
@@ -86,24 +93,45 @@ class TorchModels(Builder):
     def _sac_actor(self) -> Any:
         is_clipped = "actor.mu.0.weight" in self.tensors
         clip = self._saved.number("clip_mean", 2.0) if is_clipped else math.inf
-        hidden, mean = self.tensors.numbered("actor.latent_pi"), "actor.mu.0" if is_clipped else "actor.mu"
+        hidden, mean = (
+            self.tensors.numbered("actor.latent_pi"),
+            "actor.mu.0" if is_clipped else "actor.mu",
+        )
         return self._gaussian(self._trunk("actor."), hidden, mean, "actor.log_std", True, clip)
 
     def _gaussian(
-        self, trunk: Stack, hidden: list[str], mean: str, log_std: str, squash: bool, clip: float = math.inf
+        self,
+        trunk: Stack,
+        hidden: list[str],
+        mean: str,
+        log_std: str,
+        squash: bool,
+        clip: float = math.inf,
     ) -> Any:
         head, spread = self._stack(), self._stack()
-        stored = self.tensors.take(log_std, 1, 2) if f"{log_std}.weight" not in self.tensors else None
+        stored = (
+            self.tensors.take(log_std, 1, 2) if f"{log_std}.weight" not in self.tensors else None
+        )
         is_sde = stored is not None and stored.ndim == 2
-        if is_sde and self._saved.release < (1, 3) and self._saved.option("sde_net_arch", None) is not None:
-            spread.hidden(self.tensors.numbered(log_std.replace("log_std", "sde_features_extractor")))
+        if (
+            is_sde
+            and self._saved.release < (1, 3)
+            and self._saved.option("sde_net_arch", None) is not None
+        ):
+            spread.hidden(
+                self.tensors.numbered(log_std.replace("log_std", "sde_features_extractor"))
+            )
             head.hidden(hidden)
         else:
             (trunk if is_sde else head).hidden(hidden)
         size = head.dense("output", mean)
         if clip < math.inf:
             head.add("clip", "clipped", low=-clip, high=clip)
-        options = head.as_options("mean_network") | {"min_std": None, "squash": squash, "rescale_actions": squash}
+        options = head.as_options("mean_network") | {
+            "min_std": None,
+            "squash": squash,
+            "rescale_actions": squash,
+        }
         if stored is None:
             spread.dense("output_std", log_std)
             options |= SAC_SPREAD
@@ -135,16 +163,26 @@ class TorchModels(Builder):
     def _ars(self) -> Any:
         keys = self.tensors.numbered("action_net") or ["action_net"]
         if not isinstance(self._acted, Box):  # it always takes the highest score
-            return self._q_function("DiscreteMLPQFunction", self._trunk(""), self._mlp(keys, "action_net"))
-        linear = self._saved.policy_class.endswith("LinearPolicy") if self._saved.is_stock else len(keys) == 1
+            return self._q_function(
+                "DiscreteMLPQFunction", self._trunk(""), self._mlp(keys, "action_net")
+            )
+        linear = (
+            self._saved.policy_class.endswith("LinearPolicy")
+            if self._saved.is_stock
+            else len(keys) == 1
+        )
         squash = bool(self._saved.number("squash_output", not linear))
         always_tanh = not linear and self._saved.release < (1, 7)
         return self._deterministic("", keys, "tanh" if squash or always_tanh else None, squash)
 
-    def _deterministic(self, extractor: str, keys: list[str], nonlinearity: str | None, rescale: bool) -> Any:
+    def _deterministic(
+        self, extractor: str, keys: list[str], nonlinearity: str | None, rescale: bool
+    ) -> Any:
         head = self._mlp(keys, extractor + "mu", nonlinearity=nonlinearity)
         options = head.as_options("prob_network") | {"rescale_actions": rescale}
-        return self._observer("DeterministicMLPPolicy", options, self._trunk(extractor), {"prob_network/": head})
+        return self._observer(
+            "DeterministicMLPPolicy", options, self._trunk(extractor), {"prob_network/": head}
+        )
 
     def _critics(self) -> Models:
         for suffix in self._suffixes("critic"):
@@ -154,16 +192,23 @@ class TorchModels(Builder):
                 if f"{prefix}qf0.0.weight" in self.tensors
                 else ("q1_net", "q2_net")
             )
-            for i, keys in enumerate(itertools.takewhile(bool, (self.tensors.numbered(prefix + x) for x in names))):
+            for i, keys in enumerate(
+                itertools.takewhile(bool, (self.tensors.numbered(prefix + x) for x in names))
+            ):
                 head = self._mlp(keys, prefix)
-                yield f"qf{i}{suffix}", self._q_function("ContinuousMLPQFunction", self._trunk(prefix), head)
+                yield (
+                    f"qf{i}{suffix}",
+                    self._q_function("ContinuousMLPQFunction", self._trunk(prefix), head),
+                )
 
     def _greedy(self, prefix: str, name: str) -> Any:
         n = self._acted.flat_dim
 
         def by_action(x: Any) -> Any:
             """QR-DQN gives each quantile for all actions in turn."""
-            return x if len(x) % n else x.reshape(-1, n, *x.shape[1:]).swapaxes(0, 1).reshape(x.shape)
+            return (
+                x if len(x) % n else x.reshape(-1, n, *x.shape[1:]).swapaxes(0, 1).reshape(x.shape)
+            )
 
         head = self._mlp(self.tensors.numbered(prefix + name), prefix + name, rows=by_action)
         return self._q_function("DiscreteMLPQFunction", self._trunk(prefix), head)

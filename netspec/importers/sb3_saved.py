@@ -98,7 +98,9 @@ def opened_model(path: str, max_bytes: int) -> Iterator[Saved]:
         with open(path, "rb") as file:
             content = reader.read(file)
     except Unreadable as error:
-        raise Unreadable(f"it is not a zip, as stable-baselines3's `model.save` writes, and {error}") from error
+        raise Unreadable(
+            f"it is not a zip, as stable-baselines3's `model.save` writes, and {error}"
+        ) from error
     yield SavedPolicy(content, reader.modules, max_bytes)
 
 
@@ -114,13 +116,19 @@ def _without_outer_zip(members: Members, max_bytes: int) -> Members:
 
 def _from_members(members: Members, max_bytes: int) -> Saved:
     if "parameter_list" in members.names:
-        raise Unreadable("it is from the earlier stable-baselines, on TensorFlow, and not from stable-baselines3")
+        raise Unreadable(
+            "it is from the earlier stable-baselines, on TensorFlow, and not from stable-baselines3"
+        )
     if model := sb3_members(members):
         return SavedModel(model, max_bytes)
     if zips := sorted(name for name in members.names if name.endswith(".zip")):
-        raise Unreadable(f"it is no model itself, but holds {show(zips)}; give one of those, as a file")
+        raise Unreadable(
+            f"it is no model itself, but holds {show(zips)}; give one of those, as a file"
+        )
     if not members.folders_with("data.pkl"):
-        raise Unreadable(f"it lacks data and {POLICY}, which stable-baselines3's `model.save` writes")
+        raise Unreadable(
+            f"it lacks data and {POLICY}, which stable-baselines3's `model.save` writes"
+        )
     reader = TorchFile(max_bytes)
     content = reader.read_members(members)
     return SavedPolicy(content, reader.modules, max_bytes)
@@ -148,10 +156,14 @@ class SavedModel(Saved):
         self._reader = Reader(max_bytes)
         self._data = self._json(members.read("data"))
         if "_stable_baselines3_version" in members.names:
-            self.version = printable(members.read("_stable_baselines3_version")[:40].decode("latin-1").strip())
+            self.version = printable(
+                members.read("_stable_baselines3_version")[:40].decode("latin-1").strip()
+            )
         self.release = tuple(int(x) for x in re.findall(r"\d+", self.version or "0")[:2])
         self.policy_class, self.is_stock = self._class()
-        self.is_maskable = "Maskable" in self.policy_class + str(self._optional("rollout_buffer_class"))
+        self.is_maskable = "Maskable" in self.policy_class + str(
+            self._optional("rollout_buffer_class")
+        )
         self.is_off_policy = "learning_starts" in self._data
         self.has_goal = "model_class" in self._data and "goal_selection_strategy" in self._data
         options = self._entry("policy_kwargs") if self._data.get("policy_kwargs") else {}
@@ -205,7 +217,11 @@ class SavedModel(Saved):
     def _optional(self, key: str) -> Any:
         """An entry as an array, a name or a dict of those; None if it is absent."""
         value = self._reader.plain(self._entry(key)) if key in self._data else None
-        return value if type(value) in (np.ndarray, str) or (type(value) is dict and arrays_of(value)) else None
+        return (
+            value
+            if type(value) in (np.ndarray, str) or (type(value) is dict and arrays_of(value))
+            else None
+        )
 
     def _class(self) -> tuple[str, bool]:
         found = self._entry("policy_class")
@@ -236,9 +252,13 @@ class SavedPolicy(Saved):
         self.release = (1, 2) if "sde_net_arch" in arguments else (2, 0)
         self.is_maskable = "ortho_init" in arguments and "use_sde" not in arguments
         self.tensors = _state_dict(content.get("state_dict"))
-        if isinstance(extractor := arguments.get("features_extractor"), StandIn):  # only a part of a policy has one
+        if isinstance(
+            extractor := arguments.get("features_extractor"), StandIn
+        ):  # only a part of a policy has one
             self._arguments["features_extractor_class"] = extractor.class_name
-            owner = next((x for x in ("q_net", "quantile_net") if f"{x}.0.weight" in self.tensors), "actor")
+            owner = next(
+                (x for x in ("q_net", "quantile_net") if f"{x}.0.weight" in self.tensors), "actor"
+            )
             self.tensors = _state_dict(self.tensors, f"{owner}.")
         if "action_net.0.weight" in self.tensors:
             self._arguments["squash_output"] = _ars_ends_in_tanh(self.tensors, modules)
@@ -254,6 +274,8 @@ def _ars_ends_in_tanh(tensors: dict[str, Any], modules: set[str]) -> bool:
     """ARS leaves `squash_output` out of the file, but the tanh is listed as a module after the last linear layer."""
     names = {_uncompiled(name) for name in modules}
     if "action_net.0" not in names:
-        raise Unreadable("it does not say whether ARS squashed its output; import the zip of `model.save`")
+        raise Unreadable(
+            "it does not say whether ARS squashed its output; import the zip of `model.save`"
+        )
     linear_layers = sum(key.endswith(".weight") for key in tensors)
     return f"action_net.{2 * linear_layers - 1}" in names

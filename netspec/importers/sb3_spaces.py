@@ -28,7 +28,9 @@ def from_parts(parts: dict[Any, Space]) -> Space:
 def arrays_of(observation: Any) -> dict[Key, Any]:
     """A stored observation, by part. It is empty if there is none."""
     parts = observation if type(observation) is dict else {None: observation}
-    return {key: x for key, x in parts.items() if isinstance(x, np.ndarray) and x.dtype.kind in "fiub"}
+    return {
+        key: x for key, x in parts.items() if isinstance(x, np.ndarray) and x.dtype.kind in "fiub"
+    }
 
 
 class SpaceReader:
@@ -39,7 +41,9 @@ class SpaceReader:
     """
 
     def __init__(self, max_bytes: int) -> None:
-        self._entries = Budget(max_bytes // 256, "entries of spaces")  # each has bounds, or a row of weights
+        self._entries = Budget(
+            max_bytes // 256, "entries of spaces"
+        )  # each has bounds, or a row of weights
         self.shifted: set[str] = set()
 
     def convert(self, stored: Any, role: str) -> Space:
@@ -49,7 +53,9 @@ class SpaceReader:
         except Unreadable:
             raise
         except (ValueError, TypeError, AttributeError, OverflowError) as error:
-            raise Unreadable(f"it is damaged: its {role} is not valid: {printable(str(error))[:200]}") from error
+            raise Unreadable(
+                f"it is damaged: its {role} is not valid: {printable(str(error))[:200]}"
+            ) from error
 
     def _space(self, stored: Any, role: str, within_dict: bool = False) -> Space:
         kind = kind_of(stored)
@@ -68,7 +74,9 @@ class SpaceReader:
             return MultiBinary(stored.n)
         if kind != "Box":
             name = stored.class_name if isinstance(stored, StandIn) else stored
-            raise Unreadable(f"its {role} holds a {show(name)}, which is not a stock space; {BY_HAND}")
+            raise Unreadable(
+                f"its {role} holds a {show(name)}, which is not a stock space; {BY_HAND}"
+            )
         low, high, dtype = stored.low, stored.high, stored.dtype
         if not is_observed and dtype.kind != "f":  # `predict` does not round
             dtype = np.float32

@@ -24,7 +24,9 @@ _MOST_NETWORKS = 200
 class FlaxModels(Builder):
     """Makes the models of one zip of SBX's."""
 
-    def __init__(self, saved: Saved, inputs: Inputs, activation: Spec | None, max_bytes: int) -> None:
+    def __init__(
+        self, saved: Saved, inputs: Inputs, activation: Spec | None, max_bytes: int
+    ) -> None:
         self._policy = cast(StandIn, saved.flax_policy)
         self._networks = list(itertools.islice(networks_of(self._policy), _MOST_NETWORKS + 1))
         if len(self._networks) > _MOST_NETWORKS:
@@ -54,7 +56,9 @@ class FlaxModels(Builder):
         if not self.tensors.has_any(module):
             return
         stack.add("rescale", f"{own}pixels", scale=1 / 255)
-        stack.convolutions(own, [f"{module}.Conv_{i}" for i in range(3)], getattr(seen, "shape", ()))
+        stack.convolutions(
+            own, [f"{module}.Conv_{i}" for i in range(3)], getattr(seen, "shape", ())
+        )
         stack.dense(f"{own}linear", f"{module}.Dense_0")
         stack.activate()
 
@@ -87,7 +91,9 @@ class FlaxModels(Builder):
             options |= SAC_SPREAD
         else:
             spread.set("output_std_param", log_std, param=self.tensors.take(log_std, 1))
-        return self._observer("GaussianMLPPolicy", options, trunk, {"mean_network/": head, "": spread})
+        return self._observer(
+            "GaussianMLPPolicy", options, trunk, {"mean_network/": head, "": spread}
+        )
 
     def _numbered(self, prefix: str, kind: str) -> list[str]:
         names = (f"{prefix}.{kind}_{i}" for i in itertools.count())
@@ -100,7 +106,9 @@ class FlaxModels(Builder):
         if len(dense) < outputs:
             raise Unreadable(f"its {key} lacks an output layer")
         blocks = self._numbered(key, "SimbaResidualBlock")
-        if not blocks and network.module.get("use_batch_norm") is False:  # CrossQ then makes one that nothing reads
+        if (
+            not blocks and network.module.get("use_batch_norm") is False
+        ):  # CrossQ then makes one that nothing reads
             self.tensors.ignore(f"{key}.BatchRenorm_0.")
         else:
             self._renorm(stack, "input_renorm", f"{key}.BatchRenorm_0")
@@ -140,7 +148,11 @@ class FlaxModels(Builder):
         """If the network has it. Outside training, it is a batch norm."""
         if f"{key}.scale" in self.tensors:
             stack.add("batch_norm", name, epsilon=_RENORM_EPSILON)
-            stack.set(name, key, **self._vectors(key, gamma="scale", beta="bias", mean="mean", variance="var"))
+            stack.set(
+                name,
+                key,
+                **self._vectors(key, gamma="scale", beta="bias", mean="mean", variance="var"),
+            )
             self.tensors.ignore(f"{key}.")  # the limits and the counter of its training
 
     def _vectors(self, key: str, **names: str) -> dict[str, Any]:
@@ -156,4 +168,6 @@ def _dropout(stack: Stack, network: Network) -> None:
 def _require_stock_bounds(actor: StandIn) -> None:
     bounds = [actor.get("log_std_min"), actor.get("log_std_max")]
     if not all(isinstance(x, int | float) for x in bounds) or bounds != [-20, 2]:
-        raise Unreadable(f"its actor clips the log standard deviation to {show(bounds)}, not to SBX's [-20, 2]")
+        raise Unreadable(
+            f"its actor clips the log standard deviation to {show(bounds)}, not to SBX's [-20, 2]"
+        )

@@ -21,7 +21,18 @@ from netspec.spaces import Box, Discrete, MultiDiscrete, Space
 from netspec.specs import limits
 
 _DEEPEST_TREE = 6
-_SAME_NAME = ("tanh", "relu", "relu6", "elu", "selu", "silu", "mish", "sigmoid", "softplus", "identity")
+_SAME_NAME = (
+    "tanh",
+    "relu",
+    "relu6",
+    "elu",
+    "selu",
+    "silu",
+    "mish",
+    "sigmoid",
+    "softplus",
+    "identity",
+)
 _JAX_ACTIVATIONS: dict[str, Spec] = {
     **{name: {"nonlinearity": name} for name in _SAME_NAME},
     "celu": {"nonlinearity": "elu"},
@@ -56,7 +67,9 @@ def _function_name(function: Any) -> str:
     match function.get("fun"):
         case str(name):
             return name
-        case {"__call_args": (_, {"__name__": str(module)}, *_)} if isinstance(function.get("function_name"), str):
+        case {"__call_args": (_, {"__name__": str(module)}, *_)} if isinstance(
+            function.get("function_name"), str
+        ):
             return f"{module}.{function['function_name']}"
     return function.class_name
 
@@ -127,7 +140,9 @@ def _module(policy: StandIn, name: str) -> StandIn:
     extractor = module.get("features_extractor") if isinstance(module, StandIn) else None
     for found in (getattr(module, "class_name", module), extractor or "sbx."):
         if not isinstance(found, str) or not found.startswith("sbx."):
-            raise Unreadable(f"its {name} has custom code, {show(found)}, which the zip's arrays do not describe")
+            raise Unreadable(
+                f"its {name} has custom code, {show(found)}, which the zip's arrays do not describe"
+            )
     return module
 
 
@@ -151,7 +166,9 @@ def _flattened(tree: Any) -> dict[str, Any]:
         if isinstance(node, StandIn) and node.class_name.endswith(".FrozenDict"):
             node = node.get("_dict", node.get("__call_args", [None])[0])
         if type(node) is dict and len(path) < _DEEPEST_TREE and len(node) < limits.SB3_TENSORS:
-            waiting += [((*path, name), child) for name, child in node.items() if isinstance(name, str)]
+            waiting += [
+                ((*path, name), child) for name, child in node.items() if isinstance(name, str)
+            ]
         else:
             leaves[".".join(path).removeprefix("params.")] = node
     raise Unreadable(f"it holds more than the limit of {limits.SB3_TENSORS:,} tensors")
@@ -159,7 +176,9 @@ def _flattened(tree: Any) -> dict[str, Any]:
 
 def _members(arrays: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """The critics of one vectorized module, which has them along the first axis of each array."""
-    counts = {np.shape(array)[:1] if isinstance(array, np.ndarray) else () for array in arrays.values()}
+    counts = {
+        np.shape(array)[:1] if isinstance(array, np.ndarray) else () for array in arrays.values()
+    }
     if len(counts) != 1 or () in counts or not all(name.startswith("Vmap") for name in arrays):
         raise Unreadable("its critics are not stacked as SBX stacks them")
     for i in range(min(counts)[0]):

@@ -37,7 +37,9 @@ class Snapshot(Reader):
 
     def __init__(self, path: Path, max_bytes: int) -> None:
         with open(path, "rb") as file:
-            super().__init__(max_bytes, 4 * os.fstat(file.fileno()).st_size)  # a real file has under one step a byte
+            super().__init__(
+                max_bytes, 4 * os.fstat(file.fileno()).st_size
+            )  # a real file has under one step a byte
             self._path, self._stream, self._level = path, Stream(file, self.bytes), 0
             self.root = self.next_pickle(self._stream)
             self._stream.finish()
@@ -59,7 +61,10 @@ class Snapshot(Reader):
             stream.read(stream.read(1)[0])
         call.items = [
             self._array(
-                state["shape"], dtype, state["order"] == "F", stream.read(entry_count(state["shape"]) * dtype.itemsize)
+                state["shape"],
+                dtype,
+                state["order"] == "F",
+                stream.read(entry_count(state["shape"]) * dtype.itemsize),
             )
         ]
 
@@ -74,7 +79,9 @@ class Snapshot(Reader):
         """joblib 0.9 and earlier could put an array in a file beside the snapshot."""
         name = state["filename"]
         if not re.fullmatch(r"[^/\\\0:]+_\d+\.npy(\.z)?", name):
-            raise Unreadable(f"it names the file {show(name)}, which is not an array of joblib's beside it")
+            raise Unreadable(
+                f"it names the file {show(name)}, which is not an array of joblib's beside it"
+            )
         with open(self._path.with_name(name), "rb") as file:
             if name.endswith(".z"):
                 shape, dtype, fortran = state["state"][-3:]

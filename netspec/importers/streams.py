@@ -23,13 +23,17 @@ def reading(path: Path) -> Iterator[None]:
     except Unreadable as error:
         raise load_error(path, str(error)) from error
     except OSError as error:
-        raise load_error(path, f"cannot read {show(str(error.filename))}: {error.strerror}") from error
+        raise load_error(
+            path, f"cannot read {show(str(error.filename))}: {error.strerror}"
+        ) from error
 
 
 class Budget:
     def __init__(self, limit: int, what: str) -> None:
         self.left = limit
-        self._problem = f"it holds more than the limit of {limit:,} {what}; raise max_bytes to allow that"
+        self._problem = (
+            f"it holds more than the limit of {limit:,} {what}; raise max_bytes to allow that"
+        )
 
     def spend(self, amount: int) -> None:
         self.left -= amount
@@ -46,7 +50,9 @@ class Stream:
         file.seek(head.find(b"x", 4) if head.startswith(b"ZF0x") and b"x" in head[4:] else 0)
         decompressor = _decompressor(head)
         self._compressed = decompressor is not None
-        self._file = io.BufferedReader(_Inflated(file, decompressor), 1 << 16) if decompressor else file
+        self._file = (
+            io.BufferedReader(_Inflated(file, decompressor), 1 << 16) if decompressor else file
+        )
 
     def read(self, count: int) -> bytes:
         if count < 0:

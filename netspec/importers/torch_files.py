@@ -54,7 +54,9 @@ def read_state_dict(path: paths.Path, *, max_bytes: int = limits.SNAPSHOT_BYTES)
             with open(paths.to_path(path), "rb") as file:
                 return TorchFile(max_bytes).read(file)
         model = sb3_members(members)
-        return read_policy(model, max_bytes) if model else TorchFile(max_bytes).read_members(members)
+        return (
+            read_policy(model, max_bytes) if model else TorchFile(max_bytes).read_members(members)
+        )
 
 
 def looks_like_legacy_torch(head: bytes) -> bool:
@@ -78,15 +80,21 @@ def sb3_members(members: Members) -> Members | None:
     found = [members.inside(folder) for folder in members.folders_with("data")]
     if len(found) > 1 and "data" not in members.names:
         folders = show(members.folders_with("data"))
-        raise Unreadable(f"it holds several models, in the folders {folders}; give one of those, unpacked")
+        raise Unreadable(
+            f"it holds several models, in the folders {folders}; give one of those, unpacked"
+        )
     return found[0] if found else None
 
 
 def read_policy(members: Members, max_bytes: int) -> Any:
     """The state dict among what stable-baselines3's `model.save` wrote."""
-    unpacked = members.inside(POLICY + "/")  # it is a zip too, and some tools unpack all the way down
+    unpacked = members.inside(
+        POLICY + "/"
+    )  # it is a zip too, and some tools unpack all the way down
     if not unpacked.names and POLICY not in members.names:
-        raise Unreadable(f"it lacks {POLICY}, where stable-baselines3's `model.save` writes the tensors")
+        raise Unreadable(
+            f"it lacks {POLICY}, where stable-baselines3's `model.save` writes the tensors"
+        )
     try:
         if unpacked.names:
             return TorchFile(max_bytes).read_members(unpacked)
@@ -139,7 +147,9 @@ class TorchFile(Reader):
         """Before PyTorch 1.6: five pickles, and then each storage's length and entries."""
         stream = Stream(file, self.bytes)
         if self.next_pickle(stream) != _LEGACY_MAGIC:
-            raise Unreadable("it is a pickle, but not one that torch.save wrote; try netspec.legacy.read_snapshot")
+            raise Unreadable(
+                "it is a pickle, but not one that torch.save wrote; try netspec.legacy.read_snapshot"
+            )
         _, _, root, keys = (self.next_pickle(stream) for _ in range(4))
         stored = {}
         try:
@@ -169,17 +179,26 @@ class TorchFile(Reader):
         if name in ("_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_tensor_v3"):
             kind = call.args[6] if name.endswith("3") else None
             storage, offset, shape, strides = call.args[:4]
-            return self._tensor(storage, offset, shape, strides, kind, *call.args[7 if kind else 6 :])
+            return self._tensor(
+                storage, offset, shape, strides, kind, *call.args[7 if kind else 6 :]
+            )
         if name.startswith("_rebuild_"):
-            raise Unreadable(f"it holds a tensor made by {show(name)}; only dense ones with their values can be read")
+            raise Unreadable(
+                f"it holds a tensor made by {show(name)}; only dense ones with their values can be read"
+            )
         return super()._call(call, level)
 
-    def _tensor(self, storage: Call, offset: int, shape: Any, strides: Any, kind: Any, flags: Any = None) -> Any:
+    def _tensor(
+        self, storage: Call, offset: int, shape: Any, strides: Any, kind: Any, flags: Any = None
+    ) -> Any:
         """Offsets and strides count entries. `flags` say whether a view is conjugated or negated."""
         _, own_kind, key, _, count, *view = storage.args[0]
         kind, offset = kind or own_kind, offset + (view[0][1] if view and view[0] else 0)
         data, dtype = self._storage(key if isinstance(key, str) else None), self._dtype(kind)
-        if storage.function != PERSISTENT or len(data) != entry_count((count,)) * self._dtype(own_kind).itemsize:
+        if (
+            storage.function != PERSISTENT
+            or len(data) != entry_count((count,)) * self._dtype(own_kind).itemsize
+        ):
             raise ValueError
         entry_count((offset, *strides))  # integers, and none negative
         size, is_brain_float = entry_count(shape), "bfloat16" in kind.name.lower()
@@ -190,10 +209,14 @@ class TorchFile(Reader):
         elif (last + 1) * dtype.itemsize > len(data):
             raise Unreadable("it is damaged: a tensor reaches beyond its storage")
         else:
-            array = np.ndarray(shape, dtype, data, offset * dtype.itemsize, [x * dtype.itemsize for x in strides])
+            array = np.ndarray(
+                shape, dtype, data, offset * dtype.itemsize, [x * dtype.itemsize for x in strides]
+            )
         array = array.astype(dtype.newbyteorder("="), order="C")
         if is_brain_float:  # the upper half of a float32
-            array = np.left_shift(array, 16, out=np.empty(shape, np.uint32), dtype=np.uint32).view(np.float32)
+            array = np.left_shift(array, 16, out=np.empty(shape, np.uint32), dtype=np.uint32).view(
+                np.float32
+            )
         for flag, change in (("conj", np.conjugate), ("neg", np.negative)):
             if flags and flags.get(flag):
                 change(array, out=array)

@@ -80,7 +80,9 @@ def read_vecnormalize(path: paths.Path, max_bytes: int) -> VecNormalize:
         root = snapshot.root
         name = str(root.function) if isinstance(root, Call) and root.name else type(root).__name__
         if not re.fullmatch(r"stable_baselines3\.[\w.]+\.VecNormalize", name):
-            raise Unreadable(f"vecnormalize holds a {show(name)}, not stable-baselines3's own VecNormalize")
+            raise Unreadable(
+                f"vecnormalize holds a {show(name)}, not stable-baselines3's own VecNormalize"
+            )
         stored = snapshot.plain(root)
         try:
             return _content(stored)
@@ -114,7 +116,9 @@ def _floats(arrays: list[Any]) -> Floats:
 def _part(key: Key, moments: Any, clip_obs: Any) -> Part:
     mean, variance = _floats([moments.mean, moments.var])
     if not (np.abs([mean, variance]) < 1e38).all() or (variance < 0).any():
-        raise Unreadable(f"its statistics of {_named(key)} are not finite, or have a negative variance")
+        raise Unreadable(
+            f"its statistics of {_named(key)} are not finite, or have a negative variance"
+        )
     if not isinstance(clip_obs, int | float | np.number | np.ndarray):
         raise TypeError
     [clip] = np.broadcast_to(clip_obs, (1, *mean.shape)).astype(np.float64, casting="same_kind")
@@ -185,14 +189,22 @@ def _require_same_actions(file: VecNormalize, saved: Saved) -> None:
     theirs = saved.spaces.convert(file.action_space, "action_space")
     ours = saved.space("action_space")
     if type(theirs) is not type(ours) or theirs.flat_dim != ours.flat_dim:
-        raise Misfit(f"it is another model's: it was saved with another action space, {theirs!r}, than {ours!r}")
+        raise Misfit(
+            f"it is another model's: it was saved with another action space, {theirs!r}, than {ours!r}"
+        )
 
 
 def _wrapping(file: VecNormalize, saved: Saved, key: Key, space: Space | None) -> Wrapping:
     if not isinstance(space, Box):
-        raise Misfit(f"it is another model's: it normalizes {_named(key)}, which is no Box of the policy's")
+        raise Misfit(
+            f"it is another model's: it normalizes {_named(key)}, which is no Box of the policy's"
+        )
     shape = file.parts[key].mean.shape
-    possible = [x for x in _wrappings(shape, space) if x.frames == 1 or _was_stacked(file, saved, key, space)]
+    possible = [
+        x
+        for x in _wrappings(shape, space)
+        if x.frames == 1 or _was_stacked(file, saved, key, space)
+    ]
     if not possible:
         raise Misfit(
             f"it is another model's: its statistics of {_named(key)} have shape {shape}, but the policy observes "
@@ -210,7 +222,9 @@ def _was_stacked(file: VecNormalize, saved: Saved, key: Key, space: Box) -> bool
     """Whether more than the sizes says so: a stack has its frames' bounds, and the raw observation was one frame."""
     if key in saved.last_raw and saved.last_raw[key].shape[1:] != file.parts[key].mean.shape:
         return False
-    return key in file.bounds and np.array_equal(np.unique(file.bounds[key]), np.unique(space.bounds))
+    return key in file.bounds and np.array_equal(
+        np.unique(file.bounds[key]), np.unique(space.bounds)
+    )
 
 
 def _reproduces(file: VecNormalize, saved: Saved, key: Key, wrapping: Wrapping) -> bool:
@@ -223,7 +237,9 @@ def _reproduces(file: VecNormalize, saved: Saved, key: Key, wrapping: Wrapping) 
     for raw in (file.last_raw.get(key), saved.last_raw.get(key)):
         if raw is None or raw.shape[1:] != part.mean.shape or not raw.size:
             continue
-        frame = np.clip((raw[0] - part.mean) / np.sqrt(part.variance + file.epsilon), -part.clip, part.clip)
+        frame = np.clip(
+            (raw[0] - part.mean) / np.sqrt(part.variance + file.epsilon), -part.clip, part.clip
+        )
         # The statistics may have moved by a few steps between the two saves.
         if np.allclose(wrapping.repeated(frame)[is_newest], seen[0][is_newest], atol=0.05):
             return True
@@ -238,20 +254,33 @@ def _frame_numbers(file: VecNormalize, spaces: dict[Key, Space], known: dict[Key
         frame = file.bounds[key].shape[1:] if key in file.bounds else (0,)
         possible = _wrappings(frame, space) if isinstance(space, Box) else []
         if not possible:
-            raise Misfit(f"it is another model's: {_named(key)} is no stack of its frames, as the others are")
+            raise Misfit(
+                f"it is another model's: {_named(key)} is no stack of its frames, as the others are"
+            )
         wrapping = known[key] if key in known else possible[0]
         counts.add(wrapping.frames)
         numbers.append(wrapping.frame_numbers(frame).ravel())
     if len(counts) > 1:
-        raise Misfit("it is another model's: the policy's parts would be stacks of different lengths")
+        raise Misfit(
+            "it is another model's: the policy's parts would be stacks of different lengths"
+        )
     return np.concatenate(numbers)
 
 
 def _raw_space(space: Space, part: Part | None) -> Space:
     """`VecNormalize` gives an image the bounds ±clip, but the imported models take its pixels."""
-    if part is None or not isinstance(space, Box) or len(space.shape) != 3 or isinstance(space, Image):
+    if (
+        part is None
+        or not isinstance(space, Box)
+        or len(space.shape) != 3
+        or isinstance(space, Image)
+    ):
         return space
-    if not np.allclose(space.bounds, [-part.clip, part.clip]) or part.mean.min() < 0 or part.mean.max() > 255:
+    if (
+        not np.allclose(space.bounds, [-part.clip, part.clip])
+        or part.mean.min() < 0
+        or part.mean.max() > 255
+    ):
         return space
     is_channels_first = np.argmin(space.shape) == 0
     return (Image if is_channels_first else Box)(0, 255, space.shape, "uint8")
@@ -261,7 +290,9 @@ def _with_goal(file: VecNormalize, observed: Box) -> Statistics:
     """Before 1.1, HER normalized the Dict of a goal environment, and then joined two of its parts."""
     parts = [file.parts[key] for key in GOAL_KEYS]
     if any(x.mean.ndim != 1 for x in parts) or (sum(x.mean.size for x in parts),) != observed.shape:
-        raise Misfit(f"it is another model's: its observation and goal do not add up to {observed.shape}")
+        raise Misfit(
+            f"it is another model's: its observation and goal do not add up to {observed.shape}"
+        )
     joined = Part(
         np.concatenate([x.mean for x in parts]),
         np.concatenate([x.variance for x in parts]),

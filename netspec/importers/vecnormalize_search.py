@@ -45,7 +45,9 @@ def search(model_path: str, saved: Saved, observed: Space, max_bytes: int) -> Fo
     if named := _named_after(model) or _named_after(Path(os.path.realpath(model))):
         found = from_file(str(_only(named)), saved, observed, max_bytes)
         if was_normalized is False and not found.statistics.is_confirmed:
-            raise Unreadable(f"it was trained without VecNormalize, yet {_shown(named)} lies beside it; {_CHOICES}")
+            raise Unreadable(
+                f"it was trained without VecNormalize, yet {_shown(named)} lies beside it; {_CHOICES}"
+            )
         return found
     fitting = _fitting(_unnamed_near(model), saved, observed, max_bytes)
     if confirmed := [x for x in fitting if x.statistics.is_confirmed]:
@@ -59,7 +61,9 @@ def search(model_path: str, saved: Saved, observed: Space, max_bytes: int) -> Fo
         files = _shown([Path(str(x.path)) for x in fitting])
         raise Unreadable(f"nothing says whether the statistics in {files} are its own; {_CHOICES}")
     if was_normalized:
-        raise Unreadable(f"it was trained under VecNormalize, and no file of that lies beside it; {_CHOICES}")
+        raise Unreadable(
+            f"it was trained under VecNormalize, and no file of that lies beside it; {_CHOICES}"
+        )
     return Found(Statistics(observed))
 
 
@@ -72,13 +76,17 @@ def _was_normalized(saved: Saved, observed: Space) -> bool | None:
     if not saved.last_seen:
         return None
     if not saved.is_off_policy:
-        return False if saved.release >= (1, 4) else None  # earlier, `set_env` overlooked the wrapper
+        return (
+            False if saved.release >= (1, 4) else None
+        )  # earlier, `set_env` overlooked the wrapper
     # The others always keep one. Without the wrapper, it is the observation before the last: of the same kind.
     spaces = parts_of(observed)
     for key in saved.last_seen.keys() & saved.last_raw.keys():
         seen = saved.last_seen[key]
         raw = saved.last_raw[key]
-        if seen.dtype != raw.dtype or (_is_within(raw, spaces.get(key)) and not _is_within(seen, spaces.get(key))):
+        if seen.dtype != raw.dtype or (
+            _is_within(raw, spaces.get(key)) and not _is_within(seen, spaces.get(key))
+        ):
             return True
     return None
 
@@ -95,7 +103,11 @@ def _stem(model: Path) -> str:
 
 
 def _files(folder: Path, pattern: str) -> list[Path]:
-    return [path for path in _entries(folder) if re.fullmatch(pattern, path.name) and os.path.isfile(path)]
+    return [
+        path
+        for path in _entries(folder)
+        if re.fullmatch(pattern, path.name) and os.path.isfile(path)
+    ]
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -130,7 +142,9 @@ def _has_zoo_settings(folder: Path) -> bool:
 
 def _is_zoo_home(folder: Path, stem: str) -> bool:
     """In a run whose folder was renamed."""
-    return _is_from_callback(stem) and (_has_zoo_settings(folder) or os.path.isfile(f"{folder}.zip"))
+    return _is_from_callback(stem) and (
+        _has_zoo_settings(folder) or os.path.isfile(f"{folder}.zip")
+    )
 
 
 def _is_from_callback(stem: str) -> bool:
@@ -161,7 +175,9 @@ def _fitting(files: list[Path], saved: Saved, observed: Space, max_bytes: int) -
 
 def _only(files: list[Path]) -> Path:
     if len(files) > 1:
-        raise Unreadable(f"several VecNormalize files could be its own, {_shown(files)}; {_CHOICES}")
+        raise Unreadable(
+            f"several VecNormalize files could be its own, {_shown(files)}; {_CHOICES}"
+        )
     return files[0]
 
 

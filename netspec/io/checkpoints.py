@@ -56,7 +56,9 @@ class Checkpoints:
         overwrite: Lets a new run save steps below those that the directory holds.
     """
 
-    def __init__(self, directory: paths.Path, keep: int | None = 5, *, overwrite: bool = False) -> None:
+    def __init__(
+        self, directory: paths.Path, keep: int | None = 5, *, overwrite: bool = False
+    ) -> None:
         self.directory = Path(paths.to_path(directory))
         with at("keep"):
             self.keep = None if keep is None else SIZE.convert(keep)
@@ -67,9 +69,12 @@ class Checkpoints:
     def steps(self) -> list[int]:
         """The steps that have a file, in order."""
         names = (
-            re.fullmatch(r"checkpoint-([0-9]+)\.safetensors", path.name) for path in self.directory.glob("checkpoint-*")
+            re.fullmatch(r"checkpoint-([0-9]+)\.safetensors", path.name)
+            for path in self.directory.glob("checkpoint-*")
         )
-        return sorted(int(name[1]) for name in names if name and name[0] == self._path(int(name[1])).name)
+        return sorted(
+            int(name[1]) for name in names if name and name[0] == self._path(int(name[1])).name
+        )
 
     def _path(self, step: int) -> Path:
         return self.directory / f"checkpoint-{step:09d}.safetensors"
@@ -91,8 +96,15 @@ class Checkpoints:
         with held(writer.models.values()):
             record = {"step": step, **items.describe(given, writer)}
             if spoilt := record["spoilt"]:
-                outcome = "the checkpoint of that step stays as it was" if path.exists() else "no older one is removed"
-                warnings.warn(f"at step {step}, {show(spoilt[0])} holds NaN or infinity; {outcome}", stacklevel=2)
+                outcome = (
+                    "the checkpoint of that step stays as it was"
+                    if path.exists()
+                    else "no older one is removed"
+                )
+                warnings.warn(
+                    f"at step {step}, {show(spoilt[0])} holds NaN or infinity; {outcome}",
+                    stacklevel=2,
+                )
             if not (spoilt and path.exists()):
                 self._write(path, record, writer.tensors)
         if not spoilt:
@@ -113,8 +125,13 @@ class Checkpoints:
         try:
             container.write(path, record, tensors)
         except container.HeaderTooLargeError:
-            parts = {name.partition("/")[0]: entry for name, entry in reversed(record["models"].items())}
-            name = max(record["items"], key=lambda name: len(json.dumps([record["items"][name], parts.get(name)])))
+            parts = {
+                name.partition("/")[0]: entry for name, entry in reversed(record["models"].items())
+            }
+            name = max(
+                record["items"],
+                key=lambda name: len(json.dumps([record["items"][name], parts.get(name)])),
+            )
             raise NetspecError(
                 f"cannot checkpoint {show(name)}: it takes the file's header above the limit of "
                 f"{limits.HEADER_BYTES >> 20} MB; store its many small values as a few arrays"
@@ -131,11 +148,17 @@ class Checkpoints:
     def _tidy(self, step: int) -> None:
         steps = self.steps
         if self.keep:
-            for old in [x for x in steps if x <= step and container.was_written_here(self._path(x))][: -self.keep]:
+            for old in [
+                x for x in steps if x <= step and container.was_written_here(self._path(x))
+            ][: -self.keep]:
                 self._path(old).unlink(missing_ok=True)
-        for scratch in self.directory.glob(SCRATCH_PREFIX + "?" * 8):  # left by a writer that was killed
+        for scratch in self.directory.glob(
+            SCRATCH_PREFIX + "?" * 8
+        ):  # left by a writer that was killed
             with contextlib.suppress(OSError):
-                is_draft = all(file.name.startswith(("checkpoint-", ".tmp")) for file in scratch.iterdir())
+                is_draft = all(
+                    file.name.startswith(("checkpoint-", ".tmp")) for file in scratch.iterdir()
+                )
                 if is_draft and time.time() - scratch.stat().st_mtime > 3600:
                     shutil.rmtree(scratch)
 
@@ -150,21 +173,30 @@ class Checkpoints:
         """
         return self._restore(objects, named, step)
 
-    def _restore(self, objects: Mapping[str, Any] | None, named: dict[str, Any], step: int | None) -> Checkpoint:
+    def _restore(
+        self, objects: Mapping[str, Any] | None, named: dict[str, Any], step: int | None
+    ) -> Checkpoint:
         given = {**(objects or {}), **named}
-        step, record, tensors = self._newest(self.steps) if step is None else (step, *self._read(step))
+        step, record, tensors = (
+            self._newest(self.steps) if step is None else (step, *self._read(step))
+        )
         try:
             restored = items.restore(record, tensors, given)
         except NetspecError as error:
             raise container.load_error(self._path(step), str(error)) from error.__cause__
         for name in restored.keys() & set(record["spoilt"]):
-            warnings.warn(f"at step {step}, {show(name)} holds NaN or infinity; try an earlier step=", stacklevel=3)
+            warnings.warn(
+                f"at step {step}, {show(name)} holds NaN or infinity; try an earlier step=",
+                stacklevel=3,
+            )
         if isinstance(objects, MutableMapping):
             objects.update({name: restored[name] for name in objects if name not in named})
         self._may_go_back = True
         return Checkpoint(step, restored)
 
-    def restore_or_initialize(self, objects: Mapping[str, Any] | None = None, /, **named: Any) -> Checkpoint:
+    def restore_or_initialize(
+        self, objects: Mapping[str, Any] | None = None, /, **named: Any
+    ) -> Checkpoint:
         """`restore`, or if there is no checkpoint at all, the objects as they are. `restored` says which."""
         if not self.steps:
             return Checkpoint(0, {**(objects or {}), **named}, restored=False)
@@ -176,7 +208,9 @@ class Checkpoints:
         while True:
             with contextlib.suppress(FileNotFoundError):
                 found = {
-                    step: self._path(step).stat().st_mtime_ns for step in self.steps if after is None or step > after
+                    step: self._path(step).stat().st_mtime_ns
+                    for step in self.steps
+                    if after is None or step > after
                 }
                 try:
                     if found and found != damaged:
@@ -187,7 +221,9 @@ class Checkpoints:
                     damaged = found
             if time.monotonic() >= deadline:
                 beyond = "" if after is None else f" after step {after}"
-                raise CheckpointTimeoutError(f"no whole checkpoint{beyond} came to {self.directory} in {timeout:g} s")
+                raise CheckpointTimeoutError(
+                    f"no whole checkpoint{beyond} came to {self.directory} in {timeout:g} s"
+                )
             time.sleep(0.05)
 
     def _newest(self, steps: list[int]) -> tuple[int, dict[str, Any], container.Tensors]:
@@ -197,11 +233,14 @@ class Checkpoints:
             except container.NewerFormatError:
                 raise
             except LoadError as error:
-                if not self._path(step).exists() and self.steps[-1:] > [step]:  # a writer has just moved on
+                if not self._path(step).exists() and self.steps[-1:] > [
+                    step
+                ]:  # a writer has just moved on
                     return self._newest(self.steps)
                 warnings.warn(f"skipped a damaged checkpoint: {error}", stacklevel=4)
         raise container.load_error(
-            self.directory, "every checkpoint here is damaged" if steps else "there is no checkpoint here"
+            self.directory,
+            "every checkpoint here is damaged" if steps else "there is no checkpoint here",
         )
 
     def _read(self, step: int) -> tuple[dict[str, Any], container.Tensors]:

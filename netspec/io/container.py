@@ -24,7 +24,16 @@ from netspec.support.paths import Path
 
 _COMPACT = json.JSONEncoder(separators=(",", ":")).encode
 
-DAMAGE = (LookupError, TypeError, AttributeError, ValueError, RecursionError, ArithmeticError, SyntaxError, re.error)
+DAMAGE = (
+    LookupError,
+    TypeError,
+    AttributeError,
+    ValueError,
+    RecursionError,
+    ArithmeticError,
+    SyntaxError,
+    re.error,
+)
 """What the code that reads a record raises when that holds other JSON than it expects."""
 
 Tensors = dict[str, NDArray[Any]]
@@ -101,19 +110,28 @@ def is_json(data: Any) -> bool:
 
 
 def write(path: File, record: Mapping[str, Any], tensors: Tensors) -> None:
-    tensors = {name: np.asarray(x, x.dtype.newbyteorder("<"), order="C") for name, x in tensors.items()}
+    tensors = {
+        name: np.asarray(x, x.dtype.newbyteorder("<"), order="C") for name, x in tensors.items()
+    }
     record = {"format_version": FORMAT_VERSION, **record}
     if not is_json(record):
-        raise NetspecError("cannot save: an argument holds NaN, or a mapping whose keys are not text")
+        raise NetspecError(
+            "cannot save: an argument holds NaN, or a mapping whose keys are not text"
+        )
     text = to_json({**record, "checksum": _checksum(to_json(record), tensors)})
-    if len(json.dumps(text)) + sum(len(json.dumps(name)) + 120 for name in tensors) > limits.HEADER_BYTES:
+    if (
+        len(json.dumps(text)) + sum(len(json.dumps(name)) + 120 for name in tensors)
+        > limits.HEADER_BYTES
+    ):
         raise HeaderTooLargeError(
             f"cannot save: the spec{' with the metadata' * ('metadata' in record)} is above the limit of "
             f"{limits.HEADER_BYTES >> 20} MB; set large arrays with set_param_dict, not as an initializer"
         )
     safetensors = require("safetensors", "saving")
     if not isinstance(path, str | os.PathLike):
-        streams.write_all(path, require("safetensors.numpy", "saving").save(tensors, {"netspec": text}))
+        streams.write_all(
+            path, require("safetensors.numpy", "saving").save(tensors, {"netspec": text})
+        )
         return
     with replacing(path) as draft:
         try:
@@ -145,12 +163,20 @@ def read(path: File, max_params: int = limits.PARAMS) -> tuple[dict[str, Any], T
             tensors = require("safetensors.numpy", "loading").load(data)
             header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
             record = _record(path, text := (header.get("__metadata__") or {}).get("netspec"))
-    except (safetensors.SafetensorError, OSError, TypeError, AttributeError, KeyError) as error:  # or an odd dtype
+    except (
+        safetensors.SafetensorError,
+        OSError,
+        TypeError,
+        AttributeError,
+        KeyError,
+    ) as error:  # or an odd dtype
         raise load_error(path, f"truncated or damaged: {printable(str(error))[:200]}") from error
     body, _, ending = str(text).rpartition(',"checksum":')
     if ending != json.dumps(_checksum(body + "}", tensors)) + "}":
         raise load_error(path, "the checksum does not match: the file was altered or damaged")
-    if (version := record["format_version"]) > FORMAT_VERSION:  # only now, since damage may raise the number
+    if (
+        version := record["format_version"]
+    ) > FORMAT_VERSION:  # only now, since damage may raise the number
         problem = f"format version {version} is newer than {FORMAT_VERSION}, which this netspec reads; upgrade netspec"
         raise load_error(path, problem, NewerFormatError)
     return record, tensors
@@ -164,7 +190,9 @@ def _content(file: File, limit: int) -> bytes:
     except Exception as error:  # an archive or a connection has errors of its own
         raise load_error(file, f"cannot read it: {show(error)}") from error
     if len(data) > limit:
-        raise load_error(file, f"it is above the limit of {limit:,} bytes; raise max_params to allow it")
+        raise load_error(
+            file, f"it is above the limit of {limit:,} bytes; raise max_params to allow it"
+        )
     _check_start(file, data[:9], len(data))
     return data
 
@@ -183,22 +211,31 @@ def _check_path(path: Path) -> None:
 def _check_start(path: File, head: bytes, size: int) -> None:
     if looks_like_pickle(head) and len(head) == 9:
         raise load_error(
-            path, "a pickle, not a saved file; use pickle.load if you trust it, or `netspec import` if it is rllab's"
+            path,
+            "a pickle, not a saved file; use pickle.load if you trust it, or `netspec import` if it is rllab's",
         )
     if looks_like_zip(head) and not looks_like_container(head):
-        raise load_error(path, "a zip, not a saved file; use load_sb3 or `netspec import` if it is stable-baselines3's")
+        raise load_error(
+            path,
+            "a zip, not a saved file; use load_sb3 or `netspec import` if it is stable-baselines3's",
+        )
     if not looks_like_container(head):
         raise load_error(path, "truncated, or not a saved file; for a spec, use netspec.build")
     claimed = int.from_bytes(head[:8], "little")
     if claimed > size - 8:
-        raise load_error(path, f"truncated or damaged: its header claims {claimed:,} bytes, but the file has {size:,}")
+        raise load_error(
+            path,
+            f"truncated or damaged: its header claims {claimed:,} bytes, but the file has {size:,}",
+        )
     if claimed > limits.HEADER_BYTES:
         raise load_error(path, f"its header is above the limit of {limits.HEADER_BYTES >> 20} MB")
 
 
 def _record(path: File, text: str | None) -> dict[str, Any]:
     if text is None:
-        raise load_error(path, "a safetensors file with no `netspec` record: it is damaged, or another program's")
+        raise load_error(
+            path, "a safetensors file with no `netspec` record: it is damaged, or another program's"
+        )
     try:
         record = json.loads(text)
         version = record["format_version"]
@@ -220,7 +257,9 @@ def to_json(data: Any) -> str:
 def _checksum(record: str, tensors: Tensors) -> str:
     digest = hashlib.sha256(record.encode())
     for name in sorted(tensors):
-        digest.update(f"[{_COMPACT(name)},{_dtype_and_shape(tensors[name].dtype, tensors[name].shape)}]".encode())
+        digest.update(
+            f"[{_COMPACT(name)},{_dtype_and_shape(tensors[name].dtype, tensors[name].shape)}]".encode()
+        )
         digest.update(tensors[name].reshape(-1).data)
     return digest.hexdigest()
 

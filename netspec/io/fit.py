@@ -43,7 +43,11 @@ def exact_spec(model: Any) -> Node:
         plain.require_current(entry)
     if not container.is_json(spec):
         raise SpecError("an argument holds NaN, or a mapping whose keys are not text")
-    tuples = [where for where, value, is_users in _arguments(model, []) if is_users and isinstance(value, tuple)]
+    tuples = [
+        where
+        for where, value, is_users in _arguments(model, [])
+        if is_users and isinstance(value, tuple)
+    ]
     return {"spec": spec, "tuples": tuples} if tuples else {"spec": spec}
 
 
@@ -51,7 +55,10 @@ def models_among_arguments(model: Any) -> list[tuple[Where, Any]]:
     if not arguments_of(model):
         return []
     found = ((where, value) for where, value, _ in _arguments(model, []) if is_model(value))
-    return [([key if isinstance(key, str | int) else repr(key) for key in where], value) for where, value in found]
+    return [
+        ([key if isinstance(key, str | int) else repr(key) for key in where], value)
+        for where, value in found
+    ]
 
 
 def _arguments(model: Any, where: Where) -> Iterator[tuple[Where, Any, bool]]:
@@ -66,7 +73,9 @@ def _within(value: Any, where: Where, is_users: bool) -> Iterator[tuple[Where, A
         yield from _arguments(value, where)
     elif isinstance(value, dict) and is_users:
         for key, item in value.items():
-            yield from _within(item, [*where, "items", key] if "type" in value else [*where, key], True)
+            yield from _within(
+                item, [*where, "items", key] if "type" in value else [*where, key], True
+            )
     elif isinstance(value, list | tuple):
         for index, item in enumerate(value):
             yield from _within(item, [*where, index], is_users)
@@ -92,7 +101,9 @@ def build_stored(entry: Node, max_params: int, models: Iterable[tuple[Where, Any
 def array_shapes(model: Any) -> dict[str, str]:
     """The shape of each array that the constructor left, by its place."""
     marks = origin(model).marks.items()
-    return {text(way): mark.kind.partition(" of ")[2] for way, mark in marks if " of (" in mark.kind}
+    return {
+        text(way): mark.kind.partition(" of ")[2] for way, mark in marks if " of (" in mark.kind
+    }
 
 
 def layout_of(model: Any) -> list[Any]:
@@ -120,7 +131,9 @@ def take_values(model: Any, prefix: str, tensors: Tensors) -> Floats:
 def binding(model: Any, spec: Any = None) -> dict[str, Any]:
     """The arguments that a model's state depends on, from its own spec or another of its class."""
     try:
-        found = binding_arguments(model, spec or model.to_spec()) if hasattr(model, "to_spec") else {}
+        found = (
+            binding_arguments(model, spec or model.to_spec()) if hasattr(model, "to_spec") else {}
+        )
     except SpecError:
         return {}
     return found if container.is_json(found) else {}
@@ -132,7 +145,9 @@ def require_fit(entry: Node, model: Any, prefix: str) -> None:
         return
     require_class(entry["class"], model)
     require_layout(entry["layout"], layout_of(model), prefix)
-    if difference := next(differences(entry["binding"], binding(model), _within_item(prefix)), None):
+    if difference := next(
+        differences(entry["binding"], binding(model), _within_item(prefix)), None
+    ):
         raise NetspecError(printable(difference))
 
 
@@ -143,7 +158,10 @@ def _within_item(prefix: str) -> str:
 def require_layout(stored: list[Any], given: list[Any], prefix: str = "") -> None:
     were, are = dict(stored), dict(given)
     if name := next((name for name in were | are if were.get(name) != are.get(name)), None):
-        was, now = (show([prefix + name, shapes[name]]) if name in shapes else "nothing" for shapes in (were, are))
+        was, now = (
+            show([prefix + name, shapes[name]]) if name in shapes else "nothing"
+            for shapes in (were, are)
+        )
         raise NetspecError(f"it had {was} where the given model has {now}")
 
 
@@ -158,7 +176,9 @@ def fits(entry: Node, model: Any) -> bool:
 def has_spec(value: Any, entry: Node) -> bool:
     """Whether an object has the stored spec, but for seeds."""
     try:
-        return hasattr(type(value), "to_spec") and not any(differences(entry["spec"], value.to_spec(), ""))
+        return hasattr(type(value), "to_spec") and not any(
+            differences(entry["spec"], value.to_spec(), "")
+        )
     except SpecError:
         return False
 
@@ -167,12 +187,18 @@ def differences(stored: Any, given: Any, field: str, is_spec: bool = True) -> It
     """Keys that only one of two specs has are options of another release, at their defaults. Seeds may differ."""
     key = field.rpartition(".")[2]
     if isinstance(stored, dict) and isinstance(given, dict):
-        if not is_spec and (stored.keys() != given.keys() if key == "tags" else list(stored) != list(given)):
+        if not is_spec and (
+            stored.keys() != given.keys() if key == "tags" else list(stored) != list(given)
+        ):
             yield f"its {field} had the keys {show(list(stored))}, but the given one's has {show(list(given))}"
         ignored = {"seed", key_order.KEY, naming.KEY} if is_spec else set()
         for inner in sorted(stored.keys() & given.keys() - ignored):
-            nested = isinstance(stored[inner], dict) and inner != "spaces" and "type" in stored[inner]
-            yield from differences(stored[inner], given[inner], f"{field}.{inner}" if field else inner, nested)
+            nested = (
+                isinstance(stored[inner], dict) and inner != "spaces" and "type" in stored[inner]
+            )
+            yield from differences(
+                stored[inner], given[inner], f"{field}.{inner}" if field else inner, nested
+            )
     elif _are_lists_of_mappings(stored, given):
         for index, (a, b) in enumerate(zip(stored, given, strict=True)):
             yield from differences(a, b, f"{field}[{index}]", isinstance(a, dict) and "type" in a)

@@ -32,7 +32,10 @@ def describe(objects: Mapping[str, Any], writer: FileWriter) -> Node:
                 record["spoilt"] += [name] if len(writer.spoilt) > count else []
             writer.finish()
     except Unholdable as error:
-        item = next((other for other in objects if error.place.prefix.partition("/")[0] == word(other)), name)
+        item = next(
+            (other for other in objects if error.place.prefix.partition("/")[0] == word(other)),
+            name,
+        )
         raise _refusal(item, error) from None
     return record | {"models": writer.entries}
 
@@ -40,15 +43,21 @@ def describe(objects: Mapping[str, Any], writer: FileWriter) -> Node:
 def _refusal(item: str, error: Unholdable) -> NetspecError:
     within = printable(error.place.name.removeprefix(word(item)).removeprefix("/"))
     if error.place.owner is not None:
-        return NetspecError(f"cannot checkpoint {show(item)}: the attribute {within}: {error}; {error.way_out}")
-    return NetspecError(f"cannot checkpoint {show(item)}: {f'at {within[:200]}, ' if within else ''}{error}")
+        return NetspecError(
+            f"cannot checkpoint {show(item)}: the attribute {within}: {error}; {error.way_out}"
+        )
+    return NetspecError(
+        f"cannot checkpoint {show(item)}: {f'at {within[:200]}, ' if within else ''}{error}"
+    )
 
 
 def restore(record: Node, tensors: Tensors, given: Mapping[str, Any]) -> dict[str, Any]:
     """The given objects restored, or with none given, all of them built anew."""
     wanted = dict(given) or dict.fromkeys(record["items"], ABSENT)
     for name in wanted.keys() - record["items"].keys():
-        raise NetspecError(f"cannot restore {show(name)}: {unknown('object', name, record['items'])}")
+        raise NetspecError(
+            f"cannot restore {show(name)}: {unknown('object', name, record['items'])}"
+        )
     restored = {}
     with formats.reading(record["format_version"]), contextlib.ExitStack() as stack:
         is_old = formats.is_reading_old()
@@ -73,9 +82,13 @@ def restore(record: Node, tensors: Tensors, given: Mapping[str, Any]) -> dict[st
 def _require_in_place(given: Any, restored: Any) -> None:
     """Data may make way for other data. A caller who gave a model or an optimizer goes on using that one."""
     kind = None if given is ABSENT or is_model(given) else kind_of(given)
-    must_stay = is_model(given) or isinstance(kind, Accessed) or kind in (KINDS["variable"], KINDS["keras"])
+    must_stay = (
+        is_model(given) or isinstance(kind, Accessed) or kind in (KINDS["variable"], KINDS["keras"])
+    )
     if must_stay and restored is not given:
-        raise NetspecError(f"it was {show(restored)}, which the given {show(given)} cannot be made into")
+        raise NetspecError(
+            f"it was {show(restored)}, which the given {show(given)} cannot be made into"
+        )
 
 
 class _Restore:

@@ -63,7 +63,9 @@ class Locator:
             adopt(model, entry.get("settings", {}))
         fit.require_fit(entry, model, name)
         if identity(model) in self._identities:
-            raise NetspecError(f"{_shown(name)} was a model of its own, but is now one with another")
+            raise NetspecError(
+                f"{_shown(name)} was a model of its own, but is now one with another"
+            )
         self._identities.add(identity(model))
         self.models[name] = self.taken[id(model)] = model
         self._note_birth(name, model)
@@ -74,7 +76,9 @@ class Locator:
         for way, value in made_by(model).items():
             if (name, *way) in self._wanted:
                 self._made[(name, *way)] = self.taken[id(value)] = value
-        within = places(origin(model).borrowed, lambda value: not is_model(value) and not is_bulk(value))
+        within = places(
+            origin(model).borrowed, lambda value: not is_model(value) and not is_bulk(value)
+        )
         self.borrowed |= {id(value): value for _, value in within}
 
     def _assign_arguments(self, entry: Node, model: Any) -> None:
@@ -89,7 +93,9 @@ class Locator:
         if "made" not in node:
             return ABSENT
         maker, way = node["made"]
-        with contextlib.suppress(NetspecError):  # its maker need not be among the objects that are restored
+        with contextlib.suppress(
+            NetspecError
+        ):  # its maker need not be among the objects that are restored
             self.locate(maker)
         return self._made.get((maker, *way), ABSENT)
 
@@ -110,10 +116,14 @@ class Locator:
 
     def _build(self, entry: Node) -> Any:
         if "spec" not in entry and "made" in entry and entry["made"][0] in self.models:
-            raise NetspecError(f"it has a {show(entry['class'])} that its constructor no longer makes")
+            raise NetspecError(
+                f"it has a {show(entry['class'])} that its constructor no longer makes"
+            )
         if "spec" not in entry:
             raise cannot_make(entry["class"])
-        arguments = [(where, self.locate(argument)) for where, argument in entry.get("arguments", ())]
+        arguments = [
+            (where, self.locate(argument)) for where, argument in entry.get("arguments", ())
+        ]
         with unharmed([model for _, model in arguments if id(model) in self.filled]):
             return fit.build_stored(entry, self._max_params, arguments)
 

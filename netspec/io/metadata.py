@@ -25,13 +25,17 @@ def _plain(value: Any) -> Any:
             if not (isinstance(key, str) and is_json(key)):
                 raise expected("text as a key", key)
         return {key: _entry(key, item) for key, item in value.items()}
-    if isinstance(value, list | tuple | MutableSequence) and not isinstance(value, bytearray):  # OmegaConf's too
+    if isinstance(value, list | tuple | MutableSequence) and not isinstance(
+        value, bytearray
+    ):  # OmegaConf's too
         return [_entry(index, item) for index, item in enumerate(value)]
     if isinstance(value, np.generic) and value.dtype.kind in "biuf":
         value = value.item()
     if not is_json(value):
         hint = "use its .tolist()" if isinstance(value, np.ndarray) else ""
-        raise expected("text, a number other than NaN, a bool, None, a list or a mapping", value, hint)
+        raise expected(
+            "text, a number other than NaN, a bool, None, a list or a mapping", value, hint
+        )
     return value
 
 

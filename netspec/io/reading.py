@@ -53,14 +53,18 @@ class FileReader:
         in_place: Whether it writes into objects of the caller's, which a failure must leave as they were.
     """
 
-    def __init__(self, record: Node, tensors: container.Tensors, max_params: int, in_place: bool) -> None:
+    def __init__(
+        self, record: Node, tensors: container.Tensors, max_params: int, in_place: bool
+    ) -> None:
         self._entries: Mapping[str, Node] = record.get("models", {})
         self._tensors = tensors
         self._in_place = in_place
         nodes = list(_nodes([*record.get("items", {}).values(), *self._entries.values()]))
         wanted = {(node["made"][0], *node["made"][1]) for node in nodes if "made" in node}
         self.locator = Locator(self._entries, wanted, max_params, self.on_failure)
-        self._first = {node["id"]: node for node in nodes if "id" in node and KINDS[node["kind"]].has_identity}
+        self._first = {
+            node["id"]: node for node in nodes if "id" in node and KINDS[node["kind"]].has_identity
+        }
         self._shared: dict[int, Any] = {}
         self._depth = 0  # how many models are being filled
         self._item = ""
@@ -84,7 +88,9 @@ class FileReader:
 
     def undo(self) -> None:
         while self._undoers:
-            with contextlib.suppress(NetspecError):  # a Keras layer that has been built cannot be unbuilt
+            with contextlib.suppress(
+                NetspecError
+            ):  # a Keras layer that has been built cannot be unbuilt
                 self._undoers.pop()()
 
     # What the kinds call
@@ -110,7 +116,11 @@ class FileReader:
         """The object that the same constructor made, or else the one at the same place, if that is free."""
         if (made := self.locator.made(node)) is not ABSENT:
             return made
-        if not KINDS[node["kind"]].has_identity or type(existing) in (*ATOMS, tuple) or existing is ABSENT:
+        if (
+            not KINDS[node["kind"]].has_identity
+            or type(existing) in (*ATOMS, tuple)
+            or existing is ABSENT
+        ):
             return existing
         if id(existing) in self.locator.taken:
             return ABSENT
@@ -153,7 +163,11 @@ class FileReader:
         if node["kind"] != "same":
             return self.read(node)
         value = self._shared.get(node["as"])
-        return variables_in(value)[node["variable"]] if value is not None and "variable" in node else value
+        return (
+            variables_in(value)[node["variable"]]
+            if value is not None and "variable" in node
+            else value
+        )
 
     # Filling models
 
@@ -179,9 +193,13 @@ class FileReader:
         if "own_state" not in entry:
             self._set_attributes(entry, model)
         elif records.has_hooks(model):
-            records.set_attributes_state(model, self.read(entry["own_state"], records.attributes_state(model)))
+            records.set_attributes_state(
+                model, self.read(entry["own_state"], records.attributes_state(model))
+            )
         else:
-            raise NetspecError(f"the stored {type(model).__name__} had a __getstate__ of its own, and this has none")
+            raise NetspecError(
+                f"the stored {type(model).__name__} had a __getstate__ of its own, and this has none"
+            )
         for hidden in entry.get("hidden", ()):
             self._model(hidden)
         for node in entry.get("captured", ()):
@@ -197,9 +215,13 @@ class FileReader:
             value = ABSENT if name in kept else self.read(node, existing.get(name, ABSENT))
             if value is not ABSENT:
                 set_attribute(model, name, value)
-        for name in existing.keys() - stored.keys() - {*inner_models(model), *named_resources(model)}:
+        for name in (
+            existing.keys() - stored.keys() - {*inner_models(model), *named_resources(model)}
+        ):
             is_constructed = (f"/{word(name)}",) in origin(model).marks
-            if word(name) in entry.get("removed", ()) or not (is_constructed or is_resource(existing[name])):
+            if word(name) in entry.get("removed", ()) or not (
+                is_constructed or is_resource(existing[name])
+            ):
                 set_attribute(model, name, ABSENT)
             elif self._has_fresh_values(existing[name]):
                 raise NetspecError(
@@ -211,18 +233,26 @@ class FileReader:
         """The attributes for which the reader's value holds: a new setting, or an optimizer of another kind."""
         stored = entry.get("attributes", {})
         inner = stored.keys() & set(inner_models(model))
-        kept = {name for name in inner if not fit.fits(self._entries[stored[name]["name"]], getattr(model, name))}
+        kept = {
+            name
+            for name in inner
+            if not fit.fits(self._entries[stored[name]["name"]], getattr(model, name))
+        }
         if "as_given" not in entry:
             return kept
         shapes = fit.array_shapes(model) if self._in_place else {}
         for place, was in entry.get("shapes", {}).items():
             if shapes.get(place, was) != was:
-                raise NetspecError(f"its {printable(place)} was made as {was}, but the given one's as {shapes[place]}")
+                raise NetspecError(
+                    f"its {printable(place)} was made as {was}, but the given one's as {shapes[place]}"
+                )
         return kept | set(entry["as_given"]).intersection(kept_arguments(model))
 
     def _has_fresh_values(self, value: Any) -> bool:
         models = [] if is_resource(value) else models_in(value).values()
-        return bool(variables_in(value)) or any(vector_length(x) and id(x) not in self.locator.taken for x in models)
+        return bool(variables_in(value)) or any(
+            vector_length(x) and id(x) not in self.locator.taken for x in models
+        )
 
 
 def undoer(model: Any) -> Callable[[], None]:

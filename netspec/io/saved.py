@@ -32,7 +32,9 @@ def save(model: Serializable, path: File, metadata: Mapping[str, Any] | None = N
     """
     is_users = is_model(model) and not is_ours(type(model))
     if not isinstance(model, Serializable) or not (is_users or hasattr(model, "get_param_values")):
-        raise expected("a model, and then a path", model, "optimizers and other state go in Checkpoints")
+        raise expected(
+            "a model, and then a path", model, "optimizers and other state go in Checkpoints"
+        )
     writer = FileWriter({"": model}, keeps_state=is_users, keeps_episodes=False)
     with held(writer.models.values()):
         record = _record(model, writer)
@@ -50,7 +52,9 @@ def _record(model: Any, writer: FileWriter) -> Node:
             writer.write(model, Place(None, ""))
             writer.finish()
         except Unholdable as error:
-            attribute = f"the attribute {printable(error.place.name)} of this {type(model).__name__}"
+            attribute = (
+                f"the attribute {printable(error.place.name)} of this {type(model).__name__}"
+            )
             raise NetspecError(f"cannot save {attribute}: {error}; {error.way_out}") from None
     own = writer.entries[""]
     if settings_of(model).items() <= arguments_of(model).items():  # which the spec has
@@ -93,7 +97,9 @@ def load_with_metadata(path: File, max_params: int) -> tuple[Any, dict[str, Any]
 def _read(path: File, max_params: int) -> tuple[File, dict[str, Any], container.Tensors]:
     record, tensors = container.read(file := to_file(path, "read"), max_params)
     if "spec" not in record:
-        raise container.load_error(file, "a checkpoint, not a saved model; use netspec.Checkpoints to restore it")
+        raise container.load_error(
+            file, "a checkpoint, not a saved model; use netspec.Checkpoints to restore it"
+        )
     return file, record, tensors
 
 
@@ -122,7 +128,9 @@ def _model(path: File, record: dict[str, Any], tensors: container.Tensors, max_p
 def _load(record: Node, tensors: container.Tensors, max_params: int) -> Any:
     with container.damage("its record"), registry.meaning(record.get("own_names", [])):
         entries = record.setdefault("models", {})
-        entries[""] = entries.get("", {}) | {key: record[key] for key in ("spec", "tuples") if key in record}
+        entries[""] = entries.get("", {}) | {
+            key: record[key] for key in ("spec", "tuples") if key in record
+        }
         reader = FileReader(record, tensors, max_params, in_place=False)
         model = reader.read({"kind": "model", "name": ""})
         reader.finish()

@@ -18,14 +18,20 @@ def to_file(file: Any, method: str) -> Any:
     if not hasattr(file, method):
         raise expected("a path or a binary file object", file)
     if isinstance(file, io.TextIOBase) or getattr(file, "encoding", None):
-        raise NetspecError(f"{name_of(file)} is open in text mode; open it with '{method[0]}b', or use io.BytesIO")
+        raise NetspecError(
+            f"{name_of(file)} is open in text mode; open it with '{method[0]}b', or use io.BytesIO"
+        )
     return file
 
 
 def name_of(file: Any) -> str:
     """What a message calls a path or a file object."""
     name = file if isinstance(file, str | os.PathLike) else getattr(file, "name", None)
-    return printable(os.fspath(name) if name and isinstance(name, str | os.PathLike) else f"<{type(file).__name__}>")
+    return printable(
+        os.fspath(name)
+        if name and isinstance(name, str | os.PathLike)
+        else f"<{type(file).__name__}>"
+    )
 
 
 def read_up_to(file: Any, size: int, start: bytes = b"") -> bytes:
@@ -51,4 +57,6 @@ def write_all(file: Any, data: bytes) -> None:
         if hasattr(file, "flush"):
             file.flush()
     except (ValueError, TypeError) as error:
-        raise NetspecError(f"{name_of(file)} is not open for writing bytes: {show(error)}") from error
+        raise NetspecError(
+            f"{name_of(file)} is not open for writing bytes: {show(error)}"
+        ) from error

@@ -65,7 +65,9 @@ class FileWriter:
         self._keeps_state = keeps_state
         self._keeps_episodes = keeps_episodes
         self._prefixes: dict[int, str] = {}
-        self._required: list[Any] = []  # the models that are held other than through a named resource
+        self._required: list[
+            Any
+        ] = []  # the models that are held other than through a named resource
         self._name_models(roots)
         self._made: dict[int, Any] = {
             id(value): [prefix, list(way)]
@@ -74,7 +76,9 @@ class FileWriter:
         }
         self._given = {key for model in self.models.values() for key in given_to(model)}
         self._written: dict[int, tuple[Any, Node]] = {}
-        self._holders: dict[int, tuple[Any, int]] = {}  # by a variable's id, its layer or module and its position
+        self._holders: dict[
+            int, tuple[Any, int]
+        ] = {}  # by a variable's id, its layer or module and its position
         self._left_out: dict[int, Any] = {}
         self._tasks: list[Callable[[], object]] = []
         self._shared = 0
@@ -82,9 +86,13 @@ class FileWriter:
     def _name_models(self, roots: Mapping[str, Any]) -> None:
         held = {name: models_in(root) for name, root in roots.items()}
         left_out = {name: _left_out_ways(models) for name, models in held.items()}
-        found = [(name, way, model) for name, models in held.items() for way, model in models.items()]
+        found = [
+            (name, way, model) for name, models in held.items() for way, model in models.items()
+        ]
         for name, way, model in sorted(found, key=lambda entry: len(entry[1])):
-            if not any(way[:length] in left_out[name] for length in range(len(way) + 1) if left_out[name]):
+            if not any(
+                way[:length] in left_out[name] for length in range(len(way) + 1) if left_out[name]
+            ):
                 self._required.append(model)
             if identity(model) not in self._prefixes:
                 path = (word(name) + "".join(way)) if name else text(way)
@@ -106,7 +114,10 @@ class FileWriter:
                 continue
             maker = self._made.get(id(model), [None])[0]
             if maker not in self.entries:
-                raise Unholdable(Place(model, prefix), "it is a model that only a function or another resource holds")
+                raise Unholdable(
+                    Place(model, prefix),
+                    "it is a model that only a function or another resource holds",
+                )
             self.entries[maker].setdefault("hidden", []).append(prefix)
             self._write_model(model, Place(model, prefix))
         for prefix, entry in list(self.entries.items()):
@@ -135,16 +146,29 @@ class FileWriter:
             there = place.at(".__closure__").at(f"[{index}]").at(".cell_contents")
             value = attributes_of(cell).get("cell_contents", function)
             has_changed = there.way in marks and marks[there.way] != mark_of(value)
-            if has_changed and id(value) not in self._written and (is_row(value) or is_row([value])):
+            if (
+                has_changed
+                and id(value) not in self._written
+                and (is_row(value) or is_row([value]))
+            ):
                 closure = {"made": [place.prefix, list(place.way)]}
-                yield {"kind": "cell", "like": closure, "index": index, "state": self.write(value, there)}
+                yield {
+                    "kind": "cell",
+                    "like": closure,
+                    "index": index,
+                    "state": self.write(value, there),
+                }
 
     # What the kinds call
 
     def write(self, value: Any, place: Place) -> Any:
         if len(place.way) > _MOST_LEVELS:
             raise Unholdable(place, f"it is nested deeper than {_MOST_LEVELS} levels")
-        if value is None or type(value) in (bool, int, str) or (type(value) is float and not math.isnan(value)):
+        if (
+            value is None
+            or type(value) in (bool, int, str)
+            or (type(value) is float and not math.isnan(value))
+        ):
             return value
         if id(value) in self._left_out:
             return {"kind": "resource"}
@@ -182,7 +206,9 @@ class FileWriter:
         if not holds_dtype(array.dtype):
             raise Unholdable(place, f"it is a tensor of {array.dtype}, which a file cannot hold")
         name = f"{place.name[:200]}#{len(self.tensors)}".encode(errors="backslashreplace").decode()
-        self.tensors[name] = np.asarray(array) if place.is_state else np.array(array)  # another thread may write
+        self.tensors[name] = (
+            np.asarray(array) if place.is_state else np.array(array)
+        )  # another thread may write
         return name
 
     def was_made(self, value: Any) -> bool:
@@ -195,11 +221,15 @@ class FileWriter:
         if id(value) in self._made:
             maker, way = self._made[id(value)]
             mark = origin(self.models[maker]).marks.get(tuple(way))
-            return mark is None or " of " not in mark.kind or is_model(value) or _is_like(mark, value)
+            return (
+                mark is None or " of " not in mark.kind or is_model(value) or _is_like(mark, value)
+            )
         if id(value) in self._given:
             return True
         if place.owner is None:  # the caller can pass one to `restore`, but hardly a list of them
-            return kind_of(value) is not KINDS["object"] or not any(x.startswith("[") for x in place.way)
+            return kind_of(value) is not KINDS["object"] or not any(
+                x.startswith("[") for x in place.way
+            )
         mark = origin(place.owner).marks.get(place.way)
         if mark is None or not _is_like(mark, value):
             return False
@@ -209,11 +239,16 @@ class FileWriter:
     def _require_vacant(self, place: Place, value: Any) -> None:
         """What the constructor leaves at a place cannot stand both for itself and for what took that place."""
         if id(made_by(place.owner).get(place.way)) in self._written:
-            raise Unholdable(place, f"it is a {type(value).__name__}, which only a constructor can make")
+            raise Unholdable(
+                place, f"it is a {type(value).__name__}, which only a constructor can make"
+            )
 
     def require_counterpart(self, value: Any, place: Place) -> None:
         if not self.has_counterpart(value, place):
-            raise Unholdable(place, f"it is a {type(value).__name__} unlike any that the constructor leaves there")
+            raise Unholdable(
+                place,
+                f"it is a {type(value).__name__} unlike any that the constructor leaves there",
+            )
 
     def made_like(self, value: Any) -> Node | None:
         kind = mark_of(value).kind
@@ -279,14 +314,23 @@ class FileWriter:
             entry["made"] = self._made[id(model)]
         if self._prefixes[identity(model)] == "":  # a saved file has this one's spec at its top
             return entry
-        entry |= {"class": type(model).__name__, "binding": fit.binding(model), "layout": fit.layout_of(model)}
-        if "made" in entry and tuple(entry["made"][1]) in origin(self.models[entry["made"][0]]).turns:
+        entry |= {
+            "class": type(model).__name__,
+            "binding": fit.binding(model),
+            "layout": fit.layout_of(model),
+        }
+        if (
+            "made" in entry
+            and tuple(entry["made"][1]) in origin(self.models[entry["made"][0]]).turns
+        ):
             return entry
         try:
             return entry | fit.exact_spec(model)
         except SpecError as error:
             if place.owner is not None and not self.has_counterpart(model, place):
-                raise Unholdable(place, f"no constructor made it, and no spec describes it ({error})") from None
+                raise Unholdable(
+                    place, f"no constructor made it, and no spec describes it ({error})"
+                ) from None
         return entry
 
     def _values(self, model: Any, place: Place) -> Node:
@@ -297,7 +341,9 @@ class FileWriter:
             self.tensors |= {place.prefix + name: view for name, view in views.items()}
             if not np.isfinite(values).all():
                 self.spoilt.append(place)
-        kept = {key: x for key, x in state.items() if self._keeps_episodes or key not in _EPISODE_STATE}
+        kept = {
+            key: x for key, x in state.items() if self._keeps_episodes or key not in _EPISODE_STATE
+        }
         is_blank = all(key == "random" and x is None for key, x in kept.items())
         if is_blank or not self._keeps_state:
             return {}
@@ -322,7 +368,9 @@ class FileWriter:
 
     def _own_state(self, model: Any) -> Any:
         """What a class's own `__getstate__` gives. Its named resources and netspec's notes in that are no data."""
-        resources = [x for name, x in own_attributes(model).items() if name in named_resources(model)]
+        resources = [
+            x for name, x in own_attributes(model).items() if name in named_resources(model)
+        ]
         self._left_out |= {id(value): value for value in (arguments_of(model), *resources)}
         return records.attributes_state(model)
 
@@ -340,6 +388,8 @@ def _is_like(mark: Mark, value: Any) -> bool:
 
 def _left_out_ways(models: Mapping[Way, Any]) -> set[Way]:
     """The ways to named resources, and into classes that say themselves what they store."""
-    named = {(*way, f"/{word(name)}") for way, model in models.items() for name in named_resources(model)}
+    named = {
+        (*way, f"/{word(name)}") for way, model in models.items() for name in named_resources(model)
+    }
     hooked = [(way, model) for way, model in models.items() if records.has_hooks(model)]
     return named | {(*way, label) for way, model in hooked for label in entries(model)}

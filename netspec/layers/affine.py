@@ -19,11 +19,15 @@ class AffineLayer(Layer):
 
     _output_is_new = True
 
-    def __init__(self, incoming: Incoming, *, weight_normalization: Flag = False, **options: Forwarded) -> None:
+    def __init__(
+        self, incoming: Incoming, *, weight_normalization: Flag = False, **options: Forwarded
+    ) -> None:
         super().__init__(incoming, **options)
         self.weight_normalization = weight_normalization
 
-    def _add_weights(self, shape: Shape, W: object, b: object, nonlinearity: object, unit_axis: int = -1) -> None:
+    def _add_weights(
+        self, shape: Shape, W: object, b: object, nonlinearity: object, unit_axis: int = -1
+    ) -> None:
         self._activate = activation(nonlinearity)
         self._fan_in_axes = tuple(axis for axis in range(-len(shape), 0) if axis != unit_axis)
         self.add_param("V" if self.weight_normalization else "W", shape, W)
@@ -51,7 +55,9 @@ def to_unit_scale(scale: float, layer: Layer, params: Params, x: Array) -> tuple
     """The `g` and `b` that give a weight-normalized layer's units this scale on `x`: to run it with, and to store."""
     if not isinstance(layer, AffineLayer) or not layer.weight_normalization:
         return {}, {}
-    y = layer._before_nonlinearity({"V": params["V"], "g": np.float32(1)}, x).reshape(-1, len(params["g"]))
+    y = layer._before_nonlinearity({"V": params["V"], "g": np.float32(1)}, x).reshape(
+        -1, len(params["g"])
+    )
     mean, std = y.mean(0, dtype=np.float64), y.std(0, dtype=np.float64)
     g = scale / np.where(std > 1e-6 * np.abs(mean) + 1e-20, std, 1)
     found = {"g": ops.cast(g), **({"b": ops.cast(-mean * g)} if "b" in params else {})}

@@ -34,7 +34,9 @@ class Param:
     def initialize(self, out: Array, rng: np.random.Generator) -> None:
         for block in np.split(out, self.blocks, -1) if self.blocks > 1 else [out]:
             own = isinstance(self.initializer, Initializer)
-            block[...] = self.initializer(block.shape, rng) if own else self.initializer(block.shape)
+            block[...] = (
+                self.initializer(block.shape, rng) if own else self.initializer(block.shape)
+            )
 
 
 class Layer(Description):
@@ -61,9 +63,13 @@ class Layer(Description):
     _statistics: tuple[str, ...] = ()  # the parameters that are measured on data, not learned
     _params_last = False  # an input's statistics follow all the weights in the flat vector
 
-    def __init__(self, incoming: Any, *, name: Name | None = None, tags: Tags | None = None) -> None:
+    def __init__(
+        self, incoming: Any, *, name: Name | None = None, tags: Tags | None = None
+    ) -> None:
         self.name = name
-        self.incoming: tuple[Layer, ...] = tuple(incoming) if isinstance(incoming, list | tuple) else (incoming,)
+        self.incoming: tuple[Layer, ...] = (
+            tuple(incoming) if isinstance(incoming, list | tuple) else (incoming,)
+        )
         if not all(isinstance(layer, Layer) for layer in self.incoming):
             raise self.error(f"expected layers as its incoming, found {show(incoming)}")
         self._tags = to_tags(tags) if tags else {}
@@ -74,10 +80,14 @@ class Layer(Description):
     def _constructed(self) -> None:
         row = getattr(self, "output_shape", (0,))
         if row[:1] != (None,) or len(row) > 16 or not 0 < math.prod(row[1:]) <= limits.ROW_SIZE:
-            raise self.error(f"expected an output_shape of (None, ...) within the limits on size, found {show(row)}")
+            raise self.error(
+                f"expected an output_shape of (None, ...) within the limits on size, found {show(row)}"
+            )
         super()._constructed()
 
-    def add_param(self, name: str, shape: Shape, initializer: Any, *, blocks: int = 1, **tags: bool) -> None:
+    def add_param(
+        self, name: str, shape: Shape, initializer: Any, *, blocks: int = 1, **tags: bool
+    ) -> None:
         """Declares a parameter. It is `trainable` and `regularizable` unless `tags` says otherwise."""
         if self._sealed or name in self._params:
             raise self.error(f"the parameter {name!r} must be added once, in the constructor")
@@ -85,12 +95,19 @@ class Layer(Description):
         if isinstance(initializer, ConstantInitializer) and initializer.value.ndim:
             blocks, given = 1, initializer.value.shape
             if not broadcasts_to(given, shape):
-                raise self.error(f"{name} has shape {shape}, but its initial value has shape {given}")
+                raise self.error(
+                    f"{name} has shape {shape}, but its initial value has shape {given}"
+                )
         # A layer's tags can freeze a weight, but not make a statistic trainable or a bias regularizable.
         merged = (
-            {"trainable": True, "regularizable": True} | tags | self._tags | {t: False for t in tags if not tags[t]}
+            {"trainable": True, "regularizable": True}
+            | tags
+            | self._tags
+            | {t: False for t in tags if not tags[t]}
         )
-        self._params[name] = Param(shape, initializer, frozenset(tag for tag, on in merged.items() if on), blocks)
+        self._params[name] = Param(
+            shape, initializer, frozenset(tag for tag, on in merged.items() if on), blocks
+        )
 
     def forward(self, params: Params, /, *inputs: Any, **unused: Any) -> Array:
         """The output, `[batch, ...]`, from this layer's parameters by name and the output of each incoming layer."""
@@ -112,7 +129,9 @@ class Layer(Description):
         """An axis of the input as a positive index. It may not be the batch axis."""
         rank = len(self.input_shape)
         if not 0 < abs(axis) < rank:
-            raise self.error(f"axis {axis} is not a feature axis of the input's shape, {self.input_shape}")
+            raise self.error(
+                f"axis {axis} is not a feature axis of the input's shape, {self.input_shape}"
+            )
         return axis % rank
 
     @property
@@ -125,11 +144,15 @@ class Layer(Description):
 
 
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
-    return len(shape) <= len(target) and all(n in (1, m) for n, m in zip(shape[::-1], target[::-1], strict=False))
+    return len(shape) <= len(target) and all(
+        n in (1, m) for n, m in zip(shape[::-1], target[::-1], strict=False)
+    )
 
 
 def type_name(cls: type) -> str:
-    return (registry.name_of(cls) or cls.__name__).strip("_").removesuffix("Layer").lower() or "layer"
+    return (registry.name_of(cls) or cls.__name__).strip("_").removesuffix(
+        "Layer"
+    ).lower() or "layer"
 
 
 def title(layer: Layer) -> str:
@@ -189,8 +212,12 @@ def checked_output(layer: Layer, y: Array) -> Array:
     """`y`, which a user's code made, if it has the shape that `layer` declares."""
     row = layer.output_shape[1:]
     found = tuple(y.shape)[len(y.shape) - len(row) :]
-    if len(y.shape) - len(row) not in (0, 1) or any(n not in (None, m) for n, m in zip(found, row, strict=True)):
-        raise layer.error(f"declares the output_shape {layer.output_shape}, but gave shape {tuple(y.shape)}")
+    if len(y.shape) - len(row) not in (0, 1) or any(
+        n not in (None, m) for n, m in zip(found, row, strict=True)
+    ):
+        raise layer.error(
+            f"declares the output_shape {layer.output_shape}, but gave shape {tuple(y.shape)}"
+        )
     return backend_of(y).ensure_shape(y, layer.output_shape) if None in found else y
 
 
@@ -205,7 +232,9 @@ def _to_one(value: Any) -> Layer:
 def _to_input_shape(value: Any) -> tuple[Any, ...]:
     items = to_list(value)
     if not items or not (means_none(items[0]) or items[0] in (-1, "-1")):
-        raise expected("a shape that starts with null (None) for the batch axis, such as [null, 17]", value)
+        raise expected(
+            "a shape that starts with null (None) for the batch axis, such as [null, 17]", value
+        )
     return (None, *map(SIZE.convert, items[1:]))
 
 

@@ -30,7 +30,9 @@ Pad = Annotated[str, PAD]
 
 def _image_shape(layer: Layer) -> tuple[int, ...]:
     if len(layer.input_shape) not in (3, 4):
-        raise layer.error(f"expected images, (None, height, width, channels), found {layer.input_shape}")
+        raise layer.error(
+            f"expected images, (None, height, width, channels), found {layer.input_shape}"
+        )
     return (*layer.input_shape, 1)[1:4]
 
 
@@ -39,11 +41,19 @@ def _as_images(x: Array) -> Array:
 
 
 def _output_shape(
-    layer: Layer, size: Sequence[int], stride: Sequence[int], pad: str, length: Callable[..., int] = windowed_length
+    layer: Layer,
+    size: Sequence[int],
+    stride: Sequence[int],
+    pad: str,
+    length: Callable[..., int] = windowed_length,
 ) -> tuple[Any, ...]:
-    lengths = [length(*axis, pad) for axis in zip(_image_shape(layer)[:2], size, stride, strict=True)]
+    lengths = [
+        length(*axis, pad) for axis in zip(_image_shape(layer)[:2], size, stride, strict=True)
+    ]
     if min(lengths) < 1:
-        raise layer.error(f"a window of {tuple(size)} does not fit in the input's shape, {layer.input_shape}")
+        raise layer.error(
+            f"a window of {tuple(size)} does not fit in the input's shape, {layer.input_shape}"
+        )
     return (None, *lengths)
 
 
@@ -67,11 +77,17 @@ class _Convolution(AffineLayer):
         self.stride, self.pad, channels = stride, pad, _image_shape(self)[2]
         length = transposed_length if self._transposed else windowed_length
         self.output_shape = (*_output_shape(self, filter_size, stride, pad, length), num_filters)
-        shape = (*filter_size, num_filters, channels) if self._transposed else (*filter_size, channels, num_filters)
+        shape = (
+            (*filter_size, num_filters, channels)
+            if self._transposed
+            else (*filter_size, channels, num_filters)
+        )
         self._add_weights(shape, W, b, nonlinearity, unit_axis=-2 if self._transposed else -1)
 
     def _linear(self, x: Array, W: Array, b: Array | None) -> Array:
-        y = (ops.conv2d_transpose if self._transposed else ops.conv2d)(_as_images(x), W, self.stride, self.pad)
+        y = (ops.conv2d_transpose if self._transposed else ops.conv2d)(
+            _as_images(x), W, self.stride, self.pad
+        )
         return y if b is None else y + b
 
 
@@ -106,12 +122,16 @@ class Conv1DLayer(AffineLayer):
     ) -> None:
         super().__init__(incoming, **options)
         if len(self.input_shape) not in (2, 3):
-            raise self.error(f"expected signals, (None, length, channels), found {self.input_shape}")
+            raise self.error(
+                f"expected signals, (None, length, channels), found {self.input_shape}"
+            )
         length, channels = (*self.input_shape, 1)[1:3]
         self.stride, self.pad = stride, pad
         self.output_shape = (None, windowed_length(length, filter_size, stride, pad), num_filters)
         if self.output_shape[1] < 1:
-            raise self.error(f"a window of {filter_size} does not fit in the input's shape, {self.input_shape}")
+            raise self.error(
+                f"a window of {filter_size} does not fit in the input's shape, {self.input_shape}"
+            )
         self._add_weights((filter_size, channels, num_filters), W, b, nonlinearity)
 
     def _linear(self, x: Array, W: Array, b: Array | None) -> Array:
@@ -159,15 +179,21 @@ class SpatialSoftmaxLayer(Layer):
     The output is x, y, x, y, ... for the channels in turn, with x along the width, and both in [-1, 1].
     """
 
-    def __init__(self, incoming: Incoming, temperature: Positive = 1.0, **options: Forwarded) -> None:
+    def __init__(
+        self, incoming: Incoming, temperature: Positive = 1.0, **options: Forwarded
+    ) -> None:
         super().__init__(incoming, **options)
         self.temperature, self.output_shape = temperature, (None, 2 * _image_shape(self)[2])
 
     def forward(self, params: Params, x: Array, /) -> Array:
         height, width, channels = _image_shape(self)
-        grid = np.stack(np.meshgrid(np.linspace(-1, 1, width), np.linspace(-1, 1, height)), -1).astype(np.float32)
+        grid = np.stack(
+            np.meshgrid(np.linspace(-1, 1, width), np.linspace(-1, 1, height)), -1
+        ).astype(np.float32)
         maps = ops.reshape(ops.transpose(_as_images(x), (0, 3, 1, 2)), (-1, height * width))
-        return ops.reshape(ops.dense(ops.softmax(maps / self.temperature), grid.reshape(-1, 2)), (-1, 2 * channels))
+        return ops.reshape(
+            ops.dense(ops.softmax(maps / self.temperature), grid.reshape(-1, 2)), (-1, 2 * channels)
+        )
 
 
 for _cls, _alias in [

@@ -40,7 +40,9 @@ class DenseLayer(AffineLayer):
         kept, joined = self.input_shape[:num_leading_axes], self.input_shape[num_leading_axes:]
         if num_leading_axes > 1:
             if not joined:
-                raise self.error(f"num_leading_axes, {num_leading_axes}, leaves no axis of the input, {kept}")
+                raise self.error(
+                    f"num_leading_axes, {num_leading_axes}, leaves no axis of the input, {kept}"
+                )
             self.broadcasts = False
         self.num_units, self.output_shape = num_units, (*kept, num_units)
         self._add_weights((math.prod(joined), num_units), W, b, nonlinearity)
@@ -49,17 +51,27 @@ class DenseLayer(AffineLayer):
         return ops.dense(ops.flatten(x, len(self.input_shape) + 1 - len(self.output_shape)), W, b)
 
     def _bound(self, params: Params, backend: Any) -> Callable[..., Array]:
-        if self.weight_normalization or len(self.input_shape) != 2 or type(self)._linear is not DenseLayer._linear:
+        if (
+            self.weight_normalization
+            or len(self.input_shape) != 2
+            or type(self)._linear is not DenseLayer._linear
+        ):
             return super()._bound(params, backend)
         dense, W, b, activate = backend.dense, params["W"], params.get("b"), self._activate
         if activate is ops.identity:
             return lambda x: dense(x, W, b)
-        activate = getattr(backend, activate.__name__, activate) if is_builtin(activate) else activate
+        activate = (
+            getattr(backend, activate.__name__, activate) if is_builtin(activate) else activate
+        )
         return lambda x: activate(dense(x, W, b))
 
 
 def is_affine(layer: Layer) -> bool:
-    return type(layer) is DenseLayer and layer._params.keys() == {"W", "b"} and len(layer.output_shape) == 2
+    return (
+        type(layer) is DenseLayer
+        and layer._params.keys() == {"W", "b"}
+        and len(layer.output_shape) == 2
+    )
 
 
 def is_linear(layer: Layer) -> bool:
@@ -71,7 +83,12 @@ class ParamLayer(Layer):
     """A learned vector that does not depend on the input, which gives only the number of rows."""
 
     def __init__(
-        self, incoming: Incoming, num_units: Size, param: Init = ZEROS, trainable: Flag = True, **options: Forwarded
+        self,
+        incoming: Incoming,
+        num_units: Size,
+        param: Init = ZEROS,
+        trainable: Flag = True,
+        **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
         self.num_units, self.output_shape = num_units, (None, num_units)
@@ -79,7 +96,9 @@ class ParamLayer(Layer):
         self.add_param("param", (num_units,), param, trainable=trainable)
 
     def forward(self, params: Params, x: Array, /) -> Array:
-        return ops.broadcast_rows(params["param"], x if self.broadcasts else ops.flatten(x, len(x.shape) - 1))
+        return ops.broadcast_rows(
+            params["param"], x if self.broadcasts else ops.flatten(x, len(x.shape) - 1)
+        )
 
 
 @register("nonlinearity")

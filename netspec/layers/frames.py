@@ -26,17 +26,24 @@ class FrameMaskLayer(Layer):
     """
 
     def __init__(
-        self, incoming: Incoming, frames: Annotated[Sequence[int], tuple_of(COUNT, 1)], **options: Forwarded
+        self,
+        incoming: Incoming,
+        frames: Annotated[Sequence[int], tuple_of(COUNT, 1)],
+        **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
         if self.input_shape[1:] != (len(frames),):
-            raise self.error(f"frames has {len(frames)} entries, but the input has shape {self.input_shape}")
+            raise self.error(
+                f"frames has {len(frames)} entries, but the input has shape {self.input_shape}"
+            )
         count = max(frames) + 1
         if count * len(frames) > _MOST_CELLS:
             raise self.error(f"{count} frames of {len(frames)} entries in all are too many")
         own = np.array(frames)[:, None]
         self._is_no_later = (own <= np.arange(count)).astype(np.float32)  # [entries, frames]
-        self._members = np.ascontiguousarray((own == np.arange(count)).T, np.float32)  # [frames, entries]
+        self._members = np.ascontiguousarray(
+            (own == np.arange(count)).T, np.float32
+        )  # [frames, entries]
         self._is_newest = (np.arange(count) == count - 1).astype(np.float32)
 
     def forward(self, params: Params, x: Array, /) -> Array:

@@ -120,7 +120,9 @@ for _alias in ("xavier_uniform", "glorot_uniform"):
 register(HeUniformInitializer, name="he_uniform")
 
 
-_DEFAULTS = {repr(x.to_spec()): x for x in (XAVIER, ORTHOGONAL, ZEROS)}  # every stored spec spells these out
+_DEFAULTS = {
+    repr(x.to_spec()): x for x in (XAVIER, ORTHOGONAL, ZEROS)
+}  # every stored spec spells these out
 _CONSTANTS = {"zeros": ZEROS, "ones": ONES}
 
 

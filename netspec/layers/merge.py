@@ -21,9 +21,14 @@ class _MergeLayer(Layer):
             raise self.error("needs at least one incoming layer")
 
     def _require_equal(self, what: str, but_axis: int | None = None) -> None:
-        shapes = {tuple(n for i, n in enumerate(layer.output_shape) if i != but_axis) for layer in self.incoming}
+        shapes = {
+            tuple(n for i, n in enumerate(layer.output_shape) if i != but_axis)
+            for layer in self.incoming
+        }
         if len(shapes) > 1 or len({len(layer.output_shape) for layer in self.incoming}) > 1:
-            found = " and ".join(f"{x.output_shape}{f' from {x.name!r}' if x.name else ''}" for x in self.incoming)
+            found = " and ".join(
+                f"{x.output_shape}{f' from {x.name!r}' if x.name else ''}" for x in self.incoming
+            )
             raise self.error(f"expected {what}, found {found}")
 
 
@@ -79,12 +84,17 @@ class DuelingLayer(_MergeLayer):
     """
 
     def __init__(
-        self, incoming: Sequence[Layer], mode: Annotated[str, DUELING_MODE] = "mean", **options: Forwarded
+        self,
+        incoming: Sequence[Layer],
+        mode: Annotated[str, DUELING_MODE] = "mean",
+        **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
         shapes = [layer.output_shape for layer in self.incoming]
         if len(shapes) != 2 or shapes[0] != (None, 1) or len(shapes[1]) != 2:
-            raise self.error(f"expected a value of shape (None, 1) and advantages of (None, n), found {shapes}")
+            raise self.error(
+                f"expected a value of shape (None, 1) and advantages of (None, n), found {shapes}"
+            )
         self.output_shape, self._mode = shapes[1], mode
 
     def forward(self, params: Params, value: Array, advantages: Array, /) -> Array:
@@ -94,5 +104,7 @@ class DuelingLayer(_MergeLayer):
 def dueled(value: Array, advantages: Array, mode: str, axis: int) -> Array:
     """The actions lie along `axis`."""
     if mode != "naive":
-        advantages = advantages - (ops.mean if mode == "mean" else ops.max)(advantages, axis, keepdims=True)
+        advantages = advantages - (ops.mean if mode == "mean" else ops.max)(
+            advantages, axis, keepdims=True
+        )
     return value + advantages

@@ -36,13 +36,19 @@ class GumbelSoftmaxLayer(Layer):
     broadcasts = True
 
     def __init__(
-        self, incoming: Incoming, temperature: Positive = 1.0, hard: Flag = False, **options: Forwarded
+        self,
+        incoming: Incoming,
+        temperature: Positive = 1.0,
+        hard: Flag = False,
+        **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
         self.temperature, self.hard = temperature, hard
 
     def forward(self, params: Params, x: Array, /) -> Array:
-        return ops.one_hot(ops.argmax(x), self.input_shape[-1]) + 0 * x  # the last term lets a NaN through
+        return (
+            ops.one_hot(ops.argmax(x), self.input_shape[-1]) + 0 * x
+        )  # the last term lets a NaN through
 
     def forward_training(self, params: Params, seed: Any, x: Array, /) -> Array:
         return ops.gumbel_softmax(x, self.temperature, seed, self.hard)
@@ -57,7 +63,9 @@ class SDEStdLayer(Layer):
 
     broadcasts = True
 
-    def __init__(self, incoming: Incoming, num_units: Size, log_std: Init = _NARROW, **options: Forwarded) -> None:
+    def __init__(
+        self, incoming: Incoming, num_units: Size, log_std: Init = _NARROW, **options: Forwarded
+    ) -> None:
         super().__init__(incoming, **options)
         self.output_shape = (None, num_units)
         self.add_param("log_std", (self.input_size, num_units), log_std, regularizable=False)

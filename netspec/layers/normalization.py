@@ -26,11 +26,20 @@ def layer_normalized(x: Array, epsilon: float = 1e-5) -> Array:
 
 class _Normalization(Layer):
     def __init__(
-        self, incoming: Incoming, epsilon: Positive, *, nonlinearity: Function | None = None, **options: Forwarded
+        self,
+        incoming: Incoming,
+        epsilon: Positive,
+        *,
+        nonlinearity: Function | None = None,
+        **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
         self.feature_axis(-1)
-        self.epsilon, self._activate, self.broadcasts = epsilon, activation(nonlinearity), len(self.input_shape) == 2
+        self.epsilon, self._activate, self.broadcasts = (
+            epsilon,
+            activation(nonlinearity),
+            len(self.input_shape) == 2,
+        )
         self.add_param("beta", self.input_shape[-1:], ZEROS, regularizable=False)
         self.add_param("gamma", self.input_shape[-1:], ONES, regularizable=False)
 
@@ -59,7 +68,9 @@ class BatchNormLayer(_Normalization):
 
     _statistics = ("mean", "variance")
 
-    def __init__(self, incoming: Incoming, epsilon: Positive = 1e-3, decay: Rate = 0.9, **options: Forwarded) -> None:
+    def __init__(
+        self, incoming: Incoming, epsilon: Positive = 1e-3, decay: Rate = 0.9, **options: Forwarded
+    ) -> None:
         super().__init__(incoming, epsilon, **options)
         self.decay = decay
         self.add_param("mean", self.input_shape[-1:], ZEROS, **STATISTIC)

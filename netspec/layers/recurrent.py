@@ -130,11 +130,17 @@ class LSTMLayer(_GatedCell):
         if self.use_peepholes:
             i, f, o = i + params["w_ci"] * c, f + params["w_cf"] * c, o + params["w_co"] * c
         c = ops.sigmoid(f + self.forget_bias) * c + ops.sigmoid(i) * self._activate(candidate)
-        shown = layer_normalized(c) * params["gain_c"] + params["b_c"] if self.layer_normalization else c
+        shown = (
+            layer_normalized(c) * params["gain_c"] + params["b_c"]
+            if self.layer_normalization
+            else c
+        )
         h = ops.sigmoid(o) * self._activate(shown)
         return h, {"h": h, "c": c}
 
 
 def cell_functions(cell: Cell, params: Params, backend: Any) -> list[Callable[..., Any]]:
     """Its `forward` and `step`, with its parameters."""
-    return [functools.partial(method_on(backend, cell, name), params) for name in ("forward", "step")]
+    return [
+        functools.partial(method_on(backend, cell, name), params) for name in ("forward", "step")
+    ]

@@ -24,14 +24,20 @@ class SetLayer(Layer):
         shapes = [layer.output_shape for layer in self.incoming]
         if len(shapes) not in (1, 2) or len(shapes[0]) != 3:
             found = " and ".join(map(str, shapes)) or "nothing"
-            raise self.error(f"expected a set, (None, entities, features), and at most a mask, found {found}")
+            raise self.error(
+                f"expected a set, (None, entities, features), and at most a mask, found {found}"
+            )
         if shapes[1:] and shapes[1] not in (wanted := shapes[0][:2], (*wanted, 1)):
-            raise self.error(f"expected a mask of shape {wanted}, an entry for each entity, found {shapes[1]}")
+            raise self.error(
+                f"expected a mask of shape {wanted}, an entry for each entity, found {shapes[1]}"
+            )
 
     def _present(self, mask: Array) -> Array:
         """The mask as booleans, `[batch, entities, 1]`."""
         if not backend_of(mask).holds(binary := (mask == 0) | (mask == 1)):
-            raise self.error(f"expected a mask of 0 and 1, which is not normalized, found {mask[~binary][0]:g}")
+            raise self.error(
+                f"expected a mask of 0 and 1, which is not normalized, found {mask[~binary][0]:g}"
+            )
         return (mask if len(mask.shape) == 3 else mask[..., None]) > 0
 
 
@@ -70,7 +76,9 @@ class AttentionLayer(SetLayer):
             ops.reshape(part, (-1, count, self.num_heads, size))
             for part in ops.split(ops.dense(x, params["W"], params["b"]), [width] * 3)
         )
-        scores = ops.matmul(ops.transpose(q * size**-0.5, (0, 2, 1, 3)), ops.transpose(k, (0, 2, 3, 1)))
+        scores = ops.matmul(
+            ops.transpose(q * size**-0.5, (0, 2, 1, 3)), ops.transpose(k, (0, 2, 3, 1))
+        )
         if mask is not None:
             scores = ops.where(ops.reshape(present, (-1, 1, 1, count)), scores, _NO_SCORE)
         heads = ops.matmul(ops.softmax(scores), ops.transpose(v, (0, 2, 1, 3)))
@@ -87,7 +95,10 @@ class ReduceLayer(SetLayer):
     """
 
     def __init__(
-        self, incoming: Layer | Sequence[Layer], mode: Annotated[str, REDUCE_MODE] = "mean", **options: Forwarded
+        self,
+        incoming: Layer | Sequence[Layer],
+        mode: Annotated[str, REDUCE_MODE] = "mean",
+        **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
         self.mode, self.output_shape = mode, (None, self.input_shape[2])

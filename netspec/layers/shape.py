@@ -9,7 +9,10 @@ from netspec.core.registry import register
 from netspec.layers.base import Incoming, Layer, Params
 from netspec.ops import Array
 
-_AXIS = Kind(lambda value: value if value == "x" else COUNT.convert(value), {"anyOf": [COUNT.schema, {"const": "x"}]})
+_AXIS = Kind(
+    lambda value: value if value == "x" else COUNT.convert(value),
+    {"anyOf": [COUNT.schema, {"const": "x"}]},
+)
 
 
 @register("reshape")
@@ -19,7 +22,10 @@ class ReshapeLayer(Layer):
     broadcasts = True
 
     def __init__(
-        self, incoming: Incoming, shape: Annotated[Any, tuple_of(optional(INTEGER), 1)], **options: Forwarded
+        self,
+        incoming: Incoming,
+        shape: Annotated[Any, tuple_of(optional(INTEGER), 1)],
+        **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
         row = shape[1:] if shape[0] is None else shape
@@ -28,11 +34,15 @@ class ReshapeLayer(Layer):
             raise self.error(f"expected positive lengths and at most one -1, found {shape}")
         row = [self.input_size // math.prod(known) if n == -1 else n for n in row]
         if math.prod(row) != self.input_size:
-            raise self.error(f"cannot give the input's shape, {self.input_shape}, the shape {shape}")
+            raise self.error(
+                f"cannot give the input's shape, {self.input_shape}, the shape {shape}"
+            )
         self.output_shape = (None, *row)
 
     def forward(self, params: Params, x: Array, /) -> Array:
-        return ops.reshape(x, ops.shape(x)[: len(x.shape) + 1 - len(self.input_shape)] + self.output_shape[1:])
+        return ops.reshape(
+            x, ops.shape(x)[: len(x.shape) + 1 - len(self.input_shape)] + self.output_shape[1:]
+        )
 
 
 @register("flatten")
@@ -47,11 +57,15 @@ class FlattenLayer(ReshapeLayer):
 class DimshuffleLayer(Layer):
     """Reorders axes. `pattern` lists the input's, 0 (the batch) first, with "x" for a new axis of length 1."""
 
-    def __init__(self, incoming: Incoming, pattern: Annotated[Any, tuple_of(_AXIS, 1)], **options: Forwarded) -> None:
+    def __init__(
+        self, incoming: Incoming, pattern: Annotated[Any, tuple_of(_AXIS, 1)], **options: Forwarded
+    ) -> None:
         super().__init__(incoming, **options)
         self._axes = [axis for axis in pattern if axis != "x"]
         if pattern[0] != 0 or sorted(self._axes) != list(range(len(self.input_shape))):
-            raise self.error(f"expected each axis of {self.input_shape} once, 0 first; found the pattern {pattern}")
+            raise self.error(
+                f"expected each axis of {self.input_shape} once, 0 first; found the pattern {pattern}"
+            )
         self.output_shape = tuple(1 if axis == "x" else self.input_shape[axis] for axis in pattern)
 
     def forward(self, params: Params, x: Array, /) -> Array:
@@ -77,7 +91,9 @@ class SliceLayer(Layer):
         index = self.feature_axis(axis)
         kept = range(self.input_shape[index])[start:stop:step]
         if not kept:
-            raise self.error(f"{start}:{stop} keeps nothing of axis {index} of the input's shape, {self.input_shape}")
+            raise self.error(
+                f"{start}:{stop} keeps nothing of axis {index} of the input's shape, {self.input_shape}"
+            )
         after = self.input_shape[index + 1 :]
         self.output_shape = (*self.input_shape[:index], len(kept), *after)
         self._index = (

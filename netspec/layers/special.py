@@ -24,7 +24,12 @@ class EmbeddingLayer(Layer):
     """Replaces each index, from 0 to `input_size - 1`, by a learned vector along a new last axis."""
 
     def __init__(
-        self, incoming: Incoming, input_size: Size, output_size: Size, W: Init = _SMALL, **options: Forwarded
+        self,
+        incoming: Incoming,
+        input_size: Size,
+        output_size: Size,
+        W: Init = _SMALL,
+        **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
         self.output_shape = (*self.input_shape, output_size)
@@ -32,7 +37,9 @@ class EmbeddingLayer(Layer):
 
     def forward(self, params: Params, x: Array, /) -> Array:
         count = params["W"].shape[0]
-        if not ops.is_numpy(x):  # a framework would round a fraction, but refuses an index that is out of range
+        if not ops.is_numpy(
+            x
+        ):  # a framework would round a fraction, but refuses an index that is out of range
             x = ops.where(x % 1 == 0, x, float(count))
         elif (wrong := ~((x >= 0) & (x < count) & (x == np.floor(x)))).any():
             raise self.error(f"expected integers from 0 to {count - 1}, found {x[wrong][0]:g}")
@@ -58,7 +65,9 @@ def _per_entry(layer: Layer, name: str, value: Any) -> Any:
     with np.errstate(over="ignore"):
         array, row = np.array(value, np.float32), layer.input_shape[1:]
     if not broadcasts_to(array.shape, row):
-        raise layer.error(f"{name} has shape {array.shape}, which does not broadcast to the input's rows, {row}")
+        raise layer.error(
+            f"{name} has shape {array.shape}, which does not broadcast to the input's rows, {row}"
+        )
     return array
 
 
@@ -79,7 +88,10 @@ class RescaleLayer(Layer):
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
-        self.scale, self.offset = _per_entry(self, "scale", scale), _per_entry(self, "offset", offset)
+        self.scale, self.offset = (
+            _per_entry(self, "scale", scale),
+            _per_entry(self, "offset", offset),
+        )
         self._has_arrays = isinstance(scale, list) or isinstance(offset, list)
 
     def forward(self, params: Params, x: Array, /) -> Array:
@@ -135,14 +147,21 @@ class OpLayer(Layer):
         self.output_shape = output_shape or self._probe()
 
     def _probe(self) -> tuple[Any, ...]:
-        if not self.incoming or sum(math.prod(x.output_shape[1:]) for x in self.incoming) > 1_000_000:
+        if (
+            not self.incoming
+            or sum(math.prod(x.output_shape[1:]) for x in self.incoming) > 1_000_000
+        ):
             raise self.error("needs an output_shape, since its inputs are too large to try")
         try:
             with np.errstate(all="ignore"):
-                shape = self._op(*(np.ones((3, *x.output_shape[1:]), np.float32) for x in self.incoming)).shape
+                shape = self._op(
+                    *(np.ones((3, *x.output_shape[1:]), np.float32) for x in self.incoming)
+                ).shape
         except Exception as error:
             shapes = " and ".join(str(x.output_shape) for x in self.incoming)
-            raise self.error(f"its op fails on inputs of shape {shapes}: {printable(str(error))[:300]}") from error
+            raise self.error(
+                f"its op fails on inputs of shape {shapes}: {printable(str(error))[:300]}"
+            ) from error
         if shape[:1] != (3,):
             raise self.error(f"its op must keep the batch axis, but gave shape {shape} for 3 rows")
         return (None, *shape[1:])

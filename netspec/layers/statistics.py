@@ -52,12 +52,18 @@ class Unstandardize(Standardize):
 
 def unstandardized(statistics: Params, outputs: Sequence[Array]) -> list[Array]:
     std = scale(statistics["std"])
-    return [outputs[0] * std + statistics["mean"], *(log_std + ops.log(std) for log_std in outputs[1:])]
+    return [
+        outputs[0] * std + statistics["mean"],
+        *(log_std + ops.log(std) for log_std in outputs[1:]),
+    ]
 
 
 def standardized(statistics: Params, outputs: Sequence[Array]) -> list[Array]:
     std = scale(statistics["std"])
-    return [(outputs[0] - statistics["mean"]) / std, *(log_std - ops.log(std) for log_std in outputs[1:])]
+    return [
+        (outputs[0] - statistics["mean"]) / std,
+        *(log_std - ops.log(std) for log_std in outputs[1:]),
+    ]
 
 
 class Clip(Layer):
@@ -96,5 +102,7 @@ def merged(old: Params, new: Params) -> dict[str, Array]:
     share = before / count[0]
     shift = old["mean"] - new["mean"]
     variance = np.square(new["std"])
-    variance += share * (np.square(old["std"], dtype=np.float64) - variance + (1 - share) * shift**2)
+    variance += share * (
+        np.square(old["std"], dtype=np.float64) - variance + (1 - share) * shift**2
+    )
     return {"mean": new["mean"] + share * shift, "std": np.sqrt(variance), "count": count}

@@ -30,12 +30,22 @@ class LogStd(Layer):
     broadcasts = _output_is_new = True
 
     def __init__(
-        self, incoming: Layer, min_std: float | None, softplus: bool, max_std: float | None = None, **options: Forwarded
+        self,
+        incoming: Layer,
+        min_std: float | None,
+        softplus: bool,
+        max_std: float | None = None,
+        **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
         # Below 1e-30, softplus would underflow and its logarithm be infinite.
-        self._floor, self._softplus = np.array(std_to_raw(min_std or 1e-30, softplus), np.float32), softplus
-        self._ceiling = None if max_std is None else np.array(std_to_raw(max_std, softplus), np.float32)
+        self._floor, self._softplus = (
+            np.array(std_to_raw(min_std or 1e-30, softplus), np.float32),
+            softplus,
+        )
+        self._ceiling = (
+            None if max_std is None else np.array(std_to_raw(max_std, softplus), np.float32)
+        )
 
     def forward(self, params: Params, x: Array, /) -> Array:
         raw = ops.maximum(x, self._floor)
@@ -71,7 +81,9 @@ def raw_std(
     if shared:
         layer = wiring.linear(last_hidden(mean), size, "output_std", b=initial)
     elif adaptive is not None:
-        layer = wiring.attach("std_network", wiring.stack(MLP, size, **adaptive, output_b_init=initial), features)
+        layer = wiring.attach(
+            "std_network", wiring.stack(MLP, size, **adaptive, output_b_init=initial), features
+        )
     else:
         layer = ParamLayer(features, size, initial, trainable=learn, name=name)
     wiring.std_layers.append(layer)

@@ -40,7 +40,9 @@ class Mask:
 
     def __init__(self, env_spec: Any, key: str) -> None:
         self.key, self.place = key, slices_of(env_spec.observation_space)[key]
-        self._parts: list[tuple[Space, slice | None]] = []  # of the action, each with its place if it has choices
+        self._parts: list[
+            tuple[Space, slice | None]
+        ] = []  # of the action, each with its place if it has choices
         start = self.place.start
         for part in array_parts(env_spec.action_space).values():
             chosen = isinstance(part, Discrete | MultiDiscrete | MultiBinary)
@@ -55,17 +57,24 @@ class Mask:
 
         self._match_keys(env_spec.observation_space[key], list(array_parts(env_spec.action_space)))
         # Each of these needs a legal value. A bit may always be 0, so it is not among them.
-        self._choices = [(place, counts) for part, place in self._parts if (counts := choice_counts(part))]
+        self._choices = [
+            (place, counts) for part, place in self._parts if (counts := choice_counts(part))
+        ]
 
     def _match_keys(self, space: Space, paths: list[tuple[Any, ...]]) -> None:
         """A mask that has the action's own keys goes by those, in whatever order."""
-        found = {i: _place_of(space, path, self.place) for i, path in enumerate(paths) if self._parts[i][1]}
+        found = {
+            i: _place_of(space, path, self.place)
+            for i, path in enumerate(paths)
+            if self._parts[i][1]
+        }
         if not all(found.values()):
             return
         for i, place in found.items():
             if place and place.stop - place.start != (part := self._parts[i][0]).flat_dim:
                 raise SpecError(
-                    f"its part {show(paths[i])} has not one entry for each choice of {part!r}", ("action_mask",)
+                    f"its part {show(paths[i])} has not one entry for each choice of {part!r}",
+                    ("action_mask",),
                 )
             self._parts[i] = self._parts[i][0], place
 
@@ -83,19 +92,25 @@ class Mask:
         for place, counts in self._choices:
             for piece in ops.split(flat[..., place], counts):
                 if not backend_of(flat).holds(ops.max(piece, -1) != 0):
-                    raise NetspecError(f"cannot act, because the mask {show(self.key)} leaves no legal choice")
+                    raise NetspecError(
+                        f"cannot act, because the mask {show(self.key)} leaves no legal choice"
+                    )
 
     def for_choosing(self, values: Array, flat: Array) -> Array:
         """A critic's values, to be compared: whatever they are, no legal one is as low as an illegal one."""
         mask = flat[..., self.place]
-        return ops.where(mask >= ops.max(mask, -1, True), ops.maximum(values, _LOWEST), np.float32(-np.inf))
+        return ops.where(
+            mask >= ops.max(mask, -1, True), ops.maximum(values, _LOWEST), np.float32(-np.inf)
+        )
 
     def draw(self, space: Space, flat: Array, rng: np.random.Generator) -> Any:
         """A uniformly random legal element of `space`, for one flattened observation."""
         action, start = space.flatten(space.sample(rng)), 0
         for part, place in self._parts:
             if place:
-                action[start : start + part.flat_dim] = (1 - rng.random(part.flat_dim)) * flat[place]
+                action[start : start + part.flat_dim] = (1 - rng.random(part.flat_dim)) * flat[
+                    place
+                ]
             start += part.flat_dim
         return space.unflatten(action)
 
@@ -110,7 +125,9 @@ class _Masked(Layer):
 
     broadcasts = _output_is_new = passes_infinity = True
 
-    def __init__(self, values: Layer, observation: Layer, key: str, place: slice, counts: list[int]) -> None:
+    def __init__(
+        self, values: Layer, observation: Layer, key: str, place: slice, counts: list[int]
+    ) -> None:
         super().__init__([values, observation])
         self._key, self._place, self._counts = key, place, counts
 
@@ -124,12 +141,21 @@ class _Masked(Layer):
     def forward(self, params: Params, values: Array, flat: Array, /) -> Array:
         mask = flat[..., self._place]
         if not backend_of(mask).holds(binary := (mask == 0) | (mask == 1)):
-            raise NetspecError(f"the mask {show(self._key)} must hold only 0 and 1, found {mask[~binary][0]:g}")
+            raise NetspecError(
+                f"the mask {show(self._key)} must hold only 0 and 1, found {mask[~binary][0]:g}"
+            )
         legal = self._legal(mask)
         legal = legal[..., None] if len(self.output_shape) > 2 else legal
-        if type(values) is np.ndarray is type(legal) and np.vdot(values, values) < (RULED_OUT / 2) ** 2:
+        if (
+            type(values) is np.ndarray is type(legal)
+            and np.vdot(values, values) < (RULED_OUT / 2) ** 2
+        ):
             return np.where(legal, values, np.float32(RULED_OUT))  # spares acting the rest
         axes = tuple(range(1 - len(self.output_shape), 0))
         values = ops.maximum(values, _LOWEST)
-        lowest = ops.stop_gradient(ops.min(ops.where(legal, values, np.float32(0)), axes, keepdims=True))
-        return ops.where(legal, values, ops.minimum(lowest * float(_FURTHER), np.float32(RULED_OUT)))
+        lowest = ops.stop_gradient(
+            ops.min(ops.where(legal, values, np.float32(0)), axes, keepdims=True)
+        )
+        return ops.where(
+            legal, values, ops.minimum(lowest * float(_FURTHER), np.float32(RULED_OUT))
+        )

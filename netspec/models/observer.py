@@ -48,7 +48,11 @@ class Observer(LayersPowered, Serializable):
         self.env_spec: EnvSpec = wiring.env_spec
         self.observation_space: Any = wiring.env_spec.observation_space
         self.action_space: Any = env_spec.action_space
-        self.name, self._l_observation, self._l_normalizer = wiring.name, wiring.observation, wiring.normalizer
+        self.name, self._l_observation, self._l_normalizer = (
+            wiring.name,
+            wiring.observation,
+            wiring.normalizer,
+        )
 
     def _features(self) -> Layer:
         """The trunk's output, or else the flat observation. A constructor asks for it once."""
@@ -69,7 +73,9 @@ class Observer(LayersPowered, Serializable):
     def _finish(self, outputs: Sequence[Layer]) -> None:
         self._power(*self._wiring.finish(outputs))
         self._wiring.feature_network = None
-        if self._l_normalizer not in self._graph.names:  # an embedding takes its indices as they are
+        if (
+            self._l_normalizer not in self._graph.names
+        ):  # an embedding takes its indices as they are
             self._l_normalizer = None
 
     def _signatures(self) -> dict[str, Signature]:
@@ -96,14 +102,18 @@ class Observer(LayersPowered, Serializable):
         observations of all.
         """
         if self._wiring.normalizer is None:
-            raise NetspecError("this model has no normalizer; build it with normalize_observations=True")
+            raise NetspecError(
+                "this model has no normalizer; build it with normalize_observations=True"
+            )
         ranks = Ranks(comm)
         with ranks.together():
             found = ranks.gather(self._statistics_of(observations))
         if self._l_normalizer is None or not any(found):
             return
         own = running_statistics(self, self._l_normalizer)
-        if ranks.several and ranks.differing({key: np.asarray(value, np.float32) for key, value in own.items()}):
+        if ranks.several and ranks.differing(
+            {key: np.asarray(value, np.float32) for key, value in own.items()}
+        ):
             raise NetspecError(
                 "the ranks' statistics differ already; pass comm= to every update_normalizer, or "
                 "give all ranks the first one's values with update_opt(..., comm=comm)"
@@ -120,12 +130,16 @@ class Observer(LayersPowered, Serializable):
             rows = np.delete(rows, self._wiring.mask.place, 1)
             exact = np.delete(exact, self._wiring.mask.place, 1)
         if not np.isfinite(rows).all():
-            raise NetspecError(f"the observations hold {non_finite_word(rows)}; the statistics are unchanged")
+            raise NetspecError(
+                f"the observations hold {non_finite_word(rows)}; the statistics are unchanged"
+            )
         if self._l_normalizer is None or not len(rows):
             return None
         known = running_statistics(self, self._l_normalizer)
         is_wide = exact.dtype != np.float32
-        if is_wide and known["count"] > 0 and self._last_reading is not None:  # they may come one at a time
+        if (
+            is_wide and known["count"] > 0 and self._last_reading is not None
+        ):  # they may come one at a time
             exact = np.concatenate([self._last_reading, exact])
         require_float32_resolves(exact, "the observations", known["std"] * (known["count"] > 0))
         self._last_reading = exact[-1:].copy() if is_wide else None
@@ -146,7 +160,11 @@ class Observer(LayersPowered, Serializable):
             env_spec = EnvSpec.convert(overrides["env_spec"])
         observed = in_order_of(self.observation_space, env_spec.observation_space)
         changed = observed != env_spec.observation_space
-        return overrides | {"env_spec": EnvSpec(observed, env_spec.action_space)} if changed else overrides
+        return (
+            overrides | {"env_spec": EnvSpec(observed, env_spec.action_space)}
+            if changed
+            else overrides
+        )
 
     @functools.cached_property
     def _meanings(self) -> Meanings:
@@ -175,7 +193,9 @@ class Observer(LayersPowered, Serializable):
             except NetspecError:
                 flat = np.empty(0, np.float32)
             flat = self._flat_input(flat)
-            if flat.shape[-1:] != (space.flat_dim,) or (flat.ndim < 2 and not isinstance(space, Box)):
+            if flat.shape[-1:] != (space.flat_dim,) or (
+                flat.ndim < 2 and not isinstance(space, Box)
+            ):
                 raise NetspecError(f"bad observations: {error}") from None
             return flat
 
@@ -183,18 +203,34 @@ class Observer(LayersPowered, Serializable):
         """Flattened observations, in any framework; a Box's may also come in their own shape."""
         shape = self.observation_space.shape if isinstance(self.observation_space, Box) else (0,)
         found = tuple(getattr(observations, "shape", ()))
-        in_own_shape = len(found) > len(shape) + self.recurrent and found[len(found) - len(shape) :] == shape
-        return ops.flatten(observations, len(shape)) if in_own_shape and len(shape) > 1 else observations
+        in_own_shape = (
+            len(found) > len(shape) + self.recurrent and found[len(found) - len(shape) :] == shape
+        )
+        return (
+            ops.flatten(observations, len(shape))
+            if in_own_shape and len(shape) > 1
+            else observations
+        )
 
     def _feeds(self, inputs: Any) -> dict[Layer, Any]:
         feeds = super()._feeds(inputs)
         if self._l_observation in feeds:
-            feeds[self._l_observation] = as_flattened_by(self.observation_space, feeds[self._l_observation])
+            feeds[self._l_observation] = as_flattened_by(
+                self.observation_space, feeds[self._l_observation]
+            )
         return feeds
 
     def _data_feeds(self, inputs: Any, backend: Any) -> dict[Layer, Any]:
-        observations = inputs["observations"] if isinstance(inputs, Mapping) and "observations" in inputs else inputs
-        return {self._l_observation: (self._flat_observations if backend is NUMPY else self._flat_input)(observations)}
+        observations = (
+            inputs["observations"]
+            if isinstance(inputs, Mapping) and "observations" in inputs
+            else inputs
+        )
+        return {
+            self._l_observation: (
+                self._flat_observations if backend is NUMPY else self._flat_input
+            )(observations)
+        }
 
 
 def _unrounded_rows(space: Space, observations: Any, rows: Floats) -> NDArray[Any]:
@@ -233,10 +269,18 @@ def running_statistics(model: Observer, layer: Layer) -> Params:
     graph, storage = graph_of(model), storage_of(model)
     stored = graph.params_of(layer, storage.layout.views(storage.read()))
     precise = model._precise.get(graph.names[layer], stored)
-    return precise if all(np.array_equal(np.float32(precise[key]), stored[key]) for key in stored) else stored
+    return (
+        precise
+        if all(np.array_equal(np.float32(precise[key]), stored[key]) for key in stored)
+        else stored
+    )
 
 
-def set_running_statistics(model: Observer, layer: Layer, statistics: Params, others: Params) -> None:
+def set_running_statistics(
+    model: Observer, layer: Layer, statistics: Params, others: Params
+) -> None:
     with held([model]):
-        model.set_param_dict({**others, **graph_of(model).full_names(layer, statistics)}, strict=False)
+        model.set_param_dict(
+            {**others, **graph_of(model).full_names(layer, statistics)}, strict=False
+        )
         model._precise = {**model._precise, graph_of(model).names[layer]: statistics}

@@ -55,14 +55,21 @@ class Observing(Wiring):
         if space is not self.env_spec.observation_space:
             self.env_spec = EnvSpec(space, self.env_spec.action_space)
         if self.observation_epsilon and not self.normalize_observations:
-            raise SpecError("has no effect unless normalize_observations is set too", ("observation_epsilon",))
+            raise SpecError(
+                "has no effect unless normalize_observations is set too", ("observation_epsilon",)
+            )
         self.observation = InputLayer((None, space.flat_dim), "observations")
         self.inputs: list[Layer] = [self.observation]
-        self.handed_out, self.mask = False, None if self.action_mask is None else Mask(self.env_spec, self.action_mask)
+        self.handed_out, self.mask = (
+            False,
+            None if self.action_mask is None else Mask(self.env_spec, self.action_mask),
+        )
         self.seen, self._unscaled = self._without_mask(space)
         self.normalizer = None
         if self.normalize_observations:
-            self.normalizer = Standardize(self._unscaled, epsilon=self.observation_epsilon, name="normalizer")
+            self.normalizer = Standardize(
+                self._unscaled, epsilon=self.observation_epsilon, name="normalizer"
+            )
         self.scaled: Layer = self.normalizer or self._unscaled
         if self.observation_clip is not None:
             self.scaled = Clip(self.scaled, self.observation_clip)
@@ -87,19 +94,35 @@ class Observing(Wiring):
         return self.through_trunk(self.scaled)
 
     def through_trunk(self, layer: Layer) -> Layer:
-        return self.attach_to("feature_network", self.feature_network, layer) if self.feature_network else self.scaled
+        return (
+            self.attach_to("feature_network", self.feature_network, layer)
+            if self.feature_network
+            else self.scaled
+        )
 
     def with_previous_action(self) -> Layer:
         """`features`, joined with the previous action; or the trunk's output for both, if it is as wide as both."""
-        self.inputs.append(action := InputLayer((None, self.env_spec.action_space.flat_dim), "prev_action"))
+        self.inputs.append(
+            action := InputLayer((None, self.env_spec.action_space.flat_dim), "prev_action")
+        )
         both, trunk = ConcatLayer([self.scaled, action]), self.feature_network
         shapes = [node["shape"] for node in blueprint_of(trunk).inputs] if trunk else []
-        if trunk and len(shapes) == 1 and shapes[0] and math.prod(shapes[0][1:]) == both.output_shape[1]:
+        if (
+            trunk
+            and len(shapes) == 1
+            and shapes[0]
+            and math.prod(shapes[0][1:]) == both.output_shape[1]
+        ):
             return self.through_trunk(both)
         return ConcatLayer([as_vector(self.features), action])
 
     def attach_to(
-        self, role: str, network: Network, features: Layer, size: int | None = None, link: object = None
+        self,
+        role: str,
+        network: Network,
+        features: Layer,
+        size: int | None = None,
+        link: object = None,
     ) -> Layer:
         return self.attach(role, network, self._source_for(network, features), size, link)
 
@@ -109,7 +132,9 @@ class Observing(Wiring):
             return features
         space = whole = self.seen
         parts = space.spaces if isinstance(space, Dict) else {}
-        if len(parts) == 1 and (self.mask or self.observation_keys):  # such as the one image that is left
+        if len(parts) == 1 and (
+            self.mask or self.observation_keys
+        ):  # such as the one image that is left
             [whole] = parts.values()
 
         def source(node: Node) -> Layer:
@@ -124,11 +149,21 @@ class Observing(Wiring):
                     f"each of several inputs needs a key of a Dict observation: {unknown('key', name, parts)}"
                 )
             own = parts[name] if is_part else whole
-            readers = [other["type"] for other in blueprint_of(network).nodes if name in other.get("incoming", ())]
+            readers = [
+                other["type"]
+                for other in blueprint_of(network).nodes
+                if name in other.get("incoming", ())
+            ]
             # An embedding takes indices, neither normalized nor one-hot. Nor is a set's mask normalized.
-            as_indices = all(issubclass(reader, EmbeddingLayer) for reader in readers) and bool(readers)
+            as_indices = all(issubclass(reader, EmbeddingLayer) for reader in readers) and bool(
+                readers
+            )
             sets = (x for x in blueprint_of(network).nodes if issubclass(x["type"], SetLayer))
-            layer = self._unscaled if as_indices or any(name in x["incoming"][1:] for x in sets) else features
+            layer = (
+                self._unscaled
+                if as_indices or any(name in x["incoming"][1:] for x in sets)
+                else features
+            )
             if is_part:
                 layer = SliceLayer(layer, slices_of(space)[name].start, slices_of(space)[name].stop)
             if as_indices and isinstance(own, Discrete | MultiDiscrete):

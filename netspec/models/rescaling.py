@@ -19,10 +19,17 @@ from netspec.layers.statistics import scale, standardized, unstandardized
 def move_input_statistics(graph: Graph, values: Params, layer: Layer, new: Params) -> None:
     """Gives a `Standardize` layer new statistics, and makes up for that in the dense layers that it feeds."""
     old = _exchange(graph.params_of(layer, values), new)
-    readers = [other for other in graph.layers if layer in other.incoming and not isinstance(other, ParamLayer)]
+    readers = [
+        other
+        for other in graph.layers
+        if layer in other.incoming and not isinstance(other, ParamLayer)
+    ]
     if all(map(is_affine, readers)):
         stored = _wide(graph.params_of(layer, values))
-        ratio, shift = scale(stored["std"]) / scale(old["std"]), standardized(old, [stored["mean"]])[0]
+        ratio, shift = (
+            scale(stored["std"]) / scale(old["std"]),
+            standardized(old, [stored["mean"]])[0],
+        )
         for reader in readers:
             own = graph.params_of(reader, values)
             own["b"][...] += shift.ravel() @ own["W"]
@@ -30,7 +37,12 @@ def move_input_statistics(graph: Graph, values: Params, layer: Layer, new: Param
 
 
 def move_output_statistics(
-    graph: Graph, values: Params, layer: Layer, new: Params, raw: Sequence[Layer], scaled: Sequence[Layer] = ()
+    graph: Graph,
+    values: Params,
+    layer: Layer,
+    new: Params,
+    raw: Sequence[Layer],
+    scaled: Sequence[Layer] = (),
 ) -> None:
     """Gives an `Unstandardize` layer new statistics, and makes up for that in `raw`: the mean, and any log std.
 
@@ -38,12 +50,19 @@ def move_output_statistics(
     """
     old = _exchange(graph.params_of(layer, values), new)
     if all(isinstance(x, ParamLayer) or (is_affine(x) and is_linear(x)) for x in raw):
-        stored, own = _wide(graph.params_of(layer, values)), [graph.params_of(x, values) for x in raw]
+        stored, own = (
+            _wide(graph.params_of(layer, values)),
+            [graph.params_of(x, values) for x in raw],
+        )
         offsets = [params["b" if "b" in params else "param"] for params in own]
-        for offset, moved in zip(offsets, standardized(stored, unstandardized(old, offsets)), strict=True):
+        for offset, moved in zip(
+            offsets, standardized(stored, unstandardized(old, offsets)), strict=True
+        ):
             offset[...] = moved
         weights = [own[0]["W"]] if "W" in own[0] else []
-        for array in weights + [array for x in scaled for array in graph.params_of(x, values).values()]:
+        for array in weights + [
+            array for x in scaled for array in graph.params_of(x, values).values()
+        ]:
             array *= scale(old["std"]) / scale(stored["std"])
 
 

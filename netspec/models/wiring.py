@@ -49,14 +49,23 @@ class Wiring:
 
     def stack(self, kind: Callable[..., Network], size: int, **options: Any) -> Network:
         """The description of one of the usual networks, with the model's initializers."""
-        self._made.append(kind(size, **({name: getattr(self, name) for name in INITIALIZERS} | options)))
+        self._made.append(
+            kind(size, **({name: getattr(self, name) for name in INITIALIZERS} | options))
+        )
         return self._made[-1]
 
     def linear(self, incoming: Layer, size: int, name: str, **options: Any) -> Layer:
         """An output layer."""
-        return DenseLayer(incoming, size, name=name, **({"W": self.output_W_init, "b": self.output_b_init} | options))
+        return DenseLayer(
+            incoming,
+            size,
+            name=name,
+            **({"W": self.output_W_init, "b": self.output_b_init} | options),
+        )
 
-    def attach(self, role: str, network: Network, source: Source, size: int | None = None, link: Any = None) -> Layer:
+    def attach(
+        self, role: str, network: Network, source: Source, size: int | None = None, link: Any = None
+    ) -> Layer:
         """Wires a copy of `network`, the argument called `role`, to `source`, and gives its output.
 
         `size` is the width that the output must have. A final nonlinearity that is `link`, such as the
@@ -65,20 +74,28 @@ class Wiring:
         blueprint, prefix = blueprint_of(network), f"{network.name or role}/"
         with at() if network in self._made else at(role):
             if len(blueprint.outputs) != 1:
-                raise SpecError(f"expected one output, found {list(blueprint.outputs)}", ("outputs",))
+                raise SpecError(
+                    f"expected one output, found {list(blueprint.outputs)}", ("outputs",)
+                )
             if isinstance(source, Layer) and len(blueprint.inputs) != 1:
-                raise SpecError(f"expected one input, found {[node['name'] for node in blueprint.inputs]}")
+                raise SpecError(
+                    f"expected one input, found {[node['name'] for node in blueprint.inputs]}"
+                )
             last = blueprint.node(blueprint.outputs[0])
             override = {"nonlinearity": None} if link and last.get("nonlinearity") is link else {}
             feed = source if callable(source) else lambda node: in_shape(source, node)
             layers = blueprint.wire(prefix, feed, **override)
             output = layers[last["name"]]
             if size is not None and output.output_shape != (None, size):
-                raise SpecError(f"expected an output of shape {(None, size)}, found {output.output_shape}")
+                raise SpecError(
+                    f"expected an output of shape {(None, size)}, found {output.output_shape}"
+                )
         own = {name: layer for name, layer in layers.items() if "incoming" in blueprint.node(name)}
         values, seed = given_by(network)
         if values is not None:
-            self._given[role] = {f"{prefix}{name}/{key}": x for name in own for key, x in values[name].items()}
+            self._given[role] = {
+                f"{prefix}{name}/{key}": x for name in own for key, x in values[name].items()
+            }
         elif seed is not None:
             self._own_seeds |= dict.fromkeys(own.values(), seed)
         return output
@@ -86,7 +103,9 @@ class Wiring:
     def finish(self, outputs: Sequence[Layer]) -> tuple[Any, ...]:
         """Hands the graph over, as the arguments of `LayersPowered._power`."""
         if self._finished:
-            raise NetspecError("this model's graph is complete already; a constructor hands it over once")
+            raise NetspecError(
+                "this model's graph is complete already; a constructor hands it over once"
+            )
         given, self._given, self._made, self._finished = self._given, {}, [], True
         return outputs, self.seed, self._own_seeds, given, self.param_tags
 
@@ -96,7 +115,9 @@ def in_shape(source: Layer, node: Node, natural: tuple[int, ...] | None = None) 
     found = source.output_shape[1:]
     wanted = node["shape"][1:] if node["shape"] else found if natural is None else natural
     if math.prod(wanted) != math.prod(found):
-        raise SpecError(f"the input {node['name']!r} declares rows of shape {wanted}, but is fed {natural or found}")
+        raise SpecError(
+            f"the input {node['name']!r} declares rows of shape {wanted}, but is fed {natural or found}"
+        )
     return source if wanted == found or not wanted else ReshapeLayer(source, wanted)
 
 
@@ -107,6 +128,10 @@ def as_vector(layer: Layer) -> Layer:
 def last_hidden(output: Layer) -> Layer:
     """What feeds the dense layer that makes `output`; `output` itself if no single one does."""
     layer = output
-    while not isinstance(layer, DenseLayer) and len(layer.incoming) == 1 and layer.input_shape == layer.output_shape:
+    while (
+        not isinstance(layer, DenseLayer)
+        and len(layer.incoming) == 1
+        and layer.input_shape == layer.output_shape
+    ):
         layer = layer.incoming[0]
     return layer.incoming[0] if isinstance(layer, DenseLayer) else output

@@ -31,8 +31,12 @@ class Blueprint:
         block_outputs: The name of the layer that gives each block's output.
     """
 
-    def __init__(self, layers: Sequence[Any], outputs: Sequence[Any] | None, read: Any = None) -> None:
-        self.field: FieldPath | None = ("layers",)  # where the list stands in the user's spec, if it does
+    def __init__(
+        self, layers: Sequence[Any], outputs: Sequence[Any] | None, read: Any = None
+    ) -> None:
+        self.field: FieldPath | None = (
+            "layers",
+        )  # where the list stands in the user's spec, if it does
         self.nodes: list[Node] = []
         self.block_outputs: dict[str, str] = {}
         self._index: dict[str, int] = {}
@@ -46,7 +50,9 @@ class Blueprint:
             positions = list(range(len(written)))
             if all(node["type"] is not InputLayer for node in written):
                 taken = any(node["name"] == "input" for node in written)
-                written.insert(0, {"type": InputLayer, "name": None if taken else "input", "shape": None})
+                written.insert(
+                    0, {"type": InputLayer, "name": None if taken else "input", "shape": None}
+                )
                 positions.insert(0, 0)
             connect(written, positions)
             names = {node["name"]: node["name"] for node in written}
@@ -56,7 +62,9 @@ class Blueprint:
             if "incoming" in node:
                 node["incoming"] = list(map(self.resolved, node["incoming"]))
         with at("outputs"):
-            self.written_outputs = each(lambda name: _known(name, names), outputs or [written[-1]["name"]])
+            self.written_outputs = each(
+                lambda name: _known(name, names), outputs or [written[-1]["name"]]
+            )
         self.outputs = tuple(map(self.resolved, self.written_outputs))
         self._order = self._sorted()
         self.inputs = [node for node in self.nodes if node["type"] is InputLayer]
@@ -71,7 +79,9 @@ class Blueprint:
                 node["incoming"] = [names[source] for source in layer.incoming]
         return Blueprint(nodes, [names[layer] for layer in outputs])
 
-    def _add(self, node: Node, path: FieldPath, scope: ChainMap[str, str], tags: dict[str, Any]) -> None:
+    def _add(
+        self, node: Node, path: FieldPath, scope: ChainMap[str, str], tags: dict[str, Any]
+    ) -> None:
         """Adds a node, or a block's. `scope` has the full name of each that it can see, and `tags` are its blocks'."""
         node = node | {"name": (name := scope[node["name"]])}
         if name in self._position:
@@ -91,7 +101,11 @@ class Blueprint:
     def _expand(self, block: Node, path: FieldPath, scope: ChainMap[str, str]) -> None:
         with at(*path, "incoming"):
             if len(block["incoming"]) != 1:
-                raise expected("one layer", block["incoming"], "a block's layers can name others, such as a mask")
+                raise expected(
+                    "one layer",
+                    block["incoming"],
+                    "a block's layers can name others, such as a mask",
+                )
         [source] = block["incoming"]
         for repeat in range(block["repeat"]):
             prefix = f"{block['name']}/{repeat}"
@@ -103,7 +117,12 @@ class Blueprint:
             source = prefix if block["residual"] else ends[1]
             if block["residual"]:
                 total = {"type": ElemwiseSumLayer, "name": prefix, "incoming": ends}
-                self._add(total, (*path, "residual"), ChainMap({name: name for name in (prefix, *ends)}), {})
+                self._add(
+                    total,
+                    (*path, "residual"),
+                    ChainMap({name: name for name in (prefix, *ends)}),
+                    {},
+                )
         self.block_outputs[block["name"]] = self.resolved(source)
 
     def resolved(self, name: str) -> str:
@@ -128,15 +147,22 @@ class Blueprint:
     def path_of(self, name: str) -> FieldPath:
         return () if self.field is None else (*self.field, *self._position[name])
 
-    def wire(self, prefix: str, source: Callable[[Node], Layer] | None = None, **last: Any) -> dict[str, Layer]:
+    def wire(
+        self, prefix: str, source: Callable[[Node], Layer] | None = None, **last: Any
+    ) -> dict[str, Layer]:
         """Makes the layers, by their names here. `source` stands in for each input; `last` overrides the outputs'."""
         layers: dict[str, Layer] = {}
         for name in self._order:
             node = self.nodes[self._index[name]]
-            cls, arguments = node["type"], {key: value for key, value in node.items() if key not in ("type", *WIRING)}
+            cls, arguments = (
+                node["type"],
+                {key: value for key, value in node.items() if key not in ("type", *WIRING)},
+            )
             with at(*self.path_of(name)):
                 if cls is InputLayer:
-                    layers[name] = source(node) if source else InputLayer(node["shape"], prefix + name)
+                    layers[name] = (
+                        source(node) if source else InputLayer(node["shape"], prefix + name)
+                    )
                     continue
                 incoming = [layers[other] for other in node["incoming"]]
                 arguments |= {"name": prefix + name, **(last if name in self.outputs else {})}

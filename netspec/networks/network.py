@@ -57,7 +57,9 @@ class Network(LayersPowered, Serializable):
         objects = [layer for layer in (*(outputs or ()), *layers) if isinstance(layer, Layer)]
         graph = Graph(objects) if objects else self._graph
         if objects and all(isinstance(layer, Layer) for layer in layers):
-            self._blueprint = Blueprint.of_graph(graph, [graph.find(key) for key in outputs or layers[-1:]])
+            self._blueprint = Blueprint.of_graph(
+                graph, [graph.find(key) for key in outputs or layers[-1:]]
+            )
         else:
             self._blueprint = Blueprint(layers, outputs, self._read_layer)
         self._built = all(node["shape"] for node in self._blueprint.inputs)
@@ -91,7 +93,9 @@ class Network(LayersPowered, Serializable):
         A recurrent network takes `[batch, time, ...]`; see `get_output` for the other arguments.
         """
         return self._named(
-            self.get_output(self._built_graph.outputs, inputs, initial_state=initial_state, resets=resets)
+            self.get_output(
+                self._built_graph.outputs, inputs, initial_state=initial_state, resets=resets
+            )
         )
 
     @no_autograph
@@ -99,7 +103,9 @@ class Network(LayersPowered, Serializable):
         """`predict` on tensors; see `get_output_sym` for `params` and the other arguments."""
         return self._named(self.get_output_sym(self._built_graph.outputs, inputs, params, **mode))
 
-    def unroll(self, inputs: Any, initial_state: Any = None, resets: Any = None) -> tuple[Any, dict[str, Array]]:
+    def unroll(
+        self, inputs: Any, initial_state: Any = None, resets: Any = None
+    ) -> tuple[Any, dict[str, Array]]:
         """What `predict` gives, and the cells' last state, from which a later call can go on."""
         feeds = self._feeds(inputs)
         program = self._graph.program(self._built_graph.outputs, list(feeds))
@@ -107,10 +113,18 @@ class Network(LayersPowered, Serializable):
         return self._named(evaluation(list(feeds.values()))), evaluation.state
 
     def _named(self, outputs: list[Array]) -> Any:
-        return outputs[0] if len(outputs) == 1 else dict(zip(self._blueprint.written_outputs, outputs, strict=True))
+        return (
+            outputs[0]
+            if len(outputs) == 1
+            else dict(zip(self._blueprint.written_outputs, outputs, strict=True))
+        )
 
     def _find_layer(self, key: Layer | str) -> Layer:
-        name = self._originals.get(key) if isinstance(key, Layer) else self._blueprint.resolved(str(key))
+        name = (
+            self._originals.get(key)
+            if isinstance(key, Layer)
+            else self._blueprint.resolved(str(key))
+        )
         return self._layers[name] if name in self._layers else self._built_graph.find(key)
 
     @property
@@ -136,7 +150,9 @@ def given_by(network: Network) -> tuple[dict[str, Params] | None, int | None]:
     if not network._built or network._described_only:
         return None, network._seed
     values = network.get_param_dict()
-    return {name: graph_of(network).params_of(layer, values) for name, layer in network._layers.items()}, None
+    return {
+        name: graph_of(network).params_of(layer, values) for name, layer in network._layers.items()
+    }, None
 
 
 def to_network(value: Any) -> Network:
@@ -162,4 +178,6 @@ def to_network(value: Any) -> Network:
     return network
 
 
-NetworkLike = Annotated[Any, Kind(to_network, {"$ref": "#/$defs/network"}, plain.dump_call, plain.as_call)]
+NetworkLike = Annotated[
+    Any, Kind(to_network, {"$ref": "#/$defs/network"}, plain.dump_call, plain.as_call)
+]

@@ -35,18 +35,27 @@ def read_node(spec: Any) -> Node:
     cls = plain.class_of(spec, Layer)
     signature = plain.signature_of(cls)
     if "name" not in signature.parameters and not signature.var_keyword:
-        raise SpecError(f"{cls.__name__} must take `name` (or **options) and pass it to Layer to be part of a Network")
+        raise SpecError(
+            f"{cls.__name__} must take `name` (or **options) and pass it to Layer to be part of a Network"
+        )
     wiring = ("name",) if cls is InputLayer else (*WIRING, incoming_argument(cls))
     _, options = plain.read_call(spec, Layer, without=wiring)
     with at("name"):
-        node = {"type": cls, "name": None if means_none(spec.get("name")) else to_name(spec["name"])}
+        node = {
+            "type": cls,
+            "name": None if means_none(spec.get("name")) else to_name(spec["name"]),
+        }
     if cls is not InputLayer:
         incoming = spec.get("incoming")
         if isinstance(incoming, Layer):
-            raise expected("a layer's name", incoming, "give all the layers as objects, or all as specs")
+            raise expected(
+                "a layer's name", incoming, "give all the layers as objects, or all as specs"
+            )
         with at("incoming"):
             node["incoming"] = (
-                [] if means_none(incoming) else each(to_name, incoming if is_list(incoming) else [incoming])
+                []
+                if means_none(incoming)
+                else each(to_name, incoming if is_list(incoming) else [incoming])
             )
     return node | options
 
@@ -56,7 +65,9 @@ def dump_nodes(nodes: Sequence[Node]) -> list[plain.Spec]:
         spec = plain.dump_call({key: value for key, value in node.items() if key not in WIRING})
         wiring = {"name": node["name"]}
         if "incoming" in node:
-            wiring["incoming"] = node["incoming"][0] if len(node["incoming"]) == 1 else list(node["incoming"])
+            wiring["incoming"] = (
+                node["incoming"][0] if len(node["incoming"]) == 1 else list(node["incoming"])
+            )
         return {"type": spec["type"], **wiring, **spec}
 
     return list(each(dump, nodes))
@@ -65,7 +76,9 @@ def dump_nodes(nodes: Sequence[Node]) -> list[plain.Spec]:
 def connect(nodes: Sequence[Node], positions: Sequence[int], first: str | None = None) -> None:
     """Names every node, and feeds each from the one before unless it says otherwise. `first` feeds the first."""
     taken, before = {first}, first
-    for node, position, name in zip(nodes, positions, fill_names([(x["type"], x["name"]) for x in nodes]), strict=True):
+    for node, position, name in zip(
+        nodes, positions, fill_names([(x["type"], x["name"]) for x in nodes]), strict=True
+    ):
         if name in taken:
             raise SpecError(f"two layers are named {show(name)}", (position, "name"))
         if node["type"] is not InputLayer:
@@ -83,7 +96,9 @@ def count_layers(nodes: Sequence[Node]) -> int:
     for index, node in enumerate(nodes):
         with at(index):
             total += (
-                node["repeat"] * (count_layers(node["layers"]) + node["residual"]) if node["type"] is BlockLayer else 1
+                node["repeat"] * (count_layers(node["layers"]) + node["residual"])
+                if node["type"] is BlockLayer
+                else 1
             )
             if total > limits.LAYERS:
                 raise limits.too_many_layers()
@@ -99,7 +114,10 @@ def _to_body(value: Any) -> list[Node]:
     nodes = list(each(read_node, value))
     for index, node in enumerate(nodes):
         if node["type"] is InputLayer:
-            raise SpecError(f"a block holds no input layer; what feeds it is called {BLOCK_INPUT!r} there", (index,))
+            raise SpecError(
+                f"a block holds no input layer; what feeds it is called {BLOCK_INPUT!r} there",
+                (index,),
+            )
     count_layers(nodes)
     connect(nodes, range(len(nodes)), BLOCK_INPUT)
     return nodes

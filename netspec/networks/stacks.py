@@ -42,7 +42,11 @@ class _Stack(Network):
         output_b_init: Init = ZEROS,
         **options: Forwarded,
     ) -> None:
-        first = {"type": InputLayer, "name": "input", "shape": (None, *input_shape) if input_shape else None}
+        first = {
+            "type": InputLayer,
+            "name": "input",
+            "shape": (None, *input_shape) if input_shape else None,
+        }
         self._output = {
             "num_units": output_dim,
             "nonlinearity": output_nonlinearity,
@@ -50,7 +54,10 @@ class _Stack(Network):
             "b": output_b_init,
         }
         try:
-            super().__init__([first, *self._stacked(hidden_nonlinearity, hidden_W_init, hidden_b_init)], **options)
+            super().__init__(
+                [first, *self._stacked(hidden_nonlinearity, hidden_W_init, hidden_b_init)],
+                **options,
+            )
         except SpecError as error:  # the user wrote no list of layers for the path to lead into
             error.path = ()
             raise
@@ -85,18 +92,31 @@ class MLP(_Stack):
         weight_normalization: Flag = False,
         **options: Forwarded,
     ) -> None:
-        self._sizes, self._batch_norm, self._weight_norm = hidden_sizes, batch_normalization, weight_normalization
+        self._sizes, self._batch_norm, self._weight_norm = (
+            hidden_sizes,
+            batch_normalization,
+            weight_normalization,
+        )
         super().__init__(output_dim, **options)
 
     def _stacked(self, nonlinearity: Any, W: Any, b: Any) -> list[Node]:
-        dense = [{"type": DenseLayer, "name": f"hidden_{i}", "num_units": size} for i, size in enumerate(self._sizes)]
-        nodes: list[Node] = [{"type": BatchNormLayer, "name": "input_bn"}] if self._batch_norm else []
+        dense = [
+            {"type": DenseLayer, "name": f"hidden_{i}", "num_units": size}
+            for i, size in enumerate(self._sizes)
+        ]
+        nodes: list[Node] = (
+            [{"type": BatchNormLayer, "name": "input_bn"}] if self._batch_norm else []
+        )
         for node in (*self._convolutions, *dense):
             node = node | {"W": W, "weight_normalization": self._weight_norm}
             if self._batch_norm:
                 nodes += [
                     node | {"b": None},
-                    {"type": BatchNormLayer, "name": f"{node['name']}_bn", "nonlinearity": nonlinearity},
+                    {
+                        "type": BatchNormLayer,
+                        "name": f"{node['name']}_bn",
+                        "nonlinearity": nonlinearity,
+                    },
                 ]
             else:
                 nodes.append(node | {"b": b, "nonlinearity": nonlinearity})
@@ -130,11 +150,16 @@ class ConvNetwork(MLP):
         hidden_nonlinearity: Function | None = ops.relu,
         **options: Forwarded,
     ) -> None:
-        lists = {"conv_filter_sizes": conv_filter_sizes, "conv_strides": conv_strides, "conv_pads": conv_pads}
+        lists = {
+            "conv_filter_sizes": conv_filter_sizes,
+            "conv_strides": conv_strides,
+            "conv_pads": conv_pads,
+        }
         for name, items in lists.items():
             if len(items) not in (1, len(conv_filters)):
                 raise SpecError(
-                    f"expected 1 entry or {len(conv_filters)}, as in conv_filters; found {len(items)}", (name,)
+                    f"expected 1 entry or {len(conv_filters)}, as in conv_filters; found {len(items)}",
+                    (name,),
                 )
         self._convolutions = [
             {
@@ -149,7 +174,12 @@ class ConvNetwork(MLP):
                 zip(conv_filters, *map(itertools.cycle, lists.values()), strict=False)
             )
         ]
-        super().__init__(output_dim, hidden_sizes=hidden_sizes, hidden_nonlinearity=hidden_nonlinearity, **options)
+        super().__init__(
+            output_dim,
+            hidden_sizes=hidden_sizes,
+            hidden_nonlinearity=hidden_nonlinearity,
+            **options,
+        )
 
 
 class _CellStack(_Stack):
@@ -178,9 +208,16 @@ class _CellStack(_Stack):
 
     def _stacked(self, nonlinearity: Any, W: Any, b: Any) -> list[Node]:
         cell = self._cell | {"hidden_nonlinearity": nonlinearity, "W_x_init": W, "b_init": b}
-        names = [cell["name"]] if len(self._sizes) == 1 else [f"{cell['name']}_{i}" for i in range(len(self._sizes))]
+        names = (
+            [cell["name"]]
+            if len(self._sizes) == 1
+            else [f"{cell['name']}_{i}" for i in range(len(self._sizes))]
+        )
         return [
-            *(cell | {"name": name, "num_units": n} for name, n in zip(names, self._sizes, strict=True)),
+            *(
+                cell | {"name": name, "num_units": n}
+                for name, n in zip(names, self._sizes, strict=True)
+            ),
             self._last(),
         ]
 
@@ -203,7 +240,17 @@ class LSTMNetwork(_CellStack):
     _supersedes = STACK_SUPERSEDES
 
     def __init__(
-        self, output_dim: Size, *, forget_bias: Number = 1.0, use_peepholes: Flag = False, **options: Forwarded
+        self,
+        output_dim: Size,
+        *,
+        forget_bias: Number = 1.0,
+        use_peepholes: Flag = False,
+        **options: Forwarded,
     ) -> None:
-        self._cell = {"type": LSTMLayer, "name": "lstm", "forget_bias": forget_bias, "use_peepholes": use_peepholes}
+        self._cell = {
+            "type": LSTMLayer,
+            "name": "lstm",
+            "forget_bias": forget_bias,
+            "use_peepholes": use_peepholes,
+        }
         super().__init__(output_dim, **options)

@@ -22,7 +22,9 @@ def beside(value: Any, like: Array) -> Array:
     return BACKENDS[type(like)].constant(value, like)
 
 
-def _named(operation: Callable[..., Array], name: str, doc: str, module: str = __name__) -> Callable[..., Array]:
+def _named(
+    operation: Callable[..., Array], name: str, doc: str, module: str = __name__
+) -> Callable[..., Array]:
     operation.__name__ = operation.__qualname__ = name
     operation.__doc__, operation.__module__ = doc, module
     return operation
@@ -31,14 +33,19 @@ def _named(operation: Callable[..., Array], name: str, doc: str, module: str = _
 def unary(name: str, doc: str, module: str = __name__) -> Callable[[Array], Array]:
     on_numpy = getattr(NUMPY, name)
     return _named(
-        lambda x: on_numpy(x) if type(x) is np.ndarray else getattr(BACKENDS[type(x)], name)(x), name, doc, module
+        lambda x: on_numpy(x) if type(x) is np.ndarray else getattr(BACKENDS[type(x)], name)(x),
+        name,
+        doc,
+        module,
     )
 
 
 def _binary(name: str, doc: str) -> Callable[[Array, Array], Array]:
     on_numpy = getattr(NUMPY, name)
     return _named(
-        lambda x, y: (on_numpy if type(x) is np.ndarray is type(y) else getattr(backend_of(x, y), name))(x, y),
+        lambda x, y: (
+            on_numpy if type(x) is np.ndarray is type(y) else getattr(backend_of(x, y), name)
+        )(x, y),
         name,
         doc,
     )
@@ -58,15 +65,22 @@ erf = unary("erf", "The error function.")
 exp = unary("exp", "e to the power x.")
 log = unary("log", "The natural logarithm.")
 log1p = unary("log1p", "log(1 + x), exact near 0.")
-shape = unary("shape", "The length of each axis: an int, or a scalar tensor where a TensorFlow graph does not know it.")
+shape = unary(
+    "shape",
+    "The length of each axis: an int, or a scalar tensor where a TensorFlow graph does not know it.",
+)
 sin = unary("sin", "The sine.")
 sqrt = unary("sqrt", "The square root.")
 square = unary("square", "x * x.")
 stop_gradient = unary("stop_gradient", "`x`, as a constant for differentiation.")
 zeros_like = unary("zeros_like", "Zeros in the shape and dtype of `x`.")
 matmul = _binary("matmul", "The matrix product over the last two axes.")
-maximum = _binary("maximum", "The larger of x and y, element by element. At a tie, the gradient goes to x.")
-minimum = _binary("minimum", "The smaller of x and y, element by element. At a tie, the gradient goes to x.")
+maximum = _binary(
+    "maximum", "The larger of x and y, element by element. At a tie, the gradient goes to x."
+)
+minimum = _binary(
+    "minimum", "The smaller of x and y, element by element. At a tie, the gradient goes to x."
+)
 max = _reduction("max", "The largest entry along `axis`, or of all.")
 mean = _reduction("mean", "The mean along `axis`, or of all.")
 min = _reduction("min", "The smallest entry along `axis`, or of all.")
@@ -78,7 +92,11 @@ def dense(x: Array, W: Array, b: Array | None = None) -> Array:
     if type(x) is np.ndarray is type(W) and (b is None or type(b) is np.ndarray):
         return NUMPY.dense(x, W, b)
     backend = backend_of(x, W, b)
-    return backend.dense(x, W, b) if backend is not NUMPY else NUMPY.dense(np.asarray(x), np.asarray(W), b)
+    return (
+        backend.dense(x, W, b)
+        if backend is not NUMPY
+        else NUMPY.dense(np.asarray(x), np.asarray(W), b)
+    )
 
 
 def clip(x: Array, low: Array, high: Array) -> Array:
@@ -126,7 +144,9 @@ def transpose(x: Array, axes: Sequence[int]) -> Array:
 
 def broadcast_rows(value: Array, like: Array) -> Array:
     """`value`, of `[n]`, for each row of `like`, of `[..., features]`."""
-    return (NUMPY if type(value) is np.ndarray is type(like) else backend_of(value, like)).broadcast_rows(value, like)
+    return (
+        NUMPY if type(value) is np.ndarray is type(like) else backend_of(value, like)
+    ).broadcast_rows(value, like)
 
 
 def concat(arrays: Sequence[Array], axis: int = -1) -> Array:

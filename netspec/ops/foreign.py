@@ -32,7 +32,9 @@ def on_any_backend(function: Callable[..., Array]) -> Callable[..., Array]:
 
     def refuse_other_framework() -> None:
         if home is not None:
-            raise NetspecError(f"{what} is {home}'s, and runs only on its tensors; name netspec's, or {_ADVICE}")
+            raise NetspecError(
+                f"{what} is {home}'s, and runs only on its tensors; name netspec's, or {_ADVICE}"
+            )
 
     def in_tensorflow(xs: tuple[Array, ...]) -> Array:
         refuse_other_framework()
@@ -46,7 +48,9 @@ def on_any_backend(function: Callable[..., Array]) -> Callable[..., Array]:
         if name is None or id(function) in _need_tensorflow:
             return in_tensorflow(xs)
         try:
-            return np.asarray(function(*map(np.copy, xs)), np.float32)  # copies, since `x *= 2` would write
+            return np.asarray(
+                function(*map(np.copy, xs)), np.float32
+            )  # copies, since `x *= 2` would write
         except Exception as error:
             y = in_tensorflow(xs)  # if this fails too, the traceback shows both errors
             _need_tensorflow.add(id(function))
@@ -69,10 +73,14 @@ def within(backend: Any, what: str, function: Callable[..., Any], *args: Any) ->
     except NetspecError:
         raise
     except Exception as error:
-        raise NetspecError(f"{what} cannot run in {backend.name} ({_brief(error)}); {_ADVICE}") from error
+        raise NetspecError(
+            f"{what} cannot run in {backend.name} ({_brief(error)}); {_ADVICE}"
+        ) from error
     first = result[0] if isinstance(result, tuple) else result
     if not isinstance(first, dict) and (found := backend_of(first).name) != backend.name:
-        raise NetspecError(f"{what} cannot run in {backend.name}, since it computes in {found}; {_ADVICE}")
+        raise NetspecError(
+            f"{what} cannot run in {backend.name}, since it computes in {found}; {_ADVICE}"
+        )
     return result
 
 

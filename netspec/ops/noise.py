@@ -35,11 +35,17 @@ def gumbel_softmax(logits: Array, temperature: Array, source: Any, hard: bool = 
 
     With `hard`, it is exactly one-hot, and has the gradient of the soft sample.
     """
-    if (backend := backend_of(logits, temperature, source)) is not NUMPY and type(source) is not np.random.Generator:
-        logits, temperature = map(backend.beside([logits, temperature, source]).floats, (logits, temperature))
+    if (backend := backend_of(logits, temperature, source)) is not NUMPY and type(
+        source
+    ) is not np.random.Generator:
+        logits, temperature = map(
+            backend.beside([logits, temperature, source]).floats, (logits, temperature)
+        )
     return relaxed_choice(logits + cast(random_gumbel(logits, source)), temperature, hard)
 
 
 def relaxed_choice(scores: Array, temperature: Array, hard: bool) -> Array:
     soft = softmax(scores / temperature)
-    return one_hot(argmax(scores), scores.shape[-1]) + (soft - stop_gradient(soft)) if hard else soft
+    return (
+        one_hot(argmax(scores), scores.shape[-1]) + (soft - stop_gradient(soft)) if hard else soft
+    )

@@ -50,7 +50,9 @@ class Optimizer(Serializable):
 
     reseed = reseed
 
-    def __init__(self, *, tags: Tags | None = None, num_slices: Size = 1, seed: Seed | None = None) -> None:
+    def __init__(
+        self, *, tags: Tags | None = None, num_slices: Size = 1, seed: Seed | None = None
+    ) -> None:
         self._random = Stream(seed)
         self._tags, self._num_slices = tags, num_slices
         self._attached: Problem | None = None
@@ -75,7 +77,9 @@ class Optimizer(Serializable):
             comm: An mpi4py communicator. Every rank takes the first one's values now, and must then call `optimize`
                 together, each on its own batch. Losses, gradients and curvature are averaged by sample count.
         """
-        problem = make_problem(target, loss, self._tags if tags is None else tags, self._takes_minibatches)
+        problem = make_problem(
+            target, loss, self._tags if tags is None else tags, self._takes_minibatches
+        )
         problem.ranks = Ranks(comm)
         self._attach(problem, leq_constraint)
         construction.tie(loss, target, leq_constraint)
@@ -85,7 +89,9 @@ class Optimizer(Serializable):
     def _attach(self, problem: Problem, leq_constraint: Any) -> None:
         if self._constrained:
             if not isinstance(leq_constraint, tuple | list) or len(leq_constraint) != 2:
-                raise expected(f"leq_constraint=(constraint, bound) for {type(self).__name__}", leq_constraint)
+                raise expected(
+                    f"leq_constraint=(constraint, bound) for {type(self).__name__}", leq_constraint
+                )
             problem.constraint = constraint_function(leq_constraint[0], problem.traces)
             with at("leq_constraint", 1):
                 problem.bound = POSITIVE.convert(leq_constraint[1])
@@ -152,7 +158,9 @@ class Optimizer(Serializable):
     @property
     def _problem(self) -> Problem:
         if self._attached is None:
-            raise NetspecError("call update_opt(loss=..., target=...) first; a copy or pickle holds neither")
+            raise NetspecError(
+                "call update_opt(loss=..., target=...) first; a copy or pickle holds neither"
+            )
         return self._attached
 
     def _follow(self, original: Any) -> None:
@@ -169,7 +177,11 @@ def own_copy(optimizer: Optimizer | None, default: type[Optimizer], seed: int | 
     """A model's copy of an optimizer, which must take a constraint just if the default does."""
     own = default() if optimizer is None else optimizer.clone()
     if own._constrained != default._constrained:
-        need = "takes no constraint; set use_trust_region to false" if default._constrained else "needs a trust region"
+        need = (
+            "takes no constraint; set use_trust_region to false"
+            if default._constrained
+            else "needs a trust region"
+        )
         raise SpecError(f"{type(own).__name__} {need}, or use {default.__name__}")
     if optimizer is not None:
         own._follow(optimizer)

@@ -32,7 +32,9 @@ class Batch:
         self.size = next(iter(lengths.values()), 1)
         if any(length != self.size for length in lengths.values()):
             found = ", ".join(f"{name} has {length}" for name, length in lengths.items())
-            raise NetspecError(f"every array in a batch must have the same number of rows, but {found}")
+            raise NetspecError(
+                f"every array in a batch must have the same number of rows, but {found}"
+            )
         self.valids = leaves.get("batch['valids']")
 
     @staticmethod
@@ -62,18 +64,27 @@ class Batch:
     def rows(self, index: slice | NDArray[Any]) -> "Batch":
         if isinstance(index, slice) and index == slice(None):
             return self
-        return Batch(self.structure, {name: leaf[index] if leaf.ndim else leaf for name, leaf in self.leaves.items()})
+        return Batch(
+            self.structure,
+            {name: leaf[index] if leaf.ndim else leaf for name, leaf in self.leaves.items()},
+        )
 
     def slices(self, count: int) -> list["Batch"]:
         """At most `count` stretches of rows, without those that hold only padding."""
         step = -(-self.size // count)
-        parts = [self] if count == 1 else [self.rows(slice(i, i + step)) for i in range(0, self.size, step)]
+        parts = (
+            [self]
+            if count == 1
+            else [self.rows(slice(i, i + step)) for i in range(0, self.size, step)]
+        )
         return [part for part in parts if part.weight > 0]
 
     def subsample(self, share: float, rng: np.random.Generator) -> "Batch":
         """A random share of the rows that are not all padding."""
         rows = (
-            np.arange(self.size) if self.valids is None else np.flatnonzero(self.valids.reshape(self.size, -1).any(1))
+            np.arange(self.size)
+            if self.valids is None
+            else np.flatnonzero(self.valids.reshape(self.size, -1).any(1))
         )
         return self.rows(np.sort(rng.choice(rows, max(1, round(share * len(rows))), replace=False)))
 
@@ -81,12 +92,18 @@ class Batch:
         """A batch that is the pair of this one and `nest`."""
         leaves = dict(self.leaves)
         pair = Batch((tuple, None, (self.structure, _flatten(nest, "beside", leaves))), leaves)
-        pair.tensors = self.tensors + [tf.constant(leaf) for leaf in list(leaves.values())[len(self.leaves) :]]
+        pair.tensors = self.tensors + [
+            tf.constant(leaf) for leaf in list(leaves.values())[len(self.leaves) :]
+        ]
         return pair
 
     def non_finite(self) -> str:
         """Says which array holds a value that is not finite, if one does."""
-        bad = (f"{name} holds {non_finite_word(x)}" for name, x in self.leaves.items() if not np.isfinite(x).all())
+        bad = (
+            f"{name} holds {non_finite_word(x)}"
+            for name, x in self.leaves.items()
+            if not np.isfinite(x).all()
+        )
         return next(bad, "")
 
 
@@ -97,7 +114,11 @@ def _flatten(nest: Any, name: str, leaves: dict[str, NDArray[Any]]) -> Any:
         keys = tuple(sorted(nest, key=str))
         return (dict, keys, tuple(_flatten(nest[key], f"{name}[{key!r}]", leaves) for key in keys))
     if isinstance(nest, tuple) or (isinstance(nest, list) and not _holds_numbers(nest)):
-        return (type(nest), None, tuple(_flatten(item, f"{name}[{i}]", leaves) for i, item in enumerate(nest)))
+        return (
+            type(nest),
+            None,
+            tuple(_flatten(item, f"{name}[{i}]", leaves) for i, item in enumerate(nest)),
+        )
     try:
         leaf = np.asarray(nest)
     except ValueError:
@@ -109,7 +130,9 @@ def _flatten(nest: Any, name: str, leaves: dict[str, NDArray[Any]]) -> Any:
 
 def _holds_numbers(items: Any) -> bool:
     return bool(items) and (
-        _holds_numbers(items[0]) if isinstance(items[0], list) else isinstance(items[0], Number | np.bool_)
+        _holds_numbers(items[0])
+        if isinstance(items[0], list)
+        else isinstance(items[0], Number | np.bool_)
     )
 
 

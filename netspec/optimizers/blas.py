@@ -18,5 +18,7 @@ def one_blas_thread() -> AbstractContextManager[Any]:
 @functools.cache
 def _controller() -> Any:
     tf.executing_eagerly()  # if packages are missing, this is the one to name first
-    require("scipy.linalg", "optimizing")  # it has an OpenBLAS of its own, which must be loaded to be found
+    require(
+        "scipy.linalg", "optimizing"
+    )  # it has an OpenBLAS of its own, which must be loaded to be found
     return require("threadpoolctl", "optimizing").ThreadpoolController()

@@ -36,7 +36,9 @@ def conjugate_gradient(product: Product, b: Array, iterations: int) -> list[Arra
         return i + 1, x, r, r + next_rr / rr * p, next_rr, curvature
 
     rr = ops.sum(b * b)
-    _, x, r, _, _, curvature = backend_of(b).while_loop(go_on, iterate, (0, ops.zeros_like(b), b, b, rr, rr))
+    _, x, r, _, _, curvature = backend_of(b).while_loop(
+        go_on, iterate, (0, ops.zeros_like(b), b, b, rr, rr)
+    )
     return [x, ops.sum(x * (b - r)), curvature]
 
 
@@ -60,7 +62,11 @@ class FiniteDifferenceHvp(Value):
         def multiply(v: Doubles) -> Doubles:
             eps = length / np.linalg.norm(v)
             above = gradient(theta + eps * v)
-            return (above - gradient(theta - eps * v)) / (2 * eps) if here is None else (above - here) / eps
+            return (
+                (above - gradient(theta - eps * v)) / (2 * eps)
+                if here is None
+                else (above - here) / eps
+            )
 
         return multiply
 
@@ -88,7 +94,8 @@ class ConjugateGradientOptimizer(Optimizer):
         backtrack_ratio: Fraction = 0.8,
         max_backtracks: Size = 15,
         subsample_factor: Fraction = 1.0,
-        hvp_approach: Annotated[Any, nested(FiniteDifferenceHvp, "a FiniteDifferenceHvp")] | None = None,
+        hvp_approach: Annotated[Any, nested(FiniteDifferenceHvp, "a FiniteDifferenceHvp")]
+        | None = None,
         **options: Forwarded,
     ) -> None:
         super().__init__(**options)
@@ -103,7 +110,10 @@ class ConjugateGradientOptimizer(Optimizer):
         def solver(curvature_of: Callable[[Any, Array], Product]) -> Traced:
             def solve(batch: Any, params: Array, mask: Array, b: Array) -> list[Array]:
                 curvature = curvature_of(batch, params)
-                return self._solve(lambda v: ops.cast(mask * curvature(ops.cast(v)), "float64"), ops.cast(b, "float64"))
+                return self._solve(
+                    lambda v: ops.cast(mask * curvature(ops.cast(v)), "float64"),
+                    ops.cast(b, "float64"),
+                )
 
             return Traced(solve, problem.traces)
 
@@ -120,28 +130,43 @@ class ConjugateGradientOptimizer(Optimizer):
         parts, zeros = self._curvature_parts(step), np.zeros_like(step.params)
         constraint: Any = step.problem.constraint
         if self._is_one_graph(step):
-            arguments = parts[0], step.params, step.whole(np.ones_like(b), zeros), step.whole(b, zeros)
+            arguments = (
+                parts[0],
+                step.params,
+                step.whole(np.ones_like(b), zeros),
+                step.whole(b, zeros),
+            )
             x, *rest = self._with_solver(step, lambda solve: solve(*arguments))
             return [step.problem.selection.take(x), *rest]
 
         def gradient(theta: Doubles) -> Doubles:
-            return step.problem.selection.take(step.mean(constraint.value_and_grad, parts, step.whole(theta))[1])
+            return step.problem.selection.take(
+                step.mean(constraint.value_and_grad, parts, step.whole(theta))[1]
+            )
 
         def exact(v: Doubles) -> Doubles:
-            return step.problem.selection.take(step.mean(constraint.hvp, parts, step.params, step.whole(v, zeros))[0])
+            return step.problem.selection.take(
+                step.mean(constraint.hvp, parts, step.params, step.whole(v, zeros))[0]
+            )
 
         with np.errstate(all="ignore"):
-            return self._solve(self._hvp_approach.product(gradient, step.theta) if self._hvp_approach else exact, b)
+            return self._solve(
+                self._hvp_approach.product(gradient, step.theta) if self._hvp_approach else exact, b
+            )
 
     def _is_one_graph(self, step: Step) -> bool:
-        return self._num_slices == 1 and self._hvp_approach is None and not step.problem.ranks.several
+        return (
+            self._num_slices == 1 and self._hvp_approach is None and not step.problem.ranks.several
+        )
 
     def _with_solver(self, step: Step, use: Callable[[Traced], Any]) -> Any:
         try:
             if self._tiling and self._tiling.suits(step.batch, step.params):
                 return use(self._solve_tiled)
         except (ValueError, TypeError, LookupError, tf.errors.OpError):
-            self._tiling = None  # the function needs the whole batch, or XLA lacks one of its operations
+            self._tiling = (
+                None  # the function needs the whole batch, or XLA lacks one of its operations
+            )
         return use(self._solve_whole)
 
     def _trace_ahead(self, step: Step) -> None:
@@ -158,13 +183,19 @@ class ConjugateGradientOptimizer(Optimizer):
     def _curvature_parts(self, step: Step) -> list[Batch]:
         if self._subsample_factor == 1:
             return step.constraint_parts
-        return step.for_constraint(step.batch.subsample(self._subsample_factor, self._random.generator))
+        return step.for_constraint(
+            step.batch.subsample(self._subsample_factor, self._random.generator)
+        )
 
     def _optimize(self, step: Step, step_size: float | None) -> OptimizationResult:
         grad, bound = step.begin(), step_size or step.problem.bound
         x, xAx, curvature = self._direction(step, grad / np.linalg.norm(grad))
         if curvature <= 0 or xAx <= 0:
-            raise Rejected("the constraint has zero or negative curvature along the search direction")
+            raise Rejected(
+                "the constraint has zero or negative curvature along the search direction"
+            )
         if not np.isfinite(x).all():
             raise Rejected("the constraint's curvature is not finite")
-        return step.line_search(-math.sqrt(2 * bound / xAx) * x, bound, self._backtrack_ratio, self._max_backtracks)
+        return step.line_search(
+            -math.sqrt(2 * bound / xAx) * x, bound, self._backtrack_ratio, self._max_backtracks
+        )

@@ -62,8 +62,16 @@ class FirstOrderOptimizer(Optimizer):
         **options: Forwarded,
     ) -> None:
         super().__init__(**options)
-        self._learning_rate, self._max_epochs, self._batch_size = learning_rate, max_epochs, batch_size
-        self._tolerance, self._max_grad_norm, self._weight_decay = tolerance, max_grad_norm, weight_decay
+        self._learning_rate, self._max_epochs, self._batch_size = (
+            learning_rate,
+            max_epochs,
+            batch_size,
+        )
+        self._tolerance, self._max_grad_norm, self._weight_decay = (
+            tolerance,
+            max_grad_norm,
+            weight_decay,
+        )
         self._keras = GivenKeras(optimizer) if optimizer else None
         self._verbose = verbose
         self._callback: Any = callback
@@ -110,7 +118,9 @@ class FirstOrderOptimizer(Optimizer):
         rule = KerasRule(self._keras.settings(), problem.selection) if self._keras else Adam()
         super()._attach(problem, leq_constraint)
         self._rule: Adam | KerasRule = rule
-        self._decayed = np.repeat(["regularizable" in r.tags for r in records], [r.size for r in records])
+        self._decayed = np.repeat(
+            ["regularizable" in r.tags for r in records], [r.size for r in records]
+        )
 
     def _require_fitting_slots(self, problem: Problem) -> list[list[int]]:
         shapes = _shapes_of(problem)
@@ -122,10 +132,14 @@ class FirstOrderOptimizer(Optimizer):
 
     def _optimize(self, step: Step, step_size: float | None) -> OptimizationResult:
         if step_size and self._keras:
-            raise NetspecError("step_size is for the built-in Adam; give a Keras optimizer a schedule instead")
+            raise NetspecError(
+                "step_size is for the built-in Adam; give a Keras optimizer a schedule instead"
+            )
         shapes = self._require_fitting_slots(step.problem)
         rate = step_size or self._learning_rate
-        position = Descent(step.theta, self._slots_to_go_on(step.theta, self._slots), np.empty((0, 2)))
+        position = Descent(
+            step.theta, self._slots_to_go_on(step.theta, self._slots), np.empty((0, 2))
+        )
         stopping = Stopping(self._tolerance, step.theta)
         moved = self._weight_decay > 0
         step.loss_before = step.loss(position.theta)
@@ -136,7 +150,10 @@ class FirstOrderOptimizer(Optimizer):
                 for position in self._descend(step, minibatches, position, rate):  # noqa: B020
                     moved = moved or bool(position.log[:, 1].any())
                     losses += position.log[:, 0].tolist()
-                    report(epoch + len(losses) / len(minibatches), f"epoch {epoch + 1}, loss {losses[-1]:.4g}")
+                    report(
+                        epoch + len(losses) / len(minibatches),
+                        f"epoch {epoch + 1}, loss {losses[-1]:.4g}",
+                    )
                 loss = float(np.mean(losses))
                 position, stops = self._run_callback(step, position, epoch, loss)
                 step.at_minimum = stopping.is_reached(loss, position.theta, self._is_steady())
@@ -177,9 +194,16 @@ class FirstOrderOptimizer(Optimizer):
             ]
         return rows + [None] * (max(step.problem.ranks.gather(len(rows))) - len(rows))
 
-    def _descend(self, step: Step, minibatches: list[Any], position: Descent, rate: float) -> Iterator[Descent]:
+    def _descend(
+        self, step: Step, minibatches: list[Any], position: Descent, rate: float
+    ) -> Iterator[Descent]:
         """One epoch. Full minibatches share calls, unless something must happen in Python between them."""
-        alone = len(minibatches) < 3 or self._after_step or self._num_slices > 1 or step.problem.ranks.several
+        alone = (
+            len(minibatches) < 3
+            or self._after_step
+            or self._num_slices > 1
+            or step.problem.ranks.several
+        )
         length, done = 1 if alone else self._loop(step).length(step), 0
         while done < len(minibatches):
             block = minibatches[done : done + length]
@@ -195,9 +219,13 @@ class FirstOrderOptimizer(Optimizer):
     def _loop(self, step: Step) -> Blocks:
         graph = step.problem.loss.value_and_grad.graph(step.parts[0], step.params)
         key = (Blocks, graph, self._rule)
-        return step.problem.traces.cached(key, lambda: Blocks(step, self._batch_size or 0, self._update))
+        return step.problem.traces.cached(
+            key, lambda: Blocks(step, self._batch_size or 0, self._update)
+        )
 
-    def _steps_in_graph(self, step: Step, block: list[Any], position: Descent, rate: float) -> Descent | None:
+    def _steps_in_graph(
+        self, step: Step, block: list[Any], position: Descent, rate: float
+    ) -> Descent | None:
         bits = self._random.generator.bit_generator
         state, seeds = bits.state, [self._new_seed() for _ in block if step.problem.takes_seed]
         if reached := self._loop(step).run(step, block, seeds, position, rate, self._max_epochs):
@@ -218,12 +246,16 @@ class FirstOrderOptimizer(Optimizer):
         position = Descent(theta, slots, np.array([[loss, grad @ grad]]))
         before_hook = step.params
         if after_step := self._after_step:
-            position, _ = self._run_hook(step, position, lambda: minibatch and after_step(minibatch.nest()))
+            position, _ = self._run_hook(
+                step, position, lambda: minibatch and after_step(minibatch.nest())
+            )
         if moments:
             step.params = norms.moved(step.params, moments, before_hook)
         return position
 
-    def _run_hook(self, step: Step, position: Descent, hook: Callable[[], Any]) -> tuple[Descent, Any]:
+    def _run_hook(
+        self, step: Step, position: Descent, hook: Callable[[], Any]
+    ) -> tuple[Descent, Any]:
         """The user's code sees the target and this optimizer as they are now, and its changes stay."""
         step.write(position.theta)
         stored = self._slots, self._shapes
@@ -244,18 +276,25 @@ class FirstOrderOptimizer(Optimizer):
 
     def _update(self, theta: Array, grad: Array, slots: Slots, rate: Array) -> tuple[Array, Slots]:
         if self._max_grad_norm:
-            grad = grad * (self._max_grad_norm / ops.maximum(ops.sqrt(ops.sum(grad * grad)), self._max_grad_norm))
+            grad = grad * (
+                self._max_grad_norm
+                / ops.maximum(ops.sqrt(ops.sum(grad * grad)), self._max_grad_norm)
+            )
         if self._weight_decay:
             grad = grad + theta * (self._weight_decay * self._decayed)
         return self._rule(theta, grad, slots, rate)
 
-    def _run_callback(self, step: Step, position: Descent, epoch: int, loss: float) -> tuple[Descent, bool]:
+    def _run_callback(
+        self, step: Step, position: Descent, epoch: int, loss: float
+    ) -> tuple[Descent, bool]:
         """Gives the position after it, and whether it ends the call."""
         if not self._callback:
             return position, False
         info = {"itr": epoch, "loss": loss, "params": position.theta.astype(np.float32)}
         position, answer = self._run_hook(step, position, lambda: self._callback(info))
-        return position, any(step.problem.ranks.gather(isinstance(answer, bool | np.bool_) and answer))
+        return position, any(
+            step.problem.ranks.gather(isinstance(answer, bool | np.bool_) and answer)
+        )
 
     def to_spec(self) -> Spec:
         """As for any object, with a Keras optimizer's present settings."""

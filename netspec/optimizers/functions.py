@@ -30,7 +30,9 @@ class UserFunction:
 
     def __init__(self, function: Any, what: str, may_take_seed: bool = False) -> None:
         if not callable(function):
-            raise NetspecError(f"expected {what} to be a function of (params, batch), found {show(function)}")
+            raise NetspecError(
+                f"expected {what} to be a function of (params, batch), found {show(function)}"
+            )
         self.function = getattr(function, "python_function", function)
         signature = inspect.signature(function)
         self.takes_seed = may_take_seed and "seed" in list(signature.parameters)[2:]
@@ -38,7 +40,9 @@ class UserFunction:
             signature.bind("params", "batch", **({"seed": 0} if self.takes_seed else {}))
         except TypeError:
             found = f"{getattr(function, '__name__', '')}{signature}"
-            raise NetspecError(f"expected {what} to be a function of (params, batch), found {found}") from None
+            raise NetspecError(
+                f"expected {what} to be a function of (params, batch), found {found}"
+            ) from None
 
     def __call__(self, params: Array, batch: Any, report: Report | None = None) -> Any:
         """AutoGraph, which is slow, converts the function only if it needs that."""
@@ -63,7 +67,9 @@ def _context(batch: Any, report: Report | None, own_functions: int) -> TracedLos
 def gradient(y: Any, x: Array, what: str, seed: Any = None) -> Array:
     (result,) = tf.gradients(y, x, seed)
     if result is None:
-        raise NetspecError(f"{what} does not depend on params; pass params=params to each *_sym method that it calls")
+        raise NetspecError(
+            f"{what} does not depend on params; pass params=params to each *_sym method that it calls"
+        )
     return tf.ensure_shape(tf.convert_to_tensor(result), x.shape)
 
 
@@ -88,9 +94,13 @@ class Scalar:
     def tensor(self, batch: Any, params: Array) -> Array:
         result = self._function(params, batch)
         if not tf.is_tensor(result):
-            raise NetspecError(f"{self._what} must return a scalar tensor that depends on params, found {show(result)}")
+            raise NetspecError(
+                f"{self._what} must return a scalar tensor that depends on params, found {show(result)}"
+            )
         if result.shape.rank not in (0, None):
-            raise NetspecError(f"{self._what} must return a scalar, found shape {result.shape}; take its mean")
+            raise NetspecError(
+                f"{self._what} must return a scalar, found shape {result.shape}; take its mean"
+            )
         return tf.cast(tf.reshape(result, []), tf.float32)
 
     def _value_and_grad(self, batch: Any, params: Array) -> list[Array]:
@@ -101,7 +111,8 @@ class Scalar:
         """v -> H v, within a graph. What does not depend on v is computed once, outside any loop around the product."""
         _, grad = self._value_and_grad(batch, params)
         return lambda v: tf.ensure_shape(
-            tf.convert_to_tensor(tf.gradients(grad, params, v, unconnected_gradients="zero")[0]), params.shape
+            tf.convert_to_tensor(tf.gradients(grad, params, v, unconnected_gradients="zero")[0]),
+            params.shape,
         )
 
 
@@ -155,14 +166,18 @@ class KL(Scalar):
         return measured[0]
 
     def measured_from(self, batch: Batch, params: Array) -> Batch:
-        return batch.beside(self._kl._old(batch.nest()) if self._kl._old else self.dist_info(batch, params))
+        return batch.beside(
+            self._kl._old(batch.nest()) if self._kl._old else self.dist_info(batch, params)
+        )
 
     def curvature(self, batch: Any, params: Array) -> Product:
         return self.fisher(batch[0], params)
 
     def shares(self, batch: Any, size: Array) -> Array:
         """What each row counts for in the mean."""
-        weights = batch["valids"] if isinstance(batch, Mapping) and "valids" in batch else tf.ones([size])
+        weights = (
+            batch["valids"] if isinstance(batch, Mapping) and "valids" in batch else tf.ones([size])
+        )
         return weights / tf.reduce_sum(weights)
 
     def fisher(self, batch: Any, params: Array, shares: Array | None = None) -> Product:
@@ -185,11 +200,19 @@ class KL(Scalar):
 
         def bend(directions: Info) -> list[Array]:
             return tf.gradients(
-                [slopes[key] for key in directions], [new[key] for key in directions], list(directions.values())
+                [slopes[key] for key in directions],
+                [new[key] for key in directions],
+                list(directions.values()),
             )
 
-        diagonal = isinstance(self._kl._distribution, DiagonalGaussian)  # so it is found once, not in each product
-        weights = dict(zip(u, bend({key: tf.ones_like(x) for key, x in u.items()}), strict=True)) if diagonal else {}
+        diagonal = isinstance(
+            self._kl._distribution, DiagonalGaussian
+        )  # so it is found once, not in each product
+        weights = (
+            dict(zip(u, bend({key: tf.ones_like(x) for key, x in u.items()}), strict=True))
+            if diagonal
+            else {}
+        )
 
         def product(v: Array) -> Array:
             pairs = zip(u, tf.gradients(pulled, list(u.values()), v), strict=True)

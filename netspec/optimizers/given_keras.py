@@ -42,7 +42,9 @@ class GivenKeras:
         self._changes = dict(changes)
         settings = self._first | self._changes
         rate = settings.get("inner_optimizer", settings).get("learning_rate")
-        if isinstance(rate, float) and hasattr(getattr(self._source, "learning_rate", None), "assign"):
+        if isinstance(rate, float) and hasattr(
+            getattr(self._source, "learning_rate", None), "assign"
+        ):
             self._source.learning_rate = rate
         self._seen = _attributes(self._source)
 
@@ -63,7 +65,9 @@ def _attributes(source: Any) -> list[Any]:
         found.append(getattr(optimizer, "_exclude_from_weight_decay_pattern", None))
         is_schedule = isinstance(rate, tf.keras.optimizers.schedules.LearningRateSchedule)
         for holder in (optimizer, rate) if is_schedule else (optimizer,):
-            found.append({key: x for key, x in vars(holder).items() if isinstance(x, int | float | None)})
+            found.append(
+                {key: x for key, x in vars(holder).items() if isinstance(x, int | float | None)}
+            )
     return found
 
 

@@ -45,9 +45,14 @@ def settings_of(value: Any) -> dict[str, Any]:
     """What `get_config` gives, with the parts that it leaves out or cannot restore."""
     cls = type(value)
     if getattr(value, "_exclude_from_weight_decay", None):
-        raise SpecError(f"{EXCLUDED}(var_list=...) is tied to one model's variables; pass var_names instead")
+        raise SpecError(
+            f"{EXCLUDED}(var_list=...) is tied to one model's variables; pass var_names instead"
+        )
     try:
-        config = {key: list(item) if isinstance(item, list) else item for key, item in value.get_config().items()}
+        config = {
+            key: list(item) if isinstance(item, list) else item
+            for key, item in value.get_config().items()
+        }
     except NotImplementedError as error:
         raise SpecError(printable(str(error))) from error
     if pattern := getattr(value, "_exclude_from_weight_decay_pattern", None):
@@ -59,13 +64,19 @@ def settings_of(value: Any) -> dict[str, Any]:
         with at("inner_optimizer"):
             config["inner_optimizer"] = settings_of(value.inner_optimizer)
     routes: Any = getattr(value, "_optimizer_map", None)
-    if hasattr(routes, "default_optimizer"):  # a MultiOptimizer's, as pairs of a pattern and settings
+    if hasattr(
+        routes, "default_optimizer"
+    ):  # a MultiOptimizer's, as pairs of a pattern and settings
         with at("optimizer_map"):
             config["optimizer_map"] = [[key, settings_of(item)] for key, item in routes.items()]
             config["optimizer_map"].append([None, settings_of(routes.default_optimizer)])
     if not _is_keras(cls):
         _require_whole(value, config)
-    nameable = _is_keras(cls) and cls.__name__ in OPTIMIZERS + SCHEDULES and not callable(config.get("learning_rate"))
+    nameable = (
+        _is_keras(cls)
+        and cls.__name__ in OPTIMIZERS + SCHEDULES
+        and not callable(config.get("learning_rate"))
+    )
     return {"type": cls.__name__ if nameable else cls, **config}
 
 
@@ -87,7 +98,9 @@ def without_constant_rates(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _keras_class(name: str) -> Any:
-    return getattr(tf.keras.optimizers.schedules if name in SCHEDULES else tf.keras.optimizers, name, None)
+    return getattr(
+        tf.keras.optimizers.schedules if name in SCHEDULES else tf.keras.optimizers, name, None
+    )
 
 
 def _is_keras(cls: type) -> bool:
@@ -100,7 +113,9 @@ def _require_whole(value: Any, config: dict[str, Any]) -> None:
     for name in inspect.signature(type(value)).parameters.keys() - {*config, "name"}:
         given = vars(value).get(name)
         if isinstance(given, int | float | str | tuple) and given != getattr(twin, name, None):
-            raise SpecError(f"{type(value).__name__}.get_config() leaves out {name}={show(given)}; add it there")
+            raise SpecError(
+                f"{type(value).__name__}.get_config() leaves out {name}={show(given)}; add it there"
+            )
 
 
 def build_optimizer(settings: Mapping[str, Any], variables: list[Any]) -> Any:
@@ -115,7 +130,9 @@ def build_optimizer(settings: Mapping[str, Any], variables: list[Any]) -> Any:
         try:
             optimizer.build(variables)
         except (ValueError, re.error) as error:
-            raise SpecError(f"Keras cannot build this {type(optimizer).__name__}: {printable(str(error))}") from error
+            raise SpecError(
+                f"Keras cannot build this {type(optimizer).__name__}: {printable(str(error))}"
+            ) from error
     return optimizer
 
 
@@ -125,16 +142,24 @@ def _make(settings: Mapping[str, Any]) -> Any:
     cls: Any = kind if isinstance(kind, type) else _keras_class(kind)
     if cls is None:
         raise SpecError(f"Keras {tf.keras.__version__} has no {kind}; upgrade it")
-    if isinstance(options.get("initial_learning_rate"), int):  # Keras would round every rate to a whole number
+    if isinstance(
+        options.get("initial_learning_rate"), int
+    ):  # Keras would round every rate to a whole number
         options["initial_learning_rate"] = float(options["initial_learning_rate"])
     rate = options.get("learning_rate")
     if callable(rate) and not isinstance(rate, tf.keras.optimizers.schedules.LearningRateSchedule):
         # Traced, a function would be asked only once.
         options["learning_rate"] = lambda: tf.reshape(tf.py_function(rate, [], tf.float32), [])
     # A mapping with no `type` is in Keras's own form, which `from_config` reads.
-    parts = {key: _make(options[key]) for key in ("learning_rate", "inner_optimizer") if _is_settings(options.get(key))}
+    parts = {
+        key: _make(options[key])
+        for key in ("learning_rate", "inner_optimizer")
+        if _is_settings(options.get(key))
+    }
     if isinstance(routes := options.get("optimizer_map"), list):
-        shared = {repr(item): _make(item) for _, item in routes}  # one optimizer may serve several patterns
+        shared = {
+            repr(item): _make(item) for _, item in routes
+        }  # one optimizer may serve several patterns
         made = {key: shared[repr(item)] for key, item in routes}
         parts["optimizer_map"] = tf.keras.optimizers.OptimizerMap(made.pop(None), made)
     try:
@@ -144,7 +169,9 @@ def _make(settings: Mapping[str, Any]) -> Any:
         if excluded:
             result.exclude_from_weight_decay(var_names=excluded)
     except (AttributeError, TypeError, ValueError, re.error) as error:
-        raise SpecError(f"Keras cannot make this {cls.__name__}: {printable(str(error))}") from error
+        raise SpecError(
+            f"Keras cannot make this {cls.__name__}: {printable(str(error))}"
+        ) from error
     return result
 
 

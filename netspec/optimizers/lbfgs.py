@@ -71,7 +71,11 @@ class LbfgsOptimizer(Optimizer):
             return _Point(loss, grad, theta, loss)
 
         grad = step.begin()
-        best = _minimize(evaluate, _Point(step.loss_before, grad, step.theta, step.loss_before), self._max_opt_itr)
+        best = _minimize(
+            evaluate,
+            _Point(step.loss_before, grad, step.theta, step.loss_before),
+            self._max_opt_itr,
+        )
         step.at_minimum = best.is_minimum or None
         if not best.loss < step.loss_before:
             raise Rejected("the loss did not fall")
@@ -106,7 +110,8 @@ class PenaltyLbfgsOptimizer(Optimizer):
         super().__init__(**options)
         if not min_penalty <= initial_penalty <= max_penalty:
             raise SpecError(
-                f"expected a value in [{min_penalty}, {max_penalty}], found {initial_penalty}", ("initial_penalty",)
+                f"expected a value in [{min_penalty}, {max_penalty}], found {initial_penalty}",
+                ("initial_penalty",),
             )
         self._max_opt_itr, self._max_penalty_itr = max_opt_itr, max_penalty_itr
         self._penalty, self._limits = initial_penalty, (min_penalty, max_penalty)
@@ -121,7 +126,10 @@ class PenaltyLbfgsOptimizer(Optimizer):
         constraint: Any = problem.constraint
 
         def penalized(batch: Any, params: Array, penalty: Array) -> list[Array]:
-            loss, value = problem.loss.tensor(constraint.original(batch), params), constraint.tensor(batch, params)
+            loss, value = (
+                problem.loss.tensor(constraint.original(batch), params),
+                constraint.tensor(batch, params),
+            )
             return [loss, value, gradient(loss + penalty * value, params, "the loss")]
 
         self._penalized = Traced(penalized, problem.traces)
@@ -133,9 +141,15 @@ class PenaltyLbfgsOptimizer(Optimizer):
     def _solve(self, step: Step, penalty: float) -> _Point:
         def evaluate(theta: Doubles) -> _Point:
             step.evaluations += 1
-            loss, value, grad = step.mean(self._penalized, step.constraint_parts, step.whole(theta), np.array(penalty))
+            loss, value, grad = step.mean(
+                self._penalized, step.constraint_parts, step.whole(theta), np.array(penalty)
+            )
             return _Point(
-                float(loss + penalty * value), step.problem.selection.take(grad), theta, float(loss), float(value)
+                float(loss + penalty * value),
+                step.problem.selection.take(grad),
+                theta,
+                float(loss),
+                float(value),
             )
 
         return _minimize(evaluate, evaluate(step.theta), self._max_opt_itr)
@@ -143,7 +157,12 @@ class PenaltyLbfgsOptimizer(Optimizer):
     def _optimize(self, step: Step, step_size: float | None) -> OptimizationResult:
         slope = float(np.linalg.norm(step.begin()))
         unit = min(1.0, max(abs(step.loss_before), slope) / _SMALL_LOSS)
-        bound, penalty, factor, feasible = step_size or step.problem.bound, self._penalty, None, None
+        bound, penalty, factor, feasible = (
+            step_size or step.problem.bound,
+            self._penalty,
+            None,
+            None,
+        )
         for _ in range(self._max_penalty_itr):
             point = self._solve(step, unit * penalty)
             holds = point.constraint <= bound
@@ -152,7 +171,11 @@ class PenaltyLbfgsOptimizer(Optimizer):
             factor = factor or (0.5 if holds else 2.0)
             following = float(np.clip(penalty * factor, *self._limits))
             # Halving the penalty about quadruples a KL, so from over half the bound it would only cross the edge.
-            if holds == (factor > 1) or following == penalty or (holds and point.constraint > bound / 2):
+            if (
+                holds == (factor > 1)
+                or following == penalty
+                or (holds and point.constraint > bound / 2)
+            ):
                 break
             penalty = following
         if feasible is None or not feasible[0].loss < step.loss_before:
@@ -161,7 +184,10 @@ class PenaltyLbfgsOptimizer(Optimizer):
         else:
             point, penalty = feasible
             result = step.accept(
-                point.theta, f"the constraint holds at a penalty of {penalty:g}", point.loss, point.constraint
+                point.theta,
+                f"the constraint holds at a penalty of {penalty:g}",
+                point.loss,
+                point.constraint,
             )
         self._penalty = penalty
         return result

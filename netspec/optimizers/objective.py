@@ -40,11 +40,18 @@ class FlatObjective:
     def hvp(self, theta: Any, v: Any, batch: Any = None) -> Doubles:
         """The exact Hessian at `theta`, times `v`."""
         step = self._step(batch)
-        vectors = step.whole(self._vector(theta, "theta")), step.whole(self._vector(v, "v"), np.zeros_like(step.params))
-        return self._problem.selection.take(step.mean(self._problem.loss.hvp, step.parts, *vectors)[0])
+        vectors = (
+            step.whole(self._vector(theta, "theta")),
+            step.whole(self._vector(v, "v"), np.zeros_like(step.params)),
+        )
+        return self._problem.selection.take(
+            step.mean(self._problem.loss.hvp, step.parts, *vectors)[0]
+        )
 
     def _step(self, batch: Any) -> Step:
         return Step(self._problem, batch_for(self._problem.target, batch))
 
     def _vector(self, values: Any, what: str) -> Any:
-        return storage_of(self._problem.target).layout.checked(values, self._problem.selection, what)
+        return storage_of(self._problem.target).layout.checked(
+            values, self._problem.selection, what
+        )

@@ -73,14 +73,18 @@ def _own_reads(code: CodeType) -> Iterator[Read]:
 
 def _with_roles(code: CodeType) -> Iterator[tuple[dis.Instruction, _Role]]:
     """Each instruction with its role. A constant and the operation that takes it count as one."""
-    instructions = [x for x in dis.get_instructions(code) if x.is_jump_target or x.opname not in _WITHOUT_EFFECT]
+    instructions = [
+        x for x in dis.get_instructions(code) if x.is_jump_target or x.opname not in _WITHOUT_EFFECT
+    ]
     pairs = itertools.pairwise(instructions)
     for instruction, following in pairs:
         if instruction.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"):
             yield instruction, Link(instruction.argval, is_attribute=True)
         elif instruction.opname == "STORE_ATTR":
             yield instruction, "write"
-        elif instruction.opname in _CONSTANTS and (role := _role_with(instruction.argval, following)):
+        elif instruction.opname in _CONSTANTS and (
+            role := _role_with(instruction.argval, following)
+        ):
             yield instruction, role
             next(pairs, None)
         else:

@@ -37,12 +37,16 @@ OWN_TRACE = "<tf.function>"
 
 _ABSENT = object()
 _MOST_ROUNDS = 16  # in case some object has no end
-_ATOMS: frozenset[type] = frozenset([bool, int, float, complex, str, bytes, type(None), range, slice])
+_ATOMS: frozenset[type] = frozenset(
+    [bool, int, float, complex, str, bytes, type(None), range, slice]
+)
 _CONTAINERS = (Mapping, list, tuple, Set, collections.deque)
 _DATA: tuple[type, ...] = (*_ATOMS, *_CONTAINERS, np.generic, np.ndarray)
 _FUNCTIONS = (FunctionType, MethodType, functools.partial)
 _REFLECTION = {"getattr", "vars", "asdict", "astuple", "attrgetter", "__dict__"}
-_OPERATORS = {f"__{name}__" for name in ("call", "float", "getattr", "getitem", "iter", "mul", "rmul")}
+_OPERATORS = {
+    f"__{name}__" for name in ("call", "float", "getattr", "getitem", "iter", "mul", "rmul")
+}
 _OPERATORS |= {"call"}  # which Keras calls for a layer or a loss
 _LAYER_METHODS = ("forward", "forward_training", "initial_state", "step")
 # A model's other methods compute from `params` or from variables, which a trace reads at each call.
@@ -82,7 +86,9 @@ class _Walk:
     def take(self, roots: Iterable[Any]) -> Snapshot:
         for index, root in enumerate(roots):
             self._visit((str(index),), root)
-        for _ in range(_MOST_ROUNDS):  # an attribute may be another object, and a method reads more names
+        for _ in range(
+            _MOST_ROUNDS
+        ):  # an attribute may be another object, and a method reads more names
             before = (len(self._found), len(self._loose_names))
             for way, value in list(self._passed_on):
                 self._visit_attributes(way, value)
@@ -124,7 +130,9 @@ class _Walk:
             return
         self._found[way] = tuple(container) if is_mapping else len(items)
         if self._is_new(container):
-            for key, item in zip(container if is_mapping else range(len(items)), items, strict=True):
+            for key, item in zip(
+                container if is_mapping else range(len(items)), items, strict=True
+            ):
                 self._visit((*way[:-1], f"{way[-1]}[{key!r}]"), item)
 
     def _visit_object(self, way: tuple[str, ...], value: Any) -> None:
@@ -279,7 +287,11 @@ def _is_netspec(function: Any) -> bool:
 
 
 def _attributes_of_self(method: FunctionType) -> set[str]:
-    firsts = [read.links[0] for read in reads_of(method.__code__) if read.variable == "self" and read.links]
+    firsts = [
+        read.links[0]
+        for read in reads_of(method.__code__)
+        if read.variable == "self" and read.links
+    ]
     return {link.name for link in firsts if link.is_attribute}
 
 
@@ -290,7 +302,9 @@ def _is_tf_function(cls: type) -> bool:
 @functools.lru_cache(256)
 def _operators_of(cls: Any) -> frozenset[str]:
     """The special methods that it has in Python. Code calls those without naming them."""
-    return frozenset(name for name in _OPERATORS if inspect.isfunction(inspect.getattr_static(cls, name, None)))
+    return frozenset(
+        name for name in _OPERATORS if inspect.isfunction(inspect.getattr_static(cls, name, None))
+    )
 
 
 def _is_stored(value: Any, name: str) -> bool:

@@ -98,16 +98,22 @@ class Step:
         """The mean of each of the function's results over the parts, and over all ranks, weighted by their samples."""
         own = average([(part.weight, traced(part, *vectors)) for part in parts])
         ranks = self.problem.ranks
-        return (average([share for share in ranks.gather(own) if share[0]]) if ranks.several else own)[1]
+        return (
+            average([share for share in ranks.gather(own) if share[0]]) if ranks.several else own
+        )[1]
 
     def loss(self, theta: Doubles) -> float:
         self.evaluations += 1
         return float(self.mean(self.problem.loss.value, self.parts, self.whole(theta))[0])
 
-    def loss_and_grad(self, theta: Doubles, parts: Sequence[Batch] | None = None) -> tuple[float, Doubles]:
+    def loss_and_grad(
+        self, theta: Doubles, parts: Sequence[Batch] | None = None
+    ) -> tuple[float, Doubles]:
         self.evaluations += 1
         value, grad = self.mean(
-            self.problem.loss.value_and_grad, self.parts if parts is None else parts, self.whole(theta)
+            self.problem.loss.value_and_grad,
+            self.parts if parts is None else parts,
+            self.whole(theta),
         )
         return float(value), self.problem.selection.take(grad)
 
@@ -123,13 +129,17 @@ class Step:
     def require_finite(self, loss: float, grad: Doubles) -> None:
         for what, value in (("loss", loss), ("gradient", grad)):
             if not np.isfinite(value).all():
-                cause = self.batch.non_finite() or storage_of(self.problem.target).layout.first_non_finite(self.params)
+                cause = self.batch.non_finite() or storage_of(
+                    self.problem.target
+                ).layout.first_non_finite(self.params)
                 raise Rejected(f"the {what} is not finite (NaN or infinite){cause and ': '}{cause}")
 
     def for_constraint(self, batch: Batch) -> list[Batch]:
         function = self.problem.constraint
         return (
-            [function.measured_from(part, self.params) for part in batch.slices(self._num_slices)] if function else []
+            [function.measured_from(part, self.params) for part in batch.slices(self._num_slices)]
+            if function
+            else []
         )
 
     @property
@@ -140,10 +150,18 @@ class Step:
 
     def constraint(self, theta: Doubles) -> float:
         function = self.problem.constraint
-        return float(self.mean(function.value, self.constraint_parts, self.whole(theta))[0]) if function else 0.0
+        return (
+            float(self.mean(function.value, self.constraint_parts, self.whole(theta))[0])
+            if function
+            else 0.0
+        )
 
-    def accept(self, theta: Doubles, reason: str, loss: float, constraint: float | None = None) -> OptimizationResult:
-        result = OptimizationResult(True, reason, self.loss_before, loss, constraint, self.evaluations)
+    def accept(
+        self, theta: Doubles, reason: str, loss: float, constraint: float | None = None
+    ) -> OptimizationResult:
+        result = OptimizationResult(
+            True, reason, self.loss_before, loss, constraint, self.evaluations
+        )
         self.write(theta)
         return result
 
@@ -153,7 +171,9 @@ class Step:
             raise Rejected("the new parameters are not finite")
         self._written = True
         storage = storage_of(self.problem.target)
-        written = storage.layout if self.problem.batch_norms.in_training_mode else self.problem.selection
+        written = (
+            storage.layout if self.problem.batch_norms.in_training_mode else self.problem.selection
+        )
         storage.write(written.take(whole), written)
 
     def adopt_batch_statistics(self) -> None:
@@ -169,26 +189,36 @@ class Step:
 
     def undo(self) -> None:
         if self._written:
-            storage_of(self.problem.target).write(self._start, storage_of(self.problem.target).layout)
+            storage_of(self.problem.target).write(
+                self._start, storage_of(self.problem.target).layout
+            )
 
-    def line_search(self, full_step: Doubles, bound: float, ratio: float, tries: int) -> OptimizationResult:
+    def line_search(
+        self, full_step: Doubles, bound: float, ratio: float, tries: int
+    ) -> OptimizationResult:
         """Shortens `full_step` by `ratio` until the loss falls and the constraint holds, and takes it."""
         for backtracks in range(tries):
             theta = self.theta + ratio**backtracks * full_step
             loss = self.loss(theta)
             if not -math.inf < loss < self.loss_before:
-                fault = "the loss did not fall" if math.isfinite(loss) else "the loss was not finite"
+                fault = (
+                    "the loss did not fall" if math.isfinite(loss) else "the loss was not finite"
+                )
             elif not (constraint := self.constraint(theta)) <= bound:
                 fault = f"the constraint was {constraint:.3g}, above its bound of {bound:.3g}"
             else:
-                return self.accept(theta, f"accepted after {backtracks} backtracks", loss, constraint)
+                return self.accept(
+                    theta, f"accepted after {backtracks} backtracks", loss, constraint
+                )
         if ratio**backtracks < 1e-3 and self.loss_before <= loss < math.inf:
             self.at_minimum = True
         raise Rejected(f"the line search failed: at the shortest of {tries} steps, {fault}")
 
     def reject(self, reason: str) -> OptimizationResult:
         constraint = self.constraint(self.theta) if self.problem.constraint else None
-        return OptimizationResult(False, reason, self.loss_before, self.loss_before, constraint, self.evaluations)
+        return OptimizationResult(
+            False, reason, self.loss_before, self.loss_before, constraint, self.evaluations
+        )
 
 
 def make_problem(target: Any, loss: Loss, tags: Any, may_take_seed: bool = False) -> Problem:
@@ -196,7 +226,9 @@ def make_problem(target: Any, loss: Loss, tags: Any, may_take_seed: bool = False
         raise expected("a model as the target", target)
     selection = storage_of(target).layout.trainable(to_tags(tags or {}))
     if not selection.size:
-        raise NetspecError(f"the target has no trainable parameter{f' with the tags {tags}' if tags else ''}")
+        raise NetspecError(
+            f"the target has no trainable parameter{f' with the tags {tags}' if tags else ''}"
+        )
     function = UserFunction(loss, "the loss", may_take_seed)
     traces = Traces(target)
     traces.watch(function.function)

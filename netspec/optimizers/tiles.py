@@ -30,9 +30,13 @@ class Tiling:
         return self._traces.cached((suits_xla, graph, work), lambda: suits_xla(graph, work))
 
     def suits(self, batch: Batch, params: Floats) -> bool:
-        if not any(leaf.ndim for leaf in batch.leaves.values()) or self._kl.dist_info.holds_sequences(batch):
+        if not any(
+            leaf.ndim for leaf in batch.leaves.values()
+        ) or self._kl.dist_info.holds_sequences(batch):
             return False
-        self._tile_graph(batch.rebuild(batch.tensors), params.size)  # now, so that a larger batch traces no user's code
+        self._tile_graph(
+            batch.rebuild(batch.tensors), params.size
+        )  # now, so that a larger batch traces no user's code
         return self._repays(batch, params) and self._keeps_rows_apart(batch, params)
 
     def _repays(self, batch: Batch, params: Floats) -> bool:
@@ -40,16 +44,20 @@ class Tiling:
         # A middling model gets tiles for every batch, so that it compiles at its first step.
         is_much = params.size * max(batch.size, 4096) >= _REPAYING_WORK
         return batch.size >= _TOO_MANY_ROWS or (
-            is_much and self._suits_xla(self._kl.dist_info.graph(batch, params), _ROWS * params.size)
+            is_much
+            and self._suits_xla(self._kl.dist_info.graph(batch, params), _ROWS * params.size)
         )
 
     def _keeps_rows_apart(self, batch: Batch, params: Floats) -> bool:
         """Whether a few rows give the same distributions alone as in the batch. With batch statistics they do not."""
-        nudged = params + np.float32(0.01) * np.cos(np.arange(params.size, dtype=np.float32))  # zeros would hide that
+        nudged = params + np.float32(0.01) * np.cos(
+            np.arange(params.size, dtype=np.float32)
+        )  # zeros would hide that
         whole = self._kl.dist_info(batch, nudged)
         spread = np.linspace(0, batch.size - 1, 16).astype(int)
         return all(
-            x.shape == whole[key][rows].shape and np.allclose(whole[key][rows], x, rtol=1e-4, atol=1e-5)
+            x.shape == whole[key][rows].shape
+            and np.allclose(whole[key][rows], x, rtol=1e-4, atol=1e-5)
             for rows in (spread[::2], spread[1::2])  # only one of them can hold the batch's extreme
             for key, x in self._kl.dist_info(batch.rows(rows), nudged).items()
         )
@@ -63,7 +71,9 @@ class Tiling:
 
         def with_tensors(tensors: Any) -> Any:
             own = dict(zip(specs, tensors, strict=True))
-            return tf.nest.pack_sequence_as(batch, [own.get(i, leaf) for i, leaf in enumerate(leaves)])
+            return tf.nest.pack_sequence_as(
+                batch, [own.get(i, leaf) for i, leaf in enumerate(leaves)]
+            )
 
         def product(v: Array, params: Array, *tensors: Array) -> Array:
             return self._kl.fisher(with_tensors(tensors[:-1]), params, tensors[-1])(v)
@@ -77,9 +87,13 @@ class Tiling:
         """What the KL's `curvature` gives, within a graph."""
         scalars, arrays = (list(x.values()) for x in _tensors_in(tf.nest.flatten(batch)))
         size, rows_a_call = tf.shape(arrays[0])[0], _TILES_A_CALL * _ROWS
-        rows = tf.reshape(tf.range(-(-size // rows_a_call) * rows_a_call), [-1, _TILES_A_CALL, _ROWS])
+        rows = tf.reshape(
+            tf.range(-(-size // rows_a_call) * rows_a_call), [-1, _TILES_A_CALL, _ROWS]
+        )
         tiles = [tf.gather(x, tf.minimum(rows, size - 1)) for x in arrays]
-        shares = tf.pad(self._kl.shares(batch, size), [[0, rows_a_call]])  # the filling does not count
+        shares = tf.pad(
+            self._kl.shares(batch, size), [[0, rows_a_call]]
+        )  # the filling does not count
         tiles.append(tf.gather(shares, rows))
 
         one, count = self._tile_graph(batch, params.shape[0]), 2 + len(scalars)
@@ -93,7 +107,9 @@ class Tiling:
 def _tensors_in(leaves: Sequence[Any]) -> tuple[dict[int, Array], dict[int, Array]]:
     """The scalars and the arrays, by position."""
     tensors = {i: x for i, x in enumerate(leaves) if tf.is_tensor(x)}
-    return {i: x for i, x in tensors.items() if not x.shape.rank}, {i: x for i, x in tensors.items() if x.shape.rank}
+    return {i: x for i, x in tensors.items() if not x.shape.rank}, {
+        i: x for i, x in tensors.items() if x.shape.rank
+    }
 
 
 def _sum(function: Callable[..., Array], shared: Sequence[Array], stacks: Sequence[Array]) -> Array:

@@ -29,9 +29,13 @@ class Traced:
         """What a call with these arguments would run. It takes the vectors, then the leaves."""
         free = 2 if self.holds_sequences(batch) else 1
         specs = [(vector.shape, np.dtype(np.float32)) for vector in vectors]
-        specs += [((None,) * min(free, x.ndim) + x.shape[free:], x.dtype) for x in batch.leaves.values()]
+        specs += [
+            ((None,) * min(free, x.ndim) + x.shape[free:], x.dtype) for x in batch.leaves.values()
+        ]
         key = (self, batch.structure, tuple(specs))
-        return self._traces.traced(key, lambda: self._trace(Batch(batch.structure, {}), len(vectors), specs))
+        return self._traces.traced(
+            key, lambda: self._trace(Batch(batch.structure, {}), len(vectors), specs)
+        )
 
     def holds_sequences(self, batch: Batch) -> bool:
         return self._traces.recurrent or (batch.valids is not None and batch.valids.ndim > 1)
@@ -44,8 +48,14 @@ class Traced:
             results = graph(*tensors, *batch.tensors)
         except tf.errors.InvalidArgumentError as error:
             shapes = ", ".join(f"{name} {leaf.shape}" for name, leaf in batch.leaves.items())
-            cause = [line for line in error.message.splitlines() if line and not line.startswith((" ", "\t"))][-1:]
-            raise NetspecError(f"the batch ({shapes}) does not fit the function: {''.join(cause)}") from error
+            cause = [
+                line
+                for line in error.message.splitlines()
+                if line and not line.startswith((" ", "\t"))
+            ][-1:]
+            raise NetspecError(
+                f"the batch ({shapes}) does not fit the function: {''.join(cause)}"
+            ) from error
         if isinstance(results, dict):
             return {key: tensor.numpy() for key, tensor in results.items()}
         return [tensor.numpy() for tensor in results]
@@ -67,5 +77,8 @@ def average(shares: Sequence[Share]) -> Share:
         return shares[0][0], [np.asarray(x, np.float64) for x in shares[0][1]]
     total = sum(weight for weight, _ in shares)
     with np.errstate(invalid="ignore"):
-        weighted = [[weight / total * np.asarray(x, np.float64) for x in results] for weight, results in shares]
+        weighted = [
+            [weight / total * np.asarray(x, np.float64) for x in results]
+            for weight, results in shares
+        ]
         return total, [np.asarray(sum(column)) for column in zip(*weighted, strict=True)]

@@ -63,7 +63,9 @@ class KerasRule:
         self._rates = _rates_of(self._optimizer)
         self._graph = tf.function(self._apply, autograph=False)
         parts = parts_of(self._optimizer)
-        self.steady = not any(x.gradient_accumulation_steps or callable(x._learning_rate) for x in parts)
+        self.steady = not any(
+            x.gradient_accumulation_steps or callable(x._learning_rate) for x in parts
+        )
         self._ends_at_average = any(x.use_ema and not x.ema_overwrite_frequency for x in parts)
 
     def with_settings(self, config: Mapping[str, Any]) -> "KerasRule":
@@ -82,9 +84,13 @@ class KerasRule:
             slots = build_optimizer(self._config, self._variables).variables
         slots = self._without_replaced_rates(slots)
         slots = [np.asarray(self._rates.get(i, slot)) for i, slot in enumerate(slots)]
-        if [slot.shape for slot in slots] != [tuple(slot.shape) for slot in self._optimizer.variables]:
+        if [slot.shape for slot in slots] != [
+            tuple(slot.shape) for slot in self._optimizer.variables
+        ]:
             name = type(self._optimizer).__name__
-            raise NetspecError(f"this optimizer's moments are not those of a {name}; make a new one")
+            raise NetspecError(
+                f"this optimizer's moments are not those of a {name}; make a new one"
+            )
         return slots
 
     def _without_replaced_rates(self, slots: Slots) -> Slots:
@@ -92,7 +98,11 @@ class KerasRule:
         slots = list(slots)
         variables = self._optimizer.variables
         for i, variable in enumerate(variables):
-            if len(slots) > len(variables) and variable.name == "iteration" and i + 1 not in self._rates:
+            if (
+                len(slots) > len(variables)
+                and variable.name == "iteration"
+                and i + 1 not in self._rates
+            ):
                 del slots[i + 1]
         return slots
 
@@ -106,11 +116,17 @@ class KerasRule:
 
     def __call__(self, theta: Array, grad: Array, slots: Slots, rate: Array) -> tuple[Array, Slots]:
         theta, slots = self._graph(theta, grad, slots)
-        return (theta, slots) if is_tracing() else (theta.numpy(), [np.asarray(slot) for slot in slots])
+        return (
+            (theta, slots)
+            if is_tracing()
+            else (theta.numpy(), [np.asarray(slot) for slot in slots])
+        )
 
     def _load(self, theta: Array, slots: Slots) -> None:
         values = [*self._split(theta), *slots]
-        for variable, value in zip([*self._variables, *self._optimizer.variables], values, strict=True):
+        for variable, value in zip(
+            [*self._variables, *self._optimizer.variables], values, strict=True
+        ):
             variable.assign(value)
 
     def _split(self, vector: Array) -> list[Array]:
@@ -127,4 +143,6 @@ class KerasRule:
 
 def _rates_of(optimizer: Any) -> dict[int, Any]:
     """Each constant learning rate by its slot. It is a setting, though Keras keeps it among the state."""
-    return {i: np.asarray(x) for i, x in enumerate(optimizer.variables) if x.name == "learning_rate"}
+    return {
+        i: np.asarray(x) for i, x in enumerate(optimizer.variables) if x.name == "learning_rate"
+    }

@@ -15,7 +15,9 @@ _UNSUITED = ("Random", "CheckNumerics", "Conv", "Pool", "Where", "Unique", "Whil
 
 def is_pure(concrete: Any) -> bool:
     """Whether it only computes: it prints, asserts and assigns nothing, and draws from no hidden stream."""
-    return {op.type for op in concrete.graph.get_operations() if op.op_def.is_stateful} <= {"ReadVariableOp"}
+    return {op.type for op in concrete.graph.get_operations() if op.op_def.is_stateful} <= {
+        "ReadVariableOp"
+    }
 
 
 def suits_xla(concrete: Any, work: int) -> bool:
@@ -23,10 +25,16 @@ def suits_xla(concrete: Any, work: int) -> bool:
     if work > _MOST_WORK or not is_pure(concrete):
         return False
     graph = concrete.graph.as_graph_def()
-    kinds = {node.op for nodes in (graph.node, *(x.node_def for x in graph.library.function)) for node in nodes}
+    kinds = {
+        node.op
+        for nodes in (graph.node, *(x.node_def for x in graph.library.function))
+        for node in nodes
+    }
     return not any(word in kind for kind in kinds for word in _UNSUITED)
 
 
 def under_xla(concrete: Any) -> Any:
     """The same graph, to be compiled at its first run. Its Python code does not run again."""
-    return traced(lambda *tensors: concrete(*tensors), *concrete.structured_input_signature[0], xla=True)
+    return traced(
+        lambda *tensors: concrete(*tensors), *concrete.structured_input_signature[0], xla=True
+    )

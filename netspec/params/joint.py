@@ -35,8 +35,14 @@ class _JointStorage:
         self._models = members
         self.owners = [owner for member in members for owner in members_of(member)]
         self.sizes = [member.layout.size for member in self._members]
-        records = ((i, record) for i, member in enumerate(self._members) for record in member.layout.records)
-        self.layout = Layout((f"{i}/{record.name}", record.shape, record.tags) for i, record in records)
+        records = (
+            (i, record)
+            for i, member in enumerate(self._members)
+            for record in member.layout.records
+        )
+        self.layout = Layout(
+            (f"{i}/{record.name}", record.shape, record.tags) for i, record in records
+        )
 
     @property
     def _members(self) -> list[Any]:
@@ -52,7 +58,9 @@ class _JointStorage:
     def write(self, flat: Floats, selection: Layout) -> None:
         with self.lock:
             selection.put(whole := self.read(), flat)
-            for member, values in zip(self._members, np.split(whole, np.cumsum(self.sizes)[:-1]), strict=True):
+            for member, values in zip(
+                self._members, np.split(whole, np.cumsum(self.sizes)[:-1]), strict=True
+            ):
                 member.write(values, member.layout)
 
     def as_tensor(self, backend: Any, needed: Collection[str]) -> Any:
@@ -72,7 +80,11 @@ class _JointStorage:
             yield member, [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
 
     def variables(self) -> dict[str, Any]:
-        return {f"{i}/{name}": v for i, member in enumerate(self._members) for name, v in member.variables().items()}
+        return {
+            f"{i}/{name}": v
+            for i, member in enumerate(self._members)
+            for name, v in member.variables().items()
+        }
 
     @contextlib.contextmanager
     def frozen(self) -> Iterator[None]:
@@ -89,12 +101,16 @@ class JointParameterized(Parameterized, Serializable):
     A parameter is named `<member's index>/<its own name>`.
     """
 
-    def __init__(self, components: Annotated[Sequence[Any], tuple_of(Kind(_to_model, {"type": "object"}), 1)]) -> None:
+    def __init__(
+        self, components: Annotated[Sequence[Any], tuple_of(Kind(_to_model, {"type": "object"}), 1)]
+    ) -> None:
         Parameterized.__init__(self)
         self.components: tuple[Parameterized, ...] = tuple(components)
         self._storage = _JointStorage(components)
         if len(set(map(identity, self._storage.owners))) < len(self._storage.owners):
-            raise SpecError("a model is listed twice, so two stretches of the vector would be the same values")
+            raise SpecError(
+                "a model is listed twice, so two stretches of the vector would be the same values"
+            )
 
     def _vector_length(self) -> int:
         return 0
@@ -193,5 +209,7 @@ def _all_pairs(target: Layout, source: Layout) -> dict[str, str]:
                 f"the target's {show(record.name)} has shape {record.shape}, the source's {show(other)} {shapes[other]}"
             )
     if len(target.names) != len(source.names):
-        raise NetspecError(f"the target has {len(target.names)} parameters, the source {len(source.names)}")
+        raise NetspecError(
+            f"the target has {len(target.names)} parameters, the source {len(source.names)}"
+        )
     return pairs

@@ -50,11 +50,17 @@ class Layout:
             return self
         key = tuple(tags.items())
         if key not in self._selections:
-            known = sorted({"trainable", "regularizable"}.union(*(record.tags for record in self.records)))
+            known = sorted(
+                {"trainable", "regularizable"}.union(*(record.tags for record in self.records))
+            )
             if strange := [tag for tag in tags if tag not in known]:
                 raise NetspecError(unknown("tag", strange[0], known))
             wanted = [(tag, bool(on)) for tag, on in key if on is not None]
-            kept = [record for record in self.records if all((tag in record.tags) == on for tag, on in wanted)]
+            kept = [
+                record
+                for record in self.records
+                if all((tag in record.tags) == on for tag, on in wanted)
+            ]
             selection = Layout((record.name, record.shape, record.tags) for record in kept)
             selection.runs = _runs(kept)
             self._selections[key] = selection
@@ -80,7 +86,9 @@ class Layout:
         """A new vector in any framework: `whole`, with this selection's entries from `flat`."""
         runs = [run for run in self.runs if run.stop > run.start]
         pieces, start = [], 0
-        for run, piece in zip(runs, backend.split(flat, [run.stop - run.start for run in runs]), strict=False):
+        for run, piece in zip(
+            runs, backend.split(flat, [run.stop - run.start for run in runs]), strict=False
+        ):
             pieces += [whole[start : run.start], piece]
             start = run.stop
         return backend.concat([*pieces, whole[start:]], 0)
@@ -88,12 +96,17 @@ class Layout:
     def views(self, flat: NDArray[Any]) -> dict[str, NDArray[Any]]:
         """Each parameter as a view of the last axis of `flat`."""
         rows = flat.shape[:-1]
-        return {r.name: flat[..., r.offset : r.offset + r.size].reshape(rows + r.shape) for r in self.records}
+        return {
+            r.name: flat[..., r.offset : r.offset + r.size].reshape(rows + r.shape)
+            for r in self.records
+        }
 
     def require_finite(self, flat: Floats, what: str) -> None:
         # The sum of squares is finite only if every entry is, and takes a quarter as long to find.
         if not math.isfinite(np.vdot(flat, flat)) and not np.isfinite(flat).all():
-            raise NetspecError(f"{what} must be finite in float32, but {self.first_non_finite(flat)}")
+            raise NetspecError(
+                f"{what} must be finite in float32, but {self.first_non_finite(flat)}"
+            )
 
     def first_non_finite(self, flat: Floats) -> str:
         for name, view in self.views(flat).items():
@@ -103,14 +116,25 @@ class Layout:
 
     def split(self, whole: Any, backend: Any) -> dict[str, Any]:
         """Each parameter, from the whole vector in any framework."""
-        pieces = backend.split(self.checked(whole, self, "params", backend.floats), self._sizes) if self.size else []
+        pieces = (
+            backend.split(self.checked(whole, self, "params", backend.floats), self._sizes)
+            if self.size
+            else []
+        )
         pairs = zip(self.records, pieces, strict=True)
-        return {r.name: piece if len(r.shape) == 1 else backend.reshape(piece, r.shape) for r, piece in pairs}
+        return {
+            r.name: piece if len(r.shape) == 1 else backend.reshape(piece, r.shape)
+            for r, piece in pairs
+        }
 
     def checked(self, flat: Any, selection: "Layout", what: str, convert: Any = as_floats) -> Any:
         """`flat` in float32, if it has the length of `selection`."""
         shape = (flat := convert(flat, what)).shape
-        if shape != (selection.size,) and getattr(shape, "rank", 1) is not None and tuple(shape) != (None,):
+        if (
+            shape != (selection.size,)
+            and getattr(shape, "rank", 1) is not None
+            and tuple(shape) != (None,)
+        ):
             raise self._length_error(what, tuple(shape), selection.size)
         return flat
 

@@ -32,7 +32,9 @@ class Parameterized(Stateful):
     """
 
     _storage: Any = Storage(Layout([]), lambda views: None)
-    _given_params: Mapping[str, Collection[str]] = {}  # by argument, the parameters whose values came with it
+    _given_params: Mapping[
+        str, Collection[str]
+    ] = {}  # by argument, the parameters whose values came with it
 
     def __init__(self, seed: int | None = None) -> None:
         self._random = Stream(seed)
@@ -106,7 +108,11 @@ class Parameterized(Stateful):
             backend = backend_of(flat).beside([flat])
             flat = self._param_layout.checked(flat, selection, "the vector", backend.floats)
             return list(selection.split(flat, backend).values())
-        return list(selection.views(self._param_layout.checked(flat, selection, "the vector").copy()).values())
+        return list(
+            selection.views(
+                self._param_layout.checked(flat, selection, "the vector").copy()
+            ).values()
+        )
 
     def get_param_dict(self, **tags: bool | None) -> dict[str, Floats]:
         """A copy of each parameter, by name."""
@@ -125,12 +131,16 @@ class Parameterized(Stateful):
             if name in views:
                 array = as_floats(value, show(name))
                 if array.shape != views[name].shape:
-                    raise NetspecError(f"{show(name)} has shape {array.shape}, expected {views[name].shape}")
+                    raise NetspecError(
+                        f"{show(name)} has shape {array.shape}, expected {views[name].shape}"
+                    )
                 views[name][...] = array
             elif strict:
                 raise NetspecError(unknown("parameter", name, views))
         if strict and left:
-            raise NetspecError(f"no values for {show(left)}; pass strict=False to leave them as they are")
+            raise NetspecError(
+                f"no values for {show(left)}; pass strict=False to leave them as they are"
+            )
         layout.require_finite(whole, "parameters")
         self._storage.write(whole, layout)
         return left
@@ -174,10 +184,15 @@ class Parameterized(Stateful):
         return [variables[record.name] for record in records]
 
     def _summary_rows(self) -> list[Row]:
-        return [Row(record.name, "parameter", [], record.shape, record.size) for record in self.param_layout()]
+        return [
+            Row(record.name, "parameter", [], record.shape, record.size)
+            for record in self.param_layout()
+        ]
 
     def _get_state(self) -> State:
-        return super()._get_state() | ({"params": self._storage.read()} if self._vector_length() else {})
+        return super()._get_state() | (
+            {"params": self._storage.read()} if self._vector_length() else {}
+        )
 
     def _set_state(self, state: State) -> None:
         if "params" in state:
@@ -214,7 +229,11 @@ class Parameterized(Stateful):
         return pairs
 
     def _binding_arguments(self, spec: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in spec.items() if key not in ("seed", "name", "optimizer", "tr_optimizer")}
+        return {
+            key: value
+            for key, value in spec.items()
+            if key not in ("seed", "name", "optimizer", "tr_optimizer")
+        }
 
 
 def storage_of(model: Parameterized) -> Storage:

@@ -34,13 +34,20 @@ def summarize(model: Any, rows: Iterable[Row]) -> Summary:
     from rich.text import Text
 
     ruled_head = Box("    \n" * 2 + " -- \n" + "    \n" * 5, ascii=True)
-    columns = (Column(title, overflow="fold") for title in ("Layer", "Type", "Incoming", "Output shape", "Parameters"))
+    columns = (
+        Column(title, overflow="fold")
+        for title in ("Layer", "Type", "Incoming", "Output shape", "Parameters")
+    )
     grid = Table(*columns, box=ruled_head, show_edge=False, pad_edge=False)
     grid.columns[-1].justify = "right"
     for row in rows:
         cells = row.name, row.kind, ", ".join(row.incoming), str(row.shape), f"{row.size:,}"
         grid.add_row(*(Text(printable(cell)) for cell in cells))
-    Console(file=(out := io.StringIO()), width=400, color_system=None, force_jupyter=False).print(grid)
-    whole, trainable = (sum(x.size for x in model.param_layout(trainable=on)) for on in (None, True))
+    Console(file=(out := io.StringIO()), width=400, color_system=None, force_jupyter=False).print(
+        grid
+    )
+    whole, trainable = (
+        sum(x.size for x in model.param_layout(trainable=on)) for on in (None, True)
+    )
     totals = f"{type(model).__name__}: {whole:,} parameters, {trainable:,} trainable"
     return Summary("\n".join([*(line.rstrip() for line in out.getvalue().splitlines()), totals]))

@@ -20,7 +20,9 @@ from netspec.support.arrays import Floats
 Pairs = Mapping[str, str]
 """For each parameter to be written, the name of the source's that it comes from."""
 
-_BY_NAME = "to copy the numbers all the same, use set_param_dict(other.get_param_dict(), strict=False)"
+_BY_NAME = (
+    "to copy the numbers all the same, use set_param_dict(other.get_param_dict(), strict=False)"
+)
 
 
 class Run(NamedTuple):

@@ -24,9 +24,14 @@ class Variables:
         self.by_name: dict[str, Any] = {}
         with tf.init_scope():
             for r, path in zip(layout.records, _paths(layout), strict=True):
-                variable = tf.Variable(values[r.name].copy(), trainable="trainable" in r.tags, name=path)
+                variable = tf.Variable(
+                    values[r.name].copy(), trainable="trainable" in r.tags, name=path
+                )
                 variable._handle_name = _Name(variable.name)
-                variable.path, self.by_name[r.name] = path, variable  # some Keras optimizers match on `path`
+                variable.path, self.by_name[r.name] = (
+                    path,
+                    variable,
+                )  # some Keras optimizers match on `path`
 
     def read(self) -> Floats:
         _require_eager()
@@ -69,7 +74,9 @@ def _paths(layout: Layout) -> list[str]:
     """A unique name for each parameter, in the few characters that TensorFlow allows."""
     paths: dict[str, None] = {}
     for index, record in enumerate(layout.records):
-        path = "".join(c if c.isascii() and (c.isalnum() or c in "_/") else "_" for c in record.name)
+        path = "".join(
+            c if c.isascii() and (c.isalnum() or c in "_/") else "_" for c in record.name
+        )
         path = path if path[0].isalnum() else "p" + path
         paths[f"p{index}-{path}" if path in paths else path] = None
     return list(paths)

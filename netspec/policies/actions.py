@@ -27,8 +27,13 @@ class Actions:
     names: Sequence[str] = ("action",)
 
     def __init__(self, space: Any, rescale: bool) -> None:
-        if rescale and not (isinstance(space, Box) and all(np.isfinite(x).all() for x in compact_bounds(space))):
-            raise SpecError(f"needs a Box action space with finite bounds, found {space!r}", ("rescale_actions",))
+        if rescale and not (
+            isinstance(space, Box) and all(np.isfinite(x).all() for x in compact_bounds(space))
+        ):
+            raise SpecError(
+                f"needs a Box action space with finite bounds, found {space!r}",
+                ("rescale_actions",),
+            )
         self.space, self._rescale = space, rescale
         self.raw_space: Space = Box(-1, 1, space.shape) if rescale else space
 
@@ -57,7 +62,9 @@ class Actions:
         low, high = space.bounds
         inner_low = float32_at_least(low)
         inner_high = float32_at_most(high)
-        clipped = backend.minimum(backend.maximum(raw, beside(inner_low, raw)), beside(inner_high, raw))
+        clipped = backend.minimum(
+            backend.maximum(raw, beside(inner_low, raw)), beside(inner_high, raw)
+        )
         if space.dtype.kind == "f":
             return backend.cast(clipped, space.dtype)
         rounded = backend.round(clipped)
@@ -65,7 +72,9 @@ class Actions:
         if is_exact or (backend.traces and raw.tape.for_c):
             return backend.cast(rounded, space.dtype)
         # The true bounds are put in as int64, which holds the upper half of uint64 as negative numbers.
-        integers = backend.cast(backend.where(rounded >= 2.0**63, rounded - 2.0**64, rounded), np.int64)
+        integers = backend.cast(
+            backend.where(rounded >= 2.0**63, rounded - 2.0**64, rounded), np.int64
+        )
         integers = backend.where(raw < beside(inner_low, raw), low.astype(np.int64), integers)
         integers = backend.where(raw > beside(inner_high, raw), high.astype(np.int64), integers)
         return backend.cast(integers, space.dtype)
@@ -83,7 +92,9 @@ class Actions:
             return np.array(action, space.dtype)[()]
         raw = as_floats(action, "the action")
         if raw.shape[raw.ndim - len(space.shape) :] != space.shape:
-            raise NetspecError(f"expected an action of shape {space.shape}, found shape {raw.shape}")
+            raise NetspecError(
+                f"expected an action of shape {space.shape}, found shape {raw.shape}"
+            )
         if np.count_nonzero(np.isnan(raw)):  # quicker than any()
             raise NetspecError(f"the action holds {non_finite_word(raw)}")
         return self.convert(raw)
@@ -94,12 +105,19 @@ class NestedActions:
 
     def __init__(self, space: Any, rescale: bool) -> None:
         parts = array_parts(space)
-        has_box = any(isinstance(x, Box) for x in parts.values())  # if not, the first part raises for `rescale`
-        self._parts = [Actions(x, rescale and (isinstance(x, Box) or not has_box)) for x in parts.values()]
+        has_box = any(
+            isinstance(x, Box) for x in parts.values()
+        )  # if not, the first part raises for `rescale`
+        self._parts = [
+            Actions(x, rescale and (isinstance(x, Box) or not has_box)) for x in parts.values()
+        ]
         self.space, self.raw_space = space, with_parts(space, (x.raw_space for x in self._parts))
         self.names = ["_".join(map(str, ["action", *path])) for path in parts]
         if len({*self.names}) < len(parts):
-            raise SpecError(f"two parts of the action would share a name: {self.names}", ("env_spec", "action_space"))
+            raise SpecError(
+                f"two parts of the action would share a name: {self.names}",
+                ("env_spec", "action_space"),
+            )
 
     def named(self, raw: Any) -> dict[str, Array]:
         pairs = zip(self._parts, leaves_of(self.space, raw, flat=False), self.names, strict=True)
@@ -108,9 +126,15 @@ class NestedActions:
     def checked(self, action: Any) -> Any:
         flat = isinstance(action, np.ndarray) and action.dtype.kind == "f"  # as in a path
         if flat and action.shape[-1:] != (self.space.flat_dim,):
-            raise NetspecError(f"expected flattened actions of {self.space!r}, found shape {action.shape}")
-        values = (_unflattened(*pair) if flat else pair[1] for pair in leaves_of(self.space, action, flat))
-        return nested(self.space, (part.checked(x) for part, x in zip(self._parts, values, strict=True)))
+            raise NetspecError(
+                f"expected flattened actions of {self.space!r}, found shape {action.shape}"
+            )
+        values = (
+            _unflattened(*pair) if flat else pair[1] for pair in leaves_of(self.space, action, flat)
+        )
+        return nested(
+            self.space, (part.checked(x) for part, x in zip(self._parts, values, strict=True))
+        )
 
 
 def actions_for(space: Space, rescale: bool | None) -> Actions | NestedActions:

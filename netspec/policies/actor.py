@@ -37,7 +37,12 @@ class Actor:
     acts = False  # whether its `step` can also do the work of `env_action`
 
     def __init__(
-        self, program: Program, family: Formulas, vector: Floats, random: Stream, mask: Mask | None = None
+        self,
+        program: Program,
+        family: Formulas,
+        vector: Floats,
+        random: Stream,
+        mask: Mask | None = None,
     ) -> None:
         graph = program.graph
         self._program = program
@@ -48,7 +53,9 @@ class Actor:
         self._layout = graph.layout
         self._takes_action = len(program.fed) > 1
         self.remembers = self._takes_action or bool(program.cells)
-        self._shared_outputs = [i for i, layer in enumerate(program.outputs) if not gives_new_array(layer)]
+        self._shared_outputs = [
+            i for i, layer in enumerate(program.outputs) if not gives_new_array(layer)
+        ]
         self.stepper = Stepper(program, graph.layout.views(vector), per_row=vector.ndim > 1)
         self.episodes = Episodes(graph, family.dim if self._takes_action else None)
 
@@ -70,15 +77,23 @@ class Actor:
             self._mask.require_legal(flat)
         # A network gives one array or two, so one product finds a NaN in either. It comes before any random draw.
         # `dot` is quicker, but would warn of an overflow in masked logits.
-        product = outputs[0].dot(outputs[-1]) if one and not self._mask else np.vdot(outputs[0], outputs[-1])
+        product = (
+            outputs[0].dot(outputs[-1])
+            if one and not self._mask
+            else np.vdot(outputs[0], outputs[-1])
+        )
         if not math.isfinite(product):
             self._require_usable(flat, outputs)
         for i in self._shared_outputs:
             outputs[i] = outputs[i].copy()
-        action, info = decide(self._family, outputs, None if deterministic else self._random.generator)
+        action, info = decide(
+            self._family, outputs, None if deterministic else self._random.generator
+        )
         if self._takes_action:
             info["prev_action"] = stepper.before["prev_action"].copy()
-            stepper.after["prev_action"] = self._family.as_rows(action, flat.ndim).astype(np.float32)
+            stepper.after["prev_action"] = self._family.as_rows(action, flat.ndim).astype(
+                np.float32
+            )
         if self.remembers:
             self.episodes.advance(flat.shape[:-1], stepper.after)
         return action, info
@@ -87,7 +102,9 @@ class Actor:
         with np.errstate(all="ignore"):
             info = self._family.info(*outputs)
         # A logit of -inf is a fair way to rule an action out.
-        if all(np.isfinite(value).all() for key, value in info.items() if not key.endswith("logits")):
+        if all(
+            np.isfinite(value).all() for key, value in info.items() if not key.endswith("logits")
+        ):
             return
         if not np.isfinite(flat).all():
             cause = f"the observation holds {non_finite_word(flat)}"

@@ -54,13 +54,20 @@ class MLPPolicy(Policy):
         hidden, outputs = wiring.features, list[Layer]()
         for i, size in enumerate(hidden_sizes):
             hidden = DenseLayer(
-                hidden, size, hidden_nonlinearity, wiring.hidden_W_init, wiring.hidden_b_init, name=f"hidden_{i}"
+                hidden,
+                size,
+                hidden_nonlinearity,
+                wiring.hidden_W_init,
+                wiring.hidden_b_init,
+                name=f"hidden_{i}",
             )
         for path, part in parts.items():
             prefix = "".join(f"{key}/" for key in path)
             outputs.append(wiring.linear(hidden, part.flat_dim, f"{prefix}output"))
             if isinstance(part, Box):
-                raw = ParamLayer(hidden, part.flat_dim, next(initial), spread.learn_std, name=f"{prefix}log_std")
+                raw = ParamLayer(
+                    hidden, part.flat_dim, next(initial), spread.learn_std, name=f"{prefix}log_std"
+                )
                 wiring.std_layers.append(raw)
                 outputs.append(spread.log_std(raw, min_std))
         self._complete(family, outputs)

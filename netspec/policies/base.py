@@ -38,7 +38,10 @@ from netspec.spaces.flattened import as_flattened_by
 from netspec.support.arrays import as_floats, backend_of, framework_of
 
 _FLOAT32 = np.dtype(np.float32)
-_IN_ACT = ("env_action", "get_action")  # a compiled `act` stands for these, unless the user has replaced one
+_IN_ACT = (
+    "env_action",
+    "get_action",
+)  # a compiled `act` stands for these, unless the user has replaced one
 P = TypeVar("P", bound="Policy")
 
 
@@ -66,7 +69,8 @@ class Policy(Observer):
         env_spec: EnvSpecLike,
         *,
         rescale_actions: Flag | None = None,
-        heads: Annotated[Mapping[str, int], mapping_of(SIZE, "a mapping of names to sizes")] | None = None,
+        heads: Annotated[Mapping[str, int], mapping_of(SIZE, "a mapping of names to sizes")]
+        | None = None,
         **options: Forwarded,
     ) -> None:
         super().__init__(env_spec, **options)
@@ -75,16 +79,22 @@ class Policy(Observer):
         self._traces = Traces()
         self._head_sizes = dict(heads or {})
         if taken := self._head_sizes.keys() & {"trainable", "regularizable"}:
-            raise SpecError("a head's name is its tag, so it cannot be this one", ("heads", min(taken)))
+            raise SpecError(
+                "a head's name is its tag, so it cannot be this one", ("heads", min(taken))
+            )
         # The shape of an observation that needs no flattening, if there is one: checking it takes a tenth as long.
         observed = self.observation_space
-        self._flat_shape = observed.shape if isinstance(observed, Box) and len(observed.shape) == 1 else None
+        self._flat_shape = (
+            observed.shape if isinstance(observed, Box) and len(observed.shape) == 1 else None
+        )
         self._l_inputs = self._wiring.inputs
 
     def _complete(self, distribution: Distribution, outputs: Sequence[Layer]) -> None:
         """Hands the graph over: `outputs` give the distribution's values."""
         hidden = last_hidden(outputs[0])
-        heads = {name: self._linear(hidden, n, name, tags=[name]) for name, n in self._head_sizes.items()}
+        heads = {
+            name: self._linear(hidden, n, name, tags=[name]) for name, n in self._head_sizes.items()
+        }
         outputs = self._wiring.masked(outputs)
         outputs = [ConcatLayer(outputs)] if isinstance(distribution, Joint) else outputs
         self._finish([*outputs, *heads.values()])
@@ -122,17 +132,26 @@ class Policy(Observer):
 
     def _signatures(self) -> dict[str, Signature]:
         graph, family, count = self._graph, self._units.formulas(), len(self._l_outputs)
-        program, heads = graph.program(graph.outputs, self._l_inputs), identifiers([f"head_{x}" for x in self._l_heads])
+        program, heads = (
+            graph.program(graph.outputs, self._l_inputs),
+            identifiers([f"head_{x}" for x in self._l_heads]),
+        )
         mask, names, keys = self._wiring.mask, self._to_env.names, self.distribution.dist_info_keys
         previous = {key: np.zeros(shape, np.float32) for key, shape in self.state_info_specs}
 
-        def act(params: Params, inputs: Sequence[Array], state: Params, noise: Any) -> tuple[Named, Named]:
-            outputs, after = step(program, params, [*inputs, *(state[key] for key in previous)], state)
+        def act(
+            params: Params, inputs: Sequence[Array], state: Params, noise: Any
+        ) -> tuple[Named, Named]:
+            outputs, after = step(
+                program, params, [*inputs, *(state[key] for key in previous)], state
+            )
             raw, info = decide(family, outputs[:count], noise)
             after |= {key: family.as_rows(ops.cast(raw), 2) for key in previous}
             if mask and backend_of(inputs[0]).traces:
                 mask.require_legal(inputs[0])
-            return self._to_env.named(raw) | info | dict(zip(heads, outputs[count:], strict=True)), after
+            return self._to_env.named(raw) | info | dict(
+                zip(heads, outputs[count:], strict=True)
+            ), after
 
         is_real = isinstance(next(iter(array_parts(self.action_space).values())), Box)
         headline = (names[0], "action") if is_real else (keys[0], "probability of action")
@@ -150,7 +169,9 @@ class Policy(Observer):
     @functools.cached_property
     def _actor(self) -> Actor:
         program = self._graph.program(self._l_outputs, self._l_inputs)
-        return Actor(program, self._units.formulas(), self._storage.vector, self._random, self._wiring.mask)
+        return Actor(
+            program, self._units.formulas(), self._storage.vector, self._random, self._wiring.mask
+        )
 
     def compile(self: P) -> P:
         """Makes this policy, and its populations from now on, act through generated C. It returns the policy.
@@ -159,9 +180,20 @@ class Policy(Observer):
         """
         from netspec.ship.native.kernel import CompiledActor, Kernel
 
-        kernel = Kernel(self._signatures(), self._param_layout, self.distribution.dist_info_keys, self.action_space)
-        exact = all(x.dtype == _FLOAT32 for x in array_parts(self.action_space).values() if isinstance(x, Box))
-        self._actor = CompiledActor(self._actor, kernel, exact and not any(overrides(self, x) for x in _IN_ACT))
+        kernel = Kernel(
+            self._signatures(),
+            self._param_layout,
+            self.distribution.dist_info_keys,
+            self.action_space,
+        )
+        exact = all(
+            x.dtype == _FLOAT32
+            for x in array_parts(self.action_space).values()
+            if isinstance(x, Box)
+        )
+        self._actor = CompiledActor(
+            self._actor, kernel, exact and not any(overrides(self, x) for x in _IN_ACT)
+        )
         construction.tie(self)
         return self
 
@@ -177,8 +209,16 @@ class Policy(Observer):
 
     def get_action(self, observation: Any, deterministic: bool = False) -> tuple[Any, Info]:
         """A sample, or the most likely action, and `info`: the distribution's values and any `prev_action`."""
-        usual = type(observation) is np.ndarray and observation.dtype is _FLOAT32 and not self._storage.stale
-        flat = observation if usual and observation.shape == self._flat_shape else self._prepared(observation)
+        usual = (
+            type(observation) is np.ndarray
+            and observation.dtype is _FLOAT32
+            and not self._storage.stale
+        )
+        flat = (
+            observation
+            if usual and observation.shape == self._flat_shape
+            else self._prepared(observation)
+        )
         return self._actor.step(flat, deterministic)
 
     def _prepared(self, observation: Any) -> Array:
@@ -188,7 +228,9 @@ class Policy(Observer):
         elif observation.dtype is not _FLOAT32:
             real = observation.dtype.kind == "f"
             observation = (
-                observation.astype(_FLOAT32) if real else flattened(self.observation_space.flatten, observation)
+                observation.astype(_FLOAT32)
+                if real
+                else flattened(self.observation_space.flatten, observation)
             )
         if self._storage.stale:
             self._storage.refresh()
@@ -213,7 +255,10 @@ class Policy(Observer):
         """The action to pass to `env.step`: `get_action`, then `env_action`."""
         actor: Any = self._actor
         direct = actor.acts and self.__dict__.keys().isdisjoint(_IN_ACT)
-        if direct and (action := actor.step(self._prepared(observation), deterministic, True)) is not None:
+        if (
+            direct
+            and (action := actor.step(self._prepared(observation), deterministic, True)) is not None
+        ):
             return action
         return self.env_action(call_acting(self.get_action, observation, deterministic)[0])
 
@@ -240,12 +285,16 @@ class Policy(Observer):
 
         A row is a trainable vector, narrowed by `tags`; the other parameters are the policy's present ones.
         """
-        way_forward = "give each vector to a clone with set_param_values, or move that into env_action"
+        way_forward = (
+            "give each vector to a clone with set_param_values, or move that into env_action"
+        )
         refuse_overrides(self, ("act", "get_action", "get_actions"), "a population", way_forward)
         layout = self._param_layout
         selection, rows = layout.trainable(to_tags(tags or {})), as_floats(thetas, "thetas")
         if rows.ndim != 2 or not len(rows):
-            raise NetspecError(f"expected thetas of shape (P, {selection.size}), found shape {rows.shape}")
+            raise NetspecError(
+                f"expected thetas of shape (P, {selection.size}), found shape {rows.shape}"
+            )
         layout.checked(rows[0], selection, "each row of thetas")
         selection.require_finite(rows, "thetas")
         vectors = np.empty((len(rows), layout.size), np.float32)
@@ -255,7 +304,12 @@ class Policy(Observer):
         return Population(self, self._actor.for_vector(vectors), len(rows))
 
     def dist_info(
-        self, observations: Any, state_info: Info | None = None, *, initial_state: Any = None, resets: Any = None
+        self,
+        observations: Any,
+        state_info: Info | None = None,
+        *,
+        initial_state: Any = None,
+        resets: Any = None,
     ) -> Info:
         """The distribution at flattened observations. It neither reads nor moves the episode state.
 
@@ -272,20 +326,31 @@ class Policy(Observer):
 
     @no_autograph
     def dist_info_sym(
-        self, observations: Any, state_info: Info | None = None, params: Array | None = None, **mode: Any
+        self,
+        observations: Any,
+        state_info: Info | None = None,
+        params: Array | None = None,
+        **mode: Any,
     ) -> Info:
         """`dist_info` on tensors. For `params` and the other arguments, see `get_output_sym`."""
         outputs = self._run_sym(self._l_outputs, observations, state_info, params, mode)
         self._traces.note()
         return self._units.formulas().info(*outputs)
 
-    def head(self, name: str, observations: Any, state_info: Info | None = None, **mode: Any) -> Array:
+    def head(
+        self, name: str, observations: Any, state_info: Info | None = None, **mode: Any
+    ) -> Array:
         """A head's output, `[batch, size]` or `[batch, time, size]`. The other arguments are those of `dist_info`."""
         return self._run(self._head(name), observations, state_info, mode)
 
     @no_autograph
     def head_sym(
-        self, name: str, observations: Any, state_info: Info | None = None, params: Array | None = None, **mode: Any
+        self,
+        name: str,
+        observations: Any,
+        state_info: Info | None = None,
+        params: Array | None = None,
+        **mode: Any,
     ) -> Array:
         """`head` on tensors. The other arguments are those of `dist_info_sym`."""
         return self._run_sym(self._head(name), observations, state_info, params, mode)
@@ -297,17 +362,23 @@ class Policy(Observer):
 
     def _data_feeds(self, inputs: Any, backend: Any) -> dict[Layer, Any]:
         state_info = inputs.get("agent_infos") if isinstance(inputs, Mapping) else None
-        return self._policy_feeds(super()._data_feeds(inputs, backend)[self._l_observation], state_info, backend, None)
+        return self._policy_feeds(
+            super()._data_feeds(inputs, backend)[self._l_observation], state_info, backend, None
+        )
 
     def _run(self, layers: Any, observations: Any, state_info: Info | None, mode: Any) -> Any:
         mode = with_memory(state_info, mode) if self.recurrent else mode
         feeds = self._policy_feeds(observations, state_info, NUMPY, mode.get("resets"))
         return self.get_output(layers, feeds, **mode)
 
-    def _run_sym(self, layers: Any, observations: Any, state_info: Info | None, params: Any, mode: Any) -> Any:
+    def _run_sym(
+        self, layers: Any, observations: Any, state_info: Info | None, params: Any, mode: Any
+    ) -> Any:
         layout, shape = self._param_layout, getattr(state_info, "shape", None)
         if shape is not None and shape in ((layout.size,), (layout.trainable().size,)):
-            raise NetspecError("state_info has the length of the parameter vector; pass that by name, as params=")
+            raise NetspecError(
+                "state_info has the length of the parameter vector; pass that by name, as params="
+            )
         backend = framework_of(observations, state_info, params, mode)
         mode = with_memory(state_info, mode) if self.recurrent else mode
         observations = as_flattened_by(self.observation_space, observations)
@@ -316,15 +387,25 @@ class Policy(Observer):
         )
         return self.get_output_sym(layers, feeds, params, **mode)
 
-    def _policy_feeds(self, observations: Any, state_info: Info | None, backend: Any, resets: Any) -> dict[Layer, Any]:
+    def _policy_feeds(
+        self, observations: Any, state_info: Info | None, backend: Any, resets: Any
+    ) -> dict[Layer, Any]:
         feeds: dict[Layer, Any] = {self._l_observation: self._flat_input(observations)}
         for layer in self._l_inputs[1:]:
             if not isinstance(state_info, Mapping) or "prev_action" not in state_info:
-                raise NetspecError(f"this policy needs state_info with 'prev_action', found {show(state_info)}")
+                raise NetspecError(
+                    f"this policy needs state_info with 'prev_action', found {show(state_info)}"
+                )
             feeds[layer] = action = state_info["prev_action"]
             if resets is not None:  # nothing comes before an episode's first step
-                action, first = backend.floats(action, "prev_action"), backend.floats(resets, "resets")
-                if tuple(first.shape) == tuple(action.shape[:-1]) or None in (*first.shape, *action.shape):
+                action, first = (
+                    backend.floats(action, "prev_action"),
+                    backend.floats(resets, "resets"),
+                )
+                if tuple(first.shape) == tuple(action.shape[:-1]) or None in (
+                    *first.shape,
+                    *action.shape,
+                ):
                     feeds[layer] = ops.where(first[..., None] > 0, ops.zeros_like(action), action)
         return feeds
 
@@ -334,7 +415,9 @@ class Policy(Observer):
         self._storage.refresh()
         episodes = copy.copy(self._actor.episodes)  # another thread may be acting
         state = episodes.export(self._actor.stepper)
-        return super()._get_state() | ({"episodes": state, "waiting": episodes.waiting()} if state else {})
+        return super()._get_state() | (
+            {"episodes": state, "waiting": episodes.waiting()} if state else {}
+        )
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
@@ -348,7 +431,9 @@ class Policy(Observer):
         if not isinstance(source, Policy) or source.action_space != self.action_space:
             return
         theirs = source._rescale_actions
-        if (self._units.spans and theirs is False) or (source._units.spans and self._rescale_actions is False):
+        if (self._units.spans and theirs is False) or (
+            source._units.spans and self._rescale_actions is False
+        ):
             raise NetspecError(
                 f"the other policy has rescale_actions={theirs} and this one {self._rescale_actions}, so the same "
                 f"weights would give other actions; build this one with rescale_actions={theirs}, or copy the bare "
@@ -360,7 +445,9 @@ class Policy(Observer):
         if list(self._graph.names.values()) != list(source._graph.names.values()):
             state.pop("episodes", None)
         if "init_std" in overridden and "params" in state:
-            restart_std(self._graph, self._wiring.std_layers, state["params"], self.get_param_dict())
+            restart_std(
+                self._graph, self._wiring.std_layers, state["params"], self.get_param_dict()
+            )
         return state
 
 

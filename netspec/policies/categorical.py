@@ -22,11 +22,19 @@ from netspec.spaces.env_spec import EnvSpecLike
 
 def _choices(policy: Policy) -> Distribution:
     """For a `Discrete` action, or for each part of a `MultiDiscrete` or `MultiBinary` one."""
-    require_actions(policy, Discrete, MultiDiscrete, MultiBinary, instead="use MLPPolicy, which takes any action space")
+    require_actions(
+        policy,
+        Discrete,
+        MultiDiscrete,
+        MultiBinary,
+        instead="use MLPPolicy, which takes any action space",
+    )
     return family_for(policy.action_space)
 
 
-def _logits(wiring: Observing, family: Distribution, network: Network, features: Layer) -> list[Layer]:
+def _logits(
+    wiring: Observing, family: Distribution, network: Network, features: Layer
+) -> list[Layer]:
     return [wiring.attach_to("prob_network", network, features, family.dim, Formulas(family).link)]
 
 
@@ -114,7 +122,9 @@ class CategoricalGRUPolicy(Policy):
         cells = take(Gru, options)
         super().__init__(env_spec, **options)
         wiring, family = self._wiring, _choices(self)
-        self._complete(family, _logits(wiring, family, cells.network(wiring), cells.features(wiring)))
+        self._complete(
+            family, _logits(wiring, family, cells.network(wiring), cells.features(wiring))
+        )
 
 
 @register
@@ -135,12 +145,19 @@ class CategoricalLSTMPolicy(Policy):
     }
 
     def __init__(
-        self, env_spec: EnvSpecLike, *, prob_network: NetworkLike | None = None, **options: Annotated[Forwarded, Lstm]
+        self,
+        env_spec: EnvSpecLike,
+        *,
+        prob_network: NetworkLike | None = None,
+        **options: Annotated[Forwarded, Lstm],
     ) -> None:
         cells = take(Lstm, options)
         super().__init__(env_spec, **options)
         wiring, family = self._wiring, _choices(self)
-        self._complete(family, _logits(wiring, family, prob_network or cells.network(wiring), cells.features(wiring)))
+        self._complete(
+            family,
+            _logits(wiring, family, prob_network or cells.network(wiring), cells.features(wiring)),
+        )
 
 
 @register
@@ -149,5 +166,9 @@ class RecurrentCategoricalPolicy(CategoricalGRUPolicy):
 
     _supersedes = STACK_SUPERSEDES
 
-    def __init__(self, env_spec: EnvSpecLike, *, hidden_dims: SomeSizes = (32,), **options: Forwarded) -> None:
-        super().__init__(env_spec, hidden_dims=None if hidden_dims == (32,) else hidden_dims, **options)
+    def __init__(
+        self, env_spec: EnvSpecLike, *, hidden_dims: SomeSizes = (32,), **options: Forwarded
+    ) -> None:
+        super().__init__(
+            env_spec, hidden_dims=None if hidden_dims == (32,) else hidden_dims, **options
+        )

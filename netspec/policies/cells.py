@@ -30,7 +30,9 @@ class Gru:
         return wiring.with_previous_action() if self.state_include_action else wiring.features
 
     def network(self, wiring: Observing, **more: Any) -> Network:
-        options = {name: value for name, value in vars(self).items() if name != "state_include_action"}
+        options = {
+            name: value for name, value in vars(self).items() if name != "state_include_action"
+        }
         kind = LSTMNetwork if isinstance(self, Lstm) else GRUNetwork
         return wiring.stack(kind, wiring.env_spec.action_space.flat_dim, **options, **more)
 

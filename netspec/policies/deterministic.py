@@ -32,7 +32,9 @@ class _NoDistribution(Distribution):
         return self._shaped(info.pop("action"))
 
     def _read(self, dist_info: Info, convert: Any) -> NoReturn:
-        raise NetspecError("a deterministic policy has no distribution; use get_action_sym, or a Gaussian policy")
+        raise NetspecError(
+            "a deterministic policy has no distribution; use get_action_sym, or a Gaussian policy"
+        )
 
 
 @register
@@ -58,15 +60,24 @@ class DeterministicMLPPolicy(Policy):
         **options: Forwarded,
     ) -> None:
         super().__init__(env_spec, **options)
-        self._require_actions(Box, instead="use a categorical policy or a DiscreteMLPQFunction for choices")
+        self._require_actions(
+            Box, instead="use a categorical policy or a DiscreteMLPQFunction for choices"
+        )
         wiring, family = self._wiring, _NoDistribution(env_spec.action_space.shape)
-        nonlinearities = {"hidden_nonlinearity": hidden_nonlinearity, "output_nonlinearity": output_nonlinearity}
+        nonlinearities = {
+            "hidden_nonlinearity": hidden_nonlinearity,
+            "output_nonlinearity": output_nonlinearity,
+        }
         network = prob_network or wiring.stack(
             MLP, family.dim, hidden_sizes=hidden_sizes, batch_normalization=bn, **nonlinearities
         )
-        self._complete(family, [wiring.attach_to("prob_network", network, wiring.features, family.dim)])
+        self._complete(
+            family, [wiring.attach_to("prob_network", network, wiring.features, family.dim)]
+        )
 
     @no_autograph
     def get_action_sym(self, observations: Any, params: Array | None = None, **mode: Any) -> Array:
         """`get_actions` on tensors, for flattened observations. For the other arguments, see `get_output_sym`."""
-        return Formulas(self.distribution).mode(self.dist_info_sym(observations, None, params, **mode))
+        return Formulas(self.distribution).mode(
+            self.dist_info_sym(observations, None, params, **mode)
+        )

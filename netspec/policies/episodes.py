@@ -16,7 +16,9 @@ from netspec.support.arrays import Floats, as_floats
 def to_mask(dones: Any) -> NDArray[np.bool_]:
     mask = np.atleast_1d(as_floats(dones, "dones"))
     if mask.ndim != 1 or not mask.size or ((mask != 0) & (mask != 1)).any():
-        raise NetspecError(f"expected dones as booleans or 0 and 1, one for each row; found {show(dones)}")
+        raise NetspecError(
+            f"expected dones as booleans or 0 and 1, one for each row; found {show(dones)}"
+        )
     return mask.astype(bool)
 
 
@@ -34,7 +36,9 @@ class Episodes:
         if mask is None or self._rows != len(mask):
             self._rows: int | None = None if mask is None else len(mask)
             self._state: dict[Any, Any] | None = None
-            self._leading: tuple[int, ...] = ()  # one row is held without its axis while it acts alone
+            self._leading: tuple[
+                int, ...
+            ] = ()  # one row is held without its axis while it acts alone
             self._fresh: NDArray[np.bool_] | None = None
         elif mask.any():
             self._fresh = mask if self._fresh is None else mask | self._fresh
@@ -50,20 +54,32 @@ class Episodes:
                 f"this policy is running {self._rows} episodes, but got observations for {rows}; "
                 f"call reset([True] * {rows}) to start that many"
             )
-        start = map_leaves(lambda x: np.broadcast_to(x, (*leading, x.shape[-1])), self._start(stepper))
+        start = map_leaves(
+            lambda x: np.broadcast_to(x, (*leading, x.shape[-1])), self._start(stepper)
+        )
         if state is None:
             return start
         fresh = False if self._fresh is None else self._fresh.reshape(*leading, 1)
-        return _map_pairs(lambda first, held: np.where(fresh, first, held.reshape(first.shape)), start, state)
+        return _map_pairs(
+            lambda first, held: np.where(fresh, first, held.reshape(first.shape)), start, state
+        )
 
     def advance(self, leading: tuple[int, ...], state: dict[Any, Any]) -> None:
-        self._rows, self._leading, self._state, self._fresh = leading[0] if leading else 1, leading, state, None
+        self._rows, self._leading, self._state, self._fresh = (
+            leading[0] if leading else 1,
+            leading,
+            state,
+            None,
+        )
 
     def export(self, stepper: Stepper) -> dict[str, Floats]:
         """A flat dict of `[rows, size]` copies; empty before any episode has started."""
         if self._rows is None:
             return {}
-        return {key: np.array(value) for key, value in self._flat(self.current((self._rows,), stepper)).items()}
+        return {
+            key: np.array(value)
+            for key, value in self._flat(self.current((self._rows,), stepper)).items()
+        }
 
     def restore(self, state: Any, stepper: Stepper, finite: bool = True) -> None:
         if state is None or (isinstance(state, Mapping) and not state):
@@ -82,7 +98,9 @@ class Episodes:
                     f"expected {key!r} finite and of shape (rows, {sizes[key]}), found shape {array.shape}"
                 )
         nested = {
-            key: arrays[key] if isinstance(key, str) else {k: arrays[f"{self._graph.names[key]}/{k}"] for k in parts}
+            key: arrays[key]
+            if isinstance(key, str)
+            else {k: arrays[f"{self._graph.names[key]}/{k}"] for k in parts}
             for key, parts in start.items()
         }
         self.advance(leading, nested)
@@ -94,15 +112,25 @@ class Episodes:
         return self._fresh.tolist()
 
     def _start(self, stepper: Stepper) -> dict[Any, Any]:
-        action = {} if self._action_dim is None else {"prev_action": np.zeros(self._action_dim, np.float32)}
+        action = (
+            {}
+            if self._action_dim is None
+            else {"prev_action": np.zeros(self._action_dim, np.float32)}
+        )
         return {**stepper.initial_state(), **action}
 
     def _flat(self, state: dict[Any, Any]) -> dict[str, Any]:
         flat = {}
         for key, value in state.items():
-            flat.update({key: value} if isinstance(key, str) else self._graph.full_names(key, value))
+            flat.update(
+                {key: value} if isinstance(key, str) else self._graph.full_names(key, value)
+            )
         return flat
 
 
 def _map_pairs(function: Any, a: Any, b: Any) -> Any:
-    return {key: _map_pairs(function, a[key], b[key]) for key in a} if isinstance(a, dict) else function(a, b)
+    return (
+        {key: _map_pairs(function, a[key], b[key]) for key in a}
+        if isinstance(a, dict)
+        else function(a, b)
+    )

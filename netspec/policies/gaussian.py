@@ -48,7 +48,9 @@ from netspec.spaces.flattened import as_flattened_by
 from netspec.support.arrays import framework_of
 
 _SEVERAL = tuple_of(POSITIVE, 1)
-_STDS = Kind(lambda value: (_SEVERAL if is_list(value) else POSITIVE).convert(value), _SEVERAL.schema)
+_STDS = Kind(
+    lambda value: (_SEVERAL if is_list(value) else POSITIVE).convert(value), _SEVERAL.schema
+)
 
 
 @dataclass(kw_only=True)
@@ -71,9 +73,14 @@ class Spread:
         """What `raw_std` starts at, for `size` actions."""
         stds = self.init_std if isinstance(self.init_std, Sequence) else [self.init_std] * size
         if len(stds) != size:
-            raise SpecError(f"expected a number, or one for each of {size} actions, found {len(stds)}", ("init_std",))
+            raise SpecError(
+                f"expected a number, or one for each of {size} actions, found {len(stds)}",
+                ("init_std",),
+            )
         if self.max_std is not None and max(stds) > self.max_std:
-            raise SpecError(f"{self.max_std} is below the init_std of {max(stds)}; lower that too", ("max_std",))
+            raise SpecError(
+                f"{self.max_std} is below the init_std of {max(stds)}; lower that too", ("max_std",)
+            )
         if min(stds) < (min_std or 0) <= (self.max_std or math.inf) and not is_reading():
             problem = f"{min(stds)} is below the min_std of {min_std}, where it would never learn"
             raise SpecError(f"{problem}; raise it, or lower min_std", ("init_std",))
@@ -105,10 +112,18 @@ class _Gaussian(Spread):
         min_std = 1e-6 if adaptive else None
         initial = self.initial(wiring.env_spec.action_space.flat_dim, min_std)
         mean = wiring.attach(
-            "mean_network", cells.network(wiring, output_nonlinearity=self.output_nonlinearity), features
+            "mean_network",
+            cells.network(wiring, output_nonlinearity=self.output_nonlinearity),
+            features,
         )
         raw = raw_std(
-            wiring, mean, features, initial=initial, learn=self.learn_std, shared=adaptive, name="output_log_std"
+            wiring,
+            mean,
+            features,
+            initial=initial,
+            learn=self.learn_std,
+            shared=adaptive,
+            name="output_log_std",
         )
         if adaptive or self.max_std:
             return [mean, self.log_std(raw, min_std)]
@@ -117,14 +132,21 @@ class _Gaussian(Spread):
 
 @no_autograph
 def get_reparam_action_sym(
-    self: Any, observations: Any, actions: Any, old_dist_info: Info, params: Array | None = None, **mode: Any
+    self: Any,
+    observations: Any,
+    actions: Any,
+    old_dist_info: Info,
+    params: Array | None = None,
+    **mode: Any,
 ) -> Array:
     """The actions that this policy would take with the noise that gave `actions` under `old_dist_info`.
 
     `old_dist_info` is a batch's `agent_infos`. The result is differentiable in the parameters.
     """
     observations = as_flattened_by(self.observation_space, observations)
-    observations = framework_of(observations, actions, old_dist_info, params, mode).floats(observations, "observations")
+    observations = framework_of(observations, actions, old_dist_info, params, mode).floats(
+        observations, "observations"
+    )
     new = self.dist_info_sym(observations, old_dist_info, params, **mode)
     return with_same_noise(self.distribution, actions, old_dist_info, new)
 
@@ -146,7 +168,13 @@ class GaussianMLPPolicy(Policy):
         "mean_network": (*MLP_OPTIONS, "output_nonlinearity"),
         "adaptive_std": ("learn_std",),
         "std_share_network": ("learn_std", "std_hidden_sizes", "std_hidden_nonlinearity"),
-        "std_network": ("learn_std", "init_std", "std_share_network", "std_hidden_sizes", "std_hidden_nonlinearity"),
+        "std_network": (
+            "learn_std",
+            "init_std",
+            "std_share_network",
+            "std_hidden_sizes",
+            "std_hidden_nonlinearity",
+        ),
     }
     _needs = {"std_hidden_sizes": "adaptive_std", "std_hidden_nonlinearity": "adaptive_std"}  # noqa: RUF012
 
@@ -168,12 +196,18 @@ class GaussianMLPPolicy(Policy):
     ) -> None:
         gaussian = take(_Gaussian, options)
         super().__init__(env_spec, **options)
-        wiring, family, softplus = self._wiring, gaussian.family(self), std_parametrization == "softplus"
+        wiring, family, softplus = (
+            self._wiring,
+            gaussian.family(self),
+            std_parametrization == "softplus",
+        )
         nonlinearities = {
             "hidden_nonlinearity": hidden_nonlinearity,
             "output_nonlinearity": gaussian.output_nonlinearity,
         }
-        network = mean_network or wiring.stack(MLP, family.dim, hidden_sizes=hidden_sizes, **nonlinearities)
+        network = mean_network or wiring.stack(
+            MLP, family.dim, hidden_sizes=hidden_sizes, **nonlinearities
+        )
         mean = wiring.attach_to("mean_network", network, wiring.features, family.dim)
         if std_network:
             raw = wiring.attach_to("std_network", std_network, wiring.features, family.dim)
@@ -228,7 +262,11 @@ class GaussianGRUPolicy(Policy):
     _supersedes = STACK_SUPERSEDES | {"adaptive_std": ("learn_std",)}
 
     def __init__(
-        self, env_spec: EnvSpecLike, *, adaptive_std: Flag = False, **options: Annotated[Forwarded, Gru, _Gaussian]
+        self,
+        env_spec: EnvSpecLike,
+        *,
+        adaptive_std: Flag = False,
+        **options: Annotated[Forwarded, Gru, _Gaussian],
     ) -> None:
         cells, gaussian = take(Gru, options), take(_Gaussian, options)
         super().__init__(env_spec, **options)
@@ -248,7 +286,11 @@ class GaussianLSTMPolicy(Policy):
     _supersedes = STACK_SUPERSEDES | {"adaptive_std": ("learn_std",)}
 
     def __init__(
-        self, env_spec: EnvSpecLike, *, adaptive_std: Flag = False, **options: Annotated[Forwarded, Lstm, _Gaussian]
+        self,
+        env_spec: EnvSpecLike,
+        *,
+        adaptive_std: Flag = False,
+        **options: Annotated[Forwarded, Lstm, _Gaussian],
     ) -> None:
         cells, gaussian = take(Lstm, options), take(_Gaussian, options)
         super().__init__(env_spec, **options)

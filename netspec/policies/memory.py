@@ -29,5 +29,7 @@ def with_memory(state_info: Any, mode: Mapping[str, Any]) -> dict[str, Any]:
         mode["resets"] = state_info[_RESETS]
     if mode.get("initial_state") is None:
         names = [name for name in state_info if name.startswith(_STATE)]
-        mode["initial_state"] = {name.removeprefix(_STATE): state_info[name][:, 0] for name in names}
+        mode["initial_state"] = {
+            name.removeprefix(_STATE): state_info[name][:, 0] for name in names
+        }
     return mode

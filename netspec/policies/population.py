@@ -26,7 +26,9 @@ class Population:
     def get_actions(self, observations: Any, deterministic: bool = False) -> tuple[Any, Info]:
         """As `Policy.get_actions`, with one observation for each member."""
         if self._in_box_units != (self._policy._rescale_actions is None):
-            raise NetspecError("a restore has changed the policy's rescale_actions; make the population again")
+            raise NetspecError(
+                "a restore has changed the policy's rescale_actions; make the population again"
+            )
         flat = self._policy._flat_rows(observations)
         self._require_size(len(flat), "observations")
         return self._actor.step(flat, deterministic)

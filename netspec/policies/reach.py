@@ -70,12 +70,18 @@ def may_be_unitless(output: Layer) -> bool:
 
 
 def _function_of(layer: Layer) -> Any:
-    return layer.op if isinstance(layer, OpLayer) and is_builtin(layer.op) else nonlinearity_of(layer)
+    return (
+        layer.op if isinstance(layer, OpLayer) and is_builtin(layer.op) else nonlinearity_of(layer)
+    )
 
 
 def _followed(layer: Layer) -> tuple[Layer, ...]:
     is_linear = nonlinearity_of(layer) is ops.identity
-    return layer.incoming if is_linear and isinstance(layer, (*_MOVING, ClipLayer, RescaleLayer)) else ()
+    return (
+        layer.incoming
+        if is_linear and isinstance(layer, (*_MOVING, ClipLayer, RescaleLayer))
+        else ()
+    )
 
 
 def _of_nonlinearity(layer: Layer) -> Reach:
@@ -96,7 +102,9 @@ def _carried(layer: Layer, sources: list[Reach]) -> Reach:
     with np.errstate(invalid="ignore", over="ignore"):
         ends = [layer.forward({}, before.least), layer.forward({}, before.most)]
     if isinstance(layer, RescaleLayer):
-        ends = [np.where(layer.scale == 0, layer.offset, end) for end in ends]  # not 0 times infinity
+        ends = [
+            np.where(layer.scale == 0, layer.offset, end) for end in ends
+        ]  # not 0 times infinity
     least = np.minimum(*ends)
     most = np.maximum(*ends)
     is_unchanged = (least == before.least) & (most == before.most)

@@ -50,7 +50,9 @@ class Units(NamedTuple):
         return Formulas(self.distribution, self.stretch)
 
 
-def units_for(rescale: bool | None, space: Space, distribution: Distribution, output: Layer) -> Units:
+def units_for(
+    rescale: bool | None, space: Space, distribution: Distribution, output: Layer
+) -> Units:
     """`output` is the network's first: a mean, a deterministic action, or logits."""
     if rescale is not None:
         return Units(distribution, None, False)
@@ -82,7 +84,9 @@ def _stretch_of(output: Layer, box: Any) -> Stretch | None:
     return None if stretch.is_identity else stretch
 
 
-def require_reach(rescale: bool | None, actions: Actions | NestedActions, units: Units, output: Layer) -> None:
+def require_reach(
+    rescale: bool | None, actions: Actions | NestedActions, units: Units, output: Layer
+) -> None:
     """Refuses a policy with an entry of its most likely action at one bound, whatever its parameters.
 
     Whoever sets `rescale_actions` gets what they asked for, with a warning.
@@ -104,7 +108,10 @@ def require_reach(rescale: bool | None, actions: Actions | NestedActions, units:
                 f"{problem}; leave the output linear, or end it in a rescale layer that reaches the Box. "
                 "A tanh, a sigmoid or squash spans only finite bounds"
             )
-        warnings.warn(f"{problem}; without rescale_actions, a tanh, a sigmoid or squash spans the Box", stacklevel=5)
+        warnings.warn(
+            f"{problem}; without rescale_actions, a tanh, a sigmoid or squash spans the Box",
+            stacklevel=5,
+        )
 
 
 def _reaches(space: Space, units: Units, output: Layer) -> list[tuple[Box, Any, Any]]:
@@ -112,13 +119,17 @@ def _reaches(space: Space, units: Units, output: Layer) -> list[tuple[Box, Any, 
     distribution = units.distribution
     if isinstance(distribution, Joint):
         pairs = zip(array_parts(space).values(), distribution.parts(), strict=True)
-        return [(box, part.low, part.high) for box, part in pairs if isinstance(part, SquashedGaussian)]
+        return [
+            (box, part.low, part.high) for box, part in pairs if isinstance(part, SquashedGaussian)
+        ]
     if not isinstance(space, Box) or not _acts_by(output, distribution, space):
         return []
     formulas = units.formulas()
     reach = reach_of(output)
     with np.errstate(over="ignore"):
-        least, most = (formulas.mode(formulas.info(end, end)).ravel() for end in (reach.least, reach.most))
+        least, most = (
+            formulas.mode(formulas.info(end, end)).ravel() for end in (reach.least, reach.most)
+        )
     return [(space, least, most)]
 
 

@@ -50,25 +50,42 @@ class QFunction(Observer):
                 layer = DenseLayer(layer, size, None, W, None, name=name)
                 layer = BatchNormLayer(layer, nonlinearity=self._nonlinearity, name=f"{name}_bn")
             else:
-                layer = DenseLayer(layer, size, self._nonlinearity, W, self._wiring.hidden_b_init, name=name)
+                layer = DenseLayer(
+                    layer, size, self._nonlinearity, W, self._wiring.hidden_b_init, name=name
+                )
         return layer
 
     def _complete(self, output: Layer) -> None:
-        self._l_linear = output.incoming if isinstance(output, DuelingLayer | QuantileDueling) else (output,)
-        if self._normalize_outputs and not all(is_linear(x) and is_affine(x) for x in self._l_linear):
+        self._l_linear = (
+            output.incoming if isinstance(output, DuelingLayer | QuantileDueling) else (output,)
+        )
+        if self._normalize_outputs and not all(
+            is_linear(x) and is_affine(x) for x in self._l_linear
+        ):
             problem = "needs a linear output, so no output_nonlinearity; a q_network must end in a plain dense layer"
             raise SpecError(problem, ("normalize_outputs",))
         self._l_output = self._l_scaled = (
-            Unstandardize([output], name="output_normalizer", shape=(1,)) if self._normalize_outputs else output
+            Unstandardize([output], name="output_normalizer", shape=(1,))
+            if self._normalize_outputs
+            else output
         )
         if self.num_quantiles:
-            self._l_output = ReshapeLayer(self._l_scaled, (-1, self.num_quantiles), name="quantiles")
+            self._l_output = ReshapeLayer(
+                self._l_scaled, (-1, self.num_quantiles), name="quantiles"
+            )
         [self._l_output] = self._wiring.masked([self._l_output])
         if self.num_quantiles:
-            self._l_quantiles, self._l_output = self._l_output, QuantileMean(self._l_output, name="mean_of_quantiles")
+            self._l_quantiles, self._l_output = (
+                self._l_output,
+                QuantileMean(self._l_output, name="mean_of_quantiles"),
+            )
         self._finish([self._l_output])
         if self.recurrent:
-            role = "q_network" if str(self._graph.cells[0].name).startswith("q_network/") else "feature_network"
+            role = (
+                "q_network"
+                if str(self._graph.cells[0].name).startswith("q_network/")
+                else "feature_network"
+            )
             raise SpecError("a critic's network cannot be recurrent", (role,))
 
     def _quantile_layer(self) -> Layer:
@@ -82,10 +99,16 @@ class QFunction(Observer):
         return self._qval(self._flat_observations(observations), actions, NUMPY)
 
     @no_autograph
-    def get_qval_sym(self, observations: Any, actions: Any, params: Array | None = None, **mode: Any) -> Array:
+    def get_qval_sym(
+        self, observations: Any, actions: Any, params: Array | None = None, **mode: Any
+    ) -> Array:
         """`get_qval` on tensors, for flattened observations. For the other arguments, see `get_output_sym`."""
         return self._qval(
-            observations, actions, framework_of(observations, actions, params, mode), params=params, **mode
+            observations,
+            actions,
+            framework_of(observations, actions, params, mode),
+            params=params,
+            **mode,
         )
 
     @no_autograph
@@ -94,7 +117,9 @@ class QFunction(Observer):
         backend = framework_of(params)
         if not self._normalize_outputs:
             return backend.floats(1.0)
-        return ops.stop_gradient(scale(self._graph.params_of(self._l_scaled, self._values(backend, params))["std"])[0])
+        return ops.stop_gradient(
+            scale(self._graph.params_of(self._l_scaled, self._values(backend, params))["std"])[0]
+        )
 
     def _qval(self, observations: Any, actions: Any, backend: Any, **mode: Any) -> Array:
         raise NotImplementedError
@@ -103,7 +128,9 @@ class QFunction(Observer):
 def output_statistics(critic: QFunction) -> list[float]:
     """The mean, the standard deviation and the count that its values are scaled by."""
     if not critic._normalize_outputs:
-        raise NetspecError("this critic has no output statistics; build it with normalize_outputs=True")
+        raise NetspecError(
+            "this critic has no output statistics; build it with normalize_outputs=True"
+        )
     return [float(value[0]) for value in running_statistics(critic, critic._l_scaled).values()]
 
 
@@ -111,5 +138,7 @@ def set_output_statistics(critic: QFunction, *statistics: float) -> None:
     """Its values stay as they were."""
     values = critic.get_param_dict()
     new = dict(zip(("mean", "std", "count"), np.array(statistics)[:, None], strict=True))
-    move_output_statistics(graph_of(critic), values, critic._l_scaled, new, critic._l_linear[:1], critic._l_linear[1:])
+    move_output_statistics(
+        graph_of(critic), values, critic._l_scaled, new, critic._l_linear[:1], critic._l_linear[1:]
+    )
     set_running_statistics(critic, critic._l_scaled, new, values)

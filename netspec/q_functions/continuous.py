@@ -57,12 +57,21 @@ class ContinuousMLPQFunction(QFunction):
             self._complete(self._attach(q_network, features))
             return
         merge = action_merge_layer % (count + 1)
-        before = self._hidden(BatchNormLayer(features, name="input_bn") if bn else features, range(merge), bn)
-        after = self._hidden(ConcatLayer([as_vector(before), as_vector(self._l_action)]), range(merge, count))
-        self._complete(self._linear(after, self.num_quantiles or 1, "output", nonlinearity=output_nonlinearity))
+        before = self._hidden(
+            BatchNormLayer(features, name="input_bn") if bn else features, range(merge), bn
+        )
+        after = self._hidden(
+            ConcatLayer([as_vector(before), as_vector(self._l_action)]), range(merge, count)
+        )
+        self._complete(
+            self._linear(after, self.num_quantiles or 1, "output", nonlinearity=output_nonlinearity)
+        )
 
     def _attach(self, network: Network, features: Layer) -> Layer:
-        names, size = sorted(node["name"] for node in blueprint_of(network).inputs), self.num_quantiles or 1
+        names, size = (
+            sorted(node["name"] for node in blueprint_of(network).inputs),
+            self.num_quantiles or 1,
+        )
         action, space = as_vector(self._l_action), self.observation_space
         sources = {
             "observations": (
@@ -72,7 +81,9 @@ class ContinuousMLPQFunction(QFunction):
             "actions": (action, self._l_action.output_shape[1:]),
         }
         if len(names) == 1 and names[0] not in sources:
-            return self._wiring.attach("q_network", network, ConcatLayer([as_vector(features), action]), size)
+            return self._wiring.attach(
+                "q_network", network, ConcatLayer([as_vector(features), action]), size
+            )
         if names != sorted(sources):
             problem = f"expected two inputs named 'observations' and 'actions', or one of another name, found {names}"
             raise SpecError(problem, ("q_network",))
@@ -85,18 +96,32 @@ class ContinuousMLPQFunction(QFunction):
 
     def get_quantiles(self, observations: Any, actions: Any) -> Array:
         """The quantiles of each action's return in its state, `[batch, num_quantiles]`."""
-        return ops.flatten(self._run(self._quantile_layer(), self._flat_observations(observations), actions, NUMPY), 2)
+        return ops.flatten(
+            self._run(
+                self._quantile_layer(), self._flat_observations(observations), actions, NUMPY
+            ),
+            2,
+        )
 
     @no_autograph
-    def get_quantiles_sym(self, observations: Any, actions: Any, params: Array | None = None, **mode: Any) -> Array:
+    def get_quantiles_sym(
+        self, observations: Any, actions: Any, params: Array | None = None, **mode: Any
+    ) -> Array:
         """`get_quantiles` on tensors, for flattened observations. For the other arguments, see `get_output_sym`."""
         backend = framework_of(observations, actions, params, mode)
-        return ops.flatten(self._run(self._quantile_layer(), observations, actions, backend, params=params, **mode), 2)
+        return ops.flatten(
+            self._run(
+                self._quantile_layer(), observations, actions, backend, params=params, **mode
+            ),
+            2,
+        )
 
     def _qval(self, observations: Any, actions: Any, backend: Any, **mode: Any) -> Array:
         return self._run(self._l_output, observations, actions, backend, **mode)[..., 0]
 
-    def _run(self, layer: Layer, observations: Any, actions: Any, backend: Any, **mode: Any) -> Array:
+    def _run(
+        self, layer: Layer, observations: Any, actions: Any, backend: Any, **mode: Any
+    ) -> Array:
         feeds = {self._l_observation: self._flat_input(observations), self._l_action: actions}
         return self._evaluate(layer, feeds, backend, **mode)
 
@@ -105,7 +130,9 @@ class ContinuousMLPQFunction(QFunction):
         program = self._graph.program(outputs, [self._l_observation, self._l_action])
         methods = {"q": "get_qval"} | ({"quantiles": "get_quantiles"} if self.num_quantiles else {})
 
-        def predict(params: Params, inputs: Sequence[Array], state: Params, noise: Any) -> tuple[Named, Named]:
+        def predict(
+            params: Params, inputs: Sequence[Array], state: Params, noise: Any
+        ) -> tuple[Named, Named]:
             named = {
                 key: getattr(self, f"{name}_sym")(*inputs, whole_vector(params))
                 for key, name in methods.items()
@@ -117,7 +144,11 @@ class ContinuousMLPQFunction(QFunction):
             return named, {}
 
         ports = [self._observations_port(), Port("actions", self._l_action.output_shape[1:])]
-        return {"predict": Signature(ports, predict, ("q", "value of action 0"), follows=list(methods.values()))}
+        return {
+            "predict": Signature(
+                ports, predict, ("q", "value of action 0"), follows=list(methods.values())
+            )
+        }
 
     def _data_feeds(self, inputs: Any, backend: Any) -> dict[Layer, Any]:
         if isinstance(inputs, Mapping) and "actions" in inputs:

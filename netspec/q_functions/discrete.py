@@ -35,7 +35,9 @@ from netspec.support.arrays import backend_of, framework_of
 Q = TypeVar("Q", bound="DiscreteMLPQFunction")
 
 _DUELING = Kind(
-    lambda value: None if value is False else DUELING_MODE.convert("mean" if value is True else value),
+    lambda value: (
+        None if value is False else DUELING_MODE.convert("mean" if value is True else value)
+    ),
     {"enum": [*DUELING_MODE.schema["enum"], True, False]},
 )
 
@@ -73,7 +75,9 @@ class DiscreteMLPQFunction(QFunction):
             output = self._linear(hidden, space.n * count, "advantage" if dueling else "output")
         if dueling:
             value = self._linear(last_hidden(output), count, "value")
-            output = (QuantileDueling if self.num_quantiles else DuelingLayer)([value, output], dueling)
+            output = (QuantileDueling if self.num_quantiles else DuelingLayer)(
+                [value, output], dueling
+            )
         self._complete(output)
 
     def get_qvals(self, observations: Any) -> Array:
@@ -98,10 +102,14 @@ class DiscreteMLPQFunction(QFunction):
         return self._quantiles(observations, actions, backend, params=params, **mode)
 
     def _quantiles(self, observations: Any, actions: Any, backend: Any, **mode: Any) -> Array:
-        values = self._evaluate(self._quantile_layer(), self._flat_input(observations), backend, **mode)
+        values = self._evaluate(
+            self._quantile_layer(), self._flat_input(observations), backend, **mode
+        )
         if actions is None:
             return values
-        return ops.sum(values * self._rows(actions, tuple(values.shape)[:-1], backend)[..., None], -2)
+        return ops.sum(
+            values * self._rows(actions, tuple(values.shape)[:-1], backend)[..., None], -2
+        )
 
     def _qval(self, observations: Any, actions: Any, backend: Any, **mode: Any) -> Array:
         values = self._evaluate(self._l_output, self._flat_input(observations), backend, **mode)
@@ -110,13 +118,21 @@ class DiscreteMLPQFunction(QFunction):
     def _rows(self, actions: Any, shape: tuple[Any, ...], backend: Any) -> Array:
         """`actions` as one-hot rows, for values of this shape."""
         rows = self._choices.as_rows(actions := backend.floats(actions, "actions"), len(shape))
-        if any(None not in pair and pair[0] != pair[1] for pair in zip(rows.shape, shape, strict=False)):
-            raise NetspecError(f"expected an action for each of the values {shape}, found shape {tuple(actions.shape)}")
+        if any(
+            None not in pair and pair[0] != pair[1] for pair in zip(rows.shape, shape, strict=False)
+        ):
+            raise NetspecError(
+                f"expected an action for each of the values {shape}, found shape {tuple(actions.shape)}"
+            )
         return rows
 
     def get_actions(self, observations: Any) -> Array:
         """The action of highest value for each observation."""
-        found = self._compiled_step(self.observation_space.flatten_n, observations) if self._compiled else None
+        found = (
+            self._compiled_step(self.observation_space.flatten_n, observations)
+            if self._compiled
+            else None
+        )
         if found is not None:
             return found
         values = self.get_qvals(observations)
@@ -125,7 +141,9 @@ class DiscreteMLPQFunction(QFunction):
             mask.require_legal(flat)
             values = mask.for_choosing(values, flat)
         if np.isnan(values).any():
-            raise NetspecError("cannot act, because a value is NaN: the observation or a parameter is not finite")
+            raise NetspecError(
+                "cannot act, because a value is NaN: the observation or a parameter is not finite"
+            )
         return self._best(values)
 
     def _best(self, values: Array) -> Array:
@@ -134,9 +152,13 @@ class DiscreteMLPQFunction(QFunction):
     def _signatures(self) -> dict[str, Signature]:
         outputs = [self._l_output, self._l_quantiles] if self.num_quantiles else [self._l_output]
         program = self._graph.program(outputs, [self._l_observation])
-        methods = {"q": "get_qvals"} | ({"quantiles": "get_quantiles"} if self.num_quantiles else {})
+        methods = {"q": "get_qvals"} | (
+            {"quantiles": "get_quantiles"} if self.num_quantiles else {}
+        )
 
-        def predict(params: Params, inputs: Sequence[Array], state: Params, noise: Any) -> tuple[Named, Named]:
+        def predict(
+            params: Params, inputs: Sequence[Array], state: Params, noise: Any
+        ) -> tuple[Named, Named]:
             if self._wiring.mask and backend_of(inputs[0]).traces:
                 self._wiring.mask.require_legal(inputs[0])
             named: Named = {}
@@ -146,15 +168,27 @@ class DiscreteMLPQFunction(QFunction):
                 named["q"] = self.get_qvals_sym(inputs[0], whole_vector(params))
             if self.num_quantiles and overrides(self, "get_quantiles_sym"):
                 named["quantiles"] = self.get_quantiles_sym(inputs[0], None, whole_vector(params))
-            values = self._wiring.mask.for_choosing(named["q"], inputs[0]) if self._wiring.mask else named["q"]
+            values = (
+                self._wiring.mask.for_choosing(named["q"], inputs[0])
+                if self._wiring.mask
+                else named["q"]
+            )
             return {"q": named["q"], "action": self._best(values)} | named, {}
 
         ports, follows = [self._observations_port()], list(methods.values())
-        return {"predict": Signature(ports, predict, ("q", "value of action"), finite=["q"], follows=follows)}
+        return {
+            "predict": Signature(
+                ports, predict, ("q", "value of action"), finite=["q"], follows=follows
+            )
+        }
 
     def act(self, observation: Any, deterministic: bool = True) -> Array:
         """The action of highest value, whatever `deterministic` is: to explore, see `rl.EpsilonGreedy`."""
-        action = self._compiled_step(self.observation_space.flatten, observation) if self._compiled else None
+        action = (
+            self._compiled_step(self.observation_space.flatten, observation)
+            if self._compiled
+            else None
+        )
         return self.get_actions([observation])[0] if action is None else action
 
     def reset(self, dones: Any = None) -> None:
@@ -171,7 +205,9 @@ class DiscreteMLPQFunction(QFunction):
             return outputs | {"raw_action": outputs["action"]}, state
 
         greedy = replace(predict, function=act, actions=["action"])
-        kernel = Kernel({"act": greedy, "sample": greedy}, self._param_layout, [], self.action_space)
+        kernel = Kernel(
+            {"act": greedy, "sample": greedy}, self._param_layout, [], self.action_space
+        )
         program = self._graph.program([self._l_output], [self._l_observation])
         actor = Actor(program, self._choices, self._storage.vector, self._random)
         if not any(overrides(self, name) for name in ("get_actions", "get_qvals", "get_qvals_sym")):

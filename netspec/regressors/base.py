@@ -64,13 +64,17 @@ class Regressor(LayersPowered, Serializable):
         self.input_shape, self.output_dim = tuple(input_shape), output_dim
         self._mlp = {"hidden_sizes": hidden_sizes, "hidden_nonlinearity": hidden_nonlinearity}
         self._l_input = InputLayer((None, *input_shape), "xs")
-        self._l_normalizer = Standardize(self._l_input, name="input_normalizer") if normalize_inputs else None
+        self._l_normalizer = (
+            Standardize(self._l_input, name="input_normalizer") if normalize_inputs else None
+        )
         self._l_features: Layer = self._l_normalizer or self._l_input
         self._l_scaler: Layer | None = None
         self._subsample_factor = 1.0
         self._given_optimizer: Any = optimizer
 
-    def _network(self, role: str, network: Network | None, link: Any = None, **options: Any) -> Layer:
+    def _network(
+        self, role: str, network: Network | None, link: Any = None, **options: Any
+    ) -> Layer:
         network = network or self._wiring.stack(MLP, self.output_dim, **self._mlp, **options)
         return self._wiring.attach(role, network, self._l_features, self.output_dim, link)
 
@@ -78,14 +82,21 @@ class Regressor(LayersPowered, Serializable):
         with at(role):
             return own_copy(optimizer, default, self._wiring.seed)
 
-    def _complete(self, outputs: Sequence[Layer], raw: Sequence[Layer] | None, default: type[Optimizer]) -> None:
+    def _complete(
+        self, outputs: Sequence[Layer], raw: Sequence[Layer] | None, default: type[Optimizer]
+    ) -> None:
         """With `raw`, the layers whose offsets are the mean and log std, the outputs are standardized."""
-        self._optimizer, self._given_optimizer = self._own("optimizer", self._given_optimizer, default), None
+        self._optimizer, self._given_optimizer = (
+            self._own("optimizer", self._given_optimizer, default),
+            None,
+        )
         self._l_outputs, self._l_raw = outputs, raw or ()
         self._l_scaler = Unstandardize(outputs, name="output_normalizer") if raw else None
         self._l_counter = self._l_scaler or self._l_normalizer or _RowCount(outputs[0])
         first = self._l_counter if isinstance(self._l_counter, _RowCount) else outputs[0]
-        self._power(*self._wiring.finish([self._l_scaler] if self._l_scaler else [first, *outputs[1:]]))
+        self._power(
+            *self._wiring.finish([self._l_scaler] if self._l_scaler else [first, *outputs[1:]])
+        )
         if self.recurrent:
             raise SpecError("a regressor's network cannot be recurrent")
 
@@ -126,35 +137,57 @@ class Regressor(LayersPowered, Serializable):
         if first:
             self._start_from_scale_of(data)
         result, after = self._improve(data, self._predictions(data.xs) if first else before, first)
-        loss_before, loss_after = (float(data.mean(self._losses(outputs, data.ys))) for outputs in (before, after))
+        loss_before, loss_after = (
+            float(data.mean(self._losses(outputs, data.ys))) for outputs in (before, after)
+        )
         if first and not result.accepted and loss_after < loss_before:
-            result = replace(result, accepted=True, reason=f"started from the data's scale, where {result.reason}")
+            result = replace(
+                result,
+                accepted=True,
+                reason=f"started from the data's scale, where {result.reason}",
+            )
         if not result.accepted:
             after, loss_after = before, loss_before
         result = replace(result, loss_before=loss_before, loss_after=loss_after)
-        return report(result, data, self._expected(before), self._expected(after), self._converged(result, first))
+        return report(
+            result,
+            data,
+            self._expected(before),
+            self._expected(after),
+            self._converged(result, first),
+        )
 
     def _converged(self, result: OptimizationResult, first: bool) -> bool | None:
         """None if only the predictions can tell."""
         return at_minimum(self._optimizer)
 
-    def _improve(self, data: Data, before: list[Array], first: bool) -> tuple[OptimizationResult, list[Array]]:
+    def _improve(
+        self, data: Data, before: list[Array], first: bool
+    ) -> tuple[OptimizationResult, list[Array]]:
         """Moves the statistics and the weights. Gives the result and the new predictions."""
         if not first:
             self._move_statistics(*data)
         return self._optimize(self._optimizer, data), self._predictions(data.xs)
 
-    def _optimize(self, optimizer: Optimizer, data: Data, constraint: Any = None, **more: Any) -> OptimizationResult:
+    def _optimize(
+        self, optimizer: Optimizer, data: Data, constraint: Any = None, **more: Any
+    ) -> OptimizationResult:
         batch = self._batch_for(optimizer, data, constraint, **more)
         if self._subsample_factor < 1:
             batch = Batch.of(batch).subsample(self._subsample_factor, self._random.generator).nest()
         return optimizer.optimize(batch)
 
-    def _batch_for(self, optimizer: Optimizer, data: Data, constraint: Any, **more: Any) -> dict[str, Any]:
+    def _batch_for(
+        self, optimizer: Optimizer, data: Data, constraint: Any, **more: Any
+    ) -> dict[str, Any]:
         """The optimizer gets its loss too, if it has none yet."""
         if not has_loss(optimizer):
             self._attach_loss(optimizer, constraint)
-        batch = {"xs": self.get_output(self._l_features, data.xs), "ys": self._standardized([data.ys])[0], **more}
+        batch = {
+            "xs": self.get_output(self._l_features, data.xs),
+            "ys": self._standardized([data.ys])[0],
+            **more,
+        }
         # Optimizers weight their slices and the KL by `valids`. To divide by a minibatch's own weight would bias it.
         batch["weights" if isinstance(optimizer, FirstOrderOptimizer) else "valids"] = data.weights
         return batch
@@ -163,11 +196,19 @@ class Regressor(LayersPowered, Serializable):
         """Minibatch descent runs in training mode. The others need a loss that stays the same between evaluations."""
 
         def loss(params: Array, batch: Any, **mode: Any) -> Array:
-            weights = batch["weights"] if "weights" in batch else batch["valids"] / ops.mean(batch["valids"])
-            return ops.mean(weights * self._objective(self._batch_outputs(params, batch, **mode), batch))
+            weights = (
+                batch["weights"]
+                if "weights" in batch
+                else batch["valids"] / ops.mean(batch["valids"])
+            )
+            return ops.mean(
+                weights * self._objective(self._batch_outputs(params, batch, **mode), batch)
+            )
 
         if isinstance(optimizer, FirstOrderOptimizer):
-            optimizer.update_opt(lambda params, batch, seed: loss(params, batch, training=True, seed=seed), self)
+            optimizer.update_opt(
+                lambda params, batch, seed: loss(params, batch, training=True, seed=seed), self
+            )
         else:
             optimizer.update_opt(loss, self, constraint)
 
@@ -194,16 +235,25 @@ class Regressor(LayersPowered, Serializable):
         return self._per_output(self.get_output_sym(self._graph.outputs, xs, params, **mode))
 
     def _per_output(self, outputs: list[Array]) -> list[Array]:
-        return ops.split(outputs[0], [self.output_dim] * len(self._l_outputs)) if self._l_scaler else outputs
+        return (
+            ops.split(outputs[0], [self.output_dim] * len(self._l_outputs))
+            if self._l_scaler
+            else outputs
+        )
 
     def _named(self, outputs: list[Array]) -> Named:
         """The `prediction`, and any other values that the outputs stand for."""
         return {"prediction": outputs[0]}
 
     def _signatures(self) -> dict[str, Signature]:
-        graph, keys = self._graph, self.distribution.dist_info_keys if hasattr(self, "distribution") else []
+        graph, keys = (
+            self._graph,
+            self.distribution.dist_info_keys if hasattr(self, "distribution") else [],
+        )
 
-        def predict(params: Params, inputs: Sequence[Array], state: Params, noise: Any) -> tuple[Named, Named]:
+        def predict(
+            params: Params, inputs: Sequence[Array], state: Params, noise: Any
+        ) -> tuple[Named, Named]:
             own: Any = self
             if keys and overrides(self, "dist_info_sym"):
                 info = own.dist_info_sym(inputs[0], whole_vector(params))
@@ -213,15 +263,22 @@ class Regressor(LayersPowered, Serializable):
             outputs = step(graph.program(graph.outputs, graph.inputs), params, inputs, state)[0]
             return self._named(self._per_output(outputs)), {}
 
-        port = Port("xs", self.input_shape, None, self._l_normalizer.name if self._l_normalizer else None)
+        port = Port(
+            "xs", self.input_shape, None, self._l_normalizer.name if self._l_normalizer else None
+        )
         headline = (keys[0], keys[0]) if keys else ("prediction", "output")
-        return {"predict": Signature([port], predict, headline, follows=["dist_info" if keys else "predict"])}
+        return {
+            "predict": Signature(
+                [port], predict, headline, follows=["dist_info" if keys else "predict"]
+            )
+        }
 
     def _standardized(self, outputs: list[Array]) -> list[Array]:
         if self._l_scaler is None:
             return outputs
         return standardized(
-            self._graph.params_of(self._l_scaler, self.get_param_dict()), [np.float64(y) for y in outputs]
+            self._graph.params_of(self._l_scaler, self.get_param_dict()),
+            [np.float64(y) for y in outputs],
         )
 
     def _kept_by_clone(self, source: Any, overridden: Collection[str]) -> dict[str, str]:
@@ -240,8 +297,12 @@ class Regressor(LayersPowered, Serializable):
     def _statistics(self, layer: Layer, values: Params, data: Data, share: float = 1.0) -> Params:
         """A `share` of the way to the data's. A column that does not vary keeps its scale."""
         old = self._graph.params_of(layer, values)
-        new = data.statistics(data.ys if layer is self._l_scaler else data.xs, constant_std=old["std"])
-        return {name: (1 - share) * old[name].astype(np.float64) + share * new[name] for name in new}
+        new = data.statistics(
+            data.ys if layer is self._l_scaler else data.xs, constant_std=old["std"]
+        )
+        return {
+            name: (1 - share) * old[name].astype(np.float64) + share * new[name] for name in new
+        }
 
     def _start_from_scale_of(self, data: Data) -> None:
         values = self.get_param_dict()
@@ -249,12 +310,22 @@ class Regressor(LayersPowered, Serializable):
         for layer in self._scalers():
             values |= self._graph.full_names(layer, self._statistics(layer, values, data))
         self.set_param_dict(values)
-        if self._l_scaler and is_affine(last := self._l_raw[0]) and is_linear(last) and self._is_trained(last):
+        if (
+            self._l_scaler
+            and is_affine(last := self._l_raw[0])
+            and is_linear(last)
+            and self._is_trained(last)
+        ):
             # The best straight line from each output to its target: near flat for random weights, whose noise would
             # take many bounded steps to undo, and near the identity for weights that were trained.
-            outputs, targets = np.float64(self.get_output(last, data.xs)), self._standardized([data.ys])[0]
+            outputs, targets = (
+                np.float64(self.get_output(last, data.xs)),
+                self._standardized([data.ys])[0],
+            )
             center, goal = data.mean(outputs), data.mean(targets)
-            slope = data.mean((outputs - center) * (targets - goal)) / (data.mean((outputs - center) ** 2) + 1e-12)
+            slope = data.mean((outputs - center) * (targets - goal)) / (
+                data.mean((outputs - center) ** 2) + 1e-12
+            )
             own = self._graph.params_of(last, values)
             own["W"][...], own["b"][...] = slope * own["W"], slope * (own["b"] - center) + goal
             self.set_param_dict(values)
@@ -265,12 +336,18 @@ class Regressor(LayersPowered, Serializable):
         trained = {record.name for record in self._param_layout.trainable(tags).records}
         return trained.issuperset(self._graph.full_names(layer, declared_params(layer)))
 
-    def _move_statistics(self, xs: Floats, ys: Array, weights: Any = None, share: float = 1.0) -> None:
+    def _move_statistics(
+        self, xs: Floats, ys: Array, weights: Any = None, share: float = 1.0
+    ) -> None:
         graph, values, data = self._graph, self.get_param_dict(), Data.of(xs, ys, weights)
         if layer := self._l_normalizer:
-            move_input_statistics(graph, values, layer, self._statistics(layer, values, data, share))
+            move_input_statistics(
+                graph, values, layer, self._statistics(layer, values, data, share)
+            )
         if scaler := self._l_scaler:
-            move_output_statistics(graph, values, scaler, self._statistics(scaler, values, data, share), self._l_raw)
+            move_output_statistics(
+                graph, values, scaler, self._statistics(scaler, values, data, share), self._l_raw
+            )
         self.set_param_dict(values)
 
     def _inputs(self, xs: Any) -> Floats:
@@ -286,7 +363,9 @@ class Regressor(LayersPowered, Serializable):
     def _data(self, xs: Any, ys: Any) -> tuple[Floats, Array]:
         xs = self._inputs(xs)
         if xs.shape[1:] != self.input_shape or not len(xs):
-            raise NetspecError(f"expected xs as one or more rows of shape {self.input_shape}, found shape {xs.shape}")
+            raise NetspecError(
+                f"expected xs as one or more rows of shape {self.input_shape}, found shape {xs.shape}"
+            )
         require_finite(xs, "xs")
         require_finite(narrow := as_floats(ys, "ys"), "ys")
         if narrow.shape[:1] != (len(xs),):
@@ -297,7 +376,9 @@ class Regressor(LayersPowered, Serializable):
         """`[n, output_dim]`, from targets as people have them."""
         rows = ys.reshape(len(ys), -1)
         if ys.ndim > 2 or rows.shape[1] != self.output_dim:
-            raise NetspecError(f"expected ys of shape ({len(ys)}, {self.output_dim}), found shape {ys.shape}")
+            raise NetspecError(
+                f"expected ys of shape ({len(ys)}, {self.output_dim}), found shape {ys.shape}"
+            )
         return rows
 
     def predict(self, xs: Any) -> Array:

@@ -49,14 +49,25 @@ class _Classifier(ProbabilisticRegressor):
         # A confident classifier's KL grows exponentially, far faster than its curvature says, so backtrack further.
         tr_optimizer = tr_optimizer or ConjugateGradientOptimizer(max_backtracks=50)
         self._tr_optimizer = self._own("tr_optimizer", tr_optimizer, ConjugateGradientOptimizer)
-        self._complete([self._network("prob_network", prob_network, self._family.link)], None, LbfgsOptimizer)
+        self._complete(
+            [self._network("prob_network", prob_network, self._family.link)], None, LbfgsOptimizer
+        )
 
     def _bounded_optimizer(self, first: bool) -> Optimizer | None:
-        return self._tr_optimizer if self._use_trust_region and not (first and self._first_is_free) else None
+        return (
+            self._tr_optimizer
+            if self._use_trust_region and not (first and self._first_is_free)
+            else None
+        )
 
     def _fit(self, data: Data) -> FitResult:
-        if self._use_trust_region and not has_loss(later := self._tr_optimizer):  # so that later fits trace nothing
-            trace_ahead(later, self._batch_for(later, data, **self._region_around(self._predictions(data.xs))))
+        if self._use_trust_region and not has_loss(
+            later := self._tr_optimizer
+        ):  # so that later fits trace nothing
+            trace_ahead(
+                later,
+                self._batch_for(later, data, **self._region_around(self._predictions(data.xs))),
+            )
         return super()._fit(data)
 
     def _expected(self, outputs: list[Array]) -> Array:
@@ -65,7 +76,9 @@ class _Classifier(ProbabilisticRegressor):
     def _targets(self, ys: Array) -> Array:
         rows = super()._targets(ys)
         if rows.min() < 0 or rows.max() > 1:
-            raise NetspecError(f"expected ys in [0, 1], found values from {rows.min():g} to {rows.max():g}")
+            raise NetspecError(
+                f"expected ys in [0, 1], found values from {rows.min():g} to {rows.max():g}"
+            )
         return rows
 
 
@@ -107,4 +120,6 @@ class BernoulliMLPRegressor(_Classifier):
         hidden_nonlinearity: Function | None = ops.relu,
         **options: Forwarded,
     ) -> None:
-        super().__init__(input_shape, output_dim, hidden_nonlinearity=hidden_nonlinearity, **options)
+        super().__init__(
+            input_shape, output_dim, hidden_nonlinearity=hidden_nonlinearity, **options
+        )

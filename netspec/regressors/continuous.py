@@ -31,7 +31,9 @@ from netspec.regressors.base import Regressor
 from netspec.regressors.data import Data
 from netspec.regressors.probabilistic import ProbabilisticRegressor
 
-_MIN_STD = 1e-6  # without a floor, a target that is met exactly would have a likelihood with no maximum
+_MIN_STD = (
+    1e-6  # without a floor, a target that is met exactly would have a likelihood with no maximum
+)
 # How much a trust-region step favours the mean. The KL of moving a mean grows as 1/σ², so σ had better shrink last.
 _MEAN_FIRST = 10.0
 
@@ -103,30 +105,44 @@ class GaussianMLPRegressor(ProbabilisticRegressor):
         squares = ops.sum(batch["precision"] * ops.square(mean - batch["ys"]), -1) / 2
         return squares + batch["std_weight"] * self._losses([0 * errors, log_std], errors)
 
-    def _optimize(self, optimizer: Optimizer, data: Data, constraint: Any = None, **more: Any) -> OptimizationResult:
+    def _optimize(
+        self, optimizer: Optimizer, data: Data, constraint: Any = None, **more: Any
+    ) -> OptimizationResult:
         ys, optimize = self._standardized([data.ys])[0], super()._optimize
         squared = data.mean(np.square(errors := self._errors(data)))
         # By its variance alone, an output that is far off would starve the others.
         precision = 1 / np.maximum(data.statistics(ys, constant_std=1)["std"] ** 2, squared)
-        if constraint:  # a std that is too narrow must not wait, so there the weight is the likelihood's, 1/σ²
-            misfit = np.minimum(self._misfit(data, errors), 20)  # so that the weight stays within float32
-            precision = np.where(misfit > 0.1, np.exp(2 * misfit) / squared, _MEAN_FIRST * precision)
+        if (
+            constraint
+        ):  # a std that is too narrow must not wait, so there the weight is the likelihood's, 1/σ²
+            misfit = np.minimum(
+                self._misfit(data, errors), 20
+            )  # so that the weight stays within float32
+            precision = np.where(
+                misfit > 0.1, np.exp(2 * misfit) / squared, _MEAN_FIRST * precision
+            )
         more["precision"] = precision = precision * self._row_weights(data)
 
         def solve(errors: Array, std_weight: float) -> OptimizationResult:
-            return optimize(optimizer, data, constraint, errors=errors, std_weight=std_weight, **more)
+            return optimize(
+                optimizer, data, constraint, errors=errors, std_weight=std_weight, **more
+            )
 
         if constraint:
             return solve(errors, 1.0)
         result = solve(errors, 0.0)
         if self._calibrate(data, errors := self._errors(data)) and not result.accepted:
-            result = replace(result, accepted=True, reason=f"fitted the std; for the mean, {result.reason}")
+            result = replace(
+                result, accepted=True, reason=f"fitted the std; for the mean, {result.reason}"
+            )
         if self._std_varies and result.accepted:
             # The std may share layers with the mean. At this weight, neither term outweighs the other.
             second = solve(errors, float(np.mean(data.mean(precision * np.square(errors)))))
             self._calibrate(data, self._errors(data))
             reason = second.reason if second.accepted else result.reason
-            result = replace(result, reason=reason, evaluations=result.evaluations + second.evaluations)
+            result = replace(
+                result, reason=reason, evaluations=result.evaluations + second.evaluations
+            )
         return result
 
     def _row_weights(self, data: Data) -> Array:
@@ -183,7 +199,9 @@ class DeterministicMLPRegressor(Regressor):
         super().__init__(input_shape, output_dim, **options)
         output = self._network("network", network, output_nonlinearity=output_nonlinearity)
         bounded = nonlinearity_of(output) is not ops.identity
-        self._complete([output], [output] if normalize_outputs and not bounded else None, LbfgsOptimizer)
+        self._complete(
+            [output], [output] if normalize_outputs and not bounded else None, LbfgsOptimizer
+        )
 
     @no_autograph
     def predict_sym(self, xs: Any, params: Array | None = None, **mode: Any) -> Array:

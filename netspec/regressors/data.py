@@ -34,7 +34,9 @@ class Data(NamedTuple):
     def statistics(self, values: Array, constant_std: Any) -> dict[str, Array]:
         """The weighted `mean` and `std` of each column, and the `count`. One that does not vary has `constant_std`."""
         found = statistics_of(values, weights=self.weights)
-        return found | {"std": np.where(found["std"] > resolution(found["mean"]), found["std"], constant_std)}
+        return found | {
+            "std": np.where(found["std"] > resolution(found["mean"]), found["std"], constant_std)
+        }
 
 
 def resolution(values: Array) -> Array:
@@ -61,7 +63,9 @@ def require_resolved(values: Any, name: str, sample_weight: Any) -> None:
 def _relative(sample_weight: Any, rows: int) -> Array:
     """Each weight as a share of the largest. One that float32 would lose is 0."""
     if (shape := as_floats(sample_weight, "sample_weight").shape) != (rows,):
-        raise NetspecError(f"expected sample_weight of shape ({rows},), one for each row of xs, found shape {shape}")
+        raise NetspecError(
+            f"expected sample_weight of shape ({rows},), one for each row of xs, found shape {shape}"
+        )
     weights = np.asarray(sample_weight, np.float64)
     require_finite(weights, "sample_weight")
     if weights[row := weights.argmin()] < 0:

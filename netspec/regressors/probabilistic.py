@@ -70,7 +70,9 @@ class ProbabilisticRegressor(Regressor):
         return self.distribution.log_likelihood(ys.astype(np.float32), self.dist_info(xs))
 
     @no_autograph
-    def log_likelihood_sym(self, xs: Any, ys: Any, params: Array | None = None, **mode: Any) -> Array:
+    def log_likelihood_sym(
+        self, xs: Any, ys: Any, params: Array | None = None, **mode: Any
+    ) -> Array:
         """`predict_log_likelihood` on tensors."""
         xs, ys = map(framework_of(xs, ys, params, mode).floats, (xs, ys))
         is_column = len(ys.shape) == 1 and self.output_dim == 1
@@ -89,16 +91,28 @@ class ProbabilisticRegressor(Regressor):
 
     def _converged(self, result: OptimizationResult, first: bool) -> bool | None:
         is_held_back = (result.constraint or 0) > self._step_size / 10
-        return False if is_held_back else at_minimum(self._bounded_optimizer(first) or self._optimizer)
+        return (
+            False if is_held_back else at_minimum(self._bounded_optimizer(first) or self._optimizer)
+        )
 
     def _region_around(self, predictions: list[Array]) -> dict[str, Any]:
         """The optimizer's `constraint`, and the entry of its batch that this reads."""
         info = self._family.info
-        kl = MeanKL(lambda *args: info(*self._batch_outputs(*args)), self.distribution, lambda batch: batch["old"])
+        kl = MeanKL(
+            lambda *args: info(*self._batch_outputs(*args)),
+            self.distribution,
+            lambda batch: batch["old"],
+        )
         return {"constraint": (kl, self._step_size), "old": info(*self._standardized(predictions))}
 
-    def _improve(self, data: Data, before: list[Array], first: bool) -> tuple[OptimizationResult, list[Array]]:
-        optimizer, distribution, info = self._bounded_optimizer(first), self.distribution, self._family.info
+    def _improve(
+        self, data: Data, before: list[Array], first: bool
+    ) -> tuple[OptimizationResult, list[Array]]:
+        optimizer, distribution, info = (
+            self._bounded_optimizer(first),
+            self.distribution,
+            self._family.info,
+        )
         if optimizer is None:
             return super()._improve(data, before, first)
 
@@ -116,7 +130,10 @@ class ProbabilisticRegressor(Regressor):
             return kl, after
 
         if not first:  # where the outer layers cannot make up for new statistics, those spend some of the region
-            within(self._step_size / 4, lambda share: self._move_statistics(*data, share) if share else None)
+            within(
+                self._step_size / 4,
+                lambda share: self._move_statistics(*data, share) if share else None,
+            )
         start = self.get_param_values()
         result = self._optimize(optimizer, data, **self._region_around(before))
         # The optimizer saw standardized units, and maybe a subsample. The promise is about the predictions themselves.

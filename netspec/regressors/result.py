@@ -26,14 +26,22 @@ class FitResult(OptimizationResult):
     rmse: tuple[float, ...]
 
 
-def report(result: OptimizationResult, data: Data, before: Array, after: Array, converged: bool | None) -> FitResult:
+def report(
+    result: OptimizationResult, data: Data, before: Array, after: Array, converged: bool | None
+) -> FitResult:
     """Adds what the expected targets `before` and `after` the step show. They also decide a `converged` of None."""
     targets = data.statistics(data.ys, constant_std=0)
     errors = np.array([data.mean(np.square(expected - data.ys)) for expected in (before, after)])
     variance, rmse = np.square(targets["std"]), np.sqrt(errors[1])
-    unexplained = errors / np.where(variance > 0, variance, np.maximum(np.square(targets["mean"]), 1))
+    unexplained = errors / np.where(
+        variance > 0, variance, np.maximum(np.square(targets["mean"]), 1)
+    )
     r2 = np.where(variance > 0, 1 - unexplained[1], rmse <= resolution(targets["mean"]))
-    if converged is None:  # a step of a few evaluations gains little even far from a minimum, so it has to show less
+    if (
+        converged is None
+    ):  # a step of a few evaluations gains little even far from a minimum, so it has to show less
         gain = np.abs(unexplained[1] - unexplained[0]).max()
         converged = result.accepted and bool(gain < 1e-3 * min(result.evaluations / 20, 1))
-    return FitResult(**vars(result), converged=converged, r2=tuple(r2.tolist()), rmse=tuple(rmse.tolist()))
+    return FitResult(
+        **vars(result), converged=converged, r2=tuple(r2.tolist()), rmse=tuple(rmse.tolist())
+    )

@@ -32,12 +32,15 @@ class LinearFeatureBaseline(Serializable):
         """Fits each path's `returns`."""
         returns, features = _returns(paths), np.concatenate([_features(path) for path in paths])
         if not (np.isfinite(features).all() and np.isfinite(returns).all()):
-            raise NetspecError("the observations or returns hold NaN or an infinite value; the baseline is unchanged")
+            raise NetspecError(
+                "the observations or returns hold NaN or an infinite value; the baseline is unchanged"
+            )
         # Scaled to a unit diagonal, since the cube of time makes the normal equations ill-conditioned on long paths.
         normal = features.T @ features + self._reg_coeff * np.eye(features.shape[1])
         scale = np.sqrt(np.diag(normal))
         self._coefficients = (
-            np.linalg.lstsq(normal / np.outer(scale, scale), features.T @ returns / scale, None)[0] / scale
+            np.linalg.lstsq(normal / np.outer(scale, scale), features.T @ returns / scale, None)[0]
+            / scale
         )
 
     def predict(self, path: Path) -> NDArray[np.float64]:
@@ -77,7 +80,9 @@ class RegressorBaseline(Serializable):
 
 
 def _returns(paths: Sequence[Path]) -> NDArray[Any]:
-    if not paths or any("returns" not in path or len(path["returns"]) != len(path["observations"]) for path in paths):
+    if not paths or any(
+        "returns" not in path or len(path["returns"]) != len(path["observations"]) for path in paths
+    ):
         raise NetspecError("expected paths with `returns` for each step; add_advantages adds them")
     return np.concatenate([path["returns"] for path in paths])
 
@@ -87,6 +92,8 @@ def _with_time(path: Path) -> NDArray[Any]:
 
 
 def _features(path: Path) -> NDArray[np.float64]:
-    observations = np.clip(np.asarray(path["observations"], np.float64), -10, 10).reshape(len(path["observations"]), -1)
+    observations = np.clip(np.asarray(path["observations"], np.float64), -10, 10).reshape(
+        len(path["observations"]), -1
+    )
     time = np.arange(len(observations))[:, None] / 100
     return np.concatenate([observations, observations**2, time ** np.arange(4)], axis=1)

@@ -20,7 +20,9 @@ from netspec.spaces.unit import UnitBox
 
 
 def lacks_bounds(model: Any) -> bool:
-    return isinstance(getattr(model, "action_space", None), UnitBox) and hasattr(model, "env_action")
+    return isinstance(getattr(model, "action_space", None), UnitBox) and hasattr(
+        model, "env_action"
+    )
 
 
 def rescaling_for(model: Any, env: Any) -> Callable[[Any], Any]:
@@ -53,7 +55,11 @@ def _action_space_of(env: Any) -> Space | None:
 
 def _require_same_bounds(model: Any, env: Any) -> None:
     """Refuses a policy that would reach only a part of the environment's Box, or act outside it."""
-    if not hasattr(model, "env_action") or overrides(model, "env_action") or overrides(model, "act"):
+    if (
+        not hasattr(model, "env_action")
+        or overrides(model, "env_action")
+        or overrides(model, "act")
+    ):
         return  # the user's own method may map one Box to the other
     boxes = {path: x for path, x in array_parts(model.action_space).items() if isinstance(x, Box)}
     declared = _action_space_of(env) if boxes else None
@@ -80,7 +86,11 @@ def _bounds_differ(ours: Box, theirs: Box) -> bool:
 
 def _bounds_of(env: Any, unit: UnitBox) -> Box:
     space = _action_space_of(env)
-    if not isinstance(space, Box) or space.shape != unit.shape or not np.isfinite(space.bounds).all():
+    if (
+        not isinstance(space, Box)
+        or space.shape != unit.shape
+        or not np.isfinite(space.bounds).all()
+    ):
         raise NetspecError(
             f"this policy's actions are rescaled from [-1, 1] to the environment's bounds, which needs a finite Box of "
             f"shape {unit.shape}; the environment has {show(space)}. Give the bounds with policy.clone(env_spec=...)"

@@ -56,7 +56,9 @@ class Collector:
     def reset(self, seed: int | Sequence[int | None] | None = None) -> None:
         """Gives up the running episodes: the next segment starts by resetting the environments, with `seed`."""
         self._seed = to_seeds(seed, self._envs.num_envs)
-        self._running: Any = None  # the run, the policy's state, and each episode's return and length so far
+        self._running: Any = (
+            None  # the run, the policy's state, and each episode's return and length so far
+        )
 
     def collect(self, length: int, *, deterministic: bool = False) -> Segment:
         """The next `length` steps of each environment, as a dict of `[envs, length, ...]` arrays.
@@ -72,13 +74,22 @@ class Collector:
         with at("deterministic"):
             deterministic = FLAG.convert(deterministic)
         policy, shape = self._policy, (self._envs.num_envs, length)
-        running, self._running = self._running, None  # until it succeeds: the environments cannot be taken back
-        run, state, totals = running or (Run(self._envs, policy, self._seed, eager=True), {}, np.zeros((shape[0], 2)))
+        running, self._running = (
+            self._running,
+            None,
+        )  # until it succeeds: the environments cannot be taken back
+        run, state, totals = running or (
+            Run(self._envs, policy, self._seed, eager=True),
+            {},
+            np.zeros((shape[0], 2)),
+        )
         resets, valids = np.zeros(shape, bool), np.ones(shape, np.float32)
         steps, ends, infos = [], [], InfoRecord(self._defaults) if self._defaults else None
         with own_episodes(policy):
             policy.set_state(state)
-            policy.reset(run.starting)  # so that a learned first state is that of the present parameters
+            policy.reset(
+                run.starting
+            )  # so that a learned first state is that of the present parameters
             initial_state = policy.get_state()
             for t in range(length):
                 if run.starting is not run.nowhere:
@@ -95,10 +106,14 @@ class Collector:
 
         segment = _by_env(stacked(steps) | {"env_infos": infos.stacked() if infos else {}})
         if segment["rewards"].shape != shape:
-            raise NetspecError(f"expected one number as each reward, found shape {segment['rewards'].shape[2:]}")
+            raise NetspecError(
+                f"expected one number as each reward, found shape {segment['rewards'].shape[2:]}"
+            )
         rewards = np.where(valids, segment["rewards"], 0.0)
         segment |= {"rewards": rewards.astype(np.float32), "valids": valids, "resets": resets}
-        segment |= _outcomes(segment["observations"], run.flat, ends) | {"initial_state": initial_state}
+        segment |= _outcomes(segment["observations"], run.flat, ends) | {
+            "initial_state": initial_state
+        }
         finished = _tally(totals, np.stack([rewards, valids], -1), ends)
         self.episode_returns, self.episode_lengths = finished[:, 0], finished[:, 1].astype(np.int64)
         self._running, self._seed = (run, state, totals), None
@@ -106,7 +121,10 @@ class Collector:
 
 
 def _by_env(table: dict[str, Any]) -> Segment:
-    return {k: _by_env(x) if isinstance(x, dict) else np.ascontiguousarray(x.swapaxes(0, 1)) for k, x in table.items()}
+    return {
+        k: _by_env(x) if isinstance(x, dict) else np.ascontiguousarray(x.swapaxes(0, 1))
+        for k, x in table.items()
+    }
 
 
 def _outcomes(observations: NDArray[Any], last: NDArray[Any], ends: list[Any]) -> Segment:
@@ -123,5 +141,7 @@ def _tally(totals: NDArray[Any], amounts: NDArray[Any], ends: list[Any]) -> NDAr
     starts, finished = [0] * len(totals), np.zeros((len(ends), totals.shape[1]))
     for row, (i, t, _) in zip(finished, ends, strict=True):
         row[:], totals[i], starts[i] = totals[i] + amounts[i, starts[i] : t + 1].sum(0), 0, t + 1
-    totals += np.where(np.arange(amounts.shape[1])[:, None] >= np.reshape(starts, (-1, 1, 1)), amounts, 0).sum(1)
+    totals += np.where(
+        np.arange(amounts.shape[1])[:, None] >= np.reshape(starts, (-1, 1, 1)), amounts, 0
+    ).sum(1)
     return finished

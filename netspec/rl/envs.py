@@ -57,7 +57,9 @@ def reset_env(env: Any, seed: Any) -> Any:
 def reset_with_info(env: Any, seed: Any) -> Any:
     try:
         result = env.reset(seed=seed)
-    except Exception as error:  # a wrapper's signature does not tell what the environment inside takes
+    except (
+        Exception
+    ) as error:  # a wrapper's signature does not tell what the environment inside takes
         if isinstance(error, TypeError) and "unexpected keyword argument 'seed'" in str(error):
             raise other_interface("its reset takes no seed") from error
         if isinstance(seed, list) and "Seed must be a python integer" in str(error):
@@ -66,7 +68,11 @@ def reset_with_info(env: Any, seed: Any) -> Any:
                 'so it takes one seed; pass an integer, or make it with vectorization_mode="sync"'
             ) from error
         raise
-    if not isinstance(result, tuple | list) or len(result) != 2 or isinstance(result[1], Number | np.ndarray):
+    if (
+        not isinstance(result, tuple | list)
+        or len(result) != 2
+        or isinstance(result[1], Number | np.ndarray)
+    ):
         raise other_interface(f"its reset gave {show(result)}, not an observation and an info")
     return result
 
@@ -94,13 +100,21 @@ def resets_singly(envs: Any) -> bool:
     owners = {getattr(x, "__qualname__", "").partition(".")[0] for x in (envs.reset, envs.step)}
     if not owners <= _RESET_SINGLY:
         return False
-    if hasattr(type(envs), "observations") and not envs.observations.__module__.startswith("gymnasium."):
-        return False  # a user's wrapper may remember what it saw, and would see the other rows twice
+    if hasattr(type(envs), "observations") and not envs.observations.__module__.startswith(
+        "gymnasium."
+    ):
+        return (
+            False  # a user's wrapper may remember what it saw, and would see the other rows twice
+        )
     if envs.unwrapped is not envs:
         return resets_singly(envs.env)
-    if hasattr(envs, "shared_memory") and not envs.copy:  # a wrapper would transform the other rows again, in place
+    if (
+        hasattr(envs, "shared_memory") and not envs.copy
+    ):  # a wrapper would transform the other rows again, in place
         return False
-    return hasattr(envs, "autoreset_mode") and not keeps_autoresets(envs)  # Gymnasium 1.0 has neither modes nor masks
+    return hasattr(envs, "autoreset_mode") and not keeps_autoresets(
+        envs
+    )  # Gymnasium 1.0 has neither modes nor masks
 
 
 def reset_some(envs: Any, mask: Any) -> Any:
@@ -111,9 +125,15 @@ def reset_some(envs: Any, mask: Any) -> Any:
 def final_observation(envs: Any, extras: Any, env: int) -> Any:
     """The last observation of an episode that has just ended, if the step has already replaced it; else None."""
     if (mode := autoreset_mode(envs)) == "SameStep":
-        return extras[env]["final_obs"] if isinstance(extras, list | tuple) else extras["final_obs"][env]
+        return (
+            extras[env]["final_obs"]
+            if isinstance(extras, list | tuple)
+            else extras["final_obs"][env]
+        )
     if not mode and isinstance(extras, dict) and "final_observation" in extras:
-        raise other_interface("it resets within a step, as the vector environments before Gymnasium 1.0 did")
+        raise other_interface(
+            "it resets within a step, as the vector environments before Gymnasium 1.0 did"
+        )
     return None
 
 

@@ -45,7 +45,11 @@ def _greedy(model: Any, observation: Any) -> Any:
     action, _ = get_action_of(model, "exploration")(observation, True)
     space = model.action_space
     # A choice goes straight to the environment, so it has one dtype whether it is greedy or random.
-    return action.astype(space.dtype) if isinstance(space, _CHOICES) and action.dtype != space.dtype else action
+    return (
+        action.astype(space.dtype)
+        if isinstance(space, _CHOICES) and action.dtype != space.dtype
+        else action
+    )
 
 
 @register
@@ -57,11 +61,18 @@ class EpsilonGreedy(Exploration):
         self.epsilon = epsilon
 
     def get_action(self, step: int, observation: Any, policy: Any) -> Any:
-        action, rng = _greedy(policy, observation), self._random.generator  # always, so that a recurrent policy sees it
+        action, rng = (
+            _greedy(policy, observation),
+            self._random.generator,
+        )  # always, so that a recurrent policy sees it
         if rng.random() >= self.epsilon(step):
             return action
         space, mask = raw_action_space(policy), mask_of(policy)
-        return mask.draw(space, policy.observation_space.flatten(observation), rng) if mask else space.sample(rng)
+        return (
+            mask.draw(space, policy.observation_space.flatten(observation), rng)
+            if mask
+            else space.sample(rng)
+        )
 
 
 @register
@@ -74,7 +85,9 @@ class GaussianNoise(Exploration):
 
     def get_action(self, step: int, observation: Any, policy: Any) -> Any:
         if not isinstance(space := policy.action_space, Box):
-            raise NetspecError(f"{type(self).__name__} needs a Box action space, found {space!r}; use EpsilonGreedy")
+            raise NetspecError(
+                f"{type(self).__name__} needs a Box action space, found {space!r}; use EpsilonGreedy"
+            )
         action = _greedy(policy, observation)
         noise = self._noise(self.sigma(step) * self._random.generator.standard_normal(space.shape))
         return np.clip(action + noise, *raw_action_space(policy).bounds).astype(np.float32)
@@ -104,7 +117,9 @@ class OrnsteinUhlenbeckNoise(GaussianNoise):
         self._x = self._mu
 
     def _noise(self, draw: Any) -> Any:
-        self._x = self._x + self._theta * (self._mu - self._x) * self._dt + math.sqrt(self._dt) * draw
+        self._x = (
+            self._x + self._theta * (self._mu - self._x) * self._dt + math.sqrt(self._dt) * draw
+        )
         return self._x
 
     def _get_state(self) -> State:
@@ -151,13 +166,21 @@ class ParameterNoise(Exploration):
 
     def adapt(self, policy: Any, observations: Any) -> float:
         """Measures how far a new perturbation moves the actions at flattened observations, and adjusts `std`."""
-        pair, rows = (policy, self._perturbed(policy)), policy.observation_space.unflatten_n(observations)
+        pair, rows = (
+            (policy, self._perturbed(policy)),
+            policy.observation_space.unflatten_n(observations),
+        )
         a, b = (
-            x.get_actions(rows, deterministic=True)[0] if isinstance(x, Policy) else x.get_actions(rows) for x in pair
+            x.get_actions(rows, deterministic=True)[0]
+            if isinstance(x, Policy)
+            else x.get_actions(rows)
+            for x in pair
         )
         if parted := bool(slices_of(space := policy.action_space)):
             a, b = space.flatten_n(a), space.flatten_n(b)
-        distance = float(np.sqrt(np.mean((a - b) ** 2)) if parted or isinstance(space, Box) else np.mean(a != b))
+        distance = float(
+            np.sqrt(np.mean((a - b) ** 2)) if parted or isinstance(space, Box) else np.mean(a != b)
+        )
         self.std *= 1 / self._adaptation if distance > self._target else self._adaptation
         return distance
 
@@ -166,7 +189,10 @@ class ParameterNoise(Exploration):
             raise NetspecError("ParameterNoise is for feed-forward models")
         twin, theta = policy.clone(), policy.get_param_values(trainable=True)
         if params is None:
-            twin.set_param_values(theta + self.std * self._random.generator.standard_normal(theta.size), trainable=True)
+            twin.set_param_values(
+                theta + self.std * self._random.generator.standard_normal(theta.size),
+                trainable=True,
+            )
         else:
             twin.set_param_values(params)
         return twin
@@ -176,4 +202,8 @@ class ParameterNoise(Exploration):
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
-        self.std, self._params, self._twin = state.get("std", self.std), state.get("perturbed"), None
+        self.std, self._params, self._twin = (
+            state.get("std", self.std),
+            state.get("perturbed"),
+            None,
+        )

@@ -13,7 +13,9 @@ from netspec.core.kinds import is_list
 def to_defaults(keys: Any) -> dict[str, Any]:
     """Each key with the value for a step that lacks it, or None if every step must have it."""
     with at("info_keys"):
-        if not (isinstance(keys, Mapping) or is_list(keys)) or not all(isinstance(key, str) for key in keys):
+        if not (isinstance(keys, Mapping) or is_list(keys)) or not all(
+            isinstance(key, str) for key in keys
+        ):
             raise expected("a list of names, or a dict of names and defaults", keys)
     defaults = dict(keys) if isinstance(keys, Mapping) else dict.fromkeys(keys)
     return {key: x if x is None else _numbers(x, key) for key, x in defaults.items()}
@@ -53,7 +55,11 @@ def _read(
     """A step's entry for each environment. It is None for those that only reset."""
     if isinstance(extras, dict) and "final_info" not in extras and not resetting.any():
         values, given = extras.get(key), extras.get(f"_{key}")
-        if isinstance(values, np.ndarray) and values.shape[:1] == resetting.shape and (given is None or given.all()):
+        if (
+            isinstance(values, np.ndarray)
+            and values.shape[:1] == resetting.shape
+            and (given is None or given.all())
+        ):
             return _numbers(values.tolist() if values.dtype == object else values, key)
     rows = []
     for i, skipped in enumerate(resetting.tolist()):
@@ -75,7 +81,11 @@ def _read(
 def _find(info: Any, path: list[str], env: int | None) -> Any:
     """From one environment's dict, or else from row `env` of a dict of batches, in which `_key` marks who has `key`."""
     if not path:
-        return info[env] if env is not None and isinstance(info, np.ndarray | list) and np.ndim(info) else info
+        return (
+            info[env]
+            if env is not None and isinstance(info, np.ndarray | list) and np.ndim(info)
+            else info
+        )
     if not isinstance(info, Mapping):
         return None
     if (key := path[0]) not in info:
@@ -88,7 +98,12 @@ def _find(info: Any, path: list[str], env: int | None) -> Any:
 def _stack(steps: list[Any], key: str, default: Any) -> NDArray[Any]:
     """`[time, envs, ...]` from what `_read` gave. Where an environment only reset, it has the default, or 0."""
     if default is None:
-        default = np.zeros_like(next((x for step in steps for x in step if x is not None), np.float32(0)))
-    filled = [[default if x is None else x for x in step] if isinstance(step, list) else step for step in steps]
+        default = np.zeros_like(
+            next((x for step in steps for x in step if x is not None), np.float32(0))
+        )
+    filled = [
+        [default if x is None else x for x in step] if isinstance(step, list) else step
+        for step in steps
+    ]
     array = _numbers(filled, key)
     return array.astype(np.result_type(array, default), copy=False)

@@ -18,13 +18,20 @@ class Log:
 
     _bound_to_its_maker = True
 
-    def __init__(self, total: int, logdir: str | os.PathLike[str] | None = None, quiet: bool = False) -> None:
+    def __init__(
+        self, total: int, logdir: str | os.PathLike[str] | None = None, quiet: bool = False
+    ) -> None:
         progress = require("rich.progress", "a Log")
         self._writer: Any = None
         if logdir is not None and not quiet:
             self._writer = require("tensorboard.summary", "a logdir").Writer(to_path(logdir))
         text = progress.TextColumn("{task.description}", markup=False)
-        columns = progress.BarColumn(20), progress.MofNCompleteColumn(), progress.TimeElapsedColumn(), text
+        columns = (
+            progress.BarColumn(20),
+            progress.MofNCompleteColumn(),
+            progress.TimeElapsedColumn(),
+            text,
+        )
         self._bar = progress.Progress(*columns, disable=quiet, refresh_per_second=2)
         self._line = self._bar.add_task("", total=total)
 

@@ -30,7 +30,11 @@ def pad_paths(paths: Sequence[Path]) -> dict[str, Any]:
     """
     batch = _batch(paths, _padded)
     actions = batch.get("actions")
-    if isinstance(actions, np.ndarray) and actions.dtype.kind in "iu" and (real := batch["valids"] > 0).any():
+    if (
+        isinstance(actions, np.ndarray)
+        and actions.dtype.kind in "iu"
+        and (real := batch["valids"] > 0).any()
+    ):
         taken = actions[real]
         actions[~real] = np.where((taken == 0).any(0), 0, taken[0])
     return batch
@@ -38,7 +42,8 @@ def pad_paths(paths: Sequence[Path]) -> dict[str, Any]:
 
 def _padded(arrays: list[NDArray[Any]]) -> NDArray[Any]:
     padded = np.zeros(
-        (len(arrays), max(map(len, arrays)), *arrays[0].shape[1:]), np.result_type(*{x.dtype for x in arrays})
+        (len(arrays), max(map(len, arrays)), *arrays[0].shape[1:]),
+        np.result_type(*{x.dtype for x in arrays}),
     )
     for row, array in zip(padded, arrays, strict=True):
         row[: len(array)] = array
@@ -61,17 +66,23 @@ def _batch(paths: Sequence[Path], join: Callable[[list[Any]], NDArray[Any]]) -> 
 
     def gather(nests: Sequence[Mapping[str, Any]], where: str) -> dict[str, Any]:
         batch = {}
-        for key in dict.fromkeys(key for nest in nests for key in nest if where or key not in _ENDING):
+        for key in dict.fromkeys(
+            key for nest in nests for key in nest if where or key not in _ENDING
+        ):
             name = f"{where}[{key!r}]"
             if lacking := [i for i, nest in enumerate(nests) if key not in nest]:
-                raise NetspecError(f"paths[{lacking[0]}]{name} is missing, though another path has it")
+                raise NetspecError(
+                    f"paths[{lacking[0]}]{name} is missing, though another path has it"
+                )
             if isinstance(nests[0][key], Mapping):
                 batch[key] = gather([nest[key] for nest in nests], name)
             elif np.ndim(nests[0][key]):  # a scalar describes the whole path
                 arrays = [np.asarray(nest[key]) for nest in nests]
                 for i, array in enumerate(arrays):
                     if array.shape != (wanted := (lengths[i], *arrays[0].shape[1:])):
-                        raise NetspecError(f"paths[{i}]{name} has shape {array.shape}, expected {wanted}")
+                        raise NetspecError(
+                            f"paths[{i}]{name} has shape {array.shape}, expected {wanted}"
+                        )
                 batch[key] = _joined([nest[key] for nest in nests], join)  # type: ignore[assignment]
         return batch
 

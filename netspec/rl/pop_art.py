@@ -32,8 +32,12 @@ class PopArt(Value):
         targets = np.asarray(targets, np.float64)
         if not targets.size or not np.isfinite(targets).all():
             raise NetspecError("expected one or more finite targets; the critics are unchanged")
-        (mean, std, count), *_ = map(output_statistics, (critic, *others))  # it raises for any that has none
+        (mean, std, count), *_ = map(
+            output_statistics, (critic, *others)
+        )  # it raises for any that has none
         share, shift = max(self.rate, 1 / (count + 1)), targets.mean() - mean
         variance = (1 - share) * (std**2 + share * shift**2) + share * targets.var()
         for model in (critic, *others):
-            set_output_statistics(model, mean + share * shift, max(self.min_std, np.sqrt(variance)), count + 1)
+            set_output_statistics(
+                model, mean + share * shift, max(self.min_std, np.sqrt(variance)), count + 1
+            )

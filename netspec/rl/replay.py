@@ -40,7 +40,11 @@ class _Orders(NamedTuple):
         return _Orders(self.observed or other.observed, self.acted or other.acted)
 
     def by_column(self) -> dict[str, Order]:
-        return {"observations": self.observed, "actions": self.acted, "next_observations": self.observed}
+        return {
+            "observations": self.observed,
+            "actions": self.acted,
+            "next_observations": self.observed,
+        }
 
 
 class _Step(NamedTuple):
@@ -64,7 +68,11 @@ class ReplayBuffer(Serializable):
     """
 
     _state_lock: Lock
-    _row_arguments: tuple[str, ...] = ("env_spec", "n_step", "discount")  # the arguments that the stored rows depend on
+    _row_arguments: tuple[str, ...] = (
+        "env_spec",
+        "n_step",
+        "discount",
+    )  # the arguments that the stored rows depend on
 
     reseed = reseed
 
@@ -78,15 +86,26 @@ class ReplayBuffer(Serializable):
         seed: Seed | None = None,
     ) -> None:
         self._random = Stream(seed)
-        self.env_spec, self.capacity, self._n_step, self._discount = env_spec, capacity, n_step, discount
+        self.env_spec, self.capacity, self._n_step, self._discount = (
+            env_spec,
+            capacity,
+            n_step,
+            discount,
+        )
         self._size = self._next = self._demonstrations = 0
         self._state_lock = Lock()
-        self._pending: list[list[Any]] = []  # the running episode's last steps, each as a `_Step`'s four values
+        self._pending: list[
+            list[Any]
+        ] = []  # the running episode's last steps, each as a `_Step`'s four values
         self._pending_by_env: list[list[Any]] = []  # the same for each environment of a vector
         self._endings: Endings = []  # of the latest vector step, which a copy goes on from
         self._endings_by_envs = dict[int, Endings]()  # by `id`, for vector envs that take turns
-        self._latest: reuse.Seen | None = None  # what `add`'s last step led to, if its episode goes on
-        self._spaces_orders = _Orders(order_of(env_spec.observation_space), order_of(env_spec.action_space))
+        self._latest: reuse.Seen | None = (
+            None  # what `add`'s last step led to, if its episode goes on
+        )
+        self._spaces_orders = _Orders(
+            order_of(env_spec.observation_space), order_of(env_spec.action_space)
+        )
         self._orders = _Orders()  # the same, once a step has shown that the rows lie so
 
     @functools.cached_property
@@ -106,7 +125,9 @@ class ReplayBuffer(Serializable):
             "next_observations": observation,
             "discounts": ((), np.float32),
         }
-        return {name: np.zeros((self.capacity, *shape), dtype) for name, (shape, dtype) in forms.items()}
+        return {
+            name: np.zeros((self.capacity, *shape), dtype) for name, (shape, dtype) in forms.items()
+        }
 
     def __len__(self) -> int:
         return self._size
@@ -128,9 +149,13 @@ class ReplayBuffer(Serializable):
         step = self._checked(observation, action, reward, next_observation, flat=False)
         reuse.require_two_observations(space, observation, next_observation)
         if self._latest is not None:
-            reuse.require_unchanged(space, self._latest, reuse.Seen(observation, step.observation), next_observation)
+            reuse.require_unchanged(
+                space, self._latest, reuse.Seen(observation, step.observation), next_observation
+            )
         self._push(self._pending, step, bool(terminated), bool(truncated))
-        self._latest = None if terminated or truncated else reuse.Seen(next_observation, step.following)
+        self._latest = (
+            None if terminated or truncated else reuse.Seen(next_observation, step.following)
+        )
 
     def add_step(self, envs: Any, observations: Any, actions: Any, result: Sequence[Any]) -> None:
         """One step of a vector environment: what it showed, the raw actions, and the five results of `envs.step`.
@@ -139,7 +164,9 @@ class ReplayBuffer(Serializable):
         environment has replaced is read from its `info`. Each environment has its own n-step returns.
         """
         if not hasattr(envs, "num_envs"):
-            raise NetspecError(f"add_step takes a vector environment first, found {show(envs)}; for one alone, use add")
+            raise NetspecError(
+                f"add_step takes a vector environment first, found {show(envs)}; for one alone, use add"
+            )
         before = self._endings_by_envs.get(id(envs), self._endings)
         steps, after = of_vector_step(self.env_spec, envs, observations, actions, result, before)
         self._endings_by_envs[id(envs)] = after  # they have moved on, even if the step is refused
@@ -168,15 +195,21 @@ class ReplayBuffer(Serializable):
         """Every step of these paths. Demonstrations must come before all else."""
         steps = [step for path in paths for step in of_path(path)]
         rows = [self._checked(*step.values, flat=True) for step in steps]
-        if demonstrations and (self._size > self._demonstrations or self._size + len(steps) >= self.capacity):
-            raise NetspecError("demonstrations must be added first, and leave room for other transitions")
+        if demonstrations and (
+            self._size > self._demonstrations or self._size + len(steps) >= self.capacity
+        ):
+            raise NetspecError(
+                "demonstrations must be added first, and leave room for other transitions"
+            )
         pending: list[list[Any]] = []
         for step, row in zip(steps, rows, strict=True):
             self._push(pending, row, step.terminated, step.truncated)
         if demonstrations:
             self._demonstrations = self._size
 
-    def _checked(self, observation: Any, action: Any, reward: Any, following: Any, *, flat: bool) -> _Step:
+    def _checked(
+        self, observation: Any, action: Any, reward: Any, following: Any, *, flat: bool
+    ) -> _Step:
         observed, acted = self._spaces_orders
         if flat:
             observed = _checked_order(observation, observed)
@@ -195,13 +228,23 @@ class ReplayBuffer(Serializable):
         row = self._floats(name, given if flat else space.flatten(given))
         if self._columns[name].dtype != np.uint8:
             _require_exact_integers(name, space, given, flat)
-        elif (x := np.asarray(given)).dtype != np.uint8 and (wrong := (x < 0) | (x > 255) | (x % 1 != 0)).any():
-            raise NetspecError(f"expected {name} that uint8 holds, integers from 0 to 255; found {x[wrong][0]}")
+        elif (x := np.asarray(given)).dtype != np.uint8 and (
+            wrong := (x < 0) | (x > 255) | (x % 1 != 0)
+        ).any():
+            raise NetspecError(
+                f"expected {name} that uint8 holds, integers from 0 to 255; found {x[wrong][0]}"
+            )
         return row
 
     def _action(self, given: Any) -> NDArray[Any]:
-        if slices_of(space := self.env_spec.action_space):  # a Tuple or Dict is held flattened, as in a path
-            is_flat = isinstance(given, np.ndarray) and given.shape == (space.flat_dim,) and given.dtype.kind == "f"
+        if slices_of(
+            space := self.env_spec.action_space
+        ):  # a Tuple or Dict is held flattened, as in a path
+            is_flat = (
+                isinstance(given, np.ndarray)
+                and given.shape == (space.flat_dim,)
+                and given.dtype.kind == "f"
+            )
             return self._observation("actions", given, is_flat, space)
         row = self._floats("actions", given)
         if isinstance(space, Box):
@@ -219,21 +262,30 @@ class ReplayBuffer(Serializable):
             )
         return array
 
-    def _push(self, pending: list[list[Any]], step: _Step, terminated: bool, truncated: bool) -> None:
+    def _push(
+        self, pending: list[list[Any]], step: _Step, terminated: bool, truncated: bool
+    ) -> None:
         with self._state_lock:
             observation, action, reward, following, orders = step
             if orders != self._orders:
                 self._orders = self._orders.completed_by(orders)
             if pending and not _leads_to(pending[-1], observation):
-                self._drain(pending)  # that episode was given up, by a reset or a restart from a checkpoint
+                self._drain(
+                    pending
+                )  # that episode was given up, by a reset or a restart from a checkpoint
             pending.append([observation, action, reward, following])
-            self._drain(pending, terminated, keep=0 if terminated or truncated else self._n_step - 1)
+            self._drain(
+                pending, terminated, keep=0 if terminated or truncated else self._n_step - 1
+            )
 
     def _drain(self, pending: list[list[Any]], terminated: bool = False, keep: int = 0) -> None:
         """Stores a transition from each pending step but the last `keep`, up to the end of the last."""
         while len(pending) > keep:
             reward = sum(self._discount**k * float(later[2]) for k, later in enumerate(pending))
-            discount, following = 0.0 if terminated else self._discount ** len(pending), pending[-1][3]
+            discount, following = (
+                0.0 if terminated else self._discount ** len(pending),
+                pending[-1][3],
+            )
             self._store(*pending.pop(0)[:2], reward, following, discount)
 
     def _store(self, *row: Any) -> None:
@@ -276,15 +328,26 @@ class ReplayBuffer(Serializable):
     def _require_transitions(self) -> None:
         if not self._size:
             waiting = self._holds_steps()
-            raise NetspecError("the replay buffer is empty" + ("; its first steps wait for n_step" if waiting else ""))
+            raise NetspecError(
+                "the replay buffer is empty"
+                + ("; its first steps wait for n_step" if waiting else "")
+            )
 
     def _draw(self, count: int, step: int | None) -> tuple[NDArray[Any], NDArray[Any]]:
         return self._random.generator.integers(self._size, size=count), np.ones(count)
 
     def _get_state(self) -> State:
-        columns = {name: column[: self._size] for name, column in self._columns.items()} if self._size else {}
+        columns = (
+            {name: column[: self._size] for name, column in self._columns.items()}
+            if self._size
+            else {}
+        )
         places = [self._size, self._next, self._demonstrations]
-        state = super()._get_state() | {"columns": columns, "places": places, "pending": list(self._pending)}
+        state = super()._get_state() | {
+            "columns": columns,
+            "places": places,
+            "pending": list(self._pending),
+        }
         if any(self._orders):
             state["orders"] = [[list(part) for part in order] for order in self._orders]
         if self._pending_by_env:
@@ -296,7 +359,9 @@ class ReplayBuffer(Serializable):
         if "columns" in state:
             size, following, demonstrations = state["places"]
             if size > self.capacity or (following < size and size != self.capacity):
-                raise NetspecError(f"a buffer that holds {size} transitions does not fit a capacity of {self.capacity}")
+                raise NetspecError(
+                    f"a buffer that holds {size} transitions does not fit a capacity of {self.capacity}"
+                )
             for name, column in state["columns"].items():
                 self._columns[name][:size] = column
             self._size, self._demonstrations = size, demonstrations
@@ -316,10 +381,14 @@ class ReplayBuffer(Serializable):
         if not source._holds_steps():
             return {key: state[key] for key in state.keys() & {"random"}}
         if self._n_step != source._n_step:
-            raise refitting.no_refit("n_step", f"the stored transitions span up to {source._n_step} steps")
+            raise refitting.no_refit(
+                "n_step", f"the stored transitions span up to {source._n_step} steps"
+            )
         if self._discount != source._discount:
             if self._n_step > 1 or not source._discount:
-                raise refitting.no_refit("discount", f"the stored returns are discounted by {source._discount}")
+                raise refitting.no_refit(
+                    "discount", f"the stored returns are discounted by {source._discount}"
+                )
             state = refitting.with_discount(state, self._discount)
         if self.env_spec != source.env_spec:
             for name in ("observation_space", "action_space"):
@@ -359,10 +428,18 @@ def _orders_in(state: State) -> _Orders:
 def _require_exact_integers(name: str, space: Space, given: Any, flat: bool) -> None:
     """Refuses a value that float32 would turn into another integer, in the parts of `space` that hold integers."""
     for part, value in leaves_of(space, np.asarray(given) if flat else given, flat):
-        if isinstance(part, Box) and part.dtype.kind in "iu" and not np.can_cast((x := np.asarray(value)).dtype, "f4"):
+        if (
+            isinstance(part, Box)
+            and part.dtype.kind in "iu"
+            and not np.can_cast((x := np.asarray(value)).dtype, "f4")
+        ):
             for number in x[np.abs(x.astype(np.float32)) >= 2**24].tolist():
-                if number != float(np.float32(number)):  # Python compares an int with a float exactly
-                    raise NetspecError(f"{name} are stored as float32, which cannot hold the integer {number}")
+                if number != float(
+                    np.float32(number)
+                ):  # Python compares an int with a float exactly
+                    raise NetspecError(
+                        f"{name} are stored as float32, which cannot hold the integer {number}"
+                    )
 
 
 @register
@@ -427,7 +504,9 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         tree, nodes = self._tree, np.ones(count, np.int64)
         mass = self._random.generator.random(count) * tree[1]
         for _ in range(self._depth):
-            right = (mass >= tree[2 * nodes]) & (tree[2 * nodes + 1] > 0)  # rounding must not lead to an empty place
+            right = (mass >= tree[2 * nodes]) & (
+                tree[2 * nodes + 1] > 0
+            )  # rounding must not lead to an empty place
             mass, nodes = mass - right * tree[2 * nodes], 2 * nodes + right
         return nodes - (1 << self._depth), (tree[nodes] / tree[nodes].min()) ** -beta
 
@@ -448,7 +527,10 @@ class PrioritizedReplayBuffer(ReplayBuffer):
 
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
         state = super()._state_for_clone(source, overridden)
-        if "priorities" not in state or (self._alpha, self._epsilon) == (source._alpha, source._epsilon):
+        if "priorities" not in state or (self._alpha, self._epsilon) == (
+            source._alpha,
+            source._epsilon,
+        ):
             return state
         priorities = np.append(state["priorities"], state["highest"])
         if source._alpha:  # else all are equal, and tell nothing of the errors

@@ -41,7 +41,9 @@ def require_unchanged(space: Space, latest: Seen, before: Seen, after: Any) -> N
     changed = before.row != latest.row
     sizes = [part.flat_dim for part in array_parts(space).values()]
     if changed.any() and not changed[~np.repeat(shared, sizes)].any():  # else it is a new episode
-        raise _refusal("a part of the observation and of the next one is the same array, and it changes")
+        raise _refusal(
+            "a part of the observation and of the next one is the same array, and it changes"
+        )
 
 
 def _compare_parts(space: Space, a: Any, b: Any, test: Callable[[Any, Any], bool]) -> list[bool]:

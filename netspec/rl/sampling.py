@@ -29,9 +29,13 @@ def rollout(
 ) -> Path:
     """One episode, or its first `max_path_length` steps, as a path. `seed` goes to `env.reset`."""
     if hasattr(env, "num_envs"):
-        raise NetspecError("rollout takes a single environment; use collect for a vector environment")
+        raise NetspecError(
+            "rollout takes a single environment; use collect for a vector environment"
+        )
     with at("max_path_length"):
-        clock = itertools.count() if max_path_length is None else range(SIZE.convert(max_path_length))
+        clock = (
+            itertools.count() if max_path_length is None else range(SIZE.convert(max_path_length))
+        )
     with at("seed"):
         seed = to_seed(seed)
     get_action = get_action_of(policy, "rollout")
@@ -41,12 +45,20 @@ def rollout(
     with own_episodes(policy):
         for _ in clock:
             action, info = get_action(observation, deterministic)
-            flat = flatten(observation)  # before the step, since an environment may write into its last observation
-            observation, reward, terminated, truncated, _ = step_env(env, rescaled(policy.env_action(action)))
-            steps.append((flat, acted.flatten(action) if slices_of(acted) else action, reward, info))
+            flat = flatten(
+                observation
+            )  # before the step, since an environment may write into its last observation
+            observation, reward, terminated, truncated, _ = step_env(
+                env, rescaled(policy.env_action(action))
+            )
+            steps.append(
+                (flat, acted.flatten(action) if slices_of(acted) else action, reward, info)
+            )
             if terminated or truncated:
                 break
-    return with_orders(stacked(steps) | ending_of(terminated, truncated, flatten(observation)), policy)
+    return with_orders(
+        stacked(steps) | ending_of(terminated, truncated, flatten(observation)), policy
+    )
 
 
 def get_action_of(policy: Policy, user: str) -> Callable[[Any, bool], tuple[Any, Any]]:
@@ -54,7 +66,9 @@ def get_action_of(policy: Policy, user: str) -> Callable[[Any, bool], tuple[Any,
     if overrides(policy, "get_action"):
         return functools.partial(call_acting, policy.get_action)
     if not overrides(policy, "get_actions"):
-        refuse_overrides(policy, ["act"], user, "move that into get_action or env_action, or use evaluate")
+        refuse_overrides(
+            policy, ["act"], user, "move that into get_action or env_action, or use evaluate"
+        )
         return policy.get_action
     return functools.partial(_as_one_row, policy)
 
@@ -84,7 +98,9 @@ def evaluate(
 ) -> Any:
     """The return of each of `episodes` for a policy or a `DiscreteMLPQFunction`. Episode i has seed `seed + i`."""
     if hasattr(env, "single_action_space"):
-        raise NetspecError("evaluate takes a single environment; use collect for a vector environment")
+        raise NetspecError(
+            "evaluate takes a single environment; use collect for a vector environment"
+        )
     with at("episodes"):
         episodes = COUNT.convert(episodes)
     with at("max_path_length"):
@@ -98,7 +114,9 @@ def evaluate(
         observation = reset_env(env, None if seed is None else seed + i)
         with own_episodes(model) if is_policy else model.frozen():
             for _ in range(max_path_length):
-                observation, reward, terminated, truncated, _ = step_env(env, rescaled(act(observation)))
+                observation, reward, terminated, truncated, _ = step_env(
+                    env, rescaled(act(observation))
+                )
                 returns[i] += reward
                 if terminated or truncated:
                     break
@@ -120,14 +138,18 @@ def collect(
     gets up to `max_overrun` more steps to end. One that does not is cut: neither `terminated` nor `truncated`.
     """
     if not hasattr(envs, "num_envs"):
-        raise NetspecError("collect takes a vector environment, such as gymnasium.make_vec gives; or use rollout")
+        raise NetspecError(
+            "collect takes a vector environment, such as gymnasium.make_vec gives; or use rollout"
+        )
     with at("n_steps"):
         n_steps = SIZE.convert(n_steps)
     with at("max_overrun"):
         max_overrun = COUNT.convert(max_overrun)
     run = Run(envs, policy, to_seeds(seed, envs.num_envs))
     steps: list[tuple[Any, ...]] = []
-    spans: list[tuple[int, int, int, Path]] = []  # an environment, its first step, the step after its last, the ending
+    spans: list[
+        tuple[int, int, int, Path]
+    ] = []  # an environment, its first step, the step after its last, the ending
     starts = np.zeros(envs.num_envs, int)
     recording = np.ones(envs.num_envs, bool)
     with own_episodes(policy):
@@ -135,15 +157,23 @@ def collect(
             n_steps -= np.count_nonzero(recording & ~run.resetting)
             step, endings = run.step(deterministic)
             steps.append(step)
-            spans += [(i, starts[i], len(steps), ending) for i, ending in endings.items() if recording[i]]
+            spans += [
+                (i, starts[i], len(steps), ending) for i, ending in endings.items() if recording[i]
+            ]
             starts[run.starting] = len(steps)
             if n_steps <= 0:
                 recording &= ~(run.resetting | run.starting)
     for i in np.flatnonzero(recording).tolist():
         spans.append((i, starts[i], len(steps), ending_of(False, False, run.flat[i].copy())))
     table = stacked(steps)
-    return [with_orders(_cut(table, slice(start, stop), i) | ending, policy) for i, start, stop, ending in spans]
+    return [
+        with_orders(_cut(table, slice(start, stop), i) | ending, policy)
+        for i, start, stop, ending in spans
+    ]
 
 
 def _cut(table: Path, span: slice, env: int) -> Path:
-    return {key: _cut(x, span, env) if isinstance(x, dict) else x[span, env].copy() for key, x in table.items()}
+    return {
+        key: _cut(x, span, env) if isinstance(x, dict) else x[span, env].copy()
+        for key, x in table.items()
+    }

@@ -32,7 +32,9 @@ class Schedule(Value):
         floor: The least that it gives.
     """
 
-    def __init__(self, *, start: Count = 0, stop: Count | None = None, floor: Number | None = None) -> None:
+    def __init__(
+        self, *, start: Count = 0, stop: Count | None = None, floor: Number | None = None
+    ) -> None:
         if stop is not None and stop < start:
             raise SpecError(f"expected a step from start, {start}, on; found {stop}", ("stop",))
         self._start, self._stop = start, math.inf if stop is None else stop
@@ -69,7 +71,9 @@ class PiecewiseSchedule(Schedule):
     ) -> None:
         super().__init__(**options)
         if len(values) != len(boundaries) + 1 or list(boundaries) != sorted(set(boundaries)):
-            raise SpecError("expected rising boundaries, and one more value than boundaries", ("boundaries",))
+            raise SpecError(
+                "expected rising boundaries, and one more value than boundaries", ("boundaries",)
+            )
         self._boundaries, self._values = boundaries, values
 
     def _after(self, steps: float) -> float:
@@ -81,13 +85,26 @@ class PolynomialSchedule(Schedule):
     """From `initial_value` to `final_value` in `decay_steps`; in a straight line unless `power` says otherwise."""
 
     def __init__(
-        self, initial_value: Number, final_value: Number, decay_steps: Size, power: Positive = 1.0, **options: Forwarded
+        self,
+        initial_value: Number,
+        final_value: Number,
+        decay_steps: Size,
+        power: Positive = 1.0,
+        **options: Forwarded,
     ) -> None:
         super().__init__(**options)
-        self._initial, self._final, self._steps, self._power = initial_value, final_value, decay_steps, power
+        self._initial, self._final, self._steps, self._power = (
+            initial_value,
+            final_value,
+            decay_steps,
+            power,
+        )
 
     def _after(self, steps: float) -> float:
-        return self._final + (self._initial - self._final) * max(0.0, 1 - steps / self._steps) ** self._power
+        return (
+            self._final
+            + (self._initial - self._final) * max(0.0, 1 - steps / self._steps) ** self._power
+        )
 
 
 class _Decay(Schedule):
@@ -108,10 +125,17 @@ class _Decay(Schedule):
         **options: Forwarded,
     ) -> None:
         super().__init__(**options)
-        self._initial, self._steps, self._rate, self._staircase = initial_value, decay_steps, decay_rate, staircase
+        self._initial, self._steps, self._rate, self._staircase = (
+            initial_value,
+            decay_steps,
+            decay_rate,
+            staircase,
+        )
 
     def _after(self, steps: float) -> float:
-        return self._initial * self._factor(steps // self._steps if self._staircase else steps / self._steps)
+        return self._initial * self._factor(
+            steps // self._steps if self._staircase else steps / self._steps
+        )
 
     def _factor(self, t: float) -> float:
         raise NotImplementedError
@@ -147,4 +171,6 @@ def _to_schedule(value: Any) -> Schedule:
     return value if isinstance(value, Schedule) else ConstantSchedule(NUMBER.convert(value))
 
 
-ScheduleLike = Annotated[Any, Kind(_to_schedule, {"anyOf": [{"$ref": "#/$defs/Schedule"}, NUMBER.schema]})]
+ScheduleLike = Annotated[
+    Any, Kind(_to_schedule, {"anyOf": [{"$ref": "#/$defs/Schedule"}, NUMBER.schema]})
+]

@@ -17,8 +17,14 @@ Segment = dict[str, Any]
 def per_step(segment: Segment, *names: str) -> list[Any]:
     """These entries, each checked to be `[envs, time, ...]` or a dict of such."""
     if not isinstance(segment, Mapping) or np.ndim(segment.get("valids", 0)) != 2:
-        found = f"shape {np.shape(segment.get('valids', 0))}" if isinstance(segment, Mapping) else show(segment)
-        raise NetspecError(f"expected a Collector's segment, with [envs, time] valids; found {found}")
+        found = (
+            f"shape {np.shape(segment.get('valids', 0))}"
+            if isinstance(segment, Mapping)
+            else show(segment)
+        )
+        raise NetspecError(
+            f"expected a Collector's segment, with [envs, time] valids; found {found}"
+        )
     shape = np.shape(segment["valids"])
 
     def checked(nest: Any, key: str, where: str) -> Any:
@@ -28,7 +34,9 @@ def per_step(segment: Segment, *names: str) -> list[Any]:
         if isinstance(nest[key], Mapping):
             return {inner: checked(nest[key], inner, where) for inner in nest[key]}
         if (array := np.asanyarray(nest[key])).shape[:2] != shape:
-            raise NetspecError(f"{where} has shape {array.shape}, expected one that starts with {shape}")
+            raise NetspecError(
+                f"{where} has shape {array.shape}, expected one that starts with {shape}"
+            )
         return array
 
     return [checked(segment, name, "segment") for name in names]
@@ -53,19 +61,33 @@ def flatten_segment(segment: Segment) -> dict[str, Any]:
     }
 
 
-def head_values(policy: Policy, segment: Segment, name: str = "value") -> tuple[NDArray[Any], NDArray[Any]]:
+def head_values(
+    policy: Policy, segment: Segment, name: str = "value"
+) -> tuple[NDArray[Any], NDArray[Any]]:
     """A head of size 1 at a segment's `observations`, and at its `next_observations`: `[envs, time]` each, for `gae`.
 
     A recurrent policy sees an episode's last observation with that episode's memory.
     """
-    names = "observations", "next_observations", "actions", "resets", "terminated", "truncated", "agent_infos"
-    observations, following, actions, resets, terminated, truncated, infos = per_step(segment, *names)
+    names = (
+        "observations",
+        "next_observations",
+        "actions",
+        "resets",
+        "terminated",
+        "truncated",
+        "agent_infos",
+    )
+    observations, following, actions, resets, terminated, truncated, infos = per_step(
+        segment, *names
+    )
     observations = as_flattened_by(policy.observation_space, observations)
     following = as_flattened_by(policy.observation_space, following)
     # One pass gives both: each row is drawn out, with the next observation put in after each step that ends a stretch.
     stops = np.logical_or(terminated, truncated)
     stops[:, -1] = True
-    following = np.where(np.isinf(following) & (terminated[..., None] > 0), 0, following)  # its value is not used
+    following = np.where(
+        np.isinf(following) & (terminated[..., None] > 0), 0, following
+    )  # its value is not used
     envs, places = np.indices(stops.shape)
     places += np.cumsum(stops, 1) - stops
 
@@ -78,7 +100,9 @@ def head_values(policy: Policy, segment: Segment, name: str = "value") -> tuple[
     if policy.recurrent:
         mode = {"resets": drawn_out(resets, False), "initial_state": segment["initial_state"]}
     for key in policy.state_info_keys:
-        state_info[key] = drawn_out(infos[key], actions[stops] if slices_of(space) else space.flatten_n(actions[stops]))
+        state_info[key] = drawn_out(
+            infos[key], actions[stops] if slices_of(space) else space.flatten_n(actions[stops])
+        )
     values = policy.head(name, drawn_out(observations, following[stops]), state_info, **mode)
     if values.shape[-1] != 1:
         raise NetspecError(f"expected a head of size 1, but {name!r} has size {values.shape[-1]}")

@@ -65,7 +65,11 @@ def with_orders(table: Path, policy: Policy) -> Path:
 
 
 def ending_of(terminated: Any, truncated: Any, last_observation: Any) -> Path:
-    return {"terminated": bool(terminated), "truncated": bool(truncated), "last_observation": last_observation}
+    return {
+        "terminated": bool(terminated),
+        "truncated": bool(truncated),
+        "last_observation": last_observation,
+    }
 
 
 class Run:
@@ -84,7 +88,10 @@ class Run:
         require_get_actions(policy)
         self._rescaled = rescaling_for(policy, envs)
         self._envs, self._policy, self._mask = envs, policy, mask_of(policy)
-        self._parted, self._mode = bool(slices_of(policy.action_space)), autoreset_mode(envs) or "NextStep"
+        self._parted, self._mode = (
+            bool(slices_of(policy.action_space)),
+            autoreset_mode(envs) or "NextStep",
+        )
         if eager and self._mode == "NextStep" and resets_singly(envs):
             self._mode = "Disabled"
         self.nowhere = self.resetting = np.zeros(envs.num_envs, bool)
@@ -92,16 +99,25 @@ class Run:
         if self._mode == "NextStep" and keeps_autoresets(envs):
             self.resetting = _flush_autoresets(envs, policy, seed)
         observations, info = reset_with_info(envs, seed)
-        self._reset_keys = {key for row in (info if isinstance(info, list | tuple) else [info]) for key in row or ()}
+        self._reset_keys = {
+            key for row in (info if isinstance(info, list | tuple) else [info]) for key in row or ()
+        }
         self._observe(observations)
 
     def _observe(self, observations: Any) -> None:
-        self._observations, self.flat = observations, self._policy.observation_space.flatten_n(observations)
+        self._observations, self.flat = (
+            observations,
+            self._policy.observation_space.flatten_n(observations),
+        )
 
-    def step(self, deterministic: bool, infos: InfoRecord | None = None) -> tuple[tuple[Any, ...], dict[int, Path]]:
+    def step(
+        self, deterministic: bool, infos: InfoRecord | None = None
+    ) -> tuple[tuple[Any, ...], dict[int, Path]]:
         """The step as `stacked` takes it, and the ending of each episode that it ended."""
         policy, flat = self._policy, self.flat
-        if self.resetting is not self.nowhere and (self._mask or np.isinf(flat[self.resetting]).any()):
+        if self.resetting is not self.nowhere and (
+            self._mask or np.isinf(flat[self.resetting]).any()
+        ):
             # A last observation may allow nothing, or be infinite. Its action is not used.
             flat[self.resetting[:, None] & np.isinf(flat)] = 0
             if self._mask:
@@ -110,7 +126,12 @@ class Run:
         actions, info = call_acting(policy.get_actions, self._observations, deterministic)
         taken = self._rescaled(policy.env_action(actions))
         observations, rewards, terminated, truncated, extras = step_env(self._envs, taken)
-        step = flat, policy.action_space.flatten_n(actions) if self._parted else actions, np.array(rewards), info
+        step = (
+            flat,
+            policy.action_space.flatten_n(actions) if self._parted else actions,
+            np.array(rewards),
+            info,
+        )
         if infos:  # before any reset, at which a wrapper may write into what it gave
             infos.add(extras, self.resetting, self._reset_keys)
         self._observe(observations)
@@ -118,9 +139,15 @@ class Run:
         if np.count_nonzero(terminated) or np.count_nonzero(truncated):
             for i in np.flatnonzero(done := np.logical_or(terminated, truncated)).tolist():
                 final = final_observation(self._envs, extras, i)
-                last = self.flat[i].copy() if final is None else policy.observation_space.flatten(final)
+                last = (
+                    self.flat[i].copy()
+                    if final is None
+                    else policy.observation_space.flatten(final)
+                )
                 endings[i] = ending_of(terminated[i], truncated[i], last)
-        self.starting, self.resetting = (self.resetting, done) if self._mode == "NextStep" else (done, self.nowhere)
+        self.starting, self.resetting = (
+            (self.resetting, done) if self._mode == "NextStep" else (done, self.nowhere)
+        )
         if self.starting is not self.nowhere:
             policy.reset(self.starting)
             if self._mode == "Disabled":

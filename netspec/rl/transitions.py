@@ -26,23 +26,51 @@ class Transition(NamedTuple):
 
 def of_path(path: Path) -> list[Transition]:
     """The last one ends the episode, even if the path was only cut."""
-    following, last = [*path["observations"][1:], path["last_observation"]], len(path["rewards"]) - 1
-    steps = enumerate(zip(path["observations"], path["actions"], path["rewards"], following, strict=True))
-    return [Transition(0, values, t == last and bool(path["terminated"]), t == last) for t, values in steps]
+    following, last = (
+        [*path["observations"][1:], path["last_observation"]],
+        len(path["rewards"]) - 1,
+    )
+    steps = enumerate(
+        zip(path["observations"], path["actions"], path["rewards"], following, strict=True)
+    )
+    return [
+        Transition(0, values, t == last and bool(path["terminated"]), t == last)
+        for t, values in steps
+    ]
 
 
 def of_segment(segment: Segment) -> list[Transition]:
     """In the order in which they were taken."""
-    names = "observations", "actions", "rewards", "next_observations", "terminated", "truncated", "resets", "valids"
+    names = (
+        "observations",
+        "actions",
+        "rewards",
+        "next_observations",
+        "terminated",
+        "truncated",
+        "resets",
+        "valids",
+    )
     *columns, terminated, truncated, resets, valids = per_step(segment, *names)
     return [
-        Transition(i, [x[i, t] for x in columns], bool(terminated[i, t]), bool(truncated[i, t]), bool(resets[i, t]))
+        Transition(
+            i,
+            [x[i, t] for x in columns],
+            bool(terminated[i, t]),
+            bool(truncated[i, t]),
+            bool(resets[i, t]),
+        )
         for t, i in np.argwhere(valids.T).tolist()
     ]
 
 
 def of_vector_step(
-    env_spec: EnvSpec, envs: Any, observations: Any, actions: Any, result: Sequence[Any], before: Endings
+    env_spec: EnvSpec,
+    envs: Any,
+    observations: Any,
+    actions: Any,
+    result: Sequence[Any],
+    before: Endings,
 ) -> tuple[list[Transition], Endings]:
     """The transitions, and the endings after this step."""
     if not isinstance(result, tuple | list) or len(result) != 5:
@@ -60,7 +88,10 @@ def of_vector_step(
         )
     ]
     require_two_observations(env_spec.observation_space, observations, following)
-    late, flatten = (autoreset_mode(envs) or "NextStep") == "NextStep", env_spec.observation_space.flatten
+    late, flatten = (
+        (autoreset_mode(envs) or "NextStep") == "NextStep",
+        env_spec.observation_space.flatten,
+    )
     if not late or len(before) != envs.num_envs:
         before = [None] * envs.num_envs
     steps, after = [], []

@@ -29,7 +29,9 @@ int netspec_check(const float *input, float *output) {{ return {name}_{verb}(&co
 def check_onnx(traced: TracedModel, content: bytes) -> str:
     if not importlib.util.find_spec("onnxruntime"):
         return "not checked, since onnxruntime is not installed"
-    session = require("onnxruntime", "checking").InferenceSession(content, providers=["CPUExecutionProvider"])
+    session = require("onnxruntime", "checking").InferenceSession(
+        content, providers=["CPUExecutionProvider"]
+    )
     names = [output.name for output in session.get_outputs()]
     feeds = {} if traced.state is None else {"state": np.zeros(traced.state.dims, np.float32)}
 
@@ -67,17 +69,26 @@ def _compare(traced: TracedModel, step: Callable[[Sequence[Any]], Named], how: s
     state = {name: value[None] for name, value in signature.start(traced.params).items()}
     for _ in range(_STEPS):
         drawn = {x.name: _drawn(x, rng) for x in signature.inputs}
-        flat: Any = [x.space.flatten(drawn[x.name]) if x.space else np.float32(drawn[x.name]) for x in signature.inputs]
+        flat: Any = [
+            x.space.flatten(drawn[x.name]) if x.space else np.float32(drawn[x.name])
+            for x in signature.inputs
+        ]
         try:
             with np.errstate(all="ignore"):
-                expected, state = signature.function(traced.params, [x[None] for x in flat], state, None)
+                expected, state = signature.function(
+                    traced.params, [x[None] for x in flat], state, None
+                )
         except NetspecError as error:
             return f"not checked, since the model refuses random inputs: {error}"
         if not all(np.isfinite(np.asarray(expected[name])).all() for name in signature.finite):
             return "not checked, since the model's outputs are not finite for random inputs"
         for name, found in step([_part(x, drawn[x.port.name]) for x in traced.inputs]).items():
             wanted = np.asarray(expected[name], float).ravel()
-            scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1) if expected[name].dtype.kind == "f" else 0
+            scale = (
+                np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+                if expected[name].dtype.kind == "f"
+                else 0
+            )
             if not np.allclose(np.ravel(found), wanted, rtol=0, atol=1e-3 * scale, equal_nan=True):
                 raise NetspecError(
                     f"{how}, the output {show(name)} is {show(np.ravel(found).tolist())}, "
@@ -90,7 +101,9 @@ def _drawn(port: Port, rng: np.random.Generator) -> Any:
     if port.space is None:
         return rng.normal(size=port.shape)
     flat = port.space.flatten(port.space.sample(rng))
-    flat = np.where(np.abs(flat) < 1e6, flat, rng.random(len(flat)))  # such bounds only stand for none
+    flat = np.where(
+        np.abs(flat) < 1e6, flat, rng.random(len(flat))
+    )  # such bounds only stand for none
     if port.mask:
         flat[port.mask] = 1
     return port.space.unflatten(flat)

@@ -24,7 +24,10 @@ NATIVE = ("relu", "sigmoid", "softmax")
 _SAME_NAME = "abs add cos equal erf exp gather less log relu sigmoid sin softmax sqrt tanh where"
 _OPERATORS = {
     **{op: op.title() for op in _SAME_NAME.split()},
-    **{op: op[:3].title() for op in ["divide", "maximum", "minimum", "multiply", "negative", "power", "subtract"]},
+    **{
+        op: op[:3].title()
+        for op in ["divide", "maximum", "minimum", "multiply", "negative", "power", "subtract"]
+    },
     **{f"logical_{op}": op.title() for op in ("and", "not", "or")},
     "less_equal": "LessOrEqual",
     "matmul": "MatMul",
@@ -32,7 +35,9 @@ _OPERATORS = {
 }
 
 
-def export_onnx(model: LayersPowered, path: paths.Path, *, metadata: Mapping[str, Any] | None = None) -> None:
+def export_onnx(
+    model: LayersPowered, path: paths.Path, *, metadata: Mapping[str, Any] | None = None
+) -> None:
     """Writes one step of a model, for any batch size, as an ONNX file of opset 13, atomically.
 
     Normalization, clipping and action scaling are inside. The file also holds the spec and `metadata`, as JSON.
@@ -42,7 +47,10 @@ def export_onnx(model: LayersPowered, path: paths.Path, *, metadata: Mapping[str
 
 def input_names(traced: TracedModel) -> list[str]:
     """Inputs and outputs share their names' space, so a key that is taken gets its port's name in front."""
-    taken, names = {"", *traced.outputs, *(("state", "next_state") if traced.state is not None else ())}, []
+    taken, names = (
+        {"", *traced.outputs, *(("state", "next_state") if traced.state is not None else ())},
+        [],
+    )
     for name, port, *_ in traced.inputs:
         while name in taken:
             name = f"{port.name}_{name}"
@@ -57,7 +65,9 @@ def to_onnx(model: Any, traced: TracedModel, metadata: Mapping[str, Any] | None)
     outputs = dict(traced.outputs)
     if traced.state is not None:
         if "next_state" in outputs:
-            raise NetspecError("an output is named 'next_state', as the episode's state is in ONNX; rename that layer")
+            raise NetspecError(
+                "an output is named 'next_state', as the episode's state is in ONNX; rename that layer"
+            )
         inputs["state"], outputs["next_state"] = traced.state, traced.next_state
     writer = _Writer(onnx, inputs, outputs)
     proto = onnx.helper.make_model(
@@ -68,32 +78,51 @@ def to_onnx(model: Any, traced: TracedModel, metadata: Mapping[str, Any] | None)
         producer_version=netspec.__version__,
     )
     notes = {"metadata": to_json(to_metadata(metadata))} if metadata is not None else {}
-    with contextlib.suppress(NetspecError, AttributeError):  # a model with unregistered parts has no spec
+    with contextlib.suppress(
+        NetspecError, AttributeError
+    ):  # a model with unregistered parts has no spec
         notes["spec"] = to_json(model.to_spec())
     onnx.helper.set_model_props(proto, notes)
     return bytes(proto.SerializeToString())
 
 
 class _Writer:
-    def __init__(self, onnx: Any, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:
+    def __init__(
+        self, onnx: Any, inputs: Mapping[str, Value], outputs: Mapping[str, Value]
+    ) -> None:
         self._onnx, self._inputs, self._outputs = onnx, inputs, outputs
-        self._fresh = (name for i in itertools.count() if (name := f"v{i}") not in inputs and name not in outputs)
+        self._fresh = (
+            name
+            for i in itertools.count()
+            if (name := f"v{i}") not in inputs and name not in outputs
+        )
         self._nodes, self._constants = list[Any](), list[Any]()
         self._names = {value: name for name, value in inputs.items()}
 
     def graph(self, title: str) -> Any:
         steps = needed(self._outputs.values(), self._names)
         if sum(x.detail.nbytes for x in steps if x.op == "constant") > 2**31 - 2**24:
-            raise NetspecError("the model's parameters are above the 2 GB that one ONNX file can hold")
+            raise NetspecError(
+                "the model's parameters are above the 2 GB that one ONNX file can hold"
+            )
         for step in steps:
-            self._names[step] = self._constant(step.detail) if step.op == "constant" else self._step(step)
+            self._names[step] = (
+                self._constant(step.detail) if step.op == "constant" else self._step(step)
+            )
         helper = self._onnx.helper
-        self._nodes += [helper.make_node("Identity", [self._name(y)], [name]) for name, y in self._outputs.items()]
-        inputs, outputs = ([self._port(*pair) for pair in ports.items()] for ports in (self._inputs, self._outputs))
+        self._nodes += [
+            helper.make_node("Identity", [self._name(y)], [name])
+            for name, y in self._outputs.items()
+        ]
+        inputs, outputs = (
+            [self._port(*pair) for pair in ports.items()] for ports in (self._inputs, self._outputs)
+        )
         return helper.make_graph(self._nodes, title, inputs, outputs, self._constants)
 
     def _port(self, name: str, value: Value) -> Any:
-        return self._onnx.helper.make_tensor_value_info(name, self._type(value), ["batch", *value.dims[1:]])
+        return self._onnx.helper.make_tensor_value_info(
+            name, self._type(value), ["batch", *value.dims[1:]]
+        )
 
     def _type(self, value: Value) -> int:
         return int(self._onnx.helper.np_dtype_to_tensor_dtype(value.dtype))
@@ -119,13 +148,20 @@ class _Writer:
                 one, half = (self._constant(np.array(x, np.float32)) for x in (1, 0.5))
                 rough = node("Log", total := node("Add", *args, one))
                 error = node("Div", node("Sub", node("Sub", total, one), *args), total)
-                return node("Where", node("Less", node("Abs", *args), half), node("Sub", rough, error), rough)
+                return node(
+                    "Where",
+                    node("Less", node("Abs", *args), half),
+                    node("Sub", rough, error),
+                    rough,
+                )
             case "fmod":
                 return node("Mod", *args, fmod=1)
             case "cast":
                 return node("Cast", *args, to=self._type(value))
             case "reshape":
-                return node("Reshape", *args, [-1, *value.dims[1:]] if value.batched else value.dims)
+                return node(
+                    "Reshape", *args, [-1, *value.dims[1:]] if value.batched else value.dims
+                )
             case "transpose":
                 return node("Transpose", *args, perm=detail)
             case "concat":
@@ -137,17 +173,28 @@ class _Writer:
             case "argmax":
                 return node("ArgMax", *args, axis=-1, keepdims=0)
             case "slice":
-                cuts = [(axis, kept) for axis, kept in enumerate(detail) if kept != range(args[0].dims[axis])]
-                rows = [(x.start, x.stop if x.stop >= 0 else -(2**62), axis, x.step) for axis, x in cuts]
+                cuts = [
+                    (axis, kept)
+                    for axis, kept in enumerate(detail)
+                    if kept != range(args[0].dims[axis])
+                ]
+                rows = [
+                    (x.start, x.stop if x.stop >= 0 else -(2**62), axis, x.step) for axis, x in cuts
+                ]
                 return node("Slice", *args, *zip(*rows, strict=True))
             case "broadcast" if value.batched:
                 rows = node("Slice", node("Shape", next(iter(self._inputs))), [0], [1])  # type: ignore[assignment]
-                shape = node("Concat", node("Mul", str(rows), value.dims[:1]), value.dims[1:], axis=0)
+                shape = node(
+                    "Concat", node("Mul", str(rows), value.dims[:1]), value.dims[1:], axis=0
+                )
                 return node("Expand", *args, shape)
             case "broadcast":
                 return node("Expand", *args, value.dims)
             case "conv2d":
-                x, W = (node("Transpose", x, perm=p) for x, p in zip(args, [(0, 3, 1, 2), (3, 2, 0, 1)], strict=True))
+                x, W = (
+                    node("Transpose", x, perm=p)
+                    for x, p in zip(args, [(0, 3, 1, 2), (3, 2, 0, 1)], strict=True)
+                )
                 y = node("Conv", x, W, strides=detail, kernel_shape=args[1].dims[:2])
                 return node("Transpose", y, perm=(0, 2, 3, 1))
         return node(_OPERATORS[value.op], *args)

@@ -16,13 +16,32 @@ EXACT = 2**23
 """Integers up to this, and their sums, are exact as floats, which is how C holds them."""
 
 # Element-wise primitives have the names of NumPy's functions, or of its backend's.
-ON_FLOATS = ["cos", "divide", "erf", "exp", "log", "log1p", "power", "relu", "rint", "sigmoid", "sin", "sqrt", "tanh"]
+ON_FLOATS = [
+    "cos",
+    "divide",
+    "erf",
+    "exp",
+    "log",
+    "log1p",
+    "power",
+    "relu",
+    "rint",
+    "sigmoid",
+    "sin",
+    "sqrt",
+    "tanh",
+]
 ON_NUMBERS = ["abs", "add", "fmod", "maximum", "minimum", "multiply", "negative", "subtract"]
 COMPARISONS = ["equal", "less", "less_equal"]
 ON_BOOLS = ["logical_and", "logical_not", "logical_or"]
 ELEMENT_WISE = {*ON_FLOATS, *ON_NUMBERS, *COMPARISONS, *ON_BOOLS, "cast", "where"}
 
-_FOR_BOOLS = {"add": "logical_or", "maximum": "logical_or", "multiply": "logical_and", "minimum": "logical_and"}
+_FOR_BOOLS = {
+    "add": "logical_or",
+    "maximum": "logical_or",
+    "multiply": "logical_and",
+    "minimum": "logical_and",
+}
 
 
 class TraceError(NetspecError):
@@ -105,7 +124,9 @@ class Value:
         return element_wise("power", self, exponent)
 
     def __floordiv__(self, other: Any) -> "Value":
-        quotient = element_wise("rint", (self - self % other) / other)  # as NumPy's, it agrees with the remainder
+        quotient = element_wise(
+            "rint", (self - self % other) / other
+        )  # as NumPy's, it agrees with the remainder
         return self.tape.take(quotient, common_dtype(self, other))
 
     def __mod__(self, other: Any) -> "Value":
@@ -119,27 +140,38 @@ class Value:
         return matmul(other, self)
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
-        raise TraceError("it needs an array's numbers, which are not known yet; write it with netspec.ops")
+        raise TraceError(
+            "it needs an array's numbers, which are not known yet; write it with netspec.ops"
+        )
 
     __bool__ = __float__ = __int__ = __array__
 
     def __getitem__(self, index: Any) -> "Value":
         items = list(index) if isinstance(index, tuple) else [index]
-        if not all(x is None or x is ... or (isinstance(x, slice | int | np.integer) and x is not True) for x in items):
+        if not all(
+            x is None or x is ... or (isinstance(x, slice | int | np.integer) and x is not True)
+            for x in items
+        ):
             raise TraceError("it indexes by an array; use slices, or ops.gather")
         dims = np.broadcast_to(False, self.dims)[index].shape
         at = items.index(...) if ... in items else len(items)
-        items[at : at + 1] = [slice(None)] * (self.ndim - sum(x is not None and x is not ... for x in items))
+        items[at : at + 1] = [slice(None)] * (
+            self.ndim - sum(x is not None and x is not ... for x in items)
+        )
         if self.batched and items[0] != slice(None):
             raise mixes_rows("an index")
-        kept = [range(n)[x] for n, x in zip(self.dims, (x for x in items if x is not None), strict=True)]
+        kept = [
+            range(n)[x] for n, x in zip(self.dims, (x for x in items if x is not None), strict=True)
+        ]
         ranges = tuple(x if isinstance(x, range) else range(x, x + 1) for x in kept)
         whole = ranges == tuple(map(range, self.dims))
         return (self if whole else self.then("slice", ranges, map(len, ranges))).with_dims(dims)
 
     def then(self, op: str, detail: Any, dims: Iterable[int], dtype: Any = None) -> "Value":
         """A step on this value alone."""
-        return self.tape.add(op, [self], detail, dims, self.dtype if dtype is None else dtype, self.batched)
+        return self.tape.add(
+            op, [self], detail, dims, self.dtype if dtype is None else dtype, self.batched
+        )
 
     def with_dims(self, dims: Sequence[int]) -> "Value":
         source = self.args[0] if self.op == "reshape" else self
@@ -161,10 +193,20 @@ class Tape:
         self.for_c = not native
         self.checks: list[Value] = []
 
-    def add(self, op: str, args: Sequence[Value], detail: Any, dims: Iterable[int], dtype: Any, batched: bool) -> Value:
+    def add(
+        self,
+        op: str,
+        args: Sequence[Value],
+        detail: Any,
+        dims: Iterable[int],
+        dtype: Any,
+        batched: bool,
+    ) -> Value:
         value = Value(self, op, args, detail, dims, dtype, batched)
         known = detail.tobytes() if op == "constant" else detail
-        return self.values.setdefault((op, *(x.number for x in args), known, value.shape, value.dtype), value)
+        return self.values.setdefault(
+            (op, *(x.number for x in args), known, value.shape, value.dtype), value
+        )
 
     def input(self, name: str, row: Sequence[int], dtype: Any = FLOAT) -> Value:
         return self.add("input", [], name, (1, *row), dtype, True)
@@ -202,7 +244,9 @@ def tape_of(*xs: Any) -> Tape:
 def common_dtype(*xs: Any) -> Any:
     kinds = {(x if isinstance(x, Value) else np.asarray(x)).dtype.kind for x in xs}
     if not kinds <= set("fiub"):
-        raise TraceError(f"it computes with the length of the batch, or with what is no number: {show(xs)}")
+        raise TraceError(
+            f"it computes with the length of the batch, or with what is no number: {show(xs)}"
+        )
     return FLOAT if "f" in kinds else BOOL if kinds == {"b"} else INT
 
 
@@ -224,7 +268,9 @@ def element_wise(op: str, *xs: Any) -> Value:
     if all(x.op == "constant" for x in sources):
         with np.errstate(all="ignore"):
             function = getattr(NUMPY, op, None) or getattr(np, op)
-            value = broadcast(tape.take(function(*(x.detail for x in sources)), result), dims, batched)
+            value = broadcast(
+                tape.take(function(*(x.detail for x in sources)), result), dims, batched
+            )
     else:
         value = tape.add(op, args, None, dims, result, batched)
         if op == "multiply" and result == INT:
@@ -232,12 +278,18 @@ def element_wise(op: str, *xs: Any) -> Value:
     return tape.take(value, BOOL) if op == "where" and dtype == BOOL else value
 
 
-def joint_dims(args: Sequence[Value], shapes: Sequence[tuple[int, ...]]) -> tuple[tuple[int, ...], bool]:
+def joint_dims(
+    args: Sequence[Value], shapes: Sequence[tuple[int, ...]]
+) -> tuple[tuple[int, ...], bool]:
     """What the `shapes` of `args` broadcast to, and whether that is batched."""
     dims, batched = np.broadcast_shapes(*shapes), any(x.batched for x in args)
     for x, shape in zip(args, shapes, strict=True):
         first = shape[0] if len(shape) == len(dims) > 0 else None
-        if (first != dims[0] if x.batched else batched and first not in (None, 1)) if dims else x.batched:
+        if (
+            (first != dims[0] if x.batched else batched and first not in (None, 1))
+            if dims
+            else x.batched
+        ):
             raise mixes_rows(f"broadcasting shape {x.shape}")
     return dims, batched
 

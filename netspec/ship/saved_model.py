@@ -45,7 +45,10 @@ def export_saved_model(model: LayersPowered, path: paths.Path) -> None:
     split = functools.partial(layout.split, module.params, backend_named("tensorflow"))
     signatures = {name: _function(signature, split, start) for name, signature in declared.items()}
     if start:
-        row, count = np.concatenate(list(start.values()), dtype=np.float32), tf.TensorSpec([], tf.int32, "batch_size")
+        row, count = (
+            np.concatenate(list(start.values()), dtype=np.float32),
+            tf.TensorSpec([], tf.int32, "batch_size"),
+        )
         signatures["initial_state"] = tf.function(
             lambda n: {"state": tf.tile(row[None], [n, 1])}, [count], autograph=False
         )
@@ -53,7 +56,9 @@ def export_saved_model(model: LayersPowered, path: paths.Path) -> None:
         setattr(module, name, function)
     with scratch_beside(target) as scratch:
         tf.saved_model.save(
-            module, str(scratch / "new"), {"serving_default": next(iter(signatures.values())), **signatures}
+            module,
+            str(scratch / "new"),
+            {"serving_default": next(iter(signatures.values())), **signatures},
         )
         if target.exists():
             target.rename(scratch / "old")
@@ -65,7 +70,9 @@ def export_saved_model(model: LayersPowered, path: paths.Path) -> None:
 
 
 _OWN_FOLDERS = re.compile(r"assets|variables")
-_OWN_FILES = re.compile(r"(saved_model|fingerprint)\.pb|variables/variables\.(index|data-\d+-of-\d+)")
+_OWN_FILES = re.compile(
+    r"(saved_model|fingerprint)\.pb|variables/variables\.(index|data-\d+-of-\d+)"
+)
 _OWN_ATTRIBUTES = [
     {"params", "signatures", *functions, *state}
     for functions in (["act", "sample"], ["predict"])
@@ -80,10 +87,16 @@ def _foreign(target: Path) -> str | None:
     has_files = False
     for entry in target.rglob("*"):
         name = entry.relative_to(target).as_posix()
-        if entry.is_symlink() or not (_OWN_FILES if entry.is_file() else _OWN_FOLDERS).fullmatch(name):
+        if entry.is_symlink() or not (_OWN_FILES if entry.is_file() else _OWN_FOLDERS).fullmatch(
+            name
+        ):
             return f"it holds {show(name)}"
         has_files |= entry.is_file()
-    return "its files are another program's, or damaged" if has_files and not _is_export(target) else None
+    return (
+        "its files are another program's, or damaged"
+        if has_files and not _is_export(target)
+        else None
+    )
 
 
 def _is_export(folder: Path) -> bool:
@@ -93,12 +106,21 @@ def _is_export(folder: Path) -> bool:
     try:
         saved.ParseFromString((folder / "saved_model.pb").read_bytes())
         nodes = saved.meta_graphs[0].object_graph_def.nodes
-    except (FileNotFoundError, IndexError, require("google.protobuf.message", "exporting", "protobuf").DecodeError):
+    except (
+        FileNotFoundError,
+        IndexError,
+        require("google.protobuf.message", "exporting", "protobuf").DecodeError,
+    ):
         return False
     variables = [
-        (x.variable.dtype, len(x.variable.shape.dim), x.variable.trainable) for x in nodes if x.HasField("variable")
+        (x.variable.dtype, len(x.variable.shape.dim), x.variable.trainable)
+        for x in nodes
+        if x.HasField("variable")
     ]
-    return variables == [(float32, 1, False)] and {x.local_name for x in nodes[0].children} in _OWN_ATTRIBUTES
+    return (
+        variables == [(float32, 1, False)]
+        and {x.local_name for x in nodes[0].children} in _OWN_ATTRIBUTES
+    )
 
 
 def _function(signature: Signature, params: Callable[[], Named], start: Named) -> Any:
@@ -108,12 +130,19 @@ def _function(signature: Signature, params: Callable[[], Named], start: Named) -
     def run(*tensors: Array) -> Named:
         pairs = zip(ports, tensors, strict=False)
         inputs = [ops.flatten(x, len(x.shape) - 1) if port.space else x for port, x in pairs]
-        state = dict(zip(start, ops.split(tensors[len(ports)], sizes), strict=True)) if start else {}
-        function = functools.partial(_over_time, signature) if signature.sequences else signature.function
+        state = (
+            dict(zip(start, ops.split(tensors[len(ports)], sizes), strict=True)) if start else {}
+        )
+        function = (
+            functools.partial(_over_time, signature) if signature.sequences else signature.function
+        )
         outputs, state = function(params(), inputs, state, tensors[-1] if signature.draws else None)
         return outputs | ({"state": ops.concat([state[key] for key in start])} if start else {})
 
-    specs = [tf.TensorSpec((None,) * (1 + signature.sequences) + _row(port), tf.float32, port.name) for port in ports]
+    specs = [
+        tf.TensorSpec((None,) * (1 + signature.sequences) + _row(port), tf.float32, port.name)
+        for port in ports
+    ]
     if start:
         specs.append(tf.TensorSpec((None, sum(sizes)), tf.float32, "state"))
     if signature.draws:
@@ -133,4 +162,6 @@ def _over_time(
 
     first = step(({}, state), [x[:, 0] for x in inputs])[0]  # for the outputs' shapes
     outputs, states = tf.scan(step, list(map(swap_leading, inputs)), (first, state))
-    return {name: swap_leading(y) for name, y in outputs.items()}, {name: x[-1] for name, x in states.items()}
+    return {name: swap_leading(y) for name, y in outputs.items()}, {
+        name: x[-1] for name, x in states.items()
+    }

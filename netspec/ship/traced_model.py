@@ -39,14 +39,23 @@ class TracedModel:
         values, layout = model.get_param_values(), storage_of(model).layout
         layout.require_finite(values, "an exported model's parameters")
         self.tape, self.params = Tape(native), layout.views(values)
-        self.inputs = [part for port in signature.inputs for part in self._parts(port, port.name, (), port.space)]
-        flat = [ops.concat([_flat(x) for x in self.inputs if x.port is port]) for port in signature.inputs]
+        self.inputs = [
+            part
+            for port in signature.inputs
+            for part in self._parts(port, port.name, (), port.space)
+        ]
+        flat = [
+            ops.concat([_flat(x) for x in self.inputs if x.port is port])
+            for port in signature.inputs
+        ]
         start, state = signature.start(self.params), {}
         self.state = self.next_state = None
         if start:
             first = np.concatenate(list(start.values()), dtype=np.float32)
             self.state = self.tape.input("state", first.shape)
-            pieces = ops.split(self.state + first if first.any() else self.state, [len(x) for x in start.values()])
+            pieces = ops.split(
+                self.state + first if first.any() else self.state, [len(x) for x in start.values()]
+            )
             state = dict(zip(start, pieces, strict=True))
         outputs, after = traced_step(signature, self.params, flat, state)
         raw = [f"raw_{name}" for name in signature.actions]
@@ -61,12 +70,20 @@ class TracedModel:
             yield from self._parts(port, own, (*path, key), space[key])
         if not slices_of(space):
             choices = isinstance(space, Discrete | MultiDiscrete | MultiBinary)
-            row = space.shape if choices or isinstance(space, Box) else (space.flat_dim,) if space else port.shape
+            row = (
+                space.shape
+                if choices or isinstance(space, Box)
+                else (space.flat_dim,)
+                if space
+                else port.shape
+            )
             value = self.tape.input(repr((port.name, path)), row, INT if choices else FLOAT)
             yield Input(name, port, path, space, value)
 
 
-def traced_step(signature: Signature, params: Params, inputs: list[Value], state: Params) -> tuple[Named, Named]:
+def traced_step(
+    signature: Signature, params: Params, inputs: list[Value], state: Params
+) -> tuple[Named, Named]:
     """The signature's step, with a check wherever the model's own method would raise."""
     tape = inputs[0].tape
     outputs, after = signature.function(params, inputs, state, tape if signature.draws else None)

@@ -60,7 +60,9 @@ def _native(op: str) -> Any:
     def apply(self: Backend, x: Value) -> Value:
         if op not in x.tape.native or (x.batched and x.ndim == 1):
             return getattr(Backend, op)(self, x)
-        return x.tape.take(x, FLOAT).then(op, None, x.dims) if op == "softmax" else element_wise(op, x)
+        return (
+            x.tape.take(x, FLOAT).then(op, None, x.dims) if op == "softmax" else element_wise(op, x)
+        )
 
     return apply
 
@@ -69,7 +71,9 @@ def _draw(op: str) -> Any:
     def draw(self: Backend, like: Value, source: Any) -> Value:
         if source is not like.tape:
             raise TraceError("it draws random numbers outside training mode")
-        return like.tape.add("draw", [], (op, len(like.tape.values)), like.dims, FLOAT, like.batched)
+        return like.tape.add(
+            "draw", [], (op, len(like.tape.values)), like.dims, FLOAT, like.batched
+        )
 
     return draw
 
@@ -78,13 +82,28 @@ class Trace(Backend):
     name, traces = "a trace", True
 
     def __init__(self) -> None:
-        names = ["abs", "cos", "erf", "exp", "log", "log1p", "maximum", "minimum", "sin", "sqrt", "tanh", "where"]
+        names = [
+            "abs",
+            "cos",
+            "erf",
+            "exp",
+            "log",
+            "log1p",
+            "maximum",
+            "minimum",
+            "sin",
+            "sqrt",
+            "tanh",
+            "where",
+        ]
         vars(self).update({name: functools.partial(element_wise, name) for name in names})
         self.matmul, self.round = matmul, functools.partial(element_wise, "rint")
 
     max, sum = map(_reduction, ("max", "sum"))
     relu, sigmoid, softmax = map(_native, ("relu", "sigmoid", "softmax"))
-    random_gumbel, random_normal, random_uniform = map(_draw, ("random_gumbel", "random_normal", "random_uniform"))
+    random_gumbel, random_normal, random_uniform = map(
+        _draw, ("random_gumbel", "random_normal", "random_uniform")
+    )
 
     def floats(self, x: Any, what: str = "an argument") -> Array:
         return x.tape.take(x, FLOAT) if isinstance(x, Value) else as_floats(x, what)
@@ -115,7 +134,9 @@ class Trace(Backend):
         if not isinstance(x, Value):
             return x.reshape(shape)
         first, *rest = shape or [None]
-        if x.batched != (isinstance(first, Rows) or (x.batched and first == -1)) or Rows in map(type, rest):
+        if x.batched != (isinstance(first, Rows) or (x.batched and first == -1)) or Rows in map(
+            type, rest
+        ):
             raise mixes_rows(f"giving shape {x.shape} the shape {tuple(shape)}")
         dims = [n.times if isinstance(n, Rows) else n for n in shape]
         return x.with_dims(np.broadcast_to(False, x.dims).reshape(dims).shape)
@@ -137,7 +158,9 @@ class Trace(Backend):
         if len({x.dims[:axis] + x.dims[axis + 1 :] for x in parts}) > 1:
             raise TraceError(f"it joins shapes {[x.shape for x in parts]}")
         dims = (*first.dims[:axis], sum(x.dims[axis] for x in parts), *first.dims[axis + 1 :])
-        return tape.add("concat", parts, axis, dims, dtype, first.batched) if len(parts) > 1 else first
+        return (
+            tape.add("concat", parts, axis, dims, dtype, first.batched) if len(parts) > 1 else first
+        )
 
     def argmax(self, x: Value) -> Value:
         if x.batched and x.ndim == 1:
@@ -146,12 +169,24 @@ class Trace(Backend):
 
     def gather(self, table: Array, indices: Array) -> Value:
         tape = tape_of(table, indices)
-        table, indices = tape.take(table, common_dtype(table)), tape.take(indices, common_dtype(indices))
+        table, indices = (
+            tape.take(table, common_dtype(table)),
+            tape.take(indices, common_dtype(indices)),
+        )
         if table.batched:
             raise mixes_rows("a gather")
         tape.require(within := (indices >= 0) & (indices < table.dims[0]))
-        indices = tape.take(self.where(within, indices, table.dims[0]), INT)  # ONNX would wrap a negative one
-        return tape.add("gather", [table, indices], None, indices.dims + table.dims[1:], table.dtype, indices.batched)
+        indices = tape.take(
+            self.where(within, indices, table.dims[0]), INT
+        )  # ONNX would wrap a negative one
+        return tape.add(
+            "gather",
+            [table, indices],
+            None,
+            indices.dims + table.dims[1:],
+            table.dtype,
+            indices.batched,
+        )
 
     def conv2d(self, x: Array, W: Array, stride: Pair, pad: str) -> Value:
         tape = tape_of(x, W)
@@ -160,30 +195,45 @@ class Trace(Backend):
             raise mixes_rows("a convolution")
         if x.dims[3] != W.dims[2]:
             raise TraceError(f"it convolves shape {x.shape} with shape {W.shape}")
-        lengths = [windowed_length(*axis, pad) for axis in zip(x.dims[1:3], W.dims[:2], stride, strict=True)]
+        lengths = [
+            windowed_length(*axis, pad)
+            for axis in zip(x.dims[1:3], W.dims[:2], stride, strict=True)
+        ]
         x = self._padded(x, (1, 2), paddings(x.dims[1:3], W.dims[:2], stride, pad))
-        return tape.add("conv2d", [x, W], tuple(stride), (x.dims[0], *lengths, W.dims[3]), FLOAT, x.batched)
+        return tape.add(
+            "conv2d", [x, W], tuple(stride), (x.dims[0], *lengths, W.dims[3]), FLOAT, x.batched
+        )
 
     def conv2d_transpose(self, x: Array, W: Array, stride: Pair, pad: str) -> Value:
         """A convolution, by the mirrored filters, of the images with zeros between their entries."""
         x = tape_of(x, W).take(x, FLOAT)
         (height, width), (top, left) = transposed_window(x, W, stride, pad)
         spread = self._padded(x[:, :, None, :, None], (2, 4), [(0, step - 1) for step in stride])
-        spread = spread.with_dims((x.dims[0], x.dims[1] * stride[0], x.dims[2] * stride[1], x.dims[3]))
+        spread = spread.with_dims(
+            (x.dims[0], x.dims[1] * stride[0], x.dims[2] * stride[1], x.dims[3])
+        )
         spread = self._padded(spread, (1, 2), [(size - 1, size) for size in W.shape[:2]])
-        spread = spread[:, top : top + height + W.shape[0] - 1, left : left + width + W.shape[1] - 1]
+        spread = spread[
+            :, top : top + height + W.shape[0] - 1, left : left + width + W.shape[1] - 1
+        ]
         return self.conv2d(spread, self.transpose(W[::-1, ::-1], (0, 1, 3, 2)), (1, 1), "VALID")
 
     def max_pool2d(self, x: Value, size: Pair, stride: Pair, pad: str) -> Value:
         return self._pooled(self.maximum, -math.inf, x, size, stride, pad)
 
     def avg_pool2d(self, x: Value, size: Pair, stride: Pair, pad: str) -> Value:
-        return self._pooled(Value.__add__, 0.0, x, size, stride, pad) / window_counts(x, size, stride, pad)
+        return self._pooled(Value.__add__, 0.0, x, size, stride, pad) / window_counts(
+            x, size, stride, pad
+        )
 
-    def _pooled(self, join: Callable[..., Value], fill: float, x: Value, size: Pair, stride: Pair, pad: str) -> Value:
+    def _pooled(
+        self, join: Callable[..., Value], fill: float, x: Value, size: Pair, stride: Pair, pad: str
+    ) -> Value:
         x = self._padded(x, (1, 2), paddings(x.dims[1:3], size, stride, pad), fill)
         for axis, k, step in zip((1, 2), size, stride, strict=True):
-            places = [(*[slice(None)] * axis, slice(i, x.dims[axis] - k + 1 + i, step)) for i in range(k)]
+            places = [
+                (*[slice(None)] * axis, slice(i, x.dims[axis] - k + 1 + i, step)) for i in range(k)
+            ]
             x = functools.reduce(join, map(x.__getitem__, places))
         return x
 

@@ -64,7 +64,9 @@ class Space(Value):
         array = as_floats(flat, "a flattened value")
         if array.ndim != ndim or array.shape[-1] != self.flat_dim:
             wanted = f"({self.flat_dim},)" if ndim == 1 else f"(n, {self.flat_dim})"
-            raise NetspecError(f"expected a flattened shape of {wanted} for {self!r}, found shape {array.shape}")
+            raise NetspecError(
+                f"expected a flattened shape of {wanted} for {self!r}, found shape {array.shape}"
+            )
         return array
 
 
@@ -104,7 +106,9 @@ class ArraySpace(Space):
         except ValueError:
             array = np.asarray(None)
         if array.dtype.kind not in "fiub":
-            raise NetspecError(f"expected numbers of shape {self.shape} for {self!r}, found {show(x)}")
+            raise NetspecError(
+                f"expected numbers of shape {self.shape} for {self!r}, found {show(x)}"
+            )
         if batch and array.shape == (0,):
             return array.reshape(0, *self.shape)
         if array.shape[batch:] != self.shape or array.ndim < batch:
@@ -129,7 +133,11 @@ def to_space(value: Any) -> Space:
         return value
     if isinstance(value, dict):
         return plain.build(value, Space)
-    gym_classes = {cls.__name__ for cls in type(value).__mro__ if cls.__module__.startswith(("gymnasium.", "gym."))}
+    gym_classes = {
+        cls.__name__
+        for cls in type(value).__mro__
+        if cls.__module__.startswith(("gymnasium.", "gym."))
+    }
     for name, attributes in _GYM_ATTRIBUTES.items():
         cls = registry.builtin(name)
         if cls.__name__ in gym_classes:
@@ -137,11 +145,15 @@ def to_space(value: Any) -> Space:
             if name == "dict":
                 arguments["spaces"] = {key: _or_unread(part) for key, part in value.spaces.items()}
             if name.endswith("discrete"):
-                with contextlib.suppress(SpecError):  # gym lets choices have a dtype that does not suit them
+                with contextlib.suppress(
+                    SpecError
+                ):  # gym lets choices have a dtype that does not suit them
                     return cls(**arguments, dtype=getattr(value, "dtype", None))
             return cls(**arguments)
     if not isinstance(value, Mapping):
-        raise expected("a Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict space, or its spec", value)
+        raise expected(
+            "a Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict space, or its spec", value
+        )
     return plain.build(value, Space)
 
 
@@ -151,7 +163,9 @@ def _or_unread(part: Any) -> Any:
     if names & {"Box", "Discrete", "MultiDiscrete", "MultiBinary"}:
         return part
     inner = part.spaces if names & {"Dict", "Tuple"} else None
-    if inner is not None and all(_or_unread(x) is x for x in (inner.values() if "Dict" in names else inner)):
+    if inner is not None and all(
+        _or_unread(x) is x for x in (inner.values() if "Dict" in names else inner)
+    ):
         return part
     return registry.builtin("unread")(type(part).__name__)
 

@@ -14,7 +14,13 @@ from netspec.core.registry import register
 from netspec.spaces.base import ArraySpace
 from netspec.support.arrays import Floats
 
-_DTYPES = ["bool", "float16", "float32", "float64", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64))]
+_DTYPES = [
+    "bool",
+    "float16",
+    "float32",
+    "float64",
+    *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)),
+]
 
 
 def _to_dtype(value: Any, names: list[str] = _DTYPES) -> str:
@@ -43,14 +49,20 @@ class Box(ArraySpace):
         if low.ndim and high.ndim and low.shape != high.shape:
             raise SpecError(f"low has shape {low.shape}, but high has shape {high.shape}", ("low",))
         if (low > high).any():
-            raise SpecError(f"low is above high: {show(low.tolist())} and {show(high.tolist())}", ("low",))
+            raise SpecError(
+                f"low is above high: {show(low.tolist())} and {show(high.tolist())}", ("low",)
+            )
         self._written = low, high
         Serializable.quick_init(self, locals())
 
     def _bound(self, bound: NDArray[np.float64], name: str) -> NDArray[Any]:
         """A bound as it is recorded: one number if all are equal, and each with the fewest digits that give it back."""
-        is_usual = not bound.ndim and self.dtype.kind == "f" and abs(float(bound)) in (0, 1, math.inf)
-        if is_usual and self.flat_dim < 2**40 and len(self.shape) < 30:  # it needs no rounding, and surely fits
+        is_usual = (
+            not bound.ndim and self.dtype.kind == "f" and abs(float(bound)) in (0, 1, math.inf)
+        )
+        if (
+            is_usual and self.flat_dim < 2**40 and len(self.shape) < 30
+        ):  # it needs no rounding, and surely fits
             return bound
         if self.dtype.kind in "iu":
             limits = np.iinfo(self.dtype)
@@ -62,7 +74,9 @@ class Box(ArraySpace):
                 f"cannot give a bound of shape {bound.shape} the shape {show(self.shape)}", (name,)
             ) from None
         with np.errstate(over="ignore"):
-            exact = np.asarray(bound.flat[0] if (bound == bound.flat[0]).all() else bound).astype(self.dtype)
+            exact = np.asarray(bound.flat[0] if (bound == bound.flat[0]).all() else bound).astype(
+                self.dtype
+            )
         return exact.astype(str).astype(float) if self.dtype.kind == "f" else exact.astype(float)
 
     @functools.cached_property
@@ -88,17 +102,26 @@ class Box(ArraySpace):
 
     def _sample(self, rng: np.random.Generator) -> Any:
         if self.dtype.kind != "f":
-            return np.asarray(rng.integers(self.low, self.high, self.shape, self.dtype, endpoint=True))
+            return np.asarray(
+                rng.integers(self.low, self.high, self.shape, self.dtype, endpoint=True)
+            )
         has_low, has_high = np.isfinite(self.low), np.isfinite(self.high)
-        low, high = np.where(has_low, self.low, 0).astype(float), np.where(has_high, self.high, 0).astype(float)
+        low, high = (
+            np.where(has_low, self.low, 0).astype(float),
+            np.where(has_high, self.high, 0).astype(float),
+        )
         fraction, tail = rng.random(self.shape), rng.exponential(size=self.shape)
         draws = [low * (1 - fraction) + high * fraction, low + tail, high - tail]
-        sample = np.select([has_low & has_high, has_low, has_high], draws, rng.normal(size=self.shape))
+        sample = np.select(
+            [has_low & has_high, has_low, has_high], draws, rng.normal(size=self.shape)
+        )
         return np.asarray(np.clip(sample.astype(self.dtype), self.low, self.high))
 
     def __repr__(self) -> str:
         low, high = (show(bound.tolist()) for bound in self._written)
-        return f"Box({low}, {high}, {self.shape}" + (")" if self.dtype == np.float32 else f", {self.dtype.name!r})")
+        return f"Box({low}, {high}, {self.shape}" + (
+            ")" if self.dtype == np.float32 else f", {self.dtype.name!r})"
+        )
 
 
 def compact_bounds(box: Box) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -53,7 +53,9 @@ class _Composite(Space):
     def flatten_n(self, xs: Any) -> Floats:
         parts = self._each("flatten_n", self._columns(xs))
         if len({len(part) for part in parts}) > 1:
-            raise NetspecError(f"the parts of a batch must have one length, found {[len(part) for part in parts]}")
+            raise NetspecError(
+                f"the parts of a batch must have one length, found {[len(part) for part in parts]}"
+            )
         return np.concatenate(parts, axis=1)
 
     def _each(self, method: str, parts: list[Any]) -> list[Floats]:
@@ -67,7 +69,10 @@ class _Composite(Space):
 
     def contains(self, x: Any) -> bool:
         try:
-            return all(space.contains(part) for space, part in zip(self._spaces.values(), self._split(x), strict=True))
+            return all(
+                space.contains(part)
+                for space, part in zip(self._spaces.values(), self._split(x), strict=True)
+            )
         except NetspecError:
             return False
 
@@ -79,7 +84,9 @@ class _Composite(Space):
         return super()._checked_flat(as_flattened_by(self, flat), ndim)
 
     def _unflatten(self, flat: Floats) -> Any:
-        columns = [space._unflatten(flat[:, self._slices[key]]) for key, space in self._spaces.items()]
+        columns = [
+            space._unflatten(flat[:, self._slices[key]]) for key, space in self._spaces.items()
+        ]
         return [self._join(parts) for parts in zip(*columns, strict=True)]
 
     def _sample(self, rng: np.random.Generator) -> Any:
@@ -90,7 +97,10 @@ class _Composite(Space):
             return False
         if isinstance(x, Mapping) != isinstance(self, Dict):
             return False
-        return all(space._is_batch(part) for space, part in zip(self._spaces.values(), self._split(x), strict=True))
+        return all(
+            space._is_batch(part)
+            for space, part in zip(self._spaces.values(), self._split(x), strict=True)
+        )
 
 
 @register("tuple")
@@ -103,7 +113,9 @@ class Tuple(_Composite):
 
     def _split(self, x: Any) -> list[Any]:
         if not is_list(x) or len(x) != len(self.spaces):
-            raise NetspecError(f"expected a tuple of {len(self.spaces)} parts for {self!r}, found {show(x)}")
+            raise NetspecError(
+                f"expected a tuple of {len(self.spaces)} parts for {self!r}, found {show(x)}"
+            )
         return list(x)
 
     def _join(self, parts: Any) -> Any:
@@ -120,7 +132,9 @@ Product = register(Tuple, name="Product")
 class Dict(_Composite):
     """Dicts with one element of each space, flattened in the order of the keys here."""
 
-    def __init__(self, spaces: Annotated[Any, mapping_of(SPACE, "a mapping of names to spaces")]) -> None:
+    def __init__(
+        self, spaces: Annotated[Any, mapping_of(SPACE, "a mapping of names to spaces")]
+    ) -> None:
         super().__init__(spaces)
 
     @property
@@ -152,7 +166,11 @@ def in_order_of(model: Space, space: Space) -> Space:
         return model
     if isinstance(model, GoalBox) and isinstance(space, Dict) and model.takes(space.spaces):
         return model
-    if not isinstance(space, _Composite) or type(space) is not type(model) or not isinstance(model, _Composite):
+    if (
+        not isinstance(space, _Composite)
+        or type(space) is not type(model)
+        or not isinstance(model, _Composite)
+    ):
         return space
     if space._spaces.keys() != model._spaces.keys():
         return space
@@ -181,7 +199,9 @@ def leaves_of(space: Space, element: Any, flat: bool) -> Iterator[tuple[Space, A
     if not isinstance(space, _Composite):
         yield space, element
         return
-    values = [element[..., piece] for piece in space._slices.values()] if flat else space._split(element)
+    values = (
+        [element[..., piece] for piece in space._slices.values()] if flat else space._split(element)
+    )
     for part, value in zip(space._spaces.values(), values, strict=True):
         yield from leaves_of(part, value, flat)
 
@@ -199,7 +219,11 @@ def array_parts(space: Space, path: tuple[Any, ...] = ()) -> dict[tuple[Any, ...
     """Each part that has no parts itself, by the keys that lead to it."""
     if not isinstance(space, _Composite):
         return {path: space}
-    return {own: x for key, part in space._spaces.items() for own, x in array_parts(part, (*path, key)).items()}
+    return {
+        own: x
+        for key, part in space._spaces.items()
+        for own, x in array_parts(part, (*path, key)).items()
+    }
 
 
 def part_sizes(space: Space) -> dict[str, int]:

@@ -34,7 +34,11 @@ class _Choices(ArraySpace):
 
     def _constructed(self) -> None:
         # The default is not recorded, so that a release that has no `dtype` reads the space's spec and pickle.
-        if self._init_arguments.get("dtype") == plain.signature_of(type(self)).defaults.get("dtype") == "int64":
+        if (
+            self._init_arguments.get("dtype")
+            == plain.signature_of(type(self)).defaults.get("dtype")
+            == "int64"
+        ):
             del self._init_arguments["dtype"]
         super()._constructed()
 
@@ -44,14 +48,18 @@ class _Choices(ArraySpace):
 
     def _encode(self, xs: NDArray[Any]) -> Floats:
         _require_within(self, xs)
-        columns = (xs.astype(np.int64) - self._first).reshape(len(xs), self._counts.size) + self._offsets
+        columns = (xs.astype(np.int64) - self._first).reshape(
+            len(xs), self._counts.size
+        ) + self._offsets
         flat = np.zeros((len(xs), self.flat_dim), np.float32)
         flat[np.arange(len(xs))[:, None], columns] = 1
         return flat
 
     def _unflatten(self, flat: Floats) -> Any:
         indices = [piece.argmax(-1) for piece in np.split(flat, self._offsets[1:], -1)]
-        return (np.stack(indices, -1).reshape(len(flat), *self.shape) + self._first).astype(self.dtype)
+        return (np.stack(indices, -1).reshape(len(flat), *self.shape) + self._first).astype(
+            self.dtype
+        )
 
     def _sample(self, rng: np.random.Generator) -> Any:
         return (rng.integers(self._counts) + self._first).astype(self.dtype)
@@ -70,13 +78,17 @@ class Discrete(_Choices):
 class MultiDiscrete(_Choices):
     """Arrays whose entry `i` is one of `nvec[i]` integers, from `start[i]` (by default 0) on, in `dtype`."""
 
-    def __init__(self, nvec: Numbers, start: Numbers | None = None, dtype: _IntegerDtype = "int64") -> None:
+    def __init__(
+        self, nvec: Numbers, start: Numbers | None = None, dtype: _IntegerDtype = "int64"
+    ) -> None:
         nvec = np.atleast_1d(nvec)
         start = np.zeros(nvec.shape) if start is None else start
         if not nvec.size or not _are_integers(nvec) or (nvec < 1).any():
             raise SpecError(f"expected positive integers, found {show(nvec.tolist())}", ("nvec",))
         if start.shape not in ((), nvec.shape) or not _are_integers(start):
-            raise SpecError(f"expected integers of shape {nvec.shape}, found {show(start.tolist())}", ("start",))
+            raise SpecError(
+                f"expected integers of shape {nvec.shape}, found {show(start.tolist())}", ("start",)
+            )
         super().__init__(nvec, np.broadcast_to(start, nvec.shape), dtype)
         self.nvec, self.start = nvec, start = self._counts, self._first
         Serializable.quick_init(self, locals())

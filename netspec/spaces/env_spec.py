@@ -31,9 +31,16 @@ class EnvSpec(Value):
             with make_env(value) as env:
                 return EnvSpec.convert(env)
         for prefix in ("single_", ""):
-            if hasattr(value, prefix + "observation_space") and hasattr(value, prefix + "action_space"):
-                return EnvSpec(getattr(value, prefix + "observation_space"), getattr(value, prefix + "action_space"))
-        raise expected("a Gymnasium id, an environment, or its observation_space and action_space", value)
+            if hasattr(value, prefix + "observation_space") and hasattr(
+                value, prefix + "action_space"
+            ):
+                return EnvSpec(
+                    getattr(value, prefix + "observation_space"),
+                    getattr(value, prefix + "action_space"),
+                )
+        raise expected(
+            "a Gymnasium id, an environment, or its observation_space and action_space", value
+        )
 
     def __repr__(self) -> str:
         return f"EnvSpec({self.observation_space!r}, {self.action_space!r})"
@@ -44,12 +51,18 @@ def make_env(env_id: Any, **options: Any) -> Any:
     if not isinstance(env_id, str) or len(env_id) > 1000:
         raise expected("a Gymnasium id", env_id)
     if ":" in env_id:
-        raise expected("a Gymnasium id without a module", env_id, "a spec never imports; import it yourself first")
+        raise expected(
+            "a Gymnasium id without a module",
+            env_id,
+            "a spec never imports; import it yourself first",
+        )
     gymnasium = require("gymnasium", f"the environment id {show(env_id)}")
     try:
         return gymnasium.make(env_id.strip(), **options)
     except (gymnasium.error.Error, ImportError) as error:
-        raise SpecError(f"Gymnasium cannot make {show(env_id)}: {printable(str(error))[:300]}") from error
+        raise SpecError(
+            f"Gymnasium cannot make {show(env_id)}: {printable(str(error))[:300]}"
+        ) from error
 
 
 def _dump(env_spec: EnvSpec) -> plain.Spec:

@@ -69,7 +69,11 @@ def _concatenated(arrays: Any, axis: Any = 0, *args: Any, **options: Any) -> NDA
 def _picks_columns(key: Any, ndim: int) -> bool:
     """Whether an index does anything to the last of `ndim` axes."""
     keys = [x for x in (key if isinstance(key, tuple) else (key,)) if x is not None]
-    if not keys or keys[-1] is Ellipsis or (isinstance(keys[-1], slice) and keys[-1] == slice(None)):
+    if (
+        not keys
+        or keys[-1] is Ellipsis
+        or (isinstance(keys[-1], slice) and keys[-1] == slice(None))
+    ):
         return False
     return len(keys) >= ndim or any(x is Ellipsis for x in keys)
 

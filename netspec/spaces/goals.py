@@ -35,4 +35,6 @@ def _joined(x: Any) -> Any:
     try:
         return np.concatenate([x[key] for key in GOAL_KEYS], -1)
     except (KeyError, ValueError):
-        raise NetspecError(f"expected vectors under the keys {GOAL_KEYS}, found {show(x)}") from None
+        raise NetspecError(
+            f"expected vectors under the keys {GOAL_KEYS}, found {show(x)}"
+        ) from None

@@ -22,7 +22,9 @@ class Unread(Space):
         self.kind = kind
 
     def flatten(self, *args: Any, **named: Any) -> NoReturn:
-        raise NetspecError(f"a {printable(self.kind)} {_ADVICE} of a model, and use that model's env_spec")
+        raise NetspecError(
+            f"a {printable(self.kind)} {_ADVICE} of a model, and use that model's env_spec"
+        )
 
     flatten_n = contains = _sample = _unflatten = flatten
 
@@ -35,15 +37,24 @@ class PartialDict(Dict):
     """A Dict whose elements may have more keys, which it passes over."""
 
     def _split(self, x: Any) -> list[Any]:
-        return super()._split({k: x[k] for k in x if str(k) in self._spaces} if isinstance(x, Mapping) else x)
+        return super()._split(
+            {k: x[k] for k in x if str(k) in self._spaces} if isinstance(x, Mapping) else x
+        )
 
 
 def read_parts(space: Space, keys: Sequence[str] | None, mask: str | None) -> Space:
     """What a model reads of `space`: the parts in `keys` and the mask, in the space's order; by default, all."""
     parts = space.spaces if isinstance(space, Dict) else {}
-    for option, names in (("observation_keys", keys or ()), ("action_mask", () if mask is None else [mask])):
+    for option, names in (
+        ("observation_keys", keys or ()),
+        ("action_mask", () if mask is None else [mask]),
+    ):
         if absent := [name for name in names if name not in parts]:
-            problem = unknown("key", absent[0], parts) if parts else f"needs a Dict observation space, found {space!r}"
+            problem = (
+                unknown("key", absent[0], parts)
+                if parts
+                else f"needs a Dict observation space, found {space!r}"
+            )
             raise SpecError(problem, (option,))
     read = {key: part for key, part in parts.items() if keys is None or key in keys or key == mask}
     for key, part in read.items():

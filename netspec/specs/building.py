@@ -18,7 +18,13 @@ if TYPE_CHECKING:
     from netspec.specs.yaml_text import Blank, Document
 
 
-def build(path_or_mapping: Path | Mapping[str, Any], /, *, max_params: int = limits.PARAMS, **overrides: Any) -> Any:
+def build(
+    path_or_mapping: Path | Mapping[str, Any],
+    /,
+    *,
+    max_params: int = limits.PARAMS,
+    **overrides: Any,
+) -> Any:
     """The object that a spec describes. `overrides` replace the spec's top-level keys.
 
     A model with more than `max_params` parameters is refused before any is allocated.
@@ -70,7 +76,9 @@ def refuse_blanks(spec: plain.Spec, blanks: Iterable["Blank"]) -> None:
         holder: Any = spec
         for step in steps:
             holder = holder[step]
-        if isinstance(holder, dict) and parameters.null_replaces_default(holder.get("type"), str(key)):
+        if isinstance(holder, dict) and parameters.null_replaces_default(
+            holder.get("type"), str(key)
+        ):
             problem = "this key has no value; give it one, remove it for the default, or write `null` if that is meant"
             raise SpecError(problem, blank.path, line=blank.line)
 
@@ -92,7 +100,9 @@ def read_document(path: str) -> "Document":
             raw = file.read(text_limits.MOST_BYTES + 1)
     except OSError as error:
         if "\n" in path:
-            raise expected("the path of a spec", path, "netspec.from_yaml takes YAML text") from None
+            raise expected(
+                "the path of a spec", path, "netspec.from_yaml takes YAML text"
+            ) from None
         raise SpecError(f"cannot read the spec: {error.strerror}") from error
     return parse_bytes(raw)
 

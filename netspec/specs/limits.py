@@ -50,7 +50,13 @@ def check_extent(data: Any) -> None:
         elif level >= NESTING:
             raise too_deep()
         else:
-            items = value.values() if isinstance(value, Mapping) else value if hasattr(value, "index") else ()
+            items = (
+                value.values()
+                if isinstance(value, Mapping)
+                else value
+                if hasattr(value, "index")
+                else ()
+            )
             parts = [(1, 0) if type(item) in ATOMS else measure(item, level + 1) for item in items]
             sizes, depths = zip((1, 0), *parts, strict=True)
             size, depth = sum(sizes), 1 + max(depths)

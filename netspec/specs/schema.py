@@ -23,9 +23,16 @@ def json_schema() -> Schema:
         return {
             "type": "object",
             "required": ["type"],
-            "properties": {"type": {"enum": list(dict.fromkeys(name for cls in members for name in names[cls]))}},
+            "properties": {
+                "type": {
+                    "enum": list(dict.fromkeys(name for cls in members for name in names[cls]))
+                }
+            },
             "allOf": [
-                {"if": {"properties": {"type": {"enum": names[cls]}}, "required": ["type"]}, "then": _ref(_key(cls))}
+                {
+                    "if": {"properties": {"type": {"enum": names[cls]}}, "required": ["type"]},
+                    "then": _ref(_key(cls)),
+                }
                 for cls in members
             ],
         }
@@ -41,7 +48,9 @@ def json_schema() -> Schema:
         "network": {"anyOf": [_ref("layers"), family("LayersPowered")]},
         "Space": family("Space"),
         "EnvSpec": {"anyOf": [{"type": "string"}, _ref("type.EnvSpec")]},
-        "Initializer": spec_or_name("Initializer", {"type": ["number", "array"]}, {"enum": ["zeros", "ones"]}),
+        "Initializer": spec_or_name(
+            "Initializer", {"type": ["number", "array"]}, {"enum": ["zeros", "ones"]}
+        ),
     }
     head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "A netspec spec"}
     return head | family("Serializable", without="Layer") | {"$defs": definitions}
@@ -64,7 +73,9 @@ def _class_schema(cls: type) -> Schema:
     properties: dict[str, Any] = {"type": {"type": "string"}}
     for name, parameter in signature.parameters.items():
         properties[name] = (
-            dict(signature.kinds[name].schema) if name in signature.kinds else _annotation_schema(parameter)
+            dict(signature.kinds[name].schema)
+            if name in signature.kinds
+            else _annotation_schema(parameter)
         )
         if isinstance(parameter.default, bool | int | str) or parameter.default is None:
             properties[name]["default"] = parameter.default

@@ -14,7 +14,9 @@ _BLOCK_HEADER = re.compile(
     r"([^\s#](?:(?! #).)*: +)?"  # a key
     r"(?:[&!]\S* +){0,2}[|>][-+0-9]*(?:\s+#|\s*$)"
 )
-_PROPERTIES = re.compile(r"(?:[&!]\S*\s+|#[^\r\n]*\s+)*")  # an anchor and a tag, which a scalar's marks include
+_PROPERTIES = re.compile(
+    r"(?:[&!]\S*\s+|#[^\r\n]*\s+)*"
+)  # an anchor and a tag, which a scalar's marks include
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
 _ESCAPE = re.compile(r"\\u[0-9a-fA-F]{4}")
 
@@ -45,7 +47,9 @@ class Source:
             try:
                 return value.encode("utf-16", "surrogatepass").decode("utf-16")
             except UnicodeDecodeError:
-                raise SpecError(f"{show(value)} holds half of a character", line=event.start_mark.line + 1) from None
+                raise SpecError(
+                    f"{show(value)} holds half of a character", line=event.start_mark.line + 1
+                ) from None
         escapes = iter(_ESCAPE.findall(written)[-len(_ESCAPE.findall(event.value)) :])
         return _ESCAPE.sub(lambda _: next(escapes), event.value)
 

@@ -17,7 +17,13 @@ from netspec.core.yaml_writer import FLAGS, FLOAT, INT, TAG
 from netspec.specs import limits, parameters
 from netspec.specs.yaml_source import Source
 
-_NAME_KEYS = ("name", "incoming", "outputs", "tags", naming.KEY)  # `on` and `007` under these are names, as written
+_NAME_KEYS = (
+    "name",
+    "incoming",
+    "outputs",
+    "tags",
+    naming.KEY,
+)  # `on` and `007` under these are names, as written
 _PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 _NULLS = ("", "~", "null", "Null", "NULL")
@@ -100,8 +106,13 @@ class Document:
         return holder, path
 
     def _compose(self, text: str) -> _Node:
-        if bad := re.search("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]", text):
-            raise SpecError(f"not text: it holds the character {bad[0]!r}", line=text.count("\n", 0, bad.start()) + 1)
+        if bad := re.search(
+            "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]", text
+        ):
+            raise SpecError(
+                f"not text: it holds the character {bad[0]!r}",
+                line=text.count("\n", 0, bad.start()) + 1,
+            )
         documents = []
         try:
             events = yaml.parse(text, _PARSER)
@@ -110,7 +121,9 @@ class Document:
                     root = self._node(next(events), events, 0)
                     documents += [] if root.kind == "plain" and not root.value else [root]
                 if len(documents) > 1:
-                    raise SpecError("expected one document, found several documents", line=documents[1].line)
+                    raise SpecError(
+                        "expected one document, found several documents", line=documents[1].line
+                    )
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             problem = printable(" ".join(filter(None, [error.problem, error.context])))
@@ -130,26 +143,36 @@ class Document:
         line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise SpecError(f"the alias {show(event.anchor)} has no anchor that ends before it", line=line)
+                raise SpecError(
+                    f"the alias {show(event.anchor)} has no anchor that ends before it", line=line
+                )
             node = self._anchors[str(event.anchor)]
             self._repeated += node.size
             if self._repeated > limits.REPEATED_VALUES or level + node.depth > limits.NESTING:
                 raise _on_line(
-                    limits.too_deep() if self._repeated <= limits.REPEATED_VALUES else limits.too_repeated(), line
+                    limits.too_deep()
+                    if self._repeated <= limits.REPEATED_VALUES
+                    else limits.too_repeated(),
+                    line,
                 )
             return node
         tag = (event.tag or "").removeprefix(TAG)
         if isinstance(event, yaml.ScalarEvent):
             allowed: tuple[str, ...] = ("null", "bool", "int", "float", "str")
             value = self._source.value(event)
-            node = _Node(tag or ("str" if event.style else "plain"), value, line, 1 + len(value) // 100)
+            node = _Node(
+                tag or ("str" if event.style else "plain"), value, line, 1 + len(value) // 100
+            )
             node.garbled = "\ufffd" in value and "\ufffd" in self._source.written(event)
         else:
-            allowed = ("map",) if isinstance(event, yaml.MappingStartEvent) else ("seq", "python/tuple")
+            allowed = (
+                ("map",) if isinstance(event, yaml.MappingStartEvent) else ("seq", "python/tuple")
+            )
             node = _Node(allowed[0], [], line)
         if tag and tag not in allowed:
             raise SpecError(
-                f"the tag {show(event.tag.replace(TAG, '!!'))} is not allowed: a spec holds plain data", line=line
+                f"the tag {show(event.tag.replace(TAG, '!!'))} is not allowed: a spec holds plain data",
+                line=line,
             )
         if not isinstance(event, yaml.ScalarEvent):
             self._fill(node, events, level + 1, flow=bool(event.flow_style))
@@ -175,13 +198,19 @@ class Document:
         if node.kind == "map":
             return self._read_mapping(node, path)
         if node.kind == "seq":
-            return [self._read(item, (*path, index), names) for index, item in enumerate(node.value)]
+            return [
+                self._read(item, (*path, index), names) for index, item in enumerate(node.value)
+            ]
         if node.garbled:
             raise SpecError(_NOT_UTF8.format(show(node.value)), path, line=node.line)
         try:
-            return _scalar(node.value, _kind_of(node.value, names) if node.kind == "plain" else node.kind)
+            return _scalar(
+                node.value, _kind_of(node.value, names) if node.kind == "plain" else node.kind
+            )
         except (KeyError, ValueError):
-            raise SpecError(f"{show(node.value)} is not a valid {node.kind}", path, line=node.line) from None
+            raise SpecError(
+                f"{show(node.value)} is not a valid {node.kind}", path, line=node.line
+            ) from None
 
     def _read_mapping(self, node: _Node, path: FieldPath) -> dict[Any, Any]:
         entries = _entries(node, path)
@@ -234,11 +263,24 @@ def _rejoin_tuples(items: list[_Node], mapping: bool) -> list[_Node]:
     position = 0
     while position < len(items):
         item, position = items[position], position + 1
-        while item.kind == "plain" and item.value.count("(") > item.value.count(")") and len(item.value) < 1000:
+        while (
+            item.kind == "plain"
+            and item.value.count("(") > item.value.count(")")
+            and len(item.value) < 1000
+        ):
             rest = items[position : position + 1 + mapping]
-            if len(rest) <= mapping or any(x.kind != "plain" for x in rest) or (mapping and rest[1].value):
+            if (
+                len(rest) <= mapping
+                or any(x.kind != "plain" for x in rest)
+                or (mapping and rest[1].value)
+            ):
                 break
-            item = _Node("plain", f"{item.value}, {rest[0].value}", item.line, garbled=item.garbled or rest[0].garbled)
+            item = _Node(
+                "plain",
+                f"{item.value}, {rest[0].value}",
+                item.line,
+                garbled=item.garbled or rest[0].garbled,
+            )
             position += len(rest)
         joined.append(item)
     return joined
@@ -249,7 +291,15 @@ def _kind_of(text: str, name: bool) -> str:
         return "null"
     if name:
         return "str"
-    return "bool" if text.lower() in FLAGS else "int" if INT.match(text) else "float" if FLOAT.match(text) else "str"
+    return (
+        "bool"
+        if text.lower() in FLAGS
+        else "int"
+        if INT.match(text)
+        else "float"
+        if FLOAT.match(text)
+        else "str"
+    )
 
 
 def _scalar(text: str, kind: str) -> Any:

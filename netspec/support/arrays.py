@@ -12,7 +12,9 @@ from netspec.support.transformations import under_jit
 
 Floats = NDArray[np.float32]
 
-_homes: dict[str, str] = {}  # for a framework's package, the module that holds its backend as `BACKEND`
+_homes: dict[
+    str, str
+] = {}  # for a framework's package, the module that holds its backend as `BACKEND`
 
 
 def register_backend(home: str, *packages: str) -> None:

@@ -48,8 +48,12 @@ def replacing(path: paths.Path) -> Iterator[Path]:
     target = Path(os.path.realpath(path))  # through a link, as `open` would write
     if target.is_dir():
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
-    if any(os.path.exists(x) and not os.path.isfile(x) for x in (path, target)):  # a shell's pipe has no real path
-        raise NetspecError(f"{printable(path)} is a pipe, a device or a socket; write to a regular file")
+    if any(
+        os.path.exists(x) and not os.path.isfile(x) for x in (path, target)
+    ):  # a shell's pipe has no real path
+        raise NetspecError(
+            f"{printable(path)} is a pipe, a device or a socket; write to a regular file"
+        )
     with scratch_beside(target) as scratch:
         draft = scratch / target.name
         draft.touch()
@@ -62,7 +66,10 @@ def replacing(path: paths.Path) -> Iterator[Path]:
     try:
         _sync(target.parent, os.O_RDONLY)
     except OSError as error:
-        warnings.warn(f"{printable(path)} is written, but may not survive a crash: {error.strerror}", stacklevel=3)
+        warnings.warn(
+            f"{printable(path)} is written, but may not survive a crash: {error.strerror}",
+            stacklevel=3,
+        )
 
 
 def write_whole(path: paths.Path, content: bytes) -> None:

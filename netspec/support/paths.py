@@ -22,5 +22,7 @@ def to_path(path: Path) -> str:
                 f"{show(written)} means {show(expanded)}, which does not exist, but this directory has a {here}; "
                 "write the one that you mean"
             )
-        warnings.warn(f"using {show(expanded)}; for the one in this directory, write {here}", stacklevel=3)
+        warnings.warn(
+            f"using {show(expanded)}; for the one in this directory, write {here}", stacklevel=3
+        )
     return expanded

@@ -28,11 +28,22 @@ def command(capsys, tmp_path, monkeypatch):
 
 
 def test_build_spec_summary_and_run(command):
-    command("build", SPECS / "cartpole.yaml", "-o", "model", "--set", "hidden_sizes=(8, 4)", "--set", "name=007")
+    command(
+        "build",
+        SPECS / "cartpole.yaml",
+        "-o",
+        "model",
+        "--set",
+        "hidden_sizes=(8, 4)",
+        "--set",
+        "name=007",
+    )
     policy = netspec.load("model")
     assert (policy.name, policy.get_param_shapes()[2]) == ("007", (8, 4))
     assert command("spec", "model") == policy.to_yaml()
-    assert command("summary", "model") == policy.summary() + '\n\nmetadata:\n  env_id: "CartPole-v1"\n'
+    assert (
+        command("summary", "model") == policy.summary() + '\n\nmetadata:\n  env_id: "CartPole-v1"\n'
+    )
     assert policy.summary().splitlines()[3].split() == [
         "prob_network/hidden_0",
         "dense",
@@ -42,14 +53,20 @@ def test_build_spec_summary_and_run(command):
         "40",
     ]
     returns = [
-        len(netspec.rl.rollout(gym.make("CartPole-v1"), policy, deterministic=True, seed=i)["rewards"])
+        len(
+            netspec.rl.rollout(gym.make("CartPole-v1"), policy, deterministic=True, seed=i)[
+                "rewards"
+            ]
+        )
         for i in range(3)
     ]
     assert f"mean return {np.mean(returns):.1f} " in command(
         "run", "model", "--env", "CartPole-v1", "--episodes", 3, "--deterministic"
     )
     assert "mean return" in command("run", SPECS / "discrete_q.yaml", "--env", "CartPole-v1")
-    assert "(None, 5)" in command("summary", SPECS / "network.yaml", "--set", "layers.2.num_units=5")
+    assert "(None, 5)" in command(
+        "summary", SPECS / "network.yaml", "--set", "layers.2.num_units=5"
+    )
     command("export", "model", "-o", "exported")
     assert json.loads(command("schema")) == netspec.json_schema()
 
@@ -58,7 +75,10 @@ def test_errors_are_one_line(command, tmp_path):
     (tmp_path / "bad.yaml").write_text("type: MLP\noutput_dim: 0\n")
     cartpole = SPECS / "cartpole.yaml"
     for args, message in [
-        (["check", cartpole, "bad.yaml", cartpole], "bad.yaml, line 2: output_dim: expected a positive integer"),
+        (
+            ["check", cartpole, "bad.yaml", cartpole],
+            "bad.yaml, line 2: output_dim: expected a positive integer",
+        ),
         (["summary", "absent"], "absent: No such file"),
         (["run", cartpole, "--env", "Pendulum-v1"], "observation_space is Box"),
         (["run", cartpole, "--env", "Nope-v0"], "cannot make 'Nope-v0'"),
@@ -110,7 +130,15 @@ def test_names_stay_text_in_tables_and_pictures(command):
 
 
 @pytest.mark.parametrize(
-    "name", ["gaussian_gru", "categorical_mlp", "continuous_q", "discrete_q", "BernoulliMLPRegressor", "GRUNetwork"]
+    "name",
+    [
+        "gaussian_gru",
+        "categorical_mlp",
+        "continuous_q",
+        "discrete_q",
+        "BernoulliMLPRegressor",
+        "GRUNetwork",
+    ],
 )
 def test_plots(command, tmp_path, name):
     netspec.save(make(name), "model")
@@ -165,4 +193,7 @@ def test_with_only_numpy_and_safetensors_a_policy_acts_and_the_rest_says_what_to
     first, second, *rest = run_python(code, tmp_path / "policy").splitlines()
     assert second == "(2,) 1"
     wanted = "rich tensorflow rich pyyaml pyyaml cloudpickle gymnasium onnx rich"
-    assert " ".join(line.partition("install it with: pip install ")[2] for line in (first, *rest)) == wanted
+    assert (
+        " ".join(line.partition("install it with: pip install ")[2] for line in (first, *rest))
+        == wanted
+    )

@@ -21,9 +21,15 @@ def saved(tmp_path, monkeypatch):
 
 
 def test_each_form_is_checked_and_says_so(saved, capsys):
-    assert main(["export", "model", "-o", "x.onnx"]) == main(["export", "model", "-o", "x.h", "--name", "walker"]) == 0
+    assert (
+        main(["export", "model", "-o", "x.onnx"])
+        == main(["export", "model", "-o", "x.h", "--name", "walker"])
+        == 0
+    )
     assert capsys.readouterr().out.count(", checked against NumPy") == 2
-    assert {x.key: json.loads(x.value) for x in onnx.load("x.onnx").metadata_props}["metadata"] == {"steps": 3}
+    assert {x.key: json.loads(x.value) for x in onnx.load("x.onnx").metadata_props}["metadata"] == {
+        "steps": 3
+    }
     assert "int walker_act(" in (saved / "x.h").read_text()
 
 
@@ -52,7 +58,9 @@ def test_a_directory_is_a_saved_model_whatever_its_name(saved):
 
 
 def test_a_greedy_critic_with_huge_bounds_is_checked_and_its_header_fails_on_nan(saved, capsys):
-    critic = netspec.q_functions.DiscreteMLPQFunction(netspec.EnvSpec(Box(-3e38, 3e38, 2), Discrete(2)), seed=0)
+    critic = netspec.q_functions.DiscreteMLPQFunction(
+        netspec.EnvSpec(Box(-3e38, 3e38, 2), Discrete(2)), seed=0
+    )
     netspec.save(critic, "model")
     assert main(["export", "model", "-o", "x.h"]) == 0
     assert ", checked against NumPy" in capsys.readouterr().out

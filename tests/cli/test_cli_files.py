@@ -67,17 +67,33 @@ def test_an_output_that_is_the_input_is_refused(command, args):
     os.link(name, "hard.png")
     os.symlink(".", "here")
     before = files()
-    for output in (name, f"./{name}", f"~/{name}", f"{name}/", f"no/../{name}", f"here/{name}", "soft.png", "hard.png"):
+    for output in (
+        name,
+        f"./{name}",
+        f"~/{name}",
+        f"{name}/",
+        f"no/../{name}",
+        f"here/{name}",
+        "soft.png",
+        "hard.png",
+    ):
         assert "is the input" in command(*args, f"--output={output}", status=1)
     assert files() == before
 
 
 def test_neither_a_plugin_nor_another_spec_is_written_over(command):
-    for name, text in {"mine.py": "", "other.yml": "type: [", "other.json": '{"type": "MLP"}', "other": SPEC}.items():
+    for name, text in {
+        "mine.py": "",
+        "other.yml": "type: [",
+        "other.json": '{"type": "MLP"}',
+        "other": SPEC,
+    }.items():
         Path(name).write_text(text)
     before = files()
     for plugin in ("mine", "./mine.py"):
-        assert "is the input" in command("build", "m.safetensors", "--plugin", plugin, "-o", "mine.py", status=1)
+        assert "is the input" in command(
+            "build", "m.safetensors", "--plugin", plugin, "-o", "mine.py", status=1
+        )
     for args in (["build", "s.yaml"], ["build", "m.safetensors"], ["import", "old.pkl"]):
         for output in ("other.yml", "other.json", "other"):
             assert f"{output} looks like a spec" in command(*args, "-o", output, status=1)
@@ -130,15 +146,21 @@ def test_a_pipe_reads_as_a_file_and_its_errors_name_it(command, args):
         command(verb, path, *options, "-o", "from_pipe")
     if args[0] == "import":  # the metadata has the source's name
         for path in ("from_pipe", "from_file"):
-            netspec.save(netspec.load(path), path, netspec.read_metadata(path)["source"] | {"file": None})
+            netspec.save(
+                netspec.load(path), path, netspec.read_metadata(path)["source"] | {"file": None}
+            )
     assert Path("from_pipe").read_bytes() == Path("from_file").read_bytes()
     with piped([data[:20]]) as path:
-        assert command(verb, path, *options[:1] * (name == "m.pkl"), "-o", "x", status=1).startswith(f"error: {path}")
+        assert command(
+            verb, path, *options[:1] * (name == "m.pkl"), "-o", "x", status=1
+        ).startswith(f"error: {path}")
 
 
 def test_a_long_spec_on_standard_input():
     arguments = [sys.executable, "-m", "netspec", "check", "/dev/stdin"]
-    done = subprocess.run(arguments, input=SPEC + "# more\n" * 20_000, capture_output=True, text=True, cwd=ROOT)
+    done = subprocess.run(
+        arguments, input=SPEC + "# more\n" * 20_000, capture_output=True, text=True, cwd=ROOT
+    )
     assert (done.stdout, done.stderr) == ("/dev/stdin: ok, MLP\n", "")
 
 
@@ -158,14 +180,17 @@ PLUGIN = "import netspec\n\n@netspec.register\ndef doubled(x):\n    return 2 * x
 
 
 @pytest.mark.parametrize(
-    "plugin", ["mine", "mine.py", "./mine.py", "a b/mine.py", "{}/mine.py", "~/mine.py", "a b/json.py"]
+    "plugin",
+    ["mine", "mine.py", "./mine.py", "a b/mine.py", "{}/mine.py", "~/mine.py", "a b/json.py"],
 )
 def test_a_plugin_is_a_module_or_a_file(command, tmp_path, plugin):
     os.mkdir("a b")
     Path("a b/beside.py").touch()
     Path("mine.py").write_text(PLUGIN + "print('loaded')")
     for name in ("mine", "json"):
-        Path(f"a b/{name}.py").write_text(PLUGIN + "import beside, json\nprint(json.loads('\"loaded\"'))")
+        Path(f"a b/{name}.py").write_text(
+            PLUGIN + "import beside, json\nprint(json.loads('\"loaded\"'))"
+        )
     option = f"--plugin={plugin.format(tmp_path)}"
     assert (
         command("check", "s.yaml", "--set", "hidden_nonlinearity=doubled", option, option)
@@ -175,9 +200,14 @@ def test_a_plugin_is_a_module_or_a_file(command, tmp_path, plugin):
 
 def test_a_pickle_finds_its_class_in_a_plugin_file(command):
     os.mkdir("code")
-    Path("code/mine.py").write_text("import netspec\n\ndef make():\n    return netspec.build('s.yaml')\n")
+    Path("code/mine.py").write_text(
+        "import netspec\n\ndef make():\n    return netspec.build('s.yaml')\n"
+    )
     Path("m.pkl").write_bytes(b"cmine\nmake\n)R.")
-    assert command("check", "m.pkl", "--trust-pickle", "--plugin", "code/mine.py") == "m.pkl: ok, MLP\n"
+    assert (
+        command("check", "m.pkl", "--trust-pickle", "--plugin", "code/mine.py")
+        == "m.pkl: ok, MLP\n"
+    )
 
 
 @pytest.mark.parametrize("plugin", ["mine", "./mine.py"])
@@ -209,25 +239,37 @@ def test_a_plugin_that_is_not_there_is_one_line(command, plugin):
 @pytest.mark.parametrize("encoding", ["cp1252", "ascii", "utf-8"])
 def test_any_output_encoding(command, encoding):
     def printed(*args):
-        with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), encoding, write_through=True)) as out:
+        with contextlib.redirect_stdout(
+            io.TextIOWrapper(io.BytesIO(), encoding, write_through=True)
+        ) as out:
             assert main(args) == 0
         return out.buffer.getvalue()
 
     name = "é層🙂"
-    layers = [{"type": "input", "shape": [None, 2], "name": name}, {"type": "dense", "num_units": 1}]
+    layers = [
+        {"type": "input", "shape": [None, 2], "name": name},
+        {"type": "dense", "num_units": 1},
+    ]
     netspec.save(model := netspec.build({"type": "Network", "layers": layers}), "層")
-    shown = {"cp1252": r"é\u5c64\U0001f642", "ascii": r"\xe9\u5c64\U0001f642", "utf-8": name}[encoding]
+    shown = {"cp1252": r"é\u5c64\U0001f642", "ascii": r"\xe9\u5c64\U0001f642", "utf-8": name}[
+        encoding
+    ]
     assert printed("summary", "層").decode(encoding).splitlines()[2].split()[:2] == [shown, "input"]
     assert printed("check", "層").endswith(b": ok, Network\n")
     assert printed("build", "層", "-o", "層2").startswith(b"wrote ")
-    run = printed("run", str(ROOT / "examples/specs/cartpole.yaml"), "--env", "CartPole-v1", "--episodes", "1")
+    run = printed(
+        "run", str(ROOT / "examples/specs/cartpole.yaml"), "--env", "CartPole-v1", "--episodes", "1"
+    )
     assert run.decode(encoding).split()[3] == ("+/-" if encoding == "ascii" else "±")
     Path("again.yaml").write_bytes(printed("spec", "層"))
     assert netspec.build("again.yaml").to_spec() == model.to_spec()
 
 
 def test_a_summary_adds_only_ascii_to_the_names():
-    layers = [{"type": "input", "shape": [None, 2], "name": "x" * 500}, {"type": "dense", "num_units": 1}]
+    layers = [
+        {"type": "input", "shape": [None, 2], "name": "x" * 500},
+        {"type": "dense", "num_units": 1},
+    ]
     assert netspec.build({"type": "Network", "layers": layers}).summary().isascii()
     assert set(MODEL.summary().splitlines()[1]) == {"-"}
 
@@ -241,14 +283,20 @@ def test_a_key_with_no_value_is_refused_unless_it_is_set(command):
         "type: Network\nlayers:\n- {type: input, shape: [~, 2]}\n- {type: dense, num_units: 1, b: }"
     )
     for options in ([], ["--set", "layers.1.num_units=2"]):
-        assert command("check", "s.yaml", *options, status=1).startswith("error: s.yaml, line 4: layers[1].b: ")
-    assert "layers[1].W: " in command("check", "s.yaml", "--set", "layers.1={type: dense, W: }", status=1)
+        assert command("check", "s.yaml", *options, status=1).startswith(
+            "error: s.yaml, line 4: layers[1].b: "
+        )
+    assert "layers[1].W: " in command(
+        "check", "s.yaml", "--set", "layers.1={type: dense, W: }", status=1
+    )
     command("check", "s.yaml", "--set", "layers.-1.b=null")
 
 
 def test_a_summary_shows_as_its_table_and_a_joint_one_has_each_member_s_layers():
     members = [netspec.MLP(n, input_shape=3, hidden_sizes=[]) for n in (1, 2)]
-    summary = netspec.JointParameterized([members[0], netspec.JointParameterized(members[1:])]).summary()
+    summary = netspec.JointParameterized(
+        [members[0], netspec.JointParameterized(members[1:])]
+    ).summary()
     assert isinstance(summary, str)
     assert repr(summary) == summary  # which is what a prompt, IPython and Jupyter show
     *_, first, _, second, totals = map(str.split, summary.splitlines())

@@ -38,7 +38,9 @@ def test_a_zip_and_its_statistics_become_one_file_that_records_them():
     [x] = samples(VECTOR, 1)
     expected, _ = model.predict(env.normalize_obs(x), deterministic=True)
     assert_close(netspec.load("model.safetensors").act(x, deterministic=True), expected)
-    digests = [hashlib.sha256(Path(name).read_bytes()).hexdigest() for name in ("model.zip", "stats.pkl")]
+    digests = [
+        hashlib.sha256(Path(name).read_bytes()).hexdigest() for name in ("model.zip", "stats.pkl")
+    ]
     assert netspec.read_metadata("model.safetensors")["source"] == {
         "library": "stable-baselines3",
         "version": stable_baselines3.__version__,
@@ -60,7 +62,10 @@ def test_statistics_beside_an_unpacked_zip_are_used_and_named_unless_declined(ca
     [x] = samples(VECTOR, 1)
     assert not main(["import", "model/"])
     assert "model_vecnormalize.pkl, so it takes raw observations" in capsys.readouterr().out
-    assert netspec.read_metadata("model.safetensors")["source"]["vecnormalize"]["file"] == "model_vecnormalize.pkl"
+    assert (
+        netspec.read_metadata("model.safetensors")["source"]["vecnormalize"]["file"]
+        == "model_vecnormalize.pkl"
+    )
     expected, _ = model.predict(env.normalize_obs(x), deterministic=True)
     assert_close(netspec.load("model.safetensors").act(x, deterministic=True), expected)
     assert not main(["import", "model", "--no-vecnormalize", "-o", "bare"])
@@ -87,10 +92,24 @@ def test_the_options_reach_the_importer(capsys):
     assert not main(["import", "no_suffix", "-o", "a", "--no-action-mask"])
     assert netspec.load("a").observation_space.shape == VECTOR.shape
     assert not main(
-        ["import", "no_suffix", "-o", "b", "--action-mask", "legal", "--assume-stock", "--activation", "elu"]
+        [
+            "import",
+            "no_suffix",
+            "-o",
+            "b",
+            "--action-mask",
+            "legal",
+            "--assume-stock",
+            "--activation",
+            "elu",
+        ]
     )
     spec = netspec.load("b").to_spec()
-    assert (spec["action_mask"], spec["hidden_nonlinearity"], capsys.readouterr().err) == ("legal", "elu", "")
+    assert (spec["action_mask"], spec["hidden_nonlinearity"], capsys.readouterr().err) == (
+        "legal",
+        "elu",
+        "",
+    )
 
 
 @pytest.mark.parametrize(
@@ -117,9 +136,13 @@ def test_a_mistake_is_named_and_nothing_is_written(args, message, capsys):
 
 
 def test_an_image_policy_runs_in_the_environment_that_it_came_from(capsys, monkeypatch):
-    spec = gym.envs.registration.EnvSpec("Camera-v0", lambda: Spaces(CHANNELS_LAST, CHOICE), disable_env_checker=True)
+    spec = gym.envs.registration.EnvSpec(
+        "Camera-v0", lambda: Spaces(CHANNELS_LAST, CHOICE), disable_env_checker=True
+    )
     monkeypatch.setitem(gym.registry, spec.id, spec)
     saved(make("DQN", CHANNELS_LAST, policy="CnnPolicy"), Path())
     assert not main(["import", "model.zip"])
-    assert not main(["run", "model.safetensors", "--env", spec.id, "--episodes", "1", "--max-steps", "2"])
+    assert not main(
+        ["run", "model.safetensors", "--env", spec.id, "--episodes", "1", "--max-steps", "2"]
+    )
     assert "mean return 0.0" in capsys.readouterr().out

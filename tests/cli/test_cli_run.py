@@ -49,9 +49,16 @@ def lamp(monkeypatch):
 def test_build_records_the_id_and_run_uses_it(command):
     command("build", CARTPOLE, "-o", "a")
     command("build", CARTPOLE, "-o", "b", "--set", "env_spec=Lamp-v0")
-    assert [netspec.read_metadata(x) for x in "ab"] == [{"env_id": "CartPole-v1"}, {"env_id": "Lamp-v0"}]
+    assert [netspec.read_metadata(x) for x in "ab"] == [
+        {"env_id": "CartPole-v1"},
+        {"env_id": "Lamp-v0"},
+    ]
     short = ["--episodes", 1, "--max-steps", 5]
-    assert command("run", "a", *short) == command("run", CARTPOLE, *short) == "mean return 5.0 ± 0.0 over 1 episodes\n"
+    assert (
+        command("run", "a", *short)
+        == command("run", CARTPOLE, *short)
+        == "mean return 5.0 ± 0.0 over 1 episodes\n"
+    )
     assert (
         command("run", "b", *short)
         != command("run", "b", "--env", "CartPole-v1", *short)
@@ -73,7 +80,9 @@ def test_metadata_is_kept_by_build_and_shown_harmlessly(command):
 
 
 @pytest.mark.parametrize(
-    "env_id", [None, 3, [":"], {"id": "x"}, "", "\x1b[2J", "mine:A-v0", "A-v" + "9" * 5000], ids=lambda x: repr(x)[:12]
+    "env_id",
+    [None, 3, [":"], {"id": "x"}, "", "\x1b[2J", "mine:A-v0", "A-v" + "9" * 5000],
+    ids=lambda x: repr(x)[:12],
 )
 def test_a_stored_id_is_only_looked_up(command, monkeypatch, tmp_path, env_id):
     Path("mine.py").touch()
@@ -100,7 +109,11 @@ def test_a_video_shows_the_first_episode_and_changes_no_result(command):
 
 
 def test_a_long_video_is_not_held_in_memory(command, monkeypatch):
-    monkeypatch.setattr(Lamp, "render", lambda self: self.np_random.integers(256, size=(120, 160, 3), dtype=np.uint8))
+    monkeypatch.setattr(
+        Lamp,
+        "render",
+        lambda self: self.np_random.integers(256, size=(120, 160, 3), dtype=np.uint8),
+    )
     command("build", CARTPOLE, "-o", "a", "--set", "env_spec=Lamp-v0")
     peaks = []
     for steps in (10, 400):

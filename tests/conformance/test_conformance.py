@@ -26,14 +26,18 @@ every_policy = pytest.mark.parametrize("name", POLICIES)
 def observations_for(model, *leading):
     flat = normal(*leading, model.observation_space.flat_dim)
     if mask := mask_of(model):
-        flat[..., mask.place] = np.maximum(flat[..., mask.place] > 0, model.observation_space[mask.key].low)
+        flat[..., mask.place] = np.maximum(
+            flat[..., mask.place] > 0, model.observation_space[mask.key].low
+        )
     return flat
 
 
 def inputs_for(model, rows=3):
     leading = (rows, 4) if model.recurrent else (rows,)
     if isinstance(model, Policy):
-        state_info = {key: normal(*leading, *shape, seed=1) for key, shape in model.state_info_specs}
+        state_info = {
+            key: normal(*leading, *shape, seed=1) for key, shape in model.state_info_specs
+        }
         return observations_for(model, *leading), state_info
     if isinstance(model, QFunction):
         actions = [model.action_space.sample(i) for i in range(rows)]
@@ -41,7 +45,9 @@ def inputs_for(model, rows=3):
     if isinstance(model, Regressor):
         return (normal(rows, *model.input_shape),)
     inputs = [layer for layer in model.layers if isinstance(layer, netspec.layers.InputLayer)]
-    return ({layer.name: normal(*leading, *layer.shape[1:], seed=i) for i, layer in enumerate(inputs)},)
+    return (
+        {layer.name: normal(*leading, *layer.shape[1:], seed=i) for i, layer in enumerate(inputs)},
+    )
 
 
 def method_of(model):
@@ -60,10 +66,25 @@ def test_the_table_is_complete():
     models = [make(name) for name in MODELS]
     covered = {type(model) for model in models}
     covered |= {type(layer) for model in models for layer in getattr(model, "layers", ())}
-    modules = [netspec.layers, netspec.networks, netspec.policies, netspec.regressors, netspec.q_functions]
+    modules = [
+        netspec.layers,
+        netspec.networks,
+        netspec.policies,
+        netspec.regressors,
+        netspec.q_functions,
+    ]
     public = {getattr(module, name) for module in modules for name in module.__all__}
-    bases = {netspec.layers.Layer, netspec.layers.Cell, netspec.LayersPowered, Policy, Regressor, QFunction}
-    wanted = {cls for cls in public if isinstance(cls, type) and issubclass(cls, tuple(bases))} - bases
+    bases = {
+        netspec.layers.Layer,
+        netspec.layers.Cell,
+        netspec.LayersPowered,
+        Policy,
+        Regressor,
+        QFunction,
+    }
+    wanted = {
+        cls for cls in public if isinstance(cls, type) and issubclass(cls, tuple(bases))
+    } - bases
     assert wanted - covered == set()
 
 
@@ -76,8 +97,12 @@ def test_numpy_equals_tensorflow(name):
     params = tf.constant(model.get_param_values())
     assert_close(outputs_sym(model, inputs, params), expected)
     free = 1 + model.recurrent
-    specs = tf.nest.map_structure(lambda x: tf.TensorSpec((None,) * free + x.shape[free:], x.dtype), inputs)
-    traced = tf.function(lambda xs: outputs_sym(model, xs), input_signature=[specs], autograph=False)
+    specs = tf.nest.map_structure(
+        lambda x: tf.TensorSpec((None,) * free + x.shape[free:], x.dtype), inputs
+    )
+    traced = tf.function(
+        lambda xs: outputs_sym(model, xs), input_signature=[specs], autograph=False
+    )
     assert_close(traced(inputs), expected)
 
 
@@ -85,8 +110,12 @@ def test_numpy_equals_tensorflow(name):
 def test_batch_equals_single_rows(name):
     model = make(name)
     inputs = inputs_for(model)
-    rows = [outputs(model, tf.nest.map_structure(lambda x, i=i: x[i : i + 1], inputs)) for i in range(3)]
-    assert_close(tf.nest.map_structure(lambda *ys: np.concatenate(ys), *rows), outputs(model, inputs))
+    rows = [
+        outputs(model, tf.nest.map_structure(lambda x, i=i: x[i : i + 1], inputs)) for i in range(3)
+    ]
+    assert_close(
+        tf.nest.map_structure(lambda *ys: np.concatenate(ys), *rows), outputs(model, inputs)
+    )
 
 
 def statistics_in(model):
@@ -107,7 +136,10 @@ def test_two_derivatives_match_finite_differences(name):
     def value_and_slope(params):
         with tf.GradientTape() as tape:
             tape.watch(params)
-            value = sum(tf.reduce_mean(tf.sin(y)) for y in tf.nest.flatten(outputs_sym(model, inputs, params)))
+            value = sum(
+                tf.reduce_mean(tf.sin(y))
+                for y in tf.nest.flatten(outputs_sym(model, inputs, params))
+            )
         gradient = tape.gradient(value, params)
         assert not gradient.numpy()[is_statistic].any()
         return value, tf.reduce_sum(gradient * v)
@@ -176,7 +208,9 @@ def test_the_flat_vector_is_the_whole_model(name):
     flat = model.get_param_values()
     other.set_param_values(flat)
     assert_equal(outputs(other), outputs(model))
-    by_name = {r.name: flat[r.offset : r.offset + r.size].reshape(r.shape) for r in model.param_layout()}
+    by_name = {
+        r.name: flat[r.offset : r.offset + r.size].reshape(r.shape) for r in model.param_layout()
+    }
     assert_equal(model.get_param_dict(), by_name)
     assert_equal(model.flat_to_params(flat), list(by_name.values()))
     assert_equal([variable.numpy() for variable in model.get_params()], list(by_name.values()))
@@ -186,7 +220,11 @@ def test_the_flat_vector_is_the_whole_model(name):
 def test_outputs_do_not_alias_the_model(name):
     model = make(name)
     expected = copy.deepcopy(outputs(model))
-    for array in [*tf.nest.flatten(outputs(model)), model.get_param_values(), *model.get_param_dict().values()]:
+    for array in [
+        *tf.nest.flatten(outputs(model)),
+        model.get_param_values(),
+        *model.get_param_dict().values(),
+    ]:
         array[...] = 7
     assert_equal(outputs(model), expected)
 
@@ -216,10 +254,16 @@ def test_stepping_with_resets_equals_dist_info_sym(name):
         steps.append((space.flatten_n(observations), policy.get_actions(observations)[1]))
     for start in (0, 3):
         flat, infos = tf.nest.map_structure(lambda *xs: np.stack(xs, 1), *steps[start:])
-        mode = {"initial_state": states[start], "resets": resets[:, start:]} if policy.recurrent else {}
+        mode = (
+            {"initial_state": states[start], "resets": resets[:, start:]}
+            if policy.recurrent
+            else {}
+        )
         expected = {key: value for key, value in infos.items() if key not in policy.state_info_keys}
         if not expected:  # a deterministic policy
-            expected = {"action": np.stack([policy.get_actions(space.unflatten_n(row))[0] for row in flat])}
+            expected = {
+                "action": np.stack([policy.get_actions(space.unflatten_n(row))[0] for row in flat])
+            }
         assert_close(policy.dist_info_sym(flat, infos, **mode), expected)
         assert_close(policy.dist_info(flat, infos, **mode), expected)
 
@@ -261,4 +305,6 @@ def test_every_model_works_without_tensorflow(tmp_path):
         print(sorted({"tensorflow", "keras", "scipy", "gymnasium", "pydantic"} & set(sys.modules)))
     """
     assert run_python(code, tmp_path) == "[]\n"
-    assert_equal(pickle.loads((tmp_path / "out").read_bytes()), [outputs(model) for model in models])
+    assert_equal(
+        pickle.loads((tmp_path / "out").read_bytes()), [outputs(model) for model in models]
+    )

@@ -31,7 +31,11 @@ X = normal(5, 3)
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model_s_values_and_two_derivatives(name):
     model = make(name)
-    inputs, theta, expected = inputs_for(model), model.get_param_values(trainable=True), outputs(model)
+    inputs, theta, expected = (
+        inputs_for(model),
+        model.get_param_values(trainable=True),
+        outputs(model),
+    )
 
     def value(theta):
         found = outputs_sym(model, inputs, model.params_from(theta, trainable=True))
@@ -41,14 +45,17 @@ def test_every_model_s_values_and_two_derivatives(name):
     assert_close(reference[0], sum(np.sin(y).mean() for y in tf.nest.flatten(expected)))
     for framework in ("torch", "jax"):
         assert_close(slopes(framework, value, theta), reference, 2e-4)
-    found = outputs_sym(model, tf.nest.map_structure(torch.tensor, inputs))  # with the stored values
+    found = outputs_sym(
+        model, tf.nest.map_structure(torch.tensor, inputs)
+    )  # with the stored values
     assert {(type(y), y.dtype) for y in tf.nest.flatten(found)} == {(torch.Tensor, torch.float32)}
     assert_close(found, expected)
 
 
 @both
 @pytest.mark.parametrize(
-    "name", ["gaussian_matrix_action", "squashed", "categorical_mlp", "multi_discrete", "multi_binary"]
+    "name",
+    ["gaussian_matrix_action", "squashed", "categorical_mlp", "multi_discrete", "multi_binary"],
 )
 def test_every_distribution(framework, name):
     policy = make(name)
@@ -68,17 +75,29 @@ def test_every_distribution(framework, name):
     many = {key: np.repeat(value[:1], 3000, 0) for key, value in new.items()}
     seed = torch.Generator().manual_seed(0) if framework == "torch" else jax.random.key(0)
     samples = family.sample_sym(many, seed)  # the seed alone tells the framework
-    assert (isinstance(samples, TYPES[framework]), samples.shape) == (True, family.sample(many).shape)
-    assert_close(-family.log_likelihood(np.asarray(samples), many).mean(0), family.entropy(many)[0], 0.08)
+    assert (isinstance(samples, TYPES[framework]), samples.shape) == (
+        True,
+        family.sample(many).shape,
+    )
+    assert_close(
+        -family.log_likelihood(np.asarray(samples), many).mean(0), family.entropy(many)[0], 0.08
+    )
     assert_equal(family.sample_sym(tensors, 7), family.sample_sym(tensors, 7))
 
 
 @both
 def test_the_other_methods(framework):
-    tensor, policy, actor, critic = TENSORS[framework], make("squashed"), make("deterministic"), make("discrete_q")
+    tensor, policy, actor, critic = (
+        TENSORS[framework],
+        make("squashed"),
+        make("deterministic"),
+        make("discrete_q"),
+    )
     info, regressor, rows = policy.dist_info(X), make("GaussianMLPRegressor"), normal(5, 7)
     actions = policy.distribution.sample(info, 0)
-    sample, likelihood = policy.distribution.sample_with_log_likelihood_sym(policy.dist_info_sym(tensor(X)), 0)
+    sample, likelihood = policy.distribution.sample_with_log_likelihood_sym(
+        policy.dist_info_sym(tensor(X)), 0
+    )
     scaled = netspec.build(MODELS["discrete_q"], normalize_outputs=True)
     for found, expected in [
         (policy.head_sym("value", tensor(X)), policy.head("value", X)),
@@ -87,8 +106,18 @@ def test_the_other_methods(framework):
         (actor.get_action_sym(X, tensor(actor.get_param_values())), actor.get_actions(X)[0]),
         (critic.get_qvals_sym(tensor(rows)), critic.get_qvals(rows)),
         (scaled.output_scale_sym(tensor(scaled.get_param_values())), 1),
-        (regressor.log_likelihood_sym(X, tensor(X[:, :2])), regressor.predict_log_likelihood(X, X[:, :2])),
-        (ops.sum(netspec.distributions.Categorical(3).gumbel_softmax_sym({"logits": tensor(X)}, hard=True, seed=1)), 5),
+        (
+            regressor.log_likelihood_sym(X, tensor(X[:, :2])),
+            regressor.predict_log_likelihood(X, X[:, :2]),
+        ),
+        (
+            ops.sum(
+                netspec.distributions.Categorical(3).gumbel_softmax_sym(
+                    {"logits": tensor(X)}, hard=True, seed=1
+                )
+            ),
+            5,
+        ),
     ]:
         assert isinstance(found, TYPES[framework])
         assert_close(found, expected, 1e-3)
@@ -99,14 +128,19 @@ def test_the_other_methods(framework):
 def test_segments_with_resets(framework, name):
     policy = make(name)
     policy.get_actions([policy.observation_space.sample(i) for i in range(3)])
-    mode, inputs = {"initial_state": policy.get_state(), "resets": normal(3, 4) > 0.3}, inputs_for(policy)
+    mode, inputs = (
+        {"initial_state": policy.get_state(), "resets": normal(3, 4) > 0.3},
+        inputs_for(policy),
+    )
     params = TENSORS[framework](policy.get_param_values())
     assert_close(policy.dist_info_sym(*inputs, params, **mode), policy.dist_info(*inputs, **mode))
 
 
 @every_framework
 def test_params_from(framework):
-    policy = randomize(GaussianGRUPolicy(BOX, hidden_dim=2, normalize_observations=True, heads={"value": 1}))
+    policy = randomize(
+        GaussianGRUPolicy(BOX, hidden_dim=2, normalize_observations=True, heads={"value": 1})
+    )
     for tags in ({}, {"trainable": True}, {"value": True}, {"regularizable": False}):
         theta, twin = normal(policy.get_param_values(**tags).size, seed=4), policy.clone()
         twin.set_param_values(theta, **tags)
@@ -114,7 +148,10 @@ def test_params_from(framework):
         assert isinstance(whole, TYPES[framework])
         assert_equal([whole, policy.params_from(theta, **tags)], [twin.get_param_values()] * 2)
         assert_close(
-            slopes(framework, lambda x, tags=tags: ops.sum(policy.params_from(x, **tags) ** 2), theta)[1], 2 * theta
+            slopes(
+                framework, lambda x, tags=tags: ops.sum(policy.params_from(x, **tags) ** 2), theta
+            )[1],
+            2 * theta,
         )
     with pytest.raises(NetspecError, match="theta has length 3, expected a vector of length 59"):
         policy.params_from(TENSORS[framework](X[0]), trainable=True)
@@ -134,7 +171,11 @@ def test_params_from_reads_live_variables_inside_a_graph():
 @every_framework
 def test_a_joint_vector(framework):
     joint = randomize(netspec.JointParameterized([make("MLP"), make("gaussian_mlp")]))
-    pieces = joint.split(joint.params_from(TENSORS[framework](joint.get_param_values(trainable=True)), trainable=True))
+    pieces = joint.split(
+        joint.params_from(
+            TENSORS[framework](joint.get_param_values(trainable=True)), trainable=True
+        )
+    )
     assert_equal(list(pieces), [member.get_param_values() for member in joint.components])
 
 
@@ -152,7 +193,9 @@ def test_the_setters_take_tensors(convert):
     policy.set_param_values(convert(values))
     policy.set_param_dict({"mean_network/output/b": convert(values[:2])}, strict=False)
     assert policy.get_param_values().tolist() == [0, 1, 2, 3, 4, 5, 0, 1, 8, 9]
-    assert policy.population(convert(values[None])).get_actions(np.zeros((1, 3)), True)[0].tolist() == [[6, 7]]
+    assert policy.population(convert(values[None])).get_actions(np.zeros((1, 3)), True)[
+        0
+    ].tolist() == [[6, 7]]
     with pytest.raises(NetspecError, match="holds NaN"):
         policy.set_param_values(convert(values * np.nan))
 
@@ -160,11 +203,16 @@ def test_the_setters_take_tensors(convert):
 @both
 def test_training_mode(framework):
     network = netspec.build(
-        graph([3], {"type": "batch_norm", "name": "bn", "epsilon": 1e-9}, {"type": "dropout", "p": 0.25})
+        graph(
+            [3],
+            {"type": "batch_norm", "name": "bn", "epsilon": 1e-9},
+            {"type": "dropout", "p": 0.25},
+        )
     )
     x = normal(400, 3) * 3 + 1
     first, again, other = (
-        np.asarray(network.predict_sym(TENSORS[framework](x), training=True, seed=s)) for s in (1, 1, 2)
+        np.asarray(network.predict_sym(TENSORS[framework](x), training=True, seed=s))
+        for s in (1, 1, 2)
     )
     assert_equal(first, again)
     assert (first != other).any()
@@ -176,7 +224,9 @@ def test_training_mode(framework):
 
 def test_jax_keys_of_every_form_and_no_frozen_noise():
     network = netspec.build(graph([3], {"type": "dropout"}))
-    draw = jax.jit(lambda seed: network.predict_sym(jax.numpy.ones((50, 3)), training=True, seed=seed))
+    draw = jax.jit(
+        lambda seed: network.predict_sym(jax.numpy.ones((50, 3)), training=True, seed=seed)
+    )
     for make_seed in (jax.random.key, jax.random.PRNGKey, int):
         assert_equal(draw(make_seed(1)), draw(make_seed(1)))
         assert (draw(make_seed(1)) != draw(make_seed(2))).any()
@@ -188,20 +238,30 @@ def test_jax_keys_of_every_form_and_no_frozen_noise():
 @pytest.mark.parametrize("name", ["gaussian_mlp", "multi_discrete", "conv"])
 def test_vmap_of_grad(vmap, name):
     policy, is_jax = make(name), vmap is jax.vmap
-    inputs, thetas = inputs_for(policy), 0.3 * normal(3, policy.get_param_values(trainable=True).size)
+    inputs, thetas = (
+        inputs_for(policy),
+        0.3 * normal(3, policy.get_param_values(trainable=True).size),
+    )
 
     def entropy(theta):
         info = policy.dist_info_sym(*inputs, policy.params_from(theta, trainable=True))
         return ops.mean(policy.distribution.entropy_sym(info))
 
-    found = vmap((jax.grad if is_jax else torch.func.grad)(entropy))(TENSORS["jax" if is_jax else "torch"](thetas))
-    assert_close(found, np.stack([slopes("tensorflow", entropy, theta)[1] for theta in thetas]), 1e-4)
+    found = vmap((jax.grad if is_jax else torch.func.grad)(entropy))(
+        TENSORS["jax" if is_jax else "torch"](thetas)
+    )
+    assert_close(
+        found, np.stack([slopes("tensorflow", entropy, theta)[1] for theta in thetas]), 1e-4
+    )
 
 
 def test_jax_s_program_does_not_grow_with_the_sequence():
     network = make("LSTMNetwork")
     gradient = jax.grad(lambda params, x: network.predict_sym(x, params).sum())
-    programs = [jax.make_jaxpr(gradient)(network.get_param_values(), normal(2, length, 3)) for length in (3, 300)]
+    programs = [
+        jax.make_jaxpr(gradient)(network.get_param_values(), normal(2, length, 3))
+        for length in (3, 300)
+    ]
     assert len(programs[0].eqns) == len(programs[1].eqns)
 
 
@@ -222,7 +282,9 @@ class WeightedCell(L.Cell):
         return np.float32(WEIGHTS) - x * params["gain"] / WEIGHTS.tolist()[1]
 
     def step(self, params, x, state):
-        h = ops.tanh(x + state["h"] @ np.eye(3, dtype=np.float32)) * ops.cast(x > np.float32(WEIGHTS))
+        h = ops.tanh(x + state["h"] @ np.eye(3, dtype=np.float32)) * ops.cast(
+            x > np.float32(WEIGHTS)
+        )
         return h, {"h": h}
 
 
@@ -266,7 +328,11 @@ def test_code_for_tensorflow_alone_is_refused_by_name(framework, layer, name):
     with pytest.raises(NetspecError, match=f"{name} cannot run in"):
         network.predict_sym(TENSORS[framework](X))
     with pytest.raises(NetspecError, match=f"{name} cannot run in"):
-        slopes(framework, lambda params: ops.sum(network.predict_sym(X, params)), network.get_param_values())
+        slopes(
+            framework,
+            lambda params: ops.sum(network.predict_sym(X, params)),
+            network.get_param_values(),
+        )
 
 
 def test_two_frameworks_in_one_call_raise():
@@ -281,8 +347,13 @@ def test_two_frameworks_in_one_call_raise():
 def test_the_result_is_on_the_device_of_the_arguments(name):
     """The meta device computes no values, but refuses to mix with the CPU as a GPU does."""
     policy = make(name)
-    batch, params = random_batch(policy), torch.empty(policy.get_param_values(trainable=True).size, device="meta")
-    new = policy.dist_info_sym(batch["observations"], batch["agent_infos"], policy.params_from(params, trainable=True))
+    batch, params = (
+        random_batch(policy),
+        torch.empty(policy.get_param_values(trainable=True).size, device="meta"),
+    )
+    new = policy.dist_info_sym(
+        batch["observations"], batch["agent_infos"], policy.params_from(params, trainable=True)
+    )
     ratio = policy.distribution.likelihood_ratio_sym(batch["actions"], batch["agent_infos"], new)
     assert (ratio + policy.distribution.entropy_sym(new)).device.type == "meta"
 

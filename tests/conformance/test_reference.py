@@ -15,7 +15,9 @@ from netspec.optimizers.traces import Traces
 from tests.helpers import ROOT, assert_close, surrogate
 
 FOLDER = ROOT / "tests/data/reference"
-POLICIES = sorted(p.stem for pattern in ("gaussian_*", "categorical_*") for p in FOLDER.glob(pattern + ".json"))
+POLICIES = sorted(
+    p.stem for pattern in ("gaussian_*", "categorical_*") for p in FOLDER.glob(pattern + ".json")
+)
 
 
 def load(name):
@@ -38,7 +40,8 @@ def test_policy_outputs(name):
     if not policy.recurrent:
         results.append(policy.get_actions(case["observations"])[1])
         layout = [
-            (r.name, list(r.shape), "trainable" in r.tags, "regularizable" in r.tags) for r in policy.param_layout()
+            (r.name, list(r.shape), "trainable" in r.tags, "regularizable" in r.tags)
+            for r in policy.param_layout()
         ]
         assert layout == [tuple(entry.values()) for entry in case["rllab_layout"]]
         assert_close(policy.get_param_values(), np.array(case["rllab_params"]), 1e-7)
@@ -52,8 +55,12 @@ def test_trust_region_step(name):
     infos, params = policy.dist_info(case["observations"]), tf.constant(policy.get_param_values())
     batch = {key: np.array(case[key]) for key in ("observations", "actions", "advantages")}
     batch |= {"agent_infos": infos, "valids": np.ones(40, np.float32)}
-    assert_close(policy.distribution.log_likelihood(batch["actions"], infos), expected["log_likelihood"])
-    assert_close(policy.distribution.log_likelihood_sym(batch["actions"], infos), expected["log_likelihood"])
+    assert_close(
+        policy.distribution.log_likelihood(batch["actions"], infos), expected["log_likelihood"]
+    )
+    assert_close(
+        policy.distribution.log_likelihood_sym(batch["actions"], infos), expected["log_likelihood"]
+    )
     assert_close(policy.distribution.entropy(infos), expected["entropy"])
     assert_close(policy.distribution.entropy_sym(infos), expected["entropy"])
 
@@ -64,17 +71,25 @@ def test_trust_region_step(name):
     assert_close(tape.gradient(value, params), expected["gradient"])
 
     kl = constraint_function(MeanKL(dist_info, policy.distribution), Traces(policy))
-    [product] = kl.hvp(kl.measured_from(Batch.of(batch), params.numpy()), params.numpy(), np.array(case["vector"]))
+    [product] = kl.hvp(
+        kl.measured_from(Batch.of(batch), params.numpy()), params.numpy(), np.array(case["vector"])
+    )
     assert_close(product, expected["fisher_times_vector"])
 
     optimizer = ConjugateGradientOptimizer(**case["optimizer"])
     optimizer.update_opt(
-        loss=loss, target=policy, leq_constraint=(MeanKL(dist_info, policy.distribution), case["max_kl"])
+        loss=loss,
+        target=policy,
+        leq_constraint=(MeanKL(dist_info, policy.distribution), case["max_kl"]),
     )
     result = optimizer.optimize(batch)
     assert result.accepted
     assert_close(result.loss_before, expected["loss_before"])
-    assert_close([result.loss_after, result.constraint], [expected["loss_after"], expected["mean_kl_after"]], 2e-4)
+    assert_close(
+        [result.loss_after, result.constraint],
+        [expected["loss_after"], expected["mean_kl_after"]],
+        2e-4,
+    )
     assert_close(policy.get_param_values(), expected["params_after"], 2e-3)
 
 

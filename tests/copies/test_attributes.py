@@ -79,8 +79,17 @@ class Bookkeeper(Serializable):
         self.steps, self._scores, self.table = 0, [], collections.defaultdict(float)
         self.shared = {"lock": threading.Lock(), "visits": 0}
         self.memory, self.statistics = collections.deque(maxlen=2), RunningMean()
-        self.generators = [np.random.default_rng(), np.random.RandomState(), random.Random(), torch.Generator()]
-        self.phase, self.ids, self.log = Phase.WARM_UP, iter(range(9)), logging.getLogger("bookkeeper")
+        self.generators = [
+            np.random.default_rng(),
+            np.random.RandomState(),
+            random.Random(),
+            torch.Generator(),
+        ]
+        self.phase, self.ids, self.log = (
+            Phase.WARM_UP,
+            iter(range(9)),
+            logging.getLogger("bookkeeper"),
+        )
         self.env, self.temporary = gym.make("CartPole-v1"), 1
         self.weights = weights = np.zeros(2)
         self.total, self.first_weight = lambda: weights.sum(), weights[:1]
@@ -97,14 +106,30 @@ class Bookkeeper(Serializable):
         self.statistics.add(np.array(draws[:2]))
         self.weights += draws[2:]
         self.phase, self.best, self.seen = Phase.LEARNING, Best(draws[1]), {self.steps, b"x"}
-        self.when, self.where = datetime.date(2020, 1, self.steps), Path("runs") / str(next(self.ids))
+        self.when, self.where = (
+            datetime.date(2020, 1, self.steps),
+            Path("runs") / str(next(self.ids)),
+        )
         vars(self).pop("temporary", None)
 
     def report(self):
-        shown = {name: x for name, x in sorted(vars(self).items()) if not name.startswith(("_init", "_netspec"))}
-        shown |= {"shared": self.shared["visits"], "statistics": (self.statistics.count, self.statistics.mean)}
-        shown |= {"total": self.total(), "env": self.env.spec.id, "seen": sorted(map(str, self.seen))}
-        return repr({name: x for name, x in shown.items() if name not in ("generators", "ids", "draw")})
+        shown = {
+            name: x
+            for name, x in sorted(vars(self).items())
+            if not name.startswith(("_init", "_netspec"))
+        }
+        shown |= {
+            "shared": self.shared["visits"],
+            "statistics": (self.statistics.count, self.statistics.mean),
+        }
+        shown |= {
+            "total": self.total(),
+            "env": self.env.spec.id,
+            "seen": sorted(map(str, self.seen)),
+        }
+        return repr(
+            {name: x for name, x in shown.items() if name not in ("generators", "ids", "draw")}
+        )
 
 
 @every_route
@@ -126,7 +151,9 @@ class TorchAgent(Serializable):
     def __init__(self, rate=0.1, label=""):
         self.policy = GaussianMLPPolicy(BOX, hidden_sizes=[2])
         self.theta = theta = torch.tensor(self.policy.get_param_values(), requires_grad=True)
-        self.critic = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2), torch.nn.Linear(2, 1))
+        self.critic = torch.nn.Sequential(
+            torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2), torch.nn.Linear(2, 1)
+        )
         torch.nn.utils.parametrizations.weight_norm(self.critic[2])
         self.adam = torch.optim.Adam([theta, *self.critic.parameters()], rate)
         self.schedule = torch.optim.lr_scheduler.StepLR(self.adam, 2, 0.5)
@@ -135,26 +162,41 @@ class TorchAgent(Serializable):
 
     def step(self):
         x = torch.randn(5, 3, generator=self.generator)
-        self.loss = (self.policy.dist_info_sym(x, params=self.theta)["mean"] - self.critic(x)).square().mean()
+        self.loss = (
+            (self.policy.dist_info_sym(x, params=self.theta)["mean"] - self.critic(x))
+            .square()
+            .mean()
+        )
         self.adam.zero_grad()
         (self.loss + self.size()).backward()
         self.adam.step()
         self.schedule.step()
         self.average = 0.9 * self.average + 0.1 * self.theta.detach()
-        return [x.detach().numpy().copy() for x in (self.theta, self.average, *self.critic.state_dict().values())]
+        return [
+            x.detach().numpy().copy()
+            for x in (self.theta, self.average, *self.critic.state_dict().values())
+        ]
 
 
 @netspec.register
 class JaxAgent(Serializable):
     def __init__(self, label=""):
         self.policy = GaussianMLPPolicy(BOX, hidden_sizes=[2])
-        self.params = {"theta": jnp.asarray(self.policy.get_param_values()), "scale": jnp.ones(1, jnp.bfloat16)}
+        self.params = {
+            "theta": jnp.asarray(self.policy.get_param_values()),
+            "scale": jnp.ones(1, jnp.bfloat16),
+        }
         self.adam = optax.adam(0.1)
-        self.moments, self.key = self.adam.init(self.params), jax.random.key(np.random.default_rng().integers(99))
+        self.moments, self.key = (
+            self.adam.init(self.params),
+            jax.random.key(np.random.default_rng().integers(99)),
+        )
 
     def step(self):
         self.key, key = jax.random.split(self.key)
-        gradients = jax.tree.map(lambda x: x + jax.random.normal(key, x.shape, x.dtype), self.params)
+        gradients = jax.tree.map(
+            lambda x: x + jax.random.normal(key, x.shape, x.dtype), self.params
+        )
         updates, self.moments = self.adam.update(gradients, self.moments)
         self.params = optax.apply_updates(self.params, updates)
         return [np.asarray(x, np.float32) for x in self.params.values()]
@@ -171,7 +213,10 @@ class KerasAgent(Serializable):
     def step(self):
         x = self.generator.normal([5, 3])
         with tf.GradientTape() as tape:
-            loss = tf.reduce_mean((self.policy.dist_info_sym(x)["mean"] - self.critic(x)) ** 2) * self.log_alpha
+            loss = (
+                tf.reduce_mean((self.policy.dist_info_sym(x)["mean"] - self.critic(x)) ** 2)
+                * self.log_alpha
+            )
         variables = [*self.policy.get_params()[:-1], self.log_alpha, *self.critic.variables]
         self.adam.apply(tape.gradient(loss, variables), variables)
         return [self.policy.get_param_values(), *(x.numpy() for x in variables[-3:])]
@@ -246,7 +291,11 @@ def test_a_constructor_that_runs_again_neither_uses_up_its_arguments_nor_parts_a
     agent = Consuming(np.random.default_rng(0), net())
     agent.worker.jobs = 2
     twin = route(agent, None)
-    assert (twin.rng.random(), twin.worker.jobs, twin.worker.lock is twin.lock) == (agent.rng.random(), 2, True)
+    assert (twin.rng.random(), twin.worker.jobs, twin.worker.lock is twin.lock) == (
+        agent.rng.random(),
+        2,
+        True,
+    )
     assert_equal(twin.model.get_param_values(), agent.model.get_param_values())
 
 
@@ -308,10 +357,15 @@ def test_layers_among_the_attributes_are_those_of_the_copy_s_own_graph(route, tm
     model.history.append(1)
     twin = route(model, tmp_path)
     assert twin.history == [1]
-    assert_equal(twin.get_output(twin.layers[1], normal(4, 2)), model.get_output(model.layers[1], normal(4, 2)))
+    assert_equal(
+        twin.get_output(twin.layers[1], normal(4, 2)),
+        model.get_output(model.layers[1], normal(4, 2)),
+    )
 
 
-@pytest.mark.parametrize("route", [WITH_CODE["pickle"], WITH_CODE["deepcopy"], WITHOUT_CODE["checkpoint"]])
+@pytest.mark.parametrize(
+    "route", [WITH_CODE["pickle"], WITH_CODE["deepcopy"], WITHOUT_CODE["checkpoint"]]
+)
 def test_attributes_that_were_set_on_one_of_netspec_s_objects(route, tmp_path):
     noise = rl.GaussianNoise(0.5)
     noise.sigma, noise._note = rl.ConstantSchedule(0.25), "decayed"
@@ -376,7 +430,9 @@ def test_a_failed_restore_changes_no_attribute(tmp_path):
 def test_a_file_makes_no_object_of_a_class_that_could_run_code(route, tmp_path):
     agent = Tuned()
     agent.history = [RunningMean()]
-    with pytest.raises(NetspecError, match=r"history\[0\].* RunningMean, which only a constructor can make"):
+    with pytest.raises(
+        NetspecError, match=r"history\[0\].* RunningMean, which only a constructor can make"
+    ):
         route(agent, tmp_path)
 
 
@@ -426,7 +482,11 @@ def test_a_long_replay_memory_takes_a_few_tensors(route, tmp_path):
     steps = (Step(np.full(2, i, np.float32), i, {"done": i % 2 == 0}) for i in range(2000))
     agent.memory = collections.deque(steps, maxlen=5000)
     twin = route(agent, tmp_path)
-    assert (repr(twin.memory[-1]), len(twin.memory), twin.memory.maxlen) == (repr(agent.memory[-1]), 2000, 5000)
+    assert (repr(twin.memory[-1]), len(twin.memory), twin.memory.maxlen) == (
+        repr(agent.memory[-1]),
+        2000,
+        5000,
+    )
     assert max(path.stat().st_size for path in tmp_path.iterdir()) < 50_000
 
 
@@ -460,7 +520,10 @@ class Growing(Serializable):
         self.net = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 1))
         self.net[0].register_forward_hook(lambda module, inputs, output: 2 * output)
         self.net[1].weight.register_hook(lambda gradient: gradient.clamp(-0.01, 0.01))
-        self.target, self.sgd = self.net, torch.optim.SGD(self.net[0].parameters(), 0.1, momentum=0.9)
+        self.target, self.sgd = (
+            self.net,
+            torch.optim.SGD(self.net[0].parameters(), 0.1, momentum=0.9),
+        )
 
     def step(self):
         self.sgd.zero_grad()
@@ -482,7 +545,9 @@ def test_hooks_a_later_target_and_a_later_group_of_parameters(route, tmp_path):
 def test_a_module_that_the_constructor_would_not_make_is_refused(route, tmp_path):
     agent = Growing()
     agent.net[1] = torch.nn.Tanh()
-    with pytest.raises(NetspecError, match="the attribute net.* unlike any that the constructor leaves"):
+    with pytest.raises(
+        NetspecError, match="the attribute net.* unlike any that the constructor leaves"
+    ):
         route(agent, tmp_path)
 
 
@@ -549,14 +614,18 @@ def test_a_scripted_module_that_was_trained_is_not_started_over():
 class Collecting(Serializable):
     def __init__(self, mode, label=""):
         self.envs = gym.make_vec("Pendulum-v1", 2, vectorization_mode=mode)
-        self.collector = rl.Collector(self.envs, GaussianMLPPolicy(self.envs, hidden_sizes=[], seed=0), seed=0)
+        self.collector = rl.Collector(
+            self.envs, GaussianMLPPolicy(self.envs, hidden_sizes=[], seed=0), seed=0
+        )
 
 
 def test_a_collector_goes_on_in_its_episodes():
     agent = Collecting("sync")
     agent.collector.collect(2)
     twin = pickle.loads(pickle.dumps(agent))
-    assert_equal(twin.collector.collect(2)["observations"], agent.collector.collect(2)["observations"])
+    assert_equal(
+        twin.collector.collect(2)["observations"], agent.collector.collect(2)["observations"]
+    )
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

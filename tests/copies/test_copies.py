@@ -56,7 +56,9 @@ WITH_CODE = {
 WITHOUT_CODE = {"file": through_file, "checkpoint": through_checkpoint}
 with_code = pytest.mark.parametrize("route", WITH_CODE.values(), ids=WITH_CODE)
 without_code = pytest.mark.parametrize("route", WITHOUT_CODE.values(), ids=WITHOUT_CODE)
-every_route = pytest.mark.parametrize("route", (WITH_CODE | WITHOUT_CODE).values(), ids=WITH_CODE | WITHOUT_CODE)
+every_route = pytest.mark.parametrize(
+    "route", (WITH_CODE | WITHOUT_CODE).values(), ids=WITH_CODE | WITHOUT_CODE
+)
 
 
 @dataclasses.dataclass
@@ -107,7 +109,9 @@ def grow(rng, depth, known):
     elif draw < 0.55 or not depth:
         made = net(int(rng.integers(1, 3)))
     else:
-        made = CONTAINERS[rng.integers(len(CONTAINERS))](grow(rng, depth - 1, known), grow(rng, depth - 1, known))
+        made = CONTAINERS[rng.integers(len(CONTAINERS))](
+            grow(rng, depth - 1, known), grow(rng, depth - 1, known)
+        )
     known.append(made)
     return made
 
@@ -117,25 +121,36 @@ class Nest(Serializable):
     def __init__(self, plan, depth=3, given=None, label=""):
         rng, known = np.random.default_rng(plan), [self, *filter(None, [given])]
         self.lock = threading.Lock()
-        self.a, self.b = [net(), grow(rng, depth, known)], {"k": grow(rng, depth, known), "model": net()}
+        self.a, self.b = (
+            [net(), grow(rng, depth, known)],
+            {"k": grow(rng, depth, known), "model": net()},
+        )
         self.given = given
 
 
 def places(value):
     """What a value holds, by key, written with no help from netspec."""
     if isinstance(value, Nest):
-        return {key: x for key, x in sorted(vars(value).items()) if key in ("a", "b", "given", "later")}
+        return {
+            key: x for key, x in sorted(vars(value).items()) if key in ("a", "b", "given", "later")
+        }
     if isinstance(value, Record | Slotted | types.SimpleNamespace):
         return {key: getattr(value, key) for key in ("a", "b", "later") if hasattr(value, key)}
     if isinstance(value, dict):
         return dict(value)
-    return dict(enumerate(value)) if isinstance(value, list | tuple | collections.deque | np.ndarray) else {}
+    return (
+        dict(enumerate(value))
+        if isinstance(value, list | tuple | collections.deque | np.ndarray)
+        else {}
+    )
 
 
 def reach(root):
     found = {id(root): root}
     for value in (pending := [root]):
-        pending += [found.setdefault(id(x), x) for x in places(value).values() if id(x) not in found]
+        pending += [
+            found.setdefault(id(x), x) for x in places(value).values() if id(x) not in found
+        ]
     return pending
 
 
@@ -152,8 +167,18 @@ def picture(root):
             if id(value) in numbers:
                 return numbers[id(value)]
             numbers[id(value)] = f"object {len(numbers)}"
-        own = value.get_param_values().tolist() if isinstance(value, MLP) else value if isinstance(value, int) else None
-        return [type(value).__name__, own, [(key, draw(x)) for key, x in places(value).items() if x is not None]]
+        own = (
+            value.get_param_values().tolist()
+            if isinstance(value, MLP)
+            else value
+            if isinstance(value, int)
+            else None
+        )
+        return [
+            type(value).__name__,
+            own,
+            [(key, draw(x)) for key, x in places(value).items() if x is not None],
+        ]
 
     return draw(root)
 
@@ -164,10 +189,17 @@ def holds_a_new_slotted(agent, made):
 
 def disturb(rng, root):
     """One random change to something that leads to a model."""
-    holders = [x for x in reach(root) if places(x) and not isinstance(x, tuple) and any(map(is_model, reach(x)))]
+    holders = [
+        x
+        for x in reach(root)
+        if places(x) and not isinstance(x, tuple) and any(map(is_model, reach(x)))
+    ]
     holder = holders[rng.integers(len(holders))]
     keys, draw = list(places(holder)), rng.random()
-    key, new = keys[rng.integers(len(keys))], grow(rng, 2, [x for x in reach(root) if any(map(is_model, reach(x)))])
+    key, new = (
+        keys[rng.integers(len(keys))],
+        grow(rng, 2, [x for x in reach(root) if any(map(is_model, reach(x)))]),
+    )
     if isinstance(holder, list | collections.deque) and draw < 0.6:
         (holder.reverse, holder.pop, functools.partial(holder.append, new))[int(draw * 5)]()
     elif isinstance(holder, dict) and draw < 0.6:
@@ -216,7 +248,10 @@ def in_module(model):
 
 
 HOLDERS = {
-    "set": (lambda model: {model, net(2)}, lambda held: next(x for x in held if x.get_param_values().size == 3)),
+    "set": (
+        lambda model: {model, net(2)},
+        lambda held: next(x for x in held if x.get_param_values().size == 3),
+    ),
     "key": (lambda model: {model: 1}, lambda held: next(iter(held))),
     "closure": (lambda model: lambda: model, lambda held: held()),
     "default": (lambda model: lambda found=model: found, lambda held: held()),
@@ -260,7 +295,9 @@ class Learner(Serializable):
     def __init__(self, log=None, label=""):
         self.q, self.steps, self.pool = net(), 0, []
         self.parts = {"file": open(log or __file__), "q": self.q, "returns": [], "elo": np.zeros(2)}  # noqa: SIM115
-        self.optimizer = FirstOrderOptimizer(max_epochs=1, callback=lambda _: self.parts["file"].tell())
+        self.optimizer = FirstOrderOptimizer(
+            max_epochs=1, callback=lambda _: self.parts["file"].tell()
+        )
         self.optimizer.update_opt(lambda params, _: netspec.ops.sum(params), self.q)
         q = self.q
         self.predict = lambda x: q.predict(x)
@@ -275,10 +312,16 @@ def test_what_the_constructor_tied_to_a_model_is_tied_to_the_copy_s(route, tmp_p
     randomize(agent.q)
     agent.steps = 7
     twin = route(agent, tmp_path)
-    assert (twin.steps, twin.parts["q"] is twin.q, twin.parts["file"] is agent.parts["file"]) == (7, True, False)
+    assert (twin.steps, twin.parts["q"] is twin.q, twin.parts["file"] is agent.parts["file"]) == (
+        7,
+        True,
+        False,
+    )
     for learner in (agent, twin):
         learner.optimizer.optimize(None)
-    assert_equal([*values(twin.q), twin.predict(normal(2))], [*values(agent.q), agent.q.predict(normal(2))])
+    assert_equal(
+        [*values(twin.q), twin.predict(normal(2))], [*values(agent.q), agent.q.predict(normal(2))]
+    )
 
 
 @every_route
@@ -294,10 +337,14 @@ def test_plain_data_beside_a_model_travels_with_it(route, tmp_path):
 
 
 @with_code
-def test_what_does_not_pickle_and_no_constructor_made_is_refused_unless_it_is_named(route, monkeypatch):
+def test_what_does_not_pickle_and_no_constructor_made_is_refused_unless_it_is_named(
+    route, monkeypatch
+):
     agent = Holding()
     agent.sampler = Record(threading.Lock(), agent.held)
-    with pytest.raises(NetspecError, match=r"the attribute sampler\.a of this Holding.*lock.*resource_attributes"):
+    with pytest.raises(
+        NetspecError, match=r"the attribute sampler\.a of this Holding.*lock.*resource_attributes"
+    ):
         route(agent, None)
     monkeypatch.setattr(Holding, "resource_attributes", ["sampler"])
     assert not hasattr(route(agent, None), "sampler")
@@ -323,7 +370,9 @@ def test_a_file_keeps_models_that_were_attached_replaced_or_removed_later(route,
     twin = route(agent, tmp_path)
     for learner in (agent, twin):
         learner.optimizer.optimize(None)  # which moves the first model, wherever that is now
-    assert_equal(values(twin.target, twin.q, *twin.pool), values(agent.target, agent.q, *agent.pool))
+    assert_equal(
+        values(twin.target, twin.q, *twin.pool), values(agent.target, agent.q, *agent.pool)
+    )
     assert "q" not in twin.parts
 
 
@@ -332,7 +381,10 @@ def test_a_file_keeps_models_that_were_attached_replaced_or_removed_later(route,
     ("change", "name"),
     [
         (lambda agent: setattr(agent, "act", net().predict), "act"),
-        (lambda agent: agent.pool.append(net().clone(output_nonlinearity=lambda x: x)), r"pool\[0\]"),
+        (
+            lambda agent: agent.pool.append(net().clone(output_nonlinearity=lambda x: x)),
+            r"pool\[0\]",
+        ),
         (lambda agent: setattr(agent, "helper", Slotted(1, 2)), "helper.*resource_attributes"),
         (lambda agent: agent.pool.extend([1, np.tanh, 2]), r"pool\[1\]"),
         (lambda agent: setattr(agent, "predict", agent.to_spec), "predict.*another function"),
@@ -352,7 +404,11 @@ def test_a_form_without_code_refuses_by_name_and_keeps_the_old_file(route, chang
 def test_a_model_may_be_replaced_by_its_like_and_functions_may_be_attached(route, tmp_path):
     agent = Holding()
     agent.held = randomize(net().clone(seed=3))
-    agent.step = tf.function(agent.held.predict_sym) if route in WITHOUT_CODE.values() else agent.held.predict
+    agent.step = (
+        tf.function(agent.held.predict_sym)
+        if route in WITHOUT_CODE.values()
+        else agent.held.predict
+    )
     assert_equal(values(route(agent, tmp_path).held), values(agent.held))
 
 
@@ -396,10 +452,17 @@ def test_a_part_that_is_pickled_beside_its_owner_is_still_its_part(route, order)
     other.pool = agent.pool
     agent.pool.append(randomize(agent.q))
     twin, q, twin_other = WITH_CODE[route]([agent, agent.q, other][::order], None)[::order]
-    assert (twin.q is q, twin.parts["q"] is q, twin.pool is twin_other.pool, twin.pool) == (True, True, True, [q])
+    assert (twin.q is q, twin.parts["q"] is q, twin.pool is twin_other.pool, twin.pool) == (
+        True,
+        True,
+        True,
+        [q],
+    )
     twin.optimizer.optimize(None)
     agent.optimizer.optimize(None)
-    assert_equal([twin.predict(normal(2)), *values(q)], [agent.predict(normal(2)), *values(agent.q)])
+    assert_equal(
+        [twin.predict(normal(2)), *values(q)], [agent.predict(normal(2)), *values(agent.q)]
+    )
 
 
 def test_a_checkpoint_s_items_stay_shared(tmp_path):
@@ -454,7 +517,11 @@ class Counting(Serializable):
 
     def __setstate__(self, state):
         super().__setstate__(state)
-        self.seen, self.rate, self.cached = state["seen"], state["rate"], self.model.get_param_values()
+        self.seen, self.rate, self.cached = (
+            state["seen"],
+            state["rate"],
+            self.model.get_param_values(),
+        )
 
 
 @netspec.register
@@ -466,7 +533,9 @@ class HoldsCounting(Serializable):
 @every_route
 @pytest.mark.parametrize("as_part", [False, True])
 def test_a_user_s_own_state_is_honoured(route, as_part, tmp_path):
-    agent, find = (HoldsCounting(), lambda x: x.parts["a"][0]) if as_part else (Counting(), lambda x: x)
+    agent, find = (
+        (HoldsCounting(), lambda x: x.parts["a"][0]) if as_part else (Counting(), lambda x: x)
+    )
     find(agent).seen, find(agent).rate = (3, [np.arange(2)]), 0.05
     expected = values(randomize(find(agent).model))
     twin = find(route(agent, tmp_path))
@@ -486,7 +555,9 @@ def test_but_not_over_an_override():
 def test_or_refused_where_it_is_no_plain_data(route, tmp_path):
     agent = HoldsCounting()
     agent.parts["a"][0].seen = Slotted(1, 2)
-    with pytest.raises(NetspecError, match=r"the attribute parts\[a\]\[0\]/__getstate__\(\).*\[seen\]"):
+    with pytest.raises(
+        NetspecError, match=r"the attribute parts\[a\]\[0\]/__getstate__\(\).*\[seen\]"
+    ):
         route(agent, tmp_path)
     assert list(tmp_path.iterdir()) == []
 
@@ -569,7 +640,10 @@ def test_an_override_makes_its_place_anew_unless_a_later_change_would_be_lost():
     assert len(twin.critics) == 5
     assert_equal(values(*twin.critics[:2], twin.q), values(*agent.critics, agent.q))
     agent.critics.append(net())
-    with pytest.raises(NetspecError, match=r"critics of this Sized has changed since construction, and clone\(count="):
+    with pytest.raises(
+        NetspecError,
+        match=r"critics of this Sized has changed since construction, and clone\(count=",
+    ):
         agent.clone(count=5)
 
 
@@ -599,7 +673,9 @@ def test_a_class_that_has_gained_a_model_never_gives_random_weights(locked, monk
 def test_a_class_that_no_longer_makes_a_resource(monkeypatch):
     stored = pickle.dumps(Evolving(locked=True))
     monkeypatch.setattr(Evolving, "__init__", lambda self, locked: setattr(self, "q", net()))
-    with pytest.raises(netspec.LoadError, match="has 'lock', which its constructor no longer makes"):
+    with pytest.raises(
+        netspec.LoadError, match="has 'lock', which its constructor no longer makes"
+    ):
         pickle.loads(stored)
 
 
@@ -607,7 +683,11 @@ def test_a_dropped_model_is_freed_at_once():
     gc.disable()
     try:
         agent = Sized()
-        references = weakref.ref(agent), weakref.ref(agent.q), weakref.ref(pickle.loads(pickle.dumps(agent)))
+        references = (
+            weakref.ref(agent),
+            weakref.ref(agent.q),
+            weakref.ref(pickle.loads(pickle.dumps(agent))),
+        )
         del agent
         assert [reference() for reference in references] == [None] * 3
     finally:
@@ -667,7 +747,9 @@ def define(source):
     ],
     ids=["function", "class", "function of a part"],
 )
-def test_a_name_that_was_registered_again_is_saved_only_if_its_code_is_the_same(source, make, tmp_path):
+def test_a_name_that_was_registered_again_is_saved_only_if_its_code_is_the_same(
+    source, make, tmp_path
+):
     old = make(define(source))
     define("\n\n" + source)
     assert type(through_file(old, tmp_path)).__name__ == type(old).__name__
@@ -683,17 +765,25 @@ class Typed(Serializable):
 
 
 @pytest.mark.parametrize("arguments", [{"size": 1.5}, {"note": "none"}])
-def test_an_argument_that_a_spec_would_not_give_back_is_refused_as_it_is_written(arguments, tmp_path):
+def test_an_argument_that_a_spec_would_not_give_back_is_refused_as_it_is_written(
+    arguments, tmp_path
+):
     with pytest.raises(NetspecError, match=f"^{next(iter(arguments))}: "):
         netspec.save(Typed(**arguments), tmp_path / "agent")
     Checkpoints(tmp_path).save(1, agent=(agent := Typed(**arguments)))
-    assert_equal(values(Checkpoints(tmp_path).restore(agent=Typed(**arguments))["agent"].model), values(agent.model))
+    assert_equal(
+        values(Checkpoints(tmp_path).restore(agent=Typed(**arguments))["agent"].model),
+        values(agent.model),
+    )
 
 
 @netspec.register
 class Untyped(Serializable):
     def __init__(self, env_spec, hidden, config=None):
-        self.policy, self.config = netspec.policies.GaussianMLPPolicy(env_spec, hidden_sizes=hidden + (2,)), config  # noqa: RUF005
+        self.policy, self.config = (
+            netspec.policies.GaussianMLPPolicy(env_spec, hidden_sizes=hidden + (2,)),  # noqa: RUF005
+            config,
+        )
 
 
 @without_code
@@ -738,20 +828,29 @@ def test_a_copy_does_not_change_what_the_constructor_shares_with_the_original(ro
     hub().b.append(model := net())
     twins = [route(agent, None) for agent in agents]
     assert (hub().b, [method.__self__ for method in hub().a[:2]]) == ([model], agents)
-    assert_equal(values(*(twin.model for twin in twins)), values(*(agent.model for agent in agents)))
+    assert_equal(
+        values(*(twin.model for twin in twins)), values(*(agent.model for agent in agents))
+    )
 
 
 class Drawn(Serializable):
     def __init__(self):
         draw = np.random.default_rng().random
-        self.members = [{"model": net(), "rate": draw()}, Pair(draw(), net()), Record(net(), draw())]
+        self.members = [
+            {"model": net(), "rate": draw()},
+            Pair(draw(), net()),
+            Record(net(), draw()),
+        ]
 
 
 @pytest.mark.parametrize("route", ["pickle", "clone"])
 def test_numbers_that_the_constructor_drew_beside_a_model(route):
     agent = Drawn()
     twin = WITH_CODE[route](WITH_CODE[route](agent, None), None)
-    rates = [(x.members[0]["rate"], x.members[1].a, x.members[2].b, *values(x.members[1].b)) for x in (twin, agent)]
+    rates = [
+        (x.members[0]["rate"], x.members[1].a, x.members[2].b, *values(x.members[1].b))
+        for x in (twin, agent)
+    ]
     assert_equal(*rates)
 
 
@@ -764,7 +863,11 @@ class ByDict(Serializable):
         self.schedule = netspec.rl.ConstantSchedule(rate)
 
     def __getstate__(self):
-        return {key: value for key, value in vars(self).items() if key not in ("settings", "schedule") or self.whole}
+        return {
+            key: value
+            for key, value in vars(self).items()
+            if key not in ("settings", "schedule") or self.whole
+        }
 
     def __setstate__(self, state):
         vars(self).update(state)
@@ -782,4 +885,9 @@ def test_hooks_do_not_undo_what_an_override_decided():
     agent = ByDict()
     agent.whole = True
     twin = agent.clone(rate=2.0)
-    assert (twin.settings.rate, twin.schedule(0), twin.whole, twin.to_spec()["rate"]) == (2, 2, True, 2)
+    assert (twin.settings.rate, twin.schedule(0), twin.whole, twin.to_spec()["rate"]) == (
+        2,
+        2,
+        True,
+        2,
+    )

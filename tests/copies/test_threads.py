@@ -19,7 +19,9 @@ from tests.copies.test_copies import through_checkpoint, through_file
 def meanwhile(work):
     stop = threading.Event()
     thread = threading.Thread(
-        target=lambda: [work(i) for i in itertools.takewhile(lambda _: not stop.is_set(), itertools.count())]
+        target=lambda: [
+            work(i) for i in itertools.takewhile(lambda _: not stop.is_set(), itertools.count())
+        ]
     )
     work(0)
     thread.start()
@@ -30,14 +32,22 @@ def meanwhile(work):
         thread.join()
 
 
-COPIES = [through_checkpoint, lambda x, _: pickle.loads(pickle.dumps(x)), lambda x, _: copy.deepcopy(x)]
+COPIES = [
+    through_checkpoint,
+    lambda x, _: pickle.loads(pickle.dumps(x)),
+    lambda x, _: copy.deepcopy(x),
+]
 
 
 @pytest.mark.parametrize("route", [through_file, *COPIES])
 @pytest.mark.parametrize("live", [False, True])
 def test_while_another_thread_sets_the_parameters(route, live, tmp_path):
     members = [netspec.MLP(300, input_shape=600, hidden_sizes=[]) for _ in range(2)]
-    model = netspec.JointParameterized(members) if route in (through_file, through_checkpoint) else members[0]
+    model = (
+        netspec.JointParameterized(members)
+        if route in (through_file, through_checkpoint)
+        else members[0]
+    )
     size = len(model.get_param_values())
     if live:
         model.get_params()
@@ -50,9 +60,13 @@ def test_while_another_thread_sets_the_parameters(route, live, tmp_path):
 
 @pytest.mark.parametrize("route", COPIES)
 def test_while_another_thread_fills_a_buffer(route, tmp_path):
-    buffer = rl.PrioritizedReplayBuffer(netspec.EnvSpec(Box(0, np.inf, (5000,)), Box(0, np.inf, (1,))), 20)
+    buffer = rl.PrioritizedReplayBuffer(
+        netspec.EnvSpec(Box(0, np.inf, (5000,)), Box(0, np.inf, (1,))), 20
+    )
     with meanwhile(lambda i: buffer.add(np.full(5000, i), [i], i, np.full(5000, i), False)):
         batches = [route(buffer, tmp_path).sample(100) for _ in range(12)]
     for batch in batches:
-        rows = np.column_stack([batch[key] for key in ("observations", "actions", "rewards", "next_observations")])
+        rows = np.column_stack(
+            [batch[key] for key in ("observations", "actions", "rewards", "next_observations")]
+        )
         assert not np.ptp(rows, axis=1).any()

@@ -22,15 +22,22 @@ X = np.linspace(-8, 8, 24, dtype=np.float32).reshape(2, 3, 4)
 
 def namesakes():
     """Each public function of the three libraries that is called as one of netspec's is, with that one."""
-    ours = {name: entry for name, entry in registry.functions().items() if registry.is_builtin(entry)}
+    ours = {
+        name: entry for name, entry in registry.functions().items() if registry.is_builtin(entry)
+    }
     ours |= {"swish": ops.silu, "linear": ops.identity}
     modules, found = [tf, keras, np, tf.keras.backend], {}
     for module in modules:
         for name, value in list(vars(module).items()):
             if isinstance(value, types.ModuleType):
-                public = name[0] != "_" and name not in ("python", "src") and all(value is not x for x in modules)
+                public = (
+                    name[0] != "_"
+                    and name not in ("python", "src")
+                    and all(value is not x for x in modules)
+                )
                 modules += [value] * (
-                    public and getattr(value, "__name__", "").startswith(("tensorflow._api.", "keras."))
+                    public
+                    and getattr(value, "__name__", "").startswith(("tensorflow._api.", "keras."))
                 )
             elif callable(value) and not inspect.isclass(value) and name.lower() in ours:
                 found[f"{module.__name__}.{name}"] = value, ours[name.lower()]
@@ -51,7 +58,8 @@ def test_exactly_the_functions_that_compute_the_same_are_replaced():
     wrong = [
         path
         for path, (theirs, ours) in found.items()
-        if registry.own_function(theirs) is not (ours if computes_the_same(theirs, ours) else theirs)
+        if registry.own_function(theirs)
+        is not (ours if computes_the_same(theirs, ours) else theirs)
     ]
     assert wrong == []
 
@@ -76,7 +84,10 @@ def one_layer(function):
         (keras.ops.gelu, True),
         (doubled(ops.relu), True),
         (doubled(keras.ops.tanh), True),
-        (doubled(tf.nn.relu), False),  # `wraps` copies TensorFlow's dispatcher, which cloudpickle cannot store
+        (
+            doubled(tf.nn.relu),
+            False,
+        ),  # `wraps` copies TensorFlow's dispatcher, which cloudpickle cannot store
     ],
 )
 def test_a_namesake_acts_as_itself_and_has_no_spec(function, pickles):
@@ -119,9 +130,7 @@ def meanings(library, name):
             yield (lambda x, f=function: f(x.numpy())) if root is jax.nn else function
 
 
-LIBRARIES = (
-    "tf tf.nn tensorflow.nn tf.math tf.keras.activations keras.activations activations keras.ops keras.ops.nn np nn"
-)
+LIBRARIES = "tf tf.nn tensorflow.nn tf.math tf.keras.activations keras.activations activations keras.ops keras.ops.nn np nn"
 NAMES = """elu gelu identity leaky_relu linear mish relu relu6 selu sigmoid silu softmax softplus swish tanh
 ELU GELU Identity LeakyReLU Linear Mish ReLU ReLU6 SELU Sigmoid SiLU Softmax Softplus Tanh"""
 
@@ -148,15 +157,21 @@ def test_a_stored_model_s_constructor_still_gets_the_function_that_it_got():
 
 
 def on_own_tensors(function, x):
-    return np.asarray(function(torch.tensor(x) if "torch" in function.__module__ else jax.numpy.asarray(x)))
+    return np.asarray(
+        function(torch.tensor(x) if "torch" in function.__module__ else jax.numpy.asarray(x))
+    )
 
 
-TORCH_MODULES = [getattr(torch.nn, name)() for name in NAMES.split() if name[0].isupper() and name != "Linear"]
+TORCH_MODULES = [
+    getattr(torch.nn, name)() for name in NAMES.split() if name[0].isupper() and name != "Linear"
+]
 
 
 @pytest.mark.parametrize("library", [torch, torch.nn.functional, jax.nn, jax.numpy, jax.lax, None])
 def test_a_function_of_pytorch_or_jax_is_replaced_only_by_one_with_its_values(library):
-    functions = TORCH_MODULES if library is None else [vars(library).get(name) for name in NAMES.split()]
+    functions = (
+        TORCH_MODULES if library is None else [vars(library).get(name) for name in NAMES.split()]
+    )
     replaced = [x for x in functions if x is not None and registry.own_function(x) is not x]
     assert replaced
     for function in replaced:
@@ -165,7 +180,13 @@ def test_a_function_of_pytorch_or_jax_is_replaced_only_by_one_with_its_values(li
 
 @pytest.mark.parametrize(
     "function",
-    [torch.nn.LeakyReLU(), torch.nn.functional.leaky_relu, torch.nn.ELU(0.5), jax.nn.gelu, jax.nn.leaky_relu],
+    [
+        torch.nn.LeakyReLU(),
+        torch.nn.functional.leaky_relu,
+        torch.nn.ELU(0.5),
+        jax.nn.gelu,
+        jax.nn.leaky_relu,
+    ],
 )
 def test_any_other_of_theirs_runs_only_on_their_tensors(function):
     model, xs, before = one_layer(function)

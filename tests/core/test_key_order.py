@@ -30,13 +30,19 @@ def backwards(data):
 
 every_tool = pytest.mark.parametrize(
     "tool",
-    [lambda spec: yaml.safe_load(yaml.safe_dump(spec)), lambda x: json.loads(json.dumps(x, sort_keys=True)), backwards],
+    [
+        lambda spec: yaml.safe_load(yaml.safe_dump(spec)),
+        lambda x: json.loads(json.dumps(x, sort_keys=True)),
+        backwards,
+    ],
     ids=["yaml", "json", "backwards"],
 )
 
 
 def policy_of(order=1):
-    return randomize(GaussianMLPPolicy(env_spec(order), heads=dict([("value", 1), ("cost", 1)][::order])))
+    return randomize(
+        GaussianMLPPolicy(env_spec(order), heads=dict([("value", 1), ("cost", 1)][::order]))
+    )
 
 
 @every_tool
@@ -89,4 +95,6 @@ def test_or_is_refused():
     with pytest.raises(SpecError, match="the part 'a' of the observation would move"):
         Agent(env_spec(1)).clone(env_spec=env_spec(-1))
     with pytest.raises(SpecError, match="the part 'z' of the observation would move"):
-        policy_of().clone(env_spec=EnvSpec(Dict({"other": Box(-1, 1, (3,)), "z": ONE}), BOX.action_space))
+        policy_of().clone(
+            env_spec=EnvSpec(Dict({"other": Box(-1, 1, (3,)), "z": ONE}), BOX.action_space)
+        )

@@ -32,7 +32,9 @@ def own(name):
 
 
 def chain(*functions):
-    return netspec.Network([INPUT, *({"type": "nonlinearity", "nonlinearity": f} for f in functions)])
+    return netspec.Network(
+        [INPUT, *({"type": "nonlinearity", "nonlinearity": f} for f in functions)]
+    )
 
 
 class Negate(L.Layer):
@@ -63,7 +65,10 @@ def test_any_function_can_be_shadowed(name):
 def test_any_class_can_be_shadowed_and_netspec_s_models_keep_their_own():
     def models():
         env = gym.make("CartPole-v1")
-        return [netspec.policies.CategoricalGRUPolicy(env, seed=0), netspec.policies.GaussianMLPPolicy(BOX, seed=0)]
+        return [
+            netspec.policies.CategoricalGRUPolicy(env, seed=0),
+            netspec.policies.GaussianMLPPolicy(BOX, seed=0),
+        ]
 
     before, names = models(), registry.classes() | registry.functions()
     for name, entry in names.items():
@@ -76,7 +81,11 @@ def test_any_class_can_be_shadowed_and_netspec_s_models_keep_their_own():
     for old, new in zip(before, models(), strict=True):
         xs = np.ones((1, 2, 4) if old.recurrent else (1, 3))
         for twin in (new, netspec.from_yaml(new.to_yaml())):
-            assert (type(twin), twin.env_spec, twin.param_layout()) == (type(old), old.env_spec, old.param_layout())
+            assert (type(twin), twin.env_spec, twin.param_layout()) == (
+                type(old),
+                old.env_spec,
+                old.param_layout(),
+            )
             assert_close(twin.get_param_values(), old.get_param_values())
             state = {"prev_action": np.zeros((1, 2, 2))} if old.recurrent else None
             assert_close(twin.dist_info(xs, state), old.dist_info(xs, state))
@@ -88,7 +97,9 @@ def test_a_name_is_shadowed_in_any_spelling_but_only_where_the_user_s_can_stand(
     named(Negate, "Relu")
     assert_close(netspec.Network([INPUT, "flatten"]).predict(X), -X)
     assert_close(chain("relu").predict(X), np.maximum(X, 0))
-    network = netspec.Network([INPUT, {"type": "dense", "num_units": 2, "W": {"type": "normal", "mean": 5, "std": 0}}])
+    network = netspec.Network(
+        [INPUT, {"type": "dense", "num_units": 2, "W": {"type": "normal", "mean": 5, "std": 0}}]
+    )
     assert network.get_param_values().tolist() == [5, 5, 5, 5, 0, 0]
 
 
@@ -109,7 +120,10 @@ def test_an_imported_policy_gets_netspec_s_layers_and_functions(tmp_path):
     named(Negate, "dense")
     policy = netspec.load_sb3(sb3_files.saved(theirs, tmp_path))["policy"]
     for observation in sb3_files.samples(sb3_files.VECTOR):
-        assert_close(policy.act(observation, deterministic=True), theirs.predict(observation, deterministic=True)[0])
+        assert_close(
+            policy.act(observation, deterministic=True),
+            theirs.predict(observation, deterministic=True)[0],
+        )
 
 
 def test_an_rllab_snapshot_gets_netspec_s_spaces_and_functions():
@@ -157,7 +171,10 @@ def test_a_spec_says_whose_a_name_is_only_where_that_matters(forget_names):
     named(MLP, "MLP")
     specs = [chain("mish").to_spec(), netspec.build({"type": "mlp", "output_dim": 1}).to_spec()]
     ours = chain(ops.mish).to_spec()
-    assert [spec["layers"][1]["nonlinearity"] for spec in (specs[0], ours)] == ["mish", "netspec.mish"]
+    assert [spec["layers"][1]["nonlinearity"] for spec in (specs[0], ours)] == [
+        "mish",
+        "netspec.mish",
+    ]
     validator = jsonschema.Draft202012Validator(netspec.json_schema())
     assert all(map(validator.is_valid, [*specs, ours, MLP(1).to_spec()]))
 
@@ -265,7 +282,9 @@ def through_deepcopy(model, tmp_path):
 
 
 @pytest.mark.parametrize("make", [ByName, functools.partial(chain, "mish")])
-@pytest.mark.parametrize("route", [through_saved_file, through_checkpoint, through_pickle, through_deepcopy])
+@pytest.mark.parametrize(
+    "route", [through_saved_file, through_checkpoint, through_pickle, through_deepcopy]
+)
 def test_netspec_s_function_comes_back_in_a_program_that_has_its_own(route, make, tmp_path):
     netspec.register(ByName)
     reopen = route(make(), tmp_path)
@@ -275,7 +294,9 @@ def test_netspec_s_function_comes_back_in_a_program_that_has_its_own(route, make
 
 @pytest.mark.parametrize("make", [ByName, functools.partial(chain, "mish")])
 @pytest.mark.parametrize("route", [through_saved_file, through_checkpoint])
-def test_a_file_that_means_the_user_s_function_gives_it_or_is_refused(route, make, tmp_path, forget_names):
+def test_a_file_that_means_the_user_s_function_gives_it_or_is_refused(
+    route, make, tmp_path, forget_names
+):
     netspec.register(ByName)
     own("mish")
     reopen = route(make(), tmp_path)

@@ -71,7 +71,9 @@ def test_the_outermost_constructor_counts():
 
 class Narrow(GaussianMLPPolicy):
     def __init__(self, env, width=3, **options):
-        super().__init__(env, **({} if "mean_network" in options else {"hidden_sizes": width}), **options)
+        super().__init__(
+            env, **({} if "mean_network" in options else {"hidden_sizes": width}), **options
+        )
 
 
 def test_a_policy_subclass_keeps_neither_the_environment_nor_old_network_values():
@@ -105,7 +107,12 @@ def test_a_local_class_and_either_base_order():
 
 
 @pytest.mark.parametrize(
-    "function", [lambda x: tf.nn.softsign(x), functools.partial(lambda x, k: x / (k + tf.abs(x)), k=1), tf.nn.softsign]
+    "function",
+    [
+        lambda x: tf.nn.softsign(x),
+        functools.partial(lambda x, k: x / (k + tf.abs(x)), k=1),
+        tf.nn.softsign,
+    ],
 )
 def test_a_tensorflow_function_acts_and_survives_plain_pickle(function):
     policy = randomize(GaussianMLPPolicy(BOX, hidden_sizes=[], output_nonlinearity=function))
@@ -114,7 +121,9 @@ def test_a_tensorflow_function_acts_and_survives_plain_pickle(function):
     action = reloaded(policy).get_action(x, deterministic=True)[0]
     assert type(action) is np.ndarray
     assert_close(action, before / (1 + np.abs(before)))
-    with pytest.raises(netspec.SpecError, match="output_nonlinearity: the function .* is not registered"):
+    with pytest.raises(
+        netspec.SpecError, match="output_nonlinearity: the function .* is not registered"
+    ):
         policy.to_yaml()
 
 
@@ -124,7 +133,10 @@ def test_a_tensorflow_function_acts_and_survives_plain_pickle(function):
 def test_tensorflow_nonlinearities_are_recorded_by_name(name):
     x = np.concatenate([np.linspace(-6, 6, 99), [-200, 200]]).astype(np.float32)[None]
     for function in (getattr(tf.nn, name), getattr(tf.keras.activations, name)):
-        assert GaussianMLPPolicy(BOX, hidden_nonlinearity=function).to_spec()["hidden_nonlinearity"] == name
+        assert (
+            GaussianMLPPolicy(BOX, hidden_nonlinearity=function).to_spec()["hidden_nonlinearity"]
+            == name
+        )
         assert_close(getattr(ops, name)(x), function(tf.constant(x)), 1e-6)
 
 
@@ -145,16 +157,17 @@ def test_a_registered_function_in_a_script_acts_without_tensorflow_after_a_reloa
         pickle.dump(model, open(sys.argv[1], "wb"))
         print(model.predict([1, 2]), "tensorflow" in sys.modules)
     """
-    load = (
-        "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb')).predict([1, 2]), 'tensorflow' in sys.modules)"
-    )
+    load = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb')).predict([1, 2]), 'tensorflow' in sys.modules)"
     printed = run_python(save, tmp_path / "model")
     assert printed.endswith("False\n")
     assert run_python(load, tmp_path / "model") == printed
 
 
 def test_a_registered_function_cannot_write_into_its_input():
-    layers = [{"type": "input", "name": "x", "shape": [None, 3]}, {"type": "nonlinearity", "nonlinearity": "own_mish"}]
+    layers = [
+        {"type": "input", "name": "x", "shape": [None, 3]},
+        {"type": "nonlinearity", "nonlinearity": "own_mish"},
+    ]
     x = normal(2, 3)
     assert_close(netspec.Network(layers).predict(x), x * np.tanh(np.log1p(np.exp(x))))
     assert_equal(x, normal(2, 3))
@@ -187,7 +200,10 @@ def test_a_registered_class_is_built_from_a_spec():
     )
     assert custom.seen[0].action_space.n == 2
     assert custom.seen[1:6] == (1e-3, (2, 3), ops.tanh, own_mish, 2)
-    for bad, message in [({"n": True}, "n: expected an integer"), ({"names": ["a", 1]}, r"names\[1\]: .*string")]:
+    for bad, message in [
+        ({"n": True}, "n: expected an integer"),
+        ({"names": ["a", 1]}, r"names\[1\]: .*string"),
+    ]:
         with pytest.raises(netspec.SpecError, match=message):
             netspec.build(custom.to_spec(), **bad)
 
@@ -223,7 +239,9 @@ def test_an_unseeded_copy_draws_afresh_until_reseeded():
 
 def test_clone_keeps_values_unless_an_argument_brings_its_own():
     policy = randomize(GaussianMLPPolicy(BOX, seed=0))
-    assert_equal(policy.clone(learn_std=False, min_std=0.1).get_param_values(), policy.get_param_values())
+    assert_equal(
+        policy.clone(learn_std=False, min_std=0.1).get_param_values(), policy.get_param_values()
+    )
     network = randomize(MLP(2, input_shape=3), seed=9)
     assert_equal(
         policy.clone(mean_network=network).get_param_values(),

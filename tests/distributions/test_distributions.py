@@ -30,9 +30,17 @@ CASES = {
 def test_kl_and_entropy_match_sampling(name, side):
     distribution, info = CASES[name]
     old, new = (info(np.tile(0.7 * normal(3, seed=seed), (200_000, 1))) for seed in (0, 1))
-    xs = distribution.sample(old, 0) if side == "numpy" else distribution.sample_sym(old, seed=0).numpy()
+    xs = (
+        distribution.sample(old, 0)
+        if side == "numpy"
+        else distribution.sample_sym(old, seed=0).numpy()
+    )
     assert_close(distribution.entropy(old)[0], -distribution.log_likelihood(xs, old).mean(), 0.01)
-    assert_close(distribution.kl(old, new)[0], -np.log(distribution.likelihood_ratio(xs, old, new)).mean(), 0.01)
+    assert_close(
+        distribution.kl(old, new)[0],
+        -np.log(distribution.likelihood_ratio(xs, old, new)).mean(),
+        0.01,
+    )
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -50,7 +58,9 @@ def test_numpy_equals_tensorflow_over_any_leading_axes(name, leading):
         expected = getattr(distribution, method)(*args)
         assert np.shape(expected) == leading
         assert_close(getattr(distribution, method + "_sym")(*args), expected)
-    assert_equal(distribution.sample_sym(old, seed=3), distribution.sample_sym(old, seed=tf.constant(3)))
+    assert_equal(
+        distribution.sample_sym(old, seed=3), distribution.sample_sym(old, seed=tf.constant(3))
+    )
 
 
 def test_log_likelihoods_match_scipy():
@@ -66,7 +76,8 @@ def test_log_likelihoods_match_scipy():
     indices = np.array([2, 0, 1, 2])
     for xs in (indices, np.eye(3)[indices]):
         assert_close(
-            Categorical(3).log_likelihood(xs, {"logits": logits}), special.log_softmax(logits, -1)[range(4), indices]
+            Categorical(3).log_likelihood(xs, {"logits": logits}),
+            special.log_softmax(logits, -1)[range(4), indices],
         )
 
 
@@ -79,7 +90,11 @@ def test_extreme_values_stay_finite_and_exact():
         (Categorical(2), {"prob": [[1.0, 0.0]]}),
         (Bernoulli(2), {"p": [[1.0, 0.0]]}),
     ]:
-        for result in (distribution.entropy(info), distribution.entropy_sym(info), distribution.kl(info, info)):
+        for result in (
+            distribution.entropy(info),
+            distribution.entropy_sym(info),
+            distribution.kl(info, info),
+        ):
             assert_close(result, np.zeros(1))
 
 
@@ -96,7 +111,9 @@ def test_bad_arguments_are_named():
 
 def test_a_squashed_density_integrates_to_one_and_stays_finite_at_the_edge():
     squashed, xs = SquashedGaussian(1), np.linspace(-1, 1, 20_001)[:, None]
-    log_density = squashed.log_likelihood(xs, {"mean": np.float32([0.4]), "log_std": np.float32([-0.3])})
+    log_density = squashed.log_likelihood(
+        xs, {"mean": np.float32([0.4]), "log_std": np.float32([-0.3])}
+    )
     assert np.isfinite(log_density).all()
     assert np.exp(log_density).sum() * 1e-4 == pytest.approx(1, abs=1e-3)
     info = {"mean": normal(5, 1), "log_std": np.full((5, 1), -1.0)}
@@ -129,28 +146,54 @@ def test_log_normal_cdf_matches_scipy_with_two_derivatives():
 
 
 @pytest.mark.parametrize("side", ["numpy", "tensorflow"])
-@pytest.mark.parametrize(("mean", "std"), [(9, 1), (-12, 1), (7, 1), (-7.3, 0.3), (9, 0.01), (0, 20), (-1e4, 1e-6)])
+@pytest.mark.parametrize(
+    ("mean", "std"), [(9, 1), (-12, 1), (7, 1), (-7.3, 0.3), (9, 0.01), (0, 20), (-1e4, 1e-6)]
+)
 def test_saturated_samples_have_a_mean_likelihood_ratio_of_one(side, mean, std):
     squashed, ones = SquashedGaussian(1), np.ones((50_000, 1), np.float32)
     old = {"mean": mean * ones, "log_std": np.float32(np.log(std)) * ones}
     xs = squashed.sample(old, 0) if side == "numpy" else squashed.sample_sym(old, seed=0)
     ratio = squashed.likelihood_ratio if side == "numpy" else squashed.likelihood_ratio_sym
-    for key, shift in [("mean", 0.5 * std), ("mean", -0.5 * std), ("log_std", 0.15), ("log_std", -0.3)]:
+    for key, shift in [
+        ("mean", 0.5 * std),
+        ("mean", -0.5 * std),
+        ("log_std", 0.15),
+        ("log_std", -0.3),
+    ]:
         assert np.mean(ratio(xs, old, old | {key: old[key] + shift})) == pytest.approx(1, abs=0.02)
 
 
 def test_a_squashed_likelihood_is_the_density_inside_and_the_tail_s_mass_in_the_caps():
     edge, squashed = 1 - 2**-20, SquashedGaussian(3)
-    xs, mean = np.float32([[1, -0.3, edge], [-edge - 2**-24, -1, 1]]), np.float32([[9, 1, 6], [-7, 3, -40]])
-    info, normal_ = {"mean": mean, "log_std": np.full((2, 3), np.log(2), np.float32)}, stats.norm(np.float64(mean), 2)
+    xs, mean = (
+        np.float32([[1, -0.3, edge], [-edge - 2**-24, -1, 1]]),
+        np.float32([[9, 1, 6], [-7, 3, -40]]),
+    )
+    info, normal_ = (
+        {"mean": mean, "log_std": np.full((2, 3), np.log(2), np.float32)},
+        stats.norm(np.float64(mean), 2),
+    )
     inner = np.clip(np.float64(xs), -edge, edge)
-    tails = np.where(xs > 0, normal_.logsf(np.arctanh(inner)), normal_.logcdf(np.arctanh(inner))) - np.log(1 - edge)
-    expected = np.where(xs == inner, normal_.logpdf(np.arctanh(inner)) - np.log1p(-(inner**2)), tails).sum(-1)
-    assert_close([squashed.log_likelihood(xs, info), squashed.log_likelihood_sym(xs, info)], [expected] * 2)
+    tails = np.where(
+        xs > 0, normal_.logsf(np.arctanh(inner)), normal_.logcdf(np.arctanh(inner))
+    ) - np.log(1 - edge)
+    expected = np.where(
+        xs == inner, normal_.logpdf(np.arctanh(inner)) - np.log1p(-(inner**2)), tails
+    ).sum(-1)
+    assert_close(
+        [squashed.log_likelihood(xs, info), squashed.log_likelihood_sym(xs, info)], [expected] * 2
+    )
 
 
 def test_a_squashed_likelihood_has_finite_derivatives():
-    rows = np.float32([[x, m, s] for x in (-1, 0, 0.999999, 1) for m in (-1e4, 0, 7.278045, 50) for s in (-14, 0, 10)])
+    rows = np.float32(
+        [
+            [x, m, s]
+            for x in (-1, 0, 0.999999, 1)
+            for m in (-1e4, 0, 7.278045, 50)
+            for s in (-14, 0, 10)
+        ]
+    )
 
     def log_likelihood(rows):
         xs, mean, log_std = tf.split(rows, 3, 1)
@@ -164,7 +207,9 @@ def test_gaussian_samples_are_differentiable():
     with tf.GradientTape() as tape:
         tape.watch(info)
         sample = DiagonalGaussian(2).sample_sym(info, seed=0)
-    assert_close(tape.gradient(sample, info), {"mean": np.ones((4, 2)), "log_std": sample - info["mean"]})
+    assert_close(
+        tape.gradient(sample, info), {"mean": np.ones((4, 2)), "log_std": sample - info["mean"]}
+    )
 
 
 def test_gumbel_softmax_follows_the_distribution_and_passes_the_soft_gradient_through():
@@ -178,12 +223,17 @@ def test_gumbel_softmax_follows_the_distribution_and_passes_the_soft_gradient_th
     assert_equal(results[True][0], np.eye(3)[results[False][0].argmax(1)])
     assert_close(results[True][0].mean(0), special.softmax(normal(3)), 0.01)
     assert_close(results[True][1], results[False][1])
-    tied = Categorical(3).gumbel_softmax_sym({"logits": np.full((2, 3), 1e20)}, hard=True)  # the noise is rounded away
+    tied = Categorical(3).gumbel_softmax_sym(
+        {"logits": np.full((2, 3), 1e20)}, hard=True
+    )  # the noise is rounded away
     assert_equal(tied, np.eye(3)[[0, 0]])
 
 
 def test_zero_is_no_choice_where_the_space_starts_later():
-    for family, zero in [(Categorical(3, start=1), [0]), (MultiCategorical([2, 1], start=[1, 0]), [[0, 0]])]:
+    for family, zero in [
+        (Categorical(3, start=1), [0]),
+        (MultiCategorical([2, 1], start=[1, 0]), [[0, 0]]),
+    ]:
         info = {"logits": np.zeros((1, 3), np.float32)}
         with pytest.raises(NetspecError, match="expected integers from 1 to ., found 0"):
             family.log_likelihood(zero, info)

@@ -18,19 +18,40 @@ image_shapes = st.tuples(st.integers(1, 8), st.integers(1, 8), st.integers(1, 3)
 
 
 @settings(max_examples=200)
-@given(st.sampled_from(["conv2d", "transposed_conv2d", "max_pool2d", "avg_pool2d"]), image_shapes, pairs, pairs, pads)
+@given(
+    st.sampled_from(["conv2d", "transposed_conv2d", "max_pool2d", "avg_pool2d"]),
+    image_shapes,
+    pairs,
+    pairs,
+    pads,
+)
 def test_image_layers_match_tf_nn(kind, shape, size, stride, pad):
-    assume(pad == "SAME" or kind == "transposed_conv2d" or (shape[0] >= size[0] and shape[1] >= size[1]))
-    options = {"pool_size": size} if "pool" in kind else {"num_filters": 2, "filter_size": size, "b": None}
-    network, x = netspec.build(graph(shape, {"type": kind, "stride": stride, "pad": pad, **options})), normal(2, *shape)
+    assume(
+        pad == "SAME"
+        or kind == "transposed_conv2d"
+        or (shape[0] >= size[0] and shape[1] >= size[1])
+    )
+    options = (
+        {"pool_size": size}
+        if "pool" in kind
+        else {"num_filters": 2, "filter_size": size, "b": None}
+    )
+    network, x = (
+        netspec.build(graph(shape, {"type": kind, "stride": stride, "pad": pad, **options})),
+        normal(2, *shape),
+    )
     W, strides = list(randomize(network).get_param_dict().values()), [1, *stride, 1]
     if kind == "transposed_conv2d":
-        output_shape = tf.keras.layers.Conv2DTranspose(2, size, stride, pad.lower()).compute_output_shape(x.shape)
+        output_shape = tf.keras.layers.Conv2DTranspose(
+            2, size, stride, pad.lower()
+        ).compute_output_shape(x.shape)
         expected = tf.nn.conv2d_transpose(x, *W, output_shape, strides, pad)
     else:
         expected = getattr(tf.nn, kind)(x, *(W or [[1, *size, 1]]), strides, pad)
     assert network.output_layer.output_shape == (None, *expected.shape[1:])
-    assert_close([network.predict(x), network.predict_sym(x, network.get_param_values())], [expected] * 2)
+    assert_close(
+        [network.predict(x), network.predict_sym(x, network.get_param_values())], [expected] * 2
+    )
 
 
 def test_a_large_batch_is_convolved_in_pieces():
@@ -53,20 +74,35 @@ def graphs(draw):
             "weight_normalization": draw(st.booleans()),
         }
         choices = [
-            dense(draw(st.integers(1, 4)), nonlinearity=draw(st.sampled_from([None, "gelu", "softmax"]))),
+            dense(
+                draw(st.integers(1, 4)),
+                nonlinearity=draw(st.sampled_from([None, "gelu", "softmax"])),
+            ),
             *({"type": kind, **filters, **window} for kind in ("conv2d", "transposed_conv2d")),
-            *({"type": kind, "pool_size": draw(pairs), **window} for kind in ("max_pool2d", "avg_pool2d")),
+            *(
+                {"type": kind, "pool_size": draw(pairs), **window}
+                for kind in ("max_pool2d", "avg_pool2d")
+            ),
             *({"type": kind, "num_units": 2} for kind in ("gru", "lstm", "param")),
             *(
                 {"type": kind, "incoming": [names[-1], draw(st.sampled_from(names))]}
                 for kind in ("concat", "sum", "product")
             ),
             *({"type": kind} for kind in ("flatten", "spatial_softmax", "batch_norm", "dropout")),
-            {"type": "slice", "start": draw(st.integers(-2, 1)), "step": 2, "axis": draw(st.integers(1, 3))},
+            {
+                "type": "slice",
+                "start": draw(st.integers(-2, 1)),
+                "step": 2,
+                "axis": draw(st.integers(1, 3)),
+            },
             {"type": "dimshuffle", "pattern": [0, *draw(st.permutations([1, 2, 3]))]},
             {"type": "reshape", "shape": [1, -1, 1]},
         ]
-        layer = {"incoming": draw(st.sampled_from(names)), **draw(st.sampled_from(choices)), "name": f"l{i}"}
+        layer = {
+            "incoming": draw(st.sampled_from(names)),
+            **draw(st.sampled_from(choices)),
+            "name": f"l{i}",
+        }
         longer = spec | {"layers": [*spec["layers"], layer], "outputs": [*names, f"l{i}"]}
         try:
             netspec.build(longer)
@@ -103,13 +139,21 @@ def test_random_graphs(spec):
         ),
         (["{type: dense, num_units: 2, incoming: xx}"], 4, "unknown layer 'xx'; did you mean 'x'"),
         (["{type: dense, name: a, num_units: 2}"] * 2, 5, "two layers are named 'a'"),
-        (["{type: dense, name: a, num_units: 2}", "{type: dense, incoming: x, num_units: 2}"], 4, "'a' feeds nothing"),
+        (
+            ["{type: dense, name: a, num_units: 2}", "{type: dense, incoming: x, num_units: 2}"],
+            4,
+            "'a' feeds nothing",
+        ),
         (
             ["{type: dense, name: a, num_units: 2}", "{type: product, name: p, incoming: [x, a]}"],
             5,
             r"'p'.*\(None, 3\) from 'x' and \(None, 2\) from 'a'",
         ),
-        (["{type: conv2d, name: c, num_filters: 1, filter_size: 2}"], 4, r"'c': expected images.*\(None, 3\)"),
+        (
+            ["{type: conv2d, name: c, num_filters: 1, filter_size: 2}"],
+            4,
+            r"'c': expected images.*\(None, 3\)",
+        ),
         (
             ["{type: reshape, shape: [1, 3, 1]}", "{type: max_pool2d, name: p}"],
             5,
@@ -146,7 +190,9 @@ def test_the_work_for_a_chain_is_proportional_to_its_length():
     assert calls(2000) < 10.5 * calls(200)
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "examples/specs").glob("*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "examples/specs").glob("*.yaml")), ids=lambda path: path.stem
+)
 def test_every_example_spec_builds(path):
     model = netspec.build(path)
     assert netspec.build(model.to_spec()).param_layout() == model.param_layout()

@@ -34,7 +34,10 @@ def silencing(base, *methods):
 @pytest.mark.parametrize(
     ("base", "arguments", "method"),
     [
-        *((GaussianMLPPolicy, [BOX], method) for method in ("act", "get_action", "get_actions", "env_action")),
+        *(
+            (GaussianMLPPolicy, [BOX], method)
+            for method in ("act", "get_action", "get_actions", "env_action")
+        ),
         (DiscreteMLPQFunction, [CHOICE], "act"),
         (DeterministicMLPRegressor, [[3], 1], "predict"),
     ],
@@ -46,7 +49,9 @@ def test_an_export_is_refused(export, base, arguments, method, tmp_path):
 
 
 def test_a_method_that_is_only_added_is_no_obstacle(tmp_path):
-    policy = type("Wrapped", (GaussianMLPPolicy,), {"predict": lambda self, x: (self.act(x), None)})(BOX)
+    policy = type(
+        "Wrapped", (GaussianMLPPolicy,), {"predict": lambda self, x: (self.act(x), None)}
+    )(BOX)
     netspec.export_c(policy, tmp_path / "policy.h")
     assert "policy_act" in (tmp_path / "policy.h").read_text()
 
@@ -83,13 +88,17 @@ def test_one_environment_uses_any_of_them(method):
 def test_exploration_uses_them_or_refuses():
     noise = rl.GaussianNoise(0)
     for method in ("get_action", "get_actions"):
-        assert_equal(noise.get_action(0, normal(3), silencing(GaussianMLPPolicy, method)(BOX)), np.zeros(2))
+        assert_equal(
+            noise.get_action(0, normal(3), silencing(GaussianMLPPolicy, method)(BOX)), np.zeros(2)
+        )
     with pytest.raises(NetspecError, match="exploration would skip Silent's own act"):
         noise.get_action(0, normal(3), silencing(GaussianMLPPolicy, "act")(BOX))
 
 
 def test_compiled_acting_uses_them():
-    assert_equal(silencing(GaussianMLPPolicy, "env_action")(BOX).compile().act(normal(3)), np.zeros(2))
+    assert_equal(
+        silencing(GaussianMLPPolicy, "env_action")(BOX).compile().act(normal(3)), np.zeros(2)
+    )
 
 
 class ByName(GaussianMLPPolicy):
@@ -119,7 +128,9 @@ def test_an_override_need_not_take_deterministic_by_position(cls):
     assert rl.rollout(env, policy)["actions"].min() > 90
     assert rl.collect(envs, policy, 1)[0]["actions"].min() > 90
     if cls is AsInRllab:
-        with pytest.raises(NetspecError, match=r"AsInRllab\.get_action cannot be asked for the most likely"):
+        with pytest.raises(
+            NetspecError, match=r"AsInRllab\.get_action cannot be asked for the most likely"
+        ):
             rl.evaluate(env, policy, 1)
     else:
         path = rl.rollout(env, policy, deterministic=True)

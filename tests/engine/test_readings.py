@@ -99,11 +99,15 @@ def test_an_infinite_last_observation_does_not_stop_collecting():
 def test_a_legal_choice_wins_however_low_its_value(cls, size, tmp_path):
     observed = Dict({"seen": BOX.observation_space, "legal": MultiBinary(3)})
     values = [0, -3 * size, -2 * size]
-    model = cls(EnvSpec(observed, Discrete(3)), action_mask="legal", hidden_sizes=[], output_b_init=values)
+    model = cls(
+        EnvSpec(observed, Discrete(3)), action_mask="legal", hidden_sizes=[], output_b_init=values
+    )
     observation = {"seen": np.zeros(3, np.float32), "legal": np.array([0, 1, 1])}
     flat = observed.flatten_n([observation])
     found = [model.act(observation), model.clone().compile().act(observation)]
-    found += [in_onnx(model, tmp_path, "action", **{key: x[None] for key, x in observation.items()})[0]]
+    found += [
+        in_onnx(model, tmp_path, "action", **{key: x[None] for key, x in observation.items()})[0]
+    ]
     if cls is DiscreteMLPQFunction:
         found += [model.get_qvals_sym(torch.tensor(flat)).argmax()]
     else:

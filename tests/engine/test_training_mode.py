@@ -15,7 +15,10 @@ from tests.table import dense, graph
 
 def test_dropout_is_off_by_default_and_a_pure_function_of_the_seed():
     layers = [{"type": "dropout", "p": 0.25, "incoming": "x", "name": name} for name in "ab"]
-    network, x = netspec.build(graph([1000], *layers), outputs=["a", "b"]), np.ones((20, 1000), np.float32)
+    network, x = (
+        netspec.build(graph([1000], *layers), outputs=["a", "b"]),
+        np.ones((20, 1000), np.float32),
+    )
     assert_equal([network.predict(x)["a"], network.predict_sym(x)["a"]], [x, x])
     traced = tf.function(lambda seed: network.predict_sym(x, training=True, seed=seed))
     first = network.predict_sym(x, training=True, seed=1)
@@ -28,7 +31,10 @@ def test_dropout_is_off_by_default_and_a_pure_function_of_the_seed():
 
 @pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["numpy", "traced"])
 def test_batch_norm_matches_keras_and_moves_only_when_told(wrap):
-    network, x = netspec.build(graph([2, 3], {"type": "batch_norm", "name": "n"})), 3 * normal(8, 2, 3) + 1
+    network, x = (
+        netspec.build(graph([2, 3], {"type": "batch_norm", "name": "n"})),
+        3 * normal(8, 2, 3) + 1,
+    )
     p = {
         "n/gamma": normal(3),
         "n/beta": normal(3, seed=1),
@@ -57,7 +63,11 @@ def test_layer_norm_matches_keras():
 @pytest.mark.parametrize("cell", ["gru", "lstm"])
 def test_a_layer_normalized_cell_ignores_the_scale_of_its_matrices(cell):
     network, x = (
-        randomize(netspec.build(graph([3], {"type": cell, "name": "c", "num_units": 4, "layer_normalization": True}))),
+        randomize(
+            netspec.build(
+                graph([3], {"type": cell, "name": "c", "num_units": 4, "layer_normalization": True})
+            )
+        ),
         normal(2, 4, 3),
     )
     before, p = network.predict(x), network.get_param_dict()
@@ -82,10 +92,15 @@ def test_policies_and_critics_update_statistics_and_skip_padding():
         }
     )
     assert_close(
-        [policy.get_param_dict()["prob_network/input_bn/mean"], critic.get_param_dict()["input_bn/mean"]],
+        [
+            policy.get_param_dict()["prob_network/input_bn/mean"],
+            critic.get_param_dict()["input_bn/mean"],
+        ],
         [0.1 * x.mean(0)] * 2,
     )
-    assert_close(recurrent.get_param_dict()["feature_network/bn/mean"], 0.1 * x[valids.ravel()].mean(0))
+    assert_close(
+        recurrent.get_param_dict()["feature_network/bn/mean"], 0.1 * x[valids.ravel()].mean(0)
+    )
 
 
 def test_minibatch_training_uses_dropout_and_moves_the_statistics_repeatably():
@@ -117,13 +132,18 @@ def test_weight_normalization_and_initialization_from_data(kind):
     hidden = layer | {"weight_normalization": True}
     network, x = (
         netspec.build(
-            graph([5, 5, 2], hidden | {"name": "a"}, {"type": "nonlinearity"}, hidden | {"name": "b"}), seed=0
+            graph(
+                [5, 5, 2], hidden | {"name": "a"}, {"type": "nonlinearity"}, hidden | {"name": "b"}
+            ),
+            seed=0,
         ),
         3 * normal(30, 5, 5, 2) + 1,
     )
     network.initialize_from_data(x, init_scale=0.5)
     for y in network.get_output(["a", "b"], x):
-        assert_close([y.reshape(-1, 3).mean(0), y.reshape(-1, 3).std(0)], [np.zeros(3), np.full(3, 0.5)])
+        assert_close(
+            [y.reshape(-1, 3).mean(0), y.reshape(-1, 3).std(0)], [np.zeros(3), np.full(3, 0.5)]
+        )
     p, plain, unit = (
         network.get_param_dict(),
         netspec.build(graph([5, 5, 2], layer | {"name": "a"})),
@@ -131,7 +151,10 @@ def test_weight_normalization_and_initialization_from_data(kind):
     )
     V = np.moveaxis(p["a/V"], unit, -1)
     plain.set_param_dict(
-        {"a/W": np.moveaxis(p["a/g"] * V / np.linalg.norm(V.reshape(-1, 3), axis=0), -1, unit), "a/b": p["a/b"]}
+        {
+            "a/W": np.moveaxis(p["a/g"] * V / np.linalg.norm(V.reshape(-1, 3), axis=0), -1, unit),
+            "a/b": p["a/b"],
+        }
     )
     assert_close(plain.predict(x), network.get_output("a", x))
     with pytest.raises(NetspecError, match="no layer with weight_normalization"):
@@ -141,7 +164,10 @@ def test_weight_normalization_and_initialization_from_data(kind):
 def test_spatial_softmax_finds_a_bright_spot():
     x = np.zeros((1, 3, 5, 2))
     x[0, 0, 4, 0] = x[0, 1, 1, 1] = 100
-    assert_close(netspec.build(graph([3, 5, 2], {"type": "spatial_softmax"})).predict(x), np.array([[1, -1, -0.5, 0]]))
+    assert_close(
+        netspec.build(graph([3, 5, 2], {"type": "spatial_softmax"})).predict(x),
+        np.array([[1, -1, -0.5, 0]]),
+    )
 
 
 def test_an_embedding_looks_up_and_checks_its_indices():
@@ -157,5 +183,7 @@ def test_an_op_in_tensorflow_only_acts_and_is_held_to_its_shape():
     layer = L.OpLayer(source, lambda x: tf.cumsum(x, axis=1)[:, 1:])
     assert layer.output_shape == (None, 2)
     assert_close(netspec.Network(layer).predict(x), x.cumsum(1)[:, 1:])
-    with pytest.raises(NetspecError, match=r"declares the output_shape \(None, 5\), but gave shape \(2, 3\)"):
+    with pytest.raises(
+        NetspecError, match=r"declares the output_shape \(None, 5\), but gave shape \(2, 3\)"
+    ):
         netspec.Network(L.OpLayer(source, tf.sin, output_shape=(None, 5))).predict(x)

@@ -52,13 +52,17 @@ def example(monkeypatch, tmp_path, capsys):
 )
 def test_an_example_trains_logs_and_saves(example, command):
     netspec.save(netspec.build(SPECS / "gaussian_mlp.yaml", seed=0), "expert")
-    assert np.isfinite(float(example(command.format(specs=SPECS) + " --seed 1 --logdir logs").split()[-1]))
+    assert np.isfinite(
+        float(example(command.format(specs=SPECS) + " --seed 1 --logdir logs").split()[-1])
+    )
     model = netspec.load("model")
     assert (
-        model.get_param_values(trainable=True) != netspec.build(model.to_spec()).get_param_values(trainable=True)
+        model.get_param_values(trainable=True)
+        != netspec.build(model.to_spec()).get_param_values(trainable=True)
     ).any()
     assert {"mean_return", "relative_error"} & set(
-        EventAccumulator("logs").Reload().Tags()["tensors"] + EventAccumulator("logs").Reload().Tags()["scalars"]
+        EventAccumulator("logs").Reload().Tags()["tensors"]
+        + EventAccumulator("logs").Reload().Tags()["scalars"]
     )
 
 
@@ -70,7 +74,10 @@ def test_a_policy_from_pytorch_acts_where_no_framework_is_installed(example):
         import netspec
         print(netspec.load("model").get_action([0, 0, 0.1, 0])[1]["prob"].tolist())
     """
-    assert run_python(code) == f"{netspec.load('model').get_action([0, 0, 0.1, 0])[1]['prob'].tolist()}\n"
+    assert (
+        run_python(code)
+        == f"{netspec.load('model').get_action([0, 0, 0.1, 0])[1]['prob'].tolist()}\n"
+    )
 
 
 def test_trpo_resumes_to_the_same_vector(example):

@@ -17,7 +17,14 @@ from tests.helpers import ROOT, run_python, surrogate
 )
 def test_the_quickstart_learns_cartpole_quietly(seed, iterations, least, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
-    command = [sys.executable, ROOT / "examples/quickstart.py", "--seed", str(seed), "--iterations", str(iterations)]
+    command = [
+        sys.executable,
+        ROOT / "examples/quickstart.py",
+        "--seed",
+        str(seed),
+        "--iterations",
+        str(iterations),
+    ]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stderr == ""
     assert "without TensorFlow" in done.stdout
@@ -32,7 +39,9 @@ def score_without_velocities(cls, **options):
     policy, baseline = cls(envs, seed=0, **options), rl.LinearFeatureBaseline()
     dist_info, loss = surrogate(policy)
     optimizer = ConjugateGradientOptimizer()
-    optimizer.update_opt(loss=loss, target=policy, leq_constraint=(MeanKL(dist_info, policy.distribution), 0.01))
+    optimizer.update_opt(
+        loss=loss, target=policy, leq_constraint=(MeanKL(dist_info, policy.distribution), 0.01)
+    )
     envs.reset(seed=0)
     for _ in range(80):
         paths = rl.collect(envs, policy, 5000)
@@ -44,7 +53,10 @@ def score_without_velocities(cls, **options):
 
 @pytest.mark.slow
 def test_a_gru_balances_without_velocities_where_an_mlp_cannot():
-    mlp, gru = score_without_velocities(CategoricalMLPPolicy), score_without_velocities(CategoricalGRUPolicy)
+    mlp, gru = (
+        score_without_velocities(CategoricalMLPPolicy),
+        score_without_velocities(CategoricalGRUPolicy),
+    )
     print(f"MLP {mlp:.0f}, GRU {gru:.0f}")
     assert gru >= 3 * mlp
 

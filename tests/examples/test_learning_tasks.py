@@ -16,7 +16,9 @@ pytestmark = pytest.mark.slow
 class MaskedTaxi(gym.Wrapper):
     def __init__(self):
         super().__init__(gym.make(max(name for name in gym.registry if name.startswith("Taxi-"))))
-        self.observation_space = gym.spaces.Dict(state=self.env.observation_space, legal=gym.spaces.MultiBinary(6))
+        self.observation_space = gym.spaces.Dict(
+            state=self.env.observation_space, legal=gym.spaces.MultiBinary(6)
+        )
 
     def reset(self, **options):
         state, info = self.env.reset(**options)

@@ -43,7 +43,9 @@ class Pickler(pickle._Pickler):
         elif self.python2 and isinstance(value, str | bytes):
             data = value.encode("latin-1") if isinstance(value, str) else value
             self.write(
-                b"T" + struct.pack("<i", len(data)) + data if self.bin else b"S" + repr(data)[1:].encode() + b"\n"
+                b"T" + struct.pack("<i", len(data)) + data
+                if self.bin
+                else b"S" + repr(data)[1:].encode() + b"\n"
             )
         elif self.python2 and getattr(value, "__name__", "") in ("_reconstruct", "scalar"):
             self.save(Name("numpy.core.multiarray." + value.__name__))
@@ -70,19 +72,39 @@ def box(n):
 
 
 TF = "sandbox.rocky.tf."
-TANH, SOFTMAX = Name("tensorflow.python.ops.math_ops.tanh"), Name("tensorflow.python.ops.nn_ops.softmax")
+TANH, SOFTMAX = (
+    Name("tensorflow.python.ops.math_ops.tanh"),
+    Name("tensorflow.python.ops.nn_ops.softmax"),
+)
 BOX_SPEC = quick("rllab.envs.env_spec.EnvSpec", box(3), box(2))
-CHOICE_SPEC = quick("rllab.envs.env_spec.EnvSpec", box(3), Object("rllab.spaces.discrete.Discrete", {"_n": 2}))
+CHOICE_SPEC = quick(
+    "rllab.envs.env_spec.EnvSpec", box(3), Object("rllab.spaces.discrete.Discrete", {"_n": 2})
+)
 
 
 def mlp(output=None, hidden=TANH):
     return quick(
-        TF + "core.network.MLP", "net", 2, (4,), hidden, output, *[None] * 6, (3,), False, False, params=np.zeros(26)
+        TF + "core.network.MLP",
+        "net",
+        2,
+        (4,),
+        hidden,
+        output,
+        *[None] * 6,
+        (3,),
+        False,
+        False,
+        params=np.zeros(26),
     )
 
 
 def gaussian(
-    params, *extra, path=TF + "policies.gaussian_mlp_policy.GaussianMLPPolicy", hidden=TANH, mean=None, std=None
+    params,
+    *extra,
+    path=TF + "policies.gaussian_mlp_policy.GaussianMLPPolicy",
+    hidden=TANH,
+    mean=None,
+    std=None,
 ):
     # It has options that rllab ignored: std_share_network, and std_hidden_sizes without adaptive_std.
     return quick(

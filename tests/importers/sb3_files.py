@@ -19,7 +19,9 @@ import netspec
 VECTOR = spaces.Box(-3, 3, (5,))
 TORQUES = spaces.Box(np.float32([-2, 0, -0.1]), np.float32([2, 5, 0.1]))
 CHOICE = spaces.Discrete(4)
-CHANNELS_LAST, CHANNELS_FIRST = (spaces.Box(0, 255, shape, np.uint8) for shape in ((44, 52, 3), (2, 52, 44)))
+CHANNELS_LAST, CHANNELS_FIRST = (
+    spaces.Box(0, 255, shape, np.uint8) for shape in ((44, 52, 3), (2, 52, 44))
+)
 _SMALL_BUFFER = ("SAC", "TQC", "TD3", "DDPG", "DQN", "QRDQN")
 
 
@@ -39,19 +41,40 @@ def samples(space, count=6):
     return [space.sample() for _ in range(count)]
 
 
-def make(algorithm, observed=VECTOR, acted=CHOICE, policy="MlpPolicy", env=None, use_sde=False, **policy_kwargs):
+def make(
+    algorithm,
+    observed=VECTOR,
+    acted=CHOICE,
+    policy="MlpPolicy",
+    env=None,
+    use_sde=False,
+    **policy_kwargs,
+):
     """Every tensor is moved, so that none is zero and no target equals its source."""
-    options = {"buffer_size": 4} if algorithm in _SMALL_BUFFER else {} if algorithm == "ARS" else {"n_steps": 128}
+    options = (
+        {"buffer_size": 4}
+        if algorithm in _SMALL_BUFFER
+        else {}
+        if algorithm == "ARS"
+        else {"n_steps": 128}
+    )
     cls = getattr(stable_baselines3, algorithm, None) or getattr(sb3_contrib, algorithm)
     options |= {"use_sde": True} if use_sde else {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         model = cls(
-            policy, env or Spaces(observed, acted), policy_kwargs=policy_kwargs, seed=0, device="cpu", **options
+            policy,
+            env or Spaces(observed, acted),
+            policy_kwargs=policy_kwargs,
+            seed=0,
+            device="cpu",
+            **options,
         )
     with torch.no_grad():
         for tensor in model.policy.parameters():
-            tensor += torch.randn_like(tensor) * (0.3 if tensor.ndim == 1 else tensor[0].numel() ** -0.5)
+            tensor += torch.randn_like(tensor) * (
+                0.3 if tensor.ndim == 1 else tensor[0].numel() ** -0.5
+            )
     return model
 
 
@@ -95,7 +118,9 @@ def torch_bytes(value, legacy=False):
 def rewrite(path, tensors=lambda x: x, data=lambda x: x, version=None, legacy=False):
     """Changes the state dict, the JSON or the version of a zip that the tests wrote."""
     members = members_of(path.read_bytes())
-    members["policy.pth"] = torch_bytes(tensors(torch.load(io.BytesIO(members["policy.pth"]))), legacy)
+    members["policy.pth"] = torch_bytes(
+        tensors(torch.load(io.BytesIO(members["policy.pth"]))), legacy
+    )
     members["data"] = json.dumps(data(json.loads(members["data"])))
     members |= {"_stable_baselines3_version": version} if version else {}
     path.write_bytes(zipped(members))

@@ -38,7 +38,9 @@ from tests.importers.rllab_files import (
 )
 
 REFERENCE, SNAPSHOTS = ROOT / "tests/data/reference", ROOT.parent / "shared/snapshots"
-real_files = pytest.mark.skipif(not SNAPSHOTS.exists(), reason="published snapshots are not part of this repository")
+real_files = pytest.mark.skipif(
+    not SNAPSHOTS.exists(), reason="published snapshots are not part of this repository"
+)
 PARAMS, X = normal(28).astype(np.float64), normal(5, 3)
 
 
@@ -77,7 +79,11 @@ def test_rllab_s_own_files(tmp_path):
     files = sorted(REFERENCE.glob("*.pkl"))
     check_without_tensorflow(
         [
-            (str(p), "qf" if "q_f" in p.name else "policy", json.loads(p.with_suffix(".json").read_text()))
+            (
+                str(p),
+                "qf" if "q_f" in p.name else "policy",
+                json.loads(p.with_suffix(".json").read_text()),
+            )
             for p in files
         ],
         tmp_path,
@@ -88,7 +94,12 @@ def test_rllab_s_own_files(tmp_path):
 def test_published_files(tmp_path):
     expected = json.loads((SNAPSHOTS / "expected.json").read_text())
     check_without_tensorflow(
-        [(str(SNAPSHOTS / name), key, case) for name in expected for key, case in expected[name].items()], tmp_path
+        [
+            (str(SNAPSHOTS / name), key, case)
+            for name in expected
+            for key, case in expected[name].items()
+        ],
+        tmp_path,
     )
     with pytest.raises(LoadError, match="CategoricalLSTMPolicyWithModel is unknown"):
         load_rllab(SNAPSHOTS / "garage_lstm.pkl")
@@ -105,14 +116,29 @@ def test_a_published_pendulum_policy_still_swings_up(tmp_path, capsys):
         [policy.dist_info(path["observations"])["mean"] for path in paths],
         [path["agent_infos"]["mean"] for path in paths],
     )
-    assert not main(["import", str(SNAPSHOTS / "pendulum_itr_198.pkl"), "-o", str(tmp_path / "new")])
-    assert not main(["run", str(tmp_path / "new"), "--env", "Pendulum-v1", "--episodes", "50", "--deterministic"])
+    assert not main(
+        ["import", str(SNAPSHOTS / "pendulum_itr_198.pkl"), "-o", str(tmp_path / "new")]
+    )
+    assert not main(
+        [
+            "run",
+            str(tmp_path / "new"),
+            "--env",
+            "Pendulum-v1",
+            "--episodes",
+            "50",
+            "--deterministic",
+        ]
+    )
     assert float(capsys.readouterr().out.split()[-6]) > -200
 
 
 CONTAINERS = {
     **{f"protocol {n}": lambda value, n=n: dumps(value, n) for n in range(6)},
-    **{f"Python 2, protocol {n}": lambda value, n=n: dumps(value, n, python2=True) for n in range(3)},
+    **{
+        f"Python 2, protocol {n}": lambda value, n=n: dumps(value, n, python2=True)
+        for n in range(3)
+    },
     "Python 2, old joblib": lambda value: z_file(dumps(value, python2=True), width=20),
     "Python 3, old joblib": lambda value: z_file(dumps(value, 3)),
     **{
@@ -130,7 +156,11 @@ def test_containers(file, container):
         "big": np.arange(3, dtype=">i4"),
         "size": np.int64(2),
     }
-    path = file(CONTAINERS[container]({"policy": gaussian(PARAMS), "pool": Object("their.ReplayBuffer", data)}))
+    path = file(
+        CONTAINERS[container](
+            {"policy": gaussian(PARAMS), "pool": Object("their.ReplayBuffer", data)}
+        )
+    )
     assert_close(load_rllab(path)["policy"].dist_info(X)["mean"], by_hand(X))
     pool = read_snapshot(path)["pool"]
     assert (pool.class_name, pool.size) == ("their.ReplayBuffer", 2)
@@ -150,7 +180,13 @@ def test_plain_data_from_joblib(tmp_path, compress):
     found = read_snapshot(tmp_path / "data")
     assert_equal(
         found | {"ragged": list(found["ragged"])},
-        {"a": data["a"], "ragged": list(data["ragged"]), "queue": [1], "ordered": {"b": np.zeros(0)}, "s": [2]},
+        {
+            "a": data["a"],
+            "ragged": list(data["ragged"]),
+            "queue": [1],
+            "ordered": {"b": np.zeros(0)},
+            "s": [2],
+        },
     )
 
 
@@ -175,18 +211,33 @@ def test_nested_networks_and_other_argument_orders(file):
         "garage": quick("garage.tf.policies.categorical_mlp_policy.CategoricalMLPPolicy", CHOICE_SPEC, "p", (4,), TANH, None, params=PARAMS[:26]),
         "theano": quick("rllab.policies.categorical_mlp_policy.CategoricalMLPPolicy", CHOICE_SPEC, (4,), Name("lasagne.nonlinearities.tanh"), 1, None, params=PARAMS[:26]),
     })))  # fmt: skip
-    assert_close(models.pop("nested").dist_info(X), {"mean": by_hand(X, params), "log_std": by_hand(X, params[26:])})
-    assert_close([model.dist_info(X)["prob"] for model in models.values()], [special.softmax(by_hand(X), 1)] * 3)
+    assert_close(
+        models.pop("nested").dist_info(X),
+        {"mean": by_hand(X, params), "log_std": by_hand(X, params[26:])},
+    )
+    assert_close(
+        [model.dist_info(X)["prob"] for model in models.values()],
+        [special.softmax(by_hand(X), 1)] * 3,
+    )
 
 
 @pytest.mark.parametrize(
     ("stored", "cause"),
     [
-        (gaussian(PARAMS, path="maml.policies.GaussianMLPPolicy"), "class maml.policies.GaussianMLPPolicy is unknown"),
-        (gaussian(PARAMS, hidden=Name("their.tanh")), "hidden_nonlinearity, 'their.tanh', is an unknown function"),
+        (
+            gaussian(PARAMS, path="maml.policies.GaussianMLPPolicy"),
+            "class maml.policies.GaussianMLPPolicy is unknown",
+        ),
+        (
+            gaussian(PARAMS, hidden=Name("their.tanh")),
+            "hidden_nonlinearity, 'their.tanh', is an unknown function",
+        ),
         (gaussian(PARAMS, 0.25), "trailing argument after std_parametrization: 0.25"),
         (gaussian(PARAMS[1:]), r"length 28; found shape \(27,\)"),
-        (gaussian(PARAMS, mean=Object("their.Network", {})), "mean_network, their.Network, is of an unknown class"),
+        (
+            gaussian(PARAMS, mean=Object("their.Network", {})),
+            "mean_network, their.Network, is of an unknown class",
+        ),
         (
             quick(
                 TF + "policies.categorical_mlp_policy.CategoricalMLPPolicy",
@@ -217,13 +268,18 @@ def test_nested_networks_and_other_argument_orders(file):
 )
 def test_what_is_not_known_is_named_and_the_rest_loads(file, stored, cause):
     with pytest.warns(UserWarning, match=f"'odd': .*{cause}"):
-        assert list(load_rllab(file(dumps({"odd": stored, "policy": gaussian(PARAMS)})))) == ["policy"]
+        assert list(load_rllab(file(dumps({"odd": stored, "policy": gaussian(PARAMS)})))) == [
+            "policy"
+        ]
     with pytest.raises(LoadError, match=f"old.pkl: .*{cause}"):
         load_rllab(file(dumps(stored)))
 
 
 def normalized_env(used=False, **state):
-    return quick(TF + "envs.base.TfEnv", quick("rllab.envs.normalized_env.NormalizedEnv", None, 1.0, used, **state))
+    return quick(
+        TF + "envs.base.TfEnv",
+        quick("rllab.envs.normalized_env.NormalizedEnv", None, 1.0, used, **state),
+    )
 
 
 class Recording(gym.Env):
@@ -257,7 +313,9 @@ def test_the_statistics_of_a_normalized_env_go_into_the_models_and_are_not_done_
 
 def test_the_actions_of_a_normalized_env_are_rescaled_to_the_bounds_of_any_environment(file):
     with pytest.warns(UserWarning, match=r"clone\(env_spec=env\)"):
-        policy = load_rllab(file(dumps({"policy": gaussian(SMALL_PARAMS), "env": normalized_env()})))["policy"]
+        policy = load_rllab(
+            file(dumps({"policy": gaussian(SMALL_PARAMS), "env": normalized_env()}))
+        )["policy"]
     policy, envs = pickle.loads(pickle.dumps(policy)), gym.vector.SyncVectorEnv([Recording] * 2)
     assert_close(policy.clone(env_spec=Recording()).act(X[0], deterministic=True), RESCALED)
     rewards = [
@@ -268,28 +326,38 @@ def test_the_actions_of_a_normalized_env_are_rescaled_to_the_bounds_of_any_envir
         rl.Collector(Recording(), policy).collect(1, deterministic=True)["rewards"][0, 0],
     ]
     assert_close(np.array(rewards), np.full(5, RESCALED.sum()))
-    assert_close(rl.evaluate(Recording((-1, -1), (1, 1)), policy, 1)[0], by_hand(X[0], SMALL_PARAMS).sum())
+    assert_close(
+        rl.evaluate(Recording((-1, -1), (1, 1)), policy, 1)[0], by_hand(X[0], SMALL_PARAMS).sum()
+    )
     with pytest.raises(NetspecError, match="needs a finite Box"):
         rl.evaluate(Recording(high=(np.inf, 10)), policy, 1)
 
 
 def test_garage_showed_its_policy_the_true_bounds(file):
     stored = gaussian(SMALL_PARAMS)
-    bounds = Object("garage.spaces.box.Box", {"low": np.array([2.0, -30]), "high": np.array([10.0, 10])})
+    bounds = Object(
+        "garage.spaces.box.Box", {"low": np.array([2.0, -30]), "high": np.array([10.0, 10])}
+    )
     stored.state["__args"] = (
         "policy",
         quick("garage.envs.env_spec.EnvSpec", box(3), bounds),
         *stored.state["__args"][2:],
     )
     assert_close(
-        load_rllab(file(dumps({"policy": stored, "env": normalized_env()})))["policy"].act(X[0], True), RESCALED
+        load_rllab(file(dumps({"policy": stored, "env": normalized_env()})))["policy"].act(
+            X[0], True
+        ),
+        RESCALED,
     )
 
 
 def test_the_command_takes_the_bounds_from_an_environment(file, capsys, tmp_path, monkeypatch):
     spec = gym.envs.registration.EnvSpec("Recording-v0", Recording, disable_env_checker=True)
     monkeypatch.setitem(gym.registry, spec.id, spec)
-    path, output = str(file(dumps({"policy": gaussian(SMALL_PARAMS), "env": normalized_env()}))), str(tmp_path / "new")
+    path, output = (
+        str(file(dumps({"policy": gaussian(SMALL_PARAMS), "env": normalized_env()}))),
+        str(tmp_path / "new"),
+    )
     assert main(["import", path, "-o", output]) == 0
     assert "import it with --env" in capsys.readouterr().err
     assert main(["run", output, "--env", spec.id, "--deterministic", "--episodes", "1"]) == 0
@@ -351,10 +419,13 @@ def test_a_damaged_model_leaves_the_parts_that_it_shares_whole(file):
 @pytest.mark.parametrize("writer", [pickle, joblib])
 def test_arrays_in_every_order_of_axes_and_bytes(tmp_path, writer, protocol):
     cubes = [
-        np.arange(24).reshape(2, 3, 4).astype(dtype) for dtype in ("<f8", ">f4", ">i2", ">c8", ">U2", "S2", "?", "O")
+        np.arange(24).reshape(2, 3, 4).astype(dtype)
+        for dtype in ("<f8", ">f4", ">i2", ">c8", ">U2", "S2", "?", "O")
     ]
     turned = [cube.transpose(axes) for cube in cubes for axes in itertools.permutations(range(3))]
-    arrays = [view for x in turned for view in (x, x[::-1], x[:, ::2], x[:, :1], x[:0], x[1, 1, 1, ...])]
+    arrays = [
+        view for x in turned for view in (x, x[::-1], x[:, ::2], x[:, :1], x[:0], x[1, 1, 1, ...])
+    ]
     with open(tmp_path / "arrays", "wb") as out:
         writer.dump(arrays, out, protocol=protocol)
     assert [(x.shape, x.dtype, x.tolist()) for x in read_snapshot(tmp_path / "arrays")] == [
@@ -371,8 +442,15 @@ def test_an_unknown_form_of_array_or_bytes_is_a_stand_in(file):
             return self.call
 
     frombuffer, start = np.ones(1).__reduce_ex__(5)[0], (bytes(range(4)), np.dtype("u1"), (2, 2))
-    odd = [Reduced(frombuffer, (*start, *rest)) for rest in [("A",), ("C", (1, 0)), ("K", (1, 0), "more")]]
-    odd += [Reduced(codecs.encode, ("é", "utf-8")), np.ma.array([1, 2], mask=[0, 1]), np.zeros(2, "M8[s]")]
+    odd = [
+        Reduced(frombuffer, (*start, *rest))
+        for rest in [("A",), ("C", (1, 0)), ("K", (1, 0), "more")]
+    ]
+    odd += [
+        Reduced(codecs.encode, ("é", "utf-8")),
+        np.ma.array([1, 2], mask=[0, 1]),
+        np.zeros(2, "M8[s]"),
+    ]
     assert [type(x) for x in read_snapshot(file(pickle.dumps(odd, 5)))] == [StandIn] * 6
     with pytest.raises(LoadError, match="damaged"):
         read_snapshot(file(pickle.dumps(Reduced(frombuffer, (*start, "K", (0, 0))))))
@@ -395,13 +473,18 @@ def arrays_in_arrays(depth):
     ("make", "cause"),
     [
         (
-            lambda: zlib.compress(b"\x80\x04\x8e" + (1 << 33).to_bytes(8, "little") + bytes(1 << 24)),
+            lambda: zlib.compress(
+                b"\x80\x04\x8e" + (1 << 33).to_bytes(8, "little") + bytes(1 << 24)
+            ),
             "limit of .* bytes",
         ),
         (lambda: bz2.compress(b"N." + bytes(1 << 25)), "limit of .* bytes"),
         (lambda: gzip.compress(b"]" * (1 << 25)), "limit of .* instructions"),
         (lambda: b"]" * 100_002 + b"a" * 100_001 + b".", "deeper than the limit"),
-        (lambda: b"})" + b"2\x86" * 5000 + b"Ns(" + b"]" * 100_001 + b"a" * 100_000 + b"t.", "deeper than the limit"),
+        (
+            lambda: b"})" + b"2\x86" * 5000 + b"Ns(" + b"]" * 100_001 + b"a" * 100_000 + b"t.",
+            "deeper than the limit",
+        ),
         (lambda: b")" + b"\x85" * 100_001 + b".", "deeper than the limit"),
         (lambda: pickle.dumps(arrays_in_arrays(102)), "deeper than the limit"),
     ],
@@ -418,8 +501,19 @@ def test_bombs_are_refused_in_little_memory(file, make, cause):
 
 
 def test_truncated_and_mutated_files_load_or_raise_a_load_error(file):
-    compressed, rng, loaded = (REFERENCE / "gaussian_gru_features.pkl").read_bytes(), np.random.default_rng(0), 0
-    env = quick("rllab.envs.normalized_env.NormalizedEnv", None, 1.0, True, _obs_mean=np.ones(3), _obs_var=np.ones(3))
+    compressed, rng, loaded = (
+        (REFERENCE / "gaussian_gru_features.pkl").read_bytes(),
+        np.random.default_rng(0),
+        0,
+    )
+    env = quick(
+        "rllab.envs.normalized_env.NormalizedEnv",
+        None,
+        1.0,
+        True,
+        _obs_mean=np.ones(3),
+        _obs_var=np.ones(3),
+    )
     sources = [
         compressed,
         zlib.decompress(compressed),
@@ -433,7 +527,9 @@ def test_truncated_and_mutated_files_load_or_raise_a_load_error(file):
     for _ in range(4000):
         data = bytearray(sources[rng.integers(len(sources))])
         for position in rng.integers(len(data), size=rng.integers(1, 3)):
-            data[position] = rng.choice([rng.integers(256), data[rng.integers(len(data))], data[position] ^ 1])
+            data[position] = rng.choice(
+                [rng.integers(256), data[rng.integers(len(data))], data[position] ^ 1]
+            )
         for read in (load_rllab, read_snapshot):
             try:
                 with warnings.catch_warnings():

@@ -18,23 +18,36 @@ ZIPS = {name: entry for name, entry in EXPECTED.items() if entry["file"].endswit
 
 def imported(entry, **options):
     """Any statistics lie beside the file."""
-    return load_quietly(PEERS / entry["file"], assume_stock="imitation" in entry["repo"], **options)["policy"]
+    return load_quietly(
+        PEERS / entry["file"], assume_stock="imitation" in entry["repo"], **options
+    )["policy"]
 
 
 @pytest.mark.parametrize("name", ZIPS)
 def test_a_published_policy_gives_its_recorded_outputs(name):
     policy, xs = imported(entry := ZIPS[name], action_mask=False), ZIPS[name]["observations"]
-    found, flat = {"actions": [policy.act(x, deterministic=True) for x in xs]}, policy.observation_space.flatten_n(xs)
+    found, flat = (
+        {"actions": [policy.act(x, deterministic=True) for x in xs]},
+        policy.observation_space.flatten_n(xs),
+    )
     if "q_values" in entry:
         found["q_values"] = policy.get_qvals(flat)
     else:
         info = policy.dist_info(flat[None] if entry["sequence"] else flat)
-        found |= {"probabilities": info.get("prob"), "mean": info.get("mean"), "std": np.exp(info.get("log_std", 0))}
+        found |= {
+            "probabilities": info.get("prob"),
+            "mean": info.get("mean"),
+            "std": np.exp(info.get("log_std", 0)),
+        }
     if "masks" in entry:
         masked, pairs = imported(entry, action_mask="legal"), zip(xs, entry["masks"], strict=True)
-        found["masked_actions"] = [masked.act({"observation": x, "legal": mask}, True) for x, mask in pairs]
+        found["masked_actions"] = [
+            masked.act({"observation": x, "legal": mask}, True) for x, mask in pairs
+        ]
     for key in found.keys() & entry.keys():
-        np.testing.assert_allclose(np.reshape(found[key], np.shape(entry[key])), entry[key], rtol=1e-5, atol=1e-4)
+        np.testing.assert_allclose(
+            np.reshape(found[key], np.shape(entry[key])), entry[key], rtol=1e-5, atol=1e-4
+        )
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -48,9 +61,17 @@ def test_a_published_policy_comes_near_its_recorded_return(name):
 
 @pytest.mark.parametrize("name", EXPECTED.keys() - ZIPS.keys())
 def test_the_docs_recipe_opens_an_rsl_rl_checkpoint(name):
-    entry, page, names = EXPECTED[name], (ROOT / "docs/from-sb3.md").read_text(), {"netspec": netspec, "np": np}
-    exec(re.search(r"^def from_rsl_rl.*?^    return .*?$", page, re.DOTALL | re.MULTILINE)[0], names)
+    entry, page, names = (
+        EXPECTED[name],
+        (ROOT / "docs/from-sb3.md").read_text(),
+        {"netspec": netspec, "np": np},
+    )
+    exec(
+        re.search(r"^def from_rsl_rl.*?^    return .*?$", page, re.DOTALL | re.MULTILINE)[0], names
+    )
     policy = names["from_rsl_rl"](PEERS / entry["file"], entry["activation"])
     actions, info = policy.get_actions(entry["observations"], deterministic=True)
     np.testing.assert_allclose(actions, entry["actions"], atol=1e-4)
-    np.testing.assert_allclose(np.exp(info["log_std"]), np.broadcast_to(entry["std"], actions.shape), atol=1e-4)
+    np.testing.assert_allclose(
+        np.exp(info["log_std"]), np.broadcast_to(entry["std"], actions.shape), atol=1e-4
+    )

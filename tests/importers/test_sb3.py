@@ -31,20 +31,32 @@ from tests.importers.sb3_files import (
 )
 
 SEVERAL, BITS = spaces.MultiDiscrete([3, 2, 4]), spaces.MultiBinary(3)
-PARTS = spaces.Dict([("z", spaces.Box(-9, 20, (2, 3))), ("input", spaces.Discrete(3)), ("b", BITS), ("m", SEVERAL)])
+PARTS = spaces.Dict(
+    [("z", spaces.Box(-9, 20, (2, 3))), ("input", spaces.Discrete(3)), ("b", BITS), ("m", SEVERAL)]
+)
 BOXES = spaces.Dict([("z", spaces.Box(10, 30, (2, 2))), ("a", VECTOR)])
 DEPTH = spaces.Box(0, 255, (40, 50, 1), np.uint8)
-CAMERA = spaces.Dict([("speed", spaces.Box(10, 30, (2,))), ("left", CHANNELS_LAST), ("depth", DEPTH)])
+CAMERA = spaces.Dict(
+    [("speed", spaces.Box(10, 30, (2,))), ("left", CHANNELS_LAST), ("depth", DEPTH)]
+)
 SMALL = {"net_arch": [8, 6]}
 CNN = {"policy": "CnnPolicy", "features_extractor_kwargs": {"features_dim": 8}}
 MULTI = {"policy": "MultiInputPolicy", "features_extractor_kwargs": {"cnn_output_dim": 8}}
 LSTM = {"policy": "MlpLstmPolicy", "lstm_hidden_size": 7}
-ACTIVATIONS = "Tanh ReLU ELU CELU GELU SiLU SELU Mish ReLU6 Sigmoid Softplus LeakyReLU Hardtanh Identity"
+ACTIVATIONS = (
+    "Tanh ReLU ELU CELU GELU SiLU SELU Mish ReLU6 Sigmoid Softplus LeakyReLU Hardtanh Identity"
+)
 
 CASES = {
     **{name: (name, VECTOR, CHOICE, {}) for name in ("PPO", "DQN", "QRDQN", "ARS", "MaskablePPO")},
-    **{f"{x} box": (x, VECTOR, TORQUES, {}) for x in ("PPO", "A2C", "TRPO", "SAC", "TQC", "TD3", "DDPG", "ARS")},
-    **{x: ("SAC", VECTOR, TORQUES, SMALL | {"activation_fn": getattr(nn, x)}) for x in ACTIVATIONS.split()},
+    **{
+        f"{x} box": (x, VECTOR, TORQUES, {})
+        for x in ("PPO", "A2C", "TRPO", "SAC", "TQC", "TD3", "DDPG", "ARS")
+    },
+    **{
+        x: ("SAC", VECTOR, TORQUES, SMALL | {"activation_fn": getattr(nn, x)})
+        for x in ACTIVATIONS.split()
+    },
     "several choices": ("A2C", SEVERAL, SEVERAL, {}),
     "bits": ("PPO", spaces.MultiBinary([2, 3]), BITS, {}),
     "maskable bits": ("MaskablePPO", spaces.Discrete(5), BITS, {}),
@@ -52,8 +64,18 @@ CASES = {
     "integer actions": ("PPO", VECTOR, spaces.Box(-5, 5, (2,), np.int32), {}),
     "no hidden layer": ("PPO", VECTOR, TORQUES, {"net_arch": []}),
     "no hidden layer, SAC": ("SAC", spaces.Box(-1, 1, (2, 3)), TORQUES, {"net_arch": []}),
-    "pi and vf": ("PPO", VECTOR, CHOICE, {"net_arch": {"pi": [3] * 7, "vf": [9]}, "activation_fn": nn.LeakyReLU}),
-    "pi and qf": ("TQC", VECTOR, TORQUES, {"net_arch": {"pi": [4], "qf": [5, 6]}, "n_critics": 3, "n_quantiles": 4}),
+    "pi and vf": (
+        "PPO",
+        VECTOR,
+        CHOICE,
+        {"net_arch": {"pi": [3] * 7, "vf": [9]}, "activation_fn": nn.LeakyReLU},
+    ),
+    "pi and qf": (
+        "TQC",
+        VECTOR,
+        TORQUES,
+        {"net_arch": {"pi": [4], "qf": [5, 6]}, "n_critics": 3, "n_quantiles": 4},
+    ),
     "gSDE": ("PPO", VECTOR, TORQUES, {"use_sde": True}),
     "gSDE squashed": (
         "A2C",
@@ -61,17 +83,37 @@ CASES = {
         TORQUES,
         {"use_sde": True, "squash_output": True, "use_expln": True, "full_std": False},
     ),
-    "gSDE on the observation": ("PPO", spaces.Box(-1, 1, (2, 3)), TORQUES, {"use_sde": True, "net_arch": []}),
+    "gSDE on the observation": (
+        "PPO",
+        spaces.Box(-1, 1, (2, 3)),
+        TORQUES,
+        {"use_sde": True, "net_arch": []},
+    ),
     "gSDE, SAC": ("SAC", VECTOR, TORQUES, SMALL | {"use_sde": True, "clip_mean": np.float32(0.3)}),
     "gSDE unclipped": ("TQC", VECTOR, TORQUES, SMALL | {"use_sde": True, "clip_mean": 0.0}),
     "linear": ("ARS", VECTOR, TORQUES, {"policy": "LinearPolicy"}),
-    "linear squashed": ("ARS", VECTOR, TORQUES, {"policy": "LinearPolicy", "squash_output": True, "with_bias": True}),
+    "linear squashed": (
+        "ARS",
+        VECTOR,
+        TORQUES,
+        {"policy": "LinearPolicy", "squash_output": True, "with_bias": True},
+    ),
     "ARS unsquashed": ("ARS", VECTOR, TORQUES, {"squash_output": False, "with_bias": False}),
     "channels last": ("PPO", CHANNELS_LAST, CHOICE, CNN),
     "channels first": ("QRDQN", CHANNELS_FIRST, CHOICE, CNN | {"n_quantiles": 3}),
     "two CNNs": ("A2C", CHANNELS_LAST, TORQUES, CNN | {"share_features_extractor": False}),
-    "a shared CNN": ("TD3", CHANNELS_LAST, TORQUES, CNN | SMALL | {"share_features_extractor": True}),
-    "unscaled pixels": ("DQN", spaces.Box(0, 1, (1, 40, 40)), CHOICE, CNN | {"normalize_images": False}),
+    "a shared CNN": (
+        "TD3",
+        CHANNELS_LAST,
+        TORQUES,
+        CNN | SMALL | {"share_features_extractor": True},
+    ),
+    "unscaled pixels": (
+        "DQN",
+        spaces.Box(0, 1, (1, 40, 40)),
+        CHOICE,
+        CNN | {"normalize_images": False},
+    ),
     "an MLP on pixels": ("PPO", spaces.Box(0, 255, (4, 5, 3), np.uint8), CHOICE, {}),
     "a CNN by its class": (
         "DQN",
@@ -83,7 +125,12 @@ CASES = {
     "one part": ("DQN", spaces.Dict({"input": CHANNELS_LAST}), CHOICE, MULTI),
     "cameras": ("SAC", CAMERA, TORQUES, MULTI | SMALL),
     "LSTM": ("RecurrentPPO", VECTOR, CHOICE, LSTM | {"n_lstm_layers": 2}),
-    "shared LSTM": ("RecurrentPPO", VECTOR, TORQUES, LSTM | {"shared_lstm": True, "enable_critic_lstm": False}),
+    "shared LSTM": (
+        "RecurrentPPO",
+        VECTOR,
+        TORQUES,
+        LSTM | {"shared_lstm": True, "enable_critic_lstm": False},
+    ),
     "no critic LSTM": (
         "RecurrentPPO",
         VECTOR,
@@ -91,7 +138,12 @@ CASES = {
         LSTM | {"enable_critic_lstm": False, "lstm_kwargs": {"bias": False}},
     ),
     "LSTM, gSDE": ("RecurrentPPO", VECTOR, TORQUES, LSTM | {"use_sde": True}),
-    "LSTM on cameras": ("RecurrentPPO", CAMERA, CHOICE, MULTI | LSTM | {"policy": "MultiInputLstmPolicy"}),
+    "LSTM on cameras": (
+        "RecurrentPPO",
+        CAMERA,
+        CHOICE,
+        MULTI | LSTM | {"policy": "MultiInputLstmPolicy"},
+    ),
 }
 
 
@@ -102,7 +154,9 @@ def stacked(observations):
 
 
 def close(found, expected):
-    np.testing.assert_allclose(found, np.asarray(expected).reshape(np.shape(found)), rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(
+        found, np.asarray(expected).reshape(np.shape(found)), rtol=1e-4, atol=1e-4
+    )
 
 
 @torch.no_grad()
@@ -136,7 +190,9 @@ def check_actor_critic(theirs, models, tensors, flat):
     policy, value = models["policy"], models["value"]
     if policy.recurrent:
         zeros = (torch.zeros(theirs.lstm_hidden_state_shape),) * 2
-        actions, values, likelihoods, _ = theirs(tensors, RNNStates(zeros, zeros), torch.zeros(len(flat)))
+        actions, values, likelihoods, _ = theirs(
+            tensors, RNNStates(zeros, zeros), torch.zeros(len(flat))
+        )
         info = {key: x[0] for key, x in policy.dist_info(flat[None]).items()}
     else:
         (actions, values, likelihoods), info = theirs(tensors), policy.dist_info(flat)
@@ -159,7 +215,12 @@ def check_off_policy(theirs, models, tensors, flat):
         values = getattr(theirs, f"critic{suffix}")(tensors, actions)
         for i, expected in enumerate(values if isinstance(values, tuple) else values.unbind(1)):
             critic = models[f"qf{i}{suffix}"]
-            close((critic.get_quantiles if critic.num_quantiles else critic.get_qval)(flat, actions.numpy()), expected)
+            close(
+                (critic.get_quantiles if critic.num_quantiles else critic.get_qval)(
+                    flat, actions.numpy()
+                ),
+                expected,
+            )
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -174,7 +235,9 @@ def test_an_import_computes_what_sb3_does_and_so_does_its_saved_file(case, tmp_p
     check(model, {key: netspec.load(tmp_path / key) for key in models}, samples(observed))
 
 
-@pytest.mark.parametrize("case", ["PPO", "QRDQN", "SAC box", "gSDE, SAC", "channels last", "parts", "LSTM", "linear"])
+@pytest.mark.parametrize(
+    "case", ["PPO", "QRDQN", "SAC box", "gSDE, SAC", "channels last", "parts", "LSTM", "linear"]
+)
 def test_an_import_compiles_and_exports(case, tmp_path):
     import onnxruntime
 
@@ -188,7 +251,13 @@ def test_an_import_compiles_and_exports(case, tmp_path):
     space, feeds = policy.observation_space, {}
     stored = space.unflatten(space.flatten(observation))
     for x in session.get_inputs():
-        value = np.zeros(x.shape[1:]) if x.name == "state" else stored if x.name == "observations" else stored[x.name]
+        value = (
+            np.zeros(x.shape[1:])
+            if x.name == "state"
+            else stored
+            if x.name == "observations"
+            else stored[x.name]
+        )
         feeds[x.name] = np.array([value], np.float32 if "float" in x.type else np.int64)
     close(session.run(["action"], feeds)[0], model.predict(observation, deterministic=True)[0])
     check(model, models | {"policy": policy.compile()}, samples(observed))
@@ -198,7 +267,11 @@ def test_an_import_compiles_and_exports(case, tmp_path):
 def test_an_import_trains_further(case, tmp_path):
     algorithm, observed, acted, options = CASES[case]
     models = load_quietly(saved(make(algorithm, observed, acted, **options), tmp_path))
-    policy, xs, actions = models["policy"], np.stack(samples(observed)), np.full((6, 3), 0.5, np.float32)
+    policy, xs, actions = (
+        models["policy"],
+        np.stack(samples(observed)),
+        np.full((6, 3), 0.5, np.float32),
+    )
 
     def loss(params, batch):
         info = policy.dist_info_sym(batch["xs"], params=params)
@@ -218,10 +291,28 @@ NORMALIZED = {
     "no clip": ("SAC", VECTOR, TORQUES, SMALL, {"clip_obs": np.inf}),
     "rewards only": ("DQN", VECTOR, CHOICE, {}, {"norm_obs": False}),
     "every part": ("TQC", BOXES, TORQUES, MULTI | SMALL, {"clip_obs": 1.2}),
-    "some parts": ("PPO", PARTS, TORQUES, MULTI, {"norm_obs_keys": ["z"], "clip_obs": 0.5, "epsilon": 0.5}),
+    "some parts": (
+        "PPO",
+        PARTS,
+        TORQUES,
+        MULTI,
+        {"norm_obs_keys": ["z"], "clip_obs": 0.5, "epsilon": 0.5},
+    ),
     "all but the cameras": ("DQN", CAMERA, CHOICE, MULTI, {"norm_obs_keys": ["speed"]}),
-    "a clip for each entry": ("PPO", VECTOR, TORQUES, {}, {"clip_obs": np.array([0.1, 1, np.inf, 0.5, 0])}),
-    "a clip for each column": ("SAC", spaces.Box(10, 30, (3, 2)), TORQUES, SMALL, {"clip_obs": np.float32([0.3, 1])}),
+    "a clip for each entry": (
+        "PPO",
+        VECTOR,
+        TORQUES,
+        {},
+        {"clip_obs": np.array([0.1, 1, np.inf, 0.5, 0])},
+    ),
+    "a clip for each column": (
+        "SAC",
+        spaces.Box(10, 30, (3, 2)),
+        TORQUES,
+        SMALL,
+        {"clip_obs": np.float32([0.3, 1])},
+    ),
     "an image": ("PPO", CHANNELS_FIRST, CHOICE, CNN | {"normalize_images": False}, {}),
     "a recurrent critic": ("RecurrentPPO", VECTOR, CHOICE, LSTM, {}),
 }
@@ -247,30 +338,49 @@ def test_an_imported_normalizer_goes_on_as_vecnormalize_would(tmp_path):
     policy.update_normalizer(more := 2 + np.stack(samples(VECTOR)))
     env.obs_rms.update(more)
     values = policy.get_param_dict()
-    close([values["normalizer/mean"], values["normalizer/std"] ** 2], [env.obs_rms.mean, env.obs_rms.var])
+    close(
+        [values["normalizer/mean"], values["normalizer/std"] ** 2],
+        [env.obs_rms.mean, env.obs_rms.var],
+    )
 
 
 @pytest.mark.parametrize(
     ("observed", "acted", "options"),
-    [(VECTOR, CHOICE, {}), (spaces.Discrete(4), SEVERAL, {}), (PARTS, BITS, MULTI), (CHANNELS_LAST, CHOICE, CNN)],
+    [
+        (VECTOR, CHOICE, {}),
+        (spaces.Discrete(4), SEVERAL, {}),
+        (PARTS, BITS, MULTI),
+        (CHANNELS_LAST, CHOICE, CNN),
+    ],
 )
 @torch.no_grad()
 def test_a_mask_is_a_part_of_the_observation(observed, acted, options, tmp_path):
     model, rng = make("MaskablePPO", observed, acted, **options), np.random.default_rng(0)
     models = netspec.load_sb3(saved(model, tmp_path))
-    policy, counts = models["policy"], [4] if acted is CHOICE else [2] * 3 if acted is BITS else [3, 2, 4]
+    policy, counts = (
+        models["policy"],
+        [4] if acted is CHOICE else [2] * 3 if acted is BITS else [3, 2, 4],
+    )
     for observation in samples(observed):
         mask = np.concatenate([rng.permutation(n) < rng.integers(1, n + 1) for n in counts])
-        ours = {"action_mask": mask} | (observation if observed is PARTS else {"observation": observation})
+        ours = {"action_mask": mask} | (
+            observation if observed is PARTS else {"observation": observation}
+        )
         tensors = model.policy.obs_to_tensor(observation)[0]
         action, info = policy.get_action(ours, deterministic=True)
         assert_equal(action, model.predict(observation, deterministic=True, action_masks=mask)[0])
         theirs = model.policy.get_distribution(tensors, mask)
         close(
             info["prob"],
-            torch.cat([x.probs for x in getattr(theirs, "distributions", None) or [theirs.distribution]], 1),
+            torch.cat(
+                [x.probs for x in getattr(theirs, "distributions", None) or [theirs.distribution]],
+                1,
+            ),
         )
-        close(models["value"].predict(policy.observation_space.flatten_n([ours])), model.policy.predict_values(tensors))
+        close(
+            models["value"].predict(policy.observation_space.flatten_n([ours])),
+            model.policy.predict_values(tensors),
+        )
 
 
 def test_an_image_policy_takes_both_orders_and_keeps_its_own_in_a_clone(tmp_path):
@@ -278,7 +388,11 @@ def test_an_image_policy_takes_both_orders_and_keeps_its_own_in_a_clone(tmp_path
     policy = netspec.load_sb3(saved(make("PPO", observed), tmp_path))["policy"]
     images = np.stack(samples(observed))
     expected = policy.get_actions(images.transpose(0, 3, 1, 2), True)
-    for copy in (policy, pickle.loads(pickle.dumps(policy)), policy.clone(env_spec=Spaces(observed, CHOICE))):
+    for copy in (
+        policy,
+        pickle.loads(pickle.dumps(policy)),
+        policy.clone(env_spec=Spaces(observed, CHOICE)),
+    ):
         assert_equal(copy.get_actions(list(images), True), expected)
     with pytest.raises(netspec.NetspecError, match=r"expected shape \(3, 4, 5\)"):
         policy.act(images[0].transpose(1, 0, 2))
@@ -318,9 +432,15 @@ def test_layers_that_were_shared_run_before_each_branch(tmp_path):
 
     def share(tensors):
         tensors = {key: x for key, x in tensors.items() if "mlp_extractor.value_net" not in key}
-        return renamed(("policy_net.0", "shared_net.0"), ("policy_net.2", "shared_net.2"), ("net.4", "net.0"))(tensors)
+        return renamed(
+            ("policy_net.0", "shared_net.0"), ("policy_net.2", "shared_net.2"), ("net.4", "net.0")
+        )(tensors)
 
-    check(model, netspec.load_sb3(rewrite(saved(model, tmp_path), share, version="1.6.2")), samples(VECTOR))
+    check(
+        model,
+        netspec.load_sb3(rewrite(saved(model, tmp_path), share, version="1.6.2")),
+        samples(VECTOR),
+    )
 
 
 def test_the_first_releases_names_and_formats_are_read(tmp_path):
@@ -328,13 +448,19 @@ def test_the_first_releases_names_and_formats_are_read(tmp_path):
     model = make("SAC", CHANNELS_FIRST, TORQUES, **CNN, **SMALL, share_features_extractor=True)
 
     def older(tensors):
-        tensors |= {key.removeprefix("actor."): x for key, x in tensors.items() if key.startswith("actor.features")}
+        tensors |= {
+            key.removeprefix("actor."): x
+            for key, x in tensors.items()
+            if key.startswith("actor.features")
+        }
         return renamed(("qf0", "q1_net"), ("qf1", "q2_net"))(tensors)
 
     def as_gym(data):
         for key in ("observation_space", "action_space"):
             content = pickle.dumps(getattr(model, key), protocol=0).replace(b"gymnasium.", b"gym.")
-            data[key][":serialized:"] = base64.b64encode(content.replace(b"_shape", b"shape")).decode()
+            data[key][":serialized:"] = base64.b64encode(
+                content.replace(b"_shape", b"shape")
+            ).decode()
         return data
 
     path = rewrite(saved(model, tmp_path), older, as_gym, "0.7.0", legacy=True)
@@ -353,19 +479,31 @@ def test_an_old_nature_cnn_ends_in_fewer_filters(tmp_path):
 @pytest.mark.parametrize("sizes", [[], [5]])
 def test_old_gsde_had_layers_of_its_own(sizes, tmp_path):
     model = make("PPO", VECTOR, TORQUES, use_sde=True, net_arch=[5])
-    model.policy.sde_features_extractor = own = nn.Sequential(*([nn.Linear(5, 5), nn.Tanh()] if sizes else []))
+    model.policy.sde_features_extractor = own = nn.Sequential(
+        *([nn.Linear(5, 5), nn.Tanh()] if sizes else [])
+    )
     model.policy_kwargs["sde_net_arch"] = sizes
-    policy, xs = load_quietly(rewrite(saved(model, tmp_path), version="1.2.0"))["policy"], np.stack(samples(VECTOR))
+    policy, xs = (
+        load_quietly(rewrite(saved(model, tmp_path), version="1.2.0"))["policy"],
+        np.stack(samples(VECTOR)),
+    )
     with torch.no_grad():
         variance = own(torch.from_numpy(xs)) ** 2 @ model.policy.log_std.exp() ** 2
     assert_close(np.exp(2 * policy.dist_info(xs)["log_std"]), variance.numpy() + 1e-6)
-    assert_close(np.stack([policy.act(x, True) for x in xs]), model.predict(xs, deterministic=True)[0])
+    assert_close(
+        np.stack([policy.act(x, True) for x in xs]), model.predict(xs, deterministic=True)[0]
+    )
 
 
 def test_a_mean_that_is_clipped_at_infinity_is_not(tmp_path):
     model = make("SAC", VECTOR, TORQUES, use_sde=True, clip_mean=np.inf)
-    policy, xs = load_quietly(saved(model, tmp_path).with_suffix(""))["policy"], np.stack(samples(VECTOR))
-    assert_close(np.stack([policy.act(x, True) for x in xs]), model.predict(xs, deterministic=True)[0])
+    policy, xs = (
+        load_quietly(saved(model, tmp_path).with_suffix(""))["policy"],
+        np.stack(samples(VECTOR)),
+    )
+    assert_close(
+        np.stack([policy.act(x, True) for x in xs]), model.predict(xs, deterministic=True)[0]
+    )
 
 
 def test_a_compiled_critic_sees_new_values_and_its_copy_is_plain(tmp_path):
@@ -382,7 +520,10 @@ def test_a_compiled_critic_sees_new_values_and_its_copy_is_plain(tmp_path):
 def test_importing_and_acting_need_only_numpy(tmp_path):
     env = normalized_env(VECTOR, TORQUES)
     env.save(tmp_path / "stats.pkl")
-    paths = [saved(make(name, env=env), tmp_path).rename(tmp_path / f"{name}.zip") for name in ("PPO", "SAC")]
+    paths = [
+        saved(make(name, env=env), tmp_path).rename(tmp_path / f"{name}.zip")
+        for name in ("PPO", "SAC")
+    ]
     code = """
         import sys
         absent = "torch tensorflow stable_baselines3 gymnasium cloudpickle yaml pydantic scipy rich threadpoolctl"

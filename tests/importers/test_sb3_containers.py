@@ -37,8 +37,12 @@ def unpacked_all_the_way(path):
 
 
 def zipped_with_its_folder(path):
-    members = {f"my model/{name}": content for name, content in members_of(path.read_bytes()).items()}
-    path.write_bytes(zipped({"my model/": b"", "__MACOSX/my model/._data": b"a resource fork"} | members))
+    members = {
+        f"my model/{name}": content for name, content in members_of(path.read_bytes()).items()
+    }
+    path.write_bytes(
+        zipped({"my model/": b"", "__MACOSX/my model/._data": b"a resource fork"} | members)
+    )
     return path
 
 
@@ -49,13 +53,21 @@ def zipped_twice(path):
 
 @pytest.mark.parametrize(
     "change",
-    [unpacked, unpacked_all_the_way, zipped_with_its_folder, lambda x: unpacked(zipped_with_its_folder(x))],
+    [
+        unpacked,
+        unpacked_all_the_way,
+        zipped_with_its_folder,
+        lambda x: unpacked(zipped_with_its_folder(x)),
+    ],
 )
 def test_a_zip_may_be_unpacked_or_zipped_again(change, tmp_path):
     model = make("PPO", VECTOR, TORQUES)
     path = change(saved(model, tmp_path))
     check(model, netspec.load_sb3(path), samples(VECTOR))
-    assert_close(netspec.read_state_dict(path)["action_net.bias"], model.policy.action_net.bias.detach().numpy())
+    assert_close(
+        netspec.read_state_dict(path)["action_net.bias"],
+        model.policy.action_net.bias.detach().numpy(),
+    )
 
 
 def test_a_zip_may_be_alone_in_another(tmp_path):
@@ -65,8 +77,13 @@ def test_a_zip_may_be_alone_in_another(tmp_path):
 
 def test_the_names_that_torch_compile_adds_are_dropped(tmp_path):
     model = make("SAC", VECTOR, TORQUES, net_arch=[4])
-    model.policy.actor.latent_pi = torch.compile(hidden := model.policy.actor.latent_pi, backend="eager")
-    path = rewrite(saved(model, tmp_path), lambda tensors: {f"_orig_mod.{key}": x for key, x in tensors.items()})
+    model.policy.actor.latent_pi = torch.compile(
+        hidden := model.policy.actor.latent_pi, backend="eager"
+    )
+    path = rewrite(
+        saved(model, tmp_path),
+        lambda tensors: {f"_orig_mod.{key}": x for key, x in tensors.items()},
+    )
     model.policy.actor.latent_pi = hidden
     assert "_orig_mod.actor.latent_pi._orig_mod.0.weight" in netspec.read_state_dict(path)
     check(model, netspec.load_sb3(path), samples(VECTOR))
@@ -75,7 +92,16 @@ def test_the_names_that_torch_compile_adds_are_dropped(tmp_path):
 @pytest.mark.parametrize(
     "case",
     [
-        *("PPO", "QRDQN", "ARS", "ARS box", "ARS unsquashed", "linear", "linear squashed", "LeakyReLU"),
+        *(
+            "PPO",
+            "QRDQN",
+            "ARS",
+            "ARS box",
+            "ARS unsquashed",
+            "linear",
+            "linear squashed",
+            "LeakyReLU",
+        ),
         *("gSDE squashed", "gSDE, SAC", "pi and qf", "unscaled pixels", "parts", "shared LSTM"),
     ],
 )
@@ -86,7 +112,9 @@ def test_a_policy_that_was_saved_alone_computes_what_sb3_does(case, tmp_path):
     check(model, load_quietly(tmp_path / "policy"), samples(observed))
 
 
-@pytest.mark.parametrize(("algorithm", "part"), [("SAC", "actor"), ("TD3", "actor"), ("DQN", "q_net")])
+@pytest.mark.parametrize(
+    ("algorithm", "part"), [("SAC", "actor"), ("TD3", "actor"), ("DQN", "q_net")]
+)
 def test_so_does_an_actor_or_a_q_network(algorithm, part, tmp_path):
     model = make(algorithm, **({"acted": TORQUES} if part == "actor" else {}), net_arch=[4])
     getattr(model.policy, part).save(tmp_path / "part.pt")
@@ -97,10 +125,17 @@ def test_so_does_an_actor_or_a_q_network(algorithm, part, tmp_path):
 def test_a_maskable_policy_that_was_saved_alone_observes_its_mask(tmp_path):
     make("MaskablePPO").policy.save(tmp_path / "policy")
     policy = netspec.load_sb3(tmp_path / "policy")["policy"]
-    assert [policy.act({"observation": np.ones(5), "action_mask": x}) for x in np.eye(4)] == [0, 1, 2, 3]
+    assert [policy.act({"observation": np.ones(5), "action_mask": x}) for x in np.eye(4)] == [
+        0,
+        1,
+        2,
+        3,
+    ]
 
 
-@pytest.mark.parametrize("name", ["ppo", "ppo_choices", "dqn_cnn", "sac", "tqc_simba", "td3", "crossq"])
+@pytest.mark.parametrize(
+    "name", ["ppo", "ppo_choices", "dqn_cnn", "sac", "tqc_simba", "td3", "crossq"]
+)
 def test_a_zip_of_sbx_gives_the_outputs_that_sbx_recorded(name, tmp_path):
     expected, models = dict(np.load(SBX / f"{name}.npz")), netspec.load_sb3(SBX / f"{name}.zip")
     netspec.save(models["policy"], tmp_path / "policy")
@@ -116,4 +151,9 @@ def test_a_zip_of_sbx_gives_the_outputs_that_sbx_recorded(name, tmp_path):
     elif key == "policy_target":
         close(critic.get_qvals(flat), values)
     else:
-        close((critic.get_quantiles if critic.num_quantiles else critic.get_qval)(flat, np.full((3, 3), 0.5)), values)
+        close(
+            (critic.get_quantiles if critic.num_quantiles else critic.get_qval)(
+                flat, np.full((3, 3), 0.5)
+            ),
+            values,
+        )

@@ -32,15 +32,30 @@ def assert_same(array, tensor):
 @FORMATS
 @pytest.mark.parametrize("dtype", DTYPES.split())
 def test_every_view_of_one_storage_is_read(dtype, legacy, tmp_path):
-    base = (9 * torch.randn(4, 6, generator=torch.Generator().manual_seed(0))).to(getattr(torch, dtype))
-    views = [base, base.T, base[1:, ::2], base[2, 3], base[:0], base[1].expand(3, 6), base.diagonal(), base.conj()]
+    base = (9 * torch.randn(4, 6, generator=torch.Generator().manual_seed(0))).to(
+        getattr(torch, dtype)
+    )
+    views = [
+        base,
+        base.T,
+        base[1:, ::2],
+        base[2, 3],
+        base[:0],
+        base[1].expand(3, 6),
+        base.diagonal(),
+        base.conj(),
+    ]
     arrays = through_a_file(views, legacy, tmp_path)
     for array, view in zip(arrays, views, strict=True):
         assert_same(array, view)
     assert not np.shares_memory(arrays[0], arrays[1])
 
 
-@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 5)), max_size=4), st.integers(0, 9), st.booleans())
+@given(
+    st.lists(st.tuples(st.integers(0, 3), st.integers(0, 5)), max_size=4),
+    st.integers(0, 9),
+    st.booleans(),
+)
 def test_any_strides_are_read(tmp_path_factory, axes, offset, legacy):
     view = torch.arange(60.0).as_strided([n for n, _ in axes], [step for _, step in axes], offset)
     assert_same(through_a_file(view, legacy, tmp_path_factory.getbasetemp()), view)
@@ -54,15 +69,31 @@ def test_a_training_checkpoint_is_nested_plain_data(legacy, tmp_path):
     optimizer.step()
     marked = torch.ones(2)
     marked.note = "an attribute"
-    others = {"size": torch.Size([2, 3]), "array": np.arange(3), "args": argparse.Namespace(rate=0.1), "iter": 7}
-    content = {"model": module.state_dict(keep_vars=True), "optimizer": optimizer.state_dict(), "marked": marked}
+    others = {
+        "size": torch.Size([2, 3]),
+        "array": np.arange(3),
+        "args": argparse.Namespace(rate=0.1),
+        "iter": 7,
+    }
+    content = {
+        "model": module.state_dict(keep_vars=True),
+        "optimizer": optimizer.state_dict(),
+        "marked": marked,
+    }
     found = through_a_file(content | others, legacy, tmp_path)
     assert list(found["model"]) == list(content["model"])
     for key, tensor in content["model"].items():
         assert_same(found["model"][key], tensor)
-    assert_same(found["optimizer"]["state"][0]["exp_avg"], optimizer.state_dict()["state"][0]["exp_avg"])
+    assert_same(
+        found["optimizer"]["state"][0]["exp_avg"], optimizer.state_dict()["state"][0]["exp_avg"]
+    )
     assert_same(found["marked"], marked)
-    assert (found["size"], found["array"].tolist(), found["args"].rate, found["iter"]) == ((2, 3), [0, 1, 2], 0.1, 7)
+    assert (found["size"], found["array"].tolist(), found["args"].rate, found["iter"]) == (
+        (2, 3),
+        [0, 1, 2],
+        0.1,
+        7,
+    )
 
 
 def test_newer_dtypes_and_the_other_byte_order_are_read(tmp_path):
@@ -81,7 +112,9 @@ def test_a_file_without_checksums_is_read_and_one_with_a_wrong_checksum_is_not(t
         assert_same(through_a_file(tensor, False, tmp_path), tensor)
     finally:
         torch.serialization.set_crc32_options(True)
-    (tmp_path / "x.pt").write_bytes(torch_bytes(tensor).replace(tensor.numpy().tobytes(), bytes(12)))
+    (tmp_path / "x.pt").write_bytes(
+        torch_bytes(tensor).replace(tensor.numpy().tobytes(), bytes(12))
+    )
     with pytest.raises(netspec.LoadError, match="damaged"):
         netspec.read_state_dict(tmp_path / "x.pt")
 

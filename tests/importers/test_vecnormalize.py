@@ -70,12 +70,24 @@ def another_env(observed=FAR):
     ("model", "statistics", "others"),
     [
         ("Env-v1_1/Env-v1.zip", "Env-v1_1/Env-v1/vecnormalize.pkl", "Env-v1_1/vec_normalize.pkl"),
-        ("Env-v1_1/best_model.zip", "Env-v1_1/Env-v1/vecnormalize.pkl", "Env-v1_1/old/vecnormalize.pkl"),
-        ("Env-v1_12/rl_model_50_steps.zip", "Env-v1_12/Env-v1/vecnormalize.pkl", "Env-v1_1/Env-v1/vecnormalize.pkl"),
+        (
+            "Env-v1_1/best_model.zip",
+            "Env-v1_1/Env-v1/vecnormalize.pkl",
+            "Env-v1_1/old/vecnormalize.pkl",
+        ),
+        (
+            "Env-v1_12/rl_model_50_steps.zip",
+            "Env-v1_12/Env-v1/vecnormalize.pkl",
+            "Env-v1_1/Env-v1/vecnormalize.pkl",
+        ),
         ("renamed/best_model.zip", "renamed/Env-v1/vecnormalize.pkl", "vecnormalize.pkl"),
         ("hub/ppo-Env.zip", "hub/vec_normalize.pkl", "hub/another_vecnormalize.pkl"),
         ("a[1].zip", "a[1]_vecnormalize.pkl", "a1_vecnormalize.pkl"),
-        ("run_2_500_steps.zip", "run_2_vecnormalize_500_steps.pkl", "run_2_vecnormalize_1500_steps.pkl"),
+        (
+            "run_2_500_steps.zip",
+            "run_2_vecnormalize_500_steps.pkl",
+            "run_2_vecnormalize_1500_steps.pkl",
+        ),
     ],
 )
 def test_the_file_beside_a_zip_is_used(algorithm, model, statistics, others, normalized, tmp_path):
@@ -89,14 +101,23 @@ def test_the_file_beside_a_zip_is_used(algorithm, model, statistics, others, nor
 def test_each_checkpoint_of_the_callback_gets_its_own_statistics(tmp_path):
     env = normalized_env(FAR, TORQUES)
     env.training = True
-    model = make("TD3", env=env, net_arch=[4]).learn(4, CheckpointCallback(2, tmp_path, save_vecnormalize=True))
+    model = make("TD3", env=env, net_arch=[4]).learn(
+        4, CheckpointCallback(2, tmp_path, save_vecnormalize=True)
+    )
     for steps in (2, 4):
         then = VecNormalize.load(tmp_path / f"rl_model_vecnormalize_{steps}_steps.pkl", env.venv)
-        check(model, netspec.load_sb3(tmp_path / f"rl_model_{steps}_steps"), samples(FAR), then.normalize_obs)
+        check(
+            model,
+            netspec.load_sb3(tmp_path / f"rl_model_{steps}_steps"),
+            samples(FAR),
+            then.normalize_obs,
+        )
 
 
 @pytest.mark.parametrize("algorithm", ["PPO", "TD3"])
-def test_a_zip_that_needs_a_file_is_refused_without_it_unless_the_wrapper_is_kept(algorithm, normalized, tmp_path):
+def test_a_zip_that_needs_a_file_is_refused_without_it_unless_the_wrapper_is_kept(
+    algorithm, normalized, tmp_path
+):
     model = normalized[1][algorithm]
     write(another_env(TORQUES), tmp_path / "vecnormalize.pkl")
     with pytest.raises(LoadError, match="trained under VecNormalize.*vecnormalize=False"):
@@ -106,7 +127,9 @@ def test_a_zip_that_needs_a_file_is_refused_without_it_unless_the_wrapper_is_kep
 
 
 def test_an_off_policy_zip_shows_the_wrapper_by_its_dtypes_too(tmp_path):
-    model = stepped(make("DQN", env=normalized_env(spaces.Box(-np.inf, np.inf, (3,), np.float64), CHOICE)))
+    model = stepped(
+        make("DQN", env=normalized_env(spaces.Box(-np.inf, np.inf, (3,), np.float64), CHOICE))
+    )
     with pytest.raises(LoadError, match="trained under VecNormalize"):
         netspec.load_sb3(saved(model, tmp_path))
 
@@ -132,7 +155,12 @@ def test_the_last_observation_tells_whose_a_shared_file_is(normalized, plain, tm
     env, models = normalized
     write(plain["TD3"], tmp_path / "plain.zip")
     write(env, tmp_path / "vec_normalize.pkl")
-    check(models["TD3"], netspec.load_sb3(saved(models["TD3"], tmp_path)), samples(FAR), env.normalize_obs)
+    check(
+        models["TD3"],
+        netspec.load_sb3(saved(models["TD3"], tmp_path)),
+        samples(FAR),
+        env.normalize_obs,
+    )
 
 
 def test_a_damaged_file_beside_a_zip_is_not_passed_over(normalized, tmp_path):
@@ -161,7 +189,12 @@ STACKS = {
     "vectors": (FAR, {}, {"clip_obs": 1.2}, None),
     "matrices": (spaces.Box(10, 30, (2, 3)), {}, {"clip_obs": np.array([0.5, 1, 2])}, None),
     "on the first axis": (spaces.Box(10, 30, (2, 3)), {}, {}, "first"),
-    "images": (spaces.Box(0, 255, (1, 36, 40), np.uint8), CNN | {"normalize_images": False}, {}, "first"),
+    "images": (
+        spaces.Box(0, 255, (1, 36, 40), np.uint8),
+        CNN | {"normalize_images": False},
+        {},
+        "first",
+    ),
     "parts": (PARTS, MULTI, {"norm_obs_keys": ["z", "off"]}, None),
 }
 
@@ -200,7 +233,10 @@ def test_an_image_that_was_transposed_before_it_is_taken_as_the_environment_give
     model = make("PPO", env=env, normalize_images=False, **CNN)
     policy, [image] = netspec.load_sb3(saved(model, tmp_path))["policy"], samples(CHANNELS_LAST, 1)
     expected, _ = model.predict(env.normalize_obs(image.transpose(2, 0, 1)), deterministic=True)
-    close([policy.act(x, deterministic=True) for x in (image, image.transpose(2, 0, 1))], [expected] * 2)
+    close(
+        [policy.act(x, deterministic=True) for x in (image, image.transpose(2, 0, 1))],
+        [expected] * 2,
+    )
 
 
 @pytest.mark.parametrize(
@@ -208,10 +244,15 @@ def test_an_image_that_was_transposed_before_it_is_taken_as_the_environment_give
     [
         (PIXELS, PIXELS),  # before 1.7, the space stayed that of an image, and so was transposed
         (spaces.Box(-9, 0, (4, 5, 3)), spaces.Box(-9, 0, (3, 4, 5))),
-        (spaces.Box(-9, 0, (3, 3, 3)), spaces.Box(-9, 0, (3, 3, 3))),  # only the last observation tells
+        (
+            spaces.Box(-9, 0, (3, 3, 3)),
+            spaces.Box(-9, 0, (3, 3, 3)),
+        ),  # only the last observation tells
     ],
 )
-def test_statistics_of_an_image_that_was_transposed_after_it_are_transposed_too(observed, seen, tmp_path):
+def test_statistics_of_an_image_that_was_transposed_after_it_are_transposed_too(
+    observed, seen, tmp_path
+):
     env, model = normalized_env(observed, TORQUES), make("PPO", seen, TORQUES)
     env.save(tmp_path / "stats.pkl")
     model._last_obs = env.normalize_obs(env.old_obs).transpose(0, 3, 1, 2)
@@ -224,19 +265,31 @@ def test_statistics_of_an_image_that_was_transposed_after_it_are_transposed_too(
 def test_the_first_her_joined_the_observation_and_the_goal_after_it(tmp_path):
     """Before 1.1, the zip had their joint Box, and the file had statistics of the Dict."""
     goals = spaces.Dict(achieved_goal=TORQUES, desired_goal=spaces.Box(1, 2, (3,)), observation=FAR)
-    env, model = normalized_env(goals, TORQUES), make("SAC", spaces.Box(-np.inf, np.inf, (8,)), TORQUES, net_arch=[4])
+    env, model = (
+        normalized_env(goals, TORQUES),
+        make("SAC", spaces.Box(-np.inf, np.inf, (8,)), TORQUES, net_arch=[4]),
+    )
     del env.norm_obs_keys
     write(env, tmp_path / "FetchReach-v1_1/FetchReach-v1/vecnormalize.pkl")
     env.norm_obs_keys = list(goals)
     her = {"goal_selection_strategy": 0, "model_class": "SAC"}
-    path = rewrite(write(model, tmp_path / "FetchReach-v1_1/FetchReach-v1.zip"), data=lambda x: x | her, version="1.0")
+    path = rewrite(
+        write(model, tmp_path / "FetchReach-v1_1/FetchReach-v1.zip"),
+        data=lambda x: x | her,
+        version="1.0",
+    )
     policy, bare = (netspec.load_sb3(path, statistics)["policy"] for statistics in (None, False))
     for observation in samples(goals):
         seen = env.normalize_obs(observation)
         joined = np.concatenate([seen["observation"], seen["desired_goal"]])
         expected, _ = model.predict(joined, deterministic=True)
-        close([policy.act(observation, True), bare.act(seen, True), bare.act(joined, True)], [expected] * 3)
-    path = netspec.rl.rollout(Spaces(goals, TORQUES), policy.clone(env_spec=Spaces(goals, TORQUES)), 2)
+        close(
+            [policy.act(observation, True), bare.act(seen, True), bare.act(joined, True)],
+            [expected] * 3,
+        )
+    path = netspec.rl.rollout(
+        Spaces(goals, TORQUES), policy.clone(env_spec=Spaces(goals, TORQUES)), 2
+    )
     assert path["observations"].shape == (2, 8)
 
 

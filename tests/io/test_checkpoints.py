@@ -59,7 +59,10 @@ def test_a_run_that_stops_and_resumes_in_a_new_process_ends_as_an_unbroken_one(t
             train(directory, int(stop))
     """
     unbroken = run_python(code, tmp_path / "a", 4, tmp_path / "b", 2).split()[:2]
-    assert (unbroken[0], run_python(code, tmp_path / "b", 4).split()) == ("False", ["True", unbroken[1]])
+    assert (unbroken[0], run_python(code, tmp_path / "b", 4).split()) == (
+        "False",
+        ["True", unbroken[1]],
+    )
 
 
 def torch_run():
@@ -68,10 +71,18 @@ def torch_run():
     theta = torch.tensor(policy.get_param_values(), requires_grad=True)
     critic = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2))
     adam = torch.optim.Adam([theta, *critic.parameters()], 0.1)
-    run = {"policy": policy, "theta": theta, "critic": critic, "adam": adam, "generator": torch.Generator()}
+    run = {
+        "policy": policy,
+        "theta": theta,
+        "critic": critic,
+        "adam": adam,
+        "generator": torch.Generator(),
+    }
 
     def step():
-        x = torch.randn(5, 3, generator=run["generator"]) + torch.tensor(policy.get_action(np.ones(3))[0][0])
+        x = torch.randn(5, 3, generator=run["generator"]) + torch.tensor(
+            policy.get_action(np.ones(3))[0][0]
+        )
         adam.zero_grad()
         (policy.dist_info_sym(x, params=theta)["mean"] - critic(x)).square().mean().backward()
         adam.step()
@@ -84,13 +95,19 @@ def torch_run():
 def jax_run():
     policy, adam = GaussianMLPPolicy(BOX, hidden_sizes=[3], seed=0), optax.adam(0.1)
     theta = jnp.asarray(policy.get_param_values())
-    run = {"policy": policy, "state": {"theta": theta, "moments": adam.init(theta)}, "key": jax.random.key(0)}
+    run = {
+        "policy": policy,
+        "state": {"theta": theta, "moments": adam.init(theta)},
+        "key": jax.random.key(0),
+    }
 
     def step():
         state = run["state"]
         run["key"], key = jax.random.split(run["key"])
         x = jax.random.normal(key, (5, 3)) + policy.get_action(np.ones(3))[0][0]
-        gradient = jax.grad(lambda theta: jnp.sum(policy.dist_info_sym(x, params=theta)["mean"] ** 2))(state["theta"])
+        gradient = jax.grad(
+            lambda theta: jnp.sum(policy.dist_info_sym(x, params=theta)["mean"] ** 2)
+        )(state["theta"])
         update, state["moments"] = adam.update(gradient, state["moments"])
         state["theta"] += update
         policy.set_param_values(state["theta"])
@@ -114,7 +131,11 @@ def test_so_does_a_run_in_pytorch_or_jax(start, tmp_path):
 
 def test_tensors_and_nests_of_arrays_are_made_anew_when_none_are_given(tmp_path):
     moments = optax.adam(0.1).init(jnp.ones(2, jnp.bfloat16))
-    stored = {"tensor": torch.ones(2, dtype=torch.bfloat16), "moments": moments, "weak": jnp.asarray(0.5)}
+    stored = {
+        "tensor": torch.ones(2, dtype=torch.bfloat16),
+        "moments": moments,
+        "weak": jnp.asarray(0.5),
+    }
     Checkpoints(tmp_path).save(1, stored, key=jax.random.key(3))
     restored = Checkpoints(tmp_path).restore().objects
     assert jax.random.bits(restored.pop("key")) == jax.random.bits(jax.random.key(3))
@@ -177,13 +198,20 @@ def test_lists_dicts_and_arrays_are_restored_in_place_and_the_mapping_gets_the_n
     scores, best, visits, _ = run.values()
     Checkpoints(tmp_path).restore_or_initialize(run)
     assert (scores, best, visits.tolist(), run["episodes"]) == ([1.5], {"return": 1.5}, [1, 1], 3)
-    assert (run["scores"] is scores, run["best"] is best, run["visits"] is visits) == (True, True, True)
+    assert (run["scores"] is scores, run["best"] is best, run["visits"] is visits) == (
+        True,
+        True,
+        True,
+    )
 
 
 def test_a_run_does_not_start_over_beside_checkpoints_that_it_cannot_read(tmp_path):
     path = Checkpoints(tmp_path).save(1, model=model())
     path.write_bytes(b"")
-    with pytest.raises(LoadError, match="every checkpoint here is damaged"), pytest.warns(UserWarning):
+    with (
+        pytest.raises(LoadError, match="every checkpoint here is damaged"),
+        pytest.warns(UserWarning),
+    ):
         Checkpoints(tmp_path).restore_or_initialize(model=model())
     container.write(path, {"format_version": FORMAT_VERSION + 1}, {})
     with pytest.raises(LoadError, match="upgrade netspec"):
@@ -193,7 +221,9 @@ def test_a_run_does_not_start_over_beside_checkpoints_that_it_cannot_read(tmp_pa
 def test_restoring_is_all_or_nothing(tmp_path):
     checkpoints, adam = Checkpoints(tmp_path), tf.keras.optimizers.Adam()
     adam.build(model().get_params())
-    checkpoints.save(1, first=model(1), second=model(2), adam=adam, custom=model(output_nonlinearity=lambda x: x))
+    checkpoints.save(
+        1, first=model(1), second=model(2), adam=adam, custom=model(output_nonlinearity=lambda x: x)
+    )
     first = model()
     for others, message in [
         ({"adam": tf.keras.optimizers.Adam()}, "call optimizer.build"),
@@ -207,7 +237,11 @@ def test_restoring_is_all_or_nothing(tmp_path):
         assert_equal(first.get_param_values(), model().get_param_values())
     with pytest.raises(LoadError, match="make one and pass it to restore"):
         checkpoints.restore()
-    assert not checkpoints.restore(custom=model(5, output_nonlinearity=lambda x: x))["custom"].get_param_values().any()
+    assert (
+        not checkpoints.restore(custom=model(5, output_nonlinearity=lambda x: x))["custom"]
+        .get_param_values()
+        .any()
+    )
     with pytest.raises(NetspecError, match="cannot checkpoint"):
         checkpoints.save(2, thing=object())
 
@@ -223,7 +257,9 @@ def test_waiting_for_another_writer(tmp_path):
 
 
 def observing(**parts):
-    return EnvSpec(Dict({key: Box(-1, 1, (size,)) for key, size in parts.items()}), BOX.action_space)
+    return EnvSpec(
+        Dict({key: Box(-1, 1, (size,)) for key, size in parts.items()}), BOX.action_space
+    )
 
 
 class Agent(Serializable):
@@ -234,14 +270,39 @@ class Agent(Serializable):
 @pytest.mark.parametrize(
     ("make", "stored", "given", "message"),
     [
-        (GaussianMLPPolicy, {"env_spec": observing(z=1, a=2)}, {"env_spec": observing(a=2, z=1)}, r"keys \['z', 'a'\]"),
-        (GaussianMLPPolicy, {"env_spec": observing(z=1, a=2)}, {"env_spec": observing(z=1, b=2)}, r"has \['z', 'b'\]"),
-        (GaussianMLPPolicy, {"env_spec": observing(type=1, seed=1)}, {"env_spec": observing(seed=1, type=1)}, "keys"),
+        (
+            GaussianMLPPolicy,
+            {"env_spec": observing(z=1, a=2)},
+            {"env_spec": observing(a=2, z=1)},
+            r"keys \['z', 'a'\]",
+        ),
+        (
+            GaussianMLPPolicy,
+            {"env_spec": observing(z=1, a=2)},
+            {"env_spec": observing(z=1, b=2)},
+            r"has \['z', 'b'\]",
+        ),
+        (
+            GaussianMLPPolicy,
+            {"env_spec": observing(type=1, seed=1)},
+            {"env_spec": observing(seed=1, type=1)},
+            "keys",
+        ),
         (Agent, {"heads": {"b": 1, "a": 1}}, {"heads": {"a": 1, "b": 1}}, "heads had the keys"),
-        (Agent, {}, {"hidden_nonlinearity": "relu"}, r"parts\[0\]\[1\].hidden_nonlinearity was 'tanh'"),
+        (
+            Agent,
+            {},
+            {"hidden_nonlinearity": "relu"},
+            r"parts\[0\]\[1\].hidden_nonlinearity was 'tanh'",
+        ),
         (functools.partial(rl.ReplayBuffer, BOX), {}, {"discount": 0.5}, "discount was 0.99"),
         (functools.partial(rl.ReplayBuffer, BOX), {}, {"n_step": 2}, "n_step was 1"),
-        (rl.ReplayBuffer, {"env_spec": observing(z=1, a=2)}, {"env_spec": observing(a=2, z=1)}, "keys"),
+        (
+            rl.ReplayBuffer,
+            {"env_spec": observing(z=1, a=2)},
+            {"env_spec": observing(a=2, z=1)},
+            "keys",
+        ),
         (functools.partial(rl.PrioritizedReplayBuffer, BOX), {}, {"alpha": 1}, "alpha was 0.6"),
         (tf.Variable, {"initial_value": [1.0]}, {"initial_value": 1.0}, "dtype and shape"),
     ],
@@ -303,7 +364,9 @@ def test_every_generator(tmp_path, kind):
     rng = np.random.Generator(getattr(np.random, kind)(0))
     rng.integers(9, dtype=np.uint32)
     Checkpoints(tmp_path).save(1, rng=rng)
-    assert_equal(Checkpoints(tmp_path).restore()["rng"].random(3, np.float32), rng.random(3, np.float32))
+    assert_equal(
+        Checkpoints(tmp_path).restore()["rng"].random(3, np.float32), rng.random(3, np.float32)
+    )
 
 
 @pytest.mark.parametrize(
@@ -330,7 +393,11 @@ def test_a_checkpoint_with_nan_warns_and_displaces_no_other(tmp_path):
     checkpoints, trained = Checkpoints(tmp_path, keep=1), model()
     good = checkpoints.save(1, model=trained).read_bytes()
     trained.get_params()[1].assign(np.full(32, np.nan))
-    for step, objects in [(1, {"model": trained}), (2, {"model": trained}), (3, {"model": tf.Variable(np.nan)})]:
+    for step, objects in [
+        (1, {"model": trained}),
+        (2, {"model": trained}),
+        (3, {"model": tf.Variable(np.nan)}),
+    ]:
         with pytest.warns(UserWarning, match=f"at step {step}, 'model' holds NaN"):
             checkpoints.save(step, objects)
     assert (checkpoints.steps, checkpoints._path(1).read_bytes()) == ([1, 2, 3], good)
@@ -344,11 +411,19 @@ def test_a_variable(tmp_path, make):
     given = make(np.float32(1))
     assert Checkpoints(tmp_path).restore(temperature=given)["temperature"] is given
     made = Checkpoints(tmp_path).restore()["temperature"]
-    assert (given.numpy(), made.numpy(), made.dtype, made.trainable) == (0.25, 0.25, tf.float32, False)
+    assert (given.numpy(), made.numpy(), made.dtype, made.trainable) == (
+        0.25,
+        0.25,
+        tf.float32,
+        False,
+    )
 
 
 def test_only_netspec_s_own_files_are_removed(tmp_path):
-    theirs = [tmp_path / "checkpoint-000000001.safetensors", tmp_path / ".netspec-my_notes" / "notes.txt"]
+    theirs = [
+        tmp_path / "checkpoint-000000001.safetensors",
+        tmp_path / ".netspec-my_notes" / "notes.txt",
+    ]
     stale = tmp_path / ".netspec-abcdefgh" / "checkpoint-000000001.safetensors"
     for path in (*theirs, stale):
         path.parent.mkdir(exist_ok=True)
@@ -356,7 +431,10 @@ def test_only_netspec_s_own_files_are_removed(tmp_path):
         os.utime(path.parent, (0, 0))
     for step in (2, 3):
         Checkpoints(tmp_path, keep=1).save(step, model=model())
-    assert (Checkpoints(tmp_path).steps, [path.exists() for path in (*theirs, stale)]) == ([1, 3], [True, True, False])
+    assert (Checkpoints(tmp_path).steps, [path.exists() for path in (*theirs, stale)]) == (
+        [1, 3],
+        [True, True, False],
+    )
 
 
 def test_a_tilde_is_the_home_directory(tmp_path, monkeypatch):
@@ -364,7 +442,10 @@ def test_a_tilde_is_the_home_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert Checkpoints("~/run").save(1, model=model()).parent == tmp_path / "home/run"
     netspec.save(model(), "~/model")
-    assert_equal(netspec.load(Path("~/model")).get_param_values(), netspec.load("home/model").get_param_values())
+    assert_equal(
+        netspec.load(Path("~/model")).get_param_values(),
+        netspec.load("home/model").get_param_values(),
+    )
     (tmp_path / "~/run").mkdir(parents=True)
     with pytest.warns(UserWarning, match="for the one in this directory, write './~/run'"):
         assert Checkpoints("~/run").steps == [1]

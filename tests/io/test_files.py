@@ -27,7 +27,10 @@ def test_equal_models_give_equal_bytes_of_strict_json(tmp_path):
     models = [
         randomize(
             GaussianGRUPolicy(
-                {"observation_space": netspec.spaces.Box(-np.inf, np.inf, 3), "action_space": BOX.action_space},
+                {
+                    "observation_space": netspec.spaces.Box(-np.inf, np.inf, 3),
+                    "action_space": BOX.action_space,
+                },
                 name="Infinity",
             )
         )
@@ -41,7 +44,10 @@ def test_equal_models_give_equal_bytes_of_strict_json(tmp_path):
     assert_equal(safetensors.numpy.load_file(tmp_path / "0"), models[0].get_param_dict())
     with safetensors.safe_open(tmp_path / "0", "np") as file:
         [(key, text)] = file.metadata().items()
-    assert (key, json.loads(text, parse_constant=pytest.fail)["spec"]) == ("netspec", models[0].to_spec())
+    assert (key, json.loads(text, parse_constant=pytest.fail)["spec"]) == (
+        "netspec",
+        models[0].to_spec(),
+    )
     assert netspec.load(tmp_path / "0").get_state() == {}
 
 
@@ -73,19 +79,33 @@ def test_every_truncation_and_byte_change_is_refused_or_harmless(saved):
 def test_other_files_are_refused_by_name(saved, monkeypatch):
     model, path = saved
     spec, tensors = model.to_spec(), model.get_param_dict()
-    header = json.dumps({"w": {"dtype": "F32", "shape": [10**11], "data_offsets": [0, 4 * 10**11]}}).encode()
+    header = json.dumps(
+        {"w": {"dtype": "F32", "shape": [10**11], "data_offsets": [0, 4 * 10**11]}}
+    ).encode()
     for write, message in [
         (lambda: path.write_bytes(pickle.dumps(model)), "a pickle"),
         (lambda: path.write_text(model.to_yaml()), "for a spec, use netspec.build"),
         (lambda: safetensors.numpy.save_file(tensors, path), "no `netspec` record"),
-        (lambda: path.write_bytes(len(header).to_bytes(8, "little") + header), "truncated or damaged"),
-        (lambda: path.write_bytes((2**31).to_bytes(8, "little") + header), "header claims 2,147,483,648 bytes"),
-        (lambda: container.write(path, {"format_version": 99, "spec": spec}, tensors), "version 99 is newer"),
+        (
+            lambda: path.write_bytes(len(header).to_bytes(8, "little") + header),
+            "truncated or damaged",
+        ),
+        (
+            lambda: path.write_bytes((2**31).to_bytes(8, "little") + header),
+            "header claims 2,147,483,648 bytes",
+        ),
+        (
+            lambda: container.write(path, {"format_version": 99, "spec": spec}, tensors),
+            "version 99 is newer",
+        ),
         (
             lambda: container.write(path, {"spec": spec | {"output_dim": 10**8}}, tensors),
             r"expected float32 of shape \(.*100000000",
         ),
-        (lambda: container.write(path, {"spec": spec | {"type": "os.system"}}, tensors), "unknown type"),
+        (
+            lambda: container.write(path, {"spec": spec | {"type": "os.system"}}, tensors),
+            "unknown type",
+        ),
         (lambda: container.write(path, {"spec": "/etc/passwd"}, tensors), "not a mapping"),
         (lambda: container.write(path, {"spec": spec}, {}), "is missing"),
         (path.unlink, "cannot read it"),
@@ -99,10 +119,14 @@ def test_what_cannot_be_saved_says_why_and_keeps_the_old_file(saved):
     model, path = saved
     before = path.read_bytes()
     with pytest.raises(
-        NetspecError, match=r"feature_network.*\[1\].nonlinearity: the function <lambda> .*@netspec.register"
+        NetspecError,
+        match=r"feature_network.*\[1\].nonlinearity: the function <lambda> .*@netspec.register",
     ):
         netspec.save(
-            GaussianMLPPolicy(BOX, feature_network=[{"type": "nonlinearity", "nonlinearity": lambda x: x}]), path
+            GaussianMLPPolicy(
+                BOX, feature_network=[{"type": "nonlinearity", "nonlinearity": lambda x: x}]
+            ),
+            path,
         )
     model.get_params()[1].assign([np.nan])
     with pytest.raises(NetspecError, match="'output/b' holds NaN"):
@@ -187,7 +211,10 @@ def test_50_million_parameters_need_under_three_times_their_size(tmp_path, write
     head = "import pickle, sys, netspec; path = sys.argv[1]\n"
     tail = "\nprint(model.predict([1] * 5000)[0], next(line for line in open('/proc/self/status') if 'VmHWM' in line).split()[1])"
     make = "model = netspec.MLP(5000, input_shape=5000, hidden_sizes=[5000])\n"
-    results = [run_python(head + code + tail, tmp_path / "big").split() for code in (make + write, f"model = {read}")]
+    results = [
+        run_python(head + code + tail, tmp_path / "big").split()
+        for code in (make + write, f"model = {read}")
+    ]
     (tmp_path / "big").unlink()
     assert results[0][0] == results[1][0]
     assert max(int(kilobytes) for _, kilobytes in results) * 1024 < 3 * 200e6
@@ -213,7 +240,11 @@ def iterator(cls, source):
 def generator(position):
     key = {"kind": "array", "tensor": "key#0"}
     inner = {"kind": "object", "class": "dict", "items": ["key", key, "pos", position]}
-    state = {"kind": "object", "class": "dict", "items": ["bit_generator", "MT19937", "state", inner]}
+    state = {
+        "kind": "object",
+        "class": "dict",
+        "items": ["bit_generator", "MT19937", "state", inner],
+    }
     return {"kind": "generator", "class": "Generator", "state": state}
 
 
@@ -226,7 +257,13 @@ def generator(position):
         },
         {"library": {"kind": "object", "class": "module", "attributes": {"ENOSPC": 0}}},
         {"x": iterator("count", iterator("repeat", sequence(1)))},
-        {"x": {"kind": "object", "class": "list", "column": {"of": "numbers", "tensor": "empty#1"}}},
+        {
+            "x": {
+                "kind": "object",
+                "class": "list",
+                "column": {"of": "numbers", "tensor": "empty#1"},
+            }
+        },
         {"x": sequence(1, id=0), "y": {"kind": "same", "as": 0}},
         {"x": {"kind": "description", "spec": {"type": "MLP", "output_dim": 1, "input_shape": 1}}},
         {"x": {"kind": "Fraction", "value": [1, 0]}},
@@ -238,9 +275,15 @@ def generator(position):
 def test_a_crafted_file_calls_nothing_changes_nothing_and_ends(attributes, tmp_path):
     tensors = {"key#0": np.ones(624, np.uint32), "empty#1": np.ones((10**9, 0))}
     record = {"spec": {"type": "Holder"}, "own_names": ["Holder"]}
-    container.write(tmp_path / "whole", record | {"models": {"": {"attributes": {"rng": generator(3)}}}}, tensors)
+    container.write(
+        tmp_path / "whole",
+        record | {"models": {"": {"attributes": {"rng": generator(3)}}}},
+        tensors,
+    )
     assert netspec.load(tmp_path / "whole").rng.bit_generator.state["state"]["pos"] == 3
-    container.write(tmp_path / "crafted", record | {"models": {"": {"attributes": attributes}}}, tensors)
+    container.write(
+        tmp_path / "crafted", record | {"models": {"": {"attributes": attributes}}}, tensors
+    )
     with pytest.raises(LoadError):
         netspec.load(tmp_path / "crafted")
     assert (CALLS, errno.ENOSPC) == ([], 28)

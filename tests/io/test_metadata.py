@@ -19,7 +19,11 @@ from netspec.specs import limits
 from tests.helpers import ROOT, assert_equal
 
 MODEL = netspec.MLP(input_shape=2, output_dim=1, hidden_sizes=[3], seed=0)
-DATA = {"step": 10**30, "a": [None, True, -0.1, float("inf"), {"é\ud800": "Infinity"}], "z": {"x": 1, "checksum": ""}}
+DATA = {
+    "step": 10**30,
+    "a": [None, True, -0.1, float("inf"), {"é\ud800": "Infinity"}],
+    "z": {"x": 1, "checksum": ""},
+}
 CYCLE = []
 CYCLE.append(CYCLE)
 
@@ -32,7 +36,11 @@ def path(tmp_path):
 
 def test_metadata_comes_back_and_is_under_the_checksum(path):
     with safe_open(path, "np") as file:
-        assert json.loads(file.metadata()["netspec"])["metadata"] == netspec.read_metadata(path) == DATA
+        assert (
+            json.loads(file.metadata()["netspec"])["metadata"]
+            == netspec.read_metadata(path)
+            == DATA
+        )
     path.write_bytes(path.read_bytes().replace(b"-0.1", b"-0.2"))
     for read in (netspec.load, netspec.read_metadata):
         with pytest.raises(LoadError, match="checksum"):
@@ -40,13 +48,27 @@ def test_metadata_comes_back_and_is_under_the_checksum(path):
 
 
 def test_numpy_scalars_and_tuples_become_plain(path):
-    netspec.save(MODEL, path, {"a": (np.float32(0.5), np.uint64(2**63), np.bool_(True), np.str_("x"), ())})
+    netspec.save(
+        MODEL, path, {"a": (np.float32(0.5), np.uint64(2**63), np.bool_(True), np.str_("x"), ())}
+    )
     assert repr(netspec.read_metadata(path)) == repr({"a": [0.5, 2**63, True, "x", []]})
 
 
 @pytest.mark.parametrize(
     "bad",
-    [np.nan, np.float32("nan"), {1: 2}, {3}, b"x", np.ones(2), np.datetime64(1, "ns"), 1j, Path("x"), CYCLE, MODEL],
+    [
+        np.nan,
+        np.float32("nan"),
+        {1: 2},
+        {3},
+        b"x",
+        np.ones(2),
+        np.datetime64(1, "ns"),
+        1j,
+        Path("x"),
+        CYCLE,
+        MODEL,
+    ],
     ids=lambda bad: type(bad).__name__,
 )
 def test_what_would_not_come_back_is_refused(path, bad):
@@ -59,7 +81,10 @@ def test_what_would_not_come_back_is_refused(path, bad):
 
 def test_metadata_is_a_mapping_of_bounded_size(path, monkeypatch):
     monkeypatch.setattr(limits, "HEADER_BYTES", 5000)
-    for bad, message in [([], "expected a mapping"), ({"a": "x" * 5000}, "metadata is above the limit")]:
+    for bad, message in [
+        ([], "expected a mapping"),
+        ({"a": "x" * 5000}, "metadata is above the limit"),
+    ]:
         with pytest.raises(NetspecError, match=message):
             netspec.save(MODEL, path, bad)
 
@@ -90,7 +115,10 @@ def test_a_file_object_holds_what_a_path_does(path, tmp_path):
     data, slow = path.read_bytes(), Trickle()
     netspec.save(MODEL, slow, DATA)
     assert slow.inner.getvalue() == data
-    with zipfile.ZipFile(tmp_path / "zip", "w", zipfile.ZIP_DEFLATED) as archive, archive.open("m", "w") as member:
+    with (
+        zipfile.ZipFile(tmp_path / "zip", "w", zipfile.ZIP_DEFLATED) as archive,
+        archive.open("m", "w") as member,
+    ):
         netspec.save(MODEL, member, DATA)
     with open(tmp_path / "after", "wb") as file:
         file.write(b"abc")
@@ -136,7 +164,11 @@ def test_a_long_stream_is_not_read_to_its_end(path, monkeypatch):
 def test_a_file_object_of_the_wrong_kind_is_refused(path):
     with open(path, "r+") as text, tempfile.NamedTemporaryFile("w+") as wrapped:
         for file in (text, wrapped, io.StringIO()):
-            for call in (netspec.load, netspec.read_metadata, lambda file: netspec.save(MODEL, file)):
+            for call in (
+                netspec.load,
+                netspec.read_metadata,
+                lambda file: netspec.save(MODEL, file),
+            ):
                 with pytest.raises(NetspecError, match="text mode"):
                     call(file)
     with open(path, "rb") as file, pytest.raises(NetspecError, match="not open for writing"):

@@ -13,12 +13,17 @@ def input_layer(*shape, name=None):
 
 
 def test_lstm_matches_keras():
-    network, x = randomize(Network(L.LSTMLayer(input_layer(3), 4, forget_bias=0, name="c"))), normal(2, 5, 3)
+    network, x = (
+        randomize(Network(L.LSTMLayer(input_layer(3), 4, forget_bias=0, name="c"))),
+        normal(2, 5, 3),
+    )
     p = {name[2:]: value for name, value in network.get_param_dict().items()}
     keras = tf.keras.layers.LSTM(4, return_sequences=True)
     keras.build(x.shape)
     keras.set_weights([p["W_x"], p["W_h"], p["b"]])
-    assert_close(network.predict(x), keras(x, initial_state=[tf.tile([p[k]], [2, 1]) for k in ("h0", "c0")]))
+    assert_close(
+        network.predict(x), keras(x, initial_state=[tf.tile([p[k]], [2, 1]) for k in ("h0", "c0")])
+    )
 
 
 def test_gru_matches_keras():
@@ -30,7 +35,9 @@ def test_gru_matches_keras():
     p = {name[2:]: value for name, value in network.get_param_dict().items()}
     keras = tf.keras.layers.GRU(4, return_sequences=True)
     keras.build(x.shape)
-    keras.set_weights([in_keras_order(w) for w in (p["W_x"], p["W_h"], np.stack([p["b"], 0 * p["b"]]))])
+    keras.set_weights(
+        [in_keras_order(w) for w in (p["W_x"], p["W_h"], np.stack([p["b"], 0 * p["b"]]))]
+    )
     assert_close(network.predict(x), keras(x, initial_state=[tf.tile([p["h0"]], [2, 1])]))
 
 
@@ -59,10 +66,13 @@ def test_a_layer_is_immutable_and_checked_when_made():
     with pytest.raises(AttributeError, match="cannot be changed"):
         x.name = "y"
     with pytest.raises(
-        SpecError, match=r"sum layer 's': expected equal shapes, found \(None, 3\) from 'x' and \(None, 2\)"
+        SpecError,
+        match=r"sum layer 's': expected equal shapes, found \(None, 3\) from 'x' and \(None, 2\)",
     ):
         L.ElemwiseSumLayer([x, L.DenseLayer(x, 2)], name="s")
-    with pytest.raises(SpecError, match=r"W has shape \(3, 2\), but its initial value has shape \(2, 3\)"):
+    with pytest.raises(
+        SpecError, match=r"W has shape \(3, 2\), but its initial value has shape \(2, 3\)"
+    ):
         L.DenseLayer(x, 2, W=np.ones((2, 3)))
     with pytest.raises(SpecError, match="starts with null"):
         L.InputLayer((3,))
@@ -74,7 +84,10 @@ def test_bad_inputs_are_named():
     for inputs, message in [
         ({"x": normal(2, 3)}, "no value was given for the input 'y'"),
         ({"x": normal(2, 3), "y": normal(3, 2)}, "same leading axes"),
-        ({"x": normal(2, 4), "y": normal(2, 2)}, r"'x' with rows of shape \(3,\), found shape \(2, 4\)"),
+        (
+            {"x": normal(2, 4), "y": normal(2, 2)},
+            r"'x' with rows of shape \(3,\), found shape \(2, 4\)",
+        ),
         ({"x": normal(2, 3), "yy": normal(2, 2)}, "did you mean 'y'"),
         (normal(2, 3), "pass a dict"),
     ]:
@@ -97,13 +110,17 @@ def test_bad_inputs_are_named():
     ],
 )
 def test_initializer_moments(spec, mean, std):
-    W = MLP(300, input_shape=200, hidden_sizes=[], output_W_init=spec, seed=0).get_param_dict()["output/W"]
+    W = MLP(300, input_shape=200, hidden_sizes=[], output_W_init=spec, seed=0).get_param_dict()[
+        "output/W"
+    ]
     assert W.mean() == pytest.approx(mean, abs=0.02 * std)
     assert W.std() == pytest.approx(std, rel=0.02)
 
 
 def test_each_gate_starts_orthogonal():
-    for W in np.split(GRUNetwork(1, input_shape=2, hidden_dim=5).get_param_dict()["gru/W_h"], 3, -1):
+    for W in np.split(
+        GRUNetwork(1, input_shape=2, hidden_dim=5).get_param_dict()["gru/W_h"], 3, -1
+    ):
         assert_close(W.T @ W, np.eye(5))
     wide = L.OrthogonalInitializer(2)((3, 7), np.random.default_rng(0))
     assert_close(wide @ wide.T, 4 * np.eye(3))
@@ -123,4 +140,6 @@ def test_a_user_s_layer_acts_from_yaml():
     policy = netspec.from_yaml(
         "{type: GaussianMLPPolicy, env_spec: Pendulum-v1, mean_network: [{type: gain, start: 2}, {type: slice, stop: 1}]}"
     )
-    assert_equal(netspec.from_yaml(policy.to_yaml()).act([0.25, 0, 0], deterministic=True), np.array([0.5]))
+    assert_equal(
+        netspec.from_yaml(policy.to_yaml()).act([0.25, 0, 0], deterministic=True), np.array([0.5])
+    )

@@ -30,7 +30,9 @@ def test_a_gradient_reaches_every_weight_and_no_statistic(framework):
         return ops.sum(regressor.predict_sym(NOISE, params))
 
     gradient = slopes(framework, total, regressor.get_param_values())[1]
-    for record, part in zip(regressor.param_layout(), regressor.flat_to_params(gradient), strict=True):
+    for record, part in zip(
+        regressor.param_layout(), regressor.flat_to_params(gradient), strict=True
+    ):
         is_statistic = record.name.endswith(("mean", "std", "variance", "count"))
         assert part.any() != is_statistic, record.name
 
@@ -103,7 +105,9 @@ def test_a_fit_refuses_such_inputs_and_targets_unless_they_have_no_weight():
 
 def test_a_normalizer_leaves_an_embedding_s_indices_alone():
     env_spec = EnvSpec(Discrete(4), Discrete(2))
-    policy = CategoricalMLPPolicy(env_spec, feature_network=[EMBEDDING], normalize_observations=True)
+    policy = CategoricalMLPPolicy(
+        env_spec, feature_network=[EMBEDDING], normalize_observations=True
+    )
     before = policy.dist_info(np.eye(4))
     policy.update_normalizer([0, 1, 1, 3])
     assert_equal(policy.dist_info(np.eye(4)), before)

@@ -36,7 +36,9 @@ def test_each_action_starts_at_its_own_and_stops_at_the_ceiling(kind, options):
 
 
 def test_a_recurrent_adaptive_std_depends_on_the_past():
-    policy = randomize(GaussianGRUPolicy(BOX, hidden_dim=4, adaptive_std=True, state_include_action=False))
+    policy = randomize(
+        GaussianGRUPolicy(BOX, hidden_dim=4, adaptive_std=True, state_include_action=False)
+    )
     assert (std(policy) != std(policy)).all()
 
 
@@ -46,7 +48,11 @@ def test_a_recurrent_adaptive_std_depends_on_the_past():
         (GaussianMLPPolicy, {"init_std": [1]}, "one for each of 2 actions"),
         (GaussianMLPPolicy, {"init_std": [1, 0]}, r"init_std\[1\]: expected a positive"),
         (GaussianMLPPolicy, {"min_std": 3, "max_std": 2}, "below the min_std"),
-        (GaussianMLPPolicy, {"init_std": [1, 0.01], "min_std": 0.1}, "init_std: 0.01 is below the min_std"),
+        (
+            GaussianMLPPolicy,
+            {"init_std": [1, 0.01], "min_std": 0.1},
+            "init_std: 0.01 is below the min_std",
+        ),
         (MLPPolicy, {"min_std": 2}, "never learn"),
         (GaussianLSTMPolicy, {"init_std": 1e-7, "adaptive_std": True}, "never learn"),
         (GaussianGRUPolicy, {"max_std": 0.5}, "below the init_std"),
@@ -72,7 +78,9 @@ def test_a_clone_takes_a_new_init_std_and_keeps_the_mean(kind, options, init_std
     policy = randomize(kind(BOX, **options))
     assert_equal(policy.clone(seed=1).get_param_values(), policy.get_param_values())
     twin = policy.clone(init_std=init_std)
-    assert_equal(twin.act(np.ones(3), deterministic=True), policy.act(np.ones(3), deterministic=True))
+    assert_equal(
+        twin.act(np.ones(3), deterministic=True), policy.act(np.ones(3), deterministic=True)
+    )
     assert_close(std(twin), np.broadcast_to(init_std, 2))
 
 

@@ -40,7 +40,9 @@ def masked(cls, actions, **options):
 def test_the_legal_choices_share_the_probability_and_the_network_never_sees_the_mask():
     options = {"normalize_observations": True, "heads": {"value": 1}}
     policy = masked(CategoricalMLPPolicy, MultiDiscrete([3, 2]), **options)
-    plain = randomize(CategoricalMLPPolicy(EnvSpec(BOX.observation_space, policy.action_space), **options))
+    plain = randomize(
+        CategoricalMLPPolicy(EnvSpec(BOX.observation_space, policy.action_space), **options)
+    )
     observations = [{"legal": [1, 0, 1, 0, 1], "x": x} for x in normal(500, 3)]
     policy.update_normalizer(observations)
     plain.update_normalizer(normal(500, 3))
@@ -51,7 +53,8 @@ def test_the_legal_choices_share_the_probability_and_the_network_never_sees_the_
     assert_equal(info["prob"][:, [1, 3, 4]], np.tile([0, 0, 1], (500, 1)))
     assert {tuple(x) for x in actions} == {(0, 1), (2, 1)}
     assert_close(
-        policy.head("value", policy.observation_space.flatten_n(observations)), plain.head("value", normal(500, 3))
+        policy.head("value", policy.observation_space.flatten_n(observations)),
+        plain.head("value", normal(500, 3)),
     )
 
 
@@ -59,7 +62,10 @@ def test_the_legal_choices_share_the_probability_and_the_network_never_sees_the_
 def test_a_bad_mask_raises_and_padding_is_finite(compiled):
     policy = masked(CategoricalGRUPolicy, MultiDiscrete([2, 2]))
     policy = policy.compile() if compiled else policy
-    for mask, message in (([1, 1, 0, 0], "leaves no legal choice"), ([1, 2, 1, 0], "only 0 and 1, found 2")):
+    for mask, message in (
+        ([1, 1, 0, 0], "leaves no legal choice"),
+        ([1, 2, 1, 0], "only 0 and 1, found 2"),
+    ):
         with pytest.raises(NetspecError, match=message):
             policy.act({"legal": mask, "x": X})
     assert policy.get_state() == {}
@@ -83,7 +89,9 @@ def test_a_trust_region_step_among_2000_actions():
     policy = masked(CategoricalMLPPolicy, Discrete(2000), hidden_sizes=[4])
     batch, (dist_info, loss) = random_batch(policy, 50), surrogate(policy)
     prob = batch["agent_infos"]["prob"]
-    assert_close(policy.distribution.entropy(batch["agent_infos"]), scipy.special.entr(prob).sum(1), 1e-4)
+    assert_close(
+        policy.distribution.entropy(batch["agent_infos"]), scipy.special.entr(prob).sum(1), 1e-4
+    )
     optimizer = ConjugateGradientOptimizer()
     optimizer.update_opt(loss, policy, (MeanKL(dist_info, policy.distribution), 0.01))
     assert optimizer.optimize(batch).accepted
@@ -101,7 +109,9 @@ def test_exploration_is_uniform_over_the_legal_choices(cls):
 
 
 def test_a_critic_takes_the_best_legal_choice():
-    critic = masked(DiscreteMLPQFunction, Discrete(4), dueling="mean", normalize_outputs=True, num_quantiles=2)
+    critic = masked(
+        DiscreteMLPQFunction, Discrete(4), dueling="mean", normalize_outputs=True, num_quantiles=2
+    )
     [values] = critic.get_qvals([{"legal": [1] * 4, "x": X}])
     observation = {"legal": np.int8(values < values.max()), "x": X}
     assert critic.act(observation) == np.argsort(values)[-2]
@@ -137,32 +147,46 @@ def test_collecting_past_a_full_board_and_a_text_that_is_not_read(tmp_path):
     paths = rl.collect(gym.vector.SyncVectorEnv([Filling] * 2), policy, 20)
     assert {tuple(sorted(path["actions"])) for path in paths} == {(0, 1, 2)}
     assert not paths[0]["last_observation"][:3].any()
-    rl.ReplayBuffer(policy.env_spec, 10).add(Filling().reset()[0], 0, 0.0, Filling().reset()[0], False)
+    rl.ReplayBuffer(policy.env_spec, 10).add(
+        Filling().reset()[0], 0, 0.0, Filling().reset()[0], False
+    )
     assert policy.act({"legal": [0, 1, 0], "x": 1}) == 1
 
 
 def test_the_one_image_that_is_read_keeps_its_shape():
     image, options = Box(0, 1, (3, 3, 2)), {"conv_filters": 2, "conv_filter_sizes": 2, "seed": 0}
     policy = CategoricalConvPolicy(
-        EnvSpec(Dict({"a": Discrete(2), "b": image}), Discrete(2)), observation_keys=["b"], **options
+        EnvSpec(Dict({"a": Discrete(2), "b": image}), Discrete(2)),
+        observation_keys=["b"],
+        **options,
     )
     plain = CategoricalConvPolicy(EnvSpec(image, Discrete(2)), **options)
-    assert_close(policy.get_action({"a": None, "b": image.sample(0)}), plain.get_action(image.sample(0)))
+    assert_close(
+        policy.get_action({"a": None, "b": image.sample(0)}), plain.get_action(image.sample(0))
+    )
 
 
 def test_observation_epsilon():
     policy = GaussianMLPPolicy(BOX, normalize_observations=True, observation_epsilon=0.5)
     policy.update_normalizer(rows := normal(9, 3))
-    assert_close(policy.get_output("normalizer", rows), (rows - rows.mean(0)) / np.sqrt(rows.var(0) + 0.5))
+    assert_close(
+        policy.get_output("normalizer", rows), (rows - rows.mean(0)) / np.sqrt(rows.var(0) + 0.5)
+    )
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "the part 'note', a Text, has no form as numbers; name the other parts in observation_keys"),
+        (
+            {},
+            "the part 'note', a Text, has no form as numbers; name the other parts in observation_keys",
+        ),
         ({"observation_keys": ["y"]}, "observation_keys: unknown key 'y'"),
         ({"observation_keys": ["x"], "action_mask": "legl"}, "action_mask: unknown key 'legl'"),
-        ({"observation_keys": ["legal"], "action_mask": "x"}, "has 4 entries, but Discrete.* has 3 choices"),
+        (
+            {"observation_keys": ["legal"], "action_mask": "x"},
+            "has 4 entries, but Discrete.* has 3 choices",
+        ),
         ({"observation_keys": ["legal"], "action_mask": "legal"}, "no part beside the mask"),
         ({"observation_keys": ["x"], "observation_epsilon": 1}, "unless normalize_observations"),
         ({"observation_keys": ["x"], "squash": True}, "squash: has no effect"),
@@ -174,12 +198,18 @@ def test_bad_options(options, message):
 
 
 def test_a_mask_with_the_action_s_keys_goes_by_key():
-    observed = Dict({"x": BOX.observation_space, "legal": Dict({"a": MultiBinary(2), "b": MultiBinary(3)})})
+    observed = Dict(
+        {"x": BOX.observation_space, "legal": Dict({"a": MultiBinary(2), "b": MultiBinary(3)})}
+    )
     policy = MLPPolicy(
-        EnvSpec(observed, Dict({"b": Discrete(3), "c": Box(0, 0, 1), "a": Discrete(2)})), action_mask="legal"
+        EnvSpec(observed, Dict({"b": Discrete(3), "c": Box(0, 0, 1), "a": Discrete(2)})),
+        action_mask="legal",
     )
     observation = {"x": X, "legal": {"a": [1, 0], "b": [0, 0, 1]}}
-    for action in (policy.act(observation), rl.EpsilonGreedy(1.0).get_action(0, observation, policy)):
+    for action in (
+        policy.act(observation),
+        rl.EpsilonGreedy(1.0).get_action(0, observation, policy),
+    ):
         assert action == {"a": 0, "b": 2, "c": 0}
 
 
@@ -191,8 +221,13 @@ def test_options_that_would_quietly_do_nothing():
 def test_a_set_s_mask_is_not_normalized():
     space = Dict({"set": Box(-1, 1, (3, 2)), "there": MultiBinary(3)})
     inputs = [{"type": "input", "name": name} for name in space.spaces]
-    trunk = [*inputs, {"type": "reduce", "name": "sum", "mode": "sum", "incoming": ["set", "there"]}]
-    policy = MLPPolicy(EnvSpec(space, Discrete(2)), feature_network=trunk, normalize_observations=True)
+    trunk = [
+        *inputs,
+        {"type": "reduce", "name": "sum", "mode": "sum", "incoming": ["set", "there"]},
+    ]
+    policy = MLPPolicy(
+        EnvSpec(space, Discrete(2)), feature_network=trunk, normalize_observations=True
+    )
     policy.update_normalizer([{"set": np.full((3, 2), x), "there": [1, 1, 1]} for x in (-2, 2)])
     flat = space.flatten_n([{"set": np.ones((3, 2)), "there": [1, 0, 1]}])
     assert_close(policy.get_output("feature_network/sum", flat), np.ones((1, 2)))

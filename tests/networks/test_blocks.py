@@ -15,7 +15,12 @@ def block(*layers, **options):
 
 def test_nested_blocks_equal_their_formula():
     inner = block(dense(3, name="d", nonlinearity="tanh"), name="in", repeat=2)
-    spec = graph([3], block(inner, {"type": "product", "incoming": ["in", "x"]}, name="b", repeat=2, residual=True))
+    spec = graph(
+        [3],
+        block(
+            inner, {"type": "product", "incoming": ["in", "x"]}, name="b", repeat=2, residual=True
+        ),
+    )
     network, x = randomize(netspec.build(spec | {"outputs": ["b", "x"]})), normal(5, 3)
     params, y = network.get_param_dict(), x
     for i in range(2):
@@ -31,14 +36,20 @@ def test_nested_blocks_equal_their_formula():
 
 def test_a_block_draws_what_its_layers_would_and_passes_on_its_tags():
     spec = graph([3], block(dense(3), repeat=2, tags={"trainable": False}))
-    network, flat = netspec.build(spec, seed=0), netspec.build(graph([3], dense(3), dense(3)), seed=0)
+    network, flat = (
+        netspec.build(spec, seed=0),
+        netspec.build(graph([3], dense(3), dense(3)), seed=0),
+    )
     assert_equal(network.get_param_values(), flat.get_param_values())
     assert network.get_param_values(trainable=True).size == 0
 
 
 def test_a_policy_takes_a_built_network_that_ends_in_a_block():
     network = randomize(netspec.build(graph([4], block(dense(2, nonlinearity="softmax")))))
-    policy, x = netspec.policies.CategoricalMLPPolicy("CartPole-v1", prob_network=network), normal(3, 4)
+    policy, x = (
+        netspec.policies.CategoricalMLPPolicy("CartPole-v1", prob_network=network),
+        normal(3, 4),
+    )
     assert_close(policy.dist_info(x)["prob"], network.predict(x))
 
 

@@ -12,7 +12,11 @@ from tests.helpers import assert_close, assert_equal, normal
 
 SMOOTH, POSITIVE = normal(3, 4), np.abs(normal(3, 4)) + 0.1
 KINKS = np.float32([[0, 0, 1, 1], [-1, 2, 2, 2], [-30, 30, 0.5, -0.5]])
-IMAGES, FLAT_IMAGES, FILTERS = normal(2, 5, 4, 2), np.round(normal(2, 5, 4, 2)), normal(3, 2, 2, 2, seed=1)
+IMAGES, FLAT_IMAGES, FILTERS = (
+    normal(2, 5, 4, 2),
+    np.round(normal(2, 5, 4, 2)),
+    normal(3, 2, 2, 2, seed=1),
+)
 OTHER = np.roll(KINKS, 1, -1).astype(np.float64)
 WINDOWS = [((1, 1), "VALID"), ((2, 3), "VALID"), ((2, 3), "SAME"), ((4, 1), "SAME")]
 
@@ -52,14 +56,23 @@ every_framework = pytest.mark.parametrize("framework", TENSORS)
 
 
 def test_the_table_is_complete():
-    assert set(ops.__all__) - {row[0] for row in TABLE} - set(DRAWS) == {"Array", "gumbel_softmax", "is_numpy", "shape"}
+    assert set(ops.__all__) - {row[0] for row in TABLE} - set(DRAWS) == {
+        "Array",
+        "gumbel_softmax",
+        "is_numpy",
+        "shape",
+    }
 
 
 @every_row
 @every_framework
 def test_values(framework, name, function, x):
     y = function(TENSORS[framework](x))
-    assert (isinstance(y, TYPES[framework]), np.asarray(y).dtype, ops.is_numpy(x, y)) == (True, np.float32, False)
+    assert (isinstance(y, TYPES[framework]), np.asarray(y).dtype, ops.is_numpy(x, y)) == (
+        True,
+        np.float32,
+        False,
+    )
     assert_close(y, function(x))
 
 
@@ -82,7 +95,11 @@ def test_a_faster_form_equals_the_formula_that_it_replaces(name):
         return getattr(Backend, name)(backend_of(x), x)
 
     assert_close(formula(KINKS), getattr(ops, name)(KINKS))
-    assert_close(slopes("torch", scalar(formula), KINKS), slopes("tensorflow", scalar(getattr(ops, name)), KINKS), 1e-4)
+    assert_close(
+        slopes("torch", scalar(formula), KINKS),
+        slopes("tensorflow", scalar(getattr(ops, name)), KINKS),
+        1e-4,
+    )
 
 
 @every_framework
@@ -95,10 +112,19 @@ def test_nan_passes_through_a_maximum(framework):
 @pytest.mark.parametrize("name", DRAWS)
 @pytest.mark.parametrize("framework", ["numpy", *TENSORS])
 def test_draws(framework, name):
-    like, draw = TENSORS.get(framework, np.asarray)(np.zeros((50, 40), np.float32)), getattr(ops, name)
-    first, again, other, *fresh = (np.asarray(draw(like, seed)) for seed in (3, np.int8(3), (3, 1), None, None))
+    like, draw = (
+        TENSORS.get(framework, np.asarray)(np.zeros((50, 40), np.float32)),
+        getattr(ops, name),
+    )
+    first, again, other, *fresh = (
+        np.asarray(draw(like, seed)) for seed in (3, np.int8(3), (3, 1), None, None)
+    )
     assert_equal(first, again)
-    assert (first.shape, (first == other).mean() < 0.01, np.equal(*fresh).mean() < 0.01) == ((50, 40), True, True)
+    assert (first.shape, (first == other).mean() < 0.01, np.equal(*fresh).mean() < 0.01) == (
+        (50, 40),
+        True,
+        True,
+    )
     assert scipy.stats.kstest(first.ravel(), DRAWS[name].cdf).pvalue > 1e-3
     with pytest.raises(NetspecError, match="seed"):
         draw(like, "three")
@@ -108,10 +134,14 @@ def test_draws(framework, name):
 def test_gumbel_softmax(framework):
     logits = np.tile(np.log(np.float32([0.1, 0.3, 0.6])), (3000, 1))
     assert_close(
-        np.asarray(ops.gumbel_softmax(TENSORS[framework](logits), 0.5, 0, True)).mean(0), np.exp(logits[0]), 0.03
+        np.asarray(ops.gumbel_softmax(TENSORS[framework](logits), 0.5, 0, True)).mean(0),
+        np.exp(logits[0]),
+        0.03,
     )
     hard, soft = (
-        slopes(framework, lambda x, h=h: ops.sum(ops.gumbel_softmax(x, 0.5, 0, h)[:, 0]), logits[:5])
+        slopes(
+            framework, lambda x, h=h: ops.sum(ops.gumbel_softmax(x, 0.5, 0, h)[:, 0]), logits[:5]
+        )
         for h in (True, False)
     )
     assert_close(hard[1], soft[1])

@@ -20,19 +20,29 @@ def attached(optimizer, comm=None):
     policy = randomize(make("gaussian_mlp"), seed=rank if comm else 0)
     dist_info, loss = surrogate(policy)
     constraint = (
-        (MeanKL(dist_info, policy.distribution), 0.01) if isinstance(optimizer, ConjugateGradientOptimizer) else None
+        (MeanKL(dist_info, policy.distribution), 0.01)
+        if isinstance(optimizer, ConjugateGradientOptimizer)
+        else None
     )
     optimizer.update_opt(loss, policy, constraint, comm=comm)
     return policy, optimizer
 
 
-for optimizer in (ConjugateGradientOptimizer(5, 0.1), FirstOrderOptimizer(max_epochs=3, batch_size=None)):
+for optimizer in (
+    ConjugateGradientOptimizer(5, 0.1),
+    FirstOrderOptimizer(max_epochs=3, batch_size=None),
+):
     (policy, together), (alone, single) = attached(optimizer.clone(), comm), attached(optimizer)
     assert together.optimize(own).accepted
     assert single.optimize(whole).accepted
     assert_close(policy.get_param_values(), alone.get_param_values(), 1e-4)
     assert_equal(*comm.allgather(before := policy.get_param_values()))
-    assert "not finite" in together.optimize(own | {"advantages": own["advantages"] * (np.nan if rank else 1)}).reason
+    assert (
+        "not finite"
+        in together.optimize(
+            own | {"advantages": own["advantages"] * (np.nan if rank else 1)}
+        ).reason
+    )
     with pytest.raises(NetspecError, match="same number of rows"):
         together.optimize(own | ({"advantages": np.ones(2)} if rank else {}))
     assert_equal(policy.get_param_values(), before)

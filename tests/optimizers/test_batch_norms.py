@@ -20,7 +20,9 @@ def network():
 
 
 def error_of(model, training=True):
-    return lambda params, xs: ops.mean(ops.square(model.predict_sym(xs, params, training=training) - xs[:, :1]))
+    return lambda params, xs: ops.mean(
+        ops.square(model.predict_sym(xs, params, training=training) - xs[:, :1])
+    )
 
 
 def statistics(model, prefix="bn/"):
@@ -40,7 +42,9 @@ def moved_by(minibatches):
 def test_they_move_once_for_each_minibatch(hook):
     model = network()
     seen = []
-    optimizer = FirstOrderOptimizer(max_epochs=2, batch_size=4, seed=0, num_slices=2 if hook == "other" else 1)
+    optimizer = FirstOrderOptimizer(
+        max_epochs=2, batch_size=4, seed=0, num_slices=2 if hook == "other" else 1
+    )
     after_step = {"other": seen.append, "update_statistics": model.update_statistics}.get(hook)
     optimizer.update_opt(error_of(model), model, after_step=after_step)
     minibatches = []
@@ -66,14 +70,19 @@ def test_only_the_target_s_move_and_only_in_training_mode():
     optimizer = FirstOrderOptimizer(max_epochs=1)
     optimizer.update_opt(loss, both)
     optimizer.optimize(XS)
-    assert_close([statistics(x) for x in (evaluated, trained, other)], [moved_by([]), moved_by([XS]), moved_by([])])
+    assert_close(
+        [statistics(x) for x in (evaluated, trained, other)],
+        [moved_by([]), moved_by([XS]), moved_by([])],
+    )
     before = both.get_param_values()
     assert not optimizer.optimize(XS * np.nan).accepted
     assert_equal(both.get_param_values(), before)
 
 
 def test_padded_steps_count_neither_in_the_statistics_nor_in_the_loss():
-    policy = GaussianGRUPolicy(BOX, feature_network=[NORM], hidden_dim=2, state_include_action=False, seed=0)
+    policy = GaussianGRUPolicy(
+        BOX, feature_network=[NORM], hidden_dim=2, state_include_action=False, seed=0
+    )
     valids = np.arange(4) < np.arange(1, 4)[:, None]
     steps = XS.reshape(3, 4, 3)
 
@@ -93,10 +102,18 @@ def test_padded_steps_count_neither_in_the_statistics_nor_in_the_loss():
 def test_the_loss_may_rearrange_the_steps(rows):
     model = network()
     valids = np.arange(4) < np.arange(1, 4)[:, None]
-    error = tf.function(error_of(model), autograph=False) if rows == "in a function" else error_of(model)
+    error = (
+        tf.function(error_of(model), autograph=False)
+        if rows == "in a function"
+        else error_of(model)
+    )
 
     def loss(params, batch):
-        xs = batch["xs"][batch["valids"] > 0] if rows == "selected" else ops.reshape(batch["xs"], (-1, 3))
+        xs = (
+            batch["xs"][batch["valids"] > 0]
+            if rows == "selected"
+            else ops.reshape(batch["xs"], (-1, 3))
+        )
         return error(params, tf.ensure_shape(xs, [None, 3]))
 
     optimizer = FirstOrderOptimizer(max_epochs=1)

@@ -19,7 +19,9 @@ def trpo(policy, loss=None, **options):
     dist_info, surrogate_loss = surrogate(policy)
     optimizer = ConjugateGradientOptimizer(**options)
     optimizer.update_opt(
-        loss=loss or surrogate_loss, target=policy, leq_constraint=(MeanKL(dist_info, policy.distribution), 0.01)
+        loss=loss or surrogate_loss,
+        target=policy,
+        leq_constraint=(MeanKL(dist_info, policy.distribution), 0.01),
     )
     return optimizer
 
@@ -38,9 +40,13 @@ def test_the_fisher_product_is_the_kl_s_curvature(name):
 def test_steps_stay_within_the_bound_and_trace_once(name):
     policy, traces = make(name), []
     fixed, loss = policy.get_param_values(trainable=False), surrogate(policy)[1]
-    optimizer = trpo(policy, lambda params, batch: traces.append(1) or batch["scale"] * loss(params, batch))
+    optimizer = trpo(
+        policy, lambda params, batch: traces.append(1) or batch["scale"] * loss(params, batch)
+    )
     for i, bound in enumerate([0.01, 0.001, 0.02]):
-        batch = random_batch(policy, rows=30 + i, time=4 + i, seed=i) | {"scale": [1, 0.5, np.float64(2)][i]}
+        batch = random_batch(policy, rows=30 + i, time=4 + i, seed=i) | {
+            "scale": [1, 0.5, np.float64(2)][i]
+        }
         result = optimizer.optimize(batch, step_size=bound if i else None)
         assert result.accepted
         assert result.loss_after < result.loss_before
@@ -86,7 +92,9 @@ def test_a_refused_step_says_why_and_changes_nothing(loss, constraint, reason):
     model = MLP(1, input_shape=3, hidden_sizes=[])
     before, optimizer = model.get_param_values(), ConjugateGradientOptimizer()
     optimizer.update_opt(
-        loss or (lambda p, b: tf.reduce_sum(p)), model, (constraint or (lambda p, b: tf.reduce_sum(p**2)), 9)
+        loss or (lambda p, b: tf.reduce_sum(p)),
+        model,
+        (constraint or (lambda p, b: tf.reduce_sum(p**2)), 9),
     )
     result = optimizer.optimize({"x": 1.0})
     assert not result.accepted
@@ -108,7 +116,10 @@ def test_bad_problems_and_batches_raise():
     ]:
         with pytest.raises(NetspecError, match=message):
             optimizer.optimize(data)
-    assert "batch['advantages'] holds NaN" in trpo(policy).optimize(batch | {"advantages": np.full(12, np.nan)}).reason
+    assert (
+        "batch['advantages'] holds NaN"
+        in trpo(policy).optimize(batch | {"advantages": np.full(12, np.nan)}).reason
+    )
 
 
 def test_a_loss_may_branch_on_a_tensor():
@@ -117,7 +128,10 @@ def test_a_loss_may_branch_on_a_tensor():
             params = -params
         return tf.reduce_sum(params)
 
-    model, optimizer = MLP(1, input_shape=1, hidden_sizes=[], output_W_init=0), ConjugateGradientOptimizer()
+    model, optimizer = (
+        MLP(1, input_shape=1, hidden_sizes=[], output_W_init=0),
+        ConjugateGradientOptimizer(),
+    )
     optimizer.update_opt(loss, model, (lambda p, b: tf.reduce_sum(p**2), 1))
     assert optimizer.optimize({"flip": True}).accepted
     assert (model.get_param_values() > 0).all()
@@ -141,9 +155,16 @@ def test_slices_and_finite_differences_give_the_same_step(options, tolerance):
 
 def test_a_subsample_gives_another_step_within_the_bound_and_tags_hold_the_rest_still():
     policies = make("gaussian_mlp"), make("gaussian_mlp")
-    batch, biases = random_batch(policies[0], rows=200), policies[0].get_param_values(regularizable=False)
+    batch, biases = (
+        random_batch(policies[0], rows=200),
+        policies[0].get_param_values(regularizable=False),
+    )
     for policy, factor in zip(policies, (1, 0.3), strict=True):
-        assert trpo(policy, subsample_factor=factor, tags="regularizable", seed=0).optimize(batch).accepted
+        assert (
+            trpo(policy, subsample_factor=factor, tags="regularizable", seed=0)
+            .optimize(batch)
+            .accepted
+        )
         assert 0.002 < mean_kl(policy, batch) <= 0.01
         assert_equal(policy.get_param_values(regularizable=False), biases)
     assert not np.allclose(*(policy.get_param_values() for policy in policies))

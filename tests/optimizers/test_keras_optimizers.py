@@ -18,7 +18,11 @@ XS, YS = normal(8, 3), normal(8, 2, seed=1)
 
 
 def shipped(module, base):
-    return {name: x for name, x in vars(module).items() if inspect.isclass(x) and issubclass(x, base) and x is not base}
+    return {
+        name: x
+        for name, x in vars(module).items()
+        if inspect.isclass(x) and issubclass(x, base) and x is not base
+    }
 
 
 def excluding(optimizer, *names):
@@ -32,7 +36,9 @@ def decaying():
 
 def routed():
     shared = K.SGD(0.5, global_clipnorm=0.1)
-    return K.MultiOptimizer(K.OptimizerMap(decaying(), {"hidden_0/W": shared, "hidden_0/b": shared}))
+    return K.MultiOptimizer(
+        K.OptimizerMap(decaying(), {"hidden_0/W": shared, "hidden_0/b": shared})
+    )
 
 
 class SGD(K.SGD):
@@ -51,16 +57,25 @@ class ExponentialDecay(K.schedules.ExponentialDecay):
         return 3 * super().__call__(step)
 
 
-WRAPPERS = {"LossScaleOptimizer": lambda: K.LossScaleOptimizer(decaying(), 8.0, 2), "MultiOptimizer": routed}
+WRAPPERS = {
+    "LossScaleOptimizer": lambda: K.LossScaleOptimizer(decaying(), 8.0, 2),
+    "MultiOptimizer": routed,
+}
 CASES = {
     name: WRAPPERS.get(name) or (lambda cls=cls: cls(learning_rate=0.05))
     for name, cls in shipped(K, K.Optimizer).items()
 } | {
-    "average": lambda: K.SGD(0.1, use_ema=True, ema_momentum=0.5, ema_overwrite_frequency=3, clipvalue=0.1),
+    "average": lambda: K.SGD(
+        0.1, use_ema=True, ema_momentum=0.5, ema_overwrite_frequency=3, clipvalue=0.1
+    ),
     "accumulation": lambda: K.SGD(0.1, momentum=0.5, gradient_accumulation_steps=3, clipnorm=0.1),
     "loss scale": lambda: K.SGD(K.schedules.CosineDecay(0.1, 4), loss_scale_factor=64.0),
-    "layers left to AdamW": lambda: excluding(K.Muon(0.05, weight_decay=0.5, exclude_layers=["output/"]), "hidden"),
-    "own class": lambda: excluding(SGD(K.schedules.InverseTimeDecay(0.1, 1, 1), weight_decay=0.5), "W"),
+    "layers left to AdamW": lambda: excluding(
+        K.Muon(0.05, weight_decay=0.5, exclude_layers=["output/"]), "hidden"
+    ),
+    "own class": lambda: excluding(
+        SGD(K.schedules.InverseTimeDecay(0.1, 1, 1), weight_decay=0.5), "W"
+    ),
     "own schedule": lambda: K.Muon(ExponentialDecay(0.05, 1, 0.5), exclude_layers=["output"]),
 }
 NO_SPEC = ["MultiOptimizer", "own class", "own schedule"]
@@ -101,7 +116,9 @@ def test_the_steps_are_those_it_takes_alone_across_calls_a_spec_and_a_pickle(nam
     assert_close(model.get_param_values(), alone(CASES[name](), 6))
 
 
-@pytest.mark.skipif(not hasattr(K, "ScheduleFreeAdamW"), reason="the Keras for Python 3.10 has none")
+@pytest.mark.skipif(
+    not hasattr(K, "ScheduleFreeAdamW"), reason="the Keras for Python 3.10 has none"
+)
 def test_the_first_moments_come_from_the_values_at_the_first_step():
     (model, loss), optimizer = problem(), around("ScheduleFreeAdamW")
     optimizer.update_opt(loss, randomize(model, seed=1))
@@ -127,8 +144,14 @@ def test_every_argument_of_every_class_is_in_the_spec():
     schedules = shipped(K.schedules, K.schedules.LearningRateSchedule)
     for name, cls in (shipped(K, K.Optimizer) | schedules).items():
         if name not in NO_SPEC:
-            taken = {key: p for key, p in inspect.signature(cls).parameters.items() if p.kind is not p.VAR_KEYWORD}
-            made = cls(**{key: given.get(key, 1.0) for key, p in taken.items() if p.default is p.empty})
+            taken = {
+                key: p
+                for key, p in inspect.signature(cls).parameters.items()
+                if p.kind is not p.VAR_KEYWORD
+            }
+            made = cls(
+                **{key: given.get(key, 1.0) for key, p in taken.items() if p.default is p.empty}
+            )
             spec = around(K.SGD(made) if name in schedules else made).to_spec()["optimizer"]
             spec = spec["learning_rate"] if name in schedules else spec
             assert (spec["type"], taken.keys() - spec.keys()) == (name, set())
@@ -137,7 +160,10 @@ def test_every_argument_of_every_class_is_in_the_spec():
 def test_settings_in_keras_s_own_form_are_read():
     """Stored pickles hold them for the classes that had no name in a spec."""
     keras = K.LossScaleOptimizer(K.SGD(K.schedules.CosineDecay(0.1, 4)))
-    (model, loss), optimizer = problem(), around({"type": K.LossScaleOptimizer, **keras.get_config()})
+    (model, loss), optimizer = (
+        problem(),
+        around({"type": K.LossScaleOptimizer, **keras.get_config()}),
+    )
     optimizer.update_opt(loss, model)
     optimizer.optimize(None)
     assert_close(model.get_param_values(), alone(keras, 2))
@@ -185,7 +211,10 @@ def test_another_optimizer_s_moments_are_refused(tmp_path):
 
 
 def test_variables_have_unique_names_that_keras_accepts():
-    layers = [{"type": "dense", "num_units": 2, "name": name} for name in ("h", "a b", "a_b", "é", "learning_rate")]
+    layers = [
+        {"type": "dense", "num_units": 2, "name": name}
+        for name in ("h", "a b", "a_b", "é", "learning_rate")
+    ]
     network = netspec.Network([{"type": "input", "shape": [None, 3]}, *layers], seed=0)
     variables = network.get_params()
     assert [(v.name, v.path) for v in variables[:2]] == [("h/W:0", "h/W"), ("h/b:0", "h/b")]
@@ -196,13 +225,17 @@ def test_variables_have_unique_names_that_keras_accepts():
     for _ in range(2):
         keras.apply([2 * v for v in variables], variables)
     assert_close(twin.get_param_values(), network.get_param_values())
-    tf.function(K.Adam().apply)([np.float32(2) * v for v in variables], variables)  # it names its slots in a graph
+    tf.function(K.Adam().apply)(
+        [np.float32(2) * v for v in variables], variables
+    )  # it names its slots in a graph
     assert not np.allclose(twin.get_param_values(), network.get_param_values())
 
 
 def test_another_backend_is_refused(monkeypatch):
     (model, loss), optimizer = problem(), around(K.Adam())
-    monkeypatch.setattr("keras.src.backend.config._BACKEND", "torch")  # where Keras keeps KERAS_BACKEND
+    monkeypatch.setattr(
+        "keras.src.backend.config._BACKEND", "torch"
+    )  # where Keras keeps KERAS_BACKEND
     with pytest.raises(NetspecError, match="backend is torch; set KERAS_BACKEND=tensorflow"):
         optimizer.update_opt(loss, model)
 
@@ -242,7 +275,9 @@ def test_so_do_a_schedule_and_other_settings_also_from_a_callback():
     def halve(info):
         keras.learning_rate = keras.learning_rate / 2
 
-    assert slope_of_one(FirstOrderOptimizer(optimizer=keras, max_epochs=2, callback=halve))() == 0.75
+    assert (
+        slope_of_one(FirstOrderOptimizer(optimizer=keras, max_epochs=2, callback=halve))() == 0.75
+    )
     distance = slope_of_one(around(keras))
     assert distance() == 0.25
     keras.learning_rate = K.schedules.PiecewiseConstantDecay([2], [1.0, 3.0])  # at steps 2 and 3
@@ -252,7 +287,9 @@ def test_so_do_a_schedule_and_other_settings_also_from_a_callback():
 
 def test_a_regressor_s_copy_follows_the_learning_rate():
     keras = K.SGD(0.1)
-    regressor = netspec.regressors.DeterministicMLPRegressor(3, 2, hidden_sizes=[], optimizer=around(keras))
+    regressor = netspec.regressors.DeterministicMLPRegressor(
+        3, 2, hidden_sizes=[], optimizer=around(keras)
+    )
     regressor.fit(XS, YS)
     keras.learning_rate = 0.0
     before = regressor.predict(XS)

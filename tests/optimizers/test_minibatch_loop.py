@@ -28,7 +28,9 @@ def error_of(model):
 
 
 def attached(model, loss_of=error_of, after_step=None, **options):
-    optimizer = FirstOrderOptimizer(**{"max_epochs": 4, "batch_size": 4, "tolerance": 0, "seed": 3} | options)
+    optimizer = FirstOrderOptimizer(
+        **{"max_epochs": 4, "batch_size": 4, "tolerance": 0, "seed": 3} | options
+    )
     optimizer.update_opt(loss_of(model), model, after_step=after_step)
     return optimizer
 
@@ -37,9 +39,14 @@ def same_either_way(make_model, loss_of, batch, **options):
     """An `after_step` leaves each minibatch a call of its own. Gives the result."""
     models = make_model(), make_model()
     ours, single = (
-        attached(x, loss_of, hook, **options).optimize(batch) for x, hook in zip(models, (None, id), strict=True)
+        attached(x, loss_of, hook, **options).optimize(batch)
+        for x, hook in zip(models, (None, id), strict=True)
     )
-    assert (ours.accepted, ours.reason, ours.evaluations) == (single.accepted, single.reason, single.evaluations)
+    assert (ours.accepted, ours.reason, ours.evaluations) == (
+        single.accepted,
+        single.reason,
+        single.evaluations,
+    )
     assert_close(*(model.get_param_values() for model in models), 2e-5)
     return ours
 
@@ -52,7 +59,10 @@ def xla_calls(monkeypatch):
     def recording(concrete):
         graph, own = under_xla(concrete), []
         calls.append(own)
-        return lambda *tensors: (graph(*tensors), own.append(tuple(tuple(x.shape) for x in tensors)))[0]
+        return lambda *tensors: (
+            graph(*tensors),
+            own.append(tuple(tuple(x.shape) for x in tensors)),
+        )[0]
 
     monkeypatch.setattr(blocks, "under_xla", recording)
     return calls
@@ -70,9 +80,13 @@ def test_the_steps_are_adams_on_the_seeds_minibatches(rows, compiled, xla_calls)
         grad = grad * min(1, 1.5 / np.linalg.norm(grad)) + 0.1 * theta * [1, 1, 1, 0]
         mean, square = 0.9 * mean + 0.1 * grad, 0.999 * square + 0.001 * grad**2
         theta = theta - 0.01 * mean / (1 - 0.9**t) / (np.sqrt(square / (1 - 0.999**t)) + 1e-8)
-    optimizer = attached(model := line(), callback=lambda info: losses.append(info["loss"]), **options)
+    optimizer = attached(
+        model := line(), callback=lambda info: losses.append(info["loss"]), **options
+    )
     assert optimizer.optimize(data(rows), step_size=0.01).evaluations == len(seen) + 2
-    assert_close([model.get_param_values(), np.array(losses)], [theta, np.reshape(expected, (4, -1)).mean(1)])
+    assert_close(
+        [model.get_param_values(), np.array(losses)], [theta, np.reshape(expected, (4, -1)).mean(1)]
+    )
     assert any(xla_calls) == compiled
 
 
@@ -94,7 +108,11 @@ def test_new_sizes_rates_and_scalars_compile_nothing_and_a_pickle_goes_on_exactl
         {
             "type": "SGD",
             "momentum": 0.9,
-            "learning_rate": {"type": "CosineDecay", "initial_learning_rate": 0.01, "decay_steps": 99},
+            "learning_rate": {
+                "type": "CosineDecay",
+                "initial_learning_rate": 0.01,
+                "decay_steps": 99,
+            },
         },
         {"type": "AdamW", "gradient_accumulation_steps": 3, "clipnorm": 1},
         {"type": "LossScaleOptimizer", "inner_optimizer": "RMSprop"},
@@ -109,11 +127,17 @@ def test_keras_optimizers_run_in_the_loop(keras, xla_calls):
 def test_policies_with_padding_and_frozen_parts(name):
     batch = random_batch(make(name), rows=141)
     batch["valids"][np.arange(141) % 3 > 0] = 0
-    assert same_either_way(lambda: make(name), lambda x: surrogate(x)[1], batch, tags={"regularizable": True}).accepted
+    assert same_either_way(
+        lambda: make(name), lambda x: surrogate(x)[1], batch, tags={"regularizable": True}
+    ).accepted
 
 
 def test_dropout_draws_the_same_masks():
-    layers = [{"type": "input", "shape": [None, 3]}, {"type": "dropout", "p": 0.5}, {"type": "dense", "num_units": 1}]
+    layers = [
+        {"type": "input", "shape": [None, 3]},
+        {"type": "dropout", "p": 0.5},
+        {"type": "dense", "num_units": 1},
+    ]
 
     def loss_of(model):
         return lambda params, batch, seed: ops.mean(
@@ -127,7 +151,9 @@ def test_dropout_draws_the_same_masks():
 
 def test_what_xla_lacks_runs_without_it(xla_calls):
     def loss_of(model):
-        return lambda p, b: error_of(model)(p, b | {"y": tf.strings.to_number(tf.strings.as_string(b["y"]))})
+        return lambda p, b: error_of(model)(
+            p, b | {"y": tf.strings.to_number(tf.strings.as_string(b["y"]))}
+        )
 
     assert same_either_way(line, loss_of, data(130)).accepted
     assert xla_calls == [[]]
@@ -141,10 +167,15 @@ def test_a_loss_keeps_its_checks_and_sees_its_variables_change():
     assert optimizer.optimize(data(128)).reason == "the gradient is zero"
 
     def checked(params, batch):
-        with tf.control_dependencies([tf.debugging.assert_greater(tf.shape(batch["x"])[0], 4, "too few rows")]):
+        with tf.control_dependencies(
+            [tf.debugging.assert_greater(tf.shape(batch["x"])[0], 4, "too few rows")]
+        ):
             return tf.reduce_sum(params)
 
-    for loss, message in [(checked, "does not fit"), (lambda p, b: p[0] * tf.reshape(b["y"], [128])[0], "128")]:
+    for loss, message in [
+        (checked, "does not fit"),
+        (lambda p, b: p[0] * tf.reshape(b["y"], [128])[0], "128"),
+    ]:
         with pytest.raises(NetspecError, match=message):
             attached(line(), lambda _: loss).optimize(data(128))  # noqa: B023
 
@@ -163,9 +194,9 @@ def test_one_bad_row_refuses_the_whole_call(rows, key, what):
 @pytest.mark.parametrize("hook", ["after_step", "callback"])
 def test_what_a_hook_changes_in_the_target_stays(hook):
     model = line()
-    attached(model, **{hook: lambda _: model.set_param_values(model.get_param_values().clip(-0.1, 0.1))}).optimize(
-        data(40)
-    )
+    attached(
+        model, **{hook: lambda _: model.set_param_values(model.get_param_values().clip(-0.1, 0.1))}
+    ).optimize(data(40))
     assert np.abs(model.get_param_values()).max() == np.float32(0.1)
 
 

@@ -40,7 +40,9 @@ SOLUTION = np.linalg.lstsq(np.c_[DATA["x"], np.ones(40)], DATA["y"][:, 0], None)
 
 def linear():
     model = MLP(1, input_shape=3, hidden_sizes=[], seed=0)
-    return model, lambda params, batch: tf.reduce_mean((model.predict_sym(batch["x"], params) - batch["y"]) ** 2)
+    return model, lambda params, batch: tf.reduce_mean(
+        (model.predict_sym(batch["x"], params) - batch["y"]) ** 2
+    )
 
 
 def attached(optimizer, loss=None):
@@ -65,7 +67,10 @@ EVERY = [
 
 @pytest.mark.parametrize(
     "optimizer",
-    [LbfgsOptimizer(num_slices=3), FirstOrderOptimizer(learning_rate=0.03, batch_size=None, tolerance=0)],
+    [
+        LbfgsOptimizer(num_slices=3),
+        FirstOrderOptimizer(learning_rate=0.03, batch_size=None, tolerance=0),
+    ],
 )
 def test_least_squares(optimizer):
     model, _ = attached(optimizer)
@@ -78,7 +83,8 @@ def test_least_squares(optimizer):
 
 def test_lbfgs_steps_back_from_a_nan():
     model, optimizer = attached(
-        LbfgsOptimizer(), lambda p, _: tf.reduce_sum((p - start) * 50 - tf.math.log(p - start + 0.1))
+        LbfgsOptimizer(),
+        lambda p, _: tf.reduce_sum((p - start) * 50 - tf.math.log(p - start + 0.1)),
     )
     start = model.get_param_values()
     assert optimizer.optimize(None).accepted
@@ -86,7 +92,12 @@ def test_lbfgs_steps_back_from_a_nan():
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"initial_penalty": 1e4, "max_penalty_itr": 30}, {"initial_penalty": 0.01, "max_penalty_itr": 1}]
+    "options",
+    [
+        {},
+        {"initial_penalty": 1e4, "max_penalty_itr": 30},
+        {"initial_penalty": 0.01, "max_penalty_itr": 1},
+    ],
 )
 def test_the_penalty_finds_the_edge_and_is_remembered(options):
     _, optimizer = attached(PenaltyLbfgsOptimizer(**options))
@@ -105,11 +116,19 @@ def bounded(cls):
     return policy, optimizer
 
 
-@given(st.sampled_from(EVERY[:2]), st.integers(0, 99), st.integers(1, 40), st.floats(-4, 0), st.floats(-3, 3))
+@given(
+    st.sampled_from(EVERY[:2]),
+    st.integers(0, 99),
+    st.integers(1, 40),
+    st.floats(-4, 0),
+    st.floats(-3, 3),
+)
 def test_no_step_ends_beyond_its_bound(cls, seed, rows, log_bound, log_scale):
     policy, optimizer = bounded(cls)
     batch = random_batch(randomize(policy, seed), rows, seed=seed)
-    optimizer.optimize(batch | {"advantages": 10**log_scale * batch["advantages"]}, step_size=10**log_bound)
+    optimizer.optimize(
+        batch | {"advantages": 10**log_scale * batch["advantages"]}, step_size=10**log_bound
+    )
     assert mean_kl(policy, batch) <= 10**log_bound + 1e-6
 
 
@@ -148,14 +167,20 @@ def test_failures_change_nothing(cls, monkeypatch):
     "make_keras",
     [
         None,
-        lambda: tf.keras.optimizers.SGD(tf.keras.optimizers.schedules.ExponentialDecay(0.1, 2, 0.5), momentum=0.9),
+        lambda: tf.keras.optimizers.SGD(
+            tf.keras.optimizers.schedules.ExponentialDecay(0.1, 2, 0.5), momentum=0.9
+        ),
         lambda: tf.keras.optimizers.RMSprop(0.01),
     ],
 )
 def test_first_order_steps_match_keras_across_a_pickle_and_a_spec(make_keras):
     twin, keras = linear()[0], (make_keras or (lambda: tf.keras.optimizers.Adam(epsilon=1e-8)))()
     optimizer = FirstOrderOptimizer(
-        max_epochs=2, batch_size=None, max_grad_norm=0.5, weight_decay=0.1, optimizer=make_keras and make_keras()
+        max_epochs=2,
+        batch_size=None,
+        max_grad_norm=0.5,
+        weight_decay=0.1,
+        optimizer=make_keras and make_keras(),
     )
     (model, loss), optimizer = linear(), netspec.from_yaml(optimizer.to_yaml())
     for _ in range(2):
@@ -198,7 +223,11 @@ def test_progress_shows_only_on_a_terminal_after_a_while(monkeypatch):
             return True
 
     monkeypatch.setenv("TERM", "xterm")
-    for stream, delay, shown in [(Terminal(), 0, True), (Terminal(), 60, False), (io.StringIO(), 0, False)]:
+    for stream, delay, shown in [
+        (Terminal(), 0, True),
+        (Terminal(), 60, False),
+        (io.StringIO(), 0, False),
+    ]:
         monkeypatch.setattr(sys, "stderr", stream)
         with progress(2, delay=delay) as report:
             report(1, "epoch 1")
@@ -208,7 +237,9 @@ def test_progress_shows_only_on_a_terminal_after_a_while(monkeypatch):
 @pytest.mark.parametrize("method", [None, "L-BFGS-B", "TNC", "SLSQP"])
 def test_scipy_minimizes_a_flat_objective(method):
     model, loss = linear()
-    theta = model.get_param_values(trainable=True).astype(float if method in ("TNC", "SLSQP") else np.float32)
+    theta = model.get_param_values(trainable=True).astype(
+        float if method in ("TNC", "SLSQP") else np.float32
+    )
     found = scipy.optimize.minimize(
         FlatObjective(model, loss).value_and_grad, theta, args=(DATA,), jac=True, method=method
     )
@@ -230,7 +261,8 @@ def test_flat_derivatives_match_finite_differences(name):
     assert_close(objective.hvp(theta, v, batch), (above[1] - below[1]) / 6e-3, 2e-3)
     assert (type(objective.value(theta, batch)), above[1].dtype) == (float, np.float64)
     with pytest.raises(
-        NetspecError, match=f"length {policy.get_param_values().size}, expected a vector of length {theta.size}"
+        NetspecError,
+        match=f"length {policy.get_param_values().size}, expected a vector of length {theta.size}",
     ):
         objective.value(policy.get_param_values(), batch)
 
@@ -238,7 +270,9 @@ def test_flat_derivatives_match_finite_differences(name):
 def test_a_joint_vector_is_its_members_in_order():
     a, b = GaussianMLPPolicy(BOX, learn_std=False), MLP(1, input_shape=2)
     joint = randomize(JointParameterized([a, b]))
-    assert_equal(joint.split(joint.get_param_values()), [a.get_param_values(), b.get_param_values()])
+    assert_equal(
+        joint.split(joint.get_param_values()), [a.get_param_values(), b.get_param_values()]
+    )
     joint.get_params()[-1].assign([5])
     joint.set_param_values([1, 2], trainable=False)
     assert_equal([a.get_param_values()[-2:], b.get_param_values()[-1]], [np.array([1, 2]), 5])
@@ -253,9 +287,9 @@ def test_a_joint_vector_is_its_members_in_order():
 @pytest.mark.parametrize("traced", [False, True])
 def test_soft_update_averages_what_is_trainable_and_copies_the_rest(traced):
     target, source = make("gaussian_mlp"), randomize(make("gaussian_mlp"), seed=1)
-    expected = 0.75**2 * target.get_param_values(trainable=True) + (1 - 0.75**2) * source.get_param_values(
-        trainable=True
-    )
+    expected = 0.75**2 * target.get_param_values(trainable=True) + (
+        1 - 0.75**2
+    ) * source.get_param_values(trainable=True)
     update = (
         tf.function(lambda tau: soft_update(target, source, tau))
         if traced

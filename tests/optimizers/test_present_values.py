@@ -78,7 +78,9 @@ def ways_to_read():
     weights = collections.defaultdict(float, a=2.0)
     array = np.array([2.0], np.float32)
     tensor = torch.tensor(2.0, requires_grad=True)
-    agent = types.SimpleNamespace(constant=tf.constant(2.0), history=np.zeros(1), path=pathlib.Path("a"))
+    agent = types.SimpleNamespace(
+        constant=tf.constant(2.0), history=np.zeros(1), path=pathlib.Path("a")
+    )
     mock = unittest.mock.MagicMock(weight=2.0)
     layer = Scaled()
     teacher = line()
@@ -243,7 +245,9 @@ def test_a_constraint_reads_present_values(kind):
 
 def test_a_function_in_a_layer_reads_present_values():
     settings = Settings()
-    scaled = L.OpLayer(L.DenseLayer(L.InputLayer((None, 1)), 1, nonlinearity=None), lambda x: settings.weight * x)
+    scaled = L.OpLayer(
+        L.DenseLayer(L.InputLayer((None, 1)), 1, nonlinearity=None), lambda x: settings.weight * x
+    )
     network = netspec.Network(scaled)
     objective = FlatObjective(network, lambda params, xs: ops.sum(network.predict_sym(xs, params)))
     assert objective.value([1, 0], np.ones((1, 1))) == 2
@@ -275,7 +279,9 @@ def test_a_value_that_a_helper_s_own_trace_keeps_is_refused():
     assert objective.value([1, 0]) == 3
     settings.weight = 5.0
     for _ in range(2):
-        with pytest.raises(NetspecError, match="settings.weight has changed, but helper.*tf.function"):
+        with pytest.raises(
+            NetspecError, match="settings.weight has changed, but helper.*tf.function"
+        ):
             objective.value([1, 0])
 
 

@@ -42,7 +42,12 @@ def test_a_penalty_finds_the_edge_for_a_tiny_loss():
 
 
 def warm_up(steps):
-    return {"type": "PolynomialDecay", "initial_learning_rate": 0, "decay_steps": steps, "end_learning_rate": 0.04}
+    return {
+        "type": "PolynomialDecay",
+        "initial_learning_rate": 0,
+        "decay_steps": steps,
+        "end_learning_rate": 0.04,
+    }
 
 
 @pytest.mark.parametrize(
@@ -54,20 +59,27 @@ def warm_up(steps):
     ],
 )
 def test_an_epoch_that_waits_is_no_end(settings, rows):
-    optimizer = FirstOrderOptimizer(optimizer={"type": "SGD", **settings}, batch_size=1, tolerance=1e-3)
+    optimizer = FirstOrderOptimizer(
+        optimizer={"type": "SGD", **settings}, batch_size=1, tolerance=1e-3
+    )
     theta, result = solved(optimizer, offset=1, rows=rows)
     assert_close(theta, GOAL, 0.1)
     assert result.evaluations < 500
 
 
 def test_nor_are_first_steps_that_the_loss_cannot_show():
-    optimizer = FirstOrderOptimizer(optimizer={"type": "SGD", "learning_rate": warm_up(10**9)}, max_epochs=9)
+    optimizer = FirstOrderOptimizer(
+        optimizer={"type": "SGD", "learning_rate": warm_up(10**9)}, max_epochs=9
+    )
     assert solved(optimizer)[1].reason == "ran 9 epochs"
 
 
 @pytest.mark.parametrize(
     ("optimizer", "scale"),
-    [({"type": "FirstOrderOptimizer", "batch_size": None, "learning_rate": 2e-5}, 3e-3), ("LbfgsOptimizer", 1e-5)],
+    [
+        ({"type": "FirstOrderOptimizer", "batch_size": None, "learning_rate": 2e-5}, 3e-3),
+        ("LbfgsOptimizer", 1e-5),
+    ],
 )
 def test_a_regressor_converges_only_once_it_has_fitted_small_targets(optimizer, scale):
     xs = normal(50, 2)
@@ -88,7 +100,9 @@ def test_it_also_converges_amid_the_noise_of_minibatches():
 
 
 def test_a_first_fit_leaves_a_frozen_output_layer_alone():
-    regressor = DeterministicMLPRegressor(1, 1, param_tags={"*/output/*": {"trainable": False}}, seed=0)
+    regressor = DeterministicMLPRegressor(
+        1, 1, param_tags={"*/output/*": {"trainable": False}}, seed=0
+    )
     before = regressor.get_param_dict()["network/output/W"]
     regressor.fit(normal(9), normal(9, seed=1))
     assert_close(regressor.get_param_dict()["network/output/W"], before, 0)

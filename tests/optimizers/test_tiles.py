@@ -32,11 +32,15 @@ def stepper(policy, change=lambda batch: batch, whole=False):
     kl = MeanKL(lambda params, batch: dist_info(params, change(batch)), policy.distribution)
 
     def plain_kl(params, batch):  # its Hessian is the Fisher matrix, found by another route
-        kl = policy.distribution.kl_sym(dist_info(start, change(batch)), dist_info(params, change(batch)))
+        kl = policy.distribution.kl_sym(
+            dist_info(start, change(batch)), dist_info(params, change(batch))
+        )
         return ops.sum(kl * batch["valids"]) / ops.sum(batch["valids"])
 
     start = policy.get_param_values()
-    optimizer.update_opt(lambda params, batch: loss(params, change(batch)), policy, (plain_kl if whole else kl, 0.01))
+    optimizer.update_opt(
+        lambda params, batch: loss(params, change(batch)), policy, (plain_kl if whole else kl, 0.01)
+    )
 
     def step(batch):
         policy.set_param_values(start)
@@ -49,9 +53,16 @@ def stepper(policy, change=lambda batch: batch, whole=False):
 @pytest.mark.parametrize("make", [gaussian, categorical])
 def test_any_size_and_weights_give_the_whole_batchs_step_from_one_trace(make, tiled):
     traces, counts = [], set()
-    ours, whole = stepper(make(), lambda batch: traces.append(1) or batch), stepper(make(), whole=True)
+    ours, whole = (
+        stepper(make(), lambda batch: traces.append(1) or batch),
+        stepper(make(), whole=True),
+    )
     for rows in (600, 1, 256, 257, 5000):
-        batch = random_batch(make(), rows) | {"valids": (np.arange(rows) + 1) % 3 / 2, "note": "text", "scale": 2}
+        batch = random_batch(make(), rows) | {
+            "valids": (np.arange(rows) + 1) % 3 / 2,
+            "note": "text",
+            "scale": 2,
+        }
         assert_close(ours(batch), whole(batch), 2e-4)
         counts.add(len(traces))
     assert (tiled, len(counts)) == ([1], 1)
@@ -73,7 +84,9 @@ def test_what_tiles_or_xla_cannot_do_is_done_whole(change, tries, tiled):
 
     batch = random_batch(gaussian(), 600)
     batch["observations"][300:] *= 3
-    assert_close(stepper(gaussian(), changed)(batch), stepper(gaussian(), changed, whole=True)(batch), 2e-4)
+    assert_close(
+        stepper(gaussian(), changed)(batch), stepper(gaussian(), changed, whole=True)(batch), 2e-4
+    )
     assert bool(tiled) == tries
 
 
@@ -88,7 +101,10 @@ def test_a_huge_batch_gets_tiles_without_xla_too(tiled, monkeypatch):
 def test_batch_statistics_are_found_behind_a_zero_output_layer(tiled):
     policy = GaussianMLPPolicy(BOX, hidden_sizes=(64, 64), output_W_init=0, seed=0)
     step = stepper(
-        policy, lambda batch: batch | {"observations": batch["observations"] - ops.mean(batch["observations"])}
+        policy,
+        lambda batch: (
+            batch | {"observations": batch["observations"] - ops.mean(batch["observations"])}
+        ),
     )
     step(random_batch(policy, 600))
     assert not tiled

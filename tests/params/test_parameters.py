@@ -21,7 +21,9 @@ def test_tags_select_and_exclude():
         {"type": "dense", "name": "a", "num_units": 2, "tags": ["trunk"]},
         {"type": "dense", "num_units": 2, "tags": {"trainable": False}},
     ]
-    policy = GaussianGRUPolicy(BOX, hidden_dim=2, feature_network=trunk, normalize_observations=True)
+    policy = GaussianGRUPolicy(
+        BOX, hidden_dim=2, feature_network=trunk, normalize_observations=True
+    )
 
     def names(**tags):
         return [record.name for record in policy.param_layout(**tags)]
@@ -31,10 +33,21 @@ def test_tags_select_and_exclude():
     assert names(trainable=False) == [
         "feature_network/dense_0/W", "feature_network/dense_0/b", "mean_network/gru/h0", "normalizer/mean", "normalizer/std", "normalizer/count",
     ]  # fmt: skip
-    assert names()[-4:] == ["output_log_std/param", "normalizer/mean", "normalizer/std", "normalizer/count"]
-    fixed, theta = policy.get_param_values(trainable=False), normal(policy.get_param_values(trainable=True).size)
+    assert names()[-4:] == [
+        "output_log_std/param",
+        "normalizer/mean",
+        "normalizer/std",
+        "normalizer/count",
+    ]
+    fixed, theta = (
+        policy.get_param_values(trainable=False),
+        normal(policy.get_param_values(trainable=True).size),
+    )
     policy.set_param_values(theta, trainable=True)
-    assert_equal([policy.get_param_values(trainable=True), policy.get_param_values(trainable=False)], [theta, fixed])
+    assert_equal(
+        [policy.get_param_values(trainable=True), policy.get_param_values(trainable=False)],
+        [theta, fixed],
+    )
     with pytest.raises(NetspecError, match="unknown tag 'trainble'; did you mean 'trainable'"):
         policy.get_param_values(trainble=True)
 
@@ -109,7 +122,10 @@ def test_the_pure_form_makes_no_variables():
 
     policy = GaussianMLPPolicy(BOX)
     with tf.variable_creator_scope(refuse):
-        assert_equal(policy.dist_info_sym(X[None], params=0 * policy.get_param_values())["mean"], np.zeros((1, 2)))
+        assert_equal(
+            policy.dist_info_sym(X[None], params=0 * policy.get_param_values())["mean"],
+            np.zeros((1, 2)),
+        )
 
 
 def test_frozen_acts_on_one_reading_but_loses_no_update():
@@ -144,7 +160,9 @@ def test_a_built_network_gives_a_copy_of_its_values():
 
 def test_a_nested_spec_draws_from_its_own_seed_or_else_from_its_owner_s():
     spec = {"type": "MLP", "output_dim": 2, "input_shape": [3]}
-    assert_equal(*(GaussianMLPPolicy(BOX, mean_network=spec, seed=1).get_param_values() for _ in range(2)))
+    assert_equal(
+        *(GaussianMLPPolicy(BOX, mean_network=spec, seed=1).get_param_values() for _ in range(2))
+    )
     assert_equal(
         GaussianMLPPolicy(BOX, mean_network=spec | {"seed": 4}).get_param_values()[:-2],
         netspec.build(spec, seed=4).get_param_values(),
@@ -192,8 +210,14 @@ def test_statistics_from_single_rows_are_not_rounded_away():
         policy.update_normalizer([[row]])
         policy = pickle.loads(pickle.dumps(policy)) if i % 500 == 0 else policy
     mean, std, count = policy.get_param_values(trainable=False)
-    assert (mean, std, count) == (pytest.approx(1000.5, abs=1e-4), pytest.approx(12**-0.5, abs=1e-4), 100_000)
-    policy.set_param_values([5, 1, 2**24], trainable=False)  # these count, not what was remembered of the others
+    assert (mean, std, count) == (
+        pytest.approx(1000.5, abs=1e-4),
+        pytest.approx(12**-0.5, abs=1e-4),
+        100_000,
+    )
+    policy.set_param_values(
+        [5, 1, 2**24], trainable=False
+    )  # these count, not what was remembered of the others
     for _ in range(4):
         policy.update_normalizer([[5]])
     assert_close(policy.get_param_values(trainable=False)[:2], np.array([5, 1]))

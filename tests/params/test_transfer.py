@@ -14,7 +14,11 @@ from netspec.regressors import GaussianMLPRegressor
 from netspec.spaces import Box, Dict, Discrete, MultiBinary
 from tests.helpers import BOX, assert_close, assert_equal, normal, randomize
 
-PARTS = {"u": Box(-9, 9, (2,)), "v": Box(-9, 9, (2,)), "w": Dict({"p": Box(-9, 9, (1,)), "q": Discrete(2)})}
+PARTS = {
+    "u": Box(-9, 9, (2,)),
+    "v": Box(-9, 9, (2,)),
+    "w": Dict({"p": Box(-9, 9, (1,)), "q": Discrete(2)}),
+}
 OBSERVATIONS = [Dict(PARTS).sample(seed) for seed in range(4)]
 ACTIONS = normal(4, 2)
 BY_NAME = [
@@ -43,19 +47,26 @@ def traced_update(target, source):
 COPIES = {
     "copy": lambda target, source: target.copy_params_from(source),
     "soft": lambda target, source: netspec.soft_update(target, source, 1.0),
-    "joint": lambda target, source: JointParameterized([target]).copy_params_from(JointParameterized([source])),
+    "joint": lambda target, source: JointParameterized([target]).copy_params_from(
+        JointParameterized([source])
+    ),
 }
 MODELS = {
-    "normalized": lambda spec: GaussianMLPPolicy(spec, normalize_observations=True, observation_clip=5),
+    "normalized": lambda spec: GaussianMLPPolicy(
+        spec, normalize_observations=True, observation_clip=5
+    ),
     "recurrent": lambda spec: GaussianGRUPolicy(spec),
-    "by name": lambda spec: GaussianMLPPolicy(spec, feature_network=BY_NAME, normalize_observations=True),
+    "by name": lambda spec: GaussianMLPPolicy(
+        spec, feature_network=BY_NAME, normalize_observations=True
+    ),
     "critic": lambda spec: ContinuousMLPQFunction(spec, action_merge_layer=0),
 }
 
 
 @pytest.mark.parametrize(
     ("make", "copy"),
-    [(make, copy) for make in MODELS.values() for copy in COPIES.values()] + [(MODELS["critic"], traced_update)],
+    [(make, copy) for make in MODELS.values() for copy in COPIES.values()]
+    + [(MODELS["critic"], traced_update)],
 )
 def test_weights_follow_the_parts_of_a_dict(make, copy):
     source = randomize(make(env_spec("uvw")))
@@ -65,11 +76,17 @@ def test_weights_follow_the_parts_of_a_dict(make, copy):
 
 
 def test_weights_follow_the_parts_around_a_mask_and_of_an_action():
-    observed = {"u": PARTS["u"], "legal": Dict({"a": MultiBinary(2), "b": MultiBinary(2)}), "v": PARTS["v"]}
+    observed = {
+        "u": PARTS["u"],
+        "legal": Dict({"a": MultiBinary(2), "b": MultiBinary(2)}),
+        "v": PARTS["v"],
+    }
 
     def make(step):
         acted = Dict(dict([("a", Discrete(2)), ("b", Discrete(2))][::step]))
-        return MLPPolicy(EnvSpec(Dict(dict(list(observed.items())[::step])), acted), action_mask="legal")
+        return MLPPolicy(
+            EnvSpec(Dict(dict(list(observed.items())[::step])), acted), action_mask="legal"
+        )
 
     source, target = randomize(make(1)), make(-1)
     netspec.soft_update(target, source, 1.0)
@@ -88,7 +105,10 @@ def test_soft_update_pairs_heads_by_name():
 @pytest.mark.parametrize(
     "first",
     [
-        [{"type": "reshape", "shape": [7, 1]}, {"type": "conv1d", "num_filters": 2, "filter_size": 2}],
+        [
+            {"type": "reshape", "shape": [7, 1]},
+            {"type": "conv1d", "num_filters": 2, "filter_size": 2},
+        ],
         [{"type": "slice", "stop": 2}],
     ],
 )
@@ -112,7 +132,9 @@ def test_weights_are_not_parted_from_their_normalizer():
     with pytest.raises(NetspecError, match="learned in the units of 'normalizer'"):
         normalized.clone(normalize_observations=False)
     with pytest.raises(NetspecError, match="learned in the units of 'output_normalizer'"):
-        randomize(ContinuousMLPQFunction(BOX, normalize_outputs=True)).clone(normalize_outputs=False)
+        randomize(ContinuousMLPQFunction(BOX, normalize_outputs=True)).clone(
+            normalize_outputs=False
+        )
 
 
 @pytest.mark.parametrize(
@@ -120,7 +142,10 @@ def test_weights_are_not_parted_from_their_normalizer():
     [
         ({"heads": {"value": 1}}, ["value/"]),
         ({"hidden_sizes": [32, 5]}, ["mean_network/hidden_1/", "mean_network/output/W"]),
-        ({"env_spec": EnvSpec(Box(-1, 1, (5,)), BOX.action_space)}, ["mean_network/hidden_0/W", "normalizer/"]),
+        (
+            {"env_spec": EnvSpec(Box(-1, 1, (5,)), BOX.action_space)},
+            ["mean_network/hidden_0/W", "normalizer/"],
+        ),
     ],
 )
 def test_a_clone_keeps_each_parameter_that_fits(overrides, fresh):
@@ -183,10 +208,15 @@ def filled(spec):
 
 def test_a_model_reads_a_sample_of_another_order():
     critic = randomize(ContinuousMLPQFunction(env_spec("wvu")))
-    batch = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(filled(env_spec("uvw")))).sample(6)))
+    batch = pickle.loads(
+        pickle.dumps(pickle.loads(pickle.dumps(filled(env_spec("uvw")))).sample(6))
+    )
     expected = outputs(critic)[batch["indices"]]
     assert_close(critic.get_qval(batch["observations"], batch["actions"]), expected)
-    assert_close(critic.get_qval_sym(batch["observations"][[1, 0]], batch["actions"][[1, 0]]), expected[[1, 0]])
+    assert_close(
+        critic.get_qval_sym(batch["observations"][[1, 0]], batch["actions"][[1, 0]]),
+        expected[[1, 0]],
+    )
     own = filled(env_spec("uvw")).clone(env_spec=critic.env_spec).sample(6)
     assert_close(critic.get_qval_sym(tf.constant(own["observations"]), own["actions"]), expected)
 
@@ -199,7 +229,9 @@ def test_an_optimizer_refuses_a_sample_of_another_order():
 
     optimizer = netspec.optimizers.FirstOrderOptimizer(max_epochs=1)
     optimizer.update_opt(loss, JointParameterized([critic]))
-    with pytest.raises(NetspecError, match="but the observation_space of the ContinuousMLPQFunction has"):
+    with pytest.raises(
+        NetspecError, match="but the observation_space of the ContinuousMLPQFunction has"
+    ):
         optimizer.optimize(filled(env_spec("uvw")).sample(3))
     assert optimizer.optimize(filled(critic.env_spec).sample(3)).accepted
 
@@ -221,15 +253,24 @@ def test_a_space_unflattens_a_sample_of_another_order():
     batch = buffer.sample(6)
     flat = space.flatten_n(OBSERVATIONS)
     assert_equal(space.flatten_n(space.unflatten_n(batch["observations"])), flat[batch["indices"]])
-    assert_equal(space.flatten(space.unflatten(batch["observations"][0])), flat[batch["indices"][0]])
-    assert_close(space.unflatten(buffer.statistics()["observations"]["mean"])["u"], flat[:3, -2:].mean(0))
+    assert_equal(
+        space.flatten(space.unflatten(batch["observations"][0])), flat[batch["indices"][0]]
+    )
+    assert_close(
+        space.unflatten(buffer.statistics()["observations"]["mean"])["u"], flat[:3, -2:].mean(0)
+    )
 
 
-@pytest.mark.parametrize("same", [np.copy, lambda x: np.where(x > -99, x, 0), lambda x: (x + np.zeros((2, 1, 1)))[0]])
+@pytest.mark.parametrize(
+    "same", [np.copy, lambda x: np.where(x > -99, x, 0), lambda x: (x + np.zeros((2, 1, 1)))[0]]
+)
 def test_a_sample_keeps_its_order_through_work_on_each_entry(same):
     critic = randomize(ContinuousMLPQFunction(env_spec("vuw")))
     batch = filled(env_spec("uvw")).sample(6)
-    assert_close(critic.get_qval(same(batch["observations"]), batch["actions"]), outputs(critic)[batch["indices"]])
+    assert_close(
+        critic.get_qval(same(batch["observations"]), batch["actions"]),
+        outputs(critic)[batch["indices"]],
+    )
 
 
 def test_steps_that_carry_no_order_are_in_the_buffer_s():
@@ -248,7 +289,9 @@ def test_samples_of_two_orders_can_be_joined():
     critic = randomize(ContinuousMLPQFunction(env_spec("vuw")))
     batches = [filled(env_spec(keys)).sample(3) for keys in ("uvw", "wvu")]
     batch = {key: np.concatenate([x[key] for x in batches]) for key in batches[0]}
-    assert_close(critic.get_qval(batch["observations"], batch["actions"]), outputs(critic)[batch["indices"]])
+    assert_close(
+        critic.get_qval(batch["observations"], batch["actions"]), outputs(critic)[batch["indices"]]
+    )
 
 
 def test_a_distribution_reads_stored_actions_of_another_order():
@@ -279,10 +322,14 @@ def test_paths_and_segments_of_two_orders_meet_in_one():
     segment = rl.Collector(Parted(), second).collect(3)
     expected = np.tile(outputs(first)[:3], (2, 1))
     assert_close(first.dist_info(rl.concat_paths(paths[::-1])["observations"])["mean"], expected)
-    assert_close(first.dist_info_sym(rl.flatten_segment(segment)["observations"])["mean"], expected[:3])
+    assert_close(
+        first.dist_info_sym(rl.flatten_segment(segment)["observations"])["mean"], expected[:3]
+    )
 
     buffer = rl.ReplayBuffer(second.env_spec, 10)
-    with pytest.raises(NetspecError, match="build it from the env_spec of the policy that took them"):
+    with pytest.raises(
+        NetspecError, match="build it from the env_spec of the policy that took them"
+    ):
         buffer.add_paths(paths[::-1])
     assert len(buffer) == 0
     buffer.add_segment(segment)

@@ -56,7 +56,9 @@ STEER_AND_GAS = [
 def test_a_bounded_output_spans_the_box(cls, options, least):
     policy = randomize(cls(acting_in(), **options))
     xs = normal(5, 3)
-    unit = randomize(cls(BOX, rescale_actions=False, **options)).get_actions(xs, deterministic=True)[0]
+    unit = randomize(cls(BOX, rescale_actions=False, **options)).get_actions(
+        xs, deterministic=True
+    )[0]
     expected = LOW + (unit - least) / (1 - least) * (HIGH - LOW)
     population = policy.population([policy.get_param_values(trainable=True)] * 5)
     for actor in (policy, population):
@@ -93,7 +95,10 @@ def test_a_saturated_action_is_in_the_box(nonlinearity, dtype):
 )
 def test_other_outputs_keep_their_range(low, high, options):
     policy = randomize(DeterministicMLPPolicy(acting_in(low, high), **options))
-    assert_equal(policy.get_actions(normal(5, 3)), policy.clone(rescale_actions=False).get_actions(normal(5, 3)))
+    assert_equal(
+        policy.get_actions(normal(5, 3)),
+        policy.clone(rescale_actions=False).get_actions(normal(5, 3)),
+    )
 
 
 @pytest.mark.parametrize(
@@ -101,8 +106,16 @@ def test_other_outputs_keep_their_range(low, high, options):
     [
         (DeterministicMLPPolicy, acting_in([-1, 1], [1, np.inf]), {}),
         (DeterministicMLPPolicy, acting_in(-5, -1), {"output_nonlinearity": "relu"}),
-        (GaussianMLPPolicy, acting_in(), {"mean_network": ending_in(TANH, {"type": "rescale", "scale": -2})}),
-        (MLPPolicy, EnvSpec(BOX.observation_space, Dict({"a": Box(1, np.inf, 1)})), {"squash": True}),
+        (
+            GaussianMLPPolicy,
+            acting_in(),
+            {"mean_network": ending_in(TANH, {"type": "rescale", "scale": -2})},
+        ),
+        (
+            MLPPolicy,
+            EnvSpec(BOX.observation_space, Dict({"a": Box(1, np.inf, 1)})),
+            {"squash": True},
+        ),
     ],
 )
 def test_an_output_that_cannot_reach_the_box_is_refused(cls, env_spec, options):
@@ -113,7 +126,9 @@ def test_an_output_that_cannot_reach_the_box_is_refused(cls, env_spec, options):
 
 
 def test_a_squashed_density_is_that_of_the_action():
-    family = GaussianMLPPolicy(EnvSpec(BOX.observation_space, Box(2, 10, 1)), squash=True).distribution
+    family = GaussianMLPPolicy(
+        EnvSpec(BOX.observation_space, Box(2, 10, 1)), squash=True
+    ).distribution
     info = {"mean": np.array([0.3]), "log_std": np.array([-0.5])}
 
     def density(action):
@@ -122,8 +137,14 @@ def test_a_squashed_density_is_that_of_the_action():
 
     for action in (2.5, 6.0, 9.9):
         assert_close(np.exp(family.log_likelihood(np.array([action]), info)), density(action))
-    assert_close(family.entropy(info), integrate.quad(lambda x: -density(x) * np.log(density(x)), 2, 10)[0])
-    for convert, seed in [(tf.constant, 0), (torch.tensor, 0), (jax.numpy.array, jax.random.key(0))]:
+    assert_close(
+        family.entropy(info), integrate.quad(lambda x: -density(x) * np.log(density(x)), 2, 10)[0]
+    )
+    for convert, seed in [
+        (tf.constant, 0),
+        (torch.tensor, 0),
+        (jax.numpy.array, jax.random.key(0)),
+    ]:
         tensors = {key: convert(np.float32(x)) for key, x in info.items()}
         action, log_likelihood = family.sample_with_log_likelihood_sym(tensors, seed)
         assert_close(np.exp(np.asarray(log_likelihood)), density(float(action[0])), 1e-4)
@@ -132,7 +153,10 @@ def test_a_squashed_density_is_that_of_the_action():
 
 def test_ratios_average_one_at_the_bound_of_a_box_far_from_zero():
     family = SquashedGaussian(1, low=1000, high=1001)
-    old = {"mean": np.full((50_000, 1), 5, np.float32), "log_std": np.zeros((50_000, 1), np.float32)}
+    old = {
+        "mean": np.full((50_000, 1), 5, np.float32),
+        "log_std": np.zeros((50_000, 1), np.float32),
+    }
     new = old | {"mean": old["mean"] - 0.5}
     assert_close(family.likelihood_ratio(family.sample(old, 0), old, new).mean(), 1.0, 0.01)
 
@@ -143,7 +167,8 @@ def test_an_entry_with_equal_bounds_is_a_constant():
     first = {key: x[:1] for key, x in info.items()}
     assert action[1] == 5
     assert_close(
-        policy.distribution.log_likelihood(action, info), SquashedGaussian(1, 2, 10).log_likelihood(action[:1], first)
+        policy.distribution.log_likelihood(action, info),
+        SquashedGaussian(1, 2, 10).log_likelihood(action[:1], first),
     )
 
 
@@ -176,8 +201,12 @@ def test_the_previous_action_and_exports_are_in_the_same_units(tmp_path):
     previous = np.zeros(2)
     for x in normal(3, 3):
         action, info = policy.get_action(x, deterministic=True)
-        shipped, state = session.run(["action", "next_state"], {"observations": x[None], "state": state})
-        assert_close([info["prev_action"], shipped[0], compiled.act(x, True)], [previous, action, action])
+        shipped, state = session.run(
+            ["action", "next_state"], {"observations": x[None], "state": state}
+        )
+        assert_close(
+            [info["prev_action"], shipped[0], compiled.act(x, True)], [previous, action, action]
+        )
         previous = action
 
 
@@ -192,7 +221,9 @@ def test_noise_is_in_the_units_of_the_box():
 @pytest.mark.parametrize("options", [{"squash": True}, {"output_nonlinearity": "tanh"}])
 def test_a_live_policy_adopts_a_stored_setting(options):
     def built(rescale):
-        return randomize(GaussianMLPPolicy(acting_in(-2, 3), hidden_sizes=[], rescale_actions=rescale, **options))
+        return randomize(
+            GaussianMLPPolicy(acting_in(-2, 3), hidden_sizes=[], rescale_actions=rescale, **options)
+        )
 
     policy = built(None).compile()
     family = policy.distribution
@@ -205,9 +236,14 @@ def test_a_live_policy_adopts_a_stored_setting(options):
         expected = built(rescale)
         action, info = expected.get_action(x, deterministic=True)
         assert policy.to_spec() == expected.to_spec()
-        assert_close([policy.get_action(x, True), policy.act(x, True)], [(action, info), expected.act(x, True)])
+        assert_close(
+            [policy.get_action(x, True), policy.act(x, True)],
+            [(action, info), expected.act(x, True)],
+        )
         assert_close([mean(x[None])[0], noise.get_action(0, x, policy)], [info["mean"], action])
-        assert_equal(family.log_likelihood(action, info), expected.distribution.log_likelihood(action, info))
+        assert_equal(
+            family.log_likelihood(action, info), expected.distribution.log_likelihood(action, info)
+        )
         assert pickle.loads(pickle.dumps(family)) == expected.distribution
     assert policy.get_params()[0] is variables[0]
 
@@ -243,10 +279,14 @@ def test_a_policy_does_not_run_in_another_box():
         lambda: rl.Collector(envs, policy).collect(1),
         lambda: rl.rollout(unit_pendulum(), DeterministicMLPPolicy(bare)),
     ):
-        with pytest.raises(NetspecError, match="the policy acts in Box.*but the environment takes Box"):
+        with pytest.raises(
+            NetspecError, match="the policy acts in Box.*but the environment takes Box"
+        ):
             call()
     wrapped = rl.evaluate(unit_pendulum(), policy, 1, seed=0)
-    assert_close(rl.evaluate(bare, policy.clone(env_spec=bare, rescale_actions=True), 1, seed=0), wrapped)
+    assert_close(
+        rl.evaluate(bare, policy.clone(env_spec=bare, rescale_actions=True), 1, seed=0), wrapped
+    )
     policy.env_action = lambda action: 2 * action
     assert_close(rl.evaluate(bare, policy, 1, seed=0), wrapped)
 

@@ -28,12 +28,17 @@ from tests.helpers import (
 class Workshop(gym.Env):
     """A job has a place and needs one of three tools. The reward needs both the right move and the right tool."""
 
-    observation_space = gym.spaces.Dict(place=gym.spaces.Box(0, 4, (2,)), job=gym.spaces.Discrete(3))
+    observation_space = gym.spaces.Dict(
+        place=gym.spaces.Box(0, 4, (2,)), job=gym.spaces.Discrete(3)
+    )
     action_space = gym.spaces.Dict(move=gym.spaces.Box(0, 4, (2,)), tool=gym.spaces.Discrete(3))
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
-        self.seen = {"place": np.float32(self.np_random.uniform(0, 4, 2)), "job": self.np_random.integers(3)}
+        self.seen = {
+            "place": np.float32(self.np_random.uniform(0, 4, 2)),
+            "job": self.np_random.integers(3),
+        }
         return self.seen, {}
 
     def step(self, action):
@@ -47,34 +52,58 @@ def test_the_parts_are_independent_in_either_form():
     observations = [policy.observation_space.sample(i) for i in range(5)]
     actions, info = policy.get_actions(observations)
     assert sorted(info) == ["move/log_std", "move/mean", "tool/logits", "tool/prob"]
-    normals, family = scipy.stats.norm(info["move/mean"], np.exp(info["move/log_std"])), policy.distribution
-    expected = normals.logpdf(actions["move"]).sum(1) + np.log(info["tool/prob"][range(5), actions["tool"]])
+    normals, family = (
+        scipy.stats.norm(info["move/mean"], np.exp(info["move/log_std"])),
+        policy.distribution,
+    )
+    expected = normals.logpdf(actions["move"]).sum(1) + np.log(
+        info["tool/prob"][range(5), actions["tool"]]
+    )
     flat = policy.action_space.flatten_n(actions)
     for form in (actions, flat, policy.action_space.unflatten_n(flat)):
         assert_close(family.log_likelihood(form, info), expected)
-        assert_close(family.likelihood_ratio_sym(form, info, tf.nest.map_structure(torch.tensor, info)), np.ones(5))
-    assert_close(family.entropy(info), normals.entropy().sum(1) + scipy.stats.entropy(info["tool/prob"], axis=1))
+        assert_close(
+            family.likelihood_ratio_sym(form, info, tf.nest.map_structure(torch.tensor, info)),
+            np.ones(5),
+        )
+    assert_close(
+        family.entropy(info),
+        normals.entropy().sum(1) + scipy.stats.entropy(info["tool/prob"], axis=1),
+    )
     assert family.log_likelihood(*policy.get_action(observations[0])).shape == ()
 
 
 @pytest.mark.parametrize("convert", [tf.constant, torch.tensor, jax.numpy.asarray])
 def test_parts_of_one_shape_draw_their_own_noise(convert):
-    policy = MLPPolicy(EnvSpec(BOX.observation_space, Tuple([Box(-1, 1, 2)] * 2)), output_W_init="zeros")
-    first, second = policy.distribution.sample_sym(policy.dist_info_sym(convert(normal(4, 3))), seed=1)
+    policy = MLPPolicy(
+        EnvSpec(BOX.observation_space, Tuple([Box(-1, 1, 2)] * 2)), output_W_init="zeros"
+    )
+    first, second = policy.distribution.sample_sym(
+        policy.dist_info_sym(convert(normal(4, 3))), seed=1
+    )
     assert (np.asarray(first) != np.asarray(second)).all()
 
 
 def test_through_paths_a_step_and_a_buffer():
     policy = MLPPolicy(Workshop(), rescale_actions=True, seed=0)
-    paths = [*rl.collect(gym.vector.SyncVectorEnv([Workshop] * 2), policy, 60, seed=0), rl.rollout(Workshop(), policy)]
+    paths = [
+        *rl.collect(gym.vector.SyncVectorEnv([Workshop] * 2), policy, 60, seed=0),
+        rl.rollout(Workshop(), policy),
+    ]
     rl.add_advantages(paths, rl.LinearFeatureBaseline())
-    batch, (dist_info, loss), optimizer = rl.concat_paths(paths), surrogate(policy), ConjugateGradientOptimizer()
+    batch, (dist_info, loss), optimizer = (
+        rl.concat_paths(paths),
+        surrogate(policy),
+        ConjugateGradientOptimizer(),
+    )
     optimizer.update_opt(loss, policy, (MeanKL(dist_info, policy.distribution), 0.01))
     assert optimizer.optimize(batch).accepted
     assert 0.002 < mean_kl(policy, batch) <= 0.01
     buffer, observation = rl.ReplayBuffer(policy.env_spec, 10), policy.observation_space.sample(0)
     following = policy.observation_space.sample(1)
-    buffer.add(observation, rl.EpsilonGreedy(1.0).get_action(0, observation, policy), 0.0, following, True)
+    buffer.add(
+        observation, rl.EpsilonGreedy(1.0).get_action(0, observation, policy), 0.0, following, True
+    )
     buffer.add(observation, {"move": [0.5, -2], "tool": 1}, 1.0, following, True)
     buffer.add_paths(paths[:1])
     sample = buffer.sample(100)
@@ -84,12 +113,19 @@ def test_through_paths_a_step_and_a_buffer():
 
 def test_the_saved_model(tmp_path):
     netspec.export_saved_model(policy := randomize(MLPPolicy(Workshop())), tmp_path / "x")
-    served, observation = tf.saved_model.load(str(tmp_path / "x")), policy.observation_space.sample(0)
+    served, observation = (
+        tf.saved_model.load(str(tmp_path / "x")),
+        policy.observation_space.sample(0),
+    )
     found = served.signatures["act"](tf.constant(policy.observation_space.flatten_n([observation])))
-    assert_close({key: found[f"action_{key}"][0] for key in ("move", "tool")}, policy.act(observation, True))
+    assert_close(
+        {key: found[f"action_{key}"][0] for key in ("move", "tool")}, policy.act(observation, True)
+    )
 
 
-@pytest.mark.parametrize(("cls", "env_spec"), [(GaussianMLPPolicy, CHOICE), (CategoricalMLPPolicy, BOX)])
+@pytest.mark.parametrize(
+    ("cls", "env_spec"), [(GaussianMLPPolicy, CHOICE), (CategoricalMLPPolicy, BOX)]
+)
 def test_the_other_policies_point_here(cls, env_spec):
     with pytest.raises(SpecError, match="use MLPPolicy"):
         cls(env_spec)
@@ -97,10 +133,13 @@ def test_the_other_policies_point_here(cls, env_spec):
 
 def test_flattened_actions_go_to_the_environment_and_an_ambiguous_list_is_refused():
     policy = MLPPolicy(
-        EnvSpec(BOX.observation_space, Tuple([Box(0, 4, ()), CHOICE.action_space])), rescale_actions=True
+        EnvSpec(BOX.observation_space, Tuple([Box(0, 4, ()), CHOICE.action_space])),
+        rescale_actions=True,
     )
     actions, info = policy.get_actions(normal(2, 3))
-    assert_equal(policy.env_action(policy.action_space.flatten_n(actions)), policy.env_action(actions))
+    assert_equal(
+        policy.env_action(policy.action_space.flatten_n(actions)), policy.env_action(actions)
+    )
     assert policy.env_action(np.float32([0.5, 0, 0, 1, 0])) == (3, 2)
     with pytest.raises(netspec.NetspecError, match="parts or rows"):
         policy.distribution.log_likelihood(list(actions), info)

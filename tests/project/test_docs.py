@@ -114,7 +114,10 @@ def test_every_link_leads_somewhere(page):
         target = page.parent / (file or page.name)
         assert target.exists(), file
         headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
-        assert anchor in [re.sub(r"[^\w-]", "", x.lower().replace(" ", "-")) for x in headings], (file, anchor)
+        assert anchor in [re.sub(r"[^\w-]", "", x.lower().replace(" ", "-")) for x in headings], (
+            file,
+            anchor,
+        )
 
 
 if __name__ == "__main__":

@@ -15,26 +15,32 @@ from netspec.core.plain import signature_of
 from tests.helpers import ROOT
 
 REFERENCE = ROOT / "docs/reference.md"
-PACKAGES = ["netspec", *(f"netspec.{name}" for name in netspec.__all__ if inspect.ismodule(getattr(netspec, name)))]
+PACKAGES = [
+    "netspec",
+    *(f"netspec.{name}" for name in netspec.__all__ if inspect.ismodule(getattr(netspec, name))),
+]
 LEVELS = [
     "core",
+    "support",
+    "copies",
     "specs",
     "params",
     "ops",
     "spaces",
     "layers distributions",
     "engine",
-    "networks optimizers",
+    "networks optimizers ship",
     "models",
     "policies",
     "q_functions regressors",
     "io rl",
-    "export importers",
+    "importers",
     "legacy",
     "cli",
 ]
 TREES = {
-    path.relative_to(ROOT / "netspec"): ast.parse(path.read_text()) for path in (ROOT / "netspec").glob("*/**/*.py")
+    path.relative_to(ROOT / "netspec"): ast.parse(path.read_text())
+    for path in (ROOT / "netspec").glob("*/**/*.py")
 }
 
 
@@ -46,7 +52,11 @@ def signature(name, function):
     found = inspect.signature(function)
     parameters = [p for p in found.parameters.values() if p.name != "self"]
     stars = [p for p in parameters if p.kind in (p.KEYWORD_ONLY, p.VAR_POSITIONAL)][:1]
-    words = [word for p in parameters for word in ["*"] * (p in stars and p.kind is p.KEYWORD_ONLY) + [shown(p)]]
+    words = [
+        word
+        for p in parameters
+        for word in ["*"] * (p in stars and p.kind is p.KEYWORD_ONLY) + [shown(p)]
+    ]
     return f"{name}({', '.join(words)})"
 
 
@@ -58,7 +68,9 @@ def as_markdown(text):
     """Turns a docstring's `Args:` and `Attributes:` into lists."""
     text = re.sub(r"(?m)^ {8}", "  ", re.sub(r"(?m)^ {4}(\w+):", r"- `\1`:", text))
     return re.sub(
-        r"(?m)^(Args|Attributes):$", lambda title: "Arguments:\n" if title[1] == "Args" else "Attributes:\n", text
+        r"(?m)^(Args|Attributes):$",
+        lambda title: "Arguments:\n" if title[1] == "Args" else "Attributes:\n",
+        text,
     )
 
 
@@ -66,27 +78,53 @@ def describe_class(name, cls, public):
     # What a private base gives is described here; what a public one gives, under that one.
     bases = [base for base in cls.__mro__[1:] if base in public]
     own = [
-        x for x in cls.__mro__ if x.__module__.startswith("netspec") and not any(issubclass(base, x) for base in bases)
+        x
+        for x in cls.__mro__
+        if x.__module__.startswith("netspec") and not any(issubclass(base, x) for base in bases)
     ]
     has_init = inspect.isfunction(cls.__init__)
     yield f"### {name}\n\n`{signature(name, cls.__init__) if has_init else name}`"
-    nearest = [base for base in bases if not any(other is not base and issubclass(other, base) for other in bases)]
+    nearest = [
+        base
+        for base in bases
+        if not any(other is not base and issubclass(other, base) for other in bases)
+    ]
     if nearest:
-        yield "Derives from " + " and ".join(f"[{base.__name__}](#{base.__name__.lower()})" for base in nearest) + "."
-    groups = [g for x in own if "__init__" in vars(x) and hasattr(x, "to_spec") for g in signature_of(x).groups]
+        yield (
+            "Derives from "
+            + " and ".join(f"[{base.__name__}](#{base.__name__.lower()})" for base in nearest)
+            + "."
+        )
+    groups = [
+        g
+        for x in own
+        if "__init__" in vars(x) and hasattr(x, "to_spec")
+        for g in signature_of(x).groups
+    ]
     texts = [
-        re.split(r"(?m)^(?=Args:|Attributes:)", docs(x)) for x in (*own, *(x for g in groups for x in g.__mro__[:-1]))
+        re.split(r"(?m)^(?=Args:|Attributes:)", docs(x))
+        for x in (*own, *(x for g in groups for x in g.__mro__[:-1]))
     ]
     yield texts[0][0].strip()  # a base's summary is written for whoever derives from it
     for title in ("Args:", "Attributes:"):
         if entries := [
-            part.removeprefix(title).rstrip() for parts in texts for part in parts if part.startswith(title)
+            part.removeprefix(title).rstrip()
+            for parts in texts
+            for part in parts
+            if part.startswith(title)
         ]:
             yield as_markdown(title + "".join(entries))
-    members = {key: value for x in reversed(own) for key, value in vars(x).items() if not key.startswith("_")}
+    members = {
+        key: value
+        for x in reversed(own)
+        for key, value in vars(x).items()
+        if not key.startswith("_")
+    }
     for key, value in members.items():
         function = value.fget if isinstance(value, property) else getattr(value, "__func__", value)
-        if inspect.isfunction(function) and (docs(function) or not any(hasattr(base, key) for base in bases)):
+        if inspect.isfunction(function) and (
+            docs(function) or not any(hasattr(base, key) for base in bases)
+        ):
             text = docs(function) or inspect.getdoc(getattr(cls, key))
             assert text, f"{name}.{key} has no docstring"
             yield f"**`.{key if isinstance(value, property) else signature(key, function)}`** {as_markdown(text)}"
@@ -95,14 +133,23 @@ def describe_class(name, cls, public):
 def reference():
     modules = [importlib.import_module(name) for name in PACKAGES]
     homes = {id(getattr(module, name)): module for module in modules for name in module.__all__}
-    public = {value for module in modules for name in module.__all__ if inspect.isclass(value := getattr(module, name))}
+    public = {
+        value
+        for module in modules
+        for name in module.__all__
+        if inspect.isclass(value := getattr(module, name))
+    }
     parts = [
         "# Reference\n\nEvery public name, from the docstrings. An option is described under the class that introduces it."
     ]
     for module in modules:
         parts.append(f"## {module.__name__}\n\n{docs(module)}")
-        values = {name: x for name in module.__all__ if not inspect.ismodule(x := getattr(module, name))}
-        for name, value in list(values.items()):  # other names come first, where they stand under no class
+        values = {
+            name: x for name in module.__all__ if not inspect.ismodule(x := getattr(module, name))
+        }
+        for name, value in list(
+            values.items()
+        ):  # other names come first, where they stand under no class
             if value is typing.Any:
                 parts.append(f"`{name}` annotates a NumPy array or a tensor.")
             elif homes[id(value)] is not module or getattr(value, "__name__", name) != name:
@@ -116,14 +163,18 @@ def reference():
                 parts += describe_class(name, value, public)
             else:
                 assert docs(value), f"{name} has no docstring"
-                parts.append(f"### {name}\n\n`{signature(name, value)}`\n\n{as_markdown(docs(value))}")
+                parts.append(
+                    f"### {name}\n\n`{signature(name, value)}`\n\n{as_markdown(docs(value))}"
+                )
     names = sorted(
         name
         for table in (netspec.core.registry.classes(), netspec.core.registry.functions())
         for name, entry in table.items()
         if netspec.core.registry.is_builtin(entry)
     )
-    return "\n\n".join([*parts, "## Names in specs", ", ".join(f"`{name}`" for name in names)]) + "\n"
+    return (
+        "\n\n".join([*parts, "## Names in specs", ", ".join(f"`{name}`" for name in names)]) + "\n"
+    )
 
 
 def test_the_public_names_and_signatures_are_those_of_the_reference():
@@ -141,19 +192,30 @@ def imported(tree):
     for node in ast.walk(tree):
         if isinstance(node, ast.Import | ast.ImportFrom) and id(node) not in unrun:
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            yield from (name.split(".")[1:] for x in node.names if (name := prefix + x.name).startswith("netspec."))
+            yield from (
+                name.split(".")[1:]
+                for x in node.names
+                if (name := prefix + x.name).startswith("netspec.")
+            )
 
 
 @pytest.mark.parametrize("package", " ".join(LEVELS).split())
 def test_imports_point_one_way(package):
     level = next(i for i, names in enumerate(LEVELS) if package in names.split())
     allowed = {package, *" ".join(LEVELS[:level]).split()}
-    found = [(path, name) for path, tree in TREES.items() if path.parts[0] == package for name in imported(tree)]
+    found = [
+        (path, name)
+        for path, tree in TREES.items()
+        if path.parts[0] == package
+        for name in imported(tree)
+    ]
     assert [(path, name) for path, name in found if name[0] not in allowed] == []
 
 
 def test_no_two_modules_import_each_other():
-    modules = {path.with_suffix("").parts: tree for path, tree in TREES.items() if path.stem != "__init__"}
+    modules = {
+        path.with_suffix("").parts: tree for path, tree in TREES.items() if path.stem != "__init__"
+    }
     needs = {
         key: {x for name in imported(tree) for x in modules if tuple(name[: len(x)]) == x}
         for key, tree in modules.items()
@@ -171,16 +233,22 @@ def test_no_package_uses_another_s_underscored_names():
                 homes[node.name].add(path.parts[0])
             elif isinstance(getattr(node, "ctx", None), ast.Store):
                 homes[getattr(node, "attr", None) or getattr(node, "id", None)].add(path.parts[0])
-            elif isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "cls", "super()"):
+            elif isinstance(node, ast.Attribute) and ast.unparse(node.value) not in (
+                "self",
+                "cls",
+                "super()",
+            ):
                 uses.append((path, node.attr))
     private = [(path, name) for path, name in uses if re.match("_[^_]", name) and homes[name]]
     assert [(path, name) for path, name in private if path.parts[0] not in homes[name]] == []
 
 
 def test_few_modules_name_tensorflow():
-    users = {str(path) for path, tree in TREES.items() if ["core", "imports", "tf"] in imported(tree)}
+    users = {
+        str(path) for path, tree in TREES.items() if ["core", "imports", "tf"] in imported(tree)
+    }
     assert {path for path in users if not path.startswith("optimizers")} == {
-        "export/saved_model.py",
+        "ship/saved_model.py",
         "io/kinds/tensorflow.py",
         "ops/backends/tensorflow.py",
         "params/variables.py",
@@ -188,7 +256,9 @@ def test_few_modules_name_tensorflow():
 
 
 def test_every_package_has_a_level():
-    assert {path.parent.name for path in (ROOT / "netspec").glob("*/__init__.py")} == set(" ".join(LEVELS).split())
+    assert {path.parent.name for path in (ROOT / "netspec").glob("*/__init__.py")} == set(
+        " ".join(LEVELS).split()
+    )
 
 
 if __name__ == "__main__":

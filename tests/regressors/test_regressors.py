@@ -58,20 +58,32 @@ def test_friedman_after_20_fits(cls):
 
 def test_an_adaptive_interval_covers_what_it_claims():
     x = np.random.default_rng(0).uniform(-2, 2, 2400)
-    xs, ys, test_xs, test_ys = held_out(x, np.sin(2 * x) + (0.1 + 0.25 * (x + 2)) * normal(2400, seed=1))
+    xs, ys, test_xs, test_ys = held_out(
+        x, np.sin(2 * x) + (0.1 + 0.25 * (x + 2)) * normal(2400, seed=1)
+    )
     regressor = GaussianMLPRegressor(1, 1, adaptive_std=True, seed=0)
     for _ in range(25):
         regressor.fit(xs, ys)
     info = regressor.dist_info(test_xs)
     inside = np.abs(test_ys - info["mean"][:, 0]) < 1.645 * np.exp(info["log_std"][:, 0])
-    assert all(0.85 <= part.mean() <= 0.95 for part in (inside, inside[test_xs < 0], inside[test_xs > 0]))
+    assert all(
+        0.85 <= part.mean() <= 0.95 for part in (inside, inside[test_xs < 0], inside[test_xs > 0])
+    )
     expected = stats.norm.logpdf(test_ys, info["mean"][:, 0], np.exp(info["log_std"][:, 0]))
     assert_close(
-        [regressor.predict_log_likelihood(test_xs, test_ys), regressor.log_likelihood_sym(test_xs[:, None], test_ys)],
+        [
+            regressor.predict_log_likelihood(test_xs, test_ys),
+            regressor.log_likelihood_sym(test_xs[:, None], test_ys),
+        ],
         [expected] * 2,
         1e-4,
     )
-    assert abs(np.std((regressor.sample_predict(test_xs) - info["mean"]) / np.exp(info["log_std"])) - 1) < 0.1
+    assert (
+        abs(
+            np.std((regressor.sample_predict(test_xs) - info["mean"]) / np.exp(info["log_std"])) - 1
+        )
+        < 0.1
+    )
 
 
 @pytest.mark.parametrize("cls", [GaussianMLPRegressor, DeterministicMLPRegressor])
@@ -95,7 +107,9 @@ def test_new_statistics_leave_the_predictions_alone(options):
     before = regressor.dist_info(xs)
     regressor._move_statistics(xs, ys)
     values = regressor.get_param_dict()
-    assert_close([values["input_normalizer/mean"], values["output_normalizer/std"]], [xs.mean(0), ys.std(0)])
+    assert_close(
+        [values["input_normalizer/mean"], values["output_normalizer/std"]], [xs.mean(0), ys.std(0)]
+    )
     assert_close(regressor.dist_info(xs), before)
 
 
@@ -107,7 +121,10 @@ BOUNDED = [
         "std_hidden_sizes": [],
         "subsample_factor": 0.5,
     },
-    {"type": "GaussianMLPRegressor", "mean_network": [{"type": "nonlinearity"}, dense(2, nonlinearity="tanh")]},
+    {
+        "type": "GaussianMLPRegressor",
+        "mean_network": [{"type": "nonlinearity"}, dense(2, nonlinearity="tanh")],
+    },
     {"type": "CategoricalMLPRegressor", "prob_network": [dense(2, b=None)]},
     {"type": "BernoulliMLPRegressor", "hidden_sizes": [4]},
 ]
@@ -120,7 +137,13 @@ def fitted(index):
     return regressor, regressor.get_param_values()
 
 
-@given(st.integers(0, len(BOUNDED) - 1), st.integers(0, 99), st.integers(1, 40), st.floats(-3, 4), st.floats(-9, 9))
+@given(
+    st.integers(0, len(BOUNDED) - 1),
+    st.integers(0, 99),
+    st.integers(1, 40),
+    st.floats(-3, 4),
+    st.floats(-9, 9),
+)
 def test_no_later_fit_ends_beyond_step_size(index, seed, rows, log_scale, shift):
     regressor, start = fitted(index)
     regressor.set_param_values(start)
@@ -171,7 +194,10 @@ def test_an_optimizer_is_copied_and_must_suit_the_trust_region():
     optimizer = LbfgsOptimizer()
     with pytest.raises(SpecError, match="optimizer: .*set use_trust_region to false"):
         GaussianMLPRegressor(3, 2, optimizer=optimizer)
-    pair = [GaussianMLPRegressor(3, 2, optimizer=optimizer, use_trust_region=False, seed=0) for _ in range(2)]
+    pair = [
+        GaussianMLPRegressor(3, 2, optimizer=optimizer, use_trust_region=False, seed=0)
+        for _ in range(2)
+    ]
     for regressor in pair:
         regressor.fit(*data_for(regressor))
     assert_equal(*(regressor.get_param_values() for regressor in pair))

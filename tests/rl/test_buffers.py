@@ -35,7 +35,9 @@ def test_returns_stop_at_a_reset_that_no_flag_marked():
 
 @pytest.mark.parametrize("kind", [rl.ReplayBuffer, rl.PrioritizedReplayBuffer])
 @pytest.mark.parametrize(("capacity", "kept"), [(9, range(4, 13)), (3, range(10, 13))])
-def test_a_clone_of_another_capacity_has_the_latest_steps_and_drops_the_oldest_first(kind, capacity, kept):
+def test_a_clone_of_another_capacity_has_the_latest_steps_and_drops_the_oldest_first(
+    kind, capacity, kept
+):
     twin = walk(kind(SPEC, 5, n_step=2), range(10)).clone(capacity=capacity)
     unbroken = stored(walk(kind(SPEC, 99, n_step=2), range(14)))
     assert stored(walk(twin, range(10, 14))) == {t: unbroken[t] for t in kept}
@@ -52,8 +54,12 @@ def test_a_smaller_clone_keeps_the_demonstrations():
 
 def test_a_clone_follows_other_arguments_or_refuses_them():
     buffer = walk(rl.ReplayBuffer(SPEC, 9), range(5))
-    assert stored(buffer.clone(discount=0.5)) == stored(walk(rl.ReplayBuffer(SPEC, 9, discount=0.5), range(5)))
-    assert stored(buffer.clone(n_step=1, env_spec=EnvSpec(Box(0, 9, (1,)), Discrete(2)))) == stored(buffer)
+    assert stored(buffer.clone(discount=0.5)) == stored(
+        walk(rl.ReplayBuffer(SPEC, 9, discount=0.5), range(5))
+    )
+    assert stored(buffer.clone(n_step=1, env_spec=EnvSpec(Box(0, 9, (1,)), Discrete(2)))) == stored(
+        buffer
+    )
     with pytest.raises(NetspecError, match="n_step: the stored transitions"):
         buffer.clone(n_step=2)
     with pytest.raises(NetspecError, match="env_spec: the stored steps"):
@@ -70,11 +76,15 @@ def test_a_clone_with_another_alpha_has_the_priorities_of_the_same_errors():
         return buffer
 
     twin = prioritized().clone(alpha=0.9, epsilon=0.5)
-    assert_close(walk(twin, [3]).sample(50), walk(prioritized(alpha=0.9, epsilon=0.5), [3]).sample(50))
+    assert_close(
+        walk(twin, [3]).sample(50), walk(prioritized(alpha=0.9, epsilon=0.5), [3]).sample(50)
+    )
 
 
 def test_a_schedule_for_beta_moves_with_each_sample_or_with_the_step():
-    buffer = walk(rl.PrioritizedReplayBuffer(SPEC, 9, alpha=1, beta=rl.PolynomialSchedule(0, 1, 10)), range(2))
+    buffer = walk(
+        rl.PrioritizedReplayBuffer(SPEC, 9, alpha=1, beta=rl.PolynomialSchedule(0, 1, 10)), range(2)
+    )
     buffer.update_priorities([0, 1], [1.0, 4.0])
     assert_close([buffer.sample(200)["weights"].min() for _ in range(3)], [1, 0.25**0.1, 0.25**0.2])
     assert_close([buffer.sample(200, step)["weights"].min() for step in (0, 5, 10)], [1, 0.5, 0.25])
@@ -120,14 +130,18 @@ def test_a_buffer_goes_on_from_a_checkpoint_as_if_it_had_never_stopped(kind, tmp
     def run(buffer, times):
         samples = []
         for t in times:
-            buffer.add({"place": [t], "goal": [0]}, 0, t / 7, {"place": [t + 1], "goal": [0]}, t % 5 == 4)
+            buffer.add(
+                {"place": [t], "goal": [0]}, 0, t / 7, {"place": [t + 1], "goal": [0]}, t % 5 == 4
+            )
             if len(buffer):
                 samples.append(buffer.sample(4))
             if len(buffer) and kind is rl.PrioritizedReplayBuffer:
                 buffer.update_priorities(samples[-1]["indices"], samples[-1]["rewards"])
         return samples
 
-    options = {"beta": rl.PolynomialSchedule(0, 1, 30)} if kind is rl.PrioritizedReplayBuffer else {}
+    options = (
+        {"beta": rl.PolynomialSchedule(0, 1, 30)} if kind is rl.PrioritizedReplayBuffer else {}
+    )
     first, resumed = (kind(PAIR, 6, n_step=3, seed=0, **options) for _ in range(2))
     run(first, range(12))
     netspec.Checkpoints(tmp_path).save(1, {"buffer": first})
@@ -137,7 +151,9 @@ def test_a_buffer_goes_on_from_a_checkpoint_as_if_it_had_never_stopped(kind, tmp
 
 def test_a_natively_vectorized_environment_takes_one_seed():
     policy = netspec.policies.CategoricalMLPPolicy("CartPole-v1")
-    with pytest.raises(NetspecError, match="CartPoleVectorEnv draws for all its environments from one generator"):
+    with pytest.raises(
+        NetspecError, match="CartPoleVectorEnv draws for all its environments from one generator"
+    ):
         rl.collect(gym.make_vec("CartPole-v1", 2), policy, 1, seed=[1, 2])
     [path] = rl.collect(gym.make_vec("CartPole-v1", 1), policy, 1, seed=[1])
     assert_equal(path["observations"][0], gym.make_vec("CartPole-v1", 1).reset(seed=1)[0][0])

@@ -23,10 +23,19 @@ def reloaded(value):
     [
         (rl.ConstantSchedule(3), lambda t: 3),
         (rl.PolynomialSchedule(2, 0.5, 10, power=2), KERAS.PolynomialDecay(2.0, 10, 0.5, 2.0)),
-        (rl.ExponentialSchedule(2, 4, 0.5, staircase=True), KERAS.ExponentialDecay(2.0, 4, 0.5, True)),
+        (
+            rl.ExponentialSchedule(2, 4, 0.5, staircase=True),
+            KERAS.ExponentialDecay(2.0, 4, 0.5, True),
+        ),
         (rl.InverseTimeSchedule(2, 4, 0.5), KERAS.InverseTimeDecay(2.0, 4, 0.5)),
-        (rl.PiecewiseSchedule([3, 7], [1, 5, 2]), KERAS.PiecewiseConstantDecay([3, 7], [1.0, 5.0, 2.0])),
-        (rl.NaturalExponentialSchedule(2, 4, 0.5, start=2, stop=9), lambda t: 2 * np.exp(-np.clip(t - 2, 0, 7) / 8)),
+        (
+            rl.PiecewiseSchedule([3, 7], [1, 5, 2]),
+            KERAS.PiecewiseConstantDecay([3, 7], [1.0, 5.0, 2.0]),
+        ),
+        (
+            rl.NaturalExponentialSchedule(2, 4, 0.5, start=2, stop=9),
+            lambda t: 2 * np.exp(-np.clip(t - 2, 0, 7) / 8),
+        ),
         (rl.ExponentialSchedule(1, 1, 0.5, floor=0.1), lambda t: max(0.5**t, 0.1)),
     ],
 )
@@ -59,7 +68,9 @@ def test_n_step_transitions_by_brute_force(cls, n_step):
             stop,
             0 if ends[t] == (stop, 1) else 0.9 ** (stop - t),
         ]
-        assert_close([batch["rewards"][i], batch["next_observations"][i, 0], batch["discounts"][i]], expected)
+        assert_close(
+            [batch["rewards"][i], batch["next_observations"][i, 0], batch["discounts"][i]], expected
+        )
     assert_close(
         buffer.statistics(),
         {
@@ -71,7 +82,9 @@ def test_n_step_transitions_by_brute_force(cls, n_step):
 
 def test_priorities_set_frequencies_and_weights():
     buffer, errors = (
-        rl.PrioritizedReplayBuffer(LINE, 6, alpha=0.5, beta=rl.PolynomialSchedule(0, 1, 10), seed=0),
+        rl.PrioritizedReplayBuffer(
+            LINE, 6, alpha=0.5, beta=rl.PolynomialSchedule(0, 1, 10), seed=0
+        ),
         np.array([1, -4, 9, 16]),
     )
     episodes(buffer, [4])
@@ -102,7 +115,9 @@ IMAGE, COUNTS, ODD = Box(0, 255, 2, "uint8"), Box(-(2**62), 2**62, 2, "int64"), 
 )
 def test_a_value_is_stored_exactly_or_refused(cls, space, as_action, good, bad):
     buffer = cls(
-        EnvSpec(LINE.observation_space, space) if as_action else EnvSpec(space, LINE.action_space), 9, n_step=2
+        EnvSpec(LINE.observation_space, space) if as_action else EnvSpec(space, LINE.action_space),
+        9,
+        n_step=2,
     )
 
     def step(value):
@@ -129,14 +144,23 @@ def test_a_value_is_stored_exactly_or_refused(cls, space, as_action, good, bad):
     buffer.add(*step(good), True)
     buffer.add_paths([path(good)])
     assert len(buffer) == 3
-    assert buffer.sample(30)["actions" if as_action else "next_observations"].tolist() == [good] * 30
+    assert (
+        buffer.sample(30)["actions" if as_action else "next_observations"].tolist() == [good] * 30
+    )
 
 
 def test_only_the_integer_parts_of_an_observation_must_be_exact():
-    buffer = rl.ReplayBuffer(EnvSpec(Dict({"real": Box(0, 1e9, 1), "count": COUNTS}), Discrete(2)), 9)
+    buffer = rl.ReplayBuffer(
+        EnvSpec(Dict({"real": Box(0, 1e9, 1), "count": COUNTS}), Discrete(2)), 9
+    )
     good = {"real": [ODD], "count": [1, 2]}
     buffer.add(good, 0, ODD, good, True)
-    path = {"observations": [[ODD, 1, 2]], "actions": [0], "rewards": [0], "last_observation": [0, 1, ODD]}
+    path = {
+        "observations": [[ODD, 1, 2]],
+        "actions": [0],
+        "rewards": [0],
+        "last_observation": [0, 1, ODD],
+    }
     with pytest.raises(NetspecError, match=f"cannot hold the integer {ODD}"):
         buffer.add(good | {"count": [ODD, 0]}, 0, 0, good, True)
     with pytest.raises(NetspecError, match=f"next_observations .* cannot hold the integer {ODD}"):
@@ -213,13 +237,21 @@ def test_action_noise_has_its_variance_and_memory(strategy, variance, correlatio
     policy = DeterministicMLPPolicy(BOX, output_W_init=0)
     actions = np.array([strategy.get_action(0, np.ones(3), policy) for _ in range(10_000)])
     assert actions.var() == pytest.approx(variance, rel=0.05)
-    assert np.mean(actions[1:] * actions[:-1]) / actions.var() == pytest.approx(correlation, abs=0.03)
+    assert np.mean(actions[1:] * actions[:-1]) / actions.var() == pytest.approx(
+        correlation, abs=0.03
+    )
     assert np.abs(strategy.clone(sigma=1e6).get_action(0, np.ones(3), policy)).tolist() == [1, 1]
 
 
 def test_parameter_noise_holds_for_an_episode_and_finds_its_distance():
-    policy, xs = DeterministicMLPPolicy(BOX, hidden_sizes=[], output_nonlinearity=None), normal(50, 3)
-    strategy, before = rl.ParameterNoise(1.0, target_distance=0.1, adaptation=1.05, seed=0), policy.get_param_values()
+    policy, xs = (
+        DeterministicMLPPolicy(BOX, hidden_sizes=[], output_nonlinearity=None),
+        normal(50, 3),
+    )
+    strategy, before = (
+        rl.ParameterNoise(1.0, target_distance=0.1, adaptation=1.05, seed=0),
+        policy.get_param_values(),
+    )
     first = strategy.get_action(0, xs[0], policy)
     assert_equal(strategy.get_action(1, xs[0], policy), first)
     strategy.reset()
@@ -229,12 +261,17 @@ def test_parameter_noise_holds_for_an_episode_and_finds_its_distance():
     assert_equal(policy.get_param_values(), before)
 
 
-@pytest.mark.parametrize("cls", [rl.EpsilonGreedy, rl.GaussianNoise, rl.OrnsteinUhlenbeckNoise, rl.ParameterNoise])
+@pytest.mark.parametrize(
+    "cls", [rl.EpsilonGreedy, rl.GaussianNoise, rl.OrnsteinUhlenbeckNoise, rl.ParameterNoise]
+)
 def test_exploration_pickles_mid_episode(cls):
     policy, strategy = DeterministicMLPPolicy(BOX), netspec.from_yaml(cls(seed=0).to_yaml())
     strategy.get_action(0, np.ones(3), policy)
     assert_equal(
-        *([twin.get_action(t, np.ones(3), policy) for t in range(20)] for twin in (reloaded(strategy), strategy))
+        *(
+            [twin.get_action(t, np.ones(3), policy) for t in range(20)]
+            for twin in (reloaded(strategy), strategy)
+        )
     )
 
 
@@ -246,7 +283,11 @@ def test_exploration_pickles_mid_episode(cls):
     ],
 )
 def test_pop_art_tracks_the_targets_and_keeps_the_values(critic, actions):
-    target, xs, targets = critic.clone(), normal(6, 3), 30 * normal(3, 50).astype(float) + [[100], [0], [-50]]
+    target, xs, targets = (
+        critic.clone(),
+        normal(6, 3),
+        30 * normal(3, 50).astype(float) + [[100], [0], [-50]],
+    )
     before, pop_art = critic.get_qval(xs, actions), reloaded(rl.PopArt(rate=0.4))
     for part in targets:
         pop_art.update(part, critic, target)
@@ -256,6 +297,8 @@ def test_pop_art_tracks_the_targets_and_keeps_the_values(critic, actions):
         [critic.get_param_dict()["output_normalizer/mean"][0], target.output_scale_sym()],
         [mean, np.sqrt(np.average((targets.ravel() - mean) ** 2, weights=weights))],
     )
-    assert_close([critic.get_qval(xs, actions), target.get_qval_sym(xs, actions)], [before] * 2, 1e-4)
+    assert_close(
+        [critic.get_qval(xs, actions), target.get_qval_sym(xs, actions)], [before] * 2, 1e-4
+    )
     with pytest.raises(NetspecError, match="normalize_outputs=True"):
         pop_art.update(targets, critic, ContinuousMLPQFunction(BOX))

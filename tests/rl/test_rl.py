@@ -14,7 +14,10 @@ from tests.helpers import assert_close, assert_equal, normal, randomize
 class Counter(gym.Env):
     """Shows its length and its clock, in one array that it reuses. An odd length terminates, an even one truncates."""
 
-    observation_space, action_space = gym.spaces.Box(0, np.inf, (2,)), gym.spaces.Box(-0.1, 0.1, (1,))
+    observation_space, action_space = (
+        gym.spaces.Box(0, np.inf, (2,)),
+        gym.spaces.Box(-0.1, 0.1, (1,)),
+    )
 
     def __init__(self, length):
         self.length = length
@@ -28,12 +31,20 @@ class Counter(gym.Env):
         assert self.action_space.contains(action)
         self.now[1] += 1
         over = self.now[1] == self.length
-        return self.now, float(self.now[1]), over and self.length % 2 == 1, over and self.length % 2 == 0, {}
+        return (
+            self.now,
+            float(self.now[1]),
+            over and self.length % 2 == 1,
+            over and self.length % 2 == 0,
+            {},
+        )
 
 
 def check(path, policy):
     length, steps = path["observations"][0, 0], len(path["rewards"])
-    assert_equal([path["observations"][:, 1], path["rewards"]], [np.arange(steps), np.arange(steps) + 1])
+    assert_equal(
+        [path["observations"][:, 1], path["rewards"]], [np.arange(steps), np.arange(steps) + 1]
+    )
     assert_equal(path["last_observation"], np.array([length, steps]))
     assert (path["terminated"], path["truncated"]) == (
         steps == length and steps % 2 == 1,
@@ -41,13 +52,18 @@ def check(path, policy):
     )
     assert_equal(path["agent_infos"]["prev_action"], np.concatenate([[[0]], path["actions"][:-1]]))
     batch = rl.pad_paths([path])
-    assert_close(policy.dist_info(batch["observations"], batch["agent_infos"])["mean"], batch["agent_infos"]["mean"])
+    assert_close(
+        policy.dist_info(batch["observations"], batch["agent_infos"])["mean"],
+        batch["agent_infos"]["mean"],
+    )
 
 
 @pytest.mark.parametrize("mode", list(gym.vector.AutoresetMode))
 @pytest.mark.parametrize("n_steps", [1, 9, 10, 31])
 def test_collect_records_only_real_transitions(mode, n_steps):
-    envs = gym.vector.SyncVectorEnv([lambda n=n: Counter(n) for n in (1, 4, 7)], autoreset_mode=mode)
+    envs = gym.vector.SyncVectorEnv(
+        [lambda n=n: Counter(n) for n in (1, 4, 7)], autoreset_mode=mode
+    )
     policy = randomize(GaussianGRUPolicy(envs, hidden_dim=3, seed=0))
     whole, cut = rl.collect(envs, policy, n_steps), rl.collect(envs, policy, n_steps, max_overrun=0)
     for path in whole + cut:
@@ -67,7 +83,9 @@ VECTOR_ENVS = {
 @pytest.mark.parametrize("mode", list(gym.vector.AutoresetMode))
 @pytest.mark.parametrize("kind", VECTOR_ENVS)
 def test_repeated_collects_agree_with_gymnasium_s_statistics(kind, mode):
-    inner = VECTOR_ENVS[kind]([functools.partial(Counter, n) for n in (2, 3, 7)], autoreset_mode=mode)
+    inner = VECTOR_ENVS[kind](
+        [functools.partial(Counter, n) for n in (2, 3, 7)], autoreset_mode=mode
+    )
     statistics = gym.wrappers.vector.RecordEpisodeStatistics(inner)
     with contextlib.closing(gym.wrappers.vector.DictInfoToList(statistics)) as envs:
         policy = randomize(GaussianGRUPolicy(envs, hidden_dim=3, seed=0))
@@ -78,14 +96,20 @@ def test_repeated_collects_agree_with_gymnasium_s_statistics(kind, mode):
             for path in paths:
                 check(path, policy)
             theirs = set(zip(statistics.length_queue, statistics.return_queue, strict=True))
-            ours = {(len(p["rewards"]), sum(p["rewards"])) for p in paths if p["terminated"] or p["truncated"]}
+            ours = {
+                (len(p["rewards"]), sum(p["rewards"]))
+                for p in paths
+                if p["terminated"] or p["truncated"]
+            }
             assert ours <= theirs <= {(2, 3), (3, 6), (7, 28)}
         assert len(ours) == 3
 
 
 def test_collect_does_not_depend_on_what_a_worker_did_before():
     makers = [functools.partial(Counter, n) for n in (1, 2)]
-    expected = rl.collect(gym.vector.SyncVectorEnv(makers), GaussianGRUPolicy(Counter(1), seed=0), 5)
+    expected = rl.collect(
+        gym.vector.SyncVectorEnv(makers), GaussianGRUPolicy(Counter(1), seed=0), 5
+    )
     with contextlib.closing(gym.vector.AsyncVectorEnv(makers, shared_memory=False)) as envs:
         for own_steps in range(4):
             envs.reset()
@@ -129,11 +153,18 @@ class OldVectorEnv(VecEnv):
     ("run", "cls", "cause"),
     [
         *((run, OldGym, "reset takes no seed") for run in (rl.rollout, rl.evaluate)),
-        *((run, SeededOldGym, "not an observation and an info") for run in (rl.rollout, rl.evaluate)),
+        *(
+            (run, SeededOldGym, "not an observation and an info")
+            for run in (rl.rollout, rl.evaluate)
+        ),
         *((run, OldSteps, "4 values") for run in (rl.rollout, rl.evaluate)),
         *((run, VecEnv, "reset takes no seed.*VecEnv") for run in (rl.collect, rl.evaluate)),
         (rl.collect, OldVectorEnv, "before Gymnasium 1.0"),
-        (rl.evaluate, lambda n: gym.vector.SyncVectorEnv([lambda: Counter(n)]), "single environment"),
+        (
+            rl.evaluate,
+            lambda n: gym.vector.SyncVectorEnv([lambda: Counter(n)]),
+            "single environment",
+        ),
     ],
 )
 def test_other_kinds_of_environment_are_refused(run, cls, cause):
@@ -158,7 +189,9 @@ def test_rollout_leaves_the_policy_s_episodes_alone():
 
 def test_collect_is_repeatable_on_a_natively_vectorized_environment():
     envs = gym.make_vec("CartPole-v1", 4)
-    assert_equal(*(rl.collect(envs, CategoricalMLPPolicy(envs, seed=0), 100, seed=1) for _ in range(2)))
+    assert_equal(
+        *(rl.collect(envs, CategoricalMLPPolicy(envs, seed=0), 100, seed=1) for _ in range(2))
+    )
     with pytest.raises(NetspecError, match="vector environment"):
         rl.collect(gym.make("CartPole-v1"), CategoricalMLPPolicy(envs), 10)
 
@@ -176,12 +209,20 @@ def test_batches():
     ]
     assert_equal(
         rl.concat_paths(paths),
-        {"rewards": np.ones(3), "valids": np.ones(3), "infos": {"a": np.array([[1, 1], [2, 2], [2, 2]])}},
+        {
+            "rewards": np.ones(3),
+            "valids": np.ones(3),
+            "infos": {"a": np.array([[1, 1], [2, 2], [2, 2]])},
+        },
     )
     valids = np.array([[1, 0], [1, 1]])
     assert_equal(
         rl.pad_paths(paths),
-        {"rewards": valids, "valids": valids, "infos": {"a": np.array([[[1, 1], [0, 0]], [[2, 2], [2, 2]]])}},
+        {
+            "rewards": valids,
+            "valids": valids,
+            "infos": {"a": np.array([[[1, 1], [0, 0]], [[2, 2], [2, 2]]])},
+        },
     )
     paths[1]["advantages"] = np.ones(3)
     with pytest.raises(NetspecError, match=r"paths\[0\]\['advantages'\] is missing"):
@@ -206,9 +247,15 @@ def test_returns_and_gae_match_their_definitions(terminated):
     rl.add_advantages([path], FirstFeature(), discount=0.9, gae_lambda=0.8, normalize=False)
     values = values * np.append(np.ones(6), not terminated)
     deltas = rewards + 0.9 * values[1:] - values[:-1]
-    assert_close(path["advantages"], np.array([sum(0.72**k * d for k, d in enumerate(deltas[t:])) for t in range(6)]))
     assert_close(
-        path["returns"], np.array([sum(0.9**k * r for k, r in enumerate([*rewards[t:], values[6]])) for t in range(6)])
+        path["advantages"],
+        np.array([sum(0.72**k * d for k, d in enumerate(deltas[t:])) for t in range(6)]),
+    )
+    assert_close(
+        path["returns"],
+        np.array(
+            [sum(0.9**k * r for k, r in enumerate([*rewards[t:], values[6]])) for t in range(6)]
+        ),
     )
 
 
@@ -217,7 +264,10 @@ def test_the_linear_baseline_fits_its_own_features():
         x = 6 * normal(1000, 2, seed=seed)
         return {
             "observations": x,
-            "returns": 3 + np.clip(x[:, 0], -10, 10) ** 2 - np.clip(x[:, 1], -10, 10) + (np.arange(1000) / 300) ** 3,
+            "returns": 3
+            + np.clip(x[:, 0], -10, 10) ** 2
+            - np.clip(x[:, 1], -10, 10)
+            + (np.arange(1000) / 300) ** 3,
         }
 
     baseline = rl.LinearFeatureBaseline()

@@ -22,7 +22,9 @@ from tests.helpers import assert_close, assert_equal, normal, randomize
 from tests.rl.test_rl import VECTOR_ENVS, Counter, OldGym, OldVectorEnv, VecEnv
 
 MODES, LENGTHS = list(gym.vector.AutoresetMode), (1, 4, 7)
-NEXT_STEP, SAME_STEP, DISABLED = (gym.vector.AutoresetMode[x] for x in ("NEXT_STEP", "SAME_STEP", "DISABLED"))
+NEXT_STEP, SAME_STEP, DISABLED = (
+    gym.vector.AutoresetMode[x] for x in ("NEXT_STEP", "SAME_STEP", "DISABLED")
+)
 WRAPPERS = gym.wrappers.vector
 
 
@@ -33,7 +35,12 @@ class Informative(Counter):
     def step(self, action):
         *result, _ = super().step(action)
         ending = {"won": np.bool_(result[2])} if result[2] or result[3] else {}
-        return *result, {"clock": float(self.now[1]), "view": self.now, "deep": {"x": 2}, "text": "a"} | ending
+        return *result, {
+            "clock": float(self.now[1]),
+            "view": self.now,
+            "deep": {"x": 2},
+            "text": "a",
+        } | ending
 
 
 class Opaque(gym.vector.VectorWrapper):
@@ -44,7 +51,9 @@ class Opaque(gym.vector.VectorWrapper):
 
 
 def counters(mode=NEXT_STEP, kind="sync", lengths=LENGTHS):
-    return VECTOR_ENVS[kind]([functools.partial(Informative, n) for n in lengths], autoreset_mode=mode)
+    return VECTOR_ENVS[kind](
+        [functools.partial(Informative, n) for n in lengths], autoreset_mode=mode
+    )
 
 
 def recurrent(cls=GaussianGRUPolicy, **options):
@@ -75,9 +84,15 @@ def check_replayable(policy, segment):
     memory = {key: segment[key] for key in ("resets", "initial_state") if policy.recurrent}
     found = policy.dist_info(segment["observations"], segment["agent_infos"], **memory)
     assert_close(found, {key: segment["agent_infos"][key] for key in found})
-    for start in (0, segment["valids"].shape[1] // 2):  # agent_infos alone say where any stretch begins
+    for start in (
+        0,
+        segment["valids"].shape[1] // 2,
+    ):  # agent_infos alone say where any stretch begins
         infos = {key: x[:, start:] for key, x in segment["agent_infos"].items()}
-        assert_close(policy.dist_info(segment["observations"][:, start:], infos), {key: infos[key] for key in found})
+        assert_close(
+            policy.dist_info(segment["observations"][:, start:], infos),
+            {key: infos[key] for key in found},
+        )
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -94,7 +109,11 @@ def test_every_mode_gives_the_same_segments(kind, mode):
     check_counters(segments)
     for segment in segments:
         batch = rl.flatten_segment(segment)
-        expected = {"clock": batch["rewards"], "view": batch["next_observations"], "won": batch["terminated"]}
+        expected = {
+            "clock": batch["rewards"],
+            "view": batch["next_observations"],
+            "won": batch["terminated"],
+        }
         assert_equal(batch["env_infos"], expected | {"deep/x": 2 * batch["valids"]})
         assert batch["env_infos"]["won"].dtype == bool
         check_replayable(recurrent(), segment)
@@ -107,7 +126,9 @@ def test_every_mode_gives_the_same_segments(kind, mode):
 @pytest.mark.parametrize("outer", [lambda x: x, WRAPPERS.DictInfoToList, Opaque])
 def test_finished_episodes_agree_with_gymnasium_s_statistics(mode, outer):
     statistics = WRAPPERS.RecordEpisodeStatistics(counters(mode))
-    collector = rl.Collector(outer(statistics), recurrent(), info_keys={"episode/r": 0, "clock": None})
+    collector = rl.Collector(
+        outer(statistics), recurrent(), info_keys={"episode/r": 0, "clock": None}
+    )
     segments = []
     for length in (3, 1, 6, 8):
         statistics.return_queue.clear()
@@ -136,14 +157,18 @@ def test_observations_in_shared_memory_are_not_transformed_twice():
         WRAPPERS.VectorizeTransformObservation(inner, gym.wrappers.TransformObservation, **options)
     ) as envs:
         segment = rl.Collector(envs, recurrent()).collect(9)
-    check_counters([segment | {key: segment[key] - 1 for key in ("observations", "next_observations")}])
+    check_counters(
+        [segment | {key: segment[key] - 1 for key in ("observations", "next_observations")}]
+    )
 
 
 @pytest.mark.parametrize(
     "make",
     [
         lambda: gym.make_vec("CartPole-v1", 3),  # it ignores a mask, and resets all
-        lambda: WRAPPERS.NormalizeObservation(gym.make_vec("CartPole-v1", 3, "sync")),  # it refuses one
+        lambda: WRAPPERS.NormalizeObservation(
+            gym.make_vec("CartPole-v1", 3, "sync")
+        ),  # it refuses one
     ],
 )
 def test_where_environments_cannot_be_reset_singly_the_autoreset_steps_are_not_valid(make):
@@ -154,7 +179,9 @@ def test_where_environments_cannot_be_reset_singly_the_autoreset_steps_are_not_v
     assert ended.sum() > 3
     assert_equal(joined(segments, "valids")[:, 1:], ~ended[:, :-1])
     assert_equal(joined(segments, "resets")[:, 2:], ended[:, :-2])
-    assert_equal(joined(segments, "next_observations")[:, :-1], joined(segments, "observations")[:, 1:])
+    assert_equal(
+        joined(segments, "next_observations")[:, :-1], joined(segments, "observations")[:, 1:]
+    )
     for segment in segments:
         check_replayable(policy, segment)
         assert rl.flatten_segment(segment)["rewards"].all()
@@ -174,7 +201,9 @@ def test_the_policy_may_be_trained_and_used_between_segments(compiled):
     check_counters(segments)
     actions = joined(segments, "actions")
     previous = np.concatenate([segment["agent_infos"]["prev_action"] for segment in segments], 1)
-    assert_equal(previous, np.where(joined(segments, "resets")[..., None], 0, np.roll(actions, 1, 1)))
+    assert_equal(
+        previous, np.where(joined(segments, "resets")[..., None], 0, np.roll(actions, 1, 1))
+    )
     assert np.abs(actions).max() > 0.1  # raw, while the environment insists on its own bounds
 
 
@@ -210,7 +239,11 @@ class Game(gym.Env):
         return self.view(), {}
 
     def view(self):
-        return {"clock": self.clock, "legal": np.int8(np.arange(3) == self.clock), "mission": "unread"}
+        return {
+            "clock": self.clock,
+            "legal": np.int8(np.arange(3) == self.clock),
+            "mission": "unread",
+        }
 
     def step(self, action):
         assert self.action_space.contains(action)
@@ -249,7 +282,11 @@ def test_a_bad_argument_changes_nothing_and_after_a_failed_step_new_episodes_sta
     envs, policy = counters(), recurrent()
     collector = rl.Collector(envs, policy)
     segments = [collector.collect(2)]
-    for call in (lambda: collector.collect(0), lambda: collector.collect(2.5), lambda: collector.reset([1])):
+    for call in (
+        lambda: collector.collect(0),
+        lambda: collector.collect(2.5),
+        lambda: collector.reset([1]),
+    ):
         with pytest.raises(NetspecError, match=r"length|seed"):
             call()
     check_counters([*segments, collector.collect(3)])
@@ -283,7 +320,9 @@ def test_what_the_collector_refuses(envs, options, cause):
 
 
 @pytest.mark.parametrize("wrap", [lambda x: x, Opaque])
-@pytest.mark.parametrize("policy", [recurrent(), randomize(GaussianMLPPolicy(Counter(1), heads={"value": 1}, seed=0))])
+@pytest.mark.parametrize(
+    "policy", [recurrent(), randomize(GaussianMLPPolicy(Counter(1), heads={"value": 1}, seed=0))]
+)
 def test_head_values_are_those_of_each_episode_alone(policy, wrap):
     collector = rl.Collector(wrap(counters()), policy)
     segments = [collector.collect(length) for length in (5, 3, 9)]
@@ -291,7 +330,10 @@ def test_head_values_are_those_of_each_episode_alone(policy, wrap):
     for i, t in np.argwhere(joined(segments, "valids")):
         start = t - int(joined(segments, "observations")[i, t, 1])
         seen = np.vstack(
-            [joined(segments, "observations")[i, start : t + 1], joined(segments, "next_observations")[i, t]]
+            [
+                joined(segments, "observations")[i, start : t + 1],
+                joined(segments, "next_observations")[i, t],
+            ]
         )
         done = np.vstack([[0], joined(segments, "actions")[i, start : t + 1]])
         expected = policy.head("value", seen[None], {"prev_action": done[None]})[0, -2:, 0]
@@ -308,8 +350,12 @@ def test_gae_and_returns_on_a_segment_are_those_of_stable_baselines3():
     assert (terminated & truncated).any()
 
     def theirs(gae_lambda):
-        buffer = RolloutBuffer(20, Counter.action_space, Counter.action_space, "cpu", gae_lambda, 0.9, n_envs=5)
-        buffer.rewards[:] = (rewards + 0.9 * following * (truncated & ~terminated)).T  # as its collector does
+        buffer = RolloutBuffer(
+            20, Counter.action_space, Counter.action_space, "cpu", gae_lambda, 0.9, n_envs=5
+        )
+        buffer.rewards[:] = (
+            rewards + 0.9 * following * (truncated & ~terminated)
+        ).T  # as its collector does
         buffer.values[:], buffer.episode_starts[1:] = values.T, done.T[:-1]
         buffer.compute_returns_and_advantage(torch.tensor(following[:, -1]), done[:, -1])
         return buffer
@@ -318,7 +364,9 @@ def test_gae_and_returns_on_a_segment_are_those_of_stable_baselines3():
     assert_close(rl.gae(rewards, values, 0.9, 0.8, unread, **ends), theirs(0.8).advantages.T)
     assert_close(rl.discounted_returns(rewards, 0.9, unread, **ends), theirs(1).returns.T)
     truncated[:, :-1], done[:, :-1] = False, terminated[:, :-1]
-    assert_close(rl.gae(rewards, values, 0.9, 0.8, following[:, -1], **ends), theirs(0.8).advantages.T)
+    assert_close(
+        rl.gae(rewards, values, 0.9, 0.8, following[:, -1], **ends), theirs(0.8).advantages.T
+    )
 
 
 @pytest.mark.parametrize(
@@ -337,14 +385,30 @@ def test_what_gae_refuses(options, cause):
     x = np.zeros((2, 3))
     with pytest.raises(NetspecError, match=cause):
         rl.gae(
-            x, x, **{"discount": 1, "gae_lambda": 1, "last_value": x[:, 0], "terminated": x, "truncated": x} | options
+            x,
+            x,
+            **{
+                "discount": 1,
+                "gae_lambda": 1,
+                "last_value": x[:, 0],
+                "terminated": x,
+                "truncated": x,
+            }
+            | options,
         )
 
 
 def contents(buffer):
     batch = buffer.sample(2000)
-    rows = np.column_stack([batch[key] for key in ("observations", "rewards", "next_observations", "discounts")])
-    return sorted(map(tuple, rows[np.unique(batch["indices"], return_index=True)[1]].astype(float).round(4).tolist()))
+    rows = np.column_stack(
+        [batch[key] for key in ("observations", "rewards", "next_observations", "discounts")]
+    )
+    return sorted(
+        map(
+            tuple,
+            rows[np.unique(batch["indices"], return_index=True)[1]].astype(float).round(4).tolist(),
+        )
+    )
 
 
 def by_definition(taken, n_step):
@@ -355,7 +419,9 @@ def by_definition(taken, n_step):
             t, stop = step % n, min(step % n + n_step, n)
             reward = sum(0.5 ** (k - t) * (k + 1) for k in range(t, stop))
             if step + stop - t <= count:
-                rows.append((n, t, reward, n, stop, 0 if stop == n and n % 2 else 0.5 ** (stop - t)))
+                rows.append(
+                    (n, t, reward, n, stop, 0 if stop == n and n % 2 else 0.5 ** (stop - t))
+                )
     return sorted(rows)
 
 
@@ -363,7 +429,9 @@ def by_definition(taken, n_step):
 @pytest.mark.parametrize(
     ("cls", "n_step"), [(rl.ReplayBuffer, 1), (rl.ReplayBuffer, 2), (rl.PrioritizedReplayBuffer, 3)]
 )
-def test_vector_steps_and_segments_give_each_environment_s_own_transitions(mode, cls, n_step, tmp_path):
+def test_vector_steps_and_segments_give_each_environment_s_own_transitions(
+    mode, cls, n_step, tmp_path
+):
     def new():
         return cls(Counter(1), 99, n_step=n_step, discount=0.5, seed=0)
 
@@ -389,7 +457,10 @@ def test_vector_steps_and_segments_give_each_environment_s_own_transitions(mode,
 
 @pytest.mark.parametrize("mode", [NEXT_STEP, SAME_STEP])
 def test_a_vector_step_of_dicts(mode):
-    envs, buffer = WRAPPERS.DictInfoToList(games(mode)), rl.ReplayBuffer(player().env_spec, 99, seed=0)
+    envs, buffer = (
+        WRAPPERS.DictInfoToList(games(mode)),
+        rl.ReplayBuffer(player().env_spec, 99, seed=0),
+    )
     observations, _ = envs.reset()
     for _ in range(5):
         actions = {"move": np.ones((2, 2), np.float32), "tool": observations["clock"] % 3}
@@ -402,7 +473,10 @@ def test_a_vector_step_of_dicts(mode):
 
 @pytest.mark.parametrize("lengths", [[7], [7, 7]])
 def test_n_step_returns_do_not_cross_into_episodes_that_replace_unfinished_ones(lengths):
-    buffer, envs = rl.ReplayBuffer(Counter(1), 99, n_step=5, discount=0.5, seed=0), counters(lengths=lengths)
+    buffer, envs = (
+        rl.ReplayBuffer(Counter(1), 99, n_step=5, discount=0.5, seed=0),
+        counters(lengths=lengths),
+    )
     buffer.add_segment(rl.Collector(Counter(7), recurrent()).collect(2))
     assert not len(buffer)
     actions = np.zeros((len(lengths), 1), np.float32)
@@ -411,7 +485,11 @@ def test_n_step_returns_do_not_cross_into_episodes_that_replace_unfinished_ones(
 
 
 def test_a_refused_step_or_segment_leaves_the_buffer_as_it_was():
-    envs, buffer, actions = counters(), rl.ReplayBuffer(Counter(1), 99, n_step=2, seed=0), np.zeros((3, 1), np.float32)
+    envs, buffer, actions = (
+        counters(),
+        rl.ReplayBuffer(Counter(1), 99, n_step=2, seed=0),
+        np.zeros((3, 1), np.float32),
+    )
     buffer.add_segment(segment := rl.Collector(envs, recurrent()).collect(2))
     before, observations, result = pickle.dumps(buffer), envs.reset()[0], envs.step(actions)
     for arguments, cause in [
@@ -435,7 +513,10 @@ def test_a_refused_step_or_segment_leaves_the_buffer_as_it_was():
 
 
 def test_no_autoreset_is_stored_and_no_real_step_dropped_across_resets_refusals_and_two_vector_envs():
-    buffer, actions = rl.ReplayBuffer(Counter(1), 99, discount=0.5, seed=0), np.zeros((1, 1), np.float32)
+    buffer, actions = (
+        rl.ReplayBuffer(Counter(1), 99, discount=0.5, seed=0),
+        np.zeros((1, 1), np.float32),
+    )
     both = [counters(lengths=[n]) for n in (3, 4)]
     seen = [envs.reset()[0] for envs in both]
 
@@ -461,8 +542,14 @@ def test_the_info_of_a_same_step_reset_is_no_step_s(wrap):
         def reset(self, **options):
             return super().reset(**options)[0], {"level": 5.0}
 
-    envs = gym.vector.SyncVectorEnv([lambda: Announcing(2), lambda: Announcing(3)], autoreset_mode=SAME_STEP)
-    assert not rl.Collector(wrap(envs), recurrent(), info_keys={"level": 0.0}).collect(6)["env_infos"]["level"].any()
+    envs = gym.vector.SyncVectorEnv(
+        [lambda: Announcing(2), lambda: Announcing(3)], autoreset_mode=SAME_STEP
+    )
+    assert (
+        not rl.Collector(wrap(envs), recurrent(), info_keys={"level": 0.0})
+        .collect(6)["env_infos"]["level"]
+        .any()
+    )
 
 
 def test_a_user_s_observation_wrapper_sees_each_step_once():

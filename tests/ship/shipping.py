@@ -12,7 +12,13 @@ from netspec.spaces import Box, Dict
 from tests.helpers import normal
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
-SANITIZED = ["cc", "-std=c99", *STRICT, "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+SANITIZED = [
+    "cc",
+    "-std=c99",
+    *STRICT,
+    "-fsanitize=address,undefined,float-cast-overflow",
+    "-fno-sanitize-recover=all",
+]
 
 
 def episode(model, rows, steps=4):
@@ -34,15 +40,24 @@ def episode(model, rows, steps=4):
 def _of_observer(model, batch):
     space = model.observation_space
     parts = (
-        {key: (part, [x[key] for x in batch]) for key, part in space.spaces.items()} if isinstance(space, Dict) else {}
+        {key: (part, [x[key] for x in batch]) for key, part in space.spaces.items()}
+        if isinstance(space, Dict)
+        else {}
     )
     parts = parts or {"observations": (space, batch)}
-    inputs = {key: np.array(xs, np.float32 if isinstance(own, Box) else np.int64) for key, (own, xs) in parts.items()}
+    inputs = {
+        key: np.array(xs, np.float32 if isinstance(own, Box) else np.int64)
+        for key, (own, xs) in parts.items()
+    }
     if isinstance(model, Policy):
         raw, info = model.get_actions(batch, deterministic=True)
         keys = [key for key in model.distribution.dist_info_keys if key != "action"]
         action = model.env_action(raw)
-        parts = {f"action_{key}": x for key, x in action.items()} if isinstance(action, dict) else {"action": action}
+        parts = (
+            {f"action_{key}": x for key, x in action.items()}
+            if isinstance(action, dict)
+            else {"action": action}
+        )
         return inputs, parts | {key: info[key] for key in keys}
     if hasattr(model, "get_qvals"):
         more = {"quantiles": model.get_quantiles(batch)} if model.num_quantiles else {}
@@ -55,12 +70,17 @@ def _of_observer(model, batch):
 def _of_network(model, rows, steps):
     layers = [layer for layer in model.layers if isinstance(layer, netspec.layers.InputLayer)]
     leading = (rows, steps) if model.recurrent else (rows,)
-    inputs = {layer.name: normal(*leading, *layer.shape[1:], seed=i) for i, layer in enumerate(layers)}
+    inputs = {
+        layer.name: normal(*leading, *layer.shape[1:], seed=i) for i, layer in enumerate(layers)
+    }
     outputs = model.predict(inputs)
     outputs = outputs if isinstance(outputs, dict) else {0: outputs}
     if not model.recurrent:
         return [(inputs, outputs)]
-    return [tuple({key: x[:, t] for key, x in named.items()} for named in (inputs, outputs)) for t in range(steps)]
+    return [
+        tuple({key: x[:, t] for key, x in named.items()} for named in (inputs, outputs))
+        for t in range(steps)
+    ]
 
 
 def joined(arrays):
@@ -73,7 +93,9 @@ def run_c(folder, models, inputs, command=SANITIZED):
     for name, model in models.items():
         netspec.export_c(model, folder / f"{name}.h", name)
         verb, given, made = (
-            ("act", "OBSERVATION", "ACTION") if isinstance(model, Policy) else ("predict", "INPUT", "OUTPUT")
+            ("act", "OBSERVATION", "ACTION")
+            if isinstance(model, Policy)
+            else ("predict", "INPUT", "OUTPUT")
         )
         lines.append(f'#include "{name}.h"')
         body.append(f"""{{
@@ -87,11 +109,17 @@ def run_c(folder, models, inputs, command=SANITIZED):
                 puts("");
             }}
         }}""")
-    (folder / "main.c").write_text("\n".join([*lines, "int main(void) {", *body, "return 0;", "}\n"]))
+    (folder / "main.c").write_text(
+        "\n".join([*lines, "int main(void) {", *body, "return 0;", "}\n"])
+    )
     subprocess.run([*command, "main.c", "-o", "main", "-lm"], cwd=folder, check=True)
     data = joined([x for name in models for x in inputs[name]]).tobytes()
     done = subprocess.run(
-        [folder / "main"], input=data, stdout=subprocess.PIPE, check=True, env={"ASAN_OPTIONS": "detect_leaks=0"}
+        [folder / "main"],
+        input=data,
+        stdout=subprocess.PIPE,
+        check=True,
+        env={"ASAN_OPTIONS": "detect_leaks=0"},
     )
     printed = iter(done.stdout.splitlines())
     return {name: np.array([next(printed).split() for _ in inputs[name]], float) for name in models}

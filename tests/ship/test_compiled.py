@@ -26,7 +26,10 @@ def forbid_numpy(monkeypatch):
 def trajectory(policy):
     space, rng, steps = policy.observation_space, np.random.default_rng(0), []
     for deterministic in (False, True, False):
-        steps += [policy.get_action(space.sample(rng), deterministic), policy.act(space.sample(rng), deterministic)]
+        steps += [
+            policy.get_action(space.sample(rng), deterministic),
+            policy.act(space.sample(rng), deterministic),
+        ]
     randomize(policy, 1).reset([True] * 3)
     for dones in ([0, 0, 0], [0, 1, 0]):
         policy.reset(dones)
@@ -43,7 +46,9 @@ def test_every_policy_acts_and_draws_as_before_and_passes_the_conformance_tests(
     for a, b in zip(tf.nest.flatten(found), tf.nest.flatten(expected), strict=True):
         assert (type(a), a.dtype) == (type(b), b.dtype)
     monkeypatch.undo()
-    monkeypatch.setattr(test_conformance, "make", lambda *args, **options: make(*args, **options).compile())
+    monkeypatch.setattr(
+        test_conformance, "make", lambda *args, **options: make(*args, **options).compile()
+    )
     for deterministic in (False, True):
         test_conformance.test_one_action_equals_a_batch_of_one(name, deterministic)
     test_conformance.test_stepping_with_resets_equals_dist_info_sym(name)
@@ -75,15 +80,24 @@ def test_any_number_of_rows_live_variables_and_populations(monkeypatch):
     thetas = normal(300, plain.get_param_values(trainable=True).size)
     expected = plain.act(normal(3)), plain.population(thetas).get_actions(normal(300, 3))
     forbid_numpy(monkeypatch)
-    assert_close((policy.act(normal(3)), policy.population(thetas).get_actions(normal(300, 3))), expected)
+    assert_close(
+        (policy.act(normal(3)), policy.population(thetas).get_actions(normal(300, 3))), expected
+    )
 
 
 def test_a_float64_action_stays_within_its_bounds():
-    policy = randomize(GaussianMLPPolicy(EnvSpec(BOX.observation_space, Box(-0.1, 0.1, 2, "float64")))).compile()
-    assert all(policy.act(x) in policy.action_space and abs(policy.act(x)).max() <= 0.1 for x in normal(20, 3))
+    policy = randomize(
+        GaussianMLPPolicy(EnvSpec(BOX.observation_space, Box(-0.1, 0.1, 2, "float64")))
+    ).compile()
+    assert all(
+        policy.act(x) in policy.action_space and abs(policy.act(x)).max() <= 0.1
+        for x in normal(20, 3)
+    )
 
 
-@pytest.mark.parametrize("way", [copy.deepcopy, lambda x: x.clone(), lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize(
+    "way", [copy.deepcopy, lambda x: x.clone(), lambda x: pickle.loads(pickle.dumps(x))]
+)
 def test_a_copy_is_not_compiled(way, monkeypatch):
     policy = make("gaussian_gru").compile()
     policy.act(normal(3))
@@ -93,7 +107,9 @@ def test_a_copy_is_not_compiled(way, monkeypatch):
     assert twin.get_action(normal(3)) == "NumPy"
 
 
-@pytest.mark.parametrize(("command", "message"), [("no-such-cc", "not on the PATH; install one"), ("false", "failed")])
+@pytest.mark.parametrize(
+    ("command", "message"), [("no-such-cc", "not on the PATH; install one"), ("false", "failed")]
+)
 def test_without_a_compiler_the_policy_goes_on(command, message, monkeypatch):
     monkeypatch.setenv("CC", command)
     with pytest.raises(NetspecError, match=message):
@@ -122,12 +138,16 @@ def test_it_survives_a_fork():
     assert run_python(code) == "7 [ True]\n"
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="it reads Linux's list of mappings")
+@pytest.mark.skipif(
+    not os.path.exists("/proc/self/maps"), reason="it reads Linux's list of mappings"
+)
 def test_many_policies_leave_no_file_and_no_growth(tmp_path, monkeypatch):
     def held():
         gc.collect()
         libraries = {
-            line.split()[5] for line in Path("/proc/self/maps").read_text().splitlines() if str(tmp_path) in line
+            line.split()[5]
+            for line in Path("/proc/self/maps").read_text().splitlines()
+            if str(tmp_path) in line
         }
         return len(libraries), len(gc.get_objects())
 
@@ -142,7 +162,9 @@ def test_many_policies_leave_no_file_and_no_growth(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", ["gaussian_mlp", "squashed", "deterministic", "multi_discrete", "multi_binary"])
+@pytest.mark.parametrize(
+    "name", ["gaussian_mlp", "squashed", "deterministic", "multi_discrete", "multi_binary"]
+)
 def test_every_family_refuses_a_nan(name):
     with pytest.raises(NetspecError, match="the observation holds NaN"):
         make(name).compile().act(np.float32([np.nan, 0, 0]))
@@ -152,7 +174,9 @@ def test_every_family_refuses_a_nan(name):
 def test_a_population_can_be_copied(way):
     policy = make("gaussian_gru").compile()
     population = policy.population(normal(2, policy.get_param_values(trainable=True).size))
-    assert_close(way(population).get_actions(normal(2, 3), True), population.get_actions(normal(2, 3), True))
+    assert_close(
+        way(population).get_actions(normal(2, 3), True), population.get_actions(normal(2, 3), True)
+    )
 
 
 def test_a_method_that_is_replaced_later_is_used():

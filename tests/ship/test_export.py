@@ -27,7 +27,9 @@ def test_exports_run_without_netspec(tmp_path):
         netspec.export_saved_model(policy, tmp_path / name)
         space = policy.observation_space
         inputs[name] = [np.float32([space.sample(2 * t + i) for i in range(2)]) for t in range(3)]
-        expected[name] = [policy.env_action(policy.get_actions(x, deterministic=True)[0]) for x in inputs[name]]
+        expected[name] = [
+            policy.env_action(policy.get_actions(x, deterministic=True)[0]) for x in inputs[name]
+        ]
     for name in OTHERS:
         model = make(name)
         netspec.export_saved_model(model, tmp_path / name)
@@ -35,7 +37,9 @@ def test_exports_run_without_netspec(tmp_path):
         inputs[name] = (
             given[0]
             if isinstance(given[0], dict)
-            else dict(zip(["xs"] if len(given) == 1 else ["observations", "actions"], given, strict=True))
+            else dict(
+                zip(["xs"] if len(given) == 1 else ["observations", "actions"], given, strict=True)
+            )
         )
         expected[name] = {OTHERS[name]: outputs(model)} if OTHERS[name] else outputs(model)
     (tmp_path / "inputs").write_bytes(pickle.dumps(inputs))
@@ -62,7 +66,10 @@ def test_exports_run_without_netspec(tmp_path):
     run_python(code, tmp_path)
     results = pickle.loads((tmp_path / "results").read_bytes())
     for name, wanted in expected.items():
-        assert_close(results[name] if name in POLICIES else {key: results[name][key] for key in wanted}, wanted)
+        assert_close(
+            results[name] if name in POLICIES else {key: results[name][key] for key in wanted},
+            wanted,
+        )
 
 
 def test_only_a_saved_model_is_replaced(tmp_path):
@@ -81,12 +88,16 @@ def contents(folder):
 def test_an_export_removes_nothing_that_netspec_did_not_write(tmp_path):
     model, own = make("MLP"), tmp_path / "own"
     netspec.export_saved_model(model, own)
-    for i, name in enumerate(["assets/vocabulary.txt", "variables/notes", "variables/variables.index.bak"]):
+    for i, name in enumerate(
+        ["assets/vocabulary.txt", "variables/notes", "variables/variables.index.bak"]
+    ):
         (shutil.copytree(own, tmp_path / f"added{i}") / name).write_text("mine")
     (shutil.copytree(own, tmp_path / "nested") / "assets/empty").mkdir()
     (linked := shutil.copytree(own, tmp_path / "linked") / "assets").rmdir()
     linked.symlink_to(own / "assets")
-    for i, name in enumerate(["saved_model.pb", "assets/logo.png", "variables/variables.index", "assets"]):
+    for i, name in enumerate(
+        ["saved_model.pb", "assets/logo.png", "variables/variables.index", "assets"]
+    ):
         (path := tmp_path / f"alike{i}" / name).parent.mkdir(parents=True)
         path.write_text("mine")
     for name in ("weights", "params"):
@@ -95,7 +106,10 @@ def test_an_export_removes_nothing_that_netspec_did_not_write(tmp_path):
     (tmp_path / "file").write_text("mine")
     before = contents(tmp_path)
     for path in set(tmp_path.iterdir()) - {own}:
-        with pytest.raises(netspec.NetspecError, match=f"{path.name} exists and is not just a SavedModel that netspec"):
+        with pytest.raises(
+            netspec.NetspecError,
+            match=f"{path.name} exists and is not just a SavedModel that netspec",
+        ):
             netspec.export_saved_model(model, path)
     assert contents(tmp_path) == before
 

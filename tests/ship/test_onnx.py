@@ -29,7 +29,11 @@ def run(session, feeds):
 def test_every_model_agrees_with_numpy(name, tmp_path):
     session = exported(model := make(name), tmp_path)
     for rows in (1, 7):
-        state = {x.name: np.zeros((rows, x.shape[1]), np.float32) for x in session.get_inputs() if x.name == "state"}
+        state = {
+            x.name: np.zeros((rows, x.shape[1]), np.float32)
+            for x in session.get_inputs()
+            if x.name == "state"
+        }
         for inputs, expected in episode(model, rows):
             found = run(session, {key.replace("/", "_"): x for key, x in inputs.items()} | state)
             state = state and {"state": found.pop("next_state")}
@@ -42,7 +46,9 @@ def test_every_model_agrees_with_numpy(name, tmp_path):
 def test_the_parts_of_an_observation_and_names_that_are_taken(tmp_path):
     pair = Tuple([MultiDiscrete([2, 3], [1, -1]), MultiBinary(2)])
     space = Dict({"state": Box(-1, 1, ()), "mean": Discrete(3, 5), "a b": pair})
-    policy = randomize(GaussianGRUPolicy(EnvSpec(space, BOX.action_space), hidden_dim=3, heads={"value": 1}))
+    policy = randomize(
+        GaussianGRUPolicy(EnvSpec(space, BOX.action_space), hidden_dim=3, heads={"value": 1})
+    )
     session = exported(policy, tmp_path)
     feeds = {
         "observations_state": np.float32([0.5, 0.5]),
@@ -53,8 +59,12 @@ def test_the_parts_of_an_observation_and_names_that_are_taken(tmp_path):
     }
     found, observation = run(session, feeds), {"state": 0.5, "mean": 6, "a b": ([2, -1], [1, 0])}
     assert list(found) == ["action", "mean", "log_std", "head_value", "next_state"]
-    value = policy.head("value", space.flatten(observation)[None, None], {"prev_action": np.zeros((1, 1, 2))})
-    assert_close([found["action"][0], found["head_value"][0]], [policy.act(observation, True), value[0, 0]])
+    value = policy.head(
+        "value", space.flatten(observation)[None, None], {"prev_action": np.zeros((1, 1, 2))}
+    )
+    assert_close(
+        [found["action"][0], found["head_value"][0]], [policy.act(observation, True), value[0, 0]]
+    )
     assert np.isnan(found["mean"][1]).all()  # 8 is no choice
 
 
@@ -71,7 +81,11 @@ def test_work_on_the_parameters_alone_is_folded(tmp_path):
 
 def test_the_spec_and_the_metadata(tmp_path):
     model = make("squashed")
-    notes = exported(model, tmp_path, metadata={"return": np.float32(1.5)}).get_modelmeta().custom_metadata_map
+    notes = (
+        exported(model, tmp_path, metadata={"return": np.float32(1.5)})
+        .get_modelmeta()
+        .custom_metadata_map
+    )
     assert json.loads(notes["metadata"]) == {"return": 1.5}
     assert netspec.build(json.loads(notes["spec"])).to_spec() == model.to_spec()
 
@@ -101,7 +115,9 @@ def test_no_framework_is_imported(tmp_path):
 def test_an_integer_box_of_the_full_range_does_not_wrap(dtype, tmp_path):
     space = Box(-np.inf, np.inf, 5, dtype)
     outputs = [-1e30, -2.6, 100.4, 1e19, 1e30]
-    policy = GaussianMLPPolicy(EnvSpec(BOX.observation_space, space), output_W_init="zeros", output_b_init=outputs)
+    policy = GaussianMLPPolicy(
+        EnvSpec(BOX.observation_space, space), output_W_init="zeros", output_b_init=outputs
+    )
     action = policy.act(normal(3), deterministic=True)
     found = run(exported(policy, tmp_path), {"observations": normal(1, 3)})["action"]
     assert action[[0, 2, 4]].tolist() == [space.low[0], 100, space.high[0]]

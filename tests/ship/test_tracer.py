@@ -74,14 +74,20 @@ class Holder(netspec.LayersPowered):
 @pytest.mark.parametrize("function", TRACED, ids=range(len(TRACED)))
 def test_in_onnx(function, tmp_path):
     expected = function(X)
-    assert_close(run(exported(network(function, expected.shape[1:]), tmp_path), {"x": X})["mine"], expected)
+    assert_close(
+        run(exported(network(function, expected.shape[1:]), tmp_path), {"x": X})["mine"], expected
+    )
 
 
 def test_in_c(tmp_path):
-    models = {f"f{i}": network(function, function(X).shape[1:]) for i, function in enumerate(TRACED)}
+    models = {
+        f"f{i}": network(function, function(X).shape[1:]) for i, function in enumerate(TRACED)
+    }
     found = run_c(tmp_path, models, dict.fromkeys(models, X))
     for name, function in zip(models, TRACED, strict=True):
-        np.testing.assert_allclose(found[name][:, 1:], function(X).reshape(len(X), -1), 1e-5, 1e-5, err_msg=name)
+        np.testing.assert_allclose(
+            found[name][:, 1:], function(X).reshape(len(X), -1), 1e-5, 1e-5, err_msg=name
+        )
 
 
 @pytest.mark.parametrize("function", REFUSED, ids=range(len(REFUSED)))
@@ -97,4 +103,6 @@ class Hundredfold(netspec.q_functions.ContinuousMLPQFunction):
 
 def test_a_critic_s_own_sym_method_is_followed(tmp_path):
     feeds, critic = {"observations": normal(4, 3), "actions": normal(4, 2)}, Hundredfold(BOX)
-    assert_close(run(exported(critic, tmp_path), feeds)["q"] / 100, critic.get_qval(*feeds.values()))
+    assert_close(
+        run(exported(critic, tmp_path), feeds)["q"] / 100, critic.get_qval(*feeds.values())
+    )

@@ -26,7 +26,9 @@ GYM_SPACES = [
     G.MultiBinary(3),
     G.MultiBinary([2, 2]),
     G.Tuple([G.Discrete(2), G.Discrete(3)]),
-    G.Dict([("z", G.Tuple([G.Box(0, 1, (2,)), G.MultiBinary(2)])), ("type", G.Dict(a=G.Discrete(2)))]),
+    G.Dict(
+        [("z", G.Tuple([G.Box(0, 1, (2,)), G.MultiBinary(2)])), ("type", G.Dict(a=G.Discrete(2)))]
+    ),
 ]
 
 
@@ -38,10 +40,15 @@ def test_a_space_agrees_with_gymnasium(theirs):
     expected = np.array([G.flatten(theirs, x) for x in xs])
     batch = gym.vector.utils.concatenate(theirs, xs, gym.vector.utils.create_empty_array(theirs, 2))
     assert ours.flat_dim == G.flatdim(theirs)
-    assert_close([ours.flatten(xs[0]), ours.flatten_n(xs), ours.flatten_n(batch)], [expected[0], expected, expected])
+    assert_close(
+        [ours.flatten(xs[0]), ours.flatten_n(xs), ours.flatten_n(batch)],
+        [expected[0], expected, expected],
+    )
     assert_close([ours.unflatten(expected[0]), *ours.unflatten_n(expected)], [xs[0], *xs])
     assert all(ours.contains(x) for x in xs)
-    assert all(theirs.contains(x) for x in [ours.unflatten(expected[0]), *ours.unflatten_n(expected)])
+    assert all(
+        theirs.contains(x) for x in [ours.unflatten(expected[0]), *ours.unflatten_n(expected)]
+    )
     assert all(theirs.contains(ours.sample(seed)) for seed in range(20))
     assert not any(ours.contains(x) for x in ("a", None, np.full(ours.flat_dim + 1, 0), np.nan))
     assert netspec.from_yaml(ours.to_yaml()) == pickle.loads(pickle.dumps(ours)) == ours
@@ -77,7 +84,11 @@ def test_env_spec_forms():
     assert expected.observation_space.shape == (4,)
     for form in (gym.make("CartPole-v1"), gym.make_vec("CartPole-v1", 3), expected.to_spec()):
         assert EnvSpec.convert(form) == expected
-    for bad, message in [("os:CartPole-v1", "without a module"), ("CartPol-v1", "Did you mean"), (3, "found 3")]:
+    for bad, message in [
+        ("os:CartPole-v1", "without a module"),
+        ("CartPol-v1", "Did you mean"),
+        (3, "found 3"),
+    ]:
         with pytest.raises(netspec.SpecError, match=message):
             EnvSpec.convert(bad)
     with pytest.raises(netspec.SpecError, match="observation_space: expected a Box.*Text"):
@@ -88,7 +99,11 @@ def test_env_spec_forms():
 
 @pytest.mark.parametrize(
     "theirs",
-    [G.MultiDiscrete([3, 4], dtype=np.int32), G.Discrete(3, start=-1, dtype=np.int8), G.Discrete(3, dtype=np.uint8)],
+    [
+        G.MultiDiscrete([3, 4], dtype=np.int32),
+        G.Discrete(3, start=-1, dtype=np.int8),
+        G.Discrete(3, dtype=np.uint8),
+    ],
     ids=str,
 )
 def test_actions_have_the_space_s_dtype(theirs):
@@ -107,7 +122,10 @@ def test_actions_have_the_space_s_dtype(theirs):
 def test_the_default_dtype_is_not_stored():
     for space, arguments in [
         (Discrete(3, dtype=np.int64), {"n": 3, "start": 0}),
-        (EnvSpec(G.Discrete(1), G.MultiDiscrete([2, 3])).action_space, {"nvec": [2, 3], "start": [0, 0]}),
+        (
+            EnvSpec(G.Discrete(1), G.MultiDiscrete([2, 3])).action_space,
+            {"nvec": [2, 3], "start": [0, 0]},
+        ),
     ]:
         assert space.to_spec() == {"type": space.to_spec()["type"], **arguments}
         assert list(space.__getstate__()["arguments"]) == list(arguments)
@@ -117,7 +135,13 @@ def test_the_default_dtype_is_not_stored():
 
 def test_a_dtype_must_hold_the_choices():
     assert Discrete(256, dtype="uint8").unflatten(np.arange(256)) == 255
-    for arguments, message in [((257, 0, "uint8"), "from 0 to 256"), ((2, -1, "uint8"), "-1"), ((2, 0, float), "int8")]:
+    for arguments, message in [
+        ((257, 0, "uint8"), "from 0 to 256"),
+        ((2, -1, "uint8"), "-1"),
+        ((2, 0, float), "int8"),
+    ]:
         with pytest.raises(netspec.SpecError, match=f"dtype: .*{message}"):
             Discrete(*arguments)
-    assert EnvSpec(G.Discrete(100, start=100, dtype=np.int8), G.Discrete(2)).observation_space == Discrete(100, 100)
+    assert EnvSpec(
+        G.Discrete(100, start=100, dtype=np.int8), G.Discrete(2)
+    ).observation_space == Discrete(100, 100)

@@ -54,7 +54,8 @@ def test_another_spelling_gives_the_same_model(clean, written):
 
 
 @pytest.mark.parametrize(
-    "encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252"]
+    "encoding",
+    ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252"],
 )
 def test_encodings(tmp_path, encoding):
     (tmp_path / "spec").write_bytes(("# größer\n" + CLEAN).replace("\n", "\r\n").encode(encoding))
@@ -73,9 +74,9 @@ def test_json_and_any_mapping():
     for mapping in (loaded, OmegaConf.create(CLEAN), loaded | scalars):
         assert netspec.build(mapping).to_spec() == EXPECTED
     for options in ({"indent": "\t"}, {"separators": (",", ":")}):
-        assert netspec.from_yaml(json.dumps(EXPECTED | {"name": "🙂"}, **options)).to_spec() == EXPECTED | {
-            "name": "🙂"
-        }
+        assert netspec.from_yaml(
+            json.dumps(EXPECTED | {"name": "🙂"}, **options)
+        ).to_spec() == EXPECTED | {"name": "🙂"}
 
 
 @pytest.mark.parametrize("name", ["on", "1", "007", "1e3", "слой", "層 一"])
@@ -85,7 +86,11 @@ def test_names_stay_as_written(name):
 
 
 @settings(max_examples=150)
-@given(st.text(min_size=1, max_size=6).filter(lambda name: name.strip().lower() not in ("none", "null")))
+@given(
+    st.text(min_size=1, max_size=6).filter(
+        lambda name: name.strip().lower() not in ("none", "null")
+    )
+)
 def test_any_name_survives_yaml(name):
     spec = netspec.MLP(1, name=name, hidden_sizes=[]).to_spec()
     assert netspec.from_yaml(netspec.build(spec).to_yaml()).to_spec() == spec
@@ -99,7 +104,11 @@ def test_any_name_survives_yaml(name):
         ("", 1, "empty"),
         ("# nothing\n", 1, "empty"),
         (CLEAN + "---\n" + CLEAN, 13, "several documents"),
-        (CLEAN.replace("relu", "!!python/name:os.system"), 6, "tag '!!python/name:os.system' is not allowed"),
+        (
+            CLEAN.replace("relu", "!!python/name:os.system"),
+            6,
+            "tag '!!python/name:os.system' is not allowed",
+        ),
         (CLEAN.replace("[64, 64]", "!!python/object/apply:os.system [ls]"), 5, "not allowed"),
         (CLEAN.replace("0.000001", "0,001"), 8, "decimal point and no comma"),
         (CLEAN.replace("-1.0", "-1,5"), 4, "decimal comma"),
@@ -118,7 +127,9 @@ def test_a_doubtful_file_is_refused_with_line_and_cause(text, line, cause):
         netspec.from_yaml(text)
 
 
-BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{i + 1}: &a{i + 1} [{', '.join([f'*a{i}'] * 9)}]\n" for i in range(30))
+BOMB = "a0: &a0 [1, 1]\n" + "".join(
+    f"a{i + 1}: &a{i + 1} [{', '.join([f'*a{i}'] * 9)}]\n" for i in range(30)
+)
 ITSELF = {"type": "MLP"}
 ITSELF["output_dim"] = [ITSELF]
 
@@ -129,7 +140,8 @@ ITSELF["output_dim"] = [ITSELF]
         (BOMB, "aliases expand"),
         (yaml.safe_load(BOMB), "aliases expand"),
         (
-            "a0: &a0 {x: 1}\n" + "".join(f"a{i + 1}: &a{i + 1} {{<<: [*a{i}, *a{i}]}}\n" for i in range(40)),
+            "a0: &a0 {x: 1}\n"
+            + "".join(f"a{i + 1}: &a{i + 1} {{<<: [*a{i}, *a{i}]}}\n" for i in range(40)),
             "aliases expand",
         ),
         ("a: &a [*a]", "no anchor that ends before it"),
@@ -159,7 +171,8 @@ def test_the_caller_can_raise_the_parameter_limit():
     assert (
         "1,000,008,000,003 trainable"
         in netspec.build(
-            {"type": "MLP", "input_shape": 3, "output_dim": 3, "hidden_sizes": [10**6] * 2}, max_params=10**13
+            {"type": "MLP", "input_shape": 3, "output_dim": 3, "hidden_sizes": [10**6] * 2},
+            max_params=10**13,
         ).summary()
     )
 
@@ -197,7 +210,9 @@ ODD = [
 
 
 def places(data):
-    for key in data if isinstance(data, dict) else range(len(data)) if isinstance(data, list) else ():
+    for key in (
+        data if isinstance(data, dict) else range(len(data)) if isinstance(data, list) else ()
+    ):
         yield data, key
         yield from places(data[key])
 
@@ -211,7 +226,9 @@ def test_a_mutated_spec_builds_or_raises_a_spec_error():
         spec = copy.deepcopy(FULL_SPECS[rng.integers(len(FULL_SPECS))])
         spots = list(places(spec))
         (holder, key), (other, other_key) = (spots[i] for i in rng.integers(len(spots), size=2))
-        holder[key] = copy.deepcopy(ODD[rng.integers(len(ODD))] if rng.random() < 0.7 else other[other_key])
+        holder[key] = copy.deepcopy(
+            ODD[rng.integers(len(ODD))] if rng.random() < 0.7 else other[other_key]
+        )
         if rng.random() < 0.1:
             del holder[key]
         try:
@@ -219,7 +236,9 @@ def test_a_mutated_spec_builds_or_raises_a_spec_error():
         except SpecError:
             continue
         built += 1
-        assert netspec.build(pickle.loads(pickle.dumps(model)).to_spec()).to_spec() == model.to_spec()
+        assert (
+            netspec.build(pickle.loads(pickle.dumps(model)).to_spec()).to_spec() == model.to_spec()
+        )
     assert 100 < built < 3000
 
 

@@ -18,8 +18,18 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 PAIR = r"\ud83d\ude42"
 MLP = "type: MLP\noutput_dim: 1\n"
-AWKWARD = [*"\xa0\xa0 :,-()[{'\"\\#|>&!\n\r\t\x85\u2028\ufeff\ufffdé🙂a", ":\xa0", PAIR, r"\u0041", "<<", "1e3", "on"]
-NAMES = st.lists(st.sampled_from(AWKWARD) | st.text(min_size=1, max_size=1), min_size=1, max_size=5).map("".join)
+AWKWARD = [
+    *"\xa0\xa0 :,-()[{'\"\\#|>&!\n\r\t\x85\u2028\ufeff\ufffdé🙂a",
+    ":\xa0",
+    PAIR,
+    r"\u0041",
+    "<<",
+    "1e3",
+    "on",
+]
+NAMES = st.lists(
+    st.sampled_from(AWKWARD) | st.text(min_size=1, max_size=1), min_size=1, max_size=5
+).map("".join)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +55,10 @@ def test_quoted_text_reads_as_in_any_yaml(text):
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_no_break_spaces_are_forgiven_around_quoted_text(line_end):
     text = "a:\n__'k:_':_'x,_y'\n_ b:\n__-_[1,_\"-_\"]\n__-_c:_|\n______x:_y\n_______z\n____d:_2\ne:\n>-\n__w"
-    expected = {"a": {"k:\xa0": "x,\xa0y", "b": [[1, "-\xa0"], {"c": "x:\xa0y\n\xa0z\n", "d": 2}]}, "e": "w"}
+    expected = {
+        "a": {"k:\xa0": "x,\xa0y", "b": [[1, "-\xa0"], {"c": "x:\xa0y\n\xa0z\n", "d": 2}]},
+        "e": "w",
+    }
     assert Document(text.replace("_", "\xa0").replace("\n", line_end)).data == expected
 
 
@@ -60,7 +73,11 @@ def test_a_pair_of_escapes_is_one_character_and_half_a_pair_is_refused():
 @example("(a", "b)")
 def test_any_text_survives_as_a_key_a_value_and_an_item(a, b):
     for data in ({a: b}, {"x": {a: [a, b]}, "y": {b: a}, "name": a * 40}):
-        for text in (write_yaml(data), write_yaml(data, ascii_only=True).encode("ascii").decode(), json.dumps(data)):
+        for text in (
+            write_yaml(data),
+            write_yaml(data, ascii_only=True).encode("ascii").decode(),
+            json.dumps(data),
+        ):
             assert Document(text).data == data
 
 
@@ -71,21 +88,33 @@ def test_any_name_survives_in_a_model(name):
     spaces = {"observation_space": {"type": "dict", "spaces": {name: box}}, "action_space": box}
     policy = netspec.build({"type": "GaussianMLPPolicy", "env_spec": spaces, "name": name})
     twin = netspec.from_yaml(policy.to_yaml())
-    assert (twin.name, list(twin.observation_space.spaces), twin.to_spec()) == (name, [name], policy.to_spec())
+    assert (twin.name, list(twin.observation_space.spaces), twin.to_spec()) == (
+        name,
+        [name],
+        policy.to_spec(),
+    )
 
 
 def test_a_key_that_did_not_decode_is_refused(tmp_path):
-    (tmp_path / "s").write_bytes("type: dict\nspaces:\n  größe: {type: discrete, n: 2}".encode("cp1252"))
+    (tmp_path / "s").write_bytes(
+        "type: dict\nspaces:\n  größe: {type: discrete, n: 2}".encode("cp1252")
+    )
     with pytest.raises(SpecError, match="line 3: spaces.*save the file as UTF-8"):
         netspec.build(tmp_path / "s")
 
 
-@pytest.mark.parametrize("name", ["1e3", "1.5E3", "089", "-.5", "oN", "-.INf", "007", "on", "1_000", "1:30"])
+@pytest.mark.parametrize(
+    "name", ["1e3", "1.5E3", "089", "-.5", "oN", "-.INf", "007", "on", "1_000", "1:30"]
+)
 def test_a_name_that_looks_like_a_number_survives_another_yaml_writer(name, tmp_path):
     box = {"type": "box", "low": 0, "high": 1, "shape": [2]}
     observations = {"type": "dict", "spaces": {"z": box, name: box, "a": box}}
     spaces = {"observation_space": observations, "action_space": {"type": "discrete", "n": 2}}
-    for options in ({"heads": {"z": 1, name: 2}}, {"observation_keys": ["z", name]}, {"action_mask": name}):
+    for options in (
+        {"heads": {"z": 1, name: 2}},
+        {"observation_keys": ["z", name]},
+        {"action_mask": name},
+    ):
         spec = netspec.policies.CategoricalMLPPolicy(spaces, **options).to_spec()
         (tmp_path / "s").write_text(yaml.safe_dump(spec))
         twin = netspec.build(tmp_path / "s")
@@ -110,7 +139,11 @@ def test_an_argument_that_is_annotated_as_text_stays_as_written():
 def test_a_key_that_is_not_text_keeps_its_type():
     weights = {2: "a", "3": "b", 0.5: "c", None: "d", True: "e"}
     text = Labelled(weights=weights).to_yaml()
-    assert repr(netspec.from_yaml(text).seen[2]) == repr(yaml.safe_load(text)["weights"]) == repr(weights)
+    assert (
+        repr(netspec.from_yaml(text).seen[2])
+        == repr(yaml.safe_load(text)["weights"])
+        == repr(weights)
+    )
 
 
 def test_a_long_list_of_numbers_is_read_back():
@@ -139,7 +172,10 @@ LAYERS = "type: Network\nlayers:\n- {type: input, shape: [null, 2]}\n"
         ("{type: MLP, output_dim: 1,\nhidden_nonlinearity:@\n\n}", "line 2: hidden_nonlinearity"),
         ("type: Labelled\nhidden_nonlinearity:@", "line 2: hidden_nonlinearity"),
         (LAYERS + "- {type: dense, b:@ , num_units: 1}", "line 4: layers[1].b"),
-        (LAYERS + "- &d\n  type: dense\n  b:@\n  num_units: 1\n- *d\n- {<<: *d}", "line 6: layers[1].b"),
+        (
+            LAYERS + "- &d\n  type: dense\n  b:@\n  num_units: 1\n- *d\n- {<<: *d}",
+            "line 6: layers[1].b",
+        ),
     ],
 )
 def test_a_key_with_no_value_is_refused_where_its_default_is_not_null(tmp_path, text, place):
@@ -148,17 +184,27 @@ def test_a_key_with_no_value_is_refused_where_its_default_is_not_null(tmp_path, 
         with pytest.raises(SpecError, match="write `null` if that is meant") as caught:
             read(file)
         assert str(caught.value).startswith(f"{file}, {place}: this key has no value")
-    specs = [netspec.from_yaml(text.replace("@", f" {null}")).to_spec() for null in ("null", "~", "!!null ")]
+    specs = [
+        netspec.from_yaml(text.replace("@", f" {null}")).to_spec()
+        for null in ("null", "~", "!!null ")
+    ]
     assert specs == specs[:1] * 3
 
 
 def test_a_key_with_no_value_is_null_where_nothing_else_can_be_meant(tmp_path):
-    assert netspec.from_yaml(MLP + "name:\noutput_nonlinearity:").to_spec() == netspec.MLP(1).to_spec()
+    assert (
+        netspec.from_yaml(MLP + "name:\noutput_nonlinearity:").to_spec() == netspec.MLP(1).to_spec()
+    )
     assert netspec.from_yaml("type: Labelled\nseed:\nweights: {a: }").seen[2] == {"a": None}
-    assert netspec.from_yaml(LAYERS + "- {type: flatten, name: , incoming: }").output_layer.name == "flatten_0"
+    assert (
+        netspec.from_yaml(LAYERS + "- {type: flatten, name: , incoming: }").output_layer.name
+        == "flatten_0"
+    )
     replaced = netspec.from_yaml(MLP + "hidden_nonlinearity:", hidden_nonlinearity="elu")
     assert replaced.to_spec()["hidden_nonlinearity"] == "elu"
-    assert netspec.from_yaml("{type: MLP, output_dim: 1, hidden_sizes: (3, 4)}").to_spec()["hidden_sizes"] == [3, 4]
+    assert netspec.from_yaml("{type: MLP, output_dim: 1, hidden_sizes: (3, 4)}").to_spec()[
+        "hidden_sizes"
+    ] == [3, 4]
     (tmp_path / "template").write_text("type: MLP\noutput_dim:")
     assert netspec.read_spec(tmp_path / "template") == {"type": "MLP", "output_dim": None}
     with pytest.raises(SpecError, match="line 2: output_dim"):

@@ -18,7 +18,11 @@ def test_build_from_a_file_with_overrides(tmp_path):
     file.write_text(HEAD + "min_std: 1e-3\nhidden_sizes: [4]\n")
     assert netspec.read_spec(file)["min_std"] == 1e-3
     spec = netspec.build(file, hidden_sizes=[5]).to_spec()
-    assert (spec["min_std"], spec["hidden_sizes"], spec["hidden_nonlinearity"]) == (1e-3, [5], "tanh")
+    assert (spec["min_std"], spec["hidden_sizes"], spec["hidden_nonlinearity"]) == (
+        1e-3,
+        [5],
+        "tanh",
+    )
 
 
 @pytest.mark.parametrize(
@@ -29,7 +33,12 @@ def test_build_from_a_file_with_overrides(tmp_path):
         ("hidden_sizes: [3]", 1, "", "`type` is missing"),
         ("type: GaussianMLPPolicy", 1, "", "needs the argument 'env_spec'"),
         (HEAD + "hiden_sizes: [3]", 5, "hiden_sizes", "did you mean 'hidden_sizes'"),
-        (HEAD + "hidden_sizes:\n  - 3\n  - -1", 7, "hidden_sizes[1]", "expected a positive integer, found -1"),
+        (
+            HEAD + "hidden_sizes:\n  - 3\n  - -1",
+            7,
+            "hidden_sizes[1]",
+            "expected a positive integer, found -1",
+        ),
         (HEAD + "hidden_nonlinearity: rleu", 5, "hidden_nonlinearity", "did you mean 'relu'"),
         (
             HEAD.replace("box, low: -1, high: 1, shape: [2]", "discrete, n: 2"),
@@ -45,7 +54,8 @@ def test_build_from_a_file_with_overrides(tmp_path):
             "did you mean 'gain'",
         ),
         (
-            HEAD + "feature_network:\n- {type: dense, num_units: 2}\n- {type: sum, incoming: [input, dense_0]}",
+            HEAD
+            + "feature_network:\n- {type: dense, num_units: 2}\n- {type: sum, incoming: [input, dense_0]}",
             7,
             "feature_network[1]",
             "(None, 3) from 'observations' and (None, 2)",

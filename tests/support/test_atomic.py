@@ -14,7 +14,9 @@ from netspec.support.atomic import replacing
 MODEL = netspec.MLP(1, input_shape=2, hidden_sizes=[], seed=0)
 
 
-@pytest.mark.parametrize("kind", [stat.S_IFIFO, stat.S_IFSOCK, stat.S_IFCHR], ids=["fifo", "socket", "device"])
+@pytest.mark.parametrize(
+    "kind", [stat.S_IFIFO, stat.S_IFSOCK, stat.S_IFCHR], ids=["fifo", "socket", "device"]
+)
 def test_no_writer_replaces_a_special_file(tmp_path, kind, capsys):
     path, link = tmp_path / "checkpoint-000000001.safetensors", tmp_path / "link.png"
     try:
@@ -57,7 +59,9 @@ def write_while_failing(tmp_path, monkeypatch):
             monkeypatch.setattr(Path, "chmod", fail)
         else:
             monkeypatch.setattr(
-                os, "fsync", lambda fd: stat.S_ISDIR(os.fstat(fd).st_mode) == (step == "directory") and fail()
+                os,
+                "fsync",
+                lambda fd: stat.S_ISDIR(os.fstat(fd).st_mode) == (step == "directory") and fail(),
             )
         monkeypatch.setenv("HOME", str(tmp_path))
         with replacing("~/file") as draft:

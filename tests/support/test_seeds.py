@@ -53,12 +53,20 @@ def test_a_numpy_integer_is_the_same_seed(use):
 
 
 def test_tensorflow_gets_the_seed_that_was_given():
-    for seed, pair in [(5, (5, 0)), (-5, (-5, 0)), (np.array([5, 6]), (5, 6)), ([tf.constant(5), 6], (5, 6))]:
-        assert_equal(USES["sample_sym"](seed), tf.random.stateless_normal([3], tf.constant(pair, tf.int64)))
+    for seed, pair in [
+        (5, (5, 0)),
+        (-5, (-5, 0)),
+        (np.array([5, 6]), (5, 6)),
+        ([tf.constant(5), 6], (5, 6)),
+    ]:
+        assert_equal(
+            USES["sample_sym"](seed), tf.random.stateless_normal([3], tf.constant(pair, tf.int64))
+        )
 
 
 @pytest.mark.parametrize(
-    ("use", "seed"), [("rollout", -1), ("space", -1), ("collect", [1, 2, 3]), ("sample_sym", [1, 2, 3])]
+    ("use", "seed"),
+    [("rollout", -1), ("space", -1), ("collect", [1, 2, 3]), ("sample_sym", [1, 2, 3])],
 )
 def test_a_seed_of_the_wrong_sign_or_length_is_named(use, seed):
     with pytest.raises(SpecError, match="(seed|rng): expected"):

@@ -58,7 +58,9 @@ class _UnusedModules:
     """
 
     @staticmethod
-    def find_spec(name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+    def find_spec(
+        name: str, path: Any = None, target: Any = None
+    ) -> importlib.machinery.ModuleSpec | None:
         if name.startswith("netspec.") and _is_asked_by_cloudpickle():
             return importlib.machinery.ModuleSpec(name, loader=None, is_package=True)
         return None

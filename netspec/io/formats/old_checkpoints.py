@@ -30,13 +30,22 @@ Item = dict[str, Any]
 def unpack_items(record: Node, tensors: Tensors) -> None:
     """Puts the arrays into the items' states, and notes the items that hold NaN as format 3 does."""
     for item in record["items"].values():
-        item.update({key: old_data.unpack(item[key], tensors) for key in item.keys() & {"hooks"} | {"state"}})
+        item.update(
+            {
+                key: old_data.unpack(item[key], tensors)
+                for key in item.keys() & {"hooks"} | {"state"}
+            }
+        )
     record["spoilt"] = [name for name, item in record["items"].items() if _is_spoilt(item)]
 
 
 def _is_spoilt(item: Item) -> bool:
     if item["kind"] == "netspec":
-        return any(not np.isfinite(own["params"]).all() for own in item["state"].values() if "params" in own)
+        return any(
+            not np.isfinite(own["params"]).all()
+            for own in item["state"].values()
+            if "params" in own
+        )
     arrays = {"variable": [item["state"]], "keras": item["state"]}.get(item["kind"], ())
     return any(np.isnan(array).any() for array in arrays)
 
@@ -66,7 +75,9 @@ class OldRestore:
         if given is ABSENT:
             return self._restore_models(item, self._built[name])
         if not isinstance(given, Serializable):
-            raise NetspecError(f"it was a {show(item['class'])}, but a {type(given).__name__} was given")
+            raise NetspecError(
+                f"it was a {show(item['class'])}, but a {type(given).__name__} was given"
+            )
         for model in models_in(given).values():
             self._keep_for_undo(model)
         return self._restore_models(item, given, must_fit=True)
@@ -81,7 +92,9 @@ class OldRestore:
         if item["kind"] == "variable":
             tensor = writer.add_tensor(np.asarray(item["state"]), place)
             return {"kind": "variable", "tensor": tensor, "trainable": item["trainable"]}
-        stored = {"numbers": item["state"], "settings": {}} if item["kind"] == "keras" else item["state"]
+        stored = (
+            {"numbers": item["state"], "settings": {}} if item["kind"] == "keras" else item["state"]
+        )
         state = writer.write(stored, place)
         return {"kind": item["kind"], "class": item["class"], "state": state, "trained": []}
 
@@ -92,7 +105,11 @@ class OldRestore:
     def _restore_models(self, item: Item, root: Any, must_fit: bool = False) -> Any:
         if must_fit:
             require_class(item["class"], root)
-        states = _format2_states(item, root, must_fit) if "models" in item else _format1_states(item, root, must_fit)
+        states = (
+            _format2_states(item, root, must_fit)
+            if "models" in item
+            else _format1_states(item, root, must_fit)
+        )
         for model, state in states:
             set_state(model, with_any_stream(state))
         old_data.set_own_states(root, item.get("hooks", {}))
@@ -106,11 +123,16 @@ def _format2_states(item: Item, root: Any, must_fit: bool) -> list[tuple[Any, An
     if must_fit:
         _require_layout(item, models)
     # An optimizer of another kind may take the place of a regressor's, and then starts afresh.
-    interchangeable = {f"{prefix}{name}/" for prefix, model in models.items() for name in inner_models(model)}
+    interchangeable = {
+        f"{prefix}{name}/" for prefix, model in models.items() for name in inner_models(model)
+    }
     states = []
     for prefix, model in models.items():
         cls, binding = item["models"][prefix]
-        if prefix in interchangeable and [type(model).__name__, fit.binding(model)] != [cls, binding]:
+        if prefix in interchangeable and [type(model).__name__, fit.binding(model)] != [
+            cls,
+            binding,
+        ]:
             continue
         if must_fit:
             require_class(cls, model)
@@ -127,13 +149,19 @@ def _format1_states(item: Item, root: Any, must_fit: bool) -> list[tuple[Any, An
         for model in list(models.values())[1:]:
             _adopt_and_compare(model, {}, "")
     holders = old_pickles.format1_models(root, with_parts=False)
-    states = [pair for key, model in holders.items() for pair in old_pickles.nested_states(model, item["state"][key])]
+    states = [
+        pair
+        for key, model in holders.items()
+        for pair in old_pickles.nested_states(model, item["state"][key])
+    ]
     old_pickles.warn_of_fresh(old_data.unstored_models(root, (model for model, _ in states)))
     return states
 
 
 def _require_layout(item: Item, models: dict[str, Any]) -> None:
-    given = [[prefix + name, shape] for prefix, x in models.items() for name, shape in fit.layout_of(x)]
+    given = [
+        [prefix + name, shape] for prefix, x in models.items() for name, shape in fit.layout_of(x)
+    ]
     fit.require_layout(item["layout"], given)
 
 
@@ -141,7 +169,10 @@ def _adopt_and_compare(model: Any, binding: dict[str, Any], prefix: str) -> None
     """A setting that was not stored had its default of that time, unless the model's own class sets it."""
     former = former_defaults_of(model)
     present = settings_of(model)
-    adopt(model, {name: binding.get(name, former[name] if x is None else x) for name, x in present.items()})
+    adopt(
+        model,
+        {name: binding.get(name, former[name] if x is None else x) for name, x in present.items()},
+    )
     if difference := next(fit.differences(binding, fit.binding(model), prefix[:-1]), None):
         raise NetspecError(printable(difference))
 

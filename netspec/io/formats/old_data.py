@@ -68,7 +68,9 @@ def unite(root: Any, aliases: Iterable[Any]) -> None:
             return None
 
     pairs = [(at(first), at(other)) for first, other in aliases]
-    old_pickles.unite(root, [(kept, other) for kept, other in pairs if is_model(kept) and made_alike(kept, other)])
+    old_pickles.unite(
+        root, [(kept, other) for kept, other in pairs if is_model(kept) and made_alike(kept, other)]
+    )
 
 
 def set_own_states(root: Any, states: Mapping[str, Any]) -> None:
@@ -77,7 +79,9 @@ def set_own_states(root: Any, states: Mapping[str, Any]) -> None:
     def revived(value: Any) -> Any:
         return model_at(root, value.prefix) if isinstance(value, _Held) else value
 
-    found = [(model_at(root, prefix), map_leaves(revived, state)) for prefix, state in states.items()]
+    found = [
+        (model_at(root, prefix), map_leaves(revived, state)) for prefix, state in states.items()
+    ]
     for model, state in reversed(found):
         if records.has_hooks(model):
             records.set_attributes_state(model, state)
@@ -85,4 +89,6 @@ def set_own_states(root: Any, states: Mapping[str, Any]) -> None:
 
 def unstored_models(root: Any, stored: Iterable[Any]) -> dict[str, Any]:
     known = set(map(identity, stored))
-    return {text(way): model for way, model in models_in(root).items() if identity(model) not in known}
+    return {
+        text(way): model for way, model in models_in(root).items() if identity(model) not in known
+    }

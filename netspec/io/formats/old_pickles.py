@@ -57,7 +57,10 @@ def arrive(model: Any, record: Record) -> None:
     for part, state in reversed(hooked):
         records.set_attributes_state(part, state)
     holders = [(tag, _find(model, way)) for way, tag in arrival.holders.items()]
-    _claim(model, [*_tagged_parts(model, arrival), *((tag, x) for tag, x in holders if x is not ABSENT)])
+    _claim(
+        model,
+        [*_tagged_parts(model, arrival), *((tag, x) for tag, x in holders if x is not ABSENT)],
+    )
     arrival.parts, arrival.holders, arrival.made = {}, {}, None
 
 
@@ -69,7 +72,9 @@ def _arrival(model: Any) -> pickling.Arrival:
 def _construct(model: Any, record: Record) -> None:
     arguments, state = pickling.unpacked(record["arguments"]), pickling.unpacked(record["state"])
     with formats.reading(record["version"]):
-        model._construct(arguments) if is_ours(type(model)) else construct_harmlessly(model, arguments)
+        model._construct(arguments) if is_ours(type(model)) else construct_harmlessly(
+            model, arguments
+        )
     stored = record.get("parts", {})
     made = {way: _made_at(model, way) for way, own in stored.items() if own is not None}
     states = [*((made[way], stored[way]) for way in made), (model, state)]
@@ -84,7 +89,9 @@ def _construct(model: Any, record: Record) -> None:
     for part, own in states:
         part._set_state(pickling.unpacked(own))
     known = {identity(part) for part, _ in states} | {identity(_find(model, way)) for way in stored}
-    warn_of_fresh({text(way): part for way, part in parts_of(model).items() if identity(part) not in known})
+    warn_of_fresh(
+        {text(way): part for way, part in parts_of(model).items() if identity(part) not in known}
+    )
     arrival = _arrival(model)
     arrival.made = made
     _claim(model, _tagged_parts(model, arrival))
@@ -139,8 +146,12 @@ def _apply_changes(model: Any, payload: bytes, references: list[Any]) -> None:
 
     # What another object's constructor left too, such as a singleton, is not this copy's to change.
     singletons = [x for x in made_by(model).values() if not is_model(x) and is_older(x, model)]
-    shared = {id(x) for _, x in places(singletons, lambda value: not is_model(value)) if not is_model(x)}
-    for holder, name, value in pickling.loads(payload, [resolve(*reference) for reference in references]):
+    shared = {
+        id(x) for _, x in places(singletons, lambda value: not is_model(value)) if not is_model(x)
+    }
+    for holder, name, value in pickling.loads(
+        payload, [resolve(*reference) for reference in references]
+    ):
         if id(holder) not in shared:
             refill(holder, value) if name is None else set_attribute(holder, name, value)
 
@@ -158,8 +169,13 @@ def _claim(root: Any, pairs: Iterable[tuple[list[Any], Any]]) -> None:
 
 def unite(root: Any, twins: Iterable[tuple[Any, Any]]) -> None:
     """For each `(kept, other)`, makes the two one object, with `kept` wherever `root` reaches `other`."""
-    pairs = [(kept, other) for kept, other in twins if kept is not other and type(kept) is type(other)]
-    replace_everywhere(root, {id(other): kept for kept, other in pairs if not is_model(kept) or _merge(kept, other)})
+    pairs = [
+        (kept, other) for kept, other in twins if kept is not other and type(kept) is type(other)
+    ]
+    replace_everywhere(
+        root,
+        {id(other): kept for kept, other in pairs if not is_model(kept) or _merge(kept, other)},
+    )
 
 
 def _merge(kept: Any, other: Any) -> bool:
@@ -174,7 +190,9 @@ def _merge(kept: Any, other: Any) -> bool:
         )
         return False
     source, follower = (kept, other) if _is_tied(kept) else (other, kept)
-    is_on_its_way = origin(follower).arrival is not None and not hasattr(follower, "_init_arguments")
+    is_on_its_way = origin(follower).arrival is not None and not hasattr(
+        follower, "_init_arguments"
+    )
     _arrival(source).repeats += _arrival(follower).repeats + is_on_its_way
     for name, value in own_attributes(follower).items():
         vars(source).setdefault(name, value)  # such as a way back to its holder
@@ -191,7 +209,9 @@ def _is_tied(model: Any) -> bool:
 
 def warn_of_fresh(models: dict[str, Any]) -> None:
     """For models that a constructor makes, and of which an old format says nothing."""
-    if names := [name.removesuffix("/") for name, model in models.items() if model._vector_length()]:
+    if names := [
+        name.removesuffix("/") for name, model in models.items() if model._vector_length()
+    ]:
         warnings.warn(
             f"nothing was stored for {printable(', '.join(names))}, so the values there are not the stored object's; "
             "its class has changed, or an earlier netspec did not find them",
@@ -209,7 +229,9 @@ def nested_states(model: Any, state: State) -> list[tuple[Any, State]]:
     return [(model, state), *(pair for part, own in parts for pair in nested_states(part, own))]
 
 
-def format1_models(root: Any, with_parts: bool, prefix: str = "", above: tuple[int, ...] = ()) -> dict[str, Any]:
+def format1_models(
+    root: Any, with_parts: bool, prefix: str = "", above: tuple[int, ...] = ()
+) -> dict[str, Any]:
     """`root` and the models among its arguments, and maybe its parts, by the prefix of their names."""
     found = {prefix: root}
     above = (*above, identity(root))
@@ -220,7 +242,11 @@ def format1_models(root: Any, with_parts: bool, prefix: str = "", above: tuple[i
 
 
 def _arguments(model: Any) -> dict[str, Any]:
-    return {name + key: x for name, value in arguments_of(model).items() for key, x in _one_level(value).items()}
+    return {
+        name + key: x
+        for name, value in arguments_of(model).items()
+        for key, x in _one_level(value).items()
+    }
 
 
 def _parts(model: Any) -> dict[str, Any]:

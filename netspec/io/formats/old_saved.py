@@ -16,9 +16,15 @@ def load(record: dict[str, Any], tensors: container.Tensors, max_params: int) ->
         own_states = old_data.unpack(record.get("hooks", {"dict": {}}), tensors)
         old_data.unite(root, record.get("aliases", ()))
     # A layer was named after its type, which had this prefix where the user had registered the same name.
-    for name in [name for name in tensors if "netspec." in name and "netspec." not in str(record["spec"])]:
+    for name in [
+        name for name in tensors if "netspec." in name and "netspec." not in str(record["spec"])
+    ]:
         tensors[name.replace("netspec.", "")] = tensors.pop(name)
-    named = format1_models(root, with_parts=True) if record["format_version"] == 1 else _named(root, tensors)
+    named = (
+        format1_models(root, with_parts=True)
+        if record["format_version"] == 1
+        else _named(root, tensors)
+    )
     for prefix, model in named.items():
         if vector_length(model):
             set_state(model, {"params": fit.take_values(model, prefix, tensors)})
@@ -32,7 +38,10 @@ def load(record: dict[str, Any], tensors: container.Tensors, max_params: int) ->
 
 def _named(root: Any, tensors: container.Tensors) -> dict[str, Any]:
     """Every model that `root` holds, by the prefix that its tensors have, or else should have."""
-    found = {identity(model): (text(way) and f"{text(way)}/", model) for way, model in models_in(root).items()}
+    found = {
+        identity(model): (text(way) and f"{text(way)}/", model)
+        for way, model in models_in(root).items()
+    }
     for name in tensors if len(found) > 1 else ():
         for prefix, model in old_data.models_along(root, name):
             if name.removeprefix(prefix) in dict(fit.layout_of(model)):

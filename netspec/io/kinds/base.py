@@ -148,7 +148,10 @@ class Accessed(Kind):
         return self.write_state(value, place, writer)
 
     def write_state(self, value: Any, place: Place, writer: Writer) -> Node:
-        return {"class": type(value).__name__, "state": writer.write(self.get_state(value), place.at(".state"))}
+        return {
+            "class": type(value).__name__,
+            "state": writer.write(self.get_state(value), place.at(".state")),
+        }
 
     def read(self, node: Node, existing: Any, reader: Reader) -> Any:
         state = reader.read(node["state"])
@@ -163,10 +166,14 @@ class Accessed(Kind):
 
 
 def cannot_make(name: Any) -> NetspecError:
-    return NetspecError(f"a spec cannot describe this {show(name)}; make one and pass it to restore")
+    return NetspecError(
+        f"a spec cannot describe this {show(name)}; make one and pass it to restore"
+    )
 
 
 def require_class(name: Any, value: Any) -> None:
-    becomes = getattr(type(value), "cls_to_become", None) or type(value)  # a lazy module of PyTorch's
+    becomes = getattr(type(value), "cls_to_become", None) or type(
+        value
+    )  # a lazy module of PyTorch's
     if name not in (type(value).__name__, becomes.__name__):
         raise NetspecError(f"it was a {show(name)}, but a {type(value).__name__} was given")

@@ -14,12 +14,21 @@ from typing import Any
 from netspec.copies.contents import COLLECTIONS
 from netspec.core.errors import NetspecError, show
 
-_CONTAINERS = (collections.OrderedDict, collections.defaultdict, collections.Counter, types.SimpleNamespace)
+_CONTAINERS = (
+    collections.OrderedDict,
+    collections.defaultdict,
+    collections.Counter,
+    types.SimpleNamespace,
+)
 STANDARD: dict[str, Any] = {cls.__name__: cls for cls in (*COLLECTIONS, *_CONTAINERS)}
 
 
 def name_of(cls: type) -> str:
-    return cls.__name__ if STANDARD.get(cls.__name__) is cls else f"{cls.__module__}:{cls.__qualname__}"
+    return (
+        cls.__name__
+        if STANDARD.get(cls.__name__) is cls
+        else f"{cls.__module__}:{cls.__qualname__}"
+    )
 
 
 def is_makeable(cls: type) -> bool:
@@ -31,7 +40,9 @@ def class_for(name: str, existing: Any) -> Any:
     is_existing = type(existing).__qualname__ == name.rpartition(":")[2] and existing is not None
     cls = type(existing) if is_existing else _makeable(name)
     if cls is None:
-        raise NetspecError(f"it holds a {show(name)}; import that class first, or pass one to restore in place")
+        raise NetspecError(
+            f"it holds a {show(name)}; import that class first, or pass one to restore in place"
+        )
     return cls
 
 
@@ -46,4 +57,8 @@ def _makeable(name: str) -> Any:
     if not isinstance(cls, type) or hasattr(cls, "__del__") or hasattr(cls, "to_spec"):
         return None
     is_named_tuple = issubclass(cls, tuple) and hasattr(cls, "_fields")
-    return cls if is_named_tuple or dataclasses.is_dataclass(cls) or issubclass(cls, enum.Enum) else None
+    return (
+        cls
+        if is_named_tuple or dataclasses.is_dataclass(cls) or issubclass(cls, enum.Enum)
+        else None
+    )

@@ -33,7 +33,9 @@ def as_column(items: Sequence[Any]) -> Column | None:
     if not issubclass(cls, bool | int | float | np.bool_ | np.integer | np.floating):
         return None
     numbers = np.array(items)
-    is_exact = numbers.dtype.kind == "i" if cls is int else cls in ATOMS or numbers.dtype.type is cls
+    is_exact = (
+        numbers.dtype.kind == "i" if cls is int else cls in ATOMS or numbers.dtype.type is cls
+    )
     return _of_tensor(numbers, "numbers" if cls in ATOMS else "scalars") if is_exact else None
 
 
@@ -65,7 +67,10 @@ def read_column(node: Node, reader: Reader) -> list[Any]:
     if node["of"] == "rows":
         cls = class_for(node["class"], None)
         rows = zip(*(read_column(column, reader) for column in node["columns"]), strict=True)
-        return [dict(zip(node["keys"], row, strict=True)) if cls is dict else tuple.__new__(cls, row) for row in rows]
+        return [
+            dict(zip(node["keys"], row, strict=True)) if cls is dict else tuple.__new__(cls, row)
+            for row in rows
+        ]
     tensor = reader.tensor(node["tensor"])
     if not tensor.size or (tensor.ndim > 1 and node["of"] != "arrays"):
         raise NetspecError(f"a run of {len(tensor)} items has no values")

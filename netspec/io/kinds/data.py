@@ -42,12 +42,16 @@ class Simple(Kind):
         return self.from_data(node["value"])
 
 
-def _exactly(cls: Any, to_data: Callable[[Any], Any], from_data: Callable[[Any], Any] | None = None) -> Simple:
+def _exactly(
+    cls: Any, to_data: Callable[[Any], Any], from_data: Callable[[Any], Any] | None = None
+) -> Simple:
     return Simple(cls.__name__, lambda value: type(value) is cls, to_data, from_data or cls)
 
 
 def _is_plain_slice(value: Any) -> bool:
-    return type(value) is slice and all(x is None or type(x) is int for x in (value.start, value.stop, value.step))
+    return type(value) is slice and all(
+        x is None or type(x) is int for x in (value.start, value.stop, value.step)
+    )
 
 
 def _is_text_pattern(value: Any) -> bool:
@@ -59,7 +63,9 @@ def _is_array_of_text(value: Any) -> bool:
 
 
 def _texts(data: list[str]) -> Any:
-    if len(data) * max(map(len, data), default=0) > limits.HEADER_BYTES:  # each takes the room of the longest
+    if (
+        len(data) * max(map(len, data), default=0) > limits.HEADER_BYTES
+    ):  # each takes the room of the longest
         raise NetspecError("an array of text is above the limit on size")
     return np.array(data, str)
 
@@ -80,7 +86,9 @@ class Array(Kind):
     name = "array"
 
     def takes(self, value: Any) -> bool:
-        return type(value) in (np.ndarray, np.memmap, np.matrix, Flattened) and holds_dtype(value.dtype)
+        return type(value) in (np.ndarray, np.memmap, np.matrix, Flattened) and holds_dtype(
+            value.dtype
+        )
 
     def write(self, value: Any, place: Place, writer: Writer) -> Node:
         node: Node = {"tensor": writer.add_tensor(value, place)}
@@ -115,20 +123,39 @@ KINDS = (
     _exactly(complex, repr),
     _exactly(bytes, bytes.hex, bytes.fromhex),
     _exactly(range, lambda x: [x.start, x.stop, x.step], lambda data: range(*data)),
-    Simple("slice", _is_plain_slice, lambda x: [x.start, x.stop, x.step], lambda data: slice(*data)),
-    Simple("pattern", _is_text_pattern, lambda x: [x.pattern, x.flags], lambda data: re.compile(*data)),
+    Simple(
+        "slice", _is_plain_slice, lambda x: [x.start, x.stop, x.step], lambda data: slice(*data)
+    ),
+    Simple(
+        "pattern", _is_text_pattern, lambda x: [x.pattern, x.flags], lambda data: re.compile(*data)
+    ),
     Simple("texts", _is_array_of_text, np.ndarray.tolist, _texts),
-    Simple("datetime", _is_plain_datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
+    Simple(
+        "datetime", _is_plain_datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat
+    ),
     _exactly(datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
-    _exactly(datetime.timedelta, lambda x: [x.days, x.seconds, x.microseconds], lambda data: datetime.timedelta(*data)),
+    _exactly(
+        datetime.timedelta,
+        lambda x: [x.days, x.seconds, x.microseconds],
+        lambda data: datetime.timedelta(*data),
+    ),
     _exactly(decimal.Decimal, str),
-    _exactly(fractions.Fraction, lambda x: [x.numerator, x.denominator], lambda data: fractions.Fraction(*data)),
+    _exactly(
+        fractions.Fraction,
+        lambda x: [x.numerator, x.denominator],
+        lambda data: fractions.Fraction(*data),
+    ),
     _exactly(uuid.UUID, str),
     Simple("path", lambda x: isinstance(x, pathlib.Path), str, pathlib.Path),
-    Simple("dtype", lambda x: isinstance(x, np.dtype) and x.kind in "fiubc", lambda x: x.name, np.dtype),
+    Simple(
+        "dtype", lambda x: isinstance(x, np.dtype) and x.kind in "fiubc", lambda x: x.name, np.dtype
+    ),
     # Such as the factory of a `defaultdict`.
     Simple(
-        "type", lambda x: any(x is cls for cls in _FACTORIES.values()), lambda x: x.__name__, _FACTORIES.__getitem__
+        "type",
+        lambda x: any(x is cls for cls in _FACTORIES.values()),
+        lambda x: x.__name__,
+        _FACTORIES.__getitem__,
     ),
     Simple(
         "scalar",

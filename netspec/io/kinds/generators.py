@@ -41,7 +41,9 @@ class Generator(Accessed):
         return np.random.Generator(bit_generator_for(state))
 
     def can_take(self, value: Any, state: Any) -> bool:
-        return self.takes(value) and self.get_state(value)["bit_generator"] == state["bit_generator"]
+        return (
+            self.takes(value) and self.get_state(value)["bit_generator"] == state["bit_generator"]
+        )
 
 
 class RandomState(Accessed):

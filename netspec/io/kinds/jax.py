@@ -17,12 +17,17 @@ class Key(Kind):
     name = "jax_key"
 
     def takes(self, value: Any) -> bool:
-        return is_a(value, "jax", "Array") and _jax().dtypes.issubdtype(value.dtype, _jax().dtypes.prng_key)
+        return is_a(value, "jax", "Array") and _jax().dtypes.issubdtype(
+            value.dtype, _jax().dtypes.prng_key
+        )
 
     def write(self, value: Any, place: Place, writer: Writer) -> Node:
         random = _jax().random
         data = np.asarray(random.key_data(value))
-        return {"tensor": writer.add_tensor(data, place), "implementation": str(random.key_impl(value))}
+        return {
+            "tensor": writer.add_tensor(data, place),
+            "implementation": str(random.key_impl(value)),
+        }
 
     def read(self, node: Node, existing: Any, reader: Reader) -> Any:
         data = _jax().numpy.asarray(reader.tensor(node["tensor"]))
@@ -41,14 +46,20 @@ class Array(Kind):
             numbers = numbers.astype(np.float32)
         if numbers.ndim:
             writer.note_weights(numbers, place)
-        return {"tensor": writer.add_tensor(numbers, place), "dtype": value.dtype.name, "is_weak": value.weak_type}
+        return {
+            "tensor": writer.add_tensor(numbers, place),
+            "dtype": value.dtype.name,
+            "is_weak": value.weak_type,
+        }
 
     def read(self, node: Node, existing: Any, reader: Reader) -> Any:
         jax, stored = _jax(), reader.tensor(node["tensor"])
         dtype = jax.numpy.dtype(node["dtype"])
         if jax.dtypes.canonicalize_dtype(dtype) != dtype:
             raise NetspecError(f"it holds a JAX array of {dtype.name}, which needs jax_enable_x64")
-        if node["is_weak"] and not stored.ndim:  # it was made from a Python number, and promotes as one
+        if (
+            node["is_weak"] and not stored.ndim
+        ):  # it was made from a Python number, and promotes as one
             weak = jax.numpy.asarray(stored.item())
             if weak.dtype == dtype:
                 return weak

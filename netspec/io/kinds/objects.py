@@ -60,7 +60,9 @@ class Composite(Kind):
             return _plain_class(value)
         if cls is np.ndarray or is_makeable(cls):
             return cls
-        if place.owner is None and isinstance(value, Mapping):  # any mapping serves as a checkpoint's plain data
+        if place.owner is None and isinstance(
+            value, Mapping
+        ):  # any mapping serves as a checkpoint's plain data
             return dict
         if not writer.has_counterpart(value, place):
             raise Unholdable(place, f"it is a {cls.__name__}, which only a constructor can make")
@@ -84,7 +86,9 @@ class Composite(Kind):
         return value
 
     def _read_frozen(self, node: Node, cls: Any, before: Content, reader: Reader) -> Any:
-        if "id" in node:  # no writer shares these, and hashing a tower of shared tuples would never end
+        if (
+            "id" in node
+        ):  # no writer shares these, and hashing a tower of shared tuples would never end
             raise NetspecError("a tuple's node is damaged")
         items = [None if x is ABSENT else x for x in _read_items(node, before, False, reader)]
         return frozenset(items) if cls is frozenset else tuple.__new__(cls, items)
@@ -107,7 +111,10 @@ class Composite(Kind):
 
 def _is_view(value: Any) -> bool:
     """Whether it is another library's wrapper around a plain dict or list."""
-    is_wrapper = type(value) is types.MappingProxyType or library(type(value)) in ("omegaconf", "tensorflow")
+    is_wrapper = type(value) is types.MappingProxyType or library(type(value)) in (
+        "omegaconf",
+        "tensorflow",
+    )
     return is_wrapper and _plain_class(value) is not None
 
 
@@ -128,7 +135,10 @@ def _content(value: Any, cls: Any) -> Content:
         del attributes[name]
     if issubclass(cls, dict):
         is_its_own_namespace = getattr(value, "__dict__", None) is value
-        return Content({} if is_its_own_namespace else attributes, [x for pair in list(value.items()) for x in pair])
+        return Content(
+            {} if is_its_own_namespace else attributes,
+            [x for pair in list(value.items()) for x in pair],
+        )
     if cls is np.ndarray:
         return Content({}, list(value.flat))
     return Content(attributes, list(value) if issubclass(cls, COLLECTIONS) else None)
@@ -141,7 +151,9 @@ def _write_attributes(value: Any, attributes: dict[str, Any], place: Place, writ
     is_subset = isinstance(pickled, dict) and pickled.keys() <= attributes.keys()
     left_out = attributes.keys() - pickled.keys() if is_subset and pickled else ()
     return {
-        name: {"kind": "resource"} if name in left_out else writer.write(x, place.at(f".{word(name)}"))
+        name: {"kind": "resource"}
+        if name in left_out
+        else writer.write(x, place.at(f".{word(name)}"))
         for name, x in attributes.items()
     }
 
@@ -164,7 +176,9 @@ def _read_content(node: Node, cls: Any, before: Content, reader: Reader) -> Cont
     attributes = {name: reader.read(x, before.attributes.get(name, ABSENT)) for name, x in named}
     if not issubclass(cls, (*COLLECTIONS, np.ndarray)):
         return Content(attributes)
-    return Content(attributes, _without_absent(_read_items(node, before, issubclass(cls, dict), reader), cls))
+    return Content(
+        attributes, _without_absent(_read_items(node, before, issubclass(cls, dict), reader), cls)
+    )
 
 
 def _read_items(node: Node, before: Content, is_dict: bool, reader: Reader) -> list[Any]:
@@ -172,7 +186,10 @@ def _read_items(node: Node, before: Content, is_dict: bool, reader: Reader) -> l
         return read_column(node["column"], reader)
     olds = before.items or []
     if not is_dict:
-        return [reader.read(x, olds[i] if i < len(olds) else ABSENT) for i, x in enumerate(node["items"])]
+        return [
+            reader.read(x, olds[i] if i < len(olds) else ABSENT)
+            for i, x in enumerate(node["items"])
+        ]
     by_key = dict(zip(olds[::2], olds[1::2], strict=True))
     items = []
     for key_node, value_node in zip(node["items"][::2], node["items"][1::2], strict=True):
@@ -186,7 +203,9 @@ def _without_absent(items: list[Any], cls: Any) -> list[Any]:
     if not issubclass(cls, dict):
         return [None if x is ABSENT else x for x in items]
     pairs = zip(items[::2], items[1::2], strict=True)
-    return [x for key, item in pairs if key is not ABSENT and item is not ABSENT for x in (key, item)]
+    return [
+        x for key, item in pairs if key is not ABSENT and item is not ABSENT for x in (key, item)
+    ]
 
 
 def _set_content(value: Any, content: Content) -> None:

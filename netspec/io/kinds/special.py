@@ -19,7 +19,13 @@ from netspec.io.kinds.base import Kind, Node, Place, Reader, Unholdable, Writer
 from netspec.io.kinds.classes import class_for, is_makeable, name_of
 
 _SEQUENCE_ITERATORS = ("list_iterator", "tuple_iterator", "range_iterator")
-_NAMED_FUNCTIONS = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, np.ufunc, functools.partial)
+_NAMED_FUNCTIONS = (
+    types.FunctionType,
+    types.MethodType,
+    types.BuiltinFunctionType,
+    np.ufunc,
+    functools.partial,
+)
 
 
 class Enumerated(Kind):
@@ -32,7 +38,10 @@ class Enumerated(Kind):
     def write(self, value: Any, place: Place, writer: Writer) -> Node:
         if not is_makeable(type(value)):
             writer.require_counterpart(value, place)
-        return {"class": name_of(type(value)), "value": writer.write(value.value, place.at(".value"))}
+        return {
+            "class": name_of(type(value)),
+            "value": writer.write(value.value, place.at(".value")),
+        }
 
     def read(self, node: Node, existing: Any, reader: Reader) -> Any:
         cls = class_for(node["class"], existing)
@@ -54,7 +63,9 @@ class Iterator(Kind):
     def write(self, value: Any, place: Place, writer: Writer) -> Node:
         reduction = take_apart(value)
         if reduction is None:
-            raise Unholdable(place, f"it is {show(value)}, which does not show its position in this Python")
+            raise Unholdable(
+                place, f"it is {show(value)}, which does not show its position in this Python"
+            )
         source = writer.write(reduction.arguments, place.at(".source"))
         return {"class": type(value).__name__, "source": source, "position": reduction.state}
 
@@ -87,7 +98,9 @@ class Cell(Kind):
             cell = function.__closure__[node["index"]]
             before = cell.cell_contents
             if not (is_row(before) or is_row([before])):
-                raise NetspecError("a closure's variable is no longer plain data; has the class changed?")
+                raise NetspecError(
+                    "a closure's variable is no longer plain data; has the class changed?"
+                )
             reader.on_failure(lambda: setattr(cell, "cell_contents", before))
             cell.cell_contents = reader.read(node["state"], before)
         return ABSENT
@@ -114,17 +127,29 @@ class Resource(Kind):
     def _require_dispensable(self, value: Any, place: Place) -> None:
         """It raises for one that came later, unless the constructor's, or none at all, can take its place."""
         first = origin(place.owner).marks.get(place.way)
-        was_named = first is not None and first.kind in (cls.__qualname__ for cls in _NAMED_FUNCTIONS)
-        is_another = first != mark_of(value) or type(value) is functools.partial  # whose mark lacks its arguments
+        was_named = first is not None and first.kind in (
+            cls.__qualname__ for cls in _NAMED_FUNCTIONS
+        )
+        is_another = (
+            first != mark_of(value) or type(value) is functools.partial
+        )  # whose mark lacks its arguments
         if was_named and type(value) in _NAMED_FUNCTIONS and is_another:
-            raise Unholdable(place, f"it is {show(value)}, where the constructor leaves another function")
-        is_needed = type(value) is object or place.way[-1] == ".default_factory" or place.way[-1][1:-1].isdigit()
+            raise Unholdable(
+                place, f"it is {show(value)}, where the constructor leaves another function"
+            )
+        is_needed = (
+            type(value) is object
+            or place.way[-1] == ".default_factory"
+            or place.way[-1][1:-1].isdigit()
+        )
         if first is None and is_needed:
             raise Unholdable(place, f"it is {show(value)}, which only a constructor can make")
 
     def read(self, node: Node, existing: Any, reader: Reader) -> Any:
         if existing is ABSENT and not reader.is_in_model:
-            raise NetspecError("it holds a function or another resource; make one and pass it to restore")
+            raise NetspecError(
+                "it holds a function or another resource; make one and pass it to restore"
+            )
         return existing
 
 

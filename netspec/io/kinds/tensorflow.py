@@ -51,7 +51,9 @@ class Variable(Kind):
         before = np.array(existing.numpy())
         were, are = ((str(x.dtype), x.shape) for x in (stored, before))
         if were != are:
-            raise NetspecError(f"its dtype and shape were {were}, but the given variable's are {are}")
+            raise NetspecError(
+                f"its dtype and shape were {were}, but the given variable's are {are}"
+            )
         reader.on_failure(lambda: existing.assign(before))
         return tensorflow.assigned(existing, stored)
 
@@ -63,7 +65,10 @@ class Generator(Accessed):
         return is_a(value, "tensorflow", "random", "Generator")
 
     def get_state(self, value: Any) -> Any:
-        return {"algorithm": int(getattr(value.algorithm, "value", value.algorithm)), "state": value.state.numpy()}
+        return {
+            "algorithm": int(getattr(value.algorithm, "value", value.algorithm)),
+            "state": value.state.numpy(),
+        }
 
     def set_state(self, value: Any, state: Any) -> None:
         value.reset(state["state"])
@@ -104,8 +109,14 @@ class Optimizer(Kind):
         for numbers in state["numbers"]:
             writer.note_weights(numbers, place)
         trained: list[Node | None] = []
-        writer.at_the_end(lambda: trained.extend(map(writer.reference_to, tensorflow.trained_by(value))))
-        return {"class": type(value).__name__, "state": writer.write(state, place.at(".state")), "trained": trained}
+        writer.at_the_end(
+            lambda: trained.extend(map(writer.reference_to, tensorflow.trained_by(value)))
+        )
+        return {
+            "class": type(value).__name__,
+            "state": writer.write(state, place.at(".state")),
+            "trained": trained,
+        }
 
     def read(self, node: Node, existing: Any, reader: Reader) -> Any:
         if not self.takes(existing):

@@ -50,7 +50,12 @@ class Tensor(Kind):
 
     def write(self, value: Any, place: Place, writer: Writer) -> Node:
         torch = _torch()
-        if value.layout != torch.strided or value.is_meta or value.is_quantized or torch.nn.parameter.is_lazy(value):
+        if (
+            value.layout != torch.strided
+            or value.is_meta
+            or value.is_quantized
+            or torch.nn.parameter.is_lazy(value)
+        ):
             raise Unholdable(place, "it is a tensor that is sparse, quantized or without values")
         is_trainable = value.requires_grad and value.is_leaf
         if is_trainable:
@@ -81,7 +86,9 @@ class Tensor(Kind):
         if not fits and existing.requires_grad and existing.is_leaf:
             were, are = ((str(x.dtype), tuple(x.shape)) for x in (stored, existing))
             raise NetspecError(f"its dtype and shape were {were}, but the given tensor's are {are}")
-        is_writable = existing.is_leaf and 0 not in existing.stride() and not existing.is_inference()
+        is_writable = (
+            existing.is_leaf and 0 not in existing.stride() and not existing.is_inference()
+        )
         if not (fits and is_writable and (node["in_place"] or "made" in node)):
             return self._new(node, stored, existing.device)
         before, was_trainable = existing.detach().clone(), existing.requires_grad
@@ -121,7 +128,9 @@ class StateDict(Accessed):
 
     def takes(self, value: Any) -> bool:
         is_torch_s = any(library(base) == "torch" for base in type(value).__mro__)
-        return is_torch_s and all(hasattr(type(value), name) for name in ("state_dict", "load_state_dict"))
+        return is_torch_s and all(
+            hasattr(type(value), name) for name in ("state_dict", "load_state_dict")
+        )
 
     def get_state(self, value: Any) -> Any:
         return copy.deepcopy(value.state_dict())
@@ -149,20 +158,35 @@ class Module(StateDict):
 
     def write(self, value: Any, place: Place, writer: Writer) -> Node:
         pattern = None if writer.has_counterpart(value, place) else writer.made_like(value)
-        node = self.write_state(value, place, writer) if pattern else super().write(value, place, writer)
-        node["like"] = pattern  # a later copy of a module, such as a target network, is made from that one
+        node = (
+            self.write_state(value, place, writer)
+            if pattern
+            else super().write(value, place, writer)
+        )
+        node["like"] = (
+            pattern  # a later copy of a module, such as a target network, is made from that one
+        )
         node["grads"] = [writer.write(x.grad, place.at(".grad")) for x in value.parameters()]
         node["frozen"] = [name for name, x in value.named_parameters() if not x.requires_grad]
         node["modules"] = []
         for path, module in value.named_modules():
             within = place.at(f".{path}") if path else place
-            attributes = {name: writer.write(x, within.at(f".{name}")) for name, x in _other_state(module).items()}
-            node["modules"].append({"path": path, "class": type(module).__name__, "attributes": attributes})
+            attributes = {
+                name: writer.write(x, within.at(f".{name}"))
+                for name, x in _other_state(module).items()
+            }
+            node["modules"].append(
+                {"path": path, "class": type(module).__name__, "attributes": attributes}
+            )
         return node
 
     def read(self, node: Node, existing: Any, reader: Reader) -> Any:
         if node["like"] and self.takes(pattern := reader.made(node["like"])):
-            existing = existing if mark_of(existing).kind == mark_of(pattern).kind else copy.deepcopy(pattern)
+            existing = (
+                existing
+                if mark_of(existing).kind == mark_of(pattern).kind
+                else copy.deepcopy(pattern)
+            )
         module = super().read(node, existing, reader)
         reader.begin(node, module)
         for (name, parameter), grad in zip(module.named_parameters(), node["grads"], strict=True):
@@ -193,8 +217,12 @@ class Optimizer(StateDict):
         groups = [group["params"] for group in value.param_groups]
 
         def refer(parameter: Any) -> Node | None:
-            is_only_here = place.owner is not None and not (writer.was_made(parameter) or writer.was_given(parameter))
-            return writer.reference_to(parameter) or (writer.write(parameter, place) if is_only_here else None)
+            is_only_here = place.owner is not None and not (
+                writer.was_made(parameter) or writer.was_given(parameter)
+            )
+            return writer.reference_to(parameter) or (
+                writer.write(parameter, place) if is_only_here else None
+            )
 
         writer.at_the_end(lambda: trained.extend(list(map(refer, group)) for group in groups))
         shapes = [[list(x.shape) for x in group] for group in groups]
@@ -210,11 +238,20 @@ class Optimizer(StateDict):
     def _fill(self, node: Node, optimizer: Any, reader: Reader) -> None:
         before = {"param_groups": optimizer.param_groups, "state": optimizer.state}
         reader.on_failure(lambda: vars(optimizer).update(before))
-        groups = [[reference and reader.referenced(reference) for reference in group] for group in node["trained"]]
+        groups = [
+            [reference and reader.referenced(reference) for reference in group]
+            for group in node["trained"]
+        ]
         if all(x is not None for group in groups for x in group):
-            optimizer.param_groups = [optimizer.param_groups[0] | {"params": group} for group in groups]
-        if [[list(x.shape) for x in group["params"]] for group in optimizer.param_groups] != node["shapes"]:
-            raise NetspecError("the given optimizer has parameters of other shapes than the stored one")
+            optimizer.param_groups = [
+                optimizer.param_groups[0] | {"params": group} for group in groups
+            ]
+        if [[list(x.shape) for x in group["params"]] for group in optimizer.param_groups] != node[
+            "shapes"
+        ]:
+            raise NetspecError(
+                "the given optimizer has parameters of other shapes than the stored one"
+            )
         self.set_state(optimizer, reader.read(node["state"]))
 
 
@@ -222,7 +259,10 @@ def _other_state(module: Any) -> dict[str, Any]:
     own = {name: x for name, x in vars(module).items() if name not in vars(_torch().nn.Module())}
     if library(type(module)) == "torch":  # whose other attributes follow from its parameters
         own = {name: x for name, x in own.items() if type(x) in ATOMS and not name.startswith("_")}
-    buffers = {name: module._buffers[name] for name in sorted(getattr(module, "_non_persistent_buffers_set", ()))}
+    buffers = {
+        name: module._buffers[name]
+        for name in sorted(getattr(module, "_non_persistent_buffers_set", ()))
+    }
     return own | buffers | {"training": module.training}
 
 
@@ -253,7 +293,12 @@ class Generator(Accessed):
 
 KINDS = (
     Simple("torch_dtype", lambda x: is_a(x, "torch", "dtype"), str, _dtype),
-    Simple("torch_device", lambda x: is_a(x, "torch", "device"), str, lambda x: _torch().device(_available(x))),
+    Simple(
+        "torch_device",
+        lambda x: is_a(x, "torch", "device"),
+        str,
+        lambda x: _torch().device(_available(x)),
+    ),
     Simple("torch_size", lambda x: is_a(x, "torch", "Size"), list, lambda x: _torch().Size(x)),
     Tensor(),
     Module(),

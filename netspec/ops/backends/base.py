@@ -31,7 +31,9 @@ class Backend:
     name: str
     differentiates, traces = True, False
 
-    floats: Callable[..., Array]  # (x, what): any array or nested list as this framework's, in float32
+    floats: Callable[
+        ..., Array
+    ]  # (x, what): any array or nested list as this framework's, in float32
     abs: Any
     argmax: Any
     avg_pool2d: Any
@@ -124,10 +126,15 @@ class Backend:
         return self.cast(indices[..., None] == self.constant(np.arange(n), indices), "float32")
 
     def broadcast_rows(self, value: Array, like: Array) -> Array:
-        return self.broadcast_to(self.constant(value, like), (*self.shape(like)[:-1], np.shape(value)[-1]))
+        return self.broadcast_to(
+            self.constant(value, like), (*self.shape(like)[:-1], np.shape(value)[-1])
+        )
 
     def split(self, x: Array, sizes: Sequence[int]) -> list[Array]:
-        return [x[..., start:stop] for start, stop in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
+        return [
+            x[..., start:stop]
+            for start, stop in itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        ]
 
     def relu(self, x: Array) -> Array:
         return self.maximum(0.0, x)
@@ -136,7 +143,9 @@ class Backend:
         return self.tanh(x * 0.5) * 0.5 + 0.5  # tanh cannot overflow
 
     def softplus(self, x: Array) -> Array:
-        return self.relu(x) + self.log1p(self.exp(self.where(x > 0, -x, x)))  # `abs` would lose the slope at 0
+        return self.relu(x) + self.log1p(
+            self.exp(self.where(x > 0, -x, x))
+        )  # `abs` would lose the slope at 0
 
     def elu(self, x: Array) -> Array:
         return self.where(x > 0, x, self.exp(self.minimum(x, 0.0)) - 1)
@@ -152,7 +161,9 @@ class Backend:
     def random_gumbel(self, like: Array, source: Any) -> Array:
         return -self.log(-self.log(self.maximum(self.random_uniform(like, source), 1e-30)))
 
-    def scan(self, step: Callable[..., tuple[Array, Carry]], xs: Sequence[Array], state: Carry) -> tuple[Array, Carry]:
+    def scan(
+        self, step: Callable[..., tuple[Array, Carry]], xs: Sequence[Array], state: Carry
+    ) -> tuple[Array, Carry]:
         """Runs `output, state = step(state, *x)` along the first axis of `xs`. Gives the outputs and the last state."""
         outputs = []
         for x in zip(*xs, strict=True):
@@ -160,7 +171,9 @@ class Backend:
             outputs.append(output[None])
         return self.concat(outputs, 0), state
 
-    def while_loop(self, condition: Callable[..., Array], body: Callable[..., Any], start: tuple[Array, ...]) -> Any:
+    def while_loop(
+        self, condition: Callable[..., Array], body: Callable[..., Any], start: tuple[Array, ...]
+    ) -> Any:
         """Repeats `values = body(*values)` while `condition(*values)` holds."""
         while condition(*start):
             start = body(*start)
@@ -192,7 +205,9 @@ def transposed_length(length: int, size: int, stride: int, pad: str) -> int:
     return length * stride + (0 if pad == "SAME" else max(size - stride, 0))
 
 
-def paddings(lengths: Sequence[int], size: Sequence[int], stride: Sequence[int], pad: str) -> list[Pair]:
+def paddings(
+    lengths: Sequence[int], size: Sequence[int], stride: Sequence[int], pad: str
+) -> list[Pair]:
     """What goes before and after the height and the width. Under SAME, an odd one goes after."""
     axes = zip(lengths, size, stride, strict=True)
     totals = [max((windowed_length(n, k, s, pad) - 1) * s + k - n, 0) for n, k, s in axes]
@@ -202,5 +217,7 @@ def paddings(lengths: Sequence[int], size: Sequence[int], stride: Sequence[int],
 def transposed_window(x: Array, W: Array, stride: Pair, pad: str) -> tuple[list[int], list[int]]:
     """A transposed convolution's height and width, and where they start among all that its filters touch."""
     size = tuple(W.shape[:2])
-    lengths = [transposed_length(n, k, s, pad) for n, k, s in zip(x.shape[1:3], size, stride, strict=True)]
+    lengths = [
+        transposed_length(n, k, s, pad) for n, k, s in zip(x.shape[1:3], size, stride, strict=True)
+    ]
     return lengths, [before for before, _ in paddings(lengths, size, stride, pad)]

@@ -31,8 +31,15 @@ class NumPy(Backend):
 
     def __init__(self) -> None:
         names = "abs broadcast_to cos exp log log1p matmul maximum minimum reshape shape sin sqrt square tanh transpose"
-        vars(self).update({name: getattr(np, name) for name in [*names.split(), "where", "zeros_like"]})
-        self.floats, self.cast, self.concat, self.round = as_floats, np.asarray, np.concatenate, np.rint
+        vars(self).update(
+            {name: getattr(np, name) for name in [*names.split(), "where", "zeros_like"]}
+        )
+        self.floats, self.cast, self.concat, self.round = (
+            as_floats,
+            np.asarray,
+            np.concatenate,
+            np.rint,
+        )
 
     max, mean, min, sum = map(_reduction, ("max", "mean", "min", "sum"))
 
@@ -52,12 +59,21 @@ class NumPy(Backend):
         """Abramowitz and Stegun 7.1.26, within 1.5e-7. NumPy has no erf, and importing scipy's takes 0.2 s."""
         wide = np.asarray(x, np.float64)
         t = 1 / (1 + 0.3275911 * np.abs(wide))
-        series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
+        series = t * (
+            0.254829592
+            + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429)))
+        )
         magnitude = 1 - series * np.exp(-wide * wide)
         return np.where(wide < 0, -magnitude, magnitude).astype(np.result_type(x, np.float32))
 
     def dense(self, x: Array, W: Array, b: Array | None) -> Array:
-        y = x.dot(W) if x.ndim == 1 or x.ndim == W.ndim else x @ W if W.ndim == 2 else (x[:, None] @ W)[:, 0]
+        y = (
+            x.dot(W)
+            if x.ndim == 1 or x.ndim == W.ndim
+            else x @ W
+            if W.ndim == 2
+            else (x[:, None] @ W)[:, 0]
+        )
         if b is not None:
             y += b
         return y
@@ -99,7 +115,9 @@ class NumPy(Backend):
         return weights / np.add.reduce(weights, -1, keepdims=True)
 
     def random_normal(self, like: Array, source: Any) -> Array:
-        generator = source if type(source) is np.random.Generator else to_generator(source)  # spares acting a call
+        generator = (
+            source if type(source) is np.random.Generator else to_generator(source)
+        )  # spares acting a call
         return generator.standard_normal(like.shape, _FLOAT32)
 
     def random_uniform(self, like: Array, source: Any) -> Array:
@@ -113,15 +131,23 @@ class NumPy(Backend):
         y = np.empty((*windows.shape[:3], W.shape[3]), np.result_type(x, W))
         step = max(1, _PATCH_ENTRIES // (y.shape[1] * y.shape[2] * len(matrix)))
         for i in range(0, len(x), step):
-            np.dot(windows[i : i + step].reshape(-1, len(matrix)), matrix, out=y[i : i + step].reshape(-1, W.shape[3]))
+            np.dot(
+                windows[i : i + step].reshape(-1, len(matrix)),
+                matrix,
+                out=y[i : i + step].reshape(-1, W.shape[3]),
+            )
         return y
 
     def conv2d_transpose(self, x: Array, W: Array, stride: Pair, pad: str) -> Array:
         (height, width), (top, left) = transposed_window(x, W, stride, pad)
         rows, columns = x.shape[1] * stride[0], x.shape[2] * stride[1]
-        canvas = np.zeros((len(x), rows + W.shape[0], columns + W.shape[1], W.shape[2]), np.result_type(x, W))
+        canvas = np.zeros(
+            (len(x), rows + W.shape[0], columns + W.shape[1], W.shape[2]), np.result_type(x, W)
+        )
         for i, j in np.ndindex(*W.shape[:2]):
-            canvas[:, i : i + rows : stride[0], j : j + columns : stride[1]] += np.tensordot(x, W[i, j], (3, 1))
+            canvas[:, i : i + rows : stride[0], j : j + columns : stride[1]] += np.tensordot(
+                x, W[i, j], (3, 1)
+            )
         return canvas[:, top : top + height, left : left + width]
 
     def max_pool2d(self, x: Array, size: Pair, stride: Pair, pad: str) -> Array:
@@ -142,7 +168,9 @@ def _generator(source: Any) -> Any:
 
 def _windows(x: Array, size: Pair, stride: Pair, pad: str, fill: float = 0.0) -> Array:
     """A view of `[batch, rows, columns, *size, channels]`."""
-    counts = [windowed_length(n, k, s, pad) for n, k, s in zip(x.shape[1:3], size, stride, strict=True)]
+    counts = [
+        windowed_length(n, k, s, pad) for n, k, s in zip(x.shape[1:3], size, stride, strict=True)
+    ]
     if (padding := paddings(x.shape[1:3], size, stride, pad)) != [(0, 0), (0, 0)]:
         x = np.pad(x, [(0, 0), *padding, (0, 0)], constant_values=fill)
     image, row, column, channel = x.strides

@@ -27,11 +27,21 @@ class TensorFlow(Backend):
             tf.math: "abs cos erf exp log log1p maximum minimum round sigmoid sin softplus sqrt square tanh",
             tf.nn: "elu log_softmax relu softmax",
         }
-        vars(self).update({name: getattr(module, name) for module, names in table.items() for name in names.split()})
-        vars(self).update({name: getattr(tf, f"reduce_{name}") for name in ("max", "mean", "min", "sum")})
+        vars(self).update(
+            {
+                name: getattr(module, name)
+                for module, names in table.items()
+                for name in names.split()
+            }
+        )
+        vars(self).update(
+            {name: getattr(tf, f"reduce_{name}") for name in ("max", "mean", "min", "sum")}
+        )
 
     def floats(self, x: Any, what: str = "") -> Array:
-        return tf.cast(x if tf.is_tensor(x) else tf.convert_to_tensor(x, dtype_hint=tf.float32), tf.float32)
+        return tf.cast(
+            x if tf.is_tensor(x) else tf.convert_to_tensor(x, dtype_hint=tf.float32), tf.float32
+        )
 
     def constant(self, value: Any, like: Array) -> Array:
         return value if tf.is_tensor(value) else np.asarray(value, like.dtype.as_numpy_dtype)
@@ -53,7 +63,9 @@ class TensorFlow(Backend):
 
     def dense(self, x: Array, W: Array, b: Array | None) -> Array:
         y = tf.matmul(x, W)
-        return y if b is None else tf.nn.bias_add(y, b)  # a fifth faster than `+`, which broadcasts in general
+        return (
+            y if b is None else tf.nn.bias_add(y, b)
+        )  # a fifth faster than `+`, which broadcasts in general
 
     def one_hot(self, indices: Array, n: int) -> Array:
         return tf.one_hot(tf.cast(indices, tf.int64), n)
@@ -86,16 +98,26 @@ class TensorFlow(Backend):
 
     def random_normal(self, like: Array, source: Any) -> Array:
         shape = tf.shape(like)
-        return tf.random.normal(shape) if source is None else tf.random.stateless_normal(shape, _pair(source))
+        return (
+            tf.random.normal(shape)
+            if source is None
+            else tf.random.stateless_normal(shape, _pair(source))
+        )
 
     def random_uniform(self, like: Array, source: Any) -> Array:
         shape = tf.shape(like)
-        return tf.random.uniform(shape) if source is None else tf.random.stateless_uniform(shape, _pair(source))
+        return (
+            tf.random.uniform(shape)
+            if source is None
+            else tf.random.stateless_uniform(shape, _pair(source))
+        )
 
     def fold_in(self, seed: Any, number: int) -> Any:
         return tf.random.fold_in(_pair(seed), number)
 
-    def scan(self, step: Callable[..., tuple[Array, Carry]], xs: Sequence[Array], state: Carry) -> tuple[Array, Carry]:
+    def scan(
+        self, step: Callable[..., tuple[Array, Carry]], xs: Sequence[Array], state: Carry
+    ) -> tuple[Array, Carry]:
         length = self.shape(xs[0])[0]
         inputs = [tf.TensorArray(x.dtype, length, element_shape=x.shape[1:]).unstack(x) for x in xs]
 
@@ -105,7 +127,9 @@ class TensorFlow(Backend):
             return t + 1, collected.write(t, output), after
 
         start = (0, tf.TensorArray(tf.float32, length), state)
-        _, collected, state = tf.while_loop(lambda t, *_: t < length, body, start, maximum_iterations=length)
+        _, collected, state = tf.while_loop(
+            lambda t, *_: t < length, body, start, maximum_iterations=length
+        )
         return collected.stack(), state
 
 

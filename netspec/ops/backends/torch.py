@@ -31,7 +31,9 @@ def _tensor(value: Any, like: Array) -> Array:
     real = like.dtype if like.is_floating_point() else torch.float32
     is_real = array.dtype.kind == "f" or (like.is_floating_point() and array.dtype.kind != "b")
     return torch.tensor(
-        array if array.flags.c_contiguous else array.copy(), dtype=real if is_real else None, device=like.device
+        array if array.flags.c_contiguous else array.copy(),
+        dtype=real if is_real else None,
+        device=like.device,
     )
 
 
@@ -41,7 +43,9 @@ def _tensors(*values: Any) -> list[Array]:
 
 
 def _reduction(function: Any) -> Any:
-    return lambda self, x, axis, keepdims: function(x, axes_of(x, axis), keepdims) if axes_of(x, axis) else x
+    return lambda self, x, axis, keepdims: (
+        function(x, axes_of(x, axis), keepdims) if axes_of(x, axis) else x
+    )
 
 
 class PyTorch(Backend):
@@ -61,7 +65,11 @@ class PyTorch(Backend):
 
     def floats(self, x: Any, what: str = "an argument") -> Array:
         if isinstance(x, torch.Tensor):
-            return x if x.dtype is torch.float32 and x.device == self._device else x.to(self._device, torch.float32)
+            return (
+                x
+                if x.dtype is torch.float32 and x.device == self._device
+                else x.to(self._device, torch.float32)
+            )
         if isinstance(x, list | tuple) and x and isinstance(x[0], torch.Tensor):
             return torch.stack([self.floats(item, what) for item in x])
         return torch.from_numpy(np.array(as_floats(x, what), order="C")).to(self._device)
@@ -77,7 +85,9 @@ class PyTorch(Backend):
         return x.detach()
 
     def cast(self, x: Array, dtype: Any) -> Array:
-        return x.to(dtype if isinstance(dtype, torch.dtype) else getattr(torch, np.dtype(dtype).name))
+        return x.to(
+            dtype if isinstance(dtype, torch.dtype) else getattr(torch, np.dtype(dtype).name)
+        )
 
     def reshape(self, x: Array, shape: Sequence[int]) -> Array:
         return x.reshape(tuple(shape))
@@ -122,7 +132,9 @@ class PyTorch(Backend):
 
     def gather(self, table: Array, indices: Array) -> Array:
         table, indices = _tensors(table, indices)
-        rows = table.index_select(0, indices.reshape(-1).long())  # unlike indexing, it refuses a negative one
+        rows = table.index_select(
+            0, indices.reshape(-1).long()
+        )  # unlike indexing, it refuses a negative one
         return rows.reshape(indices.shape + table.shape[1:])
 
     def softmax(self, x: Array) -> Array:
@@ -133,21 +145,29 @@ class PyTorch(Backend):
 
     def conv2d(self, x: Array, W: Array, stride: Pair, pad: str) -> Array:
         x, W = _tensors(x, W)
-        y = functional.conv2d(_padded(x, W.shape[:2], stride, pad), W.permute(3, 2, 0, 1), stride=tuple(stride))
+        y = functional.conv2d(
+            _padded(x, W.shape[:2], stride, pad), W.permute(3, 2, 0, 1), stride=tuple(stride)
+        )
         return y.permute(0, 2, 3, 1)
 
     def conv2d_transpose(self, x: Array, W: Array, stride: Pair, pad: str) -> Array:
         x, W = _tensors(x, W)
         (height, width), (top, left) = transposed_window(x, W, stride, pad)
-        y = functional.conv_transpose2d(x.permute(0, 3, 1, 2), W.permute(3, 2, 0, 1), stride=tuple(stride))
+        y = functional.conv_transpose2d(
+            x.permute(0, 3, 1, 2), W.permute(3, 2, 0, 1), stride=tuple(stride)
+        )
         y = functional.pad(y, (-left, left + width - y.shape[3], -top, top + height - y.shape[2]))
         return y.permute(0, 2, 3, 1)
 
     def max_pool2d(self, x: Array, size: Pair, stride: Pair, pad: str) -> Array:
-        return functional.max_pool2d(_padded(x, size, stride, pad, -math.inf), size, stride).permute(0, 2, 3, 1)
+        return functional.max_pool2d(
+            _padded(x, size, stride, pad, -math.inf), size, stride
+        ).permute(0, 2, 3, 1)
 
     def avg_pool2d(self, x: Array, size: Pair, stride: Pair, pad: str) -> Array:
-        sums = functional.avg_pool2d(_padded(x, size, stride, pad), size, stride, divisor_override=1)
+        sums = functional.avg_pool2d(
+            _padded(x, size, stride, pad), size, stride, divisor_override=1
+        )
         return sums.permute(0, 2, 3, 1) / _tensor(window_counts(x, size, stride, pad), x)
 
     def random_normal(self, like: Array, source: Any) -> Array:
@@ -194,7 +214,11 @@ def _lenient(operator: Any) -> Any:
 
 
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "pow", "matmul", "mod", "and", "or"):
-    for _method in (f"__{_name}__", f"__r{_name}__", f"__i{_name}__"):  # in place, it would spoil the gradient
+    for _method in (
+        f"__{_name}__",
+        f"__r{_name}__",
+        f"__i{_name}__",
+    ):  # in place, it would spoil the gradient
         setattr(_TakesNumPy, _method, _lenient(getattr(torch.Tensor, _method.replace("__i", "__"))))
 for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
     setattr(_TakesNumPy, f"__{_name}__", _lenient(getattr(torch.Tensor, f"__{_name}__")))

@@ -31,7 +31,9 @@ class _Place(NamedTuple):
 
     def __call__(self, index: Index) -> str:
         pairs = zip(index[len(index) - len(self.strides) :], self.strides, strict=True)
-        terms = [i if stride == 1 else f"{i} * {stride}" for i, stride in pairs if stride and i != "0"]
+        terms = [
+            i if stride == 1 else f"{i} * {stride}" for i, stride in pairs if stride and i != "0"
+        ]
         return f"{self.array}[{' + '.join([*terms, str(self.offset)] if self.offset or not terms else terms)}]"
 
 
@@ -70,7 +72,9 @@ def _cast(source: np.dtype[Any], target: np.dtype[Any]) -> str:
         return "(float)({} != 0.0f)"
     if source.kind == "f":
         return "truncf({})"
-    return f"(float)({target.name}_t)(int32_t){{}}" if target.itemsize < 4 else "{}"  # a narrow integer wraps
+    return (
+        f"(float)({target.name}_t)(int32_t){{}}" if target.itemsize < 4 else "{}"
+    )  # a narrow integer wraps
 
 
 class Function:
@@ -85,7 +89,11 @@ class Function:
     """
 
     def __init__(
-        self, name: str, inputs: Sequence[Sequence[Value]], outputs: Sequence[Sequence[Value]], checks: Sequence[Value]
+        self,
+        name: str,
+        inputs: Sequence[Sequence[Value]],
+        outputs: Sequence[Sequence[Value]],
+        checks: Sequence[Value],
     ) -> None:
         self._name, self._tables, self._statements = name, list[str](), list[str]()
         self._sizes: dict[str, int] = {}
@@ -100,21 +108,34 @@ class Function:
         for value, place in _places("y", outputs):
             self._copy(value, place)
         offsets = self._allot()
-        self.scratch = max((offset + self._sizes[key] for key, offset in offsets.items()), default=0)
+        self.scratch = max(
+            (offset + self._sizes[key] for key, offset in offsets.items()), default=0
+        )
         pointers = {"s": "float", **{f"x{i}": "const float" for i in range(len(inputs))}}
         pointers |= {f"y{i}": "float" for i in range(len(outputs))}
         body = [f"float *const {key} = s + {offset};" for key, offset in offsets.items()]
         body += [" ".join(f"(void){key};" for key in pointers), *self._statements, "return 0;"]
-        arguments = ",".join(f"\n    {kind} *NETSPEC_RESTRICT {key}" for key, kind in pointers.items())
-        self.source = "\n\n".join([*self._tables, f"static inline int $_{name}({arguments}) {_block(*body)}"])
+        arguments = ",".join(
+            f"\n    {kind} *NETSPEC_RESTRICT {key}" for key, kind in pointers.items()
+        )
+        self.source = "\n\n".join(
+            [*self._tables, f"static inline int $_{name}({arguments}) {_block(*body)}"]
+        )
 
     def _allot(self) -> dict[str, int]:
         """The lowest offset for each array that no other holds during its life."""
-        named = [(key, i) for i, text in enumerate(self._statements) for key in re.findall(r"\b(t\d+)\[", text)]
+        named = [
+            (key, i)
+            for i, text in enumerate(self._statements)
+            for key in re.findall(r"\b(t\d+)\[", text)
+        ]
         last, offsets, live = dict(named), dict[str, int](), list[str]()
         for key, now in named:
             if key not in offsets:
-                offset, live = 0, sorted((x for x in live if last[x] >= now), key=offsets.__getitem__)
+                offset, live = (
+                    0,
+                    sorted((x for x in live if last[x] >= now), key=offsets.__getitem__),
+                )
                 for other in live:
                     if offsets[other] < offset + self._sizes[key]:
                         offset = -(-(offsets[other] + self._sizes[other]) // _LINE) * _LINE
@@ -147,9 +168,14 @@ class Function:
         self.constants += value.size
 
     def _element_wise(self, value: Value) -> None:
-        form = _cast(value.args[0].dtype, value.dtype) if value.op == "cast" else EXPRESSIONS[value.op]
+        form = (
+            _cast(value.args[0].dtype, value.dtype) if value.op == "cast" else EXPRESSIONS[value.op]
+        )
         # One that is broadcast would be computed again for each place.
-        readers = [self._stored(x) if x.size < value.size and self._depths[x] else self._readers[x] for x in value.args]
+        readers = [
+            self._stored(x) if x.size < value.size and self._depths[x] else self._readers[x]
+            for x in value.args
+        ]
         self._readers[value] = lambda index: form.format(*(read(index) for read in readers))
         self._depths[value] = 1 + max(self._depths[x] for x in value.args)
         if self._uses[value] > 1 or self._depths[value] > _DEPTH:
@@ -165,11 +191,15 @@ class Function:
         array, offset, strides = self._stored(value.args[0])
         pairs = list(zip(value.detail, strides, strict=True))
         offset += sum(kept.start * stride for kept, stride in pairs)
-        self._readers[value] = _Place(array, offset, [kept.step * stride * (len(kept) > 1) for kept, stride in pairs])
+        self._readers[value] = _Place(
+            array, offset, [kept.step * stride * (len(kept) > 1) for kept, stride in pairs]
+        )
 
     def _transpose(self, value: Value) -> None:
         place = self._stored(value.args[0])
-        self._readers[value] = place._replace(strides=[place.strides[axis] for axis in value.detail])
+        self._readers[value] = place._replace(
+            strides=[place.strides[axis] for axis in value.detail]
+        )
 
     def _broadcast(self, value: Value) -> None:
         [x] = value.args
@@ -177,7 +207,9 @@ class Function:
             self._readers[value] = self._readers[x]
         else:
             place = self._stored(x)
-            self._readers[value] = place._replace(strides=[*[0] * (value.ndim - x.ndim), *place.strides])
+            self._readers[value] = place._replace(
+                strides=[*[0] * (value.ndim - x.ndim), *place.strides]
+            )
 
     def _reshape(self, value: Value) -> None:
         [x] = value.args
@@ -189,7 +221,9 @@ class Function:
         place = self._new(value)
         for x in value.args:
             self._copy(x, place)
-            place = place._replace(offset=place.offset + x.dims[value.detail] * place.strides[value.detail])
+            place = place._replace(
+                offset=place.offset + x.dims[value.detail] * place.strides[value.detail]
+            )
 
     def _sum(self, value: Value, start: str = "0.0f", form: str = "a + {}") -> None:
         [x] = value.args
@@ -204,35 +238,57 @@ class Function:
 
     def _argmax(self, value: Value) -> None:
         x, index = self._stored(value.args[0]), _names(value.dims)
-        better = "if (!({0} <= {1}) && {1} == {1}) best = k;".format(*(x([*index, k]) for k in ("k", "best")))  # or NaN
+        better = "if (!({0} <= {1}) && {1} == {1}) best = k;".format(
+            *(x([*index, k]) for k in ("k", "best"))
+        )  # or NaN
         loop = _loops(["k"], value.args[0].dims[-1:], better)
         body = "long best = 0;", loop, f"{self._new(value)(index)} = (float)best;"
         self._statements.append(_block(_loops(index, value.dims, *body)))
 
     def _gather(self, value: Value) -> None:
-        (table, indices), index, rank = map(self._stored, value.args), _names(value.dims), value.args[1].ndim
+        (table, indices), index, rank = (
+            map(self._stored, value.args),
+            _names(value.dims),
+            value.args[1].ndim,
+        )
         entry = table([f"(long){indices(index[:rank])}", *index[rank:]])
         self._statements.append(_loops(index, value.dims, f"{self._new(value)(index)} = {entry};"))
 
     def _matmul(self, value: Value) -> None:
         (x, W), outer = map(self._stored, value.args), _names(value.dims[:-1])
-        self._product(value, value.args[0].dims[-1:], x([*outer, "k0"]), lambda j: W([*outer[:-1], "k0", j]))
+        self._product(
+            value, value.args[0].dims[-1:], x([*outer, "k0"]), lambda j: W([*outer[:-1], "k0", j])
+        )
 
     def _conv2d(self, value: Value) -> None:
-        (x, W), (down, across), size = map(self._stored, value.args), value.detail, value.args[1].dims[:3]
+        (x, W), (down, across), size = (
+            map(self._stored, value.args),
+            value.detail,
+            value.args[1].dims[:3],
+        )
         image, row, column, channel = x.strides
         windows = x._replace(strides=[image, row * down, column * across, row, column, channel])
         inner = ["k0", "k1", "k2"]
-        self._product(value, size, windows([*_names(value.dims[:-1]), *inner]), lambda j: W([*inner, j]))
+        self._product(
+            value, size, windows([*_names(value.dims[:-1]), *inner]), lambda j: W([*inner, j])
+        )
 
     def _product(self, value: Value, size: Sequence[int], x: str, W: Callable[[str], str]) -> None:
         """Sums `x` times `W(j)` over the axes of `size`, a tile of columns at a time, so `W` is read in rows."""
-        y, outer, inner = self._new(value), _names(value.dims[:-1]), [f"k{i}" for i in range(len(size))]
+        y, outer, inner = (
+            self._new(value),
+            _names(value.dims[:-1]),
+            [f"k{i}" for i in range(len(size))],
+        )
 
         def tile(width: int, first: str) -> list[str]:
             add = _loops(["j"], [width], f"a[j] += x * {W(f'({first} + j)')};")
             store = _loops(["j"], [width], f"{y([*outer, f'({first} + j)'])} = a[j];")
-            return [f"float a[{width}] = {{0.0f}};", _loops(inner, size, f"const float x = {x};", add), store]
+            return [
+                f"float a[{width}] = {{0.0f}};",
+                _loops(inner, size, f"const float x = {x};", add),
+                store,
+            ]
 
         count, rest = divmod(value.dims[-1], _TILE)
         tiles = [_loops(["n"], [count], *tile(_TILE, f"n * {_TILE}"))] if count else []

@@ -87,18 +87,31 @@ def outputs_in_c(traced: TracedModel) -> dict[str, Value]:
 
 
 def to_header(traced: TracedModel, name: str) -> str:
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or name in _KEYWORDS.split():
+    if (
+        not isinstance(name, str)
+        or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)
+        or name in _KEYWORDS.split()
+    ):
         with at("name"):
-            raise expected("a C identifier: ASCII letters, digits and _, with no digit first, and no keyword", name)
+            raise expected(
+                "a C identifier: ASCII letters, digits and _, with no digit first, and no keyword",
+                name,
+            )
     inputs, outputs = [x.value for x in traced.inputs], outputs_in_c(traced)
     state, after = ([] if x is None else [x] for x in (traced.state, traced.next_state))
     function = Function("step", [inputs, state], [[*outputs.values(), *after]], traced.tape.checks)
     code = f"{prelude(function.source)}\n\n{function.source}".replace("$", f"{name}_netspec")
     given, made, held = (sum(x.size for x in group) for group in (inputs, outputs.values(), state))
-    sizes = {"scratch_size": function.scratch or 1, "result_size": made + held, "state_size": held or 1}  # C has no [0]
+    sizes = {
+        "scratch_size": function.scratch or 1,
+        "result_size": made + held,
+        "state_size": held or 1,
+    }  # C has no [0]
     reads, writes = ("observation", "action") if traced.verb == "act" else ("input", "output")
     words = {"input": reads, "output": writes, "INPUT": reads.upper(), "OUTPUT": writes.upper()}
-    advance = f"  for (long i = 0; i < {held}; i++) context->state[i] = context->result[{made} + i];\n"
+    advance = (
+        f"  for (long i = 0; i < {held}; i++) context->state[i] = context->result[{made} + i];\n"
+    )
     return _HEADER.substitute(
         words | sizes,
         version=netspec.__version__,

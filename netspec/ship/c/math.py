@@ -3,9 +3,15 @@
 import re
 
 EXPRESSIONS = {
-    **{op: f"({{}} {sign} {{}})" for op, sign in {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}.items()},
+    **{
+        op: f"({{}} {sign} {{}})"
+        for op, sign in {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}.items()
+    },
     **{op: f"{op}f({{}})" for op in ("cos", "erf", "log", "log1p", "rint", "sin", "sqrt")},
-    **{op: f"(float)({{}} {sign} {{}})" for op, sign in {"equal": "==", "less": "<", "less_equal": "<="}.items()},
+    **{
+        op: f"(float)({{}} {sign} {{}})"
+        for op, sign in {"equal": "==", "less": "<", "less_equal": "<="}.items()
+    },
     "abs": "fabsf({})",
     "exp": "$_exp({})",
     "fmod": "fmodf({}, {})",

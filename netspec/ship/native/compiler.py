@@ -16,7 +16,9 @@ from netspec.core.errors import NetspecError, printable, show
 
 # None of these changes a result by more than rounding, and NaN and infinity keep their meaning.
 _FLAGS = "-O3 -fno-math-errno -fno-trapping-math -funroll-loops -fPIC -shared"
-_FOR_THIS_CPU = {"x86_64": "-march=native -mprefer-vector-width=512"}.get(platform.machine(), "-mcpu=native")
+_FOR_THIS_CPU = {"x86_64": "-march=native -mprefer-vector-width=512"}.get(
+    platform.machine(), "-mcpu=native"
+)
 
 # These two passes move a product's sums out of their registers. Other compilers would refuse them as flags.
 _FOR_GCC = """\
@@ -54,13 +56,25 @@ def _built(command: tuple[str, ...], source: str) -> ctypes.PyDLL:
     with tempfile.TemporaryDirectory() as folder:
         code, binary = Path(folder, "model.c"), Path(folder, "model.so")
         code.write_text(_FOR_GCC + source)
-        arguments = [*command, *_FLAGS.split(), *_FOR_THIS_CPU.split(), str(code), "-o", str(binary), "-lm"]
+        arguments = [
+            *command,
+            *_FLAGS.split(),
+            *_FOR_THIS_CPU.split(),
+            str(code),
+            "-o",
+            str(binary),
+            "-lm",
+        ]
         done = subprocess.run(arguments, capture_output=True, text=True, errors="replace")
         if done.returncode:
-            raise NetspecError(f"the C compiler {show(command[0])} failed: {printable(done.stderr.strip()[-1000:])}")
+            raise NetspecError(
+                f"the C compiler {show(command[0])} failed: {printable(done.stderr.strip()[-1000:])}"
+            )
         try:
             loaded = ctypes.PyDLL(str(binary))
         except OSError as error:
-            raise NetspecError(f"cannot load what {show(command[0])} built: {printable(str(error))}") from error
+            raise NetspecError(
+                f"cannot load what {show(command[0])} built: {printable(str(error))}"
+            ) from error
     weakref.finalize(loaded, _ctypes.dlclose, loaded._handle).atexit = False
     return loaded

@@ -43,7 +43,11 @@ class Kernel:
     """
 
     def __init__(
-        self, signatures: dict[str, Signature], layout: Layout, info_keys: Sequence[str], space: Space
+        self,
+        signatures: dict[str, Signature],
+        layout: Layout,
+        info_keys: Sequence[str],
+        space: Space,
     ) -> None:
         tape, main = Tape(), signatures["act"]
         self.space, self.actions = space, [main.actions, [f"raw_{name}" for name in main.actions]]
@@ -54,21 +58,31 @@ class Kernel:
         results = []
         for signature in (main, signatures["sample"]):
             outputs, after = traced_step(signature, params, [flat], state)
-            results.append({key: outputs[key] for key in (*self.actions[0], *self.actions[1], *info_keys)})
+            results.append(
+                {key: outputs[key] for key in (*self.actions[0], *self.actions[1], *info_keys)}
+            )
             results[-1] |= {("after", name): after[name] for name in state}
         self.outputs: dict[Any, Value] = results[0]
         sampled = {key: y for key, y in results[1].items() if y is not self.outputs[key]}
         self.draws = [x for x in tape.values.values() if x.op == "draw"]
-        given: dict[Any, Value] = {"flat": flat, **{("before", name): x for name, x in state.items()}}
+        given: dict[Any, Value] = {
+            "flat": flat,
+            **{("before", name): x for name, x in state.items()},
+        }
         self.inputs = given | {x.detail: x for x in self.draws}
         known = self.inputs | {key: y for key, y in self.outputs.items() if key not in sampled}
         checks = list(dict.fromkeys(tape.checks))
         self.scratch, code = 0, ""
         for name, reads, writes in (("mode", given, self.outputs), ("sample", known, sampled)):
-            groups = [[[x] for x in values] for values in ([vector, *reads.values()], writes.values())]
+            groups = [
+                [[x] for x in values] for values in ([vector, *reads.values()], writes.values())
+            ]
             function = Function(name, groups[0], groups[1], checks if name == "mode" else ())
             slots = {key: i for i, key in enumerate(self.inputs | self.outputs, 4)}
-            buffers = (f", (float *)a[{slots[key]}] + row * {x.size}" for key, x in (reads | writes).items())
+            buffers = (
+                f", (float *)a[{slots[key]}] + row * {x.size}"
+                for key, x in (reads | writes).items()
+            )
             code += function.source + _ROWS.format(name=name, buffers="".join(buffers))
             self.scratch = max(self.scratch, function.scratch)
         self.library: Any = library(f"{prelude(code)}\n\n{code}".replace("$", "netspec"))
@@ -86,7 +100,9 @@ def _estimate(steps: Sequence[Value]) -> tuple[float, tuple[float, float]]:
     """
     products = [x for x in steps if x.op in ("matmul", "conv2d")]
     work = sum(x.size * x.args[1].size // x.dims[-1] for x in products)
-    calls = 4000 + 600 * sum(x.op in ELEMENT_WISE and x.batched for x in steps) + 1000 * len(products)
+    calls = (
+        4000 + 600 * sum(x.op in ELEMENT_WISE and x.batched for x in steps) + 1000 * len(products)
+    )
     slow = 25 * sum(x.size for x in steps if x.op in SLOW)
     return calls, (100 + 0.025 * work + slow, 0.025 * max(work - 300_000, 0) + slow)
 
@@ -94,21 +110,34 @@ def _estimate(steps: Sequence[Value]) -> tuple[float, tuple[float, float]]:
 class _Call:
     """A kernel's buffers for some leading axes, with all that Python needs of them looked up once."""
 
-    def __init__(self, kernel: Kernel, vector: Floats, leading: tuple[int, ...], actor: "CompiledActor") -> None:
+    def __init__(
+        self, kernel: Kernel, vector: Floats, leading: tuple[int, ...], actor: "CompiledActor"
+    ) -> None:
         values = kernel.inputs | kernel.outputs
         buffers = {key: np.zeros(leading + x.dims[1:], np.float32) for key, x in values.items()}
         scratch = np.zeros(kernel.scratch + 16, np.float32)
         scratch = scratch[-scratch.ctypes.data % 64 // 4 :]
         table = [leading[0] if leading else 1, vector.shape[-1] * (vector.ndim > 1)]
         table += [x.ctypes.data for x in (scratch, vector, *buffers.values())]
-        self._alive, argument = (kernel, scratch, vector, buffers), (ctypes.c_ssize_t * len(table))(*table)
+        self._alive, argument = (
+            (kernel, scratch, vector, buffers),
+            (ctypes.c_ssize_t * len(table))(*table),
+        )
         self.mode, self.sample = (
-            functools.partial(getattr(kernel.library, x), ctypes.byref(argument)) for x in ("mode", "sample")
+            functools.partial(getattr(kernel.library, x), ctypes.byref(argument))
+            for x in ("mode", "sample")
         )
         self.flat = buffers["flat"]
         self.draws = [_drawer(x.detail[0], buffers[x.detail]) for x in kernel.draws]
-        self.state = [(*key, buffers["before", name], buffers["after", name]) for name, key in actor.places.items()]
-        readers = {key: _reader(buffers[key], y.dtype) for key, y in kernel.outputs.items() if isinstance(key, str)}
+        self.state = [
+            (*key, buffers["before", name], buffers["after", name])
+            for name, key in actor.places.items()
+        ]
+        readers = {
+            key: _reader(buffers[key], y.dtype)
+            for key, y in kernel.outputs.items()
+            if isinstance(key, str)
+        }
         self.action, self.raw_action = (
             _nest(kernel.space, [readers.pop(x) for x in names]) for names in kernel.actions
         )
@@ -156,7 +185,11 @@ class CompiledActor(Actor):
     def __reduce__(self) -> Any:
         """A copy, as of a population, is not compiled."""
         own = ("_kernel", "_threads", "acts", "places")
-        return object.__new__, (Actor,), {name: x for name, x in vars(self).items() if name not in own}
+        return (
+            object.__new__,
+            (Actor,),
+            {name: x for name, x in vars(self).items() if name not in own},
+        )
 
     def for_vector(self, vector: Floats) -> Actor:
         return CompiledActor(super().for_vector(vector), self._kernel)
@@ -183,7 +216,9 @@ class CompiledActor(Actor):
         if call.state:
             after: dict[Any, Any] = {}
             for owner, key, _, buffer in call.state:
-                (after if key is None else after.setdefault(owner, {}))[key or owner] = buffer.copy()
+                (after if key is None else after.setdefault(owner, {}))[key or owner] = (
+                    buffer.copy()
+                )
             self.episodes.advance(flat.shape[:-1], after)
         if for_env:
             return call.action()

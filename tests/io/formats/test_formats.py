@@ -34,7 +34,9 @@ def explore(run):
     """Three steps of the episode that the buffer is in. They end where they start."""
     first, second, third = normal(3, 3)
     for x, following in itertools.pairwise([-third, first, second, -third]):
-        run["buffer"].add(x, run["noise"].get_action(0, x, run["deterministic"]), 1, following, False)
+        run["buffer"].add(
+            x, run["noise"].get_action(0, x, run["deterministic"]), 1, following, False
+        )
     return run["buffer"].sample(5, step=0), run["baseline"].predict({"observations": normal(2, 3)})
 
 
@@ -77,7 +79,10 @@ def write(folder):
     folder.mkdir(parents=True)
     (folder / "segments.pkl").write_bytes(pickle.dumps(between_segments(), 4))
     netspec.Checkpoints(folder / "segments").save(1, between_segments())
-    models, adam = {name: make(name) for name in MODELS}, optimizers.FirstOrderOptimizer(max_epochs=2, seed=0)
+    models, adam = (
+        {name: make(name) for name in MODELS},
+        optimizers.FirstOrderOptimizer(max_epochs=2, seed=0),
+    )
     models["gaussian_gru"].get_action(np.ones(3))
     descend(adam, models["MLP"])
     run = models | {
@@ -86,7 +91,9 @@ def write(folder):
         "cg": optimizers.ConjugateGradientOptimizer(),
     }
     run |= {
-        "buffer": rl.PrioritizedReplayBuffer(BOX, 4, n_step=2, beta=rl.PolynomialSchedule(0, 1, 9), seed=0),
+        "buffer": rl.PrioritizedReplayBuffer(
+            BOX, 4, n_step=2, beta=rl.PolynomialSchedule(0, 1, 9), seed=0
+        ),
         "noise": rl.OrnsteinUhlenbeckNoise(seed=0),
         "baseline": rl.LinearFeatureBaseline(),
     }
@@ -100,7 +107,12 @@ def write(folder):
     netspec.save(models["gaussian_mlp"], folder / "policy.safetensors")
     netspec.Checkpoints(folder).save(3, run)
     cases = {
-        name: (method_of(m), inputs_for(m), getattr(m, method_of(m))(*inputs_for(m)), m.get_param_values())
+        name: (
+            method_of(m),
+            inputs_for(m),
+            getattr(m, method_of(m))(*inputs_for(m)),
+            m.get_param_values(),
+        )
         for name, m in models.items()
     }
     later = models["gaussian_gru"].get_action(normal(3)), descend(adam, models["MLP"])
@@ -124,7 +136,9 @@ def test_there_is_a_folder_for_each_format_version():
 @every_format
 def test_saved_files(folder):
     cases, _ = check(netspec.load(folder / "all.safetensors").components, folder)
-    assert_close(netspec.load(folder / "policy.safetensors").get_param_values(), cases["gaussian_mlp"][-1], 0)
+    assert_close(
+        netspec.load(folder / "policy.safetensors").get_param_values(), cases["gaussian_mlp"][-1], 0
+    )
 
 
 @every_format
@@ -139,7 +153,9 @@ def test_saved_files(folder):
 def test_pickles_and_checkpoints_go_on_where_they_were(folder, read):
     run = read(folder)
     _, later = check(list(run.values()), folder)
-    assert_close((run["gaussian_gru"].get_action(normal(3)), descend(run["adam"], run["MLP"])), later[:2])
+    assert_close(
+        (run["gaussian_gru"].get_action(normal(3)), descend(run["adam"], run["MLP"])), later[:2]
+    )
     assert_close(explore(run), pickle.loads((folder / "explored.pkl").read_bytes()))
 
 
@@ -151,7 +167,10 @@ def test_later_changes_shared_models_and_a_user_s_own_state(folder):
     assert_close([model.get_param_values() for model in agent.ensemble[-1]], expected, 0)
     run = netspec.Checkpoints(folder / "run").restore()
     assert (run["data"], run["alpha"].numpy()) == (DATA, 0.5)
-    for first, second, counter in (run["agent"].actor, netspec.load(folder / "shared.safetensors").actor):
+    for first, second, counter in (
+        run["agent"].actor,
+        netspec.load(folder / "shared.safetensors").actor,
+    ):
         assert (first is second, counter.count) == (True, 3)
 
 

@@ -43,4 +43,7 @@ def test_pickles_and_checkpoints_keep_the_random_stream_and_the_moments_too(read
     agent = read()
     check(agent)
     check(agent.clone())
-    assert_close([agent.actor.get_action(EXPECTED["xs"][0]), agent.learn()], [EXPECTED["action"], EXPECTED["learned"]])
+    assert_close(
+        [agent.actor.get_action(EXPECTED["xs"][0]), agent.learn()],
+        [EXPECTED["action"], EXPECTED["learned"]],
+    )

@@ -66,7 +66,9 @@ def test_a_restore_in_place_adopts_the_stored_unit():
         check(name, restored.clone())
 
 
-@pytest.mark.skipif(sys.version_info[:2] != EXPECTED["python"], reason="the pickle holds another Python's bytecode")
+@pytest.mark.skipif(
+    sys.version_info[:2] != EXPECTED["python"], reason="the pickle holds another Python's bytecode"
+)
 def test_a_script_s_own_classes(tmp_path):
     code = """
         import pickle, sys, cloudpickle

@@ -28,13 +28,18 @@ def check(models):
 
 def main():
     models = pickle.loads((FOLDER / "models.pkl").read_bytes())
-    clones, again = {name: model.clone() for name, model in models.items()}, cloudpickle.dumps(models)
+    clones, again = (
+        {name: model.clone() for name, model in models.items()},
+        cloudpickle.dumps(models),
+    )
     for copies in (models, clones, pickle.loads(again)):
         check(copies)
 
     policy, case = models["policy"], CASES["policy"]
     assert_close(policy.clone(seed="7").dist_info(case["xs"]), case["ys"])
-    assert_close(policy.act(case["xs"][0], deterministic=True), np.clip(case["ys"]["mean"][0], -1, 1))
+    assert_close(
+        policy.act(case["xs"][0], deterministic=True), np.clip(case["ys"]["mean"][0], -1, 1)
+    )
     assert models["critic"].clone(width=5).get_param_shapes()[0] == (3, 5)
     with pytest.raises(netspec.SpecError, match="std: expected a positive number"):
         type(policy)(policy.env_spec, std=-1)
@@ -55,13 +60,17 @@ def check_agent():
         assert tool is getattr(package, tool.__name__)
 
     convolution, adam, noise = stored["classes"]
-    assert convolution(netspec.layers.InputLayer((None, 8, 8, 1)), stride=2, pad="same").output_shape == (None, 4, 4, 2)
+    assert convolution(
+        netspec.layers.InputLayer((None, 8, 8, 1)), stride=2, pad="same"
+    ).output_shape == (None, 4, 4, 2)
     with pytest.raises(netspec.SpecError, match="max_epochs: expected"):
         adam(max_epochs=-1)
     assert issubclass(noise, netspec.rl.GaussianNoise)
 
 
-@pytest.mark.skipif(sys.version_info[:2] != EXPECTED["python"], reason="the pickle holds another Python's bytecode")
+@pytest.mark.skipif(
+    sys.version_info[:2] != EXPECTED["python"], reason="the pickle holds another Python's bytecode"
+)
 def test_they_load_act_clone_and_pickle_again_in_a_new_process():
     code = "import sys; sys.path.insert(0, sys.argv[1]); from tests.io.formats.test_formats_by_value import main; main()"
     assert run_python(code, ROOT).split() == list(CASES)
