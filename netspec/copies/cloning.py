@@ -11,7 +11,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from netspec.copies import construction, pickling, records
+from netspec.copies import construction, records
 from netspec.copies.attributes import ABSENT, is_ours
 from netspec.copies.birth import made_by, marks_of, parts_of, survey
 from netspec.copies.contents import entries, find, is_frozen, places, put, text
@@ -34,6 +34,7 @@ from netspec.copies.stateful import (
 from netspec.core.alike import alike
 from netspec.core.errors import NetspecError, printable
 from netspec.core.nests import ATOMS, leaves
+from netspec.core.signature import snapshot
 
 
 class Pair(NamedTuple):
@@ -186,7 +187,7 @@ class _Cloning:
     @functools.cached_property
     def _another_run(self) -> Any:
         model = object.__new__(type(self._root.new))
-        construct_harmlessly(model, pickling.snapshot(self._kept | self._overrides))
+        construct_harmlessly(model, snapshot(self._kept | self._overrides))
         return model
 
     def _takes_effect(self, pair: Pair, way: Way, value: Any) -> bool:

@@ -21,22 +21,6 @@ from netspec.core.imports import require
 from netspec.core.nests import ATOMS, map_leaves
 
 
-def snapshot(value: Any) -> Any:
-    """Arguments as they are now, safe from later changes to a list or array among them."""
-    cls = type(value)
-    if cls is dict:
-        return {key: item if type(item) in ATOMS else snapshot(item) for key, item in value.items()}
-    if cls is list or cls is tuple:
-        return cls([item if type(item) in ATOMS else snapshot(item) for item in value])
-    if hasattr(cls, "to_spec"):
-        return value
-    if callable(value):
-        return registry.own_function(value)
-    return (
-        copy.copy(value) if isinstance(value, np.ndarray | set | dict | list | bytearray) else value
-    )
-
-
 def packed(arguments: Any) -> Any:
     """The arguments with each class and function in a form that plain `pickle` takes."""
 

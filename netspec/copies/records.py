@@ -16,6 +16,7 @@ from netspec.copies.stateful import arguments_of, held, is_model, origin, settin
 from netspec.core import formats, naming
 from netspec.core.errors import NetspecError
 from netspec.core.nests import leaves
+from netspec.core.signature import snapshot
 
 _attributes_only: ContextVar[Any] = ContextVar("attributes_only", default=None)
 
@@ -82,7 +83,7 @@ def record_of(model: Any) -> Record:
 
 
 def _call_of(model: Any) -> Call:
-    call = {"arguments": pickling.packed(pickling.snapshot(arguments_of(model)))}
+    call = {"arguments": pickling.packed(snapshot(arguments_of(model)))}
     if settings := settings_of(model):
         call["settings"] = settings
     if not is_ours(type(model)):

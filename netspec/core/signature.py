@@ -1,5 +1,6 @@
 """A constructor's arguments by name: binding them, checking them, and calling with them again."""
 
+import copy
 import dataclasses
 import inspect
 import types
@@ -10,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from netspec.copies.pickling import snapshot
+from netspec.core import registry
 from netspec.core.errors import SignatureError, SpecError, show, unknown
 from netspec.core.kinds import FORWARDED, Kind, optional
+from netspec.core.nests import ATOMS
 
 Arguments = dict[str, Any]
 _BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
@@ -179,6 +181,26 @@ class Signature:
         if self.var_positional:
             args += kwargs.pop(self.var_positional)
         return args, kwargs
+
+
+def snapshot(value: Any) -> Any:
+    """A copy of nested arguments that later changes to a list or an array among them do not reach.
+
+    Models and other objects are not copied. A function such as `np.tanh` becomes netspec's own.
+    """
+    cls = type(value)
+    # Every constructor runs this, so numbers and text are passed over without a call.
+    if cls is dict:
+        return {key: item if type(item) in ATOMS else snapshot(item) for key, item in value.items()}
+    if cls is list or cls is tuple:
+        return cls([item if type(item) in ATOMS else snapshot(item) for item in value])
+    if hasattr(cls, "to_spec"):
+        return value
+    if callable(value):
+        return registry.own_function(value)
+    if isinstance(value, np.ndarray | set | dict | list | bytearray):
+        return copy.copy(value)
+    return value
 
 
 def _resolve(annotation: Any, init: Callable[..., None]) -> Any:
