@@ -1,65 +1,24 @@
 """Each row of the table goes through the same checks."""
 
 import copy
-import io
 import pickle
 
-import cloudpickle
-import joblib
 import numpy as np
 import pytest
 import tensorflow as tf
 import yaml
 
 import netspec
-from netspec.models.observer import mask_of
 from netspec.policies import Policy
 from netspec.q_functions import QFunction
 from netspec.regressors import Regressor
+from tests.calls import inputs_for, method_of, outputs, outputs_sym
+from tests.conformance.checks import POLICY_CHECKS, check_copies_are_exact_and_independent
 from tests.helpers import assert_close, assert_equal, normal, randomize, run_python
 from tests.table import MODELS, POLICIES, make
 
 every_model = pytest.mark.parametrize("name", MODELS)
 every_policy = pytest.mark.parametrize("name", POLICIES)
-
-
-def observations_for(model, *leading):
-    flat = normal(*leading, model.observation_space.flat_dim)
-    if mask := mask_of(model):
-        flat[..., mask.place] = np.maximum(
-            flat[..., mask.place] > 0, model.observation_space[mask.key].low
-        )
-    return flat
-
-
-def inputs_for(model, rows=3):
-    leading = (rows, 4) if model.recurrent else (rows,)
-    if isinstance(model, Policy):
-        state_info = {
-            key: normal(*leading, *shape, seed=1) for key, shape in model.state_info_specs
-        }
-        return observations_for(model, *leading), state_info
-    if isinstance(model, QFunction):
-        actions = [model.action_space.sample(i) for i in range(rows)]
-        return observations_for(model, rows), np.array([2] * rows if mask_of(model) else actions)
-    if isinstance(model, Regressor):
-        return (normal(rows, *model.input_shape),)
-    inputs = [layer for layer in model.layers if isinstance(layer, netspec.layers.InputLayer)]
-    return (
-        {layer.name: normal(*leading, *layer.shape[1:], seed=i) for i, layer in enumerate(inputs)},
-    )
-
-
-def method_of(model):
-    return next(name for name in ("dist_info", "predict", "get_qval") if hasattr(model, name))
-
-
-def outputs(model, inputs=None):
-    return getattr(model, method_of(model))(*(inputs or inputs_for(model)))
-
-
-def outputs_sym(model, inputs, params=None):
-    return getattr(model, method_of(model) + "_sym")(*inputs, params=params)
 
 
 def test_the_table_is_complete():
@@ -155,32 +114,9 @@ def test_two_derivatives_match_finite_differences(name):
     assert not curvature[is_statistic].any()
 
 
-def through_joblib(model):
-    file = io.BytesIO()
-    joblib.dump(model, file)
-    return joblib.load(io.BytesIO(file.getvalue()))
-
-
-COPIES = {
-    "pickle": lambda model: pickle.loads(pickle.dumps(model)),
-    "cloudpickle": lambda model: pickle.loads(cloudpickle.dumps(model)),
-    "joblib": through_joblib,
-    "deepcopy": copy.deepcopy,
-    "copy": copy.copy,
-    "clone": lambda model: netspec.Serializable.clone(model, seed=1),
-}
-
-
 @every_model
-@pytest.mark.parametrize("way", COPIES)
-def test_a_copy_is_exact_and_independent(name, way):
-    model = make(name)
-    expected, twin = outputs(model), COPIES[way](model)
-    assert type(twin) is type(model)
-    assert twin.to_spec() | {"seed": 0} == model.to_spec()
-    assert_equal(outputs(twin), expected)
-    randomize(twin, seed=1)
-    assert_equal(outputs(model), expected)
+def test_copies_are_exact_and_independent(name):
+    check_copies_are_exact_and_independent(lambda: make(name))
 
 
 @every_model
@@ -230,62 +166,9 @@ def test_outputs_do_not_alias_the_model(name):
 
 
 @every_policy
-@pytest.mark.parametrize("deterministic", [False, True])
-def test_one_action_equals_a_batch_of_one(name, deterministic):
-    single, batched, space = make(name), make(name), make(name).observation_space
-    for step in range(3):
-        action, info = single.get_action(space.sample(step), deterministic)
-        expected = batched.get_actions([space.sample(step)], deterministic)
-        assert_close((action, info), tf.nest.map_structure(lambda x: x[0], expected))
-        assert single.action_space.contains(single.env_action(action))
-        for array in [*info.values(), *(x for x in tf.nest.flatten(action) if np.ndim(x))]:
-            array[...] = 1  # if it were the policy's own, the next step would differ
-
-
-@every_policy
-def test_stepping_with_resets_equals_dist_info_sym(name):
-    policy, rng = make(name), np.random.default_rng(0)
-    space, resets = policy.observation_space, rng.random((3, 8)) < 0.3
-    steps, states = [], []
-    for t in range(8):
-        policy.reset(resets[:, t])
-        states.append(policy.get_state())
-        observations = [space.sample(rng) for _ in range(3)]
-        steps.append((space.flatten_n(observations), policy.get_actions(observations)[1]))
-    for start in (0, 3):
-        flat, infos = tf.nest.map_structure(lambda *xs: np.stack(xs, 1), *steps[start:])
-        mode = (
-            {"initial_state": states[start], "resets": resets[:, start:]}
-            if policy.recurrent
-            else {}
-        )
-        expected = {key: value for key, value in infos.items() if key not in policy.state_info_keys}
-        if not expected:  # a deterministic policy
-            expected = {
-                "action": np.stack([policy.get_actions(space.unflatten_n(row))[0] for row in flat])
-            }
-        assert_close(policy.dist_info_sym(flat, infos, **mode), expected)
-        assert_close(policy.dist_info(flat, infos, **mode), expected)
-
-
-@every_policy
-def test_a_population_equals_its_members_one_by_one(name):
-    policy, rng = make(name), np.random.default_rng(0)
-    thetas = 0.5 * normal(3, policy.get_param_values(trainable=True).size)
-    population, members = policy.population(thetas), [policy.clone() for _ in thetas]
-    for member, theta in zip(members, thetas, strict=True):
-        member.set_param_values(theta, trainable=True)
-    for dones in ([0, 0, 0], [0, 1, 0], [1, 0, 0], [0, 0, 0]):
-        observations, expected = [policy.observation_space.sample(rng) for _ in thetas], []
-        population.reset(dones)
-        for member, done, observation in zip(members, dones, observations, strict=True):
-            member.reset([done])
-            expected.append(member.get_action(observation, deterministic=True))
-        assert_close(
-            population.get_actions(observations, deterministic=True),
-            tf.nest.map_structure(lambda *xs: np.stack(xs), *expected),
-        )
-    assert_equal(policy.get_param_values(), make(name).get_param_values())
+@pytest.mark.parametrize("check", POLICY_CHECKS)
+def test_acting(name, check):
+    check(lambda: make(name))
 
 
 def test_every_model_works_without_tensorflow(tmp_path):

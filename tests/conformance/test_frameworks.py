@@ -10,7 +10,7 @@ import netspec
 import netspec.layers as L
 from netspec import NetspecError, ops
 from netspec.policies import GaussianGRUPolicy, GaussianMLPPolicy
-from tests.conformance.test_conformance import inputs_for, outputs, outputs_sym
+from tests.calls import inputs_for, outputs, outputs_sym
 from tests.frameworks import TENSORS, TYPES, slopes
 from tests.helpers import (
     BOX,

@@ -29,7 +29,7 @@ import netspec.layers as L
 from netspec import Checkpoints, NetspecError, Serializable, rl
 from netspec.copies.attributes import own_attributes
 from netspec.policies import GaussianGRUPolicy, GaussianMLPPolicy
-from tests.conformance.test_conformance import inputs_for, method_of
+from tests.calls import inputs_for, method_of
 from tests.copies.test_copies import WITH_CODE, WITHOUT_CODE, net, with_code, without_code
 from tests.helpers import BOX, assert_equal, normal, randomize
 from tests.table import MODELS, make

@@ -14,7 +14,7 @@ from netspec import EnvSpec, NetspecError, ops
 from netspec.policies import GaussianMLPPolicy
 from netspec.policies.actor import Actor
 from netspec.spaces import Box
-from tests.conformance import test_conformance
+from tests.conformance.checks import POLICY_CHECKS, check_copies_are_exact_and_independent
 from tests.helpers import BOX, assert_close, assert_equal, normal, randomize, run_python
 from tests.table import POLICIES, make
 
@@ -46,15 +46,8 @@ def test_every_policy_acts_and_draws_as_before_and_passes_the_conformance_tests(
     for a, b in zip(tf.nest.flatten(found), tf.nest.flatten(expected), strict=True):
         assert (type(a), a.dtype) == (type(b), b.dtype)
     monkeypatch.undo()
-    monkeypatch.setattr(
-        test_conformance, "make", lambda *args, **options: make(*args, **options).compile()
-    )
-    for deterministic in (False, True):
-        test_conformance.test_one_action_equals_a_batch_of_one(name, deterministic)
-    test_conformance.test_stepping_with_resets_equals_dist_info_sym(name)
-    test_conformance.test_a_population_equals_its_members_one_by_one(name)
-    for way in test_conformance.COPIES:
-        test_conformance.test_a_copy_is_exact_and_independent(name, way)
+    for check in [*POLICY_CHECKS, check_copies_are_exact_and_independent]:
+        check(lambda: make(name).compile())
 
 
 def test_an_error_is_the_same_and_moves_neither_the_episode_nor_the_draws():

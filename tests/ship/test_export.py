@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import netspec
-from tests.conformance.test_conformance import inputs_for, outputs
+from tests.calls import inputs_for, outputs
 from tests.helpers import BOX, assert_close, normal, run_python
 from tests.table import make
 

@@ -14,7 +14,7 @@ import tensorflow as tf
 import netspec
 from netspec import optimizers, rl
 from netspec.core.formats import FORMAT_VERSION
-from tests.conformance.test_conformance import inputs_for, method_of
+from tests.calls import inputs_for, method_of
 from tests.helpers import BOX, ROOT, assert_close, normal, randomize
 from tests.stored_agent import Agent, Counter
 from tests.stored_trainee import Trainee
