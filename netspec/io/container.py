@@ -20,9 +20,8 @@ from netspec.io import streams
 from netspec.io.streams import File
 from netspec.specs import limits
 from netspec.support.atomic import replacing
+from netspec.support.json_text import compact_json, is_json, to_json
 from netspec.support.paths import Path
-
-_COMPACT = json.JSONEncoder(separators=(",", ":")).encode
 
 DAMAGE = (
     LookupError,
@@ -100,13 +99,6 @@ def was_written_here(path: Path) -> bool:
 def holds_dtype(dtype: np.dtype[Any]) -> bool:
     """Whether a tensor of the file can have this type."""
     return dtype.kind in "fiub" and dtype.itemsize <= 8
-
-
-def is_json(data: Any) -> bool:
-    """Whether JSON gives it back as it is."""
-    with contextlib.suppress(TypeError, ValueError):
-        return bool(json.loads(to_json(data)) == data)
-    return False
 
 
 def write(path: File, record: Mapping[str, Any], tensors: Tensors) -> None:
@@ -246,19 +238,11 @@ def _record(path: File, text: str | None) -> dict[str, Any]:
     return record
 
 
-def to_json(data: Any) -> str:
-    """JSON has no infinity, but parsers read 1e999 as one."""
-    text = _COMPACT(data)
-    if "Infinity" not in text:
-        return text
-    return re.sub(r'("[^"\\]*(?:\\.[^"\\]*)*")|Infinity', lambda match: match[1] or "1e999", text)
-
-
 def _checksum(record: str, tensors: Tensors) -> str:
     digest = hashlib.sha256(record.encode())
     for name in sorted(tensors):
         digest.update(
-            f"[{_COMPACT(name)},{_dtype_and_shape(tensors[name].dtype, tensors[name].shape)}]".encode()
+            f"[{compact_json(name)},{_dtype_and_shape(tensors[name].dtype, tensors[name].shape)}]".encode()
         )
         digest.update(tensors[name].reshape(-1).data)
     return digest.hexdigest()
@@ -266,4 +250,4 @@ def _checksum(record: str, tensors: Tensors) -> str:
 
 @functools.lru_cache(256)
 def _dtype_and_shape(dtype: np.dtype[Any], shape: tuple[int, ...]) -> str:
-    return _COMPACT([dtype.name, shape])[1:-1]
+    return compact_json([dtype.name, shape])[1:-1]

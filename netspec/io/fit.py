@@ -27,6 +27,7 @@ from netspec.params.parameterized import storage_of
 from netspec.specs import limits
 from netspec.specs.building import build
 from netspec.support.arrays import Floats
+from netspec.support.json_text import is_json
 
 Where = list[Any]
 """The keys and positions that lead to a value in a spec."""
@@ -41,7 +42,7 @@ def exact_spec(model: Any) -> Node:
     plain.require_readable(model)
     for entry in leaves([all_arguments(x) for x in models_in(model).values()]):
         plain.require_current(entry)
-    if not container.is_json(spec):
+    if not is_json(spec):
         raise SpecError("an argument holds NaN, or a mapping whose keys are not text")
     tuples = [
         where
@@ -136,7 +137,7 @@ def binding(model: Any, spec: Any = None) -> dict[str, Any]:
         )
     except SpecError:
         return {}
-    return found if container.is_json(found) else {}
+    return found if is_json(found) else {}
 
 
 def require_fit(entry: Node, model: Any, prefix: str) -> None:

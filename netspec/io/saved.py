@@ -11,12 +11,12 @@ from netspec.core import formats, registry
 from netspec.core.errors import NetspecError, expected, printable, show
 from netspec.io import container, fit
 from netspec.io.kinds.base import Node, Place, Unholdable
-from netspec.io.metadata import to_metadata
 from netspec.io.reading import FileReader
 from netspec.io.streams import File, to_file
 from netspec.io.writing import FileWriter
 from netspec.params.parameterized import storage_of
 from netspec.specs import limits
+from netspec.specs.metadata import to_metadata
 
 
 def save(model: Serializable, path: File, metadata: Mapping[str, Any] | None = None) -> None:

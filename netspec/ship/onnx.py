@@ -11,12 +11,12 @@ import netspec
 from netspec.core.errors import NetspecError
 from netspec.core.imports import require
 from netspec.engine.powered import LayersPowered
-from netspec.io.container import to_json
-from netspec.io.metadata import to_metadata
 from netspec.ship.program import Value, needed
 from netspec.ship.traced_model import TracedModel
+from netspec.specs.metadata import to_metadata
 from netspec.support import paths
 from netspec.support.atomic import write_whole
+from netspec.support.json_text import to_json
 
 OPSET, _IR_VERSION = 13, 7  # ONNX 1.8
 NATIVE = ("relu", "sigmoid", "softmax")

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from netspec.core.errors import at, expected
-from netspec.io.container import is_json
 from netspec.specs import limits
+from netspec.support.json_text import is_json
 
 
 def to_metadata(metadata: Any) -> dict[str, Any]:
