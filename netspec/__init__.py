@@ -19,8 +19,8 @@ from netspec.specs.building import build, from_yaml, read_spec
 
 if TYPE_CHECKING:
     from netspec import legacy, optimizers, q_functions, regressors, rl
+    from netspec.importers.pytorch import read_state_dict
     from netspec.importers.sb3 import load_sb3
-    from netspec.importers.torch_files import read_state_dict
     from netspec.io.checkpoints import Checkpoint, Checkpoints
     from netspec.io.saved import load, read_metadata, save
     from netspec.optimizers import FlatObjective
@@ -92,7 +92,7 @@ _HOMES = {
     "load": "io.saved",
     "load_sb3": "importers.sb3",
     "read_metadata": "io.saved",
-    "read_state_dict": "importers.torch_files",
+    "read_state_dict": "importers.pytorch",
     "save": "io.saved",
 }
 registry.register_later(

@@ -16,7 +16,7 @@ from netspec.cli import outputs
 from netspec.cli.pipes import as_file
 from netspec.core.errors import NetspecError, printable, unknown
 from netspec.importers import rllab, sb3
-from netspec.importers.torch_files import looks_like_legacy_torch
+from netspec.importers.pytorch import looks_like_legacy_torch
 from netspec.io.container import load_error, looks_like_zip, was_written_here
 from netspec.rl.bounds import lacks_bounds, with_bounds_of
 

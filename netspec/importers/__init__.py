@@ -1,1 +1,5 @@
-"""Other libraries' files, and the one pickle reader, which runs nothing."""
+"""Opens the files of other libraries, without importing those libraries or running anything.
+
+Each source has a folder: `rllab`, `sb3` (stable-baselines3, sb3-contrib and SBX) and `pytorch`. All
+of them read pickles through `pickles`, which has no way to import or call what a file names.
+"""

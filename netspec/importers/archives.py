@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from netspec.core.errors import printable, show
-from netspec.importers.streams import Budget, Unreadable
+from netspec.importers.pickles.streams import Budget, Unreadable
 
 _FOLDER_DEPTH = 5  # enough for an unpacked zip inside an unpacked zip, each in a folder of its own
 _FOLDER_ENTRIES = 20_000

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from netspec.importers.streams import Budget, Stream, Unreadable
+from netspec.importers.pickles.streams import Budget, Stream, Unreadable
 
 
 @dataclass(frozen=True)

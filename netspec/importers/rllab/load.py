@@ -12,11 +12,11 @@ from netspec.copies.stateful import vector_length
 from netspec.core.errors import NetspecError, printable, show
 from netspec.core.plain import Spec
 from netspec.engine.powered import graph_of
-from netspec.importers.machine import Call
-from netspec.importers.rllab_classes import spec_of
-from netspec.importers.rllab_params import set_rllab_params
-from netspec.importers.snapshot import Snapshot, opened
-from netspec.importers.streams import Unreadable
+from netspec.importers.pickles.machine import Call
+from netspec.importers.pickles.snapshot import Snapshot, opened
+from netspec.importers.pickles.streams import Unreadable
+from netspec.importers.rllab.classes import spec_of
+from netspec.importers.rllab.params import set_rllab_params
 from netspec.io.container import load_error
 from netspec.models.observer import Observer
 from netspec.rl.bounds import lacks_bounds

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from netspec.core.errors import show
-from netspec.importers import machine
-from netspec.importers.machine import Call, Global
-from netspec.importers.streams import Budget, Stream, Unreadable
+from netspec.importers.pickles import machine
+from netspec.importers.pickles.machine import Call, Global
+from netspec.importers.pickles.streams import Budget, Stream, Unreadable
 from netspec.specs import limits
 
 _BUILTINS = ("builtins", "__builtin__")

@@ -7,13 +7,13 @@ import itertools
 from typing import Any, cast
 
 from netspec.core.errors import show
-from netspec.importers.records import StandIn
-from netspec.importers.sb3_builder import SAC_SPREAD, Builder, Inputs, Models
-from netspec.importers.sb3_layers import Spec, Stack, Tensors
-from netspec.importers.sb3_saved import Saved
-from netspec.importers.sb3_spaces import Key
-from netspec.importers.sbx_saved import Network, networks_of
-from netspec.importers.streams import Unreadable
+from netspec.importers.pickles.records import StandIn
+from netspec.importers.pickles.streams import Unreadable
+from netspec.importers.sb3.builder import SAC_SPREAD, Builder, Inputs, Models
+from netspec.importers.sb3.layers import Spec, Stack, Tensors
+from netspec.importers.sb3.saved import Saved
+from netspec.importers.sb3.sbx_saved import Network, networks_of
+from netspec.importers.sb3.spaces import Key
 from netspec.spaces import Box, Space
 
 _LAYER_NORM_EPSILON = 1e-6  # Flax's default

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netspec.core.errors import show
-from netspec.importers.machine import Call
-from netspec.importers.sb3_saved import Saved
-from netspec.importers.sb3_spaces import Key, arrays_of, from_parts, parts_of
-from netspec.importers.snapshot import opened
-from netspec.importers.streams import Unreadable
+from netspec.importers.pickles.machine import Call
+from netspec.importers.pickles.snapshot import opened
+from netspec.importers.pickles.streams import Unreadable
+from netspec.importers.sb3.saved import Saved
+from netspec.importers.sb3.spaces import Key, arrays_of, from_parts, parts_of
 from netspec.spaces import Box, Space
 from netspec.spaces.goals import GOAL_KEYS, GoalBox
 from netspec.spaces.images import Image

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from netspec.core.errors import show
-from netspec.importers.streams import Unreadable
+from netspec.importers.pickles.streams import Unreadable
 from netspec.specs import limits
 
 Spec = dict[str, Any]

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from netspec.core.errors import show
-from netspec.importers.machine import Call
-from netspec.importers.records import Reader, dtype_of, entry_count
-from netspec.importers.streams import Stream, Unreadable, reading
+from netspec.importers.pickles.machine import Call
+from netspec.importers.pickles.records import Reader, dtype_of, entry_count
+from netspec.importers.pickles.streams import Stream, Unreadable, reading
 from netspec.specs import limits
 from netspec.support import paths
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from netspec.core.errors import SpecError, show
-from netspec.importers.sb3_layers import Spec, Stack, Tensors
-from netspec.importers.sb3_saved import Saved
-from netspec.importers.sb3_spaces import Key, parts_of
-from netspec.importers.streams import Budget, Unreadable
-from netspec.importers.vecnormalize import Part, Statistics
+from netspec.importers.pickles.streams import Budget, Unreadable
+from netspec.importers.sb3.layers import Spec, Stack, Tensors
+from netspec.importers.sb3.saved import Saved
+from netspec.importers.sb3.spaces import Key, parts_of
+from netspec.importers.sb3.vecnormalize import Part, Statistics
 from netspec.spaces import Box, Dict, MultiBinary, MultiDiscrete, Space
 from netspec.specs import building
 

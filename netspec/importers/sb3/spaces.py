@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from netspec.core.errors import printable, show
-from netspec.importers.records import StandIn
-from netspec.importers.streams import Budget, Unreadable
+from netspec.importers.pickles.records import StandIn
+from netspec.importers.pickles.streams import Budget, Unreadable
 from netspec.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space
 from netspec.spaces.images import Image
 

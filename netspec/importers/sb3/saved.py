@@ -13,17 +13,17 @@ import numpy as np
 
 from netspec.core.errors import printable, show
 from netspec.importers.archives import Members, members_of_zip
-from netspec.importers.machine import Call, Global
-from netspec.importers.records import Reader, StandIn
-from netspec.importers.sb3_spaces import Key, SpaceReader, arrays_of
-from netspec.importers.streams import Budget, Stream, Unreadable
-from netspec.importers.torch_files import (
+from netspec.importers.pickles.machine import Call, Global
+from netspec.importers.pickles.records import Reader, StandIn
+from netspec.importers.pickles.streams import Budget, Stream, Unreadable
+from netspec.importers.pytorch.state_dicts import (
     POLICY,
     TorchFile,
     opened_members,
     read_policy,
     sb3_members,
 )
+from netspec.importers.sb3.spaces import Key, SpaceReader, arrays_of
 from netspec.io.container import looks_like_zip
 from netspec.spaces import Space
 

@@ -12,9 +12,9 @@ import numpy as np
 from netspec.core.errors import at, show
 from netspec.core.kinds import SIZE
 from netspec.importers.archives import Members, members_of_folder, members_of_zip
-from netspec.importers.machine import PERSISTENT, Call, hashable
-from netspec.importers.records import Reader, entry_count
-from netspec.importers.streams import Budget, Stream, Unreadable, reading
+from netspec.importers.pickles.machine import PERSISTENT, Call, hashable
+from netspec.importers.pickles.records import Reader, entry_count
+from netspec.importers.pickles.streams import Budget, Stream, Unreadable, reading
 from netspec.io.container import looks_like_zip
 from netspec.specs import limits
 from netspec.support import paths

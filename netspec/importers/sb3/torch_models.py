@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from netspec.importers.sb3_builder import SAC_SPREAD, Builder, Inputs, Models
-from netspec.importers.sb3_layers import Spec, Stack, Tensors
-from netspec.importers.sb3_saved import Saved
-from netspec.importers.streams import Unreadable
+from netspec.importers.pickles.streams import Unreadable
+from netspec.importers.sb3.builder import SAC_SPREAD, Builder, Inputs, Models
+from netspec.importers.sb3.layers import Spec, Stack, Tensors
+from netspec.importers.sb3.saved import Saved
 from netspec.spaces import Box
 from netspec.spaces.images import Image
 

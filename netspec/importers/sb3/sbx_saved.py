@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from netspec.core.errors import show
-from netspec.importers.records import StandIn
-from netspec.importers.sb3_layers import ACTIVATIONS, Spec
-from netspec.importers.sb3_saved import Saved
-from netspec.importers.sb3_spaces import from_parts, parts_of
-from netspec.importers.streams import Unreadable
+from netspec.importers.pickles.records import StandIn
+from netspec.importers.pickles.streams import Unreadable
+from netspec.importers.sb3.layers import ACTIVATIONS, Spec
+from netspec.importers.sb3.saved import Saved
+from netspec.importers.sb3.spaces import from_parts, parts_of
 from netspec.spaces import Box, Discrete, MultiDiscrete, Space
 from netspec.specs import limits
 

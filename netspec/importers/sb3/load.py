@@ -9,16 +9,16 @@ import numpy as np
 
 from netspec.core.errors import NetspecError, at, show
 from netspec.core.kinds import FLAG, NAME, SIZE, to_function
-from netspec.importers import sbx_saved
-from netspec.importers.sb3_builder import Builder, Inputs
-from netspec.importers.sb3_layers import ACTIVATIONS, Spec
-from netspec.importers.sb3_models import TorchModels
-from netspec.importers.sb3_saved import Saved, opened_model
-from netspec.importers.sb3_spaces import BY_HAND, parts_of
-from netspec.importers.sbx_models import FlaxModels
-from netspec.importers.streams import Unreadable, reading
-from netspec.importers.vecnormalize import Statistics
-from netspec.importers.vecnormalize_search import Found, from_file, search
+from netspec.importers.pickles.streams import Unreadable, reading
+from netspec.importers.sb3 import sbx_saved
+from netspec.importers.sb3.builder import Builder, Inputs
+from netspec.importers.sb3.layers import ACTIVATIONS, Spec
+from netspec.importers.sb3.saved import Saved, opened_model
+from netspec.importers.sb3.sbx_models import FlaxModels
+from netspec.importers.sb3.spaces import BY_HAND, parts_of
+from netspec.importers.sb3.torch_models import TorchModels
+from netspec.importers.sb3.vecnormalize import Statistics
+from netspec.importers.sb3.vecnormalize_search import Found, from_file, search
 from netspec.io.container import load_error
 from netspec.spaces import Box, Space
 from netspec.spaces.goals import GoalBox

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from netspec.core.errors import printable
-from netspec.importers.sb3_saved import Saved
-from netspec.importers.sb3_spaces import parts_of
-from netspec.importers.streams import Unreadable, reading
-from netspec.importers.vecnormalize import Misfit, Statistics, read_vecnormalize, statistics_for
+from netspec.importers.pickles.streams import Unreadable, reading
+from netspec.importers.sb3.saved import Saved
+from netspec.importers.sb3.spaces import parts_of
+from netspec.importers.sb3.vecnormalize import Misfit, Statistics, read_vecnormalize, statistics_for
 from netspec.spaces import Box, Space
 
 _WORD = r"(?i:vec_?norm(alize)?)"

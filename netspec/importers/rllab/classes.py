@@ -9,7 +9,7 @@ import numpy as np
 
 from netspec.core.errors import NetspecError, printable, show
 from netspec.core.plain import Spec
-from netspec.importers.records import StandIn
+from netspec.importers.pickles.records import StandIn
 
 _GAUSSIAN = (
     "env_spec hidden_sizes learn_std init_std adaptive_std std_share_network std_hidden_sizes min_std "
