@@ -17,8 +17,8 @@ from netspec.optimizers.base import Optimizer
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import KL, Product
 from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step
-from netspec.optimizers.tiles import Tiling
-from netspec.optimizers.traced import Doubles, Traced
+from netspec.optimizers.tensorflow.tiles import Tiling
+from netspec.optimizers.tensorflow.traced import Doubles, Traced
 from netspec.support.arrays import backend_of
 
 

@@ -15,11 +15,11 @@ from netspec.core.registry import register
 from netspec.ops import Array
 from netspec.optimizers.base import Optimizer
 from netspec.optimizers.batch import Batch
-from netspec.optimizers.blocks import Blocks, Descent
-from netspec.optimizers.given_keras import GivenKeras, KerasOptimizer
+from netspec.optimizers.keras.given import GivenKeras, KerasOptimizer
 from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step
 from netspec.optimizers.stopping import Stopping
-from netspec.optimizers.traced import Doubles
+from netspec.optimizers.tensorflow.blocks import Blocks, Descent
+from netspec.optimizers.tensorflow.traced import Doubles
 from netspec.optimizers.update_rules import Adam, KerasRule, Slots
 from netspec.params.parameterized import Parameterized, storage_of
 from netspec.support.progress import progress

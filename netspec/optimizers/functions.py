@@ -12,9 +12,9 @@ from netspec.distributions.base import Distribution, Info
 from netspec.engine.training import Report, TracedLoss
 from netspec.ops import Array
 from netspec.optimizers.batch import Batch
-from netspec.optimizers.padding import valids_for
-from netspec.optimizers.traced import Traced
-from netspec.optimizers.traces import Traces
+from netspec.optimizers.tensorflow.padding import valids_for
+from netspec.optimizers.tensorflow.traced import Traced
+from netspec.optimizers.watching.traces import Traces
 
 Loss = Callable[[Array, Any], Array]
 Product = Callable[[Array], Array]

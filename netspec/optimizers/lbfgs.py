@@ -15,7 +15,7 @@ from netspec.ops import Array
 from netspec.optimizers.base import Optimizer
 from netspec.optimizers.functions import gradient
 from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step
-from netspec.optimizers.traced import Doubles, Traced
+from netspec.optimizers.tensorflow.traced import Doubles, Traced
 
 _SMALL_LOSS = 1e-2  # below it, in value and in slope, the penalties shrink with the loss
 

@@ -8,7 +8,7 @@ from netspec.copies import construction
 from netspec.core.kinds import Tags
 from netspec.optimizers.functions import Loss
 from netspec.optimizers.step import Step, batch_for, make_problem
-from netspec.optimizers.traced import Doubles
+from netspec.optimizers.tensorflow.traced import Doubles
 from netspec.params.parameterized import Parameterized, storage_of
 
 

@@ -12,10 +12,10 @@ from netspec.core.errors import NetspecError, expected
 from netspec.core.kinds import to_tags
 from netspec.core.nests import leaves
 from netspec.optimizers.batch import Batch
-from netspec.optimizers.batch_norms import BatchNorms
 from netspec.optimizers.functions import Loss, Scalar, UserFunction
-from netspec.optimizers.traced import Doubles, Traced, average
-from netspec.optimizers.traces import Traces
+from netspec.optimizers.tensorflow.batch_norms import BatchNorms
+from netspec.optimizers.tensorflow.traced import Doubles, Traced, average
+from netspec.optimizers.watching.traces import Traces
 from netspec.params.joint import members_of
 from netspec.params.layout import Layout
 from netspec.params.parameterized import Parameterized, storage_of

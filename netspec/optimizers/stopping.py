@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from netspec.optimizers.traced import Doubles
+from netspec.optimizers.tensorflow.traced import Doubles
 
 _EXACT_FIT = 1e-6  # a loss that has fallen to this share of its range counts as that much
 _EPOCHS_FOR_A_PLATEAU = 20

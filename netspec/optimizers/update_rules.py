@@ -9,11 +9,11 @@ from netspec import ops
 from netspec.core.errors import NetspecError
 from netspec.core.imports import is_tracing, tf
 from netspec.ops import Array
-from netspec.optimizers.given_keras import (
+from netspec.optimizers.keras.given import (
     _to_config as _to_config,  # by-value pickles of format 1 name it here
 )
-from netspec.optimizers.keras_settings import build_optimizer, parts_of, without_constant_rates
-from netspec.optimizers.traced import Doubles
+from netspec.optimizers.keras.settings import build_optimizer, parts_of, without_constant_rates
+from netspec.optimizers.tensorflow.traced import Doubles
 from netspec.params.layout import Layout
 from netspec.params.variables import Variables, join_tensors
 from netspec.support.arrays import backend_named

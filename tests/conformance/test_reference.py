@@ -11,7 +11,7 @@ from netspec.legacy import set_rllab_params
 from netspec.optimizers import ConjugateGradientOptimizer, MeanKL
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import constraint_function
-from netspec.optimizers.traces import Traces
+from netspec.optimizers.watching.traces import Traces
 from tests.helpers import ROOT, assert_close, surrogate
 
 FOLDER = ROOT / "tests/data/reference"

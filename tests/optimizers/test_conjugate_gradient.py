@@ -10,7 +10,7 @@ from netspec import MLP, NetspecError
 from netspec.optimizers import ConjugateGradientOptimizer, FiniteDifferenceHvp, MeanKL
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import constraint_function
-from netspec.optimizers.traces import Traces
+from netspec.optimizers.watching.traces import Traces
 from tests.helpers import ROOT, assert_close, assert_equal, mean_kl, normal, random_batch, surrogate
 from tests.table import make
 

@@ -8,7 +8,8 @@ import tensorflow as tf
 
 import netspec
 from netspec import MLP, NetspecError, ops
-from netspec.optimizers import FirstOrderOptimizer, blocks
+from netspec.optimizers import FirstOrderOptimizer
+from netspec.optimizers.tensorflow import blocks
 from tests.helpers import assert_close, assert_equal, normal, random_batch, surrogate
 from tests.table import make
 

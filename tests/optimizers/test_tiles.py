@@ -5,7 +5,8 @@ import pytest
 import tensorflow as tf
 
 from netspec import ops
-from netspec.optimizers import ConjugateGradientOptimizer, MeanKL, tiles
+from netspec.optimizers import ConjugateGradientOptimizer, MeanKL
+from netspec.optimizers.tensorflow import tiles
 from netspec.policies import CategoricalMLPPolicy, GaussianMLPPolicy
 from tests.helpers import BOX, CHOICE, assert_close, random_batch, surrogate
 

@@ -13,7 +13,7 @@ from sklearn import datasets, metrics
 import netspec
 from netspec import NetspecError, SpecError
 from netspec.optimizers import LbfgsOptimizer
-from netspec.optimizers.traced import Traced
+from netspec.optimizers.tensorflow.traced import Traced
 from netspec.regressors import (
     BernoulliMLPRegressor,
     CategoricalMLPRegressor,

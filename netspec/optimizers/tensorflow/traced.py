@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from netspec.core.errors import NetspecError
 from netspec.core.imports import tf, traced
 from netspec.optimizers.batch import Batch
-from netspec.optimizers.traces import Traces
+from netspec.optimizers.watching.traces import Traces
 
 Doubles = NDArray[np.float64]
 

@@ -25,7 +25,7 @@ import numpy as np
 from netspec.core.imports import tf
 from netspec.core.plain import as_call
 from netspec.engine.powered import LayersPowered, graph_of
-from netspec.optimizers.reads import Link, Read, reads_of
+from netspec.optimizers.watching.reads import Link, Read, reads_of
 from netspec.params.parameterized import Parameterized
 from netspec.support.arrays import backend_of
 

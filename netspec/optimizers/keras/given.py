@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from netspec.core.errors import SpecError, at, expected, unknown
 from netspec.core.imports import tf
 from netspec.core.kinds import Kind, each, is_list, to_list, to_name, to_number
-from netspec.optimizers.keras_settings import EXCLUDED, OPTIMIZERS, SCHEDULES, parts_of, settings_of
+from netspec.optimizers.keras.settings import EXCLUDED, OPTIMIZERS, SCHEDULES, parts_of, settings_of
 
 
 class _Taken(dict[str, Any]):

@@ -9,8 +9,8 @@ from netspec.core.imports import tf, traced
 from netspec.ops import Array
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import KL, Product
-from netspec.optimizers.traces import Traces
-from netspec.optimizers.xla import suits_xla
+from netspec.optimizers.tensorflow.xla import suits_xla
+from netspec.optimizers.watching.traces import Traces
 from netspec.support.arrays import Floats
 
 _ROWS = 128

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from netspec.core.imports import tf, traced
 from netspec.ops import Array
 from netspec.optimizers.step import Step
-from netspec.optimizers.traced import Doubles
+from netspec.optimizers.tensorflow.traced import Doubles
+from netspec.optimizers.tensorflow.xla import is_pure, suits_xla, under_xla
 from netspec.optimizers.update_rules import Slots
-from netspec.optimizers.xla import is_pure, suits_xla, under_xla
 from netspec.support.arrays import backend_named
 
 Update = Callable[[Array, Array, Slots, Array], tuple[Array, Slots]]

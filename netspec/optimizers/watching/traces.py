@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from netspec.core.errors import NetspecError
-from netspec.optimizers.snapshot import OWN_TRACE, Snapshot, differences, snapshot
+from netspec.optimizers.watching.snapshot import OWN_TRACE, Snapshot, differences, snapshot
 from netspec.params.parameterized import Parameterized
 
 T = TypeVar("T")
