@@ -182,7 +182,5 @@ def _outputs(signature: Signature, params: Any, rows: Any) -> dict[str, Any]:
     """For these rows of the first input, and zeros as any other."""
     inputs = [np.zeros((len(rows), *port.shape), np.float32) for port in signature.inputs]
     inputs[0][...] = rows.reshape(inputs[0].shape)
-    state = {
-        name: np.tile(value, (len(rows), 1)) for name, value in signature.start(params).items()
-    }
+    state = signature.state_layout(params).start_rows(len(rows))
     return signature.function(params, inputs, state, None)[0]

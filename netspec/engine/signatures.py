@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from netspec import ops
 from netspec.core.errors import expected
+from netspec.engine.episode_state import EpisodeState, StateLayout
 from netspec.engine.overrides import overrides, refuse_overrides
 from netspec.engine.powered import LayersPowered, graph_of
 from netspec.engine.stepping import step
@@ -67,12 +68,16 @@ class Signature:
     inputs: Sequence[Port]
     function: Callable[[Params, Sequence[Array], Params, Any], tuple[Named, Named]]
     headline: tuple[str, str]
-    start: Callable[[Params], Named] = lambda params: {}
+    start: Callable[[Params], EpisodeState] = lambda params: {}
     draws: bool = False
     sequences: bool = False
     finite: Sequence[str] = ()
     actions: Sequence[str] = ()
     follows: Sequence[str] = ()
+
+    def state_layout(self, params: Params) -> StateLayout:
+        """The names, sizes and start of the episode state under these parameters."""
+        return StateLayout(self.start(params))
 
 
 def signatures_of(model: Any) -> dict[str, Signature]:

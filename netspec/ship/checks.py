@@ -66,7 +66,7 @@ def check_c(traced: TracedModel, header: str, name: str) -> str:
 
 def _compare(traced: TracedModel, step: Callable[[Sequence[Any]], Named], how: str) -> str:
     signature, rng = traced.signature, np.random.default_rng(0)
-    state = {name: value[None] for name, value in signature.start(traced.params).items()}
+    state = signature.state_layout(traced.params).start_rows(1)
     for _ in range(_STEPS):
         drawn = {x.name: _drawn(x, rng) for x in signature.inputs}
         flat: Any = [

@@ -7,11 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from netspec import ops
 from netspec.core.errors import NetspecError, printable, show
 from netspec.core.imports import require, tf
+from netspec.engine.episode_state import StateLayout
 from netspec.engine.evaluate import swap_leading
 from netspec.engine.powered import LayersPowered
 from netspec.engine.signatures import Named, Port, Signature, exported_signatures
@@ -41,14 +40,14 @@ def export_saved_model(model: LayersPowered, path: paths.Path) -> None:
     layout.require_finite(values, "an exported model's parameters")
     module = tf.Module()
     module.params = tf.Variable(values, trainable=False)
-    start = next(iter(declared.values())).start(layout.views(values))
+    state_layout = next(iter(declared.values())).state_layout(layout.views(values))
     split = functools.partial(layout.split, module.params, backend_named("tensorflow"))
-    signatures = {name: _function(signature, split, start) for name, signature in declared.items()}
-    if start:
-        row, count = (
-            np.concatenate(list(start.values()), dtype=np.float32),
-            tf.TensorSpec([], tf.int32, "batch_size"),
-        )
+    signatures = {
+        name: _function(signature, split, state_layout) for name, signature in declared.items()
+    }
+    if state_layout:
+        row = state_layout.packed_start()
+        count = tf.TensorSpec([], tf.int32, "batch_size")
         signatures["initial_state"] = tf.function(
             lambda n: {"state": tf.tile(row[None], [n, 1])}, [count], autograph=False
         )
@@ -123,28 +122,26 @@ def _is_export(folder: Path) -> bool:
     )
 
 
-def _function(signature: Signature, params: Callable[[], Named], start: Named) -> Any:
+def _function(signature: Signature, params: Callable[[], Named], state_layout: StateLayout) -> Any:
     """All of the state travels as one `[batch, size]` tensor."""
-    ports, sizes = signature.inputs, [len(value) for value in start.values()]
+    ports = signature.inputs
 
     def run(*tensors: Array) -> Named:
         pairs = zip(ports, tensors, strict=False)
         inputs = [ops.flatten(x, len(x.shape) - 1) if port.space else x for port, x in pairs]
-        state = (
-            dict(zip(start, ops.split(tensors[len(ports)], sizes), strict=True)) if start else {}
-        )
+        state = state_layout.unpack(tensors[len(ports)]) if state_layout else {}
         function = (
             functools.partial(_over_time, signature) if signature.sequences else signature.function
         )
         outputs, state = function(params(), inputs, state, tensors[-1] if signature.draws else None)
-        return outputs | ({"state": ops.concat([state[key] for key in start])} if start else {})
+        return outputs | ({"state": state_layout.pack(state)} if state_layout else {})
 
     specs = [
         tf.TensorSpec((None,) * (1 + signature.sequences) + _row(port), tf.float32, port.name)
         for port in ports
     ]
-    if start:
-        specs.append(tf.TensorSpec((None, sum(sizes)), tf.float32, "state"))
+    if state_layout:
+        specs.append(tf.TensorSpec((None, state_layout.size), tf.float32, "state"))
     if signature.draws:
         specs.append(tf.TensorSpec([], tf.int64, "seed"))
     return tf.function(run, specs, autograph=False)

@@ -48,20 +48,18 @@ class TracedModel:
             ops.concat([_flat(x) for x in self.inputs if x.port is port])
             for port in signature.inputs
         ]
-        start, state = signature.start(self.params), {}
+        state_layout = signature.state_layout(self.params)
+        state = {}
         self.state = self.next_state = None
-        if start:
-            first = np.concatenate(list(start.values()), dtype=np.float32)
+        if state_layout:
+            first = state_layout.packed_start()
             self.state = self.tape.input("state", first.shape)
-            pieces = ops.split(
-                self.state + first if first.any() else self.state, [len(x) for x in start.values()]
-            )
-            state = dict(zip(start, pieces, strict=True))
+            state = state_layout.unpack(self.state + first if first.any() else self.state)
         outputs, after = traced_step(signature, self.params, flat, state)
         raw = [f"raw_{name}" for name in signature.actions]
         self.outputs: Named = {name: y for name, y in outputs.items() if name not in raw}
-        if start:
-            joined = TRACE.floats(ops.concat([after[key] for key in start]))
+        if state_layout:
+            joined = TRACE.floats(state_layout.pack(after))
             self.next_state = joined - first if first.any() else joined
 
     def _parts(self, port: Port, name: str, path: tuple[Any, ...], space: Any) -> Iterator[Input]:
