@@ -20,6 +20,7 @@ from netspec.specs import limits
 from netspec.support.arrays import backend_of
 
 Params = Mapping[str, Array]
+RowsShape = tuple[Any, ...]
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,7 @@ class Observing(Wiring):
             action := InputLayer((None, self.env_spec.action_space.flat_dim), "prev_action")
         )
         both, trunk = ConcatLayer([self.scaled, action]), self.feature_network
-        shapes = [node["shape"] for node in blueprint_of(trunk).inputs] if trunk else []
+        shapes = [node.shape for node in blueprint_of(trunk).inputs] if trunk else []
         if (
             trunk
             and len(shapes) == 1
@@ -138,7 +138,7 @@ class Observing(Wiring):
             [whole] = parts.values()
 
         def source(node: Node) -> Layer:
-            name, several = node["name"], len(blueprint_of(network).inputs) > 1
+            name, several = node.name, len(blueprint_of(network).inputs) > 1
             is_part = name in parts and (several or name != "input")  # that is the default name
             if several and name == self.action_mask:
                 raise SpecError(
@@ -149,19 +149,15 @@ class Observing(Wiring):
                     f"each of several inputs needs a key of a Dict observation: {unknown('key', name, parts)}"
                 )
             own = parts[name] if is_part else whole
-            readers = [
-                other["type"]
-                for other in blueprint_of(network).nodes
-                if name in other.get("incoming", ())
-            ]
+            readers = [other.cls for other in blueprint_of(network).nodes if name in other.incoming]
             # An embedding takes indices, neither normalized nor one-hot. Nor is a set's mask normalized.
             as_indices = all(issubclass(reader, EmbeddingLayer) for reader in readers) and bool(
                 readers
             )
-            sets = (x for x in blueprint_of(network).nodes if issubclass(x["type"], SetLayer))
+            sets = (x for x in blueprint_of(network).nodes if issubclass(x.cls, SetLayer))
             layer = (
                 self._unscaled
-                if as_indices or any(name in x["incoming"][1:] for x in sets)
+                if as_indices or any(name in x.incoming[1:] for x in sets)
                 else features
             )
             if is_part:

@@ -79,18 +79,20 @@ class Wiring:
                 )
             if isinstance(source, Layer) and len(blueprint.inputs) != 1:
                 raise SpecError(
-                    f"expected one input, found {[node['name'] for node in blueprint.inputs]}"
+                    f"expected one input, found {[node.name for node in blueprint.inputs]}"
                 )
             last = blueprint.node(blueprint.outputs[0])
-            override = {"nonlinearity": None} if link and last.get("nonlinearity") is link else {}
+            override = (
+                {"nonlinearity": None} if link and last.options.get("nonlinearity") is link else {}
+            )
             feed = source if callable(source) else lambda node: in_shape(source, node)
             layers = blueprint.wire(prefix, feed, **override)
-            output = layers[last["name"]]
+            output = layers[last.name]
             if size is not None and output.output_shape != (None, size):
                 raise SpecError(
                     f"expected an output of shape {(None, size)}, found {output.output_shape}"
                 )
-        own = {name: layer for name, layer in layers.items() if "incoming" in blueprint.node(name)}
+        own = {name: layer for name, layer in layers.items() if not blueprint.node(name).is_input}
         values, seed = given_by(network)
         if values is not None:
             self._given[role] = {
@@ -113,10 +115,10 @@ class Wiring:
 def in_shape(source: Layer, node: Node, natural: tuple[int, ...] | None = None) -> Layer:
     """`source` in the shape that an input declares, or else in its `natural` one."""
     found = source.output_shape[1:]
-    wanted = node["shape"][1:] if node["shape"] else found if natural is None else natural
+    wanted = node.shape[1:] if node.shape else found if natural is None else natural
     if math.prod(wanted) != math.prod(found):
         raise SpecError(
-            f"the input {node['name']!r} declares rows of shape {wanted}, but is fed {natural or found}"
+            f"the input {node.name!r} declares rows of shape {wanted}, but is fed {natural or found}"
         )
     return source if wanted == found or not wanted else ReshapeLayer(source, wanted)
 

@@ -1,179 +1,154 @@
-"""A graph as a flat list of layer specs, which can be checked with no input and then wired to any."""
+"""A graph of layer specs, which can be checked with no input and then wired to any.
 
-from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+A `Network` wires its blueprint to inputs of its own. A policy, critic or regressor that takes the
+network wires the same blueprint to its observations, so the two share no layer and no values.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from netspec.core import plain
-from netspec.core.errors import FieldPath, SpecError, at, expected, show, unknown
-from netspec.core.kinds import each, to_name
+from netspec.core.errors import FieldPath, SpecError, at, show
+from netspec.core.kinds import each
 from netspec.engine.graph import Graph, post_order
-from netspec.layers import ElemwiseSumLayer, InputLayer, Layer
+from netspec.layers import InputLayer, Layer
+from netspec.networks.blocks import Expansion, full_name
 from netspec.networks.nodes import (
-    BLOCK_INPUT,
-    WIRING,
-    BlockLayer,
+    LayerSpec,
     Node,
     connect,
     count_layers,
     incoming_argument,
-    read_node,
+    read_layer_spec,
 )
 from netspec.specs import limits
 
 
 class Blueprint:
-    """Layer specs whose names, wiring and options are known to be sound. Shapes are checked by `wire`.
+    """Layer specs whose names, wiring and options are sound. Shapes are checked by `wire`.
+
+    Args:
+        layers: The user's list of layer specs.
+        outputs: The names of the outputs; by default, the last layer.
+        read: Turns one entry of `layers` into a `LayerSpec`.
 
     Attributes:
-        written: With `written_outputs`, the user's list, in which a block is one node.
-        nodes: With `outputs`, the same with each block replaced by its layers, named `<block>/<repeat>/<layer>`.
-        block_outputs: The name of the layer that gives each block's output.
+        written: With `written_outputs`, the user's lists, checked. A block is one entry.
+        nodes: With `outputs`, the same with each block replaced by its layers.
+        inputs: The nodes that are inputs.
+        list_path: Where the list stands in the user's spec, for errors. None if netspec wrote it.
     """
 
     def __init__(
-        self, layers: Sequence[Any], outputs: Sequence[Any] | None, read: Any = None
+        self,
+        layers: Sequence[Any],
+        outputs: Sequence[Any] | None,
+        read: Callable[[Any], LayerSpec] = read_layer_spec,
     ) -> None:
-        self.field: FieldPath | None = (
-            "layers",
-        )  # where the list stands in the user's spec, if it does
-        self.nodes: list[Node] = []
-        self.block_outputs: dict[str, str] = {}
-        self._index: dict[str, int] = {}
-        self._position: dict[str, FieldPath] = {}  # in the user's list, for errors
+        self.list_path: FieldPath | None = ("layers",)
         with at("layers"):
-            if len(layers) > limits.LAYERS:
-                raise limits.too_many_layers()
-            self.written = written = list(each(read or read_node, layers))
-            if not count_layers(written):
-                raise SpecError("expected at least one layer")
-            positions = list(range(len(written)))
-            if all(node["type"] is not InputLayer for node in written):
-                taken = any(node["name"] == "input" for node in written)
-                written.insert(
-                    0, {"type": InputLayer, "name": None if taken else "input", "shape": None}
-                )
+            self.written = _read_all(layers, read)
+            positions = list(range(len(self.written)))
+            if not any(spec["type"] is InputLayer for spec in self.written):
+                self.written.insert(0, _implied_input(self.written))
                 positions.insert(0, 0)
-            connect(written, positions)
-            names = {node["name"]: node["name"] for node in written}
-            for node, position in zip(written, positions, strict=True):
-                self._add(node, (position,), ChainMap(names), {})
-        for node in self.nodes:  # only now, since a layer may name a later block
-            if "incoming" in node:
-                node["incoming"] = list(map(self.resolved, node["incoming"]))
-        with at("outputs"):
-            self.written_outputs = each(
-                lambda name: _known(name, names), outputs or [written[-1]["name"]]
-            )
-        self.outputs = tuple(map(self.resolved, self.written_outputs))
-        self._order = self._sorted()
-        self.inputs = [node for node in self.nodes if node["type"] is InputLayer]
+            connect(self.written, positions)
+            self._expansion = Expansion(self.written, positions)
+        self.nodes = list(self._expansion.nodes.values())
+        self.inputs = [node for node in self.nodes if node.cls is InputLayer]
+        self.written_outputs = self._read_outputs(outputs)
+        self.outputs = tuple(map(self.node_name, self.written_outputs))
+        self._order = self._checked_order()
 
     @staticmethod
     def of_graph(graph: Graph, outputs: Sequence[Layer]) -> "Blueprint":
-        names = graph.names
-        nodes = [plain.as_call(layer) | {"name": names[layer]} for layer in graph.layers]
-        for node, layer in zip(nodes, graph.layers, strict=True):
+        """The blueprint of layers that are objects already."""
+        specs = []
+        for layer in graph.layers:
+            spec = plain.as_call(layer) | {"name": graph.names[layer]}
             if layer.incoming:
-                node.pop(incoming_argument(type(layer)), None)
-                node["incoming"] = [names[source] for source in layer.incoming]
-        return Blueprint(nodes, [names[layer] for layer in outputs])
-
-    def _add(
-        self, node: Node, path: FieldPath, scope: ChainMap[str, str], tags: dict[str, Any]
-    ) -> None:
-        """Adds a node, or a block's. `scope` has the full name of each that it can see, and `tags` are its blocks'."""
-        node = node | {"name": (name := scope[node["name"]])}
-        if name in self._position:
-            raise SpecError(f"two layers are named {show(name)}", (*path, "name"))
-        self._position[name] = path
-        if "incoming" in node:
-            with at(*path, "incoming"):
-                node["incoming"] = [_known(other, scope) for other in node["incoming"]]
-        if tags:
-            node["tags"] = tags | (node.get("tags") or {})
-        if node["type"] is BlockLayer:
-            self._expand(node, path, scope)
-        else:
-            self._index[name] = len(self.nodes)
-            self.nodes.append(node)
-
-    def _expand(self, block: Node, path: FieldPath, scope: ChainMap[str, str]) -> None:
-        with at(*path, "incoming"):
-            if len(block["incoming"]) != 1:
-                raise expected(
-                    "one layer",
-                    block["incoming"],
-                    "a block's layers can name others, such as a mask",
-                )
-        [source] = block["incoming"]
-        for repeat in range(block["repeat"]):
-            prefix = f"{block['name']}/{repeat}"
-            own = {node["name"]: f"{prefix}/{node['name']}" for node in block["layers"]}
-            inner = scope.new_child(own | {BLOCK_INPUT: source})
-            for index, node in enumerate(block["layers"]):
-                self._add(node, (*path, "layers", index), inner, block.get("tags") or {})
-            ends = [source, own[block["layers"][-1]["name"]]]
-            source = prefix if block["residual"] else ends[1]
-            if block["residual"]:
-                total = {"type": ElemwiseSumLayer, "name": prefix, "incoming": ends}
-                self._add(
-                    total,
-                    (*path, "residual"),
-                    ChainMap({name: name for name in (prefix, *ends)}),
-                    {},
-                )
-        self.block_outputs[block["name"]] = self.resolved(source)
-
-    def resolved(self, name: str) -> str:
-        """The name of the layer that a layer's or a block's name stands for."""
-        return self.block_outputs.get(name, name)
-
-    def _sorted(self) -> list[str]:
-        def incoming(name: str) -> Any:
-            return self.nodes[self._index[name]].get("incoming", ())
-
-        try:
-            post_order(self._index, incoming)
-        except SpecError as error:  # a cycle, with the name of a layer on it
-            raise SpecError(error.problem, self.path_of(str(error.path[0]))) from None
-        order = post_order(self.outputs, incoming)
-        if unused := self._index.keys() - set(order):
-            name = max(unused, key=self._index.__getitem__)
-            problem = f"the layer {show(name)} feeds nothing; remove it, name it as an incoming, or add it to outputs"
-            raise SpecError(problem, self.path_of(name))
-        return order
-
-    def path_of(self, name: str) -> FieldPath:
-        return () if self.field is None else (*self.field, *self._position[name])
-
-    def wire(
-        self, prefix: str, source: Callable[[Node], Layer] | None = None, **last: Any
-    ) -> dict[str, Layer]:
-        """Makes the layers, by their names here. `source` stands in for each input; `last` overrides the outputs'."""
-        layers: dict[str, Layer] = {}
-        for name in self._order:
-            node = self.nodes[self._index[name]]
-            cls, arguments = (
-                node["type"],
-                {key: value for key, value in node.items() if key not in ("type", *WIRING)},
-            )
-            with at(*self.path_of(name)):
-                if cls is InputLayer:
-                    layers[name] = (
-                        source(node) if source else InputLayer(node["shape"], prefix + name)
-                    )
-                    continue
-                incoming = [layers[other] for other in node["incoming"]]
-                arguments |= {"name": prefix + name, **(last if name in self.outputs else {})}
-                layers[name] = cls(incoming[0] if len(incoming) == 1 else incoming, **arguments)
-        return layers
+                spec.pop(incoming_argument(type(layer)), None)
+                spec["incoming"] = [graph.names[source] for source in layer.incoming]
+            specs.append(spec)
+        return Blueprint(specs, [graph.names[layer] for layer in outputs])
 
     def node(self, name: str) -> Node:
-        return self.nodes[self._index[name]]
+        return self._expansion.nodes[name]
+
+    def node_name(self, name: str) -> str:
+        """For a block's name, that of the node that gives its output. Any other as it is."""
+        return self._expansion.node_name(name)
+
+    def wire(
+        self, prefix: str, source: Callable[[Node], Layer] | None = None, **output_options: Any
+    ) -> dict[str, Layer]:
+        """Makes a new `Layer` for each node, and gives them by the nodes' names.
+
+        Args:
+            prefix: Goes in front of each layer's name.
+            source: Gives the layer that stands in for an input. By default it is an `InputLayer`.
+            output_options: Replace those options of the output layers.
+        """
+        layers: dict[str, Layer] = {}
+        for node in self._order:
+            with at(*self._path_of(node)):
+                if node.cls is not InputLayer:
+                    incoming = [layers[name] for name in node.incoming]
+                    options = node.options | {"name": prefix + node.name}
+                    if node.name in self.outputs:
+                        options |= output_options
+                    layer = node.cls(incoming[0] if len(incoming) == 1 else incoming, **options)
+                elif source:
+                    layer = source(node)
+                else:
+                    layer = InputLayer(node.shape, prefix + node.name)
+            layers[node.name] = layer
+        return layers
+
+    def _read_outputs(self, outputs: Sequence[Any] | None) -> tuple[str, ...]:
+        scope = {spec["name"]: spec["name"] for spec in self.written}
+        with at("outputs"):
+            return each(lambda name: full_name(name, scope), outputs or [self.written[-1]["name"]])
+
+    def _checked_order(self) -> list[Node]:
+        """Each node after those that feed it. Raises for a cycle, or a layer that feeds nothing."""
+        nodes = self._expansion.nodes
+
+        def incoming(name: str) -> list[str]:
+            return nodes[name].incoming
+
+        try:
+            post_order(nodes, incoming)  # from every node, to find a cycle that no output reaches
+        except SpecError as cycle:
+            on_cycle = nodes[str(cycle.path[0])]
+            raise SpecError(cycle.problem, self._path_of(on_cycle)) from None
+        order = post_order(self.outputs, incoming)
+        if len(order) < len(nodes):
+            used = set(order)
+            last_unused = next(node for node in reversed(self.nodes) if node.name not in used)
+            raise SpecError(
+                f"the layer {show(last_unused.name)} feeds nothing; "
+                "remove it, name it as an incoming, or add it to outputs",
+                self._path_of(last_unused),
+            )
+        return [nodes[name] for name in order]
+
+    def _path_of(self, node: Node) -> FieldPath:
+        """Where the user's spec has the node."""
+        return () if self.list_path is None else (*self.list_path, *node.position)
 
 
-def _known(name: Any, scope: Mapping[str, str]) -> str:
-    if to_name(name) not in scope:
-        raise SpecError(unknown("layer", name, scope))
-    return scope[to_name(name)]
+def _read_all(layers: Sequence[Any], read: Callable[[Any], LayerSpec]) -> list[LayerSpec]:
+    """Reads a list that has at least one layer, and no more than the limit."""
+    if len(layers) > limits.LAYERS:
+        raise limits.too_many_layers()
+    specs = list(each(read, layers))
+    if not count_layers(specs):
+        raise SpecError("expected at least one layer")
+    return specs
+
+
+def _implied_input(specs: Sequence[LayerSpec]) -> LayerSpec:
+    """The input of a list that has none. It is called `input`, unless that name is taken."""
+    is_taken = any(spec["name"] == "input" for spec in specs)
+    return {"type": InputLayer, "name": None if is_taken else "input", "shape": None}

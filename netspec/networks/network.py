@@ -1,7 +1,12 @@
-"""Any graph of layers, as a model."""
+"""`Network`: any graph of layers, as a model.
 
-from collections.abc import Mapping
-from typing import Annotated, Any
+A network whose inputs have shapes is *built*: it has layers and values, and can predict. One
+without is only a description, which a policy, critic or regressor completes. Those take any
+`NetworkLike`, and ask `blueprint_of` for its layers and `given_by` for its values.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, NamedTuple
 
 from netspec.copies.serializable import Serializable
 from netspec.core import plain
@@ -15,7 +20,7 @@ from netspec.engine.powered import LayersPowered, graph_of
 from netspec.layers import Layer
 from netspec.layers.base import Params
 from netspec.networks.blueprint import Blueprint
-from netspec.networks.nodes import dump_nodes
+from netspec.networks.nodes import dump_layer_specs, read_layer_spec
 from netspec.ops import Array
 from netspec.ops.backends.numpy import NUMPY
 from netspec.params.layout import Layout
@@ -26,7 +31,7 @@ def _as_list(value: Any) -> list[Any]:
     return list(value) if is_list(value) else [value]
 
 
-_LAYERS = Kind(_as_list, {"$ref": "#/$defs/layers"}, dump_nodes)
+_LAYERS = Kind(_as_list, {"$ref": "#/$defs/layers"}, dump_layer_specs)
 _OUTPUTS = Kind(_as_list, {"type": ["array", "string", "integer"]})
 
 
@@ -35,14 +40,15 @@ class Network(LayersPowered, Serializable):
     """A graph of layers with its values.
 
     Args:
-        layers: Layer specs, each fed by the one before unless its `incoming` says otherwise; or layer objects. If no
-            input has a shape, the network is only a description, for the model that takes it to complete.
+        layers: Layer specs, each fed by the one before unless its `incoming` says otherwise; or
+            layer objects. If no input has a shape, the network is only a description, for the
+            model that takes it to complete.
         outputs: The output layers or their names; by default, the last layer.
         name: Goes in front of each layer's name, as `name/layer`.
         seed: Makes the first values repeatable.
     """
 
-    _read_layer: Any = None
+    _read_layer = staticmethod(read_layer_spec)
     _described_only = False  # made from a nested spec, so its owner draws the values
 
     def __init__(
@@ -53,24 +59,33 @@ class Network(LayersPowered, Serializable):
         name: Name | None = None,
         seed: Seed | None = None,
     ) -> None:
-        self.name, self._seed = name, seed
-        objects = [layer for layer in (*(outputs or ()), *layers) if isinstance(layer, Layer)]
-        graph = Graph(objects) if objects else self._graph
-        if objects and all(isinstance(layer, Layer) for layer in layers):
-            self._blueprint = Blueprint.of_graph(
-                graph, [graph.find(key) for key in outputs or layers[-1:]]
-            )
-        else:
-            self._blueprint = Blueprint(layers, outputs, self._read_layer)
-        self._built = all(node["shape"] for node in self._blueprint.inputs)
-        self._layers = self._blueprint.wire(f"{name}/" if name else "") if self._built else {}
-        self._originals = graph.names
+        self.name = name
+        self._seed = seed
+        # The network makes layers of its own, but still answers to the objects that it was given.
+        self._originals: Mapping[Layer, str] = {}
+        self._blueprint = self._read_blueprint(layers, outputs)
+        self._layers: dict[str, Layer] = {}
+        self._built = all(node.shape for node in self._blueprint.inputs)
         if self._built:
-            self._power([self._layers[name] for name in self._blueprint.outputs], seed, {}, {})
+            self._layers = self._blueprint.wire(f"{name}/" if name else "")
+            self._power([self._layers[key] for key in self._blueprint.outputs], seed, {}, {})
         else:
             Parameterized.__init__(self, seed)
-        layers, outputs = self._blueprint.written, self._blueprint.written_outputs
+        # What is recorded is the checked specs, even if objects were given.
+        layers = self._blueprint.written
+        outputs = self._blueprint.written_outputs
         Serializable.quick_init(self, locals())
+
+    def _read_blueprint(self, layers: Sequence[Any], outputs: Sequence[Any] | None) -> Blueprint:
+        """The blueprint of layer specs or of layer objects. It notes the names of the objects."""
+        objects = [layer for layer in (*(outputs or ()), *layers) if isinstance(layer, Layer)]
+        if objects:
+            graph = Graph(objects)
+            self._originals = graph.names
+            if all(isinstance(layer, Layer) for layer in layers):
+                output_layers = [graph.find(key) for key in outputs or layers[-1:]]
+                return Blueprint.of_graph(graph, output_layers)
+        return Blueprint(layers, outputs, self._read_layer)
 
     @property
     def layers(self) -> list[Layer]:
@@ -88,20 +103,20 @@ class Network(LayersPowered, Serializable):
         return self._built_graph.outputs[0]
 
     def predict(self, inputs: Any, *, initial_state: Any = None, resets: Any = None) -> Any:
-        """The output for `[batch, ...]`, or for a dict of inputs by name. Several outputs come as a dict by name.
+        """The output for `[batch, ...]`, or for a dict of inputs by name.
 
-        A recurrent network takes `[batch, time, ...]`; see `get_output` for the other arguments.
+        Several outputs come as a dict by name. A recurrent network takes `[batch, time, ...]`; see
+        `get_output` for the other arguments.
         """
-        return self._named(
-            self.get_output(
-                self._built_graph.outputs, inputs, initial_state=initial_state, resets=resets
-            )
-        )
+        outputs = self._built_graph.outputs
+        arrays = self.get_output(outputs, inputs, initial_state=initial_state, resets=resets)
+        return self._one_or_dict(arrays)
 
     @no_autograph
     def predict_sym(self, inputs: Any, params: Array | None = None, **mode: Any) -> Any:
         """`predict` on tensors; see `get_output_sym` for `params` and the other arguments."""
-        return self._named(self.get_output_sym(self._built_graph.outputs, inputs, params, **mode))
+        tensors = self.get_output_sym(self._built_graph.outputs, inputs, params, **mode)
+        return self._one_or_dict(tensors)
 
     def unroll(
         self, inputs: Any, initial_state: Any = None, resets: Any = None
@@ -110,21 +125,21 @@ class Network(LayersPowered, Serializable):
         feeds = self._feeds(inputs)
         program = self._graph.program(self._built_graph.outputs, list(feeds))
         evaluation = Evaluation(program, self._values(NUMPY), NUMPY, initial_state, resets)
-        return self._named(evaluation(list(feeds.values()))), evaluation.state
+        arrays = evaluation(list(feeds.values()))
+        return self._one_or_dict(arrays), evaluation.state
 
-    def _named(self, outputs: list[Array]) -> Any:
-        return (
-            outputs[0]
-            if len(outputs) == 1
-            else dict(zip(self._blueprint.written_outputs, outputs, strict=True))
-        )
+    def _one_or_dict(self, outputs: list[Array]) -> Array | dict[str, Array]:
+        """A single output as it is, or several by the names that the user gave as `outputs`."""
+        if len(outputs) == 1:
+            return outputs[0]
+        return dict(zip(self._blueprint.written_outputs, outputs, strict=True))
 
     def _find_layer(self, key: Layer | str) -> Layer:
-        name = (
-            self._originals.get(key)
-            if isinstance(key, Layer)
-            else self._blueprint.resolved(str(key))
-        )
+        """Also takes a block's name, a name without the network's, or an object that was given."""
+        if isinstance(key, Layer):
+            name = self._originals.get(key)
+        else:
+            name = self._blueprint.node_name(str(key))
         return self._layers[name] if name in self._layers else self._built_graph.find(key)
 
     @property
@@ -145,14 +160,25 @@ def blueprint_of(network: Network) -> Blueprint:
     return network._blueprint
 
 
-def given_by(network: Network) -> tuple[dict[str, Params] | None, int | None]:
-    """What a nested network says of its values: those of each layer if it has any, and the seed to draw them from."""
+class FirstValues(NamedTuple):
+    """Where a nested network's parameters start, in the model that takes it.
+
+    Attributes:
+        values: The parameters of each layer by its node's name, if the network has values.
+        seed: Otherwise the seed to draw them from, if it has one. If not, the model's is used.
+    """
+
+    values: dict[str, Params] | None
+    seed: int | None
+
+
+def given_by(network: Network) -> FirstValues:
     if not network._built or network._described_only:
-        return None, network._seed
+        return FirstValues(None, network._seed)
+    graph = graph_of(network)
     values = network.get_param_dict()
-    return {
-        name: graph_of(network).params_of(layer, values) for name, layer in network._layers.items()
-    }, None
+    layers = network._layers
+    return FirstValues({name: graph.params_of(layers[name], values) for name in layers}, None)
 
 
 def to_network(value: Any) -> Network:
@@ -166,18 +192,25 @@ def to_network(value: Any) -> Network:
     if isinstance(value, Mapping) and not issubclass(plain.class_of(value, object, Network), Layer):
         network = to_network(plain.build(value, LayersPowered, default=Network))
     elif is_list(value) or isinstance(value, Mapping | Layer):
-        try:
-            network = Network(value)
-        except SpecError as error:  # the list stands alone, with no key `layers`
-            error.path = error.path[1:]
-            raise
-        network._blueprint.field = ()
+        network = _from_bare_layers(value)
     else:
         raise expected("a network, its spec, or a list of layers", value)
     network._described_only = True
     return network
 
 
+def _from_bare_layers(layers: Any) -> Network:
+    """A network from a layer or a list of them. Paths in errors leave out the key `layers`."""
+    try:
+        network = Network(layers)
+    except SpecError as error:
+        error.path = error.path[1:]
+        raise
+    network._blueprint.list_path = ()
+    return network
+
+
 NetworkLike = Annotated[
     Any, Kind(to_network, {"$ref": "#/$defs/network"}, plain.dump_call, plain.as_call)
 ]
+"""Annotates an argument that takes whatever `to_network` does."""

@@ -1,8 +1,10 @@
-"""The usual networks: some hidden layers in a row, then a dense output."""
+"""The usual networks: some hidden layers in a row, then a dense output.
 
-import itertools
+Each class only writes a list of layer specs from its options. `Network` does the rest.
+"""
+
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from netspec import ops
 from netspec.core.errors import SpecError
@@ -12,22 +14,27 @@ from netspec.layers import BatchNormLayer, Conv2DLayer, DenseLayer, GRULayer, In
 from netspec.layers.conv import PAD, PAIR
 from netspec.layers.initializers import XAVIER, ZEROS, Init
 from netspec.networks.network import Network
-from netspec.networks.nodes import Node, as_made
+from netspec.networks.nodes import LayerSpec
 
+T = TypeVar("T")
+
+# Options that policies, critics and regressors take too, and pass on to the stacks that they make.
 INITIALIZERS = ("hidden_W_init", "hidden_b_init", "output_W_init", "output_b_init")
 MLP_OPTIONS = ("hidden_sizes", "hidden_nonlinearity", *INITIALIZERS)
 STACK_SUPERSEDES = {"hidden_dims": ("hidden_dim",)}
 
+Pairs = Annotated[Any, tuple_of(PAIR)]
+Pads = Annotated[Any, tuple_of(PAD)]
+
 
 class _Stack(Network):
-    """A subclass gives the hidden layers.
+    """An input, the hidden layers that a subclass gives, and a dense output.
 
     Args:
         output_dim: The number of outputs.
-        input_shape: The shape of one input, without the batch axis. A nested network may leave it to its owner.
+        input_shape: The shape of one input, without the batch axis. A nested network may leave it
+            to its owner.
     """
-
-    _read_layer = staticmethod(as_made)
 
     def __init__(
         self,
@@ -42,33 +49,37 @@ class _Stack(Network):
         output_b_init: Init = ZEROS,
         **options: Forwarded,
     ) -> None:
-        first = {
-            "type": InputLayer,
-            "name": "input",
-            "shape": (None, *input_shape) if input_shape else None,
-        }
-        self._output = {
+        shape = (None, *input_shape) if input_shape else None
+        first = {"type": InputLayer, "name": "input", "shape": shape}
+        hidden = self._hidden_specs(hidden_nonlinearity, hidden_W_init, hidden_b_init)
+        last = {
+            "type": DenseLayer,
+            "name": "output",
             "num_units": output_dim,
             "nonlinearity": output_nonlinearity,
             "W": output_W_init,
             "b": output_b_init,
+            **self._more_output_options(),
         }
+        # The user wrote no list of layers, so no error's path may lead into one, now or later.
         try:
-            super().__init__(
-                [first, *self._stacked(hidden_nonlinearity, hidden_W_init, hidden_b_init)],
-                **options,
-            )
-        except SpecError as error:  # the user wrote no list of layers for the path to lead into
+            super().__init__([first, *hidden, last], **options)
+        except SpecError as error:
             error.path = ()
             raise
-        self._blueprint.field = None
+        self._blueprint.list_path = None
 
-    def _stacked(self, nonlinearity: Any, W: Any, b: Any) -> list[Node]:
-        """The layers after the input, from the hidden layers' options."""
+    def _hidden_specs(self, nonlinearity: Function | None, W: Init, b: Init) -> list[LayerSpec]:
+        """The layers between the input and the output."""
         raise NotImplementedError
 
-    def _last(self, **options: Any) -> Node:
-        return {"type": DenseLayer, "name": "output", **self._output, **options}
+    def _more_output_options(self) -> dict[str, Any]:
+        return {}
+
+    @staticmethod
+    def _read_layer(spec: LayerSpec) -> LayerSpec:
+        """A stack writes its specs from checked options, so it spares itself a second check."""
+        return spec if spec["type"] is InputLayer else {**spec, "incoming": []}
 
 
 @register
@@ -76,12 +87,13 @@ class MLP(_Stack):
     """Dense layers `hidden_0`, `hidden_1`, ... and `output`.
 
     Args:
-        batch_normalization: Normalizes the input, and each hidden layer before its nonlinearity, in place of its bias.
+        batch_normalization: Normalizes the input, and each hidden layer before its nonlinearity,
+            in place of its bias.
         weight_normalization: Applies to every layer.
     """
 
     _supersedes = {"batch_normalization": ("hidden_b_init",)}  # noqa: RUF012
-    _convolutions: Sequence[Node] = ()
+    _convolutions: Sequence[LayerSpec] = ()  # they come before the dense layers
 
     def __init__(
         self,
@@ -92,39 +104,31 @@ class MLP(_Stack):
         weight_normalization: Flag = False,
         **options: Forwarded,
     ) -> None:
-        self._sizes, self._batch_norm, self._weight_norm = (
-            hidden_sizes,
-            batch_normalization,
-            weight_normalization,
-        )
+        self._sizes = hidden_sizes
+        self._batch_norm = batch_normalization
+        self._weight_norm = weight_normalization
         super().__init__(output_dim, **options)
 
-    def _stacked(self, nonlinearity: Any, W: Any, b: Any) -> list[Node]:
-        dense = [
+    def _hidden_specs(self, nonlinearity: Function | None, W: Init, b: Init) -> list[LayerSpec]:
+        dense_layers = [
             {"type": DenseLayer, "name": f"hidden_{i}", "num_units": size}
             for i, size in enumerate(self._sizes)
         ]
-        nodes: list[Node] = (
-            [{"type": BatchNormLayer, "name": "input_bn"}] if self._batch_norm else []
-        )
-        for node in (*self._convolutions, *dense):
-            node = node | {"W": W, "weight_normalization": self._weight_norm}
+        specs: list[LayerSpec] = []
+        if self._batch_norm:
+            specs.append({"type": BatchNormLayer, "name": "input_bn"})
+        for layer in (*self._convolutions, *dense_layers):
+            weighted = layer | {"W": W, "weight_normalization": self._weight_norm}
             if self._batch_norm:
-                nodes += [
-                    node | {"b": None},
-                    {
-                        "type": BatchNormLayer,
-                        "name": f"{node['name']}_bn",
-                        "nonlinearity": nonlinearity,
-                    },
-                ]
+                name = f"{layer['name']}_bn"
+                specs.append(weighted | {"b": None})
+                specs.append({"type": BatchNormLayer, "name": name, "nonlinearity": nonlinearity})
             else:
-                nodes.append(node | {"b": b, "nonlinearity": nonlinearity})
-        return [*nodes, self._last(weight_normalization=self._weight_norm)]
+                specs.append(weighted | {"b": b, "nonlinearity": nonlinearity})
+        return specs
 
-
-Pairs = Annotated[Any, tuple_of(PAIR)]
-Pads = Annotated[Any, tuple_of(PAD)]
+    def _more_output_options(self) -> dict[str, Any]:
+        return {"weight_normalization": self._weight_norm}
 
 
 @register
@@ -133,10 +137,11 @@ class ConvNetwork(MLP):
 
     Args:
         conv_filters: The number of filters in each convolution.
-        conv_filter_sizes: With `conv_strides` and `conv_pads`: one entry for each convolution, or one for all.
+        conv_filter_sizes: With `conv_strides` and `conv_pads`: one entry for each convolution, or
+            one for all.
     """
 
-    _supersedes = MLP._supersedes
+    _supersedes = MLP._supersedes  # a class does not inherit these rules
 
     def __init__(
         self,
@@ -150,29 +155,20 @@ class ConvNetwork(MLP):
         hidden_nonlinearity: Function | None = ops.relu,
         **options: Forwarded,
     ) -> None:
-        lists = {
-            "conv_filter_sizes": conv_filter_sizes,
-            "conv_strides": conv_strides,
-            "conv_pads": conv_pads,
-        }
-        for name, items in lists.items():
-            if len(items) not in (1, len(conv_filters)):
-                raise SpecError(
-                    f"expected 1 entry or {len(conv_filters)}, as in conv_filters; found {len(items)}",
-                    (name,),
-                )
+        count = len(conv_filters)
+        sizes = _for_each_convolution(conv_filter_sizes, count, "conv_filter_sizes")
+        strides = _for_each_convolution(conv_strides, count, "conv_strides")
+        pads = _for_each_convolution(conv_pads, count, "conv_pads")
         self._convolutions = [
             {
                 "type": Conv2DLayer,
                 "name": f"conv_hidden_{i}",
-                "num_filters": n,
-                "filter_size": size,
-                "stride": stride,
-                "pad": pad,
+                "num_filters": conv_filters[i],
+                "filter_size": sizes[i],
+                "stride": strides[i],
+                "pad": pads[i],
             }
-            for i, (n, size, stride, pad) in enumerate(
-                zip(conv_filters, *map(itertools.cycle, lists.values()), strict=False)
-            )
+            for i in range(count)
         ]
         super().__init__(
             output_dim,
@@ -182,8 +178,18 @@ class ConvNetwork(MLP):
         )
 
 
+def _for_each_convolution(entries: Sequence[T], count: int, option: str) -> Sequence[T]:
+    """`count` entries, from an option that gives either that many or one for all."""
+    if len(entries) == 1:
+        return [entries[0]] * count
+    if len(entries) != count:
+        problem = f"expected 1 entry or {count}, as in conv_filters; found {len(entries)}"
+        raise SpecError(problem, (option,))
+    return entries
+
+
 class _CellStack(_Stack):
-    """Cells in a row.
+    """Recurrent cells in a row.
 
     Args:
         hidden_dim: The cell's size.
@@ -191,7 +197,7 @@ class _CellStack(_Stack):
         hidden_W_init: Is for the weights on a cell's input.
     """
 
-    _cell: Node
+    _cell: LayerSpec  # a subclass sets its cell's type, name and own options first
 
     def __init__(
         self,
@@ -206,19 +212,14 @@ class _CellStack(_Stack):
         self._cell |= {"layer_normalization": layer_normalization}
         super().__init__(output_dim, **options)
 
-    def _stacked(self, nonlinearity: Any, W: Any, b: Any) -> list[Node]:
+    def _hidden_specs(self, nonlinearity: Function | None, W: Init, b: Init) -> list[LayerSpec]:
+        """One cell is called `gru` or `lstm`, and several `gru_0`, `gru_1` and so on."""
         cell = self._cell | {"hidden_nonlinearity": nonlinearity, "W_x_init": W, "b_init": b}
-        names = (
-            [cell["name"]]
-            if len(self._sizes) == 1
-            else [f"{cell['name']}_{i}" for i in range(len(self._sizes))]
-        )
+        if len(self._sizes) == 1:
+            return [cell | {"num_units": self._sizes[0]}]
         return [
-            *(
-                cell | {"name": name, "num_units": n}
-                for name, n in zip(names, self._sizes, strict=True)
-            ),
-            self._last(),
+            cell | {"name": f"{cell['name']}_{i}", "num_units": size}
+            for i, size in enumerate(self._sizes)
         ]
 
 

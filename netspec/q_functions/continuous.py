@@ -69,7 +69,7 @@ class ContinuousMLPQFunction(QFunction):
 
     def _attach(self, network: Network, features: Layer) -> Layer:
         names, size = (
-            sorted(node["name"] for node in blueprint_of(network).inputs),
+            sorted(node.name for node in blueprint_of(network).inputs),
             self.num_quantiles or 1,
         )
         action, space = as_vector(self._l_action), self.observation_space
@@ -89,7 +89,7 @@ class ContinuousMLPQFunction(QFunction):
             raise SpecError(problem, ("q_network",))
 
         def source(node: Node) -> Layer:
-            layer, natural = sources[node["name"]]
+            layer, natural = sources[node.name]
             return in_shape(layer, node, natural)
 
         return self._wiring.attach("q_network", network, source, size)
