@@ -1,4 +1,8 @@
-"""Packages that are imported on first use, so that acting never pays for them."""
+"""Packages that are imported on first use, so that acting never pays for them.
+
+`require` imports an optional package or says how to install it. `tf` stands for TensorFlow, and the
+functions below it are the few that packages without TensorFlow code of their own need of it.
+"""
 
 import contextlib
 import importlib
@@ -13,23 +17,32 @@ from netspec.core.errors import MissingDependencyError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
+
 
 def require(module: str, purpose: str, package: str | None = None) -> ModuleType:
-    """Imports `module`, or says what `purpose` needs and how to install it."""
-    top = module.partition(".")[0]
+    """Imports `module`, or says that `purpose` needs it and how to install it.
+
+    `package` is the name to give pip, where that is not the module's.
+    """
+    top_level = module.partition(".")[0]
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        if (error.name or top).partition(".")[0] != top:
+        missing = (error.name or top_level).partition(".")[0]
+        if missing != top_level:  # the package is there, and lacks something that it imports
             raise
-        package = package or top
+        package = package or top_level
         raise MissingDependencyError(
             f"{purpose} needs {package}; install it with: pip install {package}"
         ) from error
 
 
 def is_a(value: Any, module: str, *path: str) -> bool:
-    """`isinstance`, for a class of a package that need not be imported."""
+    """`isinstance` that imports nothing: `is_a(x, "torch", "nn", "Module")`.
+
+    A weak proxy is not what it stands for.
+    """
     cls: Any = sys.modules.get(module)
     for name in path:
         cls = getattr(cls, name, None)
@@ -37,37 +50,30 @@ def is_a(value: Any, module: str, *path: str) -> bool:
 
 
 @contextlib.contextmanager
-def _without_start_up_notes() -> Iterator[None]:
-    """TensorFlow logs its notes about CPUs and CUDA as errors, so only level 3 hides them; failures still raise.
+def _quiet_by_default() -> Iterator[None]:
+    """Sets TensorFlow's log level for its import, unless the user has set one.
 
-    Its note about oneDNN comes before it reads the level, so standard error is held back and passed on without that.
+    It logs its notes about CPUs and CUDA as errors, so only level 3 hides them. Failures still
+    raise. It reads the level once, so the variable is removed again and no child inherits it.
     """
-    import tempfile
-
-    os.environ["TF_CPP_MIN_LOG_LEVEL"], stderr = "3", os.dup(2)
-    with tempfile.TemporaryFile() as held, open(stderr, "wb") as out:
-        os.dup2(held.fileno(), 2)
-        try:
-            yield
-        finally:
-            del os.environ["TF_CPP_MIN_LOG_LEVEL"]
-            os.dup2(stderr, 2)
-            held.seek(0)
-            out.writelines(
-                x for x in held if b"oneDNN custom" not in x and b"absl::InitializeLog" not in x
-            )
+    if "tensorflow" in sys.modules or _LOG_LEVEL in os.environ:
+        yield
+        return
+    os.environ[_LOG_LEVEL] = "3"
+    try:
+        yield
+    finally:
+        os.environ.pop(_LOG_LEVEL, None)
 
 
 class _TensorFlow:
     """Stands for the `tensorflow` module, and imports it when an attribute is first read."""
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith(
-            "_"
-        ):  # tools that inspect a module's globals must not set off the import
+        # Tools that inspect a module's globals must not set off the import.
+        if name.startswith("_"):
             raise AttributeError(name)
-        quiet = "tensorflow" not in sys.modules and "TF_CPP_MIN_LOG_LEVEL" not in os.environ
-        with _without_start_up_notes() if quiet else contextlib.nullcontext():
+        with _quiet_by_default():
             value = getattr(require("tensorflow", "computing a gradient or a tensor"), name)
         setattr(self, name, value)
         return value
@@ -90,16 +96,16 @@ def outermost_graph() -> Any:
 
 
 def traced(function: Callable[..., Any], *signature: Any, xla: bool = False) -> Any:
-    """`function` as a graph, to be called with exactly these tensors."""
-    return tf.function(function, autograph=False, jit_compile=xla or None).get_concrete_function(
-        *signature
-    )
+    """`function` as a TensorFlow graph, to be called with exactly the tensors in `signature`."""
+    polymorphic = tf.function(function, autograph=False, jit_compile=xla or None)
+    return polymorphic.get_concrete_function(*signature)
 
 
 def no_autograph(function: F) -> F:
-    """Keeps AutoGraph from rewriting `function` and all that it calls, which would add seconds to a user's trace.
+    """Keeps AutoGraph from rewriting `function` and all that it calls.
 
-    This is the mark that `tf.autograph.experimental.do_not_convert` leaves, set without importing TensorFlow.
+    That would add seconds to a user's trace. This is the mark that
+    `tf.autograph.experimental.do_not_convert` leaves, set without importing TensorFlow.
     """
     function.autograph_info__ = None  # type: ignore[attr-defined]
     return function

@@ -26,7 +26,9 @@ def test_the_quickstart_learns_cartpole_quietly(seed, iterations, least, monkeyp
         str(iterations),
     ]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert done.stderr == ""
+    # On some processors TensorFlow prints these two notes before it reads its log level.
+    notes = ("oneDNN custom operations", "absl::InitializeLog")
+    assert [line for line in done.stderr.splitlines() if not any(x in line for x in notes)] == []
     assert "without TensorFlow" in done.stdout
     assert float(done.stdout.split()[-1]) >= least
 
