@@ -11,7 +11,6 @@ import numpy as np
 from netspec.core import key_order, naming, registry
 from netspec.core.alike import alike
 from netspec.core.errors import SpecError, at, expected, show
-from netspec.core.imports import require
 from netspec.core.kinds import (
     FLAG,
     INTEGER,
@@ -201,10 +200,12 @@ def _read(value: Any, parameter: Parameter | None, name: str) -> Any:
         return None
     if _takes_function(parameter):
         return to_function(value)
-    if annotation in (bool, int):  # pydantic would take `true` for 1
+    if annotation in (bool, int):
         return (FLAG if annotation is bool else INTEGER).convert(value)
     if annotation is not Parameter.empty:
-        return _validate(value, annotation)
+        from netspec.core.annotations import kind_of
+
+        return kind_of(annotation).convert(value)
     if isinstance(default, float) and isinstance(value, str) and any(map(str.isdigit, value)):
         return to_number(value)
     return tuple(value) if isinstance(default, tuple) and isinstance(value, list) else value
@@ -218,30 +219,6 @@ def _takes_function(parameter: Parameter | None) -> bool:
         callable(default) and not isinstance(default, type) and not hasattr(default, "to_spec")
     )
     return by_default or (typing.get_origin(annotation) or annotation) is collections.abc.Callable
-
-
-def _pydantic() -> Any:
-    return require("pydantic", "checking the annotations of your own class")
-
-
-def adapter(annotation: Any) -> Any:
-    """pydantic's validator for an annotation of a user's."""
-    pydantic = _pydantic()
-    # Wrapped in a tuple because pydantic refuses a config for a dataclass or TypedDict at the top.
-    return pydantic.TypeAdapter(
-        tuple[annotation], config=pydantic.ConfigDict(arbitrary_types_allowed=True)
-    )
-
-
-def _validate(value: Any, annotation: Any) -> Any:
-    validator = adapter(annotation)
-    try:
-        return validator.validate_python((value,))[0]
-    except _pydantic().ValidationError as error:
-        first = error.errors()[0]
-        raise SpecError(
-            f"{first['msg']}, found {show(first['input'])}", tuple(first["loc"][1:])
-        ) from None
 
 
 def _revive(value: Any) -> Any:

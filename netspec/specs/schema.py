@@ -5,7 +5,7 @@ from inspect import Parameter
 from typing import Any
 
 from netspec.core import key_order, naming, plain, registry
-from netspec.core.imports import require
+from netspec.core.annotations import kind_of
 from netspec.core.kinds import NAME, Schema
 
 
@@ -100,9 +100,4 @@ def _class_schema(cls: type) -> Schema:
 def _annotation_schema(parameter: Parameter) -> Schema:
     if parameter.annotation is Parameter.empty or parameter.kind is Parameter.VAR_POSITIONAL:
         return {}
-    refusal = require("pydantic", "the schema").PydanticUserError
-    try:
-        schema = plain.adapter(parameter.annotation).json_schema()
-    except refusal:  # a class or a function, which JSON cannot describe
-        return {}
-    return {} if "$defs" in schema else schema["prefixItems"][0]
+    return dict(kind_of(parameter.annotation).schema)
