@@ -145,34 +145,33 @@ def plot(args: Namespace) -> None:
 
 
 def export(args: Namespace) -> None:
-    """Write a model that runs without netspec: x.onnx, the C header x.h, or else a SavedModel directory."""
-    from netspec.ship import checks, onnx
-    from netspec.ship.c import header as c_header
-    from netspec.ship.traced_model import TracedModel
+    """Write a model that runs without netspec: x.onnx, the C header x.h, or else a SavedModel
+    directory.
+    """
+    from netspec.ship.checks import check_export
+    from netspec.ship.targets import TARGETS, Options, render_export
     from netspec.support.atomic import write_whole
 
     suffix = "" if os.path.isdir(args.output) else os.path.splitext(args.output)[1].lower()
     if args.name is not None and suffix != ".h":
         raise NetspecError("--name is for a C header; give an output that ends in .h")
     model, metadata = open_with_metadata(args.file, args)
-    if suffix == ".onnx":
-        content = onnx.to_onnx(model, traced := TracedModel(model, onnx.NATIVE), metadata)
-        verdict = checks.check_onnx(traced, content)
-    elif suffix == ".h":
-        header = c_header.to_header(
-            traced := TracedModel(model), name := "policy" if args.name is None else args.name
-        )
-        content, verdict = header.encode(), checks.check_c(traced, header, name)
-    else:
-        try:
-            netspec.export_saved_model(model, args.output)
-        except MissingDependencyError as error:
-            raise NetspecError(
-                f"an output that does not end in .h or .onnx is a SavedModel, and {error}"
-            ) from error
-        return print(f"wrote {printable(args.output)}")
-    write_whole(args.output, content)
-    print(f"wrote {printable(args.output)}, {verdict}")
+    if suffix in TARGETS:
+        options = Options(metadata=metadata)
+        if args.name is not None:
+            options = options._replace(name=args.name)
+        rendered = render_export(model, suffix, options)
+        verdict = check_export(rendered)
+        write_whole(args.output, rendered.content)
+        print(f"wrote {printable(args.output)}, {verdict}")
+        return
+    try:
+        netspec.export_saved_model(model, args.output)
+    except MissingDependencyError as error:
+        raise NetspecError(
+            f"an output that does not end in {' or '.join(TARGETS)} is a SavedModel, and {error}"
+        ) from error
+    print(f"wrote {printable(args.output)}")
 
 
 def schema(args: Namespace) -> None:

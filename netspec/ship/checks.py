@@ -1,115 +1,121 @@
-"""Running an export against NumPy on random inputs, before it is put in place. Each check says what it did."""
+"""Running an export against NumPy on random inputs. `netspec export` does so before it writes.
 
-import ctypes
-import functools
-import importlib.util
-import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+The export's target supplies a `Runner` for its file. Everything else here is the same for all.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from netspec.core.errors import NetspecError, show
-from netspec.core.imports import require
+from netspec.engine.episode_state import EpisodeState
 from netspec.engine.signatures import Named, Port
-from netspec.ship.c.header import outputs_in_c
-from netspec.ship.native.compiler import compiler, library
-from netspec.ship.onnx import input_names
-from netspec.ship.traced_model import Input, TracedModel
+from netspec.ops import Array
+from netspec.ship.targets import Export
+from netspec.ship.traced_model import TracedModel
 
 _STEPS = 5
+_TOLERANCE = 1e-3  # as a share of an output's largest entry, or of 1 if that is more
+_LARGEST_INPUT = 1e6  # a Box's bound beyond this only stands for none
 
-_CALLER = """
-static {name}_context context;
-void netspec_check_reset(void) {{ {name}_reset(&context); }}
-int netspec_check(const float *input, float *output) {{ return {name}_{verb}(&context, input, output); }}
-"""
-
-
-def check_onnx(traced: TracedModel, content: bytes) -> str:
-    if not importlib.util.find_spec("onnxruntime"):
-        return "not checked, since onnxruntime is not installed"
-    session = require("onnxruntime", "checking").InferenceSession(
-        content, providers=["CPUExecutionProvider"]
-    )
-    names = [output.name for output in session.get_outputs()]
-    feeds = {} if traced.state is None else {"state": np.zeros(traced.state.dims, np.float32)}
-
-    def step(parts: Sequence[Any]) -> Named:
-        feeds.update(zip(input_names(traced), parts, strict=True))
-        outputs = dict(zip(names, session.run(None, feeds), strict=True))
-        if traced.state is not None:
-            feeds["state"] = outputs.pop("next_state")
-        return outputs
-
-    return _compare(traced, step, "under ONNX Runtime")
+Elements = Mapping[str, Any]
+"""One row for each of a signature's ports, by name, as an element of the port's space."""
 
 
-def check_c(traced: TracedModel, header: str, name: str) -> str:
-    if not compiler():
-        return "not checked, since there is no C compiler"
+class Runner(NamedTuple):
+    """An exported file, loaded and at the start of an episode.
+
+    Attributes:
+        how: How it runs, as in "checked against NumPy under ONNX Runtime".
+        step: Takes the program's inputs by name, as a batch of one row, and gives some or all of
+            its outputs by name. It carries any episode state from one call to the next.
+    """
+
+    how: str
+    step: Callable[[Named], Named]
+
+
+class CannotCheck(Exception):
+    """The check cannot be made, which is no fault of the export. The message says why."""
+
+
+def check_export(export: Export) -> str:
+    """Raises if the export disagrees with NumPy. Otherwise it says whether it was checked."""
+    module = export.target.module()
+    if not hasattr(module, "load"):
+        return "not checked, since netspec cannot run such a file"
     try:
-        built: Any = library(header + _CALLER.format(name=name, verb=traced.verb))
-    except NetspecError as error:  # `CC` may be for another processor
-        return f"not checked, since {error}"
-    built.netspec_check_reset()
-    sizes = {key: value.size for key, value in outputs_in_c(traced).items()}
-
-    def step(parts: Sequence[Any]) -> Named:
-        given = np.concatenate([x.ravel() for x in parts], dtype=np.float32)
-        made = np.full(sum(sizes.values()), np.nan, np.float32)  # a step that fails leaves it so
-        built.netspec_check(*(ctypes.c_void_p(x.ctypes.data) for x in (given, made)))
-        return dict(zip(sizes, np.split(made, np.cumsum(list(sizes.values()))[:-1]), strict=True))
-
-    return _compare(traced, step, "as compiled C")
+        runner: Runner = module.load(export)
+        _compare_an_episode(export.traced, runner)
+    except CannotCheck as reason:
+        return f"not checked, since {reason}"
+    return f"checked against NumPy {runner.how}, on {_STEPS} random inputs"
 
 
-def _compare(traced: TracedModel, step: Callable[[Sequence[Any]], Named], how: str) -> str:
-    signature, rng = traced.signature, np.random.default_rng(0)
-    state = signature.state_layout(traced.params).start_rows(1)
+def _compare_an_episode(traced: TracedModel, runner: Runner) -> None:
+    rng = np.random.default_rng(0)
+    state = traced.signature.state_layout(traced.params).start_rows(1)
     for _ in range(_STEPS):
-        drawn = {x.name: _drawn(x, rng) for x in signature.inputs}
-        flat: Any = [
-            x.space.flatten(drawn[x.name]) if x.space else np.float32(drawn[x.name])
-            for x in signature.inputs
-        ]
-        try:
-            with np.errstate(all="ignore"):
-                expected, state = signature.function(
-                    traced.params, [x[None] for x in flat], state, None
-                )
-        except NetspecError as error:
-            return f"not checked, since the model refuses random inputs: {error}"
-        if not all(np.isfinite(np.asarray(expected[name])).all() for name in signature.finite):
-            return "not checked, since the model's outputs are not finite for random inputs"
-        for name, found in step([_part(x, drawn[x.port.name]) for x in traced.inputs]).items():
-            wanted = np.asarray(expected[name], float).ravel()
-            scale = (
-                np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
-                if expected[name].dtype.kind == "f"
-                else 0
-            )
-            if not np.allclose(np.ravel(found), wanted, rtol=0, atol=1e-3 * scale, equal_nan=True):
-                raise NetspecError(
-                    f"{how}, the output {show(name)} is {show(np.ravel(found).tolist())}, "
-                    f"but NumPy gives {show(wanted.tolist())}; nothing was written"
-                )
-    return f"checked against NumPy {how}, on {_STEPS} random inputs"
+        elements = {port.name: _random_element(port, rng) for port in traced.signature.inputs}
+        expected, state = _step_in_numpy(traced, elements, state)
+        outputs = runner.step(_program_inputs(traced, elements))
+        for name, output in outputs.items():
+            _require_close(output, expected[name], f"{runner.how}, the output {show(name)}")
 
 
-def _drawn(port: Port, rng: np.random.Generator) -> Any:
+def _random_element(port: Port, rng: np.random.Generator) -> Any:
+    """One row for `port`, of moderate size, in which any action mask allows every choice."""
     if port.space is None:
         return rng.normal(size=port.shape)
     flat = port.space.flatten(port.space.sample(rng))
-    flat = np.where(
-        np.abs(flat) < 1e6, flat, rng.random(len(flat))
-    )  # such bounds only stand for none
+    flat = np.where(np.abs(flat) < _LARGEST_INPUT, flat, rng.random(len(flat)))
     if port.mask:
         flat[port.mask] = 1
     return port.space.unflatten(flat)
 
 
-def _part(part: Input, element: Any) -> Any:
-    own = functools.reduce(operator.getitem, part.path, element)
-    is_array = part.space is None or hasattr(part.space, "dtype")
-    return np.asarray(own if is_array else part.space.flatten(own), part.value.dtype)[None]  # type: ignore[union-attr]
+def _step_in_numpy(
+    traced: TracedModel, elements: Elements, state: EpisodeState
+) -> tuple[Named, EpisodeState]:
+    """The signature's outputs and next state, which are the answer that the export must give."""
+    signature = traced.signature
+    inputs = []
+    for port in signature.inputs:
+        element = elements[port.name]
+        row = port.space.flatten(element) if port.space else np.asarray(element, np.float32)
+        inputs.append(row[None])
+    try:
+        with np.errstate(all="ignore"):
+            outputs, next_state = signature.function(traced.params, inputs, state, None)
+    except NetspecError as error:
+        raise CannotCheck(f"the model refuses random inputs: {error}") from error
+    if not all(np.isfinite(np.asarray(outputs[name])).all() for name in signature.finite):
+        raise CannotCheck("the model's outputs are not finite for random inputs")
+    return outputs, next_state
+
+
+def _program_inputs(traced: TracedModel, elements: Elements) -> Named:
+    """The elements taken apart into the program's inputs, each a batch of one row."""
+    inputs = {}
+    for part, (name, step) in zip(traced.parts, traced.program.inputs.items(), strict=True):
+        element = elements[part.port.name]
+        for key in part.path:
+            element = element[key]
+        if part.space is not None and not hasattr(part.space, "dtype"):
+            element = part.space.flatten(element)  # its elements are not arrays
+        inputs[name] = np.asarray(element, step.dtype)[None]
+    return inputs
+
+
+def _require_close(output: Array, expected: Array, what: str) -> None:
+    """Floats must agree within the tolerance, and integers exactly."""
+    wanted = np.asarray(expected, float).ravel()
+    tolerance = 0.0
+    if expected.dtype.kind == "f":
+        tolerance = _TOLERANCE * np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+    if not np.allclose(np.ravel(output), wanted, rtol=0, atol=tolerance, equal_nan=True):
+        raise NetspecError(
+            f"{what} is {show(np.ravel(output).tolist())}, "
+            f"but NumPy gives {show(wanted.tolist())}; nothing was written"
+        )

@@ -1,37 +1,70 @@
-"""A model as an ONNX file."""
+"""The ONNX target: a traced program as an ONNX file, with a node or a few for each step.
+
+The file has a free batch axis. It leaves the program's checks out, since ONNX cannot fail.
+"""
 
 import contextlib
+import importlib.util
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import netspec
 from netspec.core.errors import NetspecError
 from netspec.core.imports import require
 from netspec.engine.powered import LayersPowered
-from netspec.ship.program import Value, needed
-from netspec.ship.traced_model import TracedModel
+from netspec.engine.signatures import Named
+from netspec.ship import program
+from netspec.ship.checks import CannotCheck, Runner
+from netspec.ship.program import ElementWise, Primitive, Program, Step
+from netspec.ship.targets import Export, Options, render_export
+from netspec.ship.traced_model import STATE_INPUT, STATE_OUTPUT, TracedModel
 from netspec.specs.metadata import to_metadata
 from netspec.support import paths
 from netspec.support.atomic import write_whole
 from netspec.support.json_text import to_json
 
-OPSET, _IR_VERSION = 13, 7  # ONNX 1.8
-NATIVE = ("relu", "sigmoid", "softmax")
+# Those of ONNX 1.8
+_OPSET = 13
+_IR_VERSION = 7
 
-_SAME_NAME = "abs add cos equal erf exp gather less log relu sigmoid sin softmax sqrt tanh where"
-_OPERATORS = {
-    **{op: op.title() for op in _SAME_NAME.split()},
-    **{
-        op: op[:3].title()
-        for op in ["divide", "maximum", "minimum", "multiply", "negative", "power", "subtract"]
-    },
-    **{f"logical_{op}": op.title() for op in ("and", "not", "or")},
-    "less_equal": "LessOrEqual",
-    "matmul": "MatMul",
-    "rint": "Round",
+_MOST_CONSTANT_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the nodes
+_BEFORE_THE_START = -(2**62)  # ends a backward slice, where -1 would mean the last entry
+
+# The primitives that are one operator with no attributes
+_OPERATORS: dict[Primitive, str] = {
+    ElementWise.ABS: "Abs",
+    ElementWise.ADD: "Add",
+    ElementWise.AND: "And",
+    ElementWise.COS: "Cos",
+    ElementWise.DIVIDE: "Div",
+    ElementWise.EQUAL: "Equal",
+    ElementWise.ERF: "Erf",
+    ElementWise.EXP: "Exp",
+    ElementWise.LESS: "Less",
+    ElementWise.LESS_EQUAL: "LessOrEqual",
+    ElementWise.LOG: "Log",
+    ElementWise.MAXIMUM: "Max",
+    ElementWise.MINIMUM: "Min",
+    ElementWise.MULTIPLY: "Mul",
+    ElementWise.NEGATIVE: "Neg",
+    ElementWise.NOT: "Not",
+    ElementWise.OR: "Or",
+    ElementWise.POWER: "Pow",
+    ElementWise.RELU: "Relu",
+    ElementWise.RINT: "Round",
+    ElementWise.SIGMOID: "Sigmoid",
+    ElementWise.SIN: "Sin",
+    ElementWise.SQRT: "Sqrt",
+    ElementWise.SUBTRACT: "Sub",
+    ElementWise.TANH: "Tanh",
+    ElementWise.WHERE: "Where",
+    program.Gather(): "Gather",
+    program.MatMul(): "MatMul",
+    program.Softmax(): "Softmax",
 }
 
 
@@ -40,161 +73,196 @@ def export_onnx(
 ) -> None:
     """Writes one step of a model, for any batch size, as an ONNX file of opset 13, atomically.
 
-    Normalization, clipping and action scaling are inside. The file also holds the spec and `metadata`, as JSON.
+    Normalization, clipping and action scaling are inside. The file also holds the spec and
+    `metadata`, as JSON.
     """
-    write_whole(path, to_onnx(model, TracedModel(model, NATIVE), metadata))
+    write_whole(path, render_export(model, ".onnx", Options(metadata=metadata)).content)
 
 
-def input_names(traced: TracedModel) -> list[str]:
-    """Inputs and outputs share their names' space, so a key that is taken gets its port's name in front."""
-    taken, names = (
-        {"", *traced.outputs, *(("state", "next_state") if traced.state is not None else ())},
-        [],
-    )
-    for name, port, *_ in traced.inputs:
-        while name in taken:
-            name = f"{port.name}_{name}"
-        taken.add(name)
-        names.append(name)
-    return names
-
-
-def to_onnx(model: Any, traced: TracedModel, metadata: Mapping[str, Any] | None) -> bytes:
+def render(traced: TracedModel, options: Options) -> bytes:
     onnx = require("onnx", "exporting to ONNX")
-    inputs = dict(zip(input_names(traced), (x.value for x in traced.inputs), strict=True))
-    outputs = dict(traced.outputs)
-    if traced.state is not None:
-        if "next_state" in outputs:
-            raise NetspecError(
-                "an output is named 'next_state', as the episode's state is in ONNX; rename that layer"
-            )
-        inputs["state"], outputs["next_state"] = traced.state, traced.next_state
-    writer = _Writer(onnx, inputs, outputs)
+    graph = _GraphWriter(onnx, traced.program).write(title=type(traced.model).__name__)
     proto = onnx.helper.make_model(
-        writer.graph(type(model).__name__),
-        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
+        graph,
+        opset_imports=[onnx.helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="netspec",
         producer_version=netspec.__version__,
     )
-    notes = {"metadata": to_json(to_metadata(metadata))} if metadata is not None else {}
-    with contextlib.suppress(
-        NetspecError, AttributeError
-    ):  # a model with unregistered parts has no spec
-        notes["spec"] = to_json(model.to_spec())
-    onnx.helper.set_model_props(proto, notes)
+    onnx.helper.set_model_props(proto, _properties(traced.model, options.metadata))
     return bytes(proto.SerializeToString())
 
 
-class _Writer:
-    def __init__(
-        self, onnx: Any, inputs: Mapping[str, Value], outputs: Mapping[str, Value]
-    ) -> None:
-        self._onnx, self._inputs, self._outputs = onnx, inputs, outputs
-        self._fresh = (
-            name
-            for i in itertools.count()
-            if (name := f"v{i}") not in inputs and name not in outputs
-        )
-        self._nodes, self._constants = list[Any](), list[Any]()
-        self._names = {value: name for name, value in inputs.items()}
+def load(export: Export) -> Runner:
+    """The file under ONNX Runtime."""
+    if not importlib.util.find_spec("onnxruntime"):
+        raise CannotCheck("onnxruntime is not installed")
+    runtime = require("onnxruntime", "checking")
+    session = runtime.InferenceSession(export.content, providers=["CPUExecutionProvider"])
+    output_names = [output.name for output in session.get_outputs()]
+    state = export.traced.program.state
+    carried = {STATE_INPUT: np.zeros(state.before.dims, np.float32)} if state else {}
 
-    def graph(self, title: str) -> Any:
-        steps = needed(self._outputs.values(), self._names)
-        if sum(x.detail.nbytes for x in steps if x.op == "constant") > 2**31 - 2**24:
-            raise NetspecError(
-                "the model's parameters are above the 2 GB that one ONNX file can hold"
-            )
-        for step in steps:
-            self._names[step] = (
-                self._constant(step.detail) if step.op == "constant" else self._step(step)
-            )
+    def step(inputs: Named) -> Named:
+        outputs = dict(zip(output_names, session.run(None, inputs | carried), strict=True))
+        if state:
+            carried[STATE_INPUT] = outputs.pop(STATE_OUTPUT)
+        return outputs
+
+    return Runner("under ONNX Runtime", step)
+
+
+def _properties(model: Any, metadata: Mapping[str, Any] | None) -> dict[str, str]:
+    """The JSON texts that the file holds beside its graph."""
+    properties = {}
+    if metadata is not None:
+        properties["metadata"] = to_json(to_metadata(metadata))
+    # A plain graph has no spec, and nor has a model with unregistered parts.
+    with contextlib.suppress(NetspecError, AttributeError):
+        properties["spec"] = to_json(model.to_spec())
+    return properties
+
+
+class _GraphWriter:
+    """Writes one program as an ONNX graph, in which each tensor is known by a name.
+
+    The methods that add a node or a constant give the name of its result.
+    """
+
+    def __init__(self, onnx: Any, source: Program) -> None:
+        self._onnx = onnx
+        self._steps = source.steps()
+        self._inputs = dict(source.inputs)
+        self._outputs = dict(source.outputs)
+        if source.state:
+            if STATE_OUTPUT in source.outputs:
+                raise NetspecError(
+                    "an output is named 'next_state', as the episode's state is in ONNX; "
+                    "rename that layer"
+                )
+            self._inputs[STATE_INPUT] = source.state.before
+            self._outputs[STATE_OUTPUT] = source.state.after
+        self._names = {step: name for name, step in self._inputs.items()}
+        self._name_numbers = itertools.count()
+        self._nodes: list[Any] = []
+        self._constants: list[Any] = []
+
+    def write(self, title: str) -> Any:
+        """The whole graph, as a `GraphProto`."""
+        _require_constants_fit(self._steps)
+        for step in self._steps:
+            if not isinstance(step.op, program.Input):
+                self._names[step] = self._translate(step)
         helper = self._onnx.helper
-        self._nodes += [
-            helper.make_node("Identity", [self._name(y)], [name])
-            for name, y in self._outputs.items()
-        ]
-        inputs, outputs = (
-            [self._port(*pair) for pair in ports.items()] for ports in (self._inputs, self._outputs)
-        )
+        # One step may be several outputs, or an input, so each output's name gets its own node.
+        for name, step in self._outputs.items():
+            self._nodes.append(helper.make_node("Identity", [self._names[step]], [name]))
+        inputs = [self._declaration(name, step) for name, step in self._inputs.items()]
+        outputs = [self._declaration(name, step) for name, step in self._outputs.items()]
         return helper.make_graph(self._nodes, title, inputs, outputs, self._constants)
 
-    def _port(self, name: str, value: Value) -> Any:
-        return self._onnx.helper.make_tensor_value_info(
-            name, self._type(value), ["batch", *value.dims[1:]]
-        )
+    def _translate(self, step: Step) -> str:
+        """Adds the nodes for one step, whose arguments have theirs."""
+        args = [self._names[arg] for arg in step.args]
+        match step.op:
+            case program.Constant(array):
+                return self._constant(array)
+            case ElementWise.LOG1P:
+                return self._log1p(args[0])
+            case ElementWise.FMOD:
+                return self._node("Mod", *args, fmod=1)
+            case ElementWise.CAST:
+                return self._node("Cast", *args, to=self._element_type(step))
+            case program.Slice(ranges):
+                return self._slice(step.args[0], ranges)
+            case program.Reshape():
+                shape = (-1, *step.dims[1:]) if step.batched else step.dims
+                return self._node("Reshape", *args, self._integers(shape))
+            case program.Transpose(axes):
+                return self._node("Transpose", *args, perm=axes)
+            case program.Broadcast():
+                return self._node("Expand", *args, self._shape_at_run_time(step))
+            case program.Concat(axis):
+                return self._node("Concat", *args, axis=axis)
+            case program.Sum(axes):
+                return self._node("ReduceSum", *args, self._integers(axes))
+            case program.Max(axes):
+                return self._node("ReduceMax", *args, axes=axes)
+            case program.ArgMax():
+                return self._node("ArgMax", *args, axis=-1, keepdims=0)
+            case program.Conv2D(stride):
+                return self._conv2d(step.args[0], step.args[1], stride)
+        return self._node(_OPERATORS[step.op], *args)
 
-    def _type(self, value: Value) -> int:
-        return int(self._onnx.helper.np_dtype_to_tensor_dtype(value.dtype))
+    # Primitives that take more than one node, or constants
 
-    def _constant(self, array: Any) -> str:
-        self._constants.append(self._onnx.numpy_helper.from_array(array, name := next(self._fresh)))
+    def _log1p(self, x: str) -> str:
+        """ONNX has no log1p. This is `log(1 + x)`, less, near 0, what rounding added to `1 + x`."""
+        one = self._constant(np.array(1, np.float32))
+        half = self._constant(np.array(0.5, np.float32))
+        total = self._node("Add", x, one)
+        rough = self._node("Log", total)
+        rounding = self._node("Sub", self._node("Sub", total, one), x)
+        error = self._node("Div", rounding, total)
+        is_near_zero = self._node("Less", self._node("Abs", x), half)
+        return self._node("Where", is_near_zero, self._node("Sub", rough, error), rough)
+
+    def _slice(self, x: Step, ranges: Sequence[range]) -> str:
+        """Only the axes that are cut are named, which leaves the batch axis free."""
+        cuts = {axis: kept for axis, kept in enumerate(ranges) if kept != range(x.dims[axis])}
+        starts = [kept.start for kept in cuts.values()]
+        ends = [kept.stop if kept.stop >= 0 else _BEFORE_THE_START for kept in cuts.values()]
+        steps = [kept.step for kept in cuts.values()]
+        settings = [self._integers(values) for values in (starts, ends, list(cuts), steps)]
+        return self._node("Slice", self._names[x], *settings)
+
+    def _shape_at_run_time(self, step: Step) -> str:
+        """A tensor that holds the shape of the result of `step`, for the batch that is given."""
+        if not step.batched:
+            return self._integers(step.dims)
+        input_shape = self._node("Shape", next(iter(self._inputs)))
+        rows = self._node("Slice", input_shape, self._integers([0]), self._integers([1]))
+        first_length = self._node("Mul", rows, self._integers(step.dims[:1]))
+        return self._node("Concat", first_length, self._integers(step.dims[1:]), axis=0)
+
+    def _conv2d(self, images: Step, filters: Step, stride: Sequence[int]) -> str:
+        """ONNX has the channels before the height and the width, and netspec has them after."""
+        x = self._node("Transpose", self._names[images], perm=(0, 3, 1, 2))
+        W = self._node("Transpose", self._names[filters], perm=(3, 2, 0, 1))
+        y = self._node("Conv", x, W, strides=stride, kernel_shape=filters.dims[:2])
+        return self._node("Transpose", y, perm=(0, 2, 3, 1))
+
+    # The parts of a graph
+
+    def _node(self, operator: str, *args: str, **attributes: Any) -> str:
+        name = self._new_name()
+        self._nodes.append(self._onnx.helper.make_node(operator, args, [name], **attributes))
         return name
 
-    def _name(self, x: Value | str | Sequence[int]) -> str:
-        if isinstance(x, Value):
-            return self._names[x]
-        return x if isinstance(x, str) else self._constant(np.array(x, np.int64))
-
-    def _node(self, operator: str, *args: Value | str | Sequence[int], **attributes: Any) -> str:
-        names, name = [self._name(x) for x in args], next(self._fresh)
-        self._nodes.append(self._onnx.helper.make_node(operator, names, [name], **attributes))
+    def _constant(self, array: NDArray[Any]) -> str:
+        name = self._new_name()
+        self._constants.append(self._onnx.numpy_helper.from_array(array, name))
         return name
 
-    def _step(self, value: Value) -> str:
-        node, args, detail = self._node, value.args, value.detail
-        match value.op:
-            case "log1p":  # near 0, less what was lost in rounding 1 + x
-                one, half = (self._constant(np.array(x, np.float32)) for x in (1, 0.5))
-                rough = node("Log", total := node("Add", *args, one))
-                error = node("Div", node("Sub", node("Sub", total, one), *args), total)
-                return node(
-                    "Where",
-                    node("Less", node("Abs", *args), half),
-                    node("Sub", rough, error),
-                    rough,
-                )
-            case "fmod":
-                return node("Mod", *args, fmod=1)
-            case "cast":
-                return node("Cast", *args, to=self._type(value))
-            case "reshape":
-                return node(
-                    "Reshape", *args, [-1, *value.dims[1:]] if value.batched else value.dims
-                )
-            case "transpose":
-                return node("Transpose", *args, perm=detail)
-            case "concat":
-                return node("Concat", *args, axis=detail)
-            case "sum":
-                return node("ReduceSum", *args, detail)
-            case "max":
-                return node("ReduceMax", *args, axes=detail)
-            case "argmax":
-                return node("ArgMax", *args, axis=-1, keepdims=0)
-            case "slice":
-                cuts = [
-                    (axis, kept)
-                    for axis, kept in enumerate(detail)
-                    if kept != range(args[0].dims[axis])
-                ]
-                rows = [
-                    (x.start, x.stop if x.stop >= 0 else -(2**62), axis, x.step) for axis, x in cuts
-                ]
-                return node("Slice", *args, *zip(*rows, strict=True))
-            case "broadcast" if value.batched:
-                rows = node("Slice", node("Shape", next(iter(self._inputs))), [0], [1])  # type: ignore[assignment]
-                shape = node(
-                    "Concat", node("Mul", str(rows), value.dims[:1]), value.dims[1:], axis=0
-                )
-                return node("Expand", *args, shape)
-            case "broadcast":
-                return node("Expand", *args, value.dims)
-            case "conv2d":
-                x, W = (
-                    node("Transpose", x, perm=p)
-                    for x, p in zip(args, [(0, 3, 1, 2), (3, 2, 0, 1)], strict=True)
-                )
-                y = node("Conv", x, W, strides=detail, kernel_shape=args[1].dims[:2])
-                return node("Transpose", y, perm=(0, 2, 3, 1))
-        return node(_OPERATORS[value.op], *args)
+    def _integers(self, values: Sequence[int]) -> str:
+        return self._constant(np.array(values, np.int64))
+
+    def _new_name(self) -> str:
+        while True:
+            name = f"v{next(self._name_numbers)}"
+            if name not in self._inputs and name not in self._outputs:
+                return name
+
+    def _declaration(self, name: str, step: Step) -> Any:
+        """The name, element type and shape of an input or an output."""
+        shape = ["batch", *step.dims[1:]]
+        return self._onnx.helper.make_tensor_value_info(name, self._element_type(step), shape)
+
+    def _element_type(self, step: Step) -> int:
+        return int(self._onnx.helper.np_dtype_to_tensor_dtype(step.dtype))
+
+
+def _require_constants_fit(steps: Sequence[Step]) -> None:
+    arrays = [step.op.array for step in steps if isinstance(step.op, program.Constant)]
+    if sum(array.nbytes for array in arrays) > _MOST_CONSTANT_BYTES:
+        raise NetspecError("the model's parameters are above the 2 GB that one ONNX file can hold")

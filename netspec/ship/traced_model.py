@@ -1,109 +1,188 @@
-"""A model's main signature as a traced program with its parameters folded in: what ONNX and C are written from."""
+"""A model's main signature as a program, with its parameters as constants.
 
-from collections.abc import Collection, Iterator
+Every file in `targets` is written from this. A signature takes flattened observations, while a user
+of an export has the observation's own parts. So the program here has an input for each part, and
+starts by flattening them.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from netspec import ops
+from netspec.engine.episode_state import EpisodeState
+from netspec.engine.powered import LayersPowered
 from netspec.engine.signatures import Named, Port, Signature, exported_signatures
 from netspec.layers.base import Params
+from netspec.params.layout import Layout
 from netspec.params.parameterized import storage_of
-from netspec.ship.program import FLOAT, INT, Tape, Value
-from netspec.ship.tracer import TRACE
+from netspec.ship.program import FLOAT, INT, Program, State, Step
+from netspec.ship.tracer import TRACE, Tape, TracedArray, new_input, require
 from netspec.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space
 from netspec.spaces.composite import slices_of
 from netspec.spaces.discrete import choice_counts
+from netspec.support.arrays import Floats
+
+STATE_INPUT = "state"
+STATE_OUTPUT = "next_state"
 
 
-class Input(NamedTuple):
-    """One array as a user has it. `path` leads to it from its port, through Tuples and Dicts."""
+class Part(NamedTuple):
+    """One array of a signature's input, as a user has it.
+
+    Attributes:
+        name: The port's name or a Dict's key, with the keys of nested spaces after it.
+        path: The keys that lead to it from the port, through Tuples and Dicts.
+        space: The part's own space, which has no parts; or None if the port has no space.
+    """
 
     name: str
     port: Port
     path: tuple[Any, ...]
     space: Space | None
-    value: Value
 
 
-class TracedModel:
-    """One step of a model, from raw inputs, with the parameters as they are now.
+class TracedModel(NamedTuple):
+    """One time step of a model as a program, and what that was traced from.
 
     Attributes:
-        state: The episode's state less that at its start, `[batch, n]`, so that zeros start one; or None.
+        verb: The signature's name: `act` for a policy, and otherwise `predict`.
+        params: The parameters' values at the time of tracing.
+        parts: What each of the program's inputs stands for, in the same order.
     """
 
-    def __init__(self, model: Any, native: Collection[str] = ()) -> None:
-        self.verb, signature = next(iter(exported_signatures(model).items()))
-        self.signature = signature
-        values, layout = model.get_param_values(), storage_of(model).layout
-        layout.require_finite(values, "an exported model's parameters")
-        self.tape, self.params = Tape(native), layout.views(values)
-        self.inputs = [
-            part
-            for port in signature.inputs
-            for part in self._parts(port, port.name, (), port.space)
-        ]
-        flat = [
-            ops.concat([_flat(x) for x in self.inputs if x.port is port])
-            for port in signature.inputs
-        ]
-        state_layout = signature.state_layout(self.params)
-        state = {}
-        self.state = self.next_state = None
-        if state_layout:
-            first = state_layout.packed_start()
-            self.state = self.tape.input("state", first.shape)
-            state = state_layout.unpack(self.state + first if first.any() else self.state)
-        outputs, after = traced_step(signature, self.params, flat, state)
-        raw = [f"raw_{name}" for name in signature.actions]
-        self.outputs: Named = {name: y for name, y in outputs.items() if name not in raw}
-        if state_layout:
-            joined = TRACE.floats(state_layout.pack(after))
-            self.next_state = joined - first if first.any() else joined
+    program: Program
+    model: LayersPowered
+    verb: str
+    signature: Signature
+    params: Params
+    parts: list[Part]
 
-    def _parts(self, port: Port, name: str, path: tuple[Any, ...], space: Any) -> Iterator[Input]:
-        for key in slices_of(space):
-            own = key if isinstance(space, Dict) and not path else f"{name}_{key}"
-            yield from self._parts(port, own, (*path, key), space[key])
-        if not slices_of(space):
-            choices = isinstance(space, Discrete | MultiDiscrete | MultiBinary)
-            row = (
-                space.shape
-                if choices or isinstance(space, Box)
-                else (space.flat_dim,)
-                if space
-                else port.shape
-            )
-            value = self.tape.input(repr((port.name, path)), row, INT if choices else FLOAT)
-            yield Input(name, port, path, space, value)
+
+def trace_model(model: LayersPowered, tape: Tape) -> TracedModel:
+    """Traces the model's main signature on a new tape, with the parameters as they are now."""
+    verb, signature = next(iter(exported_signatures(model).items()))
+    values, layout = exportable_values(model)
+    params = layout.views(values)
+
+    parts = [part for port in signature.inputs for part in _parts(port)]
+    arrays = [_input_for(part, tape) for part in parts]
+    flat_inputs = [_flat_input(port, parts, arrays) for port in signature.inputs]
+    results, state = _step_with_packed_state(signature, params, flat_inputs)
+
+    raw_actions = [f"raw_{name}" for name in signature.actions]
+    outputs = {name: y.step for name, y in results.items() if name not in raw_actions}
+    reserved = [*outputs, STATE_INPUT, STATE_OUTPUT] if state else outputs
+    names = _distinct_names(parts, reserved)
+    inputs: dict[str, Step] = {name: x.step for name, x in zip(names, arrays, strict=True)}
+    program = Program(inputs, outputs, state, tape.checks)
+    return TracedModel(program, model, verb, signature, params, parts)
+
+
+def exportable_values(model: LayersPowered) -> tuple[Floats, Layout]:
+    """The model's flat vector, which must be finite, and its layout."""
+    values = model.get_param_values()
+    layout = storage_of(model).layout
+    layout.require_finite(values, "an exported model's parameters")
+    return values, layout
 
 
 def traced_step(
-    signature: Signature, params: Params, inputs: list[Value], state: Params
-) -> tuple[Named, Named]:
-    """The signature's step, with a check wherever the model's own method would raise."""
-    tape = inputs[0].tape
-    outputs, after = signature.function(params, inputs, state, tape if signature.draws else None)
+    signature: Signature, params: Params, inputs: Sequence[TracedArray], state: EpisodeState
+) -> tuple[Named, EpisodeState]:
+    """Runs the signature on traced inputs, with a check wherever the model's method would raise."""
+    noise = inputs[0].tape if signature.draws else None
+    outputs, next_state = signature.function(params, inputs, state, noise)
     for name in signature.finite:
-        tape.require(ops.abs(outputs[name]) <= np.finfo(np.float32).max)
-    return outputs, after
+        require(ops.abs(outputs[name]) <= np.finfo(np.float32).max)
+    return outputs, next_state
 
 
-def _flat(part: Input) -> Value:
-    """As `Space.flatten_n`. What is not in the space fails a check, and gives NaN where nothing checks."""
-    space, x = part.space, part.value
+def _step_with_packed_state(
+    signature: Signature, params: Params, inputs: Sequence[TracedArray]
+) -> tuple[Named, State | None]:
+    """`traced_step`, with any episode state as one more input and one more output.
+
+    Those hold the state less its start, so that a caller starts an episode with zeros.
+    """
+    layout = signature.state_layout(params)
+    if not layout:
+        outputs, _ = traced_step(signature, params, inputs, {})
+        return outputs, None
+    start = layout.packed_start()
+    before = new_input(inputs[0].tape, STATE_INPUT, start.shape)
+    state = layout.unpack(before + start if start.any() else before)
+    outputs, next_state = traced_step(signature, params, inputs, state)
+    after = TRACE.floats(layout.pack(next_state))
+    if start.any():
+        after = after - start
+    return outputs, State(before.step, after.step)
+
+
+def _parts(port: Port) -> Iterator[Part]:
+    """The arrays that make up a port's input, in the order in which they are flattened."""
+
+    def walk(name: str, path: tuple[Any, ...], space: Any) -> Iterator[Part]:
+        keys = slices_of(space)
+        if not keys:
+            yield Part(name, port, path, space)
+        is_outermost_dict = isinstance(space, Dict) and not path
+        for key in keys:
+            yield from walk(key if is_outermost_dict else f"{name}_{key}", (*path, key), space[key])
+
+    return walk(port.name, (), port.space)
+
+
+def _distinct_names(parts: Sequence[Part], reserved: Iterable[str]) -> list[str]:
+    """Each part's name, with its port's name in front for as long as it is taken."""
+    taken = {"", *reserved}
+    names = []
+    for part in parts:
+        name = part.name
+        while name in taken:
+            name = f"{part.port.name}_{name}"
+        taken.add(name)
+        names.append(name)
+    return names
+
+
+def _input_for(part: Part, tape: Tape) -> TracedArray:
+    """A new input in the part's own shape: int64 for choices and bits, and otherwise float32."""
+    label = repr((part.port.name, part.path))
+    space = part.space
     if space is None:
-        return x
-    x = ops.reshape(x, (-1, x.size))
+        return new_input(tape, label, part.port.shape, FLOAT)
+    if isinstance(space, Discrete | MultiDiscrete | MultiBinary):
+        return new_input(tape, label, space.shape, INT)
+    row = space.shape if isinstance(space, Box) else (space.flat_dim,)
+    return new_input(tape, label, row, FLOAT)
+
+
+def _flat_input(port: Port, parts: Sequence[Part], arrays: Sequence[TracedArray]) -> TracedArray:
+    """What the signature takes for `port`: the arrays of that port's parts, flat and end to end."""
+    pieces = []
+    for part, array in zip(parts, arrays, strict=True):
+        if part.port is port:
+            pieces.append(array if part.space is None else _flattened(part.space, array))
+    return ops.concat(pieces)
+
+
+def _flattened(space: Space, array: TracedArray) -> TracedArray:
+    """As `space.flatten_n`. What is not in the space fails a check, and also becomes NaN.
+
+    The NaN is for targets that run no checks.
+    """
+    rows = ops.reshape(array, (-1, array.size))
     if isinstance(space, Discrete | MultiDiscrete):
         counts = choice_counts(space)
-        x = x - np.ravel(space.start)
-        flat = ops.concat([ops.one_hot(x[:, i], n) for i, n in enumerate(counts)])
-        known = ops.sum(flat, -1, keepdims=True) == len(counts)
+        choices = rows - np.ravel(space.start)
+        flat = ops.concat([ops.one_hot(choices[:, i], count) for i, count in enumerate(counts)])
+        is_in_space = ops.sum(flat, -1, keepdims=True) == len(counts)
     elif isinstance(space, MultiBinary):
-        flat, known = ops.cast(x), (x == 0) | (x == 1)
+        flat = ops.cast(rows)
+        is_in_space = (rows == 0) | (rows == 1)
     else:
-        return x
-    x.tape.require(known)
-    return ops.where(known, flat, np.nan)
+        return rows
+    require(is_in_space)
+    return ops.where(is_in_space, flat, np.nan)

@@ -1,25 +1,41 @@
-"""A model as one C99 header, with its weights."""
+"""The C target: a traced program as one C99 header, with its weights.
 
+The header wraps the function from `c.function` in what a user calls: a context that holds the
+scratch and the episode's state, a reset, and one step.
+"""
+
+import ctypes
 import hashlib
 import re
 import string
 import urllib.parse
 from collections.abc import Iterable
 
+import numpy as np
+
 import netspec
-from netspec.core.errors import at, expected
+from netspec.core.errors import NetspecError, at, expected
 from netspec.engine.powered import LayersPowered
-from netspec.ship.c.code import Function
-from netspec.ship.c.math import prelude
-from netspec.ship.program import Value
+from netspec.engine.signatures import Named
+from netspec.ship.c.function import CFunction, write_function
+from netspec.ship.c.math import standalone
+from netspec.ship.checks import CannotCheck, Runner
+from netspec.ship.native.compiler import compiler, library
+from netspec.ship.program import Program, Step
+from netspec.ship.targets import Export, Options, render_export
 from netspec.ship.traced_model import TracedModel
 from netspec.support import paths
 from netspec.support.atomic import write_whole
 
+_FLOAT_BYTES = 4
+
 _KEYWORDS = (
-    "auto break case char const continue default do double else enum extern float for goto if inline int long register "
-    "restrict return short signed sizeof static struct switch typedef union unsigned void volatile while"
+    "auto break case char const continue default do double else enum extern float for goto if "
+    "inline int long register restrict return short signed sizeof static struct switch typedef "
+    "union unsigned void volatile while"
 )
+
+# A step writes its output and next state to `result`, and they are copied out only if it succeeds.
 _HEADER = string.Template("""\
 /* One step of a model, written by netspec $version. It is C99, and also C++.
  *
@@ -34,13 +50,18 @@ $inputs
  * Output, `$output`, in the same form. An action is deterministic, rescaled and clipped.
 $outputs
  *
- * The result is 0, or else 1: for a choice or an index out of range, an infinite input that no clip bounds, a mask with
- * no legal choice, or values that decide an action and are not finite. The output and the episode are then as they
+ * The result is 0, or else 1: for a choice or an index out of range, \
+an infinite input that no clip bounds, a mask with
+ * no legal choice, or values that decide an action and are not finite. \
+The output and the episode are then as they
  * were. -ffast-math lets a compiler drop the tests for NaN and infinity.
  *
- * Memory: $constants bytes of constants, and $context bytes for a context, of which $state are the episode's state.
- * Nothing is allocated, and nothing but the context and the output is written, so each thread needs only its own
- * context. Reset it at the start of each episode. Include this file in one source file, or each holds the constants.
+ * Memory: $constant_bytes bytes of constants, and $context_bytes bytes for a context, \
+of which $state_bytes are the episode's state.
+ * Nothing is allocated, and nothing but the context and the output is written, \
+so each thread needs only its own
+ * context. Reset it at the start of each episode. \
+Include this file in one source file, or each holds the constants.
  */
 #ifndef $guard
 #define $guard
@@ -73,70 +94,136 @@ $advance  return 0;
 #endif
 """)
 
+_ADVANCE = "  for (long i = 0; i < {size}; i++) context->state[i] = context->result[{start} + i];\n"
+
+# The header's functions are static, so `load` calls them through these.
+_ENTRY_POINTS = """
+static {name}_context context;
+void netspec_check_reset(void) {{ {name}_reset(&context); }}
+int netspec_check(const float *input, float *output) {{
+  return {name}_{verb}(&context, input, output);
+}}
+"""
+
 
 def export_c(model: LayersPowered, path: paths.Path, name: str = "policy") -> None:
-    """Writes one C99 header, atomically, with `<name>_act` for a policy and `<name>_predict` for any other model.
+    """Writes one step of a model as one C99 header, atomically.
 
-    It needs only `<math.h>` and allocates nothing. Its first comment gives the inputs, the outputs and the memory.
+    It has `<name>_act` for a policy and `<name>_predict` for any other model. It needs only
+    `<math.h>` and allocates nothing. Its first comment gives the inputs, the outputs and the
+    memory.
     """
-    write_whole(path, to_header(TracedModel(model), name).encode())
+    write_whole(path, render_export(model, ".h", Options(name=name)).content)
 
 
-def outputs_in_c(traced: TracedModel) -> dict[str, Value]:
-    return {name: traced.outputs[name] for name in traced.signature.actions} or traced.outputs
+def render(traced: TracedModel, options: Options) -> bytes:
+    name = options.name
+    _require_identifier(name)
+    program = traced.program
+    outputs = _returned_outputs(traced)
+    function = _step_function(program, outputs.values())
+    code = standalone(function.source, prefix=f"{name}_netspec")
+    part_names = [part.name for part in traced.parts]
+    reads, writes = ("observation", "action") if traced.verb == "act" else ("input", "output")
+    text = _HEADER.substitute(
+        _size_fields(program, outputs.values(), function),
+        version=netspec.__version__,
+        name=name,
+        NAME=name.upper(),
+        verb=traced.verb,
+        input=reads,
+        INPUT=reads.upper(),
+        output=writes,
+        OUTPUT=writes.upper(),
+        inputs=_layout_comment(part_names, program.inputs.values()),
+        outputs=_layout_comment(outputs.keys(), outputs.values()),
+        # By content, so that another header with the same name is an error and is not skipped.
+        guard=f"NETSPEC_{hashlib.sha256(code.encode()).hexdigest()[:16].upper()}",
+        code=code,
+    )
+    return text.encode()
 
 
-def to_header(traced: TracedModel, name: str) -> str:
-    if (
-        not isinstance(name, str)
-        or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)
-        or name in _KEYWORDS.split()
-    ):
+def load(export: Export) -> Runner:
+    """The header, compiled into this process."""
+    if not compiler():
+        raise CannotCheck("there is no C compiler")
+    entry_points = _ENTRY_POINTS.format(name=export.options.name, verb=export.traced.verb)
+    try:
+        built = library(export.content.decode() + entry_points)
+    except NetspecError as error:  # `CC` may be for another processor
+        raise CannotCheck(str(error)) from error
+    built.netspec_check_reset()
+    outputs = _returned_outputs(export.traced)
+    ends = np.cumsum([output.size for output in outputs.values()])
+
+    def step(inputs: Named) -> Named:
+        given = np.concatenate([x.ravel() for x in inputs.values()], dtype=np.float32)
+        result = np.full(ends[-1], np.nan, np.float32)  # a step that fails leaves it so
+        built.netspec_check(ctypes.c_void_p(given.ctypes.data), ctypes.c_void_p(result.ctypes.data))
+        return dict(zip(outputs, np.split(result, ends[:-1]), strict=True))
+
+    return Runner("as compiled C", step)
+
+
+def _require_identifier(name: object) -> None:
+    is_word = isinstance(name, str) and re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)
+    if not is_word or name in _KEYWORDS.split():
         with at("name"):
             raise expected(
                 "a C identifier: ASCII letters, digits and _, with no digit first, and no keyword",
                 name,
             )
-    inputs, outputs = [x.value for x in traced.inputs], outputs_in_c(traced)
-    state, after = ([] if x is None else [x] for x in (traced.state, traced.next_state))
-    function = Function("step", [inputs, state], [[*outputs.values(), *after]], traced.tape.checks)
-    code = f"{prelude(function.source)}\n\n{function.source}".replace("$", f"{name}_netspec")
-    given, made, held = (sum(x.size for x in group) for group in (inputs, outputs.values(), state))
-    sizes = {
-        "scratch_size": function.scratch or 1,
-        "result_size": made + held,
-        "state_size": held or 1,
-    }  # C has no [0]
-    reads, writes = ("observation", "action") if traced.verb == "act" else ("input", "output")
-    words = {"input": reads, "output": writes, "INPUT": reads.upper(), "OUTPUT": writes.upper()}
-    advance = (
-        f"  for (long i = 0; i < {held}; i++) context->state[i] = context->result[{made} + i];\n"
-    )
-    return _HEADER.substitute(
-        words | sizes,
-        version=netspec.__version__,
-        name=name,
-        NAME=name.upper(),
-        verb=traced.verb,
-        guard=f"NETSPEC_{hashlib.sha256(code.encode()).hexdigest()[:16].upper()}",  # another of this name is an error
-        code=code,
-        inputs=_described((x.name, x.value) for x in traced.inputs),
-        outputs=_described(outputs.items()),
-        input_size=given,
-        output_size=made,
-        advance=advance if held else "",
-        constants=f"{4 * function.constants:,}",
-        context=f"{4 * sum(sizes.values()):,}",
-        state=f"{4 * held:,}",
-    )
 
 
-def _described(parts: Iterable[tuple[str, Value]]) -> str:
-    """A name is percent-encoded, so that nothing in it means anything to C."""
-    lines, start = [], 0
-    for name, value in parts:
-        kind = "reals" if value.dtype.kind == "f" else "integers"
-        text = urllib.parse.quote(name, " ", errors="backslashreplace")
-        lines.append(f" *   from {start}: {text}, {kind} of shape {list(value.dims[1:])}")
-        start += value.size
+def _returned_outputs(traced: TracedModel) -> dict[str, Step]:
+    """The outputs that the header gives: a policy's action, or all those of any other model."""
+    outputs = traced.program.outputs
+    actions = traced.signature.actions
+    return {name: outputs[name] for name in actions} if actions else outputs
+
+
+def _step_function(program: Program, outputs: Iterable[Step]) -> CFunction:
+    """`$_step(scratch, input, state, result)`, whose result is `outputs`, then the next state."""
+    inputs = list(program.inputs.values())
+    state = []
+    result = list(outputs)
+    if program.state:
+        state.append(program.state.before)
+        result.append(program.state.after)
+    return write_function("step", [inputs, state], [result], program.checks)
+
+
+def _size_fields(
+    program: Program, outputs: Iterable[Step], function: CFunction
+) -> dict[str, object]:
+    """The fields of the header that follow from the sizes of its arrays."""
+    output_size = sum(step.size for step in outputs)
+    state_size = program.state.before.size if program.state else 0
+    context_sizes = {  # C has no array of length 0
+        "scratch_size": max(function.scratch_size, 1),
+        "result_size": output_size + state_size,
+        "state_size": max(state_size, 1),
+    }
+    return {
+        **context_sizes,
+        "input_size": sum(step.size for step in program.inputs.values()),
+        "output_size": output_size,
+        "advance": _ADVANCE.format(size=state_size, start=output_size) if state_size else "",
+        "constant_bytes": f"{_FLOAT_BYTES * function.constants_size:,}",
+        "context_bytes": f"{_FLOAT_BYTES * sum(context_sizes.values()):,}",
+        "state_bytes": f"{_FLOAT_BYTES * state_size:,}",
+    }
+
+
+def _layout_comment(names: Iterable[str], steps: Iterable[Step]) -> str:
+    """The lines of the first comment that say where each part of the input, or output, lies."""
+    lines = []
+    start = 0
+    for name, step in zip(names, steps, strict=True):
+        # Percent-encoded, so that nothing in a user's name means anything to C.
+        label = urllib.parse.quote(name, " ", errors="backslashreplace")
+        kind = "reals" if step.dtype.kind == "f" else "integers"
+        lines.append(f" *   from {start}: {label}, {kind} of shape {list(step.dims[1:])}")
+        start += step.size
     return "\n".join(lines)

@@ -1,36 +1,61 @@
-"""The element-wise primitives in C. All values are `float`s there; a truth is 0 or 1. `$` stands for a prefix."""
+"""Numbers and element-wise functions in C, where every value is a `float` and a bool is 0 or 1.
 
-import re
+`exp`, `tanh` and every choice are helper functions of our own with no branch, because a compiler
+vectorizes neither a loop that calls the C library nor one that branches.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netspec.core.errors import NetspecError
+from netspec.ship.program import LARGEST_EXACT_INTEGER, DType, ElementWise, Step
 
 EXPRESSIONS = {
-    **{
-        op: f"({{}} {sign} {{}})"
-        for op, sign in {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}.items()
-    },
-    **{op: f"{op}f({{}})" for op in ("cos", "erf", "log", "log1p", "rint", "sin", "sqrt")},
-    **{
-        op: f"(float)({{}} {sign} {{}})"
-        for op, sign in {"equal": "==", "less": "<", "less_equal": "<="}.items()
-    },
-    "abs": "fabsf({})",
-    "exp": "$_exp({})",
-    "fmod": "fmodf({}, {})",
-    "logical_and": "({} * {})",
-    "logical_not": "(1.0f - {})",
-    "logical_or": "$_max({}, {})",
-    "maximum": "$_max({}, {})",
-    "minimum": "$_min({}, {})",
-    "negative": "(- {})",
-    "power": "powf({}, {})",
-    "tanh": "$_tanh({})",
-    "where": "$_pick({} != 0.0f, {}, {})",
+    ElementWise.ABS: "fabsf({})",
+    ElementWise.ADD: "({} + {})",
+    ElementWise.AND: "({} * {})",
+    ElementWise.COS: "cosf({})",
+    ElementWise.DIVIDE: "({} / {})",
+    ElementWise.EQUAL: "(float)({} == {})",
+    ElementWise.ERF: "erff({})",
+    ElementWise.EXP: "$_exp({})",
+    ElementWise.FMOD: "fmodf({}, {})",
+    ElementWise.LESS: "(float)({} < {})",
+    ElementWise.LESS_EQUAL: "(float)({} <= {})",
+    ElementWise.LOG: "logf({})",
+    ElementWise.LOG1P: "log1pf({})",
+    ElementWise.MAXIMUM: "$_max({}, {})",
+    ElementWise.MINIMUM: "$_min({}, {})",
+    ElementWise.MULTIPLY: "({} * {})",
+    ElementWise.NEGATIVE: "(- {})",
+    ElementWise.NOT: "(1.0f - {})",
+    ElementWise.OR: "$_max({}, {})",
+    ElementWise.POWER: "powf({}, {})",
+    ElementWise.RINT: "rintf({})",
+    ElementWise.SIN: "sinf({})",
+    ElementWise.SQRT: "sqrtf({})",
+    ElementWise.SUBTRACT: "({} - {})",
+    ElementWise.TANH: "$_tanh({})",
+    ElementWise.WHERE: "$_pick({} != 0.0f, {}, {})",
 }
 
-SLOW = {"cos", "erf", "fmod", "log", "log1p", "power", "sin"}
+SLOW = {
+    ElementWise.COS,
+    ElementWise.ERF,
+    ElementWise.FMOD,
+    ElementWise.LOG,
+    ElementWise.LOG1P,
+    ElementWise.POWER,
+    ElementWise.SIN,
+}
 """Calls into the C library, which a compiler does not vectorize."""
 
-# They choose by bits, since a compiler does not vectorize a loop that has a branch. Each passes a NaN on.
-_FUNCTIONS = {
+_NON_FINITE = {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}
+
+# A helper calls only those before it. Each passes a NaN on. `pick` is `first ? a : b`, by bits.
+_HELPERS = {
     "pick": """\
 static inline float $_pick(int32_t first, float a, float b) {
   union { int32_t bits; float value; } x, y;
@@ -39,8 +64,10 @@ static inline float $_pick(int32_t first, float a, float b) {
   x.bits = (x.bits & -first) | (y.bits & ~-first);
   return x.value;
 }""",
-    "max": "static inline float $_max(float a, float b) { return $_pick((a >= b) | (a != a), a, b); }",
-    "min": "static inline float $_min(float a, float b) { return $_pick((a <= b) | (a != a), a, b); }",
+    "max": """\
+static inline float $_max(float a, float b) { return $_pick((a >= b) | (a != a), a, b); }""",
+    "min": """\
+static inline float $_min(float a, float b) { return $_pick((a <= b) | (a != a), a, b); }""",
     "power2": """\
 static inline float $_power2(int32_t n) {
   union { int32_t bits; float value; } u;
@@ -55,7 +82,8 @@ static inline float $_series(float r) {
   return r + q * (0.5f + r * (1.0f / 6) + q * tail);
 }""",
     "exp": """\
-/* x = n log(2) + r. log(2) and 2^n each come in two parts: for an exact r, and to reach both ends of the range. */
+/* x = n log(2) + r. log(2) and 2^n each come in two parts: \
+for an exact r, and to reach both ends of the range. */
 static inline float $_exp(float x) {
   const float y = $_pick(x > -104.0f, $_pick(x < 89.0f, x, 89.0f), -104.0f);
   const int32_t n = (int32_t)(y * 1.44269504f + 256.5f) - 256;
@@ -73,7 +101,7 @@ static inline float $_tanh(float x) {
 }""",
 }
 
-_PRELUDE = """\
+_INCLUDES = """\
 #include <math.h>
 #include <stdint.h>
 
@@ -84,10 +112,39 @@ _PRELUDE = """\
 #endif"""
 
 
-def prelude(code: str) -> str:
-    """The includes, and the functions that `code` calls."""
-    used: list[str] = []
-    for name, text in reversed(_FUNCTIONS.items()):
-        if any(re.search(rf"\$_{name}\(", caller) for caller in (code, *used)):
-            used.insert(0, text)
-    return "\n\n".join([_PRELUDE, *used])
+def standalone(code: str, prefix: str) -> str:
+    """`code` after the includes and the helpers that it calls, with `prefix` in place of `$`."""
+    parts = [code]
+    for name, helper in reversed(_HELPERS.items()):
+        if any(f"$_{name}(" in caller for caller in parts):
+            parts.insert(0, helper)
+    return "\n\n".join([_INCLUDES, *parts]).replace("$", prefix)
+
+
+def literals(array: NDArray[Any]) -> list[str]:
+    """Each entry, in row-major order, as the shortest C literal that gives the same float."""
+    is_integer = array.dtype.kind in "iu"
+    if is_integer and np.abs(array, dtype=float).max(initial=0) > LARGEST_EXACT_INTEGER:
+        raise NetspecError("C holds integers as floats, so each must lie within 2**23 of 0")
+    texts = np.asarray(array, np.float32).ravel().astype(str).tolist()
+    return [_NON_FINITE.get(text, f"{text}f") for text in texts]
+
+
+def template_for(function: ElementWise, step: Step) -> str:
+    """The C expression for an element-wise step, with a `{}` for each argument."""
+    if function is ElementWise.CAST:
+        return _cast_template(step.args[0].dtype, step.dtype)
+    return EXPRESSIONS[function]
+
+
+def _cast_template(source: DType, target: DType) -> str:
+    """The expression for the float that has the value which NumPy's cast would give."""
+    if source.kind == "b" or target.kind == "f":
+        return "{}"
+    if target.kind == "b":
+        return "(float)({} != 0.0f)"
+    if source.kind == "f":
+        return "truncf({})"
+    if target.itemsize < 4:  # a narrow integer wraps
+        return f"(float)({target.name}_t)(int32_t){{}}"
+    return "{}"

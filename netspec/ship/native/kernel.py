@@ -13,12 +13,12 @@ from netspec.engine.signatures import Signature
 from netspec.ops.backends.numpy import NUMPY
 from netspec.params.layout import Layout
 from netspec.policies.actor import Actor
-from netspec.ship.c.code import Function
-from netspec.ship.c.math import SLOW, prelude
+from netspec.ship.c.function import write_function
+from netspec.ship.c.math import SLOW, standalone
 from netspec.ship.native.compiler import library
-from netspec.ship.program import ELEMENT_WISE, FLOAT, Tape, Value, needed
+from netspec.ship.program import FLOAT, Conv2D, ElementWise, MatMul, Step, steps_for
 from netspec.ship.traced_model import traced_step
-from netspec.ship.tracer import TRACE
+from netspec.ship.tracer import TRACE, Tape, new_input
 from netspec.spaces import Space
 from netspec.spaces.composite import nested, slices_of
 from netspec.support.arrays import Floats
@@ -49,59 +49,64 @@ class Kernel:
         info_keys: Sequence[str],
         space: Space,
     ) -> None:
-        tape, main = Tape(), signatures["act"]
+        tape, main = Tape(for_c=True), signatures["act"]
         self.space, self.actions = space, [main.actions, [f"raw_{name}" for name in main.actions]]
-        vector = tape.add("input", [], "params", (layout.size,), FLOAT, False)
-        params, flat = layout.split(vector, TRACE), tape.input("flat", main.inputs[0].shape)
+        vector = new_input(tape, "params", (layout.size,), batched=False)
+        params, flat = layout.split(vector, TRACE), new_input(tape, "flat", main.inputs[0].shape)
         start = main.start(layout.views(np.zeros(layout.size, np.float32)))
-        state = {name: tape.input(f"state {name}", value.shape) for name, value in start.items()}
+        state = {
+            name: new_input(tape, f"state {name}", value.shape) for name, value in start.items()
+        }
         results = []
         for signature in (main, signatures["sample"]):
             outputs, after = traced_step(signature, params, [flat], state)
             results.append(
-                {key: outputs[key] for key in (*self.actions[0], *self.actions[1], *info_keys)}
+                {key: outputs[key].step for key in (*self.actions[0], *self.actions[1], *info_keys)}
             )
-            results[-1] |= {("after", name): after[name] for name in state}
-        self.outputs: dict[Any, Value] = results[0]
+            results[-1] |= {("after", name): after[name].step for name in state}
+        self.outputs: dict[Any, Step] = results[0]
         sampled = {key: y for key, y in results[1].items() if y is not self.outputs[key]}
-        self.draws = [x for x in tape.values.values() if x.op == "draw"]
-        given: dict[Any, Value] = {
-            "flat": flat,
-            **{("before", name): x for name, x in state.items()},
+        self.draws = tape.draws
+        given: dict[Any, Step] = {
+            "flat": flat.step,
+            **{("before", name): x.step for name, x in state.items()},
         }
-        self.inputs = given | {x.detail: x for x in self.draws}
+        self.inputs = given | {x.op: x for x in self.draws}
         known = self.inputs | {key: y for key, y in self.outputs.items() if key not in sampled}
-        checks = list(dict.fromkeys(tape.checks))
+        checks = tape.checks
         self.scratch, code = 0, ""
         for name, reads, writes in (("mode", given, self.outputs), ("sample", known, sampled)):
             groups = [
-                [[x] for x in values] for values in ([vector, *reads.values()], writes.values())
+                [[x] for x in values]
+                for values in ([vector.step, *reads.values()], writes.values())
             ]
-            function = Function(name, groups[0], groups[1], checks if name == "mode" else ())
+            function = write_function(name, groups[0], groups[1], checks if name == "mode" else ())
             slots = {key: i for i, key in enumerate(self.inputs | self.outputs, 4)}
             buffers = (
                 f", (float *)a[{slots[key]}] + row * {x.size}"
                 for key, x in (reads | writes).items()
             )
             code += function.source + _ROWS.format(name=name, buffers="".join(buffers))
-            self.scratch = max(self.scratch, function.scratch)
-        self.library: Any = library(f"{prelude(code)}\n\n{code}".replace("$", "netspec"))
-        self._saving, self._losses = _estimate(needed(self.outputs.values()))
+            self.scratch = max(self.scratch, function.scratch_size)
+        self.library: Any = library(standalone(code, "netspec"))
+        self._saving, self._losses = _estimate(steps_for(self.outputs.values()))
 
     def pays(self, rows: int, per_row: bool) -> bool:
         """Whether it is faster than NumPy. That follows from sizes alone, so a run can be repeated exactly."""
         return rows * self._losses[per_row] < self._saving
 
 
-def _estimate(steps: Sequence[Value]) -> tuple[float, tuple[float, float]]:
+def _estimate(steps: Sequence[Step]) -> tuple[float, tuple[float, float]]:
     """In nanoseconds: NumPy's cost for its calls alone, and what C loses in a row of a batch and of a population.
 
     BLAS reuses a weight for many rows, and has threads for a large matrix. The figures fit an AMD EPYC with 2 cores.
     """
-    products = [x for x in steps if x.op in ("matmul", "conv2d")]
+    products = [x for x in steps if isinstance(x.op, MatMul | Conv2D)]
     work = sum(x.size * x.args[1].size // x.dims[-1] for x in products)
     calls = (
-        4000 + 600 * sum(x.op in ELEMENT_WISE and x.batched for x in steps) + 1000 * len(products)
+        4000
+        + 600 * sum(isinstance(x.op, ElementWise) and x.batched for x in steps)
+        + 1000 * len(products)
     )
     slow = 25 * sum(x.size for x in steps if x.op in SLOW)
     return calls, (100 + 0.025 * work + slow, 0.025 * max(work - 300_000, 0) + slow)
@@ -128,7 +133,7 @@ class _Call:
             for x in ("mode", "sample")
         )
         self.flat = buffers["flat"]
-        self.draws = [_drawer(x.detail[0], buffers[x.detail]) for x in kernel.draws]
+        self.draws = [_drawer(x.op.kind, buffers[x.op]) for x in kernel.draws]
         self.state = [
             (*key, buffers["before", name], buffers["after", name])
             for name, key in actor.places.items()

@@ -1,0 +1,71 @@
+"""The table of files that a model can be exported as, by suffix.
+
+`netspec export`, `export_onnx`, `export_c` and `checks` all go through it. A target is a module
+that is imported when it is first used, and that has these functions:
+
+    def render(traced: TracedModel, options: Options) -> bytes
+    def load(export: Export) -> checks.Runner       # optional: lets the command check the file
+
+A SavedModel has no row. It is a directory that TensorFlow traces and writes by itself, and the
+command writes one for any other suffix.
+"""
+
+import importlib
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from netspec.engine.powered import LayersPowered
+from netspec.ship.traced_model import TracedModel, trace_model
+from netspec.ship.tracer import Tape
+
+
+class Target(NamedTuple):
+    """A kind of file that is written from a traced program.
+
+    Attributes:
+        module_name: Its renderer.
+        for_c, whole_activations: How the model is traced for it. `Tape` explains both.
+    """
+
+    module_name: str
+    for_c: bool = False
+    whole_activations: bool = False
+
+    def module(self) -> ModuleType:
+        return importlib.import_module(self.module_name)
+
+
+TARGETS = {
+    ".h": Target("netspec.ship.c.header", for_c=True),
+    ".onnx": Target("netspec.ship.onnx", whole_activations=True),
+}
+
+
+class Options(NamedTuple):
+    """What a user can say about an export. Each renderer reads those that apply to it.
+
+    Attributes:
+        name: What the names in generated code start with.
+        metadata: Plain data to store in the file.
+    """
+
+    name: str = "policy"
+    metadata: Mapping[str, Any] | None = None
+
+
+class Export(NamedTuple):
+    """The content of a file that is not written yet, and what it was made from."""
+
+    content: bytes
+    target: Target
+    traced: TracedModel
+    options: Options
+
+
+def render_export(model: LayersPowered, suffix: str, options: Options) -> Export:
+    """Traces `model`, and renders it for the target that `suffix` names."""
+    target = TARGETS[suffix]
+    tape = Tape(for_c=target.for_c, whole_activations=target.whole_activations)
+    traced = trace_model(model, tape)
+    return Export(target.module().render(traced, options), target, traced, options)

@@ -1,0 +1,23 @@
+"""The tracer: a backend of `netspec.ops` that computes nothing, and records a program instead.
+
+    tape = Tape()
+    x = new_input(tape, "x", (3,))
+    y = ops.relu(x @ W)
+    steps_for([y.step])
+
+NumPy arrays are the program's constants, so work on those alone is done at once and leaves no
+steps. What a program cannot do, such as mixing the rows of a batch, raises a `TraceError`.
+
+| Module | Holds |
+|---|---|
+| `tape` | The steps recorded so far |
+| `array` | The array that formulas work on, with Python's operators |
+| `shapes`, `images` | Reshaping and joining; convolution and pooling |
+| `backend` | The table of primitives that `netspec.ops` calls |
+"""
+
+from netspec.ship.tracer.array import TracedArray, new_input, require
+from netspec.ship.tracer.backend import TRACE
+from netspec.ship.tracer.tape import Tape, TraceError
+
+__all__ = ["TRACE", "Tape", "TraceError", "TracedArray", "new_input", "require"]
