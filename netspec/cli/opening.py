@@ -9,7 +9,7 @@ from netspec.cli.pipes import as_file
 from netspec.core import text_limits
 from netspec.core.errors import FieldPath, NetspecError, SpecError, printable, show
 from netspec.io import container
-from netspec.io.saved import load_with_metadata
+from netspec.io.saved import read_saved_file
 from netspec.specs import building
 
 if TYPE_CHECKING:
@@ -42,7 +42,10 @@ def open_with_metadata(path: str, args: argparse.Namespace) -> tuple[Any, dict[s
                 "a pickle, which can run any code; pass --trust-pickle, or use `netspec import` if it is rllab's",
             )
         with as_file(stream, head, container.most_bytes(args.max_params), "--max-params") as file:
-            return (_unpickle(file), {}) if is_pickle else load_with_metadata(file, args.max_params)
+            if is_pickle:
+                return _unpickle(file), {}
+            saved = read_saved_file(file, args.max_params)
+            return saved.build_model(), saved.metadata()
 
 
 def _unpickle(path: str) -> Any:

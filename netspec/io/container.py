@@ -1,4 +1,9 @@
-"""One safetensors file with a checked JSON record: the container of saved models and of checkpoints."""
+"""The container of saved files and checkpoints: one safetensors file with a checked JSON record.
+
+A safetensors file is 8 bytes that give its header's length, the header as JSON, and the tensors.
+The record is the text under the key `netspec` in the header's metadata. Its last entry is a
+checksum of the rest of it and of all tensors. This module knows nothing else of what it holds.
+"""
 
 import contextlib
 import functools
@@ -8,20 +13,23 @@ import os
 import re
 import stat
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from netspec.core.errors import LoadError, NetspecError, printable, show
 from netspec.core.formats import FORMAT_VERSION
 from netspec.core.imports import require
 from netspec.io import streams
+from netspec.io.schema import Record, Tensors
 from netspec.io.streams import File
 from netspec.specs import limits
 from netspec.support.atomic import replacing
 from netspec.support.json_text import compact_json, is_json, to_json
 from netspec.support.paths import Path
+
+HEAD_BYTES = 9
+"""How much of a file's start the `looks_like_*` functions need."""
 
 DAMAGE = (
     LookupError,
@@ -35,7 +43,10 @@ DAMAGE = (
 )
 """What the code that reads a record raises when that holds other JSON than it expects."""
 
-Tensors = dict[str, NDArray[Any]]
+_PICKLE_STARTS = (b"\x80", b"(d", b"(l", b"}", b"ccopy")
+_ZLIB_STARTS = (b"x\x01", b"x^", b"x\x9c", b"x\xda")
+_COMPRESSED_STARTS = (*_ZLIB_STARTS, b"ZF", b"\x1f\x8b", b"BZh", b"\xfd7zXZ")  # as joblib writes
+_BYTES_PER_TENSOR = 120  # in the header, for its dtype, shape and offsets
 
 
 class NewerFormatError(LoadError):
@@ -48,7 +59,7 @@ class HeaderTooLargeError(NetspecError):
 
 @contextlib.contextmanager
 def damage(what: str) -> Iterator[None]:
-    """For code that reads a record, which may hold any JSON at all."""
+    """Turns the errors that unexpected JSON causes in the block into "`what` does not fit"."""
     try:
         yield
     except NetspecError:
@@ -57,36 +68,23 @@ def damage(what: str) -> Iterator[None]:
         raise NetspecError(f"{what} does not fit: {show(error)}") from error
 
 
-def load_error(path: File, problem: str, kind: type[LoadError] = LoadError) -> LoadError:
-    return kind(f"{streams.name_of(path)}: {problem}")
+def load_error(file: File, problem: str, kind: type[LoadError] = LoadError) -> LoadError:
+    """An error whose message starts with the file's name."""
+    return kind(f"{streams.name_of(file)}: {problem}")
+
+
+def looks_like_container(head: bytes) -> bool:
+    """Whether a file starts as safetensors does: with a length below 4 GB, and then JSON."""
+    return head[4:9] == b"\0\0\0\0{"
 
 
 def looks_like_pickle(head: bytes) -> bool:
-    """By its first bytes: a pickle, maybe compressed as joblib does it."""
-    starts = (
-        b"\x80",
-        b"(d",
-        b"(l",
-        b"}",
-        b"ccopy",
-        b"ZF",
-        b"x\x01",
-        b"x^",
-        b"x\x9c",
-        b"x\xda",
-        b"\x1f\x8b",
-        b"BZh",
-        b"\xfd7zXZ",
-    )
-    return head.startswith(starts) and not looks_like_container(head)
+    """Whether a file starts as a pickle does, or as one that joblib has compressed."""
+    return head.startswith(_PICKLE_STARTS + _COMPRESSED_STARTS) and not looks_like_container(head)
 
 
 def looks_like_zip(head: bytes) -> bool:
     return head.startswith(b"PK\x03\x04")
-
-
-def looks_like_container(head: bytes) -> bool:
-    return head[4:9] == b"\0\0\0\0{"
 
 
 def was_written_here(path: Path) -> bool:
@@ -101,153 +99,195 @@ def holds_dtype(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "fiub" and dtype.itemsize <= 8
 
 
-def write(path: File, record: Mapping[str, Any], tensors: Tensors) -> None:
+def most_bytes(max_params: int) -> int:
+    """The size of the largest file with so many parameters. It bounds the reading of a stream."""
+    return 8 + limits.HEADER_BYTES + 4 * max_params
+
+
+# Writing
+
+
+def write(file: File, record: Mapping[str, Any], tensors: Tensors) -> None:
+    """Adds the format version and the checksum to a record, and writes it with the tensors.
+
+    A path is replaced atomically. A record that is refused leaves the file untouched.
+    """
     tensors = {
-        name: np.asarray(x, x.dtype.newbyteorder("<"), order="C") for name, x in tensors.items()
+        name: np.asarray(tensor, tensor.dtype.newbyteorder("<"), order="C")
+        for name, tensor in tensors.items()
     }
-    record = {"format_version": FORMAT_VERSION, **record}
+    metadata = {"netspec": _record_text({"format_version": FORMAT_VERSION, **record}, tensors)}
+    safetensors = require("safetensors", "saving")
+    safetensors_numpy = require("safetensors.numpy", "saving")
+    if not isinstance(file, str | os.PathLike):
+        streams.write_all(file, safetensors_numpy.save(tensors, metadata))
+        return
+    with replacing(file) as draft:
+        try:
+            safetensors_numpy.save_file(tensors, draft, metadata)
+        except safetensors.SafetensorError as error:
+            # It reports a full disk and the like only in its message.
+            match = re.search(r"(?:os error|code:) (\d+)", str(error))
+            if not match:
+                raise
+            number = int(match[1])
+            raise OSError(number, os.strerror(number), os.fspath(file)) from error
+
+
+def _record_text(record: dict[str, Any], tensors: Tensors) -> str:
+    """The record as JSON, with its checksum. It raises if `read` could not give that back."""
     if not is_json(record):
         raise NetspecError(
             "cannot save: an argument holds NaN, or a mapping whose keys are not text"
         )
     text = to_json({**record, "checksum": _checksum(to_json(record), tensors)})
-    if (
-        len(json.dumps(text)) + sum(len(json.dumps(name)) + 120 for name in tensors)
-        > limits.HEADER_BYTES
-    ):
+    tensor_bytes = sum(len(json.dumps(name)) + _BYTES_PER_TENSOR for name in tensors)
+    if len(json.dumps(text)) + tensor_bytes > limits.HEADER_BYTES:
+        what = "the spec with the metadata" if "metadata" in record else "the spec"
         raise HeaderTooLargeError(
-            f"cannot save: the spec{' with the metadata' * ('metadata' in record)} is above the limit of "
-            f"{limits.HEADER_BYTES >> 20} MB; set large arrays with set_param_dict, not as an initializer"
+            f"cannot save: {what} is above the limit of {limits.HEADER_BYTES >> 20} MB; "
+            "set large arrays with set_param_dict, not as an initializer"
         )
-    safetensors = require("safetensors", "saving")
-    if not isinstance(path, str | os.PathLike):
-        streams.write_all(
-            path, require("safetensors.numpy", "saving").save(tensors, {"netspec": text})
-        )
-        return
-    with replacing(path) as draft:
-        try:
-            require("safetensors.numpy", "saving").save_file(tensors, draft, {"netspec": text})
-        except safetensors.SafetensorError as error:
-            code = re.search(r"os error (\d+)|code: (\d+)", str(error))
-            if not code:
-                raise
-            number = int(code[1] or code[2])
-            raise OSError(number, os.strerror(number), os.fspath(path)) from error
+    return text
 
 
-def most_bytes(max_params: int) -> int:
-    """How much of a stream, which may have no end, is read."""
-    return 8 + limits.HEADER_BYTES + 4 * max_params
+def _checksum(record_text: str, tensors: Tensors) -> str:
+    """SHA-256 of the text, and then of each tensor's `[name, dtype, shape]` and bytes."""
+    digest = hashlib.sha256(record_text.encode())
+    for name in sorted(tensors):
+        tensor = tensors[name]
+        description = f"[{compact_json(name)},{_dtype_and_shape(tensor.dtype, tensor.shape)}]"
+        digest.update(description.encode())
+        digest.update(tensor.reshape(-1).data)
+    return digest.hexdigest()
 
 
-def read(path: File, max_params: int = limits.PARAMS) -> tuple[dict[str, Any], Tensors]:
-    """The record and tensors of a whole, unaltered file. `max_params` bounds only a file object."""
+@functools.lru_cache(256)  # a dtype's name is slow to get, and few forms recur
+def _dtype_and_shape(dtype: np.dtype[Any], shape: tuple[int, ...]) -> str:
+    """Such as `"float32",[3,2]`."""
+    return compact_json([dtype.name, shape])[1:-1]
+
+
+# Reading
+
+
+class _Unchecked(NamedTuple):
+    """What a file holds, before its checksum is compared."""
+
+    record_text: str
+    record: Record
+    tensors: Tensors
+
+
+def read(file: File, max_params: int = limits.PARAMS) -> tuple[Record, Tensors]:
+    """The record and tensors of a whole, unaltered file, or else a `LoadError`.
+
+    `max_params` only bounds how much of a file object is read.
+    """
     safetensors = require("safetensors", "loading")
     try:
-        if isinstance(path, str | os.PathLike):
-            _check_path(path)
-            with safetensors.safe_open(path, "np") as file:
-                record = _record(path, text := (file.metadata() or {}).get("netspec"))
-                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if isinstance(file, str | os.PathLike):
+            text, record, tensors = _read_path(file)
         else:
-            data = _content(path, most_bytes(max_params))
-            tensors = require("safetensors.numpy", "loading").load(data)
-            header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-            record = _record(path, text := (header.get("__metadata__") or {}).get("netspec"))
-    except (
-        safetensors.SafetensorError,
-        OSError,
-        TypeError,
-        AttributeError,
-        KeyError,
-    ) as error:  # or an odd dtype
-        raise load_error(path, f"truncated or damaged: {printable(str(error))[:200]}") from error
-    body, _, ending = str(text).rpartition(',"checksum":')
+            text, record, tensors = _read_stream(file, most_bytes(max_params))
+    # A dtype that NumPy lacks causes one of the last three.
+    except (safetensors.SafetensorError, OSError, TypeError, AttributeError, KeyError) as error:
+        raise load_error(file, f"truncated or damaged: {printable(str(error))[:200]}") from error
+
+    body, _, ending = text.rpartition(',"checksum":')
     if ending != json.dumps(_checksum(body + "}", tensors)) + "}":
-        raise load_error(path, "the checksum does not match: the file was altered or damaged")
-    if (
-        version := record["format_version"]
-    ) > FORMAT_VERSION:  # only now, since damage may raise the number
-        problem = f"format version {version} is newer than {FORMAT_VERSION}, which this netspec reads; upgrade netspec"
-        raise load_error(path, problem, NewerFormatError)
+        raise load_error(file, "the checksum does not match: the file was altered or damaged")
+    version = record["format_version"]
+    if version > FORMAT_VERSION:  # only after the checksum, since damage may raise the number
+        problem = (
+            f"format version {version} is newer than {FORMAT_VERSION}, which this netspec reads; "
+            "upgrade netspec"
+        )
+        raise load_error(file, problem, NewerFormatError)
     return record, tensors
 
 
-def _content(file: File, limit: int) -> bytes:
+def _read_path(path: Path) -> _Unchecked:
     try:
-        data = streams.read_up_to(file, 9)
-        if looks_like_container(data):
-            data = streams.read_up_to(file, limit + 1, data)
-    except Exception as error:  # an archive or a connection has errors of its own
-        raise load_error(file, f"cannot read it: {show(error)}") from error
-    if len(data) > limit:
-        raise load_error(
-            file, f"it is above the limit of {limit:,} bytes; raise max_params to allow it"
-        )
-    _check_start(file, data[:9], len(data))
-    return data
-
-
-def _check_path(path: Path) -> None:
-    try:
+        # Opening a pipe would block. A directory passes, and fails below with the system's words.
         if stat.S_IFMT(os.stat(path).st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
             raise load_error(path, "a pipe or device, not a file; copy its content to a file first")
         with open(path, "rb") as file:
-            head, size = file.read(9), os.fstat(file.fileno()).st_size
+            head = file.read(HEAD_BYTES)
+            size = os.fstat(file.fileno()).st_size
     except OSError as error:
         raise load_error(path, f"cannot read it: {error.strerror}") from error
-    _check_start(path, head, size)
+    _check_head(path, head, size)
+
+    with require("safetensors", "loading").safe_open(path, "np") as file:
+        text = _text_in(path, file.metadata())
+        record = _parse_record(path, text)
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    return _Unchecked(text, record, tensors)
 
 
-def _check_start(path: File, head: bytes, size: int) -> None:
-    if looks_like_pickle(head) and len(head) == 9:
+def _read_stream(stream: File, limit: int) -> _Unchecked:
+    try:
+        data = streams.read_up_to(stream, HEAD_BYTES)
+        if looks_like_container(data):
+            data = streams.read_up_to(stream, limit + 1, start=data)
+    except Exception as error:  # an archive or a connection has errors of its own
+        raise load_error(stream, f"cannot read it: {show(error)}") from error
+    if len(data) > limit:
         raise load_error(
-            path,
-            "a pickle, not a saved file; use pickle.load if you trust it, or `netspec import` if it is rllab's",
+            stream, f"it is above the limit of {limit:,} bytes; raise max_params to allow it"
         )
-    if looks_like_zip(head) and not looks_like_container(head):
-        raise load_error(
-            path,
-            "a zip, not a saved file; use load_sb3 or `netspec import` if it is stable-baselines3's",
-        )
+    _check_head(stream, data[:HEAD_BYTES], len(data))
+
+    tensors = require("safetensors.numpy", "loading").load(data)
+    header = json.loads(data[8 : 8 + _header_length(data)])  # `load` does not give the metadata
+    text = _text_in(stream, header.get("__metadata__"))
+    return _Unchecked(text, _parse_record(stream, text), tensors)
+
+
+def _header_length(head: bytes) -> int:
+    return int.from_bytes(head[:8], "little")
+
+
+def _check_head(file: File, head: bytes, file_size: int) -> None:
+    """Raises, with what to do instead, unless the file starts as a container of its size can."""
     if not looks_like_container(head):
-        raise load_error(path, "truncated, or not a saved file; for a spec, use netspec.build")
-    claimed = int.from_bytes(head[:8], "little")
-    if claimed > size - 8:
-        raise load_error(
-            path,
-            f"truncated or damaged: its header claims {claimed:,} bytes, but the file has {size:,}",
-        )
+        if looks_like_pickle(head) and len(head) == HEAD_BYTES:
+            problem = (
+                "a pickle, not a saved file; use pickle.load if you trust it, "
+                "or `netspec import` if it is rllab's"
+            )
+        elif looks_like_zip(head):
+            problem = (
+                "a zip, not a saved file; use load_sb3 or `netspec import` "
+                "if it is stable-baselines3's"
+            )
+        else:
+            problem = "truncated, or not a saved file; for a spec, use netspec.build"
+        raise load_error(file, problem)
+    claimed = _header_length(head)
+    if claimed > file_size - 8:
+        problem = f"its header claims {claimed:,} bytes, but the file has {file_size:,}"
+        raise load_error(file, f"truncated or damaged: {problem}")
     if claimed > limits.HEADER_BYTES:
-        raise load_error(path, f"its header is above the limit of {limits.HEADER_BYTES >> 20} MB")
+        raise load_error(file, f"its header is above the limit of {limits.HEADER_BYTES >> 20} MB")
 
 
-def _record(path: File, text: str | None) -> dict[str, Any]:
-    if text is None:
+def _text_in(file: File, metadata: dict[str, str] | None) -> str:
+    """The record's text, from the metadata of a safetensors header."""
+    if not metadata or "netspec" not in metadata:
         raise load_error(
-            path, "a safetensors file with no `netspec` record: it is damaged, or another program's"
+            file, "a safetensors file with no `netspec` record: it is damaged, or another program's"
         )
+    return metadata["netspec"]
+
+
+def _parse_record(file: File, text: str) -> Record:
     try:
         record = json.loads(text)
         version = record["format_version"]
     except (ValueError, RecursionError, KeyError, TypeError):
-        raise load_error(path, "its `netspec` record is damaged") from None
+        raise load_error(file, "its `netspec` record is damaged") from None
     if type(version) is not int or version < 1:
-        raise load_error(path, f"its format version, {show(version)}, is damaged")
+        raise load_error(file, f"its format version, {show(version)}, is damaged")
     return record
-
-
-def _checksum(record: str, tensors: Tensors) -> str:
-    digest = hashlib.sha256(record.encode())
-    for name in sorted(tensors):
-        digest.update(
-            f"[{compact_json(name)},{_dtype_and_shape(tensors[name].dtype, tensors[name].shape)}]".encode()
-        )
-        digest.update(tensors[name].reshape(-1).data)
-    return digest.hexdigest()
-
-
-@functools.lru_cache(256)
-def _dtype_and_shape(dtype: np.dtype[Any], shape: tuple[int, ...]) -> str:
-    return compact_json([dtype.name, shape])[1:-1]

@@ -1,120 +1,57 @@
-"""A model's spec and values in a file: how they are stored, and whether they fit a given model."""
+"""Whether what a file stored for a model fits a given model.
 
-import copy
-import functools
-import operator
+Stored parameters and state only mean the same in a model of the same class, with the same
+parameter names and shapes (its *layout*), and the same arguments wherever the state depends on
+those (its *binding*). `entries` stores the three, and `locating` checks them.
+"""
+
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from netspec.copies.contents import models_in, text
-from netspec.copies.stateful import (
-    all_arguments,
-    arguments_of,
-    binding_arguments,
-    is_model,
-    origin,
-    vector_length,
-)
-from netspec.core import key_order, naming, plain
+from netspec.copies.contents import text
+from netspec.copies.stateful import Stateful, binding_arguments, origin, vector_length
+from netspec.core import key_order, naming
 from netspec.core.errors import NetspecError, SpecError, printable, show
-from netspec.core.nests import leaves
-from netspec.io import container
-from netspec.io.container import Tensors
-from netspec.io.kinds.base import Node, require_class
+from netspec.io.schema import Layout, ModelEntry, StoredSpec, Tensors
 from netspec.params.parameterized import storage_of
-from netspec.specs import limits
-from netspec.specs.building import build
 from netspec.support.arrays import Floats
 from netspec.support.json_text import is_json
 
-Where = list[Any]
-"""The keys and positions that lead to a value in a spec."""
+# The keys of a spec in which two models may differ and still take each other's values.
+_IGNORED_KEYS = ("seed", key_order.KEY, naming.KEY)
 
 
-def exact_spec(model: Any) -> Node:
-    """Its `spec`, and maybe which lists there are `tuples`. It raises unless those give the same arguments back."""
-    if not hasattr(model, "to_spec"):
-        raise SpecError(f"a {type(model).__name__} has no spec; derive it from Serializable too")
-    spec = model.to_spec()
-    limits.check_extent(spec)
-    plain.require_readable(model)
-    for entry in leaves([all_arguments(x) for x in models_in(model).values()]):
-        plain.require_current(entry)
-    if not is_json(spec):
-        raise SpecError("an argument holds NaN, or a mapping whose keys are not text")
-    tuples = [
-        where
-        for where, value, is_users in _arguments(model, [])
-        if is_users and isinstance(value, tuple)
-    ]
-    return {"spec": spec, "tuples": tuples} if tuples else {"spec": spec}
-
-
-def models_among_arguments(model: Any) -> list[tuple[Where, Any]]:
-    if not arguments_of(model):
+def layout_of(model: Stateful) -> Layout:
+    """The name and shape of each parameter that the model holds itself."""
+    if not vector_length(model):
         return []
-    found = ((where, value) for where, value, _ in _arguments(model, []) if is_model(value))
-    return [
-        ([key if isinstance(key, str | int) else repr(key) for key in where], value)
-        for where, value in found
-    ]
+    return [[param.name, list(param.shape)] for param in storage_of(model).layout.records]
 
 
-def _arguments(model: Any, where: Where) -> Iterator[tuple[Where, Any, bool]]:
-    """Each value among the arguments, innermost first, and whether no annotation of netspec's gives its type."""
-    kinds = plain.signature_of(type(model)).kinds
-    for name, value in arguments_of(model).items():
-        yield from _within(value, [*where, name], name not in {*kinds, "env_spec"})
+def binding_of(model: Stateful) -> dict[str, Any]:
+    """The part of a model's spec that its state depends on. Empty if it has no spec in JSON."""
+    if not hasattr(model, "to_spec"):
+        return {}
+    try:
+        binding = binding_arguments(model, model.to_spec())
+    except SpecError:
+        return {}
+    return binding if is_json(binding) else {}
 
 
-def _within(value: Any, where: Where, is_users: bool) -> Iterator[tuple[Where, Any, bool]]:
-    if hasattr(type(value), "to_spec") and not is_model(value):
-        yield from _arguments(value, where)
-    elif isinstance(value, dict) and is_users:
-        for key, item in value.items():
-            yield from _within(
-                item, [*where, "items", key] if "type" in value else [*where, key], True
-            )
-    elif isinstance(value, list | tuple):
-        for index, item in enumerate(value):
-            yield from _within(item, [*where, index], is_users)
-    yield where, value, is_users
+def array_shapes(model: Stateful) -> dict[str, str]:
+    """The shape of each array that the constructor left, as in `{"table": "(4, 2)"}`."""
+    shapes = {}
+    for way, mark in origin(model).marks.items():
+        if " of (" in mark.kind:  # as in "ndarray of (4, 2)"
+            shapes[text(way)] = mark.kind.partition(" of ")[2]
+    return shapes
 
 
-def build_stored(entry: Node, max_params: int, models: Iterable[tuple[Where, Any]] = ()) -> Any:
-    """Builds what `exact_spec` gave. `models` take the places of their specs in it, so that they can be shared."""
-    if not isinstance(entry["spec"], dict):
-        raise SpecError("its spec is not a mapping")
-    spec = entry["spec"]
-    if models or "tuples" in entry:
-        spec = copy.deepcopy(spec)
-    with container.damage("its list of arguments"):
-        for (*where, last), model in models:
-            functools.reduce(operator.getitem, where, spec)[last] = model
-        for *where, last in entry.get("tuples", ()):
-            holder = functools.reduce(operator.getitem, where, spec)
-            holder[last] = tuple(holder[last])
-    return build(spec, max_params=max_params)
-
-
-def array_shapes(model: Any) -> dict[str, str]:
-    """The shape of each array that the constructor left, by its place."""
-    marks = origin(model).marks.items()
-    return {
-        text(way): mark.kind.partition(" of ")[2] for way, mark in marks if " of (" in mark.kind
-    }
-
-
-def layout_of(model: Any) -> list[Any]:
-    """The name and shape of each parameter that it holds itself."""
-    records = storage_of(model).layout.records if vector_length(model) else ()
-    return [[record.name, list(record.shape)] for record in records]
-
-
-def take_values(model: Any, prefix: str, tensors: Tensors) -> Floats:
-    """The model's vector, from tensors that it takes out of `tensors`."""
+def take_values(model: Stateful, prefix: str, tensors: Tensors) -> Floats:
+    """The model's flat vector from a file's tensors. It removes those that it uses."""
     pieces = []
     for name, shape in layout_of(model):
         if prefix + name not in tensors:
@@ -129,84 +66,117 @@ def take_values(model: Any, prefix: str, tensors: Tensors) -> Floats:
     return np.concatenate(pieces)
 
 
-def binding(model: Any, spec: Any = None) -> dict[str, Any]:
-    """The arguments that a model's state depends on, from its own spec or another of its class."""
+def require_finite(models: Iterable[Stateful], what: str) -> None:
+    """Raises if a model's parameters hold NaN or infinity. The message calls them `what`."""
+    for model in models:
+        if vector_length(model):
+            storage = storage_of(model)
+            storage.layout.require_finite(storage.read(), what)
+
+
+def fits(entry: ModelEntry, model: Stateful) -> bool:
     try:
-        found = (
-            binding_arguments(model, spec or model.to_spec()) if hasattr(model, "to_spec") else {}
-        )
-    except SpecError:
-        return {}
-    return found if is_json(found) else {}
-
-
-def require_fit(entry: Node, model: Any, prefix: str) -> None:
-    """Raises unless the stored values and state mean the same in this model."""
-    if "class" not in entry:  # the one model of a saved file, which is built from its spec
-        return
-    require_class(entry["class"], model)
-    require_layout(entry["layout"], layout_of(model), prefix)
-    if difference := next(
-        differences(entry["binding"], binding(model), _within_item(prefix)), None
-    ):
-        raise NetspecError(printable(difference))
-
-
-def _within_item(prefix: str) -> str:
-    return prefix.removesuffix("/").partition("/")[2]
-
-
-def require_layout(stored: list[Any], given: list[Any], prefix: str = "") -> None:
-    were, are = dict(stored), dict(given)
-    if name := next((name for name in were | are if were.get(name) != are.get(name)), None):
-        was, now = (
-            show([prefix + name, shapes[name]]) if name in shapes else "nothing"
-            for shapes in (were, are)
-        )
-        raise NetspecError(f"it had {was} where the given model has {now}")
-
-
-def fits(entry: Node, model: Any) -> bool:
-    try:
-        require_fit(entry, model, "")
+        require_fit(entry, model, prefix="")
     except NetspecError:
         return False
     return True
 
 
-def has_spec(value: Any, entry: Node) -> bool:
+def require_fit(entry: ModelEntry, model: Stateful, prefix: str) -> None:
+    """Raises unless the model has the stored class, layout and binding."""
+    if "class" not in entry:  # the root of a saved file, which was built from its own spec
+        return
+    require_class(entry["class"], model)
+    require_layout(entry["layout"], layout_of(model), prefix)
+    # The message gets the name of the checkpoint's item elsewhere.
+    within_item = prefix.removesuffix("/").partition("/")[2]
+    require_binding(entry["binding"], model, within_item)
+
+
+def require_class(stored_name: str, value: Any) -> None:
+    """Raises unless the class of `value` has this name."""
+    cls = type(value)
+    final_cls = getattr(cls, "cls_to_become", None) or cls  # a lazy PyTorch module changes class
+    if stored_name not in (cls.__name__, final_cls.__name__):
+        raise NetspecError(f"it was a {show(stored_name)}, but a {cls.__name__} was given")
+
+
+def require_layout(stored: Layout, given: Layout, prefix: str) -> None:
+    """Raises for the first parameter that only one of them has, or that has two shapes."""
+    stored_shapes = dict(stored)
+    given_shapes = dict(given)
+
+    def describe(name: str, shapes: dict[str, list[int]]) -> str:
+        return show([prefix + name, shapes[name]]) if name in shapes else "nothing"
+
+    for name in stored_shapes | given_shapes:
+        if stored_shapes.get(name) != given_shapes.get(name):
+            raise NetspecError(
+                f"it had {describe(name, stored_shapes)} "
+                f"where the given model has {describe(name, given_shapes)}"
+            )
+
+
+def require_binding(stored: dict[str, Any], model: Stateful, field: str) -> None:
+    """Raises for the first argument that differs. The message calls the model `field`."""
+    for difference in _differences(stored, binding_of(model), field, is_spec=True):
+        raise NetspecError(printable(difference))
+
+
+def has_spec(value: Any, stored: StoredSpec) -> bool:
     """Whether an object has the stored spec, but for seeds."""
+    if not hasattr(type(value), "to_spec"):
+        return False
     try:
-        return hasattr(type(value), "to_spec") and not any(
-            differences(entry["spec"], value.to_spec(), "")
-        )
+        return not any(_differences(stored["spec"], value.to_spec(), "", is_spec=True))
     except SpecError:
         return False
 
 
-def differences(stored: Any, given: Any, field: str, is_spec: bool = True) -> Iterator[str]:
-    """Keys that only one of two specs has are options of another release, at their defaults. Seeds may differ."""
-    key = field.rpartition(".")[2]
+def _differences(stored: Any, given: Any, field: str, is_spec: bool) -> Iterator[str]:
+    """A message for each difference between two values in specs, which both lie at `field`.
+
+    `is_spec` says whether the two are specs themselves, and not dicts of the user's.
+    """
     if isinstance(stored, dict) and isinstance(given, dict):
-        if not is_spec and (
-            stored.keys() != given.keys() if key == "tags" else list(stored) != list(given)
-        ):
-            yield f"its {field} had the keys {show(list(stored))}, but the given one's has {show(list(given))}"
-        ignored = {"seed", key_order.KEY, naming.KEY} if is_spec else set()
-        for inner in sorted(stored.keys() & given.keys() - ignored):
-            nested = (
-                isinstance(stored[inner], dict) and inner != "spaces" and "type" in stored[inner]
-            )
-            yield from differences(
-                stored[inner], given[inner], f"{field}.{inner}" if field else inner, nested
-            )
-    elif _are_lists_of_mappings(stored, given):
-        for index, (a, b) in enumerate(zip(stored, given, strict=True)):
-            yield from differences(a, b, f"{field}[{index}]", isinstance(a, dict) and "type" in a)
+        yield from _differences_of_dicts(stored, given, field, is_spec)
+    elif _are_parallel_lists_of_dicts(stored, given):
+        for index, item in enumerate(stored):
+            yield from _differences(item, given[index], f"{field}[{index}]", _has_type(item))
     elif stored != given:
         yield f"its {field} was {show(stored)}, but the given one's is {show(given)}"
 
 
-def _are_lists_of_mappings(stored: Any, given: Any) -> bool:
-    are_lists = isinstance(stored, list) and isinstance(given, list)
-    return are_lists and len(stored) == len(given) and dict in map(type, stored)
+def _differences_of_dicts(
+    stored: dict[str, Any], given: dict[str, Any], field: str, is_spec: bool
+) -> Iterator[str]:
+    keys = stored.keys() & given.keys()
+    if is_spec:
+        # A key that only one spec has is an option of another release, at its default.
+        keys.difference_update(_IGNORED_KEYS)
+    elif not _have_same_keys(stored, given, field):
+        yield (
+            f"its {field} had the keys {show(list(stored))}, "
+            f"but the given one's has {show(list(given))}"
+        )
+    for key in sorted(keys):
+        inner_field = f"{field}.{key}" if field else key
+        is_inner_spec = _has_type(stored[key]) and key != "spaces"  # a Dict's key may be "type"
+        yield from _differences(stored[key], given[key], inner_field, is_inner_spec)
+
+
+def _have_same_keys(stored: dict[str, Any], given: dict[str, Any], field: str) -> bool:
+    """Their order counts too, since it decides the order of the flat vector; but not for tags."""
+    if field.rpartition(".")[2] == "tags":
+        return stored.keys() == given.keys()
+    return list(stored) == list(given)
+
+
+def _has_type(value: Any) -> bool:
+    return isinstance(value, dict) and "type" in value
+
+
+def _are_parallel_lists_of_dicts(stored: Any, given: Any) -> bool:
+    if not (isinstance(stored, list) and isinstance(given, list)):
+        return False
+    return len(stored) == len(given) and any(type(item) is dict for item in stored)

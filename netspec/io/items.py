@@ -1,109 +1,130 @@
-"""The named objects of one checkpoint: their record, and their restore, all or none."""
+"""The named objects of one checkpoint, its *items*: their record, and their restore, all or none.
 
-import contextlib
+`Checkpoints` sees to the directory and the files, and calls this for what is in them.
+"""
+
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from netspec.copies.attributes import ABSENT
 from netspec.copies.contents import word
 from netspec.copies.stateful import is_model
 from netspec.core import formats, registry
 from netspec.core.errors import NetspecError, expected, printable, show, unknown
-from netspec.io.container import Tensors
-from netspec.io.formats.old_checkpoints import OldRestore
-from netspec.io.kinds import KINDS, kind_of
-from netspec.io.kinds.base import Accessed, Node, Place, Unholdable
+from netspec.io.formats.old_checkpoints import OldItemReader
+from netspec.io.kinds import kind_of
+from netspec.io.kinds.base import Place, Unholdable
 from netspec.io.reading import FileReader
+from netspec.io.schema import Record, Tensors
 from netspec.io.writing import FileWriter
 from netspec.specs import limits
 
 
-def describe(objects: Mapping[str, Any], writer: FileWriter) -> Node:
-    """The record of these objects. Their arrays go to `writer.tensors`."""
-    record: Node = {"items": {}, "spoilt": [], "own_names": writer.own_names()}
+def record_of(step: int, objects: Mapping[str, Any], writer: FileWriter) -> Record:
+    """The record of a checkpoint of these objects. Their arrays go to `writer.tensors`."""
+    own_names = writer.inventory.own_names()
+    record: Record = {"step": step, "items": {}, "spoilt": [], "own_names": own_names}
     name = ""
     try:
-        with registry.meaning(record["own_names"]):
+        with registry.meaning(own_names):
             for name, value in objects.items():
                 if not isinstance(name, str):
                     raise expected("text as the name of an object", name)
-                count = len(writer.spoilt)
+                spoilt_before = len(writer.spoilt)
                 record["items"][name] = writer.write(value, Place(None, word(name)))
-                record["spoilt"] += [name] if len(writer.spoilt) > count else []
-            writer.finish()
+                if len(writer.spoilt) > spoilt_before:
+                    record["spoilt"].append(name)
+            record["models"] = writer.finish()
     except Unholdable as error:
-        item = next(
-            (other for other in objects if error.place.prefix.partition("/")[0] == word(other)),
-            name,
-        )
-        raise _refusal(item, error) from None
-    return record | {"models": writer.entries}
+        raise _refusal(error, objects, being_written=name) from None
+    return record
 
 
-def _refusal(item: str, error: Unholdable) -> NetspecError:
+def _refusal(error: Unholdable, objects: Mapping[str, Any], being_written: str) -> NetspecError:
+    """The error for the caller, which names the item and the place in it."""
+    # A model that two items share is named after one of them, which may not be the present one.
+    first_word = error.place.prefix.partition("/")[0]
+    item = next((name for name in objects if word(name) == first_word), being_written)
     within = printable(error.place.name.removeprefix(word(item)).removeprefix("/"))
     if error.place.owner is not None:
-        return NetspecError(
-            f"cannot checkpoint {show(item)}: the attribute {within}: {error}; {error.way_out}"
-        )
-    return NetspecError(
-        f"cannot checkpoint {show(item)}: {f'at {within[:200]}, ' if within else ''}{error}"
-    )
+        problem = f"the attribute {within}: {error}; {error.way_out}"
+    elif within:
+        problem = f"at {within[:200]}, {error}"
+    else:
+        problem = str(error)
+    return NetspecError(f"cannot checkpoint {show(item)}: {problem}")
 
 
-def restore(record: Node, tensors: Tensors, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The given objects restored, or with none given, all of them built anew."""
-    wanted = dict(given) or dict.fromkeys(record["items"], ABSENT)
-    for name in wanted.keys() - record["items"].keys():
-        raise NetspecError(
-            f"cannot restore {show(name)}: {unknown('object', name, record['items'])}"
-        )
-    restored = {}
-    with formats.reading(record["format_version"]), contextlib.ExitStack() as stack:
-        is_old = formats.is_reading_old()
-        if not is_old:
-            stack.enter_context(registry.meaning(record["own_names"]))
-        run = OldRestore(record) if is_old else _Restore(record, tensors, in_place=bool(given))
-        try:
-            for name, value in wanted.items():
-                with run.reader.restoring(name):
-                    run.prepare(name, value)
-            for name, value in wanted.items():
-                with run.reader.restoring(name):
-                    restored[name] = run.restore(name, value)
-                    _require_in_place(value, restored[name])
-            run.reader.finish()
-        except BaseException:
-            run.reader.undo()
-            raise
-    return restored
+class _ItemReader(Protocol):
+    """Restores the items of a checkpoint of one format. `given` is the caller's, or ABSENT."""
 
-
-def _require_in_place(given: Any, restored: Any) -> None:
-    """Data may make way for other data. A caller who gave a model or an optimizer goes on using that one."""
-    kind = None if given is ABSENT or is_model(given) else kind_of(given)
-    must_stay = (
-        is_model(given) or isinstance(kind, Accessed) or kind in (KINDS["variable"], KINDS["keras"])
-    )
-    if must_stay and restored is not given:
-        raise NetspecError(
-            f"it was {show(restored)}, which the given {show(given)} cannot be made into"
-        )
-
-
-class _Restore:
-    """Restores the items of a checkpoint of the present format."""
-
-    def __init__(self, record: Node, tensors: Tensors, in_place: bool) -> None:
-        self._items = record["items"]
-        size = sum(tensor.size for tensor in tensors.values())
-        self.reader = FileReader(record, tensors, max(limits.PARAMS, size), in_place)
+    reader: FileReader
 
     def prepare(self, name: str, given: Any) -> None:
-        """The given models are all assigned before any is filled, since one may hold another."""
+        """Runs for each item before any is restored, since one item may hold another."""
+
+    def restore(self, name: str, given: Any) -> Any:
+        """The item's value: `given` itself, if that could be restored in place."""
+
+
+class _CurrentItemReader:
+    """The `_ItemReader` for the format that netspec writes."""
+
+    def __init__(self, record: Record, tensors: Tensors, in_place: bool) -> None:
+        self._items = record["items"]
+        stored_numbers = sum(tensor.size for tensor in tensors.values())
+        self.reader = FileReader(record, tensors, max(limits.PARAMS, stored_numbers), in_place)
+
+    def prepare(self, name: str, given: Any) -> None:
         node = self._items[name]
         if isinstance(node, dict) and node["kind"] == "model" and given is not ABSENT:
             self.reader.locator.assign(node["name"], given)
 
     def restore(self, name: str, given: Any) -> Any:
         return self.reader.read(self._items[name], given)
+
+
+def restore(record: Record, tensors: Tensors, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The given objects restored, or with none given, all the items built anew."""
+    wanted = dict(given) or dict.fromkeys(record["items"], ABSENT)
+    for name in wanted:
+        if name not in record["items"]:
+            problem = unknown("object", name, record["items"])
+            raise NetspecError(f"cannot restore {show(name)}: {problem}")
+    with formats.reading(record["format_version"]):
+        if formats.is_reading_old():
+            return _restore_all_or_none(OldItemReader(record), wanted)
+        with registry.meaning(record["own_names"]):
+            items = _CurrentItemReader(record, tensors, in_place=bool(given))
+            return _restore_all_or_none(items, wanted)
+
+
+def _restore_all_or_none(items: _ItemReader, wanted: Mapping[str, Any]) -> dict[str, Any]:
+    restored = {}
+    try:
+        for name, given in wanted.items():
+            with items.reader.restoring(name):
+                items.prepare(name, given)
+        for name, given in wanted.items():
+            with items.reader.restoring(name):
+                restored[name] = items.restore(name, given)
+                if _must_stay(given) and restored[name] is not given:
+                    raise NetspecError(
+                        f"it was {show(restored[name])}, "
+                        f"which the given {show(given)} cannot be made into"
+                    )
+        items.reader.finish()
+    except BaseException:
+        items.reader.undo()
+        raise
+    return restored
+
+
+def _must_stay(given: Any) -> bool:
+    """Whether the caller goes on using this very object, as with a model. Data may be replaced."""
+    if given is ABSENT:
+        return False
+    if is_model(given):
+        return True
+    kind = kind_of(given)
+    return kind is not None and kind.must_stay

@@ -1,7 +1,11 @@
-"""Which of the reader's objects stands for each stored model, and for each thing that a constructor made.
+"""Finds the counterpart of each stored model, and of each object that a constructor made.
 
-A stored model is the one that the caller gave; or the one that the same constructor made; or the one
-at the same place, if that is like it; or else it is built from its spec.
+`FileReader` asks for a model by its prefix. Its counterpart is the first of these:
+
+1. the model that the caller passed to `restore` for it;
+2. the one that the reader's run of the same constructor made;
+3. the one that the reader has at the same place, if it has the same spec;
+4. a new one, built from the stored spec.
 """
 
 import contextlib
@@ -12,121 +16,160 @@ from netspec.copies.attributes import ABSENT
 from netspec.copies.birth import made_by
 from netspec.copies.contents import is_bulk, places
 from netspec.copies.rerun import unharmed
-from netspec.copies.stateful import adopt, identity, is_model, origin, settings_of
+from netspec.copies.stateful import Stateful, adopt, identity, is_model, origin, settings_of
 from netspec.core.errors import NetspecError, show
 from netspec.io import fit
-from netspec.io.kinds.base import Node, cannot_make
+from netspec.io.kinds.base import cannot_make
+from netspec.io.schema import Birthplace, HasBirthplace, ModelEntry
+from netspec.io.stored_specs import ModelArgument, build_stored, models_among_arguments
 
 
 class Locator:
     """Finds or builds the models of one file.
 
     Args:
-        wanted: Each maker's prefix and way that the file refers to.
-        on_failure: Takes what undoes a change to a model.
+        birthplaces: All that the file refers to.
+        on_failure: Takes a function that undoes a change to a model.
 
     Attributes:
-        models: Those located so far, by prefix.
-        filled: Those that have their stored values already.
-        taken: By id, the reader's objects that stand for a stored one.
-        borrowed: By id, the containers and arrays that these models share with a class, a module or a caller.
+        models: The counterparts found so far, by prefix.
+        filled: The ids of those that have their stored values already.
     """
 
     def __init__(
         self,
-        entries: Mapping[str, Node],
-        wanted: Collection[tuple[str, ...]],
+        entries: Mapping[str, ModelEntry],
+        birthplaces: Collection[Birthplace],
         max_params: int,
         on_failure: Callable[[Callable[[], object]], None],
     ) -> None:
-        self.models: dict[str, Any] = {}
-        self.filled: dict[int, Any] = {}
-        self.taken: dict[int, Any] = {}
-        self.borrowed: dict[int, Any] = {}
+        self.models: dict[str, Stateful] = {}
+        self.filled: set[int] = set()
         self._entries = entries
-        self._wanted = wanted
+        self._birthplaces = birthplaces
         self._max_params = max_params
         self._on_failure = on_failure
-        self._made: dict[tuple[str, ...], Any] = {}
-        self._identities: set[int] = set()
+        self._made: dict[Birthplace, Any] = {}
+        self._model_identities: set[int] = set()
+        # These two are keyed by id, and hold the objects so that no id is reused.
+        self._claimed: dict[int, Any] = {}
+        self._borrowed: dict[int, Any] = {}
 
-    def assign(self, name: str, model: Any) -> None:
-        """Has `model` stand for the stored one of that name. It raises if it does not fit."""
-        if name in self.models:
-            if identity(self.models[name]) != identity(model):
-                raise NetspecError(f"{_shown(name)} was one model with another, but two were given")
+    def claim(self, value: Any) -> None:
+        """Notes that an object is the counterpart of a stored one, and so of no other."""
+        self._claimed[id(value)] = value
+
+    def is_claimed(self, value: Any) -> bool:
+        return id(value) in self._claimed
+
+    def is_borrowed(self, value: Any) -> bool:
+        """Whether a model shares this container or array with a class, a module or a caller."""
+        return id(value) in self._borrowed
+
+    def locate(self, prefix: str, at_place: Any = ABSENT, is_given: bool = False) -> Stateful:
+        """The counterpart of a stored model.
+
+        Args:
+            at_place: What the reader has at the place where the model lay.
+            is_given: Whether the caller passed `at_place`, which then must fit.
+        """
+        entry = self._entries[prefix]
+        if prefix in self.models:
+            return self.models[prefix]
+        made = self.made_for(entry)
+        if prefix in self.models:  # locating its maker has located it too, as an argument
+            return self.models[prefix]
+
+        is_free = is_model(at_place) and not self.is_claimed(at_place)
+        if is_model(made):
+            model = made
+        elif is_free and (is_given or "spec" not in entry or fit.has_spec(at_place, entry)):
+            model = at_place
+        else:
+            model = self._build(entry)
+        self.assign(prefix, model)
+        return self.models[prefix]
+
+    def made_for(self, stored: HasBirthplace) -> Any:
+        """What the reader's constructor left at the birthplace of a node or entry, or ABSENT."""
+        if "made" not in stored:
+            return ABSENT
+        birthplace = Birthplace.from_json(stored["made"])
+        # The maker may be an item of the checkpoint that is not being restored.
+        with contextlib.suppress(NetspecError):
+            self.locate(birthplace.maker)
+        return self._made.get(birthplace, ABSENT)
+
+    def assign(self, prefix: str, model: Any) -> None:
+        """Makes `model` the counterpart of the stored one, or raises if it does not fit."""
+        if prefix in self.models:
+            if identity(self.models[prefix]) != identity(model):
+                raise NetspecError(
+                    f"{_shown(prefix)} was one model with another, but two were given"
+                )
             return
-        entry = self._entries[name]
-        settings = settings_of(model) if is_model(model) else {}
-        self._on_failure(lambda: adopt(model, settings))
-        if settings:
-            adopt(model, entry.get("settings", {}))
-        fit.require_fit(entry, model, name)
-        if identity(model) in self._identities:
+        entry = self._entries[prefix]
+        self._adopt_settings(entry, model)
+        fit.require_fit(entry, model, prefix)
+        if identity(model) in self._model_identities:
             raise NetspecError(
-                f"{_shown(name)} was a model of its own, but is now one with another"
+                f"{_shown(prefix)} was a model of its own, but is now one with another"
             )
-        self._identities.add(identity(model))
-        self.models[name] = self.taken[id(model)] = model
-        self._note_birth(name, model)
+        self._model_identities.add(identity(model))
+        self.models[prefix] = model
+        self.claim(model)
+        self._note_what_it_made(prefix, model)
         if "arguments" in entry:
             self._assign_arguments(entry, model)
 
-    def _note_birth(self, name: str, model: Any) -> None:
+    def _adopt_settings(self, entry: ModelEntry, model: Any) -> None:
+        """Gives a model the stored `rescale_actions`, so that its values mean what they did."""
+        before = settings_of(model) if is_model(model) else {}
+        if before:
+            self._on_failure(lambda: adopt(model, before))
+            adopt(model, entry.get("settings", {}))
+
+    def _note_what_it_made(self, prefix: str, model: Stateful) -> None:
+        """Notes the counterparts that this model's constructor made, and what it only borrowed."""
         for way, value in made_by(model).items():
-            if (name, *way) in self._wanted:
-                self._made[(name, *way)] = self.taken[id(value)] = value
-        within = places(
-            origin(model).borrowed, lambda value: not is_model(value) and not is_bulk(value)
-        )
-        self.borrowed |= {id(value): value for _, value in within}
+            birthplace = Birthplace(prefix, way)
+            if birthplace in self._birthplaces:
+                self._made[birthplace] = value
+                self.claim(value)
+        borrowed = origin(model).borrowed
+        if borrowed:  # seldom, and the walk would slow each load
+            for _, value in places(borrowed, _is_entered):
+                self._borrowed[id(value)] = value
 
-    def _assign_arguments(self, entry: Node, model: Any) -> None:
-        arguments = {repr(where): x for where, x in fit.models_among_arguments(model)}
-        for where, argument in entry["arguments"]:
-            if repr(where) not in arguments:
-                raise NetspecError(f"only the stored one was given {_shown(argument)}")
-            self.assign(argument, arguments[repr(where)])
+    def _assign_arguments(self, entry: ModelEntry, model: Stateful) -> None:
+        """Pairs the models among the stored arguments with those that `model` was given."""
+        given = {repr(path): argument for path, argument in models_among_arguments(model)}
+        for path, prefix in entry["arguments"]:
+            if repr(path) not in given:
+                raise NetspecError(f"only the stored one was given {_shown(prefix)}")
+            self.assign(prefix, given[repr(path)])
 
-    def made(self, node: Node) -> Any:
-        """What the same constructor made for a node or an entry, or ABSENT."""
-        if "made" not in node:
-            return ABSENT
-        maker, way = node["made"]
-        with contextlib.suppress(
-            NetspecError
-        ):  # its maker need not be among the objects that are restored
-            self.locate(maker)
-        return self._made.get((maker, *way), ABSENT)
-
-    def locate(self, name: str, at_place: Any = ABSENT, is_the_caller_s: bool = False) -> Any:
-        """The model for a prefix. `at_place` is what the reader has where it lies."""
-        entry = self._entries[name]
-        made = ABSENT if name in self.models else self.made(entry)
-        if name in self.models:  # maybe as an argument of its maker's
-            return self.models[name]
-        is_free = is_model(at_place) and id(at_place) not in self.taken
-        if is_model(made):
-            self.assign(name, made)
-        elif is_free and (is_the_caller_s or "spec" not in entry or fit.has_spec(at_place, entry)):
-            self.assign(name, at_place)
-        else:
-            self.assign(name, self._build(entry))
-        return self.models[name]
-
-    def _build(self, entry: Node) -> Any:
-        if "spec" not in entry and "made" in entry and entry["made"][0] in self.models:
-            raise NetspecError(
-                f"it has a {show(entry['class'])} that its constructor no longer makes"
-            )
+    def _build(self, entry: ModelEntry) -> Any:
+        """A new model from its spec. The models among its arguments are located, not built anew."""
         if "spec" not in entry:
+            if "made" in entry and Birthplace.from_json(entry["made"]).maker in self.models:
+                raise NetspecError(
+                    f"it has a {show(entry['class'])} that its constructor no longer makes"
+                )
             raise cannot_make(entry["class"])
         arguments = [
-            (where, self.locate(argument)) for where, argument in entry.get("arguments", ())
+            ModelArgument(path, self.locate(prefix)) for path, prefix in entry.get("arguments", ())
         ]
-        with unharmed([model for _, model in arguments if id(model) in self.filled]):
-            return fit.build_stored(entry, self._max_params, arguments)
+        restored = [model for _, model in arguments if id(model) in self.filled]
+        if not restored:
+            return build_stored(entry, self._max_params, arguments)
+        with unharmed(restored):  # a constructor may write into the models that it is given
+            return build_stored(entry, self._max_params, arguments)
 
 
-def _shown(name: str) -> str:
-    return show(name.removesuffix("/"))
+def _is_entered(value: Any) -> bool:
+    return not is_model(value) and not is_bulk(value)
+
+
+def _shown(prefix: str) -> str:
+    return show(prefix.removesuffix("/"))

@@ -1,85 +1,82 @@
-"""Objects from what `writing` wrote: built from their specs, or restored in place.
+"""Turns the nodes of a file's record back into values: new ones, or the reader's own, in place.
 
-A model is first located, which finds or builds the object, and then filled with its values and
-attributes. Each write in place leaves a way to undo it, so a failure changes nothing.
+`saved` and `items` call `FileReader.read` for each root. A model is first located (`locating`) and
+then filled with its values and attributes (`filling`). Any other node goes to its kind in `kinds`.
+Each write in place leaves a function that undoes it, so a failed restore changes nothing.
 """
 
 import contextlib
-import copy
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from netspec.copies import records
-from netspec.copies.attributes import (
-    ABSENT,
-    can_travel,
-    own_attributes,
-    set_attribute,
-    set_own_attributes,
-)
-from netspec.copies.birth import kept_arguments
-from netspec.copies.contents import models_in, word
+from netspec.copies.attributes import ABSENT
 from netspec.copies.descriptions import Description
-from netspec.copies.resources import is_resource, named_resources
-from netspec.copies.stateful import (
-    State,
-    inner_models,
-    live_variables,
-    origin,
-    set_state,
-    state_of,
-    vector_length,
-)
+from netspec.copies.stateful import Stateful, live_variables
 from netspec.core import plain
-from netspec.core.errors import NetspecError, printable, show
+from netspec.core.errors import NetspecError, show
 from netspec.core.nests import ATOMS
 from netspec.io import container, fit
+from netspec.io.filling import ModelFiller
 from netspec.io.kinds import KINDS, variables_in
-from netspec.io.kinds.base import Node
 from netspec.io.locating import Locator
+from netspec.io.schema import Birthplace, HasBirthplace, Node, Record, Stored, Tensors
+from netspec.io.stored_specs import build_stored
 
-# Under which keys, beside `attributes`, a node or an entry has further nodes.
-_LISTS_OF_NODES = ("items", "modules", "grads", "captured")
-_SINGLE_NODES = ("state", "own_state", "source", "like", "grad")
+# The keys, beside `attributes`, under which a node or an entry holds further nodes.
+_KEYS_OF_NODE_LISTS = ("items", "modules", "grads", "captured")
+_KEYS_OF_NODES = ("state", "own_state", "source", "like", "grad")
+
+
+class _Task(NamedTuple):
+    """Work that waits for `finish`, and the checkpoint's item that its errors name, if any."""
+
+    run: Callable[[], object]
+    item: str
 
 
 class FileReader:
-    """Reads the nodes of one file. Call `finish` after the last.
+    """Reads the nodes of one file. Call `read` for each root, and then `finish`.
+
+    Its other methods are those of `kinds.base.Reader`, which describes them.
 
     Args:
-        record: The file's whole record, with its table of `models`.
-        in_place: Whether it writes into objects of the caller's, which a failure must leave as they were.
+        in_place: Whether it writes into objects of the caller's, which `undo` must then restore.
     """
 
-    def __init__(
-        self, record: Node, tensors: container.Tensors, max_params: int, in_place: bool
-    ) -> None:
-        self._entries: Mapping[str, Node] = record.get("models", {})
+    def __init__(self, record: Record, tensors: Tensors, max_params: int, in_place: bool) -> None:
+        entries = record.get("models", {})
+        birthplaces = set()
+        self._shared_nodes: dict[int, Node] = {}  # the targets of `same` nodes, by their `id`
+        for node in _all_nodes(record):
+            if "made" in node:
+                birthplaces.add(Birthplace.from_json(node["made"]))
+            if "id" in node and KINDS[node["kind"]].has_identity:
+                self._shared_nodes[node["id"]] = node
+
+        self.locator = Locator(entries, birthplaces, max_params, self.on_failure)
+        self._filler = ModelFiller(self, self.locator, entries, tensors, in_place)
         self._tensors = tensors
-        self._in_place = in_place
-        nodes = list(_nodes([*record.get("items", {}).values(), *self._entries.values()]))
-        wanted = {(node["made"][0], *node["made"][1]) for node in nodes if "made" in node}
-        self.locator = Locator(self._entries, wanted, max_params, self.on_failure)
-        self._first = {
-            node["id"]: node for node in nodes if "id" in node and KINDS[node["kind"]].has_identity
-        }
-        self._shared: dict[int, Any] = {}
-        self._depth = 0  # how many models are being filled
+        self._shared_values: dict[int | None, Any] = {}  # what those nodes gave
+        self._models_being_filled = 0
         self._item = ""
-        self._tasks: list[tuple[str, Callable[[], object]]] = []
+        self._final_tasks: list[_Task] = []
         self._undoers: list[Callable[[], object]] = []
 
     def finish(self) -> None:
-        while self._tasks:
-            item, task = self._tasks.pop(0)
-            with self.restoring(item) if item else contextlib.nullcontext():
-                task()
+        """Runs what was left to `at_the_end`."""
+        while self._final_tasks:
+            task = self._final_tasks.pop(0)
+            if task.item:
+                with self.restoring(task.item):
+                    task.run()
+            else:
+                task.run()
 
     @contextlib.contextmanager
     def restoring(self, item: str) -> Iterator[None]:
-        """Has the errors of the block, and of the tasks that it leaves, name a checkpoint's item."""
+        """Makes the errors of the block, and of the tasks it leaves, name a checkpoint's item."""
         self._item = item
         try:
             yield
@@ -87,198 +84,116 @@ class FileReader:
             raise NetspecError(f"cannot restore {show(item)}: {error}") from error
 
     def undo(self) -> None:
+        """Takes back each write in place, the last first."""
         while self._undoers:
-            with contextlib.suppress(
-                NetspecError
-            ):  # a Keras layer that has been built cannot be unbuilt
-                self._undoers.pop()()
+            undo = self._undoers.pop()
+            with contextlib.suppress(NetspecError):  # a Keras layer cannot be unbuilt
+                undo()
 
-    # What the kinds call
-
-    def read(self, node: Any, existing: Any = ABSENT) -> Any:
-        if type(node) in ATOMS:
+    def read(self, node: Stored, existing: Any = ABSENT) -> Any:
+        if node is None or isinstance(node, str | int | float):
             return node
-        if node["kind"] == "same":
-            return self.read(self._first[node["as"]], existing)
-        if node["kind"] == "model":
-            return self._model(node["name"], existing)
-        if node["kind"] == "live_variable":
-            return live_variables(self._model(node["model"]), make=True)[node["name"]]
-        if node["kind"] == "description":
-            return self._description(node, existing)
-        if node.get("id") in self._shared:
-            return self._shared[node["id"]]
+        match node["kind"]:
+            case "same":
+                return self.read(self._shared_nodes[node["as"]], existing)
+            case "model":
+                return self._read_model(node["name"], existing)
+            case "live_variable":
+                model = self._read_model(node["model"], ABSENT)
+                return live_variables(model, make=True)[node["name"]]
+            case "description":
+                return self._read_description(node, existing)
+        if node.get("id") in self._shared_values:
+            return self._shared_values[node["id"]]
         value = KINDS[node["kind"]].read(node, self._counterpart(node, existing), self)
-        self.begin(node, value)
+        self.announce(node, value)
         return value
 
-    def _counterpart(self, node: Node, existing: Any) -> Any:
-        """The object that the same constructor made, or else the one at the same place, if that is free."""
-        if (made := self.locator.made(node)) is not ABSENT:
-            return made
-        if (
-            not KINDS[node["kind"]].has_identity
-            or type(existing) in (*ATOMS, tuple)
-            or existing is ABSENT
-        ):
-            return existing
-        if id(existing) in self.locator.taken:
-            return ABSENT
-        return self.locator.taken.setdefault(id(existing), existing)
+    def _read_model(self, prefix: str, existing: Any) -> Stateful:
+        model = self.locator.locate(prefix, existing, is_given=not self.is_in_model)
+        if id(model) not in self.locator.filled:
+            self.locator.filled.add(id(model))  # at once, since its attributes may lead back to it
+            self._models_being_filled += 1
+            self._filler.fill(prefix, model)
+            self._models_being_filled -= 1
+        return model
 
-    def _description(self, node: Node, existing: Any) -> Any:
-        for candidate in (self.locator.made(node), existing):
+    def _read_description(self, node: Node, existing: Any) -> Any:
+        """A space, a schedule or the like: the reader's own if that is equal, or else a new one."""
+        for candidate in (self.locator.made_for(node), existing):
             if fit.has_spec(candidate, node):
                 return candidate
-        plain.class_of(node["spec"], Description)
-        return fit.build_stored(node, max_params=0)
+        plain.class_of(node["spec"], Description)  # raises if the spec is of anything else
+        return build_stored(node, max_params=0)
+
+    def _counterpart(self, node: Node, existing: Any) -> Any:
+        """The object to restore a node into, or ABSENT.
+
+        That is the one which the same constructor made. Failing that, it is `existing`, unless
+        that is already the counterpart of another node.
+        """
+        made = self.locator.made_for(node)
+        if made is not ABSENT:
+            return made
+        is_immutable = type(existing) in ATOMS or type(existing) is tuple
+        if existing is ABSENT or is_immutable or not KINDS[node["kind"]].has_identity:
+            return existing
+        if self.locator.is_claimed(existing):
+            return ABSENT
+        self.locator.claim(existing)
+        return existing
 
     @property
     def is_in_model(self) -> bool:
-        return self._depth > 0
+        return self._models_being_filled > 0
 
     def may_write(self, existing: Any) -> bool:
-        return id(existing) not in self.locator.borrowed
+        return not self.locator.is_borrowed(existing)
 
-    def made(self, reference: Node) -> Any:
-        return self.locator.made(reference)
+    def made_for(self, reference: HasBirthplace) -> Any:
+        return self.locator.made_for(reference)
 
-    def tensor(self, name: str) -> NDArray[Any]:
+    def take_tensor(self, name: str) -> NDArray[Any]:
         return self._tensors.pop(name)
 
-    def begin(self, node: Node, value: Any) -> None:
-        if self._first.get(node.get("id")) is node:
-            self._shared[node["id"]] = value
+    def announce(self, node: Any, value: Any) -> None:
+        if self._shared_nodes.get(node.get("id")) is node:
+            self._shared_values[node["id"]] = value
 
     def on_failure(self, undo: Callable[[], object]) -> None:
         self._undoers.append(undo)
 
     def at_the_end(self, task: Callable[[], object]) -> None:
-        self._tasks.append((self._item, task))
+        self._final_tasks.append(_Task(task, self._item))
 
-    def referenced(self, node: Node) -> Any:
-        if node["kind"] == "live_variable":
-            model = self.locator.models.get(node["model"])
-            return None if model is None else live_variables(model, make=True)[node["name"]]
-        if node["kind"] != "same":
-            return self.read(node)
-        value = self._shared.get(node["as"])
-        return (
-            variables_in(value)[node["variable"]]
-            if value is not None and "variable" in node
-            else value
-        )
-
-    # Filling models
-
-    def _model(self, name: str, existing: Any = ABSENT) -> Any:
-        model = self.locator.locate(name, existing, is_the_caller_s=not self.is_in_model)
-        if id(model) not in self.locator.filled:
-            self.locator.filled[id(model)] = model
-            self._depth += 1
-            self._fill(name, model)
-            self._depth -= 1
-        return model
-
-    def _fill(self, name: str, model: Any) -> None:
-        entry = self._entries[name]
-        if self._in_place:
-            self.on_failure(undoer(model))
-        state = with_any_stream(self.read(entry.get("state")) or {})
-        if vector_length(model):
-            state["params"] = fit.take_values(model, name, self._tensors)
-        set_state(model, state)
-        for _, argument in entry.get("arguments", ()):
-            self._model(argument)
-        if "own_state" not in entry:
-            self._set_attributes(entry, model)
-        elif records.has_hooks(model):
-            records.set_attributes_state(
-                model, self.read(entry["own_state"], records.attributes_state(model))
-            )
-        else:
-            raise NetspecError(
-                f"the stored {type(model).__name__} had a __getstate__ of its own, and this has none"
-            )
-        for hidden in entry.get("hidden", ()):
-            self._model(hidden)
-        for node in entry.get("captured", ()):
-            self.read(node)
-
-    def _set_attributes(self, entry: Node, model: Any) -> None:
-        existing = own_attributes(model)
-        stored = entry.get("attributes", {})
-        kept = self._kept(entry, model)
-        for name, node in stored.items():
-            if not can_travel(model, name):
-                raise NetspecError(f"{show(name)} is no attribute that a file may set")
-            value = ABSENT if name in kept else self.read(node, existing.get(name, ABSENT))
-            if value is not ABSENT:
-                set_attribute(model, name, value)
-        for name in (
-            existing.keys() - stored.keys() - {*inner_models(model), *named_resources(model)}
-        ):
-            is_constructed = (f"/{word(name)}",) in origin(model).marks
-            if word(name) in entry.get("removed", ()) or not (
-                is_constructed or is_resource(existing[name])
-            ):
-                set_attribute(model, name, ABSENT)
-            elif self._has_fresh_values(existing[name]):
-                raise NetspecError(
-                    f"nothing was stored for the attribute {printable(name)} of this {type(model).__name__}, "
-                    "which holds a model; has the class changed?"
-                )
-
-    def _kept(self, entry: Node, model: Any) -> set[str]:
-        """The attributes for which the reader's value holds: a new setting, or an optimizer of another kind."""
-        stored = entry.get("attributes", {})
-        inner = stored.keys() & set(inner_models(model))
-        kept = {
-            name
-            for name in inner
-            if not fit.fits(self._entries[stored[name]["name"]], getattr(model, name))
-        }
-        if "as_given" not in entry:
-            return kept
-        shapes = fit.array_shapes(model) if self._in_place else {}
-        for place, was in entry.get("shapes", {}).items():
-            if shapes.get(place, was) != was:
-                raise NetspecError(
-                    f"its {printable(place)} was made as {was}, but the given one's as {shapes[place]}"
-                )
-        return kept | set(entry["as_given"]).intersection(kept_arguments(model))
-
-    def _has_fresh_values(self, value: Any) -> bool:
-        models = [] if is_resource(value) else models_in(value).values()
-        return bool(variables_in(value)) or any(
-            vector_length(x) and id(x) not in self.locator.taken for x in models
-        )
+    def variable_for(self, reference: Stored) -> Any:
+        if not isinstance(reference, dict):
+            return None
+        if reference["kind"] == "live_variable":
+            model = self.locator.models.get(reference["model"])
+            if model is None:
+                return None
+            return live_variables(model, make=True)[reference["name"]]
+        if reference["kind"] == "same":
+            value = self._shared_values.get(reference["as"])
+            if value is not None and "variable" in reference:
+                return variables_in(value)[reference["variable"]]
+            return value
+        return self.read(reference)  # a parameter that only its optimizer holds
 
 
-def undoer(model: Any) -> Callable[[], None]:
-    """What gives a model back its present state and attributes."""
-    state = copy.deepcopy(state_of(model))
-    attributes = own_attributes(model)
-
-    def undo() -> None:
-        set_state(model, state)
-        set_own_attributes(model, attributes)
-
-    return undo
-
-
-def with_any_stream(state: State) -> State:
-    """Where no random stream was stored, any will do, so one that the caller has seeded stays."""
-    return {key: x for key, x in state.items() if key != "random" or x is not None}
-
-
-def _nodes(roots: list[Any]) -> Iterator[Node]:
-    """Each node and each model's entry, at any depth."""
-    pending = list(roots)
+def _all_nodes(record: Record) -> Iterator[Any]:
+    """Each model's entry, and each node at any depth."""
+    pending: list[Any] = [*record.get("items", {}).values(), *record.get("models", {}).values()]
     while pending:
         node = pending.pop()
-        if isinstance(node, dict):
-            yield node
-            pending += node.get("attributes", {}).values()
-            pending += [inner for key in _LISTS_OF_NODES for inner in node.get(key, ())]
-            pending += [node.get(key) for key in _SINGLE_NODES]
+        if not isinstance(node, dict):
+            continue
+        yield node
+        pending += node.get("attributes", {}).values()
+        for key in _KEYS_OF_NODE_LISTS:
+            if key in node:
+                pending += node[key]
+        for key in _KEYS_OF_NODES:
+            if key in node:
+                pending.append(node[key])

@@ -1,4 +1,4 @@
-"""A caller's binary file object, in the place of a path. It is never closed, and need not seek."""
+"""A caller's binary file object in the place of a path. It is never closed, and need not seek."""
 
 import errno
 import io
@@ -10,9 +10,11 @@ from netspec.support.paths import Path, to_path
 
 File = Path | IO[bytes] | io.IOBase
 
+_CHUNK_BYTES = 1 << 20
+
 
 def to_file(file: Any, method: str) -> Any:
-    """A path as text, or a file object that has `method`."""
+    """Checks a caller's argument: a path, as text, or a file object that can "read" or "write"."""
     if isinstance(file, str | bytes | os.PathLike):
         return to_path(os.fsdecode(file))
     if not hasattr(file, method):
@@ -27,31 +29,29 @@ def to_file(file: Any, method: str) -> Any:
 def name_of(file: Any) -> str:
     """What a message calls a path or a file object."""
     name = file if isinstance(file, str | os.PathLike) else getattr(file, "name", None)
-    return printable(
-        os.fspath(name)
-        if name and isinstance(name, str | os.PathLike)
-        else f"<{type(file).__name__}>"
-    )
+    if name and isinstance(name, str | os.PathLike):
+        return printable(os.fspath(name))
+    return printable(f"<{type(file).__name__}>")
 
 
 def read_up_to(file: Any, size: int, start: bytes = b"") -> bytes:
-    """`start` and what follows, `size` bytes at most. One `read` may give less, or allocate all that is asked."""
+    """`start` and what the file gives next, `size` bytes in all at most."""
     data = io.BytesIO()
     data.write(start)
-    while data.tell() < size and (chunk := file.read(min(size - data.tell(), 1 << 20))):
+    # In chunks, since one `read` may give less than it is asked for, or allocate all of that.
+    while data.tell() < size:
+        chunk = file.read(min(size - data.tell(), _CHUNK_BYTES))
+        if not chunk:
+            break
         data.write(chunk)
     return data.getvalue()
 
 
 def write_all(file: Any, data: bytes) -> None:
-    """Writes and flushes. An unbuffered file may take only a part at a time."""
+    """Writes all of `data`, and flushes."""
     try:
         if isinstance(file, io.RawIOBase):
-            rest = memoryview(data)
-            while rest:
-                if not (count := file.write(rest)):
-                    raise BlockingIOError(errno.EAGAIN, os.strerror(errno.EAGAIN), name_of(file))
-                rest = rest[count:]
+            _write_in_parts(file, data)
         else:
             file.write(data)
         if hasattr(file, "flush"):
@@ -60,3 +60,13 @@ def write_all(file: Any, data: bytes) -> None:
         raise NetspecError(
             f"{name_of(file)} is not open for writing bytes: {show(error)}"
         ) from error
+
+
+def _write_in_parts(file: io.RawIOBase, data: bytes) -> None:
+    """An unbuffered file may take only a part at a time."""
+    rest = memoryview(data)
+    while rest:
+        count = file.write(rest)
+        if not count:
+            raise BlockingIOError(errno.EAGAIN, os.strerror(errno.EAGAIN), name_of(file))
+        rest = rest[count:]

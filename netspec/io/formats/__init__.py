@@ -1,1 +1,1 @@
-"""The readers of saved files and checkpoints of formats 1 and 2. Those hold models, but no other attributes."""
+"""The readers of formats 1 and 2. Those hold an object's models, but not its other attributes."""

@@ -1,37 +1,55 @@
-"""The kinds of value that a saved file or a checkpoint can hold: how each is written as JSON, and read.
+"""The kinds of value that a saved file or a checkpoint can hold, and how each is written and read.
 
-A value is read with whatever the reading object has at the same place. If that is mutable and fits,
+To hold a new type, subclass `base.Kind` and add an instance to a module's `KINDS`. Its `name` and
+its fields are stored in files, so they can never change.
+
+A kind reads a node together with `existing`, the reader's counterpart. If that is mutable and fits,
 it is restored in place, so that the optimizers and closures which refer to it go on working.
 """
 
 from typing import Any
 
-from netspec.io.kinds import data, generators, jax, objects, special, tensorflow, torch
+from netspec.io.kinds import (
+    closures,
+    data,
+    generators,
+    jax,
+    objects,
+    special,
+    tensorflow,
+    torch,
+    torch_modules,
+)
 from netspec.io.kinds.base import Kind
 
-# The first that takes a value writes it.
-KINDS: dict[str, Kind] = {
+# A value is written by the first kind that takes it, so the most general come last.
+KINDS: dict[str, Kind[Any]] = {
     kind.name: kind
     for kind in (
         *data.KINDS,
         *generators.KINDS,
         *torch.KINDS,
+        *torch_modules.KINDS,
         *jax.KINDS,
         *tensorflow.KINDS,
+        *closures.KINDS,
         *special.KINDS,
         *objects.KINDS,
     )
 }
 
 
-def kind_of(value: Any) -> Kind | None:
-    if type(value) in (list, tuple, dict):
+def kind_of(value: Any) -> Kind[Any] | None:
+    """The kind that writes this value. None if a file cannot hold it."""
+    if type(value) in (list, tuple, dict):  # the usual case, without the search
         return KINDS["object"]
     return next((kind for kind in KINDS.values() if kind.takes(value)), None)
 
 
-def variables_in(holder: Any) -> list[Any]:
-    """The variables of a Keras layer, or the parameters of a PyTorch module. Anything else has none."""
-    if KINDS["torch_module"].takes(holder):
-        return list(holder.parameters())
-    return list(holder.variables) if KINDS["keras_layer"].takes(holder) else []
+def variables_in(value: Any) -> list[Any]:
+    """The parameters of a PyTorch module, or the variables of a Keras layer. Others have none."""
+    if KINDS["torch_module"].takes(value):
+        return list(value.parameters())
+    if KINDS["keras_layer"].takes(value):
+        return list(value.variables)
+    return []

@@ -1,46 +1,55 @@
-"""What a kind of value is, and what the writer and the reader of a file do for it."""
+"""What a kind of value is, and what it may ask of a file's writer and reader."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from numpy.typing import NDArray
 
-from netspec.copies.stateful import Way
+from netspec.copies.attributes import ABSENT
+from netspec.copies.stateful import Stateful, Way
 from netspec.core.errors import NetspecError, show
+from netspec.io.fit import require_class
+from netspec.io.inventory import Inventory
+from netspec.io.schema import HasBirthplace, HasClass, Node, Stored, Tensors
 
-Node = dict[str, Any]
-"""A value as JSON data. Its `kind` says how to read the rest."""
+Fields = TypeVar("Fields")
+"""The `TypedDict` of the fields that a kind adds to its node."""
 
 
-@dataclass(frozen=True)
-class Place:
-    """Where a value lies.
+class Place(NamedTuple):
+    """Where a value lies. It names tensors and errors, and tells what the constructor left there.
 
     Attributes:
-        owner: The model in whose attributes it lies. None in a checkpoint's item that is no model.
-        prefix: What a message or a tensor's name calls that model, or that item.
+        owner: The model in whose attributes it lies. None within a checkpoint's item that is no
+            model, and within a model's state.
+        prefix: The name of that model, or of that item.
         way: From the model or the item to the value.
-        is_state: Whether it is in what a model's `_get_state` gave, which is plain and held still.
+        is_state: Whether it lies in what a model's `_get_state` gave. That is plain data, shares
+            nothing, and is locked until the file is written.
     """
 
-    owner: Any
+    owner: Stateful | None
     prefix: str
     way: Way = ()
     is_state: bool = False
 
-    def at(self, label: str) -> "Place":
-        return Place(self.owner, self.prefix, (*self.way, label), self.is_state)
+    def at(self, *labels: str) -> "Place":
+        """The place of something within the value here, as in `place.at("[0]")`."""
+        return Place(self.owner, self.prefix, self.way + labels, self.is_state)
 
     @property
     def name(self) -> str:
+        """Such as `critics[1]/history[0]`."""
         return (self.prefix.removesuffix("/") + "".join(self.way)).removeprefix("/")
 
 
 class Unholdable(NetspecError):
-    """A file cannot hold a value, or could not bring it back."""
+    """A file cannot hold the value at a place, or could not bring it back."""
 
-    way_out = "to leave it to the constructor, name it in its class's resource_attributes, or else use pickle"
+    way_out = (
+        "to leave it to the constructor, name it in its class's resource_attributes, "
+        "or else use pickle"
+    )
 
     def __init__(self, place: Place, problem: str) -> None:
         super().__init__(problem)
@@ -48,132 +57,160 @@ class Unholdable(NetspecError):
 
 
 class Writer(Protocol):
-    def write(self, value: Any, place: Place) -> Any:
-        """Any value as JSON data."""
+    """`writing.FileWriter`, as the code that it calls sees it.
+
+    Attributes:
+        inventory: The file's models, and what their constructors made.
+        tensors: Those of the file so far, by name.
+        spoilt: The places of weights that hold NaN, and of models that hold NaN or infinity.
+    """
+
+    inventory: Inventory
+    tensors: Tensors
+    spoilt: list[Place]
+
+    def write(self, value: Any, place: Place) -> Stored:
+        """Any value as JSON data. It raises `Unholdable` for what a file could not bring back."""
 
     def add_tensor(self, array: NDArray[Any], place: Place) -> str:
         """Keeps an array as a tensor of the file, and gives its name."""
 
-    def was_made(self, value: Any) -> bool:
-        """Whether a constructor made this very object."""
-
-    def was_given(self, value: Any) -> bool:
-        """Whether it is among a model's arguments."""
+    def note_weights(self, array: NDArray[Any], place: Place) -> None:
+        """Marks the place as spoilt if these numbers, which training depends on, hold NaN."""
 
     def has_counterpart(self, value: Any, place: Place) -> bool:
-        """Whether the reader will have an object like this one to restore in place."""
+        """Whether the reader will have an object like this one, to restore it into."""
 
-    def require_counterpart(self, value: Any, place: Place) -> None: ...
+    def require_counterpart(self, value: Any, place: Place) -> None:
+        """Raises `Unholdable` unless `has_counterpart`."""
 
-    def made_like(self, value: Any) -> Node | None:
-        """A reference to an object of the same class and form that a constructor makes."""
+    def is_written(self, value: Any) -> bool:
+        """Whether this very object has a node already."""
 
-    def note_weights(self, array: NDArray[Any], place: Place) -> None:
-        """Says that training could not go on if these numbers held NaN."""
-
-    def at_the_end(self, task: Callable[[], object]) -> None: ...
+    def leave_out(self, values: Iterable[Any]) -> None:
+        """Has these objects written as resources, wherever they are met from now on."""
 
     def reference_to(self, variable: Any) -> Node | None:
-        """A node for a variable that the file holds, as itself or in a model, a layer or a module."""
+        """A node for a variable that the file holds, as itself or in a model, layer or module."""
+
+    def at_the_end(self, task: Callable[[], object]) -> None:
+        """Runs `task` once all values have been written."""
 
 
 class Reader(Protocol):
+    """`reading.FileReader`, as the code that it calls sees it."""
+
     @property
     def is_in_model(self) -> bool:
-        """Whether it is reading a model's attributes."""
+        """Whether it is reading what a model holds, and not a checkpoint's item of another kind."""
+
+    def read(self, node: Stored, existing: Any = ABSENT) -> Any:
+        """The value of a node: `existing` itself, if that could be restored in place."""
+
+    def take_tensor(self, name: str) -> NDArray[Any]:
+        """The array for what `Writer.add_tensor` gave. Each can be taken once."""
 
     def may_write(self, existing: Any) -> bool:
-        """False for a container or an array that a constructor took from elsewhere, and that others hold too."""
+        """False for a container or array that a constructor took from a class, module or caller."""
 
-    def read(self, node: Any, existing: Any = ...) -> Any:
-        """The value of a node; `existing` if that could be restored in place."""
+    def made_for(self, reference: HasBirthplace) -> Any:
+        """What the reader's constructor left at that birthplace, or ABSENT."""
 
-    def made(self, reference: Node) -> Any:
-        """The object for what `Writer.made_like` gave, or ABSENT."""
+    def announce(self, node: Any, value: Any) -> None:
+        """Names the object for a node before its content is read, which may lead back to it."""
 
-    def tensor(self, name: str) -> NDArray[Any]: ...
+    def variable_for(self, reference: Stored) -> Any:
+        """The variable for what `Writer.reference_to` gave. None if it is not being restored."""
 
-    def begin(self, node: Node, value: Any) -> None:
-        """Announces the object for a node before its content is read, which may lead back to it."""
+    def on_failure(self, undo: Callable[[], object]) -> None:
+        """Runs `undo` if the restore fails later. Call it before each write in place."""
 
-    def on_failure(self, undo: Callable[[], object]) -> None: ...
-
-    def at_the_end(self, task: Callable[[], object]) -> None: ...
-
-    def referenced(self, node: Node) -> Any:
-        """The variable for what `Writer.reference_to` gave, or None if that is not being restored."""
+    def at_the_end(self, task: Callable[[], object]) -> None:
+        """Runs `task` once all nodes have been read."""
 
 
-class Kind:
+class Kind(Generic[Fields]):
     """One kind of value.
 
     Attributes:
-        has_identity: Whether one that lies in two places must come back as one.
+        name: The `kind` of its nodes.
+        has_identity: Whether an object that lies in two places must come back as one.
+        must_stay: Whether a caller who passes one to `restore` goes on using that very object.
+            The restore then fails rather than give another.
     """
 
     name: str
     has_identity = True
+    must_stay = False
 
     def takes(self, value: Any) -> bool:
+        """Whether the value is of this kind. It must not import a framework."""
         raise NotImplementedError
 
-    def write(self, value: Any, place: Place, writer: Writer) -> Node:
+    def write(self, value: Any, place: Place, writer: Writer) -> Fields:
+        """The fields of the value's node."""
         raise NotImplementedError
 
-    def read(self, node: Node, existing: Any, reader: Reader) -> Any:
-        """`existing` is ABSENT if the reader has nothing for this place."""
+    def read(self, node: Fields, existing: Any, reader: Reader) -> Any:
+        """The value again. `existing` is its counterpart, of any type, or ABSENT."""
         raise NotImplementedError
 
 
-class Accessed(Kind):
-    """An object whose state is read and set through methods of its own. It is restored in place."""
+class StateFields(HasClass, total=False):
+    state: Stored
+
+
+class WithState(Kind[StateFields]):
+    """An object whose own methods get and set its state, as a random generator's do.
+
+    Attributes:
+        can_be_made: Whether it has `make`. If not, the reader needs a counterpart.
+    """
+
+    must_stay = True
+    can_be_made = False
 
     def get_state(self, value: Any) -> Any:
-        """A copy, as data that a file can hold."""
+        """A copy of its state, as data that a file can hold."""
         raise NotImplementedError
 
     def set_state(self, value: Any, state: Any) -> None:
         raise NotImplementedError
 
-    def can_take(self, value: Any, state: Any) -> bool:
+    def accepts_state(self, value: Any, state: Any) -> bool:
+        """Whether `set_state` can give this object that state."""
         return self.takes(value)
 
-    def make(self, node: Node, state: Any) -> Any:
-        """A new one, for a kind that can be made from nothing."""
-        raise cannot_make(node["class"])
+    def make(self, state: Any) -> Any:
+        """A new object that accepts this state."""
+        raise NotImplementedError
 
-    def write(self, value: Any, place: Place, writer: Writer) -> Node:
-        if type(self).make is Accessed.make:
+    def write(self, value: Any, place: Place, writer: Writer) -> StateFields:
+        if not self.can_be_made:
             writer.require_counterpart(value, place)
         return self.write_state(value, place, writer)
 
-    def write_state(self, value: Any, place: Place, writer: Writer) -> Node:
-        return {
-            "class": type(value).__name__,
-            "state": writer.write(self.get_state(value), place.at(".state")),
-        }
+    def write_state(self, value: Any, place: Place, writer: Writer) -> StateFields:
+        """As `write`, for a caller who has seen to the counterpart."""
+        state = writer.write(self.get_state(value), place.at(".state"))
+        return {"class": type(value).__name__, "state": state}
 
-    def read(self, node: Node, existing: Any, reader: Reader) -> Any:
+    def read(self, node: StateFields, existing: Any, reader: Reader) -> Any:
         state = reader.read(node["state"])
-        if self.can_take(existing, state):
+        if self.accepts_state(existing, state):
             require_class(node["class"], existing)
-            before = self.get_state(existing)
-            reader.on_failure(lambda: self.set_state(existing, before))
+            value = existing
+            before = self.get_state(value)
+            reader.on_failure(lambda: self.set_state(value, before))
+        elif self.can_be_made:
+            value = self.make(state)
         else:
-            existing = self.make(node, state)
-        self.set_state(existing, state)
-        return existing
+            raise cannot_make(node["class"])
+        self.set_state(value, state)
+        return value
 
 
-def cannot_make(name: Any) -> NetspecError:
+def cannot_make(class_name: str) -> NetspecError:
     return NetspecError(
-        f"a spec cannot describe this {show(name)}; make one and pass it to restore"
+        f"a spec cannot describe this {show(class_name)}; make one and pass it to restore"
     )
-
-
-def require_class(name: Any, value: Any) -> None:
-    becomes = getattr(type(value), "cls_to_become", None) or type(
-        value
-    )  # a lazy module of PyTorch's
-    if name not in (type(value).__name__, becomes.__name__):
-        raise NetspecError(f"it was a {show(name)}, but a {type(value).__name__} was given")

@@ -1,7 +1,8 @@
 """The classes that a file may name.
 
-A file runs no code, and imports nothing. So an object of a user's class is restored into the one that
-the constructor made. Only an enum, a named tuple or a dataclass whose module is loaded is made anew.
+A file runs no code, and imports nothing. So an object of a user's class is restored into the one
+that the constructor made. Only these are *makeable*, which means that the reader may make one anew:
+a standard container, and an enum, a named tuple or a dataclass whose module is loaded.
 """
 
 import collections
@@ -14,31 +15,32 @@ from typing import Any
 from netspec.copies.contents import COLLECTIONS
 from netspec.core.errors import NetspecError, show
 
-_CONTAINERS = (
+_OTHER_CONTAINERS = (
     collections.OrderedDict,
     collections.defaultdict,
     collections.Counter,
     types.SimpleNamespace,
 )
-STANDARD: dict[str, Any] = {cls.__name__: cls for cls in (*COLLECTIONS, *_CONTAINERS)}
+STANDARD: dict[str, Any] = {cls.__name__: cls for cls in (*COLLECTIONS, *_OTHER_CONTAINERS)}
 
 
 def name_of(cls: type) -> str:
-    return (
-        cls.__name__
-        if STANDARD.get(cls.__name__) is cls
-        else f"{cls.__module__}:{cls.__qualname__}"
-    )
+    """What a file calls a class: `dict` for a standard one, or else `module:Outer.Inner`."""
+    if STANDARD.get(cls.__name__) is cls:
+        return cls.__name__
+    return f"{cls.__module__}:{cls.__qualname__}"
 
 
 def is_makeable(cls: type) -> bool:
-    return _makeable(name_of(cls)) is cls
+    return _find_makeable(name_of(cls)) is cls
 
 
 def class_for(name: str, existing: Any) -> Any:
-    """The class of that name: that of `existing`, which may have moved to another module, or a makeable one."""
-    is_existing = type(existing).__qualname__ == name.rpartition(":")[2] and existing is not None
-    cls = type(existing) if is_existing else _makeable(name)
+    """The class of that name: that of `existing`, whatever its module is now, or a makeable one."""
+    qualified_name = name.rpartition(":")[2]
+    if existing is not None and type(existing).__qualname__ == qualified_name:
+        return type(existing)
+    cls = _find_makeable(name)
     if cls is None:
         raise NetspecError(
             f"it holds a {show(name)}; import that class first, or pass one to restore in place"
@@ -46,19 +48,17 @@ def class_for(name: str, existing: Any) -> Any:
     return cls
 
 
-def _makeable(name: str) -> Any:
-    """The class of that name, if it is loaded and an instance can be made without running its code."""
+def _find_makeable(name: str) -> Any:
+    """The class of that name, if it is loaded and an instance is made without running its code."""
     if name in STANDARD:
         return STANDARD[name]
-    module, _, path = name.partition(":")
+    module, _, qualified_name = name.partition(":")
     cls: Any = sys.modules.get(module)
-    for step in path.split("."):
-        cls = getattr(cls, "__dict__", {}).get(step)
+    for step in qualified_name.split("."):
+        cls = getattr(cls, "__dict__", {}).get(step)  # `getattr` could run a module's code
     if not isinstance(cls, type) or hasattr(cls, "__del__") or hasattr(cls, "to_spec"):
         return None
     is_named_tuple = issubclass(cls, tuple) and hasattr(cls, "_fields")
-    return (
-        cls
-        if is_named_tuple or dataclasses.is_dataclass(cls) or issubclass(cls, enum.Enum)
-        else None
-    )
+    if is_named_tuple or dataclasses.is_dataclass(cls) or issubclass(cls, enum.Enum):
+        return cls
+    return None

@@ -1,79 +1,133 @@
-"""A long run of like items as a few tensors, since a file's header has a limit.
+"""A long run of like items as a few tensors, since the size of a file's header has a limit.
 
-A log of numbers is one tensor. A replay memory of tuples or dicts is one for each of their fields.
+A log of numbers is one tensor. A replay memory of tuples or dicts is one for each of their fields:
+`[(0.5, True), (1.5, False), ...]` is stored as `[0.5, 1.5, ...]` and `[True, False, ...]`.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from netspec.core.errors import NetspecError
-from netspec.core.nests import ATOMS
 from netspec.io.container import holds_dtype
-from netspec.io.kinds.base import Node, Place, Reader, Writer
+from netspec.io.kinds.base import Place, Reader, Writer
 from netspec.io.kinds.classes import class_for, is_makeable, name_of
+from netspec.io.schema import HasClass
 
-Column = Callable[[Place, Writer], Node]
-"""Writes items that were found to be alike."""
+ItemType = Literal["numbers", "scalars", "arrays", "rows"]
+"""Python's numbers, NumPy's scalars, arrays of one shape, or tuples or dicts with the same keys."""
+
+
+class StoredColumn(HasClass, total=False):
+    """Rows have a `class`, `keys` and a column for each key. The others have a `tensor`."""
+
+    of: ItemType
+    tensor: str
+    keys: list[str | int]
+    columns: list["StoredColumn"]
+
+
+class _TensorColumn(NamedTuple):
+    item_type: ItemType
+    array: NDArray[Any]  # its first axis runs over the items
+
+    def write(self, place: Place, writer: Writer) -> StoredColumn:
+        return {"of": self.item_type, "tensor": writer.add_tensor(self.array, place)}
+
+
+class _RowColumn(NamedTuple):
+    row_class: type
+    keys: list[str | int]
+    columns: list["Column"]
+
+    def write(self, place: Place, writer: Writer) -> StoredColumn:
+        return {
+            "of": "rows",
+            "class": name_of(self.row_class),
+            "keys": self.keys,
+            "columns": [column.write(place, writer) for column in self.columns],
+        }
+
+
+Column = _TensorColumn | _RowColumn
+"""Items that were found to be alike. Nothing is written before all of a row's fields are."""
 
 
 def as_column(items: Sequence[Any]) -> Column | None:
-    """None unless all items have one type and one form."""
-    found = set(map(type, items))
-    [cls, *others] = {float} if found == {float, np.float64} else found
-    if others:
+    """None unless the items have one type and one shape, and would come back exactly."""
+    classes = set(map(type, items))
+    if classes == {float, np.float64}:  # a log often mixes these two, which hold the same numbers
+        classes = {float}
+    if len(classes) > 1:
         return None
+    [cls] = classes
     if issubclass(cls, tuple | dict):
-        return _of_rows(items, cls)
-    if cls is np.ndarray:
-        if len({(x.shape, x.dtype) for x in items}) > 1 or not items[0].size:
+        return _column_of_rows(items, cls)
+    column = _column_of_arrays(items) if cls is np.ndarray else _column_of_numbers(items, cls)
+    if column is None or not holds_dtype(column.array.dtype):
+        return None
+    return column
+
+
+def _column_of_arrays(arrays: Sequence[NDArray[Any]]) -> _TensorColumn | None:
+    forms = {(array.shape, array.dtype) for array in arrays}
+    if len(forms) > 1 or arrays[0].size == 0:
+        return None
+    return _TensorColumn("arrays", np.stack(arrays))
+
+
+def _column_of_numbers(numbers: Sequence[Any], cls: type) -> _TensorColumn | None:
+    if cls in (bool, float):
+        return _TensorColumn("numbers", np.array(numbers))
+    if not issubclass(cls, int | np.bool_ | np.integer | np.floating):
+        return None
+    array = np.array(numbers)
+    if cls is int and array.dtype.kind == "i":  # huge ones become floats or objects
+        return _TensorColumn("numbers", array)
+    if array.dtype.type is cls:
+        return _TensorColumn("scalars", array)
+    return None
+
+
+def _column_of_rows(rows: Sequence[Any], cls: type) -> _RowColumn | None:
+    if cls is dict:
+        keys = list(rows[0])
+        are_alike = all(list(row) == keys for row in rows)
+    elif issubclass(cls, tuple) and is_makeable(cls):
+        keys = list(range(len(rows[0])))
+        are_alike = all(len(row) == len(keys) for row in rows)
+    else:
+        return None
+    if not keys or not all(type(key) in (str, int) for key in keys) or not are_alike:
+        return None
+    columns = []
+    for key in keys:
+        column = as_column([row[key] for row in rows])
+        if column is None:
             return None
-        return _of_tensor(np.stack(items), "arrays")
-    if not issubclass(cls, bool | int | float | np.bool_ | np.integer | np.floating):
-        return None
-    numbers = np.array(items)
-    is_exact = (
-        numbers.dtype.kind == "i" if cls is int else cls in ATOMS or numbers.dtype.type is cls
-    )
-    return _of_tensor(numbers, "numbers" if cls in ATOMS else "scalars") if is_exact else None
+        columns.append(column)
+    return _RowColumn(cls, keys, columns)
 
 
-def _of_tensor(array: Any, form: str) -> Column | None:
-    if not holds_dtype(array.dtype):
-        return None
-    return lambda place, writer: {"of": form, "tensor": writer.add_tensor(array, place)}
-
-
-def _of_rows(rows: Sequence[Any], cls: type) -> Column | None:
-    keys = list(rows[0]) if cls is dict else list(range(len(rows[0])))
-    is_row = cls is dict or (issubclass(cls, tuple) and is_makeable(cls))
-    if not is_row or not keys or not all(type(key) in (str, int) for key in keys):
-        return None
-    if any(list(row) != keys if cls is dict else len(row) != len(keys) for row in rows):
-        return None
-    fields = [as_column([row[key] for row in rows]) for key in keys]
-    if None in fields:
-        return None
-
-    def write(place: Place, writer: Writer) -> Node:
-        columns = [field(place, writer) for field in fields if field]
-        return {"of": "rows", "class": name_of(cls), "keys": keys, "columns": columns}
-
-    return write
-
-
-def read_column(node: Node, reader: Reader) -> list[Any]:
-    if node["of"] == "rows":
-        cls = class_for(node["class"], None)
-        rows = zip(*(read_column(column, reader) for column in node["columns"]), strict=True)
-        return [
-            dict(zip(node["keys"], row, strict=True)) if cls is dict else tuple.__new__(cls, row)
-            for row in rows
-        ]
-    tensor = reader.tensor(node["tensor"])
-    if not tensor.size or (tensor.ndim > 1 and node["of"] != "arrays"):
+def read_column(column: StoredColumn, reader: Reader) -> list[Any]:
+    """The items again."""
+    if column["of"] == "rows":
+        return _read_rows(column, reader)
+    tensor = reader.take_tensor(column["tensor"])
+    # A tensor of shape (10**9, 0) takes no room in the file, but its items would fill the memory.
+    if tensor.size == 0 or (tensor.ndim > 1 and column["of"] != "arrays"):
         raise NetspecError(f"a run of {len(tensor)} items has no values")
-    if node["of"] == "arrays":
+    if column["of"] == "arrays":
         return [np.array(row) for row in tensor]
-    return tensor.tolist() if node["of"] == "numbers" else list(tensor)
+    return tensor.tolist() if column["of"] == "numbers" else list(tensor)
+
+
+def _read_rows(column: StoredColumn, reader: Reader) -> list[Any]:
+    cls = class_for(column["class"], None)
+    fields = [read_column(field, reader) for field in column["columns"]]
+    rows = zip(*fields, strict=True)
+    if cls is dict:
+        return [dict(zip(column["keys"], row, strict=True)) for row in rows]
+    return [tuple.__new__(cls, row) for row in rows]

@@ -1,4 +1,4 @@
-"""Values that are nothing but their content: NumPy's arrays and scalars, and what has a text form."""
+"""Values that hold no other object: NumPy's arrays and scalars, dates, paths and the like."""
 
 import datetime
 import decimal
@@ -7,51 +7,66 @@ import pathlib
 import re
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
+from numpy.typing import NDArray
 
 from netspec.core.errors import NetspecError, show
 from netspec.io.container import holds_dtype
-from netspec.io.kinds.base import Kind, Node, Place, Reader, Writer
+from netspec.io.kinds.base import Kind, Place, Reader, Writer
 from netspec.io.kinds.classes import STANDARD
 from netspec.spaces.flattened import Flattened, marked, order_in
 from netspec.specs import limits
 
+# The classes that a file can hold as values, such as the factory of a `defaultdict`.
 _FACTORIES = {cls.__name__: cls for cls in (bool, int, float, str)} | STANDARD
 
 
-@dataclass
-class Simple(Kind):
-    """An immutable value, which one function writes as JSON data and another reads."""
+class SimpleFields(TypedDict):
+    value: Any
 
-    name: str
-    test: Callable[[Any], bool]
-    to_data: Callable[[Any], Any]
-    from_data: Callable[[Any], Any]
+
+class Simple(Kind[SimpleFields]):
+    """An immutable value, which one function turns into JSON data and another makes from that."""
+
     has_identity = False
 
+    def __init__(
+        self,
+        name: str,
+        takes: Callable[[Any], bool],
+        to_json: Callable[[Any], Any],
+        from_json: Callable[[Any], Any],
+    ) -> None:
+        self.name = name
+        self._takes = takes
+        self._to_json = to_json
+        self._from_json = from_json
+
     def takes(self, value: Any) -> bool:
-        return self.test(value)
+        return self._takes(value)
 
-    def write(self, value: Any, place: Place, writer: Writer) -> Node:
-        return {"value": self.to_data(value)}
+    def write(self, value: Any, place: Place, writer: Writer) -> SimpleFields:
+        return {"value": self._to_json(value)}
 
-    def read(self, node: Node, existing: Any, reader: Reader) -> Any:
-        return self.from_data(node["value"])
-
-
-def _exactly(
-    cls: Any, to_data: Callable[[Any], Any], from_data: Callable[[Any], Any] | None = None
-) -> Simple:
-    return Simple(cls.__name__, lambda value: type(value) is cls, to_data, from_data or cls)
+    def read(self, node: SimpleFields, existing: Any, reader: Reader) -> Any:
+        return self._from_json(node["value"])
 
 
-def _is_plain_slice(value: Any) -> bool:
-    return type(value) is slice and all(
-        x is None or type(x) is int for x in (value.start, value.stop, value.step)
-    )
+def _of_class(cls: type, to_json: Callable[[Any], Any], from_json: Callable[[Any], Any]) -> Simple:
+    """The kind of the instances of exactly this class, which is named after it."""
+    return Simple(cls.__name__, lambda value: type(value) is cls, to_json, from_json)
+
+
+def _start_stop_step(value: range | slice) -> list[Any]:
+    return [value.start, value.stop, value.step]
+
+
+def _is_slice_of_integers(value: Any) -> bool:
+    if type(value) is not slice:
+        return False
+    return all(bound is None or type(bound) is int for bound in _start_stop_step(value))
 
 
 def _is_text_pattern(value: Any) -> bool:
@@ -62,47 +77,60 @@ def _is_array_of_text(value: Any) -> bool:
     return type(value) is np.ndarray and value.dtype.kind == "U" and value.ndim == 1
 
 
-def _texts(data: list[str]) -> Any:
-    if (
-        len(data) * max(map(len, data), default=0) > limits.HEADER_BYTES
-    ):  # each takes the room of the longest
+def _array_of_text(texts: list[str]) -> NDArray[np.str_]:
+    longest = max(map(len, texts), default=0)
+    if len(texts) * longest > limits.HEADER_BYTES:  # each takes the room of the longest
         raise NetspecError("an array of text is above the limit on size")
-    return np.array(data, str)
+    return np.array(texts, str)
 
 
 def _is_plain_datetime(value: Any) -> bool:
-    """One in a named zone would come back with only its offset."""
+    """False for one in a named zone, which would come back with only its offset."""
     return type(value) is datetime.datetime and isinstance(value.tzinfo, datetime.timezone | None)
 
 
-def _scalar(data: list[str]) -> Any:
-    dtype, text = np.dtype(data[0]), data[1]
+def _numpy_scalar(dtype_and_text: list[str]) -> np.generic:
+    dtype_name = dtype_and_text[0]
+    text = dtype_and_text[1]
+    dtype = np.dtype(dtype_name)
     if not holds_dtype(dtype):
-        raise NetspecError(f"{show(data[0])} is no type of number")
-    return dtype.type(text == "True" if dtype.kind == "b" else text)
+        raise NetspecError(f"{show(dtype_name)} is no type of number")
+    return np.bool_(text == "True") if dtype.kind == "b" else dtype.type(text)
 
 
-class Array(Kind):
+class ArrayFields(TypedDict, total=False):
+    tensor: str
+    order: list[list[Any]]  # of the parts of a flattened Dict observation
+    is_view: bool
+
+
+class Array(Kind[ArrayFields]):
+    """A NumPy array of numbers."""
+
     name = "array"
 
     def takes(self, value: Any) -> bool:
-        return type(value) in (np.ndarray, np.memmap, np.matrix, Flattened) and holds_dtype(
-            value.dtype
-        )
+        is_array = type(value) in (np.ndarray, np.memmap, np.matrix, Flattened)
+        return is_array and holds_dtype(value.dtype)
 
-    def write(self, value: Any, place: Place, writer: Writer) -> Node:
-        node: Node = {"tensor": writer.add_tensor(value, place)}
-        if order := order_in(value):
-            node["order"] = [list(part) for part in order]
-        return node | {"is_view": True} if _shows_another(value) and not place.is_state else node
+    def write(self, value: Any, place: Place, writer: Writer) -> ArrayFields:
+        fields: ArrayFields = {"tensor": writer.add_tensor(value, place)}
+        order = order_in(value)
+        if order:
+            fields["order"] = [list(part) for part in order]
+        if _is_view(value) and not place.is_state:
+            fields["is_view"] = True
+        return fields
 
-    def read(self, node: Node, existing: Any, reader: Reader) -> Any:
-        stored = marked(reader.tensor(node["tensor"]), tuple(map(tuple, node.get("order", ()))))
-        fits = self.takes(existing) and _form(existing) == _form(stored)
-        # A write into a view would also change the array that it shows, which is right only if it did then.
-        if not fits or not existing.flags.writeable or not reader.may_write(existing):
+    def read(self, node: ArrayFields, existing: Any, reader: Reader) -> Any:
+        order = tuple(tuple(part) for part in node.get("order", ()))
+        stored = marked(reader.take_tensor(node["tensor"]), order)
+        if not self.takes(existing) or not _have_same_form(existing, stored):
             return stored
-        if _shows_another(existing) and "is_view" not in node:
+        if not existing.flags.writeable or not reader.may_write(existing):
+            return stored
+        # A write into a view also changes its base, which is right only if the stored one did so.
+        if _is_view(existing) and "is_view" not in node:
             return stored
         before = existing.copy()
         reader.on_failure(lambda: np.copyto(existing, before))
@@ -110,58 +138,66 @@ class Array(Kind):
         return existing
 
 
-def _form(array: Any) -> tuple[Any, ...]:
-    return array.shape, array.dtype, order_in(array)
+def _have_same_form(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    if first.shape != second.shape or first.dtype != second.dtype:
+        return False
+    return order_in(first) == order_in(second)
 
 
-def _shows_another(array: Any) -> bool:
+def _is_view(array: NDArray[Any]) -> bool:
     return isinstance(array.base, np.ndarray)
 
 
 KINDS = (
-    _exactly(float, repr),  # NaN, which JSON lacks
-    _exactly(complex, repr),
-    _exactly(bytes, bytes.hex, bytes.fromhex),
-    _exactly(range, lambda x: [x.start, x.stop, x.step], lambda data: range(*data)),
+    _of_class(float, repr, float),  # only NaN, which JSON lacks
+    _of_class(complex, repr, complex),
+    _of_class(bytes, bytes.hex, bytes.fromhex),
+    _of_class(range, _start_stop_step, lambda data: range(*data)),
+    Simple("slice", _is_slice_of_integers, _start_stop_step, lambda data: slice(*data)),
     Simple(
-        "slice", _is_plain_slice, lambda x: [x.start, x.stop, x.step], lambda data: slice(*data)
+        "pattern",
+        takes=_is_text_pattern,
+        to_json=lambda pattern: [pattern.pattern, pattern.flags],
+        from_json=lambda data: re.compile(*data),
     ),
+    Simple("texts", _is_array_of_text, np.ndarray.tolist, _array_of_text),
     Simple(
-        "pattern", _is_text_pattern, lambda x: [x.pattern, x.flags], lambda data: re.compile(*data)
+        "datetime",
+        takes=_is_plain_datetime,
+        to_json=datetime.datetime.isoformat,
+        from_json=datetime.datetime.fromisoformat,
     ),
-    Simple("texts", _is_array_of_text, np.ndarray.tolist, _texts),
-    Simple(
-        "datetime", _is_plain_datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat
-    ),
-    _exactly(datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
-    _exactly(
+    _of_class(datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    _of_class(
         datetime.timedelta,
-        lambda x: [x.days, x.seconds, x.microseconds],
-        lambda data: datetime.timedelta(*data),
+        to_json=lambda delta: [delta.days, delta.seconds, delta.microseconds],
+        from_json=lambda data: datetime.timedelta(*data),
     ),
-    _exactly(decimal.Decimal, str),
-    _exactly(
+    _of_class(decimal.Decimal, str, decimal.Decimal),
+    _of_class(
         fractions.Fraction,
-        lambda x: [x.numerator, x.denominator],
-        lambda data: fractions.Fraction(*data),
+        to_json=lambda fraction: [fraction.numerator, fraction.denominator],
+        from_json=lambda data: fractions.Fraction(*data),
     ),
-    _exactly(uuid.UUID, str),
-    Simple("path", lambda x: isinstance(x, pathlib.Path), str, pathlib.Path),
+    _of_class(uuid.UUID, str, uuid.UUID),
+    Simple("path", lambda value: isinstance(value, pathlib.Path), str, pathlib.Path),
     Simple(
-        "dtype", lambda x: isinstance(x, np.dtype) and x.kind in "fiubc", lambda x: x.name, np.dtype
+        "dtype",
+        takes=lambda value: isinstance(value, np.dtype) and value.kind in "fiubc",
+        to_json=lambda dtype: dtype.name,
+        from_json=np.dtype,
     ),
-    # Such as the factory of a `defaultdict`.
     Simple(
         "type",
-        lambda x: any(x is cls for cls in _FACTORIES.values()),
-        lambda x: x.__name__,
-        _FACTORIES.__getitem__,
+        takes=lambda value: any(value is cls for cls in _FACTORIES.values()),
+        to_json=lambda cls: cls.__name__,
+        from_json=lambda name: _FACTORIES[name],
     ),
     Simple(
         "scalar",
-        lambda x: isinstance(x, np.generic) and holds_dtype(x.dtype),
-        lambda x: [x.dtype.name, repr(x.item())],
-        _scalar,
+        takes=lambda value: isinstance(value, np.generic) and holds_dtype(value.dtype),
+        to_json=lambda scalar: [scalar.dtype.name, repr(scalar.item())],
+        from_json=_numpy_scalar,
     ),
     Array(),
 )

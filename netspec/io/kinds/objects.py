@@ -1,8 +1,11 @@
-"""Containers, records and other objects that are nothing but their items and attributes."""
+"""Containers, records and other objects that are nothing but their items and attributes.
+
+As in `copies.contents.Content`, a dict's items are a flat list of its keys and values in turn.
+"""
 
 import collections
 import types
-from collections.abc import Mapping, MutableSequence
+from collections.abc import Iterator, Mapping, MutableSequence
 from typing import Any
 
 import numpy as np
@@ -14,14 +17,23 @@ from netspec.copies.resources import is_resource, tracking_attributes
 from netspec.core.errors import NetspecError
 from netspec.core.imports import is_a
 from netspec.core.nests import ATOMS
-from netspec.io.kinds.base import Kind, Node, Place, Reader, Unholdable, Writer
+from netspec.io.kinds.base import Kind, Place, Reader, Unholdable, Writer
 from netspec.io.kinds.classes import STANDARD, class_for, is_makeable, name_of
-from netspec.io.kinds.columns import as_column, read_column
+from netspec.io.kinds.columns import StoredColumn, as_column, read_column
+from netspec.io.schema import HasClass, Stored, resource_node
 
-_LONG = 1000  # a longer run of like items is stored in columns
+_MOST_SINGLE_ITEMS = 1000  # a longer run of like items is stored in columns
 
 
-class Composite(Kind):
+class ObjectFields(HasClass, total=False):
+    items: list[Stored]
+    column: StoredColumn  # in place of many like items
+    attributes: dict[str, Stored]
+    maxlen: int  # of a deque
+    shape: list[int]  # of an array of objects
+
+
+class Composite(Kind[ObjectFields]):
     """Any object whose whole state is in its items and its attributes."""
 
     name = "object"
@@ -30,188 +42,232 @@ class Composite(Kind):
         cls = type(value)
         if issubclass(cls, np.ndarray):
             return cls is np.ndarray and value.dtype == object
-        if issubclass(cls, COLLECTIONS) or is_makeable(cls) or _is_view(value):
+        if issubclass(cls, COLLECTIONS) or is_makeable(cls) or _is_wrapper(value):
             return True
-        if (
-            hasattr(cls, "to_spec")
-            or is_resource(value)
-            or (is_opaque(value) and not is_a(value, "tensorflow", "Module"))
-        ):
+        if hasattr(cls, "to_spec") or is_resource(value):
+            return False
+        if is_opaque(value) and not is_a(value, "tensorflow", "Module"):
             return False
         # Pickle knows whether an object has state that its attributes do not show.
         reduction = take_apart(value)
         return reduction is not None and reduction.only_fills_in()
 
-    def write(self, value: Any, place: Place, writer: Writer) -> Node:
-        cls = self._class_to_store(value, place, writer)
-        content = _content(value, cls)
-        node: Node = {"class": name_of(cls)}
-        if content.items is not None:
-            node |= _write_items(content.items, cls, place, writer)
-        if content.attributes:
-            node["attributes"] = _write_attributes(value, content.attributes, place, writer)
+    def write(self, value: Any, place: Place, writer: Writer) -> ObjectFields:
+        cls = _class_to_store(value, place, writer)
+        items = _items_of(value, cls)
+        attributes = _attributes_of(value) if type(value) is cls else {}
+        fields: ObjectFields = {"class": name_of(cls)}
+        if items is not None:
+            fields.update(_write_items(items, cls, place, writer))
+        if attributes:
+            fields["attributes"] = _write_attributes(value, attributes, place, writer)
         if isinstance(value, collections.deque) and value.maxlen is not None:
-            node["maxlen"] = value.maxlen
-        return node | {"shape": list(value.shape)} if cls is np.ndarray else node
+            fields["maxlen"] = value.maxlen
+        if cls is np.ndarray:
+            fields["shape"] = list(value.shape)
+        return fields
 
-    def _class_to_store(self, value: Any, place: Place, writer: Writer) -> Any:
-        cls = type(value)
-        if _is_view(value) or (place.is_state and _plain_class(value)):
-            return _plain_class(value)
-        if cls is np.ndarray or is_makeable(cls):
-            return cls
-        if place.owner is None and isinstance(
-            value, Mapping
-        ):  # any mapping serves as a checkpoint's plain data
-            return dict
-        if not writer.has_counterpart(value, place):
-            raise Unholdable(place, f"it is a {cls.__name__}, which only a constructor can make")
-        return cls
-
-    def read(self, node: Node, existing: Any, reader: Reader) -> Any:
-        if _is_view(existing) and _plain_class(existing).__name__ == node["class"]:
-            return self._read_into_view(node, existing, reader)
+    def read(self, node: ObjectFields, existing: Any, reader: Reader) -> Any:
+        if _is_wrapper(existing) and _plain_class(existing).__name__ == node["class"]:
+            return self._read_into_wrapper(node, existing, reader)
         if not self.takes(existing):
             existing = ABSENT
         cls: Any = np.ndarray if "shape" in node else class_for(node["class"], existing)
-        before = _content(existing, cls) if type(existing) is cls else Content({})
+        # What the counterpart holds are the counterparts of the items and attributes.
+        before = Content({})
+        if type(existing) is cls:
+            before = Content(_attributes_of(existing), _items_of(existing, cls))
         if issubclass(cls, tuple | frozenset):
-            return self._read_frozen(node, cls, before, reader)
-        is_in_place = _can_refill(existing, cls, node) and reader.may_write(existing)
-        value = existing if is_in_place else _blank(cls, node)
-        if is_in_place:
+            return _read_immutable(node, cls, before, reader)
+
+        if _can_refill(existing, cls, node) and reader.may_write(existing):
+            value = existing
             reader.on_failure(lambda: _set_content(value, before))
-        reader.begin(node, value)
+        else:
+            value = _new_empty(cls, node)
+        reader.announce(node, value)
         _set_content(value, _read_content(node, cls, before, reader))
         return value
 
-    def _read_frozen(self, node: Node, cls: Any, before: Content, reader: Reader) -> Any:
-        if (
-            "id" in node
-        ):  # no writer shares these, and hashing a tower of shared tuples would never end
-            raise NetspecError("a tuple's node is damaged")
-        items = [None if x is ABSENT else x for x in _read_items(node, before, False, reader)]
-        return frozenset(items) if cls is frozenset else tuple.__new__(cls, items)
-
-    def _read_into_view(self, node: Node, view: Any, reader: Reader) -> Any:
-        """For another library's mapping or list. It stays if it holds the same, and else makes way for a plain one."""
+    def _read_into_wrapper(self, node: ObjectFields, wrapper: Any, reader: Reader) -> Any:
+        """Keeps a wrapper that holds the stored items or can be refilled. Else a plain one wins."""
         cls = STANDARD[node["class"]]
-        plain = cls(view)
-        before = _content(plain, cls).items or []
-        value = self.read(node, plain, reader)
-        after = _content(value, cls).items or []
+        plain = cls(wrapper)
+        before = _items_of(plain, cls) or []
+        restored = self.read(node, plain, reader)
+        after = _items_of(restored, cls) or []
         if len(before) == len(after) and all(map(_is_same, before, after)):
-            return view
-        if isinstance(view, dict | list):
-            reader.on_failure(lambda: refill(view, before))
-            refill(view, after)
-            return view
-        return types.MappingProxyType(value) if isinstance(view, types.MappingProxyType) else value
+            return wrapper
+        if isinstance(wrapper, dict | list):
+            reader.on_failure(lambda: refill(wrapper, before))
+            refill(wrapper, after)
+            return wrapper
+        if isinstance(wrapper, types.MappingProxyType):
+            return types.MappingProxyType(restored)
+        return restored
 
 
-def _is_view(value: Any) -> bool:
-    """Whether it is another library's wrapper around a plain dict or list."""
-    is_wrapper = type(value) is types.MappingProxyType or library(type(value)) in (
-        "omegaconf",
-        "tensorflow",
-    )
-    return is_wrapper and _plain_class(value) is not None
+# What an object holds
 
 
-def _is_same(old: Any, new: Any) -> bool:
-    return old is new or (type(old) in ATOMS and type(old) is type(new) and old == new)
+def _items_of(value: Any, cls: type) -> list[Any] | None:
+    """Its items, as an instance of `cls` would hold them. None if that is no collection."""
+    if issubclass(cls, dict):
+        pairs = list(value.items())  # in one step, since another thread may add to it
+        return [part for pair in pairs for part in pair]
+    if cls is np.ndarray:
+        return list(value.flat)
+    return list(value) if issubclass(cls, COLLECTIONS) else None
+
+
+def _attributes_of(value: Any) -> dict[str, Any]:
+    """Those that a file holds: all but the notes that a `tf.Module` keeps for itself."""
+    if isinstance(value, dict) and getattr(value, "__dict__", None) is value:
+        return {}  # its attributes are its items
+    attributes = attributes_of(value)
+    if attributes:
+        for name in tracking_attributes(value):
+            del attributes[name]
+    return attributes
+
+
+def _pairs(items: list[Any]) -> Iterator[tuple[Any, Any]]:
+    """Each key with its value, from a dict's items."""
+    return zip(items[::2], items[1::2], strict=True)
+
+
+def _is_wrapper(value: Any) -> bool:
+    """Whether it only wraps a plain dict, list or tuple, as OmegaConf's and TensorFlow's do."""
+    cls = type(value)
+    is_known = cls is types.MappingProxyType or library(cls) in ("omegaconf", "tensorflow")
+    return is_known and _plain_class(value) is not None
 
 
 def _plain_class(value: Any) -> Any:
-    """The built-in container that holds the same items."""
-    wider = {Mapping: dict, MutableSequence: list, tuple: tuple}
-    return next((cls for abstract, cls in wider.items() if isinstance(value, abstract)), None)
+    """The built-in container that can hold the same items, or None."""
+    if isinstance(value, Mapping):
+        return dict
+    if isinstance(value, MutableSequence):
+        return list
+    return tuple if isinstance(value, tuple) else None
 
 
-def _content(value: Any, cls: Any) -> Content:
-    """Of `value`, as an instance of `cls`."""
-    attributes = attributes_of(value) if type(value) is cls else {}
-    for name in tracking_attributes(value) if attributes else ():
-        del attributes[name]
+def _is_same(old: Any, new: Any) -> bool:
+    """Whether they are one object, or equal numbers or text."""
+    return old is new or (type(old) in ATOMS and type(old) is type(new) and old == new)
+
+
+# Writing
+
+
+def _class_to_store(value: Any, place: Place, writer: Writer) -> Any:
+    """Its own class if the reader can have an instance of that, or else a plain one that serves."""
+    cls = type(value)
+    if _is_wrapper(value) or (place.is_state and _plain_class(value)):
+        return _plain_class(value)
+    if cls is np.ndarray or is_makeable(cls):
+        return cls
+    if place.owner is None and isinstance(value, Mapping):  # a checkpoint's plain data
+        return dict
+    if not writer.has_counterpart(value, place):
+        raise Unholdable(place, f"it is a {cls.__name__}, which only a constructor can make")
+    return cls
+
+
+def _write_items(items: list[Any], cls: type, place: Place, writer: Writer) -> ObjectFields:
+    nodes = []
     if issubclass(cls, dict):
-        is_its_own_namespace = getattr(value, "__dict__", None) is value
-        return Content(
-            {} if is_its_own_namespace else attributes,
-            [x for pair in list(value.items()) for x in pair],
-        )
-    if cls is np.ndarray:
-        return Content({}, list(value.flat))
-    return Content(attributes, list(value) if issubclass(cls, COLLECTIONS) else None)
+        for key, item in _pairs(items):
+            is_plain_key = type(key) in ATOMS or type(key) is tuple
+            item_place = place.at(f"[{word(key)}]" if is_plain_key else "[key]")
+            nodes.append(writer.write(key, item_place))
+            nodes.append(writer.write(item, item_place))
+        return {"items": nodes}
+    if len(items) > _MOST_SINGLE_ITEMS and cls is not np.ndarray:
+        column = as_column(items)
+        if column is not None:
+            return {"column": column.write(place, writer)}
+    for index, item in enumerate(items):
+        nodes.append(writer.write(item, place.at(f"[{index}]")))
+    return {"items": nodes}
 
 
-def _write_attributes(value: Any, attributes: dict[str, Any], place: Place, writer: Writer) -> Node:
-    """What the object's own `__getstate__` leaves out, such as a cache, is left to the constructor."""
+def _write_attributes(
+    value: Any, attributes: dict[str, Any], place: Place, writer: Writer
+) -> dict[str, Stored]:
+    left_out = _left_out_by_getstate(value, attributes)
+    nodes: dict[str, Stored] = {}
+    for name, attribute in attributes.items():
+        if name in left_out:
+            nodes[name] = resource_node()
+        else:
+            nodes[name] = writer.write(attribute, place.at(f".{word(name)}"))
+    return nodes
+
+
+def _left_out_by_getstate(value: Any, attributes: dict[str, Any]) -> set[str]:
+    """The attributes that the object's own `__getstate__` drops, such as a cache."""
     reduction = take_apart(value)
-    pickled = reduction.state if reduction and reduction.only_fills_in() else None
-    is_subset = isinstance(pickled, dict) and pickled.keys() <= attributes.keys()
-    left_out = attributes.keys() - pickled.keys() if is_subset and pickled else ()
-    return {
-        name: {"kind": "resource"}
-        if name in left_out
-        else writer.write(x, place.at(f".{word(name)}"))
-        for name, x in attributes.items()
+    if reduction is None or not reduction.only_fills_in():
+        return set()
+    pickled = reduction.state
+    if not isinstance(pickled, dict) or not pickled or not pickled.keys() <= attributes.keys():
+        return set()  # it is no selection from the attributes
+    return attributes.keys() - pickled.keys()
+
+
+# Reading
+
+
+def _read_immutable(node: ObjectFields, cls: Any, before: Content, reader: Reader) -> Any:
+    """A new tuple or frozenset. What it holds is still restored in place."""
+    if "id" in node:  # no writer shares these, and hashing a tower of shared tuples would never end
+        raise NetspecError("a tuple's node is damaged")
+    items = _read_sequence_items(node, before.items or [], reader)
+    return frozenset(items) if cls is frozenset else tuple.__new__(cls, items)
+
+
+def _read_content(node: ObjectFields, cls: type, before: Content, reader: Reader) -> Content:
+    attributes = {
+        name: reader.read(stored, before.attributes.get(name, ABSENT))
+        for name, stored in node.get("attributes", {}).items()
     }
+    if issubclass(cls, dict):
+        return Content(attributes, _read_dict_items(node, before.items or [], reader))
+    if issubclass(cls, (*COLLECTIONS, np.ndarray)):
+        return Content(attributes, _read_sequence_items(node, before.items or [], reader))
+    return Content(attributes)
 
 
-def _write_items(items: list[Any], cls: type, place: Place, writer: Writer) -> Node:
-    if not issubclass(cls, dict):
-        is_long = len(items) > _LONG and cls is not np.ndarray
-        if is_long and (column := as_column(items)):
-            return {"column": column(place, writer)}
-        return {"items": [writer.write(x, place.at(f"[{i}]")) for i, x in enumerate(items)]}
-    written = []
-    for key, item in zip(items[::2], items[1::2], strict=True):
-        there = place.at(f"[{word(key)}]" if type(key) in ATOMS or type(key) is tuple else "[key]")
-        written += [writer.write(key, there), writer.write(item, there)]
-    return {"items": written}
-
-
-def _read_content(node: Node, cls: Any, before: Content, reader: Reader) -> Content:
-    named = node.get("attributes", {}).items()
-    attributes = {name: reader.read(x, before.attributes.get(name, ABSENT)) for name, x in named}
-    if not issubclass(cls, (*COLLECTIONS, np.ndarray)):
-        return Content(attributes)
-    return Content(
-        attributes, _without_absent(_read_items(node, before, issubclass(cls, dict), reader), cls)
-    )
-
-
-def _read_items(node: Node, before: Content, is_dict: bool, reader: Reader) -> list[Any]:
+def _read_sequence_items(node: ObjectFields, old_items: list[Any], reader: Reader) -> list[Any]:
+    """Counterparts go by position. A resource that has none becomes None."""
     if "column" in node:
         return read_column(node["column"], reader)
-    olds = before.items or []
-    if not is_dict:
-        return [
-            reader.read(x, olds[i] if i < len(olds) else ABSENT)
-            for i, x in enumerate(node["items"])
-        ]
-    by_key = dict(zip(olds[::2], olds[1::2], strict=True))
     items = []
-    for key_node, value_node in zip(node["items"][::2], node["items"][1::2], strict=True):
-        key = reader.read(key_node)
-        items += [key, reader.read(value_node, by_key.get(key, ABSENT))]
+    for index, stored in enumerate(node["items"]):
+        existing = old_items[index] if index < len(old_items) else ABSENT
+        item = reader.read(stored, existing)
+        items.append(None if item is ABSENT else item)
     return items
 
 
-def _without_absent(items: list[Any], cls: Any) -> list[Any]:
-    """Leaves out the keys of resources for which the reader has nothing."""
-    if not issubclass(cls, dict):
-        return [None if x is ABSENT else x for x in items]
-    pairs = zip(items[::2], items[1::2], strict=True)
-    return [
-        x for key, item in pairs if key is not ABSENT and item is not ABSENT for x in (key, item)
-    ]
+def _read_dict_items(node: ObjectFields, old_items: list[Any], reader: Reader) -> list[Any]:
+    """Counterparts go by key. A resource that has none is left out, with its key."""
+    old_values = dict(_pairs(old_items))
+    items = []
+    for stored_key, stored_value in _pairs(node["items"]):
+        key = reader.read(stored_key)
+        value = reader.read(stored_value, old_values.get(key, ABSENT))
+        if key is not ABSENT and value is not ABSENT:
+            items += [key, value]
+    return items
 
 
 def _set_content(value: Any, content: Content) -> None:
+    """Replaces all that an object holds. It keeps the resources that `content` lacks."""
     if content.items is not None:
         refill(value, content.items)
-    for name, old in _content(value, type(value)).attributes.items():
+    for name, old in _attributes_of(value).items():
         if name not in content.attributes and not is_resource(old):
             set_attribute(value, name, ABSENT)
     for name, new in content.attributes.items():
@@ -219,21 +275,27 @@ def _set_content(value: Any, content: Content) -> None:
             set_attribute(value, name, new)
 
 
-def _can_refill(existing: Any, cls: Any, node: Node) -> bool:
-    is_frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
-    if type(existing) is not cls or is_frozen:
+def _can_refill(existing: Any, cls: type, node: ObjectFields) -> bool:
+    """Whether the counterpart is mutable, and has the stored class, bound and shape."""
+    is_frozen_dataclass = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
+    if type(existing) is not cls or is_frozen_dataclass:
         return False
     if isinstance(existing, collections.deque):
         return existing.maxlen == node.get("maxlen")
-    return cls is not np.ndarray or list(existing.shape) == node["shape"]
+    if cls is np.ndarray:
+        return list(existing.shape) == node["shape"]
+    return True
 
 
-def _blank(cls: Any, node: Node) -> Any:
+def _new_empty(cls: Any, node: ObjectFields) -> Any:
     if cls is collections.deque:
         return cls(maxlen=node.get("maxlen"))
     if cls is np.ndarray:
+        # Sized by the items, since a damaged shape could ask for any amount of memory.
         return np.empty(len(node["items"]), object).reshape(node["shape"])
-    return cls() if name_of(cls) in STANDARD else cls.__new__(cls)
+    if name_of(cls) in STANDARD:
+        return cls()
+    return cls.__new__(cls)  # without running its `__init__`
 
 
 KINDS = (Composite(),)

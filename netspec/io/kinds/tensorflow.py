@@ -1,83 +1,92 @@
-"""TensorFlow's tensors, variables and generators, and Keras's layers and optimizers."""
+"""TensorFlow's tensors, variables and generators, and Keras's layers and optimizers.
 
-from typing import Any
+`copies.tensorflow` reads and sets the state of Keras's objects, for pickles too.
+"""
+
+from typing import Any, TypedDict
 
 import numpy as np
 
 from netspec.copies import tensorflow
 from netspec.core.errors import NetspecError
 from netspec.core.imports import is_a, tf
-from netspec.io.kinds.base import (
-    Accessed,
-    Kind,
-    Node,
-    Place,
-    Reader,
-    Writer,
-    cannot_make,
-    require_class,
-)
+from netspec.io.fit import require_class
+from netspec.io.kinds.base import Kind, Place, Reader, StateFields, WithState, Writer, cannot_make
+from netspec.io.schema import Node
 from netspec.params.variables import new_variable
 
 
-class Tensor(Kind):
+class TensorFields(TypedDict):
+    tensor: str
+
+
+class Tensor(Kind[TensorFields]):
     name = "tf_tensor"
 
     def takes(self, value: Any) -> bool:
         return is_a(value, "tensorflow", "Tensor") and hasattr(value, "numpy")
 
-    def write(self, value: Any, place: Place, writer: Writer) -> Node:
+    def write(self, value: Any, place: Place, writer: Writer) -> TensorFields:
         return {"tensor": writer.add_tensor(np.asarray(value), place)}
 
-    def read(self, node: Node, existing: Any, reader: Reader) -> Any:
-        return tf.constant(reader.tensor(node["tensor"]))
+    def read(self, node: TensorFields, existing: Any, reader: Reader) -> Any:
+        return tf.constant(reader.take_tensor(node["tensor"]))
 
 
-class Variable(Kind):
+class VariableFields(TypedDict):
+    tensor: str
+    trainable: bool
+
+
+class Variable(Kind[VariableFields]):
+    """A variable of TensorFlow's or Keras's. Without a counterpart, it comes back as the first."""
+
     name = "variable"
+    must_stay = True
 
     def takes(self, value: Any) -> bool:
         return tensorflow.is_variable(value)
 
-    def write(self, value: Any, place: Place, writer: Writer) -> Node:
+    def write(self, value: Any, place: Place, writer: Writer) -> VariableFields:
         numbers = np.asarray(value.numpy())
         writer.note_weights(numbers, place)
         return {"tensor": writer.add_tensor(numbers, place), "trainable": bool(value.trainable)}
 
-    def read(self, node: Node, existing: Any, reader: Reader) -> Any:
-        stored = reader.tensor(node["tensor"])
+    def read(self, node: VariableFields, existing: Any, reader: Reader) -> Any:
+        stored = reader.take_tensor(node["tensor"])
         if not self.takes(existing):
             return new_variable(stored, bool(node["trainable"]))
         before = np.array(existing.numpy())
-        were, are = ((str(x.dtype), x.shape) for x in (stored, before))
-        if were != are:
+        stored_form = (str(stored.dtype), stored.shape)
+        given_form = (str(before.dtype), before.shape)
+        if stored_form != given_form:
             raise NetspecError(
-                f"its dtype and shape were {were}, but the given variable's are {are}"
+                f"its dtype and shape were {stored_form}, but the given variable's are {given_form}"
             )
         reader.on_failure(lambda: existing.assign(before))
-        return tensorflow.assigned(existing, stored)
+        existing.assign(stored)
+        return existing
 
 
-class Generator(Accessed):
+class Generator(WithState):
     name = "tf_generator"
+    can_be_made = True
 
     def takes(self, value: Any) -> bool:
         return is_a(value, "tensorflow", "random", "Generator")
 
     def get_state(self, value: Any) -> Any:
-        return {
-            "algorithm": int(getattr(value.algorithm, "value", value.algorithm)),
-            "state": value.state.numpy(),
-        }
+        algorithm = getattr(value.algorithm, "value", value.algorithm)  # an enum, or its number
+        return {"algorithm": int(algorithm), "state": value.state.numpy()}
 
     def set_state(self, value: Any, state: Any) -> None:
         value.reset(state["state"])
 
-    def make(self, node: Node, state: Any) -> Any:
+    def make(self, state: Any) -> Any:
         return tf.random.Generator.from_state(state["state"], state["algorithm"])
 
 
-class Layer(Accessed):
+class Layer(WithState):
     name = "keras_layer"
 
     def takes(self, value: Any) -> bool:
@@ -89,50 +98,62 @@ class Layer(Accessed):
     def set_state(self, value: Any, state: Any) -> None:
         tensorflow.fill_layer(value, state)
 
-    def write(self, value: Any, place: Place, writer: Writer) -> Node:
+    def write(self, value: Any, place: Place, writer: Writer) -> StateFields:
         for numbers in tensorflow.numbers_of(value):
             writer.note_weights(numbers, place)
         return super().write(value, place, writer)
 
 
-class Optimizer(Kind):
-    """It is built at its first step, so a reader may have to build it, once it has all the variables."""
+class OptimizerFields(StateFields):
+    trained: list[Node | None]  # a reference to each variable that it was built for
+
+
+class Optimizer(Kind[OptimizerFields]):
+    """A Keras optimizer. It makes its moments at its first step, so the reader's may have none yet.
+
+    The reader then builds it for the same variables as the stored one. Those may lie anywhere in
+    the file, so both sides see to them at the end.
+    """
 
     name = "keras"
+    must_stay = True
 
     def takes(self, value: Any) -> bool:
         return tensorflow.is_optimizer(value)
 
-    def write(self, value: Any, place: Place, writer: Writer) -> Node:
+    def write(self, value: Any, place: Place, writer: Writer) -> OptimizerFields:
         writer.require_counterpart(value, place)
         state = tensorflow.optimizer_state(value)
         for numbers in state["numbers"]:
             writer.note_weights(numbers, place)
         trained: list[Node | None] = []
-        writer.at_the_end(
-            lambda: trained.extend(map(writer.reference_to, tensorflow.trained_by(value)))
-        )
+
+        def refer_to_variables() -> None:
+            for variable in tensorflow.trained_by(value):
+                trained.append(writer.reference_to(variable))
+
+        writer.at_the_end(refer_to_variables)
         return {
             "class": type(value).__name__,
             "state": writer.write(state, place.at(".state")),
             "trained": trained,
         }
 
-    def read(self, node: Node, existing: Any, reader: Reader) -> Any:
+    def read(self, node: OptimizerFields, existing: Any, reader: Reader) -> Any:
         if not self.takes(existing):
             raise cannot_make(node["class"])
         require_class(node["class"], existing)
-
-        def fill() -> None:
-            trained = [reference and reader.referenced(reference) for reference in node["trained"]]
-            if trained and all(x is not None for x in trained) and not existing.built:
-                existing.build(trained)
-            before = tensorflow.optimizer_state(existing)
-            reader.on_failure(lambda: tensorflow.fill_optimizer(existing, (), before))
-            tensorflow.fill_optimizer(existing, (), reader.read(node["state"]))
-
-        reader.at_the_end(fill)
+        reader.at_the_end(lambda: self._fill(node, existing, reader))
         return existing
+
+    def _fill(self, node: OptimizerFields, optimizer: Any, reader: Reader) -> None:
+        variables = [reader.variable_for(reference) for reference in node["trained"]]
+        has_all_variables = all(variable is not None for variable in variables)
+        if variables and has_all_variables and not optimizer.built:
+            optimizer.build(variables)
+        before = tensorflow.optimizer_state(optimizer)
+        reader.on_failure(lambda: tensorflow.fill_optimizer(optimizer, (), before))
+        tensorflow.fill_optimizer(optimizer, (), reader.read(node["state"]))
 
 
 KINDS = (Variable(), Tensor(), Generator(), Layer(), Optimizer())

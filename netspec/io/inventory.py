@@ -1,0 +1,128 @@
+"""What a file is about to hold: its models by name, and the objects that their constructors made.
+
+A `FileWriter` takes the inventory before it writes anything. A model is named by its *prefix*,
+which is the shortest way to it and starts the names of its tensors: `critics[1]/` for
+`agent.critics[1]`, and "" for the model that `save` was given.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from netspec.copies import records
+from netspec.copies.birth import given_to, made_by
+from netspec.copies.contents import entries, models_in, text, word
+from netspec.copies.marks import mark_of
+from netspec.copies.resources import named_resources
+from netspec.copies.stateful import Mark, Stateful, Way, identity, origin
+from netspec.core import naming
+from netspec.io.schema import Birthplace
+
+
+class _Found(NamedTuple):
+    """A model as one of the roots holds it."""
+
+    model: Stateful
+    root_name: str
+    way: Way
+    is_required: bool
+
+
+class Inventory:
+    """The models within `roots`, which are what the file holds, by name.
+
+    A saved file has one root, named "". A checkpoint has one for each item.
+
+    Attributes:
+        models: By prefix, the nearest first.
+        required: The models that the file must not lose: all but those that lie only within a
+            named resource, or within a class that says itself what it stores.
+    """
+
+    def __init__(self, roots: Mapping[str, Any]) -> None:
+        self.models: dict[str, Stateful] = {}
+        self.required: list[Stateful] = []
+        self._prefixes: dict[int, str] = {}  # by a model's `identity`
+        self._birthplaces: dict[int, Birthplace] = {}  # by an object's id
+        self._given: set[int] = set()  # the ids of the objects among the models' arguments
+
+        for found in _find_models(roots):
+            self.add(found.model, _prefix(found.root_name, found.way))
+            if found.is_required:
+                self.required.append(found.model)
+        # A part comes after the model that made it, so what the part made itself ends up as its.
+        for prefix, model in self.models.items():
+            for way, value in made_by(model).items():
+                self._birthplaces[id(value)] = Birthplace(prefix, way)
+            self._given.update(given_to(model))
+
+    def add(self, model: Stateful, prefix: str) -> None:
+        """Gives a model this prefix, unless it has one."""
+        if identity(model) not in self._prefixes:
+            self._prefixes[identity(model)] = prefix
+            self.models[prefix] = model
+
+    def prefix_of(self, model: Stateful) -> str:
+        return self._prefixes[identity(model)]
+
+    def own_names(self) -> list[str]:
+        """The names that the user registered and that these models use."""
+        return naming.own_names(list(self.models.values()))
+
+    def birthplace_of(self, value: Any) -> Birthplace | None:
+        """Where a model's constructor left this very object. None if no constructor made it."""
+        return self._birthplaces.get(id(value))
+
+    def birthplace_of_similar(self, value: Any) -> Birthplace | None:
+        """Where a constructor left an object of the same class and form, if any did."""
+        kind = mark_of(value).kind
+        for prefix, model in self.models.items():
+            for way, mark in origin(model).marks.items():
+                if mark.kind == kind:
+                    return Birthplace(prefix, way)
+        return None
+
+    def mark_at(self, birthplace: Birthplace) -> Mark | None:
+        """The mark of the object there, as it was when its constructor returned."""
+        return origin(self.models[birthplace.maker]).marks.get(birthplace.way)
+
+    def is_part(self, model: Stateful) -> bool:
+        """Whether another model's constructor built this one, and so will build it again."""
+        birthplace = self.birthplace_of(model)
+        if birthplace is None:
+            return False
+        return birthplace.way in origin(self.models[birthplace.maker]).turns
+
+    def was_made(self, value: Any) -> bool:
+        """Whether a model's constructor made this very object."""
+        return id(value) in self._birthplaces
+
+    def was_made_or_given(self, value: Any) -> bool:
+        """Whether a model's constructor made this very object, or got it in an argument."""
+        return id(value) in self._birthplaces or id(value) in self._given
+
+
+def _find_models(roots: Mapping[str, Any]) -> list[_Found]:
+    """Each model within each root, the shortest ways first."""
+    found = []
+    for root_name, root in roots.items():
+        models = models_in(root)
+        optional = _optional_ways(models)
+        for way, model in models.items():
+            is_optional = any(way[:length] in optional for length in range(len(way) + 1))
+            found.append(_Found(model, root_name, way, is_required=not is_optional))
+    return sorted(found, key=lambda one: len(one.way))
+
+
+def _optional_ways(models: Mapping[Way, Stateful]) -> set[Way]:
+    """The ways to named resources, and into models whose class has its own `__getstate__`."""
+    ways: set[Way] = set()
+    for way, model in models.items():
+        ways.update((*way, f"/{word(name)}") for name in named_resources(model))
+        if records.has_hooks(model):
+            ways.update((*way, label) for label in entries(model))
+    return ways
+
+
+def _prefix(root_name: str, way: Way) -> str:
+    path = word(root_name) + "".join(way) if root_name else text(way)
+    return f"{path}/" if path else ""
