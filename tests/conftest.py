@@ -24,10 +24,10 @@ def forget_names(monkeypatch):
     """Keeps what a test registers from later ones. Calling it forgets those names at once, as a new process has."""
     from netspec.core import registry
 
-    before = dict(registry._entries)
+    before = dict(registry._users)
 
     def forget():
-        monkeypatch.setattr(registry, "_entries", dict(before))
+        monkeypatch.setattr(registry, "_users", dict(before))
         monkeypatch.setattr(registry, "_adopted", {})
 
     forget()

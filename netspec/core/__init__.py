@@ -1,1 +1,1 @@
-"""What every other package stands on: errors, the registry, the record of arguments, and pickling."""
+"""What every other package stands on: errors, the registry, checked arguments and their record."""

@@ -1,12 +1,19 @@
-"""Which functions of other libraries compute the same as one of netspec's. It imports and runs none of them."""
+"""Which functions of other libraries compute the same as one of netspec's.
+
+A model that is given `tf.nn.relu` gets netspec's `relu`, and so has a spec and runs in NumPy. The
+registry asks here about function objects, and about text such as `nn.ReLU` in a spec. Nothing here
+imports or runs another library; the tests compare each entry with the real function.
+"""
 
 import re
 import sys
 from typing import Any
 
-ALIASES = {"swish": "silu", "softmax_v2": "softmax", "linear": "identity"}
+_ALIASES = {"swish": "silu", "softmax_v2": "softmax", "linear": "identity"}
 
 _COMMON = "elu relu sigmoid softmax softplus tanh"
+
+# By module, the function objects that give the same values as netspec's of that name.
 _NAMESPACES = {
     "numpy": "tanh",
     "tensorflow": "identity",
@@ -28,11 +35,13 @@ _NAMESPACES = {
 # PyTorch's modules that have no option, so that every instance computes the same.
 _TORCH_MODULES = "Identity Mish ReLU ReLU6 SELU SiLU Sigmoid Tanh"
 
+# The dotted words that may stand before a function's name in a spec.
 _LIBRARY = re.compile(r"((tf|tensorflow|keras|nn|math|activations|np|numpy|netspec|ops)\.)*")
 
-# A dotted name in a spec. These have the same values in every library that has them.
+# These names have the same values in every library that has them.
 _UNIVERSAL = f"{_COMMON} mish relu6 selu silu swish softmax_v2"
-# These do not, so the library must be one that agrees. A bare `nn` may be TensorFlow's, PyTorch's or Flax's.
+# These do not, so the library must be one that agrees. A bare `nn` may be TensorFlow's, PyTorch's
+# or Flax's.
 _AGREEING_LIBRARIES = {
     "gelu": ("tf.nn", "activations"),
     "leaky_relu": ("tf.nn", "activations", "keras.ops", "keras.ops.nn"),
@@ -41,17 +50,22 @@ _AGREEING_LIBRARIES = {
 }
 _DIFFERENCES = {
     "gelu": "may be the tanh approximation, and netspec's gelu is exact",
-    "leaky_relu": "may have a slope of 0.01, and netspec's has 0.2 (a `nonlinearity` layer takes a `slope`)",
+    "leaky_relu": (
+        "may have a slope of 0.01, and netspec's has 0.2 (a `nonlinearity` layer takes a `slope`)"
+    ),
 }
 
 
 def equivalent(function: Any) -> str | None:
-    """netspec's name for `function`. Its own name is no guide: a wrapper copies that, and namesakes differ."""
+    """The name of netspec's function that computes the same as `function`, or None.
+
+    Functions are compared by identity, since a wrapper copies `__name__` and namesakes may differ.
+    """
     for path, names in _NAMESPACES.items():
         members = _members(path)
         for name in names.split():
             if members.get(name) is function:
-                return ALIASES.get(name, name)
+                return _ALIASES.get(name, name)
     modules = _members("torch.nn")
     for name in _TORCH_MODULES.split():
         if type(function) is modules.get(name):
@@ -60,7 +74,10 @@ def equivalent(function: Any) -> str | None:
 
 
 def _members(path: str) -> dict[str, Any]:
-    """Empty if the module is not imported. This reads `__dict__`, since an attribute may load lazily."""
+    """What the module at a dotted path holds, or nothing if it is not imported.
+
+    This reads `__dict__`, since reading an attribute may set off an import.
+    """
     members: dict[str, Any] = sys.modules
     for name in path.split("."):
         members = getattr(members.get(name), "__dict__", {})
@@ -74,7 +91,8 @@ def split(text: str) -> tuple[str, str]:
 
 
 def our_name(name: str) -> str:
-    return ALIASES.get(name.lower(), name)
+    """What netspec calls a library's function: `silu` for `swish`, and mostly the same."""
+    return _ALIASES.get(name.lower(), name)
 
 
 def is_same_as_ours(library: str, name: str) -> bool:
@@ -83,10 +101,10 @@ def is_same_as_ours(library: str, name: str) -> bool:
         return True
     if (library, name) == ("nn", "GELU"):  # only PyTorch spells it so
         return True
-    library = "." + library.replace("tensorflow", "tf")
+    dotted = "." + library.replace("tensorflow", "tf")
     for known, libraries in _AGREEING_LIBRARIES.items():
         if _is_spelling(name, known):
-            return any(library.endswith("." + other) for other in libraries)
+            return any(dotted.endswith("." + other) for other in libraries)
     return any(_is_spelling(name, known) for known in _UNIVERSAL.split())
 
 

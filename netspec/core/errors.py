@@ -1,4 +1,8 @@
-"""The errors that netspec raises, and the phrases that their messages share."""
+"""The errors that netspec raises, and the phrases that their messages share.
+
+A check raises `expected("a positive integer", value)` and knows nothing of where the value stood.
+Each enclosing `with at(key)` adds a step to the error's path, and `specs.building` adds the line.
+"""
 
 import difflib
 import reprlib
@@ -7,6 +11,7 @@ from types import TracebackType
 from typing import Any
 
 FieldPath = tuple[str | int, ...]
+"""The keys and list positions that lead from the top of a spec to one value."""
 
 
 class NetspecError(ValueError):
@@ -27,25 +32,31 @@ class SpecError(NetspecError):
         self, problem: str, path: FieldPath = (), file: str | None = None, line: int | None = None
     ) -> None:
         super().__init__(problem)
-        self.problem, self.path, self.file, self.line = problem, path, file, line
+        self.problem = problem
+        self.path = path
+        self.file = file
+        self.line = line
 
     @property
     def field(self) -> str:
         """The path as text, such as `feature_network[1].num_units`."""
-        steps = (
-            f"[{step}]" if isinstance(step, int) else f".{printable(step)}" for step in self.path
-        )
-        return "".join(steps).removeprefix(".")
+        text = ""
+        for step in self.path:
+            text += f"[{step}]" if isinstance(step, int) else f".{printable(step)}"
+        return text.removeprefix(".")
 
     def __str__(self) -> str:
-        place = ", ".join(
-            filter(None, [printable(self.file or ""), f"line {self.line}" if self.line else ""])
-        )
-        return ": ".join(filter(None, [place, self.field, self.problem]))
+        place = []
+        if self.file:
+            place.append(printable(self.file))
+        if self.line:
+            place.append(f"line {self.line}")
+        parts = [", ".join(place), self.field, self.problem]
+        return ": ".join(part for part in parts if part)
 
 
 class SignatureError(SpecError, TypeError):
-    """An argument is unknown or missing: also a `TypeError`, as it would be for any Python call."""
+    """An argument is unknown or missing. It is a `TypeError` too, as for any Python call."""
 
 
 class LoadError(NetspecError):
@@ -57,7 +68,10 @@ class MissingDependencyError(NetspecError, ImportError):
 
 
 class at:
-    """Puts `path` in front of the field of any `SpecError` raised inside the block."""
+    """Puts `path` in front of the field of any `SpecError` raised inside the block.
+
+    It is a class because every construction enters it, and `contextmanager` is slower.
+    """
 
     def __init__(self, *path: str | int) -> None:
         self._path = path
@@ -83,25 +97,26 @@ def show(value: Any) -> str:
 
 
 def printable(text: str) -> str:
-    """`text` with control characters escaped, so that a terminal shows them and does not obey them."""
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-    )
+    """`text` with control characters escaped, so that a terminal does not obey them."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def expected(what: str, found: Any, hint: str = "") -> SpecError:
-    return SpecError(f"expected {what}, found {show(found)}{hint and '; '}{hint}")
+    """The error `expected <what>, found <found>; <hint>`, for the caller to raise."""
+    problem = f"expected {what}, found {show(found)}"
+    return SpecError(f"{problem}; {hint}" if hint else problem)
 
 
 def unknown(what: str, name: Any, known: Iterable[str]) -> str:
     """Says that `name` is not a known `what`, with the nearest name or else the valid ones."""
-    names = {option.lower(): option for option in known}
-    nearest = difflib.get_close_matches(str(name).lower()[:100], names, n=1)
+    problem = f"unknown {what} {show(name)}"
+    by_lower_case = {option.lower(): option for option in known}
+    if not by_lower_case:
+        return f"{problem}; there are none"
+    nearest = difflib.get_close_matches(str(name).lower()[:100], by_lower_case, n=1)
     if nearest:
-        return f"unknown {what} {show(name)}; did you mean {show(names[nearest[0]])}?"
-    valid = ", ".join(printable(option) for option in list(names.values())[:40])
-    return f"unknown {what} {show(name)}; " + (
-        f"expected one of {valid}" if names else "there are none"
-    )
+        return f"{problem}; did you mean {show(by_lower_case[nearest[0]])}?"
+    valid = list(by_lower_case.values())[:40]
+    return f"{problem}; expected one of {', '.join(map(printable, valid))}"

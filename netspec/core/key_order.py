@@ -1,7 +1,15 @@
-"""The order of the keys in a spec's mappings, as lists, which no tool that sorts keys disturbs."""
+"""The order of the keys in a spec's mappings, stated in lists.
+
+The order of a Dict space's keys, or of a policy's heads, decides the flat vector, but many tools
+sort a mapping's keys. So `core.plain` writes the order beside the mapping, and applies it when it
+reads the spec:
+
+    heads: {cost: 1, value: 1}
+    key_order: {heads: [value, cost]}
+"""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from netspec.core.errors import at, expected
 from netspec.core.kinds import is_list
@@ -11,44 +19,57 @@ KEY = "key_order"
 SCHEMA = {"type": "object", "additionalProperties": {"type": "array"}}
 
 
+class _Ordered(NamedTuple):
+    """A mapping among a call's arguments, and those of its keys whose order may matter."""
+
+    field: str  # such as `heads` or `sizes.walk.0`; `**` for the call's own `**kwargs`
+    mapping: Any
+    keys: list[Any]
+
+
 def stated(signature: Signature, arguments: Arguments) -> dict[str, Any]:
-    """The entry that a spec of these arguments needs, if any."""
-    orders = {
-        field: list(map(str, keys))
-        for field, _, keys in _mappings(signature, arguments)
-        if len(keys) > 1
-    }
-    return {KEY: orders} if orders and KEY not in signature.parameters else {}
+    """`{"key_order": {...}}` for a spec of these arguments, or `{}` if none is needed."""
+    if KEY in signature.parameters:
+        return {}
+    orders = {}
+    for field, _, keys in _ordered_mappings(signature, arguments):
+        if len(keys) > 1:
+            orders[field] = [str(key) for key in keys]
+    return {KEY: orders} if orders else {}
 
 
-def applied(signature: Signature, arguments: Arguments, orders: Any) -> Arguments:
-    """Reorders in place. A mapping that has been given other keys since is a new one, and stays as it is written."""
-    if orders is None:
-        return arguments
+def apply(signature: Signature, arguments: Arguments, orders: Any) -> None:
+    """Puts the mappings among `arguments` into the `orders` that a spec states, in place.
+
+    A mapping that has been given other keys since is a new one, and stays as it is written.
+    """
     if not isinstance(orders, Mapping) or not all(map(is_list, orders.values())):
         with at(KEY):
-            raise expected(
-                "the keys of each mapping as a list, such as {heads: [value, cost]}", orders
-            )
-    for field, mapping, keys in _mappings(signature, arguments):
-        by_text, order = {str(key): key for key in keys}, list(map(str, orders.get(field, ())))
-        if sorted(order) == sorted(by_text):
-            for key in map(by_text.get, order):
-                mapping[key] = mapping.pop(key)
-    return arguments
+            what = "the keys of each mapping as a list, such as {heads: [value, cost]}"
+            raise expected(what, orders)
+    for field, mapping, keys in _ordered_mappings(signature, arguments):
+        key_by_text = {str(key): key for key in keys}
+        order = [str(key) for key in orders.get(field, ())]
+        if sorted(order) == sorted(key_by_text):
+            for text in order:
+                key = key_by_text[text]
+                mapping[key] = mapping.pop(key)  # which moves it to the end
 
 
-def _mappings(signature: Signature, arguments: Arguments) -> Iterator[tuple[str, Any, list[Any]]]:
-    """Each whose order may matter, with its field and keys: in a user's class, any of them, and its `**kwargs`."""
-    yield "**", arguments, [name for name in arguments if name not in signature.parameters]
+def _ordered_mappings(signature: Signature, arguments: Arguments) -> Iterator[_Ordered]:
+    """The `**kwargs`, and the mappings in each argument that has no kind or an `ordered` one."""
+    keywords = [name for name in arguments if name not in signature.parameters]
+    yield _Ordered("**", arguments, keywords)
     for name, value in list(arguments.items()):
         if name not in signature.kinds or signature.kinds[name].ordered:
-            yield from _within(name, value)
+            yield from _mappings_in(value, name)
 
 
-def _within(field: str, value: Any) -> Iterator[tuple[str, Any, list[Any]]]:
+def _mappings_in(value: Any, field: str) -> Iterator[_Ordered]:
     if isinstance(value, Mapping):
-        yield field, value, list(value)
-    if isinstance(value, Mapping | list | tuple):
-        for key, item in list(value.items() if isinstance(value, Mapping) else enumerate(value)):
-            yield from _within(f"{field}.{key}", item)
+        yield _Ordered(field, value, list(value))
+        for key, item in list(value.items()):
+            yield from _mappings_in(item, f"{field}.{key}")
+    elif isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            yield from _mappings_in(item, f"{field}.{index}")

@@ -1,6 +1,12 @@
-"""Annotations that check a constructor's argument and bring it to one form, however it was written.
+"""Annotations that check a constructor's argument and bring it to one form.
 
-They are plain functions because they run on every load, where importing pydantic would cost more than all the rest.
+    def __init__(self, hidden_sizes: Sizes = (32, 32), min_std: Positive | None = None): ...
+
+Here `hidden_sizes` arrives as a tuple of positive ints, whether the caller wrote `[64, 64]`, `64`
+or `"(64, 64)"`. Each such annotation carries a `Kind`, which `core.signature` applies to every
+call. This module has the common ones, the functions that make others, and their conversions.
+
+Stored pickles name `Kind`, `named`, `each`, `means_none` and the `to_*` functions in this module.
 """
 
 import functools
@@ -8,7 +14,7 @@ import math
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Annotated, Any, ParamSpec, SupportsIndex, TypeVar
 
@@ -22,8 +28,18 @@ P = ParamSpec("P")
 G = TypeVar("G")
 
 MOST_ITEMS = 10_000  # in a list of sizes, each of which may be a layer
-_EXPONENT = (
-    r"^[-+]?[0-9.]+[eE][-+]?[0-9]+$"  # 1e-6, which a YAML 1.1 parser hands to a validator as text
+
+# 1e-6, which a YAML 1.1 parser hands to a schema's validator as text.
+_EXPONENT = r"^[-+]?[0-9.]+[eE][-+]?[0-9]+$"
+_TRUE_WORDS = ("true", "yes", "on", "1")
+_FALSE_WORDS = ("false", "no", "off", "0")
+
+# Where the kinds are defined that a user's class may have in its annotations.
+_MODULES_WITH_KINDS = (
+    "netspec.core.kinds",
+    "netspec.layers.base",
+    "netspec.layers.initializers",
+    "netspec.spaces.env_spec",
 )
 
 
@@ -32,11 +48,13 @@ class Kind:
     """The metadata of an annotation: `Annotated[int, Kind(...)]`.
 
     Attributes:
-        convert: Gives the value's one form, or raises a `SpecError`. Converting twice changes nothing.
+        convert: Gives the value's one form, or raises a `SpecError`. Converting twice changes
+            nothing.
         schema: The JSON Schema of the value in a spec.
         dump: Gives the converted value as plain data, where the general rule would not do.
         record: Gives what to record of the converted value, where that is less than all of it.
         ordered: Whether the value is a mapping whose order matters, which a spec then states.
+        remake: For a kind from a function such as `tuple_of`, the call that makes it again.
     """
 
     convert: Callable[[Any], Any]
@@ -44,66 +62,164 @@ class Kind:
     dump: Callable[[Any], Any] | None = None
     record: Callable[[Any], Any] | None = None
     ordered: bool = False
+    remake: Callable[[], "Kind"] | None = field(default=None, init=False, repr=False)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        """A script's class is pickled with its annotations. They go by name, or by the call that made them."""
-        for module in _HOMES:
+        """Pickles a kind by its name, or by the call that made it, so that no code is stored.
+
+        cloudpickle stores a script's class by value, with the annotations of its constructor.
+        """
+        for module in _MODULES_WITH_KINDS:
             for name, value in vars(sys.modules[module]).items():
-                if value is self or (
-                    hasattr(value, "__metadata__") and value.__metadata__[0] is self
-                ):
+                if _unwrapped(value) is self:
                     return named, (module, name)
-        return vars(self).get("_call") or super().__reduce_ex__(protocol)
-
-
-_HOMES = [
-    f"netspec.{name}"
-    for name in ("core.kinds", "layers.base", "layers.initializers", "spaces.env_spec")
-]
+        if self.remake:
+            return self.remake, ()
+        return super().__reduce_ex__(protocol)
 
 
 def named(module: str, name: str) -> Kind:
-    """Stored pickles name this function: it must stay here."""
-    value = getattr(sys.modules[module], name)
-    return value if isinstance(value, Kind) else value.__metadata__[0]
+    """The kind that a module holds under this name, bare or in an annotation."""
+    return _unwrapped(getattr(sys.modules[module], name))
+
+
+def _unwrapped(value: Any) -> Any:
+    """`kind` for `Annotated[X, kind]`; any other value as it is."""
+    return value.__metadata__[0] if hasattr(value, "__metadata__") else value
 
 
 def _factory(function: Callable[P, Kind]) -> Callable[P, Kind]:
+    """Marks a function that makes kinds, so that each remembers the call as its `remake`."""
+
     @functools.wraps(function)
     def make(*args: P.args, **kwargs: P.kwargs) -> Kind:
-        vars(kind := function(*args, **kwargs))["_call"] = (
-            functools.partial(make, *args, **kwargs),
-            (),
-        )
+        kind = function(*args, **kwargs)
+        object.__setattr__(kind, "remake", functools.partial(make, *args, **kwargs))
         return kind
 
     return make
 
 
+# Conversions. Where one starts with a test of the exact type, that spares the usual value the rest.
+
+
 def means_none(value: Any) -> bool:
+    """Whether it is None, or the text `none` or `null` in any case."""
     return value is None or (isinstance(value, str) and value.strip().lower() in ("none", "null"))
 
 
 def to_number(value: Any, what: str = "a number") -> float:
-    """A float, maybe infinite, from any real number or from its text."""
+    """A float from any real number or from its text. It may be infinite, but not NaN."""
     if type(value) is float and not math.isnan(value):
         return value
-    found = value
-    if isinstance(value, np.ndarray) and value.ndim == 0:
-        value = value[()]
+    scalar = value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
     try:
-        if isinstance(value, str):
-            value = float(re.sub(r"(?i)\.(?=inf)", "", value.replace("\N{MINUS SIGN}", "-")))
-        if isinstance(value, Real) and not isinstance(value, bool) and not math.isnan(value):
-            return float(str(value)) if isinstance(value, np.floating) else float(value)
+        if isinstance(scalar, str):
+            text = scalar.replace("\N{MINUS SIGN}", "-")
+            scalar = float(re.sub(r"(?i)\.(?=inf)", "", text))  # YAML writes `.inf`
+        if isinstance(scalar, Real) and not isinstance(scalar, bool) and not math.isnan(scalar):
+            # By way of its text, float32's 0.1 gives 0.1 and not 0.10000000149.
+            return float(str(scalar)) if isinstance(scalar, np.floating) else float(scalar)
     except (ValueError, OverflowError):
         pass
-    comma = isinstance(found, str) and re.search(r"\d,\d", found)
-    raise expected(what, found, "write numbers with a decimal point and no comma" if comma else "")
+    if isinstance(value, str) and re.search(r"\d,\d", value):
+        raise expected(what, value, "write numbers with a decimal point and no comma")
+    raise expected(what, value)
+
+
+def to_flag(value: Any) -> bool:
+    """A bool from a bool, 0 or 1, or a word such as `yes` or `off`."""
+    if type(value) is bool:
+        return value
+    if isinstance(value, str | int | np.bool_ | np.integer):
+        word = str(value).strip().lower()
+        if word in _TRUE_WORDS:
+            return True
+        if word in _FALSE_WORDS:
+            return False
+    raise expected("true or false", value)
+
+
+def to_name(value: Any) -> str:
+    """A name from text that is not empty, or from an integer."""
+    if isinstance(value, bool):
+        raise expected("a name", value, "put a name such as on, off, yes or no in quotes")
+    if not isinstance(value, str | Integral) or value == "":
+        raise expected("a name", value)
+    return str(value)
+
+
+def to_function(value: Any) -> Any:
+    """A function from its registered name or from itself. `np.tanh` gives netspec's `tanh`."""
+    if isinstance(value, str):
+        return registry.find_function(value)
+    if not callable(value) or isinstance(value, type):
+        raise expected("a function or its name", value)
+    return registry.own_function(value)
+
+
+def is_list(value: Any) -> bool:
+    """Whether it is a sequence other than text, or an array with at least one axis."""
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes)
+
+
+def to_list(value: Any) -> list[Any]:
+    """The items of a sequence or of text such as `(64, 64)`; a single value is a list of one."""
+    if isinstance(value, str):
+        bracketed = re.fullmatch(r"\s*[(\[](.*)[)\]]\s*", value, re.DOTALL)
+        if bracketed or ", " in value:  # a bare `64,5` may be a decimal comma, so it is not split
+            inside = bracketed[1] if bracketed else value
+            inside = inside.strip().removesuffix(",")
+            return [item.strip() for item in inside.split(",")] if inside else []
+    return list(value) if is_list(value) else [value]
+
+
+def each(convert: Callable[[Any], Any], items: Sequence[Any]) -> tuple[Any, ...]:
+    """Converts each item. A `SpecError` gets the item's index in its path."""
+    converted = []
+    for index, item in enumerate(items):
+        with at(index):
+            converted.append(convert(item))
+    return tuple(converted)
+
+
+def to_tags(value: Any) -> dict[str, bool | None]:
+    """`{tag: wanted}` from that mapping, from a list of tags, or from one tag."""
+    if not isinstance(value, Mapping):
+        value = dict.fromkeys(each(to_name, to_list(value)), True)
+    return mapping_of(optional(FLAG), "tags").convert(value)
+
+
+def to_array(value: Any) -> Any:
+    """A float64 array from an array, a number, nested lists of numbers, or text like `(1, 2)`."""
+    if type(value) is float and not math.isnan(value):
+        return np.array(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
+        if np.isnan(value).any():
+            raise expected("numbers", value, "it holds NaN")
+        return value.astype(np.float64)
+    if isinstance(value, list) and all(type(x) in (int, float) and abs(x) < 1e308 for x in value):
+        return np.array(value, np.float64)  # a long list of finite numbers, in one call
+    is_row_as_text = isinstance(value, str) and re.fullmatch(r"\s*[(\[][^(\[]*[)\]]\s*", value)
+    if not is_list(value) and not is_row_as_text:
+        return np.array(to_number(value))
+    rows = each(to_array, to_list(value))
+    if len({row.shape for row in rows}) > 1:
+        raise expected("rows of one length", value)
+    if rows and rows[0].ndim >= 30:
+        raise expected("an array of at most 30 axes", value)
+    return np.array(rows)
+
+
+# Functions that make kinds. `what` completes the message "expected ..., found ...".
 
 
 @_factory
 def number(what: str, holds: Callable[[float], bool], **bounds: float) -> Kind:
+    """A float for which `holds` is true. `bounds` say the same in JSON Schema's words."""
+
     def convert(value: Any) -> float:
         result = to_number(value, what)
         if not holds(result):
@@ -115,45 +231,29 @@ def number(what: str, holds: Callable[[float], bool], **bounds: float) -> Kind:
 
 @_factory
 def integer(what: str, minimum: int = -(2**63), maximum: int = 2**63 - 1) -> Kind:
+    """An int within bounds, also from a whole float or from text, but not from a bool."""
+
     def convert(value: Any) -> int:
         if type(value) is int and minimum <= value <= maximum:
             return value
-        digits = isinstance(value, str) and re.fullmatch(r"\s*[-+]?\d{1,40}\s*", value)
-        exact = digits or (isinstance(value, Integral) and not isinstance(value, bool))
-        result = int(value) if exact else to_number(value, what)
+        is_digits = isinstance(value, str) and re.fullmatch(r"\s*[-+]?\d{1,40}\s*", value)
+        is_integer = isinstance(value, Integral) and not isinstance(value, bool)
+        # A float would round a large integer.
+        result = int(value) if is_digits or is_integer else to_number(value, what)
         if not minimum <= result <= maximum or result != int(result):
             raise expected(what, value)
         return int(result)
 
-    return Kind(convert, {"type": "integer", **({"minimum": minimum} if minimum >= 0 else {})})
-
-
-def is_list(value: Any) -> bool:
-    if isinstance(value, np.ndarray):
-        return value.ndim > 0
-    return isinstance(value, Sequence) and not isinstance(value, str | bytes)
-
-
-def to_list(value: Any) -> list[Any]:
-    """The items of a sequence or of text such as `(64, 64)`; a single value is a list of one."""
-    if isinstance(value, str):
-        bracketed = re.fullmatch(r"\s*[(\[](.*)[)\]]\s*", value, re.DOTALL)
-        if bracketed or ", " in value:  # a bare `64,5` may be a decimal comma, so it is not split
-            items = (bracketed[1] if bracketed else value).strip().removesuffix(",")
-            return [item.strip() for item in items.split(",")] if items else []
-    return list(value) if is_list(value) else [value]
-
-
-def each(convert: Callable[[Any], Any], items: Sequence[Any]) -> tuple[Any, ...]:
-    converted = []
-    for index, item in enumerate(items):
-        with at(index):
-            converted.append(convert(item))
-    return tuple(converted)
+    schema: Schema = {"type": "integer"}
+    if minimum >= 0:
+        schema["minimum"] = minimum
+    return Kind(convert, schema)
 
 
 @_factory
 def tuple_of(item: Kind, min_length: int = 0) -> Kind:
+    """A tuple of values of one kind, from whatever `to_list` takes."""
+
     def convert(value: Any) -> tuple[Any, ...]:
         items = to_list(value)
         if len(items) > MOST_ITEMS:
@@ -162,14 +262,14 @@ def tuple_of(item: Kind, min_length: int = 0) -> Kind:
             raise expected(f"a list of at least {min_length}", value)
         return each(item.convert, items)
 
-    return Kind(
-        convert,
-        {"anyOf": [{"type": "array", "items": item.schema, "minItems": min_length}, item.schema]},
-    )
+    array = {"type": "array", "items": item.schema, "minItems": min_length}
+    return Kind(convert, {"anyOf": [array, item.schema]})
 
 
 @_factory
 def mapping_of(item: Kind, what: str) -> Kind:
+    """A dict from names to values of one kind, whose order matters."""
+
     def convert(value: Any) -> dict[str, Any]:
         if not isinstance(value, Mapping):
             raise expected(what, value)
@@ -186,6 +286,7 @@ def mapping_of(item: Kind, what: str) -> Kind:
 
 @_factory
 def optional(kind: Kind) -> Kind:
+    """A value of `kind`, or None for whatever `means_none`."""
     return replace(
         kind,
         convert=lambda value: None if means_none(value) else kind.convert(value),
@@ -195,6 +296,8 @@ def optional(kind: Kind) -> Kind:
 
 @_factory
 def one_of(*options: str) -> Kind:
+    """One of these words, which may be written in any case."""
+
     def convert(value: Any) -> str:
         for option in options:
             if isinstance(value, str) and value.strip().lower() == option.lower():
@@ -204,63 +307,7 @@ def one_of(*options: str) -> Kind:
     return Kind(convert, {"enum": list(options)})
 
 
-def to_flag(value: Any) -> bool:
-    if type(value) is bool:
-        return value
-    if isinstance(value, str | int | np.bool_ | np.integer):
-        text = str(value).strip().lower()
-        if text in ("true", "yes", "on", "1", "false", "no", "off", "0"):
-            return text in ("true", "yes", "on", "1")
-    raise expected("true or false", value)
-
-
-def to_name(value: Any) -> str:
-    if isinstance(value, bool):
-        raise expected("a name", value, "put a name such as on, off, yes or no in quotes")
-    if not isinstance(value, str | Integral) or value == "":
-        raise expected("a name", value)
-    return str(value)
-
-
-def to_function(value: Any) -> Any:
-    if isinstance(value, str):
-        return registry.find_function(value)
-    if not callable(value) or isinstance(value, type):
-        raise expected("a function or its name", value)
-    return registry.own_function(value)
-
-
-def to_tags(value: Any) -> dict[str, bool | None]:
-    """`{tag: wanted}` from that mapping, from a list of tags, or from one tag."""
-    pairs = (
-        value if isinstance(value, Mapping) else dict.fromkeys(each(to_name, to_list(value)), True)
-    )
-    return mapping_of(optional(FLAG), "tags").convert(pairs)
-
-
-def to_array(value: Any) -> Any:
-    """A float64 array from an array, a number, or nested lists of numbers."""
-    if type(value) is float and not math.isnan(value):
-        return np.array(value)
-    if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
-        if np.isnan(value).any():
-            raise expected("numbers", value, "it holds NaN")
-        return value.astype(np.float64)
-    if isinstance(value, list) and all(
-        type(item) in (int, float) and abs(item) < 1e308 for item in value
-    ):
-        return np.array(value, np.float64)
-    if not is_list(value) and not (
-        isinstance(value, str) and re.fullmatch(r"\s*[(\[][^(\[]*[)\]]\s*", value)
-    ):
-        return np.array(to_number(value))
-    rows = each(to_array, to_list(value))
-    if len({row.shape for row in rows}) > 1:
-        raise expected("rows of one length", value)
-    if rows and rows[0].ndim >= 30:
-        raise expected("an array of at most 30 axes", value)
-    return np.array(rows)
-
+# The common kinds, and then the annotations that carry them.
 
 SIZE = integer("a positive integer", 1)
 COUNT = integer("an integer of 0 or more", 0)
@@ -301,14 +348,16 @@ Numbers = Annotated[
 
 FORWARDED = Kind(lambda value: value, {})
 Forwarded = Annotated[Any, FORWARDED]
-"""`**options: Forwarded` takes the keyword-only arguments of the parent's constructor as this one's own.
+"""`**options: Forwarded` adopts the keyword-only parameters of the parent's constructor.
 
-`Annotated[Forwarded, Group]` takes the fields of the dataclass `Group` too, for `take` to gather.
+`Annotated[Forwarded, Group]` adopts the fields of the dataclass `Group` too, for `take` to gather.
 """
 
 
 def take(group: type[G], options: dict[str, Any]) -> G:
-    """Makes a group of options from those among `options`, and removes them there."""
-    return group(
-        **{name: options.pop(name) for name in group.__dataclass_fields__ if name in options}
-    )  # type: ignore[attr-defined]
+    """Makes the dataclass `group` from its fields among `options`, and removes them there."""
+    values = {}
+    for name in group.__dataclass_fields__:  # type: ignore[attr-defined]
+        if name in options:
+            values[name] = options.pop(name)
+    return group(**values)

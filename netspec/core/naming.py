@@ -1,7 +1,12 @@
 """Which of the names in a spec or a stored file are the user's own.
 
-A stored file lists them all, so any other name in it is netspec's, whatever its reader has registered.
-A spec is also written by hand, so it lists only those for which netspec's could be taken by mistake.
+A stored file lists them all, so any other name in it is netspec's, whatever its reader has
+registered. A spec is also written by hand, so it lists only those that netspec has too:
+
+    nonlinearity: mish
+    own_names: [mish]
+
+A program that has not registered its own `mish` then refuses the spec, and does not use netspec's.
 """
 
 from collections.abc import Iterator, Mapping
@@ -18,14 +23,15 @@ SCHEMA = {"type": "array", "items": {"type": "string"}}
 def own_names(objects: Any) -> list[str]:
     """The user's names that a nest of objects was made with: the list for `registry.meaning`.
 
-    It includes those in the layers that a constructor makes, since loading runs that constructor again.
+    It includes those in the layers that a constructor makes, since loading runs it again.
     """
     entries = registry.own_entries()
     if not entries:
         return []
     used = {id(entry): entry for entry in _callables(objects, enter_objects=True)}
     names = {name for name, entry in entries.items() if id(entry) in used}
-    for entry in used.values():  # its definition may have run again since
+    # An entry whose definition has run again since is no longer in the table, but has its name.
+    for entry in used.values():
         name = registry.name_of(entry)
         if name is not None and not registry.is_builtin(entry):
             names.add(name)
@@ -33,7 +39,10 @@ def own_names(objects: Any) -> list[str]:
 
 
 def stated(values: Any) -> dict[str, list[str]]:
-    """The entry that a spec of these classes and functions needs, if any. A nested spec has its own."""
+    """`{"own_names": [...]}` for a spec of these classes and functions, or `{}` if none is needed.
+
+    The objects among `values` are passed over, since each one's spec has its own list.
+    """
     if not registry.own_entries():
         return {}
     entries = filter(registry.could_be_misread, _callables(values, enter_objects=False))
@@ -53,7 +62,10 @@ def require_stated(names: Any) -> None:
 
 
 def _callables(nest: Any, enter_objects: bool) -> Iterator[Any]:
-    """The classes and functions in nested containers, and maybe among the arguments of the objects there."""
+    """The classes and functions in nested containers.
+
+    With `enter_objects`, also those among the arguments of each `Serializable` there.
+    """
     pending = [nest]
     seen: dict[int, Any] = {}  # holding a value keeps its id from being reused
     while pending:

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+"""The types whose values cannot change and hold no other object."""
 
 
 def leaves(nest: Any) -> Iterator[Any]:
-    """What a nest holds, but for numbers and text."""
+    """The objects in a nest, such as arrays and models. Numbers, text and None are left out."""
     if type(nest) in (list, tuple, dict):
-        for item in nest.values() if type(nest) is dict else nest:
+        items = nest.values() if type(nest) is dict else nest
+        for item in items:
             yield from leaves(item)
     elif type(nest) not in ATOMS:
         yield nest

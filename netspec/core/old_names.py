@@ -4,6 +4,10 @@ Files of those formats do not say whose a name is. These are netspec's there, an
 user's if the user has registered it. The table describes files that exist, so it never changes.
 """
 
+from collections.abc import Container
+
+from netspec.core.spellings import is_among
+
 _NAMES = """
 Bernoulli BernoulliMLPRegressor Categorical CategoricalConvPolicy CategoricalGRUPolicy
 CategoricalLSTMPolicy CategoricalMLPPolicy CategoricalMLPRegressor ConjugateGradientOptimizer
@@ -22,3 +26,14 @@ sigmoid silu slice softmax softplus spatial_softmax sum tanh transposed_conv2d t
 xavier_uniform
 """
 RESERVED = tuple(_NAMES.split())
+
+
+def could_be_users(name: str, users_names: Container[str]) -> bool:
+    """Whether `name` in a file of those formats may mean a class or function of the user's.
+
+    A user could then register `Dense` beside netspec's `dense`. That exact spelling is the user's,
+    but every other one meant netspec's.
+    """
+    if name in RESERVED:
+        return False
+    return name in users_names or not is_among(name, RESERVED)

@@ -1,4 +1,16 @@
-"""Objects to plain data and back: what a spec is, apart from any file."""
+"""Objects to plain data and back: what a spec is, apart from any file.
+
+A spec is a constructor's call as a mapping: `{"type": "box", "low": 0, "high": 1}`. `dump` writes
+one for `to_spec`, and `build` makes the object, for `netspec.build` and for nested specs.
+
+An argument whose annotation carries a `Kind` needs no more: the constructor converts it. Any other
+argument, as most of a user's are, is read here. Where its parameter does not tell what it is, a
+value that plain data would blur is tagged:
+
+    an array                         {"type": "ndarray", "dtype": "int8", "values": [0, 1]}
+    a registered function            {"type": "relu"}
+    a mapping with the key `type`    {"type": "mapping", "items": {...}}
+"""
 
 import collections.abc
 import typing
@@ -28,54 +40,89 @@ Spec = dict[str, Any]
 
 
 def signature_of(cls: Any) -> Signature:
+    """The signature of a `Serializable` class's constructor."""
     return cls._checked_signature()
 
 
+# From objects to plain data
+
+
 def dump(cls: type, arguments: Arguments) -> Spec:
-    """The spec of the call `cls(**arguments)`."""
-    signature = signature_of(cls)
-    superseded = signature.superseded(arguments)
+    """The spec of the call `cls(**arguments)`, less the options that another supersedes."""
     if "type" in arguments:
         raise SpecError(
             f"{cls.__name__} has an argument called 'type', which a spec cannot hold; rename it"
         )
-    spec = {"type": _name(cls)}
-    named_here = [cls]
-    for name, value in arguments.items():
-        if name not in superseded:
-            kind = signature.kinds.get(name)
-            with at(name):
-                if kind and kind.dump and value is not None:
-                    spec[name] = kind.dump(value)
-                else:
-                    spec[name] = _plain(value, known=bool(kind) or _is_known(name, signature))
-                    named_here.append(value)
-    spec |= key_order.stated(signature, {name: arguments[name] for name in spec if name != "type"})
+    signature = signature_of(cls)
+    superseded = signature.superseded(arguments)
+    written = {name: value for name, value in arguments.items() if name not in superseded}
+    spec: Spec = {"type": _name_in_spec(cls)}
+    may_hold_names = [cls]  # a kind's own `dump` states the user's names itself
+    for name, value in written.items():
+        kind = signature.kinds.get(name)
+        with at(name):
+            if kind and kind.dump and value is not None:
+                spec[name] = kind.dump(value)
+            else:
+                spec[name] = _to_plain(value, tagged=not kind and _needs_tags(name, signature))
+                may_hold_names.append(value)
+    spec |= key_order.stated(signature, written)
     if naming.KEY not in signature.parameters:
-        spec |= naming.stated(named_here)
+        spec |= naming.stated(may_hold_names)
     return spec
 
 
-def _is_known(name: str, signature: Signature) -> bool:
-    return name == "env_spec" or _takes_function(signature.parameters.get(name))
-
-
 def as_call(instance: Any) -> Spec:
-    """An object's class and arguments in one mapping: how it is recorded when its state is not wanted."""
+    """An object's class and arguments in one mapping, to record it without its state.
+
+    It is a spec whose `type` is the class itself, and whose arguments are objects already.
+    """
     return {"type": type(instance), **instance._init_arguments}
 
 
 def dump_call(call: Spec) -> Spec:
+    """The spec of what `as_call` gave."""
     return dump(call["type"], {name: value for name, value in call.items() if name != "type"})
 
 
-def _name(entry: Any) -> Any:
-    name = registry.name_of(entry)
-    if name is None:
+def _needs_tags(name: str, signature: Signature) -> bool:
+    """Whether a reader could not tell from this parameter, which has no kind, what its value is."""
+    return name != "env_spec" and not _takes_function(signature.parameters.get(name))
+
+
+def _to_plain(value: Any, tagged: bool) -> Any:
+    """A value as plain data. With `tagged`, functions and mappings get the tags that they need."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, np.ndarray):
+        return {"type": "ndarray", "dtype": str(value.dtype), "values": value.tolist()}
+    if isinstance(value, Mapping):
+        items = {}
+        for key, item in value.items():
+            with at(str(key)):
+                items[key] = _to_plain(item, tagged)
+        return {"type": "mapping", "items": items} if tagged and "type" in items else items
+    if is_list(value):
+        return list(each(lambda item: _to_plain(item, tagged), value))
+    if hasattr(value, "to_spec") and not isinstance(value, type):
+        return value.to_spec()
+    if callable(value) and not isinstance(value, type):
+        name = _name_in_spec(value)
+        return {"type": name} if tagged else name
+    what = "plain data, a registered function or a registered Serializable"
+    raise expected(what, value, "pickle the model instead")
+
+
+def _name_in_spec(entry: Any) -> str:
+    """How a spec names a class or function. It raises if no name would give it back."""
+    if registry.name_of(entry) is None:
         what = "class" if isinstance(entry, type) else "function"
+        name = getattr(entry, "__name__", None) or show(entry)
         raise SpecError(
-            f"the {what} {getattr(entry, '__name__', None) or show(entry)} is not registered, so a spec or saved file "
-            "cannot name it; define it with @netspec.register, or pickle the model instead"
+            f"the {what} {name} is not registered, so a spec or saved file cannot name it; "
+            "define it with @netspec.register, or pickle the model instead"
         )
     require_current(entry)
     return registry.spelling(entry)
@@ -88,54 +135,58 @@ def require_current(entry: Any) -> None:
         return
     if not alike(entry, registry.registered(name)):
         raise SpecError(
-            f"{show(name)} was registered again with other code after this model was made, so a spec or saved file "
-            "would name the new one; build the model again and set its values, or pickle it"
+            f"{show(name)} was registered again with other code after this model was made, so a "
+            "spec or saved file would name the new one; build the model again and set its values, "
+            "or pickle it"
         )
 
 
-def _plain(value: Any, known: bool) -> Any:
-    """`known`: the parameter tells what its value is. If not, a value that plain data would blur says its `type`."""
-    if isinstance(value, np.generic):
-        value = value.item()
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    if isinstance(value, np.ndarray):
-        return {"type": "ndarray", "dtype": str(value.dtype), "values": value.tolist()}
-    if isinstance(value, Mapping):
-        items = {}
-        for key, item in value.items():
-            with at(str(key)):
-                items[key] = _plain(item, known)
-        return items if known or "type" not in items else {"type": "mapping", "items": items}
-    if is_list(value):
-        return list(each(lambda item: _plain(item, known), value))
-    if hasattr(value, "to_spec") and not isinstance(value, type):
-        return value.to_spec()
-    if callable(value) and not isinstance(value, type):
-        return _name(value) if known else {"type": _name(value)}
-    raise expected(
-        "plain data, a registered function or a registered Serializable",
-        value,
-        "pickle the model instead",
-    )
+def require_readable(model: Any) -> None:
+    """Raises unless a spec of `model` gives back each argument that has no kind, as it was given.
+
+    A direct call is not checked against a user's annotations, so it may have passed what reading
+    would refuse or convert. The models among the arguments are checked too.
+    """
+    signature = signature_of(type(model))
+    for name, value in model._init_arguments.items():
+        inner_models = [leaf for leaf in leaves(value) if hasattr(type(leaf), "to_spec")]
+        with at(name):
+            for inner_model in inner_models:
+                require_readable(inner_model)
+            if name not in signature.kinds and name != "env_spec" and not inner_models:
+                _require_round_trip(name, value, signature)
+
+
+def _require_round_trip(name: str, value: Any, signature: Signature) -> None:
+    tagged = _needs_tags(name, signature)
+    written = _to_plain(value, tagged)
+    read = _read_argument(name, written, signature.parameters.get(name))
+    if _to_plain(read, tagged) != written:
+        raise SpecError(
+            f"a spec would give {show(value)} back as {show(read)}; pickle the model instead"
+        )
+
+
+# From plain data to objects
 
 
 def build(spec: Any, base: type = object, default: type | None = None) -> Any:
-    """The object that a mapping describes. Its class must derive from `base`, and is `default` if `type` is absent."""
+    """The object that a mapping describes.
+
+    Its class must derive from `base`, and is `default` if the mapping has no `type`.
+    """
     cls = class_of(spec, base, default)
-    signature, given = (
-        signature_of(cls),
-        {name: value for name, value in spec.items() if name != "type"},
-    )
-    if not (
-        given.keys() <= signature.by_name
-    ):  # else the constructor's own check is all that they need
-        args, kwargs = signature.unbind(read_call(spec, base, default)[1])
-        return cls(*args, **kwargs)
-    return cls(**given)
+    signature = signature_of(cls)
+    given = {name: value for name, value in spec.items() if name != "type"}
+    if given.keys() <= signature.by_name:  # each has a kind, which the constructor applies
+        return cls(**given)
+    _, arguments = read_call(spec, base, default)
+    args, kwargs = signature.unbind(arguments)
+    return cls(*args, **kwargs)
 
 
 def class_of(spec: Any, base: type, default: type | None = None) -> Any:
+    """The class that `build` would call. It raises if the spec needs a name that is missing."""
     if not isinstance(spec, Mapping):
         raise expected("a mapping with a `type`", spec)
     if "type" not in spec and default is None:
@@ -150,100 +201,123 @@ def class_of(spec: Any, base: type, default: type | None = None) -> Any:
 def read_call(
     spec: Any, base: type, default: type | None = None, without: tuple[str, ...] = ()
 ) -> tuple[Any, Arguments]:
-    """A spec's class and checked arguments, also for a user's class that has ordinary annotations or none."""
+    """A spec's class and its checked arguments, but for those in `without`."""
     cls = class_of(spec, base, default)
     signature = signature_of(cls)
     given = {name: value for name, value in spec.items() if name not in ("type", *without)}
-    order = None if key_order.KEY in signature.parameters else given.pop(key_order.KEY, None)
+
+    # These two keys are notes on the spec, unless the class has an argument of that name.
+    orders = None
+    if key_order.KEY not in signature.parameters:
+        orders = given.pop(key_order.KEY, None)
     if naming.KEY not in signature.parameters:
         given.pop(naming.KEY, None)
-    if not isinstance(
-        spec.get("type"), type
-    ):  # else a recorded call, whose arguments are objects already
+
+    is_recorded_call = isinstance(spec.get("type"), type)  # its arguments are objects already
+    if not is_recorded_call:
         for name, value in given.items():
-            if name not in signature.kinds and (
-                name in signature.parameters or signature.var_keyword
-            ):
+            is_taken = name in signature.parameters or signature.var_keyword
+            if is_taken and name not in signature.kinds:
                 with at(str(name)):
-                    given[name] = _read(value, signature.parameters.get(name), str(name))
-    return cls, key_order.applied(signature, signature.check(given, without), order)
+                    given[name] = _read_argument(str(name), value, signature.parameters.get(name))
+    arguments = signature.check(given, without)
+    if orders is not None:
+        key_order.apply(signature, arguments, orders)
+    return cls, arguments
 
 
-def require_readable(model: Any) -> None:
-    """Raises if a spec of a user's class would be refused, or would give one of its plain arguments another value."""
-    signature = signature_of(type(model))
-    for name, value in model._init_arguments.items():
-        parameter, nested = (
-            signature.parameters.get(name),
-            [x for x in leaves(value) if hasattr(type(x), "to_spec")],
-        )
-        with at(name):
-            for other in nested:
-                require_readable(other)
-            if name not in signature.kinds and name != "env_spec" and not nested:
-                written = _plain(value, known=_takes_function(parameter))
-                read = _read(written, parameter, name)
-                if _plain(read, known=_takes_function(parameter)) != written:
-                    raise SpecError(
-                        f"a spec would give {show(value)} back as {show(read)}; pickle the model instead"
-                    )
+def nested(base: type, what: str) -> Kind:
+    """The kind of an argument that is an instance of `base`, its spec, or the name of its type."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, base):
+            return value
+        if isinstance(value, str):
+            return build({"type": value}, base)
+        if isinstance(value, Mapping):
+            return build(value, base)
+        raise expected(f"{what} or its spec", value)
+
+    return Kind(convert, {"$ref": f"#/$defs/{base.__name__}"})
 
 
-def _read(value: Any, parameter: Parameter | None, name: str) -> Any:
+def _read_argument(name: str, value: Any, parameter: Parameter | None) -> Any:
+    """An argument that has no kind, from a spec's value. `parameter` is None in `**kwargs`."""
     if name == "env_spec" and isinstance(value, str | Mapping):
         return registry.builtin("EnvSpec").convert(value)
-    value = _revive(value)
+    value = _from_plain(value)
     if parameter is None or parameter.kind is Parameter.VAR_POSITIONAL:
         return value
-    annotation, default = parameter.annotation, parameter.default
-    if means_none(value) and (default is None or _takes_function(parameter)):
-        return None
     if _takes_function(parameter):
-        return to_function(value)
-    if annotation in (bool, int):
-        return (FLAG if annotation is bool else INTEGER).convert(value)
-    if annotation is not Parameter.empty:
-        from netspec.core.annotations import kind_of
+        return None if means_none(value) else to_function(value)
+    if parameter.default is None and means_none(value):
+        return None
+    if parameter.annotation is Parameter.empty:
+        return _like_default(value, parameter.default)
+    return _kind_for_annotation(parameter.annotation).convert(value)
 
-        return kind_of(annotation).convert(value)
+
+def _kind_for_annotation(annotation: Any) -> Kind:
+    """The kind of an argument that has an ordinary annotation. A plain `int` refuses `true`."""
+    from netspec.core.annotations import kind_of  # only a user's class needs it
+
+    if annotation is bool:
+        return FLAG
+    if annotation is int:
+        return INTEGER
+    return kind_of(annotation)
+
+
+def _like_default(value: Any, default: Any) -> Any:
+    """Undoes what YAML does to a float such as 1e-3 and to a tuple, if the default is one."""
     if isinstance(default, float) and isinstance(value, str) and any(map(str.isdigit, value)):
         return to_number(value)
-    return tuple(value) if isinstance(default, tuple) and isinstance(value, list) else value
+    if isinstance(default, tuple) and isinstance(value, list):
+        return tuple(value)
+    return value
 
 
 def _takes_function(parameter: Parameter | None) -> bool:
+    """Whether a parameter's default is a function, or its annotation is `Callable`."""
     if parameter is None:
         return False
-    annotation, default = without_none(parameter.annotation), parameter.default
-    by_default = (
-        callable(default) and not isinstance(default, type) and not hasattr(default, "to_spec")
-    )
-    return by_default or (typing.get_origin(annotation) or annotation) is collections.abc.Callable
+    default = parameter.default
+    if callable(default) and not isinstance(default, type) and not hasattr(default, "to_spec"):
+        return True
+    annotation = without_none(parameter.annotation)
+    return (typing.get_origin(annotation) or annotation) is collections.abc.Callable
 
 
-def _revive(value: Any) -> Any:
-    """Undoes `_plain` where the parameter does not tell what its value is."""
+def _from_plain(value: Any) -> Any:
+    """Undoes `_to_plain` with tags: makes the arrays, functions and objects in a value."""
     if is_list(value) and not isinstance(value, np.ndarray):
-        items = each(_revive, value)
+        items = each(_from_plain, value)
         return items if isinstance(value, tuple) else list(items)
     if not isinstance(value, Mapping):
         return value
-    name = value.get("type")
-    if name == "ndarray":
-        return _revive_array(value)
-    if name == "mapping" and isinstance(value.get("items"), Mapping):
-        value = value["items"]
-    elif "type" in value:
-        entry = registry.find(name) if len(value) == 1 and isinstance(name, str) else None
-        return build(value) if entry is None or isinstance(entry, type) else entry
-    revived = {}
-    for key, item in value.items():
+    if "type" not in value:
+        return _mapping_from_plain(value)
+    tag = value["type"]
+    if tag == "ndarray":
+        return _array_from_plain(value)
+    if tag == "mapping" and isinstance(value.get("items"), Mapping):
+        return _mapping_from_plain(value["items"])
+    if len(value) == 1 and isinstance(tag, str):
+        entry = registry.find(tag)
+        if entry is not None and not isinstance(entry, type):
+            return entry  # a function
+    return build(value)
+
+
+def _mapping_from_plain(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
+    items = {}
+    for key, item in mapping.items():
         with at(str(key)):
-            revived[key] = _revive(item)
-    return revived
+            items[key] = _from_plain(item)
+    return items
 
 
-def _revive_array(spec: Mapping[str, Any]) -> Any:
+def _array_from_plain(spec: Mapping[str, Any]) -> Any:
     try:
         dtype = np.dtype(str(spec["dtype"]))
         if dtype.kind in "fiub":
@@ -251,16 +325,3 @@ def _revive_array(spec: Mapping[str, Any]) -> Any:
     except (KeyError, TypeError, ValueError, OverflowError, SyntaxError):
         pass
     raise expected("an array's numeric `dtype` and its `values`", spec)
-
-
-def nested(base: type, what: str) -> Kind:
-    """The kind of an argument that is an instance of `base`, its spec, or just the name of its type."""
-
-    def convert(value: Any) -> Any:
-        if isinstance(value, base):
-            return value
-        if not isinstance(value, Mapping | str):
-            raise expected(f"{what} or its spec", value)
-        return build({"type": value} if isinstance(value, str) else value, base)
-
-    return Kind(convert, {"$ref": f"#/$defs/{base.__name__}"})

@@ -1,28 +1,31 @@
-"""The names that a spec may use. Nothing outside these tables is ever imported or called on a spec's behalf.
+"""The names that a spec may use. Nothing else is ever imported or called on a spec's behalf.
 
-There are two tables, netspec's and the user's. A plain name means the user's entry if there is one
-that suits the place, and `netspec.<name>` always means netspec's. Only a stored file overrules that,
-through `meaning`, so that its names mean what they did when it was written.
+An entry is a registered class or function. There are two tables of them, netspec's and the user's.
+`netspec.<name>` always means netspec's entry. A plain name means the user's, if there is one that
+suits the place, and else netspec's. A stored file overrules that, so that its names mean what they
+did when it was written:
+
+- One of format 3 lists the user's names, and is written and read within `meaning`.
+- In one of formats 1 and 2, the names in `core.old_names` are netspec's.
 """
 
 import contextlib
 import functools
 import importlib
-import re
 import sys
 import types
-import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar, overload
 
-from netspec.core import equivalents, formats
+from netspec.core import equivalents, formats, old_names
 from netspec.core.errors import LoadError, NetspecError, SpecError, expected, show, unknown
-from netspec.core.old_names import RESERVED
+from netspec.core.spellings import fold, is_among
 
 T = TypeVar("T", bound=Callable[..., Any])
+Table = dict[str, Any]
 Suits = Callable[[Any], bool]
-"""Whether an entry can stand where a name was written, as a layer's class can in a list of layers."""
+"""Whether an entry can stand where a name was written, as a layer's class can among layers."""
 
 PREFIX = "netspec."
 
@@ -33,13 +36,14 @@ class _Registration(NamedTuple):
     entry: Any  # holding it keeps its id from being reused
 
 
-_builtins: dict[str, Any] = {}
-_entries: dict[str, Any] = {}  # the user's
-_adopted: dict[str, Any] = {}  # a user's that came in a pickle, under a name that netspec has too
-_registrations: dict[int, _Registration] = {}  # each entry's first, by identity
-_unimported: list[str] = []
+_builtins: Table = {}
+_users: Table = {}
+_adopted: Table = {}  # the user's that came in a pickle, under a name that netspec has too
+_registrations: dict[int, _Registration] = {}  # each entry's first, by its id
+_unimported: list[str] = []  # netspec's modules whose classes are not in the table yet
 
-_stated_own_names: ContextVar[Sequence[str] | None] = ContextVar("stated_own_names", default=None)
+# Within `meaning`, the names that the file lists as the user's.
+_listed_names: ContextVar[Sequence[str] | None] = ContextVar("listed_names", default=None)
 
 
 @overload
@@ -49,10 +53,11 @@ def register(entry: str | None = None, /, *, name: str | None = None) -> Callabl
 def register(entry: Any = None, /, *, name: str | None = None) -> Any:
     """Lets specs and saved files name a class or a function: `@register`, or `@register("name")`.
 
-    A class must be `Serializable`. A function written with `netspec.ops` runs in NumPy and in every framework.
-    If netspec has the name too, it now means yours, and netspec's is `netspec.<name>`.
+    A class must be `Serializable`. A function written with `netspec.ops` runs in NumPy and in every
+    framework. If netspec has the name too, it now means yours, and netspec's is `netspec.<name>`.
     """
-    by_netspec = sys._getframe(1).f_globals.get("__name__", "").startswith(PREFIX)
+    caller = sys._getframe(1).f_globals.get("__name__", "")
+    by_netspec = caller.startswith(PREFIX)
     if entry is None or isinstance(entry, str):
         return functools.partial(_register, name=entry or name, by_netspec=by_netspec)
     return _register(entry, name, by_netspec)
@@ -73,44 +78,48 @@ def _register(entry: Any, name: str | None, by_netspec: bool) -> Any:
             f"a name that starts with {PREFIX!r} is netspec's; choose another than {show(name)}"
         )
     is_ours = by_netspec and _is_defined_by_netspec(entry)
-    table = _builtins if is_ours else _entries
+    table = _builtins if is_ours else _users
     # Running a definition again, as a notebook does, replaces it.
-    if name in table and _origin(table[name]) != _origin(entry):
+    if name in table and _full_name(table[name]) != _full_name(entry):
+        holder = _full_name(table[name])
         raise NetspecError(
-            f"{name!r} already names {_origin(table[name])}; choose another with register(name=...)"
+            f"{name!r} already names {holder}; choose another with register(name=...)"
         )
     table[name] = entry
     _registrations.setdefault(id(entry), _Registration(name, is_ours, entry))
     return entry
 
 
-def _origin(entry: Any) -> str:
-    return (
-        f"{getattr(entry, '__module__', '')}.{getattr(entry, '__qualname__', type(entry).__name__)}"
-    )
+def _full_name(entry: Any) -> str:
+    module = getattr(entry, "__module__", "")
+    name = getattr(entry, "__qualname__", type(entry).__name__)
+    return f"{module}.{name}"
 
 
 def _is_defined_by_netspec(entry: Any) -> bool:
-    """A function's `__module__` does not tell, since `functools.wraps` copies it."""
-    cls = entry if isinstance(entry, type) else type(entry)
-    module = entry.__globals__.get("__name__") if cls is types.FunctionType else cls.__module__
+    if isinstance(entry, types.FunctionType):
+        module = entry.__globals__.get("__name__")  # `functools.wraps` copies `__module__`
+    elif isinstance(entry, type):
+        module = entry.__module__
+    else:
+        module = type(entry).__module__
     return str(module).startswith(PREFIX)
 
 
 def adopt(entry: Any, name: str) -> None:
-    """Gives a user's entry that came in a pickle the name that it had, unless another of the user's has that.
+    """Gives a user's entry that came in a pickle its name, unless another of the user's has that.
 
-    It shadows none of netspec's, since opening a pickle must not change what this program's specs mean.
+    It shadows none of netspec's, since opening a pickle must not change what specs mean here.
     """
     if registered(name) is not None:
         return
-    table = _adopted if _builtin(name, callable) is not None else _entries
+    table = _users if _find_builtin(name, callable) is None else _adopted
     table[name] = entry
     _registrations.setdefault(id(entry), _Registration(name, False, entry))
 
 
 def register_later(*modules: str) -> None:
-    """Names netspec's own modules that register classes, to be imported once the whole table is needed."""
+    """Names modules of netspec's that register classes, to be imported when a search needs them."""
     _unimported.extend(modules)
 
 
@@ -120,10 +129,27 @@ def _import_all() -> None:
     _unimported.clear()
 
 
+@contextlib.contextmanager
+def meaning(own_names: Sequence[str]) -> Iterator[None]:
+    """Within the block only these names are the user's, in what is built and what `to_spec` writes.
+
+    One of them that is not registered is refused. Any other name is netspec's, if netspec has it.
+    """
+    is_list = isinstance(own_names, list | tuple)
+    if not is_list or not all(isinstance(name, str) for name in own_names):
+        raise expected("a list of registered names", own_names)
+    token = _listed_names.set(own_names)
+    try:
+        yield
+    finally:
+        _listed_names.reset(token)
+
+
 # From an entry to its name
 
 
 def is_builtin(entry: Any) -> bool:
+    """Whether netspec itself registered this class or function."""
     return id(entry) in _registrations and _registrations[id(entry)].is_builtin
 
 
@@ -132,124 +158,73 @@ def name_of(entry: Any) -> str | None:
     return _registrations[id(entry)].name if id(entry) in _registrations else None
 
 
-def own_entries() -> dict[str, Any]:
-    """The user's entries, by name."""
-    return _adopted | _entries
-
-
 def spelling(entry: Any) -> str:
     """How a spec writes a registered entry: by its plain name, wherever that is sure to mean it."""
     name = _registrations[id(entry)].name
     if is_builtin(entry):
         return PREFIX + name if _is_shadowed(name) else name
-    stated = _stated_own_names.get()
-    if stated is not None and name not in stated and _has_builtin_namesake(entry, name):
-        return (
-            f"{name} (your own)"  # it is being compared with a file in which the name is netspec's
-        )
+    listed = _listed_names.get()
+    if listed is not None and name not in listed and _has_builtin_namesake(entry, name):
+        # The spec is being compared with that of a file in which the name is netspec's.
+        return f"{name} (your own)"
     return name
 
 
 def _is_shadowed(name: str) -> bool:
+    """Whether a reader might take the plain name of one of netspec's entries for the user's."""
     if formats.is_reading_old():
-        return _could_be_users_in_old_file(name) and _is_among(name, list(_entries))
-    stated = _stated_own_names.get()
-    return _is_among(name, [*_entries, *_adopted] if stated is None else stated)
+        return old_names.could_be_users(name, _users) and is_among(name, _users)
+    listed = _listed_names.get()
+    return is_among(name, [*_users, *_adopted] if listed is None else listed)
 
 
 def could_be_misread(entry: Any) -> bool:
     """Whether a program that lacks this entry of the user's would take one of netspec's for it."""
     name = name_of(entry)
-    if name is None or is_builtin(entry) or _stated_own_names.get() is not None:
+    if name is None or is_builtin(entry) or _listed_names.get() is not None:
         return False
     return _has_builtin_namesake(entry, name)
 
 
 def _has_builtin_namesake(entry: Any, name: str) -> bool:
-    return _builtin(name, _is_class if isinstance(entry, type) else _is_function) is not None
+    suits = _is_class if isinstance(entry, type) else _is_function
+    return _find_builtin(name, suits) is not None
+
+
+def own_function(function: Any) -> Any:
+    """netspec's function for `tf.nn.relu`, `np.tanh` and their like; anything else as it is."""
+    name = None if id(function) in _registrations else equivalents.equivalent(function)
+    return _builtins[name] if name else function
 
 
 # From a name to its entry
 
 
-@contextlib.contextmanager
-def meaning(own_names: Sequence[str]) -> Iterator[None]:
-    """Within the block, only these names are the user's, both in what is built and in what `to_spec` writes.
-
-    One of them that is not registered is refused. Any other name is netspec's, if netspec has it.
-    """
-    if not isinstance(own_names, list | tuple) or not all(
-        isinstance(name, str) for name in own_names
-    ):
-        raise expected("a list of registered names", own_names)
-    token = _stated_own_names.set(own_names)
-    try:
-        yield
-    finally:
-        _stated_own_names.reset(token)
-
-
-def builtin(name: str) -> Any:
-    """netspec's own class or function, whatever the user has registered. Pickles name these."""
-    entry = _builtin(name.removeprefix(PREFIX), callable)
-    if entry is None:
-        raise LoadError(
-            f"this pickle holds a {name!r}, which this netspec does not have; upgrade netspec"
-        )
-    return entry
-
-
-def registered(name: str) -> Any:
-    """The user's entry of exactly this name, or None."""
-    return _entries.get(name, _adopted.get(name))
-
-
-def find_own(name: str, suits: Suits) -> Any:
-    """The user's entry in any spelling of this name, or None."""
-    return _match(name, _entries, suits)
-
-
-def require_registered(name: str) -> None:
-    """Raises unless a plain `name` means an entry of the user's."""
-    if not _is_among(name, list(_entries)):
-        raise _not_registered(name)
-
-
-def _not_registered(name: str) -> SpecError:
-    return SpecError(
-        f"unknown name {show(name)}: it means a class or function of the writer's own, "
-        "which this program must define with @netspec.register"
-    )
-
-
-def classes(base: type = object) -> dict[str, Any]:
-    _import_all()
-    return _table(functools.partial(_is_class, base=base))
-
-
-def functions() -> dict[str, Any]:
-    return _table(_is_function)
-
-
-def _table(suits: Suits) -> dict[str, Any]:
-    """The entries that suit, each under a name that means it."""
-    own = {name: entry for name, entry in _entries.items() if suits(entry)}
-    ours = {}
-    for name, entry in _builtins.items():
-        if suits(entry):
-            ours[PREFIX + name if _is_among(name, list(own)) else name] = entry
-    return ours | own
-
-
-def _is_class(entry: Any, base: type = object) -> bool:
-    return isinstance(entry, type) and issubclass(entry, base) and hasattr(entry, "to_spec")
-
-
-def _is_function(entry: Any) -> bool:
-    return not isinstance(entry, type)
+def find(name: str, suits: Suits = callable) -> Any:
+    """The entry that a name means here and now, or None."""
+    if name.startswith(PREFIX):
+        return _find_builtin(name.removeprefix(PREFIX), suits)
+    listed = _listed_names.get()
+    if formats.is_reading_old():
+        users_table = _users
+        users_wins = old_names.could_be_users(name, _users)
+    elif listed is not None:
+        users_table = own_entries()
+        users_wins = is_among(name, listed)
+        if users_wins and not is_among(name, users_table):
+            raise _not_registered(name)
+    else:
+        users_table = _users
+        users_wins = True
+    users_entry = _find_in(users_table, name, suits)
+    if users_entry is not None and users_wins:
+        return users_entry
+    our_entry = _find_builtin(name, suits)
+    return users_entry if our_entry is None else our_entry
 
 
 def find_class(name: Any, base: type = object) -> Any:
+    """The subclass of `base` that a name means. Such a class itself is given back."""
     if _is_class(name, base):
         return name
     if not isinstance(name, str):
@@ -261,15 +236,19 @@ def find_class(name: Any, base: type = object) -> Any:
 
 
 def find_function(text: str) -> Any:
-    """The function of this name. The name may follow a library's, as in `tf.nn.relu`."""
+    """The function of this name.
+
+    The name may follow a library's, as in `tf.nn.relu`, if that library's function gives the values
+    of netspec's. A stored file is not held to that, since it must open as it always did.
+    """
     text = text.strip()
     function = find(text, _is_function)
     if function is not None:
         return function
     library, name = equivalents.split(text)
-    # An old file's name means what it did, whichever library it follows.
+    # `tf.nn.relu` is netspec's even if the user has a `relu`. In an old file it was the user's.
     if library and equivalents.is_same_as_ours(library, name) and not formats.is_reading_old():
-        function = _builtin(equivalents.our_name(name), _is_function)
+        function = _find_builtin(equivalents.our_name(name), _is_function)
         if function is not None:
             return function
     function = find(equivalents.our_name(name), _is_function)
@@ -283,72 +262,98 @@ def find_function(text: str) -> Any:
     return function
 
 
-def _unknown(what: str, name: str, known: Mapping[str, Any]) -> SpecError:
-    return SpecError(f"{unknown(what, name, known)} (a {what} of your own needs @netspec.register)")
-
-
-def find(name: str, suits: Suits = callable) -> Any:
-    """The entry that a name means here and now, or None."""
-    if name.startswith(PREFIX):
-        return _builtin(name.removeprefix(PREFIX), suits)
-    stated = _stated_own_names.get()
-    candidates = _entries
-    if formats.is_reading_old():
-        own_comes_first = _could_be_users_in_old_file(name)
-    elif stated is None:
-        own_comes_first = True
-    else:
-        own_comes_first = _is_among(name, stated)
-        candidates = own_entries()
-        if own_comes_first and not _is_among(name, list(candidates)):
-            raise _not_registered(name)
-    own = _match(name, candidates, suits)
-    if own is not None and own_comes_first:
-        return own
-    ours = _builtin(name, suits)
-    return own if ours is None else ours
-
-
-def _could_be_users_in_old_file(name: str) -> bool:
-    """A user could then have `Dense` beside netspec's `dense`, but every other spelling meant netspec's."""
-    if name in RESERVED:
-        return False
-    return name in _entries or not _is_among(name, RESERVED)
-
-
-def _builtin(name: str, suits: Suits) -> Any:
-    """By its registered name, or else by its name in Python, as in `DenseLayer`."""
-    if name in _builtins and suits(_builtins[name]):
-        return _builtins[name]
-    if suits is not _is_function:  # every function is registered with `netspec.ops`
-        _import_all()
-    entry = _match(name, _builtins, suits)
+def builtin(name: str) -> Any:
+    """netspec's own class or function, whatever the user has registered. Pickles name these."""
+    entry = _find_builtin(name.removeprefix(PREFIX), callable)
     if entry is None:
-        entry = _match(name, {other.__name__: other for other in _builtins.values()}, suits)
+        raise LoadError(
+            f"this pickle holds a {name!r}, which this netspec does not have; upgrade netspec"
+        )
     return entry
 
 
-def _match(name: str, table: Mapping[str, Any], suits: Suits) -> Any:
-    """The entry of exactly this name, or else of another spelling of it."""
+def registered(name: str) -> Any:
+    """The user's entry of exactly this name, or None."""
+    return _users.get(name, _adopted.get(name))
+
+
+def find_own(name: str, suits: Suits) -> Any:
+    """The user's entry in any spelling of this name, or None."""
+    return _find_in(_users, name, suits)
+
+
+def require_registered(name: str) -> None:
+    """Raises unless a plain `name` means an entry of the user's."""
+    if not is_among(name, _users):
+        raise _not_registered(name)
+
+
+def _find_builtin(name: str, suits: Suits) -> Any:
+    """netspec's entry by its registered name, or else by its name in Python, as in `DenseLayer`."""
+    if name in _builtins and suits(_builtins[name]):
+        return _builtins[name]
+    if suits is not _is_function:  # `import netspec` has registered every function
+        _import_all()
+    entry = _find_in(_builtins, name, suits)
+    if entry is None:
+        by_python_name = {other.__name__: other for other in _builtins.values()}
+        entry = _find_in(by_python_name, name, suits)
+    return entry
+
+
+def _find_in(table: Table, name: str, suits: Suits) -> Any:
+    """The entry of exactly this name, or else of another spelling of it, or None."""
     if name in table and suits(table[name]):
         return table[name]
     for other, entry in table.items():
-        if _fold(other) == _fold(name) and suits(entry):
+        if fold(other) == fold(name) and suits(entry):
             return entry
     return None
 
 
-def _is_among(name: str, names: Sequence[str]) -> bool:
-    return _fold(name) in map(_fold, names)
+def _is_class(entry: Any, base: type = object) -> bool:
+    return isinstance(entry, type) and issubclass(entry, base) and hasattr(entry, "to_spec")
 
 
-@functools.lru_cache(maxsize=1024)
-def _fold(name: str) -> str:
-    """A name without regard to case, spaces, hyphens and underscores."""
-    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name)).lower()
+def _is_function(entry: Any) -> bool:
+    return not isinstance(entry, type)
 
 
-def own_function(function: Any) -> Any:
-    """netspec's function for `tf.nn.relu`, `np.tanh` and their like; anything else as it is."""
-    name = None if id(function) in _registrations else equivalents.equivalent(function)
-    return _builtins[name] if name else function
+def _unknown(what: str, name: str, known: Mapping[str, Any]) -> SpecError:
+    return SpecError(f"{unknown(what, name, known)} (a {what} of your own needs @netspec.register)")
+
+
+def _not_registered(name: str) -> SpecError:
+    return SpecError(
+        f"unknown name {show(name)}: it means a class or function of the writer's own, "
+        "which this program must define with @netspec.register"
+    )
+
+
+# Whole tables
+
+
+def own_entries() -> Table:
+    """The user's entries, with those that came in pickles."""
+    return _adopted | _users
+
+
+def classes(base: type = object) -> Table:
+    """The registered subclasses of `base`, each under a name that means it."""
+    _import_all()
+    return _all_that_suit(functools.partial(_is_class, base=base))
+
+
+def functions() -> Table:
+    """The registered functions, each under a name that means it."""
+    return _all_that_suit(_is_function)
+
+
+def _all_that_suit(suits: Suits) -> Table:
+    users = {name: entry for name, entry in _users.items() if suits(entry)}
+    ours = {}
+    for name, entry in _builtins.items():
+        if suits(entry):
+            spelled = PREFIX + name if is_among(name, users) else name
+            ours[spelled] = entry
+    return ours | users

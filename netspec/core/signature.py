@@ -1,4 +1,14 @@
-"""A constructor's arguments by name: binding them, checking them, and calling with them again."""
+"""A constructor's arguments by name: binding them, checking them, and calling with them again.
+
+Each `Serializable` class has one `Signature`. `core.constructor` passes every call through it:
+
+    given = signature.bind(args, kwargs)         # by name
+    arguments = signature.check(given)           # converted by their kinds, with the defaults
+    recorded = signature.record(arguments)       # what specs, pickles and clones start from
+    args, kwargs = signature.unbind(arguments)   # what the class's own `__init__` gets
+
+`core.plain` reads the same signature to write and read specs.
+"""
 
 import copy
 import dataclasses
@@ -17,18 +27,31 @@ from netspec.core.kinds import FORWARDED, Kind, optional
 from netspec.core.nests import ATOMS
 
 Arguments = dict[str, Any]
+"""A call's arguments by name. `*args` is one tuple under its own name, and the entries of
+`**kwargs` stand beside the rest."""
+
 _BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
-_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
 class Signature:
-    """The parameters of `init`, a constructor of `owner`, without `self`.
+    """The parameters of `init`, a constructor of the class `owner`, without `self`.
 
-    In `Arguments`, `*args` is one tuple under its own name, and the entries of `**kwargs` stand beside the rest.
+    `parent` is the signature of the constructor that `super().__init__` reaches, if it has one.
 
-    Two class attributes of `owner` tell which options depend on others. `_supersedes = {"a": ("b", "c")}`: once `a` is
-    set, `b` and `c` must keep their defaults, and a spec leaves them out. `_needs = {"b": "a"}`: `b` may be set only
-    with `a`.
+    Attributes:
+        owner: The class's name, for messages.
+        parameters: Each by name, with those that `**options: Forwarded` adopts, but no `**kwargs`.
+        positional: The names of those that can be passed by position.
+        var_positional: The name of `*args`, or None.
+        var_keyword: The name of `**kwargs`, or None. `**options: Forwarded` does not count.
+        groups: The dataclasses whose fields `**options: Annotated[Forwarded, Group]` adopts.
+        defaults: The default of each parameter that has one.
+        kinds: The `Kind` of each parameter whose annotation carries one.
+        by_name: The names among `kinds` that can be passed by name.
+        supersedes: The class's `_supersedes`. `{"a": ("b", "c")}` says that once `a` is set, `b`
+            and `c` must keep their defaults, and a spec leaves them out.
+        needs: The class's `_needs`. `{"b": "a"}` says that `b` may be set only with `a`.
     """
 
     def __init__(self, owner: type, init: Callable[..., None], parent: "Signature | None") -> None:
@@ -39,59 +62,66 @@ class Signature:
         self.groups: tuple[Any, ...] = ()
         self.var_positional: str | None = None
         self.var_keyword: str | None = None
-        for parameter in list(inspect.signature(init).parameters.values())[1:]:
-            parameter = parameter.replace(annotation=_resolve(parameter.annotation, init))
-            if parameter.kind is not Parameter.VAR_KEYWORD:
-                self.parameters[parameter.name] = parameter
-            elif _kind(parameter.annotation) is FORWARDED and (
-                parent or parameter.annotation.__metadata__[1:]
-            ):
-                self.groups = parameter.annotation.__metadata__[1:]
-                for field in (
-                    field
-                    for group in self.groups
-                    for field in dataclasses.fields(group)
-                    if field.kw_only
-                ):
-                    option = Parameter(
-                        field.name,
-                        Parameter.KEYWORD_ONLY,
-                        default=field.default,
-                        annotation=field.type,
-                    )
-                    self.parameters.setdefault(field.name, option)
-                for inherited in parent.parameters.values() if parent else ():
-                    if inherited.kind is Parameter.KEYWORD_ONLY:
-                        self.parameters.setdefault(inherited.name, inherited)
+        for parameter in _declared_parameters(init):
+            if parameter.kind is Parameter.VAR_KEYWORD:
+                self._add_keywords(parameter, parent)
             else:
-                self.var_keyword = parameter.name
-            if parameter.kind is Parameter.VAR_POSITIONAL:
-                self.var_positional = parameter.name
-        self.positional = [
-            name for name, parameter in self.parameters.items() if parameter.kind in _POSITIONAL
-        ]
-        self.defaults = {
-            name: p.default
-            for name, p in self.parameters.items()
-            if p.default is not Parameter.empty
-        }
-        if self.var_positional:
-            self.defaults[self.var_positional] = ()
-        self.kinds = {
-            name: kind for name, p in self.parameters.items() if (kind := _kind(p.annotation))
-        }
-        self.by_name = {name for name in self.kinds if self.parameters[name].kind in _BY_NAME}
-        self._blank = {name: self.defaults.get(name, Parameter.empty) for name in self.parameters}
+                self.parameters[parameter.name] = parameter
+
+        self.positional: list[str] = []
+        self.defaults: Arguments = {}
+        self.kinds: dict[str, Kind] = {}
+        self.by_name: set[str] = set()
+        for parameter in self.parameters.values():
+            self._index(parameter)
+
+        # Every construction needs these, so they are found once.
+        self._unset = {name: self.defaults.get(name, Parameter.empty) for name in self.parameters}
         self._required = [name for name in self.parameters if name not in self.defaults]
-        self._records = {name: kind.record for name, kind in self.kinds.items() if kind.record}
+        self._recorders = {name: kind.record for name, kind in self.kinds.items() if kind.record}
+
+    def _add_keywords(self, parameter: Parameter, parent: "Signature | None") -> None:
+        """Adds the options that `**options: Forwarded` stands for, or notes a plain `**kwargs`."""
+        is_forwarded = _kind_in(parameter.annotation) is FORWARDED
+        if is_forwarded:
+            self.groups = parameter.annotation.__metadata__[1:]
+        if not is_forwarded or not (parent or self.groups):
+            self.var_keyword = parameter.name
+            return
+        for group in self.groups:
+            for option in _keyword_fields(group):
+                self.parameters.setdefault(option.name, option)
+        if parent:
+            for option in parent.parameters.values():
+                if option.kind is Parameter.KEYWORD_ONLY:
+                    self.parameters.setdefault(option.name, option)
+
+    def _index(self, parameter: Parameter) -> None:
+        """Enters a parameter in each of the tables that it belongs in."""
+        name = parameter.name
+        if parameter.kind in _BY_POSITION:
+            self.positional.append(name)
+        if parameter.kind is Parameter.VAR_POSITIONAL:
+            self.var_positional = name
+            self.defaults[name] = ()
+        if parameter.default is not Parameter.empty:
+            self.defaults[name] = parameter.default
+        if kind := _kind_in(parameter.annotation):
+            self.kinds[name] = kind
+            if parameter.kind in _BY_NAME:
+                self.by_name.add(name)
 
     def public(self) -> inspect.Signature:
-        """What `inspect.signature` and `help` show: forwarded options by name."""
-        rest = [Parameter(self.var_keyword, Parameter.VAR_KEYWORD)] if self.var_keyword else []
-        plain = [p.replace(annotation=_plain(p.annotation)) for p in self.parameters.values()]
-        return inspect.Signature([Parameter("self", Parameter.POSITIONAL_ONLY), *plain, *rest])
+        """What `inspect.signature` and `help` show: forwarded options by name, and no kinds."""
+        shown = [Parameter("self", Parameter.POSITIONAL_ONLY)]
+        for parameter in self.parameters.values():
+            shown.append(parameter.replace(annotation=_without_kind(parameter.annotation)))
+        if self.var_keyword:
+            shown.append(Parameter(self.var_keyword, Parameter.VAR_KEYWORD))
+        return inspect.Signature(shown)
 
     def bind(self, args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
+        """The arguments of a call by name, unchecked and without defaults."""
         given = dict(zip(self.positional, args, strict=False))
         if len(args) > len(given):
             if not self.var_positional:
@@ -101,78 +131,78 @@ class Signature:
                 )
             given[self.var_positional] = args[len(given) :]
         if twice := given.keys() & kwargs.keys():
-            raise SignatureError(
-                f"{self.owner} got this argument twice, by position and by name", (min(twice),)
-            )
+            problem = f"{self.owner} got this argument twice, by position and by name"
+            raise SignatureError(problem, (min(twice),))
         return given | kwargs
 
     def check(self, given: Mapping[str, Any], without: tuple[str, ...] = ()) -> Arguments:
-        """Every argument but those in `without`, converted, with defaults filled in."""
+        """Every argument but those in `without`, converted by its kind, with defaults filled in.
+
+        It raises for an argument that is unknown, missing, wrong, or set to no effect.
+        """
         for name in given:
             if name not in self.parameters and not (self.var_keyword and isinstance(name, str)):
-                problem = unknown(f"{self.owner} argument", name, self.parameters)
-                comma = (
-                    "; is it the rest of a number with a decimal comma?"
-                    if str(name).isdigit()
-                    else ""
-                )
-                raise SignatureError(problem + comma, (str(name),))
-        arguments = {**self._blank, **given}
+                raise self._unknown_argument(name)
+        arguments = {**self._unset, **given}
         for name in without:
             arguments.pop(name, None)
         for name in self._required:
             if arguments.get(name) is Parameter.empty:
                 raise SignatureError(f"{self.owner} needs the argument {name!r}")
         for name, value in given.items():
-            if name in self.kinds and value is not self._blank[name] and name in arguments:
+            # A default needs no check. `with at(name)` would cost three calls for each argument.
+            if name in self.kinds and value is not self._unset[name] and name in arguments:
                 try:
                     arguments[name] = self.kinds[name].convert(value)
                 except SpecError as error:
                     error.path = (name, *error.path)
                     raise
         if self.supersedes or self.needs:
-            self._check_dependencies(arguments)
+            self._refuse_options_without_effect(arguments)
         return arguments
 
-    def _check_dependencies(self, arguments: Arguments) -> None:
+    def _unknown_argument(self, name: Any) -> SignatureError:
+        problem = unknown(f"{self.owner} argument", name, self.parameters)
+        if str(name).isdigit():  # YAML reads `{low: 1,5}` as the keys `low` and `5`
+            problem += "; is it the rest of a number with a decimal comma?"
+        return SignatureError(problem, (str(name),))
+
+    def _refuse_options_without_effect(self, arguments: Arguments) -> None:
         for name, winner in self.superseded(arguments).items():
             if self.is_set(name, arguments):
                 state = "false" if arguments[winner] is False else "set"
-                raise SpecError(
-                    f"{show(arguments[name])} has no effect when {winner} is {state}; remove one",
-                    (name,),
-                )
+                problem = f"has no effect when {winner} is {state}; remove one"
+                raise SpecError(f"{show(arguments[name])} {problem}", (name,))
         for name, needed in self.needs.items():
             if self.is_set(name, arguments) and not self.is_set(needed, arguments):
-                raise SpecError(
-                    f"{show(arguments[name])} has no effect unless {needed} is set too", (name,)
-                )
+                problem = f"has no effect unless {needed} is set too"
+                raise SpecError(f"{show(arguments[name])} {problem}", (name,))
 
     def superseded(self, arguments: Arguments) -> dict[str, str]:
-        """Each option that has no effect here, with the one that takes its place."""
-        pairs = self.supersedes.items()
-        return {
-            name: winner
-            for winner, names in pairs
-            if self.is_set(winner, arguments)
-            for name in names
-        }
+        """Each option that has no effect in this call, with the one that takes its place."""
+        winners = {}
+        for winner, names in self.supersedes.items():
+            if self.is_set(winner, arguments):
+                for name in names:
+                    winners[name] = winner
+        return winners
 
     def is_set(self, name: str, arguments: Arguments) -> bool:
         """Whether an argument differs from its default."""
-        value, default = arguments[name], self.defaults.get(name, Parameter.empty)
-        return value is not default and (
-            isinstance(value, np.ndarray) or (value == default) is not True
-        )
+        value = arguments[name]
+        default = self.defaults.get(name, Parameter.empty)
+        if value is default:
+            return False
+        # An array or a tensor compares entry by entry, and so never counts as equal.
+        return isinstance(value, np.ndarray) or (value == default) is not True
 
     def record(self, arguments: Arguments) -> Arguments:
-        """What to keep of checked arguments."""
-        records = {
-            name: record(arguments[name])
-            for name, record in self._records.items()
-            if arguments.get(name) is not None
-        }
-        return snapshot(arguments | records)
+        """What an object keeps of its checked arguments: a copy, less what a kind leaves out."""
+        recorded = dict(arguments)
+        for name, record in self._recorders.items():
+            if arguments.get(name) is not None:
+                recorded[name] = record(arguments[name])
+        return snapshot(recorded)
 
     def unbind(self, arguments: Arguments) -> tuple[list[Any], Arguments]:
         """The `*args` and `**kwargs` that pass complete `arguments` to the constructor."""
@@ -203,17 +233,33 @@ def snapshot(value: Any) -> Any:
     return value
 
 
-def _resolve(annotation: Any, init: Callable[..., None]) -> Any:
+def _declared_parameters(init: Callable[..., None]) -> list[Parameter]:
+    """The parameters of `init` after `self`, with annotations that are text evaluated."""
+    parameters = list(inspect.signature(init).parameters.values())[1:]
+    namespace = getattr(init, "__globals__", {})
+    for index, parameter in enumerate(parameters):
+        if isinstance(parameter.annotation, str):
+            annotation = _evaluate(parameter.annotation, namespace)
+            parameters[index] = parameter.replace(annotation=annotation)
+    return parameters
+
+
+def _evaluate(annotation: str, namespace: dict[str, Any]) -> Any:
     """Evaluates an annotation that is text. One that cannot be evaluated yet counts as absent."""
-    if not isinstance(annotation, str):
-        return annotation
-    holder = types.SimpleNamespace(__annotations__={"it": annotation})
+    holder = types.SimpleNamespace(__annotations__={"value": annotation})
     try:
-        return typing.get_type_hints(holder, getattr(init, "__globals__", {}), include_extras=True)[
-            "it"
-        ]
+        return typing.get_type_hints(holder, namespace, include_extras=True)["value"]
     except (NameError, AttributeError, SyntaxError, TypeError):
         return Parameter.empty
+
+
+def _keyword_fields(group: Any) -> list[Parameter]:
+    """The keyword-only fields of a dataclass, as parameters."""
+    return [
+        Parameter(field.name, Parameter.KEYWORD_ONLY, default=field.default, annotation=field.type)
+        for field in dataclasses.fields(group)
+        if field.kw_only
+    ]
 
 
 def without_none(annotation: Any) -> Any:
@@ -223,16 +269,20 @@ def without_none(annotation: Any) -> Any:
     return options[0] if is_union and options[1:] == (type(None),) else annotation
 
 
-def _kind(annotation: Any) -> Kind | None:
+def _kind_in(annotation: Any) -> Kind | None:
+    """The kind that `Annotated[X, kind]` or `Annotated[X, kind] | None` carries."""
     inner = without_none(annotation)
-    for kind in getattr(inner, "__metadata__", ()):
-        if isinstance(kind, Kind):
-            return kind if inner is annotation else optional(kind)
+    for metadata in getattr(inner, "__metadata__", ()):
+        if isinstance(metadata, Kind):
+            return metadata if inner is annotation else optional(metadata)
     return None
 
 
-def _plain(annotation: Any) -> Any:
+def _without_kind(annotation: Any) -> Any:
+    """`int` for `Size`, and `Optional[int]` for `Size | None`."""
     inner = without_none(annotation)
-    if not _kind(inner):
+    if not _kind_in(inner):
         return annotation
-    return inner.__origin__ if inner is annotation else typing.Optional[inner.__origin__]  # noqa: UP045
+    if inner is annotation:
+        return inner.__origin__
+    return typing.Optional[inner.__origin__]  # noqa: UP045

@@ -1,4 +1,4 @@
-"""How long a spec's text may be. The writer holds to this too, so what is written can be read."""
+"""How long a spec's text may be. The writer holds to this too, so what it writes can be read."""
 
 from netspec.core.errors import SpecError
 
@@ -7,14 +7,15 @@ MOST_BESIDE_DIGITS = 4 << 20  # each value needs a separator, so this bounds how
 
 
 def check_length(length: int, advice: str = "") -> None:
+    """Refuses a spec of this many bytes, if they are too many. `advice` ends the message."""
     if length > MOST_BYTES:
         raise SpecError(f"the spec is larger than the limit of {MOST_BYTES >> 20} MB{advice}")
 
 
 def check_text(text: str, advice: str = "") -> None:
+    """Refuses text that is too long, with or without its digits. `advice` ends the message."""
     digits = sum(map(text.count, "0123456789."))
     if len(text) - digits > MOST_BESIDE_DIGITS:
-        raise SpecError(
-            f"the spec is larger than the limit of {MOST_BESIDE_DIGITS >> 20} MB, not counting digits{advice}"
-        )
+        limit = f"{MOST_BESIDE_DIGITS >> 20} MB, not counting digits"
+        raise SpecError(f"the spec is larger than the limit of {limit}{advice}")
     check_length(len(text), advice)

@@ -1,4 +1,8 @@
-"""Plain data as YAML text, and the forms of scalars that reading and writing must agree on."""
+"""Plain data as YAML text, for `to_yaml`.
+
+The patterns here say which scalars are numbers and flags. The reader, `specs.yaml_text`, uses the
+same ones, so text that it would take for something else is written in quotes.
+"""
 
 import re
 from typing import Any
@@ -9,7 +13,8 @@ from netspec.core import text_limits
 
 TAG = "tag:yaml.org,2002:"
 
-# PyYAML follows YAML 1.1, where 1e-6 is text, 010 is eight and 1:30 is ninety. These are the numbers people mean.
+# PyYAML follows YAML 1.1, where 1e-6 is text, 010 is eight and 1:30 is ninety. These patterns match
+# the numbers that people mean.
 INT = re.compile(r"^[-+]?[0-9][0-9_]{0,60}$")
 FLOAT = re.compile(
     r"^[-+]?([0-9][0-9_]*(\.[0-9_]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?$|^[-+]?\.(?i:inf|nan)$"
@@ -32,18 +37,20 @@ _Dumper.add_implicit_resolver(
 
 
 def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
-    # With `allow_unicode`, PyYAML writes some line breaks raw inside single quotes, where reading folds them away.
-    escaped = not text.isprintable() or "\ufffd" in text
-    opens_tuple = text.count("(") > text.count(")")
-    return dumper.represent_scalar(TAG + "str", text, '"' if escaped or opens_tuple else None)
+    # With `allow_unicode`, PyYAML writes some line breaks raw inside single quotes, where reading
+    # folds them away. Double quotes escape them.
+    needs_escapes = not text.isprintable() or "\ufffd" in text
+    opens_tuple = text.count("(") > text.count(")")  # the reader would join it to the next item
+    style = '"' if needs_escapes or opens_tuple else None
+    return dumper.represent_scalar(TAG + "str", text, style)
 
 
 def _represent_mapping(dumper: _Dumper, mapping: dict[Any, Any]) -> yaml.MappingNode:
-    """A spec's reader takes a bare key for text. Quotes make PyYAML tag any other, as in `!!int '1'`."""
+    """Tags each key that is not text, as in `!!int '1'`, since a bare key is read as text."""
     node = dumper.represent_dict(mapping)
     for key, _ in node.value:
         if isinstance(key, yaml.ScalarNode) and key.tag != TAG + "str":
-            key.style = "'"
+            key.style = "'"  # in quotes, PyYAML must write the tag
     return node
 
 
@@ -52,6 +59,7 @@ _Dumper.add_representer(dict, _represent_mapping)
 
 
 def write_yaml(data: Any, ascii_only: bool = False) -> str:
+    """YAML text that reads back as `data`. With `ascii_only`, other characters are escaped."""
     text = yaml.dump(
         data,
         Dumper=_Dumper,

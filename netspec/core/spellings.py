@@ -1,0 +1,17 @@
+"""The spellings of a name that count as one: `GaussianMLPPolicy` and `gaussian_mlp_policy`."""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Iterable
+
+
+@functools.lru_cache(maxsize=1024)
+def fold(name: str) -> str:
+    """A name without regard to case, spaces, hyphens and underscores."""
+    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name)).lower()
+
+
+def is_among(name: str, names: Iterable[str]) -> bool:
+    """Whether one of `names` is a spelling of `name`."""
+    return fold(name) in map(fold, names)
