@@ -1,6 +1,6 @@
 """What the critics share."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -125,20 +125,31 @@ class QFunction(Observer):
         raise NotImplementedError
 
 
-def output_statistics(critic: QFunction) -> list[float]:
-    """The mean, the standard deviation and the count that its values are scaled by."""
+class OutputStatistics(NamedTuple):
+    """What a critic with `normalize_outputs` scales its values by."""
+
+    mean: float
+    std: float
+    updates: float  # how many have moved them; the parameter is called `count`
+
+
+def output_statistics(critic: QFunction) -> OutputStatistics:
     if not critic._normalize_outputs:
         raise NetspecError(
             "this critic has no output statistics; build it with normalize_outputs=True"
         )
-    return [float(value[0]) for value in running_statistics(critic, critic._l_scaled).values()]
+    statistics = running_statistics(critic, critic._l_scaled)
+    return OutputStatistics(*(float(statistics[name][0]) for name in ("mean", "std", "count")))
 
 
-def set_output_statistics(critic: QFunction, *statistics: float) -> None:
-    """Its values stay as they were."""
+def set_output_statistics(critic: QFunction, statistics: OutputStatistics) -> None:
+    """Stores new statistics, and rewrites the last layer so that the critic's values stay."""
+    new = {
+        "mean": np.array([statistics.mean]),
+        "std": np.array([statistics.std]),
+        "count": np.array([statistics.updates]),
+    }
     values = critic.get_param_dict()
-    new = dict(zip(("mean", "std", "count"), np.array(statistics)[:, None], strict=True))
-    move_output_statistics(
-        graph_of(critic), values, critic._l_scaled, new, critic._l_linear[:1], critic._l_linear[1:]
-    )
+    value, *advantages = critic._l_linear
+    move_output_statistics(graph_of(critic), values, critic._l_scaled, new, [value], advantages)
     set_running_statistics(critic, critic._l_scaled, new, values)

@@ -1,4 +1,4 @@
-"""Estimates of a state's value, fitted to paths."""
+"""Estimates of a state's value, which are fitted to paths and which `add_advantages` reads."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -16,12 +16,15 @@ from netspec.regressors import Regressor
 from netspec.rl.paths import Path
 from netspec.spaces.env_spec import EnvSpecLike
 
+_POWERS_OF_TIME = 4  # from the constant up to the cube
+
 
 @register
 class LinearFeatureBaseline(Serializable):
-    """Ridge regression on observations clipped to ±10, their squares, and time to the third power (Duan et al., 2016).
+    """Ridge regression on observations clipped to ±10, their squares, and time to the third power.
 
-    `env_spec` is accepted for rllab's sake: the features' number comes from the paths.
+    See Duan et al., 2016. `env_spec` is accepted for rllab's sake: the features' number comes from
+    the paths.
     """
 
     def __init__(self, env_spec: EnvSpecLike | None = None, reg_coeff: Positive = 1e-5) -> None:
@@ -30,18 +33,20 @@ class LinearFeatureBaseline(Serializable):
 
     def fit(self, paths: Sequence[Path]) -> None:
         """Fits each path's `returns`."""
-        returns, features = _returns(paths), np.concatenate([_features(path) for path in paths])
+        returns = _returns(paths)
+        features = np.concatenate([_features(path) for path in paths])
         if not (np.isfinite(features).all() and np.isfinite(returns).all()):
             raise NetspecError(
-                "the observations or returns hold NaN or an infinite value; the baseline is unchanged"
+                "the observations or returns hold NaN or an infinite value; "
+                "the baseline is unchanged"
             )
-        # Scaled to a unit diagonal, since the cube of time makes the normal equations ill-conditioned on long paths.
+        # The cube of time makes the normal equations ill-conditioned on long paths, so they are
+        # scaled to a unit diagonal.
         normal = features.T @ features + self._reg_coeff * np.eye(features.shape[1])
         scale = np.sqrt(np.diag(normal))
-        self._coefficients = (
-            np.linalg.lstsq(normal / np.outer(scale, scale), features.T @ returns / scale, None)[0]
-            / scale
-        )
+        scaled_normal = normal / np.outer(scale, scale)
+        solution, *_ = np.linalg.lstsq(scaled_normal, features.T @ returns / scale, rcond=None)
+        self._coefficients = solution / scale
 
     def predict(self, path: Path) -> NDArray[np.float64]:
         """A value for each of the path's `observations`; zeros before the first fit."""
@@ -49,9 +54,10 @@ class LinearFeatureBaseline(Serializable):
         if self._coefficients is None:
             return np.zeros(len(features))
         if features.shape[1] != len(self._coefficients):
-            fitted = (len(self._coefficients) - 4) // 2
+            fitted_length = (len(self._coefficients) - _POWERS_OF_TIME) // 2
             raise NetspecError(
-                f"fitted to observations of length {fitted}, found shape {np.shape(path['observations'])}"
+                f"fitted to observations of length {fitted_length}, "
+                f"found shape {np.shape(path['observations'])}"
             )
         return features @ self._coefficients
 
@@ -65,7 +71,10 @@ class LinearFeatureBaseline(Serializable):
 
 @register
 class RegressorBaseline(Serializable):
-    """A regressor with one output, on the flattened observation and the time step: `flat_dim + 1` inputs."""
+    """A regressor with one output, on the flattened observation and the time step.
+
+    So it has `flat_dim + 1` inputs.
+    """
 
     def __init__(self, regressor: Annotated[Any, nested(Regressor, "a regressor")]) -> None:
         self.regressor: Regressor = regressor
@@ -80,20 +89,25 @@ class RegressorBaseline(Serializable):
 
 
 def _returns(paths: Sequence[Path]) -> NDArray[Any]:
-    if not paths or any(
-        "returns" not in path or len(path["returns"]) != len(path["observations"]) for path in paths
-    ):
+    if not paths or not all(map(_has_returns, paths)):
         raise NetspecError("expected paths with `returns` for each step; add_advantages adds them")
     return np.concatenate([path["returns"] for path in paths])
 
 
+def _has_returns(path: Path) -> bool:
+    return "returns" in path and len(path["returns"]) == len(path["observations"])
+
+
+def _time(path: Path) -> NDArray[np.float64]:
+    """`[time, 1]`, in hundreds of steps."""
+    return np.arange(len(path["observations"]))[:, None] / 100
+
+
 def _with_time(path: Path) -> NDArray[Any]:
-    return np.column_stack([path["observations"], np.arange(len(path["observations"])) / 100])
+    return np.column_stack([path["observations"], _time(path)])
 
 
 def _features(path: Path) -> NDArray[np.float64]:
-    observations = np.clip(np.asarray(path["observations"], np.float64), -10, 10).reshape(
-        len(path["observations"]), -1
-    )
-    time = np.arange(len(observations))[:, None] / 100
-    return np.concatenate([observations, observations**2, time ** np.arange(4)], axis=1)
+    clipped = np.clip(np.asarray(path["observations"], np.float64), -10, 10)
+    rows = clipped.reshape(len(clipped), -1)
+    return np.concatenate([rows, rows**2, _time(path) ** np.arange(_POWERS_OF_TIME)], axis=1)

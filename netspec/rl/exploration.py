@@ -1,9 +1,14 @@
-"""Ways to explore with a model that acts greedily."""
+"""Ways to explore with a model that acts greedily.
+
+Each strategy stands between the model and the environment: it asks the model for its most likely
+action, and changes the action or the model's parameters at random.
+"""
 
 import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from netspec.copies.serializable import Serializable
 from netspec.copies.stateful import State
@@ -13,13 +18,16 @@ from netspec.core.registry import register
 from netspec.models.observer import mask_of
 from netspec.policies import Policy
 from netspec.policies.base import raw_action_space, rescale_actions_of
+from netspec.rl.bounds import Agent
 from netspec.rl.sampling import get_action_of
 from netspec.rl.schedules import ConstantSchedule, ScheduleLike
-from netspec.spaces import Box, Discrete, MultiDiscrete
+from netspec.spaces import Box, Discrete, MultiDiscrete, Space
 from netspec.spaces.composite import slices_of
+from netspec.support.arrays import Floats
 from netspec.support.seeded import Stream, reseed
 
-_TENTH, _OU_SIGMA = ConstantSchedule(0.1), ConstantSchedule(0.3)
+_TENTH = ConstantSchedule(0.1)
+_OU_SIGMA = ConstantSchedule(0.3)
 _CHOICES = (Discrete, MultiDiscrete)
 
 
@@ -31,7 +39,7 @@ class Exploration(Serializable):
     def __init__(self, *, seed: Seed | None = None) -> None:
         self._random = Stream(seed)
 
-    def get_action(self, step: int, observation: Any, policy: Any) -> Any:
+    def get_action(self, step: int, observation: Any, policy: Agent) -> Any:
         """The action to take. `step` is for the schedules."""
         raise NotImplementedError
 
@@ -39,17 +47,22 @@ class Exploration(Serializable):
         """Call it at the start of each episode."""
 
 
-def _greedy(model: Any, observation: Any) -> Any:
+def _greedy_action(model: Agent, observation: Any) -> Any:
     if not isinstance(model, Policy):
         return model.act(observation)
     action, _ = get_action_of(model, "exploration")(observation, True)
     space = model.action_space
-    # A choice goes straight to the environment, so it has one dtype whether it is greedy or random.
-    return (
-        action.astype(space.dtype)
-        if isinstance(space, _CHOICES) and action.dtype != space.dtype
-        else action
-    )
+    # A choice goes straight to the environment, so it has one dtype whether greedy or random.
+    if isinstance(space, _CHOICES) and action.dtype != space.dtype:
+        return action.astype(space.dtype)
+    return action
+
+
+def _greedy_actions(model: Agent, observations: Any) -> Any:
+    if not isinstance(model, Policy):
+        return model.get_actions(observations)
+    actions, _ = model.get_actions(observations, deterministic=True)
+    return actions
 
 
 @register
@@ -60,45 +73,52 @@ class EpsilonGreedy(Exploration):
         super().__init__(**options)
         self.epsilon = epsilon
 
-    def get_action(self, step: int, observation: Any, policy: Any) -> Any:
-        action, rng = (
-            _greedy(policy, observation),
-            self._random.generator,
-        )  # always, so that a recurrent policy sees it
+    def get_action(self, step: int, observation: Any, policy: Agent) -> Any:
+        action = _greedy_action(policy, observation)  # always, so that a recurrent policy sees it
+        rng = self._random.generator
         if rng.random() >= self.epsilon(step):
             return action
-        space, mask = raw_action_space(policy), mask_of(policy)
-        return (
-            mask.draw(space, policy.observation_space.flatten(observation), rng)
-            if mask
-            else space.sample(rng)
-        )
+        space = raw_action_space(policy)
+        mask = mask_of(policy)
+        if mask:
+            return mask.draw(space, policy.observation_space.flatten(observation), rng)
+        return space.sample(rng)
 
 
 @register
 class GaussianNoise(Exploration):
-    """Adds independent noise of standard deviation `sigma`, a number or a schedule, and clips to the bounds."""
+    """Adds independent noise to the action, and clips to the bounds.
+
+    Its standard deviation is `sigma`, a number or a schedule.
+    """
 
     def __init__(self, sigma: ScheduleLike = _TENTH, **options: Forwarded) -> None:
         super().__init__(**options)
         self.sigma = sigma
 
-    def get_action(self, step: int, observation: Any, policy: Any) -> Any:
-        if not isinstance(space := policy.action_space, Box):
+    def get_action(self, step: int, observation: Any, policy: Agent) -> Any:
+        space = policy.action_space
+        if not isinstance(space, Box):
             raise NetspecError(
-                f"{type(self).__name__} needs a Box action space, found {space!r}; use EpsilonGreedy"
+                f"{type(self).__name__} needs a Box action space, found {space!r}; "
+                "use EpsilonGreedy"
             )
-        action = _greedy(policy, observation)
-        noise = self._noise(self.sigma(step) * self._random.generator.standard_normal(space.shape))
-        return np.clip(action + noise, *raw_action_space(policy).bounds).astype(np.float32)
+        action = _greedy_action(policy, observation)
+        draw = self.sigma(step) * self._random.generator.standard_normal(space.shape)
+        noisy = action + self._noise(draw)
+        return np.clip(noisy, *raw_action_space(policy).bounds).astype(np.float32)
 
-    def _noise(self, draw: Any) -> Any:
+    def _noise(self, draw: NDArray[np.float64]) -> NDArray[np.float64]:
+        """What to add to this step's action, given an independent `draw` from N(0, sigma²)."""
         return draw
 
 
 @register
 class OrnsteinUhlenbeckNoise(GaussianNoise):
-    """Adds noise that drifts: x += theta · (mu - x) · dt + sigma · √dt · N(0, 1), from x = mu in each episode."""
+    """Adds noise that drifts: x += theta · (mu - x) · dt + sigma · √dt · N(0, 1).
+
+    Each episode starts from x = mu.
+    """
 
     def __init__(
         self,
@@ -110,16 +130,17 @@ class OrnsteinUhlenbeckNoise(GaussianNoise):
         **options: Forwarded,
     ) -> None:
         super().__init__(sigma, **options)
-        self._theta, self._mu, self._dt = theta, mu, dt
-        self._x: Any = mu
+        self._theta = theta
+        self._mu = mu
+        self._dt = dt
+        self._x: float | NDArray[np.float64] = mu
 
     def reset(self) -> None:
         self._x = self._mu
 
-    def _noise(self, draw: Any) -> Any:
-        self._x = (
-            self._x + self._theta * (self._mu - self._x) * self._dt + math.sqrt(self._dt) * draw
-        )
+    def _noise(self, draw: NDArray[np.float64]) -> NDArray[np.float64]:
+        pull = self._theta * (self._mu - self._x) * self._dt
+        self._x = self._x + pull + math.sqrt(self._dt) * draw
         return self._x
 
     def _get_state(self) -> State:
@@ -135,8 +156,8 @@ class ParameterNoise(Exploration):
     """Acts for an episode with a copy whose trainable values are perturbed (Plappert et al., 2018).
 
     Args:
-        target_distance: `adapt` steers toward this root mean square change of the action; or, for choices, toward this
-            share of changed actions.
+        target_distance: `adapt` steers toward this root mean square change of the action; or, for
+            choices, toward this share of changed actions.
         adaptation: The factor by which `adapt` moves `std`.
 
     Attributes:
@@ -151,50 +172,47 @@ class ParameterNoise(Exploration):
         **options: Forwarded,
     ) -> None:
         super().__init__(**options)
-        self.std, self._target, self._adaptation = initial_std, target_distance, adaptation
-        self._params: Any = None
-        self._twin: Any = None
+        self.std = initial_std
+        self._target = target_distance
+        self._adaptation = adaptation
+        # This episode's copy of the policy, and its vector. Only the vector is stored.
+        self._twin: Agent | None = None
+        self._params: Floats | None = None
 
     def reset(self) -> None:
-        self._params = self._twin = None
+        self._twin = None
+        self._params = None
 
-    def get_action(self, step: int, observation: Any, policy: Any) -> Any:
+    def get_action(self, step: int, observation: Any, policy: Agent) -> Any:
+        # Restoring a checkpoint may change the policy's `rescale_actions` in mid-episode.
         if self._twin is None or rescale_actions_of(self._twin) is not rescale_actions_of(policy):
             self._twin = self._perturbed(policy, self._params)
             self._params = self._twin.get_param_values()
-        return _greedy(self._twin, observation)
+        return _greedy_action(self._twin, observation)
 
-    def adapt(self, policy: Any, observations: Any) -> float:
-        """Measures how far a new perturbation moves the actions at flattened observations, and adjusts `std`."""
-        pair, rows = (
-            (policy, self._perturbed(policy)),
-            policy.observation_space.unflatten_n(observations),
-        )
-        a, b = (
-            x.get_actions(rows, deterministic=True)[0]
-            if isinstance(x, Policy)
-            else x.get_actions(rows)
-            for x in pair
-        )
-        if parted := bool(slices_of(space := policy.action_space)):
-            a, b = space.flatten_n(a), space.flatten_n(b)
-        distance = float(
-            np.sqrt(np.mean((a - b) ** 2)) if parted or isinstance(space, Box) else np.mean(a != b)
-        )
+    def adapt(self, policy: Agent, observations: Any) -> float:
+        """Measures how far a new perturbation moves the actions, and adjusts `std`.
+
+        `observations` are flattened. It returns the distance.
+        """
+        twin = self._perturbed(policy)
+        elements = policy.observation_space.unflatten_n(observations)
+        actions = _greedy_actions(policy, elements)
+        distance = _distance(policy.action_space, actions, _greedy_actions(twin, elements))
         self.std *= 1 / self._adaptation if distance > self._target else self._adaptation
         return distance
 
-    def _perturbed(self, policy: Any, params: Any = None) -> Any:
+    def _perturbed(self, policy: Agent, params: Floats | None = None) -> Agent:
+        """A clone with new noise on its trainable values, or with an earlier one's `params`."""
         if policy.recurrent:
             raise NetspecError("ParameterNoise is for feed-forward models")
-        twin, theta = policy.clone(), policy.get_param_values(trainable=True)
-        if params is None:
-            twin.set_param_values(
-                theta + self.std * self._random.generator.standard_normal(theta.size),
-                trainable=True,
-            )
-        else:
+        twin = policy.clone()
+        if params is not None:
             twin.set_param_values(params)
+            return twin
+        theta = policy.get_param_values(trainable=True)
+        noise = self.std * self._random.generator.standard_normal(theta.size)
+        twin.set_param_values(theta + noise, trainable=True)
         return twin
 
     def _get_state(self) -> State:
@@ -202,8 +220,17 @@ class ParameterNoise(Exploration):
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
-        self.std, self._params, self._twin = (
-            state.get("std", self.std),
-            state.get("perturbed"),
-            None,
-        )
+        self.std = state.get("std", self.std)
+        self._params = state.get("perturbed")
+        self._twin = None
+
+
+def _distance(space: Space, actions: Any, others: Any) -> float:
+    """The root mean square difference of two batches of actions, or the share of other choices."""
+    if slices_of(space):
+        difference = space.flatten_n(actions) - space.flatten_n(others)
+    elif isinstance(space, Box):
+        difference = actions - others
+    else:
+        return float(np.mean(actions != others))
+    return float(np.sqrt(np.mean(difference**2)))

@@ -1,7 +1,7 @@
 """A training run's progress line and scalars."""
 
 import os
-from typing import Any
+from typing import Any, SupportsFloat
 
 from netspec.core.errors import printable
 from netspec.core.imports import require
@@ -9,10 +9,13 @@ from netspec.support.paths import to_path
 
 
 class Log:
-    """A context manager. `log(step, name=value, ...)` shows the values beside a progress bar that ends at `total`.
+    """A context manager that shows a progress bar, which ends at `total`.
+
+    `log(step, name=value, ...)` shows the values beside it.
 
     Args:
-        logdir: If given, the values are also written there for TensorBoard, which must be installed.
+        logdir: If given, the values are also written there for TensorBoard, which must be
+            installed.
         quiet: Shows and writes nothing: for every rank of an MPI run but the first.
     """
 
@@ -25,12 +28,11 @@ class Log:
         self._writer: Any = None
         if logdir is not None and not quiet:
             self._writer = require("tensorboard.summary", "a logdir").Writer(to_path(logdir))
-        text = progress.TextColumn("{task.description}", markup=False)
         columns = (
             progress.BarColumn(20),
             progress.MofNCompleteColumn(),
             progress.TimeElapsedColumn(),
-            text,
+            progress.TextColumn("{task.description}", markup=False),
         )
         self._bar = progress.Progress(*columns, disable=quiet, refresh_per_second=2)
         self._line = self._bar.add_task("", total=total)
@@ -45,7 +47,7 @@ class Log:
         if self._writer:
             self._writer.close()
 
-    def __call__(self, step: int, /, **scalars: Any) -> None:
+    def __call__(self, step: int, /, **scalars: SupportsFloat) -> None:
         text = ", ".join(f"{printable(name)} {float(value):.4g}" for name, value in scalars.items())
         self._bar.update(self._line, completed=step, description=text)
         if self._writer:

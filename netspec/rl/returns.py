@@ -1,10 +1,14 @@
-"""Discounted returns and advantages."""
+"""Discounted returns and advantages, for one episode, a segment, or a list of paths.
+
+Both are discounted sums of one term for each step, taken backwards in time. A sum stops where an
+episode or the segment ends, and the value of what lies beyond is added to that last term.
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from netspec.core.errors import NetspecError, show
 from netspec.rl.paths import Path
@@ -15,92 +19,121 @@ class Baseline(Protocol):
         """A value for each of the path's `observations`."""
 
 
-def discounted_returns(
-    rewards: Any,
-    discount: float,
-    last_value: Any = 0.0,
-    *,
-    terminated: Any = None,
-    truncated: Any = None,
-) -> NDArray[np.float64]:
-    """For each step, the discounted sum of the rewards from there on, and of `last_value` after the last.
+class _Stops(NamedTuple):
+    """Where the sums stop. Both arrays have the shape of the rewards."""
 
-    It takes one episode's `[time]` rewards, or a segment's `[envs, time]` with the other arguments as in `gae`.
+    here: NDArray[np.bool_]
+    value_beyond: NDArray[np.float64]  # 0 after a termination, and wherever no sum stops
+
+
+def discounted_returns(
+    rewards: ArrayLike,
+    discount: float,
+    last_value: ArrayLike = 0.0,
+    *,
+    terminated: ArrayLike | None = None,
+    truncated: ArrayLike | None = None,
+) -> NDArray[np.float64]:
+    """For each step, the discounted sum of the rewards from there on, and then of `last_value`.
+
+    It takes one episode's `[time]` rewards, or a segment's `[envs, time]` with the other arguments
+    as in `gae`.
     """
     rewards = np.asarray(rewards, np.float64)
-    stops, beyond = _stops(rewards, last_value, terminated, truncated)
-    return _accumulated(rewards + discount * beyond, discount, stops)
+    stops = _stops(rewards.shape, last_value, terminated, truncated)
+    return _discounted_sums(rewards + discount * stops.value_beyond, discount, stops.here)
 
 
 def gae(
-    rewards: Any,
-    values: Any,
+    rewards: ArrayLike,
+    values: ArrayLike,
     discount: float,
     gae_lambda: float,
-    last_value: Any = 0.0,
+    last_value: ArrayLike = 0.0,
     *,
-    terminated: Any = None,
-    truncated: Any = None,
+    terminated: ArrayLike | None = None,
+    truncated: ArrayLike | None = None,
 ) -> NDArray[np.float64]:
-    """Generalized advantage estimates (Schulman et al., 2016), for an episode's `[time]` or a segment's `[envs, time]`.
+    """Generalized advantage estimates (Schulman et al., 2016).
+
+    They are for an episode's `[time]` or a segment's `[envs, time]`.
 
     Args:
-        last_value: For an episode, the value after its last step: 0 if it terminated. For a segment, the values of its
-            `next_observations`, `[envs, time]`, of which only those at a truncation and at the last step are read. If
-            nothing is truncated before the last step, `[envs]` will do.
+        last_value: For an episode, the value after its last step: 0 if it terminated. For a
+            segment, the values of its `next_observations`, `[envs, time]`, of which only those at a
+            truncation and at the last step are read. If nothing is truncated before the last step,
+            `[envs]` will do.
         terminated: The segment's. Nothing follows such a step, even if it is truncated too.
         truncated: The segment's. Such a step is followed by its `last_value`.
     """
-    rewards, values = np.asarray(rewards, np.float64), np.asarray(values, np.float64)
+    rewards = np.asarray(rewards, np.float64)
+    values = np.asarray(values, np.float64)
     if values.shape != rewards.shape:
         raise NetspecError(
             f"expected a value for each reward, {rewards.shape}, found shape {values.shape}"
         )
-    stops, beyond = _stops(rewards, last_value, terminated, truncated)
-    following = np.where(stops, beyond, np.roll(values, -1, -1))
-    return _accumulated(rewards + discount * following - values, discount * gae_lambda, stops)
+    stops = _stops(rewards.shape, last_value, terminated, truncated)
+    next_values = np.where(stops.here, stops.value_beyond, np.roll(values, -1, axis=-1))
+    td_errors = rewards + discount * next_values - values
+    return _discounted_sums(td_errors, discount * gae_lambda, stops.here)
 
 
 def _stops(
-    rewards: NDArray[Any], last_value: Any, terminated: Any, truncated: Any
-) -> tuple[Any, Any]:
-    """The steps at which a sum stops, and the value that lies beyond each of those."""
-    shape, last = rewards.shape, np.asarray(last_value, np.float64)
-    if rewards.ndim not in (1, 2):
+    shape: tuple[int, ...],
+    last_value: ArrayLike,
+    terminated: ArrayLike | None,
+    truncated: ArrayLike | None,
+) -> _Stops:
+    """Checks the arguments of `gae` that say where episodes end, for rewards of this `shape`."""
+    last_value = np.asarray(last_value, np.float64)
+    if len(shape) not in (1, 2):
         raise NetspecError(f"expected [time] or [envs, time] rewards, found shape {shape}")
-    if rewards.ndim == 1 and terminated is None and truncated is None:
+    is_one_episode = len(shape) == 1
+    if is_one_episode and terminated is None and truncated is None:
         terminated = truncated = np.zeros(shape, bool)
-    for name, flags in (("terminated", terminated), ("truncated", truncated)):
-        if np.shape(flags) != shape or ((np.asarray(flags) != 0) & (np.asarray(flags) != 1)).any():
+    terminated = _as_flags(terminated, "terminated", shape)
+    truncated = _as_flags(truncated, "truncated", shape)
+
+    if last_value.shape != shape:  # then it is only for the last step of each row
+        if last_value.shape != shape[:-1] and not (is_one_episode and last_value.size == 1):
             raise NetspecError(
-                f"expected {name}= with a boolean for each reward, {shape}; found {show(flags)}"
-            )
-    terminated, truncated = np.asarray(terminated, bool), np.asarray(truncated, bool)
-    if last.shape != shape:
-        if last.shape != shape[:-1] and not (rewards.ndim == last.size == 1):
-            raise NetspecError(
-                f"expected last_value of shape {shape} or {shape[:-1]}, found shape {last.shape}"
+                f"expected last_value of shape {shape} or {shape[:-1]}, "
+                f"found shape {last_value.shape}"
             )
         if (truncated & ~terminated)[..., :-1].any():
             raise NetspecError(
-                f"an episode is truncated before the last step, so last_value must have shape {shape}: "
-                "the values of the next_observations"
+                "an episode is truncated before the last step, so last_value must have shape "
+                f"{shape}: the values of the next_observations"
             )
-        last = last.reshape(*shape[:-1], 1)
+        last_value = last_value.reshape(*shape[:-1], 1)
+
     stops = terminated | truncated
     stops[..., -1:] = True
-    return stops, np.where(stops & ~terminated, last, 0.0)
+    return _Stops(stops, np.where(stops & ~terminated, last_value, 0.0))
 
 
-def _accumulated(terms: NDArray[Any], discount: float, stops: NDArray[Any]) -> NDArray[np.float64]:
-    """The discounted sum from each term to the next stop. Every row ends in one, so they can be taken end to end."""
+def _as_flags(given: ArrayLike | None, name: str, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    flags = np.asarray(given)
+    if flags.shape != shape or ((flags != 0) & (flags != 1)).any():
+        raise NetspecError(
+            f"expected {name}= with a boolean for each reward, {shape}; found {show(given)}"
+        )
+    return np.asarray(flags, bool)
+
+
+def _discounted_sums(
+    terms: NDArray[np.float64], discount: float, stops: NDArray[np.bool_]
+) -> NDArray[np.float64]:
+    """The discounted sum from each term up to the next stop."""
     if not 0 <= discount <= 1:
         raise NetspecError(f"expected a discount in [0, 1], found {discount}")
-    total, backwards = (
-        0.0,
-        zip(terms.ravel()[::-1].tolist(), stops.ravel()[::-1].tolist(), strict=True),
-    )
-    sums = [total := term if stop else term + discount * total for term, stop in backwards]
+    # Every row ends in a stop, so all rows can be taken end to end. Lists loop faster than arrays.
+    backwards = zip(terms.ravel()[::-1].tolist(), stops.ravel()[::-1].tolist(), strict=True)
+    sums = []
+    total = 0.0
+    for term, stop in backwards:
+        total = term if stop else term + discount * total
+        sums.append(total)
     return np.array(sums[::-1], np.float64).reshape(terms.shape)
 
 
@@ -111,26 +144,26 @@ def add_advantages(
     gae_lambda: float = 0.97,
     normalize: bool = True,
 ) -> None:
-    """Gives each path its `returns` and `advantages`. One that did not terminate goes on with the baseline's value.
+    """Gives each path its `returns` and `advantages`.
 
-    With `normalize`, the advantages of all paths together get mean 0 and standard deviation 1.
+    A path that did not terminate goes on with the baseline's value. With `normalize`, the
+    advantages of all paths together get mean 0 and standard deviation 1.
     """
     if isinstance(paths, Mapping):
         raise NetspecError("expected a list of paths; for a Collector's segment, use gae")
-    estimates = []
+    returns = []
+    advantages = []
     for path in paths:
         observations = np.concatenate([path["observations"], [path["last_observation"]]])
         values = np.ravel(baseline.predict(path | {"observations": observations}))
         last_value = 0.0 if path["terminated"] else values[-1]
-        advantages = gae(path["rewards"], values[:-1], discount, gae_lambda, last_value)
-        estimates.append((discounted_returns(path["rewards"], discount, last_value), advantages))
-    together = (
-        np.concatenate([advantages for _, advantages in estimates]) if normalize and paths else None
-    )
-    for path, (returns, advantages) in zip(paths, estimates, strict=True):
-        path["returns"] = returns
-        path["advantages"] = (
-            advantages
-            if together is None
-            else (advantages - together.mean()) / (together.std() + 1e-8)
-        )
+        advantages.append(gae(path["rewards"], values[:-1], discount, gae_lambda, last_value))
+        returns.append(discounted_returns(path["rewards"], discount, last_value))
+    if normalize and paths:
+        together = np.concatenate(advantages)
+        mean = together.mean()
+        std = together.std() + 1e-8
+        advantages = [(estimates - mean) / std for estimates in advantages]
+    for path, path_returns, path_advantages in zip(paths, returns, advantages, strict=True):
+        path["returns"] = path_returns
+        path["advantages"] = path_advantages

@@ -1,26 +1,34 @@
-"""Whole episodes of a policy in Gymnasium environments."""
+"""Whole episodes of a policy in Gymnasium environments.
+
+`rollout` records one episode, `collect` records many in a vector environment, and `evaluate` only
+sums the rewards. All three honour the acting methods that a user's subclass overrides.
+"""
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from netspec.core.errors import NetspecError, at
 from netspec.core.kinds import COUNT, SIZE
 from netspec.core.nests import map_leaves
 from netspec.engine.overrides import call_acting, overrides, refuse_overrides
 from netspec.policies import Policy
-from netspec.rl.bounds import rescaling_for
-from netspec.rl.envs import reset_env, step_env, to_seed, to_seeds
-from netspec.rl.paths import Path
-from netspec.rl.stepping import Run, ending_of, own_episodes, stacked, with_orders
+from netspec.rl.bounds import Agent, rescaling_for
+from netspec.rl.envs import Env, VectorEnv, reset_env, step_env, to_seed, to_seeds
+from netspec.rl.paths import Ending, Path
+from netspec.rl.stepping import Run, Step, own_episodes, stacked, with_orders
 from netspec.spaces.composite import slices_of
+
+GetAction = Callable[[Any, bool], tuple[Any, dict[str, Any]]]
+"""`(observation, deterministic) -> (action, agent_info)`, as `Policy.get_action`."""
 
 
 def rollout(
-    env: Any,
+    env: Env,
     policy: Policy,
     max_path_length: int | None = None,
     *,
@@ -32,71 +40,68 @@ def rollout(
         raise NetspecError(
             "rollout takes a single environment; use collect for a vector environment"
         )
-    with at("max_path_length"):
-        clock = (
-            itertools.count() if max_path_length is None else range(SIZE.convert(max_path_length))
-        )
+    clock: Iterable[int] = itertools.count()
+    if max_path_length is not None:
+        with at("max_path_length"):
+            clock = range(SIZE.convert(max_path_length))
     with at("seed"):
         seed = to_seed(seed)
     get_action = get_action_of(policy, "rollout")
     rescaled = rescaling_for(policy, env)
-    acted = policy.action_space
-    flatten, steps, observation = policy.observation_space.flatten, [], reset_env(env, seed)
+    flatten = policy.observation_space.flatten
+    action_has_parts = bool(slices_of(policy.action_space))
+
+    steps = []
+    observation, _ = reset_env(env, seed)
     with own_episodes(policy):
         for _ in clock:
-            action, info = get_action(observation, deterministic)
-            flat = flatten(
-                observation
-            )  # before the step, since an environment may write into its last observation
-            observation, reward, terminated, truncated, _ = step_env(
-                env, rescaled(policy.env_action(action))
-            )
-            steps.append(
-                (flat, acted.flatten(action) if slices_of(acted) else action, reward, info)
-            )
+            action, agent_info = get_action(observation, deterministic)
+            flat = flatten(observation)  # now, since the step may write into the observation
+            env_action = rescaled(policy.env_action(action))
+            observation, reward, terminated, truncated, _ = step_env(env, env_action)
+            if action_has_parts:
+                action = policy.action_space.flatten(action)
+            steps.append(Step(flat, action, reward, agent_info))
             if terminated or truncated:
                 break
-    return with_orders(
-        stacked(steps) | ending_of(terminated, truncated, flatten(observation)), policy
-    )
+    ending = Ending(bool(terminated), bool(truncated), flatten(observation))
+    return with_orders(stacked(steps) | ending._asdict(), policy)
 
 
-def get_action_of(policy: Policy, user: str) -> Callable[[Any, bool], tuple[Any, Any]]:
-    """`get_action`; or `get_actions` on one row, if a subclass has changed only that."""
+def get_action_of(policy: Policy, caller: str) -> GetAction:
+    """The policy's `get_action`; or `get_actions` on one row, if a subclass overrides only that.
+
+    A subclass that overrides only `act` is refused, in the name of `caller`.
+    """
     if overrides(policy, "get_action"):
         return functools.partial(call_acting, policy.get_action)
-    if not overrides(policy, "get_actions"):
-        refuse_overrides(
-            policy, ["act"], user, "move that into get_action or env_action, or use evaluate"
-        )
-        return policy.get_action
-    return functools.partial(_as_one_row, policy)
+    if overrides(policy, "get_actions"):
+        return functools.partial(_get_action_as_one_row, policy)
+    way_forward = "move that into get_action or env_action, or use evaluate"
+    refuse_overrides(policy, ["act"], caller, way_forward)
+    return policy.get_action
 
 
-def _as_one_row(policy: Policy, observation: Any, deterministic: bool) -> tuple[Any, Any]:
+def _get_action_as_one_row(
+    policy: Policy, observation: Any, deterministic: bool
+) -> tuple[Any, dict[str, Any]]:
     batch = call_acting(policy.get_actions, [observation], deterministic)
     return map_leaves(lambda rows: rows[0], batch)
 
 
-def _act_of(model: Any, deterministic: bool) -> Callable[[Any], Any]:
-    if not isinstance(model, Policy):
-        return model.act
-    if overrides(model, "act") or not overrides(model, "get_actions"):
-        return lambda observation: call_acting(model.act, observation, deterministic)
-    get_action = get_action_of(model, "evaluate")
-    return lambda observation: model.env_action(get_action(observation, deterministic)[0])
-
-
 def evaluate(
-    env: Any,
-    model: Any,
+    env: Env,
+    model: Agent,
     episodes: int = 10,
     *,
     deterministic: bool = True,
     seed: int | None = None,
     max_path_length: int = 100_000,
-) -> Any:
-    """The return of each of `episodes` for a policy or a `DiscreteMLPQFunction`. Episode i has seed `seed + i`."""
+) -> NDArray[np.float64]:
+    """The return of each of `episodes` for a policy or a `DiscreteMLPQFunction`.
+
+    Episode i has seed `seed + i`.
+    """
     if hasattr(env, "single_action_space"):
         raise NetspecError(
             "evaluate takes a single environment; use collect for a vector environment"
@@ -107,24 +112,37 @@ def evaluate(
         max_path_length = COUNT.convert(max_path_length)
     with at("seed"):
         seed = to_seed(seed)
-    returns, is_policy = np.zeros(episodes), isinstance(model, Policy)
     act = _act_of(model, deterministic)
     rescaled = rescaling_for(model, env)
-    for i in range(episodes):
-        observation = reset_env(env, None if seed is None else seed + i)
-        with own_episodes(model) if is_policy else model.frozen():
+
+    returns = np.zeros(episodes)
+    for episode in range(episodes):
+        observation, _ = reset_env(env, None if seed is None else seed + episode)
+        with own_episodes(model) if isinstance(model, Policy) else model.frozen():
             for _ in range(max_path_length):
-                observation, reward, terminated, truncated, _ = step_env(
-                    env, rescaled(act(observation))
-                )
-                returns[i] += reward
+                env_action = rescaled(act(observation))
+                observation, reward, terminated, truncated, _ = step_env(env, env_action)
+                returns[episode] += reward
                 if terminated or truncated:
                     break
     return returns
 
 
+def _act_of(model: Agent, deterministic: bool) -> Callable[[Any], Any]:
+    """The function from an observation to the environment's action.
+
+    That is `act`, but for a subclass that overrides `get_actions` alone, which `act` would skip.
+    """
+    if not isinstance(model, Policy):
+        return model.act
+    if overrides(model, "act") or not overrides(model, "get_actions"):
+        return lambda observation: call_acting(model.act, observation, deterministic)
+    get_action = get_action_of(model, "evaluate")
+    return lambda observation: model.env_action(get_action(observation, deterministic)[0])
+
+
 def collect(
-    envs: Any,
+    envs: VectorEnv,
     policy: Policy,
     n_steps: int,
     *,
@@ -132,10 +150,11 @@ def collect(
     deterministic: bool = False,
     seed: int | Sequence[int | None] | None = None,
 ) -> list[Path]:
-    """Paths with at least `n_steps` steps in all, from a Gymnasium vector environment in any autoreset mode.
+    """Paths with at least `n_steps` steps in all, from a Gymnasium vector environment.
 
-    It resets `envs` first (with `seed`), so every path starts an episode. Once it has `n_steps`, each running episode
-    gets up to `max_overrun` more steps to end. One that does not is cut: neither `terminated` nor `truncated`.
+    It takes any autoreset mode. It resets `envs` first (with `seed`), so every path starts an
+    episode. Once it has `n_steps`, each running episode gets up to `max_overrun` more steps to end.
+    One that does not is cut: neither `terminated` nor `truncated`.
     """
     if not hasattr(envs, "num_envs"):
         raise NetspecError(
@@ -146,34 +165,59 @@ def collect(
     with at("max_overrun"):
         max_overrun = COUNT.convert(max_overrun)
     run = Run(envs, policy, to_seeds(seed, envs.num_envs))
-    steps: list[tuple[Any, ...]] = []
-    spans: list[
-        tuple[int, int, int, Path]
-    ] = []  # an environment, its first step, the step after its last, the ending
-    starts = np.zeros(envs.num_envs, int)
-    recording = np.ones(envs.num_envs, bool)
     with own_episodes(policy):
-        while recording.any() and (n_steps > 0 or (max_overrun := max_overrun - 1) >= 0):
-            n_steps -= np.count_nonzero(recording & ~run.resetting)
-            step, endings = run.step(deterministic)
-            steps.append(step)
-            spans += [
-                (i, starts[i], len(steps), ending) for i, ending in endings.items() if recording[i]
-            ]
-            starts[run.starting] = len(steps)
-            if n_steps <= 0:
-                recording &= ~(run.resetting | run.starting)
-    for i in np.flatnonzero(recording).tolist():
-        spans.append((i, starts[i], len(steps), ending_of(False, False, run.flat[i].copy())))
+        steps, episodes = _run_episodes(run, n_steps, max_overrun, deterministic)
     table = stacked(steps)
-    return [
-        with_orders(_cut(table, slice(start, stop), i) | ending, policy)
-        for i, start, stop, ending in spans
-    ]
+    paths = [_cut_out(table, episode) | episode.ending._asdict() for episode in episodes]
+    return [with_orders(path, policy) for path in paths]
 
 
-def _cut(table: Path, span: slice, env: int) -> Path:
-    return {
-        key: _cut(x, span, env) if isinstance(x, dict) else x[span, env].copy()
-        for key, x in table.items()
-    }
+class _Episode(NamedTuple):
+    """Where an episode lies among the steps of a vector environment."""
+
+    env: int
+    times: slice
+    ending: Ending
+
+
+def _run_episodes(
+    run: Run, steps_wanted: int, overrun_left: int, deterministic: bool
+) -> tuple[list[Step], list[_Episode]]:
+    """Steps `run` for as long as `collect` promises. Gives the steps, and the episodes in them.
+
+    Once there are enough steps, an environment stops being recorded when its episode ends. It still
+    steps along with the others.
+    """
+    steps: list[Step] = []
+    episodes = []
+    starts = np.zeros(len(run.flat), int)  # when each environment's running episode began
+    is_recorded = np.ones(len(run.flat), bool)
+    while is_recorded.any():
+        if steps_wanted <= 0:
+            if not overrun_left:
+                break
+            overrun_left -= 1
+        steps_wanted -= int(np.count_nonzero(is_recorded & ~run.resetting))
+        step = run.step(deterministic)
+        steps.append(step)
+        for env, ending in step.endings.items():
+            if is_recorded[env]:
+                episodes.append(_Episode(env, slice(starts[env], len(steps)), ending))
+        starts[run.starting] = len(steps)
+        if steps_wanted <= 0:
+            is_recorded &= ~(run.resetting | run.starting)
+    for env in np.flatnonzero(is_recorded).tolist():
+        cut_short = Ending(False, False, run.flat[env].copy())
+        episodes.append(_Episode(env, slice(starts[env], len(steps)), cut_short))
+    return steps, episodes
+
+
+def _cut_out(table: dict[str, Any], episode: _Episode) -> Path:
+    """A copy of one episode's share of each `[time, envs, ...]` array in `table`."""
+    path = {}
+    for key, entry in table.items():
+        if isinstance(entry, dict):
+            path[key] = _cut_out(entry, episode)
+        else:
+            path[key] = entry[episode.times, episode.env].copy()
+    return path

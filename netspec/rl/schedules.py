@@ -1,4 +1,8 @@
-"""Numbers that change with the step, such as an exploration rate."""
+"""Numbers that change with the step, such as an exploration rate.
+
+`Schedule` applies `start`, `stop` and `floor`, and each subclass gives one formula. An argument
+that is annotated `ScheduleLike` takes a schedule, its spec, or a number.
+"""
 
 import bisect
 import math
@@ -24,7 +28,9 @@ from netspec.core.registry import register
 
 
 class Schedule(Value):
-    """Called with a step, gives a number. It cannot be changed, and equals any other with the same spec.
+    """Called with a step, gives a number.
+
+    It cannot be changed, and equals any other with the same spec.
 
     Args:
         start: The step at which it starts to change; it counts from there.
@@ -37,13 +43,16 @@ class Schedule(Value):
     ) -> None:
         if stop is not None and stop < start:
             raise SpecError(f"expected a step from start, {start}, on; found {stop}", ("stop",))
-        self._start, self._stop = start, math.inf if stop is None else stop
+        self._start = start
+        self._stop = math.inf if stop is None else stop
         self._floor = -math.inf if floor is None else floor
 
     def __call__(self, step: float) -> float:
-        return max(self._floor, self._after(min(max(step, self._start), self._stop) - self._start))
+        clamped = min(max(step, self._start), self._stop)
+        return max(self._floor, self._after(clamped - self._start))
 
     def _after(self, steps: float) -> float:
+        """The value at this many steps after `start`."""
         raise NotImplementedError
 
 
@@ -74,7 +83,8 @@ class PiecewiseSchedule(Schedule):
             raise SpecError(
                 "expected rising boundaries, and one more value than boundaries", ("boundaries",)
             )
-        self._boundaries, self._values = boundaries, values
+        self._boundaries = boundaries
+        self._values = values
 
     def _after(self, steps: float) -> float:
         return self._values[bisect.bisect_left(self._boundaries, steps)]
@@ -82,7 +92,10 @@ class PiecewiseSchedule(Schedule):
 
 @register
 class PolynomialSchedule(Schedule):
-    """From `initial_value` to `final_value` in `decay_steps`; in a straight line unless `power` says otherwise."""
+    """From `initial_value` to `final_value` in `decay_steps`.
+
+    It goes in a straight line unless `power` says otherwise.
+    """
 
     def __init__(
         self,
@@ -93,22 +106,18 @@ class PolynomialSchedule(Schedule):
         **options: Forwarded,
     ) -> None:
         super().__init__(**options)
-        self._initial, self._final, self._steps, self._power = (
-            initial_value,
-            final_value,
-            decay_steps,
-            power,
-        )
+        self._initial = initial_value
+        self._final = final_value
+        self._steps = decay_steps
+        self._power = power
 
     def _after(self, steps: float) -> float:
-        return (
-            self._final
-            + (self._initial - self._final) * max(0.0, 1 - steps / self._steps) ** self._power
-        )
+        share_left = max(0.0, 1 - steps / self._steps)
+        return self._final + (self._initial - self._final) * share_left**self._power
 
 
 class _Decay(Schedule):
-    """A function of t.
+    """`initial_value` times a factor that depends on t.
 
     Args:
         decay_steps: t is the steps over this.
@@ -125,17 +134,14 @@ class _Decay(Schedule):
         **options: Forwarded,
     ) -> None:
         super().__init__(**options)
-        self._initial, self._steps, self._rate, self._staircase = (
-            initial_value,
-            decay_steps,
-            decay_rate,
-            staircase,
-        )
+        self._initial = initial_value
+        self._steps = decay_steps
+        self._rate = decay_rate
+        self._staircase = staircase
 
     def _after(self, steps: float) -> float:
-        return self._initial * self._factor(
-            steps // self._steps if self._staircase else steps / self._steps
-        )
+        t = steps // self._steps if self._staircase else steps / self._steps
+        return self._initial * self._factor(t)
 
     def _factor(self, t: float) -> float:
         raise NotImplementedError

@@ -1,29 +1,69 @@
-"""A policy's steps in a vector environment, in any autoreset mode."""
+"""A policy's steps in a vector environment, in any autoreset mode.
 
-from collections.abc import Iterator
+`Run` hides the modes from `collect` and `Collector`, which decide how long to go on and how to cut
+the steps up. `rollout` shares the records here, `Step` and `Ending`.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from netspec.engine.overrides import call_acting, overrides, refuse_overrides
 from netspec.models.observer import mask_of
 from netspec.policies import Policy
 from netspec.rl.bounds import rescaling_for
 from netspec.rl.envs import (
+    DISABLED,
+    NEXT_STEP,
+    EnvMask,
+    Seeds,
+    VectorEnv,
+    allows_partial_resets,
     autoreset_mode,
     final_observation,
     keeps_autoresets,
     reset_env,
     reset_some,
-    reset_with_info,
-    resets_singly,
     step_env,
 )
 from netspec.rl.infos import InfoRecord
-from netspec.rl.paths import Path
+from netspec.rl.paths import Ending, Path
 from netspec.spaces.composite import slices_of
 from netspec.spaces.flattened import marked, order_of
+from netspec.support.arrays import Floats
+
+
+class Step(NamedTuple):
+    """The record of one time step. In a vector environment, each value has a row for each one."""
+
+    observations: Floats  # flattened
+    actions: NDArray[Any]  # as the policy gave them; those of a Tuple or Dict flattened
+    rewards: ArrayLike
+    agent_infos: dict[str, Any]
+    endings: Mapping[int, Ending] = {}  # of the episodes that this step ended, by environment
+
+
+def stacked(steps: Sequence[Step]) -> dict[str, Any]:
+    """The per-step entries of a path or segment, with time as their first axis."""
+    observations, actions, rewards, infos, _ = zip(*steps, strict=True)
+    return {
+        "observations": np.array(observations),
+        "actions": np.array(actions),
+        "rewards": np.array(rewards, np.float64),
+        "agent_infos": {key: np.array([info[key] for info in infos]) for key in infos[0]},
+    }
+
+
+def with_orders(path: Path, policy: Policy) -> Path:
+    """Marks the flattened entries of a path or segment with the policy's order of a Dict's keys."""
+    observation_order = order_of(policy.observation_space)
+    for key in path.keys() & {"observations", "next_observations", "last_observation"}:
+        path[key] = marked(path[key], observation_order)
+    path["actions"] = marked(path["actions"], order_of(policy.action_space))
+    return path
 
 
 @contextmanager
@@ -39,131 +79,128 @@ def own_episodes(policy: Policy) -> Iterator[None]:
 
 
 def require_get_actions(policy: Policy) -> None:
-    """Refuses a subclass whose own way to act on one observation has no counterpart for a batch."""
+    """Refuses a subclass that overrides how it acts on one observation, but not on a batch."""
     if not overrides(policy, "get_actions"):
         way_forward = "override get_actions too, or use evaluate, which calls act"
         refuse_overrides(policy, ("get_action", "act"), "a vector environment's step", way_forward)
 
 
-def stacked(steps: list[tuple[Any, ...]]) -> Path:
-    observations, actions, rewards, infos = zip(*steps, strict=True)
-    return {
-        "observations": np.array(observations),
-        "actions": np.array(actions),
-        "rewards": np.array(rewards, np.float64),
-        "agent_infos": {key: np.array([info[key] for info in infos]) for key in infos[0]},
-    }
-
-
-def with_orders(table: Path, policy: Policy) -> Path:
-    """A path or segment whose flattened entries carry the policy's order of a Dict's parts."""
-    observed = order_of(policy.observation_space)
-    for key in table.keys() & {"observations", "next_observations", "last_observation"}:
-        table[key] = marked(table[key], observed)
-    table["actions"] = marked(table["actions"], order_of(policy.action_space))
-    return table
-
-
-def ending_of(terminated: Any, truncated: Any, last_observation: Any) -> Path:
-    return {
-        "terminated": bool(terminated),
-        "truncated": bool(truncated),
-        "last_observation": last_observation,
-    }
-
-
 class Run:
-    """Resets `envs`, and then steps them. The caller sees to it that the policy holds these episodes' state.
+    """Resets `envs`, and then steps them with the policy's actions.
 
-    With `eager`, an episode's end is followed by a reset at once wherever that can be done, so no step is spent on it.
+    The caller sees to it that the policy holds the state of these episodes. A stored `Collector`
+    holds a run, so the attributes keep their names.
+
+    Args:
+        eager: Resets an environment as soon as its episode ends, wherever that can be done, so that
+            no step is spent on a next-step autoreset.
 
     Attributes:
         flat: The flattened observations that the next step acts on.
         starting: Where the next step is the first of an episode.
         resetting: Where the next step only resets the environment, and is no transition.
-        nowhere: Those two are this very array while they mark nothing, which is quick to test.
+        nowhere: A mask that marks nothing. While `starting` or `resetting` marks nothing it is this
+            very array, because `is` takes far less time than `any()`.
     """
 
-    def __init__(self, envs: Any, policy: Policy, seed: Any, eager: bool = False) -> None:
+    def __init__(self, envs: VectorEnv, policy: Policy, seed: Seeds, eager: bool = False) -> None:
         require_get_actions(policy)
         self._rescaled = rescaling_for(policy, envs)
-        self._envs, self._policy, self._mask = envs, policy, mask_of(policy)
-        self._parted, self._mode = (
-            bool(slices_of(policy.action_space)),
-            autoreset_mode(envs) or "NextStep",
-        )
-        if eager and self._mode == "NextStep" and resets_singly(envs):
-            self._mode = "Disabled"
-        self.nowhere = self.resetting = np.zeros(envs.num_envs, bool)
+        self._envs = envs
+        self._policy = policy
+        self._mask = mask_of(policy)
+        self._parted = bool(slices_of(policy.action_space))  # a Tuple or Dict of actions
+        self._mode = autoreset_mode(envs) or NEXT_STEP
+        if eager and self._mode == NEXT_STEP and allows_partial_resets(envs):
+            self._mode = DISABLED
+        self.nowhere: EnvMask = np.zeros(envs.num_envs, bool)
         self.starting = ~self.nowhere
-        if self._mode == "NextStep" and keeps_autoresets(envs):
+        self.resetting = self.nowhere
+        if self._mode == NEXT_STEP and keeps_autoresets(envs):
             self.resetting = _flush_autoresets(envs, policy, seed)
-        observations, info = reset_with_info(envs, seed)
-        self._reset_keys = {
-            key for row in (info if isinstance(info, list | tuple) else [info]) for key in row or ()
-        }
-        self._observe(observations)
+        observations, info = reset_env(envs, seed)
+        infos = info if isinstance(info, list | tuple) else [info]
+        self._reset_keys = {key for one in infos for key in one or ()}
+        self._observations = observations
+        self.flat = policy.observation_space.flatten_n(observations)
 
-    def _observe(self, observations: Any) -> None:
-        self._observations, self.flat = (
-            observations,
-            self._policy.observation_space.flatten_n(observations),
-        )
+    def step(self, deterministic: bool, record: InfoRecord | None = None) -> Step:
+        """Takes one step in every environment. `record` gets the step's `info`."""
+        policy = self._policy
+        if self.resetting is not self.nowhere:
+            self._make_last_observations_harmless()
+        acted_on = self.flat
+        actions, agent_infos = call_acting(policy.get_actions, self._observations, deterministic)
+        env_actions = self._rescaled(policy.env_action(actions))
+        observations, rewards, terminated, truncated, infos = step_env(self._envs, env_actions)
 
-    def step(
-        self, deterministic: bool, infos: InfoRecord | None = None
-    ) -> tuple[tuple[Any, ...], dict[int, Path]]:
-        """The step as `stacked` takes it, and the ending of each episode that it ended."""
-        policy, flat = self._policy, self.flat
-        if self.resetting is not self.nowhere and (
-            self._mask or np.isinf(flat[self.resetting]).any()
-        ):
-            # A last observation may allow nothing, or be infinite. Its action is not used.
-            flat[self.resetting[:, None] & np.isinf(flat)] = 0
-            if self._mask:
-                flat[self.resetting, self._mask.place] = 1
-            self._observations = policy.observation_space.unflatten_n(flat)
-        actions, info = call_acting(policy.get_actions, self._observations, deterministic)
-        taken = self._rescaled(policy.env_action(actions))
-        observations, rewards, terminated, truncated, extras = step_env(self._envs, taken)
-        step = (
-            flat,
-            policy.action_space.flatten_n(actions) if self._parted else actions,
-            np.array(rewards),
-            info,
-        )
-        if infos:  # before any reset, at which a wrapper may write into what it gave
-            infos.add(extras, self.resetting, self._reset_keys)
-        self._observe(observations)
-        endings, done = {}, self.nowhere
-        if np.count_nonzero(terminated) or np.count_nonzero(truncated):
-            for i in np.flatnonzero(done := np.logical_or(terminated, truncated)).tolist():
-                final = final_observation(self._envs, extras, i)
-                last = (
-                    self.flat[i].copy()
-                    if final is None
-                    else policy.observation_space.flatten(final)
-                )
-                endings[i] = ending_of(terminated[i], truncated[i], last)
-        self.starting, self.resetting = (
-            (self.resetting, done) if self._mode == "NextStep" else (done, self.nowhere)
-        )
+        # Copy the results before any reset, at which a wrapper may write into what it gave.
+        if self._parted:
+            actions = policy.action_space.flatten_n(actions)
+        rewards = np.array(rewards)
+        if record:
+            record.add(infos, self.resetting, self._reset_keys)
+        self._observations = observations
+        self.flat = policy.observation_space.flatten_n(observations)
+
+        done = self.nowhere
+        endings = {}
+        if np.count_nonzero(terminated) or np.count_nonzero(truncated):  # faster than `any`
+            done = np.logical_or(terminated, truncated)
+            for env in np.flatnonzero(done).tolist():
+                last = self._last_observation(env, infos)
+                endings[env] = Ending(bool(terminated[env]), bool(truncated[env]), last)
+
+        if self._mode == NEXT_STEP:
+            self.starting = self.resetting
+            self.resetting = done
+        else:
+            self.starting = done
         if self.starting is not self.nowhere:
-            policy.reset(self.starting)
-            if self._mode == "Disabled":
-                self._observe(reset_some(self._envs, self.starting))
-        return step, endings
+            self._start_episodes()
+        return Step(acted_on, actions, rewards, agent_infos, endings)
+
+    def _make_last_observations_harmless(self) -> None:
+        """Lets the policy act where the environment only resets, and ignores the action.
+
+        The observation there is an episode's last. It may be infinite, or allow no choice.
+        """
+        flat = self.flat
+        if not self._mask and not np.isinf(flat[self.resetting]).any():
+            return
+        flat[self.resetting[:, None] & np.isinf(flat)] = 0
+        if self._mask:
+            flat[self.resetting, self._mask.place] = 1
+        self._observations = self._policy.observation_space.unflatten_n(flat)
+
+    def _last_observation(self, env: int, infos: Any) -> Floats:
+        """The flattened last observation of the episode that `env` has just ended."""
+        final = final_observation(self._envs, infos, env)
+        if final is None:
+            return self.flat[env].copy()
+        return self._policy.observation_space.flatten(final)
+
+    def _start_episodes(self) -> None:
+        """Resets the policy where `starting` says so, and the environments if they do not reset."""
+        self._policy.reset(self.starting)
+        if self._mode == DISABLED:
+            self._observations = reset_some(self._envs, self.starting)
+            self.flat = self._policy.observation_space.flatten_n(self._observations)
 
 
-def _flush_autoresets(envs: Any, policy: Policy, seed: Any) -> Any:
-    """Spends the autoresets that `AsyncVectorEnv(shared_memory=False)` keeps across a reset. Gives any still pending.
+def _flush_autoresets(envs: VectorEnv, policy: Policy, seed: Seeds) -> EnvMask:
+    """Spends the autoresets that `envs` keeps across a reset, and tells where one is still pending.
 
-    Nothing shows them, but after a step they are those of the episodes that it ended.
+    Nothing shows which are pending. But one step spends them all, and leaves only those of the
+    episodes that it ended.
     """
-    for _ in range(2):  # the second is for episodes of one step
+    for _ in range(2):  # the second try is for episodes of one step
         with own_episodes(policy):
-            actions, _ = policy.get_actions(reset_env(envs, seed), deterministic=True)
-        taken = rescaling_for(policy, envs)(policy.env_action(actions))
-        if not (pending := np.logical_or(*step_env(envs, taken)[2:4])).any():
+            observations, _ = reset_env(envs, seed)
+            actions, _ = policy.get_actions(observations, deterministic=True)
+        env_actions = rescaling_for(policy, envs)(policy.env_action(actions))
+        _, _, terminated, truncated, _ = step_env(envs, env_actions)
+        pending = np.logical_or(terminated, truncated)
+        if not pending.any():
             break
     return pending

@@ -9,19 +9,18 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from netspec.core.errors import NetspecError
 from netspec.spaces import Space
 from netspec.spaces.composite import array_parts, leaves_of, slices_of
-from netspec.support.arrays import backend_of
+from netspec.support.arrays import Floats, backend_of
 
 
 class Seen(NamedTuple):
-    """An observation, and a flattened copy from when it was given."""
+    """An observation as the environment gave it, and a flattened copy from that moment."""
 
     observation: Any
-    row: NDArray[Any]
+    snapshot: Floats | None
 
 
 def require_two_observations(space: Space, before: Any, after: Any) -> None:
@@ -31,29 +30,34 @@ def require_two_observations(space: Space, before: Any, after: Any) -> None:
         raise _refusal("the observation and the next one are the same array")
 
 
-def require_unchanged(space: Space, latest: Seen, before: Seen, after: Any) -> None:
-    """Refuses a step that wrote into a part of `latest`, which is what the step before led to."""
-    shared_now = _compare_parts(space, before.observation, after, _is_shared)
+def require_unchanged(space: Space, last_end: Seen, start: Seen, end: Any) -> None:
+    """Refuses a step, from `start` to `end`, that wrote into a part of its first observation.
+
+    `last_end` is what the step before led to, so within an episode `start` has the same values.
+    If they differ only in parts that all three observations share, those were overwritten. If
+    another part differs too, the step begins a new episode.
+    """
+    shared_now = _compare_parts(space, start.observation, end, _is_shared)
     if not any(shared_now):
         return
-    shared_then = _compare_parts(space, latest.observation, before.observation, _is_shared)
-    shared = np.logical_and(shared_now, shared_then)
-    changed = before.row != latest.row
-    sizes = [part.flat_dim for part in array_parts(space).values()]
-    if changed.any() and not changed[~np.repeat(shared, sizes)].any():  # else it is a new episode
+    shared_before = _compare_parts(space, last_end.observation, start.observation, _is_shared)
+    part_sizes = [part.flat_dim for part in array_parts(space).values()]
+    is_shared = np.repeat(np.logical_and(shared_now, shared_before), part_sizes)
+    has_changed = np.not_equal(start.snapshot, last_end.snapshot)
+    if has_changed.any() and not has_changed[~is_shared].any():
         raise _refusal(
             "a part of the observation and of the next one is the same array, and it changes"
         )
 
 
 def _compare_parts(space: Space, a: Any, b: Any, test: Callable[[Any, Any], bool]) -> list[bool]:
-    """`test` on each part of two elements."""
+    """The result of `test` for each part of two elements of `space`."""
     if not slices_of(space):
         return [test(a, b)]
-    if not all(isinstance(x, Mapping | tuple) for x in (a, b)):
+    if not all(isinstance(element, Mapping | tuple) for element in (a, b)):
         return [False] * len(array_parts(space))
     pairs = zip(leaves_of(space, a, flat=False), leaves_of(space, b, flat=False), strict=True)
-    return [test(ours, theirs) for (_, ours), (_, theirs) in pairs]
+    return [test(part_of_a, part_of_b) for (_, part_of_a), (_, part_of_b) in pairs]
 
 
 def _is_shared(a: Any, b: Any) -> bool:
@@ -61,7 +65,10 @@ def _is_shared(a: Any, b: Any) -> bool:
 
 
 def _is_one_writable_array(a: Any, b: Any) -> bool:
-    """Two views of the same entries count. Windows that only overlap, as stacked frames may, do not."""
+    """Two views of the same entries count as one array.
+
+    Windows that only overlap, as stacked frames may, do not.
+    """
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
         if not np.may_share_memory(a, b) or not (a.flags.writeable or b.flags.writeable):
             return False
