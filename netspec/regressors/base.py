@@ -1,8 +1,14 @@
-"""One implementation of fitting for every regressor."""
+"""What every regressor shares: its graph, its predictions, and one implementation of `fit`.
+
+A fit checks the rows (`data.py`), moves the statistics to theirs (`scaling.py`), hands a batch in
+standardized units to the optimizer, and reports what that did (`result.py`).
+
+A subclass's constructor wires a network and calls `_complete`, and its `_losses` says what is
+fitted. `probabilistic.py` adds a distribution and a trust region.
+"""
 
 import copy
-import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -21,18 +27,19 @@ from netspec.engine.stepping import step
 from netspec.layers import InputLayer, Layer
 from netspec.layers.base import Params, declared_params
 from netspec.layers.dense import is_affine, is_linear
-from netspec.layers.statistics import STATISTIC, Standardize, Unstandardize, standardized
-from netspec.models.rescaling import move_input_statistics, move_output_statistics
+from netspec.layers.statistics import Standardize
 from netspec.models.wiring import Wiring
 from netspec.networks import MLP, Network
 from netspec.ops import Array
-from netspec.optimizers import FirstOrderOptimizer, OptimizationResult, Optimizer
+from netspec.optimizers import OptimizationResult, Optimizer
 from netspec.optimizers.base import OptimizerLike, at_minimum, has_loss, own_copy
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.blas import one_blas_thread
-from netspec.regressors.data import Data, require_finite, require_resolved
+from netspec.regressors.data import Data, as_inputs, checked_rows, require_resolved
+from netspec.regressors.objective import Outputs, Rows, TrustRegion, attach_loss, weights_key
 from netspec.regressors.result import FitResult, report
-from netspec.support.arrays import Floats, as_floats
+from netspec.regressors.scaling import Scaling, fit_line
+from netspec.support.arrays import Floats
 
 
 class Regressor(LayersPowered, Serializable):
@@ -46,7 +53,6 @@ class Regressor(LayersPowered, Serializable):
     """
 
     _inner_models = ("_optimizer", "_tr_optimizer")
-    _l_outputs: Sequence[Layer]  # the network's outputs, in standardized units
 
     def __init__(
         self,
@@ -61,52 +67,51 @@ class Regressor(LayersPowered, Serializable):
     ) -> None:
         self._wiring = Wiring(**options)
         self.name = self._wiring.name
-        self.input_shape, self.output_dim = tuple(input_shape), output_dim
+        self.input_shape = tuple(input_shape)
+        self.output_dim = output_dim
         self._mlp = {"hidden_sizes": hidden_sizes, "hidden_nonlinearity": hidden_nonlinearity}
-        self._l_input = InputLayer((None, *input_shape), "xs")
-        self._l_normalizer = (
-            Standardize(self._l_input, name="input_normalizer") if normalize_inputs else None
-        )
-        self._l_features: Layer = self._l_normalizer or self._l_input
-        self._l_scaler: Layer | None = None
+        self._given_optimizer = optimizer
         self._subsample_factor = 1.0
-        self._given_optimizer: Any = optimizer
+        xs = InputLayer((None, *input_shape), "xs")
+        self._l_normalizer = Standardize(xs, name="input_normalizer") if normalize_inputs else None
+        self._l_features: Layer = self._l_normalizer or xs
 
     def _network(
-        self, role: str, network: Network | None, link: Any = None, **options: Any
+        self, role: str, network: Network | None, link: Function | None = None, **options: Any
     ) -> Layer:
+        """Wires the argument called `role`, or else an MLP with `options`; see `Wiring.attach`."""
         network = network or self._wiring.stack(MLP, self.output_dim, **self._mlp, **options)
         return self._wiring.attach(role, network, self._l_features, self.output_dim, link)
 
-    def _own(self, role: str, optimizer: Optimizer | None, default: type[Optimizer]) -> Optimizer:
+    def _own_optimizer(
+        self, role: str, optimizer: Optimizer | None, default: type[Optimizer]
+    ) -> Optimizer:
+        """This regressor's copy of the argument called `role`, or else a new `default`."""
         with at(role):
             return own_copy(optimizer, default, self._wiring.seed)
 
     def _complete(
-        self, outputs: Sequence[Layer], raw: Sequence[Layer] | None, default: type[Optimizer]
+        self, outputs: Sequence[Layer], offsets: Sequence[Layer], default: type[Optimizer]
     ) -> None:
-        """With `raw`, the layers whose offsets are the mean and log std, the outputs are standardized."""
-        self._optimizer, self._given_optimizer = (
-            self._own("optimizer", self._given_optimizer, default),
-            None,
-        )
-        self._l_outputs, self._l_raw = outputs, raw or ()
-        self._l_scaler = Unstandardize(outputs, name="output_normalizer") if raw else None
-        self._l_counter = self._l_scaler or self._l_normalizer or _RowCount(outputs[0])
-        first = self._l_counter if isinstance(self._l_counter, _RowCount) else outputs[0]
-        self._power(
-            *self._wiring.finish([self._l_scaler] if self._l_scaler else [first, *outputs[1:]])
-        )
+        """Ends a constructor. With `offsets`, as `Scaling` takes them, targets are standardized."""
+        self._optimizer = self._own_optimizer("optimizer", self._given_optimizer, default)
+        self._given_optimizer = None
+        self._l_outputs = outputs
+        self._scaling = Scaling(self._l_normalizer, outputs, offsets)
+        self._power(*self._wiring.finish(self._scaling.graph_outputs))
         if self.recurrent:
             raise SpecError("a regressor's network cannot be recurrent")
 
-    def fit(self, xs: Any, ys: Any, sample_weight: Any = None) -> FitResult:
-        """Fits `[n, *input_shape]` inputs to their targets. Bad data, an error or Ctrl-C changes nothing.
+    # Fitting
 
-        `sample_weight`, `[n]`, says how much each row counts in the loss, the KL and the statistics; only its ratios
-        matter. The result's losses are in the targets' own units.
+    def fit(self, xs: Any, ys: Any, sample_weight: Any = None) -> FitResult:
+        """Fits `[n, *input_shape]` inputs to their targets.
+
+        Bad data, an error or Ctrl-C changes nothing. `sample_weight`, `[n]`, says how much each row
+        counts in the loss, the KL and the statistics; only its ratios matter. The result's losses
+        are in the targets' own units.
         """
-        inputs, targets = self._data(xs, ys)
+        inputs, targets = self._checked_data(xs, ys)
         data = Data.of(inputs, targets, sample_weight)
         require_resolved(xs, "xs", sample_weight)
         require_resolved(targets, "ys", sample_weight)
@@ -121,8 +126,21 @@ class Regressor(LayersPowered, Serializable):
             undo()
         return result
 
-    def _undoer(self) -> Callable[[], object]:
-        """What brings back the present state of this regressor and its optimizers."""
+    def _checked_data(self, xs: Any, ys: Any) -> tuple[Floats, Array]:
+        xs, ys = checked_rows(xs, ys, self.input_shape)
+        return xs, self._targets(ys)
+
+    def _targets(self, ys: Array) -> Array:
+        """`[n, output_dim]`, from targets in any form that this regressor takes."""
+        rows = ys.reshape(len(ys), -1)
+        if ys.ndim > 2 or rows.shape[1] != self.output_dim:
+            raise NetspecError(
+                f"expected ys of shape ({len(ys)}, {self.output_dim}), found shape {ys.shape}"
+            )
+        return rows
+
+    def _undoer(self) -> Callable[[], None]:
+        """A function that brings back the present state of this regressor and its optimizers."""
         models = [self, *(value for value in vars(self).values() if isinstance(value, Optimizer))]
         states = copy.deepcopy([state_of(model) for model in models])
 
@@ -133,267 +151,172 @@ class Regressor(LayersPowered, Serializable):
         return undo
 
     def _fit(self, data: Data) -> FitResult:
-        first, before = not self._has_been_fitted(), self._predictions(data.xs)
-        if first:
+        """Fits checked data. If the result is not accepted, the caller undoes every change."""
+        is_first = not self._scaling.has_been_fitted(self._graph, self.get_param_dict())
+        before = start = self._predictions(data.xs)
+        if is_first:
             self._start_from_scale_of(data)
-        result, after = self._improve(data, self._predictions(data.xs) if first else before, first)
-        loss_before, loss_after = (
-            float(data.mean(self._losses(outputs, data.ys))) for outputs in (before, after)
-        )
-        if first and not result.accepted and loss_after < loss_before:
-            result = replace(
-                result,
-                accepted=True,
-                reason=f"started from the data's scale, where {result.reason}",
-            )
-        if not result.accepted:
-            after, loss_after = before, loss_before
-        result = replace(result, loss_before=loss_before, loss_after=loss_after)
-        return report(
-            result,
-            data,
-            self._expected(before),
-            self._expected(after),
-            self._converged(result, first),
-        )
+            start = self._predictions(data.xs)
+        result, after = self._improve(data, start, is_first)
 
-    def _converged(self, result: OptimizationResult, first: bool) -> bool | None:
-        """None if only the predictions can tell."""
-        return at_minimum(self._optimizer)
+        loss_before = float(data.mean(self._losses(before, data.ys)))
+        loss_after = float(data.mean(self._losses(after, data.ys)))
+        if is_first and not result.accepted and loss_after < loss_before:
+            reason = f"started from the data's scale, where {result.reason}"
+            result = replace(result, accepted=True, reason=reason)
+        if not result.accepted:
+            after = before
+            loss_after = loss_before
+        result = replace(result, loss_before=loss_before, loss_after=loss_after)
+        converged = self._converged(result, is_first)
+        return report(result, data, self._expected(before), self._expected(after), converged)
+
+    def _start_from_scale_of(self, data: Data) -> None:
+        """Gives a first fit the data's statistics, and scales a linear output to the targets."""
+        values = self.get_param_dict()
+        self._scaling.start(self._graph, values, data)
+        self.set_param_dict(values)
+        if not self._scaling.scaler:
+            return
+        last = self._scaling.offsets[0]
+        if is_affine(last) and is_linear(last) and self._is_trained(last):
+            outputs = np.float64(self.get_output(last, data.xs))
+            [targets] = self._standardized([data.ys])
+            fit_line(self._graph.params_of(last, values), outputs, targets, data)
+            self.set_param_dict(values)
+
+    def _is_trained(self, layer: Layer) -> bool:
+        """Whether the optimizer may move all the parameters of `layer`."""
+        trained = set(self._param_layout.trainable(self._optimizer_tags()).names)
+        return trained.issuperset(self._graph.full_names(layer, declared_params(layer)))
+
+    def _optimizer_tags(self) -> Mapping[str, bool]:
+        return to_tags(as_call(self._optimizer).get("tags") or {})
 
     def _improve(
-        self, data: Data, before: list[Array], first: bool
-    ) -> tuple[OptimizationResult, list[Array]]:
-        """Moves the statistics and the weights. Gives the result and the new predictions."""
-        if not first:
-            self._move_statistics(*data)
-        return self._optimize(self._optimizer, data), self._predictions(data.xs)
+        self, data: Data, start: Outputs, is_first: bool
+    ) -> tuple[OptimizationResult, Outputs]:
+        """Moves the statistics and the weights on from the predictions `start`.
+
+        It gives the optimizer's result and the new predictions.
+        """
+        if not is_first:
+            self._move_statistics(data.xs, data.ys, data.weights)
+        result = self._optimize(self._optimizer, data)
+        return result, self._predictions(data.xs)
+
+    def _move_statistics(
+        self, xs: Floats, ys: Array, weights: Array | None = None, share: float = 1.0
+    ) -> None:
+        values = self.get_param_dict()
+        self._scaling.move(self._graph, values, Data.of(xs, ys, weights), share)
+        self.set_param_dict(values)
 
     def _optimize(
-        self, optimizer: Optimizer, data: Data, constraint: Any = None, **more: Any
+        self, optimizer: Optimizer, data: Data, region: TrustRegion | None = None
     ) -> OptimizationResult:
-        batch = self._batch_for(optimizer, data, constraint, **more)
+        """Moves the weights. Here that is one solve; a subclass may take several."""
+        return self._solve(optimizer, data, region)
+
+    def _solve(
+        self, optimizer: Optimizer, data: Data, region: TrustRegion | None, **entries: Any
+    ) -> OptimizationResult:
+        """Runs `optimizer` once. `entries` go into the batch, for `_objective` to read."""
+        batch = self._prepare(optimizer, data, region, **entries)
         if self._subsample_factor < 1:
             batch = Batch.of(batch).subsample(self._subsample_factor, self._random.generator).nest()
         return optimizer.optimize(batch)
 
-    def _batch_for(
-        self, optimizer: Optimizer, data: Data, constraint: Any, **more: Any
-    ) -> dict[str, Any]:
-        """The optimizer gets its loss too, if it has none yet."""
+    def _prepare(
+        self, optimizer: Optimizer, data: Data, region: TrustRegion | None, **entries: Any
+    ) -> Rows:
+        """Gives `optimizer` its loss, if it has none yet, and returns the batch for it."""
         if not has_loss(optimizer):
-            self._attach_loss(optimizer, constraint)
-        batch = {
-            "xs": self.get_output(self._l_features, data.xs),
-            "ys": self._standardized([data.ys])[0],
-            **more,
-        }
-        # Optimizers weight their slices and the KL by `valids`. To divide by a minibatch's own weight would bias it.
-        batch["weights" if isinstance(optimizer, FirstOrderOptimizer) else "valids"] = data.weights
+            attach_loss(optimizer, self, self._row_objectives, region)
+        [ys] = self._standardized([data.ys])
+        batch = {"xs": self.get_output(self._l_features, data.xs), "ys": ys, **entries}
+        if region:
+            batch["old"] = region.center
+        batch[weights_key(optimizer)] = data.weights
         return batch
 
-    def _attach_loss(self, optimizer: Optimizer, constraint: Any) -> None:
-        """Minibatch descent runs in training mode. The others need a loss that stays the same between evaluations."""
+    def _row_objectives(self, params: Array, batch: Rows, **mode: Any) -> Array:
+        return self._objective(self._batch_outputs(params, batch, **mode), batch)
 
-        def loss(params: Array, batch: Any, **mode: Any) -> Array:
-            weights = (
-                batch["weights"]
-                if "weights" in batch
-                else batch["valids"] / ops.mean(batch["valids"])
-            )
-            return ops.mean(
-                weights * self._objective(self._batch_outputs(params, batch, **mode), batch)
-            )
-
-        if isinstance(optimizer, FirstOrderOptimizer):
-            optimizer.update_opt(
-                lambda params, batch, seed: loss(params, batch, training=True, seed=seed), self
-            )
-        else:
-            optimizer.update_opt(loss, self, constraint)
-
-    def _batch_outputs(self, params: Array, batch: Any, **mode: Any) -> list[Array]:
+    def _batch_outputs(self, params: Array, batch: Rows, **mode: Any) -> Outputs:
+        """The network's outputs for an optimizer's batch, in standardized units."""
         return self.get_output_sym(self._l_outputs, {self._l_features: batch["xs"]}, params, **mode)
 
-    def _losses(self, outputs: list[Array], ys: Array) -> Array:
-        """Each row's loss, in NumPy or TensorFlow."""
-        raise NotImplementedError
-
-    def _objective(self, outputs: list[Array], batch: Any) -> Array:
+    def _objective(self, outputs: Outputs, batch: Rows) -> Array:
         """What the optimizer minimizes, for each row."""
         return self._losses(outputs, batch["ys"])
 
-    def _expected(self, outputs: list[Array]) -> Array:
-        """The targets' predicted mean."""
+    def _losses(self, outputs: Outputs, ys: Array) -> Array:
+        """Each row's loss, in any framework."""
+        raise NotImplementedError
+
+    def _expected(self, outputs: Outputs) -> Array:
+        """The mean that `outputs` predict for the targets."""
         return outputs[0]
 
-    def _predictions(self, xs: Any) -> list[Array]:
-        """The network's outputs in the targets' units."""
-        return self._per_output(self.get_output(self._graph.outputs, self._inputs(xs)))
+    def _converged(self, result: OptimizationResult, is_first: bool) -> bool | None:
+        """Whether fitting has stopped gaining; None if only the predictions can tell."""
+        return at_minimum(self._optimizer)
 
-    def _predictions_sym(self, xs: Any, params: Array | None, mode: Any) -> list[Array]:
-        return self._per_output(self.get_output_sym(self._graph.outputs, xs, params, **mode))
-
-    def _per_output(self, outputs: list[Array]) -> list[Array]:
-        return (
-            ops.split(outputs[0], [self.output_dim] * len(self._l_outputs))
-            if self._l_scaler
-            else outputs
-        )
-
-    def _named(self, outputs: list[Array]) -> Named:
-        """The `prediction`, and any other values that the outputs stand for."""
-        return {"prediction": outputs[0]}
-
-    def _signatures(self) -> dict[str, Signature]:
-        graph, keys = (
-            self._graph,
-            self.distribution.dist_info_keys if hasattr(self, "distribution") else [],
-        )
-
-        def predict(
-            params: Params, inputs: Sequence[Array], state: Params, noise: Any
-        ) -> tuple[Named, Named]:
-            own: Any = self
-            if keys and overrides(self, "dist_info_sym"):
-                info = own.dist_info_sym(inputs[0], whole_vector(params))
-                return {"prediction": own._like_targets(own._family.mode(info)), **info}, {}
-            if not keys and overrides(self, "predict_sym"):
-                return {"prediction": own.predict_sym(inputs[0], whole_vector(params))}, {}
-            outputs = step(graph.program(graph.outputs, graph.inputs), params, inputs, state)[0]
-            return self._named(self._per_output(outputs)), {}
-
-        port = Port(
-            "xs", self.input_shape, None, self._l_normalizer.name if self._l_normalizer else None
-        )
-        headline = (keys[0], keys[0]) if keys else ("prediction", "output")
-        return {
-            "predict": Signature(
-                [port], predict, headline, follows=["dist_info" if keys else "predict"]
-            )
-        }
-
-    def _standardized(self, outputs: list[Array]) -> list[Array]:
-        if self._l_scaler is None:
-            return outputs
-        return standardized(
-            self._graph.params_of(self._l_scaler, self.get_param_dict()),
-            [np.float64(y) for y in outputs],
-        )
+    def _standardized(self, outputs: Outputs) -> Outputs:
+        return self._scaling.standardized(self._graph, self.get_param_dict(), outputs)
 
     def _kept_by_clone(self, source: Any, overridden: Collection[str]) -> dict[str, str]:
         """With any new weights, the next fit is a first one, which no trust region holds back."""
-        pairs = super()._kept_by_clone(source, overridden)
-        if not pairs.keys() >= set(self._param_layout.trainable().names):
-            pairs.pop(f"{self._graph.names[self._l_counter]}/count", None)
-        return pairs
+        kept = super()._kept_by_clone(source, overridden)
+        if not kept.keys() >= set(self._param_layout.trainable().names):
+            kept.pop(f"{self._graph.names[self._scaling.counter]}/count", None)
+        return kept
 
-    def _has_been_fitted(self) -> bool:
-        return bool(self._graph.params_of(self._l_counter, self.get_param_dict())["count"] > 0)
-
-    def _scalers(self) -> list[Layer]:
-        return [layer for layer in (self._l_normalizer, self._l_scaler) if layer]
-
-    def _statistics(self, layer: Layer, values: Params, data: Data, share: float = 1.0) -> Params:
-        """A `share` of the way to the data's. A column that does not vary keeps its scale."""
-        old = self._graph.params_of(layer, values)
-        new = data.statistics(
-            data.ys if layer is self._l_scaler else data.xs, constant_std=old["std"]
-        )
-        return {
-            name: (1 - share) * old[name].astype(np.float64) + share * new[name] for name in new
-        }
-
-    def _start_from_scale_of(self, data: Data) -> None:
-        values = self.get_param_dict()
-        values |= self._graph.full_names(self._l_counter, {"count": np.array([len(data.xs)])})
-        for layer in self._scalers():
-            values |= self._graph.full_names(layer, self._statistics(layer, values, data))
-        self.set_param_dict(values)
-        if (
-            self._l_scaler
-            and is_affine(last := self._l_raw[0])
-            and is_linear(last)
-            and self._is_trained(last)
-        ):
-            # The best straight line from each output to its target: near flat for random weights, whose noise would
-            # take many bounded steps to undo, and near the identity for weights that were trained.
-            outputs, targets = (
-                np.float64(self.get_output(last, data.xs)),
-                self._standardized([data.ys])[0],
-            )
-            center, goal = data.mean(outputs), data.mean(targets)
-            slope = data.mean((outputs - center) * (targets - goal)) / (
-                data.mean((outputs - center) ** 2) + 1e-12
-            )
-            own = self._graph.params_of(last, values)
-            own["W"][...], own["b"][...] = slope * own["W"], slope * (own["b"] - center) + goal
-            self.set_param_dict(values)
-
-    def _is_trained(self, layer: Layer) -> bool:
-        """Whether the optimizer may move all its parameters."""
-        tags = to_tags(as_call(self._optimizer).get("tags") or {})
-        trained = {record.name for record in self._param_layout.trainable(tags).records}
-        return trained.issuperset(self._graph.full_names(layer, declared_params(layer)))
-
-    def _move_statistics(
-        self, xs: Floats, ys: Array, weights: Any = None, share: float = 1.0
-    ) -> None:
-        graph, values, data = self._graph, self.get_param_dict(), Data.of(xs, ys, weights)
-        if layer := self._l_normalizer:
-            move_input_statistics(
-                graph, values, layer, self._statistics(layer, values, data, share)
-            )
-        if scaler := self._l_scaler:
-            move_output_statistics(
-                graph, values, scaler, self._statistics(scaler, values, data, share), self._l_raw
-            )
-        self.set_param_dict(values)
-
-    def _inputs(self, xs: Any) -> Floats:
-        xs = as_floats(xs, "xs")
-        if (
-            len(self.input_shape) > 1
-            and xs.shape[1:] == (math.prod(self.input_shape),)
-            and xs.shape != self.input_shape
-        ):
-            return xs.reshape(len(xs), *self.input_shape)
-        return xs[:, None] if xs.ndim == 1 and self.input_shape == (1,) else xs
-
-    def _data(self, xs: Any, ys: Any) -> tuple[Floats, Array]:
-        xs = self._inputs(xs)
-        if xs.shape[1:] != self.input_shape or not len(xs):
-            raise NetspecError(
-                f"expected xs as one or more rows of shape {self.input_shape}, found shape {xs.shape}"
-            )
-        require_finite(xs, "xs")
-        require_finite(narrow := as_floats(ys, "ys"), "ys")
-        if narrow.shape[:1] != (len(xs),):
-            raise NetspecError(f"xs has {len(xs)} rows, but ys has shape {narrow.shape}")
-        return xs, self._targets(np.asarray(ys, np.float64))
-
-    def _targets(self, ys: Array) -> Array:
-        """`[n, output_dim]`, from targets as people have them."""
-        rows = ys.reshape(len(ys), -1)
-        if ys.ndim > 2 or rows.shape[1] != self.output_dim:
-            raise NetspecError(
-                f"expected ys of shape ({len(ys)}, {self.output_dim}), found shape {ys.shape}"
-            )
-        return rows
+    # Predicting
 
     def predict(self, xs: Any) -> Array:
         """`[n, output_dim]` for `[n, *input_shape]`."""
         return self._named(self._predictions(xs))["prediction"]
 
+    def _predictions(self, xs: Any) -> Outputs:
+        """The network's outputs in the targets' units."""
+        inputs = as_inputs(xs, self.input_shape)
+        return self._per_output(self.get_output(self._graph.outputs, inputs))
 
-class _RowCount(Layer):
-    """Passes its input on. With no statistics to tell, a regressor knows by this count that it was fitted."""
+    def _predictions_sym(self, xs: Any, params: Array | None, mode: dict[str, Any]) -> Outputs:
+        return self._per_output(self.get_output_sym(self._graph.outputs, xs, params, **mode))
 
-    _params_last = True
+    def _per_output(self, graph_outputs: list[Array]) -> Outputs:
+        """Takes apart the outputs that a scaler gives side by side."""
+        if not self._scaling.scaler:
+            return graph_outputs
+        return ops.split(graph_outputs[0], [self.output_dim] * len(self._l_outputs))
 
-    def __init__(self, incoming: Layer) -> None:
-        super().__init__(incoming, name="first_fit")
-        self.add_param("count", (1,), 0, **STATISTIC)
+    def _named(self, outputs: Outputs) -> Named:
+        """The `prediction`, and any other values that the outputs stand for."""
+        return {"prediction": outputs[0]}
 
-    def forward(self, params: Params, x: Array, /) -> Array:
-        return x
+    def _signatures(self) -> dict[str, Signature]:
+        return self._predict_signature(("prediction", "output"), method="predict")
+
+    def _predict_signature(self, headline: tuple[str, str], method: str) -> dict[str, Signature]:
+        """The pure function for exports. It calls a user's own `_sym` form of `method`."""
+        graph = self._graph
+
+        def predict(
+            params: Params, inputs: Sequence[Array], state: Params, noise: Any
+        ) -> tuple[Named, Named]:
+            if overrides(self, f"{method}_sym"):
+                result = getattr(self, f"{method}_sym")(inputs[0], whole_vector(params))
+                return self._named_result(result), {}
+            outputs, _ = step(graph.program(graph.outputs, graph.inputs), params, inputs, state)
+            return self._named(self._per_output(outputs)), {}
+
+        statistics = self._l_normalizer.name if self._l_normalizer else None
+        port = Port("xs", self.input_shape, statistics=statistics)
+        return {"predict": Signature([port], predict, headline, follows=[method])}
+
+    def _named_result(self, result: Any) -> Named:
+        """As `_named`, from the result of the method that the signature follows."""
+        return {"prediction": result}

@@ -1,4 +1,8 @@
-"""Regressors for classes and bits."""
+"""Regressors for classes and bits.
+
+Both fit logits by their likelihood, with two optimizers: one for a free fit, which by default the
+first is, and one for the trust-region steps after it.
+"""
 
 import numpy as np
 
@@ -13,6 +17,7 @@ from netspec.ops import Array
 from netspec.optimizers import ConjugateGradientOptimizer, LbfgsOptimizer, Optimizer
 from netspec.optimizers.base import OptimizerLike, has_loss, trace_ahead
 from netspec.regressors.data import Data
+from netspec.regressors.objective import Outputs
 from netspec.regressors.probabilistic import ProbabilisticRegressor
 from netspec.regressors.result import FitResult
 
@@ -27,9 +32,11 @@ class _Classifier(ProbabilisticRegressor):
     """Fits logits by their likelihood.
 
     Args:
-        no_initial_trust_region: Leaves the first fit free, to `optimizer`. Later ones are trust-region steps.
+        no_initial_trust_region: Leaves the first fit free, to `optimizer`. Later ones are
+            trust-region steps.
         tr_optimizer: Takes the trust-region steps; by default, a `ConjugateGradientOptimizer`.
-        prob_network: Takes the place of the MLP. It gives logits; a final softmax (or sigmoid) is stepped over.
+        prob_network: Takes the place of the MLP. It gives logits; a final softmax (or sigmoid) is
+            stepped over.
     """
 
     _kind: type[Categorical | Bernoulli]
@@ -45,33 +52,32 @@ class _Classifier(ProbabilisticRegressor):
         **options: Forwarded,
     ) -> None:
         super().__init__(input_shape, output_dim, **options)
-        self.distribution, self._first_is_free = self._kind(output_dim), no_initial_trust_region
-        # A confident classifier's KL grows exponentially, far faster than its curvature says, so backtrack further.
+        self.distribution = self._kind(output_dim)
+        self._first_is_free = no_initial_trust_region
+        # A confident classifier's KL grows exponentially, far faster than its curvature says, so
+        # the line search must backtrack further than usual.
         tr_optimizer = tr_optimizer or ConjugateGradientOptimizer(max_backtracks=50)
-        self._tr_optimizer = self._own("tr_optimizer", tr_optimizer, ConjugateGradientOptimizer)
-        self._complete(
-            [self._network("prob_network", prob_network, self._family.link)], None, LbfgsOptimizer
+        self._tr_optimizer = self._own_optimizer(
+            "tr_optimizer", tr_optimizer, ConjugateGradientOptimizer
         )
+        logits = self._network("prob_network", prob_network, self._family.link)
+        self._complete([logits], offsets=[], default=LbfgsOptimizer)
 
-    def _bounded_optimizer(self, first: bool) -> Optimizer | None:
-        return (
-            self._tr_optimizer
-            if self._use_trust_region and not (first and self._first_is_free)
-            else None
-        )
+    def _bounded_optimizer(self, is_first: bool) -> Optimizer | None:
+        if not self._use_trust_region or (is_first and self._first_is_free):
+            return None
+        return self._tr_optimizer
 
     def _fit(self, data: Data) -> FitResult:
-        if self._use_trust_region and not has_loss(
-            later := self._tr_optimizer
-        ):  # so that later fits trace nothing
-            trace_ahead(
-                later,
-                self._batch_for(later, data, **self._region_around(self._predictions(data.xs))),
-            )
+        """The first call also traces the trust-region step, so that later fits trace nothing."""
+        if self._use_trust_region and not has_loss(self._tr_optimizer):
+            region = self._region_around(self._predictions(data.xs))
+            trace_ahead(self._tr_optimizer, self._prepare(self._tr_optimizer, data, region))
         return super()._fit(data)
 
-    def _expected(self, outputs: list[Array]) -> Array:
-        return self._named(outputs)[self.distribution.dist_info_keys[0]]
+    def _expected(self, outputs: Outputs) -> Array:
+        """The probabilities."""
+        return self._family.info(*outputs)[self.distribution.dist_info_keys[0]]
 
     def _targets(self, ys: Array) -> Array:
         rows = super()._targets(ys)
@@ -84,21 +90,28 @@ class _Classifier(ProbabilisticRegressor):
 
 @register
 class CategoricalMLPRegressor(_Classifier):
-    """Predicts one of `output_dim` classes, as a one-hot row. Targets are class indices, or rows that sum to 1."""
+    """Predicts one of `output_dim` classes, as a one-hot row.
 
-    _kind, _supersedes = Categorical, _SUPERSEDES
+    Targets are class indices, or rows that sum to 1.
+    """
+
+    _kind = Categorical
+    _supersedes = _SUPERSEDES
 
     def __init__(self, input_shape: SomeSizes, output_dim: Size, **options: Forwarded) -> None:
         super().__init__(input_shape, output_dim, **options)
 
     def _targets(self, ys: Array) -> Array:
-        if ys.size == len(ys) and (ys.ndim == 1 or self.output_dim > 1):
+        are_class_indices = ys.size == len(ys) and (ys.ndim == 1 or self.output_dim > 1)
+        if are_class_indices:
             return self._family.as_rows(ys.ravel(), 2)
         rows = super()._targets(ys)
-        if (wrong := np.abs(rows.sum(1) - 1) > 1e-3).any():
-            row = wrong.argmax()
+        is_wrong = np.abs(rows.sum(1) - 1) > 1e-3
+        if is_wrong.any():
+            row = is_wrong.argmax()
             raise NetspecError(
-                f"expected class indices or rows that sum to 1, but row {row} sums to {rows[row].sum():g}"
+                "expected class indices or rows that sum to 1, "
+                f"but row {row} sums to {rows[row].sum():g}"
             )
         return rows
 
@@ -110,7 +123,8 @@ class CategoricalMLPRegressor(_Classifier):
 class BernoulliMLPRegressor(_Classifier):
     """Predicts `output_dim` independent bits."""
 
-    _kind, _supersedes = Bernoulli, _SUPERSEDES
+    _kind = Bernoulli
+    _supersedes = _SUPERSEDES
 
     def __init__(
         self,

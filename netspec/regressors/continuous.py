@@ -1,4 +1,15 @@
-"""Regressors for real targets."""
+"""Regressors for real targets.
+
+`DeterministicMLPRegressor` minimizes the squared error. `GaussianMLPRegressor` could maximize the
+likelihood, but that weights each squared error by 1/σ². An easy output soon has a small σ, and then
+starves the hard ones. So it minimizes this sum, for each row and output:
+
+    precision · (mean - target)² / 2  -  std_weight · log N(errors; 0, σ²)
+
+The first term fits the mean, with a `precision` that is chosen to be fair to every output. The
+second fits σ to the `errors` that the mean had when the solve began. Those two and `std_weight` are
+constants of the batch, so the objective's value and gradient agree, as L-BFGS needs.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -7,18 +18,7 @@ import numpy as np
 
 from netspec import ops
 from netspec.core.imports import no_autograph
-from netspec.core.kinds import (
-    Flag,
-    Forwarded,
-    Fraction,
-    Function,
-    Positive,
-    Size,
-    Sizes,
-    SomeSizes,
-    to_tags,
-)
-from netspec.core.plain import as_call
+from netspec.core.kinds import Flag, Forwarded, Fraction, Function, Positive, Size, Sizes, SomeSizes
 from netspec.core.registry import register
 from netspec.distributions import DiagonalGaussian
 from netspec.layers.base import nonlinearity_of
@@ -29,26 +29,34 @@ from netspec.ops import Array
 from netspec.optimizers import LbfgsOptimizer, OptimizationResult, Optimizer, PenaltyLbfgsOptimizer
 from netspec.regressors.base import Regressor
 from netspec.regressors.data import Data
+from netspec.regressors.objective import Outputs, Rows, TrustRegion
 from netspec.regressors.probabilistic import ProbabilisticRegressor
 
-_MIN_STD = (
-    1e-6  # without a floor, a target that is met exactly would have a likelihood with no maximum
-)
-# How much a trust-region step favours the mean. The KL of moving a mean grows as 1/σ², so σ had better shrink last.
+# Without a floor, a target that is met exactly would have a likelihood with no maximum.
+_MIN_STD = 1e-6
+# How much a trust-region step favours the mean. The KL of moving a mean grows as 1/σ², so σ had
+# better shrink last.
 _MEAN_FIRST = 10.0
+# A std is too narrow if its logarithm should be larger by more than this.
+_TOO_NARROW = 0.1
+# The largest such misfit that counts, so that the weight from it stays within float32.
+_MAX_MISFIT = 20
 
 
 @register
 class GaussianMLPRegressor(ProbabilisticRegressor):
-    """Predicts a mean and a standard deviation. It fits by penalty L-BFGS, or by L-BFGS without the trust region.
+    """Predicts a mean and a standard deviation.
 
-    The mean is fitted by squared error, over each target's variance, and the standard deviation by the likelihood of
-    the mean's errors. The likelihood alone would weight each output by 1/σ², so that easy ones starve the others.
+    It fits by penalty L-BFGS, or by L-BFGS without the trust region. The mean is fitted by squared
+    error, over each target's variance, and the standard deviation by the likelihood of the mean's
+    errors. The likelihood alone would weight each output by 1/σ², so that easy ones starve the
+    others.
 
     Args:
-        normalize_outputs: Standardizes the targets by the statistics of the latest fit. `init_std` is in those units.
-        adaptive_std: Gives the standard deviation an MLP of `std_hidden_sizes` and `std_nonlinearity`, which is by
-            default the mean's.
+        normalize_outputs: Standardizes the targets by the statistics of the latest fit. `init_std`
+            is in those units.
+        adaptive_std: Gives the standard deviation an MLP of `std_hidden_sizes` and
+            `std_nonlinearity`, which is by default the mean's.
         std_share_network: Makes it a second output on the mean's last hidden layer.
         subsample_factor: The share of the rows that the optimizer sees.
         mean_network: Takes the place of the MLP.
@@ -79,100 +87,126 @@ class GaussianMLPRegressor(ProbabilisticRegressor):
         **options: Forwarded,
     ) -> None:
         super().__init__(input_shape, output_dim, **options)
-        self.distribution, self._subsample_factor = DiagonalGaussian(output_dim), subsample_factor
+        self.distribution = DiagonalGaussian(output_dim)
+        self._subsample_factor = subsample_factor
+        self._std_varies = adaptive_std or std_share_network
         mean = self._network("mean_network", mean_network)
-        own = {
+        std_mlp = {
             "hidden_sizes": std_hidden_sizes,
             "hidden_nonlinearity": std_nonlinearity or self._mlp["hidden_nonlinearity"],
         }
-        raw = raw_std(
+        self._l_raw_std = raw_std(
             self._wiring,
             mean,
             self._l_features,
             initial=std_to_raw(init_std, softplus=False),
             learn=learn_std,
             shared=std_share_network,
-            adaptive=own if adaptive_std else None,
+            adaptive=std_mlp if adaptive_std else None,
         )
-        default = PenaltyLbfgsOptimizer if self._use_trust_region else LbfgsOptimizer
-        self._l_raw_std, self._std_varies = raw, adaptive_std or std_share_network
-        outputs = [mean, LogStd(raw, _MIN_STD, softplus=False)]
-        self._complete(outputs, [mean, raw] if normalize_outputs else None, default)
+        self._complete(
+            outputs=[mean, LogStd(self._l_raw_std, _MIN_STD, softplus=False)],
+            offsets=[mean, self._l_raw_std] if normalize_outputs else [],
+            default=PenaltyLbfgsOptimizer if self._use_trust_region else LbfgsOptimizer,
+        )
 
-    def _objective(self, outputs: list[Array], batch: Any) -> Array:
-        """The std sees the `errors` at the solve's start: they are data, so value and gradient agree for L-BFGS."""
-        (mean, log_std), errors = outputs, batch["errors"]
-        squares = ops.sum(batch["precision"] * ops.square(mean - batch["ys"]), -1) / 2
-        return squares + batch["std_weight"] * self._losses([0 * errors, log_std], errors)
+    def _objective(self, outputs: Outputs, batch: Rows) -> Array:
+        """The sum at the top of this module, for each row."""
+        mean, log_std = outputs
+        mean_term = ops.sum(batch["precision"] * ops.square(mean - batch["ys"]), -1) / 2
+        zero_mean = 0 * batch["errors"]
+        std_term = self._losses([zero_mean, log_std], batch["errors"])
+        return mean_term + batch["std_weight"] * std_term
 
     def _optimize(
-        self, optimizer: Optimizer, data: Data, constraint: Any = None, **more: Any
+        self, optimizer: Optimizer, data: Data, region: TrustRegion | None = None
     ) -> OptimizationResult:
-        ys, optimize = self._standardized([data.ys])[0], super()._optimize
-        squared = data.mean(np.square(errors := self._errors(data)))
-        # By its variance alone, an output that is far off would starve the others.
-        precision = 1 / np.maximum(data.statistics(ys, constant_std=1)["std"] ** 2, squared)
-        if (
-            constraint
-        ):  # a std that is too narrow must not wait, so there the weight is the likelihood's, 1/σ²
-            misfit = np.minimum(
-                self._misfit(data, errors), 20
-            )  # so that the weight stays within float32
-            precision = np.where(
-                misfit > 0.1, np.exp(2 * misfit) / squared, _MEAN_FIRST * precision
-            )
-        more["precision"] = precision = precision * self._row_weights(data)
+        """Within a trust region, one solve moves the mean and the std, which share the KL.
+
+        Without one, they take turns. A solve fits the mean alone, and the std is then scaled to its
+        errors in closed form. A std that depends on the input needs a second solve, for both.
+        """
+        errors = self._errors(data)
+        precision = self._precision(data, errors, is_bounded=region is not None)
 
         def solve(errors: Array, std_weight: float) -> OptimizationResult:
-            return optimize(
-                optimizer, data, constraint, errors=errors, std_weight=std_weight, **more
+            return self._solve(
+                optimizer, data, region, errors=errors, std_weight=std_weight, precision=precision
             )
 
-        if constraint:
-            return solve(errors, 1.0)
-        result = solve(errors, 0.0)
-        if self._calibrate(data, errors := self._errors(data)) and not result.accepted:
-            result = replace(
-                result, accepted=True, reason=f"fitted the std; for the mean, {result.reason}"
-            )
-        if self._std_varies and result.accepted:
-            # The std may share layers with the mean. At this weight, neither term outweighs the other.
-            second = solve(errors, float(np.mean(data.mean(precision * np.square(errors)))))
-            self._calibrate(data, self._errors(data))
-            reason = second.reason if second.accepted else result.reason
-            result = replace(
-                result, reason=reason, evaluations=result.evaluations + second.evaluations
-            )
-        return result
+        if region:
+            return solve(errors, std_weight=1.0)
+
+        result = solve(errors, std_weight=0.0)
+        errors = self._errors(data)
+        std_has_moved = self._calibrate(data, errors)
+        if std_has_moved and not result.accepted:
+            reason = f"fitted the std; for the mean, {result.reason}"
+            result = replace(result, accepted=True, reason=reason)
+        if not (self._std_varies and result.accepted):
+            return result
+
+        # The std may share layers with the mean. At this weight, neither term outweighs the other.
+        balance = float(np.mean(data.mean(precision * np.square(errors))))
+        second = solve(errors, std_weight=balance)
+        self._calibrate(data, self._errors(data))
+        reason = second.reason if second.accepted else result.reason
+        return replace(result, reason=reason, evaluations=result.evaluations + second.evaluations)
+
+    def _precision(self, data: Data, errors: Array, is_bounded: bool) -> Array:
+        """The weight of each squared error of the mean, `[n, output_dim]`.
+
+        An output counts by 1 over its targets' variance. One that is far off would then starve the
+        others, so it counts by 1 over its mean squared error.
+        """
+        [ys] = self._standardized([data.ys])
+        variance = data.statistics(ys, constant_std=1)["std"] ** 2
+        mean_squared_error = data.mean(np.square(errors))
+        per_output = 1 / np.maximum(variance, mean_squared_error)
+        if is_bounded:
+            # The mean goes first. But a std that is too narrow must not wait, so its output gets
+            # the likelihood's own weight, 1/σ².
+            misfit = np.minimum(self._misfit(data, errors), _MAX_MISFIT)
+            likelihood_weight = np.exp(2 * misfit) / mean_squared_error
+            per_output = np.where(misfit > _TOO_NARROW, likelihood_weight, _MEAN_FIRST * per_output)
+        return per_output * self._row_weights(data)
 
     def _row_weights(self, data: Data) -> Array:
-        """1/σ, with a mean of 1 in each output, so that noisy rows do not swamp quiet ones (Seitzer et al., 2022)."""
-        log_std = np.float64(self._predictions(data.xs)[1])
+        """1/σ, so that noisy rows do not swamp quiet ones (Seitzer et al., 2022).
+
+        It is `[n, output_dim]`, with a mean of 1 in each output.
+        """
+        _, log_std = self._predictions(data.xs)
+        log_std = np.float64(log_std)
         std = np.exp(log_std - log_std.max(0))
-        # Rows that are not fitted yet look noisy too. The floor keeps the others from starving them.
-        weights = 1 / np.maximum(std, 0.1 * np.sqrt(data.mean(np.square(std))))
+        # Rows that are not fitted yet look noisy too. A floor keeps the others from starving them.
+        floor = 0.1 * np.sqrt(data.mean(np.square(std)))
+        weights = 1 / np.maximum(std, floor)
         return weights / data.mean(weights)
 
     def _errors(self, data: Data) -> Array:
-        """The size of the mean's errors, in the network's units."""
-        ys, mean = (self._standardized([y])[0] for y in (data.ys, self._predictions(data.xs)[0]))
+        """The size of the mean's errors, `[n, output_dim]`, in standardized units."""
+        mean, _ = self._predictions(data.xs)
+        [mean] = self._standardized([mean])
+        [ys] = self._standardized([data.ys])
         return np.maximum(np.abs(ys - mean), _MIN_STD)
 
     def _misfit(self, data: Data, errors: Array) -> Array:
-        """What to add to each output's log std to make the errors most likely."""
+        """What to add to each output's log std to make `errors` most likely."""
         with np.errstate(all="ignore"):
-            scores = errors * np.exp(-np.float64(self.get_output(self._l_raw_std, data.xs)))
-            return np.log(data.mean(np.square(scores))) / 2
+            log_std = np.float64(self.get_output(self._l_raw_std, data.xs))
+            z_scores = errors * np.exp(-log_std)
+            return np.log(data.mean(np.square(z_scores))) / 2
 
     def _calibrate(self, data: Data, errors: Array) -> bool:
-        """Scales each std, unless it is frozen, to where the errors are most likely. Says whether any moved."""
-        tags = to_tags(as_call(self._optimizer).get("tags") or {})
-        values = self.get_param_dict(**{"trainable": True, **tags})
-        name = f"{self._graph.names[self._l_raw_std]}/{'b' if self._std_varies else 'param'}"
+        """Scales each std, unless it is frozen, to make `errors` most likely. Says if any moved."""
+        trained = self.get_param_dict(**{"trainable": True, **self._optimizer_tags()})
+        offset = f"{self._graph.names[self._l_raw_std]}/{'b' if self._std_varies else 'param'}"
         shift = self._misfit(data, errors)
-        if moves := name in values and bool(1e-5 < np.abs(shift).max() < np.inf):
-            self.set_param_dict({name: values[name] + shift}, strict=False)
-        return moves
+        if offset not in trained or not 1e-5 < np.abs(shift).max() < np.inf:
+            return False
+        self.set_param_dict({offset: trained[offset] + shift}, strict=False)
+        return True
 
 
 @register
@@ -180,7 +214,8 @@ class DeterministicMLPRegressor(Regressor):
     """Fits the mean squared error by L-BFGS.
 
     Args:
-        normalize_outputs: Standardizes the targets, unless the network ends in a nonlinearity, whose range would move.
+        normalize_outputs: Standardizes the targets, unless the network ends in a nonlinearity,
+            whose range would move.
         network: Takes the place of the MLP.
     """
 
@@ -198,15 +233,13 @@ class DeterministicMLPRegressor(Regressor):
     ) -> None:
         super().__init__(input_shape, output_dim, **options)
         output = self._network("network", network, output_nonlinearity=output_nonlinearity)
-        bounded = nonlinearity_of(output) is not ops.identity
-        self._complete(
-            [output], [output] if normalize_outputs and not bounded else None, LbfgsOptimizer
-        )
+        is_scaled = normalize_outputs and nonlinearity_of(output) is ops.identity
+        self._complete([output], offsets=[output] if is_scaled else [], default=LbfgsOptimizer)
 
     @no_autograph
     def predict_sym(self, xs: Any, params: Array | None = None, **mode: Any) -> Array:
         """`predict` on tensors. For `params` and the other arguments, see `get_output_sym`."""
         return self._predictions_sym(xs, params, mode)[0]
 
-    def _losses(self, outputs: list[Array], ys: Array) -> Array:
+    def _losses(self, outputs: Outputs, ys: Array) -> Array:
         return ops.mean(ops.square(outputs[0] - ys), -1)

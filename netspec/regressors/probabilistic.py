@@ -1,5 +1,10 @@
-"""Regressors that predict a distribution, and so can fit within a trust region."""
+"""Regressors that predict a distribution, and so can fit within a trust region.
 
+The promise is that a fit moves the predictions by a mean KL of at most `step_size`. Two things move
+them, new statistics and the optimizer's step, and each is shortened until the promise holds.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -8,20 +13,24 @@ import numpy as np
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Flag, Forwarded, Positive, Size, SomeSizes
 from netspec.distributions.base import Distribution, Formulas, Info
-from netspec.engine.signatures import Named
+from netspec.engine.signatures import Named, Signature
 from netspec.ops import Array
 from netspec.optimizers import MeanKL, OptimizationResult, Optimizer
 from netspec.optimizers.base import at_minimum
 from netspec.regressors.base import Regressor
 from netspec.regressors.data import Data
+from netspec.regressors.objective import Outputs, Rows, TrustRegion
 from netspec.support.arrays import framework_of
+
+_SHARES_TO_TRY = [0.7**n for n in range(20)] + [0.0]
 
 
 class ProbabilisticRegressor(Regressor):
     """Predicts a distribution. Its loss is the negative log-likelihood.
 
     Args:
-        use_trust_region: Keeps the mean KL over `xs`, from the predictions before a fit to those after, in bounds.
+        use_trust_region: Keeps the mean KL over `xs`, from the predictions before a fit to those
+            after, in bounds.
         step_size: That bound.
     """
 
@@ -37,7 +46,12 @@ class ProbabilisticRegressor(Regressor):
         **options: Forwarded,
     ) -> None:
         super().__init__(input_shape, output_dim, **options)
-        self._use_trust_region, self._step_size = use_trust_region, step_size
+        self._use_trust_region = use_trust_region
+        self._step_size = step_size
+
+    @property
+    def _family(self) -> Formulas:
+        return Formulas(self.distribution)
 
     def dist_info(self, xs: Any) -> Info:
         """The predicted distribution, as `[n, output_dim]` arrays."""
@@ -56,17 +70,9 @@ class ProbabilisticRegressor(Regressor):
         """The most likely output, `[n, output_dim]`: a mean, a one-hot row, or bits."""
         return super().predict(xs)
 
-    def _named(self, outputs: list[Array]) -> Named:
-        info = self._family.info(*outputs)
-        return {"prediction": self._like_targets(self._family.mode(info)), **info}
-
-    @property
-    def _family(self) -> Formulas:
-        return Formulas(self.distribution)
-
     def predict_log_likelihood(self, xs: Any, ys: Any) -> Array:
         """The log-likelihood of each target, `[n]`."""
-        xs, ys = self._data(xs, ys)
+        xs, ys = self._checked_data(xs, ys)
         return self.distribution.log_likelihood(ys.astype(np.float32), self.dist_info(xs))
 
     @no_autograph
@@ -74,71 +80,93 @@ class ProbabilisticRegressor(Regressor):
         self, xs: Any, ys: Any, params: Array | None = None, **mode: Any
     ) -> Array:
         """`predict_log_likelihood` on tensors."""
-        xs, ys = map(framework_of(xs, ys, params, mode).floats, (xs, ys))
-        is_column = len(ys.shape) == 1 and self.output_dim == 1
-        return self.distribution.log_likelihood_sym(
-            ys[:, None] if is_column else ys, self.dist_info_sym(xs, params, **mode)
-        )
+        backend = framework_of(xs, ys, params, mode)
+        xs = backend.floats(xs)
+        ys = backend.floats(ys)
+        if len(ys.shape) == 1 and self.output_dim == 1:
+            ys = ys[:, None]
+        return self.distribution.log_likelihood_sym(ys, self.dist_info_sym(xs, params, **mode))
 
     def _like_targets(self, samples: Array) -> Array:
+        """The distribution's samples as `[n, output_dim]` rows."""
         return samples
 
-    def _losses(self, outputs: list[Array], ys: Array) -> Array:
+    def _named(self, outputs: Outputs) -> Named:
+        return self._named_result(self._family.info(*outputs))
+
+    def _named_result(self, result: Info) -> Named:
+        return {"prediction": self._like_targets(self._family.mode(result)), **result}
+
+    def _signatures(self) -> dict[str, Signature]:
+        first_key = self.distribution.dist_info_keys[0]
+        return self._predict_signature((first_key, first_key), method="dist_info")
+
+    # Fitting
+
+    def _losses(self, outputs: Outputs, ys: Array) -> Array:
         return -self._family.log_likelihood(ys, self._family.info(*outputs))
 
-    def _bounded_optimizer(self, first: bool) -> Optimizer | None:
+    def _bounded_optimizer(self, is_first: bool) -> Optimizer | None:
+        """The optimizer of a fit within the trust region; None if this fit is free."""
         return self._optimizer if self._use_trust_region else None
 
-    def _converged(self, result: OptimizationResult, first: bool) -> bool | None:
+    def _converged(self, result: OptimizationResult, is_first: bool) -> bool | None:
         is_held_back = (result.constraint or 0) > self._step_size / 10
-        return (
-            False if is_held_back else at_minimum(self._bounded_optimizer(first) or self._optimizer)
-        )
-
-    def _region_around(self, predictions: list[Array]) -> dict[str, Any]:
-        """The optimizer's `constraint`, and the entry of its batch that this reads."""
-        info = self._family.info
-        kl = MeanKL(
-            lambda *args: info(*self._batch_outputs(*args)),
-            self.distribution,
-            lambda batch: batch["old"],
-        )
-        return {"constraint": (kl, self._step_size), "old": info(*self._standardized(predictions))}
+        if is_held_back:
+            return False
+        return at_minimum(self._bounded_optimizer(is_first) or self._optimizer)
 
     def _improve(
-        self, data: Data, before: list[Array], first: bool
-    ) -> tuple[OptimizationResult, list[Array]]:
-        optimizer, distribution, info = (
-            self._bounded_optimizer(first),
-            self.distribution,
-            self._family.info,
-        )
+        self, data: Data, start: Outputs, is_first: bool
+    ) -> tuple[OptimizationResult, Outputs]:
+        optimizer = self._bounded_optimizer(is_first)
         if optimizer is None:
-            return super()._improve(data, before, first)
+            return super()._improve(data, start, is_first)
 
-        def within(bound: float, move: Any) -> tuple[float, list[Array]]:
-            """Makes the largest of `move(1)`, `move(0.7)`, ... `move(0)` that keeps the predictions within `bound`."""
-            start = self.get_param_values()
-            for share in [0.7**n for n in range(20)] + [0.0]:
-                self.set_param_values(start)
-                move(share)
-                after = self._predictions(data.xs)
-                with np.errstate(all="ignore"):
-                    kl = float(data.mean(distribution.kl(info(*before), info(*after))))
-                if kl <= bound:
-                    break
-            return kl, after
+        def move_statistics(share: float) -> None:
+            if share:
+                self._move_statistics(data.xs, data.ys, data.weights, share)
 
-        if not first:  # where the outer layers cannot make up for new statistics, those spend some of the region
-            within(
-                self._step_size / 4,
-                lambda share: self._move_statistics(*data, share) if share else None,
-            )
-        start = self.get_param_values()
-        result = self._optimize(optimizer, data, **self._region_around(before))
-        # The optimizer saw standardized units, and maybe a subsample. The promise is about the predictions themselves.
-        end = self.get_param_values()
-        constraint, after = within(
-            self._step_size, lambda share: self.set_param_values(end + (1 - share) * (start - end))
-        )
-        return replace(result, constraint=constraint if result.accepted else 0.0), after
+        # Where the outer layers cannot make up for new statistics, those spend some of the region.
+        if not is_first:
+            self._move_within(self._step_size / 4, move_statistics, data, start)
+
+        old_values = self.get_param_values()
+        result = self._optimize(optimizer, data, self._region_around(start))
+        new_values = self.get_param_values()
+
+        def take_step(share: float) -> None:
+            self.set_param_values(new_values + (1 - share) * (old_values - new_values))
+
+        # The optimizer saw standardized units, and maybe a subsample. The promise is about the
+        # predictions themselves, so check it on those.
+        kl, after = self._move_within(self._step_size, take_step, data, start)
+        return replace(result, constraint=kl if result.accepted else 0.0), after
+
+    def _move_within(
+        self, bound: float, move: Callable[[float], None], data: Data, start: Outputs
+    ) -> tuple[float, Outputs]:
+        """Makes the largest of `move(1)`, `move(0.7)`, ... `move(0)` whose KL is within `bound`.
+
+        The KL is from the predictions `start`. It gives that KL and the new predictions.
+        """
+        info = self._family.info
+        values = self.get_param_values()
+        for share in _SHARES_TO_TRY:
+            self.set_param_values(values)
+            move(share)
+            after = self._predictions(data.xs)
+            with np.errstate(all="ignore"):
+                kl = float(data.mean(self.distribution.kl(info(*start), info(*after))))
+            if kl <= bound:
+                break
+        return kl, after
+
+    def _region_around(self, predictions: Outputs) -> TrustRegion:
+        info = self._family.info
+
+        def dist_info(params: Array, batch: Rows) -> Info:
+            return info(*self._batch_outputs(params, batch))
+
+        kl = MeanKL(dist_info, self.distribution, lambda batch: batch["old"])
+        return TrustRegion(kl, self._step_size, center=info(*self._standardized(predictions)))

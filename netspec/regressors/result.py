@@ -1,4 +1,4 @@
-"""What a fit reports."""
+"""What a fit reports: the optimizer's result, and how well the predictions meet the targets."""
 
 from dataclasses import dataclass
 
@@ -8,16 +8,21 @@ from netspec.ops import Array
 from netspec.optimizers import OptimizationResult
 from netspec.regressors.data import Data, resolution
 
+_LEAST_GAIN = 1e-3  # in R², for a fit of `_FULL_FIT` evaluations or more
+_FULL_FIT = 20
+
 
 @dataclass(frozen=True)
 class FitResult(OptimizationResult):
-    """What one call of a regressor's `fit` did. The figures are weighted, and are for the rows that it was given.
+    """What one call of a regressor's `fit` did.
+
+    The figures are weighted, and are for the rows that it was given.
 
     Attributes:
-        converged: Whether fitting has stopped making progress on these rows, with no trust region holding it back.
-            It does not say that the fit is good; `r2` does.
-        r2: For each output, the share of the targets' variance that the mean (or the probability) explains. For a
-            target that does not vary, it is 1 if that is met and 0 if not.
+        converged: Whether fitting has stopped making progress on these rows, with no trust region
+            holding it back. It does not say that the fit is good; `r2` does.
+        r2: For each output, the share of the targets' variance that the mean (or the probability)
+            explains. For a target that does not vary, it is 1 if that is met and 0 if not.
         rmse: For each output, the root mean squared error, in the targets' units.
     """
 
@@ -29,19 +34,28 @@ class FitResult(OptimizationResult):
 def report(
     result: OptimizationResult, data: Data, before: Array, after: Array, converged: bool | None
 ) -> FitResult:
-    """Adds what the expected targets `before` and `after` the step show. They also decide a `converged` of None."""
+    """Adds the figures of a fit to the optimizer's `result`.
+
+    `before` and `after` are the predicted means of the targets. Where the optimizer cannot tell
+    whether it has `converged`, the fit has if it changed no output's R² by much.
+    """
     targets = data.statistics(data.ys, constant_std=0)
-    errors = np.array([data.mean(np.square(expected - data.ys)) for expected in (before, after)])
-    variance, rmse = np.square(targets["std"]), np.sqrt(errors[1])
-    unexplained = errors / np.where(
-        variance > 0, variance, np.maximum(np.square(targets["mean"]), 1)
-    )
-    r2 = np.where(variance > 0, 1 - unexplained[1], rmse <= resolution(targets["mean"]))
-    if (
-        converged is None
-    ):  # a step of a few evaluations gains little even far from a minimum, so it has to show less
-        gain = np.abs(unexplained[1] - unexplained[0]).max()
-        converged = result.accepted and bool(gain < 1e-3 * min(result.evaluations / 20, 1))
+    variance = np.square(targets["std"])
+    error_before = data.mean(np.square(before - data.ys))
+    error_after = data.mean(np.square(after - data.ys))
+    rmse = np.sqrt(error_after)
+
+    # A constant target has no variance to compare its error with, so its size stands in.
+    varies = variance > 0
+    scale = np.where(varies, variance, np.maximum(np.square(targets["mean"]), 1))
+    is_met = rmse <= resolution(targets["mean"])
+    r2 = np.where(varies, 1 - error_after / scale, is_met)
+
+    if converged is None:
+        gain = np.abs(error_after / scale - error_before / scale).max()
+        # A fit of few evaluations gains little even far from a minimum, so its threshold is lower.
+        threshold = _LEAST_GAIN * min(result.evaluations / _FULL_FIT, 1)
+        converged = result.accepted and bool(gain < threshold)
     return FitResult(
         **vars(result), converged=converged, r2=tuple(r2.tolist()), rmse=tuple(rmse.tolist())
     )
