@@ -1,19 +1,27 @@
-"""The order, names and parameters of a graph of layers, and a program that runs part of it."""
+"""A graph of layers, and a program that runs a part of it.
+
+Layers only describe computations, and each knows just the layers that feed it. A `Graph` gathers
+all that lie behind some outputs, puts them in order, names them, and lays their parameters out in
+one vector. A `Program` is the part of a graph between some fed layers and some outputs. Neither
+holds values: `evaluate` and `stepping` bind a program to those, and run it.
+"""
 
 import functools
-import itertools
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
-from typing import Any, TypeVar
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from netspec.core.errors import NetspecError, SpecError, show, unknown
-from netspec.engine.readings import Readings
+from netspec.engine.episode_state import EpisodeState
+from netspec.engine.infinity_guard import InfinityGuard
+from netspec.engine.param_tags import ParamTags, retagged
 from netspec.layers.base import (
     InputLayer,
     Layer,
+    Param,
     Params,
     declared_params,
     holds_statistics,
@@ -21,190 +29,220 @@ from netspec.layers.base import (
 )
 from netspec.layers.recurrent import Cell
 from netspec.ops import Array
+from netspec.ops.backends.base import Backend
 from netspec.params.layout import Layout
 
-N = TypeVar("N")
-ParamTags = Mapping[str, Mapping[str, bool | None]]
+Node = TypeVar("Node")
+T = TypeVar("T")
+
+LayerCall = Callable[..., Array]
+"""A layer with its parameters: from the output of each incoming layer to its own."""
+
+ProgramCall = Callable[..., list[Array]]
+"""A program with its parameters: from an array for each fed layer to one for each output."""
 
 
-def post_order(outputs: Iterable[N], incoming: Callable[[N], Iterable[N]]) -> list[N]:
-    """Each node after those that feed it, depth first. It does not recurse, so a chain may have any length."""
-    done: dict[N, None] = {}
-    trail: dict[
-        N, Any
-    ] = {}  # the nodes from an output down to here, each with the incoming that it has left
+def post_order(outputs: Iterable[Node], incoming: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """Every node behind `outputs`, depth first, each after the nodes that feed it.
+
+    It does not recurse, so a chain may have any length.
+    """
+    done: dict[Node, None] = {}  # an ordered set
+    # The way from an output to the present node, each with the sources that are yet to be visited.
+    trail: dict[Node, Iterator[Node]] = {}
     for output in outputs:
         if output not in done:
             trail[output] = iter(incoming(output))
         while trail:
             node = next(reversed(trail))
-            child = next((child for child in trail[node] if child not in done), None)
-            if child is None:
-                done[trail.popitem()[0]] = None
-            elif child in trail:
-                cycle = [*list(trail)[list(trail).index(child) :], child]
-                raise SpecError(
-                    "the layers form a cycle: " + " <- ".join(map(show, cycle[:20])), (str(child),)
-                )
+            source = next((other for other in trail[node] if other not in done), None)
+            if source is None:
+                trail.popitem()
+                done[node] = None
+            elif source in trail:
+                raise _cycle_error(list(trail), source)
             else:
-                trail[child] = iter(incoming(child))
+                trail[source] = iter(incoming(source))
     return list(done)
 
 
+def _cycle_error(trail: list[Node], repeated: Node) -> SpecError:
+    cycle = [*trail[trail.index(repeated) :], repeated]
+    shown = " <- ".join(map(show, cycle[:20]))
+    return SpecError(f"the layers form a cycle: {shown}", (str(repeated),))
+
+
 def fill_names(layers: Sequence[tuple[type, str | None]]) -> list[str]:
-    """Each layer's own name, or else `<type>_<n>`."""
-    taken = {name for _, name in layers}
-    counters: dict[str, Any] = defaultdict(itertools.count)
+    """A name for each pair of a layer's class and its given name: that, or else `<type>_<n>`.
 
-    def fresh(kind: str) -> str:
-        return next(name for n in counters[kind] if (name := f"{kind}_{n}") not in taken)
+    Each type counts from 0, and skips the names that were given.
+    """
+    given = {name for _, name in layers}
+    counts: Counter[str] = Counter()
 
-    return [name or fresh(type_name(cls)) for cls, name in layers]
+    def next_free_name(kind: str) -> str:
+        while True:
+            name = f"{kind}_{counts[kind]}"
+            counts[kind] += 1
+            if name not in given:
+                return name
 
-
-def _retagged(
-    declared: Mapping[str, frozenset[str]], patterns: ParamTags
-) -> dict[str, frozenset[str]]:
-    """Each parameter's tags after each pattern in turn. None makes a statistic trainable or a bias regularizable."""
-    tags = dict(declared)
-    for pattern, wanted in patterns.items():
-        names, path = [name for name in tags if fnmatchcase(name, pattern)], ("param_tags", pattern)
-        if not names:
-            raise SpecError(
-                f"the pattern matches nothing: {unknown('parameter', pattern, tags)}", path
-            )
-        for tag, on in wanted.items():
-            able = [
-                name
-                for name in names
-                if tag not in ("trainable", "regularizable") or tag in declared[name]
-            ]
-            if not on and tag not in (
-                known := {"trainable", "regularizable"}.union(*declared.values(), *tags.values())
-            ):
-                raise SpecError(unknown("tag", tag, sorted(known)), path)
-            if on and not able:
-                raise SpecError(
-                    f"cannot make {show(names)} {tag}, since their own layers say otherwise", path
-                )
-            if on is not None:
-                tags |= {name: tags[name] | {tag} if on else tags[name] - {tag} for name in able}
-    return tags
+    return [name or next_free_name(type_name(cls)) for cls, name in layers]
 
 
 class Graph:
-    """Some output layers and all that feeds them."""
+    """Some output layers and all that feeds them.
+
+    A parameter's full name is `<layer's name>/<its own name>`, and so is a cell state's.
+
+    Args:
+        param_tags: Changes to the tags that the layers declare.
+
+    Attributes:
+        layers: All of them, in depth-first post-order.
+        names: Each layer's name. `by_name` is the inverse.
+        inputs: The input layers among them.
+        cells: The recurrent layers among them.
+        layout: The parameters in the order of `layers`, but with an input's statistics last.
+    """
 
     def __init__(self, outputs: Sequence[Layer], param_tags: ParamTags | None = None) -> None:
-        self.outputs, self._programs = tuple(outputs), dict[Any, Program]()
+        self.outputs = tuple(outputs)
         self.layers = post_order(outputs, lambda layer: layer.incoming)
-        self.names = dict(
-            zip(self.layers, fill_names([(type(x), x.name) for x in self.layers]), strict=True)
-        )
-        self.by_name = {name: layer for layer, name in self.names.items()}
+        self.inputs = [layer for layer in self.layers if isinstance(layer, InputLayer)]
+        self.cells = [layer for layer in self.layers if isinstance(layer, Cell)]
+
+        names = fill_names([(type(layer), layer.name) for layer in self.layers])
+        self.names = dict(zip(self.layers, names, strict=True))
+        self.by_name = dict(zip(names, self.layers, strict=True))
         for layer, name in self.names.items():
             if self.by_name[name] is not layer:
                 raise SpecError(
-                    f"two layers are named {show(name)}; give each layer, or each network, its own name"
+                    f"two layers are named {show(name)}; "
+                    "give each layer, or each network, its own name"
                 )
-        self._full_names = {
-            x: {name: f"{self.names[x]}/{name}" for name in declared_params(x)} for x in self.layers
-        }
-        self.inputs = [layer for layer in self.layers if isinstance(layer, InputLayer)]
-        self.cells = [layer for layer in self.layers if isinstance(layer, Cell)]
-        params = [
-            (f"{self.names[layer]}/{name}", param)
-            for layer in sorted(self.layers, key=holds_statistics)
-            for name, param in declared_params(layer).items()
-        ]
-        tags = _retagged({name: param.tags for name, param in params}, param_tags or {})
-        self.layout = Layout((name, param.shape, tags[name]) for name, param in params)
+
+        # `params_of` runs for each layer at each call of a model, so its names are made here.
+        self._param_names: dict[Layer, dict[str, str]] = {}
+        for layer, name in self.names.items():
+            self._param_names[layer] = {own: f"{name}/{own}" for own in declared_params(layer)}
+        self.layout = self._lay_out(param_tags or {})
+        self._programs: dict[tuple[tuple[Layer, ...], tuple[Layer, ...]], Program] = {}
+
+    def _lay_out(self, param_tags: ParamTags) -> Layout:
+        params: list[tuple[str, Param]] = []
+        for layer in sorted(self.layers, key=holds_statistics):
+            full_names = self._param_names[layer].values()
+            params += zip(full_names, declared_params(layer).values(), strict=True)
+        tags = retagged({name: param.tags for name, param in params}, param_tags)
+        return Layout((name, param.shape, tags[name]) for name, param in params)
 
     def find(self, key: Layer | str) -> Layer:
-        if isinstance(key, Layer) and key in self.names:
-            return key
+        """The layer that a user means by `key`, which is the layer itself or its name."""
         if isinstance(key, Layer):
-            raise NetspecError(f"{key!r} is not part of this model")
+            if key not in self.names:
+                raise NetspecError(f"{key!r} is not part of this model")
+            return key
         if key not in self.by_name:
             raise NetspecError(unknown("layer", key, self.by_name))
         return self.by_name[key]
 
     def params_of(self, layer: Layer, values: Params) -> dict[str, Array]:
-        """A layer's own entries of `values`, by their short names."""
-        return {name: values[full] for name, full in self._full_names[layer].items()}
+        """A layer's parameters by their own names, from the whole graph's by their full names."""
+        return {own: values[full] for own, full in self._param_names[layer].items()}
 
-    def full_names(self, layer: Layer, params: Params) -> dict[str, Array]:
-        return {f"{self.names[layer]}/{name}": value for name, value in params.items()}
+    def full_name(self, layer: Layer, own_name: str) -> str:
+        return f"{self.names[layer]}/{own_name}"
 
-    def initial_state(self, values: Params) -> dict[str, Array]:
+    def full_names(self, layer: Layer, entries: Mapping[str, T]) -> dict[str, T]:
+        """A layer's parameters or state, with the layer's name in front of each key."""
+        return {f"{self.names[layer]}/{own}": entry for own, entry in entries.items()}
+
+    def initial_state(self, values: Params) -> EpisodeState:
         """The cells' state at the start of an episode, with no batch axis."""
-        states = (
-            self.full_names(cell, cell.initial_state(self.params_of(cell, values)))
-            for cell in self.cells
-        )
-        return {name: value for state in states for name, value in state.items()}
+        state: EpisodeState = {}
+        for cell in self.cells:
+            state |= self.full_names(cell, cell.initial_state(self.params_of(cell, values)))
+        return state
 
     def program(self, outputs: Sequence[Layer], fed: Sequence[Layer]) -> "Program":
-        if (key := (tuple(outputs), tuple(fed))) not in self._programs:
+        """The program from `fed` to `outputs`. Each is made once."""
+        key = (tuple(outputs), tuple(fed))
+        if key not in self._programs:
             self._programs[key] = Program(self, *key)
         return self._programs[key]
 
-    def initialize(self, views: Params, entropy: Any, own_seeds: Mapping[Layer, int]) -> None:
-        """Draws every parameter. The layers of a nested network that has a seed draw from that."""
-        seeds = {entropy, *own_seeds.values()}
-        rngs = {
-            seed: np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(1,)))
-            for seed in seeds
+    def initialize(self, views: Params, seed: int, own_seeds: Mapping[Layer, int]) -> None:
+        """Draws every parameter's first values, in place.
+
+        The layers of a nested network that has a seed are in `own_seeds`, and draw from that.
+        """
+        generators = {
+            entropy: np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=(1,)))
+            for entropy in {seed, *own_seeds.values()}
         }
         for layer in self.layers:
+            generator = generators[own_seeds.get(layer, seed)]
             for name, view in self.params_of(layer, views).items():
-                declared_params(layer)[name].initialize(view, rngs[own_seeds.get(layer, entropy)])
+                declared_params(layer)[name].initialize(view, generator)
 
 
 class Program:
-    """The steps that lead from the values of `fed` to those of `outputs`, resolved once."""
+    """The layers to run, in order, to get from the values of `fed` to those of `outputs`.
+
+    Its steps are whole layers. The program that `netspec.ship` traces is another thing: the array
+    operations that one run of these layers comes to.
+
+    Attributes:
+        fed: The layers whose outputs the caller gives: usually inputs, but any layer may be fed.
+        layers: Those that run.
+        cells: The recurrent layers among them.
+    """
 
     def __init__(self, graph: Graph, outputs: Sequence[Layer], fed: Sequence[Layer]) -> None:
-        given: Collection[Layer] = set(fed)
-        self.graph, self.outputs, self.fed = graph, outputs, fed
-        self.layers = [
-            x
-            for x in post_order(outputs, lambda x: () if x in given else x.incoming)
-            if x not in given
-        ]
+        self.graph = graph
+        self.outputs = outputs
+        self.fed = fed
+        given = set(fed)
+        needed = post_order(outputs, lambda layer: () if layer in given else layer.incoming)
+        self.layers = [layer for layer in needed if layer not in given]
         for layer in self.layers:
             if isinstance(layer, InputLayer):
                 raise NetspecError(f"no value was given for the input {show(graph.names[layer])}")
         self.cells = [layer for layer in self.layers if isinstance(layer, Cell)]
-        slots = {layer: slot for slot, layer in enumerate([*fed, *self.layers])}
-        self._sources = [[slots[source] for source in layer.incoming] for layer in self.layers]
-        self._results = [slots[layer] for layer in outputs]
 
-    @functools.cached_property
-    def _readings(self) -> Readings:
-        return Readings(self.fed, self.layers)
-
-    def guarded(
-        self, layer: Layer, call: Callable[..., Array], backend: Any
-    ) -> Callable[..., Array]:
-        """`call`, which runs `layer`, so that no infinite input enters it unnoticed."""
-        return self._readings.guarded(layer, self.graph.names[layer], call, backend)
-
-    def bind(
-        self, values: Params, call_for: Callable[[Any, Params], Callable[..., Array]]
-    ) -> Callable[..., list[Array]]:
-        """A function from the fed arrays to the outputs. `call_for(layer, params)` says how each layer runs."""
-        calls = [call_for(layer, self.graph.params_of(layer, values)) for layer in self.layers]
-        steps = [
-            (call, s[0], s if len(s) > 1 else None)
-            for call, s in zip(calls, self._sources, strict=True)
+        # A run keeps a list with the fed arrays, and then each layer's output as it is computed.
+        position = {layer: index for index, layer in enumerate([*fed, *self.layers])}
+        self._input_positions = [
+            [position[source] for source in layer.incoming] for layer in self.layers
         ]
-        results = self._results
+        self._output_positions = [position[layer] for layer in outputs]
 
+    def bind(self, values: Params, call_for: Callable[[Layer, Params], LayerCall]) -> ProgramCall:
+        """The program as a function. `call_for(layer, its_params)` says how each layer is run."""
+        steps = []
+        for layer, sources in zip(self.layers, self._input_positions, strict=True):
+            call = call_for(layer, self.graph.params_of(layer, values))
+            pick_several = operator.itemgetter(*sources) if len(sources) > 1 else None
+            steps.append((call, sources[0], pick_several))
+        output_positions = self._output_positions
+
+        # This runs at every action, so it makes no Python call but the layers' own.
         def run(*inputs: Array) -> list[Array]:
-            slots = [*inputs]
-            for call, source, several in steps:
-                slots.append(call(*[slots[i] for i in several]) if several else call(slots[source]))
-            return list(map(slots.__getitem__, results))
+            arrays = [*inputs]
+            for call, source, pick_several in steps:
+                if pick_several:
+                    arrays.append(call(*pick_several(arrays)))
+                else:
+                    arrays.append(call(arrays[source]))
+            return list(map(arrays.__getitem__, output_positions))
 
         return run
+
+    def guarded(self, layer: Layer, call: LayerCall, backend: Backend) -> LayerCall:
+        """`call`, which runs `layer`, with a check for infinite inputs if the layer needs one."""
+        return self._infinity_guard.guarded(layer, self.graph.names[layer], call, backend)
+
+    @functools.cached_property
+    def _infinity_guard(self) -> InfinityGuard:
+        return InfinityGuard(self.fed, self.layers)

@@ -11,8 +11,9 @@ from netspec.core.kinds import POSITIVE, SEED
 from netspec.core.plain import as_call
 from netspec.engine import from_data
 from netspec.engine.evaluate import Evaluation
-from netspec.engine.graph import Graph, ParamTags
+from netspec.engine.graph import Graph
 from netspec.engine.meanings import meanings_of
+from netspec.engine.param_tags import ParamTags
 from netspec.layers.affine import to_unit_scale
 from netspec.layers.base import Layer, declared_params, size_of, type_name
 from netspec.layers.dense import ParamLayer

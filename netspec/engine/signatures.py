@@ -1,7 +1,13 @@
-"""A model's pure functions. Exports and plots read these, and ask nothing else of the model."""
+"""A model as pure functions of one time step, with named inputs and outputs.
+
+Exports, compiled acting and plots read a model's signatures, and never ask for its class. Each kind
+of model declares its own in `_signatures()`: a policy has `act` and `sample`, and the others have
+`predict`. The word is used as in a SavedModel. `core.signature` is about constructors' arguments,
+and has nothing to do with these.
+"""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,8 +23,15 @@ from netspec.params.parameterized import storage_of
 from netspec.spaces import Space
 
 Named = dict[str, Array]
+"""A signature's outputs: `[batch, ...]` by name."""
 
-_STANDS_FOR = {  # the NumPy methods whose results a main signature gives
+StepFunction = Callable[
+    [Params, Sequence[Array], Mapping[str, Array], Any], tuple[Named, EpisodeState]
+]
+"""`(params, inputs, state, noise) -> (outputs, next_state)`."""
+
+# For each main signature, the model's methods whose results it gives without calling them.
+_STANDS_FOR = {
     "act": ("act", "get_action", "get_actions", "env_action", "dist_info", "head"),
     "predict": (
         "predict",
@@ -34,12 +47,12 @@ _STANDS_FOR = {  # the NumPy methods whose results a main signature gives
 
 
 class Port(NamedTuple):
-    """An input: float32, of `[batch, *shape]`.
+    """An input of a signature: float32, of `[batch, *shape]`.
 
     Attributes:
         space: If there is one, the input is its flattened elements.
-        statistics: The name of the layer that holds the input's mean and standard deviation, if one does.
-        mask: Where it holds an action mask.
+        statistics: The name of the layer, if any, with the input's mean and standard deviation.
+        mask: Where in the input an action mask lies, if it has one.
     """
 
     name: str
@@ -51,22 +64,22 @@ class Port(NamedTuple):
 
 @dataclass(frozen=True)
 class Signature:
-    """One time step, written with `netspec.ops`, so that it runs on any backend.
+    """One time step of a model, written with `netspec.ops`, so that it runs on any backend.
 
     Attributes:
-        function: `(params, inputs, state, noise) -> (outputs, state)`. `params` is by name, and `inputs` in order.
-            The outputs and the state are dicts of `[batch, ...]`.
-        headline: The output that a plot shows, and what to call it.
-        start: `params -> state` of one row at the start of an episode, with no batch axis.
+        function: `(params, inputs, state, noise) -> (outputs, next_state)`. `params` is by name,
+            and `inputs` has an array for each port. Outputs and states are dicts of `[batch, ...]`.
+        headline: The name of the output that a plot shows, and the plot's label for it.
+        start: Gives the state at the start of an episode, with no batch axis, from `params`.
         draws: Whether `noise` must be a source for `ops.random_*`. Otherwise it is None.
         sequences: Whether the model's own methods take whole sequences.
         finite: The outputs that must be finite, or the model's own methods raise.
-        actions: The outputs that make up a policy's action. Each comes also with `raw_` before its name.
-        follows: The methods for which `function` calls the `_sym` form, if a user's subclass has its own.
+        actions: The outputs that make up a policy's action. Each has a twin under its `raw_name`.
+        follows: The methods whose `_sym` form `function` calls, if a subclass overrides that.
     """
 
     inputs: Sequence[Port]
-    function: Callable[[Params, Sequence[Array], Params, Any], tuple[Named, Named]]
+    function: StepFunction
     headline: tuple[str, str]
     start: Callable[[Params], EpisodeState] = lambda params: {}
     draws: bool = False
@@ -80,60 +93,82 @@ class Signature:
         return StateLayout(self.start(params))
 
 
+def raw_name(action_name: str) -> str:
+    """The output that holds an action as `get_action` gives it, before `env_action` clips it."""
+    return f"raw_{action_name}"
+
+
 def signatures_of(model: Any) -> dict[str, Signature]:
-    """By name, the main one first. A model that declares none is its graph."""
+    """A model's signatures by name, the main one first. One that declares none gets its graph's."""
     if not isinstance(model, LayersPowered):
         hint = "take one of its components" if hasattr(model, "components") else ""
         raise expected("a policy, critic, regressor or network", model, hint)
-    storage_of(model)
-    return model._signatures() if hasattr(model, "_signatures") else {"predict": of_graph(model)}
+    storage_of(model)  # raises for a network that is only a description
+    if hasattr(model, "_signatures"):
+        return model._signatures()
+    return {"predict": of_graph(model)}
 
 
 def exported_signatures(model: Any, user: str = "an export") -> dict[str, Signature]:
-    """`signatures_of`, if they compute what the model's own methods do."""
+    """`signatures_of`, but it raises if they would skip a method that the model's class overrides.
+
+    `user` is the subject of that error's sentence.
+    """
     signatures = signatures_of(model)
     verb, main = next(iter(signatures.items()))
-    followed = [method for method in main.follows if overrides(model, f"{method}_sym")]
     for method in _STANDS_FOR.get(verb, ()):
-        if method in followed:
-            continue
-        way_forward = "write that as layers of the network, or use a model of the plain class with copy_params_from"
-        if method in main.follows:
+        if method not in main.follows:
+            way_forward = (
+                "write that as layers of the network, "
+                "or use a model of the plain class with copy_params_from"
+            )
+            refuse_overrides(model, [method], user, way_forward)
+        elif not overrides(model, f"{method}_sym"):
             way_forward = f"override {method}_sym as well, with netspec.ops"
-        refuse_overrides(model, [method], user, way_forward)
+            refuse_overrides(model, [method], user, way_forward)
     return signatures
 
 
 def whole_vector(params: Params) -> Array:
-    """The whole vector, for a `*_sym` method."""
+    """The parameters as one flat vector again, which is how a `*_sym` method takes them."""
     return ops.concat([ops.reshape(value, (-1,)) for value in params.values()])
 
 
 def of_graph(model: LayersPowered) -> Signature:
+    """The signature that runs a model's whole graph, from its input layers to its outputs."""
     graph = graph_of(model)
-    inputs, outputs = (
-        identifiers([graph.names[x] for x in layers]) for layers in (graph.inputs, graph.outputs)
-    )
+    input_names = identifiers([graph.names[layer] for layer in graph.inputs])
+    output_names = identifiers([graph.names[layer] for layer in graph.outputs])
+    ports = [
+        Port(name, layer.output_shape[1:])
+        for name, layer in zip(input_names, graph.inputs, strict=True)
+    ]
 
     def predict(
-        params: Params, xs: Sequence[Array], state: Params, noise: Any
-    ) -> tuple[Named, Named]:
-        ys, after = step(graph.program(graph.outputs, graph.inputs), params, xs, state)
-        return dict(zip(outputs, ys, strict=True)), after
+        params: Params, inputs: Sequence[Array], state: Mapping[str, Array], noise: Any
+    ) -> tuple[Named, EpisodeState]:
+        program = graph.program(graph.outputs, graph.inputs)
+        outputs, next_state = step(program, params, inputs, state)
+        return dict(zip(output_names, outputs, strict=True)), next_state
 
-    ports = [
-        Port(name, layer.output_shape[1:]) for name, layer in zip(inputs, graph.inputs, strict=True)
-    ]
     return Signature(
-        ports, predict, (outputs[0], "output"), graph.initial_state, sequences=model.recurrent
+        ports,
+        predict,
+        headline=(output_names[0], "output"),
+        start=graph.initial_state,
+        sequences=model.recurrent,
     )
 
 
 def identifiers(names: Sequence[str]) -> list[str]:
-    """Names that every format takes. If that would make two alike, all get their position too."""
-    safe = [re.sub(r"^(?=[^A-Za-z])", "x", re.sub(r"[^A-Za-z0-9_]", "_", name)) for name in names]
-    return (
-        safe
-        if len({*safe, "state"}) > len(safe)
-        else [f"{name}_{i}" for i, name in enumerate(safe)]
-    )
+    """The names in a form that every export takes: `net/dense_0` becomes `net_dense_0`.
+
+    If two would then be alike, or one would be `state`, each gets its position as a suffix.
+    """
+    safe_names = []
+    for name in names:
+        safe = re.sub(r"[^A-Za-z0-9_]", "_", name)
+        safe_names.append(f"x{safe}" if re.match(r"[0-9_]", safe) else safe)
+    if len(set(safe_names)) == len(safe_names) and "state" not in safe_names:
+        return safe_names
+    return [f"{name}_{position}" for position, name in enumerate(safe_names)]

@@ -7,7 +7,7 @@ from typing import Annotated, Any, get_args
 
 from netspec.core.errors import NetspecError, SpecError, at
 from netspec.core.kinds import Name, Seed, Tags, mapping_of
-from netspec.engine.graph import ParamTags
+from netspec.engine.param_tags import ParamTags
 from netspec.layers import DenseLayer, FlattenLayer, Layer, ReshapeLayer
 from netspec.layers.initializers import XAVIER, ZEROS, Init
 from netspec.networks.network import Network, blueprint_of, given_by

@@ -1,19 +1,27 @@
-"""What a recurrent policy remembers of each running episode."""
+"""The running episodes of a recurrent policy or population.
 
-from collections.abc import Mapping
+An actor asks `current` for the state that a step starts from, and calls `advance` once the step has
+succeeded. The policy's `reset`, `get_state` and `set_state`, and its copies, use the other methods.
+"""
+
+import copy
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from netspec.copies.stateful import State
 from netspec.core.errors import NetspecError, show
-from netspec.core.nests import map_leaves
-from netspec.engine.graph import Graph
-from netspec.engine.stepping import Stepper
-from netspec.support.arrays import Floats, as_floats
+from netspec.engine.episode_state import EpisodeState, StateLayout
+from netspec.support.arrays import as_floats
+
+RowMask = NDArray[np.bool_]
 
 
-def to_mask(dones: Any) -> NDArray[np.bool_]:
+def to_mask(dones: Any) -> RowMask:
+    """A user's `dones` as booleans, `[rows]`."""
     mask = np.atleast_1d(as_floats(dones, "dones"))
     if mask.ndim != 1 or not mask.size or ((mask != 0) & (mask != 1)).any():
         raise NetspecError(
@@ -23,114 +31,106 @@ def to_mask(dones: Any) -> NDArray[np.bool_]:
 
 
 class Episodes:
-    """The cells' states and the previous action, a row for each episode.
+    """The episode state, with a row for each episode.
 
-    A row that was reset takes the initial state only when it next acts, so it never starts from stale parameters.
+    A reset only marks rows as waiting. They take the start state when they next act, because the
+    start depends on the parameters, which may change in between.
+
+    Args:
+        start: Gives the state before an episode's first step, under the present parameters.
     """
 
-    def __init__(self, graph: Graph, action_dim: int | None) -> None:
-        self._graph, self._action_dim = graph, action_dim
-        self.reset(None)
+    def __init__(self, start: Callable[[], EpisodeState]) -> None:
+        self._start = start
+        self._rows: int | None = None  # None until a reset or a step says how many there are
+        self._state: EpisodeState | None = None  # None while all rows wait
+        self._leading: tuple[int, ...] = ()  # `_state`'s: `(rows,)`, or `()` after `get_action`
+        self._waiting: RowMask | None = None  # None if no row of `_state` waits
 
-    def reset(self, mask: NDArray[np.bool_] | None) -> None:
-        if mask is None or self._rows != len(mask):
-            self._rows: int | None = None if mask is None else len(mask)
-            self._state: dict[Any, Any] | None = None
-            self._leading: tuple[
-                int, ...
-            ] = ()  # one row is held without its axis while it acts alone
-            self._fresh: NDArray[np.bool_] | None = None
+    def reset(self, dones: Any) -> None:
+        """As `Policy.reset`."""
+        mask = None if dones is None else to_mask(dones)
+        if mask is None or len(mask) != self._rows:
+            self._rows = None if mask is None else len(mask)
+            self._state = None
+            self._waiting = None
         elif mask.any():
-            self._fresh = mask if self._fresh is None else mask | self._fresh
+            self._waiting = mask if self._waiting is None else mask | self._waiting
 
-    def current(self, leading: tuple[int, ...], stepper: Stepper) -> dict[Any, Any]:
-        """The state by cell, and under "prev_action", for a step with these leading axes. It changes nothing."""
+    def current(self, leading: tuple[int, ...]) -> EpisodeState:
+        """The state for a step on inputs with these leading axes. It changes nothing."""
         state = self._state
-        if state is not None and leading == self._leading and self._fresh is None:
+        if state is not None and leading == self._leading and self._waiting is None:
             return state
-        rows = leading[0] if leading else 1
+        rows = math.prod(leading)
         if self._rows not in (None, rows):
             raise NetspecError(
                 f"this policy is running {self._rows} episodes, but got observations for {rows}; "
                 f"call reset([True] * {rows}) to start that many"
             )
-        start = map_leaves(
-            lambda x: np.broadcast_to(x, (*leading, x.shape[-1])), self._start(stepper)
-        )
+        start = {
+            name: np.broadcast_to(entry, (*leading, entry.shape[-1]))
+            for name, entry in self._start().items()
+        }
         if state is None:
             return start
-        fresh = False if self._fresh is None else self._fresh.reshape(*leading, 1)
-        return _map_pairs(
-            lambda first, held: np.where(fresh, first, held.reshape(first.shape)), start, state
-        )
+        restarts = False if self._waiting is None else self._waiting.reshape(*leading, 1)
+        return {
+            name: np.where(restarts, first, state[name].reshape(first.shape))
+            for name, first in start.items()
+        }
 
-    def advance(self, leading: tuple[int, ...], state: dict[Any, Any]) -> None:
-        self._rows, self._leading, self._state, self._fresh = (
-            leading[0] if leading else 1,
-            leading,
-            state,
-            None,
-        )
+    def advance(self, leading: tuple[int, ...], state: EpisodeState) -> None:
+        """Keeps the state after a step on inputs with these leading axes."""
+        self._rows = leading[0] if leading else 1
+        self._leading = leading
+        self._state = state
+        self._waiting = None
 
-    def export(self, stepper: Stepper) -> dict[str, Floats]:
-        """A flat dict of `[rows, size]` copies; empty before any episode has started."""
+    def get_state(self) -> EpisodeState:
+        """A copy of the state, `[rows, size]` by name. It is empty while no episode is running."""
         if self._rows is None:
             return {}
-        return {
-            key: np.array(value)
-            for key, value in self._flat(self.current((self._rows,), stepper)).items()
-        }
+        return {name: np.array(entry) for name, entry in self.current((self._rows,)).items()}
 
-    def restore(self, state: Any, stepper: Stepper, finite: bool = True) -> None:
+    def set_state(self, state: Any, require_finite: bool = True) -> None:
+        """Checks what `get_state` gave, and goes on from a copy of it."""
         if state is None or (isinstance(state, Mapping) and not state):
-            return self.reset(None)
-        start = self._start(stepper)
-        sizes = {key: value.shape[-1] for key, value in self._flat(start).items()}
+            self.reset(None)
+            return
+        sizes = StateLayout(self._start()).sizes
         if not isinstance(state, Mapping) or state.keys() != sizes.keys():
             raise NetspecError(
-                f"expected a state with the keys {list(sizes)}, as get_state gives it; found {show(state)}"
+                f"expected a state with the keys {list(sizes)}, as get_state gives it; "
+                f"found {show(state)}"
             )
-        arrays = {key: as_floats(state[key], key).copy() for key in sizes}
+        arrays = {name: as_floats(state[name], name).copy() for name in sizes}
         leading = next(iter(arrays.values())).shape[:1]
-        for key, array in arrays.items():
-            if array.shape != (*leading, sizes[key]) or (finite and not np.isfinite(array).all()):
+        for name, array in arrays.items():
+            has_shape = array.shape == (*leading, sizes[name])
+            if not has_shape or (require_finite and not np.isfinite(array).all()):
                 raise NetspecError(
-                    f"expected {key!r} finite and of shape (rows, {sizes[key]}), found shape {array.shape}"
+                    f"expected {name!r} finite and of shape (rows, {sizes[name]}), "
+                    f"found shape {array.shape}"
                 )
-        nested = {
-            key: arrays[key]
-            if isinstance(key, str)
-            else {k: arrays[f"{self._graph.names[key]}/{k}"] for k in parts}
-            for key, parts in start.items()
-        }
-        self.advance(leading, nested)
+        self.advance(leading, arrays)
 
-    def waiting(self) -> list[bool]:
+    def to_stored(self) -> State:
+        """What pickles and files keep: the state, and which rows wait. Empty if no episode runs."""
+        frozen = copy.copy(self)  # another thread may be acting
+        state = frozen.get_state()
+        return {"episodes": state, "waiting": frozen._waiting_rows()} if state else {}
+
+    def set_stored(self, stored: State) -> None:
+        """Goes on from a dict with the entries that `to_stored` gave."""
+        if "episodes" not in stored:
+            self.reset(None)
+            return
+        self.set_state(stored["episodes"], require_finite=False)
+        self.reset(stored["waiting"])
+
+    def _waiting_rows(self) -> list[bool]:
         """Which rows were reset and have not acted since."""
-        if self._state is None or self._fresh is None:
-            return [self._state is None] * (self._rows or 0)
-        return self._fresh.tolist()
-
-    def _start(self, stepper: Stepper) -> dict[Any, Any]:
-        action = (
-            {}
-            if self._action_dim is None
-            else {"prev_action": np.zeros(self._action_dim, np.float32)}
-        )
-        return {**stepper.initial_state(), **action}
-
-    def _flat(self, state: dict[Any, Any]) -> dict[str, Any]:
-        flat = {}
-        for key, value in state.items():
-            flat.update(
-                {key: value} if isinstance(key, str) else self._graph.full_names(key, value)
-            )
-        return flat
-
-
-def _map_pairs(function: Any, a: Any, b: Any) -> Any:
-    return (
-        {key: _map_pairs(function, a[key], b[key]) for key in a}
-        if isinstance(a, dict)
-        else function(a, b)
-    )
+        if self._state is not None and self._waiting is not None:
+            return self._waiting.tolist()
+        return [self._state is None] * (self._rows or 0)

@@ -1,27 +1,41 @@
-"""Many parameter vectors acting at once."""
+"""Many parameter vectors of one policy acting at once, as evolution strategies need.
 
-from typing import Any
+A population is an actor of its policy whose vector has a row for each member, with episodes of its
+own. It leaves flattening and `env_action` to the policy.
+"""
+
+import functools
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from netspec.core.errors import NetspecError
 from netspec.distributions.base import Info
 from netspec.policies.actor import Actor
-from netspec.policies.episodes import to_mask
+from netspec.policies.episodes import Episodes, to_mask
+from netspec.support.arrays import Floats
+
+if TYPE_CHECKING:
+    from netspec.policies.acting import Acting
+    from netspec.policies.compiled_actor import CompiledActor
 
 
 class Population:
-    """What `policy.population(thetas)` gives: member `i` acts on row `i`, and draws from the policy's random stream."""
+    """What `policy.population(thetas)` gives.
 
-    _holds = ("_policy",)
-    _in_box_units = False  # as in a pickle of format 1 or 2
+    Member `i` acts on row `i`, and draws from the policy's random stream.
+    """
 
-    def __init__(self, policy: Any, actor: Actor, size: int) -> None:
+    _holds = ("_policy",)  # where copies and files look for models
+
+    def __init__(self, policy: "Acting", vectors: Floats) -> None:
         self._policy = policy
-        self._actor = actor
-        self._size = size
+        self._vectors = vectors
         self._in_box_units = policy._rescale_actions is None
+        self._stored_episodes: Mapping[str, Any] = {}
+        self._actor = self._new_actor()  # now, so that a later `compile` does not change it
 
     def __len__(self) -> int:
-        return self._size
+        return len(self._vectors)
 
     def get_actions(self, observations: Any, deterministic: bool = False) -> tuple[Any, Info]:
         """As `Policy.get_actions`, with one observation for each member."""
@@ -41,8 +55,61 @@ class Population:
         """Starts a new episode for the members where `dones` is true; by default, for all."""
         if dones is not None:
             self._require_size(len(to_mask(dones)), "dones")
-        self._actor.reset(dones)
+        self._episodes.reset(dones)
 
-    def _require_size(self, found: int, what: str) -> None:
-        if found != self._size:
-            raise NetspecError(f"this population has {self._size} members, but got {found} {what}")
+    def _require_size(self, count: int, what: str) -> None:
+        size = len(self._vectors)
+        if count != size:
+            raise NetspecError(f"this population has {size} members, but got {count} {what}")
+
+    # A copy makes these two at their first use. If the policy holds the population in turn, it is
+    # not yet whole while the population is unpickled.
+
+    @functools.cached_property
+    def _episodes(self) -> Episodes:
+        episodes = self._policy._new_episodes(self._vectors)
+        episodes.set_stored(self._stored_episodes)
+        return episodes
+
+    @functools.cached_property
+    def _actor(self) -> "Actor | CompiledActor":
+        return self._new_actor()
+
+    def _new_actor(self) -> "Actor | CompiledActor":
+        return self._policy._actor.for_vector(self._vectors, self._episodes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """All but the actor, which holds closures and perhaps machine code."""
+        state = dict(vars(self))
+        state.pop("_actor", None)
+        if "_episodes" in state:
+            state["_stored_episodes"] = state.pop("_episodes").to_stored()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(_from_format_2(state) if "_actor" in state else state)
+
+
+def _from_format_2(state: dict[str, Any]) -> dict[str, Any]:
+    """A population's attributes from a pickle of format 2, which holds its whole actor.
+
+    That actor arrives with the attributes that it had then, and is only read here. So the classes
+    that such a pickle names must stay where they are: `Actor`, `Episodes`, and the engine's
+    `Graph`, `Program` and `Stepper`.
+    """
+    attributes = dict(state, _in_box_units=False, _stored_episodes={})
+    del attributes["_size"]
+    actor = vars(attributes.pop("_actor"))
+    attributes["_vectors"] = actor["_vector"]
+
+    episodes = vars(actor["episodes"])
+    if episodes["_state"]:
+        entries = {}
+        for owner, held in episodes["_state"].items():  # by cell, and under "prev_action"
+            if isinstance(owner, str):
+                entries[owner] = held
+            else:
+                entries |= episodes["_graph"].full_names(owner, held)
+        waiting = [False] * episodes["_rows"] if episodes["_fresh"] is None else episodes["_fresh"]
+        attributes["_stored_episodes"] = {"episodes": entries, "waiting": waiting}
+    return attributes

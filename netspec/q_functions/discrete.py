@@ -1,7 +1,6 @@
 """The critic for a Discrete action."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
@@ -25,7 +24,6 @@ from netspec.networks.network import NetworkLike
 from netspec.networks.stacks import MLP_OPTIONS
 from netspec.ops import Array
 from netspec.ops.backends.numpy import NUMPY
-from netspec.policies.actor import Actor
 from netspec.q_functions.base import QFunction
 from netspec.q_functions.quantiles import QuantileDueling
 from netspec.spaces import Discrete
@@ -196,22 +194,12 @@ class DiscreteMLPQFunction(QFunction):
 
     def compile(self: Q) -> Q:
         """Makes `act` and `get_actions` go through generated C, as `Policy.compile` does. It returns the critic."""
-        from netspec.ship.native.kernel import CompiledActor, Kernel
+        from netspec.ship.native.buffers import BoundKernel
+        from netspec.ship.native.kernel import Kernel
 
-        predict = self._signatures()["predict"]
-
-        def act(*arguments: Any) -> tuple[Named, Named]:
-            outputs, state = predict.function(*arguments)
-            return outputs | {"raw_action": outputs["action"]}, state
-
-        greedy = replace(predict, function=act, actions=["action"])
-        kernel = Kernel(
-            {"act": greedy, "sample": greedy}, self._param_layout, [], self.action_space
-        )
-        program = self._graph.program([self._l_output], [self._l_observation])
-        actor = Actor(program, self._choices, self._storage.vector, self._random)
+        kernel = Kernel(self._signatures()["predict"], self._param_layout, ["action"])
         if not any(overrides(self, name) for name in ("get_actions", "get_qvals", "get_qvals_sym")):
-            self._compiled = CompiledActor(actor, kernel, acts=True)
+            self._compiled = BoundKernel(kernel, self._storage.vector)
         construction.tie(self)
         return self
 
@@ -222,4 +210,9 @@ class DiscreteMLPQFunction(QFunction):
         except NetspecError:
             return None
         self._storage.refresh()
-        return self._compiled.step(flat, True, for_env=True)
+        buffers = self._compiled.buffers[flat.shape]
+        if buffers is None:
+            return None
+        buffers.inputs[0][...] = flat
+        failed = buffers.run()
+        return None if failed else buffers.readers["action"]()
