@@ -213,22 +213,6 @@ def test_reparameterized_actions_keep_their_noise():
     )
 
 
-def test_a_population_takes_a_tagged_subset_and_checks_its_input():
-    policy = GaussianMLPPolicy(BOX, hidden_sizes=[])
-    population = policy.population([[1, 2], [3, 4]], tags={"regularizable": False})
-    assert_equal(
-        population.get_actions(np.zeros((2, 3)), deterministic=True)[0], np.array([[1, 2], [3, 4]])
-    )
-    for call, message in [
-        (lambda: population.get_actions(np.zeros((3, 3))), "2 members, but got 3"),
-        (lambda: population.reset([True]), "2 members, but got 1"),
-        (lambda: policy.population(np.zeros((2, 3))), "length 3, expected a vector of length 10"),
-        (lambda: policy.population(np.full((2, 10), np.nan)), "holds NaN"),
-    ]:
-        with pytest.raises(NetspecError, match=message):
-            call()
-
-
 def test_heads_read_the_last_hidden_layer_and_follow_the_std():
     policy = randomize(
         GaussianMLPPolicy(

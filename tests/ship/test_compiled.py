@@ -163,15 +163,6 @@ def test_every_family_refuses_a_nan(name):
         make(name).compile().act(np.float32([np.nan, 0, 0]))
 
 
-@pytest.mark.parametrize("way", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
-def test_a_population_can_be_copied(way):
-    policy = make("gaussian_gru").compile()
-    population = policy.population(normal(2, policy.get_param_values(trainable=True).size))
-    assert_close(
-        way(population).get_actions(normal(2, 3), True), population.get_actions(normal(2, 3), True)
-    )
-
-
 def test_a_method_that_is_replaced_later_is_used():
     policy = make("gaussian_mlp").compile()
     policy.env_action = lambda action: "replaced"

@@ -13,6 +13,7 @@ from typing import Any
 
 # Each module that a pickle takes something from, and where that is found today.
 _HOMES = {
+    "netspec.core.arrays": "netspec.support.arrays",
     "netspec.core.copies": "netspec.copies",
     "netspec.core.copies.contents": "netspec.copies.attributes",
     "netspec.core.copies.travel": "netspec.io.formats.old_pickles",
@@ -23,6 +24,7 @@ _HOMES = {
     "netspec.core.parameterized": "netspec",
     "netspec.core.pickling": "netspec.copies.pickling",
     "netspec.core.schema": "netspec",
+    "netspec.core.seeded": "netspec.support.seeded",
     "netspec.core.serializable": "netspec",
     "netspec.core.specs": "netspec",
     "netspec.core.stateful": "netspec.copies.stateful",
