@@ -1,164 +1,212 @@
-"""A model as a TensorFlow SavedModel that runs without netspec."""
+"""A model as a TensorFlow SavedModel that runs without netspec.
 
-import functools
+This target needs no traced program: a signature is written with `netspec.ops`, so TensorFlow traces
+it directly. The parameters are one variable, `params`, which holds the flat vector.
+
+A SavedModel is a directory, and writing one removes what was there. So the second half of this
+module makes sure that whatever is replaced is an earlier export, with nothing of the user's added.
+"""
+
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from netspec import ops
 from netspec.core.errors import NetspecError, printable, show
 from netspec.core.imports import require, tf
-from netspec.engine.episode_state import StateLayout
+from netspec.engine.episode_state import EpisodeState, StateLayout
 from netspec.engine.evaluate import swap_leading
 from netspec.engine.powered import LayersPowered
 from netspec.engine.signatures import Named, Port, Signature, exported_signatures
+from netspec.layers.base import Params
 from netspec.ops import Array
-from netspec.params.parameterized import storage_of
+from netspec.ship.traced_model import exportable_values
 from netspec.spaces import Box
 from netspec.support import paths
 from netspec.support.arrays import backend_named
 from netspec.support.atomic import scratch_beside
-from netspec.support.paths import to_path
+
+TfFunction = Callable[..., Named]
+"""A `tf.function` with a fixed input signature."""
 
 
 def export_saved_model(model: LayersPowered, path: paths.Path) -> None:
-    """Writes a SavedModel directory with normalization, action scaling and explicit recurrent state inside.
+    """Writes a SavedModel directory that runs without netspec.
 
-    Its functions give dicts of tensors, and are also its signatures: `act` and `sample` for a policy, `predict` for
-    any other model, and `initial_state` if there is one. An earlier export at `path` is replaced; anything else
-    there is refused.
+    Normalization, action scaling and explicit recurrent state are inside. Its functions give dicts
+    of tensors, and are also its signatures: `act` and `sample` for a policy, `predict` for any
+    other model, and `initial_state` if there is one. An earlier export at `path` is replaced;
+    anything else there is refused.
     """
-    declared = exported_signatures(model)
-    target = Path(os.path.realpath(path := to_path(path)))
-    if target.exists() and (problem := _foreign(target)):
+    signatures = exported_signatures(model)
+    path = paths.to_path(path)
+    target = Path(os.path.realpath(path))
+    objection = _objection_to_replacing(target)
+    if objection:
         raise NetspecError(
-            f"{printable(path)} exists and is not just a SavedModel that netspec wrote: {problem}; choose another path"
+            f"{printable(path)} exists and is not just a SavedModel that netspec wrote: "
+            f"{objection}; choose another path"
         )
-    values, layout = model.get_param_values(), storage_of(model).layout
-    layout.require_finite(values, "an exported model's parameters")
+    module, functions = _as_module(model, signatures)
+    main_function = next(iter(functions.values()))
+    with scratch_beside(target) as scratch:
+        draft = scratch / "new"
+        tf.saved_model.save(module, str(draft), {"serving_default": main_function, **functions})
+        _replace_directory(target, draft, backup=scratch / "old")
+
+
+# The module that is saved
+
+
+def _as_module(
+    model: LayersPowered, signatures: dict[str, Signature]
+) -> tuple[Any, dict[str, TfFunction]]:
+    """A `tf.Module` with the parameters and the functions, and those functions by name."""
+    values, layout = exportable_values(model)
+    main_signature = next(iter(signatures.values()))
+    state_layout = main_signature.state_layout(layout.views(values))
     module = tf.Module()
     module.params = tf.Variable(values, trainable=False)
-    state_layout = next(iter(declared.values())).state_layout(layout.views(values))
-    split = functools.partial(layout.split, module.params, backend_named("tensorflow"))
-    signatures = {
-        name: _function(signature, split, state_layout) for name, signature in declared.items()
+
+    def read_params() -> Params:
+        return layout.split(module.params, backend_named("tensorflow"))
+
+    functions = {
+        name: _signature_function(signature, read_params, state_layout)
+        for name, signature in signatures.items()
     }
     if state_layout:
-        row = state_layout.packed_start()
-        count = tf.TensorSpec([], tf.int32, "batch_size")
-        signatures["initial_state"] = tf.function(
-            lambda n: {"state": tf.tile(row[None], [n, 1])}, [count], autograph=False
-        )
-    for name, function in signatures.items():
+        functions["initial_state"] = _initial_state_function(state_layout)
+    for name, function in functions.items():
         setattr(module, name, function)
-    with scratch_beside(target) as scratch:
-        tf.saved_model.save(
-            module,
-            str(scratch / "new"),
-            {"serving_default": next(iter(signatures.values())), **signatures},
-        )
-        if target.exists():
-            target.rename(scratch / "old")
-        try:
-            (scratch / "new").rename(target)
-        finally:
-            if not target.exists() and (scratch / "old").exists():
-                (scratch / "old").rename(target)
+    return module, functions
 
 
-_OWN_FOLDERS = re.compile(r"assets|variables")
-_OWN_FILES = re.compile(
+def _signature_function(
+    signature: Signature, read_params: Callable[[], Params], state_layout: StateLayout
+) -> TfFunction:
+    """The signature as a function of its inputs, then any state, and then any seed.
+
+    The state travels packed, as one tensor of `[batch, size]`.
+    """
+    ports = signature.inputs
+    specs = [_input_spec(port, signature.sequences) for port in ports]
+    if state_layout:
+        specs.append(tf.TensorSpec((None, state_layout.size), tf.float32, "state"))
+    if signature.draws:
+        specs.append(tf.TensorSpec([], tf.int64, "seed"))
+
+    def run(*tensors: Array) -> Named:
+        inputs = [
+            ops.flatten(x, len(x.shape) - 1) if port.space else x
+            for port, x in zip(ports, tensors[: len(ports)], strict=True)
+        ]
+        state = state_layout.unpack(tensors[len(ports)]) if state_layout else {}
+        if signature.sequences:
+            outputs, state = _over_time(signature, read_params(), inputs, state)
+        else:
+            seed = tensors[-1] if signature.draws else None
+            outputs, state = signature.function(read_params(), inputs, state, seed)
+        return {**outputs, "state": state_layout.pack(state)} if state_layout else outputs
+
+    return tf.function(run, specs, autograph=False)
+
+
+def _input_spec(port: Port, has_time_axis: bool) -> Any:
+    """A `TensorSpec` of float32: a Box in its own shape, and anything else as the port has it."""
+    leading = (None, None) if has_time_axis else (None,)
+    row = port.space.shape if isinstance(port.space, Box) and port.space.shape else port.shape
+    return tf.TensorSpec(leading + row, tf.float32, port.name)
+
+
+def _over_time(
+    signature: Signature, params: Params, inputs: Sequence[Array], state: EpisodeState
+) -> tuple[Named, EpisodeState]:
+    """Steps through inputs of `[batch, time, ...]`. Gives all the outputs, and the last state."""
+
+    def step(previous: tuple[Named, EpisodeState], xs: list[Array]) -> tuple[Named, EpisodeState]:
+        _, state_so_far = previous
+        return signature.function(params, xs, state_so_far, None)
+
+    # `tf.scan` starts from a value with the structure and shapes of those that it stacks.
+    example_outputs, _ = signature.function(params, [x[:, 0] for x in inputs], state, None)
+    time_major = [swap_leading(x) for x in inputs]
+    outputs, states = tf.scan(step, time_major, (example_outputs, state))
+    batch_major = {name: swap_leading(y) for name, y in outputs.items()}
+    last_state = {name: entry[-1] for name, entry in states.items()}
+    return batch_major, last_state
+
+
+def _initial_state_function(state_layout: StateLayout) -> TfFunction:
+    """The function that gives the packed state at the start of `n` episodes."""
+    start = state_layout.packed_start()
+
+    def initial_state(n: Array) -> Named:
+        return {"state": tf.tile(start[None], [n, 1])}
+
+    return tf.function(initial_state, [tf.TensorSpec([], tf.int32, "batch_size")], autograph=False)
+
+
+# Replacing an earlier export
+
+_EXPORT_FOLDERS = re.compile(r"assets|variables")
+_EXPORT_FILES = re.compile(
     r"(saved_model|fingerprint)\.pb|variables/variables\.(index|data-\d+-of-\d+)"
 )
-_OWN_ATTRIBUTES = [
-    {"params", "signatures", *functions, *state}
-    for functions in (["act", "sample"], ["predict"])
-    for state in ([], ["initial_state"])
+_EXPORT_ATTRIBUTES = [
+    {"params", "signatures", "act", "sample"},
+    {"params", "signatures", "act", "sample", "initial_state"},
+    {"params", "signatures", "predict"},
+    {"params", "signatures", "predict", "initial_state"},
 ]
 
 
-def _foreign(target: Path) -> str | None:
-    """What shows that `target` holds more than an export."""
+def _replace_directory(target: Path, draft: Path, backup: Path) -> None:
+    """Moves `draft` to `target`. What was there goes to `backup`, and comes back if that fails."""
+    if target.exists():
+        target.rename(backup)
+    try:
+        draft.rename(target)
+    finally:
+        if not target.exists() and backup.exists():
+            backup.rename(target)
+
+
+def _objection_to_replacing(target: Path) -> str | None:
+    """Why `target` must stay; or None if it is missing, holds no files, or is just an export."""
+    if not target.exists():
+        return None
     if not target.is_dir():
         return "it is not a directory"
     has_files = False
     for entry in target.rglob("*"):
         name = entry.relative_to(target).as_posix()
-        if entry.is_symlink() or not (_OWN_FILES if entry.is_file() else _OWN_FOLDERS).fullmatch(
-            name
-        ):
+        allowed = _EXPORT_FILES if entry.is_file() else _EXPORT_FOLDERS
+        if entry.is_symlink() or not allowed.fullmatch(name):
             return f"it holds {show(name)}"
         has_files |= entry.is_file()
-    return (
-        "its files are another program's, or damaged"
-        if has_files and not _is_export(target)
-        else None
-    )
+    if has_files and not _is_export(target):
+        return "its files are another program's, or damaged"
+    return None
 
 
 def _is_export(folder: Path) -> bool:
-    """By its one variable and its functions. Loading it would run another program's graph."""
-    float32 = tf.float32.as_datatype_enum
+    """Whether the SavedModel in `folder` has just the variable and the functions of an export.
+
+    It is only parsed, since loading it would run another program's graph.
+    """
+    frozen_vector = (tf.float32.as_datatype_enum, 1, False)  # dtype, rank, trainable
     saved = require("tensorflow.core.protobuf.saved_model_pb2", "exporting").SavedModel()
+    decode_error = require("google.protobuf.message", "exporting", "protobuf").DecodeError
     try:
         saved.ParseFromString((folder / "saved_model.pb").read_bytes())
-        nodes = saved.meta_graphs[0].object_graph_def.nodes
-    except (
-        FileNotFoundError,
-        IndexError,
-        require("google.protobuf.message", "exporting", "protobuf").DecodeError,
-    ):
+        objects = saved.meta_graphs[0].object_graph_def.nodes
+    except (FileNotFoundError, IndexError, decode_error):
         return False
-    variables = [
-        (x.variable.dtype, len(x.variable.shape.dim), x.variable.trainable)
-        for x in nodes
-        if x.HasField("variable")
-    ]
-    return (
-        variables == [(float32, 1, False)]
-        and {x.local_name for x in nodes[0].children} in _OWN_ATTRIBUTES
-    )
-
-
-def _function(signature: Signature, params: Callable[[], Named], state_layout: StateLayout) -> Any:
-    """All of the state travels as one `[batch, size]` tensor."""
-    ports = signature.inputs
-
-    def run(*tensors: Array) -> Named:
-        pairs = zip(ports, tensors, strict=False)
-        inputs = [ops.flatten(x, len(x.shape) - 1) if port.space else x for port, x in pairs]
-        state = state_layout.unpack(tensors[len(ports)]) if state_layout else {}
-        function = (
-            functools.partial(_over_time, signature) if signature.sequences else signature.function
-        )
-        outputs, state = function(params(), inputs, state, tensors[-1] if signature.draws else None)
-        return outputs | ({"state": state_layout.pack(state)} if state_layout else {})
-
-    specs = [
-        tf.TensorSpec((None,) * (1 + signature.sequences) + _row(port), tf.float32, port.name)
-        for port in ports
-    ]
-    if state_layout:
-        specs.append(tf.TensorSpec((None, state_layout.size), tf.float32, "state"))
-    if signature.draws:
-        specs.append(tf.TensorSpec([], tf.int64, "seed"))
-    return tf.function(run, specs, autograph=False)
-
-
-def _row(port: Port) -> tuple[int, ...]:
-    return port.space.shape if isinstance(port.space, Box) and port.space.shape else port.shape
-
-
-def _over_time(
-    signature: Signature, params: Named, inputs: list[Array], state: Named, noise: None
-) -> tuple[Named, Named]:
-    def step(carry: tuple[Named, Named], xs: list[Array]) -> tuple[Named, Named]:
-        return signature.function(params, xs, carry[1], None)
-
-    first = step(({}, state), [x[:, 0] for x in inputs])[0]  # for the outputs' shapes
-    outputs, states = tf.scan(step, list(map(swap_leading, inputs)), (first, state))
-    return {name: swap_leading(y) for name, y in outputs.items()}, {
-        name: x[-1] for name, x in states.items()
-    }
+    variables = [node.variable for node in objects if node.HasField("variable")]
+    if [(x.dtype, len(x.shape.dim), x.trainable) for x in variables] != [frozen_vector]:
+        return False
+    root = objects[0]
+    return {child.local_name for child in root.children} in _EXPORT_ATTRIBUTES

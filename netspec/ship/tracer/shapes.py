@@ -24,9 +24,9 @@ def reshape(x: Operand, shape: Sequence[int | Rows]) -> Operand:
     """NumPy's `reshape`. If `x` is batched, `shape` must start with `Rows` or with -1."""
     if not isinstance(x, TracedArray):
         return x.reshape(shape)
-    first, *others = shape or [None]
+    first = shape[0] if shape else None
     starts_with_batch = isinstance(first, Rows) or (x.batched and first == -1)
-    if starts_with_batch != x.batched or any(isinstance(length, Rows) for length in others):
+    if starts_with_batch != x.batched or any(isinstance(length, Rows) for length in shape[1:]):
         raise mixes_rows(f"giving shape {x.shape} the shape {tuple(shape)}")
     lengths = [length.times if isinstance(length, Rows) else length for length in shape]
     return x.with_dims(placeholder(x.dims).reshape(lengths).shape)
@@ -60,11 +60,11 @@ def concat(arrays: Sequence[Operand], axis: int) -> TracedArray:
     return record(Concat(axis), parts, dims, dtype, first.batched)
 
 
-def broadcast_rows(row: Operand, like: Operand) -> TracedArray:
-    """`row`, repeated over all the axes of `like` but the last."""
+def broadcast_rows(value: Operand, like: Operand) -> TracedArray:
+    """`value`, repeated over all the axes of `like` but the last."""
     if not isinstance(like, TracedArray):
-        return broadcast(row, (*like.shape[:-1], row.dims[-1]), row.batched)
-    row = as_traced(like.tape, row, common_dtype(row))
+        return broadcast(value, (*like.shape[:-1], value.dims[-1]), value.batched)
+    row = as_traced(like.tape, value, common_dtype(value))
     return broadcast(row, (*like.dims[:-1], row.dims[-1]), like.batched)
 
 
