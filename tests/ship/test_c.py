@@ -1,3 +1,5 @@
+"""The C header: its numbers, its failures, its memory and its names."""
+
 import re
 import subprocess
 
@@ -6,103 +8,102 @@ import pytest
 
 import netspec
 from netspec import EnvSpec, NetspecError
-from netspec.policies import CategoricalMLPPolicy, GaussianMLPPolicy, Policy
+from netspec.policies import CategoricalMLPPolicy, GaussianGRUPolicy, GaussianMLPPolicy, Policy
 from netspec.spaces import Dict, Discrete
 from tests.helpers import BOX, ROOT, assert_close, normal
 from tests.ship.shipping import STRICT, episode, joined, run_c
 from tests.table import MODELS, dense, graph, make
 
 
+def output_in_c(model, x, folder):
+    """The output of one step of the header `folder/f.h`."""
+    return run_c(folder, {"f": model}, {"f": [x]})["f"][0, 1:]
+
+
+def status_and_output(model, step):
+    """What a step that succeeds gives. A policy's header has only the action."""
+    outputs = step.outputs
+    if isinstance(model, Policy):
+        outputs = {key: y for key, y in outputs.items() if key.startswith("action")}
+    return joined([0, *outputs.values()])
+
+
 def test_every_model_agrees_with_numpy_under_the_sanitizers_and_is_also_c_plus_plus(tmp_path):
     models = {f"m_{name}": make(name) for name in MODELS}
     episodes = {name: episode(model, 1) for name, model in models.items()}
-    found = run_c(
-        tmp_path,
-        models,
-        {name: [joined(x.values()) for x, _ in steps] for name, steps in episodes.items()},
-    )
-    for name, steps in episodes.items():
-        expected = [
-            [
-                y[key]
-                for key in y
-                if not isinstance(models[name], Policy) or key.startswith("action")
-            ]
-            for _, y in steps
-        ]
-        np.testing.assert_allclose(
-            found[name], [joined([0, *y]) for y in expected], 1e-5, 1e-5, err_msg=name
-        )
-    subprocess.run(
-        ["c++", "-std=c++11", *STRICT, "-fsyntax-only", "-x", "c++", tmp_path / "main.c"],
-        check=True,
-    )
-    assert set(re.findall("#include (.*)", (tmp_path / "m_conv.h").read_text())) == {
-        "<math.h>",
-        "<stdint.h>",
-    }
+    inputs = {name: [joined(x.inputs.values()) for x in steps] for name, steps in episodes.items()}
+    found = run_c(tmp_path, models, inputs)
+    for name, model in models.items():
+        expected = [status_and_output(model, step) for step in episodes[name]]
+        np.testing.assert_allclose(found[name], expected, 1e-5, 1e-5, err_msg=name)
+
+    as_c_plus_plus = ["c++", "-std=c++11", *STRICT, "-fsyntax-only", "-x", "c++", "main.c"]
+    subprocess.run(as_c_plus_plus, cwd=tmp_path, check=True)
+    includes = re.findall("#include (.*)", (tmp_path / "m_conv.h").read_text())
+    assert set(includes) == {"<math.h>", "<stdint.h>"}
 
 
 def test_a_step_that_fails_changes_nothing(tmp_path):
-    policy, good = make("categorical_gru"), [0.1, 0.2, 0.3, 0.4, 2]
-    bad = [
-        [0, 0, 0, 0, 3],
-        [0, 0, 0, 0, -1],
-        [0, 0, 0, 0, 0.5],
-        [np.nan, 0, 0, 0, 1],
-        [0, 0, 0, 0, np.nan],
-    ]
-    table = netspec.build(graph([1], {"type": "embedding", "input_size": 2, "output_size": 1}))
-    models = {"a": policy, "b": make("gaussian_gru"), "table": table}
+    embedding = {"type": "embedding", "input_size": 2, "output_size": 1}
+    models = {
+        "choice": make("categorical_gru"),
+        "reals": make("gaussian_gru"),
+        "table": netspec.build(graph([1], embedding)),
+    }
     x = normal(3)
-    found = run_c(
-        tmp_path,
-        models,
-        {"a": [good, *bad], "b": [x, x * np.nan, x], "table": [[1], [2], [-1], [0.5], [np.nan]]},
-    )
-    assert found["a"][:, 0].tolist() == [0, 1, 1, 1, 1, 1]
+    inputs = {
+        "choice": [
+            [0.1, 0.2, 0.3, 0.4, 2],
+            [0, 0, 0, 0, 3],
+            [0, 0, 0, 0, -1],
+            [0, 0, 0, 0, 0.5],
+            [np.nan, 0, 0, 0, 1],
+            [0, 0, 0, 0, np.nan],
+        ],
+        "reals": [x, x * np.nan, x],
+        "table": [[1], [2], [-1], [0.5], [np.nan]],
+    }
+    found = run_c(tmp_path, models, inputs)
+    assert found["choice"][:, 0].tolist() == [0, 1, 1, 1, 1, 1]
     assert found["table"][:, 0].tolist() == [0, 1, 1, 1, 1]
-    first, second = (models["b"].act(x, deterministic=True) for _ in range(2))
-    assert_close(found["b"], np.array([[0, *first], [1, *first], [0, *second]]))
+    first = models["reals"].act(x, deterministic=True)
+    second = models["reals"].act(x, deterministic=True)
+    assert_close(found["reals"], np.array([[0, *first], [1, *first], [0, *second]]))
 
 
 @pytest.mark.parametrize("function", [netspec.ops.tanh, netspec.ops.exp])
 def test_tanh_and_exp_keep_their_digits_over_the_whole_range(function, tmp_path):
-    sizes = np.concatenate(
-        [np.geomspace(1e-30, 1e38, 500), np.linspace(0, 110, 1500), [np.inf, np.nan]]
-    )
-    x = np.float32([*sizes, *-sizes])
-    network = netspec.build(
-        graph(x.shape, {"type": "op", "op": function, "output_shape": [None, len(x)]})
-    )
+    sizes = joined([np.geomspace(1e-30, 1e38, 500), np.linspace(0, 110, 1500), np.inf, np.nan])
+    x = joined([sizes, -sizes])
+    layer = {"type": "op", "op": function, "output_shape": [None, len(x)]}
+    found = output_in_c(netspec.build(graph(x.shape, layer)), x, tmp_path)
     with np.errstate(over="ignore"):
         expected = np.float32(function(np.float64(x)))
-    np.testing.assert_allclose(
-        run_c(tmp_path, {"f": network}, {"f": [x]})["f"][0, 1:], expected, 4e-7, 2e-45
-    )
+    np.testing.assert_allclose(found, expected, 4e-7, 2e-45)
 
 
 def test_a_wide_and_deep_network_reuses_its_scratch(tmp_path):
-    network = netspec.MLP(3, input_shape=5, hidden_sizes=[150] * 8, seed=0)
-    assert_close(
-        run_c(tmp_path, {"f": network}, {"f": [normal(5)]})["f"][0, 1:], network.predict(normal(5))
-    )
-    assert int(re.search(r"scratch\[(\d+)\]", (tmp_path / "f.h").read_text())[1]) < 3 * 150
+    network = netspec.MLP(3, input_shape=5, hidden_sizes=[150, 10] * 4, seed=0)
+    assert_close(output_in_c(network, normal(5), tmp_path), network.predict(normal(5)))
+    [scratch_size] = re.findall(r"scratch\[(\d+)\]", (tmp_path / "f.h").read_text())
+    assert int(scratch_size) < 3 * 150
 
 
 def test_names_from_a_spec_stay_text(tmp_path):
-    def code(name):
+    def policy_with(name):
         env_spec = EnvSpec(Dict({name: BOX.observation_space}), BOX.action_space)
-        policy = GaussianMLPPolicy(
+        return GaussianMLPPolicy(
             env_spec, feature_network=[dense(2, name=name)], heads={name: 1}, name=name, seed=0
         )
-        assert_close(
-            run_c(tmp_path, {"p": policy}, {"p": [normal(3)]})["p"][0, 1:],
-            policy.act({name: normal(3)}, True),
-        )
-        return (tmp_path / "p.h").read_text().partition("*/")[2]
 
-    assert code('a "b" */ /* $name {0} é ??/\n#error \\') == code("plain")
+    def after_first_comment(file):
+        return (tmp_path / file).read_text().partition("*/")[2]
+
+    odd = 'a "b" */ /* $name {0} é ??/\n#error \\'
+    policy = policy_with(odd)
+    assert_close(output_in_c(policy, normal(3), tmp_path), policy.act({odd: normal(3)}, True))
+    netspec.export_c(policy_with("plain"), tmp_path / "plain.h", "f")
+    assert after_first_comment("f.h") == after_first_comment("plain.h")
 
 
 @pytest.mark.parametrize("name", ["", "2a", "a-b", "a\n", "é", "int", None])
@@ -113,25 +114,19 @@ def test_a_name_that_is_no_identifier_is_refused(name, tmp_path):
 
 
 def test_choices_that_a_float_cannot_hold_are_refused(tmp_path):
+    policy = CategoricalMLPPolicy(EnvSpec(BOX.observation_space, Discrete(3, 2**30)))
     with pytest.raises(NetspecError, match="C holds integers as floats"):
-        netspec.export_c(
-            CategoricalMLPPolicy(EnvSpec(BOX.observation_space, Discrete(3, 2**30))),
-            tmp_path / "x.h",
-        )
+        netspec.export_c(policy, tmp_path / "x.h")
 
 
 def test_the_program_in_the_docs(tmp_path):
-    [program] = re.findall(
-        r"^```c\n(.*?)^```", (ROOT / "docs/shipping.md").read_text(), re.DOTALL | re.MULTILINE
-    )
+    page = (ROOT / "docs/shipping.md").read_text()
+    [program] = re.findall(r"^```c\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
     (tmp_path / "main.c").write_text(program)
-    netspec.export_c(
-        policy := netspec.policies.GaussianGRUPolicy("Pendulum-v1"), tmp_path / "policy.h"
-    )
-    subprocess.run(
-        ["cc", "-O3", "-std=c99", *STRICT, "main.c", "-o", "main", "-lm"], cwd=tmp_path, check=True
-    )
+    policy = GaussianGRUPolicy("Pendulum-v1")
+    netspec.export_c(policy, tmp_path / "policy.h")
+    command = ["cc", "-O3", "-std=c99", *STRICT, "main.c", "-o", "main", "-lm"]
+    subprocess.run(command, cwd=tmp_path, check=True)
     printed = subprocess.run([tmp_path / "main"], capture_output=True, check=True).stdout.split()
-    assert_close(
-        np.array(printed, float), np.ravel([policy.act([1, 0, 0.5], True) for _ in range(3)])
-    )
+    expected = [policy.act([1, 0, 0.5], deterministic=True) for _ in range(3)]
+    assert_close(np.array(printed, float), np.ravel(expected))

@@ -1,55 +1,49 @@
+"""The ONNX file: its numbers, the names of its inputs and outputs, and its metadata."""
+
 import json
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import tensorflow as tf
 
 import netspec
-from netspec import EnvSpec, NetspecError
+from netspec import EnvSpec
 from netspec.policies import GaussianGRUPolicy, GaussianMLPPolicy
 from netspec.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
-from tests.helpers import BOX, assert_close, normal, randomize, run_python
-from tests.ship.shipping import episode
+from tests.helpers import BOX, assert_close, normal, randomize
+from tests.ship.shipping import Hundredfold, episode, onnx_session, run_onnx
 from tests.table import MODELS, make
 
 
-def exported(model, folder, **options):
-    netspec.export_onnx(model, path := folder / "model.onnx", **options)
-    onnx.checker.check_model(path, full_check=True)
-    return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-
-
-def run(session, feeds):
-    return dict(zip((y.name for y in session.get_outputs()), session.run(None, feeds), strict=True))
+def first_state(session, rows):
+    """The feed that starts an episode, which is empty for a model with no state."""
+    states = [x for x in session.get_inputs() if x.name == "state"]
+    return {x.name: np.zeros((rows, x.shape[1]), np.float32) for x in states}
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model_agrees_with_numpy(name, tmp_path):
-    session = exported(model := make(name), tmp_path)
+    model = make(name)
+    session = onnx_session(model, tmp_path)
     for rows in (1, 7):
-        state = {
-            x.name: np.zeros((rows, x.shape[1]), np.float32)
-            for x in session.get_inputs()
-            if x.name == "state"
-        }
-        for inputs, expected in episode(model, rows):
-            found = run(session, {key.replace("/", "_"): x for key, x in inputs.items()} | state)
-            state = state and {"state": found.pop("next_state")}
-            for key, wanted in expected.items():
-                given = found[key] if isinstance(key, str) else list(found.values())[key]
-                assert_close(given, wanted)
-                assert given.dtype == wanted.dtype
+        state = first_state(session, rows)
+        for step in episode(model, rows):
+            feeds = {key.replace("/", "_"): x for key, x in step.inputs.items()}
+            outputs = run_onnx(session, feeds | state)
+            if state:
+                state["state"] = outputs.pop("next_state")
+            for key, expected in step.outputs.items():
+                found = outputs[key] if isinstance(key, str) else list(outputs.values())[key]
+                assert_close(found, expected)
+                assert found.dtype == expected.dtype
 
 
 def test_the_parts_of_an_observation_and_names_that_are_taken(tmp_path):
     pair = Tuple([MultiDiscrete([2, 3], [1, -1]), MultiBinary(2)])
     space = Dict({"state": Box(-1, 1, ()), "mean": Discrete(3, 5), "a b": pair})
-    policy = randomize(
-        GaussianGRUPolicy(EnvSpec(space, BOX.action_space), hidden_dim=3, heads={"value": 1})
-    )
-    session = exported(policy, tmp_path)
+    env_spec = EnvSpec(space, BOX.action_space)
+    policy = randomize(GaussianGRUPolicy(env_spec, hidden_dim=3, heads={"value": 1}))
     feeds = {
         "observations_state": np.float32([0.5, 0.5]),
         "observations_mean": np.array([6, 8]),
@@ -57,58 +51,36 @@ def test_the_parts_of_an_observation_and_names_that_are_taken(tmp_path):
         "a b_1": np.array([[1, 0]] * 2),
         "state": np.zeros((2, 5), np.float32),
     }
-    found, observation = run(session, feeds), {"state": 0.5, "mean": 6, "a b": ([2, -1], [1, 0])}
+    found = run_onnx(onnx_session(policy, tmp_path), feeds)
     assert list(found) == ["action", "mean", "log_std", "head_value", "next_state"]
-    value = policy.head(
-        "value", space.flatten(observation)[None, None], {"prev_action": np.zeros((1, 1, 2))}
-    )
-    assert_close(
-        [found["action"][0], found["head_value"][0]], [policy.act(observation, True), value[0, 0]]
-    )
+
+    observation = {"state": 0.5, "mean": 6, "a b": ([2, -1], [1, 0])}
+    sequence = space.flatten(observation)[None, None]
+    value = policy.head("value", sequence, {"prev_action": np.zeros((1, 1, 2))})
+    assert_close(found["action"][0], policy.act(observation, deterministic=True))
+    assert_close(found["head_value"][0], value[0, 0])
     assert np.isnan(found["mean"][1]).all()  # 8 is no choice
 
 
 def test_work_on_the_parameters_alone_is_folded(tmp_path):
-    exported(make("weight_norm"), tmp_path)
-    assert [x.op_type for x in onnx.load(tmp_path / "model.onnx").graph.node] == [
-        "MatMul",
-        "Mul",
-        "Add",
-        "Tanh",
-        "Identity",
-    ]
+    onnx_session(make("weight_norm"), tmp_path)
+    nodes = onnx.load(tmp_path / "model.onnx").graph.node
+    assert [node.op_type for node in nodes] == ["MatMul", "Mul", "Add", "Tanh", "Identity"]
 
 
 def test_the_spec_and_the_metadata(tmp_path):
     model = make("squashed")
-    notes = (
-        exported(model, tmp_path, metadata={"return": np.float32(1.5)})
-        .get_modelmeta()
-        .custom_metadata_map
-    )
-    assert json.loads(notes["metadata"]) == {"return": 1.5}
-    assert netspec.build(json.loads(notes["spec"])).to_spec() == model.to_spec()
+    session = onnx_session(model, tmp_path, metadata={"return": np.float32(1.5)})
+    properties = session.get_modelmeta().custom_metadata_map
+    assert json.loads(properties["metadata"]) == {"return": 1.5}
+    assert netspec.build(json.loads(properties["spec"])).to_spec() == model.to_spec()
 
 
-@pytest.mark.parametrize("export", [netspec.export_onnx, netspec.export_c])
-def test_a_failed_export_leaves_the_old_file(export, tmp_path):
-    (path := tmp_path / "old").write_text("old")
-    with pytest.raises(NetspecError, match="the layer 'mean_network/hidden_0' cannot be exported"):
-        export(GaussianMLPPolicy(BOX, hidden_nonlinearity=lambda x: np.arctan(x)), path)
-    with pytest.raises(NetspecError, match="expected a policy, critic"):
-        export(BOX, path)
-    assert [x.read_text() for x in tmp_path.iterdir()] == ["old"]
-
-
-def test_no_framework_is_imported(tmp_path):
-    code = """
-        import sys, netspec
-        policy = netspec.policies.CategoricalLSTMPolicy("CartPole-v1").compile()
-        netspec.export_onnx(policy, sys.argv[1])
-        netspec.export_c(policy, sys.argv[1])
-        print({"tensorflow", "torch", "jax"} & sys.modules.keys())
-    """
-    assert run_python(code, tmp_path / "model") == "set()\n"
+def test_a_critic_s_own_sym_method_is_followed(tmp_path):
+    critic = Hundredfold(BOX)
+    feeds = {"observations": normal(4, 3), "actions": normal(4, 2)}
+    found = run_onnx(onnx_session(critic, tmp_path), feeds)["q"]
+    assert_close(found / 100, critic.get_qval(*feeds.values()))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int32", "uint32", "int64", "uint64"])
@@ -119,7 +91,7 @@ def test_an_integer_box_of_the_full_range_does_not_wrap(dtype, tmp_path):
         EnvSpec(BOX.observation_space, space), output_W_init="zeros", output_b_init=outputs
     )
     action = policy.act(normal(3), deterministic=True)
-    found = run(exported(policy, tmp_path), {"observations": normal(1, 3)})["action"]
+    found = run_onnx(onnx_session(policy, tmp_path), {"observations": normal(1, 3)})["action"]
     assert action[[0, 2, 4]].tolist() == [space.low[0], 100, space.high[0]]
     assert (found[0].tolist(), found.dtype) == (action.tolist(), action.dtype)
     if dtype == "int32":

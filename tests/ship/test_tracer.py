@@ -1,4 +1,4 @@
-"""Whatever a user's layer does with `netspec.ops` gives the same in ONNX and in C, or is refused by name."""
+"""What a user's layer does with `netspec.ops` is the same in ONNX and C, or is refused by name."""
 
 import numpy as np
 import pytest
@@ -7,11 +7,12 @@ import tensorflow as tf
 import netspec
 import netspec.layers as L
 from netspec import NetspecError, ops
-from tests.helpers import BOX, assert_close, normal
-from tests.ship.shipping import run_c
-from tests.ship.test_onnx import exported, run
+from tests.helpers import assert_close, normal
+from tests.ship.shipping import onnx_session, run_c, run_onnx
 
-X, W, FILTERS = normal(7, 5, 4, 2), normal(2, 3), normal(3, 2, 2, 2, seed=1)
+X = normal(7, 5, 4, 2)
+W = normal(2, 3)
+FILTERS = normal(3, 2, 2, 2, seed=1)
 WINDOWS = [((1, 1), "VALID"), ((2, 3), "VALID"), ((2, 3), "SAME"), ((4, 1), "SAME")]
 OPS = vars(ops)
 TRACED = [
@@ -53,56 +54,39 @@ REFUSED = [
 
 
 class Own(L.Layer):
+    """A user's layer that applies `function`, which gives rows of the shape `row`."""
+
     def __init__(self, incoming, function, row):
         super().__init__(incoming, name="mine")
-        self.function, self.output_shape = function, (None, *row)
+        self.function = function
+        self.output_shape = (None, *row)
 
     def forward(self, params, x):
         return self.function(x)
 
 
-def network(function, row):
-    x = L.InputLayer((None, *X.shape[1:]), "x")
-    return Holder(Own(x, function, row))
-
-
-class Holder(netspec.LayersPowered):
-    def __init__(self, layer):
-        super().__init__([layer])
+class OwnNetwork(netspec.LayersPowered):
+    def __init__(self, function, row):
+        super().__init__([Own(L.InputLayer((None, *X.shape[1:]), "x"), function, row)])
 
 
 @pytest.mark.parametrize("function", TRACED, ids=range(len(TRACED)))
 def test_in_onnx(function, tmp_path):
     expected = function(X)
-    assert_close(
-        run(exported(network(function, expected.shape[1:]), tmp_path), {"x": X})["mine"], expected
-    )
+    session = onnx_session(OwnNetwork(function, expected.shape[1:]), tmp_path)
+    assert_close(run_onnx(session, {"x": X})["mine"], expected)
 
 
 def test_in_c(tmp_path):
-    models = {
-        f"f{i}": network(function, function(X).shape[1:]) for i, function in enumerate(TRACED)
-    }
+    functions = {f"f{i}": function for i, function in enumerate(TRACED)}
+    models = {name: OwnNetwork(f, f(X).shape[1:]) for name, f in functions.items()}
     found = run_c(tmp_path, models, dict.fromkeys(models, X))
-    for name, function in zip(models, TRACED, strict=True):
-        np.testing.assert_allclose(
-            found[name][:, 1:], function(X).reshape(len(X), -1), 1e-5, 1e-5, err_msg=name
-        )
+    for name, function in functions.items():
+        expected = function(X).reshape(len(X), -1)
+        np.testing.assert_allclose(found[name][:, 1:], expected, 1e-5, 1e-5, err_msg=name)
 
 
 @pytest.mark.parametrize("function", REFUSED, ids=range(len(REFUSED)))
 def test_what_cannot_be_traced_is_refused_by_name(function, tmp_path):
     with pytest.raises(NetspecError, match="the layer 'mine' cannot be exported or compiled"):
-        netspec.export_onnx(network(function, X.shape[1:]), tmp_path / "x.onnx")
-
-
-class Hundredfold(netspec.q_functions.ContinuousMLPQFunction):
-    def get_qval_sym(self, *args, **mode):
-        return 100 * super().get_qval_sym(*args, **mode)
-
-
-def test_a_critic_s_own_sym_method_is_followed(tmp_path):
-    feeds, critic = {"observations": normal(4, 3), "actions": normal(4, 2)}, Hundredfold(BOX)
-    assert_close(
-        run(exported(critic, tmp_path), feeds)["q"] / 100, critic.get_qval(*feeds.values())
-    )
+        netspec.export_onnx(OwnNetwork(function, X.shape[1:]), tmp_path / "x.onnx")
