@@ -34,6 +34,7 @@ TRACED = [
     lambda x: ops.concat([x, ops.zeros_like(x) + 1, *ops.split(x, (1, 1))[::-1]]),
     lambda x: ops.cast(ops.cast(x, "int64")) // 0.1 + ops.cast(ops.cast(x, "int64")) % 0.1 + ops.cast(99 * x, "int64") * 3 % -7,
     lambda x: ops.log1p(x * 1e-8) * 1e8 + ops.cast(ops.cast(ops.cast(3 * x, "int32"), "uint8")) + ~ops.max(x > 1, 1, True),
+    lambda x: ops.concat([ops.tanh(x) ** 2, ops.concat([x[..., :0]] * 2), ops.sin(x)[..., ::-1]]),  # an empty buffer
     lambda x: x,
 ]  # fmt: skip
 REFUSED = [

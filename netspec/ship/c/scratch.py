@@ -54,7 +54,7 @@ def _lowest_gap(taken: list[Buffer], size: int) -> int:
     for other in sorted(taken, key=lambda buffer: buffer.offset):
         if offset + size <= other.offset:
             break
-        offset = _aligned(other.end)
+        offset = max(offset, _aligned(other.end))  # an empty buffer may lie within another
     return offset
 
 
