@@ -1,11 +1,11 @@
-"""The model in a file that the command line names: a spec, a saved file or a trusted pickle."""
+"""Opens the file that the command line names: a spec, a saved file or a trusted pickle."""
 
-import argparse
 import pickle
-from typing import TYPE_CHECKING, Any
+from argparse import Namespace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import netspec
-from netspec.cli.pipes import as_file
+from netspec.cli.pipes import as_regular_file
 from netspec.core import text_limits
 from netspec.core.errors import FieldPath, NetspecError, SpecError, printable, show
 from netspec.io import container
@@ -16,39 +16,61 @@ if TYPE_CHECKING:
     from netspec.specs.yaml_text import Document
 
 
-def open_model(path: str, args: argparse.Namespace) -> Any:
-    return open_with_metadata(path, args)[0]
+class Opened(NamedTuple):
+    """A model, and its saved file's metadata. That of a spec is the `env_id` that it names."""
+
+    model: Any
+    metadata: dict[str, Any]
 
 
-def open_with_metadata(path: str, args: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
-    """The model, and a saved file's metadata. That of a spec is the `env_id` that it names, if any."""
+def open_model_with(method: str, args: Namespace) -> Opened:
+    """Opens `args.file`, for a command that needs a model with this method."""
+    opened = open_model(args.file, args)
+    if not hasattr(opened.model, method):
+        raise NetspecError(
+            f"{args.file}: this command cannot work on a {type(opened.model).__name__}, "
+            f"which has no {method}"
+        )
+    return opened
+
+
+def open_model(path: str, args: Namespace) -> Opened:
+    """Opens a file by what it starts with. `args` has `set`, `max_params` and `trust_pickle`."""
     with open(path, "rb") as stream:  # only once, since it may be a pipe
-        head = stream.read(9)
-        is_saved = (
-            container.looks_like_container(head)
-            or container.looks_like_zip(head)
-            or path.endswith(".safetensors")
-        )
-        is_pickle = container.looks_like_pickle(head) or (
-            not is_saved and path.endswith((".pkl", ".pickle"))
-        )
-        if not is_saved and not is_pickle:
-            return _build(head + stream.read(text_limits.MOST_BYTES), path, args)
+        head = stream.read(container.HEAD_BYTES)
+        is_pickle = _is_pickle(path, head)
+        if not is_pickle and not _is_for_load(path, head):
+            return _build_spec(head + stream.read(text_limits.MOST_BYTES), path, args)
         if args.set:
             raise NetspecError(f"--set applies to a spec, and {printable(path)} is not one")
         if is_pickle and not args.trust_pickle:
             raise container.load_error(
                 path,
-                "a pickle, which can run any code; pass --trust-pickle, or use `netspec import` if it is rllab's",
+                "a pickle, which can run any code; pass --trust-pickle, "
+                "or use `netspec import` if it is rllab's",
             )
-        with as_file(stream, head, container.most_bytes(args.max_params), "--max-params") as file:
+        limit = container.most_bytes(args.max_params)
+        with as_regular_file(stream, head, limit, "--max-params") as file:
             if is_pickle:
-                return _unpickle(file), {}
+                return Opened(_unpickle(file), {})
             saved = read_saved_file(file, args.max_params)
-            return saved.build_model(), saved.metadata()
+            return Opened(saved.build_model(), saved.metadata())
 
 
-def _unpickle(path: str) -> Any:
+def _is_for_load(path: str, head: bytes) -> bool:
+    """Whether it is a saved file, or one that `load` has the best message for, such as a zip."""
+    if path.endswith(".safetensors"):
+        return True
+    return container.looks_like_container(head) or container.looks_like_zip(head)
+
+
+def _is_pickle(path: str, head: bytes) -> bool:
+    if container.looks_like_pickle(head):
+        return True
+    return path.endswith((".pkl", ".pickle")) and not _is_for_load(path, head)
+
+
+def _unpickle(path: str) -> netspec.Serializable:
     try:
         with open(path, "rb") as file:
             model = pickle.load(file)
@@ -59,19 +81,22 @@ def _unpickle(path: str) -> Any:
     return model
 
 
-def _build(raw: bytes, path: str, args: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
+def _build_spec(content: bytes, path: str, args: Namespace) -> Opened:
     with building.in_file(path):
-        document = building.parse_bytes(raw)
-        changed = [_set(document, setting) for setting in args.set]
+        document = building.parse_bytes(content)
+        changed_keys = []
+        for setting in args.set:
+            changed_keys.append(_apply_setting(document, setting)[0])
         building.refuse_blanks(document.data, document.blanks)
-        overrides = {str(field[0]): document.data[field[0]] for field in changed}
+        # As overrides, so that an error under one of these keys names no line of the file.
+        overrides = {str(key): document.data[key] for key in changed_keys}
         model = building.build_document(document, args.max_params, overrides)
     env_id = document.data.get("env_spec")
-    return model, {"env_id": env_id.strip()} if isinstance(env_id, str) else {}
+    return Opened(model, {"env_id": env_id.strip()} if isinstance(env_id, str) else {})
 
 
-def _set(document: "Document", setting: str) -> FieldPath:
-    """Applies `--set a.b.0=value`, and gives the place that it changed."""
+def _apply_setting(document: "Document", setting: str) -> FieldPath:
+    """Applies `--set a.b.0=value`, and gives the path that it changed."""
     key, equals, text = setting.partition("=")
     steps = key.strip().split(".")
     if not equals or "max_params" in steps:

@@ -11,13 +11,20 @@ from netspec.io.container import load_error
 
 
 @contextmanager
-def as_file(stream: BinaryIO, head: bytes, limit: int, option: str) -> Iterator[str]:
-    """The path of a regular file with all of `stream`, of which `head` has been read. `option` raises the limit."""
+def as_regular_file(stream: BinaryIO, head: bytes, limit: int, option: str) -> Iterator[str]:
+    """The path of a regular file with all of `stream`: its own, or that of a temporary copy.
+
+    Args:
+        head: What has been read from the stream already.
+        limit: The most bytes to copy, since a pipe may never end.
+        option: The command's option that raises the limit, for the message.
+    """
     if os.path.isfile(stream.name):
         yield stream.name
         return
     with tempfile.TemporaryDirectory() as folder:
-        with open(path := os.path.join(folder, "piped"), "wb") as copy:
+        path = os.path.join(folder, "piped")
+        with open(path, "wb") as copy:
             copy.write(head)
             while chunk := stream.read(1 << 20):
                 if copy.tell() + len(chunk) > limit:
@@ -27,7 +34,6 @@ def as_file(stream: BinaryIO, head: bytes, limit: int, option: str) -> Iterator[
                 copy.write(chunk)
         try:
             yield path
-        except LoadError as error:
-            raise type(error)(
-                str(error).replace(printable(path), printable(stream.name))
-            ) from error
+        except LoadError as error:  # the user knows the pipe's name, not the copy's
+            message = str(error).replace(printable(path), printable(stream.name))
+            raise type(error)(message) from error

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import netspec
-from netspec.cli import main, plots
+from netspec.cli import main
+from netspec.cli.plots import heat_map
 from tests.helpers import ROOT, assert_close, run_python
 from tests.table import dense, graph, make
 
@@ -149,7 +150,7 @@ def test_plots(command, tmp_path, name):
 
 def test_a_heat_map_has_x_across_and_y_up():
     policy = make("squashed")
-    image = plots.heat_map(policy, [2, 0], None, 1, None).axes[0].images[0]
+    image = heat_map.draw(policy, [2, 0], None, 1, None).axes[0].images[0]
     assert image.origin == "lower"
     assert_close(image.get_array()[0, -1], policy.act([-1, 0, 1], deterministic=True)[1])
 
