@@ -1,4 +1,9 @@
-"""Building a model from a file, from YAML text or from a mapping, with errors that point into the text."""
+"""Building a model from a file, from YAML text or from a mapping.
+
+Text becomes a `Document` (`specs.yaml_text`), whose data goes to `core.plain.build` within the
+bounds of `specs.limits`. An error comes back with the path to its value, and gets its line and its
+file here. The command line calls the steps one by one, to apply `--set` between them.
+"""
 
 import json
 import os
@@ -33,7 +38,8 @@ def build(
         return _build({**path_or_mapping, **overrides}, max_params)
     if not isinstance(path_or_mapping, str | os.PathLike):
         raise expected("the path of a spec, or a mapping", path_or_mapping)
-    with in_file(file := to_path(path_or_mapping)):
+    file = to_path(path_or_mapping)
+    with in_file(file):
         return build_document(read_document(file), max_params, overrides)
 
 
@@ -45,70 +51,80 @@ def from_yaml(text: str, /, *, max_params: int = limits.PARAMS, **overrides: Any
 
 
 def build_builtin(spec: Mapping[str, Any]) -> Any:
-    """As `build`, for a spec that netspec wrote itself: its names are netspec's, whatever the user has registered."""
+    """As `build`, for a spec that netspec wrote itself, so that no user's name shadows in it."""
     with registry.meaning([]):
         return build(spec)
 
 
 def build_document(document: "Document", max_params: int, overrides: dict[str, Any]) -> Any:
+    """As `build`, from parsed text. An error gets its line, unless it lies in an override."""
     spec = document.data | overrides
     refuse_blanks(spec, [blank for blank in document.blanks if blank.path[0] not in overrides])
     try:
         return _build(spec, max_params)
     except SpecError as error:
-        if not (error.path and error.path[0] in overrides):
+        is_in_override = error.path and error.path[0] in overrides
+        if not is_in_override:
             error.line = document.line_of(error.path)
         raise
 
 
 def read_spec(path: Path) -> plain.Spec:
     """The content of a spec file as plain data, without building it."""
-    with in_file(file := to_path(path)):
+    file = to_path(path)
+    with in_file(file):
         document = read_document(file)
         refuse_blanks(document.data, document.blanks)
     return document.data
 
 
 def refuse_blanks(spec: plain.Spec, blanks: Iterable["Blank"]) -> None:
-    """A key with no value may be meant as null or as the default. This raises where the two differ."""
+    """Refuses a key with no value where null and the default differ, since either may be meant."""
     for blank in blanks:
         *steps, key = blank.path
         holder: Any = spec
         for step in steps:
             holder = holder[step]
-        if isinstance(holder, dict) and parameters.null_replaces_default(
-            holder.get("type"), str(key)
-        ):
-            problem = "this key has no value; give it one, remove it for the default, or write `null` if that is meant"
+        type_name = holder.get("type") if isinstance(holder, dict) else None
+        if parameters.null_replaces_default(type_name, str(key)):
+            problem = (
+                "this key has no value; give it one, remove it for the default, "
+                "or write `null` if that is meant"
+            )
             raise SpecError(problem, blank.path, line=blank.line)
 
 
 def _build(spec: plain.Spec, max_params: int) -> Any:
     limits.check_extent(spec)
     built = plain.build(spec)
+    # A model allocates its values when they are first read, so it can be made and then measured.
     size = sum(vector_length(model) for model in models_in(built).values())
     if size > max_params:
         raise SpecError(
-            f"the model has {size:,} parameters, above the limit of {max_params:,}; raise max_params to allow it"
+            f"the model has {size:,} parameters, above the limit of {max_params:,}; "
+            "raise max_params to allow it"
         )
     return built
 
 
 def read_document(path: str) -> "Document":
+    """Parses a spec's file. It reads no more than one byte past the limit on its length."""
     try:
         with open(path, "rb") as file:
             raw = file.read(text_limits.MOST_BYTES + 1)
     except OSError as error:
         if "\n" in path:
-            raise expected(
-                "the path of a spec", path, "netspec.from_yaml takes YAML text"
-            ) from None
+            hint = "netspec.from_yaml takes YAML text"
+            raise expected("the path of a spec", path, hint) from None
         raise SpecError(f"cannot read the spec: {error.strerror}") from error
     return parse_bytes(raw)
 
 
 def parse_bytes(raw: bytes) -> "Document":
-    # Bytes that do not decode may stand in a comment. Anywhere else, the parser refuses their replacement.
+    """Parses a spec in UTF-8, UTF-16 or UTF-32.
+
+    Bytes that do not decode may stand in a comment. Anywhere else, `Document` refuses them.
+    """
     text = raw.decode(json.detect_encoding(raw), errors="replace")
     return _parse(text, len(raw))
 
@@ -119,6 +135,7 @@ def _parse(text: str, byte_count: int = 0) -> "Document":
 
     text_limits.check_text(text)
     text_limits.check_length(byte_count)  # a longer file was cut short as it was read
+    # Some editors start a file with a byte order mark, or end it with Ctrl-Z.
     document = Document(text.lstrip("\ufeff").rstrip("\x1a"))
     if not isinstance(document.data, dict):
         error = expected("a mapping with a `type`", document.data)
@@ -129,6 +146,7 @@ def _parse(text: str, byte_count: int = 0) -> "Document":
 
 @contextmanager
 def in_file(path: str) -> Iterator[None]:
+    """Gives any `SpecError` in the block this file. Text that was passed as a path names none."""
     try:
         yield
     except SpecError as error:

@@ -1,6 +1,10 @@
-"""Bounds on what a spec or a file may ask for. Each is far above real use, and is checked before the work it bounds."""
+"""Bounds on what a spec or a file may ask for, in one table.
 
-from collections.abc import Mapping
+Each is far above real use, and is checked before the work that it bounds. Those on the length of a
+spec's text are in `core.text_limits`, since the writer needs them too.
+"""
+
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,18 +13,23 @@ from netspec.core.errors import SpecError
 from netspec.core.kinds import MOST_ITEMS
 from netspec.core.nests import ATOMS
 
-NESTING = 64
+# Specs
+NESTING = 64  # levels of lists and mappings
 REPEATED_VALUES = 250_000  # those that aliases, or repeated references to one Python object, add
-LAYERS = MOST_ITEMS
-ROW_SIZE = 1 << 40
-PARAMS = 500_000_000
+LAYERS = MOST_ITEMS  # in one network
+ROW_SIZE = 1 << 40  # the entries in one row of a layer's output
+PARAMS = 500_000_000  # the default of `max_params`
+
+# Saved files
 HEADER_BYTES = 32 << 20
-SNAPSHOT_BYTES = 256 << 20
+
+# Files of other libraries
+SNAPSHOT_BYTES = 256 << 20  # the default of `max_bytes`
 SB3_TENSORS = 5_000
 SNAPSHOT_NESTING = 100_000  # a Theano graph is thousands deep
 SNAPSHOT_ARRAY_NESTING = 100  # arrays of arrays, which NumPy frees by recursion
 
-_WHOLE = (str, bytes, np.ndarray)
+_SINGLE_VALUES = (str, bytes, np.ndarray)  # they have a length, but count as one value
 
 
 def too_many_layers() -> SpecError:
@@ -36,35 +45,50 @@ def too_repeated() -> SpecError:
 
 
 def check_extent(data: Any) -> None:
-    """Refuses Python data that is too deep or expands too far, without expanding it."""
-    seen: dict[int, tuple[Any, int, int]] = {}  # each container, with its size and depth
-    repeated = 0
+    """Refuses Python data that is too deep or expands too far, without expanding it.
 
-    def measure(value: Any, level: int) -> tuple[int, int]:
-        nonlocal repeated
-        if not hasattr(value, "__len__") or isinstance(value, _WHOLE):
+    `[row, row, row]` holds one list but expands to three, and a few such levels fill any memory.
+    So each container is measured once, and its size counts as repeated whenever it is met again.
+    """
+    _Measurer().measure(data, level=0)
+
+
+class _Measurer:
+    def __init__(self) -> None:
+        self._extents: dict[int, tuple[int, int]] = {}  # by the id of each container
+        self._kept: list[Any] = []  # holding a container keeps its id from being reused
+        self._repeated = 0
+
+    def measure(self, value: Any, level: int) -> tuple[int, int]:
+        """How many values `value` expands to, and its depth. It lies within `level` containers."""
+        if not hasattr(value, "__len__") or isinstance(value, _SINGLE_VALUES):
             return 1, 0
-        if id(value) in seen:
-            _, size, depth = seen[id(value)]
-            repeated += size
+        if id(value) in self._extents:
+            size, depth = self._extents[id(value)]
+            self._repeated += size
         elif level >= NESTING:
             raise too_deep()
         else:
-            items = (
-                value.values()
-                if isinstance(value, Mapping)
-                else value
-                if hasattr(value, "index")
-                else ()
-            )
-            parts = [(1, 0) if type(item) in ATOMS else measure(item, level + 1) for item in items]
-            sizes, depths = zip((1, 0), *parts, strict=True)
-            size, depth = sum(sizes), 1 + max(depths)
-            seen[id(value)] = value, size, depth
+            size = 1
+            depth = 1
+            for item in _items_of(value):
+                if type(item) in ATOMS:  # most are, and this spares them a call
+                    size += 1
+                else:
+                    item_size, item_depth = self.measure(item, level + 1)
+                    size += item_size
+                    depth = max(depth, 1 + item_depth)
+            self._extents[id(value)] = (size, depth)
+            self._kept.append(value)
         if level + depth > NESTING:
             raise too_deep()
-        if repeated > REPEATED_VALUES:
+        if self._repeated > REPEATED_VALUES:
             raise too_repeated()
         return size, depth
 
-    measure(data, 0)
+
+def _items_of(container: Any) -> Iterable[Any]:
+    """The values of any mapping or sequence. Anything else that has a length is not entered."""
+    if isinstance(container, Mapping):
+        return container.values()
+    return container if hasattr(container, "index") else ()

@@ -1,7 +1,8 @@
 """What a constructor's parameters say about the text of a spec, before anything is built.
 
 YAML alone cannot tell whether `1e3` is a number or a name, or whether a key with nothing after it
-was meant as null. The parameter that the key stands for can.
+was meant as null. The parameter that the key stands for can. `type_name` is the `type` of the
+mapping that the key is in, which may be any value or None.
 """
 
 import typing
@@ -38,22 +39,29 @@ def _is_text(annotation: Any) -> bool:
 
 
 def null_replaces_default(type_name: Any, key: str) -> bool:
-    """Whether null, as this argument of the named class, may take the place of a default that is not null."""
+    """Whether null, as this argument of the named class, may replace a default that is not null."""
     is_passed_on = False
     for signature in _signatures(type_name):
         if key in signature.parameters:
             default = signature.parameters[key].default
             return default is not None and default is not Parameter.empty
-        is_passed_on = is_passed_on or bool(signature.var_keyword)
+        if signature.var_keyword:
+            is_passed_on = True
+    # `**kwargs` takes it to a default that is not known, unless it is one of a spec's own keys.
     return is_passed_on and key not in ("incoming", key_order.KEY, naming.KEY)
 
 
 def _signatures(type_name: Any) -> Iterator[Signature]:
-    """That of the class, and those of the parents that its `**kwargs` may reach. None if there is no such class."""
+    """The signature of the named class, then those of the parents that its `**kwargs` may reach.
+
+    There are none if no class has that name.
+    """
     if not isinstance(type_name, str):
         return
     cls = registry.find(type_name, lambda entry: isinstance(entry, type))
-    for owner in cls.__mro__ if cls else ():
+    if cls is None:
+        return
+    for owner in cls.__mro__:
         if issubclass(owner, Serializable) and owner is not Serializable:
             signature = plain.signature_of(owner)
             yield signature

@@ -1,66 +1,115 @@
-"""The JSON Schema of a spec, from the annotations of every registered class."""
+"""The JSON Schema of a spec, from the annotations of every registered class.
+
+Each class has a definition of its arguments, under `$defs/type.<class>`. A family, such as all
+spaces, takes the `type` of any of its classes and then applies that class's definition. The `Kind`
+of an argument refers to a family by its base class's name, as in `#/$defs/Space`.
+"""
 
 import re
 from inspect import Parameter
-from typing import Any
 
 from netspec.core import key_order, naming, plain, registry
 from netspec.core.annotations import kind_of
 from netspec.core.kinds import NAME, Schema
+from netspec.core.signature import Signature
+
+Spellings = dict[type, list[str]]
+"""For each registered class, the values of `type` that the schema takes for it."""
 
 
 def json_schema() -> Schema:
-    """A schema for editors and linters. It describes the plain spellings; `build` also takes looser ones."""
-    names: dict[type, list[str]] = {}
-    for name, cls in registry.classes().items():
-        snake = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
-        is_shadowed = name.startswith(registry.PREFIX)
-        spellings = [name] if is_shadowed else [name, snake, cls.__name__]
-        names[cls] = list(dict.fromkeys([*names.get(cls, []), *spellings]))
+    """A schema for editors and linters.
 
-    def family(base: str, without: str = "") -> Schema:
-        members = [cls for cls in names if _derives(cls, base) and not _derives(cls, without)]
-        return {
-            "type": "object",
-            "required": ["type"],
-            "properties": {
-                "type": {
-                    "enum": list(dict.fromkeys(name for cls in members for name in names[cls]))
-                }
-            },
-            "allOf": [
-                {
-                    "if": {"properties": {"type": {"enum": names[cls]}}, "required": ["type"]},
-                    "then": _ref(_key(cls)),
-                }
-                for cls in members
-            ],
-        }
-
-    def spec_or_name(base: str, *others: Schema) -> Schema:
-        return {"anyOf": [family(base), family(base)["properties"]["type"], *others]}
-
-    definitions = {_key(cls): _class_schema(cls) for cls in names}
-    bases = re.findall(r"#/\$defs/([A-Z]\w+)", str(definitions))
-    definitions |= {base: spec_or_name(base) for base in bases} | {
-        "function": {"anyOf": [{"enum": list(registry.functions())}, {"type": "string"}]},
-        "layers": {"type": "array", "items": spec_or_name("Layer")},
-        "network": {"anyOf": [_ref("layers"), family("LayersPowered")]},
-        "Space": family("Space"),
-        "EnvSpec": {"anyOf": [{"type": "string"}, _ref("type.EnvSpec")]},
-        "Initializer": spec_or_name(
-            "Initializer", {"type": ["number", "array"]}, {"enum": ["zeros", "ones"]}
-        ),
+    It describes the plain spellings; `build` also takes looser ones.
+    """
+    spellings = _spellings()
+    definitions = {_definition_key(cls): _class_schema(cls) for cls in spellings}
+    for base in _bases_referred_to(definitions):
+        definitions[base] = _spec_or_name(spellings, base)
+    definitions |= _special_definitions(spellings)
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "A netspec spec",
+        **_family(spellings, "Serializable", without="Layer"),
+        "$defs": definitions,
     }
-    head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "A netspec spec"}
-    return head | family("Serializable", without="Layer") | {"$defs": definitions}
+
+
+def _spellings() -> Spellings:
+    spellings: Spellings = {}
+    for name, cls in registry.classes().items():
+        is_shadowed = name.startswith(registry.PREFIX)
+        new = [name] if is_shadowed else [name, _snake_case(name), cls.__name__]
+        spellings[cls] = _unique(spellings.get(cls, []) + new)
+    return spellings
+
+
+def _snake_case(name: str) -> str:
+    """`gaussian_mlp_policy` for `GaussianMLPPolicy`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
+
+
+def _unique(names: list[str]) -> list[str]:
+    return list(dict.fromkeys(names))
+
+
+def _bases_referred_to(schema: object) -> list[str]:
+    """The class names in the references within a schema, such as `Space` in `#/$defs/Space`."""
+    bases = []
+    if isinstance(schema, dict):
+        target = str(schema.get("$ref", "")).removeprefix("#/$defs/")
+        if target[:1].isupper():
+            bases.append(target)
+        schema = list(schema.values())
+    if isinstance(schema, list):
+        for part in schema:
+            bases += _bases_referred_to(part)
+    return bases
+
+
+def _special_definitions(spellings: Spellings) -> dict[str, Schema]:
+    """What kinds refer to that is not just a spec or the name of a type."""
+    values = [{"type": ["number", "array"]}, {"enum": ["zeros", "ones"]}]
+    return {
+        "function": {"anyOf": [{"enum": list(registry.functions())}, {"type": "string"}]},
+        "layers": {"type": "array", "items": _spec_or_name(spellings, "Layer")},
+        "network": {"anyOf": [_ref("layers"), _family(spellings, "LayersPowered")]},
+        "Space": _family(spellings, "Space"),
+        "EnvSpec": {"anyOf": [{"type": "string"}, _ref("type.EnvSpec")]},
+        "Initializer": _spec_or_name(spellings, "Initializer", *values),
+    }
+
+
+def _family(spellings: Spellings, base: str, without: str = "") -> Schema:
+    """The spec of any class that derives from the class named `base`, but not from `without`."""
+    all_names = []
+    cases = []
+    for cls, names in spellings.items():
+        if _derives(cls, base) and not _derives(cls, without):
+            all_names += names
+            has_this_type = {"properties": {"type": {"enum": names}}, "required": ["type"]}
+            cases.append({"if": has_this_type, "then": _ref(_definition_key(cls))})
+    return {
+        "type": "object",
+        "required": ["type"],
+        "properties": {"type": {"enum": _unique(all_names)}},
+        "allOf": cases,
+    }
+
+
+def _spec_or_name(spellings: Spellings, base: str, *others: Schema) -> Schema:
+    """A spec of the family of `base`, just its `type`, or one of `others`."""
+    spec = _family(spellings, base)
+    name = dict(spec["properties"]["type"])
+    return {"anyOf": [spec, name, *others]}
 
 
 def _derives(cls: type, base: str) -> bool:
+    """Bases go by name, since their packages lie above this one."""
     return any(ancestor.__name__ == base for ancestor in cls.__mro__)
 
 
-def _key(cls: type) -> str:
+def _definition_key(cls: type) -> str:
     return f"type.{cls.__name__}" if registry.is_builtin(cls) else f"own.{cls.__name__}"
 
 
@@ -69,25 +118,19 @@ def _ref(key: str) -> Schema:
 
 
 def _class_schema(cls: type) -> Schema:
-    signature, is_layer = plain.signature_of(cls), _derives(cls, "Layer")
-    properties: dict[str, Any] = {"type": {"type": "string"}}
+    """The arguments that a spec of `cls` may have, and those that it must."""
+    signature = plain.signature_of(cls)
+    properties: dict[str, Schema] = {"type": {"type": "string"}}
     for name, parameter in signature.parameters.items():
-        properties[name] = (
-            dict(signature.kinds[name].schema)
-            if name in signature.kinds
-            else _annotation_schema(parameter)
-        )
-        if isinstance(parameter.default, bool | int | str) or parameter.default is None:
-            properties[name]["default"] = parameter.default
+        properties[name] = _parameter_schema(parameter, signature)
     properties.setdefault(key_order.KEY, key_order.SCHEMA)
     properties.setdefault(naming.KEY, naming.SCHEMA)
     required = [name for name in signature.parameters if name not in signature.defaults]
-    if is_layer and cls.__name__ != "InputLayer":
+    if _derives(cls, "Layer") and cls.__name__ != "InputLayer":
+        # In a list of layers, the first argument is the layer before, or those named in `incoming`.
         required = required[1:]
-        properties |= {
-            "name": {"type": [*NAME.schema["type"], "null"]},
-            "incoming": {"type": [*NAME.schema["type"], "array"]},
-        }
+        properties["name"] = {"type": [*NAME.schema["type"], "null"]}
+        properties["incoming"] = {"type": [*NAME.schema["type"], "array"]}
     return {
         "description": (cls.__doc__ or "").partition("\n\n")[0].strip(),
         "type": "object",
@@ -97,7 +140,13 @@ def _class_schema(cls: type) -> Schema:
     }
 
 
-def _annotation_schema(parameter: Parameter) -> Schema:
-    if parameter.annotation is Parameter.empty or parameter.kind is Parameter.VAR_POSITIONAL:
-        return {}
-    return dict(kind_of(parameter.annotation).schema)
+def _parameter_schema(parameter: Parameter, signature: Signature) -> Schema:
+    if parameter.name in signature.kinds:
+        schema = dict(signature.kinds[parameter.name].schema)
+    elif parameter.annotation is Parameter.empty or parameter.kind is Parameter.VAR_POSITIONAL:
+        schema = {}
+    else:
+        schema = dict(kind_of(parameter.annotation).schema)
+    if isinstance(parameter.default, bool | int | str | None):
+        schema["default"] = parameter.default
+    return schema

@@ -1,6 +1,11 @@
-"""Text that YAML's parser would refuse, in a form that it takes, with quoted text kept as it was written."""
+"""Text that YAML's parser would refuse, in a form that it takes.
 
-import math
+Text pasted from a web page has no-break spaces for plain ones, and JSON writes a character such as
+an emoji as two `\\u` escapes. The parser gets a copy with stand-ins for both, in which every
+character keeps its position. So where a scalar was touched, `specs.yaml_nodes` can still get its
+true value from the text as it was written.
+"""
+
 import re
 from typing import Any
 
@@ -8,63 +13,92 @@ import yaml
 
 from netspec.core.errors import SpecError, show
 
+_NO_BREAK_SPACE = "\xa0"
+# The spaces that are YAML's syntax: in indentation, and after `:`, `,` and `-`.
 _SPACES = re.compile(r"(?:^|(?<=[:,-]))[ \xa0]+")
+# A line that opens a block scalar, such as `- key: |`.
 _BLOCK_HEADER = re.compile(
-    r"( *(?:[-?] +){0,64})(?![-?] )"  # the indentation, with that of list items
-    r"([^\s#](?:(?! #).)*: +)?"  # a key
+    r"(?P<indentation> *(?:[-?] +){0,64})(?![-?] )"  # with the dashes of list items
+    r"(?P<key>[^\s#](?:(?! #).)*: +)?"
     r"(?:[&!]\S* +){0,2}[|>][-+0-9]*(?:\s+#|\s*$)"
 )
-_PROPERTIES = re.compile(
-    r"(?:[&!]\S*\s+|#[^\r\n]*\s+)*"
-)  # an anchor and a tag, which a scalar's marks include
+# An anchor, a tag and comments, which the marks of a scalar's event include.
+_PROPERTIES = re.compile(r"(?:[&!]\S*\s+|#[^\r\n]*\s+)*")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
 _ESCAPE = re.compile(r"\\u[0-9a-fA-F]{4}")
 
 
 class Source:
-    """Text pasted from a web page has no-break spaces for plain ones, and JSON writes some characters as two escapes.
+    """A spec's text as it was written, and as the parser gets it.
 
     Attributes:
-        parsable: The text with stand-ins for both. Every character keeps its position.
+        parsable: The text with plain spaces. If it has a pair of escapes, every `\\u` escape is
+            that of a space.
     """
 
     def __init__(self, text: str) -> None:
-        self._text, self._masked = text, bool(_SURROGATE.search(text))
-        text = _with_plain_spaces(text) if "\xa0" in text else text
-        self.parsable = _ESCAPE.sub(r"\\u0020", text) if self._masked else text
+        self._text = text
+        self.parsable = text
+        if _NO_BREAK_SPACE in text:
+            self.parsable = _with_plain_spaces(self.parsable)
+        if _SURROGATE.search(text):
+            self.parsable = _ESCAPE.sub(r"\\u0020", self.parsable)
 
     def written(self, event: Any) -> str:
-        """The text that gave an event."""
+        """The text, as it was written, that gave one of the parser's events."""
         return self._text[event.start_mark.index : event.end_mark.index]
 
     def value(self, event: Any) -> str:
-        """A scalar's value, without the stand-ins."""
+        """The value of a scalar's event, without the stand-ins."""
         written = self.written(event)
         if self.parsable.startswith(written, event.start_mark.index):
             return event.value
-        if event.style in ("'", '"'):  # PyYAML's Python scanner takes each half of a pair
-            value = yaml.load(_PROPERTIES.sub("", written, count=1), yaml.BaseLoader)
-            try:
-                return value.encode("utf-16", "surrogatepass").decode("utf-16")
-            except UnicodeDecodeError:
-                raise SpecError(
-                    f"{show(value)} holds half of a character", line=event.start_mark.line + 1
-                ) from None
-        escapes = iter(_ESCAPE.findall(written)[-len(_ESCAPE.findall(event.value)) :])
+        if event.style in ("'", '"'):
+            return _read_quoted(written, line=event.start_mark.line + 1)
+        # Outside quotes an escape is just text, so each is put back. The scalar's own are the last
+        # of those written, since a comment with others may come before a block's text.
+        count = len(_ESCAPE.findall(event.value))
+        escapes = iter(_ESCAPE.findall(written)[-count:])
         return _ESCAPE.sub(lambda _: next(escapes), event.value)
 
 
+def _read_quoted(written: str, line: int) -> str:
+    """Parses a quoted scalar with PyYAML's Python scanner, which takes each half of a pair."""
+    quoted = _PROPERTIES.sub("", written, count=1)
+    halves = yaml.load(quoted, yaml.BaseLoader)
+    try:
+        return halves.encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeDecodeError:
+        raise SpecError(f"{show(halves)} holds half of a character", line=line) from None
+
+
 def _with_plain_spaces(text: str) -> str:
-    """Plain spaces in indentation and after `:`, `,` and `-`. In a block scalar, only in its indentation."""
-    lines, parent, indent = [], math.inf, 0
+    """Replaces the no-break spaces that are syntax. In a block scalar, that is its indentation."""
+    lines = []
+    parent_depth: int | None = None  # in a block scalar, its lines are those indented further
+    block_depth = 0  # how far they are indented, which the first of them decides
     for line in text.splitlines(keepends=True):
         spaced = _SPACES.sub(lambda spaces: " " * len(spaces[0]), line)
-        depth, plain_depth = (len(x) - len(x.lstrip(" ")) for x in (spaced, line))
-        if depth > parent and line.strip(" \r\n"):
-            indent = indent or (plain_depth if plain_depth > parent else depth)
-            spaced = spaced[:indent] + line[indent:]
+        if parent_depth is not None and _depth(spaced) > parent_depth and line.strip(" \r\n"):
+            if not block_depth:
+                # If plain spaces indent it enough, the no-break ones after them are its text.
+                block_depth = _depth(line) if _depth(line) > parent_depth else _depth(spaced)
+            spaced = spaced[:block_depth] + line[block_depth:]
         elif spaced.strip():
-            header = _BLOCK_HEADER.match(spaced)
-            parent, indent = max(header.end(1) - (not header[2]), 0) if header else math.inf, 0
+            parent_depth = _depth_of_block_parent(spaced)
+            block_depth = 0
         lines.append(spaced)
     return "".join(lines)
+
+
+def _depth(line: str) -> int:
+    return len(line) - len(line.lstrip(" "))
+
+
+def _depth_of_block_parent(line: str) -> int | None:
+    """If `line` opens a block scalar, the depth that the block's lines must exceed; else None."""
+    header = _BLOCK_HEADER.match(line)
+    if not header:
+        return None
+    depth = len(header["indentation"])
+    return depth if header["key"] else max(depth - 1, 0)
