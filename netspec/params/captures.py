@@ -17,11 +17,11 @@ from netspec.support.arrays import Floats
 
 
 class Captures:
-    """What JAX's traces have read of one model."""
+    """What JAX's traces have read of one model. Its `Storage` tells it of reads and writes."""
 
     def __init__(self) -> None:
-        self._constants: dict[str, Floats] = {}
-        self._changing: set[str] = set()
+        self._constants: dict[str, Floats] = {}  # the values that present traces hold
+        self._changing: set[str] = set()  # the parameters that a write has ever made out of date
         self._fetching_threads: set[int] = set()
 
     def are_steady(self, names: Collection[str]) -> bool:
@@ -40,7 +40,7 @@ class Captures:
         return jax.pure_callback(read, jax.ShapeDtypeStruct((size,), np.float32))
 
     def before_write(self) -> None:
-        """JAX runs behind Python, so calls that were already made must first fetch their values.
+        """Waits for the calls that JAX has queued, so that they fetch the values of their time.
 
         A write from one of JAX's own threads is part of such a call, and would wait for itself.
         """
@@ -51,8 +51,8 @@ class Captures:
 
     def after_write(self, values: Mapping[str, Floats]) -> None:
         """Discards the traces if one of their constants is out of date."""
-        held = self._constants.items()
-        changed = [name for name, old in held if not np.array_equal(old, values[name])]
+        constants = self._constants.items()
+        changed = [name for name, old in constants if not np.array_equal(old, values[name])]
         if changed:
             self._changing.update(changed)
             self.discard_traces()

@@ -1,4 +1,4 @@
-"""Several models' values together."""
+"""Several models' values together: one vector over them all, and `soft_update` between two."""
 
 import contextlib
 import functools
@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from netspec.copies.serializable import Serializable
 from netspec.copies.stateful import held, identity
@@ -16,8 +17,9 @@ from netspec.core.plain import build
 from netspec.core.registry import register
 from netspec.params.layout import Layout
 from netspec.params.parameterized import Parameterized, storage_of
+from netspec.params.storage import Storage
 from netspec.params.summary import Row, summarize
-from netspec.params.transfer import Meanings, counterparts, row_orders
+from netspec.params.transfer import Meanings, Pairs, counterparts, row_orders
 from netspec.support.arrays import Floats, backend_named, backend_of
 from netspec.support.transformations import under_jit
 
@@ -29,91 +31,100 @@ def _to_model(value: Any) -> Parameterized:
 
 
 class _JointStorage:
-    """Stands for a `Storage`, and reads and writes those of its members."""
+    """Stands for a `Storage`, and reads and writes those of its members.
+
+    Attributes:
+        owners: The models that hold the values, with joint members replaced by their own.
+        sizes: The length of each member's vector.
+    """
 
     def __init__(self, members: Sequence[Parameterized]) -> None:
-        self._models = members
-        self.owners = [owner for member in members for owner in members_of(member)]
-        self.sizes = [member.layout.size for member in self._members]
-        records = (
-            (i, record)
-            for i, member in enumerate(self._members)
-            for record in member.layout.records
-        )
-        self.layout = Layout(
-            (f"{i}/{record.name}", record.shape, record.tags) for i, record in records
-        )
+        self._members = members
+        self.owners: list[Parameterized] = []
+        self.sizes: list[int] = []
+        params = []
+        for index, member in enumerate(members):
+            layout = storage_of(member).layout
+            self.owners += members_of(member)
+            self.sizes.append(layout.size)
+            for record in layout.records:
+                params.append((f"{index}/{record.name}", record.shape, record.tags))
+        self.layout = Layout(params)
 
     @property
-    def _members(self) -> list[Any]:
-        return [storage_of(model) for model in self._models]
+    def _storages(self) -> list[Storage]:
+        """Looked up each time, since a member gets a new storage if its constructor runs again."""
+        return [storage_of(member) for member in self._members]
 
     @property
-    def lock(self) -> Any:
+    def lock(self) -> contextlib.AbstractContextManager[None]:
         return held(self.owners)
 
     def read(self) -> Floats:
-        return np.concatenate([member.read() for member in self._members])
+        return np.concatenate([storage.read() for storage in self._storages])
 
     def write(self, flat: Floats, selection: Layout) -> None:
         with self.lock:
-            selection.put(whole := self.read(), flat)
-            for member, values in zip(
-                self._members, np.split(whole, np.cumsum(self.sizes)[:-1]), strict=True
-            ):
-                member.write(values, member.layout)
+            whole = self.read()
+            selection.put(whole, flat)
+            pieces = np.split(whole, np.cumsum(self.sizes)[:-1])
+            for storage, piece in zip(self._storages, pieces, strict=True):
+                storage.write(piece, storage.layout)
 
     def as_tensor(self, backend: Any, needed: Collection[str]) -> Any:
-        pieces = [member.as_tensor(backend, own) for member, own in self._by_member(needed)]
+        pieces = [storage.as_tensor(backend, names) for storage, names in self._by_member(needed)]
         return backend.concat(pieces, 0)
 
     def note_read(self, names: Collection[str]) -> None:
         if not under_jit():  # spares sorting the names
             return
-        for member, own in self._by_member(names):
-            member.note_read(own)
+        for storage, member_names in self._by_member(names):
+            storage.note_read(member_names)
 
-    def _by_member(self, names: Collection[str]) -> Iterator[tuple[Any, list[str]]]:
-        """Each member, with its own names for those of these parameters that it holds."""
-        for i, member in enumerate(self._members):
-            prefix = f"{i}/"
-            yield member, [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
+    def _by_member(self, names: Collection[str]) -> Iterator[tuple[Storage, list[str]]]:
+        """Each member's storage, with its own names for those of these parameters that it holds."""
+        for index, storage in enumerate(self._storages):
+            prefix = f"{index}/"
+            yield storage, [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
 
     def variables(self) -> dict[str, Any]:
-        return {
-            f"{i}/{name}": v
-            for i, member in enumerate(self._members)
-            for name, v in member.variables().items()
-        }
+        variables = {}
+        for index, storage in enumerate(self._storages):
+            for name, variable in storage.variables().items():
+                variables[f"{index}/{name}"] = variable
+        return variables
 
     @contextlib.contextmanager
     def frozen(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            for member in self._members:
-                stack.enter_context(member.frozen())
+            for storage in self._storages:
+                stack.enter_context(storage.frozen())
             yield
+
+
+_Components = Annotated[Sequence[Any], tuple_of(Kind(_to_model, {"type": "object"}), 1)]
 
 
 @register
 class JointParameterized(Parameterized, Serializable):
-    """One vector over several models, in the order given. It holds no values: it reads and writes its members'.
+    """One vector over several models, in the order given.
 
-    A parameter is named `<member's index>/<its own name>`.
+    It holds no values: it reads and writes its members'. A parameter is named
+    `<member's index>/<its own name>`.
     """
 
-    def __init__(
-        self, components: Annotated[Sequence[Any], tuple_of(Kind(_to_model, {"type": "object"}), 1)]
-    ) -> None:
+    def __init__(self, components: _Components) -> None:
         Parameterized.__init__(self)
         self.components: tuple[Parameterized, ...] = tuple(components)
         self._storage = _JointStorage(components)
-        if len(set(map(identity, self._storage.owners))) < len(self._storage.owners):
+        owners = self._storage.owners
+        if len({identity(owner) for owner in owners}) < len(owners):
             raise SpecError(
                 "a model is listed twice, so two stretches of the vector would be the same values"
             )
 
     def _vector_length(self) -> int:
-        return 0
+        return 0  # its members store their own values
 
     @functools.cached_property
     def _meanings(self) -> Meanings:
@@ -125,13 +136,14 @@ class JointParameterized(Parameterized, Serializable):
 
     @property
     def recurrent(self) -> bool:
-        """Whether any member is."""
+        """Whether any member is recurrent."""
         return any(getattr(member, "recurrent", False) for member in self.components)
 
     @no_autograph
     def split(self, params: Any) -> list[Any]:
         """Each member's whole vector, from the joint one, in its framework."""
-        layout, backend = self._param_layout, backend_of(params).beside([params])
+        layout = self._param_layout
+        backend = backend_of(params).beside([params])
         whole = backend.owned(layout.checked(params, layout, "params", backend.floats))
         return backend.split(whole, self._storage.sizes)
 
@@ -140,16 +152,18 @@ class JointParameterized(Parameterized, Serializable):
         return summarize(self, self._summary_rows())
 
     def _summary_rows(self) -> list[Row]:
-        return [
-            row._replace(name=f"{i}/{row.name}", incoming=[f"{i}/{name}" for name in row.incoming])
-            for i, member in enumerate(self.components)
-            for row in member._summary_rows()
-        ]
+        rows = []
+        for i, member in enumerate(self.components):
+            for row in member._summary_rows():
+                incoming = [f"{i}/{name}" for name in row.incoming]
+                rows.append(row._replace(name=f"{i}/{row.name}", incoming=incoming))
+        return rows
 
     def reseed(self, seed: int | None) -> None:
         super().reseed(seed)
         for member in self.components:
-            member.reseed(None if seed is None else int(self._random.generator.integers(2**63)))
+            member_seed = None if seed is None else int(self._random.generator.integers(2**63))
+            member.reseed(member_seed)
 
 
 def members_of(model: Parameterized) -> list[Parameterized]:
@@ -159,43 +173,65 @@ def members_of(model: Parameterized) -> list[Parameterized]:
 
 @no_autograph
 def soft_update(target: Parameterized, source: Parameterized, tau: Any) -> None:
-    """Moves `target`'s trainable values a share `tau` of the way to `source`'s, and copies the rest.
+    """Moves `target`'s trainable values a share `tau` of the way to `source`'s; copies the rest.
 
-    It serves for target networks and for moving averages of weights. Inside a `tf.function` it works on the live
-    variables, and `tau` may be a tensor. Parameters are paired by name, or by place if the names differ.
+    It serves for target networks and for moving averages of weights. Inside a `tf.function` it
+    works on the live variables, and `tau` may be a tensor. Parameters are paired by name, or by
+    place if the names differ.
     """
     if not (isinstance(target, Parameterized) and isinstance(source, Parameterized)):
         raise expected("two models", [type(target), type(source)])
-    ours = target._param_layout
-    pairs = _all_pairs(ours, source._param_layout)
+    pairs = _all_pairs(target._param_layout, source._param_layout)
     orders = row_orders(pairs, target._meanings, source._meanings)
     if under_jit():  # before `tau` is read, which may be traced too
         for member in members_of(target):
             storage_of(member).require_no_trace()
-    if not (is_tracing() and backend_of(tau).differentiates) and not 0 <= (tau := float(tau)) <= 1:
-        raise NetspecError(f"expected tau in [0, 1], found {tau}")
+    in_tf_function = is_tracing()
+    if not (in_tf_function and backend_of(tau).differentiates):
+        tau = float(tau)
+        if not 0 <= tau <= 1:
+            raise NetspecError(f"expected tau in [0, 1], found {tau}")
+    if in_tf_function:
+        _soft_update_variables(target, source, tau, pairs, orders)
+    else:
+        _soft_update_vector(target, source, tau, pairs, orders)
 
-    def mix(old: Any, new: Any) -> Any:
-        return (1 - tau) * old + tau * new
 
-    if is_tracing():
-        backend = backend_named("tensorflow")
-        tau = backend.floats(tau)
-        variables = storage_of(source).variables()
-        for record, old in zip(ours.records, target.get_params(), strict=True):
-            new = variables[pairs[record.name]]
-            if record.name in orders:
-                new = backend.gather(new, orders[record.name])
-            old.assign(mix(old, new) if "trainable" in record.tags else new)
-        return
+_RowOrders = Mapping[str, NDArray[np.intp]]
 
+
+def _mix(old: Any, new: Any, tau: Any) -> Any:
+    return (1 - tau) * old + tau * new
+
+
+def _soft_update_variables(
+    target: Parameterized, source: Parameterized, tau: Any, pairs: Pairs, orders: _RowOrders
+) -> None:
+    backend = backend_named("tensorflow")
+    tau = backend.floats(tau)
+    source_variables = storage_of(source).variables()
+    for record, variable in zip(target._param_layout.records, target.get_params(), strict=True):
+        new = source_variables[pairs[record.name]]
+        if record.name in orders:
+            new = backend.gather(new, orders[record.name])
+        variable.assign(_mix(variable, new, tau) if "trainable" in record.tags else new)
+
+
+def _soft_update_vector(
+    target: Parameterized, source: Parameterized, tau: float, pairs: Pairs, orders: _RowOrders
+) -> None:
     whole = source.get_param_values()
-    if orders or list(pairs.values()) != source._param_layout.names:
-        values = source._param_layout.views(whole)
-        pieces = [values[other][orders.get(name, ...)].ravel() for name, other in pairs.items()]
-        whole = np.concatenate(pieces)
-    trainable = ours.trainable()
-    trainable.put(whole, mix(target.get_param_values(trainable=True), trainable.take(whole)))
+    source_layout = source._param_layout
+    if orders or list(pairs.values()) != source_layout.names:  # bring it into the target's order
+        views = source_layout.views(whole)
+        pieces = []
+        for name, source_name in pairs.items():
+            value = views[source_name]
+            pieces.append(value[orders[name]] if name in orders else value)
+        whole = np.concatenate(pieces, axis=None)
+    trainable = target._param_layout.trainable()
+    mixed = _mix(target.get_param_values(trainable=True), trainable.take(whole), tau)
+    trainable.put(whole, mixed)
     target.set_param_values(whole)
 
 
@@ -203,10 +239,11 @@ def _all_pairs(target: Layout, source: Layout) -> dict[str, str]:
     """The source's parameter for each of the target's. It raises unless all fit."""
     pairs = counterparts(target, source)
     shapes = {record.name: record.shape for record in source.records}
-    for record, other in zip(target.records, pairs.values(), strict=False):
-        if record.shape != shapes[other]:
+    for record, source_name in zip(target.records, pairs.values(), strict=False):
+        if record.shape != shapes[source_name]:
             raise NetspecError(
-                f"the target's {show(record.name)} has shape {record.shape}, the source's {show(other)} {shapes[other]}"
+                f"the target's {show(record.name)} has shape {record.shape}, "
+                f"the source's {show(source_name)} {shapes[source_name]}"
             )
     if len(target.names) != len(source.names):
         raise NetspecError(

@@ -1,4 +1,9 @@
-"""The flat-vector interface."""
+"""`Parameterized`, the flat-vector interface of every model.
+
+It checks what the caller gives against the `Layout`, and leaves the values to the `Storage`, which
+a subclass sets up. Its private methods are the hooks through which `copies` and `io` store and
+clone those values.
+"""
 
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
@@ -27,18 +32,18 @@ from netspec.support.seeded import Stream, reseed
 class Parameterized(Stateful):
     """A model whose values are one flat float32 vector.
 
-    Every method that takes `**tags` works on the parameters that have each tag given as True and lack each given as
-    False: `trainable`, `regularizable`, and any that a layer adds.
+    Every method that takes `**tags` works on the parameters that have each tag given as True and
+    lack each given as False: `trainable`, `regularizable`, and any that a layer adds.
     """
 
+    # A model with no parameters keeps this empty one. A joint model has a stand-in.
     _storage: Any = Storage(Layout([]), lambda views: None)
-    _given_params: Mapping[
-        str, Collection[str]
-    ] = {}  # by argument, the parameters whose values came with it
+    # For each argument that brings values of its own, such as a network, the parameters it fills.
+    _given_params: Mapping[str, Collection[str]] = {}
 
     def __init__(self, seed: int | None = None) -> None:
         self._random = Stream(seed)
-        origin(self)  # which dates it
+        origin(self)  # gives it the serial number by which copies know when it was made
 
     reseed = reseed
 
@@ -53,14 +58,17 @@ class Parameterized(Stateful):
         return self._storage.variables(make) if self._vector_length() else {}
 
     def frozen(self) -> AbstractContextManager[None]:
-        """Reads the live variables once, and acts on those values at NumPy speed until the block ends.
+        """Reads the live variables once, and acts on those at NumPy speed until the block ends.
 
         A `set_param_values` inside the block is still seen.
         """
         return self._storage.frozen()
 
     def param_layout(self, **tags: bool | None) -> list[ParamInfo]:
-        """Name, shape, offset, size and tags of each parameter. Offsets index `get_param_values(**tags)`."""
+        """Name, shape, offset, size and tags of each parameter.
+
+        Offsets index `get_param_values(**tags)`.
+        """
         return list(self._param_layout.select(tags).records)
 
     def get_param_shapes(self, **tags: bool | None) -> list[tuple[int, ...]]:
@@ -79,7 +87,10 @@ class Parameterized(Stateful):
             return selection.take(self._storage.read())
 
     def set_param_values(self, flat: Any, /, **tags: bool | None) -> None:
-        """Copies a vector in. A wrong length or a value that is not finite raises, and changes nothing."""
+        """Copies a vector in.
+
+        A wrong length or a value that is not finite raises, and changes nothing.
+        """
         selection = self._param_layout.select(tags)
         flat = self._param_layout.checked(flat, selection, "the vector")
         selection.require_finite(flat, "parameters")
@@ -87,12 +98,15 @@ class Parameterized(Stateful):
 
     @no_autograph
     def params_from(self, theta: Any, /, **tags: bool | None) -> Any:
-        """The whole vector in `theta`'s framework, differentiably: the selection from `theta`, the rest as stored.
+        """The whole vector in `theta`'s framework, differentiably.
 
-        Under `jax.jit` or in a `tf.function`, the rest is as stored when the function is called.
+        The selection comes from `theta`, and the rest is as stored. Under `jax.jit` or in a
+        `tf.function`, the rest is as stored when the function is called.
         """
-        layout, backend = self._param_layout, backend_of(theta).beside([theta])
-        theta = layout.checked(theta, selection := layout.select(tags), "theta", backend.floats)
+        layout = self._param_layout
+        backend = backend_of(theta).beside([theta])
+        selection = layout.select(tags)
+        theta = layout.checked(theta, selection, "theta", backend.floats)
         if selection.size == layout.size:
             return backend.owned(theta)
         rest = set(layout.names).difference(selection.names)
@@ -108,11 +122,8 @@ class Parameterized(Stateful):
             backend = backend_of(flat).beside([flat])
             flat = self._param_layout.checked(flat, selection, "the vector", backend.floats)
             return list(selection.split(flat, backend).values())
-        return list(
-            selection.views(
-                self._param_layout.checked(flat, selection, "the vector").copy()
-            ).values()
-        )
+        flat = self._param_layout.checked(flat, selection, "the vector")
+        return list(selection.views(flat.copy()).values())
 
     def get_param_dict(self, **tags: bool | None) -> dict[str, Floats]:
         """A copy of each parameter, by name."""
@@ -121,45 +132,49 @@ class Parameterized(Stateful):
     def set_param_dict(self, values: Mapping[str, Any], strict: bool = True) -> list[str]:
         """Copies parameters in by name, and returns the names of those left as they were.
 
-        With `strict`, `values` must hold every parameter and nothing else. Without, names that the model lacks are
-        passed over. A wrong shape always raises, and then nothing changes.
+        With `strict`, `values` must hold every parameter and nothing else. Without, names that the
+        model lacks are passed over. A wrong shape always raises, and then nothing changes.
         """
-        layout, whole = self._param_layout, self.get_param_values()
+        layout = self._param_layout
+        whole = self.get_param_values()
         views = layout.views(whole)
-        left = [name for name in views if name not in values]
         for name, value in values.items():
             if name in views:
                 array = as_floats(value, show(name))
-                if array.shape != views[name].shape:
-                    raise NetspecError(
-                        f"{show(name)} has shape {array.shape}, expected {views[name].shape}"
-                    )
+                shape = views[name].shape
+                if array.shape != shape:
+                    raise NetspecError(f"{show(name)} has shape {array.shape}, expected {shape}")
                 views[name][...] = array
             elif strict:
                 raise NetspecError(unknown("parameter", name, views))
-        if strict and left:
+        unchanged = [name for name in views if name not in values]
+        if strict and unchanged:
             raise NetspecError(
-                f"no values for {show(left)}; pass strict=False to leave them as they are"
+                f"no values for {show(unchanged)}; pass strict=False to leave them as they are"
             )
         layout.require_finite(whole, "parameters")
         self._storage.write(whole, layout)
-        return left
+        return unchanged
 
     def copy_params_from(self, other: "Parameterized") -> list[str]:
-        """Copies each parameter whose name and shape agree with `other`'s, and returns the names left as they were.
+        """Copies each parameter whose name and shape agree with `other`'s.
 
-        Weights that read a Dict observation follow its parts, if the two models order those otherwise.
-        It raises if none agrees, or if weights would be parted from the normalizer they were learned with.
+        It returns the names of those left as they were. Weights that read a Dict observation follow
+        its parts, if the two models order those otherwise. It raises if none agrees, or if weights
+        would be parted from the normalizer they were learned with.
         """
         if not isinstance(other, Parameterized):
             raise expected("a model", other)
-        pairs = pairs_that_fit(self._param_layout, other._param_layout)
+        ours = self._param_layout
+        theirs = other._param_layout
+        pairs = pairs_that_fit(ours, theirs)
         if not pairs:
             raise NetspecError(
                 "no parameter has the same name and shape in both models: this one has "
-                f"{show(self._param_layout.names)}, the other {show(other._param_layout.names)}"
+                f"{show(ours.names)}, the other {show(theirs.names)}"
             )
-        if len(pairs) in (len(self._param_layout.names), len(other._param_layout.names)):
+        covers_a_whole_model = len(pairs) in (len(ours.names), len(theirs.names))
+        if covers_a_whole_model:
             self._require_same_units(other)
         return self.set_param_dict(self._values_from(other, pairs), strict=False)
 
@@ -174,11 +189,15 @@ class Parameterized(Stateful):
 
     @property
     def _meanings(self) -> Meanings:
+        """What each parameter's values depend on, as `params.transfer` explains."""
         return {}
 
     @no_autograph
     def get_params(self, **tags: bool | None) -> list[Any]:
-        """Live `tf.Variable`s. From now on they hold the values, and every NumPy-side read sees their changes."""
+        """Live `tf.Variable`s.
+
+        From now on they hold the values, and every NumPy-side read sees their changes.
+        """
         records = self._param_layout.select(tags).records
         variables = self._storage.variables()
         return [variables[record.name] for record in records]
@@ -190,31 +209,34 @@ class Parameterized(Stateful):
         ]
 
     def _get_state(self) -> State:
-        return super()._get_state() | (
-            {"params": self._storage.read()} if self._vector_length() else {}
-        )
+        state = super()._get_state()
+        if not self._vector_length():
+            return state
+        return state | {"params": self._storage.read()}
 
     def _set_state(self, state: State) -> None:
         if "params" in state:
-            layout, values = self._param_layout, np.asarray(state["params"], np.float32)
+            layout = self._param_layout
+            values = np.asarray(state["params"], np.float32)
             if values.shape != (layout.size,):
                 raise LoadError(
-                    f"the stored {type(self).__name__} has {values.size} values, but its constructor now makes "
-                    f"{layout.size}; has the class changed?"
+                    f"the stored {type(self).__name__} has {values.size} values, but its "
+                    f"constructor now makes {layout.size}; has the class changed?"
                 )
             self._storage.write(values, layout)
         super()._set_state(state)
 
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
+        """The source's state, with its values where they fit and this model's own elsewhere."""
         state = super()._state_for_clone(source, overridden)
         if "params" not in state:
             return state
         if not self._vector_length():
-            return {key: state[key] for key in state.keys() & {"random"}}
+            return _only(state, "random")
         values = self.get_param_dict()
         values |= self._values_from(source, self._kept_by_clone(source, overridden))
         if not same_layout(self, source):  # the rest of the state belongs to the old layers
-            state = {key: state[key] for key in state.keys() & {"random", "statistics"}}
+            state = _only(state, "random", "statistics")
         return state | {"params": np.concatenate([value.ravel() for value in values.values()])}
 
     def _kept_by_clone(self, source: Any, overridden: Collection[str]) -> dict[str, str]:
@@ -229,25 +251,27 @@ class Parameterized(Stateful):
         return pairs
 
     def _binding_arguments(self, spec: dict[str, Any]) -> dict[str, Any]:
-        return {
-            key: value
-            for key, value in spec.items()
-            if key not in ("seed", "name", "optimizer", "tr_optimizer")
-        }
+        not_binding = ("seed", "name", "optimizer", "tr_optimizer")
+        return {key: value for key, value in spec.items() if key not in not_binding}
+
+
+def _only(state: State, *keys: str) -> State:
+    return {key: state[key] for key in keys if key in state}
 
 
 def storage_of(model: Parameterized) -> Storage:
-    """It raises for a model that is only a description."""
-    _ = model._param_layout
+    """A model's storage. It raises for a network that has no input yet, and so no values."""
+    _ = model._param_layout  # which is what raises there
     return model._storage
 
 
 def same_layout(a: Parameterized, b: Parameterized) -> bool:
-    """Whether they have the same names in any order, or else the same order under any layers' names."""
+    """Whether two models have the same parameters, but for their order or their layers' names."""
     ours = [(record.name, record.shape) for record in a.param_layout()]
     theirs = [(record.name, record.shape) for record in b.param_layout()]
     return sorted(ours) == sorted(theirs) or _without_layers(ours) == _without_layers(theirs)
 
 
 def _without_layers(params: list[tuple[str, tuple[int, ...]]]) -> list[tuple[str, tuple[int, ...]]]:
+    """The names and shapes with `W` for `hidden_0/W`."""
     return [(name.rpartition("/")[2], shape) for name, shape in params]

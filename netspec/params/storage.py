@@ -1,4 +1,15 @@
-"""A model's values: one NumPy vector, and live variables once someone asks for them."""
+"""A model's values: one NumPy vector, and live variables once someone asks for them.
+
+Every `Parameterized` reads and writes through its `Storage`, which is in one of three states:
+
+1. There is only `vector`.
+2. A `tf.function` has read the values, so TensorFlow variables exist. `vector` still holds the
+   values, and every write is passed on to the variables.
+3. `get_params()` has handed the variables out, so anyone may assign to them. They are live: they
+   hold the values, and `vector` is a copy that must be refreshed before it is used.
+
+JAX's traces are kept up to date by `params.captures`.
+"""
 
 import functools
 from collections.abc import Callable, Collection, Iterator
@@ -20,39 +31,40 @@ from netspec.support.transformations import recording, under_jit
 class Storage(ForkAware):
     """Holds the values of `layout`.
 
-    `initialize` fills the parameters' views when the values are first read, and must give the same values whenever it
-    is called. So a model that is only described, or whose values are loaded, never draws any.
-
-    A `tf.function` reads the values from variables, to which every write is passed on. Those become
-    live once they are handed out: from then on they hold the values, and `vector` follows them.
+    `initialize` fills the parameters' views when the values are first read, and must give the same
+    values whenever it is called. So a model that is only described, or whose values are loaded,
+    never draws any.
 
     Attributes:
         stale: Whether `vector` must be refreshed before acting, because variables may have moved.
-        written: Whether the values may be other than the first.
-        lock: Held during a write, and by a reader that must see one whole vector. Acting does not take it.
+        written: Whether the values may be other than those that `initialize` gives.
+        lock: Held during a write, and by a reader that must see one whole vector. Acting does not
+            take it.
     """
 
-    def __init__(self, layout: Layout, initialize: Callable[[dict[str, Any]], None]) -> None:
+    def __init__(self, layout: Layout, initialize: Callable[[dict[str, Floats]], None]) -> None:
         super().__init__()
         self.layout = layout
-        self.stale = self.written = False
+        self.stale = False
+        self.written = False
         self.lock = Lock()
         self._initialize = initialize
         self._variables: Variables | None = None
-        self._live: Variables | None = None
+        self._live: Variables | None = None  # the same, once they are handed out
         self._captures: Captures | None = None
-        self._made_in = recording()
-        self._frozen = 0
+        self._made_in = recording()  # the trace in which the model was made, if any
+        self._frozen_depth = 0  # how many `frozen` blocks are open
 
     @functools.cached_property
     def vector(self) -> Floats:
-        """Only ever written in place, so views of it stay valid."""
+        """The flat vector. It is only ever written in place, so views of it stay valid."""
         vector = np.zeros(self.layout.size, np.float32)
         self._initialize(self.layout.views(vector))
         return vector
 
     @functools.cached_property
-    def views(self) -> dict[str, Any]:
+    def views(self) -> dict[str, Floats]:
+        """Each parameter by name, as a read-only view of `vector`."""
         vector = self.vector.view()
         vector.flags.writeable = False
         return self.layout.views(vector)
@@ -72,24 +84,27 @@ class Storage(ForkAware):
         self.require_no_trace()
         if self._captures:
             self._captures.before_write()
-        partial = selection.size < self.layout.size
-        with self.lock.inner:
+        is_partial = selection.size < self.layout.size
+        with self.lock.inner:  # which spares `set_param_values` two calls
             if self._variables:
-                whole = self.read().copy() if partial else np.empty_like(flat)
+                whole = self.read().copy() if is_partial else np.empty_like(flat)
                 selection.put(whole, flat)
                 self._variables.write(whole)
-            if partial:
+            if is_partial:
                 selection.put(self.vector, flat)
             elif "vector" in vars(self):
                 self.vector[:] = flat
-            else:
+            else:  # reading `vector` would draw first values, only to replace them
                 self.vector = flat.copy()
             self.written = True
             if self._captures:
                 self._captures.after_write(self.views)
 
     def require_no_trace(self) -> None:
-        """Refuses a write that would happen only once. A model made in a trace may be written there."""
+        """Refuses a write in a trace, where it would happen once and not at each call.
+
+        A model that was made in that same trace may be written there.
+        """
         trace = recording()
         if trace is None or trace is self._made_in:
             return
@@ -104,9 +119,12 @@ class Storage(ForkAware):
         )
 
     def as_tensor(self, backend: Any, needed: Collection[str]) -> Any:
-        """The whole vector in a framework. In a trace, the `needed` parameters stay up to date."""
+        """The whole vector in a framework.
+
+        In a trace, the parameters named in `needed` have their present values at each later call.
+        """
         if backend.name == "TensorFlow" and is_tracing() and self.layout.size:
-            return join_tensors(list(self._own_variables().by_name.values()))
+            return join_tensors(list(self._ensure_variables().by_name.values()))
         if backend.name == "JAX" and under_jit():
             self._captures = self._captures or Captures()
             if self._live or not self._captures.are_steady(needed):
@@ -121,45 +139,49 @@ class Storage(ForkAware):
             self._captures.note_constants(names, self.views)
 
     def _fetch(self) -> Floats:
-        """It takes no lock, since a writer may hold that while it waits for this call."""
+        """A copy of the values. It takes no lock, which a writer may hold as it waits for JAX."""
         return self.read() if self._live else self.vector.copy()
 
     def variables(self, make: bool = True) -> dict[str, Any]:
-        """The live variables by name."""
+        """The variables by name, which are live from now on. Without `make`, only if they were."""
         if self._live is None and make and self.layout.size:
-            self._live = self._own_variables()
-            self.stale = not self._frozen
+            self._live = self._ensure_variables()
+            self.stale = not self._frozen_depth
             self.written = True
             if self._captures:  # an assignment to a variable would go unnoticed
                 self._captures.discard_traces()
         return self._live.by_name if self._live else {}
 
-    def _own_variables(self) -> Variables:
+    def _ensure_variables(self) -> Variables:
         if self._variables is None:
             self._variables = Variables(self.layout, self.views)
         return self._variables
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
+        """Refreshes `vector` once, and not again until the block ends."""
         self.refresh()
-        self._frozen += 1
+        self._frozen_depth += 1
         self.stale = False
         try:
             yield
         finally:
-            self._frozen -= 1
-            self.stale = self._live is not None and not self._frozen
+            self._frozen_depth -= 1
+            self.stale = self._live is not None and not self._frozen_depth
 
-    # TensorFlow's threads do not survive a fork, so a child that called it would hang. It gets the values in NumPy.
+    # TensorFlow's threads do not survive a fork, so a child that called it would hang. The child
+    # gets the values in NumPy, and forgets the variables.
 
     def before_fork(self) -> None:
         if self._live:
-            self._at_fork = self._live.read_anywhere()
+            self._values_at_fork = self._live.read_anywhere()
 
     def after_fork(self) -> None:
         if self._live:
-            self.vector[:] = self._at_fork
+            self.vector[:] = self._values_at_fork
         if self._variables:
             self._inherited = self._variables  # kept: freeing them calls TensorFlow
-        self._variables = self._live = self._captures = None
+        self._variables = None
+        self._live = None
+        self._captures = None
         self.stale = False

@@ -4,6 +4,8 @@ Two parameters of one shape need not mean the same. A weight's rows may stand fo
 Dict observation in another order, or it may have been learned in the units of a normalizer that
 the other model lacks. Each model says what its parameters mean. Here the rows are reordered where
 that makes the two agree, and the copy is refused where nothing does.
+
+`copy_params_from`, `soft_update` and `clone` all come through here.
 """
 
 from collections.abc import Mapping
@@ -65,7 +67,10 @@ Meanings = Mapping[str, Meaning]
 
 
 def pairs_that_fit(ours: Layout, theirs: Layout) -> dict[str, str]:
-    """The parameters with the same name and shape in both. A count goes only with its mean."""
+    """Pairs the parameters that have the same name and shape in both layouts.
+
+    A normalizer's count is left out if its mean is, since it says how many samples that mean has.
+    """
     shapes = {record.name: record.shape for record in theirs.records}
     pairs = {x.name: x.name for x in ours.records if shapes.get(x.name) == x.shape}
     for name in ours.names:
@@ -75,14 +80,18 @@ def pairs_that_fit(ours: Layout, theirs: Layout) -> dict[str, str]:
 
 
 def counterparts(ours: Layout, theirs: Layout) -> dict[str, str]:
-    """All parameters of two models of one size: by name if both have the same, and else by place."""
+    """Pairs all parameters: by name if both layouts have the same names, and else by position."""
     if set(ours.names) == set(theirs.names):
         return {name: name for name in ours.names}
     return dict(zip(ours.names, theirs.names, strict=False))
 
 
 def row_orders(pairs: Pairs, ours: Meanings, theirs: Meanings) -> dict[str, NDArray[np.intp]]:
-    """For each parameter whose rows lie otherwise in the source, the source's row for each of ours."""
+    """For each parameter whose rows the source orders otherwise, the index that gives ours.
+
+    With our inputs `a, b` and the source's `b, a`, of one entry each, that is `[1, 0]`. It raises
+    if a part of the observation lies elsewhere and no order of the rows makes up for that.
+    """
     orders = {}
     for name, meaning in ours.items():
         source = theirs.get(pairs[name]) if name in pairs else None
@@ -90,16 +99,20 @@ def row_orders(pairs: Pairs, ours: Meanings, theirs: Meanings) -> dict[str, NDAr
             continue
         if meaning.by_rows and source.by_rows and sorted(source.inputs) == sorted(meaning.inputs):
             orders[name] = _rows_in_order_of(meaning.inputs, source.inputs)
-            continue
-        places = _placed(meaning.inputs)
-        for run, start in _placed(source.inputs):
-            if run.part in meaning.observed and (run, start) not in places:
-                raise NetspecError(
-                    f"the part {show(run.part)} of the observation would move, while the weights "
-                    f"that read it, {show(name)}, stay; build both models from one env_spec, or, "
-                    f"{_BY_NAME}"
-                )
+        else:
+            _require_parts_in_place(name, meaning, source)
     return orders
+
+
+def _require_parts_in_place(name: str, ours: Meaning, theirs: Meaning) -> None:
+    """Raises unless each part that we observe starts at the row at which the source read it."""
+    our_places = _placed(ours.inputs)
+    for run, row in _placed(theirs.inputs):
+        if run.part in ours.observed and (run, row) not in our_places:
+            raise NetspecError(
+                f"the part {show(run.part)} of the observation would move, while the weights that "
+                f"read it, {show(name)}, stay; build both models from one env_spec, or, {_BY_NAME}"
+            )
 
 
 def _placed(runs: tuple[Run, ...]) -> list[tuple[Run, int]]:
@@ -113,12 +126,13 @@ def _placed(runs: tuple[Run, ...]) -> list[tuple[Run, int]]:
 
 
 def _rows_in_order_of(ours: tuple[Run, ...], theirs: tuple[Run, ...]) -> NDArray[np.intp]:
-    left = _placed(theirs)
+    """The source's row for each of ours. A run that a layer reads twice is matched in turn."""
+    unmatched = _placed(theirs)
     rows = []
     for run in ours:
-        first = next(start for other, start in left if other == run)
-        left.remove((run, first))
-        rows.append(np.arange(first, first + run.stop - run.start))
+        first_row = next(row for other, row in unmatched if other == run)
+        unmatched.remove((run, first_row))
+        rows.append(np.arange(first_row, first_row + run.stop - run.start))
     return np.concatenate(rows)
 
 
@@ -131,31 +145,39 @@ class Side(NamedTuple):
 
 def carried_over(pairs: Pairs, target: Side, source: Side) -> dict[str, Floats]:
     """The source's values, under the target's names and with the target's meaning."""
-    for name, other in pairs.items():
-        ours = target.meanings.get(name, Meaning())
-        theirs = source.meanings.get(other, Meaning())
-        scales = [(ours.input_scale, theirs.input_scale), (ours.output_scale, theirs.output_scale)]
-        for our_scale, their_scale in scales:
-            if pairs.get(f"{our_scale}/mean") == f"{their_scale}/mean":
-                continue
-            if _rescales(source, their_scale):
-                raise NetspecError(
-                    f"{show(other)} was learned in the units of {show(their_scale)}, and the new "
-                    f"model has no place for those statistics; give it that normalizer, or, {_BY_NAME}"
-                )
-            if _rescales(target, our_scale):
-                raise NetspecError(
-                    f"{show(other)} was learned without the statistics that {show(our_scale)} holds "
-                    f"here; copy before you update those, or, {_BY_NAME}"
-                )
-    values = {name: source.values[other] for name, other in pairs.items()}
+    for name, source_name in pairs.items():
+        _require_same_scales(name, source_name, pairs, target, source)
+    values = {name: source.values[source_name] for name, source_name in pairs.items()}
     for name, rows in row_orders(pairs, target.meanings, source.meanings).items():
         values[name] = values[name][rows]
     return values
 
 
+def _require_same_scales(
+    name: str, source_name: str, pairs: Pairs, target: Side, source: Side
+) -> None:
+    """Raises if a parameter's inputs or outputs would be normalized otherwise after the copy."""
+    ours = target.meanings.get(name, Meaning())
+    theirs = source.meanings.get(source_name, Meaning())
+    scales = [(ours.input_scale, theirs.input_scale), (ours.output_scale, theirs.output_scale)]
+    for our_scale, their_scale in scales:
+        statistics_come_along = pairs.get(f"{our_scale}/mean") == f"{their_scale}/mean"
+        if statistics_come_along:
+            continue
+        if _rescales(source, their_scale):
+            raise NetspecError(
+                f"{show(source_name)} was learned in the units of {show(their_scale)}, and the new "
+                f"model has no place for those statistics; give it that normalizer, or, {_BY_NAME}"
+            )
+        if _rescales(target, our_scale):
+            raise NetspecError(
+                f"{show(source_name)} was learned without the statistics that {show(our_scale)} "
+                f"holds here; copy before you update those, or, {_BY_NAME}"
+            )
+
+
 def _rescales(side: Side, layer: str | None) -> bool:
-    """Whether there is such a layer, and it changes what goes through it."""
+    """Whether there is such a normalizer, and its statistics are other than mean 0 and std 1."""
     if layer is None:
         return False
     return bool(side.values[f"{layer}/mean"].any() or (side.values[f"{layer}/std"] != 1).any())

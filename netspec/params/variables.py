@@ -1,6 +1,7 @@
-"""A model's values as live TensorFlow variables."""
+"""A model's values as TensorFlow variables, for `Storage` and for Keras's optimizers."""
 
 import functools
+import re
 from typing import Any
 
 from netspec.core.errors import NetspecError
@@ -10,7 +11,11 @@ from netspec.support.arrays import Floats, backend_named
 
 
 class _Name(str):
-    """Users match on the slashes in a variable's name, but Adafactor reuses it where Keras refuses `"/" in name`."""
+    """A variable's name that denies having a slash.
+
+    Users match on the slashes in a name such as `output/W`. But Keras's Adafactor names its own
+    variables after ours, and Keras refuses a name for which `"/" in name` is true.
+    """
 
     def __contains__(self, part: object) -> bool:
         return part != "/" and super().__contains__(part)  # type: ignore[operator]
@@ -22,18 +27,17 @@ class Variables:
     def __init__(self, layout: Layout, values: dict[str, Any]) -> None:
         self._layout = layout
         self.by_name: dict[str, Any] = {}
-        with tf.init_scope():
-            for r, path in zip(layout.records, _paths(layout), strict=True):
-                variable = tf.Variable(
-                    values[r.name].copy(), trainable="trainable" in r.tags, name=path
-                )
+        with tf.init_scope():  # they must outlive a trace in which they are first needed
+            for record, path in zip(layout.records, _paths(layout), strict=True):
+                is_trainable = "trainable" in record.tags
+                value = values[record.name].copy()
+                variable = tf.Variable(value, trainable=is_trainable, name=path)
                 variable._handle_name = _Name(variable.name)
-                variable.path, self.by_name[r.name] = (
-                    path,
-                    variable,
-                )  # some Keras optimizers match on `path`
+                variable.path = path  # some Keras optimizers match on this
+                self.by_name[record.name] = variable
 
     def read(self) -> Floats:
+        """All values as one new vector."""
         _require_eager()
         return self._read().numpy()
 
@@ -53,7 +57,9 @@ class Variables:
 
     @functools.cached_property
     def _write(self) -> Any:
-        layout, variables = self._layout, self.by_name
+        # The graph must not hold `self`, or the two would form a cycle.
+        layout = self._layout
+        variables = self.by_name
 
         def write(whole: Any) -> None:
             for name, value in layout.split(whole, backend_named("tensorflow")).items():
@@ -63,6 +69,7 @@ class Variables:
 
 
 def join_tensors(tensors: list[Any]) -> Any:
+    """The tensors flattened and end to end. No tensors give an empty vector."""
     return tf.concat([tf.zeros([0]), *(tf.reshape(tensor, [-1]) for tensor in tensors)], 0)
 
 
@@ -72,19 +79,22 @@ def new_variable(value: Any, trainable: bool) -> Any:
 
 def _paths(layout: Layout) -> list[str]:
     """A unique name for each parameter, in the few characters that TensorFlow allows."""
-    paths: dict[str, None] = {}
+    paths = []
+    taken = set()
     for index, record in enumerate(layout.records):
-        path = "".join(
-            c if c.isascii() and (c.isalnum() or c in "_/") else "_" for c in record.name
-        )
-        path = path if path[0].isalnum() else "p" + path
-        paths[f"p{index}-{path}" if path in paths else path] = None
-    return list(paths)
+        path = re.sub(r"[^A-Za-z0-9_/]", "_", record.name)
+        if not path[0].isalnum():
+            path = "p" + path
+        if path in taken:
+            path = f"p{index}-{path}"
+        paths.append(path)
+        taken.add(path)
+    return paths
 
 
 def _require_eager() -> None:
     if is_tracing():
         raise NetspecError(
-            "NumPy values cannot be read or set inside a tf.function, where that would happen only while tracing; "
-            "use get_params() or a *_sym method there"
+            "NumPy values cannot be read or set inside a tf.function, where that would happen only "
+            "while tracing; use get_params() or a *_sym method there"
         )
