@@ -1,5 +1,6 @@
 """Observation and action spaces. Gymnasium's are taken wherever these are."""
 
+# These two modules register spaces that have no public name, but that a spec may hold.
 from netspec.spaces import partial as partial
 from netspec.spaces import unit as unit
 from netspec.spaces.base import Space

@@ -1,4 +1,9 @@
-"""What all spaces share."""
+"""What all spaces share, and `to_space`, which makes one from a spec or from Gymnasium's.
+
+A space converts between an element, as an environment has it, and a flat float32 vector, as a
+network takes it. The public methods check what they are given. A subclass supplies the private
+ones, which take checked batches.
+"""
 
 import contextlib
 from collections.abc import Mapping
@@ -15,7 +20,9 @@ from netspec.support.arrays import BACKENDS, Floats, as_floats, to_generator
 
 
 class Space(Value):
-    """A set of observations or actions, and their form as flat float32 vectors. Equal specs make equal spaces.
+    """A set of observations or actions, and their form as flat float32 vectors.
+
+    Equal specs make equal spaces.
 
     Attributes:
         flat_dim: The length of a flattened element.
@@ -36,7 +43,10 @@ class Space(Value):
         return self._unflatten(self._checked_flat(flat, 1)[None])[0]
 
     def unflatten_n(self, flat: Any) -> Any:
-        """The elements that `[n, flat_dim]` stands for: an array, or a list for `Tuple` and `Dict`."""
+        """The elements that `[n, flat_dim]` stands for.
+
+        They are an array, or a list for `Tuple` and `Dict`.
+        """
         return self._unflatten(self._checked_flat(flat, 2))
 
     def contains(self, x: Any) -> bool:
@@ -51,6 +61,7 @@ class Space(Value):
         return self.contains(x)
 
     def _unflatten(self, flat: Floats) -> Any:
+        """The `n` elements that `[n, flat_dim]` stands for."""
         raise NotImplementedError
 
     def _sample(self, rng: np.random.Generator) -> Any:
@@ -61,6 +72,7 @@ class Space(Value):
         raise NotImplementedError
 
     def _checked_flat(self, flat: Any, ndim: int) -> Floats:
+        """`flat` in float32. It must be `[flat_dim]` if `ndim` is 1, and else `[n, flat_dim]`."""
         array = as_floats(flat, "a flattened value")
         if array.ndim != ndim or array.shape[-1] != self.flat_dim:
             wanted = f"({self.flat_dim},)" if ndim == 1 else f"(n, {self.flat_dim})"
@@ -89,6 +101,7 @@ class ArraySpace(Space):
             return False
 
     def _encode(self, xs: NDArray[Any]) -> Floats:
+        """A batch `[n, *shape]` as a new `[n, flat_dim]` array."""
         return xs.astype(np.float32, order="C").reshape(len(xs), self.flat_dim)
 
     def _holds(self, x: NDArray[Any]) -> NDArray[np.bool_]:
@@ -99,24 +112,28 @@ class ArraySpace(Space):
         return isinstance(x, np.ndarray) and x.ndim == len(self.shape) + 1
 
     def _checked(self, x: Any, batch: bool) -> NDArray[Any]:
+        """`x` as a NumPy array of numbers, of `shape` or, as a batch, `[n, *shape]`."""
         try:
             array = x if type(x) is np.ndarray else BACKENDS[type(x)].to_numpy(x)
         except NetspecError:
             raise
-        except ValueError:
-            array = np.asarray(None)
-        if array.dtype.kind not in "fiub":
+        except ValueError:  # its rows differ in length
+            array = None
+        if array is None or array.dtype.kind not in "fiub":
             raise NetspecError(
                 f"expected numbers of shape {self.shape} for {self!r}, found {show(x)}"
             )
-        if batch and array.shape == (0,):
+        if batch and array.shape == (0,):  # an empty list
             return array.reshape(0, *self.shape)
-        if array.shape[batch:] != self.shape or array.ndim < batch:
+        batch_axes = 1 if batch else 0
+        if array.ndim < batch_axes or array.shape[batch_axes:] != self.shape:
             wanted = f"a batch of rows of shape {self.shape}" if batch else f"shape {self.shape}"
             raise NetspecError(f"expected {wanted} for {self!r}, found shape {array.shape}")
         return array
 
 
+# For each registered name, the attributes of Gymnasium's space that are our class's arguments.
+# The classes are found in the registry, since they derive from those in this module.
 _GYM_ATTRIBUTES = {
     "box": ("low", "high", "shape", "dtype"),
     "discrete": ("n", "start"),
@@ -133,41 +150,43 @@ def to_space(value: Any) -> Space:
         return value
     if isinstance(value, dict):
         return plain.build(value, Space)
-    gym_classes = {
-        cls.__name__
-        for cls in type(value).__mro__
-        if cls.__module__.startswith(("gymnasium.", "gym."))
-    }
-    for name, attributes in _GYM_ATTRIBUTES.items():
-        cls = registry.builtin(name)
-        if cls.__name__ in gym_classes:
-            arguments = {key: getattr(value, key) for key in attributes if hasattr(value, key)}
-            if name == "dict":
-                arguments["spaces"] = {key: _or_unread(part) for key, part in value.spaces.items()}
-            if name.endswith("discrete"):
-                with contextlib.suppress(
-                    SpecError
-                ):  # gym lets choices have a dtype that does not suit them
-                    return cls(**arguments, dtype=getattr(value, "dtype", None))
-            return cls(**arguments)
-    if not isinstance(value, Mapping):
-        raise expected(
-            "a Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict space, or its spec", value
-        )
-    return plain.build(value, Space)
+    gym_modules = ("gymnasium.", "gym.")
+    gym_classes = {x.__name__ for x in type(value).__mro__ if x.__module__.startswith(gym_modules)}
+    for name in _GYM_ATTRIBUTES:
+        if registry.builtin(name).__name__ in gym_classes:
+            return _from_gym(value, name)
+    if isinstance(value, Mapping):  # only now, since Gymnasium's Dict is a mapping too
+        return plain.build(value, Space)
+    what = "a Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict space, or its spec"
+    raise expected(what, value)
 
 
-def _or_unread(part: Any) -> Any:
-    """A part of Gymnasium's Dict, or a stand-in if it is no array, so that a model can read the others."""
-    names = {cls.__name__ for cls in type(part).__mro__}
-    if names & {"Box", "Discrete", "MultiDiscrete", "MultiBinary"}:
-        return part
-    inner = part.spaces if names & {"Dict", "Tuple"} else None
-    if inner is not None and all(
-        _or_unread(x) is x for x in (inner.values() if "Dict" in names else inner)
-    ):
-        return part
-    return registry.builtin("unread")(type(part).__name__)
+def _from_gym(space: Any, name: str) -> Space:
+    """Our space of the registered `name`, with the attributes of Gymnasium's."""
+    cls = registry.builtin(name)
+    arguments = {key: getattr(space, key) for key in _GYM_ATTRIBUTES[name] if hasattr(space, key)}
+    if name == "dict":
+        # A stand-in for each part such as a Text lets a model read the other parts.
+        unread = registry.builtin("unread")
+        arguments["spaces"] = {
+            key: part if _is_numeric(part) else unread(type(part).__name__)
+            for key, part in space.spaces.items()
+        }
+    if name in ("discrete", "multi_discrete"):
+        # Gymnasium lets choices have a dtype that does not suit them. Those get the default.
+        with contextlib.suppress(SpecError):
+            return cls(**arguments, dtype=getattr(space, "dtype", None))
+    return cls(**arguments)
+
+
+def _is_numeric(space: Any) -> bool:
+    """Whether a Gymnasium space holds only arrays, at any depth."""
+    classes = {cls.__name__ for cls in type(space).__mro__}
+    if classes & {"Box", "Discrete", "MultiDiscrete", "MultiBinary"}:
+        return True
+    if "Dict" in classes:
+        return all(map(_is_numeric, space.spaces.values()))
+    return "Tuple" in classes and all(map(_is_numeric, space.spaces))
 
 
 SPACE = Kind(to_space, {"$ref": "#/$defs/Space"})

@@ -14,21 +14,27 @@ from netspec.core.registry import register
 from netspec.spaces.base import ArraySpace
 from netspec.support.arrays import Floats
 
-_DTYPES = [
-    "bool",
-    "float16",
-    "float32",
-    "float64",
-    *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)),
-]
+_INTEGER_DTYPES = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
+_DTYPES = ["bool", "float16", "float32", "float64", *_INTEGER_DTYPES]
 
 
 def _to_dtype(value: Any, names: list[str] = _DTYPES) -> str:
-    is_dtype = isinstance(value, np.dtype | type)
-    name = np.dtype(value).name if is_dtype else str(value).strip().lower().rpartition(".")[2]
+    """One of `names`, from a dtype or from text such as `np.float32`."""
+    if isinstance(value, np.dtype | type):
+        name = np.dtype(value).name
+    else:
+        name = str(value).strip().lower().rpartition(".")[2]
     if name not in names:
         raise expected("a dtype: one of " + ", ".join(names), value)
     return name
+
+
+def _to_integer_dtype(value: Any) -> str:
+    return _to_dtype(value, _INTEGER_DTYPES)
+
+
+Dtype = Annotated[Any, Kind(_to_dtype, {"enum": _DTYPES})]
+IntegerDtype = Annotated[Any, Kind(_to_integer_dtype, {"enum": _INTEGER_DTYPES})]
 
 
 @register("box")
@@ -36,48 +42,49 @@ class Box(ArraySpace):
     """Arrays with each entry in [low, high]. `shape` may be left out if a bound is an array."""
 
     def __init__(
-        self,
-        low: Numbers,
-        high: Numbers,
-        shape: Sizes | None = None,
-        dtype: Annotated[Any, Kind(_to_dtype, {"enum": _DTYPES})] = "float32",
+        self, low: Numbers, high: Numbers, shape: Sizes | None = None, dtype: Dtype = "float32"
     ) -> None:
+        if shape is None:
+            shape = low.shape or high.shape
+        shape = tuple(shape)
+        self.shape = shape
         self.dtype = np.dtype(dtype)
-        self.shape = shape = tuple(shape) if shape is not None else low.shape or high.shape
         self.flat_dim = math.prod(shape)
-        low, high = self._bound(low, "low"), self._bound(high, "high")
+        low = self._compact(low, "low")
+        high = self._compact(high, "high")
         if low.ndim and high.ndim and low.shape != high.shape:
             raise SpecError(f"low has shape {low.shape}, but high has shape {high.shape}", ("low",))
         if (low > high).any():
-            raise SpecError(
-                f"low is above high: {show(low.tolist())} and {show(high.tolist())}", ("low",)
-            )
+            problem = f"low is above high: {show(low.tolist())} and {show(high.tolist())}"
+            raise SpecError(problem, ("low",))
         self._written = low, high
+        # This records the arguments as they are now, so that equal boxes have equal specs.
         Serializable.quick_init(self, locals())
 
-    def _bound(self, bound: NDArray[np.float64], name: str) -> NDArray[Any]:
-        """A bound as it is recorded: one number if all are equal, and each with the fewest digits that give it back."""
-        is_usual = (
-            not bound.ndim and self.dtype.kind == "f" and abs(float(bound)) in (0, 1, math.inf)
-        )
-        if (
-            is_usual and self.flat_dim < 2**40 and len(self.shape) < 30
-        ):  # it needs no rounding, and surely fits
+    def _compact(self, bound: NDArray[np.float64], name: str) -> NDArray[Any]:
+        """A bound as it is recorded: rounded to `dtype`, and one number if all entries are equal.
+
+        Each number has the fewest digits that give it back in `dtype`.
+        """
+        is_float = self.dtype.kind == "f"
+        needs_no_rounding = is_float and not bound.ndim and abs(float(bound)) in (0, 1, math.inf)
+        surely_broadcasts = self.flat_dim < 2**40 and len(self.shape) < 30
+        if needs_no_rounding and surely_broadcasts:  # the usual case, which loading should not slow
             return bound
         if self.dtype.kind in "iu":
             limits = np.iinfo(self.dtype)
+            # As a float, the largest 64-bit integer would round up and out of range.
             bound = np.clip(bound, limits.min, np.nextafter(float(limits.max + 1), 0))
         try:
-            np.broadcast_to(bound, self.shape).flat[0]
+            np.broadcast_to(bound, self.shape).flat[0]  # which an empty array does not have
         except (ValueError, IndexError):
-            raise SpecError(
-                f"cannot give a bound of shape {bound.shape} the shape {show(self.shape)}", (name,)
-            ) from None
+            problem = f"cannot give a bound of shape {bound.shape} the shape {show(self.shape)}"
+            raise SpecError(problem, (name,)) from None
+        if (bound == bound.flat[0]).all():
+            bound = np.asarray(bound.flat[0])
         with np.errstate(over="ignore"):
-            exact = np.asarray(bound.flat[0] if (bound == bound.flat[0]).all() else bound).astype(
-                self.dtype
-            )
-        return exact.astype(str).astype(float) if self.dtype.kind == "f" else exact.astype(float)
+            rounded = bound.astype(self.dtype)
+        return rounded.astype(str).astype(float) if is_float else rounded.astype(float)
 
     @functools.cached_property
     def low(self) -> NDArray[Any]:
@@ -97,31 +104,31 @@ class Box(ArraySpace):
 
     def _holds(self, x: NDArray[Any]) -> NDArray[np.bool_]:
         if self.dtype.kind == "f":
-            x = x.astype(self.dtype)
-        return (x >= self.low) & (x <= self.high) & (self.dtype.kind == "f" or x == np.round(x))
+            x = x.astype(self.dtype)  # rounded as the bounds were
+            return (x >= self.low) & (x <= self.high)
+        return (x >= self.low) & (x <= self.high) & (x == np.round(x))
 
     def _sample(self, rng: np.random.Generator) -> Any:
+        """Uniform between two bounds, exponential away from a single one, and normal with none."""
         if self.dtype.kind != "f":
-            return np.asarray(
-                rng.integers(self.low, self.high, self.shape, self.dtype, endpoint=True)
-            )
-        has_low, has_high = np.isfinite(self.low), np.isfinite(self.high)
-        low, high = (
-            np.where(has_low, self.low, 0).astype(float),
-            np.where(has_high, self.high, 0).astype(float),
-        )
-        fraction, tail = rng.random(self.shape), rng.exponential(size=self.shape)
-        draws = [low * (1 - fraction) + high * fraction, low + tail, high - tail]
-        sample = np.select(
-            [has_low & has_high, has_low, has_high], draws, rng.normal(size=self.shape)
-        )
+            integers = rng.integers(self.low, self.high, self.shape, self.dtype, endpoint=True)
+            return np.asarray(integers)
+        has_low = np.isfinite(self.low)
+        has_high = np.isfinite(self.high)
+        low = np.where(has_low, self.low, 0).astype(float)
+        high = np.where(has_high, self.high, 0).astype(float)
+        fraction = rng.random(self.shape)
+        tail = rng.exponential(size=self.shape)
+        normal = rng.normal(size=self.shape)
+        between = low * (1 - fraction) + high * fraction
+        cases = [has_low & has_high, has_low, has_high]
+        sample = np.select(cases, [between, low + tail, high - tail], default=normal)
         return np.asarray(np.clip(sample.astype(self.dtype), self.low, self.high))
 
     def __repr__(self) -> str:
-        low, high = (show(bound.tolist()) for bound in self._written)
-        return f"Box({low}, {high}, {self.shape}" + (
-            ")" if self.dtype == np.float32 else f", {self.dtype.name!r})"
-        )
+        low, high = self._written
+        dtype = "" if self.dtype == np.float32 else f", {self.dtype.name!r}"
+        return f"Box({show(low.tolist())}, {show(high.tolist())}, {self.shape}{dtype})"
 
 
 def compact_bounds(box: Box) -> tuple[NDArray[Any], NDArray[Any]]:

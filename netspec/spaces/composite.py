@@ -1,4 +1,8 @@
-"""Spaces made of other spaces. They flatten to their parts, end to end."""
+"""Spaces made of other spaces. They flatten to their parts, end to end.
+
+The functions after the classes walk through nested Tuples and Dicts, for the packages that treat
+each part apart. They take any space: one that has no parts is its own only part.
+"""
 
 import functools
 from collections.abc import Iterator, Mapping
@@ -18,6 +22,8 @@ from netspec.support.arrays import Floats
 
 
 class _Composite(Space):
+    """What Tuple and Dict share. The key of a part is its index or its name."""
+
     def __init__(self, parts: Mapping[Any, Space]) -> None:
         if not parts:
             raise SpecError("expected at least one space", ("spaces",))
@@ -33,13 +39,14 @@ class _Composite(Space):
         raise NotImplementedError
 
     def _join(self, parts: Any) -> Any:
+        """The element that has these parts, in order."""
         raise NotImplementedError
 
     def __getitem__(self, key: Any) -> Space:
         return self._spaces[key]
 
     def flatten(self, x: Any) -> Floats:
-        return np.concatenate(self._each("flatten", self._split(x)))
+        return np.concatenate(self._flatten_parts("flatten", self._split(x)))
 
     def _columns(self, xs: Any) -> list[Any]:
         """A batch for each part, from a batch of elements."""
@@ -51,14 +58,14 @@ class _Composite(Space):
         return [[row[i] for row in rows] for i in range(len(self._spaces))]
 
     def flatten_n(self, xs: Any) -> Floats:
-        parts = self._each("flatten_n", self._columns(xs))
+        parts = self._flatten_parts("flatten_n", self._columns(xs))
         if len({len(part) for part in parts}) > 1:
-            raise NetspecError(
-                f"the parts of a batch must have one length, found {[len(part) for part in parts]}"
-            )
+            lengths = [len(part) for part in parts]
+            raise NetspecError(f"the parts of a batch must have one length, found {lengths}")
         return np.concatenate(parts, axis=1)
 
-    def _each(self, method: str, parts: list[Any]) -> list[Floats]:
+    def _flatten_parts(self, method: str, parts: list[Any]) -> list[Floats]:
+        """Calls `flatten` or `flatten_n` of each part's space. An error names the part."""
         results = []
         for (key, space), part in zip(self._spaces.items(), parts, strict=True):
             try:
@@ -69,15 +76,14 @@ class _Composite(Space):
 
     def contains(self, x: Any) -> bool:
         try:
-            return all(
-                space.contains(part)
-                for space, part in zip(self._spaces.values(), self._split(x), strict=True)
-            )
+            pairs = zip(self._spaces.values(), self._split(x), strict=True)
+            return all(space.contains(part) for space, part in pairs)
         except NetspecError:
             return False
 
     @functools.cached_property
     def _order(self) -> Order:
+        """What `flattened.order_of` gives. It is empty unless there are keys to lie otherwise."""
         return tuple(part_sizes(self).items()) if len(places(self)) > 1 else ()
 
     def _checked_flat(self, flat: Any, ndim: int) -> Floats:
@@ -97,10 +103,8 @@ class _Composite(Space):
             return False
         if isinstance(x, Mapping) != isinstance(self, Dict):
             return False
-        return all(
-            space._is_batch(part)
-            for space, part in zip(self._spaces.values(), self._split(x), strict=True)
-        )
+        pairs = zip(self._spaces.values(), self._split(x), strict=True)
+        return all(space._is_batch(part) for space, part in pairs)
 
 
 @register("tuple")
@@ -157,36 +161,39 @@ class Dict(_Composite):
 
 
 def in_order_of(model: Space, space: Space) -> Space:
-    """`space`, with each Dict in the order of its counterpart in `model`, where the two have the same keys.
+    """`space`, with each Dict in the order of the one in `model` that has the same keys.
 
-    An `Image` stands in for a Box that it takes, so that the order of its axes stays too. So does a `GoalBox`
-    for the Dict that it takes.
+    `model` is the space that a model was made with, and `space` is an environment's. An `Image` in
+    `model` stands in for a Box that it takes, so that the order of its axes stays too. So does a
+    `GoalBox` for the Dict that it takes.
     """
     if isinstance(model, Image) and isinstance(space, Box) and model.takes(space.shape):
         return model
     if isinstance(model, GoalBox) and isinstance(space, Dict) and model.takes(space.spaces):
         return model
-    if (
-        not isinstance(space, _Composite)
-        or type(space) is not type(model)
-        or not isinstance(model, _Composite)
-    ):
+    if not isinstance(space, _Composite) or not isinstance(model, _Composite):
         return space
-    if space._spaces.keys() != model._spaces.keys():
+    if type(space) is not type(model) or space._spaces.keys() != model._spaces.keys():
         return space
     parts = {key: in_order_of(part, space[key]) for key, part in model._spaces.items()}
+    return _made_like(space, parts)
+
+
+def _made_like(space: _Composite, parts: dict[Any, Space]) -> Space:
+    """A Dict of these parts if `space` is a Dict, and else a Tuple."""
     return Dict(parts) if isinstance(space, Dict) else Tuple(list(parts.values()))
 
 
 def places(space: Space, prefix: str = "", start: int = 0) -> dict[str, int]:
-    """Where each part of each Dict starts in a flattened element."""
-    found: dict[str, int] = {}
+    """Where each part of each Dict starts in a flattened element, by a name like "arm/angles"."""
+    starts: dict[str, int] = {}
     if isinstance(space, _Composite):
         for key, piece in space._slices.items():
+            name = f"{prefix}{key}"
             if isinstance(space, Dict):
-                found[f"{prefix}{key}"] = start + piece.start
-            found |= places(space[key], f"{prefix}{key}/", start + piece.start)
-    return found
+                starts[name] = start + piece.start
+            starts |= places(space[key], f"{name}/", start + piece.start)
+    return starts
 
 
 def slices_of(space: Space) -> dict[Any, slice]:
@@ -195,13 +202,14 @@ def slices_of(space: Space) -> dict[Any, slice]:
 
 
 def leaves_of(space: Space, element: Any, flat: bool) -> Iterator[tuple[Space, Any]]:
-    """Each part that has no parts itself, with its share of an element, which may be flattened."""
+    """Each innermost space, with its share of an element. With `flat`, the element is flattened."""
     if not isinstance(space, _Composite):
         yield space, element
         return
-    values = (
-        [element[..., piece] for piece in space._slices.values()] if flat else space._split(element)
-    )
+    if flat:
+        values = [element[..., piece] for piece in space._slices.values()]
+    else:
+        values = space._split(element)
     for part, value in zip(space._spaces.values(), values, strict=True):
         yield from leaves_of(part, value, flat)
 
@@ -216,14 +224,13 @@ def boxes_of(space: Space, xs: Any, start: int = 0) -> Iterator[tuple[slice, Any
 
 
 def array_parts(space: Space, path: tuple[Any, ...] = ()) -> dict[tuple[Any, ...], Any]:
-    """Each part that has no parts itself, by the keys that lead to it."""
+    """Each innermost space, by the keys that lead to it."""
     if not isinstance(space, _Composite):
         return {path: space}
-    return {
-        own: x
-        for key, part in space._spaces.items()
-        for own, x in array_parts(part, (*path, key)).items()
-    }
+    parts: dict[tuple[Any, ...], Any] = {}
+    for key, part in space._spaces.items():
+        parts |= array_parts(part, (*path, key))
+    return parts
 
 
 def part_sizes(space: Space) -> dict[str, int]:
@@ -232,15 +239,15 @@ def part_sizes(space: Space) -> dict[str, int]:
 
 
 def nested(space: Space, values: Iterator[Any]) -> Any:
-    """One value for each of `array_parts`, in the form of an element."""
+    """Takes the next of `values` for each of `array_parts`, and nests them as an element is."""
     if not isinstance(space, _Composite):
         return next(values)
     return space._join([nested(part, values) for part in space._spaces.values()])
 
 
 def with_parts(space: Space, parts: Iterator[Space]) -> Space:
-    """`space` with others in the places of its `array_parts`."""
+    """`space`, with the next of `parts` in the place of each of its `array_parts`."""
     if not isinstance(space, _Composite):
         return next(parts)
-    own = {key: with_parts(part, parts) for key, part in space._spaces.items()}
-    return Dict(own) if isinstance(space, Dict) else Tuple(list(own.values()))
+    replaced = {key: with_parts(part, parts) for key, part in space._spaces.items()}
+    return _made_like(space, replaced)

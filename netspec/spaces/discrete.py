@@ -1,7 +1,7 @@
 """Choices among a few values. They flatten to one-hot rows, and bits to themselves."""
 
 import math
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,36 +9,37 @@ from numpy.typing import NDArray
 from netspec.copies.serializable import Serializable
 from netspec.core import plain
 from netspec.core.errors import NetspecError, SpecError, show
-from netspec.core.kinds import Integer, Kind, Numbers, Size, SomeSizes
+from netspec.core.kinds import Integer, Numbers, Size, SomeSizes
 from netspec.core.registry import register
 from netspec.spaces.base import ArraySpace
-from netspec.spaces.box import _DTYPES, _to_dtype
+from netspec.spaces.box import IntegerDtype
 from netspec.support.arrays import Floats
-
-_INTEGERS = [name for name in _DTYPES if "int" in name]
-_IntegerDtype = Annotated[Any, Kind(lambda value: _to_dtype(value, _INTEGERS), {"enum": _INTEGERS})]
 
 
 class _Choices(ArraySpace):
-    """Each entry is one of `counts` integers, from `first` on."""
+    """Arrays in which each entry is one of `counts` integers, from `first` on.
+
+    An element flattens to one one-hot block for each entry, end to end: with counts `[2, 3]`, the
+    element `[1, 0]` is `0 1 | 1 0 0`.
+    """
 
     def __init__(self, counts: Any, first: Any, dtype: str) -> None:
-        self._counts, self._first = np.array(counts, np.int64), np.array(first, np.int64)
-        self._counts.flags.writeable = self._first.flags.writeable = False
-        self._offsets = np.cumsum(self._counts) - self._counts.ravel()
-        self.shape, self.dtype = self._counts.shape, np.dtype(dtype)
-        self.flat_dim = sum(self._counts.ravel().tolist())
-        least, most = int(self._first.min()), int((self._first + (self._counts - 1)).max())
+        self._counts = _read_only_integers(counts)
+        self._first = _read_only_integers(first)
+        self._offsets = np.cumsum(self._counts) - self._counts.ravel()  # where each block starts
+        self.shape = self._counts.shape
+        self.dtype = np.dtype(dtype)
+        self.flat_dim = sum(self._counts.ravel().tolist())  # in Python, where it cannot overflow
+        least = int(self._first.min())
+        most = int((self._first + (self._counts - 1)).max())
         if least < np.iinfo(dtype).min or most > np.iinfo(dtype).max:
             raise SpecError(f"{dtype} cannot hold the integers from {least} to {most}", ("dtype",))
 
     def _constructed(self) -> None:
-        # The default is not recorded, so that a release that has no `dtype` reads the space's spec and pickle.
-        if (
-            self._init_arguments.get("dtype")
-            == plain.signature_of(type(self)).defaults.get("dtype")
-            == "int64"
-        ):
+        # The default is not recorded, so that a release that has no `dtype` reads the space's spec
+        # and pickle. A subclass may have another default.
+        default = plain.signature_of(type(self)).defaults.get("dtype")
+        if default == "int64" and self._init_arguments.get("dtype") == default:
             del self._init_arguments["dtype"]
         super()._constructed()
 
@@ -48,18 +49,17 @@ class _Choices(ArraySpace):
 
     def _encode(self, xs: NDArray[Any]) -> Floats:
         _require_within(self, xs)
-        columns = (xs.astype(np.int64) - self._first).reshape(
-            len(xs), self._counts.size
-        ) + self._offsets
+        indices = xs.astype(np.int64) - self._first
+        columns = indices.reshape(len(xs), self._counts.size) + self._offsets
         flat = np.zeros((len(xs), self.flat_dim), np.float32)
         flat[np.arange(len(xs))[:, None], columns] = 1
         return flat
 
     def _unflatten(self, flat: Floats) -> Any:
-        indices = [piece.argmax(-1) for piece in np.split(flat, self._offsets[1:], -1)]
-        return (np.stack(indices, -1).reshape(len(flat), *self.shape) + self._first).astype(
-            self.dtype
-        )
+        blocks = np.split(flat, self._offsets[1:], -1)
+        indices = np.stack([block.argmax(-1) for block in blocks], -1)
+        elements = indices.reshape(len(flat), *self.shape) + self._first
+        return elements.astype(self.dtype)
 
     def _sample(self, rng: np.random.Generator) -> Any:
         return (rng.integers(self._counts) + self._first).astype(self.dtype)
@@ -67,31 +67,39 @@ class _Choices(ArraySpace):
 
 @register("discrete")
 class Discrete(_Choices):
-    """The integers `start`, ..., `start + n - 1`. Samples, and the actions for an environment, have `dtype`."""
+    """The integers `start`, ..., `start + n - 1`.
 
-    def __init__(self, n: Size, start: Integer = 0, dtype: _IntegerDtype = "int64") -> None:
+    Samples, and the actions for an environment, have `dtype`.
+    """
+
+    def __init__(self, n: Size, start: Integer = 0, dtype: IntegerDtype = "int64") -> None:
         super().__init__(n, start, dtype)
-        self.n, self.start = n, start
+        self.n = n
+        self.start = start
 
 
 @register("multi_discrete")
 class MultiDiscrete(_Choices):
-    """Arrays whose entry `i` is one of `nvec[i]` integers, from `start[i]` (by default 0) on, in `dtype`."""
+    """Arrays in `dtype` whose entry `i` is one of `nvec[i]` integers, from `start[i]` on.
+
+    `start` is 0 by default.
+    """
 
     def __init__(
-        self, nvec: Numbers, start: Numbers | None = None, dtype: _IntegerDtype = "int64"
+        self, nvec: Numbers, start: Numbers | None = None, dtype: IntegerDtype = "int64"
     ) -> None:
         nvec = np.atleast_1d(nvec)
         start = np.zeros(nvec.shape) if start is None else start
         if not nvec.size or not _are_integers(nvec) or (nvec < 1).any():
             raise SpecError(f"expected positive integers, found {show(nvec.tolist())}", ("nvec",))
         if start.shape not in ((), nvec.shape) or not _are_integers(start):
-            raise SpecError(
-                f"expected integers of shape {nvec.shape}, found {show(start.tolist())}", ("start",)
-            )
+            problem = f"expected integers of shape {nvec.shape}, found {show(start.tolist())}"
+            raise SpecError(problem, ("start",))
         super().__init__(nvec, np.broadcast_to(start, nvec.shape), dtype)
-        self.nvec, self.start = nvec, start = self._counts, self._first
-        Serializable.quick_init(self, locals())
+        self.nvec = self._counts
+        self.start = self._first
+        # They are recorded as full arrays of integers, so that equal spaces have equal specs.
+        Serializable.quick_init(self, {"nvec": self.nvec, "start": self.start, "dtype": dtype})
 
 
 @register("multi_binary")
@@ -99,7 +107,8 @@ class MultiBinary(ArraySpace):
     """Arrays of 0 and 1; `n` is their length or their shape."""
 
     def __init__(self, n: SomeSizes) -> None:
-        self.shape, self.dtype = tuple(n), np.dtype(np.int8)
+        self.shape = tuple(n)
+        self.dtype = np.dtype(np.int8)
         self.n = n[0] if len(n) == 1 else self.shape
         self.flat_dim = math.prod(n)
 
@@ -118,11 +127,18 @@ class MultiBinary(ArraySpace):
 
 
 def choice_counts(space: Any) -> list[int]:
-    """How many values each choice of a `Discrete` or `MultiDiscrete` has. Another space has no such choices."""
+    """How many values each entry of a `Discrete` or `MultiDiscrete` has; `[]` for other spaces."""
     return space._counts.ravel().tolist() if isinstance(space, _Choices) else []
 
 
+def _read_only_integers(values: Any) -> NDArray[np.int64]:
+    array = np.array(values, np.int64)
+    array.flags.writeable = False
+    return array
+
+
 def _are_integers(values: NDArray[Any]) -> bool:
+    """Whether these floats are whole, and small enough to be exact."""
     return bool(((np.abs(values) <= 2**53) & (values == np.floor(values))).all())
 
 

@@ -22,7 +22,10 @@ class EnvSpec(Value):
 
     @staticmethod
     def convert(value: Any) -> "EnvSpec":
-        """From a mapping, a Gymnasium id, or anything with the two spaces. A vector env gives its single spaces."""
+        """From a mapping, a Gymnasium id, or anything with the two spaces.
+
+        A vector env gives its single spaces.
+        """
         if isinstance(value, EnvSpec):
             return value
         if isinstance(value, Mapping):
@@ -31,16 +34,12 @@ class EnvSpec(Value):
             with make_env(value) as env:
                 return EnvSpec.convert(env)
         for prefix in ("single_", ""):
-            if hasattr(value, prefix + "observation_space") and hasattr(
-                value, prefix + "action_space"
-            ):
-                return EnvSpec(
-                    getattr(value, prefix + "observation_space"),
-                    getattr(value, prefix + "action_space"),
-                )
-        raise expected(
-            "a Gymnasium id, an environment, or its observation_space and action_space", value
-        )
+            observations = prefix + "observation_space"
+            actions = prefix + "action_space"
+            if hasattr(value, observations) and hasattr(value, actions):
+                return EnvSpec(getattr(value, observations), getattr(value, actions))
+        what = "a Gymnasium id, an environment, or its observation_space and action_space"
+        raise expected(what, value)
 
     def __repr__(self) -> str:
         return f"EnvSpec({self.observation_space!r}, {self.action_space!r})"
@@ -51,21 +50,18 @@ def make_env(env_id: Any, **options: Any) -> Any:
     if not isinstance(env_id, str) or len(env_id) > 1000:
         raise expected("a Gymnasium id", env_id)
     if ":" in env_id:
-        raise expected(
-            "a Gymnasium id without a module",
-            env_id,
-            "a spec never imports; import it yourself first",
-        )
+        hint = "a spec never imports; import it yourself first"
+        raise expected("a Gymnasium id without a module", env_id, hint)
     gymnasium = require("gymnasium", f"the environment id {show(env_id)}")
     try:
         return gymnasium.make(env_id.strip(), **options)
     except (gymnasium.error.Error, ImportError) as error:
-        raise SpecError(
-            f"Gymnasium cannot make {show(env_id)}: {printable(str(error))[:300]}"
-        ) from error
+        reason = printable(str(error))[:300]
+        raise SpecError(f"Gymnasium cannot make {show(env_id)}: {reason}") from error
 
 
 def _dump(env_spec: EnvSpec) -> plain.Spec:
+    """Its spec without `type`. Stored pickles name this function."""
     return {key: value for key, value in env_spec.to_spec().items() if key != "type"}
 
 

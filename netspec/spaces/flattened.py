@@ -13,26 +13,34 @@ from numpy.typing import NDArray
 from netspec.spaces.base import Space
 
 Order = tuple[tuple[str, int], ...]
-"""The name and size of each part, end to end. It is empty where there is no order, or none is known."""
+"""The name and size of each part, end to end. It is empty if there is no order, or none known."""
 
+# NumPy would keep the order on the results of these, whose columns may lie anyhow.
 _MAY_MOVE_COLUMNS = (np.take, np.take_along_axis, np.roll, np.sort, np.empty_like, np.zeros_like)
-_KEEP_COLUMNS = (np.copy, np.where)  # which NumPy would give as plain arrays
+# It would drop the order from the results of these, whose columns stay where they were.
+_KEEP_COLUMNS = (np.copy, np.where)
 
 
 class Flattened(np.ndarray[Any, Any]):
-    """An array whose last axis lies in `order`. What is made from it keeps that while the axis is whole."""
+    """An array whose last axis, its columns, lies in `order`.
+
+    What is made from it keeps the order for as long as that axis is whole and in place. Each method
+    is the hook by which NumPy reports one way of making an array.
+    """
 
     order: Order = ()
 
     def __array_finalize__(self, source: Any) -> None:
+        """For a view or a copy of `source`."""
         if isinstance(source, Flattened) and self.shape[-1:] == source.shape[-1:]:
             self.order = source.order
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """For the result of a ufunc, which `context` starts with."""
         array = np.asarray(array)
-        is_elementwise = context is not None and context[0].signature is None
         if not array.ndim:
             return array[()]
+        is_elementwise = context is not None and context[0].signature is None  # unlike matmul
         return self._passed_on_to(array) if is_elementwise else array
 
     def _passed_on_to(self, array: NDArray[Any]) -> NDArray[Any]:
@@ -40,42 +48,46 @@ class Flattened(np.ndarray[Any, Any]):
         return marked(array, self.order) if array.shape[-1:] == self.shape[-1:] else array
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """For any other function of NumPy's."""
         if function is np.concatenate and kwargs.get("out") is None:
             return _concatenated(*args, **kwargs)
-        found = super().__array_function__(function, types, args, kwargs)
-        if function in _KEEP_COLUMNS and isinstance(found, np.ndarray):
-            return self._passed_on_to(found)
-        return np.asarray(found) if function in _MAY_MOVE_COLUMNS else found
+        result = super().__array_function__(function, types, args, kwargs)
+        if function in _KEEP_COLUMNS and isinstance(result, np.ndarray):
+            return self._passed_on_to(result)
+        return np.asarray(result) if function in _MAY_MOVE_COLUMNS else result
 
     def __getitem__(self, key: Any) -> Any:
-        found = super().__getitem__(key)
-        if isinstance(found, Flattened) and _picks_columns(key, self.ndim):
-            return np.asarray(found)
-        return found
+        result = super().__getitem__(key)
+        if isinstance(result, Flattened) and _picks_columns(key, self.ndim):
+            return np.asarray(result)
+        return result
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        """Stored pickles name `marked` in this module."""
         return marked, (np.asarray(self), self.order)
 
 
 def _concatenated(arrays: Any, axis: Any = 0, *args: Any, **options: Any) -> NDArray[Any]:
-    """Rows are joined in one order of their parts. Joined columns have none."""
+    """Joins rows in the first order that any of the arrays has. Joined columns have no order."""
     order = next(filter(None, map(order_in, arrays)), ())
-    if axis in (None, -1, np.ndim(arrays[0]) - 1):
+    joins_columns = axis in (None, -1, np.ndim(arrays[0]) - 1)
+    if joins_columns:
         order = ()
-    plain = [reordered(np.asarray(x), order_in(x), order) for x in arrays]
+    plain = [reordered(np.asarray(array), order_in(array), order) for array in arrays]
     return marked(np.concatenate(plain, axis, *args, **options), order)
 
 
 def _picks_columns(key: Any, ndim: int) -> bool:
-    """Whether an index does anything to the last of `ndim` axes."""
-    keys = [x for x in (key if isinstance(key, tuple) else (key,)) if x is not None]
-    if (
-        not keys
-        or keys[-1] is Ellipsis
-        or (isinstance(keys[-1], slice) and keys[-1] == slice(None))
-    ):
+    """Whether the index `key` does anything to the last of `ndim` axes."""
+    if not isinstance(key, tuple):
+        key = (key,)
+    indices = [index for index in key if index is not None]  # None only adds an axis
+    if not indices:
         return False
-    return len(keys) >= ndim or any(x is Ellipsis for x in keys)
+    last = indices[-1]
+    if last is Ellipsis or (isinstance(last, slice) and last == slice(None)):
+        return False
+    return len(indices) >= ndim or any(index is Ellipsis for index in indices)
 
 
 def order_of(space: Space) -> Order:

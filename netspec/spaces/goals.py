@@ -16,7 +16,10 @@ GOAL_KEYS = ("observation", "desired_goal")
 
 @register("goal_box")
 class GoalBox(Box):
-    """An observation and then its goal. It also takes the environment's dict, as stable-baselines3's first HER did."""
+    """An observation and then its goal.
+
+    It also takes the environment's dict, as stable-baselines3's first HER did.
+    """
 
     def takes(self, parts: Mapping[str, Space]) -> bool:
         """Whether it takes the elements of a Dict of these parts."""
@@ -30,11 +33,11 @@ class GoalBox(Box):
 
 
 def _joined(x: Any) -> Any:
+    """The vector for a goal environment's dict; anything else as it is."""
     if not isinstance(x, Mapping):
         return x
     try:
         return np.concatenate([x[key] for key in GOAL_KEYS], -1)
     except (KeyError, ValueError):
-        raise NetspecError(
-            f"expected vectors under the keys {GOAL_KEYS}, found {show(x)}"
-        ) from None
+        problem = f"expected vectors under the keys {GOAL_KEYS}, found {show(x)}"
+        raise NetspecError(problem) from None

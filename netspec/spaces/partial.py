@@ -26,6 +26,7 @@ class Unread(Space):
             f"a {printable(self.kind)} {_ADVICE} of a model, and use that model's env_spec"
         )
 
+    # Every use of its elements is refused alike.
     flatten_n = contains = _sample = _unflatten = flatten
 
     def __repr__(self) -> str:
@@ -37,28 +38,33 @@ class PartialDict(Dict):
     """A Dict whose elements may have more keys, which it passes over."""
 
     def _split(self, x: Any) -> list[Any]:
-        return super()._split(
-            {k: x[k] for k in x if str(k) in self._spaces} if isinstance(x, Mapping) else x
-        )
+        if isinstance(x, Mapping):
+            x = {key: x[key] for key in x if str(key) in self._spaces}
+        return super()._split(x)
 
 
 def read_parts(space: Space, keys: Sequence[str] | None, mask: str | None) -> Space:
-    """What a model reads of `space`: the parts in `keys` and the mask, in the space's order; by default, all."""
+    """What a model with these `observation_keys` and this `action_mask` reads of `space`.
+
+    That is the parts in `keys` and the mask, in the space's order. Without `keys`, it is all.
+    """
+    masks = [] if mask is None else [mask]
+    _require_parts(space, keys or (), "observation_keys")
+    _require_parts(space, masks, "action_mask")
     parts = space.spaces if isinstance(space, Dict) else {}
-    for option, names in (
-        ("observation_keys", keys or ()),
-        ("action_mask", () if mask is None else [mask]),
-    ):
-        if absent := [name for name in names if name not in parts]:
-            problem = (
-                unknown("key", absent[0], parts)
-                if parts
-                else f"needs a Dict observation space, found {space!r}"
-            )
-            raise SpecError(problem, (option,))
-    read = {key: part for key, part in parts.items() if keys is None or key in keys or key == mask}
-    for key, part in read.items():
+    if keys is not None:
+        parts = {key: part for key, part in parts.items() if key in keys or key in masks}
+    for key, part in parts.items():
         if isinstance(part, Unread):
             problem = f"the part {show(key)}, a {printable(part.kind)}, {_ADVICE}"
             raise SpecError(problem, ("env_spec", "observation_space"))
-    return space if keys is None else PartialDict(read)
+    return space if keys is None else PartialDict(parts)
+
+
+def _require_parts(space: Space, names: Sequence[str], option: str) -> None:
+    """Raises unless each of the names, which `option` gave, is a key of the Dict `space`."""
+    for name in names:
+        if not isinstance(space, Dict):
+            raise SpecError(f"needs a Dict observation space, found {space!r}", (option,))
+        if name not in space.spaces:
+            raise SpecError(unknown("key", name, space.spaces), (option,))

@@ -1,4 +1,8 @@
-"""Which framework an array belongs to, and any array as NumPy's."""
+"""Which framework an array belongs to, and any array as NumPy's.
+
+A backend is a framework's table of primitives, from `netspec.ops`. The packages below that one need
+backends too, so `ops` registers where each is found, and an array's type picks one here.
+"""
 
 import importlib
 from collections.abc import Mapping
@@ -12,55 +16,69 @@ from netspec.support.transformations import under_jit
 
 Floats = NDArray[np.float32]
 
-_homes: dict[
-    str, str
-] = {}  # for a framework's package, the module that holds its backend as `BACKEND`
+# For a framework's package, the module that holds its backend as `BACKEND`. "" is for all others.
+_backend_modules: dict[str, str] = {}
 
 
 def register_backend(home: str, *packages: str) -> None:
-    """Arrays of a type from one of `packages` go to the backend in `home`, which is imported at the first of them."""
-    _homes.update(dict.fromkeys(packages, home))
+    """Sends arrays whose type is from one of `packages` to the backend in the module `home`.
+
+    That module is imported when the first such array is met.
+    """
+    _backend_modules.update(dict.fromkeys(packages, home))
 
 
-class _ByType(dict[type, Any]):
+class _BackendsByType(dict[type, Any]):
+    """Finds a type's backend at its first use, so that later uses cost one look-up."""
+
     def __missing__(self, cls: type) -> Any:
-        packages = (str(base.__module__).partition(".")[0] for base in cls.__mro__)
-        return self.setdefault(cls, backend_named(next(filter(_homes.__contains__, packages), "")))
+        return self.setdefault(cls, backend_named(_framework_package(cls)))
 
 
-BACKENDS = _ByType()
+def _framework_package(cls: type) -> str:
+    """The registered package that defines `cls` or one of its bases, or ""."""
+    for base in cls.__mro__:
+        package = str(base.__module__).partition(".")[0]
+        if package in _backend_modules:
+            return package
+    return ""
+
+
+BACKENDS = _BackendsByType()
 """The backend for each type. What is of no other framework is NumPy's."""
 
 
 def backend_named(package: str) -> Any:
-    return importlib.import_module(_homes[package]).BACKEND
+    """The backend for a package such as "tensorflow" or "jax"."""
+    return importlib.import_module(_backend_modules[package]).BACKEND
 
 
 def backend_of(*values: Any) -> Any:
-    """That of the tensors among the values, or else NumPy's."""
-    found = BACKENDS[np.ndarray]
+    """The backend of the tensors among the values, or NumPy's if there are none."""
+    chosen = BACKENDS[np.ndarray]
     for value in values:
-        if (backend := BACKENDS[type(value)]) is not found and backend.differentiates:
-            if found.differentiates:
+        backend = BACKENDS[type(value)]
+        if backend is not chosen and backend.differentiates:
+            if chosen.differentiates:
                 raise NetspecError(
-                    f"one call was given tensors of both {found.name} and {backend.name}; "
+                    f"one call was given tensors of both {chosen.name} and {backend.name}; "
                     "convert some to the other framework, or to NumPy"
                 )
-            found = backend
-    return found
+            chosen = backend
+    return chosen
 
 
 def framework_of(*nests: Any) -> Any:
-    """Where a `*_sym` method computes: with the tensors among its arguments, on their device.
+    """The backend for a `*_sym` method: that of the tensors among its arguments, on their device.
 
-    With none, that is TensorFlow, or JAX under `jax.jit`.
+    With no tensors, it is TensorFlow's, or JAX's under `jax.jit`.
     """
     values = list(nests)
-    for value in values:
+    for value in values:  # the list grows as nests are opened
         if isinstance(value, Mapping):
             values.extend(value.values())
         elif isinstance(value, list | tuple):
-            values += value[:1]
+            values.extend(value[:1])  # a list may be long, and its first item stands for all
     backend = backend_of(*values)
     if backend.differentiates:
         return backend.beside(values)
@@ -68,7 +86,10 @@ def framework_of(*nests: Any) -> Any:
 
 
 def as_floats(values: Any, what: str) -> Floats:
-    """`values` as a float32 NumPy array, without a copy if it is one. What float32 cannot hold becomes infinite."""
+    """`values`, which a message calls `what`, as a float32 NumPy array.
+
+    Such an array is given back without a copy. What float32 cannot hold becomes infinite.
+    """
     if type(values) is np.ndarray and values.dtype == np.float32:
         return values
     try:
@@ -84,6 +105,7 @@ def as_floats(values: Any, what: str) -> Floats:
 
 
 def non_finite_word(values: NDArray[Any]) -> str:
+    """What a message calls the entries of `values` that are not finite."""
     return "NaN" if np.isnan(values).any() else "an infinite value"
 
 

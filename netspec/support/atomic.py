@@ -1,4 +1,7 @@
-"""Writing a file so that a reader sees the old one or the new one, whatever happens."""
+"""Writing a file so that a reader sees the old one or the new one, whatever happens.
+
+The new file is written in a scratch directory beside the target, synced, and renamed over it.
+"""
 
 import errno
 import os
@@ -33,7 +36,7 @@ def scratch_beside(path: Path) -> Iterator[Path]:
     """A new directory on the same file system as `path`, removed afterwards."""
     try:
         scratch = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=path.parent))
-    except OSError as error:
+    except OSError as error:  # the user knows `path`, and not the scratch directory
         raise type(error)(error.errno, error.strerror, str(path)) from None
     try:
         yield scratch
@@ -43,25 +46,21 @@ def scratch_beside(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def replacing(path: paths.Path) -> Iterator[Path]:
-    """Gives a path to write. If the block ends well, that file is synced and takes the place of `path`."""
+    """Gives a path to write. If the block ends well, that file takes the place of `path`.
+
+    It gets the permissions of the file that it replaces, or else those of any new file.
+    """
     path = paths.to_path(path)
     target = Path(os.path.realpath(path))  # through a link, as `open` would write
-    if target.is_dir():
-        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
-    if any(
-        os.path.exists(x) and not os.path.isfile(x) for x in (path, target)
-    ):  # a shell's pipe has no real path
-        raise NetspecError(
-            f"{printable(path)} is a pipe, a device or a socket; write to a regular file"
-        )
+    _require_replaceable(path, target)
     with scratch_beside(target) as scratch:
         draft = scratch / target.name
         draft.touch()
-        mode = stat.S_IMODE((target if target.is_file() else draft).stat().st_mode)
+        status = target.stat() if target.is_file() else draft.stat()
         yield draft
         _sync(draft, os.O_RDWR)
         with _if_supported():
-            draft.chmod(mode)
+            draft.chmod(stat.S_IMODE(status.st_mode))
         os.replace(draft, target)
     try:
         _sync(target.parent, os.O_RDONLY)
@@ -73,8 +72,20 @@ def replacing(path: paths.Path) -> Iterator[Path]:
 
 
 def write_whole(path: paths.Path, content: bytes) -> None:
+    """Replaces the file at `path` with `content`, at once or not at all."""
     with replacing(path) as draft:
         draft.write_bytes(content)
+
+
+def _require_replaceable(path: str, target: Path) -> None:
+    """Raises if something other than a regular file is at `path`, whose real path is `target`."""
+    if target.is_dir():
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+    for place in (path, target):  # a shell's pipe, /dev/fd/63, has no real path
+        if os.path.exists(place) and not os.path.isfile(place):
+            raise NetspecError(
+                f"{printable(path)} is a pipe, a device or a socket; write to a regular file"
+            )
 
 
 def _sync(path: Path, flags: int) -> None:
@@ -88,6 +99,7 @@ def _sync(path: Path, flags: int) -> None:
 
 @contextmanager
 def _if_supported() -> Iterator[None]:
+    """Skips the rest of the block if the file system cannot do what it asks."""
     try:
         yield
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Tells the objects that hold something a forked child must not inherit when the process forks."""
+"""Hooks around `os.fork`, for objects that hold what a child must not inherit as it is."""
 
 import os
 import threading
@@ -6,6 +6,8 @@ import weakref
 
 
 class ForkAware:
+    """An object whose two hooks are called at each fork, for as long as it lives."""
+
     def __init__(self) -> None:
         _watched.add(self)
 
@@ -17,7 +19,11 @@ class ForkAware:
 
 
 class Lock(ForkAware):
-    """A reentrant lock that is free in a forked child, where the thread that held it does not exist."""
+    """A reentrant lock that is free in a forked child, which lacks the thread that held it.
+
+    Attributes:
+        inner: The lock itself, for a hot path to enter without a Python call.
+    """
 
     def __init__(self) -> None:
         super().__init__()

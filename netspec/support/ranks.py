@@ -1,4 +1,4 @@
-"""The processes that train one model together."""
+"""The MPI processes that train one model together, for the optimizers and the normalizers."""
 
 import contextlib
 import zlib
@@ -18,6 +18,8 @@ class PeerError(NetspecError):
 
 @dataclass
 class _Failure:
+    """What a rank that has raised sends in place of its value."""
+
     message: str
 
 
@@ -26,12 +28,16 @@ class Ranks:
 
     Every exchange is one `allgather`. So all ranks sum in one order and agree bit for bit, and a
     rank that fails can answer whichever exchange the others are waiting in.
+
+    Attributes:
+        several: Whether there is more than one process.
     """
 
     def __init__(self, comm: Any = None) -> None:
         if comm is not None and not hasattr(comm, "allgather"):
             raise NetspecError(
-                f"expected an mpi4py communicator, such as MPI.COMM_WORLD; found a {type(comm).__name__}"
+                "expected an mpi4py communicator, such as MPI.COMM_WORLD; "
+                f"found a {type(comm).__name__}"
             )
         self._comm = comm if comm is not None and comm.Get_size() > 1 else None
         self.several = self._comm is not None
@@ -46,9 +52,15 @@ class Ranks:
 
     def differing(self, arrays: dict[str, NDArray[Any]]) -> list[str]:
         """The names of the arrays that are not the same on every rank."""
-        own = {name: zlib.crc32(np.ascontiguousarray(x).data) for name, x in arrays.items()}
-        everyone = self.gather(own)
-        return [name for name in own if any(other.get(name) != own[name] for other in everyone)]
+        checksums = {
+            name: zlib.crc32(np.ascontiguousarray(array).data) for name, array in arrays.items()
+        }
+        of_each_rank = self.gather(checksums)
+        return [
+            name
+            for name, checksum in checksums.items()
+            if any(theirs.get(name) != checksum for theirs in of_each_rank)
+        ]
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:

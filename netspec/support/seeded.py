@@ -11,7 +11,7 @@ from netspec.support.forks import ForkAware
 
 
 class Stream(ForkAware):
-    """A generator that is repeatable if it has a seed, and otherwise differs in every copy and process.
+    """A generator that is repeatable if it has a seed, and else differs in every copy and process.
 
     A model keeps it as `_random`, and a copy of the model continues it if there was a seed.
     """
@@ -21,22 +21,27 @@ class Stream(ForkAware):
         self.restart(seed)
 
     def restart(self, seed: int | None) -> None:
+        """Starts again from a seed, or from fresh entropy."""
         with at("seed"):
             self._seed = None if seed is None else SEED.convert(seed)
         self.seeded = seed is not None
-        vars(self).pop("generator", None)
+        vars(self).pop("generator", None)  # the cached one
 
     @functools.cached_property
     def generator(self) -> np.random.Generator:
-        # The spawn key keeps these draws apart from those of an environment or an initializer with the same seed.
+        # The spawn key keeps these draws apart from those of an environment or an initializer that
+        # has the same seed.
         return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=(0,)))
 
     def get_state(self) -> Any:
+        """Where the stream is, or None if it has no seed, so that a copy draws afresh."""
         return dict(self.generator.bit_generator.state) if self.seeded else None
 
     def set_state(self, state: Any) -> None:
+        """Takes what `get_state` gave."""
         if state:
-            self.generator.bit_generator.state, self.seeded = state, True
+            self.generator.bit_generator.state = state
+            self.seeded = True
         elif self.seeded:
             self.restart(None)
 
@@ -45,6 +50,7 @@ class Stream(ForkAware):
             self.restart(None)
 
 
+# A method, which each class that has a `_random` adopts with `reseed = reseed`.
 def reseed(self: Any, seed: int | None) -> None:
     """Starts a new stream of random draws, such as a worker's own. Nothing else changes."""
     self._random.restart(seed)
