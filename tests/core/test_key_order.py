@@ -52,7 +52,10 @@ def test_a_policy(tool):
     twin.set_param_values(policy.get_param_values())
     assert twin.param_layout() == policy.param_layout()
     assert_equal(twin.act(OBSERVATION, True), policy.act(OBSERVATION, True))
-    jsonschema.validate(policy.to_spec(), netspec.json_schema())
+
+
+def test_the_schema_takes_a_stated_order():
+    jsonschema.Draft202012Validator(netspec.json_schema()).validate(policy_of().to_spec())
 
 
 @netspec.register

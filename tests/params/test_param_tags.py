@@ -1,3 +1,5 @@
+"""`param_tags` gives parameters tags by patterns of their names."""
+
 import pickle
 
 import pytest

@@ -1,3 +1,5 @@
+"""Spaces agree with Gymnasium's, and name what is wrong with an element."""
+
 import pickle
 
 import gymnasium as gym

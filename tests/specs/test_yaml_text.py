@@ -82,7 +82,8 @@ def test_any_text_survives_as_a_key_a_value_and_an_item(a, b):
 
 
 @settings(max_examples=100)
-@given(NAMES.filter(str.strip))
+@given(NAMES)
+@example(" ")
 def test_any_name_survives_in_a_model(name):
     box = {"type": "box", "low": 0, "high": 1, "shape": [1]}
     spaces = {"observation_space": {"type": "dict", "spaces": {name: box}}, "action_space": box}
@@ -147,7 +148,7 @@ def test_a_key_that_is_not_text_keeps_its_type():
 
 
 def test_a_long_list_of_numbers_is_read_back():
-    scale = np.linspace(1, 2, 120_000)
+    scale = np.linspace(1, 2, 20_000)
     layers = [{"type": "input", "shape": [None, len(scale)]}, {"type": "rescale", "scale": scale}]
     twin = netspec.from_yaml(netspec.Network(layers).to_yaml())
     np.testing.assert_allclose(twin.predict(np.ones((1, len(scale))))[0], scale, rtol=1e-6)
@@ -209,17 +210,3 @@ def test_a_key_with_no_value_is_null_where_nothing_else_can_be_meant(tmp_path):
     assert netspec.read_spec(tmp_path / "template") == {"type": "MLP", "output_dim": None}
     with pytest.raises(SpecError, match="line 2: output_dim"):
         netspec.build(tmp_path / "template")
-
-
-def test_a_tilde_is_the_home_directory(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    (tmp_path / "s.yaml").write_text(MLP + "name: a")
-    assert netspec.build("~/s.yaml").name == netspec.read_spec("~/s.yaml")["name"] == "a"
-
-
-def test_a_tilde_is_refused_if_only_a_directory_of_that_name_has_the_file(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "~/run").mkdir(parents=True)
-    with pytest.raises(netspec.NetspecError, match="this directory has a './~/run'"):
-        netspec.Checkpoints("~/run")

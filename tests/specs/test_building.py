@@ -1,3 +1,5 @@
+"""Building from a file, and errors that point into it."""
+
 import pickle
 
 import pytest
