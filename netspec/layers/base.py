@@ -15,7 +15,7 @@ from netspec.core.kinds import SIZE, Kind, Name, Tags, means_none, to_list, to_t
 from netspec.layers.initializers import ConstantInitializer, Initializer, Shape, to_initializer
 from netspec.ops import Array, identity
 from netspec.ops.backends.numpy import NUMPY
-from netspec.ops.foreign import on_any_backend, within
+from netspec.ops.foreign import call_user_code, on_any_backend
 from netspec.specs import limits
 from netspec.support.arrays import backend_of
 
@@ -189,7 +189,7 @@ def method_on(backend: Any, layer: Layer, name: str) -> Callable[..., Any]:
     method = getattr(layer, name)
     if backend is NUMPY or method.__module__.startswith("netspec."):
         return method
-    return functools.partial(within, backend, f"the {title(layer)}", method)
+    return functools.partial(call_user_code, backend, f"the {title(layer)}", method)
 
 
 def bound(layer: Layer, params: Params, backend: Any) -> Callable[..., Array]:

@@ -1,6 +1,7 @@
-"""Array operations for NumPy, TensorFlow, PyTorch and JAX: a function or layer written with them runs in all four.
+"""Array operations for NumPy, TensorFlow, PyTorch and JAX.
 
-Python's arithmetic, comparisons and slicing work in all of them as they are.
+A function or layer written with them runs in all four. Python's arithmetic, comparisons and
+slicing work in all of them as they are.
 """
 
 from netspec.ops.arrays import (

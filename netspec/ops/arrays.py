@@ -1,13 +1,21 @@
-"""The array operations. Each answers in the framework of the tensors among its arguments, or else in NumPy."""
+"""The basic array operations.
+
+Each answers in the framework of the tensors among its arguments, or else in NumPy. It finds that
+framework's backend and calls the primitive of its own name there: `BACKENDS[type(x)]` is the
+backend of one array, and `backend_of(x, y)` that of several.
+
+`backend_of` is a Python call, which costs as much as a small layer's arithmetic. So an operation
+that acting uses first asks whether all its arrays are NumPy's.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from netspec.ops.backends.base import Array as Array
-from netspec.ops.backends.base import Axis
+from netspec.ops.backends.base import Axis, Length
 from netspec.ops.backends.numpy import NUMPY
 from netspec.support.arrays import BACKENDS, backend_of
 
@@ -17,86 +25,84 @@ def is_numpy(*arrays: Array) -> bool:
     return all(BACKENDS[type(x)] is NUMPY for x in arrays)
 
 
-def beside(value: Any, like: Array) -> Array:
-    """A NumPy array in the form that Python's operators take beside `like`."""
+def beside(value: Array, like: Array) -> Array:
+    """Converts a NumPy constant so that it can meet `like` in `+`, `*` or a comparison.
+
+    PyTorch needs a tensor on the same device, and TensorFlow the same dtype.
+    """
     return BACKENDS[type(like)].constant(value, like)
 
 
-def _named(
-    operation: Callable[..., Array], name: str, doc: str, module: str = __name__
-) -> Callable[..., Array]:
-    operation.__name__ = operation.__qualname__ = name
-    operation.__doc__, operation.__module__ = doc, module
-    return operation
+def cast(x: Array, dtype: Any = "float32") -> Array:
+    """`x` as another dtype."""
+    return BACKENDS[type(x)].cast(x, dtype)
 
 
-def unary(name: str, doc: str, module: str = __name__) -> Callable[[Array], Array]:
-    on_numpy = getattr(NUMPY, name)
-    return _named(
-        lambda x: on_numpy(x) if type(x) is np.ndarray else getattr(BACKENDS[type(x)], name)(x),
-        name,
-        doc,
-        module,
-    )
+def stop_gradient(x: Array) -> Array:
+    """`x`, as a constant for differentiation."""
+    return BACKENDS[type(x)].stop_gradient(x)
 
 
-def _binary(name: str, doc: str) -> Callable[[Array, Array], Array]:
-    on_numpy = getattr(NUMPY, name)
-    return _named(
-        lambda x, y: (
-            on_numpy if type(x) is np.ndarray is type(y) else getattr(backend_of(x, y), name)
-        )(x, y),
-        name,
-        doc,
-    )
+# Element by element
 
 
-def _reduction(name: str, doc: str) -> Callable[..., Array]:
-    def operation(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
-        return getattr(BACKENDS[type(x)], name)(x, axis, keepdims)
-
-    return _named(operation, name, doc)
+def abs(x: Array) -> Array:
+    """|x|."""
+    return BACKENDS[type(x)].abs(x)
 
 
-abs = unary("abs", "|x|.")
-argmax = unary("argmax", "The index of the first largest entry along the last axis.")
-cos = unary("cos", "The cosine.")
-erf = unary("erf", "The error function.")
-exp = unary("exp", "e to the power x.")
-log = unary("log", "The natural logarithm.")
-log1p = unary("log1p", "log(1 + x), exact near 0.")
-shape = unary(
-    "shape",
-    "The length of each axis: an int, or a scalar tensor where a TensorFlow graph does not know it.",
-)
-sin = unary("sin", "The sine.")
-sqrt = unary("sqrt", "The square root.")
-square = unary("square", "x * x.")
-stop_gradient = unary("stop_gradient", "`x`, as a constant for differentiation.")
-zeros_like = unary("zeros_like", "Zeros in the shape and dtype of `x`.")
-matmul = _binary("matmul", "The matrix product over the last two axes.")
-maximum = _binary(
-    "maximum", "The larger of x and y, element by element. At a tie, the gradient goes to x."
-)
-minimum = _binary(
-    "minimum", "The smaller of x and y, element by element. At a tie, the gradient goes to x."
-)
-max = _reduction("max", "The largest entry along `axis`, or of all.")
-mean = _reduction("mean", "The mean along `axis`, or of all.")
-min = _reduction("min", "The smallest entry along `axis`, or of all.")
-sum = _reduction("sum", "The sum along `axis`, or of all.")
+def square(x: Array) -> Array:
+    """x * x."""
+    return BACKENDS[type(x)].square(x)
 
 
-def dense(x: Array, W: Array, b: Array | None = None) -> Array:
-    """`x @ W + b`, for `x` of `[..., in]` and `W` of `[in, out]`. In a population, `W` is `[rows, in, out]`."""
-    if type(x) is np.ndarray is type(W) and (b is None or type(b) is np.ndarray):
-        return NUMPY.dense(x, W, b)
-    backend = backend_of(x, W, b)
-    return (
-        backend.dense(x, W, b)
-        if backend is not NUMPY
-        else NUMPY.dense(np.asarray(x), np.asarray(W), b)
-    )
+def sqrt(x: Array) -> Array:
+    """The square root."""
+    return BACKENDS[type(x)].sqrt(x)
+
+
+def exp(x: Array) -> Array:
+    """e to the power x."""
+    return BACKENDS[type(x)].exp(x)
+
+
+def log(x: Array) -> Array:
+    """The natural logarithm."""
+    return BACKENDS[type(x)].log(x)
+
+
+def log1p(x: Array) -> Array:
+    """log(1 + x), exact near 0."""
+    return BACKENDS[type(x)].log1p(x)
+
+
+def sin(x: Array) -> Array:
+    """The sine."""
+    return BACKENDS[type(x)].sin(x)
+
+
+def cos(x: Array) -> Array:
+    """The cosine."""
+    return BACKENDS[type(x)].cos(x)
+
+
+def erf(x: Array) -> Array:
+    """The error function."""
+    return BACKENDS[type(x)].erf(x)
+
+
+def maximum(x: Array, y: Array) -> Array:
+    """The larger of x and y, element by element. At a tie, the gradient goes to x."""
+    if type(x) is type(y) is np.ndarray:
+        return np.maximum(x, y)
+    return backend_of(x, y).maximum(x, y)
+
+
+def minimum(x: Array, y: Array) -> Array:
+    """The smaller of x and y, element by element. At a tie, the gradient goes to x."""
+    if type(x) is type(y) is np.ndarray:
+        return np.minimum(x, y)
+    return backend_of(x, y).minimum(x, y)
 
 
 def clip(x: Array, low: Array, high: Array) -> Array:
@@ -109,9 +115,58 @@ def where(condition: Array, x: Array, y: Array) -> Array:
     return backend_of(condition, x, y).where(condition, x, y)
 
 
-def cast(x: Array, dtype: Any = "float32") -> Array:
-    """`x` as another dtype."""
-    return BACKENDS[type(x)].cast(x, dtype)
+# Reductions
+
+
+def sum(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
+    """The sum along `axis`, or of all."""
+    return BACKENDS[type(x)].sum(x, axis, keepdims)
+
+
+def mean(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
+    """The mean along `axis`, or of all."""
+    return BACKENDS[type(x)].mean(x, axis, keepdims)
+
+
+def max(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
+    """The largest entry along `axis`, or of all."""
+    return BACKENDS[type(x)].max(x, axis, keepdims)
+
+
+def min(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
+    """The smallest entry along `axis`, or of all."""
+    return BACKENDS[type(x)].min(x, axis, keepdims)
+
+
+def argmax(x: Array) -> Array:
+    """The index of the first largest entry along the last axis."""
+    return BACKENDS[type(x)].argmax(x)
+
+
+# Products
+
+
+def matmul(x: Array, y: Array) -> Array:
+    """The matrix product over the last two axes."""
+    if type(x) is type(y) is np.ndarray:
+        return np.matmul(x, y)
+    return backend_of(x, y).matmul(x, y)
+
+
+def dense(x: Array, W: Array, b: Array | None = None) -> Array:
+    """`x @ W + b`, for `x` of `[..., in]` and `W` of `[in, out]`.
+
+    In a population, `W` is `[rows, in, out]`.
+    """
+    if type(x) is type(W) is np.ndarray and (b is None or type(b) is np.ndarray):
+        return NUMPY.dense(x, W, b)
+    backend = backend_of(x, W, b)
+    if backend is NUMPY:  # given lists, which NumPy's own form does not stop to convert
+        return NUMPY.dense(np.asarray(x), np.asarray(W), b)
+    return backend.dense(x, W, b)
+
+
+# Indices
 
 
 def one_hot(indices: Array, n: int) -> Array:
@@ -124,7 +179,20 @@ def gather(table: Array, indices: Array) -> Array:
     return backend_of(table, indices).gather(table, indices)
 
 
-def reshape(x: Array, new_shape: Sequence[Any]) -> Array:
+# Shapes
+
+
+def shape(x: Array) -> tuple[Length, ...]:
+    """The length of each axis: an int, or a scalar tensor if a TensorFlow graph leaves it open."""
+    return BACKENDS[type(x)].shape(x)
+
+
+def zeros_like(x: Array) -> Array:
+    """Zeros in the shape and dtype of `x`."""
+    return BACKENDS[type(x)].zeros_like(x)
+
+
+def reshape(x: Array, new_shape: Sequence[Length]) -> Array:
     """`x` in another shape, row-major."""
     return BACKENDS[type(x)].reshape(x, new_shape)
 
@@ -133,7 +201,8 @@ def flatten(x: Array, axes: int) -> Array:
     """`x` with its last `axes` axes joined into one."""
     if axes == 1:
         return x
-    lengths, kept = shape(x), len(x.shape) - axes
+    lengths = shape(x)
+    kept = len(lengths) - axes
     return reshape(x, (*lengths[:kept], math.prod(lengths[kept:])))
 
 
@@ -144,9 +213,9 @@ def transpose(x: Array, axes: Sequence[int]) -> Array:
 
 def broadcast_rows(value: Array, like: Array) -> Array:
     """`value`, of `[n]`, for each row of `like`, of `[..., features]`."""
-    return (
-        NUMPY if type(value) is np.ndarray is type(like) else backend_of(value, like)
-    ).broadcast_rows(value, like)
+    if type(value) is type(like) is np.ndarray:
+        return NUMPY.broadcast_rows(value, like)
+    return backend_of(value, like).broadcast_rows(value, like)
 
 
 def concat(arrays: Sequence[Array], axis: int = -1) -> Array:

@@ -1,72 +1,95 @@
-"""Calling a user's function, which may be written with `netspec.ops` or for one framework alone."""
+"""Runs a user's function or layer, which may be written with `netspec.ops` or for one framework.
+
+netspec acts in NumPy and differentiates in the caller's framework, so one function meets several
+kinds of array. Code for TensorFlow alone can still act, because its arguments and result are
+converted. Any other mismatch is refused by name, since converting would drop the gradient.
+"""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from netspec.core import registry
 from netspec.core.errors import NetspecError, printable, show
-from netspec.ops.arrays import Array
+from netspec.ops.backends.base import Array, Backend
 from netspec.ops.backends.numpy import NUMPY
 from netspec.support.arrays import backend_named, backend_of
 
-_need_tensorflow: set[int] = set()  # by identity; the registry keeps each function alive
-_OTHER_FRAMEWORKS = {"torch": "PyTorch", "jax": "JAX", "jaxlib": "JAX", "flax": "JAX"}
+# The `id` of each registered function that has failed on NumPy arrays. The registry keeps the
+# function alive, so its id is never reused.
+_need_tensorflow: set[int] = set()
+
+_FRAMEWORK_OF_PACKAGE = {"torch": "PyTorch", "jax": "JAX", "jaxlib": "JAX", "flax": "JAX"}
 _ADVICE = "write it with netspec.ops, which runs in every framework"
 
 
 def on_any_backend(function: Callable[..., Array]) -> Callable[..., Array]:
-    """`function`, made to give NumPy for NumPy.
+    """Wraps `function` so that it gives NumPy for NumPy, and a framework's tensor for those."""
+    return function if registry.is_builtin(function) else _UserFunction(function).call
 
-    A registered function is tried on the arrays themselves. Any other runs in TensorFlow, and so does, from then on and
-    after one warning, one that fails on arrays but not on tensors.
-    """
-    if registry.is_builtin(function):
-        return function
-    name = registry.name_of(function)
-    what = f"the function {show(name or getattr(function, '__name__', function))}"
 
-    home = _OTHER_FRAMEWORKS.get(str(getattr(function, "__module__", "")).partition(".")[0])
+class _UserFunction:
+    """A function of arrays that is not one of netspec's."""
 
-    def refuse_other_framework() -> None:
-        if home is not None:
-            raise NetspecError(
-                f"{what} is {home}'s, and runs only on its tensors; name netspec's, or {_ADVICE}"
-            )
+    def __init__(self, function: Callable[..., Array]) -> None:
+        name = registry.name_of(function)
+        self._function = function
+        self._is_registered = name is not None
+        self._title = f"the function {show(name or getattr(function, '__name__', function))}"
 
-    def in_tensorflow(xs: tuple[Array, ...]) -> Array:
-        refuse_other_framework()
-        return np.asarray(function(*map(backend_named("tensorflow").floats, xs)), np.float32)
+    def call(self, *arrays: Array) -> Array:
+        backend = backend_of(*arrays)
+        if backend is NUMPY:
+            return self._on_numpy(arrays)
+        if backend.name == "TensorFlow":
+            self._refuse_if_of_pytorch_or_jax()
+        return call_user_code(backend, self._title, self._function, *arrays)
 
-    def call(*xs: Array) -> Array:
-        if (backend := backend_of(*xs)) is not NUMPY:
-            if backend.name == "TensorFlow":
-                refuse_other_framework()
-            return within(backend, what, function, *xs)
-        if name is None or id(function) in _need_tensorflow:
-            return in_tensorflow(xs)
+    def _on_numpy(self, arrays: Sequence[Array]) -> Array:
+        """Tries a registered function on the arrays themselves. Any other runs in TensorFlow.
+
+        So does, from then on and after one warning, one that fails on arrays but not on tensors.
+        """
+        if not self._is_registered or id(self._function) in _need_tensorflow:
+            return self._through_tensorflow(arrays)
         try:
-            return np.asarray(
-                function(*map(np.copy, xs)), np.float32
-            )  # copies, since `x *= 2` would write
+            copies = map(np.copy, arrays)  # `x *= 2` would write into the caller's array
+            return np.asarray(self._function(*copies), np.float32)
         except Exception as error:
-            y = in_tensorflow(xs)  # if this fails too, the traceback shows both errors
-            _need_tensorflow.add(id(function))
+            # If this fails too, the traceback shows both errors.
+            result = self._through_tensorflow(arrays)
+            _need_tensorflow.add(id(self._function))
             warnings.warn(
-                f"{what} fails on NumPy arrays ({_brief(error)}), "
-                "so it acts through TensorFlow, which is slower; write it with netspec.ops to avoid that",
+                f"{self._title} fails on NumPy arrays ({_brief(error)}), so it acts through "
+                "TensorFlow, which is slower; write it with netspec.ops to avoid that",
                 stacklevel=1,
             )
-            return y
+            return result
 
-    return call
+    def _through_tensorflow(self, arrays: Sequence[Array]) -> Array:
+        self._refuse_if_of_pytorch_or_jax()
+        tensors = map(backend_named("tensorflow").floats, arrays)
+        return np.asarray(self._function(*tensors), np.float32)
+
+    def _refuse_if_of_pytorch_or_jax(self) -> None:
+        """Raises if the function comes from one of those packages, as `nn.LeakyReLU()` does."""
+        module = str(getattr(self._function, "__module__", ""))
+        framework = _FRAMEWORK_OF_PACKAGE.get(module.partition(".")[0])
+        if framework is not None:
+            raise NetspecError(
+                f"{self._title} is {framework}'s, and runs only on its tensors; "
+                f"name netspec's, or {_ADVICE}"
+            )
 
 
-def within(backend: Any, what: str, function: Callable[..., Any], *args: Any) -> Any:
-    """Runs a user's code on a backend's tensors. Code for another framework is refused, since it drops the gradient."""
-    if backend.name in ("NumPy", "TensorFlow"):
+def call_user_code(backend: Backend, title: str, function: Callable[..., Any], *args: Any) -> Any:
+    """Calls `function(*args)` on a backend's arrays, and refuses code that is for another.
+
+    Such code either raises or gives another framework's array. `title` names it in the error.
+    """
+    if backend.name in ("NumPy", "TensorFlow"):  # where all code must run, so its error is its own
         return function(*args)
     try:
         result = backend.call(function, *args)
@@ -74,15 +97,18 @@ def within(backend: Any, what: str, function: Callable[..., Any], *args: Any) ->
         raise
     except Exception as error:
         raise NetspecError(
-            f"{what} cannot run in {backend.name} ({_brief(error)}); {_ADVICE}"
+            f"{title} cannot run in {backend.name} ({_brief(error)}); {_ADVICE}"
         ) from error
-    first = result[0] if isinstance(result, tuple) else result
-    if not isinstance(first, dict) and (found := backend_of(first).name) != backend.name:
+    output = result[0] if isinstance(result, tuple) else result  # a cell also gives its state
+    computed_in = backend_of(output).name
+    if not isinstance(output, dict) and computed_in != backend.name:
         raise NetspecError(
-            f"{what} cannot run in {backend.name}, since it computes in {found}; {_ADVICE}"
+            f"{title} cannot run in {backend.name}, since it computes in {computed_in}; {_ADVICE}"
         )
     return result
 
 
 def _brief(error: Exception) -> str:
-    return f"{type(error).__name__}: {printable(str(error).partition(chr(10))[0])[:300]}"
+    """The error's type and the start of its first line."""
+    first_line = str(error).partition("\n")[0]
+    return f"{type(error).__name__}: {printable(first_line)[:300]}"

@@ -1,4 +1,8 @@
-"""Convolution and pooling on `[batch, height, width, channels]`, with SAME and VALID as TensorFlow defines them."""
+"""Convolution and pooling on images of `[batch, height, width, channels]`.
+
+`pad` is as in TensorFlow. Under VALID every window lies inside the image. Under SAME the image is
+padded so that a length of n gives ceil(n / stride) windows.
+"""
 
 from netspec.ops.backends.base import Array, Pair
 from netspec.support.arrays import backend_of

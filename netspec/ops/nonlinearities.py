@@ -3,15 +3,54 @@
 import math
 
 from netspec.core.registry import register
-from netspec.ops.arrays import Array, erf, maximum, minimum, unary, where
+from netspec.ops.arrays import Array, erf, maximum, minimum, where
+from netspec.support.arrays import BACKENDS
 
-tanh = register(unary("tanh", "The hyperbolic tangent.", __name__))
-relu = register(unary("relu", "max(x, 0).", __name__))
-sigmoid = register(unary("sigmoid", "1 / (1 + exp(-x)).", __name__))
-softplus = register(unary("softplus", "log(1 + exp(x)).", __name__))
-elu = register(unary("elu", "x where it is positive, else exp(x) - 1.", __name__))
-softmax = register(unary("softmax", "exp(x), scaled to sum to 1 along the last axis.", __name__))
-log_softmax = unary("log_softmax", "log(softmax(x)), without underflow.", __name__)
+# Each backend has its own form of these.
+
+
+@register
+def tanh(x: Array) -> Array:
+    """The hyperbolic tangent."""
+    return BACKENDS[type(x)].tanh(x)
+
+
+@register
+def relu(x: Array) -> Array:
+    """max(x, 0)."""
+    return BACKENDS[type(x)].relu(x)
+
+
+@register
+def sigmoid(x: Array) -> Array:
+    """1 / (1 + exp(-x))."""
+    return BACKENDS[type(x)].sigmoid(x)
+
+
+@register
+def softplus(x: Array) -> Array:
+    """log(1 + exp(x))."""
+    return BACKENDS[type(x)].softplus(x)
+
+
+@register
+def elu(x: Array) -> Array:
+    """x where it is positive, else exp(x) - 1."""
+    return BACKENDS[type(x)].elu(x)
+
+
+@register
+def softmax(x: Array) -> Array:
+    """exp(x), scaled to sum to 1 along the last axis."""
+    return BACKENDS[type(x)].softmax(x)
+
+
+def log_softmax(x: Array) -> Array:
+    """log(softmax(x)), without underflow."""
+    return BACKENDS[type(x)].log_softmax(x)
+
+
+# These are formulas over the other operations.
 
 
 @register

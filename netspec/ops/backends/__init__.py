@@ -1,4 +1,8 @@
-"""One table of primitives for each framework. A backend is imported when the first array of its kind is met."""
+"""One table of primitives for each framework; `base.py` says what a table holds.
+
+A backend's module is imported when the first array from one of its packages is met, so nobody
+pays for a framework that they do not use. What comes from no such package is NumPy's.
+"""
 
 from netspec.support.arrays import register_backend
 

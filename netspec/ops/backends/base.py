@@ -1,4 +1,11 @@
-"""What a backend must give, and the formulas over that, which it may replace by faster forms."""
+"""What a backend is: about thirty primitives, and the other operations as formulas over those.
+
+A function of `netspec.ops` picks the backend by its arguments' type, and calls the method of its
+own name. A subclass gives the primitives, and may replace a formula by a faster form with the same
+values and derivatives. The tracer in `ship` is a subclass too.
+
+The functions at the end are what all backends share: axes, seeds, and the sizes of windows.
+"""
 
 import itertools
 import math
@@ -13,91 +20,121 @@ from netspec.core.kinds import integer, is_list
 Array = Any
 """A NumPy array, or a tensor of TensorFlow, PyTorch or JAX."""
 
+Length = Any
+"""The length of an axis: an int, or what stands for it in a graph that leaves it open."""
+
+Source = Any
+"""Where random numbers come from. It is one of:
+
+- a seed, of which the draw is a pure function: an integer or a pair, maybe a tensor, or a JAX key;
+- a generator of NumPy or PyTorch, for that framework's arrays;
+- None, for a new draw at each call.
+"""
+
 Axis = int | tuple[int, ...] | None
 Pair = tuple[int, int]
+Primitive = Callable[..., Array]
+
 Carry = dict[str, Array]
+"""The state that `scan` takes from one step to the next."""
+
+ScanStep = Callable[..., tuple[Array, Carry]]
 
 SEEDS = "an integer or a pair of integers"
 _SEED = integer(SEEDS, maximum=2**128)
 
 
 class Backend:
-    """Each primitive means what its namesake in `netspec.ops` means, and takes NumPy arrays and numbers too.
+    """The operations of one framework. Beside its tensors, they take NumPy arrays and numbers.
 
-    At a kink or a tie, derivatives are TensorFlow's: `maximum` and `max_pool2d` favour the first, `max` shares evenly,
-    and `abs` has slope 0.
+    At a kink or a tie, derivatives are TensorFlow's: `maximum` and `max_pool2d` favour the first,
+    `max` shares evenly, and `abs` has slope 0.
+
+    Attributes:
+        name: The framework's, for messages.
+        differentiates: False for NumPy alone.
+        traces: True for the tracer alone, whose arrays record steps and hold no numbers.
     """
 
     name: str
-    differentiates, traces = True, False
+    differentiates = True
+    traces = False
 
-    floats: Callable[
-        ..., Array
-    ]  # (x, what): any array or nested list as this framework's, in float32
-    abs: Any
-    argmax: Any
-    avg_pool2d: Any
-    broadcast_to: Any
-    cast: Any
-    concat: Any
-    conv2d: Any
-    conv2d_transpose: Any
-    cos: Any
-    erf: Any
-    exp: Any
-    gather: Any
-    log: Any
-    log1p: Any
-    matmul: Any
-    max: Any
-    max_pool2d: Any
-    maximum: Any
-    random_normal: Any
-    random_uniform: Any
-    reshape: Any
-    round: Any
-    sin: Any
-    sqrt: Any
-    stop_gradient: Any
-    sum: Any
-    tanh: Any
-    transpose: Any
-    where: Any
+    # The primitives. Each means what its namesake in `netspec.ops` means, or else in NumPy.
 
-    # How it meets other code
+    floats: Primitive  # (x, what): any array or nested list as ours, in float32; `what` names it
+    cast: Primitive
+    stop_gradient: Primitive
+
+    abs: Primitive
+    cos: Primitive
+    erf: Primitive
+    exp: Primitive
+    log: Primitive
+    log1p: Primitive
+    round: Primitive
+    sin: Primitive
+    sqrt: Primitive
+    tanh: Primitive
+    maximum: Primitive
+    where: Primitive
+
+    argmax: Primitive
+    max: Primitive
+    sum: Primitive
+    matmul: Primitive
+
+    broadcast_to: Primitive
+    concat: Primitive
+    gather: Primitive
+    reshape: Primitive
+    transpose: Primitive
+
+    conv2d: Primitive
+    conv2d_transpose: Primitive
+    avg_pool2d: Primitive
+    max_pool2d: Primitive
+
+    random_normal: Primitive
+    random_uniform: Primitive
+
+    # How the framework meets other code. The defaults suit one that takes NumPy arrays as they are.
 
     def beside(self, values: Sequence[Any]) -> "Backend":
-        """This backend, with `floats` on the device of the tensors among `values`."""
+        """This backend, with `floats` making tensors on the device of those among `values`."""
         return self
 
-    def constant(self, value: Any, like: Array) -> Array:
-        """A NumPy array in the form that Python's operators take beside `like`."""
+    def constant(self, value: Array, like: Array) -> Array:
+        """Converts a NumPy array so that it can meet `like` in `+`, `*` or a comparison."""
         return value
 
-    def to_numpy(self, x: Array) -> Any:
+    def to_numpy(self, x: Array) -> Array:
         return np.asarray(x)
 
     def owned(self, x: Array) -> Array:
-        """`x`, in a form that a caller may write into."""
+        """`x` as a result that the caller may write into without changing the model."""
         return x
 
     def call(self, function: Callable[..., Array], *args: Any) -> Array:
         """Runs a user's function or layer, which may mix NumPy arrays into its arithmetic."""
         return function(*args)
 
-    def shape(self, x: Array) -> tuple[Any, ...]:
+    def shape(self, x: Array) -> tuple[Length, ...]:
         return tuple(x.shape)
 
-    def ensure_shape(self, x: Array, shape: Sequence[Any]) -> Array:
-        """Tells a graph the lengths that it does not know."""
+    def ensure_shape(self, x: Array, shape: Sequence[int | None]) -> Array:
+        """Tells a graph the lengths of `x` that it does not know."""
         return x
 
     def holds(self, condition: Array) -> bool:
-        """False if it is known that not every entry is true. A trace checks that when it runs, and tensors never."""
+        """False if an entry of `condition` is known to be false, so that the caller can raise.
+
+        Only NumPy knows. A trace checks the condition when it runs, and tensors are not checked.
+        """
         return True
 
-    def fold_in(self, seed: Any, number: int) -> Any:
-        """A seed for one of several draws."""
+    def fold_in(self, seed: Source, number: int) -> Source:
+        """Derives another seed for each `number`, so that one seed can serve several draws."""
         return np.random.SeedSequence([*seed_pair(seed), number]).generate_state(2).tolist()
 
     # Formulas
@@ -106,7 +143,8 @@ class Backend:
         return x * x
 
     def minimum(self, x: Array, y: Array) -> Array:
-        return self.where((x != x) | (x <= y), x, y)
+        is_nan = x != x
+        return self.where(is_nan | (x <= y), x, y)
 
     def min(self, x: Array, axis: Axis, keepdims: bool) -> Array:
         return -self.max(-x, axis, keepdims)
@@ -120,51 +158,59 @@ class Backend:
         return y if b is None else y + self.constant(b, y)
 
     def zeros_like(self, x: Array) -> Array:
-        return self.broadcast_to(self.cast(self.constant(np.zeros(()), x), x.dtype), self.shape(x))
+        zero = self.cast(self.constant(np.zeros(()), x), x.dtype)
+        return self.broadcast_to(zero, self.shape(x))
 
     def one_hot(self, indices: Array, n: int) -> Array:
         return self.cast(indices[..., None] == self.constant(np.arange(n), indices), "float32")
 
     def broadcast_rows(self, value: Array, like: Array) -> Array:
-        return self.broadcast_to(
-            self.constant(value, like), (*self.shape(like)[:-1], np.shape(value)[-1])
-        )
+        shape = (*self.shape(like)[:-1], np.shape(value)[-1])
+        return self.broadcast_to(self.constant(value, like), shape)
 
     def split(self, x: Array, sizes: Sequence[int]) -> list[Array]:
-        return [
-            x[..., start:stop]
-            for start, stop in itertools.pairwise(itertools.accumulate(sizes, initial=0))
-        ]
+        edges = itertools.accumulate(sizes, initial=0)
+        return [x[..., start:stop] for start, stop in itertools.pairwise(edges)]
 
     def relu(self, x: Array) -> Array:
-        return self.maximum(0.0, x)
+        return self.maximum(0.0, x)  # a tie goes to the constant, so the slope at 0 is 0
 
     def sigmoid(self, x: Array) -> Array:
-        return self.tanh(x * 0.5) * 0.5 + 0.5  # tanh cannot overflow
+        return self.tanh(x * 0.5) * 0.5 + 0.5  # unlike exp, tanh cannot overflow
 
     def softplus(self, x: Array) -> Array:
-        return self.relu(x) + self.log1p(
-            self.exp(self.where(x > 0, -x, x))
-        )  # `abs` would lose the slope at 0
+        """max(x, 0) + log(1 + exp(-|x|)), which cannot overflow."""
+        positive_part = self.relu(x)
+        minus_abs = self.where(x > 0, -x, x)  # `abs` would lose the slope at 0
+        return positive_part + self.log1p(self.exp(minus_abs))
 
     def elu(self, x: Array) -> Array:
+        # The minimum keeps the unused branch from overflowing, which would give NaN slopes.
         return self.where(x > 0, x, self.exp(self.minimum(x, 0.0)) - 1)
 
     def softmax(self, x: Array) -> Array:
-        weights = self.exp(x - self.stop_gradient(self.max(x, -1, True)))
+        weights = self.exp(self._less_its_largest(x))
         return weights / self.sum(weights, -1, True)
 
     def log_softmax(self, x: Array) -> Array:
-        shifted = x - self.stop_gradient(self.max(x, -1, True))
+        shifted = self._less_its_largest(x)
         return shifted - self.log(self.sum(self.exp(shifted), -1, True))
 
-    def random_gumbel(self, like: Array, source: Any) -> Array:
-        return -self.log(-self.log(self.maximum(self.random_uniform(like, source), 1e-30)))
+    def _less_its_largest(self, logits: Array) -> Array:
+        """Logits with the same softmax, whose exponentials cannot overflow."""
+        return logits - self.stop_gradient(self.max(logits, -1, True))
 
-    def scan(
-        self, step: Callable[..., tuple[Array, Carry]], xs: Sequence[Array], state: Carry
-    ) -> tuple[Array, Carry]:
-        """Runs `output, state = step(state, *x)` along the first axis of `xs`. Gives the outputs and the last state."""
+    def random_gumbel(self, like: Array, source: Source) -> Array:
+        uniform = self.maximum(self.random_uniform(like, source), 1e-30)  # a draw may be 0
+        return -self.log(-self.log(uniform))
+
+    # Loops. A framework that compiles replaces them, so that they stay loops in its graph.
+
+    def scan(self, step: ScanStep, xs: Sequence[Array], state: Carry) -> tuple[Array, Carry]:
+        """Runs `output, state = step(state, *x)` for each `x` along the first axis of `xs`.
+
+        Gives the outputs, stacked along a first axis, and the last state.
+        """
         outputs = []
         for x in zip(*xs, strict=True):
             output, state = step(state, *x)
@@ -174,50 +220,68 @@ class Backend:
     def while_loop(
         self, condition: Callable[..., Array], body: Callable[..., Any], start: tuple[Array, ...]
     ) -> Any:
-        """Repeats `values = body(*values)` while `condition(*values)` holds."""
-        while condition(*start):
-            start = body(*start)
-        return start
+        """Repeats `values = body(*values)` while `condition(*values)` holds, and gives the last."""
+        values = start
+        while condition(*values):
+            values = body(*values)
+        return values
 
 
 def axes_of(x: Array, axis: Axis) -> tuple[int, ...]:
-    axes = range(len(x.shape))
-    if axis is not None and not all(-len(axes) <= i < len(axes) for i in np.atleast_1d(axis)):
+    """The axes that an `axis` argument names, counted from 0. None names all."""
+    rank = len(x.shape)
+    if axis is None:
+        return tuple(range(rank))
+    given = np.atleast_1d(axis)
+    if not all(-rank <= i < rank for i in given):
         raise NetspecError(f"axis {axis} is out of range for shape {tuple(x.shape)}")
-    return tuple(axes if axis is None else (axes[i] for i in np.atleast_1d(axis)))
+    return tuple(range(rank)[i] for i in given)
 
 
-def seed_pair(seed: Any) -> list[int]:
-    """Two unsigned 64-bit integers."""
+def seed_pair(seed: Source) -> list[int]:
+    """A seed as two unsigned 64-bit integers. One integer `n` stands for `(n, 0)`."""
     with at("seed"):
         parts = seed if is_list(seed) else (seed, 0)
         if len(parts) != 2:
             raise expected(SEEDS, seed)
-        return [_SEED.convert(np.asarray(x).tolist()) % 2**64 for x in parts]
+        return [_SEED.convert(np.asarray(part).tolist()) % 2**64 for part in parts]
+
+
+# Windows. `size` is a window's, or a filter's, and `pad` is SAME or VALID.
 
 
 def windowed_length(length: int, size: int, stride: int, pad: str) -> int:
     """How many windows fit along an axis; 0 or less if none does."""
-    return -(-(length if pad == "SAME" else length - size + 1) // stride)
+    starts = length if pad == "SAME" else length - size + 1
+    return (starts + stride - 1) // stride  # rounded up
 
 
 def transposed_length(length: int, size: int, stride: int, pad: str) -> int:
-    return length * stride + (0 if pad == "SAME" else max(size - stride, 0))
+    """The length that a transposed convolution makes of `length`."""
+    overhang = 0 if pad == "SAME" else max(size - stride, 0)
+    return length * stride + overhang
 
 
 def paddings(
     lengths: Sequence[int], size: Sequence[int], stride: Sequence[int], pad: str
 ) -> list[Pair]:
-    """What goes before and after the height and the width. Under SAME, an odd one goes after."""
-    axes = zip(lengths, size, stride, strict=True)
-    totals = [max((windowed_length(n, k, s, pad) - 1) * s + k - n, 0) for n, k, s in axes]
-    return [(total // 2, total - total // 2) for total in totals]
+    """The padding before and after each axis. If SAME needs an odd amount, more goes after."""
+    pairs = []
+    for length, window, step in zip(lengths, size, stride, strict=True):
+        covered = (windowed_length(length, window, step, pad) - 1) * step + window
+        total = max(covered - length, 0)
+        pairs.append((total // 2, total - total // 2))
+    return pairs
 
 
 def transposed_window(x: Array, W: Array, stride: Pair, pad: str) -> tuple[list[int], list[int]]:
-    """A transposed convolution's height and width, and where they start among all that its filters touch."""
+    """The `[height, width]` of a transposed convolution's output, and its `[top, left]`.
+
+    Each pixel of `x` adds a copy of the filter to a larger canvas. The output is the part of that
+    canvas that starts at `[top, left]`; the rest is what the forward convolution would pad.
+    """
     size = tuple(W.shape[:2])
-    lengths = [
-        transposed_length(n, k, s, pad) for n, k, s in zip(x.shape[1:3], size, stride, strict=True)
-    ]
-    return lengths, [before for before, _ in paddings(lengths, size, stride, pad)]
+    axes = zip(x.shape[1:3], size, stride, strict=True)
+    lengths = [transposed_length(length, window, step, pad) for length, window, step in axes]
+    corner = [before for before, _ in paddings(lengths, size, stride, pad)]
+    return lengths, corner

@@ -1,7 +1,11 @@
-"""JAX. A cell's steps are one `lax.scan`, so compiling takes no longer for a longer sequence."""
+"""JAX's backend.
+
+A cell's steps are one `lax.scan`, so compiling takes no longer for a longer sequence. Every kind of
+seed becomes a JAX key.
+"""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -13,9 +17,12 @@ from netspec.core.errors import NetspecError, at, expected
 from netspec.ops.backends.base import (
     SEEDS,
     Array,
+    Axis,
     Backend,
     Carry,
     Pair,
+    ScanStep,
+    Source,
     paddings,
     seed_pair,
     transposed_window,
@@ -24,147 +31,187 @@ from netspec.ops.backends.numpy import window_counts
 from netspec.support.arrays import as_floats, backend_of
 from netspec.support.transformations import under_jit, under_vmap
 
-_IMAGES = ("NHWC", "HWIO", "NHWC")
-
-
-def _reduction(function: Any) -> Any:
-    return lambda self, x, axis, keepdims: function(x, axis, keepdims=keepdims)
+_CHANNELS_LAST = ("NHWC", "HWIO", "NHWC")  # the axes of the images, the filters and the output
 
 
 class Jax(Backend):
     name = "JAX"
 
-    def __init__(self) -> None:
-        table = {
-            jnp: "broadcast_to cos exp log log1p matmul reshape round sin sqrt tanh transpose where zeros_like",
-            jax.nn: "log_softmax relu sigmoid softmax softplus",
-            lax: "erf stop_gradient",
-        }
-        vars(self).update(
-            {
-                name: getattr(module, name)
-                for module, names in table.items()
-                for name in names.split()
-            }
-        )
-        self.concat = jnp.concatenate
-
-    max, mean, min, sum = map(_reduction, (jnp.max, jnp.mean, jnp.min, jnp.sum))
+    stop_gradient = staticmethod(lax.stop_gradient)
+    cos = staticmethod(jnp.cos)
+    erf = staticmethod(lax.erf)
+    exp = staticmethod(jnp.exp)
+    log = staticmethod(jnp.log)
+    log1p = staticmethod(jnp.log1p)
+    round = staticmethod(jnp.round)
+    sin = staticmethod(jnp.sin)
+    sqrt = staticmethod(jnp.sqrt)
+    tanh = staticmethod(jnp.tanh)
+    where = staticmethod(jnp.where)
+    matmul = staticmethod(jnp.matmul)
+    broadcast_to = staticmethod(jnp.broadcast_to)
+    concat = staticmethod(jnp.concatenate)
+    reshape = staticmethod(jnp.reshape)
+    transpose = staticmethod(jnp.transpose)
+    zeros_like = staticmethod(jnp.zeros_like)
+    relu = staticmethod(jax.nn.relu)
+    sigmoid = staticmethod(jax.nn.sigmoid)
+    softplus = staticmethod(jax.nn.softplus)
+    softmax = staticmethod(jax.nn.softmax)
+    log_softmax = staticmethod(jax.nn.log_softmax)
 
     def floats(self, x: Any, what: str = "an argument") -> Array:
         first = x[0] if isinstance(x, list | tuple) and x else x
-        # A copy, since on a CPU JAX may go on reading the array's own memory.
-        return jnp.asarray(
-            x if backend_of(first) is self else as_floats(x, what).copy(), jnp.float32
-        )
+        if backend_of(first) is not self:
+            x = as_floats(x, what).copy()  # on a CPU, JAX may go on reading the array's own memory
+        return jnp.asarray(x, jnp.float32)
 
-    def to_numpy(self, x: Array) -> Any:
+    def to_numpy(self, x: Array) -> Array:
         if isinstance(x, jax.core.Tracer):
             raise NetspecError(
                 "this call needs numbers; make it outside jit, grad and vmap, or use its _sym form"
             )
-        return np.asarray(x, np.float32 if jnp.issubdtype(x.dtype, jnp.floating) else None)
+        is_real = jnp.issubdtype(x.dtype, jnp.floating)
+        return np.asarray(x, np.float32 if is_real else None)
 
     def cast(self, x: Array, dtype: Any) -> Array:
-        return x.astype(
-            jax.dtypes.canonicalize_dtype(dtype)
-        )  # 64 bits become 32, unless the user has enabled them
+        """64 bits become 32, unless the user has enabled them."""
+        return x.astype(jax.dtypes.canonicalize_dtype(dtype))
 
     def abs(self, x: Array) -> Array:
-        return x * jnp.sign(x)
-
-    def argmax(self, x: Array) -> Array:
-        return jnp.argmax(x, -1)
+        return x * jnp.sign(x)  # JAX's own has slope 1 at 0
 
     def maximum(self, x: Array, y: Array) -> Array:
         return jnp.where(jnp.isnan(x) | (x >= y), x, y)  # JAX's own shares the gradient at a tie
+
+    def sum(self, x: Array, axis: Axis, keepdims: bool) -> Array:
+        return jnp.sum(x, axis, keepdims=keepdims)
+
+    def mean(self, x: Array, axis: Axis, keepdims: bool) -> Array:
+        return jnp.mean(x, axis, keepdims=keepdims)
+
+    def max(self, x: Array, axis: Axis, keepdims: bool) -> Array:
+        return jnp.max(x, axis, keepdims=keepdims)
+
+    def min(self, x: Array, axis: Axis, keepdims: bool) -> Array:
+        return jnp.min(x, axis, keepdims=keepdims)
+
+    def argmax(self, x: Array) -> Array:
+        return jnp.argmax(x, -1)
 
     def split(self, x: Array, sizes: Sequence[int]) -> list[Array]:
         return jnp.split(x, np.cumsum(sizes)[:-1], -1)
 
     def gather(self, table: Array, indices: Array) -> Array:
         """Compiled code cannot raise, so an index out of range gives NaN."""
-        return jnp.take(
-            table, jnp.where(indices >= 0, indices, len(table)).astype(int), 0, mode="fill"
-        )
+        indices = jnp.where(indices >= 0, indices, len(table))  # a negative one would wrap around
+        return jnp.take(table, indices.astype(int), 0, mode="fill")
 
     def conv2d(self, x: Array, W: Array, stride: Pair, pad: str) -> Array:
-        return lax.conv_general_dilated(*_alike(x, W), stride, pad, dimension_numbers=_IMAGES)
+        x, W = _in_one_dtype(x, W)
+        return lax.conv_general_dilated(x, W, stride, pad, dimension_numbers=_CHANNELS_LAST)
 
     def conv2d_transpose(self, x: Array, W: Array, stride: Pair, pad: str) -> Array:
-        x, W = _alike(x, W)
-        image = jax.ShapeDtypeStruct(
-            (len(x), *transposed_window(x, W, stride, pad)[0], W.shape[2]), x.dtype
-        )
-        return jax.linear_transpose(lambda y: self.conv2d(y, W, stride, pad), image)(x)[0]
+        """A convolution is linear in its images, so JAX can transpose it."""
+        x, W = _in_one_dtype(x, W)
+        (height, width), _ = transposed_window(x, W, stride, pad)
+        output = jax.ShapeDtypeStruct((len(x), height, width, W.shape[2]), x.dtype)
+        transposed = jax.linear_transpose(lambda y: self.conv2d(y, W, stride, pad), output)
+        return transposed(x)[0]
 
     def max_pool2d(self, x: Array, size: Pair, stride: Pair, pad: str) -> Array:
-        """From slices, since the two derivatives of `reduce_window` may settle a tie differently."""
-        x = jnp.pad(
-            x, [(0, 0), *paddings(x.shape[1:3], size, stride, pad), (0, 0)], constant_values=-np.inf
-        )
-        for axis, k, s in zip((2, 1), size[::-1], stride[::-1], strict=True):
-            slices = [lax.slice_in_dim(x, i, x.shape[axis] - k + 1 + i, s, axis) for i in range(k)]
-            x = functools.reduce(self.maximum, slices)
-        return x
+        """Pools along the width and then the height, so a tie goes to the window's first entry.
+
+        JAX's `reduce_window` will not do: its two derivatives may settle a tie differently.
+        """
+        padding = paddings(x.shape[1:3], size, stride, pad)
+        x = jnp.pad(x, [(0, 0), *padding, (0, 0)], constant_values=-np.inf)
+        x = self._max_pool_along(2, x, size[1], stride[1])
+        return self._max_pool_along(1, x, size[0], stride[0])
+
+    def _max_pool_along(self, axis: int, x: Array, size: int, stride: int) -> Array:
+        starts = x.shape[axis] - size + 1
+        # Slice i holds the i-th entry of every window.
+        slices = [lax.slice_in_dim(x, i, i + starts, stride, axis) for i in range(size)]
+        return functools.reduce(self.maximum, slices)
 
     def avg_pool2d(self, x: Array, size: Pair, stride: Pair, pad: str) -> Array:
         sums = lax.reduce_window(x, 0.0, lax.add, (1, *size, 1), (1, *stride, 1), pad)
         return sums / window_counts(x, size, stride, pad)
 
-    def random_normal(self, like: Array, source: Any) -> Array:
-        return jax.random.normal(_key(source), like.shape, jnp.float32)
+    def random_normal(self, like: Array, source: Source) -> Array:
+        return jax.random.normal(_to_key(source), like.shape, jnp.float32)
 
-    def random_uniform(self, like: Array, source: Any) -> Array:
-        return jax.random.uniform(_key(source), like.shape, jnp.float32)
+    def random_uniform(self, like: Array, source: Source) -> Array:
+        return jax.random.uniform(_to_key(source), like.shape, jnp.float32)
 
-    def fold_in(self, seed: Any, number: int) -> Any:
-        return jax.random.fold_in(_key(seed), number)
+    def fold_in(self, seed: Source, number: int) -> Source:
+        return jax.random.fold_in(_to_key(seed), number)
 
-    def scan(
-        self, step: Callable[..., tuple[Array, Carry]], xs: Sequence[Array], state: Carry
-    ) -> tuple[Array, Carry]:
-        state, outputs = lax.scan(lambda before, x: step(before, *x)[::-1], state, tuple(xs))
+    def scan(self, step: ScanStep, xs: Sequence[Array], state: Carry) -> tuple[Array, Carry]:
+        def state_first(before: Carry, x: tuple[Array, ...]) -> tuple[Carry, Array]:
+            output, after = step(before, *x)
+            return after, output
+
+        state, outputs = lax.scan(state_first, state, tuple(xs))
         return outputs, state
 
 
-def _alike(x: Array, W: Array) -> list[Array]:
-    return [jnp.asarray(value, jnp.result_type(x, W)) for value in (x, W)]
+def _in_one_dtype(x: Array, W: Array) -> tuple[Array, Array]:
+    dtype = jnp.result_type(x, W)
+    return jnp.asarray(x, dtype), jnp.asarray(W, dtype)
 
 
-def _key(seed: Any) -> Array:
+def _to_key(seed: Source) -> Array:
+    """The JAX key for any seed. A key holds two 32-bit words."""
     if seed is None:
-        if under_jit():
-            raise NetspecError(
-                "under jax.jit a draw with no seed would be the same at every call; pass a key as seed="
-            )
-        if under_vmap():
-            raise NetspecError(
-                "under jax.vmap a draw with no seed would be the same for all members; "
-                "map over keys from jax.random.split, and pass each as seed="
-            )
-        seed = np.random.SeedSequence().entropy
+        seed = _fresh_seed()
     if isinstance(seed, jax.Array) and jnp.issubdtype(seed.dtype, jax.dtypes.prng_key):
         return seed
     if any(isinstance(part, jax.Array) for part in jax.tree.leaves(seed)):
-        parts = [jnp.asarray(part) for part in (seed if isinstance(seed, list | tuple) else [seed])]
-        if sum(x.size for x in parts) not in (1, 2) or not all(
-            jnp.issubdtype(x.dtype, jnp.integer) for x in parts
-        ):
-            with at("seed"):
-                raise expected(f"a JAX key, {SEEDS}", seed)
-        words = jnp.concatenate(
-            [*(x.astype(jnp.uint32).ravel() for x in parts), np.zeros(1, np.uint32)]
-        )[:2]
-    else:  # what fits in 32 bits draws as it does when `jit` makes it an array
-        pair = seed_pair(seed)
-        fits = all((x + 2**31) % 2**64 < 2**31 + 2**32 for x in pair)
-        words = (
-            np.array(pair, np.uint64).astype(np.uint32)
-            if fits
-            else np.random.SeedSequence(pair).generate_state(2)
-        )
+        words = _words_of_arrays(seed)
+    else:
+        words = _words_of_integers(seed)
     return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def _fresh_seed() -> Source:
+    """Entropy from the system. Raises where JAX would use one draw of it many times."""
+    if under_jit():
+        raise NetspecError(
+            "under jax.jit a draw with no seed would be the same at every call; pass a key as seed="
+        )
+    if under_vmap():
+        raise NetspecError(
+            "under jax.vmap a draw with no seed would be the same for all members; "
+            "map over keys from jax.random.split, and pass each as seed="
+        )
+    return np.random.SeedSequence().entropy
+
+
+def _words_of_arrays(seed: Source) -> Array:
+    """A key's words from one or two integers in JAX arrays, whose values `jit` may hide."""
+    given = seed if isinstance(seed, list | tuple) else [seed]
+    parts = [jnp.asarray(part) for part in given]
+    count = sum(part.size for part in parts)
+    are_integers = all(jnp.issubdtype(part.dtype, jnp.integer) for part in parts)
+    if count not in (1, 2) or not are_integers:
+        with at("seed"):
+            raise expected(f"a JAX key, {SEEDS}", seed)
+    words = [part.astype(jnp.uint32).ravel() for part in parts]
+    return jnp.concatenate([*words, np.zeros(1, np.uint32)])[:2]  # `n` stands for `(n, 0)`
+
+
+def _words_of_integers(seed: Source) -> Array:
+    """A key's words from one or two of Python's or NumPy's integers.
+
+    Those that fit in 32 bits, signed or not, are the words. So a seed draws the same when `jit`
+    has made it an array. Larger ones are hashed.
+    """
+    pair = seed_pair(seed)
+    if all(part < 2**32 or part >= 2**64 - 2**31 for part in pair):  # negative ones have wrapped
+        return np.array(pair, np.uint64).astype(np.uint32)
+    return np.random.SeedSequence(pair).generate_state(2)
 
 
 BACKEND = Jax()

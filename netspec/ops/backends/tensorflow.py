@@ -1,6 +1,10 @@
-"""TensorFlow. Lengths may be unknown in a graph, and loops stay loops there."""
+"""TensorFlow's backend.
 
-from collections.abc import Callable, Sequence
+Inside a `tf.function`, the length of the batch or time axis may be unknown. So `shape` may give
+tensors, and `scan` stays a loop in the graph.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +16,10 @@ from netspec.ops.backends.base import (
     Array,
     Backend,
     Carry,
+    Length,
     Pair,
+    ScanStep,
+    Source,
     seed_pair,
     transposed_window,
 )
@@ -21,32 +28,48 @@ from netspec.ops.backends.base import (
 class TensorFlow(Backend):
     name = "TensorFlow"
 
-    def __init__(self) -> None:
-        table = {
-            tf: "broadcast_to cast ensure_shape matmul reshape stop_gradient transpose where while_loop zeros_like",
-            tf.math: "abs cos erf exp log log1p maximum minimum round sigmoid sin softplus sqrt square tanh",
-            tf.nn: "elu log_softmax relu softmax",
-        }
-        vars(self).update(
-            {
-                name: getattr(module, name)
-                for module, names in table.items()
-                for name in names.split()
-            }
-        )
-        vars(self).update(
-            {name: getattr(tf, f"reduce_{name}") for name in ("max", "mean", "min", "sum")}
-        )
+    cast = staticmethod(tf.cast)
+    stop_gradient = staticmethod(tf.stop_gradient)
+    abs = staticmethod(tf.math.abs)
+    cos = staticmethod(tf.math.cos)
+    erf = staticmethod(tf.math.erf)
+    exp = staticmethod(tf.math.exp)
+    log = staticmethod(tf.math.log)
+    log1p = staticmethod(tf.math.log1p)
+    round = staticmethod(tf.math.round)
+    sin = staticmethod(tf.math.sin)
+    sqrt = staticmethod(tf.math.sqrt)
+    square = staticmethod(tf.math.square)
+    tanh = staticmethod(tf.math.tanh)
+    maximum = staticmethod(tf.math.maximum)
+    minimum = staticmethod(tf.math.minimum)
+    where = staticmethod(tf.where)
+    sum = staticmethod(tf.reduce_sum)
+    mean = staticmethod(tf.reduce_mean)
+    max = staticmethod(tf.reduce_max)
+    min = staticmethod(tf.reduce_min)
+    matmul = staticmethod(tf.matmul)
+    broadcast_to = staticmethod(tf.broadcast_to)
+    ensure_shape = staticmethod(tf.ensure_shape)
+    reshape = staticmethod(tf.reshape)
+    transpose = staticmethod(tf.transpose)
+    zeros_like = staticmethod(tf.zeros_like)
+    relu = staticmethod(tf.nn.relu)
+    sigmoid = staticmethod(tf.math.sigmoid)
+    softplus = staticmethod(tf.math.softplus)
+    elu = staticmethod(tf.nn.elu)
+    softmax = staticmethod(tf.nn.softmax)
+    log_softmax = staticmethod(tf.nn.log_softmax)
+    while_loop = staticmethod(tf.while_loop)
 
     def floats(self, x: Any, what: str = "") -> Array:
-        return tf.cast(
-            x if tf.is_tensor(x) else tf.convert_to_tensor(x, dtype_hint=tf.float32), tf.float32
-        )
+        tensor = x if tf.is_tensor(x) else tf.convert_to_tensor(x, dtype_hint=tf.float32)
+        return tf.cast(tensor, tf.float32)
 
-    def constant(self, value: Any, like: Array) -> Array:
+    def constant(self, value: Array, like: Array) -> Array:
         return value if tf.is_tensor(value) else np.asarray(value, like.dtype.as_numpy_dtype)
 
-    def shape(self, x: Array) -> tuple[Any, ...]:
+    def shape(self, x: Array) -> tuple[Length, ...]:
         return tuple(tf.shape(x)[axis] if n is None else n for axis, n in enumerate(x.shape))
 
     def argmax(self, x: Array) -> Array:
@@ -63,9 +86,8 @@ class TensorFlow(Backend):
 
     def dense(self, x: Array, W: Array, b: Array | None) -> Array:
         y = tf.matmul(x, W)
-        return (
-            y if b is None else tf.nn.bias_add(y, b)
-        )  # a fifth faster than `+`, which broadcasts in general
+        # `bias_add` is a fifth faster than `+`, which must be ready for any broadcast.
+        return y if b is None else tf.nn.bias_add(y, b)
 
     def one_hot(self, indices: Array, n: int) -> Array:
         return tf.one_hot(tf.cast(indices, tf.int64), n)
@@ -78,17 +100,19 @@ class TensorFlow(Backend):
         rows = tf.gather(table, indices)
         if not table.dtype.is_floating:
             return rows
-        within = (indices >= 0) & (indices < tf.shape(table, tf.int64)[0])
-        factor = tf.cast(tf.where(within, 1.0, np.nan), table.dtype)
-        return rows * factor[(..., *[None] * (len(table.shape) - 1))]
+        in_range = (indices >= 0) & (indices < tf.shape(table, tf.int64)[0])
+        one_or_nan = tf.cast(tf.where(in_range, 1.0, np.nan), table.dtype)
+        row_axes = [tf.newaxis] * (len(table.shape) - 1)
+        return rows * one_or_nan[(..., *row_axes)]
 
     def conv2d(self, x: Array, W: Array, stride: Pair, pad: str) -> Array:
         return tf.nn.conv2d(x, W, [1, *stride, 1], pad)
 
     def conv2d_transpose(self, x: Array, W: Array, stride: Pair, pad: str) -> Array:
-        row = (*transposed_window(x, W, stride, pad)[0], W.shape[2])
-        y = tf.nn.conv2d_transpose(x, W, (self.shape(x)[0], *row), [1, *stride, 1], pad)
-        return tf.ensure_shape(y, (x.shape[0], *row))
+        (height, width), _ = transposed_window(x, W, stride, pad)
+        image = (height, width, W.shape[2])
+        y = tf.nn.conv2d_transpose(x, W, (self.shape(x)[0], *image), [1, *stride, 1], pad)
+        return tf.ensure_shape(y, (x.shape[0], *image))
 
     def max_pool2d(self, x: Array, size: Pair, stride: Pair, pad: str) -> Array:
         return tf.nn.max_pool2d(x, [1, *size, 1], [1, *stride, 1], pad)
@@ -96,52 +120,47 @@ class TensorFlow(Backend):
     def avg_pool2d(self, x: Array, size: Pair, stride: Pair, pad: str) -> Array:
         return tf.nn.avg_pool2d(x, [1, *size, 1], [1, *stride, 1], pad)
 
-    def random_normal(self, like: Array, source: Any) -> Array:
-        shape = tf.shape(like)
-        return (
-            tf.random.normal(shape)
-            if source is None
-            else tf.random.stateless_normal(shape, _pair(source))
-        )
+    def random_normal(self, like: Array, source: Source) -> Array:
+        if source is None:
+            return tf.random.normal(tf.shape(like))
+        return tf.random.stateless_normal(tf.shape(like), _stateless_seed(source))
 
-    def random_uniform(self, like: Array, source: Any) -> Array:
-        shape = tf.shape(like)
-        return (
-            tf.random.uniform(shape)
-            if source is None
-            else tf.random.stateless_uniform(shape, _pair(source))
-        )
+    def random_uniform(self, like: Array, source: Source) -> Array:
+        if source is None:
+            return tf.random.uniform(tf.shape(like))
+        return tf.random.stateless_uniform(tf.shape(like), _stateless_seed(source))
 
-    def fold_in(self, seed: Any, number: int) -> Any:
-        return tf.random.fold_in(_pair(seed), number)
+    def fold_in(self, seed: Source, number: int) -> Source:
+        return tf.random.fold_in(_stateless_seed(seed), number)
 
-    def scan(
-        self, step: Callable[..., tuple[Array, Carry]], xs: Sequence[Array], state: Carry
-    ) -> tuple[Array, Carry]:
+    def scan(self, step: ScanStep, xs: Sequence[Array], state: Carry) -> tuple[Array, Carry]:
         length = self.shape(xs[0])[0]
         inputs = [tf.TensorArray(x.dtype, length, element_shape=x.shape[1:]).unstack(x) for x in xs]
 
-        def body(t: Array, collected: Any, before: Carry) -> tuple[Array, Any, Carry]:
+        def advance(t: Array, outputs: Any, before: Carry) -> tuple[Array, Any, Carry]:
             output, after = step(before, *(x.read(t) for x in inputs))
-            after = {key: tf.ensure_shape(after[key], value.shape) for key, value in before.items()}
-            return t + 1, collected.write(t, output), after
+            # A loop's variables must keep their static shapes.
+            after = {key: tf.ensure_shape(after[key], before[key].shape) for key in before}
+            return t + 1, outputs.write(t, output), after
 
         start = (0, tf.TensorArray(tf.float32, length), state)
-        _, collected, state = tf.while_loop(
-            lambda t, *_: t < length, body, start, maximum_iterations=length
+        _, outputs, state = tf.while_loop(
+            lambda t, *_: t < length, advance, start, maximum_iterations=length
         )
-        return collected.stack(), state
+        return outputs.stack(), state
 
 
-def _pair(seed: Any) -> Array:
-    """The two integers that the stateless generators take."""
+def _stateless_seed(seed: Source) -> Array:
+    """A seed as the two int64 that the stateless generators take. `n` stands for `(n, 0)`."""
     if not tf.is_tensor(seed):
         return tf.constant(np.array(seed_pair(seed), np.uint64).view(np.int64))
-    pair = tf.cast(seed, tf.int64)
-    if pair.shape.rank and not pair.shape.is_compatible_with([2]):
+    integers = tf.cast(seed, tf.int64)
+    if not integers.shape.rank:
+        return tf.stack([integers, tf.zeros_like(integers)])
+    if not integers.shape.is_compatible_with([2]):
         with at("seed"):
             raise expected(SEEDS, seed)
-    return pair if pair.shape.rank else tf.stack([pair, tf.zeros_like(pair)])
+    return integers
 
 
 BACKEND = TensorFlow()

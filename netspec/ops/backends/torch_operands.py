@@ -1,0 +1,80 @@
+"""Lets NumPy arrays meet PyTorch's tensors, whose operators refuse them.
+
+The backend converts its own operands with `as_tensor`. A user's layer may write `x * weights` with
+a NumPy array, which works in the other frameworks. So while it runs, its tensors are of a subclass
+whose operators convert too.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from netspec.core.nests import map_leaves
+from netspec.ops.backends.base import Array
+
+_Operator = Callable[[Array, Any], Array]
+
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "pow", "matmul", "mod", "and", "or")
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+
+
+def as_tensor(value: Any, like: Array) -> Array:
+    """A number or a NumPy array as a tensor on the device of `like`. A tensor stays as it is.
+
+    Beside a floating-point tensor, all but booleans take its dtype. Beside any other, reals become
+    float32.
+    """
+    if isinstance(value, torch.Tensor):
+        return value
+    array = np.asarray(value)
+    if like.is_floating_point():
+        dtype = None if array.dtype.kind == "b" else like.dtype
+    else:
+        dtype = torch.float32 if array.dtype.kind == "f" else None
+    if not array.flags.c_contiguous:  # PyTorch refuses negative strides
+        array = array.copy()
+    return torch.tensor(array, dtype=dtype, device=like.device)
+
+
+def as_tensors(*values: Any) -> list[Array]:
+    """All the values as tensors, beside the first that is one."""
+    like = next(value for value in values if isinstance(value, torch.Tensor))
+    return [as_tensor(value, like) for value in values]
+
+
+def call_allowing_numpy(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`, with tensors whose operators take NumPy arrays. The result's are plain."""
+    result = function(*_as_subclass(_TakesNumPy, args))
+    return _as_subclass(torch.Tensor, result)
+
+
+def _as_subclass(cls: type, nest: Any) -> Any:
+    """The nest, with each tensor viewed as an instance of `cls`. Gradients pass through."""
+
+    def view(leaf: Any) -> Any:
+        return leaf.as_subclass(cls) if isinstance(leaf, torch.Tensor) else leaf
+
+    return map_leaves(view, nest)
+
+
+def _converting(operator: _Operator) -> _Operator:
+    """`operator`, made to convert a NumPy operand first."""
+    return lambda x, y: operator(x, as_tensor(y, x) if isinstance(y, np.ndarray) else y)
+
+
+def _with_converting_operators(cls: type) -> type:
+    """Gives a subclass of `Tensor` binary operators that convert a NumPy operand."""
+    for name in (*_ARITHMETIC, *_COMPARISONS):
+        setattr(cls, f"__{name}__", _converting(getattr(torch.Tensor, f"__{name}__")))
+    for name in _ARITHMETIC:
+        setattr(cls, f"__r{name}__", _converting(getattr(torch.Tensor, f"__r{name}__")))
+        # `x *= y` makes a new tensor, since writing in place would spoil the gradient.
+        setattr(cls, f"__i{name}__", getattr(cls, f"__{name}__"))
+    return cls
+
+
+@_with_converting_operators
+class _TakesNumPy(torch.Tensor):  # type: ignore[misc]
+    """The tensors that a user's code is given."""
