@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from netspec.core.registry import register_later
 from netspec.layers.base import InputLayer, Layer
 from netspec.layers.conv import (
     AvgPool2DLayer,
@@ -32,6 +33,8 @@ from netspec.layers.special import ClipLayer, EmbeddingLayer, OpLayer, RescaleLa
 
 if TYPE_CHECKING:  # `netspec` puts it here
     from netspec import LayersPowered
+
+register_later("netspec.layers.discovery")  # specs find a layer that is not imported above, too
 
 __all__ = [
     "AttentionLayer",

@@ -1,11 +1,15 @@
-"""What dense and convolutional layers share: a linear map, a bias, a nonlinearity, and weight normalization."""
+"""What dense and convolutional layers share: all but their linear map.
+
+That is the weights, a bias, a nonlinearity and weight normalization. A subclass calls
+`_add_weights` in its constructor, and defines `_linear`.
+"""
 
 import numpy as np
 
 from netspec import ops
-from netspec.core.kinds import Flag, Forwarded
-from netspec.layers.base import Incoming, Layer, Params, activation
-from netspec.layers.initializers import ONES, Shape
+from netspec.core.kinds import Flag, Forwarded, Function
+from netspec.layers.base import Incoming, Layer, Measured, Params, activation
+from netspec.layers.initializers import ONES, Init, Shape
 from netspec.ops import Array
 
 
@@ -13,8 +17,8 @@ class AffineLayer(Layer):
     """nonlinearity(linear(x, W) + b).
 
     Args:
-        weight_normalization: Learns `V` and `g` in place of `W`, which is g·V/‖V‖ for each output unit (Salimans and
-            Kingma, 2016).
+        weight_normalization: Learns `V` and `g` in place of `W`, which is g·V/‖V‖ for each output
+            unit (Salimans and Kingma, 2016).
     """
 
     _output_is_new = True
@@ -26,39 +30,58 @@ class AffineLayer(Layer):
         self.weight_normalization = weight_normalization
 
     def _add_weights(
-        self, shape: Shape, W: object, b: object, nonlinearity: object, unit_axis: int = -1
+        self,
+        shape: Shape,
+        W: Init,
+        b: Init | None,
+        nonlinearity: Function | None,
+        unit_axis: int = -1,
     ) -> None:
+        """Declares weights of `shape`, whose output units lie along the negative `unit_axis`."""
         self._activate = activation(nonlinearity)
         self._fan_in_axes = tuple(axis for axis in range(-len(shape), 0) if axis != unit_axis)
-        self.add_param("V" if self.weight_normalization else "W", shape, W)
+        per_unit = (shape[unit_axis],)
         if self.weight_normalization:
-            self.add_param("g", (shape[unit_axis],), ONES, regularizable=False)
+            self.add_param("V", shape, W)
+            self.add_param("g", per_unit, ONES, regularizable=False)
+        else:
+            self.add_param("W", shape, W)
         if b is not None:
-            self.add_param("b", (shape[unit_axis],), b, regularizable=False)
+            self.add_param("b", per_unit, b, regularizable=False)
 
     def _linear(self, x: Array, W: Array, b: Array | None) -> Array:
+        """The linear map, plus `b` if there is one. The output's last axis holds the units."""
         raise NotImplementedError
 
-    def _before_nonlinearity(self, params: Params, x: Array) -> Array:
-        # Each unit's output is linear in its weights, so scaling the output equals scaling them, and is cheaper.
+    def _normalized_linear(self, params: Params, x: Array) -> Array:
+        """`_linear` with the weights g·V/‖V‖.
+
+        A unit's output is linear in its weights, so this scales the outputs, which is cheaper.
+        """
         norm = ops.sqrt(ops.sum(ops.square(params["V"]), self._fan_in_axes) + 1e-20)
         y = self._linear(x, params["V"], None) * (params["g"] / norm)
         return y + params["b"] if "b" in params else y
 
     def forward(self, params: Params, x: Array, /) -> Array:
         if self.weight_normalization:
-            return self._activate(self._before_nonlinearity(params, x))
+            return self._activate(self._normalized_linear(params, x))
         return self._activate(self._linear(x, params["W"], params.get("b")))
 
 
-def to_unit_scale(scale: float, layer: Layer, params: Params, x: Array) -> tuple[Params, Params]:
-    """The `g` and `b` that give a weight-normalized layer's units this scale on `x`: to run it with, and to store."""
+def to_unit_scale(scale: float, layer: Layer, params: Params, x: Array) -> Measured:
+    """The `g` and `b` that give each unit mean 0 and standard deviation `scale` on the batch `x`.
+
+    It is one layer's part of `initialize_from_data`, and nothing without weight normalization.
+    """
     if not isinstance(layer, AffineLayer) or not layer.weight_normalization:
-        return {}, {}
-    y = layer._before_nonlinearity({"V": params["V"], "g": np.float32(1)}, x).reshape(
-        -1, len(params["g"])
-    )
-    mean, std = y.mean(0, dtype=np.float64), y.std(0, dtype=np.float64)
-    g = scale / np.where(std > 1e-6 * np.abs(mean) + 1e-20, std, 1)
-    found = {"g": ops.cast(g), **({"b": ops.cast(-mean * g)} if "b" in params else {})}
-    return found, found
+        return Measured({}, {})
+    unscaled = layer._normalized_linear({"V": params["V"], "g": np.float32(1)}, x)
+    by_unit = unscaled.reshape(-1, len(params["g"]))
+    mean = by_unit.mean(0, dtype=np.float64)
+    std = by_unit.std(0, dtype=np.float64)
+    varies = std > 1e-6 * np.abs(mean) + 1e-20  # by more than rounding
+    g = scale / np.where(varies, std, 1)
+    values = {"g": ops.cast(g)}
+    if "b" in params:
+        values["b"] = ops.cast(-mean * g)
+    return Measured(for_this_batch=values, to_store=values)

@@ -1,10 +1,14 @@
-"""What a layer is: options, an output shape, parameters and a forward pass."""
+"""What a layer is: its options, its output shape, its parameters and its forward pass.
+
+A layer only describes. The engine orders a graph of layers, keeps their values in one flat vector,
+and calls each `forward` with that layer's share. It reaches a layer's insides through the
+functions that follow the class.
+"""
 
 import functools
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -12,115 +16,151 @@ from netspec.copies.descriptions import Description
 from netspec.core import registry
 from netspec.core.errors import SpecError, expected, show
 from netspec.core.kinds import SIZE, Kind, Name, Tags, means_none, to_list, to_tags
-from netspec.layers.initializers import ConstantInitializer, Initializer, Shape, to_initializer
+from netspec.layers.initializers import (
+    ConstantInitializer,
+    ForeignInitializer,
+    Init,
+    Initializer,
+    Shape,
+    to_initializer,
+)
 from netspec.ops import Array, identity
+from netspec.ops.backends.base import Backend, Source
 from netspec.ops.backends.numpy import NUMPY
 from netspec.ops.foreign import call_user_code, on_any_backend
 from netspec.specs import limits
 from netspec.support.arrays import backend_of
 
 Params = Mapping[str, Array]
-RowsShape = tuple[Any, ...]
+"""A layer's parameters by their short names, such as `W` and `b`."""
+
+OutputShape = tuple[Any, ...]
+"""None for the batch axis, and then the shape of one row."""
+
+Activation = Callable[[Array], Array]
+
+_MOST_AXES = 16
 
 
-@dataclass(frozen=True)
-class Param:
-    """A parameter's description. It is initialized as `blocks` matrices side by side."""
+class Param(NamedTuple):
+    """A parameter's description.
+
+    Attributes:
+        blocks: How many matrices lie side by side in it, as a cell's gates do. Each is drawn as a
+            matrix of its own, so that, say, each is orthogonal.
+    """
 
     shape: Shape
-    initializer: Any
+    initializer: Initializer | ForeignInitializer
     tags: frozenset[str]
     blocks: int = 1
 
     def initialize(self, out: Array, rng: np.random.Generator) -> None:
-        for block in np.split(out, self.blocks, -1) if self.blocks > 1 else [out]:
-            own = isinstance(self.initializer, Initializer)
-            block[...] = (
-                self.initializer(block.shape, rng) if own else self.initializer(block.shape)
-            )
+        """Draws the first values into `out`."""
+        blocks = np.split(out, self.blocks, -1) if self.blocks > 1 else [out]
+        for block in blocks:
+            if isinstance(self.initializer, Initializer):
+                block[...] = self.initializer(block.shape, rng)
+            else:
+                block[...] = self.initializer(block.shape)
+
+
+class Measured(NamedTuple):
+    """Values for some of a layer's parameters, which were measured on a batch of its inputs.
+
+    Attributes:
+        for_this_batch: What the layer runs with, to give the later layers their inputs.
+        to_store: What the model keeps.
+    """
+
+    for_this_batch: Params
+    to_store: Params
 
 
 class Layer(Description):
     """An immutable description of one computation, for one time step. It owns no values.
 
-    A subclass sets `output_shape` and calls `add_param` in its constructor, and defines `forward` with `netspec.ops`.
+    A subclass sets `output_shape` and calls `add_param` in its constructor, and defines `forward`
+    with `netspec.ops`.
 
     Args:
         incoming: The layer or layers that feed it.
         name: Unique in its graph; by default `<type>_<n>`.
-        tags: Tags for all its parameters: a list to add, or a mapping such as `{"trainable": False}`.
+        tags: Tags for all its parameters: a list to add, or a mapping such as
+            `{"trainable": False}`.
 
     Attributes:
         input_shape: The first incoming layer's output shape.
         output_shape: `(None, ...)`, with None for the batch axis. By default the input's.
-        broadcasts: Whether `forward` also works with no batch axis, and with parameters that have one. Such a layer
-            is faster in `get_action` and in a population.
+        broadcasts: Whether `forward` also works with no batch axis, and with parameters that have
+            one. Such a layer is faster in `get_action` and in a population.
     """
 
     broadcasts = False
-    _bound_to_its_maker = True  # a model finds its layers by their identity
-    output_shape: tuple[Any, ...]
-    _output_is_new = False  # never its input, a parameter or a state, so an action need not copy it
-    _statistics: tuple[str, ...] = ()  # the parameters that are measured on data, not learned
-    _params_last = False  # an input's statistics follow all the weights in the flat vector
+    output_shape: OutputShape
+    _bound_to_its_maker = True  # for copies: a model finds its layers by their identity
+    _output_is_new = False  # see `gives_new_array`
+    _statistics: tuple[str, ...] = ()  # see `statistic_names`
+    _params_last = False  # see `holds_statistics`
 
     def __init__(
         self, incoming: Any, *, name: Name | None = None, tags: Tags | None = None
     ) -> None:
         self.name = name
-        self.incoming: tuple[Layer, ...] = (
-            tuple(incoming) if isinstance(incoming, list | tuple) else (incoming,)
-        )
+        is_several = isinstance(incoming, list | tuple)
+        self.incoming: tuple[Layer, ...] = tuple(incoming) if is_several else (incoming,)
         if not all(isinstance(layer, Layer) for layer in self.incoming):
             raise self.error(f"expected layers as its incoming, found {show(incoming)}")
         self._tags = to_tags(tags) if tags else {}
         self._params: dict[str, Param] = {}
         if self.incoming:
-            self.input_shape = self.output_shape = self.incoming[0].output_shape
+            self.input_shape = self.incoming[0].output_shape
+            self.output_shape = self.input_shape
 
     def _constructed(self) -> None:
-        row = getattr(self, "output_shape", (0,))
-        if row[:1] != (None,) or len(row) > 16 or not 0 < math.prod(row[1:]) <= limits.ROW_SIZE:
+        """Checks the output shape that the constructor left, and then makes the layer immutable."""
+        shape = getattr(self, "output_shape", (0,))
+        is_well_formed = shape[:1] == (None,) and len(shape) <= _MOST_AXES
+        if not is_well_formed or not 0 < math.prod(shape[1:]) <= limits.ROW_SIZE:
             raise self.error(
-                f"expected an output_shape of (None, ...) within the limits on size, found {show(row)}"
+                "expected an output_shape of (None, ...) within the limits on size, "
+                f"found {show(shape)}"
             )
         super()._constructed()
 
     def add_param(
-        self, name: str, shape: Shape, initializer: Any, *, blocks: int = 1, **tags: bool
+        self, name: str, shape: Shape, initializer: Init, *, blocks: int = 1, **tags: bool
     ) -> None:
-        """Declares a parameter. It is `trainable` and `regularizable` unless `tags` says otherwise."""
+        """Declares a parameter. It is `trainable` and `regularizable` unless `tags` says otherwise.
+
+        With `blocks`, it is initialized as that many matrices side by side.
+        """
         if self._sealed or name in self._params:
             raise self.error(f"the parameter {name!r} must be added once, in the constructor")
-        shape, initializer = tuple(map(SIZE.convert, shape)), to_initializer(initializer)
+        shape = tuple(map(SIZE.convert, shape))
+        initializer = to_initializer(initializer)
         if isinstance(initializer, ConstantInitializer) and initializer.value.ndim:
-            blocks, given = 1, initializer.value.shape
+            blocks = 1  # an array of values is for the whole parameter
+            given = initializer.value.shape
             if not broadcasts_to(given, shape):
                 raise self.error(
                     f"{name} has shape {shape}, but its initial value has shape {given}"
                 )
-        # A layer's tags can freeze a weight, but not make a statistic trainable or a bias regularizable.
-        merged = (
-            {"trainable": True, "regularizable": True}
-            | tags
-            | self._tags
-            | {t: False for t in tags if not tags[t]}
-        )
-        self._params[name] = Param(
-            shape, initializer, frozenset(tag for tag, on in merged.items() if on), blocks
-        )
+        self._params[name] = Param(shape, initializer, _tags_of_param(tags, self._tags), blocks)
 
     def forward(self, params: Params, /, *inputs: Any, **unused: Any) -> Array:
-        """The output, `[batch, ...]`, from this layer's parameters by name and the output of each incoming layer."""
+        """The output, `[batch, ...]`, from its parameters by name and each incoming's output."""
         raise NotImplementedError
 
-    def _bound(self, params: Params, backend: Any) -> Callable[..., Array]:
-        """`forward` with its parameters. A layer overrides this to look things up once, not at each action."""
-        return functools.partial(self.forward, params)
-
-    def forward_training(self, params: Params, seed: Any, /, *inputs: Any, **unused: Any) -> Array:
+    def forward_training(
+        self, params: Params, seed: Source, /, *inputs: Any, **unused: Any
+    ) -> Array:
         """`forward` in training mode. `seed` is the source for `ops.random_*`."""
         return self.forward(params, *inputs)
+
+    def _bound(self, params: Params, backend: Backend) -> Callable[..., Array]:
+        """`forward` with its parameters. An override looks things up once, not at each action."""
+        return functools.partial(self.forward, params)
 
     def error(self, problem: str) -> SpecError:
         """An error that names this layer."""
@@ -141,85 +181,133 @@ class Layer(Description):
         return math.prod(self.input_shape[1:])
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(name={self.name!r}, output_shape={getattr(self, 'output_shape', None)})"
+        shape = getattr(self, "output_shape", None)  # the constructor may not have set it yet
+        return f"{type(self).__name__}(name={self.name!r}, output_shape={shape})"
+
+
+def _tags_of_param(
+    declared: Mapping[str, bool], of_layer: Mapping[str, bool | None]
+) -> frozenset[str]:
+    """The tags that are on, from those of `add_param` and those that the user gave the layer.
+
+    The user's can freeze a weight, but cannot make a statistic trainable or a bias regularizable.
+    """
+    wanted = {"trainable": True, "regularizable": True, **declared, **of_layer}
+    return frozenset(tag for tag, is_on in wanted.items() if is_on and declared.get(tag, True))
 
 
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
-    return len(shape) <= len(target) and all(
-        n in (1, m) for n, m in zip(shape[::-1], target[::-1], strict=False)
-    )
+    """Whether NumPy can broadcast an array of `shape` to `target`."""
+    from_the_last = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(n in (1, wanted) for n, wanted in from_the_last)
+
+
+# What the engine asks about a layer
 
 
 def type_name(cls: type) -> str:
-    return (registry.name_of(cls) or cls.__name__).strip("_").removesuffix(
-        "Layer"
-    ).lower() or "layer"
+    """What a spec calls the class, such as `dense`; an unregistered `GainLayer` is `gain`."""
+    name = registry.name_of(cls) or cls.__name__
+    return name.strip("_").removesuffix("Layer").lower() or "layer"
 
 
 def title(layer: Layer) -> str:
-    return f"{type_name(type(layer))} layer{f' {show(layer.name)}' if layer.name else ''}"
+    """How a message names the layer, as in `dense layer 'hidden_0'`."""
+    kind = f"{type_name(type(layer))} layer"
+    return f"{kind} {show(layer.name)}" if layer.name else kind
 
 
 def declared_params(layer: Layer) -> dict[str, Param]:
+    """By their short names, in the order of the flat vector."""
     return layer._params
 
 
 def size_of(layer: Layer) -> int:
+    """How many numbers its parameters hold."""
     return sum(math.prod(param.shape) for param in layer._params.values())
 
 
 def holds_statistics(layer: Layer) -> bool:
+    """Whether it is a model's normalizer, whose statistics follow all weights in the vector."""
     return layer._params_last
 
 
 def statistic_names(layer: Layer) -> tuple[str, ...]:
+    """The parameters that are measured on data, not learned, and so get no gradient."""
     return layer._statistics
 
 
 def gives_new_array(layer: Layer) -> bool:
+    """Whether its output is never its input, a parameter or a state, so needs no copy."""
     return layer._output_is_new
 
 
-def nonlinearity_of(layer: Layer) -> Any:
+def nonlinearity_of(layer: Layer) -> Activation:
+    """The layer's nonlinearity, or `identity` if it has none."""
     return getattr(layer, "_activate", identity)
 
 
-def method_on(backend: Any, layer: Layer, name: str) -> Callable[..., Any]:
-    """A layer's method. A user's own is refused by name in a framework that it was not written for."""
+# Running a layer, which may be a user's
+
+
+def method_on(backend: Backend, layer: Layer, name: str) -> Callable[..., Any]:
+    """The layer's method `name`. A user's own raises in a framework that it was not written for."""
     method = getattr(layer, name)
     if backend is NUMPY or method.__module__.startswith("netspec."):
         return method
     return functools.partial(call_user_code, backend, f"the {title(layer)}", method)
 
 
-def bound(layer: Layer, params: Params, backend: Any) -> Callable[..., Array]:
-    """`layer.forward` with its parameters. A user's layer is held to its `output_shape`, and may use TensorFlow."""
+def bound(layer: Layer, params: Params, backend: Backend) -> Callable[..., Array]:
+    """The layer as a function from its inputs to its output, with these parameters.
+
+    The output of a user's `forward` is checked against its `output_shape`. While acting it is also
+    converted to NumPy, since that code may compute in TensorFlow.
+    """
     if layer.forward.__module__.startswith("netspec."):
         return layer._bound(params, backend)
     forward = method_on(backend, layer, "forward")
-    convert = functools.partial(np.asarray, dtype=np.float32) if backend is NUMPY else identity
-    return lambda *inputs: convert(checked_output(layer, forward(params, *inputs)))
+
+    def run(*inputs: Array) -> Array:
+        output = checked_output(layer, forward(params, *inputs))
+        return np.asarray(output, np.float32) if backend is NUMPY else output
+
+    return run
 
 
-def activation(nonlinearity: Any) -> Callable[[Array], Array]:
-    """A nonlinearity for every backend. A user's own always sees a batch axis."""
-    if nonlinearity is None or registry.is_builtin(nonlinearity):
-        return nonlinearity or identity
+def activation(nonlinearity: Any) -> Activation:
+    """A layer's `nonlinearity` option as a function for every backend. None is `identity`."""
+    if nonlinearity is None:
+        return identity
+    if registry.is_builtin(nonlinearity):
+        return nonlinearity
     function = on_any_backend(nonlinearity)
-    return lambda x: function(x) if len(x.shape) > 1 else function(x[None])[0]
+
+    def with_batch_axis(x: Array) -> Array:
+        """One observation acts with no batch axis, but a user's function may count on one."""
+        return function(x) if len(x.shape) > 1 else function(x[None])[0]
+
+    return with_batch_axis
 
 
 def checked_output(layer: Layer, y: Array) -> Array:
-    """`y`, which a user's code made, if it has the shape that `layer` declares."""
-    row = layer.output_shape[1:]
-    found = tuple(y.shape)[len(y.shape) - len(row) :]
-    if len(y.shape) - len(row) not in (0, 1) or any(
-        n not in (None, m) for n, m in zip(found, row, strict=True)
+    """Gives `y`, which a user's code made, if its rows have the shape that `layer` declares.
+
+    It may lack the batch axis. In a TensorFlow graph, a length may be None; it is then filled in.
+    """
+    declared = layer.output_shape[1:]
+    batch_axes = len(y.shape) - len(declared)
+    row = tuple(y.shape)[batch_axes:]
+    if batch_axes not in (0, 1) or any(
+        length not in (None, wanted) for length, wanted in zip(row, declared, strict=True)
     ):
         raise layer.error(
             f"declares the output_shape {layer.output_shape}, but gave shape {tuple(y.shape)}"
         )
-    return backend_of(y).ensure_shape(y, layer.output_shape) if None in found else y
+    return backend_of(y).ensure_shape(y, layer.output_shape) if None in row else y
+
+
+# The kinds of a layer's options. Stored pickles name `_to_one`.
 
 
 def _to_one(value: Any) -> Layer:
@@ -230,7 +318,7 @@ def _to_one(value: Any) -> Layer:
     return value
 
 
-def _to_input_shape(value: Any) -> tuple[Any, ...]:
+def _to_input_shape(value: Any) -> OutputShape:
     items = to_list(value)
     if not items or not (means_none(items[0]) or items[0] in (-1, "-1")):
         raise expected(
@@ -239,20 +327,20 @@ def _to_input_shape(value: Any) -> tuple[Any, ...]:
     return (None, *map(SIZE.convert, items[1:]))
 
 
-BatchShape = Annotated[Any, Kind(_to_input_shape, {"type": "array"})]
 Incoming = Annotated[Layer, Kind(_to_one, {})]
+"""Annotates the `incoming` of a layer that takes exactly one."""
+
+BatchShape = Annotated[Any, Kind(_to_input_shape, {"type": "array"})]
+"""Annotates an option that is an `OutputShape`."""
 
 
 @registry.register("input")
 class InputLayer(Layer):
     """Where data enters. `shape` is `(None, ...)`; a nested network may leave it to its owner."""
 
-    def __init__(
-        self,
-        shape: BatchShape | None = None,
-        name: Name | None = None,
-    ) -> None:
+    def __init__(self, shape: BatchShape | None = None, name: Name | None = None) -> None:
         super().__init__((), name=name)
         if shape is None:
             raise self.error("needs a shape, such as (None, 17)")
-        self.shape = self.output_shape = shape
+        self.shape = shape
+        self.output_shape = shape

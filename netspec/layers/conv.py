@@ -1,7 +1,10 @@
-"""Layers on images, `[batch, height, width, channels]`, and on signals. With no channel axis, there is one channel."""
+"""Layers on images, `[batch, height, width, channels]`, and on signals.
 
-from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+An input with no channel axis has one channel.
+"""
+
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -17,47 +20,53 @@ from netspec.ops.backends.base import transposed_length, windowed_length
 
 
 def _to_pair(value: Any) -> tuple[int, int]:
+    """A height and a width, from both or from one size for both."""
     sizes = tuple_of(SIZE).convert(value)
     if len(sizes) not in (1, 2):
         raise expected("a size, or a height and a width", value)
     return sizes[0], sizes[-1]
 
 
-PAIR, PAD = Kind(_to_pair, tuple_of(SIZE).schema), one_of("SAME", "VALID")
+PAIR = Kind(_to_pair, tuple_of(SIZE).schema)
+PAD = one_of("SAME", "VALID")
 Pair = Annotated[Any, PAIR]
 Pad = Annotated[str, PAD]
 
 
-def _image_shape(layer: Layer) -> tuple[int, ...]:
-    if len(layer.input_shape) not in (3, 4):
-        raise layer.error(
-            f"expected images, (None, height, width, channels), found {layer.input_shape}"
-        )
-    return (*layer.input_shape, 1)[1:4]
+class _Image(NamedTuple):
+    """The shape of one image."""
+
+    height: int
+    width: int
+    channels: int
 
 
-def _as_images(x: Array) -> Array:
-    return x if len(x.shape) == 4 else x[..., None]
+def _input_image(layer: Layer) -> _Image:
+    """The shape of the layer's input images. Raises if its input is something else."""
+    shape = layer.input_shape
+    if len(shape) not in (3, 4):
+        raise layer.error(f"expected images, (None, height, width, channels), found {shape}")
+    return _Image(shape[1], shape[2], shape[3] if len(shape) == 4 else 1)
 
 
-def _output_shape(
-    layer: Layer,
-    size: Sequence[int],
-    stride: Sequence[int],
-    pad: str,
-    length: Callable[..., int] = windowed_length,
-) -> tuple[Any, ...]:
-    lengths = [
-        length(*axis, pad) for axis in zip(_image_shape(layer)[:2], size, stride, strict=True)
-    ]
-    if min(lengths) < 1:
+def _with_channels(images: Array) -> Array:
+    return images if len(images.shape) == 4 else images[..., None]
+
+
+def _count_windows(layer: Layer, image: _Image, size: Pair, stride: Pair, pad: str) -> Pair:
+    """How many windows fit down and across the image. Raises if none does."""
+    rows = windowed_length(image.height, size[0], stride[0], pad)
+    columns = windowed_length(image.width, size[1], stride[1], pad)
+    if rows < 1 or columns < 1:
         raise layer.error(
             f"a window of {tuple(size)} does not fit in the input's shape, {layer.input_shape}"
         )
-    return (None, *lengths)
+    return rows, columns
 
 
 class _Convolution(AffineLayer):
+    """The options of a convolution of images, and of its transpose."""
+
     _transposed = False
 
     def __init__(
@@ -74,38 +83,49 @@ class _Convolution(AffineLayer):
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
-        self.stride, self.pad, channels = stride, pad, _image_shape(self)[2]
-        length = transposed_length if self._transposed else windowed_length
-        self.output_shape = (*_output_shape(self, filter_size, stride, pad, length), num_filters)
-        shape = (
-            (*filter_size, num_filters, channels)
-            if self._transposed
-            else (*filter_size, channels, num_filters)
-        )
-        self._add_weights(shape, W, b, nonlinearity, unit_axis=-2 if self._transposed else -1)
+        self.stride = stride
+        self.pad = pad
+        image = _input_image(self)
+        if self._transposed:
+            rows = transposed_length(image.height, filter_size[0], stride[0], pad)
+            columns = transposed_length(image.width, filter_size[1], stride[1], pad)
+            shape = (*filter_size, num_filters, image.channels)
+            self._add_weights(shape, W, b, nonlinearity, unit_axis=-2)
+        else:
+            rows, columns = _count_windows(self, image, filter_size, stride, pad)
+            self._add_weights((*filter_size, image.channels, num_filters), W, b, nonlinearity)
+        self.output_shape = (None, rows, columns, num_filters)
 
     def _linear(self, x: Array, W: Array, b: Array | None) -> Array:
-        y = (ops.conv2d_transpose if self._transposed else ops.conv2d)(
-            _as_images(x), W, self.stride, self.pad
-        )
+        convolve = ops.conv2d_transpose if self._transposed else ops.conv2d
+        y = convolve(_with_channels(x), W, self.stride, self.pad)
         return y if b is None else y + b
 
 
 @register("conv2d")
 class Conv2DLayer(_Convolution):
-    """A convolution, with `W` of `[height, width, in, out]`. `pad` is SAME or VALID, as in TensorFlow."""
+    """A convolution, with `W` of `[height, width, in, out]`.
+
+    `pad` is SAME or VALID, as in TensorFlow.
+    """
 
 
 @register("transposed_conv2d")
 class TransposedConv2DLayer(_Convolution):
-    """A transposed convolution, with `W` of `[height, width, out, in]`. With SAME, it enlarges by `stride`."""
+    """A transposed convolution, with `W` of `[height, width, out, in]`.
+
+    With SAME, it enlarges by `stride`.
+    """
 
     _transposed = True
 
 
 @register("conv1d")
 class Conv1DLayer(AffineLayer):
-    """A convolution along `[batch, length, channels]`, with `W` of `[size, in, out]`. `pad` is as for `conv2d`."""
+    """A convolution along `[batch, length, channels]`, with `W` of `[size, in, out]`.
+
+    `pad` is as for `conv2d`.
+    """
 
     def __init__(
         self,
@@ -121,26 +141,30 @@ class Conv1DLayer(AffineLayer):
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
-        if len(self.input_shape) not in (2, 3):
+        self.stride = stride
+        self.pad = pad
+        shape = self.input_shape
+        if len(shape) not in (2, 3):
+            raise self.error(f"expected signals, (None, length, channels), found {shape}")
+        channels = shape[2] if len(shape) == 3 else 1
+        windows = windowed_length(shape[1], filter_size, stride, pad)
+        if windows < 1:
             raise self.error(
-                f"expected signals, (None, length, channels), found {self.input_shape}"
+                f"a window of {filter_size} does not fit in the input's shape, {shape}"
             )
-        length, channels = (*self.input_shape, 1)[1:3]
-        self.stride, self.pad = stride, pad
-        self.output_shape = (None, windowed_length(length, filter_size, stride, pad), num_filters)
-        if self.output_shape[1] < 1:
-            raise self.error(
-                f"a window of {filter_size} does not fit in the input's shape, {self.input_shape}"
-            )
+        self.output_shape = (None, windows, num_filters)
         self._add_weights((filter_size, channels, num_filters), W, b, nonlinearity)
 
     def _linear(self, x: Array, W: Array, b: Array | None) -> Array:
-        y = ops.conv2d(_as_images(x[:, None]), W[None], (1, self.stride), self.pad)[:, 0]
+        images = _with_channels(x[:, None])  # a signal is an image of height 1
+        y = ops.conv2d(images, W[None], (1, self.stride), self.pad)[:, 0]
         return y if b is None else y + b
 
 
 class _Pooling(Layer):
-    _pool: Any
+    """Applies a subclass's `_pool` to the windows of each channel."""
+
+    _pool: Callable[..., Array]
 
     def __init__(
         self,
@@ -151,11 +175,15 @@ class _Pooling(Layer):
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
-        self._window = pool_size, stride or pool_size, pad
-        self.output_shape = (*_output_shape(self, *self._window), _image_shape(self)[2])
+        self._pool_size = pool_size
+        self._stride = stride or pool_size
+        self._pad = pad
+        image = _input_image(self)
+        rows, columns = _count_windows(self, image, pool_size, self._stride, pad)
+        self.output_shape = (None, rows, columns, image.channels)
 
     def forward(self, params: Params, x: Array, /) -> Array:
-        return self._pool(_as_images(x), *self._window)
+        return self._pool(_with_channels(x), self._pool_size, self._stride, self._pad)
 
 
 @register("max_pool2d")
@@ -176,29 +204,30 @@ class AvgPool2DLayer(_Pooling):
 class SpatialSoftmaxLayer(Layer):
     """Each channel's expected position under a softmax over the image (Levine et al., 2016).
 
-    The output is x, y, x, y, ... for the channels in turn, with x along the width, and both in [-1, 1].
+    The output is x, y, x, y, ... for the channels in turn, with x along the width, and both in
+    [-1, 1].
     """
 
     def __init__(
         self, incoming: Incoming, temperature: Positive = 1.0, **options: Forwarded
     ) -> None:
         super().__init__(incoming, **options)
-        self.temperature, self.output_shape = temperature, (None, 2 * _image_shape(self)[2])
+        self.temperature = temperature
+        self._image = _input_image(self)
+        self.output_shape = (None, 2 * self._image.channels)
 
     def forward(self, params: Params, x: Array, /) -> Array:
-        height, width, channels = _image_shape(self)
-        grid = np.stack(
-            np.meshgrid(np.linspace(-1, 1, width), np.linspace(-1, 1, height)), -1
-        ).astype(np.float32)
-        maps = ops.reshape(ops.transpose(_as_images(x), (0, 3, 1, 2)), (-1, height * width))
-        return ops.reshape(
-            ops.dense(ops.softmax(maps / self.temperature), grid.reshape(-1, 2)), (-1, 2 * channels)
-        )
+        height, width, channels = self._image
+        # Made here, because the constructor must not allocate what a spec's shape asks for.
+        grid = np.meshgrid(np.linspace(-1, 1, width), np.linspace(-1, 1, height))
+        positions = np.stack(grid, -1).astype(np.float32).reshape(-1, 2)  # [pixels, 2]
+        channels_first = ops.transpose(_with_channels(x), (0, 3, 1, 2))
+        maps = ops.reshape(channels_first, (-1, height * width))  # [batch * channels, pixels]
+        expected_positions = ops.dense(ops.softmax(maps / self.temperature), positions)
+        return ops.reshape(expected_positions, (-1, 2 * channels))
 
 
-for _cls, _alias in [
-    (TransposedConv2DLayer, "conv2d_transpose"),
-    (MaxPool2DLayer, "max_pool"),
-    (AvgPool2DLayer, "avg_pool"),
-]:
-    register(_cls, name=_alias)
+# Other names that a spec may use.
+register(TransposedConv2DLayer, name="conv2d_transpose")
+register(MaxPool2DLayer, name="max_pool")
+register(AvgPool2DLayer, name="avg_pool")

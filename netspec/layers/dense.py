@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 from netspec import ops
 from netspec.core.kinds import Flag, Forwarded, Fraction, Function, Size
@@ -12,15 +11,18 @@ from netspec.layers.affine import AffineLayer
 from netspec.layers.base import Incoming, Layer, Params, activation
 from netspec.layers.initializers import XAVIER, ZEROS, Init
 from netspec.ops import Array
+from netspec.ops.backends.base import Backend
 
 
 @register("dense")
 class DenseLayer(AffineLayer):
-    """nonlinearity(x W + b). An input with several axes is flattened; `b=None` leaves the bias out.
+    """nonlinearity(x W + b), with `W` of `[in, num_units]`.
+
+    An input with several axes is flattened; `b=None` leaves the bias out.
 
     Args:
-        num_leading_axes: How many axes, with the batch axis, are kept and not flattened. With 2, each entity of
-            `[batch, entities, features]` goes through the same weights.
+        num_leading_axes: How many axes, with the batch axis, are kept and not flattened. With 2,
+            each entity of `[batch, entities, features]` goes through the same weights.
     """
 
     broadcasts = True
@@ -37,36 +39,40 @@ class DenseLayer(AffineLayer):
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
-        kept, joined = self.input_shape[:num_leading_axes], self.input_shape[num_leading_axes:]
+        kept = self.input_shape[:num_leading_axes]
+        flattened = self.input_shape[num_leading_axes:]
         if num_leading_axes > 1:
-            if not joined:
+            if not flattened:
                 raise self.error(
                     f"num_leading_axes, {num_leading_axes}, leaves no axis of the input, {kept}"
                 )
             self.broadcasts = False
-        self.num_units, self.output_shape = num_units, (*kept, num_units)
-        self._add_weights((math.prod(joined), num_units), W, b, nonlinearity)
+        self.num_units = num_units
+        self.output_shape = (*kept, num_units)
+        self._add_weights((math.prod(flattened), num_units), W, b, nonlinearity)
 
     def _linear(self, x: Array, W: Array, b: Array | None) -> Array:
-        return ops.dense(ops.flatten(x, len(self.input_shape) + 1 - len(self.output_shape)), W, b)
+        flattened_axes = len(self.input_shape) - len(self.output_shape) + 1
+        return ops.dense(ops.flatten(x, flattened_axes), W, b)
 
-    def _bound(self, params: Params, backend: Any) -> Callable[..., Array]:
-        if (
-            self.weight_normalization
-            or len(self.input_shape) != 2
-            or type(self)._linear is not DenseLayer._linear
-        ):
+    def _bound(self, params: Params, backend: Backend) -> Callable[..., Array]:
+        """A plain layer on vectors calls the backend itself, since acting is mostly such layers."""
+        is_plain = not self.weight_normalization and type(self)._linear is DenseLayer._linear
+        if not is_plain or len(self.input_shape) != 2:
             return super()._bound(params, backend)
-        dense, W, b, activate = backend.dense, params["W"], params.get("b"), self._activate
+        dense = backend.dense
+        W = params["W"]
+        b = params.get("b")
+        activate = self._activate
         if activate is ops.identity:
             return lambda x: dense(x, W, b)
-        activate = (
-            getattr(backend, activate.__name__, activate) if is_builtin(activate) else activate
-        )
+        if is_builtin(activate):
+            activate = getattr(backend, activate.__name__, activate)
         return lambda x: activate(dense(x, W, b))
 
 
 def is_affine(layer: Layer) -> bool:
+    """Whether it is netspec's dense layer with a plain `W` and `b`, and gives vectors."""
     return (
         type(layer) is DenseLayer
         and layer._params.keys() == {"W", "b"}
@@ -75,6 +81,7 @@ def is_affine(layer: Layer) -> bool:
 
 
 def is_linear(layer: Layer) -> bool:
+    """Whether it is a dense layer with no nonlinearity."""
     return isinstance(layer, DenseLayer) and layer._activate is ops.identity
 
 
@@ -91,14 +98,15 @@ class ParamLayer(Layer):
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
-        self.num_units, self.output_shape = num_units, (None, num_units)
+        self.num_units = num_units
+        self.output_shape = (None, num_units)
         self.broadcasts = len(self.input_shape) == 2
         self.add_param("param", (num_units,), param, trainable=trainable)
 
     def forward(self, params: Params, x: Array, /) -> Array:
-        return ops.broadcast_rows(
-            params["param"], x if self.broadcasts else ops.flatten(x, len(x.shape) - 1)
-        )
+        if not self.broadcasts:  # rows with several axes
+            x = ops.flatten(x, len(x.shape) - 1)
+        return ops.broadcast_rows(params["param"], x)
 
 
 @register("nonlinearity")
@@ -116,11 +124,12 @@ class NonlinearityLayer(Layer):
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
-        self._activate: Any = activation(nonlinearity)
-        if slope is not None:
-            if nonlinearity is not ops.leaky_relu:
-                raise self.error("slope is only for nonlinearity: leaky_relu")
+        if slope is None:
+            self._activate = activation(nonlinearity)
+        elif nonlinearity is ops.leaky_relu:
             self._activate = functools.partial(ops.leaky_relu, slope=slope)
+        else:
+            raise self.error("slope is only for nonlinearity: leaky_relu")
 
     def forward(self, params: Params, x: Array, /) -> Array:
         return self._activate(x)

@@ -12,14 +12,14 @@ from netspec.layers.base import Incoming, Layer, Params
 from netspec.ops import Array
 from netspec.ops.arrays import beside
 
-_MOST_CELLS = 1 << 24  # of each table of entries by frames
+_LARGEST_TABLE = 1 << 24  # entries times frames
 
 
 @register("frame_mask")
 class FrameMaskLayer(Layer):
-    """1 for each entry of a flat stack of frames, but 0 in its padding: the oldest frames, while they are all zeros.
+    """1 for each entry of a flat stack of frames, but 0 in its padding.
 
-    The newest frame is never padding.
+    The padding is the oldest frames, while they are all zeros. The newest frame is never padding.
 
     Args:
         frames: The frame that each entry belongs to, from 0 for the oldest.
@@ -37,16 +37,19 @@ class FrameMaskLayer(Layer):
                 f"frames has {len(frames)} entries, but the input has shape {self.input_shape}"
             )
         count = max(frames) + 1
-        if count * len(frames) > _MOST_CELLS:
+        if count * len(frames) > _LARGEST_TABLE:
             raise self.error(f"{count} frames of {len(frames)} entries in all are too many")
-        own = np.array(frames)[:, None]
-        self._is_no_later = (own <= np.arange(count)).astype(np.float32)  # [entries, frames]
-        self._members = np.ascontiguousarray(
-            (own == np.arange(count)).T, np.float32
-        )  # [frames, entries]
-        self._is_newest = (np.arange(count) == count - 1).astype(np.float32)
+        # Tables of 0 and 1, so that `forward` is two matrix products, which every backend has.
+        frame_of_entry = np.array(frames)[:, None]
+        every_frame = np.arange(count)
+        self._is_no_later = (frame_of_entry <= every_frame).astype(np.float32)  # [entries, frames]
+        belongs = frame_of_entry == every_frame
+        self._entries_of_frame = np.ascontiguousarray(belongs.T, np.float32)  # [frames, entries]
+        self._is_newest = (every_frame == count - 1).astype(np.float32)  # [frames]
 
     def forward(self, params: Params, x: Array, /) -> Array:
-        nonzero_so_far = ops.matmul(ops.cast(ops.abs(x) > 0), beside(self._is_no_later, x))
-        is_real = ops.cast(nonzero_so_far + beside(self._is_newest, x) > 0)
-        return ops.matmul(is_real, beside(self._members, x))
+        is_nonzero = ops.cast(ops.abs(x) > 0)  # [batch, entries]
+        # For each frame, how many entries of it and of the older frames are not 0.
+        nonzero_so_far = ops.matmul(is_nonzero, beside(self._is_no_later, x))
+        is_real_frame = ops.cast(nonzero_so_far + beside(self._is_newest, x) > 0)
+        return ops.matmul(is_real_frame, beside(self._entries_of_frame, x))

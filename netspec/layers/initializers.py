@@ -1,7 +1,11 @@
-"""How a parameter's first values are drawn."""
+"""How a parameter's first values are drawn.
+
+A layer annotates an option such as `W` with `Init`. It then takes any of the forms that
+`to_initializer` lists.
+"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 import numpy as np
@@ -15,22 +19,32 @@ from netspec.core.registry import register
 
 Shape = tuple[int, ...]
 
+ForeignInitializer = Callable[[Shape], Any]
+"""A function of the shape alone, such as Keras has. A model's seed does not make it repeatable."""
+
 
 class Initializer(Value):
-    """Called with a shape and a generator, gives an array. The last axis of a weight is its outputs."""
+    """Called with a shape and a generator, gives an array.
+
+    The last axis of a weight is its outputs.
+    """
 
     def __call__(self, shape: Shape, rng: np.random.Generator) -> NDArray[Any]:
         raise NotImplementedError
 
 
-def _fans(shape: Shape) -> tuple[int, int]:
-    """How many inputs reach one output, and how many outputs one input reaches."""
-    if len(shape) < 2:
-        return math.prod(shape), math.prod(shape)
-    return math.prod(shape[:-1]), math.prod(shape[:-2]) * shape[-1]
+def _fan_in(shape: Shape) -> int:
+    """How many inputs reach one output of a weight, `[*window, in, out]`. A vector's length."""
+    return math.prod(shape[:-1]) if len(shape) > 1 else math.prod(shape)
+
+
+def _fan_out(shape: Shape) -> int:
+    """How many outputs one input of a weight, `[*window, in, out]`, reaches. A vector's length."""
+    return math.prod(shape[:-2]) * shape[-1] if len(shape) > 1 else math.prod(shape)
 
 
 def _uniform(low: float, high: float, shape: Shape, rng: np.random.Generator) -> NDArray[Any]:
+    """float32 draws from [low, high), scaled in place so that a large weight is made once."""
     values = rng.random(shape, np.float32)
     values *= high - low
     values += low
@@ -45,7 +59,7 @@ class XavierUniformInitializer(Initializer):
         self.gain = gain
 
     def __call__(self, shape: Shape, rng: np.random.Generator) -> NDArray[Any]:
-        bound = self.gain * math.sqrt(6 / sum(_fans(shape)))
+        bound = self.gain * math.sqrt(6 / (_fan_in(shape) + _fan_out(shape)))
         return _uniform(-bound, bound, shape, rng)
 
 
@@ -57,7 +71,7 @@ class HeUniformInitializer(Initializer):
         self.gain = gain
 
     def __call__(self, shape: Shape, rng: np.random.Generator) -> NDArray[Any]:
-        bound = self.gain * math.sqrt(6 / _fans(shape)[0])
+        bound = self.gain * math.sqrt(6 / _fan_in(shape))
         return _uniform(-bound, bound, shape, rng)
 
 
@@ -69,9 +83,11 @@ class OrthogonalInitializer(Initializer):
         self.gain = gain
 
     def __call__(self, shape: Shape, rng: np.random.Generator) -> NDArray[Any]:
-        rows, columns = math.prod(shape[:-1]), shape[-1]
-        q, r = np.linalg.qr(rng.normal(size=(max(rows, columns), min(rows, columns))))
-        q *= self.gain * np.sign(np.diag(r))
+        rows = math.prod(shape[:-1])
+        columns = shape[-1]
+        tall = rng.normal(size=(max(rows, columns), min(rows, columns)))
+        q, r = np.linalg.qr(tall)
+        q *= self.gain * np.sign(np.diag(r))  # the signs make every such matrix equally likely
         return (q if rows >= columns else q.T).reshape(shape)
 
 
@@ -80,7 +96,8 @@ class NormalInitializer(Initializer):
     """Gaussian draws."""
 
     def __init__(self, mean: Number = 0.0, std: NonNegative = 0.01) -> None:
-        self.mean, self.std = mean, std
+        self.mean = mean
+        self.std = std
 
     def __call__(self, shape: Shape, rng: np.random.Generator) -> NDArray[Any]:
         return self.mean + self.std * rng.standard_normal(shape, np.float32)
@@ -93,7 +110,8 @@ class UniformInitializer(Initializer):
     def __init__(self, low: Number = -0.05, high: Number = 0.05) -> None:
         if low > high:
             raise SpecError(f"low, {low}, is above high, {high}", ("low",))
-        self.low, self.high = low, high
+        self.low = low
+        self.high = high
 
     def __call__(self, shape: Shape, rng: np.random.Generator) -> NDArray[Any]:
         return _uniform(self.low, self.high, shape, rng)
@@ -112,43 +130,62 @@ class ConstantInitializer(Initializer):
         return np.broadcast_to(self.value, shape)
 
 
-XAVIER, ORTHOGONAL = XavierUniformInitializer(), OrthogonalInitializer()
-ZEROS, ONES = ConstantInitializer(0.0), ConstantInitializer(1.0)
+XAVIER = XavierUniformInitializer()
+ORTHOGONAL = OrthogonalInitializer()
+ZEROS = ConstantInitializer(0.0)
+ONES = ConstantInitializer(1.0)
 
-for _alias in ("xavier_uniform", "glorot_uniform"):
-    register(XavierUniformInitializer, name=_alias)
+# Other names that a spec may use.
+register(XavierUniformInitializer, name="xavier_uniform")
+register(XavierUniformInitializer, name="glorot_uniform")
 register(HeUniformInitializer, name="he_uniform")
+_CONSTANTS_BY_NAME = {"zeros": ZEROS, "ones": ONES}
+
+_CONSTANTS_BY_KERAS_CLASS = {"Zeros": ZEROS, "Ones": ONES}
+
+# Every stored spec spells the defaults out, for each layer. Loading is faster if it builds none.
+_DEFAULTS_BY_SPEC = {repr(default.to_spec()): default for default in (XAVIER, ORTHOGONAL, ZEROS)}
 
 
-_DEFAULTS = {
-    repr(x.to_spec()): x for x in (XAVIER, ORTHOGONAL, ZEROS)
-}  # every stored spec spells these out
-_CONSTANTS = {"zeros": ZEROS, "ones": ONES}
+def to_initializer(value: Any) -> Initializer | ForeignInitializer:
+    """Converts any of these.
 
-
-def _is_initializer(entry: Any) -> bool:
-    return isinstance(entry, type) and issubclass(entry, Initializer)
-
-
-def to_initializer(value: Any) -> Any:
-    """An `Initializer`, its spec or name, or constant values; or a function of the shape, such as Keras has."""
+    - An `Initializer`, its class, its spec or its name; or `zeros` or `ones`.
+    - A number or an array, for constant values.
+    - A function of the shape, such as one of Keras's initializers.
+    """
     if isinstance(value, Initializer):
         return value
-    constant = _CONSTANTS.get(value.strip().lower()) if isinstance(value, str) else None
-    if constant and registry.find_own(value, _is_initializer) is None:
-        return constant
-    if isinstance(value, str) and value.strip()[:1].isalpha():
-        value = {"type": value}
+    if isinstance(value, str) and value.strip()[:1].isalpha():  # other text is a number
+        return _from_name(value)
     if isinstance(value, Mapping):
-        default = _DEFAULTS.get(repr(value))
-        if default and type(default) is plain.class_of(value, Initializer):
-            return default
-        return plain.build(value, Initializer)
+        return _from_spec(value)
     if isinstance(value, type):
         value = value()
     if getattr(type(value), "__module__", "").startswith(("tensorflow.", "keras.")):
-        return {"Zeros": ZEROS, "Ones": ONES}.get(type(value).__name__, value)
+        return _CONSTANTS_BY_KERAS_CLASS.get(type(value).__name__, value)
     return value if callable(value) else ConstantInitializer(value)
 
 
+def _from_name(name: str) -> Initializer:
+    """An initializer that the user registered as `zeros` or `ones` comes before ours."""
+    constant = _CONSTANTS_BY_NAME.get(name.strip().lower())
+    if constant and registry.find_own(name, _is_initializer_class) is None:
+        return constant
+    return _from_spec({"type": name})
+
+
+def _from_spec(spec: Mapping[str, Any]) -> Initializer:
+    default = _DEFAULTS_BY_SPEC.get(repr(spec))
+    # The user may have registered another class under the default's name.
+    if default and type(default) is plain.class_of(spec, Initializer):
+        return default
+    return plain.build(spec, Initializer)
+
+
+def _is_initializer_class(entry: Any) -> bool:
+    return isinstance(entry, type) and issubclass(entry, Initializer)
+
+
 Init = Annotated[Any, Kind(to_initializer, {"$ref": "#/$defs/Initializer"})]
+"""Annotates an option that takes whatever `to_initializer` does."""

@@ -2,17 +2,19 @@
 
 import functools
 import operator
-from collections.abc import Sequence
-from typing import Annotated, Any
+from collections.abc import Callable, Sequence
+from typing import Annotated
 
 from netspec import ops
 from netspec.core.kinds import Forwarded, Integer, one_of
 from netspec.core.registry import register
-from netspec.layers.base import Layer, Params
+from netspec.layers.base import Layer, OutputShape, Params
 from netspec.ops import Array
 
 
 class _MergeLayer(Layer):
+    """A layer with one or more incoming layers."""
+
     broadcasts = True
 
     def __init__(self, incoming: Sequence[Layer], **options: Forwarded) -> None:
@@ -20,16 +22,19 @@ class _MergeLayer(Layer):
         if not self.incoming:
             raise self.error("needs at least one incoming layer")
 
-    def _require_equal(self, what: str, but_axis: int | None = None) -> None:
-        shapes = {
-            tuple(n for i, n in enumerate(layer.output_shape) if i != but_axis)
-            for layer in self.incoming
-        }
-        if len(shapes) > 1 or len({len(layer.output_shape) for layer in self.incoming}) > 1:
-            found = " and ".join(
-                f"{x.output_shape}{f' from {x.name!r}' if x.name else ''}" for x in self.incoming
-            )
+    def _require_equal_shapes(self, what: str, but_axis: int | None = None) -> None:
+        """Raises, saying that it expected `what`, unless they are equal on every other axis."""
+
+        def compared(shape: OutputShape) -> OutputShape:
+            return tuple("any" if axis == but_axis else n for axis, n in enumerate(shape))
+
+        if len({compared(layer.output_shape) for layer in self.incoming}) > 1:
+            found = " and ".join(map(_shape_and_name, self.incoming))
             raise self.error(f"expected {what}, found {found}")
+
+
+def _shape_and_name(layer: Layer) -> str:
+    return f"{layer.output_shape} from {layer.name!r}" if layer.name else str(layer.output_shape)
 
 
 @register("concat")
@@ -39,21 +44,23 @@ class ConcatLayer(_MergeLayer):
     def __init__(self, incoming: Sequence[Layer], axis: Integer = -1, **options: Forwarded) -> None:
         super().__init__(incoming, **options)
         index = self.feature_axis(axis)
-        self._require_equal(f"shapes that differ only along axis {index}", but_axis=index)
+        self._require_equal_shapes(f"shapes that differ only along axis {index}", but_axis=index)
         length = sum(layer.output_shape[index] for layer in self.incoming)
         self.output_shape = (*self.input_shape[:index], length, *self.input_shape[index + 1 :])
-        self._axis = index - len(self.input_shape)
+        self._axis = index - len(self.input_shape)  # from the end, so it needs no batch axis
 
     def forward(self, params: Params, /, *inputs: Array) -> Array:
         return ops.concat(inputs, self._axis)
 
 
 class _ElementwiseLayer(_MergeLayer):
-    _combine: Any
+    """Joins inputs of one shape, from first to last, with a subclass's `_combine`."""
+
+    _combine: Callable[[Array, Array], Array]
 
     def __init__(self, incoming: Sequence[Layer], **options: Forwarded) -> None:
         super().__init__(incoming, **options)
-        self._require_equal("equal shapes")
+        self._require_equal_shapes("equal shapes")
 
     def forward(self, params: Params, /, *inputs: Array) -> Array:
         return functools.reduce(self._combine, inputs)
@@ -63,14 +70,14 @@ class _ElementwiseLayer(_MergeLayer):
 class ElemwiseSumLayer(_ElementwiseLayer):
     """Adds inputs of one shape."""
 
-    _combine = operator.add
+    _combine = staticmethod(operator.add)
 
 
 @register("product")
 class ElemwiseProductLayer(_ElementwiseLayer):
     """Multiplies inputs of one shape."""
 
-    _combine = operator.mul
+    _combine = staticmethod(operator.mul)
 
 
 DUELING_MODE = one_of("mean", "max", "naive")
@@ -78,9 +85,10 @@ DUELING_MODE = one_of("mean", "max", "naive")
 
 @register("dueling")
 class DuelingLayer(_MergeLayer):
-    """A state's value plus each action's advantage, less their `mean` or `max` (Wang et al., 2016), or as is (`naive`).
+    """Q-values, as a state's value plus each action's advantage (Wang et al., 2016).
 
-    Its incoming are the value, `(None, 1)`, and the advantages, `(None, n)`.
+    Its incoming are the value, `(None, 1)`, and the advantages, `(None, n)`. `mode` says what is
+    subtracted from the advantages: their `mean`, their `max`, or nothing (`naive`).
     """
 
     def __init__(
@@ -95,16 +103,17 @@ class DuelingLayer(_MergeLayer):
             raise self.error(
                 f"expected a value of shape (None, 1) and advantages of (None, n), found {shapes}"
             )
-        self.output_shape, self._mode = shapes[1], mode
+        self.output_shape = shapes[1]
+        self._mode = mode
 
     def forward(self, params: Params, value: Array, advantages: Array, /) -> Array:
         return dueled(value, advantages, self._mode, -1)
 
 
 def dueled(value: Array, advantages: Array, mode: str, axis: int) -> Array:
-    """The actions lie along `axis`."""
-    if mode != "naive":
-        advantages = advantages - (ops.mean if mode == "mean" else ops.max)(
-            advantages, axis, keepdims=True
-        )
+    """The formula of `DuelingLayer`, for advantages whose actions lie along `axis`."""
+    if mode == "mean":
+        advantages = advantages - ops.mean(advantages, axis, keepdims=True)
+    elif mode == "max":
+        advantages = advantages - ops.max(advantages, axis, keepdims=True)
     return value + advantages

@@ -1,20 +1,22 @@
 """Layers for noise. They draw random numbers in training mode, and only there."""
 
-from typing import Any
-
 from netspec import ops
 from netspec.core.kinds import Flag, Forwarded, Positive, Rate, Size
 from netspec.core.registry import register
 from netspec.layers.base import Incoming, Layer, Params
 from netspec.layers.initializers import ConstantInitializer, Init
 from netspec.ops import Array
+from netspec.ops.noise import Source
 
-_NARROW = ConstantInitializer(-2.0)
+_DEFAULT_LOG_STD = ConstantInitializer(-2.0)
 
 
 @register("dropout")
 class DropoutLayer(Layer):
-    """In training mode, zeroes each entry with probability `p` and divides the rest by 1 - p. Otherwise nothing."""
+    """In training mode, zeroes each entry with probability `p` and divides the rest by 1 - p.
+
+    Otherwise it changes nothing.
+    """
 
     broadcasts = True
 
@@ -25,13 +27,17 @@ class DropoutLayer(Layer):
     def forward(self, params: Params, x: Array, /) -> Array:
         return x
 
-    def forward_training(self, params: Params, seed: Any, x: Array, /) -> Array:
-        return x * ops.cast(ops.random_uniform(x, seed) >= self.p) / (1 - self.p)
+    def forward_training(self, params: Params, seed: Source, x: Array, /) -> Array:
+        is_kept = ops.cast(ops.random_uniform(x, seed) >= self.p)
+        return x * is_kept / (1 - self.p)
 
 
 @register("gumbel_softmax")
 class GumbelSoftmaxLayer(Layer):
-    """Turns logits along the last axis into a one-hot row of the largest; in training mode, `ops.gumbel_softmax`."""
+    """Turns logits along the last axis into a one-hot row of the largest.
+
+    In training mode it is `ops.gumbel_softmax`, a differentiable sample.
+    """
 
     broadcasts = True
 
@@ -43,28 +49,33 @@ class GumbelSoftmaxLayer(Layer):
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
-        self.temperature, self.hard = temperature, hard
+        self.temperature = temperature
+        self.hard = hard
 
     def forward(self, params: Params, x: Array, /) -> Array:
-        return (
-            ops.one_hot(ops.argmax(x), self.input_shape[-1]) + 0 * x
-        )  # the last term lets a NaN through
+        choice = ops.one_hot(ops.argmax(x), self.input_shape[-1])
+        return choice + 0 * x  # a NaN among the logits must show in the output
 
-    def forward_training(self, params: Params, seed: Any, x: Array, /) -> Array:
+    def forward_training(self, params: Params, seed: Source, x: Array, /) -> Array:
         return ops.gumbel_softmax(x, self.temperature, seed, self.hard)
 
 
 @register("sde_std")
 class SDEStdLayer(Layer):
-    """The log standard deviation of x E, where E is Gaussian with the learned `log_std` (gSDE; Raffin et al., 2021).
+    """The log standard deviation of state-dependent exploration (gSDE; Raffin et al., 2021).
 
-    It draws nothing. As a Gaussian policy's `std_network`, it reads the last hidden layer.
+    That noise is x E, where the entries of the matrix E are Gaussian with the learned `log_std`.
+    The layer draws nothing. As a Gaussian policy's `std_network`, it reads the last hidden layer.
     """
 
     broadcasts = True
 
     def __init__(
-        self, incoming: Incoming, num_units: Size, log_std: Init = _NARROW, **options: Forwarded
+        self,
+        incoming: Incoming,
+        num_units: Size,
+        log_std: Init = _DEFAULT_LOG_STD,
+        **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
         self.output_shape = (None, num_units)
@@ -72,4 +83,5 @@ class SDEStdLayer(Layer):
 
     def forward(self, params: Params, x: Array, /) -> Array:
         squares = ops.square(ops.flatten(x, len(self.input_shape) - 1))
-        return 0.5 * ops.log(ops.dense(squares, ops.exp(2 * params["log_std"])) + 1e-6)
+        variance = ops.dense(squares, ops.exp(2 * params["log_std"]))
+        return 0.5 * ops.log(variance + 1e-6)  # x may be all zeros

@@ -1,30 +1,40 @@
-"""Layers that normalize their activations."""
+"""Layer norm and batch norm.
 
-from typing import Any
+Both give (x - mean) / sqrt(variance + epsilon) · gamma + beta. A layer norm takes the mean and the
+variance from each row. A batch norm keeps them as parameters, which the functions at the end
+measure on a batch, for the engine and the optimizers.
+"""
 
 from netspec import ops
 from netspec.core.kinds import Forwarded, Function, Positive, Rate
 from netspec.core.registry import register
-from netspec.layers.base import Incoming, Layer, Params, activation
+from netspec.layers.base import Incoming, Layer, Measured, Params, activation
 from netspec.layers.initializers import ONES, ZEROS
 from netspec.layers.statistics import STATISTIC
 from netspec.ops import Array
+from netspec.ops.backends.base import Axis, Source
 
 
-def moments(x: Array, axis: Any, keepdims: bool = False) -> dict[str, Array]:
-    variance = ops.mean(ops.square(x - ops.mean(x, axis, keepdims=True)), axis, keepdims)
+def moments(x: Array, axis: Axis, keepdims: bool = False) -> dict[str, Array]:
+    """The `mean` and the `variance` along `axis`."""
+    deviations = x - ops.mean(x, axis, keepdims=True)
+    variance = ops.mean(ops.square(deviations), axis, keepdims)
     return {"mean": ops.mean(x, axis, keepdims), "variance": variance}
 
 
 def normalized(x: Array, statistics: Params, epsilon: float) -> Array:
+    """(x - mean) / sqrt(variance + epsilon). A stored variance that is negative counts as 0."""
     return (x - statistics["mean"]) / ops.sqrt(ops.maximum(statistics["variance"], 0.0) + epsilon)
 
 
 def layer_normalized(x: Array, epsilon: float = 1e-5) -> Array:
+    """`x` with mean 0 and variance 1 along its last axis."""
     return normalized(x, moments(x, -1, keepdims=True), epsilon)
 
 
 class _Normalization(Layer):
+    """What follows the normalizing: `gamma` and `beta` for each channel, and a nonlinearity."""
+
     def __init__(
         self,
         incoming: Incoming,
@@ -34,36 +44,38 @@ class _Normalization(Layer):
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
-        self.feature_axis(-1)
-        self.epsilon, self._activate, self.broadcasts = (
-            epsilon,
-            activation(nonlinearity),
-            len(self.input_shape) == 2,
-        )
+        self.feature_axis(-1)  # raises if the rows are scalars
+        self.epsilon = epsilon
+        self.broadcasts = len(self.input_shape) == 2
+        self._activate = activation(nonlinearity)
         self.add_param("beta", self.input_shape[-1:], ZEROS, regularizable=False)
         self.add_param("gamma", self.input_shape[-1:], ONES, regularizable=False)
 
-    def _finish(self, params: Params, x: Array) -> Array:
+    def _scale_and_activate(self, params: Params, x: Array) -> Array:
         return self._activate(x * params["gamma"] + params["beta"])
 
 
 @register("layer_norm")
 class LayerNormLayer(_Normalization):
-    """Normalizes each row along its last axis (Ba et al., 2016), then applies `gamma`, `beta` and `nonlinearity`."""
+    """Normalizes each row along its last axis (Ba et al., 2016).
+
+    It then applies `gamma`, `beta` and `nonlinearity`.
+    """
 
     def __init__(self, incoming: Incoming, epsilon: Positive = 1e-5, **options: Forwarded) -> None:
         super().__init__(incoming, epsilon, **options)
 
     def forward(self, params: Params, x: Array, /) -> Array:
-        return self._finish(params, layer_normalized(x, self.epsilon))
+        return self._scale_and_activate(params, layer_normalized(x, self.epsilon))
 
 
 @register("batch_norm")
 class BatchNormLayer(_Normalization):
-    """Normalizes each feature or channel (Ioffe and Szegedy, 2015), then applies `gamma`, `beta` and `nonlinearity`.
+    """Normalizes each feature or channel (Ioffe and Szegedy, 2015).
 
-    It uses the stored `mean` and `variance`, or in training mode the batch's own. netspec's optimizers
-    and `update_statistics` move the stored ones toward a batch's, keeping `decay` of their old value.
+    It uses the stored `mean` and `variance`, or in training mode the batch's own, and then applies
+    `gamma`, `beta` and `nonlinearity`. netspec's optimizers and `update_statistics` move the stored
+    ones toward a batch's, keeping `decay` of their old value.
     """
 
     _statistics = ("mean", "variance")
@@ -77,32 +89,37 @@ class BatchNormLayer(_Normalization):
         self.add_param("variance", self.input_shape[-1:], ONES, **STATISTIC)
 
     def forward(self, params: Params, x: Array, /) -> Array:
-        return self._finish(params, normalized(x, params, self.epsilon))
+        return self._scale_and_activate(params, normalized(x, params, self.epsilon))
 
-    def forward_training(self, params: Params, seed: Any, x: Array, /) -> Array:
+    def forward_training(self, params: Params, seed: Source, x: Array, /) -> Array:
         return self.forward({**params, **batch_moments(x)}, x)
 
 
 def batch_moments(x: Array, counted: Array | None = None) -> Params:
-    """The `mean` and `variance` of each channel, over the rows where `counted` is true, or over all."""
+    """The `mean` and the `variance` of each channel, which is the last axis of `x`.
+
+    If `counted` is given, it has a boolean for each row, and the rows where it is false are left
+    out. They become zeros, since a graph cannot drop rows, and each mean is then corrected.
+    """
     axes = tuple(range(len(x.shape) - 1))
     if counted is None:
         return moments(x, axes)
     mask = ops.reshape(counted, (-1, *[1] * len(axes)))
-    share = ops.maximum(ops.mean(ops.cast(mask)), 1e-30)
-    mean = ops.mean(ops.where(mask, x, 0.0), axes) / share
-    variance = ops.mean(ops.square(ops.where(mask, x - mean, 0.0)), axes) / share
+    counted_share = ops.maximum(ops.mean(ops.cast(mask)), 1e-30)
+    mean = ops.mean(ops.where(mask, x, 0.0), axes) / counted_share
+    variance = ops.mean(ops.square(ops.where(mask, x - mean, 0.0)), axes) / counted_share
     return {"mean": mean, "variance": variance}
 
 
-def decayed(layer: BatchNormLayer, stored: Params, found: Params) -> Params:
-    """The stored statistics, moved toward those that were found on a batch."""
-    return {name: layer.decay * stored[name] + (1 - layer.decay) * x for name, x in found.items()}
+def decayed(layer: BatchNormLayer, stored: Params, of_batch: Params) -> Params:
+    """The stored statistics, moved toward those of a batch by 1 - `decay` of the way."""
+    decay = layer.decay
+    return {name: decay * stored[name] + (1 - decay) * of_batch[name] for name in of_batch}
 
 
-def toward_batch(layer: Layer, params: Params, x: Array) -> tuple[Params, Params]:
-    """A batch norm's statistics of `x`, to run it with; and the stored ones moved toward those."""
+def toward_batch(layer: Layer, params: Params, x: Array) -> Measured:
+    """One layer's part of `update_statistics` on the batch `x`. Only a batch norm has any."""
     if not isinstance(layer, BatchNormLayer):
-        return {}, {}
-    found = batch_moments(x)
-    return found, decayed(layer, params, found)
+        return Measured({}, {})
+    of_batch = batch_moments(x)
+    return Measured(for_this_batch=of_batch, to_store=decayed(layer, params, of_batch))

@@ -1,8 +1,13 @@
-"""Recurrent cells: an initial state and one step."""
+"""Recurrent cells: an initial state and one step.
+
+The engine carries the state, resets it and unrolls over time. It calls a cell's `forward` once for
+a whole sequence, so that the inputs of all time steps go through one matrix product, and then
+`step` for each of them.
+"""
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 from netspec import ops
 from netspec.core.kinds import Flag, Forwarded, Function, Number, Size
@@ -11,12 +16,13 @@ from netspec.layers.base import Incoming, Layer, Params, activation, method_on
 from netspec.layers.initializers import ONES, ORTHOGONAL, XAVIER, ZEROS, Init, NormalInitializer
 from netspec.layers.normalization import layer_normalized
 from netspec.ops import Array
+from netspec.ops.backends.base import Backend
 
 CellState = dict[str, Array]
 
 
 class Cell(Layer):
-    """A layer with a state: a dict of vectors. The container carries the state and does the unrolling."""
+    """A layer with a state: a dict of vectors. The model carries the state, and unrolls it."""
 
     def initial_state(self, params: Params) -> CellState:
         """The state at the start of an episode, with no batch axis."""
@@ -35,12 +41,13 @@ class _GatedCell(Cell):
     """Gates side by side, with one matrix for the input and one for the hidden state.
 
     Args:
-        layer_normalization: Normalizes each of the two products, and an LSTM's cell on its way out (Ba et al., 2016).
+        layer_normalization: Normalizes each of the two products, and an LSTM's cell on its way out
+            (Ba et al., 2016).
     """
 
     broadcasts = True
-    _gates: int
-    _states: tuple[str, ...]
+    _gates: int  # how many
+    _states: tuple[str, ...]  # the keys of the state; `h` starts at the parameter `h0`
 
     def __init__(
         self,
@@ -55,15 +62,17 @@ class _GatedCell(Cell):
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
-        self.num_units, self.output_shape = num_units, (None, num_units)
-        self._axes, self._activate = len(self.input_shape) - 1, activation(hidden_nonlinearity)
+        self.num_units = num_units
+        self.output_shape = (None, num_units)
+        self.layer_normalization = layer_normalization
+        self._row_axes = len(self.input_shape) - 1
+        self._activate = activation(hidden_nonlinearity)
         for name in self._states:
             self.add_param(name + "0", (num_units,), ZEROS, trainable=False, regularizable=False)
         width = self._gates * num_units
         self.add_param("W_x", (self.input_size, width), W_x_init, blocks=self._gates)
         self.add_param("W_h", (num_units, width), W_h_init, blocks=self._gates)
         self.add_param("b", (width,), b_init, blocks=self._gates, regularizable=False)
-        self.layer_normalization = layer_normalization
         if layer_normalization:
             self.add_param("gain_x", (width,), ONES, regularizable=False)
             self.add_param("gain_h", (width,), ONES, regularizable=False)
@@ -72,28 +81,40 @@ class _GatedCell(Cell):
         return {name: params[name + "0"] for name in self._states}
 
     def forward(self, params: Params, x: Array, /) -> Array:
-        x = ops.flatten(x, self._axes)
+        x = ops.flatten(x, self._row_axes)
         if self.layer_normalization:
             return layer_normalized(ops.dense(x, params["W_x"])) * params["gain_x"] + params["b"]
         return ops.dense(x, params["W_x"], params["b"])
 
     def _from_hidden(self, params: Params, h: Array) -> Array:
+        """The hidden state's term of every gate, as `forward` gives the input's."""
         y = ops.dense(h, params["W_h"])
         return layer_normalized(y) * params["gain_h"] if self.layer_normalization else y
 
 
 @register("gru")
 class GRULayer(_GatedCell):
-    """A gated recurrent unit (Cho et al., 2014), with gates in the order reset, update, candidate."""
+    """A gated recurrent unit (Cho et al., 2014), with gates in the order reset, update, candidate.
 
-    _gates, _states = 3, ("h",)
+    With f the hidden nonlinearity, a step is
+
+        r = σ(x Wxr + h Whr + br)
+        u = σ(x Wxu + h Whu + bu)
+        h' = (1 - u) h + u f(x Wxc + r (h Whc) + bc)
+    """
+
+    _gates = 3
+    _states = ("h",)
 
     def step(self, params: Params, x: Array, state: CellState) -> tuple[Array, CellState]:
-        h, n = state["h"], self.num_units
+        h = state["h"]
+        n = self.num_units
+        # The first two gates stay together, so that one sigmoid serves both.
         x_gates, x_candidate = ops.split(x, (2 * n, n))
         h_gates, h_candidate = ops.split(self._from_hidden(params, h), (2 * n, n))
         reset, update = ops.split(ops.sigmoid(x_gates + h_gates), (n, n))
-        h = h + update * (self._activate(x_candidate + reset * h_candidate) - h)
+        candidate = self._activate(x_candidate + reset * h_candidate)
+        h = h + update * (candidate - h)
         return h, {"h": h}
 
 
@@ -101,10 +122,16 @@ class GRULayer(_GatedCell):
 class LSTMLayer(_GatedCell):
     """A long short-term memory, with gates in the order input, forget, candidate, output.
 
+    Each gate's input is its share of x W_x + h W_h + b. With f the hidden nonlinearity, a step is
+
+        c' = σ(forget + forget_bias) c + σ(input) f(candidate)
+        h' = σ(output) f(c')
+
     With `use_peepholes`, the three sigmoid gates also read the previous cell.
     """
 
-    _gates, _states = 4, ("h", "c")
+    _gates = 4
+    _states = ("h", "c")
 
     def __init__(
         self,
@@ -116,7 +143,8 @@ class LSTMLayer(_GatedCell):
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, num_units, **options)
-        self.forget_bias, self.use_peepholes = forget_bias, use_peepholes
+        self.forget_bias = forget_bias
+        self.use_peepholes = use_peepholes
         if use_peepholes:
             for name in ("w_ci", "w_cf", "w_co"):
                 self.add_param(name, (num_units,), NormalInitializer(std=0.1))
@@ -125,22 +153,32 @@ class LSTMLayer(_GatedCell):
             self.add_param("b_c", (num_units,), ZEROS, regularizable=False)
 
     def step(self, params: Params, x: Array, state: CellState) -> tuple[Array, CellState]:
-        c, n = state["c"], self.num_units
-        i, f, candidate, o = ops.split(x + self._from_hidden(params, state["h"]), (n, n, n, n))
+        c = state["c"]
+        n = self.num_units
+        gates = x + self._from_hidden(params, state["h"])
+        input_gate, forget_gate, candidate, output_gate = ops.split(gates, (n, n, n, n))
         if self.use_peepholes:
-            i, f, o = i + params["w_ci"] * c, f + params["w_cf"] * c, o + params["w_co"] * c
-        c = ops.sigmoid(f + self.forget_bias) * c + ops.sigmoid(i) * self._activate(candidate)
-        shown = (
-            layer_normalized(c) * params["gain_c"] + params["b_c"]
-            if self.layer_normalization
-            else c
-        )
-        h = ops.sigmoid(o) * self._activate(shown)
+            input_gate = input_gate + params["w_ci"] * c
+            forget_gate = forget_gate + params["w_cf"] * c
+            output_gate = output_gate + params["w_co"] * c
+        kept = ops.sigmoid(forget_gate + self.forget_bias) * c
+        c = kept + ops.sigmoid(input_gate) * self._activate(candidate)
+        outgoing = c
+        if self.layer_normalization:
+            outgoing = layer_normalized(c) * params["gain_c"] + params["b_c"]
+        h = ops.sigmoid(output_gate) * self._activate(outgoing)
         return h, {"h": h, "c": c}
 
 
-def cell_functions(cell: Cell, params: Params, backend: Any) -> list[Callable[..., Any]]:
-    """Its `forward` and `step`, with its parameters."""
-    return [
-        functools.partial(method_on(backend, cell, name), params) for name in ("forward", "step")
-    ]
+class BoundCell(NamedTuple):
+    """A cell's two methods, with its parameters filled in."""
+
+    forward: Callable[..., Array]
+    step: Callable[[Array, CellState], tuple[Array, CellState]]
+
+
+def cell_functions(cell: Cell, params: Params, backend: Backend) -> BoundCell:
+    return BoundCell(
+        forward=functools.partial(method_on(backend, cell, "forward"), params),
+        step=functools.partial(method_on(backend, cell, "step"), params),
+    )

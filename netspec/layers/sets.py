@@ -1,4 +1,9 @@
-"""Layers on sets: `[batch, entities, features]`, with an optional 0/1 mask of the entities that are there."""
+"""Layers on sets, `[batch, entities, features]`.
+
+Sets of several sizes are padded to one. A second input may then be a mask, with 1 for each entity
+that is there and 0 for padding. These layers replace the padding with `where`, and do not multiply
+it by 0, so that not even a NaN in it reaches their output.
+"""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -15,10 +20,12 @@ from netspec.support.arrays import backend_of
 
 _LOWEST = np.finfo(np.float32).min  # as a Python float, NumPy 1 would widen the result to float64
 _NO_SCORE = -1e30  # finite, so that a softmax over nothing else is too
-REDUCE_MODE = one_of("max", "mean", "sum")
+_REDUCTIONS = {"max": ops.max, "mean": ops.mean, "sum": ops.sum}
 
 
 class SetLayer(Layer):
+    """A layer that takes a set, and maybe its mask."""
+
     def __init__(self, incoming: Layer | Sequence[Layer], **options: Forwarded) -> None:
         super().__init__(incoming, **options)
         shapes = [layer.output_shape for layer in self.incoming]
@@ -27,26 +34,35 @@ class SetLayer(Layer):
             raise self.error(
                 f"expected a set, (None, entities, features), and at most a mask, found {found}"
             )
-        if shapes[1:] and shapes[1] not in (wanted := shapes[0][:2], (*wanted, 1)):
+        mask_shape = shapes[0][:2]
+        if len(shapes) == 2 and shapes[1] not in (mask_shape, (*mask_shape, 1)):
             raise self.error(
-                f"expected a mask of shape {wanted}, an entry for each entity, found {shapes[1]}"
+                f"expected a mask of shape {mask_shape}, an entry for each entity, "
+                f"found {shapes[1]}"
             )
 
     def _present(self, mask: Array) -> Array:
         """The mask as booleans, `[batch, entities, 1]`."""
-        if not backend_of(mask).holds(binary := (mask == 0) | (mask == 1)):
+        is_binary = (mask == 0) | (mask == 1)
+        if not backend_of(mask).holds(is_binary):
+            wrong = mask[~is_binary][0]
             raise self.error(
-                f"expected a mask of 0 and 1, which is not normalized, found {mask[~binary][0]:g}"
+                f"expected a mask of 0 and 1, which is not normalized, found {wrong:g}"
             )
-        return (mask if len(mask.shape) == 3 else mask[..., None]) > 0
+        if len(mask.shape) == 2:
+            mask = mask[..., None]
+        return mask > 0
 
 
 @register("attention")
 class AttentionLayer(SetLayer):
     """Multi-head self-attention among the entities, as wide as its input (Vaswani et al., 2017).
 
-    A second incoming is a 0/1 mask, `(None, entities)`. A masked entity is never read, and its output is 0.
-    `W` holds the maps to queries, keys and values side by side.
+    Each head gives softmax(q kᵀ / √size) v, where size is the width over `num_heads`. `W` holds the
+    maps to queries, keys and values side by side, and `W_out` mixes the heads.
+
+    A second incoming is a 0/1 mask, `(None, entities)`. A masked entity is never read, and its
+    output is 0.
     """
 
     def __init__(
@@ -59,7 +75,8 @@ class AttentionLayer(SetLayer):
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
-        self.num_heads, width = num_heads, self.input_shape[2]
+        self.num_heads = num_heads
+        width = self.input_shape[2]
         if width % num_heads:
             raise self.error(f"num_heads, {num_heads}, does not divide the input's width, {width}")
         self.add_param("W", (width, 3 * width), W, blocks=3)
@@ -68,46 +85,54 @@ class AttentionLayer(SetLayer):
         self.add_param("b_out", (width,), ZEROS, regularizable=False)
 
     def forward(self, params: Params, x: Array, mask: Array | None = None, /) -> Array:
-        _, count, width = self.input_shape
+        if mask is None:
+            return self._attend(params, x, None)
+        present = self._present(mask)
+        y = self._attend(params, ops.where(present, x, 0.0), present)
+        return ops.where(present, y, 0.0)
+
+    def _attend(self, params: Params, x: Array, present: Array | None) -> Array:
+        _, entities, width = self.input_shape
         size = width // self.num_heads
-        if mask is not None:
-            x = ops.where(present := self._present(mask), x, 0.0)
-        q, k, v = (
-            ops.reshape(part, (-1, count, self.num_heads, size))
-            for part in ops.split(ops.dense(x, params["W"], params["b"]), [width] * 3)
-        )
-        scores = ops.matmul(
-            ops.transpose(q * size**-0.5, (0, 2, 1, 3)), ops.transpose(k, (0, 2, 3, 1))
-        )
-        if mask is not None:
-            scores = ops.where(ops.reshape(present, (-1, 1, 1, count)), scores, _NO_SCORE)
-        heads = ops.matmul(ops.softmax(scores), ops.transpose(v, (0, 2, 1, 3)))
-        joined = ops.reshape(ops.transpose(heads, (0, 2, 1, 3)), (-1, count, width))
-        y = ops.dense(joined, params["W_out"], params["b_out"])
-        return y if mask is None else ops.where(present, y, 0.0)
+        projected = ops.split(ops.dense(x, params["W"], params["b"]), [width] * 3)
+        by_head = (-1, entities, self.num_heads, size)
+        queries, keys, values = (ops.reshape(part, by_head) for part in projected)
+        queries = ops.transpose(queries * size**-0.5, (0, 2, 1, 3))  # [batch, head, entity, size]
+        keys = ops.transpose(keys, (0, 2, 3, 1))  # [batch, head, size, entity]
+        values = ops.transpose(values, (0, 2, 1, 3))  # [batch, head, entity, size]
+        scores = ops.matmul(queries, keys)  # [batch, head, entity that reads, entity that is read]
+        if present is not None:
+            scores = ops.where(ops.reshape(present, (-1, 1, 1, entities)), scores, _NO_SCORE)
+        heads = ops.matmul(ops.softmax(scores), values)
+        side_by_side = ops.reshape(ops.transpose(heads, (0, 2, 1, 3)), (-1, entities, width))
+        return ops.dense(side_by_side, params["W_out"], params["b_out"])
 
 
 @register("reduce")
 class ReduceLayer(SetLayer):
     """The `max`, `mean` or `sum` of each feature over the entities.
 
-    A second incoming is a 0/1 mask, `(None, entities)`. A masked entity does not count, and an empty set gives 0.
+    A second incoming is a 0/1 mask, `(None, entities)`. A masked entity does not count, and an
+    empty set gives 0.
     """
 
     def __init__(
         self,
         incoming: Layer | Sequence[Layer],
-        mode: Annotated[str, REDUCE_MODE] = "mean",
+        mode: Annotated[str, one_of(*_REDUCTIONS)] = "mean",
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
-        self.mode, self.output_shape = mode, (None, self.input_shape[2])
+        self.mode = mode
+        self.output_shape = (None, self.input_shape[2])
 
     def forward(self, params: Params, x: Array, mask: Array | None = None, /) -> Array:
         if mask is None:
-            return getattr(ops, self.mode)(x, 1)
-        count = ops.sum(ops.cast(present := self._present(mask)), 1)
+            return _REDUCTIONS[self.mode](x, 1)
+        present = self._present(mask)
+        count = ops.sum(ops.cast(present), 1)
         if self.mode == "max":
-            return ops.where(count > 0, ops.max(ops.where(present, x, _LOWEST), 1), 0.0)
+            largest = ops.max(ops.where(present, x, _LOWEST), 1)
+            return ops.where(count > 0, largest, 0.0)
         total = ops.sum(ops.where(present, x, 0.0), 1)
         return total if self.mode == "sum" else total / ops.maximum(count, 1.0)

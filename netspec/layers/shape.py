@@ -9,15 +9,20 @@ from netspec.core.registry import register
 from netspec.layers.base import Incoming, Layer, Params
 from netspec.ops import Array
 
-_AXIS = Kind(
-    lambda value: value if value == "x" else COUNT.convert(value),
-    {"anyOf": [COUNT.schema, {"const": "x"}]},
-)
+
+def _to_pattern_entry(value: Any) -> int | str:
+    return value if value == "x" else COUNT.convert(value)
+
+
+_PATTERN_ENTRY = Kind(_to_pattern_entry, {"anyOf": [COUNT.schema, {"const": "x"}]})
 
 
 @register("reshape")
 class ReshapeLayer(Layer):
-    """Gives each row another shape. `shape` may start with None for the batch axis, and one length may be -1."""
+    """Gives each row another shape.
+
+    `shape` may start with None for the batch axis, and one length may be -1.
+    """
 
     broadcasts = True
 
@@ -30,9 +35,11 @@ class ReshapeLayer(Layer):
         super().__init__(incoming, **options)
         row = shape[1:] if shape[0] is None else shape
         known = [n for n in row if n != -1]
-        if not row or len(row) - len(known) > 1 or any(n is None or n < 1 for n in known):
+        are_positive = all(n is not None and n > 0 for n in known)
+        if not row or not are_positive or len(row) > len(known) + 1:
             raise self.error(f"expected positive lengths and at most one -1, found {shape}")
-        row = [self.input_size // math.prod(known) if n == -1 else n for n in row]
+        inferred = self.input_size // math.prod(known)
+        row = [inferred if n == -1 else n for n in row]
         if math.prod(row) != self.input_size:
             raise self.error(
                 f"cannot give the input's shape, {self.input_shape}, the shape {shape}"
@@ -40,9 +47,8 @@ class ReshapeLayer(Layer):
         self.output_shape = (None, *row)
 
     def forward(self, params: Params, x: Array, /) -> Array:
-        return ops.reshape(
-            x, ops.shape(x)[: len(x.shape) + 1 - len(self.input_shape)] + self.output_shape[1:]
-        )
+        batch_axes = len(x.shape) - len(self.input_shape) + 1  # 0 for one observation, else 1
+        return ops.reshape(x, ops.shape(x)[:batch_axes] + self.output_shape[1:])
 
 
 @register("flatten")
@@ -55,16 +61,23 @@ class FlattenLayer(ReshapeLayer):
 
 @register("dimshuffle")
 class DimshuffleLayer(Layer):
-    """Reorders axes. `pattern` lists the input's, 0 (the batch) first, with "x" for a new axis of length 1."""
+    """Reorders axes.
+
+    `pattern` lists the input's, 0 (the batch) first, with "x" for a new axis of length 1.
+    """
 
     def __init__(
-        self, incoming: Incoming, pattern: Annotated[Any, tuple_of(_AXIS, 1)], **options: Forwarded
+        self,
+        incoming: Incoming,
+        pattern: Annotated[Any, tuple_of(_PATTERN_ENTRY, 1)],
+        **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
         self._axes = [axis for axis in pattern if axis != "x"]
         if pattern[0] != 0 or sorted(self._axes) != list(range(len(self.input_shape))):
             raise self.error(
-                f"expected each axis of {self.input_shape} once, 0 first; found the pattern {pattern}"
+                f"expected each axis of {self.input_shape} once, 0 first; "
+                f"found the pattern {pattern}"
             )
         self.output_shape = tuple(1 if axis == "x" else self.input_shape[axis] for axis in pattern)
 
@@ -89,18 +102,19 @@ class SliceLayer(Layer):
     ) -> None:
         super().__init__(incoming, **options)
         index = self.feature_axis(axis)
-        kept = range(self.input_shape[index])[start:stop:step]
+        length = self.input_shape[index]
+        kept = range(length)[start:stop:step]
         if not kept:
             raise self.error(
-                f"{start}:{stop} keeps nothing of axis {index} of the input's shape, {self.input_shape}"
+                f"{start}:{stop} keeps nothing of axis {index} of the input's shape, "
+                f"{self.input_shape}"
             )
-        after = self.input_shape[index + 1 :]
-        self.output_shape = (*self.input_shape[:index], len(kept), *after)
-        self._index = (
-            ...,
-            slice(kept.start, kept.stop, min(step, self.input_shape[index])),
-            *[slice(None)] * len(after),
-        )
+        later_axes = self.input_shape[index + 1 :]
+        self.output_shape = (*self.input_shape[:index], len(kept), *later_axes)
+        # Any step beyond the length keeps the same, and a huge one would overflow in a framework.
+        along_axis = slice(kept.start, kept.stop, min(step, length))
+        # The index counts from the end, so it needs no batch axis.
+        self._index = (..., along_axis, *[slice(None)] * len(later_axes))
 
     def forward(self, params: Params, x: Array, /) -> Array:
         return x[self._index]

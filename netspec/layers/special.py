@@ -1,4 +1,4 @@
-"""Layers for indices, for fixed scaling, and for a user's function."""
+"""Layers for indices, for fixed scales and bounds, and for a user's function."""
 
 import math
 from collections.abc import Sequence
@@ -10,25 +10,40 @@ from netspec import ops
 from netspec.core.errors import expected, printable, show
 from netspec.core.kinds import NUMBER, Forwarded, Function, Kind, Size, to_array
 from netspec.core.registry import register
-from netspec.layers.base import BatchShape, Incoming, Layer, Params, broadcasts_to, checked_output
+from netspec.layers.base import (
+    BatchShape,
+    Incoming,
+    Layer,
+    OutputShape,
+    Params,
+    broadcasts_to,
+    checked_output,
+)
 from netspec.layers.initializers import Init, UniformInitializer
 from netspec.ops import Array
 from netspec.ops.arrays import beside
 from netspec.ops.foreign import on_any_backend
 
-_SMALL = UniformInitializer()
+_SMALL_UNIFORM = UniformInitializer()
+
+# An `op` with no `output_shape` is tried on this many rows, if those are not too large.
+_TRIAL_ROWS = 3
+_LARGEST_TRIAL_ROW = 1_000_000
 
 
 @register("embedding")
 class EmbeddingLayer(Layer):
-    """Replaces each index, from 0 to `input_size - 1`, by a learned vector along a new last axis."""
+    """Replaces each index by a learned vector of `output_size`, along a new last axis.
+
+    The indices run from 0 to `input_size - 1`.
+    """
 
     def __init__(
         self,
         incoming: Incoming,
         input_size: Size,
         output_size: Size,
-        W: Init = _SMALL,
+        W: Init = _SMALL_UNIFORM,
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
@@ -37,45 +52,56 @@ class EmbeddingLayer(Layer):
 
     def forward(self, params: Params, x: Array, /) -> Array:
         count = params["W"].shape[0]
-        if not ops.is_numpy(
-            x
-        ):  # a framework would round a fraction, but refuses an index that is out of range
+        if ops.is_numpy(x):
+            is_index = (x >= 0) & (x < count) & (x == np.floor(x))
+            if not is_index.all():
+                wrong = x[~is_index][0]
+                raise self.error(f"expected integers from 0 to {count - 1}, found {wrong:g}")
+        else:
+            # A framework would round a fraction. It refuses an index out of range, so make it one.
             x = ops.where(x % 1 == 0, x, float(count))
-        elif (wrong := ~((x >= 0) & (x < count) & (x == np.floor(x)))).any():
-            raise self.error(f"expected integers from 0 to {count - 1}, found {x[wrong][0]:g}")
         return ops.gather(params["W"], x)
 
 
-def _to_entries(value: Any) -> Any:
-    if not (array := to_array(value)).ndim:
+def _to_entries(value: Any) -> float | list[Any]:
+    """A finite number, or nested lists of such."""
+    array = to_array(value)
+    if not array.ndim:
         return NUMBER.convert(value)
     if not (np.abs(array) <= np.finfo(np.float32).max).all():
         raise expected("numbers that are finite in float32", value)
     return array.tolist()
 
 
-ENTRIES = Kind(_to_entries, {"anyOf": [NUMBER.schema, {"type": "array"}]})
-BOUNDS = Kind(lambda value: to_array(value).tolist(), {"type": ["number", "array", "string"]})
+def _to_bounds(value: Any) -> float | list[Any]:
+    """A number, which may be infinite, or nested lists of such."""
+    return to_array(value).tolist()
 
 
-def _per_entry(layer: Layer, name: str, value: Any) -> Any:
-    """A number as it is, or a list as an array that broadcasts to a row of the input."""
+_Entries = Annotated[Any, Kind(_to_entries, {"anyOf": [NUMBER.schema, {"type": "array"}]})]
+_Bounds = Annotated[Any, Kind(_to_bounds, {"type": ["number", "array", "string"]})]
+
+
+def _per_entry(layer: Layer, option: str, value: float | list[Any]) -> Array:
+    """A number as it is, or a list as a float32 array, which must broadcast to an input's row."""
     if not isinstance(value, list):
         return value
     with np.errstate(over="ignore"):
-        array, row = np.array(value, np.float32), layer.input_shape[1:]
+        array = np.array(value, np.float32)
+    row = layer.input_shape[1:]
     if not broadcasts_to(array.shape, row):
         raise layer.error(
-            f"{name} has shape {array.shape}, which does not broadcast to the input's rows, {row}"
+            f"{option} has shape {array.shape}, which does not broadcast to the input's rows, {row}"
         )
     return array
 
 
 @register("rescale")
 class RescaleLayer(Layer):
-    """x · scale + offset, with nothing learned. `scale: 0.00392157` brings uint8 pixels to [0, 1].
+    """x · scale + offset, with nothing learned.
 
-    Each is a number, or a list that broadcasts to a row.
+    Each is a number, or a list that broadcasts to a row. `scale: 0.00392157` brings uint8 pixels
+    to [0, 1].
     """
 
     broadcasts = True
@@ -83,15 +109,13 @@ class RescaleLayer(Layer):
     def __init__(
         self,
         incoming: Incoming,
-        scale: Annotated[Any, ENTRIES],
-        offset: Annotated[Any, ENTRIES] = 0.0,
+        scale: _Entries,
+        offset: _Entries = 0.0,
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
-        self.scale, self.offset = (
-            _per_entry(self, "scale", scale),
-            _per_entry(self, "offset", offset),
-        )
+        self.scale = _per_entry(self, "scale", scale)
+        self.offset = _per_entry(self, "offset", offset)
         self._has_arrays = isinstance(scale, list) or isinstance(offset, list)
 
     def forward(self, params: Params, x: Array, /) -> Array:
@@ -102,15 +126,18 @@ class RescaleLayer(Layer):
 
 @register("clip")
 class ClipLayer(Layer):
-    """Holds x within [low, high]. Each is a number, or a list that broadcasts to a row; one may be left out."""
+    """Holds x within [low, high].
+
+    Each is a number, or a list that broadcasts to a row; one may be left out.
+    """
 
     broadcasts = True
 
     def __init__(
         self,
         incoming: Incoming,
-        low: Annotated[Any, BOUNDS] | None = None,
-        high: Annotated[Any, BOUNDS] | None = None,
+        low: _Bounds | None = None,
+        high: _Bounds | None = None,
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
@@ -118,7 +145,8 @@ class ClipLayer(Layer):
             raise self.error("needs low, high or both")
         self.low = _per_entry(self, "low", -math.inf if low is None else low)
         self.high = _per_entry(self, "high", math.inf if high is None else high)
-        if np.any((self.low > self.high) | (self.low == math.inf) | (self.high == -math.inf)):
+        is_empty = (self.low > self.high) | (self.low == math.inf) | (self.high == -math.inf)
+        if np.any(is_empty):
             raise self.error(f"no number lies between low, {show(low)}, and high, {show(high)}")
 
     def forward(self, params: Params, x: Array, /) -> Array:
@@ -127,10 +155,10 @@ class ClipLayer(Layer):
 
 @register("op")
 class OpLayer(Layer):
-    """Applies `op` to the output of each incoming layer, as `op(x, ...)`. It must treat rows apart.
+    """Applies `op` to the incoming layers' outputs, as `op(x, ...)`. It must treat rows apart.
 
-    A registered function written with `netspec.ops` acts in NumPy; any other acts through TensorFlow. Without an
-    `output_shape`, `op` is called once, here, to find it.
+    A registered function written with `netspec.ops` acts in NumPy; any other acts through
+    TensorFlow. Without an `output_shape`, `op` is called once, here, to find it.
     """
 
     def __init__(
@@ -141,29 +169,28 @@ class OpLayer(Layer):
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
-        function: Any = op
-        self.op = function
-        self._op = on_any_backend(function)
-        self.output_shape = output_shape or self._probe()
+        self.op: Any = op  # a function by now, even if its name was given
+        self._op = on_any_backend(self.op)
+        self.output_shape = output_shape or self._output_shape_by_trial()
 
-    def _probe(self) -> tuple[Any, ...]:
-        if (
-            not self.incoming
-            or sum(math.prod(x.output_shape[1:]) for x in self.incoming) > 1_000_000
-        ):
+    def _output_shape_by_trial(self) -> OutputShape:
+        """Calls `op` on a few rows of ones."""
+        rows = [layer.output_shape[1:] for layer in self.incoming]
+        if not rows or sum(map(math.prod, rows)) > _LARGEST_TRIAL_ROW:
             raise self.error("needs an output_shape, since its inputs are too large to try")
         try:
+            inputs = [np.ones((_TRIAL_ROWS, *row), np.float32) for row in rows]
             with np.errstate(all="ignore"):
-                shape = self._op(
-                    *(np.ones((3, *x.output_shape[1:]), np.float32) for x in self.incoming)
-                ).shape
+                shape = self._op(*inputs).shape
         except Exception as error:
-            shapes = " and ".join(str(x.output_shape) for x in self.incoming)
+            shapes = " and ".join(str(layer.output_shape) for layer in self.incoming)
             raise self.error(
                 f"its op fails on inputs of shape {shapes}: {printable(str(error))[:300]}"
             ) from error
-        if shape[:1] != (3,):
-            raise self.error(f"its op must keep the batch axis, but gave shape {shape} for 3 rows")
+        if shape[:1] != (_TRIAL_ROWS,):
+            raise self.error(
+                f"its op must keep the batch axis, but gave shape {shape} for {_TRIAL_ROWS} rows"
+            )
         return (None, *shape[1:])
 
     def forward(self, params: Params, /, *inputs: Array) -> Array:

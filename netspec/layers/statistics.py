@@ -1,4 +1,9 @@
-"""Layers that put a model's inputs and outputs on a common scale."""
+"""The layers that put a model's inputs and outputs on a common scale, and their statistics.
+
+No spec names these layers. A model adds them for options such as `normalize_observations`. The
+statistics are a `mean`, a `std` and the `count` of the rows behind them. They are parameters, so
+they travel in the flat vector, but `statistics_of` and `merged` set them, and no gradient does.
+"""
 
 from collections.abc import Sequence
 
@@ -11,12 +16,19 @@ from netspec.layers.initializers import ONES, ZEROS
 from netspec.ops import Array
 
 STATISTIC = {"trainable": False, "regularizable": False}
+"""The tags of a parameter that is measured, not learned."""
 
 
 class Standardize(Layer):
-    """(x - mean) / std, by the stored statistics of `count` rows. They have the shape of a row, or `shape`."""
+    """(x - mean) / std, by the stored statistics.
 
-    broadcasts = _params_last = True
+    Args:
+        shape: That of the statistics; by default, that of a row.
+        epsilon: Is added to the variance.
+    """
+
+    broadcasts = True
+    _params_last = True
     _statistics = ("mean", "std", "count")
 
     def __init__(
@@ -40,7 +52,10 @@ class Standardize(Layer):
 
 
 class Unstandardize(Standardize):
-    """The reverse of `Standardize`, for an output. A second input is a log standard deviation, and follows it."""
+    """The reverse of `Standardize`, for a model's output.
+
+    A second incoming is the log standard deviation of the first. The two come out side by side.
+    """
 
     def __init__(self, incoming: Sequence[Layer], **options: Forwarded) -> None:
         super().__init__(incoming, **options)
@@ -50,23 +65,29 @@ class Unstandardize(Standardize):
         return ops.concat(unstandardized(params, inputs))
 
 
-def unstandardized(statistics: Params, outputs: Sequence[Array]) -> list[Array]:
-    std = scale(statistics["std"])
-    return [
-        outputs[0] * std + statistics["mean"],
-        *(log_std + ops.log(std) for log_std in outputs[1:]),
-    ]
-
-
 def standardized(statistics: Params, outputs: Sequence[Array]) -> list[Array]:
+    """`[values]`, or `[values, log_std]`, from the data's units to the standard ones."""
+    values, *log_stds = outputs
     std = scale(statistics["std"])
-    return [
-        (outputs[0] - statistics["mean"]) / std,
-        *(log_std - ops.log(std) for log_std in outputs[1:]),
-    ]
+    converted = [(values - statistics["mean"]) / std]
+    for log_std in log_stds:
+        converted.append(log_std - ops.log(std))
+    return converted
+
+
+def unstandardized(statistics: Params, outputs: Sequence[Array]) -> list[Array]:
+    """`[values]`, or `[values, log_std]`, from the standard units to the data's."""
+    values, *log_stds = outputs
+    std = scale(statistics["std"])
+    converted = [values * std + statistics["mean"]]
+    for log_std in log_stds:
+        converted.append(log_std + ops.log(std))
+    return converted
 
 
 class Clip(Layer):
+    """Holds normalized observations within ±`bound`."""
+
     broadcasts = True
 
     def __init__(self, incoming: Layer, bound: float, **options: Forwarded) -> None:
@@ -78,31 +99,35 @@ class Clip(Layer):
 
 
 def scale(std: Array) -> Array:
-    """What to divide by: a column that never varied is only shifted."""
+    """What to divide by: `std`, but 1 where it is 0, so a constant column is only shifted."""
     return ops.where(std > 0, std, np.float32(1))
 
 
 def statistics_of(rows: Array, weights: Array | None = None) -> dict[str, Array]:
-    """The `mean`, `std` and `count` of `[n, features]` rows, which may have `weights`. In float64."""
+    """The `mean`, `std` and `count` of `[n, features]` rows, in float64. `weights` is `[n]`."""
     if weights is None:
         mean = rows.mean(0, dtype=np.float64)
         variance = rows.var(0, dtype=np.float64)
     else:
-        mean = np.tensordot(weights / weights.sum(), rows, 1)
-        variance = np.tensordot(weights / weights.sum(), np.square(rows - mean), 1)
+        shares = weights / weights.sum()
+        mean = np.tensordot(shares, rows, 1)
+        variance = np.tensordot(shares, np.square(rows - mean), 1)
     return {"mean": mean, "std": np.sqrt(variance), "count": np.array([float(len(rows))])}
 
 
 def merged(old: Params, new: Params) -> dict[str, Array]:
-    """The statistics of two sets of rows together, from those of each. `new` is in float64."""
-    before = float(old["count"][0])
-    if before <= 0:
+    """The statistics of two sets of rows together, from those of each. `new` is in float64.
+
+    The variance is the weighted mean of the two variances, plus the variance of the two means.
+    """
+    old_count = float(old["count"][0])
+    if old_count <= 0:
         return dict(new)
-    count = before + new["count"]
-    share = before / count[0]
+    count = old_count + new["count"]
+    old_share = old_count / count[0]
     shift = old["mean"] - new["mean"]
-    variance = np.square(new["std"])
-    variance += share * (
-        np.square(old["std"], dtype=np.float64) - variance + (1 - share) * shift**2
-    )
-    return {"mean": new["mean"] + share * shift, "std": np.sqrt(variance), "count": count}
+    old_variance = np.square(old["std"], dtype=np.float64)
+    new_variance = np.square(new["std"])
+    change = old_variance - new_variance + (1 - old_share) * shift**2
+    variance = new_variance + old_share * change
+    return {"mean": new["mean"] + old_share * shift, "std": np.sqrt(variance), "count": count}

@@ -18,7 +18,7 @@ from netspec.core.kinds import Flag, Forwarded, Kind, Size, each, is_list, means
 from netspec.core.registry import register
 from netspec.engine.graph import fill_names
 from netspec.layers import InputLayer, Layer
-from netspec.layers.base import Incoming, RowsShape
+from netspec.layers.base import Incoming, OutputShape
 from netspec.specs import limits
 
 LayerSpec = dict[str, Any]
@@ -56,7 +56,7 @@ class Node(NamedTuple):
         return self.cls is InputLayer
 
     @property
-    def shape(self) -> RowsShape | None:
+    def shape(self) -> OutputShape | None:
         """The shape that an input declares, or None if it leaves that to the model."""
         return self.options["shape"]
 
