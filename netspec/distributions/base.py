@@ -1,4 +1,12 @@
-"""What all distributions share: each formula serves both the NumPy method and its `_sym` form."""
+"""What all distributions share.
+
+A subclass writes each formula once, with `netspec.ops`, as an underscored method. The public
+methods only check and convert their arguments, and then call it: `kl` converts to NumPy, and
+`kl_sym` to the framework of its tensors. A model, whose arrays need no check, takes the formulas
+themselves through `Formulas`.
+
+The formulas see a sample as a *row*: a flat vector of `dim` numbers, which is one-hot for a choice.
+"""
 
 import functools
 import math
@@ -14,30 +22,32 @@ from netspec.core.imports import no_autograph
 from netspec.core.kinds import SIZE, tuple_of
 from netspec.distributions.stretch import Stretch
 from netspec.ops import Array
+from netspec.ops.noise import Source
 from netspec.support.arrays import as_floats, framework_of, to_generator
 
 Info = dict[str, Array]
+"""A `dist_info`, such as `{"mean": ..., "log_std": ...}`."""
 
-TINY = 1e-30
-"""Stands for a probability of 0 under a logarithm."""
-
-HUGE = 1e30
-"""Stands for an infinite logit, so that 0 times it is 0."""
+Convert = Callable[[Any], Array]
+"""Makes a caller's array or list an array of the framework in which a method computes."""
 
 
 class Distribution(Value):
-    """A family of distributions. A member is a `dist_info`: a dict of `[..., dim]` arrays with any leading axes.
+    """A family of distributions.
+
+    A member is a `dist_info`: a dict of `[..., dim]` arrays with any leading axes.
 
     Args:
         dim: The length of a sample, or its shape.
     """
 
-    _keys: tuple[str, ...]
-    _link: Any = None  # what turns logits into probabilities
+    _keys: tuple[str, ...]  # of a `dist_info`
+    _link: Callable[[Array], Array] | None = None  # what turns logits into probabilities
 
     def __init__(self, dim: Annotated[Any, tuple_of(SIZE)]) -> None:
         self._shape: tuple[int, ...] = (dim,) if isinstance(dim, int) else tuple(dim)
-        self.dim, self._is_flat = math.prod(self._shape), len(self._shape) == 1
+        self._is_flat = len(self._shape) == 1
+        self.dim = math.prod(self._shape)
 
     @property
     def dist_info_keys(self) -> list[str]:
@@ -55,13 +65,13 @@ class Distribution(Value):
 
     def log_likelihood(self, xs: Any, dist_info: Info) -> Array:
         """The log probability, or log density, of each sample."""
-        return self._log_likelihood_of(xs, dist_info, _to_numpy)
+        return self._checked_log_likelihood(xs, dist_info, _to_numpy)
 
     def likelihood_ratio(self, xs: Any, old_dist_info: Info, new_dist_info: Info) -> Array:
         """new(x) / old(x)."""
-        return ops.exp(
-            self.log_likelihood(xs, new_dist_info) - self.log_likelihood(xs, old_dist_info)
-        )
+        new = self.log_likelihood(xs, new_dist_info)
+        old = self.log_likelihood(xs, old_dist_info)
+        return ops.exp(new - old)
 
     def entropy(self, dist_info: Info) -> Array:
         """The entropy, in nats."""
@@ -80,15 +90,16 @@ class Distribution(Value):
     @no_autograph
     def log_likelihood_sym(self, xs: Any, dist_info: Info) -> Array:
         """`log_likelihood` on tensors."""
-        return self._log_likelihood_of(xs, dist_info, framework_of(xs, dist_info).floats)
+        return self._checked_log_likelihood(xs, dist_info, framework_of(xs, dist_info).floats)
 
     @no_autograph
     def likelihood_ratio_sym(self, xs: Any, old_dist_info: Info, new_dist_info: Info) -> Array:
         """`likelihood_ratio` on tensors."""
+        # As a tensor, `xs` keeps both calls in one framework, even if a `dist_info` is NumPy's.
         xs = framework_of(xs, old_dist_info, new_dist_info).floats(xs)
-        return ops.exp(
-            self.log_likelihood_sym(xs, new_dist_info) - self.log_likelihood_sym(xs, old_dist_info)
-        )
+        new = self.log_likelihood_sym(xs, new_dist_info)
+        old = self.log_likelihood_sym(xs, old_dist_info)
+        return ops.exp(new - old)
 
     @no_autograph
     def entropy_sym(self, dist_info: Info) -> Array:
@@ -96,48 +107,58 @@ class Distribution(Value):
         return self._entropy(self._read(dist_info, framework_of(dist_info).floats))
 
     @no_autograph
-    def sample_sym(self, dist_info: Info, seed: Any = None) -> Array:
-        """`sample` on tensors; a Gaussian's is differentiable. `seed` is as for `get_output_sym`."""
+    def sample_sym(self, dist_info: Info, seed: Source = None) -> Array:
+        """`sample` on tensors; a Gaussian's is differentiable.
+
+        `seed` is as for `get_output_sym`.
+        """
         return self._sample(self._read(dist_info, framework_of(dist_info, seed).floats), seed)
 
-    def _read(self, dist_info: Info, convert: Any) -> Info:
-        """The entries that the formulas use."""
+    # Checking and converting a caller's arguments
+
+    def _read(self, dist_info: Info, convert: Convert) -> Info:
+        """The entries that the formulas use, checked and converted."""
         return {key: self._entry(dist_info, key, convert) for key in self._keys}
 
-    def _entry(self, dist_info: Info, key: str, convert: Any) -> Array:
-        if not isinstance(dist_info, Mapping) or key not in dist_info:
-            found = (
-                f"the keys {list(dist_info)}" if isinstance(dist_info, Mapping) else show(dist_info)
-            )
+    def _entry(self, dist_info: Info, key: str, convert: Convert) -> Array:
+        """`dist_info[key]`, converted. Raises unless it is there, and is `[..., dim]`."""
+        is_mapping = isinstance(dist_info, Mapping)
+        if not is_mapping or key not in dist_info:
+            found = f"the keys {list(dist_info)}" if is_mapping else show(dist_info)
             raise NetspecError(
-                f"{type(self).__name__} expected a dist_info with {self.dist_info_keys}, found {found}"
+                f"{type(self).__name__} expected a dist_info with {self.dist_info_keys}, "
+                f"found {found}"
             )
         entry = convert(dist_info[key])
-        if not len(entry.shape) or entry.shape[-1] not in (None, self.dim):
+        if not _ends_in(entry.shape, self.dim):
             raise NetspecError(
                 f"expected {key} of shape [..., {self.dim}], found shape {tuple(entry.shape)}"
             )
         return entry
 
-    def _log_likelihood_of(self, xs: Any, dist_info: Info, convert: Any) -> Array:
+    def _checked_log_likelihood(self, xs: Any, dist_info: Info, convert: Convert) -> Array:
+        """`_log_likelihood`, for samples and a `dist_info` as a caller gives them."""
         info = self._read(dist_info, convert)
-        rows = self._as_rows(convert(xs), len(next(iter(info.values())).shape))
-        if not len(rows.shape) or rows.shape[-1] not in (None, self.dim):
-            raise NetspecError(
-                f"expected samples of {self!r}, found shape {tuple(convert(xs).shape)}"
-            )
+        samples = convert(xs)
+        any_entry = next(iter(info.values()))
+        rows = self._as_rows(samples, len(any_entry.shape))
+        if not _ends_in(rows.shape, self.dim):
+            raise NetspecError(f"expected samples of {self!r}, found shape {tuple(samples.shape)}")
         return self._log_likelihood(rows, info)
 
     def _as_rows(self, xs: Array, rank: int) -> Array:
-        """Samples as `[..., dim]`. `rank` is that of the `dist_info`, and tells whether they are so already."""
-        return (
-            ops.flatten(xs, len(self._shape))
-            if len(xs.shape) == rank - 1 + len(self._shape)
-            else xs
-        )
+        """Samples as `[..., dim]`, which they may be already.
+
+        `rank` is that of the `dist_info`'s arrays. It tells how many axes of `xs` are leading ones.
+        """
+        sample_axes = len(xs.shape) - (rank - 1)
+        return ops.flatten(xs, sample_axes) if sample_axes == len(self._shape) else xs
 
     def _shaped(self, rows: Array) -> Array:
+        """Rows as samples, `[..., *shape]`."""
         return rows if self._is_flat else ops.reshape(rows, ops.shape(rows)[:-1] + self._shape)
+
+    # The formulas. Their arrays are of one framework, and `[..., dim]`.
 
     def _info(self, *outputs: Array) -> Info:
         """The `dist_info` for a network's outputs."""
@@ -152,17 +173,20 @@ class Distribution(Value):
     def _entropy(self, info: Info) -> Array:
         raise NotImplementedError
 
-    def _sample(self, info: Info, source: Any) -> Array:
+    def _sample(self, info: Info, source: Source) -> Array:
+        """One sample for each row of `info`, in the form that a user gets."""
         raise NotImplementedError
 
     def _mode(self, info: Info) -> Array:
+        """What a deterministic action takes in place of `_sample`."""
         raise NotImplementedError
 
 
 class Formulas:
-    """What a model needs of its distribution. Each takes arrays of one framework as they are, and checks nothing.
+    """A distribution's formulas, for a model to call at each step.
 
-    `info` passes the network's first output through `stretch`, if there is one.
+    Each takes arrays of one framework as they are, and checks nothing. `info` first passes the
+    network's first output through `stretch`, if there is one.
     """
 
     def __init__(self, distribution: Distribution, stretch: Stretch | None = None) -> None:
@@ -183,9 +207,13 @@ def _stretched_info(
     return distribution._info(stretch(first), *others)
 
 
+def _ends_in(shape: Any, length: int) -> bool:
+    """Whether the last axis has this length, or one that a TensorFlow graph does not know."""
+    return len(shape) > 0 and shape[-1] in (None, length)
+
+
 def _to_numpy(x: Any) -> Array:
-    return (
-        x
-        if isinstance(x, np.ndarray) and x.dtype == np.float64
-        else as_floats(x, "a distribution's argument")
-    )
+    """As float32, except that a float64 array keeps its precision."""
+    if isinstance(x, np.ndarray) and x.dtype == np.float64:
+        return x
+    return as_floats(x, "a distribution's argument")

@@ -1,7 +1,11 @@
-"""Distributions of choices. They compute from `logits`, and take probabilities alone too."""
+"""Distributions of choices and of bits.
+
+A `dist_info` holds both probabilities and `logits`. The formulas use the logits, which keep their
+precision where a probability has rounded to 0 or 1. Probabilities alone are taken too.
+"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,65 +15,71 @@ from netspec.core.errors import NetspecError
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Integer, Numbers, Size
 from netspec.core.registry import register
-from netspec.distributions.base import HUGE, TINY, Distribution, Info
+from netspec.distributions.base import Convert, Distribution, Info
 from netspec.ops import Array
 from netspec.ops.arrays import beside
-from netspec.ops.noise import relaxed_choice
+from netspec.ops.noise import Source, relaxed_choice
 from netspec.support.arrays import framework_of
+
+_TINY = 1e-30  # stands for a probability of 0 under a logarithm
+_HUGE = 1e30  # stands for an infinite logit, so that 0 times it is 0 and not NaN
 
 
 class _FromLogits(Distribution):
-    def _read(self, dist_info: Info, convert: Any) -> Info:
+    """Reads a `dist_info` as finite `logits`. Its first key is that of the probabilities."""
+
+    def _read(self, dist_info: Info, convert: Convert) -> Info:
         if isinstance(dist_info, Mapping) and "logits" in dist_info:
-            logits = self._raised(self._entry(dist_info, "logits", convert))
-            return {"logits": ops.clip(logits, -HUGE, HUGE)}
-        return {"logits": self._logits(self._entry(dist_info, self._keys[0], convert))}
+            return {"logits": self._finite(self._entry(dist_info, "logits", convert))}
+        probabilities = self._entry(dist_info, self._keys[0], convert)
+        return {"logits": self._logits_of(probabilities)}
 
-    def _raised(self, logits: Array) -> Array:
-        """Logits of the same distribution, which a clip at `HUGE` does not make equal."""
-        return logits
+    def _finite(self, logits: Array) -> Array:
+        """Finite logits of the same distribution."""
+        return ops.clip(logits, -_HUGE, _HUGE)
 
-    def _logits(self, probability: Array) -> Array:
-        return ops.log(ops.maximum(probability, TINY))
+    def _logits_of(self, probabilities: Array) -> Array:
+        raise NotImplementedError
 
 
 class _Choices(_FromLogits):
-    """One or more choices side by side along the last axis."""
+    """One or more choices, whose logits lie side by side along the last axis."""
 
-    _keys, _link = ("prob", "logits"), staticmethod(ops.softmax)
+    _keys = ("prob", "logits")
+    _link = staticmethod(ops.softmax)
 
     @no_autograph
     def gumbel_softmax_sym(
-        self, dist_info: Info, temperature: Any = 1.0, hard: bool = False, seed: Any = None
+        self, dist_info: Info, temperature: Any = 1.0, hard: bool = False, seed: Source = None
     ) -> Array:
         """A differentiable stand-in for a sample's one-hot rows; see `ops.gumbel_softmax`."""
         convert = framework_of(dist_info, temperature, seed).floats
         logits = self._read(dist_info, convert)["logits"]
         noisy = logits + ops.random_gumbel(logits, seed)
-        return self._for_each(
-            lambda piece: relaxed_choice(piece, convert(temperature), hard), noisy
+        return self._per_choice(
+            lambda scores: relaxed_choice(scores, convert(temperature), hard), noisy
         )
 
-    def _for_each(self, function: Any, logits: Array) -> Array:
+    def _per_choice(self, function: Callable[[Array], Array], logits: Array) -> Array:
+        """Applies `function` to the logits of each choice, and puts the results side by side."""
         return function(logits)
 
-    def _raised(self, logits: Array) -> Array:
-        def raised(piece: Array) -> Array:
-            best = ops.stop_gradient(ops.max(piece, -1, keepdims=True))
-            return piece - ops.where(
-                (best < -HUGE / 2) & (best > -math.inf), best, ops.zeros_like(best)
-            )
-
-        return self._for_each(raised, logits)
-
     def _choose(self, scores: Array) -> Array:
+        """The sample that takes the highest score of each choice."""
         raise NotImplementedError
 
+    def _finite(self, logits: Array) -> Array:
+        return super()._finite(self._per_choice(_lift_if_all_low, logits))
+
+    def _logits_of(self, probabilities: Array) -> Array:
+        return _safe_log(probabilities)
+
     def _log_prob(self, info: Info) -> Array:
-        return self._for_each(ops.log_softmax, info["logits"])
+        return self._per_choice(ops.log_softmax, info["logits"])
 
     def _info(self, *outputs: Array) -> Info:
-        return {"prob": self._for_each(ops.softmax, outputs[0]), "logits": outputs[0]}
+        logits = outputs[0]
+        return {"prob": self._per_choice(ops.softmax, logits), "logits": logits}
 
     def _kl(self, old: Info, new: Info) -> Array:
         log_old = self._log_prob(old)
@@ -82,8 +92,10 @@ class _Choices(_FromLogits):
         log_prob = self._log_prob(info)
         return -ops.sum(ops.exp(log_prob) * log_prob, -1)
 
-    def _sample(self, info: Info, source: Any) -> Array:
-        return self._choose(info["logits"] + ops.random_gumbel(info["logits"], source))
+    def _sample(self, info: Info, source: Source) -> Array:
+        """The largest of the logits plus Gumbel noise is a draw from their softmax."""
+        logits = info["logits"]
+        return self._choose(logits + ops.random_gumbel(logits, source))
 
     def _mode(self, info: Info) -> Array:
         return self._choose(info["logits"])
@@ -91,7 +103,10 @@ class _Choices(_FromLogits):
 
 @register
 class Categorical(_Choices):
-    """One of the `dim` integers from `start` on, given by `prob` and `logits`. Samples may be those or one-hot rows."""
+    """One of the `dim` integers from `start` on, given by `prob` and `logits`.
+
+    Samples may be those integers, or one-hot rows.
+    """
 
     def __init__(self, dim: Size, start: Integer = 0) -> None:
         super().__init__(dim)
@@ -101,98 +116,118 @@ class Categorical(_Choices):
         return ops.argmax(scores) + self.start
 
     def _as_rows(self, xs: Array, rank: int) -> Array:
-        if len(xs.shape) >= rank and (rank > 1 or xs.shape[-1] == self.dim):
-            return xs
-        return one_hot_rows(xs, self.dim, self.start)
+        # Integers have one axis fewer than the `dist_info`. But for a single member, a vector of
+        # another length than `dim` can only be a batch of integers.
+        is_one_hot = len(xs.shape) >= rank and (rank > 1 or xs.shape[-1] == self.dim)
+        return xs if is_one_hot else one_hot_rows(xs, self.dim, self.start)
 
 
 @register
 class MultiCategorical(_Choices):
-    """Independent choices, for a `MultiDiscrete` space. `prob` and `logits` hold those of each, end to end."""
+    """Independent choices, for a `MultiDiscrete` space.
+
+    `prob` and `logits` hold those of each choice, end to end.
+    """
 
     def __init__(self, nvec: Numbers, start: Numbers | None = None) -> None:
-        nvec = np.atleast_1d(nvec)
-        super().__init__(int(nvec.sum()))
-        self._sample_shape, self._counts = nvec.shape, nvec.astype(int).ravel().tolist()
-        self._starts = (
-            np.broadcast_to(0 if start is None else start, nvec.shape).astype(int).ravel().tolist()
-        )
+        counts = np.atleast_1d(nvec)
+        super().__init__(int(counts.sum()))
+        starts = np.broadcast_to(0 if start is None else start, counts.shape)
+        self._sample_shape = counts.shape
+        self._counts = counts.astype(int).ravel().tolist()
+        self._starts = starts.astype(int).ravel().tolist()
 
-    def _for_each(self, function: Any, logits: Array) -> Array:
+    def _per_choice(self, function: Callable[[Array], Array], logits: Array) -> Array:
         return ops.concat([function(piece) for piece in ops.split(logits, self._counts)])
 
     def _choose(self, scores: Array) -> Array:
-        indices = self._for_each(lambda piece: ops.argmax(piece)[..., None], scores)
-        return ops.reshape(
-            indices + beside(np.array(self._starts), indices),
-            ops.shape(scores)[:-1] + self._sample_shape,
-        )
+        indices = self._per_choice(lambda piece: ops.argmax(piece)[..., None], scores)
+        integers = indices + beside(np.array(self._starts), indices)
+        return ops.reshape(integers, ops.shape(scores)[:-1] + self._sample_shape)
 
     def _as_rows(self, xs: Array, rank: int) -> Array:
         axes = len(self._sample_shape)
         if len(xs.shape) != rank - 1 + axes or tuple(xs.shape[-axes:]) != self._sample_shape:
-            return xs
-        flat, choices = (
-            ops.flatten(xs, axes),
-            enumerate(zip(self._counts, self._starts, strict=True)),
-        )
-        return ops.concat([one_hot_rows(flat[..., i], n, start) for i, (n, start) in choices])
-
-
-def one_hot_rows(xs: Array, n: int, start: int) -> Array:
-    """One-hot rows for integers from `start` on."""
-    rows = ops.one_hot(xs - start, n)
-    known = (xs >= start) & (xs < start + n) & (xs % 1 == 0)
-    if not ops.is_numpy(xs):
-        return ops.where(
-            known[..., None], rows, math.nan
-        )  # a graph cannot name the value; its loss becomes NaN
-    if not np.all(known):
-        raise NetspecError(
-            f"expected integers from {start} to {start + n - 1}, found {np.asarray(xs)[~known][0]:g}"
-        )
-    return rows
+            return xs  # not integers in a sample's shape, so rows already
+        integers = ops.flatten(xs, axes)
+        pieces = [
+            one_hot_rows(integers[..., i], count, self._starts[i])
+            for i, count in enumerate(self._counts)
+        ]
+        return ops.concat(pieces)
 
 
 @register
 class Bernoulli(_FromLogits):
     """Independent bits, given by `p` and `logits`."""
 
-    _keys, _link = ("p", "logits"), staticmethod(ops.sigmoid)
+    _keys = ("p", "logits")
+    _link = staticmethod(ops.sigmoid)
 
-    def _logits(self, probability: Array) -> Array:
-        return super()._logits(probability) - super()._logits(1 - probability)
+    def _logits_of(self, probabilities: Array) -> Array:
+        return _safe_log(probabilities) - _safe_log(1 - probabilities)
+
+    def _checked_log_likelihood(self, xs: Any, dist_info: Info, convert: Convert) -> Array:
+        bits = convert(xs)
+        is_valid = (bits >= 0) & (bits <= 1)  # a number in between is a soft label
+        if not ops.is_numpy(bits):
+            bits = ops.where(is_valid, bits, math.nan)  # a graph cannot raise; its loss becomes NaN
+        elif not np.all(is_valid):
+            wrong = np.asarray(bits)[~is_valid][0]
+            raise NetspecError(f"expected bits from 0 to 1, found {wrong:g}")
+        return super()._checked_log_likelihood(bits, dist_info, convert)
 
     def _info(self, *outputs: Array) -> Info:
-        return {"p": ops.sigmoid(outputs[0]), "logits": outputs[0]}
+        logits = outputs[0]
+        return {"p": ops.sigmoid(logits), "logits": logits}
+
+    def _log_likelihood(self, rows: Array, info: Info) -> Array:
+        """The sum of x log p + (1 - x) log(1 - p), where log p = -softplus(-logit)."""
+        logits = info["logits"]
+        return -ops.sum(rows * ops.softplus(-logits) + (1 - rows) * ops.softplus(logits), -1)
+
+    # The log-likelihood is linear in the bits, so its mean is its value at their probabilities.
 
     def _kl(self, old: Info, new: Info) -> Array:
         p = ops.sigmoid(old["logits"])
         return self._log_likelihood(p, old) - self._log_likelihood(p, new)
 
-    def _log_likelihood_of(self, xs: Any, dist_info: Info, convert: Any) -> Array:
-        bits = convert(xs)
-        known = (bits >= 0) & (bits <= 1)  # a number in between is a soft label
-        if not ops.is_numpy(bits):
-            bits = ops.where(known, bits, math.nan)
-        elif not np.all(known):
-            raise NetspecError(f"expected bits from 0 to 1, found {np.asarray(bits)[~known][0]:g}")
-        return super()._log_likelihood_of(bits, dist_info, convert)
-
-    def _log_likelihood(self, rows: Array, info: Info) -> Array:
-        return -ops.sum(
-            rows * ops.softplus(-info["logits"]) + (1 - rows) * ops.softplus(info["logits"]), -1
-        )
-
     def _entropy(self, info: Info) -> Array:
         return -self._log_likelihood(ops.sigmoid(info["logits"]), info)
 
-    def _sample(self, info: Info, source: Any) -> Array:
-        return self._shaped(
-            ops.cast(
-                ops.random_uniform(info["logits"], source) < ops.sigmoid(info["logits"]), "int64"
-            )
-        )
+    def _sample(self, info: Info, source: Source) -> Array:
+        logits = info["logits"]
+        is_on = ops.random_uniform(logits, source) < ops.sigmoid(logits)
+        return self._shaped(ops.cast(is_on, "int64"))
 
     def _mode(self, info: Info) -> Array:
         return self._shaped(ops.cast(info["logits"] > 0, "int64"))
+
+
+def one_hot_rows(xs: Array, n: int, start: int) -> Array:
+    """One-hot rows for the `n` integers from `start` on.
+
+    Any other number raises in NumPy. A graph cannot raise, so on tensors its row is NaN.
+    """
+    rows = ops.one_hot(xs - start, n)
+    is_valid = (xs >= start) & (xs < start + n) & (xs % 1 == 0)
+    if not ops.is_numpy(xs):
+        return ops.where(is_valid[..., None], rows, math.nan)
+    if not np.all(is_valid):
+        wrong = np.asarray(xs)[~is_valid][0]
+        raise NetspecError(f"expected integers from {start} to {start + n - 1}, found {wrong:g}")
+    return rows
+
+
+def _safe_log(probabilities: Array) -> Array:
+    return ops.log(ops.maximum(probabilities, _TINY))
+
+
+def _lift_if_all_low(logits: Array) -> Array:
+    """Shifts a choice's logits so that the best is 0, if even that one is hugely negative.
+
+    A shift changes no probability. Without it, the clip at `-_HUGE` would make them all equal.
+    """
+    best = ops.stop_gradient(ops.max(logits, -1, keepdims=True))
+    is_low = (best < -_HUGE / 2) & (best > -math.inf)
+    return logits - ops.where(is_low, best, ops.zeros_like(best))

@@ -1,19 +1,21 @@
-"""The distribution that suits each action space, and that of independent parts for a Tuple or a Dict."""
+"""The distribution that suits each action space, and `Joint`, which is that of a Tuple or Dict."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from netspec import ops
 from netspec.core.errors import NetspecError, SpecError, show
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Flag
-from netspec.distributions.base import Distribution, Info
+from netspec.distributions.base import Convert, Distribution, Info
 from netspec.distributions.discrete import Bernoulli, Categorical, MultiCategorical
 from netspec.distributions.gaussian import NO_BOUND, DiagonalGaussian, SquashedGaussian
 from netspec.distributions.stretch import is_unit
 from netspec.ops import Array
+from netspec.ops.noise import Source
 from netspec.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 from netspec.spaces.base import SpaceLike
 from netspec.spaces.box import compact_bounds
@@ -23,8 +25,9 @@ from netspec.support.arrays import backend_of, framework_of
 
 
 def family_for(space: Space, squash: bool = False) -> Distribution:
+    """The distribution whose samples are members of `space`. `squash` is for each Box."""
     if isinstance(space, Box):
-        return (SquashedGaussian if squash else DiagonalGaussian)(space.shape)
+        return SquashedGaussian(space.shape) if squash else DiagonalGaussian(space.shape)
     if isinstance(space, Discrete):
         return Categorical(space.n, space.start)
     if isinstance(space, MultiDiscrete):
@@ -36,36 +39,60 @@ def family_for(space: Space, squash: bool = False) -> Distribution:
     return Joint(space, squash)
 
 
-def is_bounded(box: Box) -> Any:
+def is_bounded(box: Box) -> NDArray[np.bool_]:
     """Which entries have two finite bounds."""
     return (box.low.astype(float) > -NO_BOUND) & (box.high.astype(float) < NO_BOUND)
 
 
 def spanning(family: Distribution, space: Space) -> Distribution:
-    """`family` with its squashed entries spanning those of `space`; or itself, if that changes nothing.
+    """`family`, with each squashed Gaussian stretched from [-1, 1] to the bounds of its Box.
 
-    One that was given bounds of its own keeps them.
+    It is `family` itself if that changes nothing. A Gaussian that was given bounds of its own keeps
+    them, and an entry that the Box leaves unbounded keeps [-1, 1].
     """
     if isinstance(family, Joint):
         spanned = Joint(space, family._squash, span=True)
         return family if spanned.parts() == family.parts() else spanned
-    if (
-        not isinstance(family, SquashedGaussian)
-        or not isinstance(space, Box)
-        or family.dim != space.flat_dim
-    ):
+    if not isinstance(family, SquashedGaussian) or not isinstance(space, Box):
+        return family
+    if family.dim != space.flat_dim:
         return family
     if is_unit(*compact_bounds(space)) or not is_unit(family.low, family.high):
         return family
     low = np.where(is_bounded(space), space.low, -1.0).ravel()
     high = np.where(is_bounded(space), space.high, 1.0).ravel()
-    return family if is_unit(low, high) else family._between(low, high)
+    return family if is_unit(low, high) else family._with_bounds(low, high)
+
+
+class _Part:
+    """One independent part of a `Joint`.
+
+    Attributes:
+        joint_keys: For each key of the part's own `dist_info`, such as `mean`, the key that the
+            joint's has, such as `move/mean`.
+        network_outputs: How many vectors of `family.dim` the network gives for it.
+    """
+
+    def __init__(self, name: str, family: Distribution) -> None:
+        self.family = family
+        self.joint_keys = {key: f"{name}/{key}" for key in family._keys}
+        self.network_outputs = 2 if isinstance(family, DiagonalGaussian) else 1
+
+    def own(self, joint_info: Info) -> Info:
+        """Its entries of the joint's `dist_info`, under its own keys."""
+        keys = self.joint_keys
+        return {key: joint_info[keys[key]] for key in keys if keys[key] in joint_info}
+
+    def in_joint(self, info: Info) -> Info:
+        """Its own `dist_info`, under the joint's keys."""
+        return {self.joint_keys[key]: array for key, array in info.items()}
 
 
 class Joint(Distribution):
-    """Independent parts, with the keys `<part>/mean` and so on. The network gives all their values in one array.
+    """Independent parts, with the keys `<part>/mean` and so on.
 
-    A sample has the form of the space, with leading axes on each part. The methods also take it flattened.
+    The network gives the values of all parts in one array. A sample has the form of the space, with
+    leading axes on each part. The methods also take it flattened.
 
     Args:
         squash: Whether each Box part is a `SquashedGaussian`.
@@ -76,111 +103,101 @@ class Joint(Distribution):
         super().__init__(space.flat_dim)
         self._space = space
         self._squash = squash
-        self._parts: dict[str, Distribution] = {}
-        for path, part in array_parts(space).items():
-            family = family_for(part, squash)
-            self._parts["/".join(map(str, path))] = spanning(family, part) if span else family
+        families: dict[str, Distribution] = {}
+        for path, part_space in array_parts(space).items():
+            family = family_for(part_space, squash)
+            families["/".join(map(str, path))] = spanning(family, part_space) if span else family
+        self._parts = [_Part(name, family) for name, family in families.items()]
         self._keys = tuple(key for key, _ in self.dist_info_specs)
+        self._output_sizes: list[int] = []  # of the pieces of the network's output
+        for part in self._parts:
+            self._output_sizes += [part.family.dim] * part.network_outputs
 
     def parts(self) -> list[Distribution]:
         """The family of each part that has no parts itself, in order."""
-        return list(self._parts.values())
+        return [part.family for part in self._parts]
 
     @property
     def dist_info_specs(self) -> list[tuple[str, tuple[int, ...]]]:
-        return [
-            (f"{name}/{key}", shape)
-            for name, x in self._parts.items()
-            for key, shape in x.dist_info_specs
-        ]
+        specs = []
+        for part in self._parts:
+            specs += [(part.joint_keys[key], shape) for key, shape in part.family.dist_info_specs]
+        return specs
 
     @no_autograph
     def likelihood_ratio_sym(self, xs: Any, old_dist_info: Info, new_dist_info: Info) -> Array:
+        # The base's would make one tensor of `xs`, which may be a dict or a tuple here.
         convert = framework_of(xs, old_dist_info, new_dist_info).floats
-        new, old = (
-            self._log_likelihood_of(xs, info, convert) for info in (new_dist_info, old_dist_info)
-        )
+        new = self._checked_log_likelihood(xs, new_dist_info, convert)
+        old = self._checked_log_likelihood(xs, old_dist_info, convert)
         return ops.exp(new - old)
 
-    def _each(self, *infos: Info) -> Iterator[tuple[Any, ...]]:
-        """Each part's family, with its own entries of each of `infos`."""
-        for name, x in self._parts.items():
-            yield (
-                x,
-                *(
-                    {key: info[f"{name}/{key}"] for key in x._keys if f"{name}/{key}" in info}
-                    for info in infos
-                ),
-            )
+    def _read(self, dist_info: Info, convert: Convert) -> Info:
+        is_mapping = isinstance(dist_info, Mapping)
+        if not is_mapping or not all(part.own(dist_info) for part in self._parts):
+            found = show(list(dist_info) if is_mapping else dist_info)
+            raise NetspecError(f"expected a dist_info with {self.dist_info_keys}, found {found}")
+        info: Info = {}
+        for part in self._parts:
+            info |= part.in_joint(part.family._read(part.own(dist_info), convert))
+        return info
 
-    def _joined(self, infos: Any) -> Info:
-        return {
-            f"{name}/{key}": x
-            for name, info in zip(self._parts, infos, strict=True)
-            for key, x in info.items()
-        }
+    def _checked_log_likelihood(self, xs: Any, dist_info: Info, convert: Convert) -> Array:
+        """`xs` is a dict or tuple of batches, a list of samples, or an array of flat rows."""
+        if isinstance(xs, Mapping | tuple):
+            return self._log_likelihood_by_part(xs, dist_info, convert)
+        if isinstance(xs, list):
+            if xs and isinstance(xs[0], Mapping | tuple):
+                xs = self._space.flatten_n(xs)
+            elif isinstance(self._space, Tuple) and len(xs) == len(self._space.spaces):
+                raise NetspecError(
+                    "this list could be parts or rows; "
+                    "give the parts as a tuple, or the rows as one array"
+                )
+        rows = as_flattened_by(self._space, xs)
+        return super()._checked_log_likelihood(rows, dist_info, convert)
 
-    def _read(self, dist_info: Info, convert: Any) -> Info:
-        if not isinstance(dist_info, Mapping) or not all(info for _, info in self._each(dist_info)):
-            found = list(dist_info) if isinstance(dist_info, Mapping) else dist_info
-            raise NetspecError(
-                f"expected a dist_info with {self.dist_info_keys}, found {show(found)}"
-            )
-        return self._joined(x._read(info, convert) for x, info in self._each(dist_info))
-
-    def _log_likelihood_of(self, xs: Any, dist_info: Info, convert: Any) -> Array:
-        if isinstance(xs, list) and xs and isinstance(xs[0], Mapping | tuple):
-            xs = self._space.flatten_n(xs)
-        if (
-            isinstance(xs, list)
-            and isinstance(self._space, Tuple)
-            and len(xs) == len(self._space.spaces)
-        ):
-            raise NetspecError(
-                "this list could be parts or rows; give the parts as a tuple, or the rows as one array"
-            )
-        if not isinstance(xs, Mapping | tuple):
-            xs = as_flattened_by(self._space, xs)
-            return super()._log_likelihood_of(xs, dist_info, convert)
-        pairs = zip(
-            leaves_of(self._space, xs, flat=False),
-            self._each(self._read(dist_info, convert)),
-            strict=True,
+    def _log_likelihood_by_part(self, xs: Any, dist_info: Info, convert: Convert) -> Array:
+        """For samples in the form of the space, with a batch in the place of each part."""
+        leaves = leaves_of(self._space, xs, flat=False)
+        info = self._read(dist_info, convert)
+        return sum(
+            part.family._checked_log_likelihood(samples, part.own(info), convert)
+            for (_, samples), part in zip(leaves, self._parts, strict=True)
         )
-        return sum(x._log_likelihood_of(part, info, convert) for (_, part), (x, info) in pairs)
 
     def _info(self, *outputs: Array) -> Info:
-        counts = {x: 2 if isinstance(x, DiagonalGaussian) else 1 for x in self._parts.values()}
-        pieces = iter(
-            ops.split(outputs[0], [x.dim for x in self._parts.values() for _ in range(counts[x])])
-        )
-        return self._joined(
-            [x._info(*(next(pieces) for _ in range(counts[x]))) for x in self._parts.values()]
-        )
+        pieces = ops.split(outputs[0], self._output_sizes)
+        info: Info = {}
+        start = 0
+        for part in self._parts:
+            stop = start + part.network_outputs
+            info |= part.in_joint(part.family._info(*pieces[start:stop]))
+            start = stop
+        return info
 
     def _kl(self, old: Info, new: Info) -> Array:
-        return sum(x._kl(a, b) for x, a, b in self._each(old, new))
+        return sum(part.family._kl(part.own(old), part.own(new)) for part in self._parts)
 
     def _log_likelihood(self, rows: Array, info: Info) -> Array:
-        pieces = ops.split(rows, [x.dim for x in self._parts.values()])
+        pieces = ops.split(rows, [part.family.dim for part in self._parts])
         return sum(
-            x._log_likelihood(piece, own)
-            for piece, (x, own) in zip(pieces, self._each(info), strict=True)
+            part.family._log_likelihood(piece, part.own(info))
+            for piece, part in zip(pieces, self._parts, strict=True)
         )
 
     def _entropy(self, info: Info) -> Array:
-        return sum(x._entropy(own) for x, own in self._each(info))
+        return sum(part.family._entropy(part.own(info)) for part in self._parts)
 
-    def _sample(self, info: Info, source: Any) -> Any:
-        backend, is_seed = (
-            backend_of(*info.values()),
-            source is not None and type(source) is not np.random.Generator,
-        )
-        draws = (
-            x._sample(own, backend.fold_in(source, i) if is_seed else source)
-            for i, (x, own) in enumerate(self._each(info))
-        )
-        return nested(self._space, draws)
+    def _sample(self, info: Info, source: Source) -> Any:
+        backend = backend_of(*info.values())
+        # A generator moves on by itself. One seed would give parts of one shape the same noise.
+        is_seed = source is not None and type(source) is not np.random.Generator
+        samples = []
+        for index, part in enumerate(self._parts):
+            part_source = backend.fold_in(source, index) if is_seed else source
+            samples.append(part.family._sample(part.own(info), part_source))
+        return nested(self._space, iter(samples))
 
     def _mode(self, info: Info) -> Any:
-        return nested(self._space, (x._mode(own) for x, own in self._each(info)))
+        return nested(self._space, (part.family._mode(part.own(info)) for part in self._parts))

@@ -9,9 +9,10 @@ from netspec.support.arrays import Floats
 
 
 class Stretch:
-    """Maps [least, 1] to [low, high], entry by entry, where `least` is -1 or 0.
+    """x · scale + offset, which maps [least, 1] to [low, high] entry by entry.
 
-    Its terms are rounded toward the inside, so no result leaves the bounds, and none needs a clip.
+    `least` is -1 for a tanh, or 0 for a sigmoid. The bounds and the scale are rounded toward the
+    inside, so no result leaves the bounds, and none needs a clip.
     """
 
     def __init__(self, least: ArrayLike, low: ArrayLike, high: ArrayLike) -> None:
@@ -19,9 +20,10 @@ class Stretch:
         high = np.maximum(float32_at_most(high).astype(float), low)
         is_centred = np.less(least, 0)
         self.offset = np.where(is_centred, 0.5 * low + 0.5 * high, low).astype(np.float32)
-        above = high - self.offset
-        below = self.offset - low
-        self.scale = float32_at_most(np.where(is_centred, np.minimum(above, below), above))
+        room_above = high - self.offset
+        room_below = self.offset - low  # it may differ, since the offset was rounded
+        room = np.where(is_centred, np.minimum(room_above, room_below), room_above)
+        self.scale = float32_at_most(room)
         self._shifts = bool(self.offset.any())
         self.is_identity = not self._shifts and bool((self.scale == 1).all())
 
@@ -55,4 +57,5 @@ def float32_at_most(x: ArrayLike) -> Floats:
 
 def float32_at_least(x: ArrayLike) -> Floats:
     """The smallest float32 that is not below `x`."""
+    # `0 - y`, since `-y` would turn a bound of 0 into -0.
     return np.asarray(0 - float32_at_most(-np.asarray(x, float)), np.float32)
