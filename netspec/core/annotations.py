@@ -79,6 +79,7 @@ def kind_of(annotation: Any) -> Kind:
 
 
 def _kind_of_class(cls: Any) -> Kind:
+    """The kind for a class that is neither a container nor in `_SCALARS`."""
     package = cls.__module__.partition(".")[0]
     if issubclass(cls, enum.Enum):
         return _enum(cls)
@@ -230,6 +231,7 @@ def _change(given: Any, converted: Any) -> int:
 
 
 def _attributes(record: Any, names: abc.Iterable[Any]) -> dict[Any, Any]:
+    """Those of the named attributes that a dataclass, a named tuple or a pydantic model has."""
     return {name: getattr(record, name) for name in names if hasattr(record, str(name))}
 
 
@@ -333,10 +335,7 @@ def _field_annotations(cls: Any) -> dict[str, Any]:
         hints = typing.get_type_hints(cls)
     except NameError:  # one is text that names something local to a function
         hints = cls.__annotations__
-    if dataclasses.is_dataclass(cls):
-        names = list(inspect.signature(cls).parameters)
-    else:
-        names = getattr(cls, "_fields", hints)
+    names = hints if _is_typed_dict(cls) else inspect.signature(cls).parameters
     return {name: hints.get(name, Any) for name in names}
 
 

@@ -259,7 +259,7 @@ def _read_argument(name: str, value: Any, parameter: Parameter | None) -> Any:
 
 def _kind_for_annotation(annotation: Any) -> Kind:
     """The kind of an argument that has an ordinary annotation. A plain `int` refuses `true`."""
-    from netspec.core.annotations import kind_of  # only a user's class needs it
+    from netspec.core.annotations import kind_of  # which few specs need
 
     if annotation is bool:
         return FLAG
