@@ -1,4 +1,8 @@
-"""The members of a zip, or of the folder that it was unpacked to: checked, and never more than a limit."""
+"""Gives the members of a zip, or the files of the folder that it was unpacked to, as `Members`.
+
+PyTorch's and stable-baselines3's files are zips, and their importers need not know whether one was
+unpacked. A member is read only when it is asked for, and its size is first paid from a `Budget`.
+"""
 
 import contextlib
 import copy
@@ -7,109 +11,138 @@ import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO, cast
 
-from netspec.core.errors import printable, show
-from netspec.importers.pickles.streams import Budget, Unreadable
+from netspec.core.errors import show
+from netspec.importers.guards import Budget, Unreadable, refusing_damage
+from netspec.io.container import looks_like_zip
 
 _FOLDER_DEPTH = 5  # enough for an unpacked zip inside an unpacked zip, each in a folder of its own
 _FOLDER_ENTRIES = 20_000
+_BOUNDED_COMPRESSIONS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # zipfile bounds no other
 
 
 @dataclass
 class Members:
-    """Files by name, with "/" after each folder."""
+    """The files of a zip or a folder.
+
+    Attributes:
+        names: Their paths, with "/" after each folder.
+        fetch: Reads the file of one of those names.
+    """
 
     names: set[str]
     fetch: Callable[[str], bytes]
 
     def read(self, name: str) -> bytes:
+        """The content of a member. It raises `Unreadable` if there is none of that name."""
         if name not in self.names:
             raise Unreadable(f"it is damaged: it lacks the member {show(name)}")
         return self.fetch(name)
 
     def inside(self, folder: str) -> "Members":
-        """Those under `folder`, which is empty or ends in "/"."""
+        """The members under `folder`, which is "" or ends in "/", named from there on."""
         names = {name.removeprefix(folder) for name in self.names if name.startswith(folder)}
         return Members(names, lambda name: self.fetch(folder + name))
 
     def folders_with(self, file: str) -> list[str]:
-        """The folders that hold a file of this name, as `inside` takes them."""
+        """The folders that directly hold a file of this name, in the form that `inside` takes."""
         return sorted(name.removesuffix(file) for name in self.names if name.split("/")[-1] == file)
 
 
+@contextlib.contextmanager
+def opened_members(path: str, max_bytes: int) -> Iterator[Members | None]:
+    """The members of the zip or folder at `path`, or None if it is any other file."""
+    budget = Budget(max_bytes, "bytes")
+    if os.path.isdir(path):
+        yield _members_of_folder(path, budget)
+        return
+    with open(path, "rb") as file:
+        is_zip = looks_like_zip(file.read(4))
+        yield members_of_zip(file, budget) if is_zip else None
+
+
 def members_of_zip(file: BinaryIO, budget: Budget) -> Members:
-    # zipfile makes an object of every 46 bytes of the directory. Its search for that reads up to 64 KiB.
-    metered: Any = _Metered(file, Budget(budget.left // 64 + (1 << 17), "bytes of directory"))
-    with _damage():
-        archive = zipfile.ZipFile(metered)
-    metered.read = file.read
-    if min((info.header_offset for info in archive.infolist()), default=0):
-        raise Unreadable("it is truncated")  # so that zipfile took a zip inside it for the whole
+    """The members of an open zip. Reading one checks its length and its checksum."""
+    archive = _open_zip(file, budget)
+    first_offset = min((info.header_offset for info in archive.infolist()), default=0)
+    if first_offset != 0:  # the end is missing, and zipfile took a zip inside it for the whole
+        raise Unreadable("it is truncated")
     # PyTorch can be told to skip the checksums, and then writes 0 for every member.
     has_checksums = any(info.CRC for info in archive.infolist())
 
     def fetch(name: str) -> bytes:
         info = copy.copy(archive.getinfo(name))
-        if info.compress_type not in (
-            zipfile.ZIP_STORED,
-            zipfile.ZIP_DEFLATED,
-        ):  # zipfile bounds no other's output
+        if info.compress_type not in _BOUNDED_COMPRESSIONS:
             raise Unreadable(
-                f"its member {show(name)} is neither stored nor deflated; zip it again in the usual way"
+                f"its member {show(name)} is neither stored nor deflated; "
+                "zip it again in the usual way"
             )
         if not has_checksums:
             del info.CRC  # zipfile then checks none
         budget.spend(info.file_size)
-        with _damage(), archive.open(info) as member:
-            data = member.read(info.file_size + 1)
-        if len(data) != info.file_size:
+        with _refusing_zip_damage(), archive.open(info) as member:
+            content = member.read(info.file_size + 1)
+        if len(content) != info.file_size:
             raise Unreadable(f"it is damaged: its member {show(name)} is cut short")
-        return data
+        return content
 
     return Members(set(archive.namelist()), fetch)
 
 
-def members_of_folder(path: str, budget: Budget) -> Members:
-    names: set[str] = set()
-    entries = 0
-    for parent, folders, files in os.walk(path):
-        place = Path(parent).relative_to(path)
-        entries += len(folders) + len(files)
-        if entries > _FOLDER_ENTRIES:
-            raise Unreadable(
-                f"it is a folder of over {_FOLDER_ENTRIES:,} files, so no unpacked model"
-            )
-        if len(place.parts) == _FOLDER_DEPTH:
-            folders.clear()
-        names.update((place / file).as_posix() for file in files if Path(parent, file).is_file())
-
-    def fetch(name: str) -> bytes:
-        size = os.path.getsize(os.path.join(path, name))
-        budget.spend(size)
-        with open(os.path.join(path, name), "rb") as file:
-            return file.read(size)
-
-    return Members(names, fetch)
+def _open_zip(file: BinaryIO, budget: Budget) -> zipfile.ZipFile:
+    """Parses a zip's directory, unless that is too large for `budget`."""
+    # zipfile makes an object of every 46 bytes of the directory, and reads up to 64 KiB to find it.
+    directory_budget = Budget(budget.left // 64 + (1 << 17), "bytes of directory")
+    metered = _MeteredFile(file, directory_budget)
+    with _refusing_zip_damage():
+        archive = zipfile.ZipFile(cast(BinaryIO, metered))
+    metered.budget = None  # members are paid for by their unpacked size
+    return archive
 
 
-class _Metered:
+def _refusing_zip_damage() -> contextlib.AbstractContextManager[None]:
+    """zipfile lets through the errors of struct, zlib, the codecs and the file, so any counts."""
+    return refusing_damage("it is truncated or damaged", quote_error=True, errors=(Exception,))
+
+
+class _MeteredFile:
+    """A file whose reads are paid from `budget`, for as long as that is not None."""
+
     def __init__(self, file: BinaryIO, budget: Budget) -> None:
-        self._file, self._budget, self._size = file, budget, file.seek(0, os.SEEK_END)
-        self.seek, self.tell, self.seekable = file.seek, file.tell, file.seekable
+        self.budget: Budget | None = budget
+        self.seek = file.seek
+        self.tell = file.tell
+        self.seekable = file.seekable
+        self._file = file
+        self._size = file.seek(0, os.SEEK_END)
 
     def read(self, count: int = -1) -> bytes:
-        self._budget.spend(self._size - self.tell() if count < 0 else count)
+        if self.budget is not None:
+            self.budget.spend(self._size - self.tell() if count < 0 else count)
         return self._file.read(count)
 
 
-@contextlib.contextmanager
-def _damage() -> Iterator[None]:
-    try:
-        yield
-    except Unreadable:
-        raise
-    except (
-        Exception
-    ) as error:  # zipfile lets through those of struct, zlib, the codecs and the file
-        raise Unreadable(f"it is truncated or damaged: {printable(str(error))[:200]}") from error
+def _members_of_folder(path: str, budget: Budget) -> Members:
+    """The regular files under `path`, down to a few levels."""
+    names: set[str] = set()
+    entry_count = 0
+    for parent, subfolders, files in os.walk(path):
+        entry_count += len(subfolders) + len(files)
+        if entry_count > _FOLDER_ENTRIES:
+            raise Unreadable(
+                f"it is a folder of over {_FOLDER_ENTRIES:,} files, so no unpacked model"
+            )
+        folder = Path(parent).relative_to(path)
+        if len(folder.parts) == _FOLDER_DEPTH:
+            subfolders.clear()  # so that `os.walk` goes no deeper
+        names.update((folder / file).as_posix() for file in files if Path(parent, file).is_file())
+
+    def fetch(name: str) -> bytes:
+        member_path = os.path.join(path, name)
+        size = os.path.getsize(member_path)
+        budget.spend(size)
+        with open(member_path, "rb") as file:
+            return file.read(size)
+
+    return Members(names, fetch)

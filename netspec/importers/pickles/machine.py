@@ -1,175 +1,214 @@
-"""Reads a pickle into inert records. It is not an `Unpickler`: it has no way to import or call anything."""
+"""Follows a pickle's instructions, and gives records in place of objects.
+
+A pickle is a program for a stack machine, which `pickletools` documents. This is such a machine,
+written anew and not as an `Unpickler`, so that it has no way to import or call anything. The
+instruction GLOBAL pushes a `Global`, REDUCE pushes a `Call`, and BUILD stores a state in that call.
+"""
 
 import codecs
 import pickletools
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
-from netspec.importers.pickles.streams import Budget, Stream, Unreadable
-
-
-@dataclass(frozen=True)
-class Global:
-    """A class or function that the file names."""
-
-    module: str
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.module}.{self.name}"
-
-
-@dataclass(eq=False, repr=False, slots=True)
-class Call:
-    """What the file asks to be made by calling `function`, and then filled."""
-
-    function: Any
-    args: Any = ()
-    state: Any = None
-    items: list[Any] = field(default_factory=list)
-    entries: dict[Any, Any] = field(default_factory=dict)
-
-    @property
-    def name(self) -> str:
-        return self.function.name if isinstance(self.function, Global) else ""
-
-    def __repr__(self) -> str:
-        return f"<{self.function if self.name else 'object'}>"
-
+from netspec.importers.guards import DAMAGE_ERRORS, Budget, Unreadable
+from netspec.importers.pickles.records import PERSISTENT, Call, Global, Record, safe_key
+from netspec.importers.pickles.streams import Stream
 
 _OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
-_SET, PERSISTENT = Global("builtins", "set"), Global("pickle", "persistent_object")
+_SET = Global("builtins", "set")
+# A bad escape in a string gives the warning, which is an error under `-W error`.
+_ERRORS = (*DAMAGE_ERRORS, DeprecationWarning)
 
 
-def run(stream: Stream, steps: Budget, on_build: Callable[[Call], None]) -> Any:
-    """The next pickle in `stream`. `on_build` sees each object as it gets its state, and each persistent id."""
+def run(stream: Stream, steps: Budget, on_build: Callable[[Call], None]) -> Record:
+    """Reads the next pickle in `stream`, and gives its records.
+
+    Args:
+        steps: Pays for each instruction.
+        on_build: Is called with each object as soon as it has its state, and with each reference to
+            a `PERSISTENT` object. It may read from `stream`.
+    """
     machine = _Machine(on_build)
     while True:
         steps.spend(1)
         opcode = _OPCODES.get(stream.read(1))
         if opcode is None:
             raise Unreadable("it is not a pickle, or is damaged")
-        try:
+        try:  # not `refusing_damage`, which would cost more than most instructions
             if opcode.name == "STOP":
                 return machine.stack.pop()
-            machine.step(opcode.name, _argument(opcode, stream))
+            machine.execute(opcode.name, _read_argument(opcode, stream))
         except Unreadable:
             raise
-        except (
-            ValueError,
-            LookupError,
-            TypeError,
-            AttributeError,
-            OverflowError,
-            DeprecationWarning,
-        ) as error:
-            raise Unreadable(
-                f"it is not a pickle, or is damaged, at an instruction {opcode.name}"
-            ) from error
+        except _ERRORS as error:
+            problem = f"it is not a pickle, or is damaged, at an instruction {opcode.name}"
+            raise Unreadable(problem) from error
 
 
-def _argument(opcode: Any, stream: Stream) -> Any:
+def _read_argument(opcode: pickletools.OpcodeInfo, stream: Any) -> Record:
+    """Reads the argument that follows an opcode in the `Stream`; None if the opcode takes none."""
+    if opcode.arg is None:
+        return None
     if opcode.name == "STRING":  # Python 2's bytes, which pickletools would hold to ASCII
-        return codecs.escape_decode(stream.readline().rstrip()[1:-1])[0].decode("latin-1")
+        escaped = stream.readline().rstrip()[1:-1]  # without its quotes
+        return codecs.escape_decode(escaped)[0].decode("latin-1")
     if opcode.name in ("GLOBAL", "INST"):
-        return Global(*(stream.readline().decode().rstrip("\r\n") for _ in range(2)))
-    return opcode.arg.reader(stream) if opcode.arg else None
+        module = stream.readline().decode().rstrip("\r\n")
+        name = stream.readline().decode().rstrip("\r\n")
+        return Global(module, name)
+    return opcode.arg.reader(stream)
 
 
 class _Machine:
+    """The state of one pickle while it is read. A wrong instruction raises any of `_ERRORS`."""
+
     def __init__(self, on_build: Callable[[Call], None]) -> None:
-        self.stack: list[Any] = []
-        self._marks: list[int] = []
-        self._memo: dict[int, Any] = {}
+        self.stack: list[Record] = []
+        self._marks: list[int] = []  # the height of the stack at each MARK that is still open
+        self._memo: dict[Record, Record] = {}  # what later instructions may refer to, by number
         self._on_build = on_build
 
-    def _pop(self, count: int | None = None) -> list[Any]:
-        """The top `count` values, or those since the last mark."""
-        start = self._marks.pop() if count is None else len(self.stack) - count
-        if start < 0:
-            raise IndexError
-        values = self.stack[start:]
-        del self.stack[start:]
-        return values
-
-    def step(self, name: str, argument: Any) -> None:
-        stack = self.stack
-        match name:
-            case "MEMOIZE" | "BINPUT" | "LONG_BINPUT" | "PUT":
-                self._memo[hashable(len(self._memo) if argument is None else argument)] = stack[-1]
+    def execute(self, instruction: str, argument: Record) -> None:
+        """Carries out one instruction. The most frequent come first."""
+        match instruction:
+            case "MEMOIZE":
+                self._memo[len(self._memo)] = self.stack[-1]
+            case "BINPUT" | "LONG_BINPUT" | "PUT":
+                self._memo[safe_key(argument)] = self.stack[-1]
             case "BINGET" | "LONG_BINGET" | "GET":
-                stack.append(self._memo[argument])
+                self.stack.append(self._memo[argument])
             case "MARK":
-                self._marks.append(len(stack))
+                self._marks.append(len(self.stack))
             case "PROTO" | "FRAME" | "READONLY_BUFFER":
                 pass
             case "POP":
-                (self._marks if self._marks[-1:] == [len(stack)] else stack).pop()
+                self._discard_top()
             case "POP_MARK":
-                self._pop()
-            case "APPEND" | "APPENDS" | "ADDITEMS":
-                values = self._pop(1 if name == "APPEND" else None)
-                (stack[-1].items if isinstance(stack[-1], Call) else stack[-1]).extend(values)
-            case "SETITEM" | "SETITEMS":
-                pairs = _pairs(self._pop(2 if name == "SETITEM" else None))
-                (stack[-1].entries if isinstance(stack[-1], Call) else stack[-1]).update(pairs)
+                self._pop_to_mark()
+            case "APPEND":
+                self._add_items(self._pop(1))
+            case "APPENDS" | "ADDITEMS":
+                self._add_items(self._pop_to_mark())
+            case "SETITEM":
+                self._add_entries(_as_dict(self._pop(2)))
+            case "SETITEMS":
+                self._add_entries(_as_dict(self._pop_to_mark()))
             case "BUILD":
-                state = stack.pop()
-                if isinstance(stack[-1], Call):
-                    stack[-1].state = state
-                    self._on_build(stack[-1])
+                self._set_state(self.stack.pop())
             case _:
-                stack.append(self._value(name, argument))
+                self.stack.append(self._new_value(instruction, argument))
 
-    def _value(self, name: str, argument: Any) -> Any:
-        match name:
-            case "TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3":
-                return tuple(self._pop(None if name == "TUPLE" else int(name[-1])))
-            case "LIST" | "EMPTY_LIST":
-                return self._pop(None if name == "LIST" else 0)
-            case "DICT" | "EMPTY_DICT":
-                return _pairs(self._pop(None if name == "DICT" else 0))
-            case "FROZENSET" | "EMPTY_SET":
-                return Call(_SET, items=self._pop(None if name == "FROZENSET" else 0))
+    def _new_value(self, instruction: str, argument: Record) -> Record:
+        """The value that an instruction pushes, made of its argument or of what it pops."""
+        match instruction:
+            case "TUPLE":
+                return tuple(self._pop_to_mark())
+            case "TUPLE1" | "TUPLE2" | "TUPLE3":
+                return tuple(self._pop(int(instruction[-1])))
+            case "EMPTY_LIST":
+                return []
+            case "LIST":
+                return self._pop_to_mark()
+            case "EMPTY_DICT":
+                return {}
+            case "DICT":
+                return _as_dict(self._pop_to_mark())
+            case "EMPTY_SET":
+                return Call(_SET)  # a real set would hash its items
+            case "FROZENSET":
+                return Call(_SET, items=self._pop_to_mark())
             case "DUP":
                 return self.stack[-1]
             case "STACK_GLOBAL":
-                return Global(*map(str.strip, self._pop(2)))
-            case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
-                function, args, *_ = self._pop(3 if name == "NEWOBJ_EX" else 2)
-                if type(args) is not tuple:
-                    raise TypeError
-                # How protocols 0 and 1 make an instance: a helper, with the class as its first argument.
-                by_helper = isinstance(function, Global) and function.name in (
-                    "_reconstructor",
-                    "__newobj__",
-                )
-                if by_helper and function.name == "_reconstructor":
-                    return Call(args[0], () if args[2] is None else args[2:3])
-                return Call(args[0], args[1:2]) if by_helper else Call(function, args)
-            case "INST" | "OBJ":
-                values = [argument, *self._pop()] if name == "INST" else self._pop()
-                return Call(values[0], tuple(values[1:]))
-            case "EXT1" | "EXT2" | "EXT4" | "PERSID" | "BINPERSID" | "NEXT_BUFFER":
-                self._on_build(
-                    call := Call(
-                        PERSISTENT, (self.stack.pop() if name == "BINPERSID" else argument,)
-                    )
-                )
-                return call
-        return _CONSTANTS.get(name, argument)
+                module, name = self._pop(2)
+                return Global(str.strip(module), str.strip(name))  # raises unless both are text
+            case "REDUCE" | "NEWOBJ":
+                function, args = self._pop(2)
+                return _call_of(function, args)
+            case "NEWOBJ_EX":
+                cls, args, _keywords = self._pop(3)
+                return _call_of(cls, args)
+            case "INST":
+                return Call(argument, tuple(self._pop_to_mark()))
+            case "OBJ":
+                cls, *args = self._pop_to_mark()
+                return Call(cls, tuple(args))
+            case "BINPERSID":
+                return self._persistent_object(self.stack.pop())
+            case "PERSID" | "EXT1" | "EXT2" | "EXT4" | "NEXT_BUFFER":
+                return self._persistent_object(argument)
+        return _CONSTANTS.get(instruction, argument)  # all the rest push a number, text or bytes
+
+    def _pop(self, count: int) -> list[Record]:
+        """Removes the top `count` values, and gives them with the topmost last."""
+        if count > len(self.stack):
+            raise IndexError
+        values = self.stack[-count:]
+        del self.stack[-count:]
+        return values
+
+    def _pop_to_mark(self) -> list[Record]:
+        """Removes the last mark and the values above it, and gives those."""
+        height = self._marks.pop()
+        values = self.stack[height:]
+        del self.stack[height:]
+        return values
+
+    def _discard_top(self) -> None:
+        """Removes the top of the stack, which may be a mark."""
+        if self._marks and self._marks[-1] == len(self.stack):
+            self._marks.pop()
+        else:
+            self.stack.pop()
+
+    def _add_items(self, items: list[Record]) -> None:
+        """Adds to the list, or to the object, that is on top of the stack."""
+        target = self.stack[-1]
+        if isinstance(target, Call):
+            target.items.extend(items)
+        else:
+            target.extend(items)
+
+    def _add_entries(self, entries: dict[Record, Record]) -> None:
+        """Adds to the dict, or to the object, that is on top of the stack."""
+        target = self.stack[-1]
+        if isinstance(target, Call):
+            target.entries.update(entries)
+        else:
+            target.update(entries)
+
+    def _set_state(self, state: Record) -> None:
+        """Gives the object on top of the stack its state. That of anything else is dropped."""
+        target = self.stack[-1]
+        if isinstance(target, Call):
+            target.state = state
+            self._on_build(target)
+
+    def _persistent_object(self, persistent_id: Record) -> Call:
+        call = Call(PERSISTENT, (persistent_id,))
+        self._on_build(call)
+        return call
 
 
-def _pairs(values: list[Any]) -> dict[Any, Any]:
-    return dict(zip(map(hashable, values[::2]), values[1::2], strict=True))
+def _call_of(function: Record, args: Record) -> Call:
+    """The record of `function(*args)`.
+
+    Protocols 0 and 1 make an instance through a helper of `copyreg`, whose first argument is the
+    class. That is recorded as a call of the class, as the later protocols write it.
+    """
+    if type(args) is not tuple:
+        raise TypeError
+    helper = function.name if isinstance(function, Global) else None
+    if helper == "_reconstructor":
+        cls, _base, base_value = args[:3]
+        return Call(cls, () if base_value is None else (base_value,))
+    if helper == "__newobj__":
+        return Call(args[0], args[1:2])  # a longer slice would copy a shared tuple for each call
+    return Call(function, args)
 
 
-def hashable(value: Any) -> Any:
-    """A key that is quick to hash: nested tuples, or huge integers that collide, could take for ever."""
-    parts = value if type(value) is tuple and len(value) <= 16 else (value,)
-    simple = (str, bytes, float, bool, type(None), Global, Call)
-    if all(isinstance(x, simple) or (type(x) is int and x.bit_length() <= 60) for x in parts):
-        return value
-    return Call(Global("builtins", "key"), (value,))
+def _as_dict(keys_and_values: list[Record]) -> dict[Record, Record]:
+    """`[a, 1, b, 2]` as `{a: 1, b: 2}`."""
+    keys = map(safe_key, keys_and_values[::2])
+    return dict(zip(keys, keys_and_values[1::2], strict=True))

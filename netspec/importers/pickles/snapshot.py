@@ -1,100 +1,130 @@
-"""A pickle or a joblib file."""
+"""Reads a file that holds one pickle, as `pickle.dump` or any version of `joblib.dump` writes it.
+
+joblib keeps arrays out of the pickle, and pickles a small wrapper object in the place of each.
+Since 0.10, the array's bytes follow the wrapper in the stream. Before, they lay in a file beside
+the snapshot.
+"""
 
 import contextlib
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from netspec.core.errors import show
-from netspec.importers.pickles.machine import Call
-from netspec.importers.pickles.records import Reader, dtype_of, entry_count
-from netspec.importers.pickles.streams import Stream, Unreadable, reading
+from netspec.importers.guards import Unreadable, reading
+from netspec.importers.pickles.arrays import array_from_bytes, dtype_of, entry_count
+from netspec.importers.pickles.reader import Reader
+from netspec.importers.pickles.records import Call, Record
+from netspec.importers.pickles.streams import Stream
 from netspec.specs import limits
 from netspec.support import paths
 
+_INLINE_WRAPPER = "NumpyArrayWrapper"
+_SIDE_FILE_WRAPPERS = ("NDArrayWrapper", "ZNDArrayWrapper")
+_SIDE_FILE_NAME = re.compile(r"[^/\\\0:]+_\d+\.npy(\.z)?")  # with no way into another folder
+_MOST_INNER_PICKLES = 4  # inside one another; joblib itself writes one
+_STEPS_PER_BYTE = 4  # a real file has under one
+
 
 def read_snapshot(path: paths.Path, *, max_bytes: int = limits.SNAPSHOT_BYTES) -> Any:
-    """The content of a pickle or a joblib file, as dicts, lists, arrays and numbers. Nothing that it names is run.
+    """The content of a pickle or a joblib file, as dicts, lists, arrays and numbers.
 
-    Any other object becomes a `StandIn`, and a class or function its name. Sets and deques become lists.
+    Nothing that it names is run. Any other object becomes a `StandIn`, and a class or function its
+    name. Sets and deques become lists.
     """
-    with opened(path, max_bytes) as snapshot:
+    with opened_snapshot(path, max_bytes) as snapshot:
         return snapshot.plain(snapshot.root)
 
 
 @contextlib.contextmanager
-def opened(path: paths.Path, max_bytes: int) -> Iterator["Snapshot"]:
+def opened_snapshot(path: paths.Path, max_bytes: int) -> Iterator["Snapshot"]:
+    """Reads a file's records. An `Unreadable` inside the block becomes a `LoadError` for `path`."""
     with reading(path):
         yield Snapshot(Path(paths.to_path(path)), max_bytes)
 
 
 class Snapshot(Reader):
-    """A file's inert records, under `root`."""
+    """A pickle or a joblib file that has been read.
+
+    Attributes:
+        root: Its records. `plain` converts them, or any part of them.
+    """
 
     def __init__(self, path: Path, max_bytes: int) -> None:
+        self._path = path
+        self._open_inner_pickles = 0
         with open(path, "rb") as file:
-            super().__init__(
-                max_bytes, 4 * os.fstat(file.fileno()).st_size
-            )  # a real file has under one step a byte
-            self._path, self._stream, self._level = path, Stream(file, self.bytes), 0
+            super().__init__(max_bytes, more_steps=_STEPS_PER_BYTE * _size_of(file))
+            self._stream = Stream(file, self.byte_budget)
             self.root = self.next_pickle(self._stream)
-            self._stream.finish()
+            self._stream.verify_checksum()
 
     def _on_build(self, call: Call) -> None:
-        """joblib 0.10 and later write an array's bytes right after its wrapper."""
-        if call.name != "NumpyArrayWrapper":
-            return
-        state, stream = call.state, self._stream
-        dtype = dtype_of(state["dtype"])
-        if dtype is None or self._level > 3:
+        """Reads the array that follows a wrapper of joblib's, and keeps it as that one's item."""
+        if call.name == _INLINE_WRAPPER:
+            call.items = [self._read_inline_array(call.state)]
+
+    def _convert_call(self, call: Call, depth: int) -> Any:
+        """Gives the array for a wrapper of joblib's."""
+        if call.name == _INLINE_WRAPPER:
+            return self._convert(call.items[0], depth)
+        if call.name in _SIDE_FILE_WRAPPERS:
+            return self._read_side_file(call.state)
+        return super()._convert_call(call, depth)
+
+    def _read_inline_array(self, wrapper: dict[str, Record]) -> Record:
+        """The array at the stream's position, which a wrapper with these attributes describes.
+
+        An array of objects is a pickle of its own, and is given as records.
+        """
+        dtype = dtype_of(wrapper["dtype"])
+        if dtype is None or self._open_inner_pickles >= _MOST_INNER_PICKLES:
             raise Unreadable("it holds an array of a dtype that cannot be read")
         if dtype.hasobject:
-            self._level += 1
-            call.items = [self.next_pickle(stream)]
-            self._level -= 1
-            return
-        if state.get("numpy_array_alignment_bytes") is not None:
-            stream.read(stream.read(1)[0])
-        call.items = [
-            self._array(
-                state["shape"],
-                dtype,
-                state["order"] == "F",
-                stream.read(entry_count(state["shape"]) * dtype.itemsize),
-            )
-        ]
+            self._open_inner_pickles += 1
+            records = self.next_pickle(self._stream)
+            self._open_inner_pickles -= 1
+            return records
+        if wrapper.get("numpy_array_alignment_bytes") is not None:
+            [padding] = self._stream.read(1)
+            self._stream.read(padding)
+        shape = wrapper["shape"]
+        is_fortran = wrapper["order"] == "F"
+        data = self._stream.read(entry_count(shape) * dtype.itemsize)
+        return array_from_bytes(data, shape, dtype, is_fortran, self.array_budget)
 
-    def _call(self, call: Call, level: int) -> Any:
-        if call.name == "NumpyArrayWrapper":
-            return self._plain(call.items[0], level)
-        if call.name in ("NDArrayWrapper", "ZNDArrayWrapper"):
-            return self._from_side_file(call.state)
-        return super()._call(call, level)
+    def _read_side_file(self, wrapper: dict[str, Record]) -> NDArray[Any]:
+        """The array in the file that a wrapper with these attributes names.
 
-    def _from_side_file(self, state: dict[str, Any]) -> Any:
-        """joblib 0.9 and earlier could put an array in a file beside the snapshot."""
-        name = state["filename"]
-        if not re.fullmatch(r"[^/\\\0:]+_\d+\.npy(\.z)?", name):
+        That is a .npy file, or a .npy.z file, which has only the compressed bytes.
+        """
+        name = wrapper["filename"]
+        if not _SIDE_FILE_NAME.fullmatch(name):
             raise Unreadable(
                 f"it names the file {show(name)}, which is not an array of joblib's beside it"
             )
+        is_compressed = name.endswith(".z")
         with open(self._path.with_name(name), "rb") as file:
-            if name.endswith(".z"):
-                shape, dtype, fortran = state["state"][-3:]
-                dtype = dtype_of(dtype)
+            if is_compressed:
+                shape, stored_dtype, is_fortran = wrapper["state"][-3:]
+                dtype = dtype_of(stored_dtype)
             else:
                 np.lib.format.read_magic(file)
-                shape, fortran, dtype = np.lib.format.read_array_header_1_0(file)
+                shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(file)
             if dtype is None or dtype.hasobject:
                 raise Unreadable(f"{show(name)} holds objects, which cannot be read")
-            self.bytes.spend(0 if name.endswith(".z") else os.fstat(file.fileno()).st_size)
-            return self._array(
-                shape,
-                dtype,
-                bool(fortran),
-                Stream(file, self.bytes).rest() if name.endswith(".z") else file.read(),
-            )
+            if is_compressed:
+                data = Stream(file, self.byte_budget).read_to_end()
+            else:
+                self.byte_budget.spend(_size_of(file))
+                data = file.read()
+        return array_from_bytes(data, shape, dtype, bool(is_fortran), self.array_budget)
+
+
+def _size_of(file: BinaryIO) -> int:
+    return os.fstat(file.fileno()).st_size

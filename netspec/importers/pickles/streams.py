@@ -1,60 +1,41 @@
-"""The bytes of a snapshot, decompressed as they are read and never more than a limit."""
+"""The bytes of a pickle, decompressed as they are read and paid for from a `Budget`."""
 
-import contextlib
 import io
 import zlib
-from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from netspec.core.errors import NetspecError, show
-from netspec.io.container import load_error
-from netspec.support.paths import Path
+from netspec.importers.guards import Budget, Unreadable
 
+# joblib 0.9 wrote this, a hexadecimal length padded with spaces, and then zlib's stream.
+_OLD_JOBLIB_MAGIC = b"ZF0x"
+_ZLIB_MAGIC = b"x"
+_GZIP_MAGIC = b"\x1f\x8b"
+_BZ2_MAGIC = b"BZh"
+_XZ_MAGIC = b"\xfd7zXZ"
+_LZMA_MAGIC = b"]\0\0"
 
-class Unreadable(NetspecError):
-    """Something is wrong with the file. The caller adds its name."""
-
-
-@contextlib.contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turns what goes wrong with a file into a `LoadError` that names it."""
-    try:
-        yield
-    except Unreadable as error:
-        raise load_error(path, str(error)) from error
-    except OSError as error:
-        raise load_error(
-            path, f"cannot read {show(str(error.filename))}: {error.strerror}"
-        ) from error
-
-
-class Budget:
-    def __init__(self, limit: int, what: str) -> None:
-        self.left = limit
-        self._problem = (
-            f"it holds more than the limit of {limit:,} {what}; raise max_bytes to allow that"
-        )
-
-    def spend(self, amount: int) -> None:
-        self.left -= amount
-        if self.left < 0:
-            raise Unreadable(self._problem)
+_INPUT_CHUNK = 1 << 16
+_OUTPUT_CHUNK = 1 << 20
 
 
 class Stream:
-    """A plain file, or one that joblib compressed with zlib, gzip, bz2 or xz."""
+    """Reads a plain file, or one that joblib compressed with zlib, gzip, bz2 or xz.
+
+    A read that would pass the end of the file or of `budget` raises `Unreadable`.
+    """
 
     def __init__(self, file: BinaryIO, budget: Budget) -> None:
-        self._budget, head = budget, file.read(32)
-        # joblib 0.9: "ZF", a hexadecimal length padded with spaces, then zlib, whose first byte is an x.
-        file.seek(head.find(b"x", 4) if head.startswith(b"ZF0x") and b"x" in head[4:] else 0)
-        decompressor = _decompressor(head)
-        self._compressed = decompressor is not None
-        self._file = (
-            io.BufferedReader(_Inflated(file, decompressor), 1 << 16) if decompressor else file
-        )
+        head = file.read(32)
+        file.seek(_start_of_content(head))
+        decompressor = _decompressor_for(head)
+        self._budget = budget
+        self._is_compressed = decompressor is not None
+        self._file = file
+        if decompressor is not None:
+            self._file = io.BufferedReader(_Decompressed(file, decompressor), _INPUT_CHUNK)
 
     def read(self, count: int) -> bytes:
+        """Exactly `count` bytes."""
         if count < 0:
             raise Unreadable("it is damaged: a length is negative")
         self._budget.spend(count)
@@ -64,57 +45,74 @@ class Stream:
         return data
 
     def readline(self) -> bytes:
+        """One whole line, with its newline."""
         line = self._file.readline(self._budget.left + 1)
         self._budget.spend(len(line))
         if not line.endswith(b"\n"):
             raise Unreadable("it is truncated")
         return line
 
-    def rest(self) -> bytes:
+    def read_to_end(self) -> bytes:
         data = self._file.read(self._budget.left + 1)
         self._budget.spend(len(data))
         return data
 
-    def finish(self) -> None:
-        """Reads a compressed file to its end, where its checksum is."""
-        while self._compressed and (data := self._file.read(1 << 20)):
+    def verify_checksum(self) -> None:
+        """Reads a compressed file to its end, where the decompressor checks its checksum."""
+        if not self._is_compressed:
+            return
+        while data := self._file.read(_OUTPUT_CHUNK):
             self._budget.spend(len(data))
 
 
-def _decompressor(head: bytes) -> Any:
-    if head.startswith((b"x", b"ZF0x", b"\x1f\x8b")):
-        return zlib.decompressobj(zlib.MAX_WBITS | 32)  # either header
-    if head.startswith(b"BZh"):
+def _start_of_content(head: bytes) -> int:
+    """The offset just past joblib 0.9's header, or 0 if the file has none."""
+    if not head.startswith(_OLD_JOBLIB_MAGIC):
+        return 0
+    return max(head.find(_ZLIB_MAGIC, len(_OLD_JOBLIB_MAGIC)), 0)
+
+
+def _decompressor_for(head: bytes) -> Any:
+    """A decompressor of zlib, bz2 or lzma for a file that starts so; None if it is plain."""
+    if head.startswith((_ZLIB_MAGIC, _OLD_JOBLIB_MAGIC, _GZIP_MAGIC)):
+        return zlib.decompressobj(zlib.MAX_WBITS | 32)  # 32: take zlib's header or gzip's
+    # Python may have been built without either of these two.
+    if head.startswith(_BZ2_MAGIC):
         import bz2
 
         return bz2.BZ2Decompressor()
-    if head.startswith((b"\xfd7zXZ", b"]\0\0")):
+    if head.startswith((_XZ_MAGIC, _LZMA_MAGIC)):
         import lzma
 
         return lzma.LZMADecompressor(memlimit=128 << 20)
     return None
 
 
-class _Inflated(io.RawIOBase):
+class _Decompressed(io.RawIOBase):
+    """A compressed file's content, as a raw file. It never inflates more than it is asked for."""
+
     def __init__(self, file: BinaryIO, decompressor: Any) -> None:
-        self._file, self._decompressor = file, decompressor
+        self._file = file
+        self._decompressor = decompressor
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        state = self._decompressor
-        while not state.eof:
-            pending = getattr(state, "unconsumed_tail", b"")
-            hungry = getattr(state, "needs_input", not pending)
-            source = self._file.read(1 << 16) if hungry else pending
+        """Fills the start of `buffer`, and gives the number of bytes: 0 only at the end."""
+        decompressor = self._decompressor
+        while not decompressor.eof:
+            # zlib hands back the input that it has not used. bz2 and lzma keep it, and say so.
+            unused = getattr(decompressor, "unconsumed_tail", b"")
+            needs_input = getattr(decompressor, "needs_input", not unused)
+            compressed = self._file.read(_INPUT_CHUNK) if needs_input else unused
             try:
-                data = state.decompress(source, min(len(buffer), 1 << 20))
+                data = decompressor.decompress(compressed, min(len(buffer), _OUTPUT_CHUNK))
             except Exception as error:  # each library has its own
                 raise Unreadable(f"it is damaged: {error}") from error
             if data:
                 buffer[: len(data)] = data
                 return len(data)
-            if hungry and not source and not state.eof:
+            if needs_input and not compressed and not decompressor.eof:
                 raise Unreadable("it is truncated")
         return 0

@@ -1,7 +1,12 @@
-"""rllab's order of parameters."""
+"""Sets a model's parameters from a flat vector in rllab's order.
+
+Both libraries go layer by layer, and differ only inside a recurrent cell. rllab stores one gate
+after another, each with its own `W_x`, `W_h` and `b`. netspec has one of each, with the gates side
+by side along the last axis.
+"""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,52 +16,82 @@ from netspec.layers import GRULayer, Layer, LSTMLayer
 from netspec.layers.base import declared_params, holds_statistics
 from netspec.support.arrays import as_floats
 
-Piece = tuple[str | None, tuple[int, ...]]
-"""The parameter that a stretch of rllab's vector is, or is the next gate of, and its shape. None: it is unused."""
+_GRU_GATES = ("r", "u", "c")
+_LSTM_GATES = ("i", "f", "c", "unused", "o")  # rllab's cell has a fifth, which nothing reads
+
+
+class _Piece(NamedTuple):
+    """A stretch of rllab's vector.
+
+    Attributes:
+        param: The layer's parameter that it is, or is the next gate of. None if it is unused.
+    """
+
+    layer: Layer
+    param: str | None
+    shape: tuple[int, ...]
 
 
 def set_rllab_params(model: LayersPowered, flat: Any) -> None:
     """Sets a model's values from a vector in rllab's order, with all tags.
 
-    rllab stores a cell's gates apart, and an LSTM has a fifth that it never uses. Observation statistics, which rllab
-    keeps outside the model, stay as they are.
+    rllab stores a cell's gates apart, and an LSTM has a fifth that it never uses. Observation
+    statistics, which rllab keeps outside the model, stay as they are.
     """
     graph = graph_of(model)
-    pieces = [
-        (layer, *piece)
-        for layer in graph.layers
-        if not holds_statistics(layer)
-        for piece in _pieces(layer)
-    ]
-    flat, sizes = as_floats(flat, "the vector"), [math.prod(shape) for _, _, shape in pieces]
-    if flat.shape != (sum(sizes),):
+    pieces: list[_Piece] = []
+    for layer in graph.layers:
+        if not holds_statistics(layer):
+            pieces += _pieces_of(layer)
+
+    vector = as_floats(flat, "the vector")
+    length = sum(math.prod(piece.shape) for piece in pieces)
+    if vector.shape != (length,):
         raise NetspecError(
-            f"expected rllab's vector for this model, of length {sum(sizes)}; found shape {flat.shape}"
+            f"expected rllab's vector for this model, of length {length}; "
+            f"found shape {vector.shape}"
         )
-    gates: dict[str, list[Any]] = {}
-    for (layer, name, shape), values in zip(
-        pieces, np.split(flat, np.cumsum(sizes)[:-1]), strict=True
-    ):
-        if name:
-            gates.setdefault(f"{graph.names[layer]}/{name}", []).append(values.reshape(shape))
-    model.set_param_dict(
-        {name: np.concatenate(parts, -1) for name, parts in gates.items()}, strict=False
-    )
+
+    arrays_by_param: dict[str, list[Any]] = {}
+    start = 0
+    for piece in pieces:
+        stop = start + math.prod(piece.shape)
+        if piece.param is not None:
+            name = f"{graph.names[piece.layer]}/{piece.param}"
+            arrays_by_param.setdefault(name, []).append(vector[start:stop].reshape(piece.shape))
+        start = stop
+    values = {name: np.concatenate(arrays, -1) for name, arrays in arrays_by_param.items()}
+    model.set_param_dict(values, strict=False)
 
 
-def _pieces(layer: Layer) -> list[Piece]:
-    if not isinstance(layer, GRULayer | LSTMLayer):
-        return [(name, param.shape) for name, param in declared_params(layer).items()]
-    if layer.layer_normalization:
-        raise layer.error(
+def _pieces_of(layer: Layer) -> list[_Piece]:
+    """The stretches of rllab's vector that belong to one layer, in their order."""
+    if isinstance(layer, GRULayer):
+        return _pieces_of_cell(layer, initial_states=("h0",), gates=_GRU_GATES)
+    if isinstance(layer, LSTMLayer):
+        return _pieces_of_cell(layer, initial_states=("h0", "c0"), gates=_LSTM_GATES)
+    return [_Piece(layer, name, param.shape) for name, param in declared_params(layer).items()]
+
+
+def _pieces_of_cell(
+    cell: GRULayer | LSTMLayer, initial_states: tuple[str, ...], gates: tuple[str, ...]
+) -> list[_Piece]:
+    """A cell's initial states, and then for each gate `W_x`, `W_h`, any peephole, and `b`."""
+    if cell.layer_normalization:
+        raise cell.error(
             "rllab's layer normalization has other parameters, so no vector of its fits"
         )
-    n = layer.num_units
-    pieces: list[Piece] = [
-        (name + "0", (n,)) for name in ("h" if isinstance(layer, GRULayer) else "hc")
-    ]
-    for gate in "ruc" if isinstance(layer, GRULayer) else "ifc_o":
-        peephole = [(f"w_c{gate}", (n,))] if f"w_c{gate}" in declared_params(layer) else []
-        own = [("W_x", (layer.input_size, n)), ("W_h", (n, n)), *peephole, ("b", (n,))]
-        pieces += [(None if gate == "_" else name, shape) for name, shape in own]
+    units = cell.num_units
+    pieces = [_Piece(cell, name, (units,)) for name in initial_states]
+    for gate in gates:
+        shapes: dict[str, tuple[int, ...]] = {
+            "W_x": (cell.input_size, units),
+            "W_h": (units, units),
+        }
+        peephole = f"w_c{gate}"
+        if peephole in declared_params(cell):
+            shapes[peephole] = (units,)
+        shapes["b"] = (units,)
+        for name, shape in shapes.items():
+            pieces.append(_Piece(cell, None if gate == "unused" else name, shape))
     return pieces

@@ -1,100 +1,128 @@
-"""Stored spaces of gym or Gymnasium, as stable-baselines3 treats them."""
+"""Converts stored spaces of gym's or Gymnasium's to netspec's, as stable-baselines3 treats them."""
 
 import re
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from netspec.core.errors import printable, show
-from netspec.importers.pickles.records import StandIn
-from netspec.importers.pickles.streams import Budget, Unreadable
+from netspec.core.errors import show
+from netspec.importers.guards import Budget, Unreadable, refusing_damage
+from netspec.importers.pickles.stand_in import StandIn
+from netspec.importers.sb3.parts import from_parts, parts_of
+from netspec.importers.sb3.saved import BY_HAND, Saved
 from netspec.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space
+from netspec.spaces.goals import GoalBox
 from netspec.spaces.images import Image
 
-BY_HAND = "read its weights with netspec.read_state_dict, and set them in a model of your own spec"
+Role = Literal["observation_space", "action_space"]
 
-Key = str | None
-"""Names a part of a Dict observation. Any other observation is one part, with the key None."""
-
-
-def parts_of(space: Space) -> dict[Key, Space]:
-    return dict[Any, Space](space.spaces) if isinstance(space, Dict) else {None: space}
+_STOCK_MODULE = re.compile(r"gym(nasium)?\.spaces\b")
+_ENTRIES_PER_PART = 256  # what a part of a Dict costs, however small it is
 
 
-def from_parts(parts: dict[Any, Space]) -> Space:
-    return parts[None] if None in parts else Dict(parts)
+class PolicySpaces(NamedTuple):
+    """The spaces that a policy had in training.
+
+    Attributes:
+        seen: That of the observations which its networks were given, after all wrappers.
+        ignored_starts: The roles whose choices had a `start`, which SB3 ignores.
+    """
+
+    seen: Space
+    actions: Space
+    ignored_starts: set[Role]
 
 
-def arrays_of(observation: Any) -> dict[Key, Any]:
-    """A stored observation, by part. It is empty if there is none."""
-    parts = observation if type(observation) is dict else {None: observation}
-    return {
-        key: x for key, x in parts.items() if isinstance(x, np.ndarray) and x.dtype.kind in "fiub"
-    }
+def policy_spaces(saved: Saved, max_bytes: int) -> PolicySpaces:
+    """Converts the two spaces of a saved model."""
+    reader = SpaceReader(max_bytes)
+    seen = reader.read(saved.observation_space, "observation_space")
+    if saved.sbx_policy is not None:
+        seen = _choices_as_numbers(seen, saved.observation_space)
+        reader.roles_with_start.discard("observation_space")
+    elif saved.is_early_her and isinstance(seen, Box):
+        seen = GoalBox(seen.low, seen.high, seen.shape, seen.dtype)
+    actions = reader.read(saved.action_space, "action_space")
+    return PolicySpaces(seen, actions, reader.roles_with_start)
 
 
 class SpaceReader:
     """Converts the spaces of one file, within one limit.
 
     Attributes:
-        shifted: The roles whose choices had a `start`, which stable-baselines3 ignores.
+        roles_with_start: Those in which a space of choices did not count from 0. The converted
+            space does.
     """
 
     def __init__(self, max_bytes: int) -> None:
-        self._entries = Budget(
-            max_bytes // 256, "entries of spaces"
-        )  # each has bounds, or a row of weights
-        self.shifted: set[str] = set()
+        self.roles_with_start: set[Role] = set()
+        # Each entry of a flattened space has bounds, or a row of weights.
+        self._budget = Budget(max_bytes // 256, "entries of spaces")
 
-    def convert(self, stored: Any, role: str) -> Space:
-        """`role` is "observation_space" or "action_space"."""
-        try:
-            return self._space(stored, role)
-        except Unreadable:
-            raise
-        except (ValueError, TypeError, AttributeError, OverflowError) as error:
-            raise Unreadable(
-                f"it is damaged: its {role} is not valid: {printable(str(error))[:200]}"
-            ) from error
+    def read(self, stored: Any, role: Role) -> Space:
+        """Converts a stored space. Only that of observations may be a Dict, and of one level."""
+        with refusing_damage(f"it is damaged: its {role} is not valid", quote_error=True):
+            if _stock_class(stored) != "Dict" or role != "observation_space":
+                return self._read_part(stored, role)
+            self._budget.spend(_ENTRIES_PER_PART * len(stored.spaces))
+            return Dict({key: self._read_part(part, role) for key, part in stored.spaces.items()})
 
-    def _space(self, stored: Any, role: str, within_dict: bool = False) -> Space:
-        kind = kind_of(stored)
-        is_observed = role == "observation_space"
-        if kind == "Dict" and is_observed and not within_dict:
-            self._entries.spend(256 * len(stored.spaces))
-            return Dict({key: self._space(part, role, True) for key, part in stored.spaces.items()})
-        if kind in ("Discrete", "MultiDiscrete") and np.any(stored.get("start", 0)):
-            self.shifted.add(role)
-        self._entries.spend(_entry_count(kind, stored))
-        if kind == "Discrete":
-            return Discrete(stored.n)
-        if kind == "MultiDiscrete":
-            return MultiDiscrete(stored.nvec)
-        if kind == "MultiBinary":
-            return MultiBinary(stored.n)
-        if kind != "Box":
-            name = stored.class_name if isinstance(stored, StandIn) else stored
-            raise Unreadable(
-                f"its {role} holds a {show(name)}, which is not a stock space; {BY_HAND}"
-            )
-        low, high, dtype = stored.low, stored.high, stored.dtype
-        if not is_observed and dtype.kind != "f":  # `predict` does not round
-            dtype = np.float32
-        is_image = low.ndim == 3 and dtype == np.uint8 and (low == 0).all() and (high == 255).all()
-        return (Image if is_image else Box)(low, high, low.shape, dtype)
+    def _read_part(self, stored: Any, role: Role) -> Space:
+        """Converts a space that is no Dict. Its entries are paid for before any of them is made."""
+        match _stock_class(stored):
+            case "Box":
+                self._budget.spend(stored.low.size)
+                return _box(stored, role)
+            case "Discrete":
+                self._note_start(stored, role)
+                self._budget.spend(_product(stored.n))
+                return Discrete(stored.n)
+            case "MultiDiscrete":
+                self._note_start(stored, role)
+                self._budget.spend(int(np.abs(stored.nvec).sum(dtype=float)))
+                return MultiDiscrete(stored.nvec)
+            case "MultiBinary":
+                self._budget.spend(_product(stored.n))
+                return MultiBinary(stored.n)
+        name = stored.class_name if isinstance(stored, StandIn) else stored
+        raise Unreadable(f"its {role} holds a {show(name)}, which is not a stock space; {BY_HAND}")
+
+    def _note_start(self, stored: StandIn, role: Role) -> None:
+        if np.any(stored.get("start", 0)):
+            self.roles_with_start.add(role)
 
 
-def kind_of(stored: Any) -> str | None:
-    """The name of a stock space's class."""
-    if isinstance(stored, StandIn) and re.match(r"gym(nasium)?\.spaces\b", stored.class_name):
+def _stock_class(stored: Any) -> str | None:
+    """The name of a stored space's class, such as "Box"; None unless it is gym's or Gymnasium's."""
+    if isinstance(stored, StandIn) and _STOCK_MODULE.match(stored.class_name):
         return stored.class_name.rpartition(".")[2]
     return None
 
 
-def _entry_count(kind: str | None, stored: Any) -> int:
-    """Of a space's flat form, before any of it is made."""
-    if kind in ("Discrete", "MultiBinary"):
-        return abs(int(np.prod(stored.n, dtype=float)))
-    if kind == "MultiDiscrete":
-        return int(np.abs(stored.nvec).sum(dtype=float))
-    return stored.low.size if kind == "Box" else 0
+def _product(sizes: Any) -> int:
+    """The product of a stored size or shape, in floats so that it cannot wrap around."""
+    return abs(int(np.prod(sizes, dtype=float)))
+
+
+def _box(stored: StandIn, role: Role) -> Box:
+    """Converts a Box. It becomes an `Image` where SB3 takes it for one."""
+    low = stored.low
+    high = stored.high
+    dtype = stored.dtype
+    if role == "action_space" and dtype.kind != "f":  # SB3's `predict` does not round
+        dtype = np.float32
+    if low.ndim == 3 and dtype == np.uint8 and (low == 0).all() and (high == 255).all():
+        return Image(low, high, low.shape, dtype)
+    return Box(low, high, low.shape, dtype)
+
+
+def _choices_as_numbers(space: Space, stored: StandIn) -> Space:
+    """`space` with a Box for each space of choices: SBX feeds a choice as a number, not one-hot."""
+    parts = parts_of(space)
+    for key, part in parts.items():
+        if isinstance(part, Discrete | MultiDiscrete):
+            stored_part = stored if key is None else stored.spaces[key]
+            start = np.asarray(stored_part.get("start", 0))
+            count = part.n if isinstance(part, Discrete) else part.nvec
+            parts[key] = Box(start, start + count - 1, part.shape, "int64")
+    return from_parts(parts)

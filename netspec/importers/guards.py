@@ -1,0 +1,77 @@
+"""How an importer refuses a file that is damaged, hostile or too large.
+
+Code at any depth raises `Unreadable` with the problem alone. The public function wraps its work in
+`reading(path)`, which turns that into a `LoadError` that names the file. Whatever a file can make
+large is paid for from a `Budget` before it is made.
+"""
+
+import contextlib
+from collections.abc import Iterator
+
+from netspec.core.errors import NetspecError, printable, show
+from netspec.io.container import load_error
+from netspec.support import paths
+
+DAMAGE_ERRORS = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
+"""What Python and NumPy raise when a stored value does not have the type or form that it should."""
+
+
+class Unreadable(NetspecError):
+    """Something is wrong with a file. The message does not name the file; `reading` adds that."""
+
+
+class Budget:
+    """A limit that follows from `max_bytes`, and what is left of it.
+
+    Args:
+        limit: How much may be spent in all.
+        unit: What is counted, for the message: "bytes", "pickle instructions".
+    """
+
+    def __init__(self, limit: int, unit: str) -> None:
+        self.left = limit
+        self._problem = (
+            f"it holds more than the limit of {limit:,} {unit}; raise max_bytes to allow that"
+        )
+
+    def spend(self, amount: int) -> None:
+        """Raises `Unreadable` if `amount` is more than what is left."""
+        self.left -= amount
+        if self.left < 0:
+            raise Unreadable(self._problem)
+
+
+@contextlib.contextmanager
+def reading(path: paths.Path) -> Iterator[None]:
+    """Turns an `Unreadable` or `OSError` inside the block into a `LoadError` that names `path`."""
+    try:
+        yield
+    except Unreadable as error:
+        raise load_error(path, str(error)) from error
+    except OSError as error:
+        problem = f"cannot read {show(str(error.filename))}: {error.strerror}"
+        raise load_error(path, problem) from error
+
+
+@contextlib.contextmanager
+def refusing_damage(
+    problem: str, *, quote_error: bool = False, errors: tuple[type[Exception], ...] = DAMAGE_ERRORS
+) -> Iterator[None]:
+    """Turns any of `errors` inside the block into `Unreadable(problem)`.
+
+    The block can then use stored values as if they were sound. With `quote_error`, the message ends
+    in that of the error. An `Unreadable` from the block keeps its own, more exact message.
+    """
+    try:
+        yield
+    except Unreadable:
+        raise
+    except errors as error:
+        if quote_error:
+            problem += f": {shortened(str(error))}"
+        raise Unreadable(problem) from error
+
+
+def shortened(text: str) -> str:
+    """Text from a file, made safe for a message: 200 characters, with control codes escaped."""
+    return printable(text[:200])

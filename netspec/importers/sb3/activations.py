@@ -1,0 +1,144 @@
+"""The activation of the hidden layers: PyTorch's classes and JAX's functions, in netspec's terms.
+
+It has no tensor, so it is the one part of a network that must be read from the policy's options.
+"""
+
+import re
+from typing import Any, NamedTuple
+
+from netspec.core.errors import show
+from netspec.core.kinds import to_function
+from netspec.core.plain import Spec
+from netspec.importers.guards import Unreadable
+from netspec.importers.pickles.stand_in import StandIn
+from netspec.importers.sb3.saved import BY_HAND, Saved
+
+
+class Activation(NamedTuple):
+    """An activation, in one of two forms.
+
+    Attributes:
+        nonlinearity: The value of that option in a dense or convolutional layer.
+        own_layer: The spec of a layer to follow, for an activation that the option cannot express.
+    """
+
+    nonlinearity: Any = None
+    own_layer: Spec | None = None
+
+    def as_layer(self) -> Spec:
+        """The spec of a layer that only applies it."""
+        return self.own_layer or {"type": "nonlinearity", "nonlinearity": self.nonlinearity}
+
+
+TANH = Activation("tanh")
+RELU = Activation("relu")
+_LEAKY_RELU = Activation(
+    own_layer={"type": "nonlinearity", "nonlinearity": "leaky_relu", "slope": 0.01}
+)
+_HARD_TANH = Activation(own_layer={"type": "clip", "low": -1, "high": 1})
+
+TORCH_ACTIVATIONS = {
+    "torch.nn.modules.activation.CELU": Activation("elu"),  # they differ only in another alpha
+    "torch.nn.modules.activation.ELU": Activation("elu"),
+    "torch.nn.modules.activation.GELU": Activation("gelu"),
+    "torch.nn.modules.activation.Hardtanh": _HARD_TANH,
+    "torch.nn.modules.activation.LeakyReLU": _LEAKY_RELU,
+    "torch.nn.modules.activation.Mish": Activation("mish"),
+    "torch.nn.modules.activation.ReLU": RELU,
+    "torch.nn.modules.activation.ReLU6": Activation("relu6"),
+    "torch.nn.modules.activation.SELU": Activation("selu"),
+    "torch.nn.modules.activation.Sigmoid": Activation("sigmoid"),
+    "torch.nn.modules.activation.SiLU": Activation("silu"),
+    "torch.nn.modules.activation.Softplus": Activation("softplus"),
+    "torch.nn.modules.activation.Tanh": TANH,
+    "torch.nn.modules.linear.Identity": Activation(None),
+}
+"""By the class's full name. SB3 makes it without arguments, so it has PyTorch's defaults."""
+
+_JAX_MODULE = re.compile(r"jax\._src\.(nn|numpy)\.")
+_JAX_ACTIVATIONS = {
+    "celu": Activation("elu"),
+    "elu": Activation("elu"),
+    "gelu": Activation("gelu_tanh"),  # JAX approximates it by default
+    "hard_tanh": _HARD_TANH,
+    "identity": Activation("identity"),
+    "leaky_relu": _LEAKY_RELU,
+    "mish": Activation("mish"),
+    "relu": RELU,
+    "relu6": Activation("relu6"),
+    "selu": Activation("selu"),
+    "sigmoid": Activation("sigmoid"),
+    "silu": Activation("silu"),
+    "softplus": Activation("softplus"),
+    "tanh": TANH,
+}
+
+
+def given_activation(given: Any) -> Activation:
+    """The user's `activation`: PyTorch's class or its name, or else a function of netspec's.
+
+    PyTorch's meaning of a name comes first, as its leaky ReLU has another slope than netspec's.
+    """
+    for full_name, activation in TORCH_ACTIVATIONS.items():
+        class_name = full_name.rpartition(".")[2]
+        if isinstance(given, type) and f"{given.__module__}.{given.__name__}" == full_name:
+            return activation
+        if isinstance(given, str) and given.replace("_", "").lower() == class_name.lower():
+            return activation
+    return Activation(to_function(given))
+
+
+def stored_activation(saved: Saved) -> Activation | None:
+    """The activation that the file names; None if that was left to the algorithm's default."""
+    if saved.sbx_policy is not None:
+        return _jax_activation(saved.sbx_policy.get("activation_fn"))
+    name = saved.kwargs.activation_fn
+    if name is None:
+        return None
+    if not isinstance(name, str) or name not in TORCH_ACTIVATIONS:
+        problem = _unknown_activation(saved.kwargs.printed("activation_fn"))
+        raise Unreadable(f"{problem}; or {BY_HAND}")
+    return TORCH_ACTIVATIONS[name]
+
+
+def _jax_activation(function: Any) -> Activation | None:
+    """The activation for a stored function of JAX's. SBX's early versions stored none."""
+    if function is None:
+        return None
+    full_name = _jax_function_name(function)
+    module, _, name = full_name.rpartition(".")
+    if not _JAX_MODULE.match(module) or name not in _JAX_ACTIVATIONS:
+        raise Unreadable(_unknown_activation(show(full_name)))
+    return _JAX_ACTIVATIONS[name]
+
+
+def _jax_function_name(function: Any) -> str:
+    """The module and name of a stored function, or else whatever tells the user what it is.
+
+    Most of JAX's are wrapped, by `custom_jvp` or by `jit`, and cloudpickle stores the wrapper.
+    """
+    if isinstance(function, str):
+        return function
+    if not isinstance(function, StandIn):
+        return show(function)
+    if function.class_name.endswith(".custom_jvp"):
+        words = [function.get("__module__"), function.get("__name__")]
+        return ".".join(word for word in words if isinstance(word, str))
+    if function.class_name.endswith((".PjitFunction", ".CompiledFunction")):
+        match function:
+            case {"fun": str(full_name)}:
+                return full_name
+            # The wrapped function was stored whole too, as a call with its code and its globals.
+            case {
+                "fun": {"__call_args": (_, {"__name__": str(module)}, *_)},
+                "function_name": str(name),
+            }:
+                return f"{module}.{name}"
+    return function.class_name
+
+
+def _unknown_activation(name: str) -> str:
+    return (
+        f"its activation, {name}, is not one that is known here. Name or register its equal, and "
+        "pass that as activation (--activation)"
+    )

@@ -1,0 +1,307 @@
+"""The networks of each of stable-baselines3's and sb3-contrib's algorithms, told by their tensors.
+
+    value_net                 PPO, A2C, TRPO, MaskablePPO and RecurrentPPO
+    action_net, without that  ARS
+    actor.log_std             SAC and TQC
+    actor.mu, without that    TD3 and DDPG
+    q_net, quantile_net       DQN and QR-DQN
+
+A method for each takes the tensors of its modules, in the order in which SB3 runs them, and gives
+the blueprints of its models.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from netspec.importers.guards import Unreadable
+from netspec.importers.sb3 import blueprints, inputs
+from netspec.importers.sb3.activations import RELU, TANH, Activation
+from netspec.importers.sb3.blueprints import Blueprint, Std
+from netspec.importers.sb3.inputs import Interface, ObservedPart
+from netspec.importers.sb3.saved import Saved
+from netspec.importers.sb3.stack import Stack
+from netspec.importers.sb3.tensors import Linear, Tensor, Tensors
+from netspec.spaces import Box
+from netspec.spaces.images import Image
+
+_GSDE_NOTE = (
+    "it explored by gSDE, which keeps its noise for many steps; here each step has the same mean "
+    "and standard deviation, but fresh noise. Deterministic actions are the same"
+)
+_SQUASH_NOTE = (
+    "without gSDE, its squash_output only rescaled; here actions are also clipped to their bounds"
+)
+
+
+class TorchArchitecture:
+    """Lays out the models of one file of stable-baselines3's or sb3-contrib's.
+
+    Attributes:
+        tensors: The state dict, from which each blueprint takes its weights.
+        activation: That of the hidden layers: the given one, or else the algorithm's default.
+        notes: What the user should know of the models that have been laid out.
+    """
+
+    def __init__(self, saved: Saved, interface: Interface, activation: Activation | None) -> None:
+        self.tensors = Tensors(saved.tensors)
+        self.notes: list[str] = []
+        self._saved = saved
+        self._interface = interface
+        self._is_actor_critic = "value_net.weight" in self.tensors
+        self._is_ars = not self._is_actor_critic and self.tensors.has_any("action_net.")
+        self._scales_images = saved.kwargs.normalize_images
+        self.activation = activation or (TANH if self._is_actor_critic else RELU)
+
+    def blueprints(self) -> Iterator[tuple[str, Blueprint]]:
+        """The key and the blueprint of each model, made one at a time."""
+        if self._is_actor_critic:
+            yield "policy", self._on_policy_actor()
+            yield "value", self._value_function()
+        elif self._is_ars:
+            yield "policy", self._ars_policy()
+        elif self.tensors.has_any("actor.log_std"):
+            yield "policy", self._sac_actor()
+            yield from self._critics()
+        elif self.tensors.has_any("actor.mu."):
+            for suffix in self._suffixes("actor"):
+                yield f"policy{suffix}", self._td3_actor(f"actor{suffix}")
+            yield from self._critics()
+        elif self.tensors.has_any("q_net.q_net."):
+            yield from self._q_networks("q_net")
+        elif self.tensors.has_any("quantile_net.quantile_net."):
+            yield from self._q_networks("quantile_net")
+        else:
+            raise Unreadable("its tensors are those of no algorithm that is known here")
+
+    # Actor-critics
+
+    def _on_policy_actor(self) -> Blueprint:
+        """The extractor, any LSTM, the MLP, and then `action_net` for the logits or the mean."""
+        trunk = self._trunk(self._branch_extractor("pi"))
+        trunk.add_lstm(self.tensors.lstm("lstm_actor"))
+        hidden = self._branch_modules("policy_net")
+        if isinstance(self._interface.actions, Box):
+            squash = self._saved.kwargs.squash_output(default=False)
+            return self._gaussian_policy(trunk, hidden, "action_net", "log_std", squash=squash)
+        head = Stack()
+        self._add_hidden(head, hidden)
+        logits = self._linear("action_net")
+        self._interface = self._interface.for_logits(logits.units)  # the value function's too
+        return blueprints.categorical_policy(self._interface, trunk, head, logits)
+
+    def _value_function(self) -> Blueprint:
+        """The extractor, any LSTM, the MLP, and then `value_net`."""
+        extractor = functools.partial(self._add_extractor, self._branch_extractor("vf"))
+        network = inputs.value_features(self._interface, extractor)
+        if "critic.weight" in self.tensors:  # RecurrentPPO has this where the critic has no LSTM
+            network.add_dense("projection", self._linear("critic"))
+        elif self.tensors.has_any("lstm_critic."):
+            network.add_lstm(self.tensors.lstm("lstm_critic"))
+        else:
+            network.add_lstm(self.tensors.lstm("lstm_actor"))  # it is shared, if there is one
+        self._add_hidden(network, self._branch_modules("value_net"))
+        network.add_dense("output", self._linear("value_net"))
+        return blueprints.value_function(self._interface, network)
+
+    def _branch_extractor(self, branch: str) -> str:
+        """The features extractor of the branch "pi" or "vf". Before 1.7, both had only one."""
+        module = f"{branch}_features_extractor"
+        return module if self.tensors.has_any(f"{module}.") else "features_extractor"
+
+    def _branch_modules(self, branch: str) -> list[str]:
+        """The hidden layers of a branch, after those that both branches could share before 1.8."""
+        shared = self.tensors.linear_modules_in("mlp_extractor.shared_net")
+        return shared + self.tensors.linear_modules_in(f"mlp_extractor.{branch}")
+
+    # ARS and the off-policy algorithms
+
+    def _ars_policy(self) -> Blueprint:
+        """`action_net` is an MLP, or in the first versions of the linear policy a bare module."""
+        saved = self._saved
+        modules = self.tensors.linear_modules_in("action_net") or ["action_net"]
+        if not isinstance(self._interface.actions, Box):  # it always takes the highest score
+            trunk = self._trunk("features_extractor")
+            return blueprints.discrete_q_function(self._interface, trunk, self._mlp(modules))
+
+        if saved.is_stock:
+            is_linear_policy = saved.policy_class.endswith("LinearPolicy")
+        else:
+            is_linear_policy = len(modules) == 1
+        squash = saved.kwargs.squash_output(default=not is_linear_policy)
+        always_had_tanh = not is_linear_policy and saved.release < (1, 7)
+        head = self._mlp(modules, nonlinearity="tanh" if squash or always_had_tanh else None)
+        trunk = self._trunk("features_extractor")
+        return blueprints.deterministic_policy(self._interface, trunk, head, rescale=squash)
+
+    def _sac_actor(self) -> Blueprint:
+        """The MLP `latent_pi`, and then `mu` for the mean and `log_std` side by side."""
+        if "actor.mu.0.weight" in self.tensors:  # under gSDE, a `Hardtanh` may follow the module
+            mean = "actor.mu.0"
+            mean_clip = self._saved.kwargs.clip_mean
+        else:
+            mean = "actor.mu"
+            mean_clip = math.inf
+        trunk = self._trunk("actor.features_extractor")
+        hidden = self.tensors.linear_modules_in("actor.latent_pi")
+        return self._gaussian_policy(
+            trunk, hidden, mean, "actor.log_std", squash=True, mean_clip=mean_clip
+        )
+
+    def _td3_actor(self, actor: str) -> Blueprint:
+        """The MLP `mu` of "actor" or "actor_target", which ends in a tanh."""
+        head = self._mlp(self._mlp_modules(f"{actor}.mu"), nonlinearity="tanh")
+        trunk = self._trunk(f"{actor}.features_extractor")
+        return blueprints.deterministic_policy(self._interface, trunk, head, rescale=True)
+
+    def _critics(self) -> Iterator[tuple[str, Blueprint]]:
+        """A Q-function for each MLP of the critic, and then for each of its target."""
+        for suffix in self._suffixes("critic"):
+            critic = f"critic{suffix}"
+            for index, modules in enumerate(self._critic_mlps(critic)):
+                head = self._mlp(modules)
+                trunk = self._trunk(f"{critic}.features_extractor")
+                blueprint = blueprints.continuous_q_function(self._interface, trunk, head)
+                yield f"qf{index}{suffix}", blueprint
+
+    def _critic_mlps(self, critic: str) -> Iterator[list[str]]:
+        """The linear modules of each MLP in a critic."""
+        if f"{critic}.qf0.0.weight" in self.tensors:
+            names: Iterator[str] = (f"qf{index}" for index in itertools.count())
+        else:
+            names = iter(["q1_net", "q2_net"])  # the first releases had exactly two
+        for name in names:
+            modules = self.tensors.linear_modules_in(f"{critic}.{name}")
+            if not modules:
+                return
+            yield modules
+
+    def _q_networks(self, name: str) -> Iterator[tuple[str, Blueprint]]:
+        """The greedy policies of the module `name` and its target. Each has an MLP of that name."""
+        by_action = functools.partial(_group_by_action, self._interface.actions.flat_dim)
+        for suffix in self._suffixes(name):
+            *hidden, output = self._mlp_modules(f"{name}{suffix}.{name}")
+            head = Stack()
+            self._add_hidden(head, hidden)
+            head.add_dense("output", self._linear(output).map_units(by_action))
+            trunk = self._trunk(f"{name}{suffix}.features_extractor")
+            yield f"policy{suffix}", blueprints.discrete_q_function(self._interface, trunk, head)
+
+    def _suffixes(self, module: str) -> list[str]:
+        """The ends of the names of a module and of its target, as far as the file has those."""
+        return [suffix for suffix in ("", "_target") if self.tensors.has_any(f"{module}{suffix}.")]
+
+    # Gaussian policies
+
+    def _gaussian_policy(
+        self,
+        trunk: Stack,
+        hidden: list[str],
+        mean: str,
+        log_std: str,
+        *,
+        squash: bool,
+        mean_clip: float = math.inf,
+    ) -> Blueprint:
+        """A policy from the names of its modules. What `log_std` names tells the kind.
+
+        That is a linear module in SAC, a vector in PPO, and a matrix under gSDE in either.
+        """
+        tensor = None if f"{log_std}.weight" in self.tensors else self.tensors.take(log_std, 1, 2)
+        is_gsde = tensor is not None and tensor.ndim == 2
+        head = Stack()
+        noise = Stack()
+        if not is_gsde:
+            self._add_hidden(head, hidden)
+        elif self._saved.release < (1, 3) and self._saved.kwargs.has_sde_net_arch:
+            own_mlp = log_std.replace("log_std", "sde_features_extractor")
+            self._add_hidden(noise, self.tensors.linear_modules_in(own_mlp))
+            self._add_hidden(head, hidden)
+        else:  # the noise depends on the last hidden layer, so that belongs to the features
+            self._add_hidden(trunk, hidden)
+        output = self._linear(mean)
+        head.add_dense("output", output)
+        if mean_clip < math.inf:
+            head.add("clip", "clipped", low=-mean_clip, high=mean_clip)
+
+        rescale = squash
+        if tensor is None:
+            std = blueprints.clipped_std_output(self._linear(log_std))
+        elif is_gsde:
+            std = self._gsde_std(noise, log_std, tensor, output.units)
+        else:
+            std = blueprints.constant_std(log_std, tensor)
+            if squash:  # there was no tanh then, and SB3 refuses the option since 2.2
+                self.notes.append(_SQUASH_NOTE)
+                squash = False
+        return blueprints.gaussian_policy(
+            self._interface, trunk, head, std, squash=squash, rescale=rescale
+        )
+
+    def _gsde_std(self, noise: Stack, source: str, log_std: Tensor, action_size: int) -> Std:
+        """Ends `noise` in gSDE's layer. `log_std` is `[features, actions]`, or has one column."""
+        if self._saved.kwargs.use_expln:  # the logarithm of SB3's `expln`
+            log_std = np.where(log_std > 0, np.log1p(np.log1p(np.abs(log_std) + 1e-6)), log_std)
+        if log_std.shape[1] == 1:  # `full_std=False`
+            log_std = np.broadcast_to(log_std, (len(log_std), action_size))
+        noise.add("sde_std", "sde", num_units=action_size)
+        noise.set_weights("sde", source, log_std=log_std)
+        self.notes.append(_GSDE_NOTE)
+        return blueprints.std_network(noise)
+
+    # What all algorithms are made of
+
+    def _trunk(self, extractor: str) -> Stack:
+        """The features of a policy or a Q-function, from the extractor of that name."""
+        add_extractor = functools.partial(self._add_extractor, extractor)
+        return inputs.observer_features(self._interface, add_extractor)
+
+    def _add_extractor(self, extractor: str, stack: Stack, part: ObservedPart) -> None:
+        """Adds what an extractor does to one part: it scales pixels, and may run a NatureCNN."""
+        if self._scales_images and isinstance(part.space, Image):
+            stack.add("rescale", f"{part.prefix}pixels", scale=1 / 255)
+        cnn = extractor if part.key is None else f"{extractor}.extractors.{part.key}"
+        if f"{cnn}.cnn.0.weight" not in self.tensors:
+            return
+        convolutions = [f"{cnn}.cnn.{index}" for index in (0, 2, 4)]
+        stack.add_nature_convolutions(part.prefix, part.space, self.tensors, convolutions, RELU)
+        channels = stack.layers[-1]["num_filters"]
+        linear = _reading_channels_last(self._linear(f"{cnn}.linear.0"), channels)
+        stack.add_dense(f"{part.prefix}linear", linear, nonlinearity="relu")
+
+    def _mlp(self, modules: list[str], **output_options: str | None) -> Stack:
+        """An MLP of these linear modules, of which the last is its output layer."""
+        stack = Stack()
+        self._add_hidden(stack, modules[:-1])
+        stack.add_dense("output", self._linear(modules[-1]), **output_options)
+        return stack
+
+    def _mlp_modules(self, sequential: str) -> list[str]:
+        """The linear modules of an MLP. If it has none, the first is named, to be found missing."""
+        return self.tensors.linear_modules_in(sequential) or [f"{sequential}.0"]
+
+    def _add_hidden(self, stack: Stack, modules: list[str]) -> None:
+        stack.add_hidden([self._linear(module) for module in modules], self.activation)
+
+    def _linear(self, module: str) -> Linear:
+        """Takes a linear module. Only ARS can be made without biases."""
+        return self.tensors.linear(module, needs_bias=not self._is_ars)
+
+
+def _group_by_action(action_count: int, units: Tensor) -> Tensor:
+    """Reorders axis 0 from QR-DQN's `(quantile, action)` to netspec's `(action, quantile)`."""
+    if len(units) % action_count:
+        return units  # it is refused when the model is built
+    by_quantile = units.reshape(-1, action_count, *units.shape[1:])
+    return by_quantile.swapaxes(0, 1).reshape(units.shape)
+
+
+def _reading_channels_last(linear: Linear, channels: int) -> Linear:
+    """Reorders the inputs from PyTorch's `(channel, pixel)` to netspec's `(pixel, channel)`."""
+    if linear.weight.shape[1] % channels:
+        return linear  # it is refused when the model is built
+    by_channel = linear.weight.reshape(linear.units, channels, -1)
+    return linear._replace(weight=by_channel.swapaxes(1, 2).reshape(linear.weight.shape))

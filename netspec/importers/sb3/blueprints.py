@@ -1,0 +1,219 @@
+"""Joins stacks of layers into the spec and the weights of a model, and builds the model from those.
+
+There is a function for each kind of model. Both architectures, SB3's and SBX's, call them with a
+`trunk`, which gives the features, and a `head`, which makes the outputs of those.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from netspec.core.errors import SpecError, show
+from netspec.core.plain import Spec
+from netspec.importers.guards import Budget, Unreadable
+from netspec.importers.sb3.inputs import Interface
+from netspec.importers.sb3.parts import parts_of
+from netspec.importers.sb3.stack import Stack, Weight
+from netspec.importers.sb3.tensors import Linear, Tensor
+from netspec.importers.sb3.vecnormalize import Statistics
+from netspec.spaces import Box
+from netspec.specs import building
+
+Weights = dict[str, Weight]
+"""By the parameter's name in the model, such as "mean_network/hidden_0/W"."""
+
+
+class Blueprint(NamedTuple):
+    """All that it takes to make one model."""
+
+    spec: Spec
+    weights: Weights
+
+
+class Std(NamedTuple):
+    """The options and the weights that give a Gaussian policy its standard deviation."""
+
+    options: Spec
+    weights: Weights
+
+
+def build_model(blueprint: Blueprint, budget: Budget) -> Any:
+    """Builds the spec, and copies the weights in. Each parameter must have one, of its shape."""
+    budget.spend(4 * sum(weight.array.size for weight in blueprint.weights.values()))
+    try:
+        model = building.build_builtin(blueprint.spec)
+    except SpecError as error:
+        raise Unreadable(f"its tensors do not fit its spaces: {error}") from error
+    arrays = []
+    for param in model.param_layout():
+        if param.name not in blueprint.weights:
+            raise Unreadable(f"no tensor gives the parameter {show(param.name)}")
+        source, array = blueprint.weights[param.name]
+        if array.shape != param.shape:
+            raise Unreadable(
+                f"{show(source)} does not fit: it gives {show(param.name)} the shape "
+                f"{array.shape}, not {param.shape}"
+            )
+        arrays.append(array.ravel())
+    model.set_param_values(np.concatenate(arrays, dtype=np.float32))
+    return model
+
+
+def categorical_policy(
+    interface: Interface, trunk: Stack, head: Stack, logits: Linear
+) -> Blueprint:
+    """A policy of choices. `head` has the hidden layers, and `logits` is added to it."""
+    if interface.has_two_logits_per_bit(logits.units):
+        logits = logits.map_units(_log_odds)
+    head.add_dense("output", logits)
+    options = _network_options(head, "prob_network") | {"rescale_actions": False}
+    weights = _weights_under("prob_network", head)
+    return _observer("CategoricalMLPPolicy", interface, trunk, options, weights)
+
+
+def deterministic_policy(
+    interface: Interface, trunk: Stack, head: Stack, *, rescale: bool
+) -> Blueprint:
+    """A policy whose `head` gives the action. With `rescale`, [-1, 1] is mapped to the bounds."""
+    options = _network_options(head, "prob_network") | {"rescale_actions": rescale}
+    weights = _weights_under("prob_network", head)
+    return _observer("DeterministicMLPPolicy", interface, trunk, options, weights)
+
+
+def gaussian_policy(
+    interface: Interface, trunk: Stack, head: Stack, std: Std, *, squash: bool, rescale: bool
+) -> Blueprint:
+    """A policy whose `head` gives the mean.
+
+    With `squash`, a sample goes through a tanh. With `rescale`, [-1, 1] is mapped to the bounds.
+    """
+    options = _network_options(head, "mean_network")
+    options |= {"squash": squash, "rescale_actions": rescale, **std.options}
+    weights = _weights_under("mean_network", head) | std.weights
+    return _observer("GaussianMLPPolicy", interface, trunk, options, weights)
+
+
+def constant_std(source: str, log_std: Tensor) -> Std:
+    """PPO's: the log standard deviation is a parameter of `[actions]`."""
+    return Std({"min_std": None}, {"output_std_param/param": Weight(source, log_std)})
+
+
+def clipped_std_output(log_std: Linear) -> Std:
+    """SAC's: a second output layer gives the log standard deviation, clipped to [-20, 2]."""
+    output = Stack()
+    output.add_dense("output_std", log_std)
+    options = {"std_share_network": True, "min_std": math.exp(-20), "max_std": math.exp(2)}
+    return Std(options, output.weights)
+
+
+def std_network(network: Stack) -> Std:
+    """gSDE's: a network of its own gives the log standard deviation from the features."""
+    options = {"min_std": None, "std_network": network.layers}
+    return Std(options, _weights_under("std_network", network))
+
+
+def continuous_q_function(interface: Interface, trunk: Stack, head: Stack) -> Blueprint:
+    """A critic whose `head` gives the value, or its quantiles, from the features and the action."""
+    return _q_function("ContinuousMLPQFunction", interface, trunk, head, value_count=1)
+
+
+def discrete_q_function(interface: Interface, trunk: Stack, head: Stack) -> Blueprint:
+    """A greedy policy whose `head` gives the value, or the quantiles, of each action in turn."""
+    action_count = interface.actions.flat_dim
+    return _q_function("DiscreteMLPQFunction", interface, trunk, head, value_count=action_count)
+
+
+def value_function(interface: Interface, network: Stack) -> Blueprint:
+    """A regressor of flattened observations, or a bare network if it is recurrent."""
+    observed = interface.observation_space()
+    layers = network.layers
+    if any(layer["type"] == "lstm" for layer in layers):
+        if layers[0]["type"] != "input":
+            layers = [{"type": "input", "shape": [None, observed.flat_dim]}, *layers]
+        return Blueprint({"type": "Network", "layers": layers}, network.weights)
+
+    box_shape = observed.shape if isinstance(observed, Box) else ()
+    spec = {
+        "type": "DeterministicMLPRegressor",
+        "input_shape": box_shape or [observed.flat_dim],
+        "output_dim": 1,
+        "normalize_inputs": False,
+        "normalize_outputs": False,
+        "network": layers,
+    }
+    weights = _weights_under("network", network)
+    weights["first_fit/count"] = Weight("", np.zeros(1))
+    return Blueprint(spec, weights)
+
+
+def _q_function(
+    class_name: str, interface: Interface, trunk: Stack, head: Stack, value_count: int
+) -> Blueprint:
+    """If `head` has several outputs for each of its `value_count` values, those are quantiles."""
+    quantiles = head.layers[-1]["num_units"] // value_count
+    options = {"q_network": head.layers, "num_quantiles": quantiles if quantiles > 1 else None}
+    return _observer(class_name, interface, trunk, options, _weights_under("q_network", head))
+
+
+def _observer(
+    class_name: str, interface: Interface, trunk: Stack, options: Spec, weights: Weights
+) -> Blueprint:
+    """Adds what all policies and Q-functions have to the options and weights of one kind."""
+    spec: Spec = {
+        "type": class_name,
+        "env_spec": {
+            "observation_space": interface.observation_space(),
+            "action_space": interface.actions,
+        },
+        "feature_network": trunk.layers or None,
+        "action_mask": interface.mask_key,
+        **options,
+    }
+    weights = weights | _weights_under("feature_network", trunk)
+    statistics = interface.statistics
+    if statistics.fit_a_normalizer:
+        spec["normalize_observations"] = True
+        spec["observation_epsilon"] = statistics.epsilon
+        spec["observation_clip"] = statistics.common_clip
+        weights |= _normalizer_weights(statistics)
+    return Blueprint(spec, weights)
+
+
+def _normalizer_weights(statistics: Statistics) -> Weights:
+    parts = [statistics.parts[key] for key in parts_of(statistics.raw_space)]
+    mean = np.concatenate([part.mean.ravel() for part in parts])
+    variance = np.concatenate([part.variance.ravel() for part in parts])
+    return {
+        "normalizer/mean": Weight("obs_rms", mean),
+        "normalizer/std": Weight("obs_rms", np.sqrt(variance)),
+        "normalizer/count": Weight("obs_rms", np.array([statistics.count])),
+    }
+
+
+def _network_options(head: Stack, option: str) -> Spec:
+    """The options that give a policy the network `head`.
+
+    A plain MLP is given as `hidden_sizes` and so on, since that reads best. Any other is given as
+    its layers, under `option`. The parameters have the same names either way.
+    """
+    is_plain_mlp = all(layer["type"] == "dense" and "b" not in layer for layer in head.layers)
+    if not is_plain_mlp:
+        return {option: head.layers}
+    *hidden, output = head.layers
+    options: Spec = {"hidden_sizes": [layer["num_units"] for layer in hidden]}
+    if hidden:
+        options["hidden_nonlinearity"] = hidden[0]["nonlinearity"]
+    if "nonlinearity" in output:
+        options["output_nonlinearity"] = output["nonlinearity"]
+    return options
+
+
+def _weights_under(network: str, stack: Stack) -> Weights:
+    """A stack's weights, named as in a model that has the stack as its option `network`."""
+    return {f"{network}/{name}": weight for name, weight in stack.weights.items()}
+
+
+def _log_odds(units: Tensor) -> Tensor:
+    """The one logit of each bit, from the logits of its values 0 and 1, which alternate."""
+    return units[1::2] - units[::2]

@@ -1,0 +1,148 @@
+"""Finds the networks in SBX's pickled policy, and names their arrays as a state dict would.
+
+The policy has each network as a Flax module, such as `actor`, which holds only options. Its arrays
+are in a `TrainState` beside it, such as `actor_state`, together with those of its target.
+"""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from netspec.core.errors import show
+from netspec.importers.guards import Unreadable
+from netspec.importers.pickles.stand_in import StandIn
+from netspec.importers.sb3.tensors import too_many_tensors
+from netspec.specs import limits
+
+_MOST_NETWORKS = 200
+_DEEPEST_TREE = 6
+
+Arrays = dict[str, Any]
+"""The leaves of a tree of Flax's, by their paths in it: "Dense_0.kernel"."""
+
+
+class Network(NamedTuple):
+    """One network of the policy.
+
+    Attributes:
+        key: That of its model in the result of `load_sb3`.
+        module: The Flax module, whose attributes are its options.
+        arrays: Its parameters and batch statistics.
+    """
+
+    key: str
+    module: StandIn
+    arrays: Arrays
+
+
+def networks_of(policy: StandIn) -> list[Network]:
+    """All networks of a policy, in the order in which `load_sb3` gives their models."""
+    networks = list(itertools.islice(_each_network(policy), _MOST_NETWORKS + 1))
+    if len(networks) > _MOST_NETWORKS:
+        raise Unreadable(f"it holds more than the limit of {_MOST_NETWORKS} networks")
+    return networks
+
+
+def state_dict_of(networks: list[Network]) -> dict[str, Any]:
+    """The arrays of all networks, as PyTorch would name and lay them out.
+
+    Each name starts with its network's key, and a kernel of `[..., in, out]` becomes a weight of
+    `[out, in, ...]`.
+    """
+    state_dict = {}
+    for network in networks:
+        for path, array in network.arrays.items():
+            if path.endswith(".kernel") and isinstance(array, np.ndarray) and array.ndim > 1:
+                path = path.removesuffix(".kernel") + ".weight"
+                array = np.moveaxis(array, (-1, -2), (0, 1))
+            state_dict[f"{network.key}.{path}"] = array
+    return state_dict
+
+
+def _each_network(policy: StandIn) -> Iterator[Network]:
+    """The networks one at a time, since a file may claim any number of stacked critics."""
+    for suffix, arrays in _trees(policy, "actor_state").items():
+        yield Network(f"policy{suffix}", _stock_module(policy, "actor"), arrays)
+    for arrays in _trees(policy, "vf_state").values():
+        yield Network("value", _stock_module(policy, "vf"), arrays)
+    for suffix, arrays in _trees(policy, "qf_state").items():
+        if "actor_state" in policy:
+            for index, critic in enumerate(_unstacked(arrays)):
+                yield Network(f"qf{index}{suffix}", _stock_module(policy, "qf"), critic)
+        else:  # DQN's Q-network is its policy
+            yield Network(f"policy{suffix}", _stock_module(policy, "qf"), arrays)
+    for index, state_name in enumerate(["qf1_state", "qf2_state"]):  # TQC keeps its critics apart
+        for suffix, arrays in _trees(policy, state_name).items():
+            yield Network(f"qf{index}{suffix}", _stock_module(policy, "qf"), arrays)
+
+
+def _stock_module(policy: StandIn, name: str) -> StandIn:
+    """A Flax module of the policy. Its class and that of its extractor must be SBX's own."""
+    module: Any = policy.get(name)
+    is_object = isinstance(module, StandIn)
+    _require_stock_class(module.class_name if is_object else module, name)
+    if is_object and module.get("features_extractor"):
+        _require_stock_class(module["features_extractor"], name)
+    return module
+
+
+def _require_stock_class(class_name: Any, module_name: str) -> None:
+    if not isinstance(class_name, str) or not class_name.startswith("sbx."):
+        raise Unreadable(
+            f"its {module_name} has custom code, {show(class_name)}, "
+            "which the zip's arrays do not describe"
+        )
+
+
+def _trees(policy: StandIn, state_name: str) -> dict[str, Arrays]:
+    """The arrays in a `TrainState` of the policy, by the suffix of their model's key.
+
+    That is "" for the network itself and "_target" for its target. A state that is absent has none.
+    """
+    if state_name not in policy:
+        return {}
+    state = policy[state_name]
+    if not isinstance(state, StandIn):
+        raise Unreadable("it is damaged: a network of its policy has no state")
+    trees = {"": _leaves(state.get("params")) | _leaves(state.get("batch_stats", {}))}
+    if "target_params" in state:
+        trees["_target"] = _leaves(state["target_params"])
+    return trees
+
+
+def _leaves(tree: Any) -> Arrays:
+    """The leaves of nested dicts by their dotted paths, less the collection's name, "params"."""
+    leaves: Arrays = {}
+    waiting: list[tuple[tuple[str, ...], Any]] = [((), tree)]
+    for _ in range(limits.SB3_TENSORS):  # shared branches can make a small file a huge tree
+        if not waiting:
+            return leaves
+        path, node = waiting.pop()
+        node = _unfrozen(node)
+        if type(node) is dict and len(path) < _DEEPEST_TREE and len(node) < limits.SB3_TENSORS:
+            waiting += [((*path, name), node[name]) for name in node if isinstance(name, str)]
+        else:
+            leaves[".".join(path).removeprefix("params.")] = node
+    raise too_many_tensors()
+
+
+def _unfrozen(node: Any) -> Any:
+    """The dict inside a `FrozenDict`, which is its attribute or its argument; else `node`."""
+    if not isinstance(node, StandIn) or not node.class_name.endswith(".FrozenDict"):
+        return node
+    return node.get("_dict", node.get("__call_args", [None])[0])
+
+
+def _unstacked(arrays: Arrays) -> Iterator[Arrays]:
+    """The arrays of each critic in a vectorized module, which stacks them along axis 0."""
+    not_stacked = Unreadable("its critics are not stacked as SBX stacks them")
+    for path, array in arrays.items():
+        if not path.startswith("Vmap") or not isinstance(array, np.ndarray) or array.ndim == 0:
+            raise not_stacked
+    counts = {len(array) for array in arrays.values()}
+    if len(counts) != 1:
+        raise not_stacked
+    for index in range(counts.pop()):
+        yield {path.partition(".")[2]: array[index] for path, array in arrays.items()}
