@@ -1,4 +1,13 @@
-"""Running a program on whole batches or sequences, in any framework."""
+"""Running a program on whole batches or sequences, in any framework.
+
+This serves `predict`, `dist_info` and every `*_sym` method. Acting goes through `stepping` instead.
+
+A layer knows one batch axis only. So the inputs' leading axes are merged into one axis of rows, and
+split again in the outputs. A feed-forward layer thus sees all time steps at once. Only the cells
+are scanned over time, and for them the rows are in time-major order:
+
+    [batch, time, features] -> [time * batch, features] -> the layers -> [batch, time, size]
+"""
 
 import functools
 import math
@@ -9,31 +18,38 @@ from typing import Any
 
 from netspec import ops
 from netspec.core.errors import NetspecError, show
-from netspec.engine.graph import Program
+from netspec.engine.episode_state import EpisodeState
+from netspec.engine.graph import LayerCall, Program
+from netspec.engine.input_shapes import Lengths, checked_input, leading_axes, shapes_agree
 from netspec.engine.training import traced_loss
 from netspec.layers.base import Layer, Params, bound, method_on, statistic_names
 from netspec.layers.normalization import BatchNormLayer, batch_moments
 from netspec.layers.recurrent import Cell, CellState, cell_functions
 from netspec.ops import Array
+from netspec.ops.backends.base import Backend
 
 
 @dataclass
 class Evaluation:
-    """One run of a program. Feed-forward layers see all rows and time steps at once; only the cells are scanned.
+    """One run of a program. Call it with an array for each fed layer, to get one for each output.
 
     Attributes:
-        values: Every parameter by name.
+        values: Every parameter by its full name.
         backend: Where to compute. The values are its arrays.
-        initial_state: `[batch, size]` for each key of the cells' states; by default, that of an episode's start.
+        initial_state: The cells' entries of the episode state before the first step, as
+            `[batch, size]`; by default, those of an episode's start.
         resets: `[batch, time]`, true where a step is the first of an episode.
-        valids: 0 for each row that a batch norm's statistics leave out, in the inputs' leading shape.
-        visit: If given, is shown each layer's inputs first, and gives the parameters to run it with.
-        state: After the run, the cells' last states.
+        training: Whether dropout applies, and batch norms use the batch's own statistics.
+        seed: The source of randomness in training mode, as for `get_output_sym`.
+        valids: 0 for each row that a batch norm's statistics leave out, in the leading shape.
+        visit: If given, `visit(layer, params, *inputs)` is called before each layer runs, and
+            returns the parameters to run it with.
+        state: After the run, the cells' entries of the episode state after the last step.
     """
 
     program: Program
     values: Params
-    backend: Any
+    backend: Backend
     initial_state: Mapping[str, Array] | None = None
     resets: Array | None = None
     training: bool = False
@@ -43,173 +59,165 @@ class Evaluation:
 
     def __call__(self, inputs: Sequence[Any]) -> list[Array]:
         program = self.program
-        arrays = [self._checked(x, layer) for x, layer in zip(inputs, program.fed, strict=True)]
-        self._leading = leading = self._leading_axes(arrays)
-        self.state: dict[str, Array] = {}
-        if (
-            not program.cells
-            and not program.graph.cells
-            and (self.initial_state or self.resets is not None)
-        ):
+        arrays = [
+            checked_input(program, layer, given, self.backend)
+            for layer, given in zip(program.fed, inputs, strict=True)
+        ]
+        self._leading = leading_axes(program, arrays, self.backend)
+        if not program.graph.cells and (self.initial_state or self.resets is not None):
             raise NetspecError(
                 "initial_state and resets are for recurrent models, and this one has no cell"
             )
-        self._counted = self._counted_rows(leading) if self.training else None
-        if program.cells:  # time first, so that a step's rows lie together
-            arrays = [swap_leading(x) for x in arrays]
-            leading = leading[::-1]
-        if len(leading) != 1:
-            rows = math.prod(leading)
-            arrays = [
-                ops.reshape(x, (rows, *fed.output_shape[1:]))
-                for x, fed in zip(arrays, program.fed, strict=True)
-            ]
-        outputs = program.bind(self.values, self._call_for)(*arrays)
-        if len(leading) != 1:
-            outputs = [
-                ops.reshape(y, leading + x.output_shape[1:])
-                for y, x in zip(outputs, program.outputs, strict=True)
-            ]
-        if program.cells:
-            outputs = [swap_leading(y) for y in outputs]
+        self.state: EpisodeState = {}
+        self._counted_rows = self._rows_for_batch_norms() if self.training else None
+
+        run = program.bind(self.values, self._layer_call)
+        if len(self._leading) == 1:
+            outputs = run(*arrays)
+        else:
+            outputs = self._split_rows(run(*self._merge_rows(arrays)))
         return list(map(self.backend.owned, outputs))
 
-    def _checked(self, x: Any, layer: Layer) -> Array:
-        """`x` as float32, if its last axes are those of a row of `layer`."""
-        name, row = self.program.graph.names[layer], layer.output_shape[1:]
-        shape = tuple((x := self.backend.floats(x, repr(name))).shape)
-        found = shape[len(shape) - len(row) :]
-        if found == row:
-            return x
-        if len(shape) < len(row) or not _agree(found, row):
-            raise NetspecError(
-                f"expected {show(name)} with rows of shape {row}, found shape {shape}"
-            )
-        return self.backend.ensure_shape(x, shape[: -len(row)] + row)
-
-    def _leading_axes(self, arrays: list[Array]) -> tuple[Any, ...]:
-        pairs = list(zip(arrays, self.program.fed, strict=True))
-        first, *others = [
-            tuple(x.shape)[: len(x.shape) + 1 - len(layer.output_shape)] for x, layer in pairs
+    def _merge_rows(self, arrays: list[Array]) -> list[Array]:
+        """The fed arrays with their leading axes merged into one."""
+        if self.program.cells:  # time first, so that a step's rows lie together
+            arrays = [swap_leading(array) for array in arrays]
+        rows = math.prod(self._leading)
+        return [
+            ops.reshape(array, (rows, *layer.output_shape[1:]))
+            for layer, array in zip(self.program.fed, arrays, strict=True)
         ]
-        if not all(_agree(first, other) for other in others):
-            problem = "the inputs must have the same leading axes"
-        elif self.program.cells and (len(first) != 2 or first[1] == 0):
-            problem = "a recurrent model takes [batch, time, ...] with at least one step"
-        else:
-            return self.backend.shape(arrays[0])[: len(first)]
-        shapes = (
-            f"{show(self.program.graph.names[layer])} of shape {tuple(x.shape)}"
-            for x, layer in pairs
-        )
-        raise NetspecError(f"{problem}, found {', '.join(shapes)}")
 
-    def _counted_rows(self, leading: tuple[Any, ...]) -> Array | None:
-        """Whether each row counts in a batch norm's statistics. None if all do."""
-        if not any(isinstance(layer, BatchNormLayer) for layer in self.program.layers):
-            return None
-        if self.valids is not None:
-            valids = self._per_row(self.valids, leading[1:], "valids")
-        elif (loss := traced_loss(self.backend)) and loss.valids_for:
-            valids = loss.valids_for(leading)
-        else:
-            return None
-        return real_rows(self.program, valids)
+    def _split_rows(self, outputs: list[Array]) -> list[Array]:
+        """The outputs with the leading axes that the inputs came with."""
+        leading = self._leading[::-1] if self.program.cells else self._leading
+        outputs = [
+            ops.reshape(output, leading + layer.output_shape[1:])
+            for layer, output in zip(self.program.outputs, outputs, strict=True)
+        ]
+        return [swap_leading(output) for output in outputs] if self.program.cells else outputs
 
-    def _call_for(self, layer: Layer, params: Params) -> Callable[..., Array]:
-        if self.backend.differentiates:
-            constants = {
-                name: self.backend.stop_gradient(params[name]) for name in statistic_names(layer)
-            }
-            params = {**params, **constants}
-        if visit := self.visit:
-            return lambda *inputs: self._bound(layer, visit(layer, params, *inputs))(*inputs)
-        call = self._bound(layer, params)
-        return (
-            call if self.backend.differentiates else self.program.guarded(layer, call, self.backend)
-        )
+    def _layer_call(self, layer: Layer, params: Params) -> LayerCall:
+        """How `layer` runs in this evaluation, with all that goes around it."""
+        backend = self.backend
+        if backend.differentiates:  # statistics are measured, not learned, so they get no gradient
+            statistics = statistic_names(layer)
+            params = {**params, **{key: backend.stop_gradient(params[key]) for key in statistics}}
+        if self.visit:
+            return functools.partial(self._visit_and_run, self.visit, layer, params)
+        call = self._bind(layer, params)
+        return call if backend.differentiates else self.program.guarded(layer, call, backend)
 
-    def _bound(self, layer: Layer, params: Params) -> Callable[..., Array]:
-        forward: Callable[..., Array]
-        if self.training and type(layer).forward_training is BatchNormLayer.forward_training:
-            forward = functools.partial(self._normalized_by_batch, layer, params)
-        elif self.training and type(layer).forward_training is not Layer.forward_training:
-            number = zlib.crc32(self.program.graph.names[layer].encode()) >> 1
-            seed = None if self.seed is None else self.backend.fold_in(self.seed, number)
-            forward = functools.partial(
-                method_on(self.backend, layer, "forward_training"), params, seed
-            )
+    def _visit_and_run(
+        self, visit: Callable[..., Params], layer: Layer, params: Params, *inputs: Array
+    ) -> Array:
+        call = self._bind(layer, visit(layer, params, *inputs))
+        return call(*inputs)
+
+    def _bind(self, layer: Layer, params: Params) -> LayerCall:
+        """The layer's `forward` for the present mode. A cell's is followed by its scan."""
+        if self.training and type(layer).forward_training is not Layer.forward_training:
+            forward = self._training_forward(layer, params)
         elif isinstance(layer, Cell):
-            forward = cell_functions(layer, params, self.backend)[0]
+            forward, _ = cell_functions(layer, params, self.backend)
         else:
             forward = bound(layer, params, self.backend)
         if isinstance(layer, Cell):
             return lambda *inputs: self._unroll(layer, params, forward(*inputs))
         return forward
 
-    def _normalized_by_batch(self, layer: Layer, params: Params, x: Array) -> Array:
-        found = batch_moments(x, self._counted)
-        if (loss := traced_loss(self.backend)) and loss.report:
-            rows = ops.shape(x)[0] if self._counted is None else ops.sum(ops.cast(self._counted))
-            loss.report(self.program.graph, layer, found, rows)
-        return bound(layer, {**params, **found}, self.backend)(x)
+    # Training mode
+
+    def _training_forward(self, layer: Layer, params: Params) -> LayerCall:
+        if type(layer).forward_training is BatchNormLayer.forward_training:
+            return functools.partial(self._normalize_by_batch, layer, params)
+        seed = None
+        if self.seed is not None:  # each layer draws from a seed of its own, made from its name
+            layer_number = zlib.crc32(self.program.graph.names[layer].encode()) >> 1
+            seed = self.backend.fold_in(self.seed, layer_number)
+        return functools.partial(method_on(self.backend, layer, "forward_training"), params, seed)
+
+    def _rows_for_batch_norms(self) -> Array | None:
+        """Whether each row counts in a batch norm's statistics. None if all do."""
+        if not any(isinstance(layer, BatchNormLayer) for layer in self.program.layers):
+            return None
+        if self.valids is not None:
+            valids = self._per_batch_entry(self.valids, self._leading[1:], "valids")
+            return real_rows(self.program, valids)
+        loss = traced_loss(self.backend)
+        if loss and loss.valids_for:
+            return real_rows(self.program, loss.valids_for(self._leading))
+        return None
+
+    def _normalize_by_batch(self, layer: Layer, params: Params, x: Array) -> Array:
+        """Runs a batch norm with the moments of `x`, and reports those to the optimizer."""
+        counted = self._counted_rows
+        moments = batch_moments(x, counted)
+        loss = traced_loss(self.backend)
+        if loss and loss.report:
+            rows = ops.shape(x)[0] if counted is None else ops.sum(ops.cast(counted))
+            loss.report(self.program.graph, layer, moments, rows)
+        return bound(layer, {**params, **moments}, self.backend)(x)
+
+    # Cells
 
     def _unroll(self, cell: Cell, params: Params, x: Array) -> Array:
+        """Scans a cell's `step` over time. `x`, from its `forward`, has `time * batch` rows."""
         batch, time = self._leading
-        xs = [ops.reshape(x, (time, batch, *x.shape[1:]))]
-        rows = ops.flatten(xs[0][0], len(x.shape) - 1)
+        steps = ops.reshape(x, (time, batch, *x.shape[1:]))
+        first_step = ops.flatten(steps[0], len(x.shape) - 1)
         start = {
-            key: ops.broadcast_rows(value, rows)
+            key: ops.broadcast_rows(value, first_step)
             for key, value in cell.initial_state(params).items()
         }
+        scanned = [steps]
         if self.resets is not None:
-            xs.append(swap_leading(self._per_row(self.resets, (time,), "resets"))[..., None] > 0)
+            resets = self._per_batch_entry(self.resets, (time,), "resets")
+            scanned.append(swap_leading(resets)[..., None] > 0)
+        _, advance = cell_functions(cell, params, self.backend)
 
         def step(state: CellState, x: Array, reset: Array | None = None) -> tuple[Array, CellState]:
             if reset is not None:
                 state = {key: ops.where(reset, start[key], value) for key, value in state.items()}
             return advance(x, state)
 
-        name, advance = (
-            self.program.graph.names[cell],
-            cell_functions(cell, params, self.backend)[1],
-        )
-        first = {key: self._given_state(f"{name}/{key}", value) for key, value in start.items()}
-        outputs, last = self.backend.scan(step, tuple(xs), first)
-        self.state.update(self.program.graph.full_names(cell, last))
+        graph = self.program.graph
+        first_state = {
+            key: self._initial_entry(graph.full_name(cell, key), default)
+            for key, default in start.items()
+        }
+        outputs, last_state = self.backend.scan(step, tuple(scanned), first_state)
+        self.state.update(graph.full_names(cell, last_state))
         return ops.reshape(outputs, (time * batch, *cell.output_shape[1:]))
 
-    def _given_state(self, key: str, default: Array) -> Array:
+    def _initial_entry(self, name: str, default: Array) -> Array:
+        """The entry `name` of `initial_state`, or `default` if the caller gave no state."""
         given = self.initial_state
         if given is None or (isinstance(given, Mapping) and not given):
             return default
-        if not isinstance(given, Mapping) or key not in given:
+        if not isinstance(given, Mapping) or name not in given:
             found = f"the keys {list(given)}" if isinstance(given, Mapping) else show(given)
             raise NetspecError(
-                f"initial_state must be a dict with {key!r}, as get_state gives it; found {found}"
+                f"initial_state must be a dict with {name!r}, as get_state gives it; found {found}"
             )
-        state = self._per_row(given[key], (default.shape[-1],), f"initial_state[{key!r}]")
-        return self.backend.ensure_shape(ops.reshape(state, ops.shape(default)), default.shape)
+        entry = self._per_batch_entry(given[name], (default.shape[-1],), f"initial_state[{name!r}]")
+        return self.backend.ensure_shape(ops.reshape(entry, ops.shape(default)), default.shape)
 
-    def _per_row(self, x: Any, row: tuple[Any, ...], what: str) -> Array:
-        x = self.backend.floats(x, what)
-        wanted = tuple(n if isinstance(n, int) else None for n in (self._leading[0], *row))
-        if not _agree(tuple(x.shape), wanted):
-            raise NetspecError(f"expected {what} of shape {wanted}, found shape {tuple(x.shape)}")
-        return x
+    def _per_batch_entry(self, given: Any, other_axes: Lengths, what: str) -> Array:
+        """The argument called `what` as float32, if it has the shape `[batch, *other_axes]`."""
+        array = self.backend.floats(given, what)
+        shape = tuple(array.shape)
+        wanted = tuple(n if isinstance(n, int) else None for n in (self._leading[0], *other_axes))
+        if not shapes_agree(shape, wanted):
+            raise NetspecError(f"expected {what} of shape {wanted}, found shape {shape}")
+        return array
 
 
 def real_rows(program: Program, valids: Array) -> Array:
-    """Whether each row is a real step, in the order in which the program's layers see rows."""
+    """Whether each row is a real step and no padding, in the order that the layers see rows in."""
     return ops.reshape(swap_leading(valids) if program.cells else valids, (-1,)) > 0
 
 
 def swap_leading(x: Array) -> Array:
-    """Between `[batch, time, ...]` and `[time, batch, ...]`."""
+    """Turns `[batch, time, ...]` into `[time, batch, ...]`, or back."""
     return ops.transpose(x, (1, 0, *range(2, len(x.shape))))
-
-
-def _agree(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
-    return len(a) == len(b) and all(
-        m is None or n is None or m == n for m, n in zip(a, b, strict=True)
-    )

@@ -1,29 +1,43 @@
-"""Passes over a batch that set some parameters, each layer seeing the output of those already set."""
+"""Setting parameters from a batch, for `update_statistics` and `initialize_from_data`.
 
-from collections.abc import Callable
+It takes one pass through the graph. Each layer's new values depend on its input, so they are found
+just before it runs, and the layers after it already see its changed output.
+"""
+
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from netspec.engine.evaluate import Evaluation, real_rows
+from netspec.engine.graph import Graph
 from netspec.layers.base import Layer, Params
 from netspec.ops import Array
+from netspec.ops.backends.base import Backend
 
 Rule = Callable[[Layer, Params, Array], tuple[Params, Params]]
-"""From a layer, its parameters and its input: the values to run it with in this pass, and those to store."""
+"""Takes a layer, its parameters and its input. Gives the values to run it with in this pass, and
+the values to store. Both are empty for a layer that the rule does not concern."""
 
 
-def run(
-    evaluation: Evaluation, inputs: list[Any], rule: Rule, valids: Array | None
+def values_from_data(
+    graph: Graph,
+    values: Params,
+    backend: Backend,
+    feeds: Mapping[Layer, Any],
+    rule: Rule,
+    valids: Array | None,
 ) -> dict[str, Array]:
-    """The values to store, by full name. Rows where `valids` is 0 do not count."""
-    stored: dict[str, Array] = {}
-    if valids is not None:
-        valids = real_rows(evaluation.program, valids)
+    """The values that `rule` wants stored, by full name. Rows where `valids` is 0 do not count."""
+    program = graph.program(graph.outputs, list(feeds))
+    counted_rows = None if valids is None else real_rows(program, valids)
+    new_values: dict[str, Array] = {}
 
-    def visit(layer: Layer, params: Params, x: Array, *others: Array) -> Params:
-        used, kept = rule(layer, params, x if valids is None else x[valids]) if params else ({}, {})
-        stored.update(evaluation.program.graph.full_names(layer, kept))
-        return {**params, **used}
+    def visit(layer: Layer, params: Params, x: Array, *other_inputs: Array) -> Params:
+        if not params:
+            return params
+        to_run_with, to_store = rule(layer, params, x if counted_rows is None else x[counted_rows])
+        new_values.update(graph.full_names(layer, to_store))
+        return {**params, **to_run_with}
 
-    evaluation.visit = visit
-    evaluation(inputs)
-    return stored
+    evaluation = Evaluation(program, values, backend, visit=visit)
+    evaluation(list(feeds.values()))
+    return new_values

@@ -1,8 +1,12 @@
-"""Reads off a graph what its parameters mean, for a copy into another model.
+"""Reads off a graph what its parameters mean, so that `params.transfer` can copy them rightly.
 
-Each column of the observation gets a number, and the numbers go through the layers that only cut,
-join and reshape, up to the first layer with weights. That layer then knows what each of its inputs
-stands for, and which normalizer it passed.
+Two models may order the parts of a Dict observation differently, or normalize differently. To find
+out, each column of the observation gets a number, and the numbers go through the layers that only
+cut, join and reshape, up to the first layer with weights. That layer then knows what each of its
+inputs stands for, and which normalizer it passed.
+
+With the parts `{"pos": 2, "vel": 2}`, the observation is [0, 1, 2, 3]. A slice from 1 makes that
+[1, 2, 3]. So the rows of the next dense layer's `W` stand for `pos[1:2]` and `vel[0:2]`.
 """
 
 import math
@@ -31,12 +35,14 @@ _OTHER = -1  # the number of a column that is not the observation's
 
 @dataclass(frozen=True)
 class _Flow:
-    """What a layer's output still has of the model's input.
+    """What is known of where a layer's output comes from.
 
     Attributes:
-        columns: The observation's column in each place. None if it has none, or no parts.
-        in_place: Whether `columns` lie as the output's entries do. If not, they only went into it.
-        scale: The normalizer that it passed.
+        columns: For each entry, the observation's column that it holds. None if no entry holds
+            one, or if the observation has no parts.
+        in_place: False after a layer that may mix its entries. `columns` then says only which
+            columns went into the output, and no longer where they are.
+        scale: The name of the normalizer that it has passed, if any.
     """
 
     columns: NDArray[np.intp] | None = None
@@ -47,7 +53,10 @@ class _Flow:
 def meanings_of(
     graph: Graph, observation: Layer | None, parts: Mapping[str, int]
 ) -> dict[str, Meaning]:
-    """`parts` has the size of each part of the `observation` input, in order, or is empty."""
+    """The meaning of each parameter that has one, by its full name.
+
+    `parts` has the size of each part of the `observation` input, in order, or is empty.
+    """
     flows: dict[Layer, _Flow] = {}
     meanings: dict[str, Meaning] = {}
     for layer in graph.layers:
@@ -58,14 +67,8 @@ def meanings_of(
             flows[layer] = _Flow()
             continue
         flow = _flow_into(layer, flows)
-        meanings |= graph.full_names(layer, _of_reader(layer, flow, parts))
-        if _weights(layer):
-            flow = _Flow()
-        elif type(layer) is Standardize:
-            flow = replace(flow, scale=graph.names[layer])
-        elif type(layer) not in _MOVE_COLUMNS + _KEEP_COLUMNS:
-            flow = replace(flow, in_place=False)
-        flows[layer] = flow
+        meanings |= graph.full_names(layer, _layer_meanings(layer, flow, parts))
+        flows[layer] = _flow_out_of(layer, graph.names[layer], flow)
 
     for scaler in graph.layers:
         if isinstance(scaler, Unstandardize):
@@ -79,8 +82,8 @@ def _flow_into(layer: Layer, flows: Mapping[Layer, _Flow]) -> _Flow:
     """The flows of a layer's inputs as one, after any moving of columns that the layer does."""
     incoming = [flows[source] for source in layer.incoming]
     scale = next((flow.scale for flow in incoming if flow.scale), None)
-    found = [flow.columns for flow in incoming if flow.columns is not None]
-    if not found:
+    known_columns = [flow.columns for flow in incoming if flow.columns is not None]
+    if not known_columns:
         return _Flow(scale=scale)
     in_place = all(flow.in_place for flow in incoming)
     if in_place and type(layer) in _MOVE_COLUMNS:
@@ -91,23 +94,36 @@ def _flow_into(layer: Layer, flows: Mapping[Layer, _Flow]) -> _Flow:
         return _Flow(layer.forward({}, *inputs), scale=scale)
     if len(incoming) == 1:
         return incoming[0]
-    return _Flow(np.concatenate([columns.ravel() for columns in found]), False, scale)
+    all_columns = np.concatenate([columns.ravel() for columns in known_columns])
+    return _Flow(all_columns, in_place=False, scale=scale)
 
 
-def _of_reader(layer: Layer, flow: _Flow, parts: Mapping[str, int]) -> dict[str, Meaning]:
+def _flow_out_of(layer: Layer, name: str, flow: _Flow) -> _Flow:
+    """What is left of the `flow` into a layer once it has computed."""
+    if _weights(layer):
+        return _Flow()
+    if type(layer) is Standardize:
+        return replace(flow, scale=name)
+    if type(layer) in _MOVE_COLUMNS + _KEEP_COLUMNS:
+        return flow
+    return replace(flow, in_place=False)
+
+
+def _layer_meanings(layer: Layer, flow: _Flow, parts: Mapping[str, int]) -> dict[str, Meaning]:
     """The meaning of each of a layer's parameters that depends on its input."""
     params = declared_params(layer)
     if not params or (flow.columns is None and flow.scale is None):
         return {}
-    is_known = type(layer) in _INPUT_WEIGHTS or type(layer) in _KEEP_COLUMNS
-    readers = _INPUT_WEIGHTS.get(type(layer), params.keys() - {"count"})
+    is_known_type = type(layer) in _INPUT_WEIGHTS or type(layer) in _KEEP_COLUMNS
+    # In any other layer, all parameters may depend on the input, but for a normalizer's count.
+    reading_params = _INPUT_WEIGHTS.get(type(layer), params.keys() - {"count"})
     inputs = () if flow.columns is None else _runs(flow.columns.ravel(), parts)
     meanings = {}
-    for name in params.keys() & readers:
-        has_rows = params[name].shape[0] == math.prod(layer.input_shape[1:])
+    for name in params.keys() & reading_params:
+        has_row_per_input = params[name].shape[0] == math.prod(layer.input_shape[1:])
         meanings[name] = Meaning(
             inputs=inputs,
-            by_rows=is_known and flow.in_place and has_rows,
+            by_rows=is_known_type and flow.in_place and has_row_per_input,
             observed=frozenset(parts),
             input_scale=flow.scale if name in _weights(layer) else None,
         )
@@ -115,24 +131,26 @@ def _of_reader(layer: Layer, flow: _Flow, parts: Mapping[str, int]) -> dict[str,
 
 
 def _runs(columns: NDArray[np.intp], parts: Mapping[str, int]) -> tuple[Run, ...]:
-    """The columns as stretches that each lie within one part."""
+    """Cuts a row of column numbers into runs of consecutive columns, each within one part."""
     names = list(parts)
-    starts = np.cumsum([0, *parts.values()])
-    owners = np.searchsorted(starts, columns, side="right") - 1
-    jumps = (np.diff(columns) != 1) & (columns[1:] != _OTHER)
-    breaks = np.flatnonzero(jumps | (np.diff(owners) != 0)) + 1
+    part_starts = np.cumsum([0, *parts.values()])
+    part_of_column = np.searchsorted(part_starts, columns, side="right") - 1  # -1 for `_OTHER`
+    enters_other_part = np.diff(part_of_column) != 0
+    skips_columns = (np.diff(columns) != 1) & (columns[1:] != _OTHER)
+    cuts = np.flatnonzero(enters_other_part | skips_columns) + 1
+
     runs = []
-    for piece, owner in zip(np.split(columns, breaks), owners[[0, *breaks]], strict=True):
+    for piece, part in zip(np.split(columns, cuts), part_of_column[[0, *cuts]], strict=True):
         if piece[0] == _OTHER:
             runs.append(Run("", 0, len(piece)))
         else:
-            first = int(piece[0] - starts[owner])
-            runs.append(Run(names[owner], first, first + len(piece)))
+            start = int(piece[0] - part_starts[part])
+            runs.append(Run(names[part], start, start + len(piece)))
     return tuple(runs)
 
 
 def _weights(layer: Layer) -> list[str]:
-    """Its matrices and filters."""
+    """The names of a layer's matrices and filters. A normalizer's statistics are not weights."""
     if isinstance(layer, Standardize):
         return []
     return [name for name, param in declared_params(layer).items() if len(param.shape) > 1]
@@ -144,5 +162,7 @@ def _last_weights(graph: Graph, output: Layer) -> list[str]:
     def sources(layer: Layer) -> tuple[Layer, ...]:
         return () if _weights(layer) or isinstance(layer, ParamLayer) else layer.incoming
 
-    layers = post_order([output], sources)
-    return [f"{graph.names[layer]}/{name}" for layer in layers for name in _weights(layer)]
+    names = []
+    for layer in post_order([output], sources):
+        names += [graph.full_name(layer, name) for name in _weights(layer)]
+    return names

@@ -1,25 +1,33 @@
-"""A model made of layers."""
+"""`LayersPowered`: a graph of layers with a vector of values, and the base of the models.
+
+It joins the engine to `params`: the `Graph` says which parameters there are, a `Storage` holds
+their values, and each call runs an `Evaluation` on those.
+"""
 
 import functools
 import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from netspec.core.errors import NetspecError, SpecError, at, expected
+from netspec.core.errors import NetspecError, at, expected
 from netspec.core.imports import is_tracing, no_autograph
 from netspec.core.kinds import POSITIVE, SEED
 from netspec.core.plain import as_call
-from netspec.engine import from_data
 from netspec.engine.evaluate import Evaluation
+from netspec.engine.from_data import Rule, values_from_data
 from netspec.engine.graph import Graph
+from netspec.engine.initializer_changes import (
+    without_changed_constants,
+    without_changed_initializers,
+)
 from netspec.engine.meanings import meanings_of
 from netspec.engine.param_tags import ParamTags
 from netspec.layers.affine import to_unit_scale
-from netspec.layers.base import Layer, declared_params, size_of, type_name
-from netspec.layers.dense import ParamLayer
-from netspec.layers.initializers import ConstantInitializer, Initializer
+from netspec.layers.base import Layer, Params, declared_params, size_of, type_name
+from netspec.layers.initializers import Initializer
 from netspec.layers.normalization import toward_batch
 from netspec.ops import Array
+from netspec.ops.backends.base import Backend
 from netspec.ops.backends.numpy import NUMPY
 from netspec.params.parameterized import Parameterized
 from netspec.params.storage import Storage
@@ -33,7 +41,8 @@ Layers = Layer | str | Sequence[Layer | str]
 class LayersPowered(Parameterized):
     """Gives values to the parameters of `output_layers` and of all that feeds them.
 
-    Their order in the flat vector is depth-first post-order over the outputs and each layer's `incoming`.
+    Their order in the flat vector is depth-first post-order over the outputs and each layer's
+    `incoming`.
 
     Args:
         output_layers: A layer, or a list of them.
@@ -61,23 +70,26 @@ class LayersPowered(Parameterized):
         outputs: Sequence[Layer],
         seed: int | None,
         own_seeds: Mapping[Layer, int],
-        given: Mapping[str, Any],
+        given: Mapping[str, Params],
         param_tags: ParamTags | None = None,
     ) -> None:
-        """Some layers may draw from `own_seeds`, and some arguments may have `given` values, by full name."""
+        """Sets up the graph and the storage. A subclass calls this in place of the constructor.
+
+        Args:
+            own_seeds: The layers of nested networks that have a seed, each with that seed.
+            given: For each argument that is a network with values, those values by full name.
+        """
         Parameterized.__init__(self, seed)
-        self._graph = graph = Graph(outputs, param_tags)
+        graph = Graph(outputs, param_tags)
+        # The values are drawn at their first read, but the entropy for that is fixed now.
         entropy = int.from_bytes(os.urandom(16), "little") if seed is None else seed
+        self._graph = graph
         self._storage = Storage(
             graph.layout, lambda views: graph.initialize(views, entropy, own_seeds)
         )
         self._state_lock = self._storage.lock
-        if not all(
-            isinstance(p.initializer, Initializer)
-            for x in graph.layers
-            for p in declared_params(x).values()
-        ):
-            self._storage.read()  # a foreign initializer is not repeatable, so it cannot wait for the first read
+        if _has_foreign_initializer(graph):  # it ignores that entropy, so its draws cannot wait
+            self._storage.read()
         for values in given.values():
             self.set_param_dict(values, strict=False)
         self._given_params = {argument: list(values) for argument, values in given.items()}
@@ -93,12 +105,12 @@ class LayersPowered(Parameterized):
 
     def _summary_rows(self) -> list[Row]:
         names = self._graph.names
-        return [
-            Row(
-                name, type_name(type(x)), [names[y] for y in x.incoming], x.output_shape, size_of(x)
-            )
-            for x, name in names.items()
-        ]
+        rows = []
+        for layer, name in names.items():
+            kind = type_name(type(layer))
+            incoming = [names[source] for source in layer.incoming]
+            rows.append(Row(name, kind, incoming, layer.output_shape, size_of(layer)))
+        return rows
 
     def get_output(
         self, layers: Layers, inputs: Any, *, initial_state: Any = None, resets: Any = None
@@ -107,9 +119,10 @@ class LayersPowered(Parameterized):
 
         Args:
             layers: Layers of this model, or their names.
-            inputs: `{layer or name: [batch, ...]}`, or just the array if there is one input. Any layer may be fed.
-                A recurrent model takes `[batch, time, ...]`.
-            initial_state: The cells' state before the first step; by default, that of an episode's start.
+            inputs: `{layer or name: [batch, ...]}`, or just the array if there is one input. Any
+                layer may be fed. A recurrent model takes `[batch, time, ...]`.
+            initial_state: The cells' state before the first step; by default, that of an episode's
+                start.
             resets: `[batch, time]`, true where a step is the first of an episode.
         """
         return self._evaluate(layers, inputs, NUMPY, initial_state=initial_state, resets=resets)
@@ -127,122 +140,56 @@ class LayersPowered(Parameterized):
         seed: Any = None,
         valids: Any = None,
     ) -> Any:
-        """`get_output` in the framework of the tensors among the arguments; with none, in TensorFlow.
+        """`get_output` in the framework of the arguments' tensors; with none, in TensorFlow.
 
         Args:
-            params: The whole vector; the result is then a pure function of it. By default, TensorFlow reads the live
-                variables, and PyTorch and JAX take the present values, with no gradient.
+            params: The whole vector; the result is then a pure function of it. By default,
+                TensorFlow reads the live variables, and PyTorch and JAX take the present values,
+                with no gradient.
             training: Applies dropout, and normalizes by the batch's own statistics. netspec's
                 optimizers then move the stored ones; this call does not.
-            seed: An integer or a pair, maybe a tensor, or a JAX key, of which dropout is a pure function; or a
-                `torch.Generator`.
+            seed: An integer or a pair, maybe a tensor, or a JAX key, of which dropout is a pure
+                function; or a `torch.Generator`.
             valids: 0 for each padded step, which the batch's statistics leave out. It has the
                 inputs' leading shape. In a loss for netspec's optimizers, it is the batch's own.
         """
         backend = framework_of(inputs, params, initial_state, resets, seed, valids)
-        mode = {"training": training, "seed": seed, "valids": valids}
         return self._evaluate(
-            layers, inputs, backend, params, initial_state=initial_state, resets=resets, **mode
+            layers,
+            inputs,
+            backend,
+            params,
+            initial_state=initial_state,
+            resets=resets,
+            training=training,
+            seed=seed,
+            valids=valids,
         )
-
-    @no_autograph
-    def update_statistics(self, inputs: Any) -> None:
-        """Moves each batch norm's stored statistics toward those of this batch.
-
-        `inputs` is what the model computes from: as for `predict`, or a policy's observations or batch, or a critic's
-        `(observations, actions)`. Inside a `tf.function`, it works on the live variables.
-        """
-        self._set_from_data(
-            inputs, toward_batch, backend_named("tensorflow") if is_tracing() else NUMPY
-        )
-
-    def initialize_from_data(self, batch: Any, init_scale: float = 1.0) -> None:
-        """Sets `g` and `b` of each weight-normalized layer in turn (Salimans and Kingma, 2016).
-
-        On `batch`, which is as for `update_statistics`, every unit then has mean 0 and standard deviation `init_scale`
-        before its nonlinearity.
-        """
-        if not any(getattr(layer, "weight_normalization", False) for layer in self._graph.layers):
-            raise NetspecError(
-                "this model has no layer with weight_normalization, so there is nothing to initialize"
-            )
-        with at("init_scale"):
-            rule = functools.partial(to_unit_scale, POSITIVE.convert(init_scale))
-        self._set_from_data(batch, rule, NUMPY)
-
-    def _set_from_data(self, inputs: Any, rule: from_data.Rule, backend: Any) -> None:
-        valids = (
-            inputs.get("valids")
-            if isinstance(inputs, Mapping) and "valids" not in self._graph.by_name
-            else None
-        )
-        if valids is not None:
-            inputs, valids = (
-                {key: x for key, x in inputs.items() if key != "valids"},
-                backend.floats(valids, "valids"),
-            )
-        feeds = self._data_feeds(inputs, backend)
-        values: Any = self.get_param_dict() if backend is NUMPY else self._storage.variables()
-        evaluation = Evaluation(
-            self._graph.program(self._graph.outputs, list(feeds)), values, backend
-        )
-        found = from_data.run(evaluation, list(feeds.values()), rule, valids)
-        if backend is not NUMPY:
-            for name, value in found.items():
-                values[name].assign(value)
-        elif found:
-            self.set_param_dict(found, strict=False)
-
-    @functools.cached_property
-    def _meanings(self) -> Meanings:
-        return meanings_of(self._graph, None, {})
-
-    def _kept_by_clone(self, source: Any, overridden: Collection[str]) -> dict[str, str]:
-        """A new initializer draws the values of a model that has only its first ones, and any that are new."""
-        pairs = super()._kept_by_clone(source, overridden)
-        if "init_std" in overridden or not type(self).__module__.startswith("netspec."):
-            for name in _changed_constants(self._graph, source._graph, pairs):
-                del pairs[name]
-        options = sorted(name for name in overridden if name.endswith("_init"))
-        if not options:
-            return pairs
-        ours = _initializers(self._graph)
-        theirs = _initializers(source._graph)
-        same = {name: other for name, other in pairs.items() if ours[name] == theirs[other]}
-        if not source._storage.written:
-            return same
-        if same != pairs and len(pairs) == len(ours):
-            raise SpecError(
-                "would have no effect, since a clone keeps the values; for new ones, "
-                f"use netspec.build(model.to_spec(), {options[0]}=...)",
-                (options[0],),
-            )
-        return pairs
-
-    def _all_arguments(self) -> Any:
-        return [super()._all_arguments(), *map(as_call, self._graph.layers)]
-
-    def _data_feeds(self, inputs: Any, backend: Any) -> dict[Layer, Any]:
-        return self._feeds(inputs)
 
     def _evaluate(
-        self, layers: Layers, inputs: Any, backend: Any, params: Array | None = None, **mode: Any
+        self,
+        layers: Layers,
+        inputs: Any,
+        backend: Backend,
+        params: Array | None = None,
+        **mode: Any,
     ) -> Any:
-        single, feeds = isinstance(layers, Layer | str), self._feeds(inputs)
-        outputs = [
-            self._find_layer(key)
-            for key in ([layers] if isinstance(layers, Layer | str) else layers)
-        ]
-        program = self._graph.program(outputs, list(feeds))
+        """`get_output` in `backend`. `mode` has more of `Evaluation`'s arguments."""
+        feeds = self._feeds(inputs)
+        keys = [layers] if isinstance(layers, Layer | str) else layers
+        program = self._graph.program([self._find_layer(key) for key in keys], list(feeds))
         values = self._values(backend, params, program.layers)
         evaluation = Evaluation(program, values, backend, **mode)
-        results = evaluation(list(feeds.values()))
-        return results[0] if single else results
+        outputs = evaluation(list(feeds.values()))
+        return outputs[0] if isinstance(layers, Layer | str) else outputs
 
     def _values(
-        self, backend: Any, params: Array | None = None, used: Sequence[Layer] | None = None
-    ) -> Mapping[str, Array]:
-        """Every parameter by name, from `params` or else as stored. `used` are the layers that will run."""
+        self, backend: Backend, params: Array | None = None, used: Sequence[Layer] | None = None
+    ) -> Params:
+        """Every parameter by name, as `backend`'s array: from the vector `params`, or as stored.
+
+        `used` are the layers that will run. A JAX trace keeps only their parameters up to date.
+        """
         if params is not None:
             return self._param_layout.split(params, backend)
         if backend.name == "TensorFlow":
@@ -251,15 +198,17 @@ class LayersPowered(Parameterized):
             self._storage.refresh()
             self._storage.note_read(self._storage.layout.names)
             return self._storage.views
-        needed: list[str] = []
+        used_names: list[str] = []
         for layer in self._graph.layers if used is None else used:
-            needed += self._graph.full_names(layer, declared_params(layer))
-        return self._param_layout.split(self._storage.as_tensor(backend, needed), backend)
+            used_names += self._graph.full_names(layer, declared_params(layer))
+        return self._param_layout.split(self._storage.as_tensor(backend, used_names), backend)
 
     def _find_layer(self, key: Layer | str) -> Layer:
+        """The layer that a user means by `key`. A `Network` also knows its spec's names."""
         return self._graph.find(key)
 
     def _feeds(self, inputs: Any) -> dict[Layer, Any]:
+        """`get_output`'s `inputs` as a dict by layer."""
         if isinstance(inputs, Mapping):
             return {self._find_layer(key): value for key, value in inputs.items()}
         if len(self._graph.inputs) != 1:
@@ -267,31 +216,87 @@ class LayersPowered(Parameterized):
             raise NetspecError(f"this model has the inputs {names}; pass a dict of them")
         return {self._graph.inputs[0]: inputs}
 
+    @no_autograph
+    def update_statistics(self, inputs: Any) -> None:
+        """Moves each batch norm's stored statistics toward those of this batch.
 
-def _changed_constants(graph: Graph, source: Graph, pairs: Mapping[str, str]) -> list[str]:
-    """The `param` layers' parameters that now start at another number, as a standard deviation may."""
-    theirs = _initializers(source)
-    changed = []
-    for layer in graph.layers:
-        if isinstance(layer, ParamLayer) and (name := f"{graph.names[layer]}/param") in pairs:
-            first = declared_params(layer)["param"].initializer
-            if (
-                isinstance(first, ConstantInitializer)
-                and not first.value.ndim
-                and first != theirs[pairs[name]]
-            ):
-                changed.append(name)
-    return changed
+        `inputs` is what the model computes from: as for `predict`, or a policy's observations or
+        batch, or a critic's `(observations, actions)`. Inside a `tf.function`, it works on the live
+        variables.
+        """
+        backend = backend_named("tensorflow") if is_tracing() else NUMPY
+        self._set_from_data(inputs, toward_batch, backend)
 
+    def initialize_from_data(self, batch: Any, init_scale: float = 1.0) -> None:
+        """Sets `g` and `b` of each weight-normalized layer in turn (Salimans and Kingma, 2016).
 
-def _initializers(graph: Graph) -> dict[str, Any]:
-    """Each parameter's, by its full name."""
-    found = {}
-    for layer in graph.layers:
-        for name, param in graph.full_names(layer, declared_params(layer)).items():
-            found[name] = param.initializer
-    return found
+        On `batch`, which is as for `update_statistics`, every unit then has mean 0 and standard
+        deviation `init_scale` before its nonlinearity.
+        """
+        if not any(getattr(layer, "weight_normalization", False) for layer in self._graph.layers):
+            raise NetspecError(
+                "this model has no layer with weight_normalization, "
+                "so there is nothing to initialize"
+            )
+        with at("init_scale"):
+            rule = functools.partial(to_unit_scale, POSITIVE.convert(init_scale))
+        self._set_from_data(batch, rule, NUMPY)
+
+    def _set_from_data(self, inputs: Any, rule: Rule, backend: Backend) -> None:
+        """Stores the values that `rule` finds on a batch, in NumPy or in a TensorFlow graph."""
+        inputs, valids = self._without_valids(inputs, backend)
+        feeds = self._data_feeds(inputs, backend)
+        if backend is NUMPY:
+            values = self.get_param_dict()
+            new_values = values_from_data(self._graph, values, backend, feeds, rule, valids)
+            if new_values:
+                self.set_param_dict(new_values, strict=False)
+        else:
+            variables = self._storage.variables()
+            new_values = values_from_data(self._graph, variables, backend, feeds, rule, valids)
+            for name, value in new_values.items():
+                variables[name].assign(value)
+
+    def _without_valids(self, batch: Any, backend: Backend) -> tuple[Any, Array | None]:
+        """Takes a padded batch's `valids` out of it, unless a layer has that name."""
+        if not isinstance(batch, Mapping) or "valids" in self._graph.by_name:
+            return batch, None
+        if batch.get("valids") is None:
+            return batch, None
+        others = {key: value for key, value in batch.items() if key != "valids"}
+        return others, backend.floats(batch["valids"], "valids")
+
+    def _data_feeds(self, inputs: Any, backend: Backend) -> dict[Layer, Any]:
+        """`update_statistics`'s `inputs` as a dict by layer. Each kind of model has its form."""
+        return self._feeds(inputs)
+
+    @functools.cached_property
+    def _meanings(self) -> Meanings:
+        return meanings_of(self._graph, observation=None, parts={})
+
+    def _kept_by_clone(self, source: Any, overridden: Collection[str]) -> dict[str, str]:
+        """Leaves out the parameters that are to start anew, since their initializer has changed."""
+        pairs = super()._kept_by_clone(source, overridden)
+        # A user's class may call its option for a first value by any name.
+        is_users_class = not type(self).__module__.startswith("netspec.")
+        if "init_std" in overridden or is_users_class:
+            pairs = without_changed_constants(pairs, self._graph, source._graph)
+        return without_changed_initializers(
+            pairs, self._graph, source._graph, overridden, is_trained=source._storage.written
+        )
+
+    def _all_arguments(self) -> Any:
+        return [super()._all_arguments(), *map(as_call, self._graph.layers)]
 
 
 def graph_of(model: LayersPowered) -> Graph:
     return model._graph
+
+
+def _has_foreign_initializer(graph: Graph) -> bool:
+    """Whether any parameter's initializer is not netspec's, as one of Keras's is not."""
+    for layer in graph.layers:
+        for param in declared_params(layer).values():
+            if not isinstance(param.initializer, Initializer):
+                return True
+    return False

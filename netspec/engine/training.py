@@ -14,6 +14,7 @@ from typing import Any
 from netspec.engine.graph import Graph
 from netspec.layers.base import Layer, Params
 from netspec.ops import Array
+from netspec.ops.backends.base import Backend
 
 Report = Callable[[Graph, Layer, Params, Array], None]
 """Takes a model's graph, a batch norm in it, the moments that it found, and over how many rows."""
@@ -26,8 +27,9 @@ class TracedLoss:
     """One call of a loss or a constraint, in a TensorFlow graph.
 
     Attributes:
-        valids_for: Gives the batch's `valids` in the leading shape of some inputs. None if it has none.
-        report: None if the statistics are not wanted.
+        valids_for: Takes the leading shape of a model's inputs, and gives the batch's `valids` in
+            that shape. It is None if the batch has no padding.
+        report: Each batch norm calls it with its moments. It is None if they are not wanted.
     """
 
     valids_for: Callable[[tuple[Any, ...]], Array] | None
@@ -35,6 +37,7 @@ class TracedLoss:
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
+        """Within this context, `traced_loss` gives this one."""
         token = _CURRENT.set(self)
         try:
             yield
@@ -42,6 +45,6 @@ class TracedLoss:
             _CURRENT.reset(token)
 
 
-def traced_loss(backend: Any) -> TracedLoss | None:
-    """The loss that the caller, which computes in `backend`, is a part of."""
+def traced_loss(backend: Backend) -> TracedLoss | None:
+    """The loss that an optimizer is tracing now, if any. Only TensorFlow's code is part of one."""
     return _CURRENT.get() if backend.name == "TensorFlow" else None

@@ -1,4 +1,9 @@
-"""Policies. Each is a network and a distribution; the named classes only choose the parts."""
+"""Policies. Each is a network and a distribution; the named classes only choose the parts.
+
+`base.Policy` builds the graph and gives `dist_info`. Its parent, `acting.Acting`, has `get_action`,
+and hands each step to an `actor.Actor`. `gaussian`, `categorical`, `deterministic` and `any_action`
+have the named classes.
+"""
 
 from netspec.policies.any_action import MLPPolicy
 from netspec.policies.base import Policy

@@ -155,16 +155,16 @@ class Acting(Observer):
 
     def _prepare_step(self, observation: Any) -> Floats:
         """Flattens one observation, and brings the parameters up to date with any variables."""
-        is_flat = type(observation) is np.ndarray and observation.shape == self._flat_shape
-        if is_flat and observation.dtype is _FLOAT32:
-            flat = observation
-        elif is_flat and observation.dtype.kind == "f":
-            flat = observation.astype(_FLOAT32)
-        else:
-            flat = _flatten(self.observation_space.flatten, observation)
+        if type(observation) is not np.ndarray or observation.shape != self._flat_shape:
+            observation = _flatten(self.observation_space.flatten, observation)
+        elif observation.dtype is not _FLOAT32:
+            if observation.dtype.kind == "f":  # the space's checks would only add time
+                observation = observation.astype(_FLOAT32)
+            else:
+                observation = _flatten(self.observation_space.flatten, observation)
         if self._storage.stale:
             self._storage.refresh()
-        return flat
+        return observation
 
     def _flat_rows(self, observations: Any) -> Floats:
         """A batch of observations as `[rows, features]`."""

@@ -1,4 +1,7 @@
-"""Policies for choices."""
+"""The categorical policies, for `Discrete`, `MultiDiscrete` and `MultiBinary` actions.
+
+They differ only in the network that gives the logits.
+"""
 
 from typing import Annotated
 
@@ -20,8 +23,8 @@ from netspec.spaces import Discrete, MultiBinary, MultiDiscrete
 from netspec.spaces.env_spec import EnvSpecLike
 
 
-def _choices(policy: Policy) -> Distribution:
-    """For a `Discrete` action, or for each part of a `MultiDiscrete` or `MultiBinary` one."""
+def _distribution_for(policy: Policy) -> Distribution:
+    """The distribution for the policy's action space, which must be one of choices."""
     require_actions(
         policy,
         Discrete,
@@ -33,9 +36,11 @@ def _choices(policy: Policy) -> Distribution:
 
 
 def _logits(
-    wiring: Observing, family: Distribution, network: Network, features: Layer
-) -> list[Layer]:
-    return [wiring.attach_to("prob_network", network, features, family.dim, Formulas(family).link)]
+    wiring: Observing, distribution: Distribution, network: Network, features: Layer
+) -> Layer:
+    """Wires `network` to `features`, without any last softmax or sigmoid, and gives its output."""
+    to_probabilities = Formulas(distribution).link
+    return wiring.attach_to("prob_network", network, features, distribution.dim, to_probabilities)
 
 
 @register
@@ -58,11 +63,15 @@ class CategoricalMLPPolicy(Policy):
         **options: Forwarded,
     ) -> None:
         super().__init__(env_spec, **options)
-        wiring, family = self._wiring, _choices(self)
+        wiring = self._wiring
+        distribution = _distribution_for(self)
         network = prob_network or wiring.stack(
-            MLP, family.dim, hidden_sizes=hidden_sizes, hidden_nonlinearity=hidden_nonlinearity
+            MLP,
+            distribution.dim,
+            hidden_sizes=hidden_sizes,
+            hidden_nonlinearity=hidden_nonlinearity,
         )
-        self._complete(family, _logits(wiring, family, network, wiring.features))
+        self._complete(distribution, [_logits(wiring, distribution, network, wiring.features)])
 
 
 @register
@@ -97,10 +106,11 @@ class CategoricalConvPolicy(Policy):
         **options: Forwarded,
     ) -> None:
         super().__init__(env_spec, **options)
-        wiring, family = self._wiring, _choices(self)
+        wiring = self._wiring
+        distribution = _distribution_for(self)
         network = prob_network or wiring.stack(
             ConvNetwork,
-            family.dim,
+            distribution.dim,
             conv_filters=conv_filters,
             conv_filter_sizes=conv_filter_sizes,
             conv_strides=conv_strides,
@@ -109,7 +119,7 @@ class CategoricalConvPolicy(Policy):
             output_nonlinearity=None if output_nonlinearity is ops.softmax else output_nonlinearity,
             hidden_nonlinearity=hidden_nonlinearity,
         )
-        self._complete(family, _logits(wiring, family, network, wiring.features))
+        self._complete(distribution, [_logits(wiring, distribution, network, wiring.features)])
 
 
 @register
@@ -121,10 +131,10 @@ class CategoricalGRUPolicy(Policy):
     def __init__(self, env_spec: EnvSpecLike, **options: Annotated[Forwarded, Gru]) -> None:
         cells = take(Gru, options)
         super().__init__(env_spec, **options)
-        wiring, family = self._wiring, _choices(self)
-        self._complete(
-            family, _logits(wiring, family, cells.network(wiring), cells.features(wiring))
-        )
+        wiring = self._wiring
+        distribution = _distribution_for(self)
+        logits = _logits(wiring, distribution, cells.network(wiring), cells.features(wiring))
+        self._complete(distribution, [logits])
 
 
 @register
@@ -153,11 +163,11 @@ class CategoricalLSTMPolicy(Policy):
     ) -> None:
         cells = take(Lstm, options)
         super().__init__(env_spec, **options)
-        wiring, family = self._wiring, _choices(self)
-        self._complete(
-            family,
-            _logits(wiring, family, prob_network or cells.network(wiring), cells.features(wiring)),
-        )
+        wiring = self._wiring
+        distribution = _distribution_for(self)
+        network = prob_network or cells.network(wiring)
+        logits = _logits(wiring, distribution, network, cells.features(wiring))
+        self._complete(distribution, [logits])
 
 
 @register
@@ -169,6 +179,6 @@ class RecurrentCategoricalPolicy(CategoricalGRUPolicy):
     def __init__(
         self, env_spec: EnvSpecLike, *, hidden_dims: SomeSizes = (32,), **options: Forwarded
     ) -> None:
-        super().__init__(
-            env_spec, hidden_dims=None if hidden_dims == (32,) else hidden_dims, **options
-        )
+        # The default is passed on as None, so that it does not contradict a `hidden_dim`.
+        given_dims = None if hidden_dims == (32,) else hidden_dims
+        super().__init__(env_spec, hidden_dims=given_dims, **options)

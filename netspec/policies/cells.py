@@ -12,7 +12,7 @@ from netspec.networks import GRUNetwork, LSTMNetwork, Network
 
 @dataclass(kw_only=True)
 class Gru:
-    """Cells of GRU.
+    """The options of a policy with GRU cells.
 
     Args:
         hidden_dim: The cell's size.
@@ -27,19 +27,20 @@ class Gru:
     hidden_nonlinearity: Function | None = ops.tanh
 
     def features(self, wiring: Observing) -> Layer:
+        """What the cells read: the policy's features, and perhaps the previous action."""
         return wiring.with_previous_action() if self.state_include_action else wiring.features
 
     def network(self, wiring: Observing, **more: Any) -> Network:
-        options = {
-            name: value for name, value in vars(self).items() if name != "state_include_action"
-        }
+        """The cells and a linear output, as wide as the flat action. `more` has other options."""
+        options = dict(vars(self))
+        del options["state_include_action"]
         kind = LSTMNetwork if isinstance(self, Lstm) else GRUNetwork
         return wiring.stack(kind, wiring.env_spec.action_space.flat_dim, **options, **more)
 
 
 @dataclass(kw_only=True)
 class Lstm(Gru):
-    """Cells of LSTM.
+    """The options of a policy with LSTM cells.
 
     Args:
         forget_bias: Is added to the forget gate.

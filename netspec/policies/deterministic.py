@@ -1,4 +1,4 @@
-"""Policies that draw nothing."""
+"""`DeterministicMLPPolicy`, whose network gives the action itself, as DDPG and TD3 need."""
 
 from typing import Any, NoReturn
 
@@ -18,7 +18,11 @@ from netspec.spaces.env_spec import EnvSpecLike
 
 
 class _NoDistribution(Distribution):
-    """Hands the network's output on as the action, which leaves `info` empty."""
+    """Stands in for a distribution, so that a deterministic policy acts as any other does.
+
+    Its one value is the network's output. Choosing the action takes that out of `info`, which the
+    caller of `get_action` then gets empty.
+    """
 
     _keys = ()
 
@@ -63,21 +67,24 @@ class DeterministicMLPPolicy(Policy):
         self._require_actions(
             Box, instead="use a categorical policy or a DiscreteMLPQFunction for choices"
         )
-        wiring, family = self._wiring, _NoDistribution(env_spec.action_space.shape)
-        nonlinearities = {
-            "hidden_nonlinearity": hidden_nonlinearity,
-            "output_nonlinearity": output_nonlinearity,
-        }
+        wiring = self._wiring
+        distribution = _NoDistribution(env_spec.action_space.shape)
         network = prob_network or wiring.stack(
-            MLP, family.dim, hidden_sizes=hidden_sizes, batch_normalization=bn, **nonlinearities
+            MLP,
+            distribution.dim,
+            hidden_sizes=hidden_sizes,
+            batch_normalization=bn,
+            hidden_nonlinearity=hidden_nonlinearity,
+            output_nonlinearity=output_nonlinearity,
         )
-        self._complete(
-            family, [wiring.attach_to("prob_network", network, wiring.features, family.dim)]
-        )
+        action = wiring.attach_to("prob_network", network, wiring.features, distribution.dim)
+        self._complete(distribution, [action])
 
     @no_autograph
     def get_action_sym(self, observations: Any, params: Array | None = None, **mode: Any) -> Array:
-        """`get_actions` on tensors, for flattened observations. For the other arguments, see `get_output_sym`."""
-        return Formulas(self.distribution).mode(
-            self.dist_info_sym(observations, None, params, **mode)
-        )
+        """`get_actions` on tensors, for flattened observations.
+
+        For the other arguments, see `get_output_sym`.
+        """
+        info = self.dist_info_sym(observations, None, params, **mode)
+        return Formulas(self.distribution).mode(info)

@@ -1,7 +1,9 @@
-"""Policies for a Box of actions."""
+"""The Gaussian policies, for a Box of actions: an MLP, a GRU or an LSTM gives the mean.
 
-import math
-from collections.abc import Collection, Sequence
+The options for the standard deviation are in `spread`, and those for the cells in `cells`.
+"""
+
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -10,22 +12,8 @@ import numpy as np
 from netspec import ops
 from netspec.copies.stateful import State
 from netspec.core.errors import SpecError
-from netspec.core.formats import is_reading
 from netspec.core.imports import no_autograph
-from netspec.core.kinds import (
-    POSITIVE,
-    Flag,
-    Forwarded,
-    Function,
-    Kind,
-    NonNegative,
-    Positive,
-    Sizes,
-    is_list,
-    one_of,
-    take,
-    tuple_of,
-)
+from netspec.core.kinds import Flag, Forwarded, Function, NonNegative, Sizes, one_of, take
 from netspec.core.registry import register
 from netspec.distributions import Distribution
 from netspec.distributions.base import Info
@@ -33,7 +21,7 @@ from netspec.distributions.gaussian import with_same_noise
 from netspec.distributions.joint import family_for
 from netspec.layers import Layer, ParamLayer
 from netspec.layers.base import declared_params
-from netspec.models.gaussian_head import LogStd, raw_std, std_to_raw
+from netspec.models.gaussian_head import raw_std, std_to_raw
 from netspec.models.observer import require_actions
 from netspec.models.observing import Observing
 from netspec.networks import MLP
@@ -42,60 +30,16 @@ from netspec.networks.stacks import MLP_OPTIONS, STACK_SUPERSEDES
 from netspec.ops import Array
 from netspec.policies.base import Policy
 from netspec.policies.cells import Gru, Lstm
+from netspec.policies.spread import MIN_STD, Spread
 from netspec.spaces import Box
 from netspec.spaces.env_spec import EnvSpecLike
 from netspec.spaces.flattened import as_flattened_by
 from netspec.support.arrays import framework_of
 
-_SEVERAL = tuple_of(POSITIVE, 1)
-_STDS = Kind(
-    lambda value: (_SEVERAL if is_list(value) else POSITIVE).convert(value), _SEVERAL.schema
-)
-
-
-@dataclass(kw_only=True)
-class Spread:
-    """How a Gaussian lies around its mean.
-
-    Args:
-        learn_std: Whether the standard deviation, where it is a parameter of its own, is trainable.
-        init_std: The first standard deviation, or a list with one for each entry of the flattened action.
-        max_std: A ceiling on the standard deviation. Above it there is no gradient.
-        squash: Passes each sample through tanh, whose range then spans the Box; log-likelihoods allow for that.
-    """
-
-    learn_std: Flag = True
-    init_std: Annotated[float | Sequence[float], _STDS] = 1.0
-    max_std: Positive | None = None
-    squash: Flag = False
-
-    def initial(self, size: int, min_std: float | None, softplus: bool = False) -> Any:
-        """What `raw_std` starts at, for `size` actions."""
-        stds = self.init_std if isinstance(self.init_std, Sequence) else [self.init_std] * size
-        if len(stds) != size:
-            raise SpecError(
-                f"expected a number, or one for each of {size} actions, found {len(stds)}",
-                ("init_std",),
-            )
-        if self.max_std is not None and max(stds) > self.max_std:
-            raise SpecError(
-                f"{self.max_std} is below the init_std of {max(stds)}; lower that too", ("max_std",)
-            )
-        if min(stds) < (min_std or 0) <= (self.max_std or math.inf) and not is_reading():
-            problem = f"{min(stds)} is below the min_std of {min_std}, where it would never learn"
-            raise SpecError(f"{problem}; raise it, or lower min_std", ("init_std",))
-        return std_to_raw(self.init_std, softplus)
-
-    def log_std(self, raw: Layer, min_std: float | None, softplus: bool = False) -> Layer:
-        """The log standard deviation that `raw` stands for, within its bounds."""
-        if self.max_std is not None and self.max_std < (min_std or 0):
-            raise SpecError(f"{self.max_std} is below the min_std of {min_std}", ("max_std",))
-        return LogStd(raw, min_std, softplus, self.max_std)
-
 
 @dataclass(kw_only=True)
 class _Gaussian(Spread):
-    """A network gives the mean of a diagonal Gaussian.
+    """The options that all Gaussian policies share.
 
     Args:
         output_nonlinearity: Applied to the mean.
@@ -103,33 +47,32 @@ class _Gaussian(Spread):
 
     output_nonlinearity: Function | None = None
 
-    def family(self, policy: Any) -> Distribution:
+    def distribution_for(self, policy: Policy) -> Distribution:
+        """The Gaussian, squashed or not, for the policy's action space, which must be a Box."""
         require_actions(policy, Box, instead="use MLPPolicy, which takes any action space")
         return family_for(policy.action_space, self.squash)
 
-    def on_cells(self, wiring: Observing, cells: Gru, adaptive: bool = False) -> list[Layer]:
+    def recurrent_outputs(self, wiring: Observing, cells: Gru, adaptive_std: bool) -> list[Layer]:
+        """Wires a recurrent policy's network, and gives its mean and its log standard deviation."""
         features = cells.features(wiring)
-        min_std = 1e-6 if adaptive else None
-        initial = self.initial(wiring.env_spec.action_space.flat_dim, min_std)
-        mean = wiring.attach(
-            "mean_network",
-            cells.network(wiring, output_nonlinearity=self.output_nonlinearity),
-            features,
-        )
+        min_std = MIN_STD if adaptive_std else None
+        initial = self.initial_raw_std(wiring.env_spec.action_space.flat_dim, min_std)
+        network = cells.network(wiring, output_nonlinearity=self.output_nonlinearity)
+        mean = wiring.attach("mean_network", network, features)
         raw = raw_std(
             wiring,
             mean,
             features,
             initial=initial,
             learn=self.learn_std,
-            shared=adaptive,
+            shared=adaptive_std,
             name="output_log_std",
         )
-        if adaptive or self.max_std:
-            return [mean, self.log_std(raw, min_std)]
-        return [mean, raw]
+        has_bounds = adaptive_std or self.max_std
+        return [mean, self.log_std(raw, min_std) if has_bounds else raw]
 
 
+# A method of each of the three classes below.
 @no_autograph
 def get_reparam_action_sym(
     self: Any,
@@ -139,16 +82,16 @@ def get_reparam_action_sym(
     params: Array | None = None,
     **mode: Any,
 ) -> Array:
-    """The actions that this policy would take with the noise that gave `actions` under `old_dist_info`.
+    """The actions that this policy would take with the noise that gave `actions` before.
 
-    `old_dist_info` is a batch's `agent_infos`. The result is differentiable in the parameters.
+    `old_dist_info` is the distribution that they were drawn from: a batch's `agent_infos`. The
+    result is differentiable in the parameters.
     """
     observations = as_flattened_by(self.observation_space, observations)
-    observations = framework_of(observations, actions, old_dist_info, params, mode).floats(
-        observations, "observations"
-    )
-    new = self.dist_info_sym(observations, old_dist_info, params, **mode)
-    return with_same_noise(self.distribution, actions, old_dist_info, new)
+    backend = framework_of(observations, actions, old_dist_info, params, mode)
+    observations = backend.floats(observations, "observations")
+    new_dist_info = self.dist_info_sym(observations, old_dist_info, params, **mode)
+    return with_same_noise(self.distribution, actions, old_dist_info, new_dist_info)
 
 
 @register
@@ -157,8 +100,10 @@ class GaussianMLPPolicy(Policy):
 
     Args:
         min_std: A floor on the standard deviation.
-        std_parametrization: Whether the standard deviation is the `exp` or the `softplus` of what is learned.
-        adaptive_std: Gives it an MLP of its own, of `std_hidden_sizes` and `std_hidden_nonlinearity`.
+        std_parametrization: Whether the standard deviation is the `exp` or the `softplus` of what
+            is learned.
+        adaptive_std: Gives it an MLP of its own, of `std_hidden_sizes` and
+            `std_hidden_nonlinearity`.
         std_share_network: Makes it a second output on the mean's last hidden layer.
         mean_network: Takes the place of the MLP.
         std_network: Takes the place of the standard deviation's MLP.
@@ -176,14 +121,17 @@ class GaussianMLPPolicy(Policy):
             "std_hidden_nonlinearity",
         ),
     }
-    _needs = {"std_hidden_sizes": "adaptive_std", "std_hidden_nonlinearity": "adaptive_std"}  # noqa: RUF012
+    _needs = {  # noqa: RUF012
+        "std_hidden_sizes": "adaptive_std",
+        "std_hidden_nonlinearity": "adaptive_std",
+    }
 
     def __init__(
         self,
         env_spec: EnvSpecLike,
         *,
         hidden_sizes: Sizes = (32, 32),
-        min_std: NonNegative | None = 1e-6,
+        min_std: NonNegative | None = MIN_STD,
         std_parametrization: Annotated[str, one_of("exp", "softplus")] = "exp",
         adaptive_std: Flag = False,
         std_share_network: Flag = False,
@@ -196,45 +144,49 @@ class GaussianMLPPolicy(Policy):
     ) -> None:
         gaussian = take(_Gaussian, options)
         super().__init__(env_spec, **options)
-        wiring, family, softplus = (
-            self._wiring,
-            gaussian.family(self),
-            std_parametrization == "softplus",
-        )
-        nonlinearities = {
-            "hidden_nonlinearity": hidden_nonlinearity,
-            "output_nonlinearity": gaussian.output_nonlinearity,
-        }
+        wiring = self._wiring
+        distribution = gaussian.distribution_for(self)
+        size = distribution.dim
+        softplus = std_parametrization == "softplus"
+
         network = mean_network or wiring.stack(
-            MLP, family.dim, hidden_sizes=hidden_sizes, **nonlinearities
+            MLP,
+            size,
+            hidden_sizes=hidden_sizes,
+            hidden_nonlinearity=hidden_nonlinearity,
+            output_nonlinearity=gaussian.output_nonlinearity,
         )
-        mean = wiring.attach_to("mean_network", network, wiring.features, family.dim)
+        mean = wiring.attach_to("mean_network", network, wiring.features, size)
+
         if std_network:
-            raw = wiring.attach_to("std_network", std_network, wiring.features, family.dim)
+            raw = wiring.attach_to("std_network", std_network, wiring.features, size)
         else:
-            own = {"hidden_sizes": std_hidden_sizes, "hidden_nonlinearity": std_hidden_nonlinearity}
+            std_mlp = {
+                "hidden_sizes": std_hidden_sizes,
+                "hidden_nonlinearity": std_hidden_nonlinearity,
+            }
             raw = raw_std(
                 wiring,
                 mean,
                 wiring.features,
-                initial=gaussian.initial(family.dim, min_std, softplus),
+                initial=gaussian.initial_raw_std(size, min_std, softplus),
                 learn=gaussian.learn_std,
                 shared=std_share_network,
-                adaptive=own if adaptive_std else None,
+                adaptive=std_mlp if adaptive_std else None,
             )
-        self._complete(family, [mean, gaussian.log_std(raw, min_std, softplus)])
+        self._complete(distribution, [mean, gaussian.log_std(raw, min_std, softplus)])
         self._l_raw_std = raw
         self._softplus = softplus
 
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
-        """Under another `std_parametrization`, the same standard deviation is another number."""
+        """Under another `std_parametrization`, converts the raw values so that the spread stays."""
         state = super()._state_for_clone(source, overridden)
         if self._softplus == source._softplus or "init_std" in overridden:
             return state
-        kept = self._kept_by_clone(source, overridden)
+        copied = self._kept_by_clone(source, overridden)
         layer = self._l_raw_std
         names = self._graph.full_names(layer, declared_params(layer))
-        if names and kept.keys().isdisjoint(names):
+        if names and copied.keys().isdisjoint(names):  # the standard deviation starts anew
             return state
         if not isinstance(layer, ParamLayer):
             raise SpecError(
@@ -268,9 +220,11 @@ class GaussianGRUPolicy(Policy):
         adaptive_std: Flag = False,
         **options: Annotated[Forwarded, Gru, _Gaussian],
     ) -> None:
-        cells, gaussian = take(Gru, options), take(_Gaussian, options)
+        cells = take(Gru, options)
+        gaussian = take(_Gaussian, options)
         super().__init__(env_spec, **options)
-        self._complete(gaussian.family(self), gaussian.on_cells(self._wiring, cells, adaptive_std))
+        distribution = gaussian.distribution_for(self)
+        self._complete(distribution, gaussian.recurrent_outputs(self._wiring, cells, adaptive_std))
 
     get_reparam_action_sym = get_reparam_action_sym
 
@@ -292,8 +246,10 @@ class GaussianLSTMPolicy(Policy):
         adaptive_std: Flag = False,
         **options: Annotated[Forwarded, Lstm, _Gaussian],
     ) -> None:
-        cells, gaussian = take(Lstm, options), take(_Gaussian, options)
+        cells = take(Lstm, options)
+        gaussian = take(_Gaussian, options)
         super().__init__(env_spec, **options)
-        self._complete(gaussian.family(self), gaussian.on_cells(self._wiring, cells, adaptive_std))
+        distribution = gaussian.distribution_for(self)
+        self._complete(distribution, gaussian.recurrent_outputs(self._wiring, cells, adaptive_std))
 
     get_reparam_action_sym = get_reparam_action_sym

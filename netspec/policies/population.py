@@ -30,12 +30,13 @@ class Population:
     def __init__(self, policy: "Acting", vectors: Floats) -> None:
         self._policy = policy
         self._vectors = vectors
+        self._size = len(vectors)
         self._in_box_units = policy._rescale_actions is None
         self._stored_episodes: Mapping[str, Any] = {}
         self._actor = self._new_actor()  # now, so that a later `compile` does not change it
 
     def __len__(self) -> int:
-        return len(self._vectors)
+        return self._size
 
     def get_actions(self, observations: Any, deterministic: bool = False) -> tuple[Any, Info]:
         """As `Policy.get_actions`, with one observation for each member."""
@@ -58,9 +59,8 @@ class Population:
         self._episodes.reset(dones)
 
     def _require_size(self, count: int, what: str) -> None:
-        size = len(self._vectors)
-        if count != size:
-            raise NetspecError(f"this population has {size} members, but got {count} {what}")
+        if count != self._size:
+            raise NetspecError(f"this population has {self._size} members, but got {count} {what}")
 
     # A copy makes these two at their first use. If the policy holds the population in turn, it is
     # not yet whole while the population is unpickled.
@@ -98,7 +98,6 @@ def _from_format_2(state: dict[str, Any]) -> dict[str, Any]:
     `Graph`, `Program` and `Stepper`.
     """
     attributes = dict(state, _in_box_units=False, _stored_episodes={})
-    del attributes["_size"]
     actor = vars(attributes.pop("_actor"))
     attributes["_vectors"] = actor["_vector"]
 
