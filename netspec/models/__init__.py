@@ -1,1 +1,9 @@
-"""What policies, critics and regressors share: how they are wired, and their pure functions."""
+"""What policies, critics and regressors share. Nothing here is public.
+
+A model's constructor makes its layers with a builder, and hands them over once. The builder is
+`Wiring`, or `Observing` for a graph that starts from an environment's observation. `Observer` is
+the base class of policies and critics, which use that one.
+
+The other modules are parts: action masks, a Gaussian's log std, the rewriting of outer layers when
+statistics move, and the check that float32 can hold the data.
+"""

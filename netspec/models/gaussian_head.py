@@ -1,4 +1,8 @@
-"""The log standard deviation beside a mean, for Gaussian policies and regressors."""
+"""The log standard deviation beside a mean, for Gaussian policies and regressors.
+
+It comes in two layers. `raw_std` makes one whose output may be any number, and `LogStd` clips that
+and turns it into a logarithm.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,18 +20,21 @@ from netspec.networks.stacks import MLP
 from netspec.ops import Array
 from netspec.support.arrays import Floats
 
+_LEAST_STD = 1e-30  # below this, softplus would underflow, and its logarithm be infinite
+
 
 def std_to_raw(std: float | Sequence[float], softplus: bool) -> Any:
-    """The value that stands for `std`, or for each in a list: its logarithm, or its inverse softplus."""
+    """The raw value for `std`, or for each in a list: its logarithm, or its inverse softplus."""
     if isinstance(std, Sequence):
-        return [std_to_raw(x, softplus) for x in std]
+        return [std_to_raw(one, softplus) for one in std]
     return std + math.log(-math.expm1(-std)) if softplus else math.log(std)
 
 
 class LogStd(Layer):
-    """log(clip(std, min_std, max_std)), where std is the exponential or the softplus of the input."""
+    """log(clip(std, min_std, max_std)), where std is the input's exponential or its softplus."""
 
-    broadcasts = _output_is_new = True
+    broadcasts = True
+    _output_is_new = True
 
     def __init__(
         self,
@@ -38,14 +45,11 @@ class LogStd(Layer):
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
-        # Below 1e-30, softplus would underflow and its logarithm be infinite.
-        self._floor, self._softplus = (
-            np.array(std_to_raw(min_std or 1e-30, softplus), np.float32),
-            softplus,
-        )
-        self._ceiling = (
-            None if max_std is None else np.array(std_to_raw(max_std, softplus), np.float32)
-        )
+        self._softplus = softplus
+        self._floor = np.array(std_to_raw(min_std or _LEAST_STD, softplus), np.float32)
+        self._ceiling: Floats | None = None
+        if max_std is not None:
+            self._ceiling = np.array(std_to_raw(max_std, softplus), np.float32)
 
     def forward(self, params: Params, x: Array, /) -> Array:
         raw = ops.maximum(x, self._floor)
@@ -54,6 +58,7 @@ class LogStd(Layer):
         return ops.log(ops.softplus(raw)) if self._softplus else raw
 
     def _bound(self, params: Params, backend: Any) -> Callable[..., Array]:
+        """For the speed of acting, the usual case is one call of the backend."""
         if self._softplus or self._ceiling is not None:
             return super()._bound(params, backend)
         maximum = backend.maximum
@@ -71,19 +76,21 @@ def raw_std(
     adaptive: dict[str, Any] | None = None,
     name: str = "output_std_param",
 ) -> Layer:
-    """A layer as wide as `mean` that starts at `initial`.
+    """A layer as wide as `mean` for the raw std, whose bias or parameter starts at `initial`.
 
-    It is an output on the mean's last hidden layer if `shared`, an MLP with the options `adaptive` on `features`, or
-    else a parameter.
+    Args:
+        learn: Whether the parameter called `name` is trainable. The layer is that parameter alone,
+            unless one of the next two options is given.
+        shared: Makes it a second output on the mean's last hidden layer.
+        adaptive: Makes it an MLP with these options on `features`.
     """
     size: int = mean.output_shape[1]
     layer: Layer
     if shared:
         layer = wiring.linear(last_hidden(mean), size, "output_std", b=initial)
     elif adaptive is not None:
-        layer = wiring.attach(
-            "std_network", wiring.stack(MLP, size, **adaptive, output_b_init=initial), features
-        )
+        network = wiring.stack(MLP, size, **adaptive, output_b_init=initial)
+        layer = wiring.attach("std_network", network, features)
     else:
         layer = ParamLayer(features, size, initial, trainable=learn, name=name)
     wiring.std_layers.append(layer)
@@ -93,8 +100,8 @@ def raw_std(
 def restart_std(graph: Graph, layers: Sequence[Layer], vector: Floats, first: Params) -> None:
     """Writes into `vector` what makes the standard deviation `init_std`, whatever the observation.
 
-    `layers` give it, and `first` has a new model's values. The weights of such a layer become 0,
-    since any others would scale the deviation by what the hidden layers have learned.
+    `layers` give the raw std, and `first` has a new model's values. The weights of such a layer
+    become 0, since any others would scale the deviation by what the hidden layers have learned.
     """
     views = graph.layout.views(vector)
     for layer in layers:

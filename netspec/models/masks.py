@@ -1,8 +1,12 @@
-"""A part of the observation that says which choices are legal."""
+"""Action masks: a part of the observation that is 1 for each legal choice, and 0 for the others.
+
+The masking is a layer of the graph, after the logits or values. So acting, training and every
+export rule out the same choices, with no code of their own. `Observing` makes the `Mask`.
+"""
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,81 +18,80 @@ from netspec.ops import Array
 from netspec.spaces import Discrete, MultiBinary, MultiDiscrete, Space
 from netspec.spaces.composite import array_parts, slices_of
 from netspec.spaces.discrete import choice_counts
+from netspec.spaces.env_spec import EnvSpec
 from netspec.support.arrays import backend_of
 
 RULED_OUT = -1e9
-"""An illegal choice's logit or value. Its probability is exactly 0, and sums of its squares are still finite."""
+"""An illegal choice's logit or value. Its probability is exactly 0, and its square still finite."""
 
-_FURTHER = np.float32(1 + 2**-11)  # takes a number near RULED_OUT lower by 488,000
-_LOWEST = np.float32(-3.4e38)  # which leaves room for that in float32
+_FURTHER = np.float32(1 + 2**-11)  # a factor that takes a number near RULED_OUT lower by 488,000
+_LOWEST = np.float32(-3.4e38)  # which leaves room for that factor in float32
+
+_Keys = tuple[Any, ...]
+"""The keys that lead to one part of a Tuple or Dict."""
 
 
-def _place_of(space: Any, path: tuple[Any, ...], place: slice) -> slice | None:
-    for key in path:
-        if not (own := slices_of(space).get(key)):
-            return None
-        space, place = space[key], slice(place.start + own.start, place.start + own.stop)
-    return place
+class _Part(NamedTuple):
+    """One part of the action, and where its mask lies in a flattened observation."""
+
+    space: Space
+    place: slice | None  # None for a Box, which has no mask
 
 
 class Mask:
-    """The part `key` of the observation. It has an entry for each flattened choice of the action, end to end or by key.
+    """The part `key` of a Dict observation, with an entry for each flattened choice of the action.
+
+    The entries for a Tuple or Dict of actions lie end to end, or under the action's own keys.
 
     Attributes:
-        place: Where it lies in a flattened observation.
+        place: Where the whole mask lies in a flattened observation.
     """
 
-    def __init__(self, env_spec: Any, key: str) -> None:
-        self.key, self.place = key, slices_of(env_spec.observation_space)[key]
-        self._parts: list[
-            tuple[Space, slice | None]
-        ] = []  # of the action, each with its place if it has choices
-        start = self.place.start
-        for part in array_parts(env_spec.action_space).values():
-            chosen = isinstance(part, Discrete | MultiDiscrete | MultiBinary)
-            self._parts.append((part, slice(start, start + part.flat_dim) if chosen else None))
-            start += part.flat_dim * chosen
-        if start != self.place.stop:
+    def __init__(self, env_spec: EnvSpec, key: str) -> None:
+        self.key = key
+        self.place: slice = slices_of(env_spec.observation_space)[key]
+        parts = array_parts(env_spec.action_space)
+        maskable = {
+            keys: part
+            for keys, part in parts.items()
+            if isinstance(part, Discrete | MultiDiscrete | MultiBinary)
+        }
+        entries = self.place.stop - self.place.start
+        choices = sum(part.flat_dim for part in maskable.values())
+        if entries != choices:
             raise SpecError(
-                f"the part {show(key)} has {self.place.stop - self.place.start} entries, "
-                f"but {env_spec.action_space!r} has {start - self.place.start} choices",
+                f"the part {show(key)} has {entries} entries, "
+                f"but {env_spec.action_space!r} has {choices} choices",
                 ("action_mask",),
             )
-
-        self._match_keys(env_spec.observation_space[key], list(array_parts(env_spec.action_space)))
-        # Each of these needs a legal value. A bit may always be 0, so it is not among them.
+        places = _places_by_key(env_spec.observation_space, key, maskable)
+        places = places or _places_end_to_end(self.place.start, maskable)
+        self._parts = [_Part(part, places.get(keys)) for keys, part in parts.items()]
+        # Each of these needs a legal value. A bit may always be 0, so bits are not among them.
         self._choices = [
-            (place, counts) for part, place in self._parts if (counts := choice_counts(part))
+            (place, choice_counts(part)) for part, place in self._parts if choice_counts(part)
         ]
-
-    def _match_keys(self, space: Space, paths: list[tuple[Any, ...]]) -> None:
-        """A mask that has the action's own keys goes by those, in whatever order."""
-        found = {
-            i: _place_of(space, path, self.place)
-            for i, path in enumerate(paths)
-            if self._parts[i][1]
-        }
-        if not all(found.values()):
-            return
-        for i, place in found.items():
-            if place and place.stop - place.start != (part := self._parts[i][0]).flat_dim:
-                raise SpecError(
-                    f"its part {show(paths[i])} has not one entry for each choice of {part!r}",
-                    ("action_mask",),
-                )
-            self._parts[i] = self._parts[i][0], place
 
     def apply(self, outputs: Sequence[Layer], observation: Layer) -> list[Layer]:
-        """`outputs` has one layer for each part of the action, or two for a Box. Those of choices are masked."""
-        places = [x for _, place in self._parts for x in ([place] if place else [None, None])]
-        counts = iter([choice_counts(part) for part, place in self._parts if place])
-        return [
-            _Masked(layer, observation, self.key, place, next(counts)) if place else layer
-            for layer, place in itertools.zip_longest(outputs, places)
-        ]
+        """Masks those of a model's `outputs` that are for choices.
+
+        There is one output for each part of the action, or two for a Box: the mean and the log std.
+        """
+        part_of_each_output = []
+        for part in self._parts:
+            part_of_each_output += [part] if part.place else [part, part]
+        masked = []
+        for layer, part in itertools.zip_longest(outputs, part_of_each_output):
+            if part and part.place:
+                layer = _Masked(layer, observation, self.key, part.place, choice_counts(part.space))
+            masked.append(layer)
+        return masked
 
     def require_legal(self, flat: Array) -> None:
-        """For acting. A batch to learn from may hold padding, with no legal choice."""
+        """Raises if a flattened observation leaves some choice no legal value.
+
+        It is for acting only. A batch to learn from may hold padding, where nothing is legal.
+        """
         for place, counts in self._choices:
             for piece in ops.split(flat[..., place], counts):
                 if not backend_of(flat).holds(ops.max(piece, -1) != 0):
@@ -97,65 +100,111 @@ class Mask:
                     )
 
     def for_choosing(self, values: Array, flat: Array) -> Array:
-        """A critic's values, to be compared: whatever they are, no legal one is as low as an illegal one."""
+        """A critic's values for an argmax: each illegal one is -inf, and no legal one is."""
         mask = flat[..., self.place]
-        return ops.where(
-            mask >= ops.max(mask, -1, True), ops.maximum(values, _LOWEST), np.float32(-np.inf)
-        )
+        is_legal = mask >= ops.max(mask, -1, True)
+        return ops.where(is_legal, ops.maximum(values, _LOWEST), np.float32(-np.inf))
 
     def draw(self, space: Space, flat: Array, rng: np.random.Generator) -> Any:
-        """A uniformly random legal element of `space`, for one flattened observation."""
-        action, start = space.flatten(space.sample(rng)), 0
+        """A uniformly random legal element of the action `space`, for one flattened observation."""
+        action = space.flatten(space.sample(rng))
+        start = 0
         for part, place in self._parts:
+            stop = start + part.flat_dim
             if place:
-                action[start : start + part.flat_dim] = (1 - rng.random(part.flat_dim)) * flat[
-                    place
-                ]
-            start += part.flat_dim
+                # A score in (0, 1] for each legal entry. `unflatten` takes a choice's highest
+                # score, and rounds a bit's.
+                action[start:stop] = (1 - rng.random(part.flat_dim)) * flat[place]
+            start = stop
         return space.unflatten(action)
+
+
+def _places_end_to_end(start: int, parts: dict[_Keys, Any]) -> dict[_Keys, slice]:
+    places = {}
+    for keys, part in parts.items():
+        places[keys] = slice(start, start + part.flat_dim)
+        start += part.flat_dim
+    return places
+
+
+def _places_by_key(observed: Space, key: str, parts: dict[_Keys, Any]) -> dict[_Keys, slice]:
+    """Where each part's mask lies, if the mask has the action's own keys, in any order. Else {}."""
+    places = {}
+    for keys in parts:
+        place = _place_of(observed, (key, *keys))
+        if place is None:
+            return {}
+        places[keys] = place
+    for keys, place in places.items():
+        if place.stop - place.start != parts[keys].flat_dim:
+            raise SpecError(
+                f"its part {show(keys)} has not one entry for each choice of {parts[keys]!r}",
+                ("action_mask",),
+            )
+    return places
+
+
+def _place_of(space: Any, keys: _Keys) -> slice | None:
+    """Where the part that `keys` lead to lies in a flattened element; None if there is none."""
+    start = 0
+    for key in keys:
+        if key not in slices_of(space):
+            return None
+        start += slices_of(space)[key].start
+        space = space[key]
+    return slice(start, start + space.flat_dim)
 
 
 class _Masked(Layer):
     """Rules out the illegal choices. Where none is legal, as in padding, it rules out none.
 
-    They get `RULED_OUT`, or a value below the row's lowest legal one, whichever is lower.
+    They get `RULED_OUT`, or a value below the row's lowest legal one, whichever is lower. The
+    values are `(None, choices)`, or a critic's `(None, choices, quantiles)`.
 
-    The values are `(None, choices)`, or a critic's `(None, choices, quantiles)`.
+    Args:
+        place: Where the mask lies in the flattened `observation`.
+        counts: The number of values of each choice; empty for bits.
     """
 
-    broadcasts = _output_is_new = passes_infinity = True
+    broadcasts = True
+    passes_infinity = True
+    _output_is_new = True
 
     def __init__(
         self, values: Layer, observation: Layer, key: str, place: slice, counts: list[int]
     ) -> None:
         super().__init__([values, observation])
-        self._key, self._place, self._counts = key, place, counts
+        self._key = key
+        self._place = place
+        self._counts = counts
 
     def _legal(self, mask: Array) -> Array:
-        if not self._counts:  # bits
+        """Where a choice's mask is at its maximum, which is everywhere if it is all 0."""
+        if not self._counts:
             return mask > 0
         if len(self._counts) == 1:
             return mask >= ops.max(mask, -1, True)
-        return ops.concat([x >= ops.max(x, -1, True) for x in ops.split(mask, self._counts)])
+        pieces = ops.split(mask, self._counts)
+        return ops.concat([piece >= ops.max(piece, -1, True) for piece in pieces])
 
     def forward(self, params: Params, values: Array, flat: Array, /) -> Array:
         mask = flat[..., self._place]
-        if not backend_of(mask).holds(binary := (mask == 0) | (mask == 1)):
+        is_binary = (mask == 0) | (mask == 1)
+        if not backend_of(mask).holds(is_binary):
             raise NetspecError(
-                f"the mask {show(self._key)} must hold only 0 and 1, found {mask[~binary][0]:g}"
+                f"the mask {show(self._key)} must hold only 0 and 1, found {mask[~is_binary][0]:g}"
             )
         legal = self._legal(mask)
-        legal = legal[..., None] if len(self.output_shape) > 2 else legal
-        if (
-            type(values) is np.ndarray is type(legal)
-            and np.vdot(values, values) < (RULED_OUT / 2) ** 2
-        ):
-            return np.where(legal, values, np.float32(RULED_OUT))  # spares acting the rest
-        axes = tuple(range(1 - len(self.output_shape), 0))
+        if len(self.output_shape) > 2:
+            legal = legal[..., None]
+
+        # For the speed of acting: one product shows that no value comes near RULED_OUT.
+        is_numpy = type(values) is np.ndarray and type(legal) is np.ndarray
+        if is_numpy and np.vdot(values, values) < (RULED_OUT / 2) ** 2:
+            return np.where(legal, values, np.float32(RULED_OUT))
+
         values = ops.maximum(values, _LOWEST)
-        lowest = ops.stop_gradient(
-            ops.min(ops.where(legal, values, np.float32(0)), axes, keepdims=True)
-        )
-        return ops.where(
-            legal, values, ops.minimum(lowest * float(_FURTHER), np.float32(RULED_OUT))
-        )
+        row_axes = tuple(range(1 - len(self.output_shape), 0))
+        lowest = ops.min(ops.where(legal, values, np.float32(0)), row_axes, keepdims=True)
+        below_lowest = ops.stop_gradient(lowest) * float(_FURTHER)
+        return ops.where(legal, values, ops.minimum(below_lowest, np.float32(RULED_OUT)))

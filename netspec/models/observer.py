@@ -1,4 +1,9 @@
-"""A model of an environment's observations: what policies and critics share."""
+"""The base class of policies and critics: a model of an environment's observations.
+
+It gives a subclass's constructor the builder, `Observing`, and then owns what follows from the
+observation's space: the forms in which methods take observations, the running normalizer, and the
+order of a Dict's keys in clones.
+"""
 
 import functools
 from collections.abc import Collection, Mapping, Sequence
@@ -21,12 +26,14 @@ from netspec.layers.base import Params
 from netspec.layers.statistics import merged, statistics_of
 from netspec.models.masks import Mask
 from netspec.models.observing import Observing
-from netspec.models.precision import require_float32_resolves, unrounded
+from netspec.models.precision import require_float32_resolves, unrounded_rows
+from netspec.ops import Array
+from netspec.ops.backends.base import Backend
 from netspec.ops.backends.numpy import NUMPY
 from netspec.params.parameterized import same_layout, storage_of
 from netspec.params.transfer import Meanings
 from netspec.spaces import Box, Space
-from netspec.spaces.composite import boxes_of, in_order_of, part_sizes, places
+from netspec.spaces.composite import in_order_of, part_sizes, places
 from netspec.spaces.env_spec import EnvSpec, EnvSpecLike
 from netspec.spaces.flattened import as_flattened_by
 from netspec.support.arrays import Floats, as_floats, non_finite_word
@@ -34,25 +41,29 @@ from netspec.support.ranks import Ranks
 
 
 class Observer(LayersPowered, Serializable):
-    """A subclass's constructor makes its layers with `_wiring`, and hands them over once.
+    """A subclass's constructor makes its layers with `_wiring`, and hands them to `_finish` once.
 
     Args:
-        env_spec: An `EnvSpec`, its mapping, a Gymnasium id, or an environment. Only the spaces are kept.
+        env_spec: An `EnvSpec`, its mapping, a Gymnasium id, or an environment. Only the spaces are
+            kept.
     """
 
-    _precise: Mapping[str, Params] = {}  # by layer
+    _precise: Mapping[str, Params] = {}  # by layer's name: its statistics in float64
     _last_reading: NDArray[Any] | None = None  # the normalizer's latest row, if it was not float32
 
     def __init__(self, env_spec: EnvSpecLike, **options: Annotated[Forwarded, Observing]) -> None:
-        self._wiring = wiring = Observing(env_spec, **options)
-        self.env_spec: EnvSpec = wiring.env_spec
-        self.observation_space: Any = wiring.env_spec.observation_space
+        self._wiring = Observing(env_spec, **options)
+        self.env_spec: EnvSpec = self._wiring.env_spec  # with only the parts that are read
+        self.observation_space: Any = self.env_spec.observation_space
         self.action_space: Any = env_spec.action_space
-        self.name, self._l_observation, self._l_normalizer = (
-            wiring.name,
-            wiring.observation,
-            wiring.normalizer,
-        )
+        self.name = self._wiring.name
+        self._l_observation = self._wiring.observation
+        self._l_normalizer = self._wiring.normalizer
+
+    # For a subclass's constructor
+
+    def _require_actions(self, *kinds: type, instead: str) -> None:
+        require_actions(self, *kinds, instead=instead)
 
     def _features(self) -> Layer:
         """The trunk's output, or else the flat observation. A constructor asks for it once."""
@@ -67,39 +78,37 @@ class Observer(LayersPowered, Serializable):
         return wiring.features
 
     def _linear(self, incoming: Layer, size: int, name: str, **options: Any) -> Layer:
-        """An output layer."""
+        """A dense layer with the model's initializers for outputs."""
         return self._wiring.linear(incoming, size, name, **options)
 
     def _finish(self, outputs: Sequence[Layer]) -> None:
+        """Makes the graph that ends in `outputs`, and its vector."""
         self._power(*self._wiring.finish(outputs))
-        self._wiring.feature_network = None
-        if (
-            self._l_normalizer not in self._graph.names
-        ):  # an embedding takes its indices as they are
+        self._wiring.feature_network = None  # the graph has its own copy
+        # No output depends on the normalizer if, say, only an embedding reads the observation.
+        if self._l_normalizer not in self._graph.names:
             self._l_normalizer = None
+
+    # For exports
 
     def _signatures(self) -> dict[str, Signature]:
         return {"predict": of_graph(self)}
 
     def _observations_port(self) -> Port:
+        space = self.observation_space
         mask = self._wiring.mask
-        statistics = self._l_normalizer.name if self._l_normalizer and not mask else None
-        return Port(
-            "observations",
-            (self.observation_space.flat_dim,),
-            self.observation_space,
-            statistics,
-            mask.place if mask else None,
-        )
+        if mask:  # then the normalizer's statistics are not those of the whole input
+            return Port("observations", (space.flat_dim,), space, mask=mask.place)
+        statistics = self._l_normalizer.name if self._l_normalizer else None
+        return Port("observations", (space.flat_dim,), space, statistics)
 
-    def _require_actions(self, *kinds: type, instead: str) -> None:
-        require_actions(self, *kinds, instead=instead)
+    # The running normalizer
 
     def update_normalizer(self, observations: Any, comm: Any = None) -> None:
-        """Adds observations to the running statistics: a batch of them, or flattened as `[..., flat_dim]`.
+        """Adds observations to the running statistics.
 
-        With `comm`, an mpi4py communicator, all ranks call this together, and each adds the
-        observations of all.
+        They are a batch, or flattened as `[..., flat_dim]`. With `comm`, an mpi4py communicator,
+        all ranks call this together, and each adds the observations of all.
         """
         if self._wiring.normalizer is None:
             raise NetspecError(
@@ -107,25 +116,21 @@ class Observer(LayersPowered, Serializable):
             )
         ranks = Ranks(comm)
         with ranks.together():
-            found = ranks.gather(self._statistics_of(observations))
-        if self._l_normalizer is None or not any(found):
+            of_each_rank = ranks.gather(self._statistics_of(observations))
+        additions = [statistics for statistics in of_each_rank if statistics]
+        if self._l_normalizer is None or not additions:
             return
-        own = running_statistics(self, self._l_normalizer)
-        if ranks.several and ranks.differing(
-            {key: np.asarray(value, np.float32) for key, value in own.items()}
-        ):
-            raise NetspecError(
-                "the ranks' statistics differ already; pass comm= to every update_normalizer, or "
-                "give all ranks the first one's values with update_opt(..., comm=comm)"
-            )
-        statistics = functools.reduce(merged, filter(None, found), ranks.gather(own)[0])
+        known = running_statistics(self, self._l_normalizer)
+        if ranks.several:
+            known = _agreed_on(known, ranks)
+        statistics = functools.reduce(merged, additions, known)
         set_running_statistics(self, self._l_normalizer, statistics, {})
 
     def _statistics_of(self, observations: Any) -> Params | None:
-        """Those of the columns that are normalized; None if there is nothing to add."""
+        """The statistics of the columns that are normalized; None if there is nothing to add."""
         space = self.observation_space
         rows = self._flat_observations(observations).reshape(-1, space.flat_dim)
-        exact = _unrounded_rows(space, observations, rows)
+        exact = unrounded_rows(space, observations, rows)
         if self._wiring.mask:
             rows = np.delete(rows, self._wiring.mask.place, 1)
             exact = np.delete(exact, self._wiring.mask.place, 1)
@@ -135,15 +140,22 @@ class Observer(LayersPowered, Serializable):
             )
         if self._l_normalizer is None or not len(rows):
             return None
-        known = running_statistics(self, self._l_normalizer)
-        is_wide = exact.dtype != np.float32
-        if (
-            is_wide and known["count"] > 0 and self._last_reading is not None
-        ):  # they may come one at a time
-            exact = np.concatenate([self._last_reading, exact])
-        require_float32_resolves(exact, "the observations", known["std"] * (known["count"] > 0))
-        self._last_reading = exact[-1:].copy() if is_wide else None
+        self._require_resolved(exact, running_statistics(self, self._l_normalizer))
         return statistics_of(rows)
+
+    def _require_resolved(self, exact: NDArray[Any], known: Params) -> None:
+        """Raises if float32 would blur how the unrounded rows vary, given the `known` statistics.
+
+        Rows may come one at a time, and one row shows no variation. So the last row of each call is
+        kept, and joins those of the next.
+        """
+        has_history = known["count"] > 0
+        has_more_digits = exact.dtype != np.float32
+        if has_more_digits and has_history and self._last_reading is not None:
+            exact = np.concatenate([self._last_reading, exact])
+        known_std = known["std"] if has_history else 0.0
+        require_float32_resolves(exact, "the observations", known_std)
+        self._last_reading = exact[-1:].copy() if has_more_digits else None
 
     def _get_state(self) -> State:
         return super()._get_state() | ({"statistics": self._precise} if self._precise else {})
@@ -152,135 +164,146 @@ class Observer(LayersPowered, Serializable):
         super()._set_state(state)
         self._precise = state.get("statistics", {})
 
+    # Copies between models: the weights depend on the order of a Dict's keys
+
     def _overrides_for_clone(self, overrides: dict[str, Any]) -> dict[str, Any]:
-        """A Dict with the same keys takes this one's order, which the weights depend on."""
+        """A new `env_spec` whose Dict has the same keys as this model's takes their order too."""
         if overrides.get("env_spec") is None:
             return overrides
         with at("env_spec"):
             env_spec = EnvSpec.convert(overrides["env_spec"])
-        observed = in_order_of(self.observation_space, env_spec.observation_space)
-        changed = observed != env_spec.observation_space
-        return (
-            overrides | {"env_spec": EnvSpec(observed, env_spec.action_space)}
-            if changed
-            else overrides
-        )
-
-    @functools.cached_property
-    def _meanings(self) -> Meanings:
-        parts = part_sizes(self.observation_space) if places(self.observation_space) else {}
-        return meanings_of(self._graph, self._l_observation, parts)
+        in_order = in_order_of(self.observation_space, env_spec.observation_space)
+        if in_order == env_spec.observation_space:
+            return overrides
+        return overrides | {"env_spec": EnvSpec(in_order, env_spec.action_space)}
 
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
         moved = _moved_parts(source.observation_space, self.observation_space)
         if moved and same_layout(self, source):
             raise SpecError(
-                f"the part {show(moved[0])} of the observation would move, while the weights that read it stay; "
-                f"give the keys in the order of {source.observation_space!r}",
+                f"the part {show(moved[0])} of the observation would move, while the weights that "
+                f"read it stay; give the keys in the order of {source.observation_space!r}",
                 ("env_spec", "observation_space"),
             )
         return super()._state_for_clone(source, overridden)
 
-    def _flat_observations(self, observations: Any) -> Any:
-        """`[..., flat_dim]`, from that or from a batch of observations as the environment gives them."""
-        space = self.observation_space
-        observations = as_flattened_by(space, observations)
+    @functools.cached_property
+    def _meanings(self) -> Meanings:
+        """Which parts of a Dict observation each weight reads, for `copy_params_from`."""
+        has_dict = bool(places(self.observation_space))
+        parts = part_sizes(self.observation_space) if has_dict else {}
+        return meanings_of(self._graph, self._l_observation, parts)
+
+    # The forms in which methods take observations
+
+    def _flat_observations(self, observations: Any) -> Floats:
+        """`[..., flat_dim]` in NumPy, from a batch as the environment gives it, or a flat one."""
+        observations = as_flattened_by(self.observation_space, observations)
         try:
-            return space.flatten_n(observations)
+            return self.observation_space.flatten_n(observations)
         except NetspecError as error:
-            try:
-                flat = as_floats(observations, "observations")
-            except NetspecError:
-                flat = np.empty(0, np.float32)
-            flat = self._flat_input(flat)
-            if flat.shape[-1:] != (space.flat_dim,) or (
-                flat.ndim < 2 and not isinstance(space, Box)
-            ):
+            flat = self._if_flat_already(observations)
+            if flat is None:
                 raise NetspecError(f"bad observations: {error}") from None
             return flat
 
-    def _flat_input(self, observations: Any) -> Any:
-        """Flattened observations, in any framework; a Box's may also come in their own shape."""
-        shape = self.observation_space.shape if isinstance(self.observation_space, Box) else (0,)
-        found = tuple(getattr(observations, "shape", ()))
-        in_own_shape = (
-            len(found) > len(shape) + self.recurrent and found[len(found) - len(shape) :] == shape
-        )
-        return (
-            ops.flatten(observations, len(shape))
-            if in_own_shape and len(shape) > 1
-            else observations
-        )
+    def _if_flat_already(self, observations: Any) -> Floats | None:
+        """`observations` as `[..., flat_dim]`, if they are an array of flattened ones."""
+        space = self.observation_space
+        try:
+            array = as_floats(observations, "observations")
+        except NetspecError:
+            return None
+        flat = self._flat_input(array)
+        # Outside a Box, one axis is more likely a batch of bad choices than one flattened element.
+        is_ambiguous = flat.ndim < 2 and not isinstance(space, Box)
+        if flat.shape[-1:] != (space.flat_dim,) or is_ambiguous:
+            return None
+        return flat
+
+    def _flat_input(self, observations: Array) -> Array:
+        """Flattens a batch of images, or of any Box with several axes, in any framework.
+
+        Anything else is taken to be flattened already.
+        """
+        space = self.observation_space
+        if not isinstance(space, Box) or len(space.shape) < 2:
+            return observations
+        rank = len(space.shape)
+        leading_axes = 2 if self.recurrent else 1
+        shape = tuple(getattr(observations, "shape", ()))
+        if len(shape) >= leading_axes + rank and shape[-rank:] == space.shape:
+            return ops.flatten(observations, rank)
+        return observations
 
     def _feeds(self, inputs: Any) -> dict[Layer, Any]:
+        """Puts the parts of flattened Dict observations into this model's order."""
         feeds = super()._feeds(inputs)
         if self._l_observation in feeds:
-            feeds[self._l_observation] = as_flattened_by(
-                self.observation_space, feeds[self._l_observation]
-            )
+            observations = feeds[self._l_observation]
+            feeds[self._l_observation] = as_flattened_by(self.observation_space, observations)
         return feeds
 
-    def _data_feeds(self, inputs: Any, backend: Any) -> dict[Layer, Any]:
-        observations = (
-            inputs["observations"]
-            if isinstance(inputs, Mapping) and "observations" in inputs
-            else inputs
-        )
-        return {
-            self._l_observation: (
-                self._flat_observations if backend is NUMPY else self._flat_input
-            )(observations)
-        }
+    def _data_feeds(self, inputs: Any, backend: Backend) -> dict[Layer, Any]:
+        """`inputs` are observations, or a batch that has them under `observations`."""
+        if isinstance(inputs, Mapping) and "observations" in inputs:
+            inputs = inputs["observations"]
+        flatten = self._flat_observations if backend is NUMPY else self._flat_input
+        return {self._l_observation: flatten(inputs)}
 
 
-def _unrounded_rows(space: Space, observations: Any, rows: Floats) -> NDArray[Any]:
-    """The flattened `rows`, with the digits that `observations` had before they became float32."""
-    try:
-        space.flatten_n(observations)
-        parts = list(boxes_of(space, observations))
-    except NetspecError:  # they came flattened
-        parts = [(slice(None), observations)]
-    exact = rows
-    for place, part in parts:
-        if (wide := unrounded(part)) is not None:
-            exact = exact.astype(np.float64, copy=False)
-            exact[:, place] = wide.reshape(exact[:, place].shape)
-    return exact
-
-
-def _moved_parts(old: Space, new: Space) -> list[str]:
-    were, are = places(old), places(new)
-    return sorted(key for key in were.keys() & are.keys() if were[key] != are[key])
-
-
-def mask_of(model: Any) -> Mask | None:
+def mask_of(model: object) -> Mask | None:
     return model._wiring.mask if isinstance(model, Observer) else None
 
 
 def require_actions(model: Observer, *kinds: type, instead: str) -> None:
+    """Refuses an action space that is none of `kinds`. `instead` is the error's advice."""
     if not isinstance(model.action_space, kinds):
         names = " or ".join(kind.__name__ for kind in kinds)
-        problem = f"{type(model).__name__} needs a {names} action space, found {model.action_space!r}; {instead}"
-        raise SpecError(problem, ("env_spec", "action_space"))
+        raise SpecError(
+            f"{type(model).__name__} needs a {names} action space, "
+            f"found {model.action_space!r}; {instead}",
+            ("env_spec", "action_space"),
+        )
 
 
 def running_statistics(model: Observer, layer: Layer) -> Params:
-    """In float64, where small updates are not rounded away, unless the vector's have been set to others since."""
-    graph, storage = graph_of(model), storage_of(model)
+    """The `mean`, `std` and `count` that one of the model's layers has gathered.
+
+    The vector's float32 would round small updates away, so the model keeps a float64 copy. That
+    copy counts while it still rounds to the vector's values: until someone sets those to others.
+    """
+    graph = graph_of(model)
+    storage = storage_of(model)
     stored = graph.params_of(layer, storage.layout.views(storage.read()))
     precise = model._precise.get(graph.names[layer], stored)
-    return (
-        precise
-        if all(np.array_equal(np.float32(precise[key]), stored[key]) for key in stored)
-        else stored
-    )
+    is_current = all(np.array_equal(np.float32(precise[key]), stored[key]) for key in stored)
+    return precise if is_current else stored
 
 
 def set_running_statistics(
     model: Observer, layer: Layer, statistics: Params, others: Params
 ) -> None:
+    """Stores a layer's `statistics`, and any `others` of the model's parameters, in one write."""
+    graph = graph_of(model)
     with held([model]):
-        model.set_param_dict(
-            {**others, **graph_of(model).full_names(layer, statistics)}, strict=False
+        model.set_param_dict({**others, **graph.full_names(layer, statistics)}, strict=False)
+        model._precise = {**model._precise, graph.names[layer]: statistics}
+
+
+def _agreed_on(statistics: Params, ranks: Ranks) -> Params:
+    """The first rank's float64 statistics, if those of all ranks are the same in float32."""
+    if ranks.differing({key: np.asarray(value, np.float32) for key, value in statistics.items()}):
+        raise NetspecError(
+            "the ranks' statistics differ already; pass comm= to every update_normalizer, or "
+            "give all ranks the first one's values with update_opt(..., comm=comm)"
         )
-        model._precise = {**model._precise, graph_of(model).names[layer]: statistics}
+    return ranks.gather(statistics)[0]
+
+
+def _moved_parts(old: Space, new: Space) -> list[str]:
+    """The keys that both spaces have, but at different places of a flattened element."""
+    old_places = places(old)
+    new_places = places(new)
+    shared = old_places.keys() & new_places.keys()
+    return sorted(key for key in shared if old_places[key] != new_places[key])

@@ -1,4 +1,13 @@
-"""The builder of a graph that starts from an environment's observation."""
+"""The builder of a graph that starts from an environment's observation.
+
+The first layers of every policy and critic are these, each only if an option asks for it:
+
+    observation -> less the mask -> normalizer -> clip -> feature_network
+                   (`_unscaled`)                (`scaled`)  (`features`)
+
+The observation is always one flat vector. A nested network that reads it gets it back in its own
+shape, or gets the parts of a Dict that its inputs are named after.
+"""
 
 import functools
 import math
@@ -15,6 +24,7 @@ from netspec.layers.sets import SetLayer
 from netspec.layers.statistics import Clip, Standardize
 from netspec.models.masks import Mask
 from netspec.models.wiring import Source, Wiring, as_vector, in_shape
+from netspec.networks.blueprint import Blueprint
 from netspec.networks.network import Network, NetworkLike, blueprint_of
 from netspec.networks.nodes import Node
 from netspec.ops import Array
@@ -30,14 +40,16 @@ class Observing(Wiring):
     """Normalizes and clips the flattened observation, and passes it through a trunk.
 
     Args:
-        feature_network: A trunk before the model's own layers. Its inputs that are named after a `Dict` space's keys
-            receive those parts.
-        normalize_observations: Standardizes by running statistics, which only `update_normalizer` moves.
+        feature_network: A trunk before the model's own layers. Its inputs that are named after a
+            `Dict` space's keys receive those parts.
+        normalize_observations: Standardizes by running statistics, which only `update_normalizer`
+            moves.
         observation_clip: Holds each number within ± this, after any normalization.
         observation_epsilon: Is added to the normalizer's variance.
-        observation_keys: The only parts of a `Dict` that are read, beside the mask. The others may be of any space.
-        action_mask: The part of a `Dict` that is 1 for each legal choice, and 0 for the others. It is no input of the
-            network, and is not normalized.
+        observation_keys: The only parts of a `Dict` that are read, beside the mask. The others may
+            be of any space.
+        action_mask: The part of a `Dict` that is 1 for each legal choice, and 0 for the others. It
+            is no input of the network, and is not normalized.
     """
 
     env_spec: EnvSpec
@@ -60,11 +72,14 @@ class Observing(Wiring):
             )
         self.observation = InputLayer((None, space.flat_dim), "observations")
         self.inputs: list[Layer] = [self.observation]
-        self.handed_out, self.mask = (
-            False,
-            None if self.action_mask is None else Mask(self.env_spec, self.action_mask),
-        )
-        self.seen, self._unscaled = self._without_mask(space)
+        self.handed_out = False  # whether `Observer._features` has been called
+
+        self.mask = None if self.action_mask is None else Mask(self.env_spec, self.action_mask)
+        self._seen: Space = space  # what the networks see
+        self._unscaled: Layer = self.observation
+        if self.mask:
+            self._leave_out(self.mask, space)
+
         self.normalizer = None
         if self.normalize_observations:
             self.normalizer = Standardize(
@@ -74,46 +89,39 @@ class Observing(Wiring):
         if self.observation_clip is not None:
             self.scaled = Clip(self.scaled, self.observation_clip)
 
-    def _without_mask(self, space: Any) -> tuple[Space, Layer]:
-        """What the network sees."""
-        if not self.mask:
-            return space, self.observation
-        if len(space.spaces) == 1:
+    def _leave_out(self, mask: Mask, space: Any) -> None:
+        """Takes the mask out of what the networks see. `space` is the observation's Dict."""
+        others = {key: part for key, part in space.spaces.items() if key != mask.key}
+        if not others:
             raise SpecError("the observation has no part beside the mask", ("action_mask",))
-        sides = [(0, self.mask.place.start), (self.mask.place.stop, space.flat_dim)]
-        layers = [SliceLayer(self.observation, *side) for side in sides if side[0] < side[1]]
-        seen = Dict({key: part for key, part in space.spaces.items() if key != self.action_mask})
-        return seen, ConcatLayer(layers) if len(layers) > 1 else layers[0]
+        self._seen = Dict(others)
+        sides = [(0, mask.place.start), (mask.place.stop, space.flat_dim)]
+        layers = [
+            SliceLayer(self.observation, start, stop) for start, stop in sides if start < stop
+        ]
+        self._unscaled = ConcatLayer(layers) if len(layers) > 1 else layers[0]
 
     def masked(self, outputs: Sequence[Layer]) -> Sequence[Layer]:
+        """The model's outputs with the illegal choices ruled out, if it has an action mask."""
         return self.mask.apply(outputs, self.observation) if self.mask else outputs
 
     @functools.cached_property
     def features(self) -> Layer:
         """The trunk's output, or else the flat observation."""
-        return self.through_trunk(self.scaled)
-
-    def through_trunk(self, layer: Layer) -> Layer:
-        return (
-            self.attach_to("feature_network", self.feature_network, layer)
-            if self.feature_network
-            else self.scaled
-        )
+        if not self.feature_network:
+            return self.scaled
+        return self.attach_to("feature_network", self.feature_network, self.scaled)
 
     def with_previous_action(self) -> Layer:
-        """`features`, joined with the previous action; or the trunk's output for both, if it is as wide as both."""
-        self.inputs.append(
-            action := InputLayer((None, self.env_spec.action_space.flat_dim), "prev_action")
-        )
-        both, trunk = ConcatLayer([self.scaled, action]), self.feature_network
-        shapes = [node.shape for node in blueprint_of(trunk).inputs] if trunk else []
-        if (
-            trunk
-            and len(shapes) == 1
-            and shapes[0]
-            and math.prod(shapes[0][1:]) == both.output_shape[1]
-        ):
-            return self.through_trunk(both)
+        """Adds the previous action as an input, and gives the features joined with it.
+
+        A trunk whose one input is as wide as the observation and the action together gets both.
+        """
+        action = InputLayer((None, self.env_spec.action_space.flat_dim), "prev_action")
+        self.inputs.append(action)
+        both = ConcatLayer([self.scaled, action])
+        if self.feature_network and _declared_width(self.feature_network) == both.output_shape[1]:
+            return self.attach("feature_network", self.feature_network, both)
         return ConcatLayer([as_vector(self.features), action])
 
     def attach_to(
@@ -124,49 +132,72 @@ class Observing(Wiring):
         size: int | None = None,
         link: object = None,
     ) -> Layer:
-        return self.attach(role, network, self._source_for(network, features), size, link)
+        """As `attach`. But if `features` is still the observation, each input gets its own part."""
+        source: Source = features
+        if features is self.scaled:
+            source = functools.partial(self._observed_by, blueprint_of(network))
+        return self.attach(role, network, source, size, link)
 
-    def _source_for(self, network: Network, features: Layer) -> Source:
-        """Where `features` is still the observation, a network gets it, or its named parts, in their own shapes."""
-        if features is not self.scaled:
-            return features
-        space = whole = self.seen
+    def _observed_by(self, blueprint: Blueprint, node: Node) -> Layer:
+        """The observation, or a part of it, in the form that a network's input `node` needs."""
+        # An embedding takes indices, neither normalized nor one-hot. A set's mask stays raw too.
+        takes_indices = _feeds_only_embeddings(blueprint, node)
+        is_raw = takes_indices or _is_mask_of_a_set(blueprint, node)
+        layer = self._unscaled if is_raw else self.scaled
+
+        space = self._seen
         parts = space.spaces if isinstance(space, Dict) else {}
-        if len(parts) == 1 and (
-            self.mask or self.observation_keys
-        ):  # such as the one image that is left
-            [whole] = parts.values()
+        if self._names_a_part(blueprint, node, parts):
+            place = slices_of(space)[node.name]
+            layer = SliceLayer(layer, place.start, place.stop)
+            space = parts[node.name]
+        elif len(parts) == 1 and (self.mask or self.observation_keys):
+            [space] = parts.values()  # such as the one image that is left
 
-        def source(node: Node) -> Layer:
-            name, several = node.name, len(blueprint_of(network).inputs) > 1
-            is_part = name in parts and (several or name != "input")  # that is the default name
-            if several and name == self.action_mask:
-                raise SpecError(
-                    f"the network cannot read the action mask {show(name)}; observe a copy under another key"
-                )
-            if several and not is_part:
-                raise SpecError(
-                    f"each of several inputs needs a key of a Dict observation: {unknown('key', name, parts)}"
-                )
-            own = parts[name] if is_part else whole
-            readers = [other.cls for other in blueprint_of(network).nodes if name in other.incoming]
-            # An embedding takes indices, neither normalized nor one-hot. Nor is a set's mask normalized.
-            as_indices = all(issubclass(reader, EmbeddingLayer) for reader in readers) and bool(
-                readers
-            )
-            sets = (x for x in blueprint_of(network).nodes if issubclass(x.cls, SetLayer))
-            layer = (
-                self._unscaled
-                if as_indices or any(name in x.incoming[1:] for x in sets)
-                else features
-            )
-            if is_part:
-                layer = SliceLayer(layer, slices_of(space)[name].start, slices_of(space)[name].stop)
-            if as_indices and isinstance(own, Discrete | MultiDiscrete):
-                return in_shape(_Indices(layer, own), node)
-            return in_shape(layer, node, _natural_shape(own))
+        if takes_indices and isinstance(space, Discrete | MultiDiscrete):
+            return in_shape(_Indices(layer, space), node)
+        return in_shape(layer, node, _natural_shape(space))
 
-        return source
+    def _names_a_part(self, blueprint: Blueprint, node: Node, parts: dict[str, Space]) -> bool:
+        """Whether an input is named after one of a Dict's `parts`, as each of several must be."""
+        if len(blueprint.inputs) == 1:
+            return node.name in parts and node.name != "input"  # that is the default name
+        if node.name == self.action_mask:
+            raise SpecError(
+                f"the network cannot read the action mask {show(node.name)}; "
+                "observe a copy under another key"
+            )
+        if node.name not in parts:
+            raise SpecError(
+                "each of several inputs needs a key of a Dict observation: "
+                f"{unknown('key', node.name, parts)}"
+            )
+        return True
+
+
+def _declared_width(network: Network) -> int | None:
+    """The size of a row of the network's input, if it has one input and declares its shape."""
+    inputs = blueprint_of(network).inputs
+    if len(inputs) != 1 or not inputs[0].shape:
+        return None
+    return math.prod(inputs[0].shape[1:])
+
+
+def _feeds_only_embeddings(blueprint: Blueprint, node: Node) -> bool:
+    readers = [other for other in blueprint.nodes if node.name in other.incoming]
+    return bool(readers) and all(issubclass(reader.cls, EmbeddingLayer) for reader in readers)
+
+
+def _is_mask_of_a_set(blueprint: Blueprint, node: Node) -> bool:
+    """A set layer takes its entities first, and then their mask."""
+    set_layers = [other for other in blueprint.nodes if issubclass(other.cls, SetLayer)]
+    return any(node.name in layer.incoming[1:] for layer in set_layers)
+
+
+def _natural_shape(space: Space) -> tuple[int, ...]:
+    """The shape of an element, if flattening only reshapes it; else that of the flat vector."""
+    shape = getattr(space, "shape", ())
+    return shape if shape and math.prod(shape) == space.flat_dim else (space.flat_dim,)
 
 
 class _Indices(Layer):
@@ -174,13 +205,9 @@ class _Indices(Layer):
 
     def __init__(self, incoming: Layer, space: Discrete | MultiDiscrete) -> None:
         super().__init__(incoming)
-        self._counts, self.output_shape = choice_counts(space), (None, *space.shape)
+        self._counts = choice_counts(space)
+        self.output_shape = (None, *space.shape)
 
     def forward(self, params: Params, x: Array, /) -> Array:
         indices = ops.concat([ops.argmax(piece)[:, None] for piece in ops.split(x, self._counts)])
         return ops.reshape(ops.cast(indices), (-1, *self.output_shape[1:]))
-
-
-def _natural_shape(space: Space) -> tuple[int, ...]:
-    shape = getattr(space, "shape", ())
-    return shape if shape and math.prod(shape) == space.flat_dim else (space.flat_dim,)

@@ -1,11 +1,13 @@
-"""Rewriting a model's outer layers so that its outputs stay the same when its statistics move.
+"""Rewrites a model's outer layers so that its outputs stay the same when its statistics move.
 
-This is the "preserving outputs precisely" of Pop-Art (van Hasselt et al., 2016). Both functions write into `values`, a
-model's parameters by name, and leave them alone if the network's form does not allow it.
+This is the "preserving outputs precisely" of Pop-Art (van Hasselt et al., 2016). Standardizing is
+affine, so a dense layer beside it can absorb a change of the mean and the scale.
+
+Regressors and `rl.PopArt` call these functions. Both write into the arrays of `values`, a model's
+parameters by name. Where the layers are of another kind, only the statistics change.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -16,62 +18,71 @@ from netspec.layers.dense import is_affine, is_linear
 from netspec.layers.statistics import scale, standardized, unstandardized
 
 
-def move_input_statistics(graph: Graph, values: Params, layer: Layer, new: Params) -> None:
-    """Gives a `Standardize` layer new statistics, and makes up for that in the dense layers that it feeds."""
-    old = _exchange(graph.params_of(layer, values), new)
-    readers = [
-        other
-        for other in graph.layers
-        if layer in other.incoming and not isinstance(other, ParamLayer)
-    ]
-    if all(map(is_affine, readers)):
-        stored = _wide(graph.params_of(layer, values))
-        ratio, shift = (
-            scale(stored["std"]) / scale(old["std"]),
-            standardized(old, [stored["mean"]])[0],
-        )
-        for reader in readers:
-            own = graph.params_of(reader, values)
-            own["b"][...] += shift.ravel() @ own["W"]
-            own["W"][...] *= ratio.reshape(-1, 1)
+def move_input_statistics(graph: Graph, values: Params, layer: Layer, statistics: Params) -> None:
+    """Gives a `Standardize` layer new `statistics`, and adjusts the dense layers that it feeds."""
+    old, new = _exchange(graph.params_of(layer, values), statistics)
+    readers = [other for other in graph.layers if layer in other.incoming]
+    readers = [reader for reader in readers if not isinstance(reader, ParamLayer)]  # it reads none
+    if not all(map(is_affine, readers)):
+        return
+    # The old standardized input is ratio * (the new one) + shift.
+    ratio = scale(new["std"]) / scale(old["std"])
+    [shift] = standardized(old, [new["mean"]])
+    for reader in readers:
+        dense = graph.params_of(reader, values)
+        dense["b"][...] += shift.ravel() @ dense["W"]
+        dense["W"][...] *= ratio.reshape(-1, 1)
 
 
 def move_output_statistics(
     graph: Graph,
     values: Params,
     layer: Layer,
-    new: Params,
-    raw: Sequence[Layer],
-    scaled: Sequence[Layer] = (),
+    statistics: Params,
+    offsets: Sequence[Layer],
+    summands: Sequence[Layer] = (),
 ) -> None:
-    """Gives an `Unstandardize` layer new statistics, and makes up for that in `raw`: the mean, and any log std.
+    """Gives an `Unstandardize` layer new `statistics`, and adjusts the layers that feed it.
 
-    `scaled` are linear layers that are added to the mean, such as a dueling head's advantages.
+    Args:
+        offsets: The layer that gives the mean, and any that gives a log std. Their biases move, and
+            the mean's weights are scaled.
+        summands: Linear layers whose outputs are added to the mean, such as a dueling head's
+            advantages. They are only scaled.
     """
-    old = _exchange(graph.params_of(layer, values), new)
-    if all(isinstance(x, ParamLayer) or (is_affine(x) and is_linear(x)) for x in raw):
-        stored, own = (
-            _wide(graph.params_of(layer, values)),
-            [graph.params_of(x, values) for x in raw],
-        )
-        offsets = [params["b" if "b" in params else "param"] for params in own]
-        for offset, moved in zip(
-            offsets, standardized(stored, unstandardized(old, offsets)), strict=True
-        ):
-            offset[...] = moved
-        weights = [own[0]["W"]] if "W" in own[0] else []
-        for array in weights + [
-            array for x in scaled for array in graph.params_of(x, values).values()
-        ]:
-            array *= scale(old["std"]) / scale(stored["std"])
+    old, new = _exchange(graph.params_of(layer, values), statistics)
+    if not all(map(_has_plain_offset, offsets)):
+        return
+    offset_params = [graph.params_of(offset, values) for offset in offsets]
+    biases = [params["b" if "b" in params else "param"] for params in offset_params]
+    moved_biases = standardized(new, unstandardized(old, biases))
+    for bias, moved in zip(biases, moved_biases, strict=True):
+        bias[...] = moved
+
+    ratio = scale(old["std"]) / scale(new["std"])
+    mean_params = offset_params[0]
+    if "W" in mean_params:
+        mean_params["W"][...] *= ratio
+    for summand in summands:
+        for array in graph.params_of(summand, values).values():
+            array[...] *= ratio
 
 
-def _exchange(stored: Params, new: Params) -> dict[str, Any]:
-    old = _wide(stored)
-    for name, value in new.items():
+def _has_plain_offset(layer: Layer) -> bool:
+    """Whether the layer's output ends in the addition of a parameter, or is one."""
+    return isinstance(layer, ParamLayer) or (is_affine(layer) and is_linear(layer))
+
+
+def _exchange(stored: Params, statistics: Params) -> tuple[Params, Params]:
+    """Writes `statistics` into the `stored` arrays, and gives those before and after, in float64.
+
+    The new ones are read back, so that the layers make up for them as they were rounded.
+    """
+    old = _in_float64(stored)
+    for name, value in statistics.items():
         stored[name][...] = value
-    return old
+    return old, _in_float64(stored)
 
 
-def _wide(params: Params) -> dict[str, Any]:
+def _in_float64(params: Params) -> Params:
     return {name: np.array(value, np.float64) for name, value in params.items()}

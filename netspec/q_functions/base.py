@@ -1,4 +1,10 @@
-"""What the critics share."""
+"""What the critics share.
+
+A subclass's constructor makes the layers up to the raw output, and `_complete` adds the rest, each
+only if an option asks for it:
+
+    raw output -> output normalizer -> split into quantiles -> action mask -> mean of the quantiles
+"""
 
 from typing import Any, NamedTuple
 
@@ -15,6 +21,7 @@ from netspec.layers.statistics import Unstandardize, scale
 from netspec.models.observer import Observer, running_statistics, set_running_statistics
 from netspec.models.rescaling import move_output_statistics
 from netspec.ops import Array
+from netspec.ops.backends.base import Backend
 from netspec.ops.backends.numpy import NUMPY
 from netspec.q_functions.quantiles import QuantileDueling, QuantileMean
 from netspec.spaces.env_spec import EnvSpecLike
@@ -22,11 +29,14 @@ from netspec.support.arrays import framework_of
 
 
 class QFunction(Observer):
-    """Takes observations flattened or as the environment gives them, and actions as `get_action` gives them.
+    """Takes observations flattened or as the environment gives them.
+
+    It takes actions as `get_action` gives them.
 
     Args:
         normalize_outputs: Gives the values a stored mean and scale, for `rl.PopArt` to move.
-        num_quantiles: Gives this many quantiles of the return for each action. A value is then their mean.
+        num_quantiles: Gives this many quantiles of the return for each action. A value is then
+            their mean.
     """
 
     def __init__(
@@ -40,53 +50,56 @@ class QFunction(Observer):
         **options: Forwarded,
     ) -> None:
         super().__init__(env_spec, **options)
-        self._sizes, self._nonlinearity = hidden_sizes, hidden_nonlinearity
-        self._normalize_outputs, self.num_quantiles = normalize_outputs, num_quantiles
+        self._sizes = hidden_sizes
+        self._nonlinearity = hidden_nonlinearity
+        self._normalize_outputs = normalize_outputs
+        self.num_quantiles = num_quantiles
 
     def _hidden(self, layer: Layer, indices: range, bn: bool = False) -> Layer:
+        """Puts the hidden layers at these `indices` of `hidden_sizes` on top of `layer`."""
+        W = self._wiring.hidden_W_init
+        b = self._wiring.hidden_b_init
         for i in indices:
-            size, name, W = self._sizes[i], f"h{i + 1}", self._wiring.hidden_W_init
-            if bn:
-                layer = DenseLayer(layer, size, None, W, None, name=name)
+            size = self._sizes[i]
+            name = f"h{i + 1}"
+            if bn:  # which brings the bias and the nonlinearity
+                layer = DenseLayer(layer, size, nonlinearity=None, W=W, b=None, name=name)
                 layer = BatchNormLayer(layer, nonlinearity=self._nonlinearity, name=f"{name}_bn")
             else:
-                layer = DenseLayer(
-                    layer, size, self._nonlinearity, W, self._wiring.hidden_b_init, name=name
-                )
+                layer = DenseLayer(layer, size, self._nonlinearity, W, b, name=name)
         return layer
 
     def _complete(self, output: Layer) -> None:
-        self._l_linear = (
-            output.incoming if isinstance(output, DuelingLayer | QuantileDueling) else (output,)
-        )
-        if self._normalize_outputs and not all(
-            is_linear(x) and is_affine(x) for x in self._l_linear
-        ):
-            problem = "needs a linear output, so no output_nonlinearity; a q_network must end in a plain dense layer"
-            raise SpecError(problem, ("normalize_outputs",))
-        self._l_output = self._l_scaled = (
-            Unstandardize([output], name="output_normalizer", shape=(1,))
-            if self._normalize_outputs
-            else output
-        )
+        """Ends a constructor. `output` has the values, or each action's quantiles in turn."""
+        is_dueling = isinstance(output, DuelingLayer | QuantileDueling)
+        self._l_linear = output.incoming if is_dueling else (output,)  # those that Pop-Art rewrites
+        if self._normalize_outputs:
+            if not all(is_linear(layer) and is_affine(layer) for layer in self._l_linear):
+                raise SpecError(
+                    "needs a linear output, so no output_nonlinearity; "
+                    "a q_network must end in a plain dense layer",
+                    ("normalize_outputs",),
+                )
+            output = Unstandardize([output], name="output_normalizer", shape=(1,))
+        self._l_scaled = output
         if self.num_quantiles:
-            self._l_output = ReshapeLayer(
-                self._l_scaled, (-1, self.num_quantiles), name="quantiles"
-            )
-        [self._l_output] = self._wiring.masked([self._l_output])
+            output = ReshapeLayer(output, (-1, self.num_quantiles), name="quantiles")
+        [output] = self._wiring.masked([output])
         if self.num_quantiles:
-            self._l_quantiles, self._l_output = (
-                self._l_output,
-                QuantileMean(self._l_output, name="mean_of_quantiles"),
-            )
-        self._finish([self._l_output])
+            self._l_quantiles = output
+            output = QuantileMean(output, name="mean_of_quantiles")
+        self._l_output = output
+        self._finish([output])
         if self.recurrent:
-            role = (
-                "q_network"
-                if str(self._graph.cells[0].name).startswith("q_network/")
-                else "feature_network"
-            )
+            in_q_network = str(self._graph.cells[0].name).startswith("q_network/")
+            role = "q_network" if in_q_network else "feature_network"
             raise SpecError("a critic's network cannot be recurrent", (role,))
+
+    def _output_layers(self) -> dict[str, Layer]:
+        """The layers that an export gives, by the names of its outputs."""
+        if self.num_quantiles:
+            return {"q": self._l_output, "quantiles": self._l_quantiles}
+        return {"q": self._l_output}
 
     def _quantile_layer(self) -> Layer:
         """`(None, n, quantiles)`, where n is 1 if the action is an input."""
@@ -102,14 +115,12 @@ class QFunction(Observer):
     def get_qval_sym(
         self, observations: Any, actions: Any, params: Array | None = None, **mode: Any
     ) -> Array:
-        """`get_qval` on tensors, for flattened observations. For the other arguments, see `get_output_sym`."""
-        return self._qval(
-            observations,
-            actions,
-            framework_of(observations, actions, params, mode),
-            params=params,
-            **mode,
-        )
+        """`get_qval` on tensors, for flattened observations.
+
+        For the other arguments, see `get_output_sym`.
+        """
+        backend = framework_of(observations, actions, params, mode)
+        return self._qval(observations, actions, backend, params=params, **mode)
 
     @no_autograph
     def output_scale_sym(self, params: Array | None = None) -> Array:
@@ -117,11 +128,11 @@ class QFunction(Observer):
         backend = framework_of(params)
         if not self._normalize_outputs:
             return backend.floats(1.0)
-        return ops.stop_gradient(
-            scale(self._graph.params_of(self._l_scaled, self._values(backend, params))["std"])[0]
-        )
+        statistics = self._graph.params_of(self._l_scaled, self._values(backend, params))
+        return ops.stop_gradient(scale(statistics["std"])[0])
 
-    def _qval(self, observations: Any, actions: Any, backend: Any, **mode: Any) -> Array:
+    def _qval(self, observations: Array, actions: Array, backend: Backend, **mode: Any) -> Array:
+        """`get_qval` in the framework of `backend`."""
         raise NotImplementedError
 
 

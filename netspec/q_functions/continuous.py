@@ -1,4 +1,4 @@
-"""The critic for a Box of actions."""
+"""The critic for a Box of actions: a graph with two inputs, the observation and the action."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,11 +18,14 @@ from netspec.networks.network import Network, NetworkLike, blueprint_of
 from netspec.networks.nodes import Node
 from netspec.networks.stacks import MLP_OPTIONS
 from netspec.ops import Array
+from netspec.ops.backends.base import Backend
 from netspec.ops.backends.numpy import NUMPY
 from netspec.q_functions.base import QFunction
 from netspec.spaces import Box
 from netspec.spaces.env_spec import EnvSpecLike
 from netspec.support.arrays import framework_of
+
+_METHOD_BY_OUTPUT = {"q": "get_qval", "quantiles": "get_quantiles"}
 
 
 @register
@@ -30,11 +33,13 @@ class ContinuousMLPQFunction(QFunction):
     """An MLP on the observation, which the action joins on the way.
 
     Args:
-        action_merge_layer: The layer whose input the action joins, modulo the number of layers: 0 is the first hidden
-            layer, and -1 the output.
-        bn: Batch-normalizes the input and the hidden layers before the action joins (Lillicrap et al., 2016).
-        q_network: Takes the place of the MLP. It gets the features and the action joined, or apart as two inputs named
-            `observations` and `actions`. It gives one value, or `num_quantiles`.
+        action_merge_layer: The layer whose input the action joins, modulo the number of layers: 0
+            is the first hidden layer, and -1 the output.
+        bn: Batch-normalizes the input and the hidden layers before the action joins (Lillicrap et
+            al., 2016).
+        q_network: Takes the place of the MLP. It gets the features and the action joined, or apart
+            as two inputs named `observations` and `actions`. It gives one value, or
+            `num_quantiles`.
     """
 
     _supersedes = {"q_network": (*MLP_OPTIONS, "action_merge_layer", "output_nonlinearity", "bn")}  # noqa: RUF012
@@ -52,107 +57,100 @@ class ContinuousMLPQFunction(QFunction):
         super().__init__(env_spec, **options)
         self._require_actions(Box, instead="use DiscreteMLPQFunction for choices")
         self._l_action = InputLayer((None, *env_spec.action_space.shape), "actions")
-        count, features = len(self._sizes), self._features()
+        features = self._features()
+        size = self.num_quantiles or 1
         if q_network:
-            self._complete(self._attach(q_network, features))
+            self._complete(self._attach(q_network, features, size))
             return
-        merge = action_merge_layer % (count + 1)
-        before = self._hidden(
-            BatchNormLayer(features, name="input_bn") if bn else features, range(merge), bn
-        )
-        after = self._hidden(
-            ConcatLayer([as_vector(before), as_vector(self._l_action)]), range(merge, count)
-        )
-        self._complete(
-            self._linear(after, self.num_quantiles or 1, "output", nonlinearity=output_nonlinearity)
-        )
+        depth = len(self._sizes)
+        merge_at = action_merge_layer % (depth + 1)
+        if bn:
+            features = BatchNormLayer(features, name="input_bn")
+        before = self._hidden(features, range(merge_at), bn)
+        joined = ConcatLayer([as_vector(before), as_vector(self._l_action)])
+        after = self._hidden(joined, range(merge_at, depth))
+        self._complete(self._linear(after, size, "output", nonlinearity=output_nonlinearity))
 
-    def _attach(self, network: Network, features: Layer) -> Layer:
-        names, size = (
-            sorted(node.name for node in blueprint_of(network).inputs),
-            self.num_quantiles or 1,
-        )
-        action, space = as_vector(self._l_action), self.observation_space
-        sources = {
-            "observations": (
-                features,
-                space.shape if features is self._wiring.scaled and isinstance(space, Box) else None,
-            ),
-            "actions": (action, self._l_action.output_shape[1:]),
-        }
-        if len(names) == 1 and names[0] not in sources:
-            return self._wiring.attach(
-                "q_network", network, ConcatLayer([as_vector(features), action]), size
+    def _attach(self, network: Network, features: Layer, size: int) -> Layer:
+        """Wires a `q_network` to the features and the action, joined or apart."""
+        names = sorted(node.name for node in blueprint_of(network).inputs)
+        action = as_vector(self._l_action)
+        if len(names) == 1 and names[0] not in ("actions", "observations"):
+            joined = ConcatLayer([as_vector(features), action])
+            return self._wiring.attach("q_network", network, joined, size)
+        if names != ["actions", "observations"]:
+            raise SpecError(
+                "expected two inputs named 'observations' and 'actions', or one of another name, "
+                f"found {names}",
+                ("q_network",),
             )
-        if names != sorted(sources):
-            problem = f"expected two inputs named 'observations' and 'actions', or one of another name, found {names}"
-            raise SpecError(problem, ("q_network",))
 
         def source(node: Node) -> Layer:
-            layer, natural = sources[node.name]
-            return in_shape(layer, node, natural)
+            if node.name == "actions":
+                return in_shape(action, node, self._l_action.output_shape[1:])
+            if features is self._wiring.scaled and isinstance(self.observation_space, Box):
+                return in_shape(features, node, self.observation_space.shape)
+            return in_shape(features, node)
 
         return self._wiring.attach("q_network", network, source, size)
 
     def get_quantiles(self, observations: Any, actions: Any) -> Array:
         """The quantiles of each action's return in its state, `[batch, num_quantiles]`."""
-        return ops.flatten(
-            self._run(
-                self._quantile_layer(), self._flat_observations(observations), actions, NUMPY
-            ),
-            2,
-        )
+        layer = self._quantile_layer()
+        quantiles = self._run(layer, self._flat_observations(observations), actions, NUMPY)
+        return ops.flatten(quantiles, 2)
 
     @no_autograph
     def get_quantiles_sym(
         self, observations: Any, actions: Any, params: Array | None = None, **mode: Any
     ) -> Array:
-        """`get_quantiles` on tensors, for flattened observations. For the other arguments, see `get_output_sym`."""
-        backend = framework_of(observations, actions, params, mode)
-        return ops.flatten(
-            self._run(
-                self._quantile_layer(), observations, actions, backend, params=params, **mode
-            ),
-            2,
-        )
+        """`get_quantiles` on tensors, for flattened observations.
 
-    def _qval(self, observations: Any, actions: Any, backend: Any, **mode: Any) -> Array:
+        For the other arguments, see `get_output_sym`.
+        """
+        backend = framework_of(observations, actions, params, mode)
+        layer = self._quantile_layer()
+        quantiles = self._run(layer, observations, actions, backend, params=params, **mode)
+        return ops.flatten(quantiles, 2)
+
+    def _qval(self, observations: Array, actions: Array, backend: Backend, **mode: Any) -> Array:
         return self._run(self._l_output, observations, actions, backend, **mode)[..., 0]
 
     def _run(
-        self, layer: Layer, observations: Any, actions: Any, backend: Any, **mode: Any
+        self, layer: Layer, observations: Array, actions: Array, backend: Backend, **mode: Any
     ) -> Array:
+        """The output of `layer`: `[batch, 1]` values, or `[batch, 1, num_quantiles]`."""
         feeds = {self._l_observation: self._flat_input(observations), self._l_action: actions}
         return self._evaluate(layer, feeds, backend, **mode)
 
     def _signatures(self) -> dict[str, Signature]:
-        outputs = [self._l_output, self._l_quantiles] if self.num_quantiles else [self._l_output]
-        program = self._graph.program(outputs, [self._l_observation, self._l_action])
-        methods = {"q": "get_qval"} | ({"quantiles": "get_quantiles"} if self.num_quantiles else {})
+        """Each output comes from the graph, or from the `_sym` method if a user overrides that."""
+        layers = self._output_layers()
+        program = self._graph.program(list(layers.values()), [self._l_observation, self._l_action])
+        methods = {key: _METHOD_BY_OUTPUT[key] for key in layers}
 
         def predict(
             params: Params, inputs: Sequence[Array], state: Params, noise: Any
         ) -> tuple[Named, Named]:
-            named = {
-                key: getattr(self, f"{name}_sym")(*inputs, whole_vector(params))
-                for key, name in methods.items()
-                if overrides(self, f"{name}_sym")
+            from_user = {
+                key: getattr(self, f"{method}_sym")(*inputs, whole_vector(params))
+                for key, method in methods.items()
+                if overrides(self, f"{method}_sym")
             }
-            if len(named) < len(methods):
-                ys = step(program, params, inputs, state)[0]
-                named = {key: y[:, 0] for key, y in zip(methods, ys, strict=True)} | named
-            return named, {}
+            if len(from_user) == len(methods):
+                return from_user, {}
+            outputs, _ = step(program, params, inputs, state)
+            from_graph = {key: output[:, 0] for key, output in zip(layers, outputs, strict=True)}
+            return from_graph | from_user, {}
 
         ports = [self._observations_port(), Port("actions", self._l_action.output_shape[1:])]
-        return {
-            "predict": Signature(
-                ports, predict, ("q", "value of action 0"), follows=list(methods.values())
-            )
-        }
+        headline = ("q", "value of action 0")
+        return {"predict": Signature(ports, predict, headline, follows=list(methods.values()))}
 
-    def _data_feeds(self, inputs: Any, backend: Any) -> dict[Layer, Any]:
+    def _data_feeds(self, inputs: Any, backend: Backend) -> dict[Layer, Any]:
         if isinstance(inputs, Mapping) and "actions" in inputs:
             inputs = inputs.get("observations"), inputs["actions"]
         if not isinstance(inputs, tuple | list) or len(inputs) != 2:
             raise expected("(observations, actions), or a batch with those keys", inputs)
-        return super()._data_feeds(inputs[0], backend) | {self._l_action: inputs[1]}
+        observations, actions = inputs
+        return super()._data_feeds(observations, backend) | {self._l_action: actions}

@@ -10,7 +10,7 @@ from netspec.ops import Array
 
 
 class QuantileMean(Layer):
-    """`(None, n)` from `(None, n, quantiles)`."""
+    """Each action's value, `(None, n)`: the mean of its quantiles, `(None, n, quantiles)`."""
 
     def __init__(self, incoming: Layer, **options: Forwarded) -> None:
         super().__init__(incoming, **options)
@@ -21,13 +21,19 @@ class QuantileMean(Layer):
 
 
 class QuantileDueling(Layer):
-    """`DuelingLayer` for each quantile: a value of `(None, quantiles)`, and advantages of `(None, n * quantiles)`."""
+    """`DuelingLayer` for each quantile.
+
+    It takes a value of `(None, quantiles)`, and advantages of `(None, n * quantiles)`.
+    """
 
     def __init__(self, incoming: Sequence[Layer], mode: str, **options: Forwarded) -> None:
         super().__init__(incoming, **options)
-        self.output_shape, self._mode = incoming[1].output_shape, mode
+        self.output_shape = incoming[1].output_shape
+        self._mode = mode
 
     def forward(self, params: Params, value: Array, advantages: Array, /) -> Array:
-        count = self.input_size
-        advantages = ops.reshape(advantages, (-1, self.output_shape[1] // count, count))
-        return ops.flatten(dueled(ops.reshape(value, (-1, 1, count)), advantages, self._mode, 1), 2)
+        quantiles = self.input_size
+        actions = self.output_shape[1] // quantiles
+        advantages = ops.reshape(advantages, (-1, actions, quantiles))
+        value = ops.reshape(value, (-1, 1, quantiles))
+        return ops.flatten(dueled(value, advantages, self._mode, axis=1), 2)
