@@ -54,6 +54,7 @@ def check_export(export: Export) -> str:
 
 
 def _compare_an_episode(traced: TracedModel, runner: Runner) -> None:
+    """Feeds the same random inputs to the runner and to NumPy, and raises where they differ."""
     rng = np.random.default_rng(0)
     state = traced.signature.state_layout(traced.params).start_rows(1)
     for _ in range(_STEPS):

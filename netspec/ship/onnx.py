@@ -80,6 +80,7 @@ def export_onnx(
 
 
 def render(traced: TracedModel, options: Options) -> bytes:
+    """The content of the ONNX file: the graph, with the spec and the metadata as properties."""
     onnx = require("onnx", "exporting to ONNX")
     graph = _GraphWriter(onnx, traced.program).write(title=type(traced.model).__name__)
     proto = onnx.helper.make_model(
@@ -197,7 +198,7 @@ class _GraphWriter:
     # Primitives that take more than one node, or constants
 
     def _log1p(self, x: str) -> str:
-        """ONNX has no log1p. This is `log(1 + x)`, less, near 0, what rounding added to `1 + x`."""
+        """`log(1 + x)`, since ONNX has no log1p. Near 0 it corrects for the rounding of `1 + x`."""
         one = self._constant(np.array(1, np.float32))
         half = self._constant(np.array(0.5, np.float32))
         total = self._node("Add", x, one)
@@ -208,7 +209,7 @@ class _GraphWriter:
         return self._node("Where", is_near_zero, self._node("Sub", rough, error), rough)
 
     def _slice(self, x: Step, ranges: Sequence[range]) -> str:
-        """Only the axes that are cut are named, which leaves the batch axis free."""
+        """A Slice node. It names only the axes that are cut, which leaves the batch axis free."""
         cuts = {axis: kept for axis, kept in enumerate(ranges) if kept != range(x.dims[axis])}
         starts = [kept.start for kept in cuts.values()]
         ends = [kept.stop if kept.stop >= 0 else _BEFORE_THE_START for kept in cuts.values()]
@@ -226,7 +227,7 @@ class _GraphWriter:
         return self._node("Concat", first_length, self._integers(step.dims[1:]), axis=0)
 
     def _conv2d(self, images: Step, filters: Step, stride: Sequence[int]) -> str:
-        """ONNX has the channels before the height and the width, and netspec has them after."""
+        """A Conv node between transpositions, since ONNX puts channels before height and width."""
         x = self._node("Transpose", self._names[images], perm=(0, 3, 1, 2))
         W = self._node("Transpose", self._names[filters], perm=(3, 2, 0, 1))
         y = self._node("Conv", x, W, strides=stride, kernel_shape=filters.dims[:2])
@@ -248,6 +249,7 @@ class _GraphWriter:
         return self._constant(np.array(values, np.int64))
 
     def _new_name(self) -> str:
+        """The next of `v0`, `v1` and so on that is not the name of an input or an output."""
         while True:
             name = f"v{next(self._name_numbers)}"
             if name not in self._inputs and name not in self._outputs:

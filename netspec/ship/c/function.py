@@ -79,6 +79,7 @@ def _placed(pointers: dict[str, Argument]) -> list[Placed]:
 
 
 def _parameter(pointer: str, is_input: bool) -> str:
+    """The declaration of a pointer, on a line of its own. No two pointers may overlap."""
     entry_type = "const float" if is_input else "float"
     return f"\n    {entry_type} *NETSPEC_RESTRICT {pointer}"
 

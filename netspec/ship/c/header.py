@@ -117,6 +117,7 @@ def export_c(model: LayersPowered, path: paths.Path, name: str = "policy") -> No
 
 
 def render(traced: TracedModel, options: Options) -> bytes:
+    """The text of the header. Every name that it defines starts with `options.name`."""
     name = options.name
     _require_identifier(name)
     program = traced.program

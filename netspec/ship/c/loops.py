@@ -1,6 +1,12 @@
-"""The third stage of writing C: each statement as a nest of loops."""
+"""The third stage of writing C: each statement as a nest of loops.
 
-import textwrap
+`Assign(target, source, dims=(1, 3))` becomes the following, since an axis of length 1 gets no loop.
+
+    for (long i1 = 0; i1 < 3; i1++) {
+      t0[i1] = (x0[i1] + 1.0f);
+    }
+"""
+
 from collections.abc import Sequence
 
 from netspec.ship.c.statements import (
@@ -44,7 +50,8 @@ def write_statement(statement: Statement) -> str:
 
 def block(*lines: str) -> str:
     """The lines, indented, between braces."""
-    return "{\n" + textwrap.indent("\n".join(lines), "  ") + "\n}"
+    indented = "\n".join(lines).replace("\n", "\n  ")
+    return "{\n  " + indented + "\n}"
 
 
 def _position(dims: Sequence[int]) -> list[str]:
@@ -89,7 +96,7 @@ def _assign(statement: Assign) -> str:
 
 
 def _require(statement: Require) -> str:
-    """The loop has no early exit, so that a compiler can vectorize it."""
+    """A loop over the condition, with no early exit, so that a compiler can vectorize it."""
     condition, dims = statement
     position = _position(dims)
     loop = _loops(position, dims, f"failed |= {_at(condition, position)} == 0.0f;")
@@ -114,7 +121,7 @@ def _reduce(statement: Reduce) -> str:
 
 
 def _find_largest(statement: FindLargest) -> str:
-    """As in NumPy, the first NaN counts as the largest entry."""
+    """A search along the last axis. As in NumPy, the first NaN counts as the largest entry."""
     target, source, (*outer_dims, length) = statement
     outer = _position(outer_dims)
     entry = _at(source, [*outer, "k"])
@@ -125,7 +132,7 @@ def _find_largest(statement: FindLargest) -> str:
 
 
 def _look_up(statement: LookUp) -> str:
-    """The first axes of the result are those of the indices, and the others lie within a row."""
+    """Copies rows of the table. The result has the axes of the indices, then those of a row."""
     target, table, indices, dims = statement
     position = _position(dims)
     index_axes = len(indices.strides)

@@ -134,6 +134,7 @@ class _Planner:
     # Steps that may need no statement
 
     def _constant(self, array: NDArray[Any]) -> Expression:
+        """A literal for a single number, and otherwise a view of a new constant table."""
         if array.size == 0:
             return Number("0.0f")  # never read, and C has no empty arrays
         if array.size == 1:
@@ -143,6 +144,7 @@ class _Planner:
         return View(name, 0, row_major_strides(array.shape))
 
     def _element_wise(self, step: Step, function: program.ElementWise) -> None:
+        """Makes `step` a formula, and stores it if it has several readers or is too deep."""
         for arg in step.args:
             # A formula that is broadcast would be computed again for each repeat.
             if arg.size < step.size and isinstance(self._expressions[arg], Formula):
@@ -154,6 +156,7 @@ class _Planner:
             self._store(step)
 
     def _broadcast(self, step: Step) -> Expression:
+        """A view with stride 0 on each new axis. A number is the same everywhere already."""
         [x] = step.args
         if isinstance(self._expressions[x], Number):
             return self._expressions[x]
@@ -162,6 +165,7 @@ class _Planner:
         return view._replace(strides=new_axes + view.strides)
 
     def _reshaped(self, step: Step) -> View:
+        """The argument's memory with new strides. Unless that is row-major, it is copied first."""
         [x] = step.args
         view = self._view(x)
         if view.strides != row_major_strides(x.dims):
@@ -171,6 +175,7 @@ class _Planner:
     # Steps that always need statements
 
     def _concat(self, step: Step, axis: int) -> None:
+        """Copies each part into a new buffer, where the one before it ends along `axis`."""
         target = self._new_buffer(step)
         for part in step.args:
             self.copy(part, target)
@@ -202,6 +207,7 @@ class _Planner:
 
 
 def _sliced(view: View, ranges: Sequence[range]) -> View:
+    """The view of a slice: a range's start moves the offset, and its step scales the stride."""
     offset = view.offset
     strides = []
     for kept, stride in zip(ranges, view.strides, strict=True):

@@ -24,6 +24,7 @@ class View(NamedTuple):
 
 
 def row_major_strides(dims: Dims) -> tuple[int, ...]:
+    """The strides of a contiguous array: `(12, 4, 1)` for `(2, 3, 4)`, and 0 for a length of 1."""
     return tuple(
         math.prod(dims[axis + 1 :]) if length > 1 else 0 for axis, length in enumerate(dims)
     )

@@ -12,6 +12,7 @@ steps. What a program cannot do, such as mixing the rows of a batch, raises a `T
 |---|---|
 | `tape` | The steps recorded so far |
 | `array` | The array that formulas work on, with Python's operators |
+| `dtypes`, `indexing` | The rules that those operators follow |
 | `shapes`, `images` | Reshaping and joining; convolution and pooling |
 | `backend` | The table of primitives that `netspec.ops` calls |
 """

@@ -48,10 +48,12 @@ class Rows:
 
 
 def _operator(function: ElementWise) -> Callable[..., "TracedArray"]:
+    """The method for an operator such as `x + y` or `-x`."""
     return lambda *operands: element_wise(function, *operands)
 
 
 def _reflected(function: ElementWise) -> Callable[..., "TracedArray"]:
+    """The method that applies `function` with the two operands swapped, such as `__rsub__`."""
     return lambda self, other: element_wise(function, other, self)
 
 

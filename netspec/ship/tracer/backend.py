@@ -27,6 +27,7 @@ from netspec.support.arrays import BACKENDS, as_floats
 
 
 def _element_wise(function: ElementWise) -> Any:
+    """A primitive of the backend that applies `function` to its arguments."""
     return staticmethod(functools.partial(element_wise, function))
 
 
@@ -70,6 +71,7 @@ class Trace(Backend):
         return as_traced(x.tape, x, np.dtype(dtype))
 
     def holds(self, condition: TracedArray) -> bool:
+        """Adds a check, since the answer is only known when the program runs."""
         array.require(condition)
         return True
 
@@ -130,6 +132,7 @@ def _axes_within_rows(x: TracedArray, axis: Axis, reduction: str) -> tuple[int, 
 
 
 def _reduced(op: Sum | Max, x: TracedArray, keepdims: bool) -> TracedArray:
+    """The sum or maximum of `x`, in float32 or int64. The step itself always keeps the axes."""
     x = as_traced(x.tape, x, FLOAT if x.dtype.kind == "f" else INT)
     if op.axes:
         x = x.apply(op, [1 if axis in op.axes else length for axis, length in enumerate(x.dims)])
@@ -144,11 +147,15 @@ def _is_only_rows(x: TracedArray) -> bool:
 
 
 def _stays_whole(x: TracedArray) -> bool:
-    """Whether an activation of `x` is one step. Over rows its formula runs, which may refuse."""
+    """Whether an activation of `x` is recorded as one step, and not as its formula.
+
+    A softmax over the batch axis must be refused, and its formula does that.
+    """
     return x.tape.whole_activations and not _is_only_rows(x)
 
 
 def _draw(kind: NoiseKind, like: TracedArray, source: Any) -> TracedArray:
+    """Noise in the shape of `like`. Only a signature that draws passes the tape as `source`."""
     if source is not like.tape:
         raise TraceError("it draws random numbers outside training mode")
     return TracedArray(like.tape, like.tape.draw(kind, like.step))

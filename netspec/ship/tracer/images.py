@@ -27,6 +27,7 @@ _IMAGE_AXES = (1, 2)
 
 
 def conv2d(images: Operand, filters: Operand, stride: Pair, pad: str) -> TracedArray:
+    """Pads the images, and convolves them with filters of `[height, width, channels, count]`."""
     tape = tape_of(images, filters)
     x = as_traced(tape, images, FLOAT)
     W = as_traced(tape, filters, FLOAT)
@@ -60,6 +61,7 @@ def max_pool2d(x: TracedArray, size: Pair, stride: Pair, pad: str) -> TracedArra
 
 
 def avg_pool2d(x: TracedArray, size: Pair, stride: Pair, pad: str) -> TracedArray:
+    """Each window's mean over the image's own pixels, so padding does not count."""
     sums = _pooled(ElementWise.ADD, 0.0, x, size, stride, pad)
     return sums / window_counts(x, size, stride, pad)
 

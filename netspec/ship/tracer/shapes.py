@@ -33,6 +33,7 @@ def reshape(x: Operand, shape: Sequence[int | Rows]) -> Operand:
 
 
 def transpose(x: Operand, axes: Sequence[int]) -> Operand:
+    """NumPy's `transpose`. A batch axis must stay first."""
     if not isinstance(x, TracedArray):
         return x.transpose(axes)
     dims = placeholder(x.dims).transpose(axes).shape
@@ -43,6 +44,7 @@ def transpose(x: Operand, axes: Sequence[int]) -> Operand:
 
 
 def concat(arrays: Sequence[Operand], axis: int) -> TracedArray:
+    """NumPy's `concatenate`. Either every array is batched or none is, and rows stay apart."""
     tape = tape_of(*arrays)
     dtype = common_dtype(*arrays)
     parts = [as_traced(tape, x, dtype) for x in arrays]
