@@ -1,4 +1,9 @@
-"""What all optimizers share."""
+"""What all optimizers share: attaching a problem, and a call that succeeds or changes nothing.
+
+`update_opt` makes a `Problem`. `optimize` makes a `Step` of that and one batch, and hands it to the
+subclass's `_optimize`, which is the algorithm. The functions at the end serve regressors, which
+own their optimizers.
+"""
 
 from dataclasses import replace
 from typing import Annotated, Any
@@ -9,24 +14,21 @@ from netspec.core.errors import NetspecError, SpecError, at, expected, show
 from netspec.core.kinds import POSITIVE, Seed, Size, Tags
 from netspec.core.plain import as_call, dump_call, nested
 from netspec.optimizers.blas import one_blas_thread
-from netspec.optimizers.functions import Loss, MeanKL, constraint_function
-from netspec.optimizers.step import (
-    OptimizationResult,
-    Problem,
-    Rejected,
-    Step,
-    batch_for,
-    make_problem,
-)
+from netspec.optimizers.functions import Loss, MeanKL
+from netspec.optimizers.problem import Problem
+from netspec.optimizers.step import OptimizationResult, Rejected, Step
 from netspec.params.parameterized import Parameterized
-from netspec.support.ranks import Ranks
 from netspec.support.seeded import Stream, reseed
 
-_DIFFER_BEFORE = (
-    "the ranks hold different values of {}; share statistics with update_normalizer(..., comm=comm), "
+LeqConstraint = tuple[MeanKL | Loss, float]
+"""A constraint and its upper bound."""
+
+_RANKS_DIFFER_BEFORE = (
+    "the ranks hold different values of {}; "
+    "share statistics with update_normalizer(..., comm=comm), "
     "or call update_opt again to give all ranks the first one's values"
 )
-_DIFFER_AFTER = (
+_RANKS_DIFFER_AFTER = (
     "this step would leave the ranks with different values of {}; give each rank's optimizer the "
     "same settings, state and step_size"
 )
@@ -35,18 +37,23 @@ _DIFFER_AFTER = (
 class Optimizer(Serializable):
     """Minimizes `loss(params, batch)` over a model's trainable parameters.
 
-    A pickle holds the settings and the state, but not the loss or the target: `update_opt` attaches those again.
+    A pickle holds the settings and the state, but not the loss or the target: `update_opt` attaches
+    those again.
 
     Args:
-        tags: Narrows the trainable parameters, as in `get_param_values`: `{"value": False}`, or a list of tags.
-        num_slices: Computes over a whole batch in this many stretches of rows, to bound memory. The loss must be a
-            mean over rows, or over `valids`.
+        tags: Narrows the trainable parameters, as in `get_param_values`: `{"value": False}`, or a
+            list of tags.
+        num_slices: Computes over a whole batch in this many stretches of rows, to bound memory. The
+            loss must be a mean over rows, or over `valids`.
         seed: Makes subsamples and minibatches repeatable.
     """
 
+    # Whether it needs a constraint. If not, it refuses one.
     _constrained = False
-    _takes_minibatches = False  # then it seeds the loss, and moves the batch norms at each of them
-    _at_minimum: bool | None = None  # that of the latest step
+    # If so, it gives the loss a seed, and moves the batch norms itself, at each minibatch.
+    _takes_minibatches = False
+    # The latest call's `Step.at_minimum`.
+    _at_minimum: bool | None = None
 
     reseed = reseed
 
@@ -54,14 +61,15 @@ class Optimizer(Serializable):
         self, *, tags: Tags | None = None, num_slices: Size = 1, seed: Seed | None = None
     ) -> None:
         self._random = Stream(seed)
-        self._tags, self._num_slices = tags, num_slices
+        self._tags = tags
+        self._num_slices = num_slices
         self._attached: Problem | None = None
 
     def update_opt(
         self,
         loss: Loss,
         target: Parameterized,
-        leq_constraint: tuple[MeanKL | Loss, float] | None = None,
+        leq_constraint: LeqConstraint | None = None,
         *,
         tags: Tags | None = None,
         comm: Any = None,
@@ -69,42 +77,46 @@ class Optimizer(Serializable):
         """Attaches the problem, and keeps the optimizer's state.
 
         Args:
-            loss: `loss(params, batch)` gives a scalar tensor; `params` is the target's whole vector. It is traced,
-                and traced again when a Python value that it reads has changed.
+            loss: `loss(params, batch)` gives a scalar tensor; `params` is the target's whole
+                vector. It is traced, and traced again when a Python value that it reads has
+                changed.
             target: The model.
             leq_constraint: A `MeanKL`, or a function like the loss, and its upper bound.
             tags: Takes the place of the constructor's.
-            comm: An mpi4py communicator. Every rank takes the first one's values now, and must then call `optimize`
-                together, each on its own batch. Losses, gradients and curvature are averaged by sample count.
+            comm: An mpi4py communicator. Every rank takes the first one's values now, and must then
+                call `optimize` together, each on its own batch. Losses, gradients and curvature are
+                averaged by sample count.
         """
-        problem = make_problem(
-            target, loss, self._tags if tags is None else tags, self._takes_minibatches
-        )
-        problem.ranks = Ranks(comm)
-        self._attach(problem, leq_constraint)
+        if tags is None:
+            tags = self._tags
+        problem = Problem(target, loss, tags, self._takes_minibatches, comm)
+        self._add_constraint(problem, leq_constraint)
+        self._prepare(problem)
+        self._attached = problem
         construction.tie(loss, target, leq_constraint)
         if problem.ranks.several:
-            target.set_param_values(problem.ranks.gather(target.get_param_values())[0])
+            values_of_ranks = problem.ranks.gather(target.get_param_values())
+            target.set_param_values(values_of_ranks[0])
 
-    def _attach(self, problem: Problem, leq_constraint: Any) -> None:
+    def _add_constraint(self, problem: Problem, leq_constraint: LeqConstraint | None) -> None:
+        """Gives the problem its constraint. There must be one just if this optimizer needs one."""
+        name = type(self).__name__
         if self._constrained:
             if not isinstance(leq_constraint, tuple | list) or len(leq_constraint) != 2:
-                raise expected(
-                    f"leq_constraint=(constraint, bound) for {type(self).__name__}", leq_constraint
-                )
-            problem.constraint = constraint_function(leq_constraint[0], problem.traces)
-            with at("leq_constraint", 1):
-                problem.bound = POSITIVE.convert(leq_constraint[1])
+                raise expected(f"leq_constraint=(constraint, bound) for {name}", leq_constraint)
+            problem.constrain(*leq_constraint)
         elif leq_constraint is not None:
             raise NetspecError(
-                f"{type(self).__name__} takes no constraint; use ConjugateGradientOptimizer or PenaltyLbfgsOptimizer"
+                f"{name} takes no constraint; "
+                "use ConjugateGradientOptimizer or PenaltyLbfgsOptimizer"
             )
-        self._attached = problem
 
     def optimize(self, batch: Any, step_size: float | None = None) -> OptimizationResult:
-        """Moves the target, or says why not. `step_size` takes the place of the constraint's bound for this call.
+        """Moves the target, or says why not. An error or Ctrl-C changes nothing.
 
-        `batch` is a nest of arrays with one leading axis, and scalars. An error or Ctrl-C changes nothing.
+        Args:
+            batch: A nest of arrays with one leading axis, and scalars.
+            step_size: Takes the place of the constraint's bound for this call.
         """
         ranks = self._problem.ranks
         state = self._get_state()
@@ -112,12 +124,14 @@ class Optimizer(Serializable):
         try:
             with ranks.together():
                 step = self._step(batch)
-                with at("step_size"):
-                    step_size = None if step_size is None else POSITIVE.convert(step_size)
-                self._require_agreement(_DIFFER_BEFORE)
+                if step_size is not None:
+                    with at("step_size"):
+                        step_size = POSITIVE.convert(step_size)
+                self._require_ranks_to_agree(_RANKS_DIFFER_BEFORE)
                 with one_blas_thread():
-                    result = self._attempt(step, step_size)
-                self._require_agreement(_DIFFER_AFTER)  # so no rank keeps its step unless all do
+                    result = self._accept_or_reject(step, step_size)
+                # The last exchange, so no rank keeps its step unless all do.
+                self._require_ranks_to_agree(_RANKS_DIFFER_AFTER)
         except BaseException:  # Ctrl-C too
             if step:
                 step.undo()
@@ -126,29 +140,25 @@ class Optimizer(Serializable):
         self._at_minimum = step.at_minimum
         return result
 
-    def _require_agreement(self, message: str) -> None:
+    def _require_ranks_to_agree(self, message: str) -> None:
+        """Raises `message`, with the names in it, if any parameters differ between MPI's ranks."""
         ranks = self._problem.ranks
-        if ranks.several and (names := ranks.differing(self._problem.target.get_param_dict())):
+        if not ranks.several:
+            return
+        if names := ranks.differing(self._problem.target.get_param_dict()):
             raise NetspecError(message.format(show(names)))
 
-    def _attempt(self, step: Step, step_size: float | None) -> OptimizationResult:
-        step.problem.traces.cached("ahead", lambda: self._trace_ahead(step))
+    def _accept_or_reject(self, step: Step, step_size: float | None) -> OptimizationResult:
+        """Runs the algorithm. If that raises `Rejected`, the result says so."""
+        # Through the cache, this runs once for as long as the graphs hold.
+        step.problem.traces.cached("traced ahead", lambda: self._trace_ahead(step))
         try:
             result = self._optimize(step, step_size)
             if not self._takes_minibatches:
                 step.adopt_batch_statistics()
             return result
         except Rejected as rejection:
-            step.undo()
             return step.reject(str(rejection))
-
-    def _trace_ahead(self, step: Step) -> None:
-        """Traces what any call may need, so that none traces later because an earlier one ended early."""
-        loss, constraint = step.problem.loss, step.problem.constraint
-        loss.value_and_grad.graph(step.parts[0], step.params)
-        if constraint:
-            loss.value.graph(step.parts[0], step.params)
-            constraint.value.graph(step.constraint_parts[0], step.params)
 
     def loss(self, batch: Any) -> float:
         """The loss at the target's present values."""
@@ -163,31 +173,50 @@ class Optimizer(Serializable):
             )
         return self._attached
 
-    def _follow(self, original: Any) -> None:
-        """Lets a model's copy see later changes to the objects that `original` was given."""
-
     def _step(self, batch: Any) -> Step:
-        return Step(self._problem, batch_for(self._problem.target, batch), self._num_slices)
+        """A new step on the user's batch, from the target's present values."""
+        return Step(self._problem, self._problem.checked_batch(batch), self._num_slices)
 
     def _optimize(self, step: Step, step_size: float | None) -> OptimizationResult:
+        """The algorithm. It returns `step.accept(...)`, or raises `Rejected`."""
         raise NotImplementedError
+
+    def _prepare(self, problem: Problem) -> None:
+        """Lets a subclass set up for a problem that is about to be attached, or refuse it."""
+
+    def _trace_ahead(self, step: Step) -> None:
+        """Traces every graph that a call may need. A subclass adds its own.
+
+        Otherwise, a first call that ended early would leave the wait to some later one.
+        """
+        problem = step.problem
+        problem.loss.value_and_grad.graph(step.parts[0], step.params)
+        if problem.is_constrained:  # the line search needs both values without their gradients
+            problem.loss.value.graph(step.parts[0], step.params)
+            problem.constraint.value.graph(step.constraint_parts[0], step.params)
+
+    def _follow(self, original: Any) -> None:
+        """Lets this copy of `original` see later changes to the objects that that was given."""
 
 
 def own_copy(optimizer: Optimizer | None, default: type[Optimizer], seed: int | None) -> Optimizer:
-    """A model's copy of an optimizer, which must take a constraint just if the default does."""
-    own = default() if optimizer is None else optimizer.clone()
-    if own._constrained != default._constrained:
-        need = (
-            "takes no constraint; set use_trust_region to false"
-            if default._constrained
-            else "needs a trust region"
-        )
-        raise SpecError(f"{type(own).__name__} {need}, or use {default.__name__}")
+    """A model's private copy of the optimizer that it was given, or else a new `default`.
+
+    The copy must take a constraint just if the default does. It gets the model's `seed` if it has
+    none of its own.
+    """
+    copy = default() if optimizer is None else optimizer.clone()
+    if copy._constrained != default._constrained:
+        if default._constrained:
+            fault = "takes no constraint; set use_trust_region to false"
+        else:
+            fault = "needs a trust region"
+        raise SpecError(f"{type(copy).__name__} {fault}, or use {default.__name__}")
     if optimizer is not None:
-        own._follow(optimizer)
-    if not own._random.seeded:
-        own.reseed(seed)
-    return own
+        copy._follow(optimizer)
+    if not copy._random.seeded:
+        copy.reseed(seed)
+    return copy
 
 
 def trace_ahead(optimizer: Optimizer, batch: Any) -> None:
@@ -196,12 +225,19 @@ def trace_ahead(optimizer: Optimizer, batch: Any) -> None:
 
 
 def at_minimum(optimizer: Optimizer) -> bool | None:
+    """Whether the optimizer's latest call ran out of descent. None if it could not tell.
+
+    A regressor's `converged` comes from this. It is asked of the optimizer, since the call goes
+    through `optimize`, which a user's subclass may override, and whose result has no such field.
+    """
     return optimizer._at_minimum
 
 
 def has_loss(optimizer: Optimizer) -> bool:
+    """Whether `update_opt` was called on this very object. A copy or a pickle has no loss."""
     return optimizer._attached is not None
 
 
 OPTIMIZER = nested(Optimizer, "an optimizer")
 OptimizerLike = Annotated[Any, replace(OPTIMIZER, dump=dump_call, record=as_call)]
+"""Annotates an argument that is an optimizer or its spec. Only its settings are recorded."""

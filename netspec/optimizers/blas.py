@@ -1,4 +1,4 @@
-"""Keeping NumPy's threads out of TensorFlow's way."""
+"""Keeps NumPy's threads out of TensorFlow's way while an optimizer or a regressor works."""
 
 import functools
 from contextlib import AbstractContextManager
@@ -8,7 +8,7 @@ from netspec.core.imports import require, tf
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:
-    """For code that alternates between NumPy and TensorFlow.
+    """Limits BLAS to one thread within a block that alternates between NumPy and TensorFlow.
 
     OpenBLAS's idle threads spin after each call, on the cores that TensorFlow's threads need next.
     """
@@ -17,8 +17,9 @@ def one_blas_thread() -> AbstractContextManager[Any]:
 
 @functools.cache
 def _controller() -> Any:
-    tf.executing_eagerly()  # if packages are missing, this is the one to name first
-    require(
-        "scipy.linalg", "optimizing"
-    )  # it has an OpenBLAS of its own, which must be loaded to be found
+    """threadpoolctl's handle on the BLAS libraries that are loaded at the first call."""
+    # This imports TensorFlow. If several packages are missing, it is the one to name first.
+    tf.executing_eagerly()
+    # scipy has an OpenBLAS of its own, which must be loaded to be found.
+    require("scipy.linalg", "optimizing")
     return require("threadpoolctl", "optimizing").ThreadpoolController()

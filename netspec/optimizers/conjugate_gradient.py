@@ -1,82 +1,125 @@
-"""The trust-region step of TRPO (Schulman et al., 2015)."""
+"""The trust-region step of TRPO (Schulman et al., 2015).
 
+Near the start, the loss is linear with gradient g, and the constraint is the quadratic sᵀFs / 2 in
+the step s. The best step within a bound δ is then
+
+    s = -sqrt(2δ / xᵀFx) x,  where F x = g.
+
+Conjugate gradients find x from products with F alone. A line search then shortens s until the true
+loss and constraint allow it.
+"""
+
+import functools
 import math
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from netspec import ops
 from netspec.copies.descriptions import Value
-from netspec.core.imports import tf
 from netspec.core.kinds import Flag, Forwarded, Fraction, NonNegative, Positive, Size
 from netspec.core.plain import nested
 from netspec.core.registry import register
 from netspec.ops import Array
 from netspec.optimizers.base import Optimizer
 from netspec.optimizers.batch import Batch
-from netspec.optimizers.functions import KL, Product
-from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step
-from netspec.optimizers.tensorflow.tiles import Tiling
-from netspec.optimizers.tensorflow.traced import Doubles, Traced
+from netspec.optimizers.line_search import line_search
+from netspec.optimizers.problem import Problem
+from netspec.optimizers.step import Doubles, OptimizationResult, Rejected, Step
+from netspec.optimizers.tensorflow.kl import KL
+from netspec.optimizers.tensorflow.scalar import Product
+from netspec.optimizers.tensorflow.tiles import TiledSolver, tiled_curvature
+from netspec.optimizers.tensorflow.traced import Traced
 from netspec.support.arrays import backend_of
 
+_SOLVED = 1e-10  # the squared residual, for a right-hand side of length 1
 
-def conjugate_gradient(product: Product, b: Array, iterations: int) -> list[Array]:
-    """Solves A x = b for a unit vector b, in NumPy or in a graph. Gives x, xᵀAx, and the last curvature pᵀAp met."""
 
-    def go_on(i: Array, x: Array, r: Array, p: Array, rr: Array, curvature: Array) -> Array:
-        return (i < iterations) & (rr > 1e-10) & (curvature > 0)
+class Solution(NamedTuple):
+    """What conjugate gradients found for A x = b.
+
+    Attributes:
+        x: The solution.
+        xAx: The curvature along it.
+        pAp: The curvature along the last search direction. It is positive unless A is not positive
+            definite.
+    """
+
+    x: Array
+    xAx: Array
+    pAp: Array
+
+
+def conjugate_gradient(product: Product, b: Array, iterations: int) -> Solution:
+    """Solves A x = b for a unit vector b, in NumPy or within a graph. `product(v)` gives A v.
+
+    The letters are the textbook's: r is the residual b - A x, rr its squared norm, and p the search
+    direction.
+    """
+
+    def goes_on(i: Array, x: Array, r: Array, p: Array, rr: Array, pAp: Array) -> Array:
+        return (i < iterations) & (rr > _SOLVED) & (pAp > 0)
 
     def iterate(i: Array, x: Array, r: Array, p: Array, rr: Array, _: Array) -> tuple[Array, ...]:
         Ap = product(p)
-        curvature = ops.sum(p * Ap)
-        x, r = x + rr / curvature * p, r - rr / curvature * Ap
+        pAp = ops.sum(p * Ap)
+        step_length = rr / pAp
+        x = x + step_length * p
+        r = r - step_length * Ap
         next_rr = ops.sum(r * r)
-        return i + 1, x, r, r + next_rr / rr * p, next_rr, curvature
+        p = r + next_rr / rr * p
+        return i + 1, x, r, p, next_rr, pAp
 
     rr = ops.sum(b * b)
-    _, x, r, _, _, curvature = backend_of(b).while_loop(
-        go_on, iterate, (0, ops.zeros_like(b), b, b, rr, rr)
-    )
-    return [x, ops.sum(x * (b - r)), curvature]
+    start = (0, ops.zeros_like(b), b, b, rr, rr)  # for pAp, any positive number will do
+    _, x, r, _, _, pAp = backend_of(b).while_loop(goes_on, iterate, start)
+    Ax = b - r
+    return Solution(x, ops.sum(x * Ax), pAp)
 
 
 @register
 class FiniteDifferenceHvp(Value):
-    """Curvature products as differences of gradients, for a constraint that has no second derivative.
+    """Curvature products as differences of gradients, for a constraint with no second derivative.
 
     Args:
-        base_eps: The length of the probing step, as a share of the parameters' norm. The default suits float32.
+        base_eps: The length of the probing step, as a share of the parameters' norm. The default
+            suits float32.
         symmetric: Probes on both sides, which takes twice as long and is far more exact.
     """
 
     def __init__(self, base_eps: Positive = 1e-3, symmetric: Flag = True) -> None:
-        self.base_eps, self.symmetric = base_eps, symmetric
+        self.base_eps = base_eps
+        self.symmetric = symmetric
 
     def product(self, gradient: Callable[[Doubles], Doubles], theta: Doubles) -> Product:
         """v -> H v at `theta`, for the function that has this `gradient`."""
-        length = self.base_eps * max(1.0, float(np.linalg.norm(theta)))
-        here = None if self.symmetric else gradient(theta)
+        probe_length = self.base_eps * max(1.0, float(np.linalg.norm(theta)))
+        at_theta = None if self.symmetric else gradient(theta)
 
         def multiply(v: Doubles) -> Doubles:
-            eps = length / np.linalg.norm(v)
+            eps = probe_length / np.linalg.norm(v)
             above = gradient(theta + eps * v)
-            return (
-                (above - gradient(theta - eps * v)) / (2 * eps)
-                if here is None
-                else (above - here) / eps
-            )
+            if at_theta is not None:
+                return (above - at_theta) / eps
+            below = gradient(theta - eps * v)
+            return (above - below) / (2 * eps)
 
         return multiply
 
 
+HvpApproach = Annotated[Any, nested(FiniteDifferenceHvp, "a FiniteDifferenceHvp")]
+
+
 @register
 class ConjugateGradientOptimizer(Optimizer):
-    """One natural-gradient step to the edge of a constraint, shortened until the loss falls and the constraint holds.
+    """One natural-gradient step to the edge of a constraint.
+
+    The step is shortened until the loss falls and the constraint holds.
 
     Args:
-        cg_iters: Iterations for solving (F + reg_coeff·I) x = g, where F is the constraint's curvature.
+        cg_iters: Iterations for solving (F + reg_coeff·I) x = g, where F is the constraint's
+            curvature.
         reg_coeff: The damping.
         backtrack_ratio: Each trial step is this much of the one before.
         max_backtracks: How many steps to try.
@@ -94,108 +137,118 @@ class ConjugateGradientOptimizer(Optimizer):
         backtrack_ratio: Fraction = 0.8,
         max_backtracks: Size = 15,
         subsample_factor: Fraction = 1.0,
-        hvp_approach: Annotated[Any, nested(FiniteDifferenceHvp, "a FiniteDifferenceHvp")]
-        | None = None,
+        hvp_approach: HvpApproach | None = None,
         **options: Forwarded,
     ) -> None:
         super().__init__(**options)
-        self._cg_iters, self._reg_coeff = cg_iters, reg_coeff
-        self._backtrack_ratio, self._max_backtracks = backtrack_ratio, max_backtracks
-        self._subsample_factor, self._hvp_approach = subsample_factor, hvp_approach
-
-    def _attach(self, problem: Problem, leq_constraint: Any) -> None:
-        super()._attach(problem, leq_constraint)
-        constraint: Any = problem.constraint
-
-        def solver(curvature_of: Callable[[Any, Array], Product]) -> Traced:
-            def solve(batch: Any, params: Array, mask: Array, b: Array) -> list[Array]:
-                curvature = curvature_of(batch, params)
-                return self._solve(
-                    lambda v: ops.cast(mask * curvature(ops.cast(v)), "float64"),
-                    ops.cast(b, "float64"),
-                )
-
-            return Traced(solve, problem.traces)
-
-        self._solve_whole = solver(constraint.curvature)
-        self._tiling = None
-        if isinstance(constraint, KL):
-            self._tiling = tiling = Tiling(constraint, problem.traces)
-            self._solve_tiled = solver(lambda pair, params: tiling.curvature(pair[0], params))
-
-    def _solve(self, curvature: Product, b: Array) -> list[Array]:
-        return conjugate_gradient(lambda v: curvature(v) + self._reg_coeff * v, b, self._cg_iters)
-
-    def _direction(self, step: Step, b: Doubles) -> list[Any]:
-        parts, zeros = self._curvature_parts(step), np.zeros_like(step.params)
-        constraint: Any = step.problem.constraint
-        if self._is_one_graph(step):
-            arguments = (
-                parts[0],
-                step.params,
-                step.whole(np.ones_like(b), zeros),
-                step.whole(b, zeros),
-            )
-            x, *rest = self._with_solver(step, lambda solve: solve(*arguments))
-            return [step.problem.selection.take(x), *rest]
-
-        def gradient(theta: Doubles) -> Doubles:
-            return step.problem.selection.take(
-                step.mean(constraint.value_and_grad, parts, step.whole(theta))[1]
-            )
-
-        def exact(v: Doubles) -> Doubles:
-            return step.problem.selection.take(
-                step.mean(constraint.hvp, parts, step.params, step.whole(v, zeros))[0]
-            )
-
-        with np.errstate(all="ignore"):
-            return self._solve(
-                self._hvp_approach.product(gradient, step.theta) if self._hvp_approach else exact, b
-            )
-
-    def _is_one_graph(self, step: Step) -> bool:
-        return (
-            self._num_slices == 1 and self._hvp_approach is None and not step.problem.ranks.several
-        )
-
-    def _with_solver(self, step: Step, use: Callable[[Traced], Any]) -> Any:
-        try:
-            if self._tiling and self._tiling.suits(step.batch, step.params):
-                return use(self._solve_tiled)
-        except (ValueError, TypeError, LookupError, tf.errors.OpError):
-            self._tiling = (
-                None  # the function needs the whole batch, or XLA lacks one of its operations
-            )
-        return use(self._solve_whole)
-
-    def _trace_ahead(self, step: Step) -> None:
-        super()._trace_ahead(step)
-        constraint: Any = step.problem.constraint
-        part, params = step.constraint_parts[0], step.params
-        if self._is_one_graph(step):
-            self._with_solver(step, lambda solve: solve.graph(part, params, params, params))
-        elif self._hvp_approach:
-            constraint.value_and_grad.graph(part, params)
-        else:
-            constraint.hvp.graph(part, params, params)
-
-    def _curvature_parts(self, step: Step) -> list[Batch]:
-        if self._subsample_factor == 1:
-            return step.constraint_parts
-        return step.for_constraint(
-            step.batch.subsample(self._subsample_factor, self._random.generator)
-        )
+        self._cg_iters = cg_iters
+        self._reg_coeff = reg_coeff
+        self._backtrack_ratio = backtrack_ratio
+        self._max_backtracks = max_backtracks
+        self._subsample_factor = subsample_factor
+        self._hvp_approach = hvp_approach
 
     def _optimize(self, step: Step, step_size: float | None) -> OptimizationResult:
-        grad, bound = step.begin(), step_size or step.problem.bound
-        x, xAx, curvature = self._direction(step, grad / np.linalg.norm(grad))
-        if curvature <= 0 or xAx <= 0:
+        bound = step_size or step.problem.bound
+        grad = step.begin()
+        # The step's length comes from the bound, so the gradient's own does not matter.
+        unit_grad = grad / np.linalg.norm(grad)
+        if self._can_solve_in_graph(step):
+            solution = self._solve_in_graph(step, unit_grad)
+        else:
+            solution = self._solve_in_numpy(step, unit_grad)
+        if solution.pAp <= 0 or solution.xAx <= 0:
             raise Rejected(
                 "the constraint has zero or negative curvature along the search direction"
             )
-        if not np.isfinite(x).all():
+        if not np.isfinite(solution.x).all():
             raise Rejected("the constraint's curvature is not finite")
-        return step.line_search(
-            -math.sqrt(2 * bound / xAx) * x, bound, self._backtrack_ratio, self._max_backtracks
-        )
+        full_step = -math.sqrt(2 * bound / solution.xAx) * solution.x
+        return line_search(step, full_step, bound, self._backtrack_ratio, self._max_backtracks)
+
+    def _can_solve_in_graph(self, step: Step) -> bool:
+        """Whether the whole solve can be one call, since no product needs Python."""
+        needs_averaging = self._num_slices > 1 or step.problem.ranks.several
+        return not needs_averaging and self._hvp_approach is None
+
+    def _solve_in_graph(self, step: Step, b: Doubles) -> Solution:
+        """Solves for x in one call of a graph: in tiles for a huge batch, and otherwise whole."""
+        batch = self._curvature_batch(step)
+        mask = step.zero_padded(np.ones_like(b))
+        vectors = (step.params, mask, step.zero_padded(b))
+        results = self._tiled_solver.try_solve(batch, *vectors) if self._tiled_solver else None
+        if results is None:
+            [part] = _constraint_parts(step, batch)
+            results = self._whole_solver(part, *vectors)
+        x, xAx, pAp = results
+        return Solution(step.problem.selection.take(x), xAx, pAp)
+
+    def _solve_in_numpy(self, step: Step, b: Doubles) -> Solution:
+        """Solves for x with calls of graphs for each product, averaged over slices and ranks."""
+        constraint = step.problem.constraint
+        parts = _constraint_parts(step, self._curvature_batch(step))
+
+        def constraint_gradient(theta: Doubles) -> Doubles:
+            _, grad = step.mean(constraint.value_and_grad, parts, step.params_at(theta))
+            return step.problem.selection.take(grad)
+
+        with np.errstate(all="ignore"):  # `_optimize` rejects a solution that is not finite
+            if self._hvp_approach:
+                product = self._hvp_approach.product(constraint_gradient, step.theta)
+            else:
+                product = functools.partial(step.hvp, constraint, parts, step.theta)
+            return self._solve_damped(product, b)
+
+    def _solve_damped(self, product: Product, b: Array) -> Solution:
+        """Solves (F + reg_coeff·I) x = b, where `product(v)` gives F v."""
+        return conjugate_gradient(lambda v: product(v) + self._reg_coeff * v, b, self._cg_iters)
+
+    def _curvature_batch(self, step: Step) -> Batch:
+        """The rows on which the curvature is measured: all, or a new random share of them."""
+        if self._subsample_factor == 1:
+            return step.batch
+        return step.batch.subsample(self._subsample_factor, self._random.generator)
+
+    def _prepare(self, problem: Problem) -> None:
+        constraint = problem.constraint
+        self._whole_solver = self._traced_solver(problem, constraint.curvature)
+        self._tiled_solver = None
+        if isinstance(constraint, KL):
+            solver = self._traced_solver(problem, functools.partial(tiled_curvature, constraint))
+            self._tiled_solver = TiledSolver(constraint, solver)
+
+    def _traced_solver(
+        self, problem: Problem, curvature: Callable[[Any, Array], Product]
+    ) -> Traced:
+        """The solve as a graph, around the products that `curvature(batch, params)` gives.
+
+        It works on whole vectors. `mask` is 1 for the entries of theta, and holds the rest at 0.
+        """
+
+        def solve(batch: Any, params: Array, mask: Array, b: Array) -> Solution:
+            product = curvature(batch, params)
+
+            def masked_product(v: Array) -> Array:
+                # The network computes in float32, and the solver in float64.
+                return ops.cast(mask * product(ops.cast(v, "float32")), "float64")
+
+            return self._solve_damped(masked_product, ops.cast(b, "float64"))
+
+        return Traced(solve, problem.traces)
+
+    def _trace_ahead(self, step: Step) -> None:
+        super()._trace_ahead(step)
+        constraint = step.problem.constraint
+        part = step.constraint_parts[0]
+        vector = step.params  # only its shape matters
+        if self._can_solve_in_graph(step):
+            self._whole_solver.graph(part, vector, vector, vector)
+        elif self._hvp_approach:
+            constraint.value_and_grad.graph(part, vector)
+        else:
+            constraint.hvp.graph(part, vector, vector)
+
+
+def _constraint_parts(step: Step, batch: Batch) -> list[Batch]:
+    """A batch as the constraint takes it. The step keeps those of its own for the line search."""
+    return step.constraint_parts if batch is step.batch else step.parts_for_constraint(batch)

@@ -1,4 +1,4 @@
-"""Full-batch optimizers on scipy's L-BFGS."""
+"""Two full-batch optimizers on scipy's L-BFGS: a plain one, and one that penalizes a constraint."""
 
 import math
 from collections.abc import Callable
@@ -13,45 +13,63 @@ from netspec.core.kinds import Forwarded, Positive, Size
 from netspec.core.registry import register
 from netspec.ops import Array
 from netspec.optimizers.base import Optimizer
-from netspec.optimizers.functions import gradient
-from netspec.optimizers.step import OptimizationResult, Problem, Rejected, Step
-from netspec.optimizers.tensorflow.traced import Doubles, Traced
+from netspec.optimizers.line_search import line_search
+from netspec.optimizers.problem import Problem
+from netspec.optimizers.step import Doubles, OptimizationResult, Rejected, Step
+from netspec.optimizers.tensorflow.scalar import gradient
+from netspec.optimizers.tensorflow.traced import Traced
 
 _SMALL_LOSS = 1e-2  # below it, in value and in slope, the penalties shrink with the loss
+_OUT_OF_ITERATIONS = 1  # scipy's `warnflag`
 
 
 class _Point(NamedTuple):
+    """One evaluation of what L-BFGS minimizes.
+
+    Attributes:
+        theta: Where it was made.
+        objective: The loss, plus the penalty times the constraint if there is one.
+        grad: The objective's gradient.
+        loss: The loss alone.
+        constraint: The constraint alone.
+        is_minimum: Whether L-BFGS ran out of descent here, before it ran out of iterations.
+    """
+
+    theta: Doubles
     objective: float
     grad: Doubles
-    theta: Doubles
     loss: float
     constraint: float = 0.0
-    is_minimum: bool = False  # whether L-BFGS ran out of descent before it ran out of iterations
+    is_minimum: bool = False
 
 
 def _minimize(evaluate: Callable[[Doubles], _Point], start: _Point, iterations: int) -> _Point:
     """The best point that L-BFGS meets.
 
-    scipy's own stops depend on the objective's units, so they are off: it goes on while it finds any
-    descent. It also sees the objective in units of the first gradient, to keep its arithmetic in range.
+    scipy's own stops depend on the objective's units, so they are off: it goes on while it finds
+    any descent. It sees the objective in units of the first gradient, to keep its sums in range.
     """
+    _, exponent = math.frexp(np.linalg.norm(start.grad))
+    unit = 2.0**exponent  # a power of two, so dividing by it rounds nothing
+    above_the_start = (start.objective + abs(start.objective)) / unit + 1
     best = start
-    finite = True
-    unit = 2.0 ** math.frexp(np.linalg.norm(start.grad))[1]  # a power of two, so nothing is rounded
+    all_finite = True
 
-    def function(theta: Doubles) -> tuple[float, Doubles]:
-        nonlocal best, finite
+    def scaled_objective(theta: Doubles) -> tuple[float, Doubles]:
+        nonlocal best, all_finite
+        # scipy writes to its theta again, so a point needs a copy.
         point = start if np.array_equal(theta, start.theta) else evaluate(theta.copy())
         if not (math.isfinite(point.objective) and np.isfinite(point.grad).all()):
-            finite = False
+            all_finite = False
             # scipy gives up at a NaN, but steps back from a high value.
-            return (start.objective + abs(start.objective)) / unit + 1, np.zeros_like(theta)
-        best = min(best, point, key=lambda p: p.objective)
+            return above_the_start, np.zeros_like(theta)
+        if point.objective < best.objective:
+            best = point
         return point.objective / unit, point.grad / unit
 
-    scipy = require("scipy.optimize", "L-BFGS")
-    outcome = scipy.fmin_l_bfgs_b(function, start.theta, maxiter=iterations, factr=0, pgtol=0)[2]
-    return best._replace(is_minimum=finite and outcome["warnflag"] != 1)
+    lbfgs = require("scipy.optimize", "L-BFGS").fmin_l_bfgs_b
+    _, _, details = lbfgs(scaled_objective, start.theta, maxiter=iterations, factr=0, pgtol=0)
+    return best._replace(is_minimum=all_finite and details["warnflag"] != _OUT_OF_ITERATIONS)
 
 
 @register
@@ -68,26 +86,32 @@ class LbfgsOptimizer(Optimizer):
 
         def evaluate(theta: Doubles) -> _Point:
             loss, grad = step.loss_and_grad(theta)
-            return _Point(loss, grad, theta, loss)
+            return _Point(theta, objective=loss, grad=grad, loss=loss)
 
         grad = step.begin()
-        best = _minimize(
-            evaluate,
-            _Point(step.loss_before, grad, step.theta, step.loss_before),
-            self._max_opt_itr,
-        )
-        step.at_minimum = best.is_minimum or None
+        start = _Point(step.theta, objective=step.loss_before, grad=grad, loss=step.loss_before)
+        best = _minimize(evaluate, start, self._max_opt_itr)
+        if best.is_minimum:
+            step.at_minimum = True
         if not best.loss < step.loss_before:
             raise Rejected("the loss did not fall")
         return step.accept(best.theta, "the loss fell", best.loss)
 
 
+class _Trial(NamedTuple):
+    """A penalty, and the point that L-BFGS found with it."""
+
+    penalty: float
+    point: _Point
+
+
 @register
 class PenaltyLbfgsOptimizer(Optimizer):
-    """L-BFGS on loss + penalty · constraint, with the penalty doubled or halved to find the constraint's edge.
+    """L-BFGS on loss + penalty · constraint.
 
-    It never ends beyond the bound: if no penalty meets it, the last solution is shortened until it does.
-    For a loss whose value and slope are below 0.01, the penalties count in units that much smaller.
+    The penalty is doubled or halved to find the constraint's edge. A call never ends beyond the
+    bound: if no penalty meets it, the last solution is shortened until it does. For a loss whose
+    value and slope are below 0.01, the penalties count in units that much smaller.
 
     Args:
         max_opt_itr: L-BFGS iterations for each penalty.
@@ -113,24 +137,88 @@ class PenaltyLbfgsOptimizer(Optimizer):
                 f"expected a value in [{min_penalty}, {max_penalty}], found {initial_penalty}",
                 ("initial_penalty",),
             )
-        self._max_opt_itr, self._max_penalty_itr = max_opt_itr, max_penalty_itr
-        self._penalty, self._limits = initial_penalty, (min_penalty, max_penalty)
+        self._max_opt_itr = max_opt_itr
+        self._max_penalty_itr = max_penalty_itr
+        self._penalty = initial_penalty
+        self._min_penalty = min_penalty
+        self._max_penalty = max_penalty
 
     @property
     def penalty(self) -> float:
         """What the next call tries first."""
         return self._penalty
 
-    def _attach(self, problem: Problem, leq_constraint: Any) -> None:
-        super()._attach(problem, leq_constraint)
-        constraint: Any = problem.constraint
+    def _optimize(self, step: Step, step_size: float | None) -> OptimizationResult:
+        bound = step_size or step.problem.bound
+        slope = float(np.linalg.norm(step.begin()))
+        unit = min(1.0, max(abs(step.loss_before), slope) / _SMALL_LOSS)
+        trials, next_penalty = self._search_for_edge(step, bound, unit)
 
-        def penalized(batch: Any, params: Array, penalty: Array) -> list[Array]:
-            loss, value = (
-                problem.loss.tensor(constraint.original(batch), params),
-                constraint.tensor(batch, params),
+        feasible = [trial for trial in trials if trial.point.constraint <= bound]
+        if feasible:
+            penalty, point = feasible[-1]
+            if point.loss < step.loss_before:
+                reason = f"the constraint holds at a penalty of {penalty:g}"
+                result = step.accept(point.theta, reason, point.loss, point.constraint)
+                self._penalty = penalty
+                return result
+            if point.is_minimum:
+                step.at_minimum = True
+
+        # No penalty gave a lower loss within the bound, but a part of the last solution may.
+        full_step = trials[-1].point.theta - step.theta
+        result = line_search(step, full_step, bound, ratio=0.7, tries=30)
+        self._penalty = next_penalty
+        return result
+
+    def _search_for_edge(self, step: Step, bound: float, unit: float) -> tuple[list[_Trial], float]:
+        """Halves the penalty while the constraint holds, or doubles it until it does.
+
+        Each penalty counts `unit` times in the objective. It gives all trials in their order, and
+        the penalty at which the search stopped: the last one, or the next if the tries ran out.
+        """
+        trials: list[_Trial] = []
+        penalty = self._penalty
+        for _ in range(self._max_penalty_itr):
+            point = self._minimize_penalized(step, unit * penalty)
+            trials.append(_Trial(penalty, point))
+            holds = point.constraint <= bound
+            held_at_first = trials[0].point.constraint <= bound
+            has_crossed_the_edge = holds != held_at_first
+            # Halving the penalty about quadruples a KL, so from here it would only cross the edge.
+            is_near_the_edge = holds and point.constraint > bound / 2
+            next_penalty = self._within_limits(penalty / 2 if holds else penalty * 2)
+            if has_crossed_the_edge or is_near_the_edge or next_penalty == penalty:
+                break
+            penalty = next_penalty
+        return trials, penalty
+
+    def _within_limits(self, penalty: float) -> float:
+        return float(np.clip(penalty, self._min_penalty, self._max_penalty))
+
+    def _minimize_penalized(self, step: Step, penalty: float) -> _Point:
+        """Runs L-BFGS from the step's start on loss + penalty · constraint."""
+
+        def evaluate(theta: Doubles) -> _Point:
+            step.evaluations += 1
+            arguments = (step.params_at(theta), np.array(penalty))
+            loss, constraint, grad = step.mean(self._penalized, step.constraint_parts, *arguments)
+            return _Point(
+                theta,
+                objective=float(loss + penalty * constraint),
+                grad=step.problem.selection.take(grad),
+                loss=float(loss),
+                constraint=float(constraint),
             )
-            return [loss, value, gradient(loss + penalty * value, params, "the loss")]
+
+        return _minimize(evaluate, evaluate(step.theta), self._max_opt_itr)
+
+    def _prepare(self, problem: Problem) -> None:
+        def penalized(batch: Any, params: Array, penalty: Array) -> list[Array]:
+            """The loss, the constraint, and the gradient of the objective, in one graph."""
+            loss = problem.loss.tensor(problem.constraint.users_batch(batch), params)
+            constraint = problem.constraint.tensor(batch, params)
+            return [loss, constraint, gradient(loss + penalty * constraint, params, "the loss")]
 
         self._penalized = Traced(penalized, problem.traces)
 
@@ -138,63 +226,9 @@ class PenaltyLbfgsOptimizer(Optimizer):
         super()._trace_ahead(step)
         self._penalized.graph(step.constraint_parts[0], step.params, np.array(self._penalty))
 
-    def _solve(self, step: Step, penalty: float) -> _Point:
-        def evaluate(theta: Doubles) -> _Point:
-            step.evaluations += 1
-            loss, value, grad = step.mean(
-                self._penalized, step.constraint_parts, step.whole(theta), np.array(penalty)
-            )
-            return _Point(
-                float(loss + penalty * value),
-                step.problem.selection.take(grad),
-                theta,
-                float(loss),
-                float(value),
-            )
-
-        return _minimize(evaluate, evaluate(step.theta), self._max_opt_itr)
-
-    def _optimize(self, step: Step, step_size: float | None) -> OptimizationResult:
-        slope = float(np.linalg.norm(step.begin()))
-        unit = min(1.0, max(abs(step.loss_before), slope) / _SMALL_LOSS)
-        bound, penalty, factor, feasible = (
-            step_size or step.problem.bound,
-            self._penalty,
-            None,
-            None,
-        )
-        for _ in range(self._max_penalty_itr):
-            point = self._solve(step, unit * penalty)
-            holds = point.constraint <= bound
-            if holds:
-                feasible = point, penalty
-            factor = factor or (0.5 if holds else 2.0)
-            following = float(np.clip(penalty * factor, *self._limits))
-            # Halving the penalty about quadruples a KL, so from over half the bound it would only cross the edge.
-            if (
-                holds == (factor > 1)
-                or following == penalty
-                or (holds and point.constraint > bound / 2)
-            ):
-                break
-            penalty = following
-        if feasible is None or not feasible[0].loss < step.loss_before:
-            step.at_minimum = (feasible is not None and feasible[0].is_minimum) or None
-            result = step.line_search(point.theta - step.theta, bound, ratio=0.7, tries=30)
-        else:
-            point, penalty = feasible
-            result = step.accept(
-                point.theta,
-                f"the constraint holds at a penalty of {penalty:g}",
-                point.loss,
-                point.constraint,
-            )
-        self._penalty = penalty
-        return result
-
     def _get_state(self) -> State:
         return super()._get_state() | {"penalty": self._penalty}
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
-        self._penalty = float(np.clip(state.get("penalty", self._penalty), *self._limits))
+        self._penalty = self._within_limits(state.get("penalty", self._penalty))

@@ -1,28 +1,28 @@
-"""A problem, one step on it, and the result."""
+"""One call of an optimizer: a problem on one batch, as plain functions of a NumPy vector.
+
+An algorithm gets a `Step`, asks it for losses and gradients at any `theta`, and ends with
+`step.accept(theta, ...)` or by raising `Rejected`. Throughout this package, `params` is the
+target's whole vector in float32, and `theta` is the part that may move, in float64.
+"""
 
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from netspec.core.errors import NetspecError, expected
-from netspec.core.kinds import to_tags
-from netspec.core.nests import leaves
+from netspec.core.errors import NetspecError
 from netspec.optimizers.batch import Batch
-from netspec.optimizers.functions import Loss, Scalar, UserFunction
-from netspec.optimizers.tensorflow.batch_norms import BatchNorms
-from netspec.optimizers.tensorflow.traced import Doubles, Traced, average
-from netspec.optimizers.watching.traces import Traces
-from netspec.params.joint import members_of
-from netspec.params.layout import Layout
-from netspec.params.parameterized import Parameterized, storage_of
-from netspec.spaces import Space
-from netspec.spaces.flattened import Order, differ, order_in, order_of
+from netspec.optimizers.problem import Problem
+from netspec.optimizers.tensorflow.scalar import Scalar
+from netspec.optimizers.tensorflow.traced import Traced
+from netspec.params.parameterized import storage_of
 from netspec.support.arrays import Floats
-from netspec.support.ranks import Ranks
+
+Doubles = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -50,25 +50,19 @@ class Rejected(Exception):
     """Ends a step with nothing changed. The message is the result's `reason`."""
 
 
-@dataclass
-class Problem:
-    """What `update_opt` attaches."""
-
-    target: Parameterized
-    selection: Layout
-    loss: Scalar
-    takes_seed: bool
-    traces: Traces
-    batch_norms: BatchNorms
-    constraint: Scalar | None = None
-    bound: float = math.inf
-    ranks: Ranks = field(default_factory=Ranks)
-
-
 class Step:
-    """One call's view of a problem: functions of `theta` on one batch. Only `write` and `accept` touch the target.
+    """The loss and the constraint on one batch, as functions of `theta`.
+
+    Evaluating them never changes the target. All writes go through `write`, and `undo` takes them
+    back.
 
     Attributes:
+        params: The whole vector, whose entries outside theta every evaluation uses. It is the
+            target's at the start; batch norms and hooks may replace it.
+        theta: Where the step starts.
+        parts: The batch in `num_slices` stretches of rows, as the loss takes them.
+        loss_before: The loss at the start, once it has been measured.
+        evaluations: How many times the loss has been computed.
         at_minimum: Whether the optimizer ran out of descent. None if it cannot tell.
     """
 
@@ -76,181 +70,174 @@ class Step:
         problem.traces.refresh()
         self.problem = problem
         self.batch = batch
-        self._num_slices = num_slices
-        self.params = self._start = problem.target.get_param_values()
-        self._written = False
+        self.num_slices = num_slices
+        self.params = problem.target.get_param_values()
         self.theta: Doubles = problem.selection.take(self.params).astype(np.float64)
         self.parts = batch.slices(num_slices)
         if not self.parts:
             raise NetspecError("the batch has no valid step")
-        self.loss_before, self.evaluations = math.nan, 0
+        self.loss_before = math.nan
+        self.evaluations = 0
         self.at_minimum: bool | None = None
-        self._constraint_parts: list[Batch] | None = None
+        self._storage = storage_of(problem.target)
+        self._params_at_start = self.params
+        self._has_written = False
 
-    def whole(self, theta: Doubles, rest: Floats | None = None) -> Floats:
-        """The whole vector with `theta` in it; the other entries are the start's, or those of `rest`."""
-        whole = (self.params if rest is None else rest).copy()
-        with np.errstate(over="ignore"):
+    def params_at(self, theta: Doubles) -> Floats:
+        """A copy of `params` with this theta in it."""
+        return self._put(theta, self.params.copy())
+
+    def zero_padded(self, direction: Doubles) -> Floats:
+        """A direction for theta as one for the whole vector, with zeros for what does not move."""
+        return self._put(direction, np.zeros_like(self.params))
+
+    def _put(self, theta: Doubles, whole: Floats) -> Floats:
+        with np.errstate(over="ignore"):  # beyond float32 is infinite, which the callers refuse
             self.problem.selection.put(whole, theta)
         return whole
 
-    def mean(self, traced: Traced, parts: Sequence[Batch], *vectors: Any) -> list[Doubles]:
-        """The mean of each of the function's results over the parts, and over all ranks, weighted by their samples."""
-        own = average([(part.weight, traced(part, *vectors)) for part in parts])
+    def mean(self, function: Traced, parts: Sequence[Batch], *vectors: Any) -> list[Doubles]:
+        """The mean of each of a function's results over the parts of all ranks, by sample count."""
+        pooled = _pool([_Means(part.weight, function(part, *vectors)) for part in parts])
         ranks = self.problem.ranks
-        return (
-            average([share for share in ranks.gather(own) if share[0]]) if ranks.several else own
-        )[1]
+        if ranks.several:
+            pooled = _pool([means for means in ranks.gather(pooled) if means.weight])
+        return pooled.values
 
     def loss(self, theta: Doubles) -> float:
         self.evaluations += 1
-        return float(self.mean(self.problem.loss.value, self.parts, self.whole(theta))[0])
+        [value] = self.mean(self.problem.loss.value, self.parts, self.params_at(theta))
+        return float(value)
 
     def loss_and_grad(
         self, theta: Doubles, parts: Sequence[Batch] | None = None
     ) -> tuple[float, Doubles]:
+        """The loss and its gradient in theta, on the whole batch or on a minibatch's `parts`."""
         self.evaluations += 1
-        value, grad = self.mean(
-            self.problem.loss.value_and_grad,
-            self.parts if parts is None else parts,
-            self.whole(theta),
-        )
+        if parts is None:
+            parts = self.parts
+        value, grad = self.mean(self.problem.loss.value_and_grad, parts, self.params_at(theta))
         return float(value), self.problem.selection.take(grad)
 
+    def hvp(self, function: Scalar, parts: Sequence[Batch], theta: Doubles, v: Doubles) -> Doubles:
+        """The Hessian in theta of the loss or the constraint, times `v`."""
+        [product] = self.mean(function.hvp, parts, self.params_at(theta), self.zero_padded(v))
+        return self.problem.selection.take(product)
+
+    def constraint(self, theta: Doubles) -> float:
+        function = self.problem.constraint.value
+        [value] = self.mean(function, self.constraint_parts, self.params_at(theta))
+        return float(value)
+
+    @functools.cached_property
+    def constraint_parts(self) -> list[Batch]:
+        """The whole batch as the constraint takes it."""
+        return self.parts_for_constraint(self.batch)
+
+    def parts_for_constraint(self, batch: Batch) -> list[Batch]:
+        """A batch in slices. For a KL, each comes with the old distribution on its rows."""
+        constraint = self.problem.constraint
+        slices = batch.slices(self.num_slices)
+        return [constraint.measured_from(part, self.params) for part in slices]
+
     def begin(self) -> Doubles:
-        """Measures the start, and gives the gradient there if a step can follow it."""
+        """Measures `loss_before` and gives the gradient. A NaN or zero one rejects the step."""
         self.loss_before, grad = self.loss_and_grad(self.theta)
-        self.require_finite(self.loss_before, grad)
+        self.require_finite("loss", self.loss_before)
+        self.require_finite("gradient", grad)
         if not grad.any():
             self.at_minimum = True
             raise Rejected("the gradient is zero")
         return grad
 
-    def require_finite(self, loss: float, grad: Doubles) -> None:
-        for what, value in (("loss", loss), ("gradient", grad)):
-            if not np.isfinite(value).all():
-                cause = self.batch.non_finite() or storage_of(
-                    self.problem.target
-                ).layout.first_non_finite(self.params)
-                raise Rejected(f"the {what} is not finite (NaN or infinite){cause and ': '}{cause}")
-
-    def for_constraint(self, batch: Batch) -> list[Batch]:
-        function = self.problem.constraint
-        return (
-            [function.measured_from(part, self.params) for part in batch.slices(self._num_slices)]
-            if function
-            else []
-        )
-
-    @property
-    def constraint_parts(self) -> list[Batch]:
-        if self._constraint_parts is None:
-            self._constraint_parts = self.for_constraint(self.batch)
-        return self._constraint_parts
-
-    def constraint(self, theta: Doubles) -> float:
-        function = self.problem.constraint
-        return (
-            float(self.mean(function.value, self.constraint_parts, self.whole(theta))[0])
-            if function
-            else 0.0
-        )
+    def require_finite(self, what: str, value: float | Doubles) -> None:
+        """Rejects the step for a NaN or an infinity, and names the input that has one, if any."""
+        if np.isfinite(value).all():
+            return
+        reason = f"the {what} is not finite (NaN or infinite)"
+        cause = self.batch.first_non_finite() or self._storage.layout.first_non_finite(self.params)
+        raise Rejected(f"{reason}: {cause}" if cause else reason)
 
     def accept(
         self, theta: Doubles, reason: str, loss: float, constraint: float | None = None
     ) -> OptimizationResult:
-        result = OptimizationResult(
-            True, reason, self.loss_before, loss, constraint, self.evaluations
-        )
+        """Moves the target to theta, where the loss and the constraint have these values."""
         self.write(theta)
-        return result
-
-    def write(self, theta: Doubles) -> None:
-        whole = self.whole(theta)
-        if not np.isfinite(whole).all():
-            raise Rejected("the new parameters are not finite")
-        self._written = True
-        storage = storage_of(self.problem.target)
-        written = (
-            storage.layout if self.problem.batch_norms.in_training_mode else self.problem.selection
+        return OptimizationResult(
+            accepted=True,
+            reason=reason,
+            loss_before=self.loss_before,
+            loss_after=loss,
+            constraint=constraint,
+            evaluations=self.evaluations,
         )
-        storage.write(written.take(whole), written)
-
-    def adopt_batch_statistics(self) -> None:
-        """After a step on the whole batch, gives each batch norm in training mode that batch's statistics."""
-        norms = self.problem.batch_norms
-        if not norms.in_training_mode:
-            return
-        theta = self.problem.selection.take(self.problem.target.get_param_values())
-        norms.reset()
-        self.loss(theta)
-        self.params = norms.set_to(self.params, norms.moments(self.problem.ranks))
-        self.write(theta)
-
-    def undo(self) -> None:
-        if self._written:
-            storage_of(self.problem.target).write(
-                self._start, storage_of(self.problem.target).layout
-            )
-
-    def line_search(
-        self, full_step: Doubles, bound: float, ratio: float, tries: int
-    ) -> OptimizationResult:
-        """Shortens `full_step` by `ratio` until the loss falls and the constraint holds, and takes it."""
-        for backtracks in range(tries):
-            theta = self.theta + ratio**backtracks * full_step
-            loss = self.loss(theta)
-            if not -math.inf < loss < self.loss_before:
-                fault = (
-                    "the loss did not fall" if math.isfinite(loss) else "the loss was not finite"
-                )
-            elif not (constraint := self.constraint(theta)) <= bound:
-                fault = f"the constraint was {constraint:.3g}, above its bound of {bound:.3g}"
-            else:
-                return self.accept(
-                    theta, f"accepted after {backtracks} backtracks", loss, constraint
-                )
-        if ratio**backtracks < 1e-3 and self.loss_before <= loss < math.inf:
-            self.at_minimum = True
-        raise Rejected(f"the line search failed: at the shortest of {tries} steps, {fault}")
 
     def reject(self, reason: str) -> OptimizationResult:
-        constraint = self.constraint(self.theta) if self.problem.constraint else None
+        """Leaves the target as it was at the start."""
+        self.undo()
         return OptimizationResult(
-            False, reason, self.loss_before, self.loss_before, constraint, self.evaluations
+            accepted=False,
+            reason=reason,
+            loss_before=self.loss_before,
+            loss_after=self.loss_before,
+            constraint=self.constraint(self.theta) if self.problem.is_constrained else None,
+            evaluations=self.evaluations,
         )
 
+    def write(self, theta: Doubles) -> None:
+        """Gives the target this theta, and the statistics of any batch norms in training mode."""
+        params = self.params_at(theta)
+        if not np.isfinite(params).all():
+            raise Rejected("the new parameters are not finite")
+        self._has_written = True
+        moves_statistics = self.problem.batch_norms.in_training_mode
+        layout = self._storage.layout if moves_statistics else self.problem.selection
+        self._storage.write(layout.take(params), layout)
 
-def make_problem(target: Any, loss: Loss, tags: Any, may_take_seed: bool = False) -> Problem:
-    if not isinstance(target, Parameterized):
-        raise expected("a model as the target", target)
-    selection = storage_of(target).layout.trainable(to_tags(tags or {}))
-    if not selection.size:
-        raise NetspecError(
-            f"the target has no trainable parameter{f' with the tags {tags}' if tags else ''}"
-        )
-    function = UserFunction(loss, "the loss", may_take_seed)
-    traces = Traces(target)
-    traces.watch(function.function)
-    batch_norms = BatchNorms(target)
-    scalar = Scalar(functools.partial(function, report=batch_norms.report), "the loss", traces)
-    return Problem(target, selection, scalar, function.takes_seed, traces, batch_norms)
+    def undo(self) -> None:
+        """Gives the target the vector that it had at the start."""
+        if self._has_written:
+            self._storage.write(self._params_at_start, self._storage.layout)
+
+    def reread_target(self) -> None:
+        """Takes over what a user's hook has changed: the target's vector, and what the loss reads.
+
+        Every rank goes on from the first one's vector.
+        """
+        self.params = self.problem.ranks.gather(self.problem.target.get_param_values())[0]
+        self._storage.write(self.params, self._storage.layout)
+        self.problem.traces.refresh()
+
+    def adopt_batch_statistics(self) -> None:
+        """Sets each batch norm in training mode to the whole batch's statistics, after `accept`."""
+        batch_norms = self.problem.batch_norms
+        if not batch_norms.in_training_mode:
+            return
+        theta = self.problem.selection.take(self.problem.target.get_param_values())
+        batch_norms.reset()
+        self.loss(theta)  # so that they report their moments
+        self.params = batch_norms.set_to(self.params, batch_norms.moments(self.problem.ranks))
+        self.write(theta)
 
 
-def batch_for(target: Parameterized, nest: Any) -> Batch:
-    """The user's batch. Its tensors will carry no order of a Dict's parts, so that is checked here."""
-    for order in filter(None, map(order_in, leaves(nest))):
-        for model in members_of(target):
-            _require_order(model, order)
-    return Batch.of(nest)
+class _Means(NamedTuple):
+    """A function's results, each of which is a mean over `weight` samples."""
+
+    weight: float
+    values: list[Any]
 
 
-def _require_order(model: Parameterized, given: Order) -> None:
-    for name in ("observation_space", "action_space"):
-        space = getattr(model, name, None)
-        if isinstance(space, Space) and differ(given, order_of(space)):
-            raise NetspecError(
-                f"the batch has a Dict's parts in the order {list(dict(given))}, but the {name} of "
-                f"the {type(model).__name__} has {list(dict(order_of(space)))}; build models and "
-                "buffers from one env_spec, or use buffer.clone(env_spec=model.env_spec)"
-            )
+def _pool(groups: Sequence[_Means]) -> _Means:
+    """The means over the samples of all groups together, in float64."""
+    if len(groups) == 1:
+        [group] = groups
+        return _Means(group.weight, [np.asarray(value, np.float64) for value in group.values])
+    total = sum(group.weight for group in groups)
+    shares = [group.weight / total for group in groups]
+    means = []
+    for values in zip(*(group.values for group in groups), strict=True):
+        pairs = zip(shares, values, strict=True)
+        with np.errstate(invalid="ignore"):  # opposite infinities give NaN, which is refused later
+            mean = sum(share * np.asarray(value, np.float64) for share, value in pairs)
+        means.append(np.asarray(mean))
+    return _Means(total, means)

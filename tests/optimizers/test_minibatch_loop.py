@@ -62,7 +62,7 @@ def xla_calls(monkeypatch):
         calls.append(own)
         return lambda *tensors: (
             graph(*tensors),
-            own.append(tuple(tuple(x.shape) for x in tensors)),
+            own.append(tuple(tuple(x.shape) for x in tf.nest.flatten(tensors))),
         )[0]
 
     monkeypatch.setattr(blocks, "under_xla", recording)

@@ -8,40 +8,55 @@ from netspec import ops
 from netspec.optimizers import ConjugateGradientOptimizer, MeanKL
 from netspec.optimizers.tensorflow import tiles
 from netspec.policies import CategoricalMLPPolicy, GaussianMLPPolicy
-from tests.helpers import BOX, CHOICE, assert_close, random_batch, surrogate
+from tests.helpers import BOX, CHOICE, assert_close, assert_equal, random_batch, surrogate
+
+FEWEST_ROWS = tiles._FEWEST_ROWS
 
 
 @pytest.fixture
 def tiled(monkeypatch):
-    """An entry for each time that tiles were traced."""
-    traces, curvature = [], tiles.Tiling.curvature
-    monkeypatch.setattr(tiles.Tiling, "curvature", lambda *x: traces.append(1) or curvature(*x))
+    """Lets any batch have tiles. Gives a list with an entry for each trace of a tile."""
+    traces = []
+    product_of_tile = tiles._product_of_tile
+
+    def recording(*args):
+        traces.append(1)
+        return product_of_tile(*args)
+
+    monkeypatch.setattr(tiles, "_product_of_tile", recording)
+    monkeypatch.setattr(tiles, "_FEWEST_ROWS", 1)
     return traces
 
 
-def gaussian():
-    return GaussianMLPPolicy(BOX, hidden_sizes=(64, 64), seed=0)
+def gaussian(**options):
+    return GaussianMLPPolicy(BOX, hidden_sizes=[8], seed=0, **options)
 
 
 def categorical():
-    return CategoricalMLPPolicy(CHOICE, hidden_sizes=(64, 64), seed=0)
+    return CategoricalMLPPolicy(CHOICE, hidden_sizes=[8], seed=0)
 
 
-def stepper(policy, change=lambda batch: batch, whole=False):
-    dist_info, loss = surrogate(policy)
-    optimizer = ConjugateGradientOptimizer(reg_coeff=0.1)
-    kl = MeanKL(lambda params, batch: dist_info(params, change(batch)), policy.distribution)
+def stepper(policy, observe=lambda batch: batch["observations"], by_hessian=False, **options):
+    """A function that gives the vector after one step on a batch, always from the same start.
 
-    def plain_kl(params, batch):  # its Hessian is the Fisher matrix, found by another route
-        kl = policy.distribution.kl_sym(
-            dist_info(start, change(batch)), dist_info(params, change(batch))
-        )
+    With `by_hessian`, the KL is a plain function, whose Hessian is the Fisher matrix by another route.
+    """
+    start = policy.get_param_values()
+    _, surrogate_loss = surrogate(policy)
+
+    def dist_info(params, batch):
+        return policy.dist_info_sym(observe(batch), params=params)
+
+    def loss(params, batch):
+        return surrogate_loss(params, batch | {"observations": observe(batch)})
+
+    def plain_kl(params, batch):
+        kl = policy.distribution.kl_sym(dist_info(start, batch), dist_info(params, batch))
         return ops.sum(kl * batch["valids"]) / ops.sum(batch["valids"])
 
-    start = policy.get_param_values()
-    optimizer.update_opt(
-        lambda params, batch: loss(params, change(batch)), policy, (plain_kl if whole else kl, 0.01)
-    )
+    constraint = plain_kl if by_hessian else MeanKL(dist_info, policy.distribution)
+    optimizer = ConjugateGradientOptimizer(reg_coeff=0.1, **options)
+    optimizer.update_opt(loss, policy, (constraint, 0.01))
 
     def step(batch):
         policy.set_param_values(start)
@@ -51,26 +66,40 @@ def stepper(policy, change=lambda batch: batch, whole=False):
     return step
 
 
-@pytest.mark.parametrize("make", [gaussian, categorical])
-def test_any_size_and_weights_give_the_whole_batchs_step_from_one_trace(make, tiled):
-    traces, counts = [], set()
-    ours, whole = (
-        stepper(make(), lambda batch: traces.append(1) or batch),
-        stepper(make(), whole=True),
-    )
-    for rows in (600, 1, 256, 257, 5000):
-        batch = random_batch(make(), rows) | {
-            "valids": (np.arange(rows) + 1) % 3 / 2,
-            "note": "text",
-            "scale": 2,
-        }
-        assert_close(ours(batch), whole(batch), 2e-4)
-        counts.add(len(traces))
-    assert (tiled, len(counts)) == ([1], 1)
+@pytest.mark.parametrize(("make", "xla"), [(gaussian, True), (categorical, False)])
+def test_any_size_weights_and_scalars_give_the_whole_batch_s_step_from_one_trace(
+    make, xla, tiled, monkeypatch
+):
+    def scaled(batch):
+        return batch["scale"] * batch["observations"]
+
+    if not xla:
+        monkeypatch.setattr(tiles, "suits_xla", lambda *_: False)
+    in_tiles = stepper(make(), scaled)
+    whole = stepper(make(), scaled, by_hessian=True)
+    for rows in (600, 1, 512, 513, 2000):
+        extras = {"valids": (np.arange(rows) + 1) % 3 / 2, "note": "text", "scale": 1 + rows / 2000}
+        batch = random_batch(make(), rows) | extras
+        assert_close(in_tiles(batch), whole(batch), 2e-4)
+    assert tiled == [1]
+
+
+def test_tiles_start_at_32_768_rows_of_curvature(tiled, monkeypatch):
+    monkeypatch.setattr(tiles, "_FEWEST_ROWS", FEWEST_ROWS)
+    step = stepper(gaussian(), subsample_factor=0.5, cg_iters=1)
+    few = random_batch(gaussian(), 50)
+
+    def repeated(rows):
+        return tf.nest.map_structure(lambda array: array[np.arange(rows) % 50], few)
+
+    step(repeated(2 * 32_767))
+    assert not tiled
+    step(repeated(2 * 32_768))
+    assert tiled
 
 
 @pytest.mark.parametrize(
-    ("change", "tries"),
+    ("change", "is_tried"),
     [
         (lambda x: x - tf.reduce_mean(x, 0), False),
         (lambda x: x / tf.maximum(tf.reduce_max(tf.abs(x)), 1), False),
@@ -78,43 +107,15 @@ def test_any_size_and_weights_give_the_whole_batchs_step_from_one_trace(make, ti
         (lambda x: tf.reshape(x, (600, 3)), False),
         (lambda x: tf.strings.to_number(tf.strings.as_string(x)), True),
     ],
+    ids=["mean", "maximum", "order", "fixed shape", "no XLA kernel"],
 )
-def test_what_tiles_or_xla_cannot_do_is_done_whole(change, tries, tiled):
-    def changed(batch):
-        return batch | {"observations": change(batch["observations"])}
-
-    batch = random_batch(gaussian(), 600)
+def test_what_tiles_or_xla_cannot_do_is_done_whole(change, is_tried, tiled, monkeypatch):
+    # The output layer of zeros gives every row the same distribution, whatever its input.
+    policy = gaussian(output_W_init=0)
+    step = stepper(policy, lambda batch: change(batch["observations"]))
+    batch = random_batch(policy, 600)
     batch["observations"][300:] *= 3
-    assert_close(
-        stepper(gaussian(), changed)(batch), stepper(gaussian(), changed, whole=True)(batch), 2e-4
-    )
-    assert bool(tiled) == tries
-
-
-def test_a_huge_batch_gets_tiles_without_xla_too(tiled, monkeypatch):
-    monkeypatch.setattr(tiles, "_TOO_MANY_ROWS", 300)
-    monkeypatch.setattr(tiles, "suits_xla", lambda *_: False)
-    batch = random_batch(gaussian(), 600)
-    assert_close(stepper(gaussian())(batch), stepper(gaussian(), whole=True)(batch), 2e-4)
-    assert tiled
-
-
-def test_batch_statistics_are_found_behind_a_zero_output_layer(tiled):
-    policy = GaussianMLPPolicy(BOX, hidden_sizes=(64, 64), output_W_init=0, seed=0)
-    step = stepper(
-        policy,
-        lambda batch: (
-            batch | {"observations": batch["observations"] - ops.mean(batch["observations"])}
-        ),
-    )
-    step(random_batch(policy, 600))
-    assert not tiled
-
-
-def test_a_small_model_s_first_large_batch_traces_none_of_the_user_s_code(tiled):
-    traces, policy = [], GaussianMLPPolicy(BOX, seed=0)
-    step = stepper(policy, lambda batch: traces.append(1) or batch)
-    step(random_batch(policy, 100))
-    before = len(traces), len(tiled)
-    step(random_batch(policy, 20_000))
-    assert (before, len(tiled)) == ((len(traces), 0), 1)
+    found = step(batch)
+    assert bool(tiled) == is_tried
+    monkeypatch.setattr(tiles, "_FEWEST_ROWS", FEWEST_ROWS)
+    assert_equal(found, step(batch))

@@ -1,179 +1,134 @@
-"""A Keras optimizer to its settings, and back.
+"""Turns the user's `optimizer=` argument into checked settings, which `building` describes.
 
-Settings are a mapping with a `type`: the name of one of Keras's own classes, which a spec can hold, or else the class.
+An instance is read through its `get_config`. A name or a mapping may come from a spec, so it is
+checked without importing TensorFlow.
 """
 
 import copy
 import inspect
-import re
 from collections.abc import Mapping
 from typing import Any
 
-from netspec.core.errors import NetspecError, SpecError, at, printable, show
+from netspec.core.errors import SpecError, at, expected, printable, show, unknown
 from netspec.core.imports import tf
-
-# A spec may name only these. It must not be able to import or call anything else.
-OPTIMIZERS = [
-    "Adadelta",
-    "Adafactor",
-    "Adagrad",
-    "Adam",
-    "AdamW",
-    "Adamax",
-    "Ftrl",
-    "Lamb",
-    "Lion",
-    "LossScaleOptimizer",
-    "Muon",
-    "Nadam",
-    "RMSprop",
-    "SGD",
-    "ScheduleFreeAdamW",
-]
-SCHEDULES = [
-    "CosineDecay",
-    "CosineDecayRestarts",
-    "ExponentialDecay",
-    "InverseTimeDecay",
-    "PiecewiseConstantDecay",
-    "PolynomialDecay",
-]
-EXCLUDED = "exclude_from_weight_decay"
+from netspec.core.kinds import each, is_list, to_list, to_name, to_number
+from netspec.optimizers.keras.building import (
+    EXCLUDED,
+    OPTIMIZERS,
+    SCHEDULES,
+    KerasObject,
+    Settings,
+    keras_class,
+    make,
+)
 
 
-def settings_of(value: Any) -> dict[str, Any]:
-    """What `get_config` gives, with the parts that it leaves out or cannot restore."""
-    cls = type(value)
-    if getattr(value, "_exclude_from_weight_decay", None):
+def to_settings(value: Any, known_types: list[str] = OPTIMIZERS) -> dict[str, Any]:
+    """The settings of a Keras instance, a name, or a mapping with a `type`, in their one form.
+
+    A type that is given by name must be among `known_types`, in any case of letters.
+    """
+    if hasattr(value, "get_config") and not isinstance(value, type):
+        value = _settings_of(value)
+    elif isinstance(value, str):
+        value = {"type": value}
+    if not isinstance(value, Mapping) or "type" not in value:
+        raise expected("a Keras optimizer, its name, or a mapping with its `type`", value)
+    if isinstance(value["type"], type):  # no spec can hold this, so it need not be plain data
+        return dict(value)
+
+    by_lower_case = {name.lower(): name for name in known_types}
+    type_name = by_lower_case.get(str(value["type"]).lower())
+    if type_name is None:
+        raise SpecError(unknown("Keras type", value["type"], known_types), ("type",))
+    settings = {}
+    for key, item in value.items():
+        with at(str(key)):
+            settings[key] = _to_plain(key, item)
+    return settings | {"type": type_name}
+
+
+def _to_plain(key: str, item: Any) -> Any:
+    """One setting as plain data."""
+    if key == "inner_optimizer":
+        return to_settings(item)
+    if key in (EXCLUDED, "exclude_layers") and item is not None:
+        return list(each(to_name, item if is_list(item) else [item]))
+    if isinstance(item, Mapping):
+        return to_settings(item, SCHEDULES)
+    is_number_as_text = isinstance(item, str) and key not in ("type", "name")  # such as "1e-3"
+    if key == "learning_rate" or is_number_as_text:
+        return to_number(item)
+    if isinstance(item, str | int | float | None):
+        return item
+    if is_list(item):
+        return list(each(to_number, to_list(item)))
+    return to_number(item)  # such as one of NumPy's
+
+
+def _settings_of(instance: KerasObject) -> dict[str, Any]:
+    """An instance's `get_config()`, with the parts that it leaves out or cannot restore."""
+    if getattr(instance, "_exclude_from_weight_decay", None):
         raise SpecError(
             f"{EXCLUDED}(var_list=...) is tied to one model's variables; pass var_names instead"
         )
+    config = _config_of(instance)
+    if pattern := getattr(instance, "_exclude_from_weight_decay_pattern", None):
+        config[EXCLUDED] = [pattern.pattern]
+    rate = getattr(instance, "_learning_rate", None)
+    if callable(rate) and "learning_rate" in config:
+        is_keras_schedule = _is_keras_own(type(rate))
+        config["learning_rate"] = _settings_of(rate) if is_keras_schedule else copy.copy(rate)
+    config |= _settings_of_wrapped(instance)
+
+    cls = type(instance)
+    if not _is_keras_own(cls):
+        _require_complete(instance, config)
+        return {"type": cls, **config}
+    holds_code = callable(config.get("learning_rate"))
+    fits_a_spec = cls.__name__ in OPTIMIZERS + SCHEDULES and not holds_code
+    return {"type": cls.__name__ if fits_a_spec else cls, **config}
+
+
+def _config_of(instance: KerasObject) -> dict[str, Any]:
+    """`get_config()`, with copies of the lists that the instance may change later."""
     try:
-        config = {
-            key: list(item) if isinstance(item, list) else item
-            for key, item in value.get_config().items()
-        }
+        config = instance.get_config()
     except NotImplementedError as error:
         raise SpecError(printable(str(error))) from error
-    if pattern := getattr(value, "_exclude_from_weight_decay_pattern", None):
-        config[EXCLUDED] = [pattern.pattern]
-    rate = getattr(value, "_learning_rate", None)
-    if callable(rate) and "learning_rate" in config:
-        config["learning_rate"] = settings_of(rate) if _is_keras(type(rate)) else copy.copy(rate)
-    if isinstance(value, tf.keras.optimizers.LossScaleOptimizer):
+    return {key: list(item) if isinstance(item, list) else item for key, item in config.items()}
+
+
+def _settings_of_wrapped(instance: KerasObject) -> dict[str, Any]:
+    """The entries for the optimizers inside a `LossScaleOptimizer` or a `MultiOptimizer`."""
+    entries: dict[str, Any] = {}
+    if isinstance(instance, tf.keras.optimizers.LossScaleOptimizer):
         with at("inner_optimizer"):
-            config["inner_optimizer"] = settings_of(value.inner_optimizer)
-    routes: Any = getattr(value, "_optimizer_map", None)
-    if hasattr(
-        routes, "default_optimizer"
-    ):  # a MultiOptimizer's, as pairs of a pattern and settings
+            entries["inner_optimizer"] = _settings_of(instance.inner_optimizer)
+    optimizer_map: Any = getattr(instance, "_optimizer_map", None)
+    if hasattr(optimizer_map, "default_optimizer"):
+        routes = [*optimizer_map.items(), (None, optimizer_map.default_optimizer)]
         with at("optimizer_map"):
-            config["optimizer_map"] = [[key, settings_of(item)] for key, item in routes.items()]
-            config["optimizer_map"].append([None, settings_of(routes.default_optimizer)])
-    if not _is_keras(cls):
-        _require_whole(value, config)
-    nameable = (
-        _is_keras(cls)
-        and cls.__name__ in OPTIMIZERS + SCHEDULES
-        and not callable(config.get("learning_rate"))
-    )
-    return {"type": cls.__name__ if nameable else cls, **config}
+            entries["optimizer_map"] = [[pattern, _settings_of(inner)] for pattern, inner in routes]
+    return entries
 
 
-def parts_of(optimizer: Any) -> list[Any]:
-    """A Keras optimizer, and those that it wraps."""
-    inner = [optimizer.inner_optimizer] if hasattr(optimizer, "inner_optimizer") else []
-    inner += getattr(optimizer, "optimizers", [])
-    return [optimizer, *(part for other in inner for part in parts_of(other))]
+def _is_keras_own(cls: type) -> bool:
+    """Whether it is one of Keras's classes, and no subclass of the user's, whatever its name."""
+    return keras_class(cls.__name__) is cls
 
 
-def without_constant_rates(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that a traced step depends on."""
-    rest = dict(settings)
-    if isinstance(rest.get("learning_rate"), float):
-        rest["learning_rate"] = None
-    if _is_settings(rest.get("inner_optimizer")):
-        rest["inner_optimizer"] = without_constant_rates(rest["inner_optimizer"])
-    return rest
+def _require_complete(instance: KerasObject, config: Settings) -> None:
+    """Raises if a user's subclass has an argument that its `get_config` forgets.
 
-
-def _keras_class(name: str) -> Any:
-    return getattr(
-        tf.keras.optimizers.schedules if name in SCHEDULES else tf.keras.optimizers, name, None
-    )
-
-
-def _is_keras(cls: type) -> bool:
-    return _keras_class(cls.__name__) is cls
-
-
-def _require_whole(value: Any, config: dict[str, Any]) -> None:
-    """A subclass that inherits `get_config` would lose its own arguments."""
-    twin = _make({"type": type(value), **config})
-    for name in inspect.signature(type(value)).parameters.keys() - {*config, "name"}:
-        given = vars(value).get(name)
-        if isinstance(given, int | float | str | tuple) and given != getattr(twin, name, None):
+    That is so if an instance made from the config differs in the attribute of the same name.
+    """
+    cls = type(instance)
+    rebuilt = make({"type": cls, **config})
+    left_out = inspect.signature(cls).parameters.keys() - {*config, "name"}
+    for name in left_out:
+        given = vars(instance).get(name)
+        if isinstance(given, int | float | str | tuple) and given != getattr(rebuilt, name, None):
             raise SpecError(
-                f"{type(value).__name__}.get_config() leaves out {name}={show(given)}; add it there"
+                f"{cls.__name__}.get_config() leaves out {name}={show(given)}; add it there"
             )
-
-
-def build_optimizer(settings: Mapping[str, Any], variables: list[Any]) -> Any:
-    """A new optimizer, built on `variables` as they are now."""
-    if (backend := tf.keras.backend.backend()) != "tensorflow":
-        raise NetspecError(
-            f"a Keras optimizer steps in TensorFlow here, but Keras's backend is {backend}; "
-            "set KERAS_BACKEND=tensorflow, or leave out `optimizer` for the built-in Adam"
-        )
-    with at("optimizer"):
-        optimizer = _make(settings)
-        try:
-            optimizer.build(variables)
-        except (ValueError, re.error) as error:
-            raise SpecError(
-                f"Keras cannot build this {type(optimizer).__name__}: {printable(str(error))}"
-            ) from error
-    return optimizer
-
-
-def _make(settings: Mapping[str, Any]) -> Any:
-    options = dict(settings)
-    kind, excluded = options.pop("type"), options.pop(EXCLUDED, None)
-    cls: Any = kind if isinstance(kind, type) else _keras_class(kind)
-    if cls is None:
-        raise SpecError(f"Keras {tf.keras.__version__} has no {kind}; upgrade it")
-    if isinstance(
-        options.get("initial_learning_rate"), int
-    ):  # Keras would round every rate to a whole number
-        options["initial_learning_rate"] = float(options["initial_learning_rate"])
-    rate = options.get("learning_rate")
-    if callable(rate) and not isinstance(rate, tf.keras.optimizers.schedules.LearningRateSchedule):
-        # Traced, a function would be asked only once.
-        options["learning_rate"] = lambda: tf.reshape(tf.py_function(rate, [], tf.float32), [])
-    # A mapping with no `type` is in Keras's own form, which `from_config` reads.
-    parts = {
-        key: _make(options[key])
-        for key in ("learning_rate", "inner_optimizer")
-        if _is_settings(options.get(key))
-    }
-    if isinstance(routes := options.get("optimizer_map"), list):
-        shared = {
-            repr(item): _make(item) for _, item in routes
-        }  # one optimizer may serve several patterns
-        made = {key: shared[repr(item)] for key, item in routes}
-        parts["optimizer_map"] = tf.keras.optimizers.OptimizerMap(made.pop(None), made)
-    try:
-        # A wrapper's `from_config` does not take optimizers that are made already.
-        from_config = cls is kind and parts.keys() <= {"learning_rate"}
-        result = cls.from_config(options | parts) if from_config else cls(**options | parts)
-        if excluded:
-            result.exclude_from_weight_decay(var_names=excluded)
-    except (AttributeError, TypeError, ValueError, re.error) as error:
-        raise SpecError(
-            f"Keras cannot make this {cls.__name__}: {printable(str(error))}"
-        ) from error
-    return result
-
-
-def _is_settings(value: Any) -> bool:
-    return isinstance(value, Mapping) and "type" in value

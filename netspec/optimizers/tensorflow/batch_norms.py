@@ -1,4 +1,9 @@
-"""Moving the stored statistics of the batch norms that a loss runs in training mode."""
+"""Moves the stored statistics of the batch norms that a loss runs in training mode.
+
+A loss gives only a scalar, so each batch norm reports its batch's moments on the side, to
+`BatchNorms.report`. An optimizer calls `reset`, computes the loss, reads `moments`, and puts those
+into the vector with `moved_toward` (after a minibatch) or `set_to` (after a whole batch).
+"""
 
 from typing import Any, NamedTuple
 
@@ -14,94 +19,102 @@ from netspec.params.parameterized import Parameterized, storage_of
 from netspec.support.arrays import Floats
 from netspec.support.ranks import Ranks
 
+Moments = dict[str, Params]
+"""The `mean` and `variance` that each batch norm saw, by its parameters' prefix, such as `bn/`."""
+
 
 class _Tally(NamedTuple):
-    """Of one batch norm.
+    """What one batch norm has seen.
 
     Attributes:
-        prefix: What its parameters' names start with in the target.
-        sums: A variable with three rows: for each channel, the sums of 1, x and x² over all rows.
+        layer: The batch norm.
+        sums: A `tf.Variable` of shape `[3, channels]`: the sums of 1, x and x² over all rows.
     """
 
     layer: Any
-    prefix: str
-    sums: Any
+    sums: Array
 
 
 class BatchNorms:
     """Adds up what the target's batch norms see while the loss runs.
 
-    Sums pool over slices, ranks and several calls in one loss. They are variables, so that a call
-    may also stand in a branch or a loop.
+    Sums, unlike means, can be pooled over slices, ranks and several calls in one loss. They are
+    variables, so that a call may also stand in a branch or a loop.
     """
 
     def __init__(self, target: Parameterized) -> None:
         self._layout = storage_of(target).layout
-        self._prefixes = _prefixes_of(target)
+        self._model_prefixes = _model_prefixes(target)
         self._tallies: dict[str, _Tally] = {}
 
     @property
     def in_training_mode(self) -> bool:
-        """Whether a trace of the loss has run any so."""
+        """Whether any batch norm ran in training mode while the loss was traced."""
         return bool(self._tallies)
 
-    def report(self, graph: Graph, layer: Layer, found: Params, rows: Array) -> None:
-        """Adds a batch's moments, within a graph. A model other than the target is not trained."""
-        if graph not in self._prefixes:
+    def report(self, graph: Graph, layer: Layer, moments: Params, row_count: Array) -> None:
+        """Adds the moments that a layer found to its sums, within a graph."""
+        if graph not in self._model_prefixes:  # a model other than the target is not trained
             return
-        prefix = f"{self._prefixes[graph]}{graph.names[layer]}/"
+        prefix = f"{self._model_prefixes[graph]}{graph.names[layer]}/"
         if prefix not in self._tallies:
             with tf.init_scope():
                 sums = tf.Variable(np.zeros((3, layer.input_shape[-1])), trainable=False)
-            self._tallies[prefix] = _Tally(layer, prefix, sums)
-        mean = tf.cast(found["mean"], tf.float64)
-        square = tf.cast(found["variance"], tf.float64) + mean**2
-        terms = tf.cast(rows, tf.float64) * tf.stack([tf.ones_like(mean), mean, square])
+            self._tallies[prefix] = _Tally(layer, sums)
+        mean = tf.cast(moments["mean"], tf.float64)
+        mean_square = tf.cast(moments["variance"], tf.float64) + mean**2
+        terms = tf.cast(row_count, tf.float64) * tf.stack([tf.ones_like(mean), mean, mean_square])
         self._tallies[prefix].sums.assign_add(tf.stop_gradient(terms))
 
     def reset(self) -> None:
+        """Forgets all that the batch norms have seen."""
         for tally in self._tallies.values():
             tally.sums.assign(np.zeros(tally.sums.shape))
 
-    def moments(self, ranks: Ranks) -> dict[str, Params]:
-        """The mean and variance that each has seen since `reset`, on all ranks, by its prefix."""
+    def moments(self, ranks: Ranks) -> Moments:
+        """The moments of all rows since `reset`, on all ranks, of each batch norm that saw any."""
         if not self._tallies:
             return {}
-        everyone = ranks.gather({prefix: x.sums.numpy() for prefix, x in self._tallies.items()})
-        found: dict[str, Params] = {}
+        local_sums = {prefix: tally.sums.numpy() for prefix, tally in self._tallies.items()}
+        sums_of_ranks = ranks.gather(local_sums)
+        moments: Moments = {}
         for prefix in self._tallies:
-            count, total, squares = np.sum([sums[prefix] for sums in everyone], 0)
+            count, total, squares = np.sum([sums[prefix] for sums in sums_of_ranks], axis=0)
             if count.all():
                 mean = total / count
-                found[prefix] = {"mean": mean, "variance": np.maximum(squares / count - mean**2, 0)}
-        return found
+                variance = np.maximum(squares / count - mean**2, 0)
+                moments[prefix] = {"mean": mean, "variance": variance}
+        return moments
 
-    def set_to(self, params: Floats, moments: dict[str, Params]) -> Floats:
-        """A copy of the whole vector with these statistics."""
+    def set_to(self, params: Floats, moments: Moments) -> Floats:
+        """A copy of the whole vector, with these moments as its stored statistics."""
         params = params.copy()
         views = self._layout.views(params)
-        for prefix, found in moments.items():
-            for name, value in found.items():
+        for prefix, statistics in moments.items():
+            for name, value in statistics.items():
                 views[prefix + name][...] = value
         return params
 
-    def moved(self, params: Floats, moments: dict[str, Params], earlier: Floats) -> Floats:
-        """A copy with each layer's statistics moved by its `decay`, unless they have moved since `earlier`."""
+    def moved_toward(self, params: Floats, moments: Moments, before_hook: Floats) -> Floats:
+        """A copy of the whole vector, with its statistics moved toward these by each layer's decay.
+
+        Statistics that differ from those in `before_hook` stay: the user's hook has moved them.
+        """
         present = self._layout.views(params)
-        before = self._layout.views(earlier)
-        moves = {}
-        for prefix, found in moments.items():
-            stored = {name: present[prefix + name] for name in found}
-            if all(np.array_equal(x, before[prefix + name]) for name, x in stored.items()):
-                moves[prefix] = decayed(self._tallies[prefix].layer, stored, found)
-        return self.set_to(params, moves)
+        earlier = self._layout.views(before_hook)
+        moved: Moments = {}
+        for prefix, seen in moments.items():
+            stored = {name: present[prefix + name] for name in seen}
+            if all(np.array_equal(stored[name], earlier[prefix + name]) for name in seen):
+                moved[prefix] = decayed(self._tallies[prefix].layer, stored, seen)
+        return self.set_to(params, moved)
 
 
-def _prefixes_of(model: Parameterized, prefix: str = "") -> dict[Graph, str]:
-    """What the names of each member's parameters start with."""
+def _model_prefixes(model: Parameterized, prefix: str = "") -> dict[Graph, str]:
+    """For each graph in a model, what its parameters' names start with, such as `0/`."""
     if isinstance(model, LayersPowered):
         return {graph_of(model): prefix}
     prefixes: dict[Graph, str] = {}
     for index, member in enumerate(getattr(model, "components", ())):
-        prefixes |= _prefixes_of(member, f"{prefix}{index}/")
+        prefixes |= _model_prefixes(member, f"{prefix}{index}/")
     return prefixes

@@ -1,4 +1,8 @@
-"""A function of vectors and a batch, traced once for all batch sizes and sequence lengths."""
+"""A function of a batch and some vectors, traced once for all batch sizes and sequence lengths.
+
+Every loss, gradient and curvature product that an optimizer computes is a call of a `Traced`:
+NumPy arrays go in, a TensorFlow graph runs, and NumPy arrays come out.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,77 +12,80 @@ from numpy.typing import NDArray
 
 from netspec.core.errors import NetspecError
 from netspec.core.imports import tf, traced
-from netspec.optimizers.batch import Batch
+from netspec.ops import Array
+from netspec.optimizers.batch import Batch, Structure, rebuild
 from netspec.optimizers.watching.traces import Traces
 
-Doubles = NDArray[np.float64]
+ConcreteFunction = Any
+"""One trace of a `tf.function`. TensorFlow ships no types."""
+
+_Spec = tuple[tuple[int | None, ...], np.dtype[Any]]
+"""An argument's shape and dtype. One is made for each at every call, so it is a bare tuple."""
+
+_FLOAT32 = np.dtype(np.float32)
 
 
 class Traced:
-    """Calls `function(batch, *vectors)` as a graph, and gives its list or dict of results as NumPy.
+    """Calls `function(batch, *vectors)` as a graph.
 
-    The first axis of every array may vary without a new trace. So may the second, if the batch holds sequences: that
-    is, if the model is `recurrent` or `valids` has two axes.
+    The function gets the user's nest with tensors in it, and each vector in float32. It returns a
+    sequence or a dict of tensors, and a call gives a list or a dict of NumPy arrays.
+
+    The first axis of the batch's arrays may vary without a new trace. So may the second, if the
+    batch holds sequences.
     """
 
     def __init__(self, function: Callable[..., Any], traces: Traces) -> None:
         self._function = function
         self._traces = traces
 
-    def graph(self, batch: Batch, *vectors: NDArray[Any]) -> Any:
-        """What a call with these arguments would run. It takes the vectors, then the leaves."""
-        free = 2 if self.holds_sequences(batch) else 1
-        specs = [(vector.shape, np.dtype(np.float32)) for vector in vectors]
-        specs += [
-            ((None,) * min(free, x.ndim) + x.shape[free:], x.dtype) for x in batch.leaves.values()
-        ]
-        key = (self, batch.structure, tuple(specs))
-        return self._traces.traced(
-            key, lambda: self._trace(Batch(batch.structure, {}), len(vectors), specs)
-        )
-
-    def holds_sequences(self, batch: Batch) -> bool:
-        return self._traces.recurrent or (batch.valids is not None and batch.valids.ndim > 1)
-
     def __call__(self, batch: Batch, *vectors: NDArray[Any]) -> Any:
         graph = self.graph(batch, *vectors)
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore"):  # the caller checks what comes out for infinities
             tensors = [tf.constant(vector.astype(np.float32, copy=False)) for vector in vectors]
         try:
             results = graph(*tensors, *batch.tensors)
         except tf.errors.InvalidArgumentError as error:
-            shapes = ", ".join(f"{name} {leaf.shape}" for name, leaf in batch.leaves.items())
-            cause = [
-                line
-                for line in error.message.splitlines()
-                if line and not line.startswith((" ", "\t"))
-            ][-1:]
-            raise NetspecError(
-                f"the batch ({shapes}) does not fit the function: {''.join(cause)}"
-            ) from error
+            raise _misfit_error(batch, error.message) from error
         if isinstance(results, dict):
             return {key: tensor.numpy() for key, tensor in results.items()}
         return [tensor.numpy() for tensor in results]
 
-    def _trace(self, outline: Batch, count: int, specs: Sequence[Any]) -> Any:
-        def flat(*tensors: Any) -> Any:
-            return self._function(outline.rebuild(tensors[count:]), *tensors[:count])
+    def graph(self, batch: Batch, *vectors: NDArray[Any]) -> ConcreteFunction:
+        """The graph that a call with these arguments runs, traced now if it is new.
+
+        Its own arguments are the vectors, and then the batch's leaves.
+        """
+        free_axes = 2 if self.holds_sequences(batch) else 1
+        specs: list[_Spec] = [(vector.shape, _FLOAT32) for vector in vectors]
+        for leaf in batch.leaves.values():
+            shape = (None,) * min(free_axes, leaf.ndim) + leaf.shape[free_axes:]
+            specs.append((shape, leaf.dtype))
+        key = (self, batch.structure, tuple(specs))
+        return self._traces.traced(key, lambda: self._trace(batch.structure, len(vectors), specs))
+
+    def holds_sequences(self, batch: Batch) -> bool:
+        """Whether the second axis is time: the model is recurrent, or `valids` has two axes."""
+        return self._traces.recurrent or (batch.valids is not None and batch.valids.ndim > 1)
+
+    def _trace(
+        self, structure: Structure, vector_count: int, specs: Sequence[_Spec]
+    ) -> ConcreteFunction:
+        """Runs the function on symbolic tensors: `vector_count` vectors, and then the leaves."""
+
+        def of_tensors(*tensors: Array) -> Any:
+            vectors = tensors[:vector_count]
+            batch = rebuild(structure, tensors[vector_count:])
+            return self._function(batch, *vectors)
 
         signature = [tf.TensorSpec(shape, dtype) for shape, dtype in specs]
-        return traced(flat, *signature)
+        return traced(of_tensors, *signature)
 
 
-Share = tuple[float, list[Any]]
-"""A number of samples, and some means over them."""
-
-
-def average(shares: Sequence[Share]) -> Share:
-    if len(shares) == 1:
-        return shares[0][0], [np.asarray(x, np.float64) for x in shares[0][1]]
-    total = sum(weight for weight, _ in shares)
-    with np.errstate(invalid="ignore"):
-        weighted = [
-            [weight / total * np.asarray(x, np.float64) for x in results]
-            for weight, results in shares
-        ]
-        return total, [np.asarray(sum(column)) for column in zip(*weighted, strict=True)]
+def _misfit_error(batch: Batch, message: str) -> NetspecError:
+    """The error for a batch that a graph refused, from TensorFlow's long `message`."""
+    shapes = ", ".join(f"{name} {leaf.shape}" for name, leaf in batch.leaves.items())
+    # The indented lines are a stack trace. The last of the others says what went wrong.
+    lines = [line for line in message.splitlines() if line and not line.startswith((" ", "\t"))]
+    cause = lines[-1] if lines else ""
+    return NetspecError(f"the batch ({shapes}) does not fit the function: {cause}")

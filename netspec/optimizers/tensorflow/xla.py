@@ -1,40 +1,58 @@
-"""Which graphs may be repeated in a loop, and compiled by XLA.
+"""Says which graphs may be repeated in a loop, and which may be compiled by XLA.
 
-XLA compiles anew for each shape, so it is only ever given minibatches and tiles, whose size is fixed.
+XLA compiles anew for each shape, so it is only ever given the minibatches of `blocks` and the
+tiles of `tiles`, whose size is fixed.
 """
 
-from typing import Any
-
 from netspec.core.imports import traced
+from netspec.optimizers.tensorflow.traced import ConcreteFunction
 
-_MOST_WORK = 1 << 22  # beyond it, only the matrix products take time, and XLA's are no faster
-# XLA draws other random numbers, drops checks, and has slow kernels for images on a CPU. `Where` and `Unique` give
-# shapes that depend on the data, and a scan would be compiled again for each length.
-_UNSUITED = ("Random", "CheckNumerics", "Conv", "Pool", "Where", "Unique", "While", "PyFunc")
+# Rows times parameters. Beyond it only the matrix products take time, and XLA's are no faster.
+_MOST_WORK = 1 << 22
+
+# Words in the names of operations that keep a graph from XLA.
+_UNSUITED = (
+    "Random",  # XLA draws other numbers
+    "CheckNumerics",  # it drops the check
+    "Conv",  # its kernels for images are slow on a CPU
+    "Pool",
+    "Where",  # the result's shape depends on the data
+    "Unique",
+    "While",  # a scan would be compiled again for each length
+    "PyFunc",
+)
 
 
-def is_pure(concrete: Any) -> bool:
-    """Whether it only computes: it prints, asserts and assigns nothing, and draws from no hidden stream."""
-    return {op.type for op in concrete.graph.get_operations() if op.op_def.is_stateful} <= {
-        "ReadVariableOp"
-    }
+def is_pure(function: ConcreteFunction) -> bool:
+    """Whether a graph only computes: it prints, asserts, assigns and draws nothing.
+
+    It may read variables, and draw from a seed that it is given.
+    """
+    operations = function.graph.get_operations()
+    stateful = {op.type for op in operations if op.op_def.is_stateful}
+    return stateful <= {"ReadVariableOp"}
 
 
-def suits_xla(concrete: Any, work: int) -> bool:
-    """Whether XLA gives its results up to rounding, and sooner. `work` is the rows times the parameters."""
-    if work > _MOST_WORK or not is_pure(concrete):
+def suits_xla(function: ConcreteFunction, work: int) -> bool:
+    """Whether XLA gives a graph's results up to rounding, and sooner.
+
+    `work` is the rows that one call takes, times the model's parameters.
+    """
+    if work > _MOST_WORK or not is_pure(function):
         return False
-    graph = concrete.graph.as_graph_def()
-    kinds = {
-        node.op
-        for nodes in (graph.node, *(x.node_def for x in graph.library.function))
-        for node in nodes
-    }
-    return not any(word in kind for kind in kinds for word in _UNSUITED)
+    return not any(word in name for name in _operation_names(function) for word in _UNSUITED)
 
 
-def under_xla(concrete: Any) -> Any:
+def _operation_names(function: ConcreteFunction) -> set[str]:
+    """The kinds of operation in a graph, and in the branches, loops and functions that it calls."""
+    graph = function.graph.as_graph_def()
+    names = {node.op for node in graph.node}
+    for inner in graph.library.function:
+        names.update(node.op for node in inner.node_def)
+    return names
+
+
+def under_xla(function: ConcreteFunction) -> ConcreteFunction:
     """The same graph, to be compiled at its first run. Its Python code does not run again."""
-    return traced(
-        lambda *tensors: concrete(*tensors), *concrete.structured_input_signature[0], xla=True
-    )
+    signature, _ = function.structured_input_signature
+    return traced(lambda *arguments: function(*arguments), *signature, xla=True)

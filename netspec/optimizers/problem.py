@@ -1,0 +1,109 @@
+"""What `update_opt` attaches to an optimizer: the model, the loss and any constraint."""
+
+import functools
+import math
+from typing import Any
+
+from netspec.core.errors import NetspecError, at, expected
+from netspec.core.kinds import POSITIVE, Tags, to_tags
+from netspec.core.nests import leaves
+from netspec.optimizers.batch import Batch
+from netspec.optimizers.functions import Loss, MeanKL, constraint_function
+from netspec.optimizers.tensorflow.batch_norms import BatchNorms
+from netspec.optimizers.tensorflow.scalar import Scalar
+from netspec.optimizers.tensorflow.user_function import UserFunction
+from netspec.optimizers.watching.traces import Traces
+from netspec.params.joint import members_of
+from netspec.params.parameterized import Parameterized, storage_of
+from netspec.spaces import Space
+from netspec.spaces.flattened import Order, differ, order_in, order_of
+from netspec.support.ranks import Ranks
+
+
+class Problem:
+    """A loss to minimize over some of a model's parameters. It lasts for many batches.
+
+    Args:
+        tags: Narrows the target's trainable parameters.
+        may_take_seed: Whether a loss that has an argument `seed` gets one.
+        comm: An mpi4py communicator, or None.
+
+    Attributes:
+        target: The model.
+        selection: The layout of theta, which is the part of the target's vector that may move.
+        loss: The loss with its derivatives.
+        takes_seed: If so, `loss` takes each batch paired with a seed.
+        bound: The constraint's upper bound.
+        traces: All graphs that were made from the loss and the constraint.
+        batch_norms: What the target's batch norms saw while the loss ran.
+        ranks: The processes that solve this problem together.
+    """
+
+    def __init__(
+        self,
+        target: Parameterized,
+        loss: Loss,
+        tags: Tags | None,
+        may_take_seed: bool = False,
+        comm: Any = None,
+    ) -> None:
+        if not isinstance(target, Parameterized):
+            raise expected("a model as the target", target)
+        self.target = target
+        self.selection = storage_of(target).layout.trainable(to_tags(tags or {}))
+        if not self.selection.size:
+            narrowed = f" with the tags {tags}" if tags else ""
+            raise NetspecError(f"the target has no trainable parameter{narrowed}")
+
+        function = UserFunction(loss, "the loss", may_take_seed)
+        self.takes_seed = function.takes_seed
+        self.traces = Traces(target)
+        self.traces.watch(function.function)
+        self.batch_norms = BatchNorms(target)
+        reporting = functools.partial(function, report=self.batch_norms.report)
+        self.loss = Scalar(reporting, "the loss", self.traces)
+
+        self._constraint: Scalar | None = None
+        self.bound = math.inf
+        self.ranks = Ranks(comm)
+
+    def constrain(self, constraint: MeanKL | Loss, bound: float) -> None:
+        """Adds the condition `constraint <= bound`."""
+        self._constraint = constraint_function(constraint, self.traces)
+        with at("leq_constraint", 1):
+            self.bound = POSITIVE.convert(bound)
+
+    @property
+    def is_constrained(self) -> bool:
+        return self._constraint is not None
+
+    @property
+    def constraint(self) -> Scalar:
+        """The constraint with its derivatives."""
+        if self._constraint is None:
+            raise AttributeError("this problem has no constraint")
+        return self._constraint
+
+    def checked_batch(self, nest: Any) -> Batch:
+        """The user's nest as a `Batch`.
+
+        An array of flattened Dict observations or actions carries the order of its parts. A tensor
+        will not, so that order is compared with the target's here.
+        """
+        for leaf in leaves(nest):
+            if order := order_in(leaf):
+                for model in members_of(self.target):
+                    _require_order(model, order)
+        return Batch.of(nest)
+
+
+def _require_order(model: Parameterized, given: Order) -> None:
+    """Raises if one of the model's spaces is a Dict that has these parts in another order."""
+    for name in ("observation_space", "action_space"):
+        space = getattr(model, name, None)
+        if isinstance(space, Space) and differ(given, order_of(space)):
+            raise NetspecError(
+                f"the batch has a Dict's parts in the order {list(dict(given))}, but the {name} of "
+                f"the {type(model).__name__} has {list(dict(order_of(space)))}; build models and "
+                "buffers from one env_spec, or use buffer.clone(env_spec=model.env_spec)"
+            )
