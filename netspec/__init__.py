@@ -1,4 +1,7 @@
-"""Serializable, declarative networks for reinforcement learning: a model is a spec plus one flat vector."""
+"""Serializable, declarative networks for reinforcement learning.
+
+A model is a spec plus one flat vector.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -9,7 +12,7 @@ from netspec.core import registry
 from netspec.core.errors import LoadError, NetspecError, SpecError
 from netspec.core.registry import register
 from netspec.engine.powered import LayersPowered
-from netspec.io.formats import module_names as module_names
+from netspec.io.formats import module_names
 from netspec.networks import MLP, ConvNetwork, GRUNetwork, LSTMNetwork, Network
 from netspec.params.joint import JointParameterized, soft_update
 from netspec.params.layout import ParamInfo
@@ -29,9 +32,10 @@ if TYPE_CHECKING:
     from netspec.ship.saved_model import export_saved_model
     from netspec.specs.schema import json_schema
 
-vars(layers)["LayersPowered"] = (
-    LayersPowered  # where rllab's users look for it; `layers` cannot import the engine
-)
+module_names.install()
+
+# This is where rllab's users look for it. `layers` lies below the engine, so cannot import it.
+vars(layers)["LayersPowered"] = LayersPowered
 
 __version__ = "0.1.0"
 
@@ -80,7 +84,7 @@ __all__ = [
     "spaces",
 ]
 
-# What a policy does not need in order to act is imported on first use, which keeps a worker's start short.
+# What a policy does not need in order to act is imported on first use, so a worker starts sooner.
 _HOMES = {
     "Checkpoint": "io.checkpoints",
     "Checkpoints": "io.checkpoints",

@@ -1,18 +1,42 @@
-"""A model from its record in a pickle. It is all that a worker needs in order to load a policy."""
+"""Makes an empty object the model that its record in a pickle describes: `__setstate__`.
 
+`records.py` writes the record. A worker that only loads a policy needs nothing more than this.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 from netspec.copies import pickling
-from netspec.copies.attributes import has_insides, is_ours, set_own_attributes
-from netspec.copies.rerun import Remade, construct
-from netspec.copies.stateful import is_constructed, origin
+from netspec.copies.attributes import Attributes, has_internals, is_ours, set_own_attributes
+from netspec.copies.origins import Origin, origin
+from netspec.copies.rerun import Call, Remade, construct, construct_from
+from netspec.copies.stateful import State, Stateful, is_constructed, set_arguments
 from netspec.core import formats
 from netspec.core.errors import LoadError, show
 
-Record = dict[str, Any]
+
+class Record(Call, total=False):
+    """What `Serializable.__getstate__` gives. A pickler loads its entries in this order.
+
+    Attributes:
+        rerun: Leaves as a `Rerun`. Arrives as a `Remade` if the constructor had to run for the
+            attributes' sake, and as None otherwise.
+        attributes: The user's own.
+        origin: The notes on the constructor, for a class of the user's.
+        state: What `_get_state` gave. It and the `Call` are missing from a clone's record.
+        end: Tells the writer that the record is done. Arrives as None.
+    """
+
+    version: int
+    rerun: Any
+    attributes: Attributes
+    origin: Origin
+    state: State
+    end: object
 
 
-def version_of(model: Any, record: Record) -> int:
+def version_of(model: Stateful, record: Record) -> int:
+    """The record's format version. It raises for one that this netspec cannot read."""
     version = record.get("version", 0)
     if version not in range(1, formats.FORMAT_VERSION + 1):
         raise LoadError(
@@ -22,36 +46,44 @@ def version_of(model: Any, record: Record) -> int:
     return int(version)
 
 
-def arrive(model: Any, record: Record) -> None:
-    """Makes `model` what the record describes."""
-    if model._stateless and is_ours(type(model)):
-        model._construct(pickling.unpacked(record["arguments"]))
+def arrive(model: Stateful, record: Record) -> None:
+    """Gives `model` the record's arguments, then its state, then its attributes."""
+    is_netspec_s = is_ours(type(model))
+    if model._stateless and is_netspec_s:
+        construct_from(model, pickling.unpacked(record["arguments"]))
         return
     if "arguments" in record:
         _take_arguments(model, record)
     if "state" in record:
         model._set_state(pickling.unpacked(record["state"]))
-    if "attributes" in record or not (model._stateless or is_ours(type(model))):
+    if "attributes" in record or not (model._stateless or is_netspec_s):
         set_own_attributes(model, record.get("attributes", {}))
 
 
-def is_unpickled(model: Any, record: Record) -> bool:
-    """False for a record straight from `__getstate__`, if it would give `model` another's insides."""
-    is_direct = not isinstance(record.get("rerun"), Remade | None)
-    return not (is_direct and "arguments" in record and has_insides(type(model)))
-
-
-def _take_arguments(model: Any, record: Record) -> None:
-    has_run = is_constructed(model)
-    if not has_insides(type(model)):
-        vars(model)["_init_arguments"] = pickling.unpacked(record["arguments"])
+def _take_arguments(model: Stateful, record: Record) -> None:
+    """Runs the constructor if only that can set the model up, and else just records them."""
+    was_constructed = is_constructed(model)
+    if not has_internals(type(model)):
+        set_arguments(model, pickling.unpacked(record["arguments"]))
     elif not isinstance(record.get("rerun"), Remade):
         construct(model, record)
-    if "origin" in record:
-        # The objects that arrived take the places of those that the constructor made, if it ran.
-        notes, theirs = origin(model), record["origin"]
-        notes.objects = notes.objects | theirs.objects
-        if not has_run and not has_insides(type(model)):
-            notes.marks = theirs.marks
-            notes.kept = theirs.kept
-            notes.turns = theirs.turns
+    if "origin" not in record:
+        return
+    notes = origin(model)
+    stored = record["origin"]
+    # The objects that arrived take the places of those that the constructor made, if it ran.
+    notes.objects = notes.objects | stored.objects
+    if not was_constructed and not has_internals(type(model)):
+        notes.fingerprints = stored.fingerprints
+        notes.kept = stored.kept
+        notes.turns = stored.turns
+
+
+def holds_the_original_s_internals(model: Stateful, record: Record) -> bool:
+    """Whether the record came straight from another's `__getstate__`, and may hold its layers."""
+    was_pickled = isinstance(record.get("rerun"), Remade | None)
+    return not was_pickled and "arguments" in record and has_internals(type(model))
+
+
+arrive_from_old_format: Callable[[Stateful, Any], None]
+"""The same as `arrive`, for formats 1 and 2. `io/formats`, which has that reader, sets it."""

@@ -1,8 +1,9 @@
-"""Which attributes of a `Serializable` travel in its copies.
+"""Which attributes of a `Serializable` travel in its copies, and raw access to any attribute.
 
-In a class of the user's alone, all do. One of netspec's classes also has attributes that its own code
-sets: a graph, a storage, caches. Those follow from the constructor and `_get_state`, and stay behind,
-so that stored objects do not depend on netspec's insides.
+In a class that is all the user's, every attribute travels. One of netspec's classes also has
+internals: a graph, a storage, caches. Those follow from the constructor and `_get_state`, and stay
+behind, so that no stored object depends on them. An attribute counts as internal if one of
+netspec's classes declares it or has a method that assigns it, which is read off the bytecode.
 """
 
 import contextlib
@@ -13,12 +14,16 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from netspec.copies.stateful import origin
+from netspec.copies.origins import origin
+
+Attributes = dict[str, Any]
 
 RECORDS = ("_init_arguments", "_netspec_origin")
 """The attributes in which every model keeps netspec's notes on it."""
 
-_ROOTS = ("netspec.copies.stateful", "netspec.copies.serializable")
+_BASES_WITHOUT_INTERNALS = ("netspec.copies.stateful", "netspec.copies.serializable")
+
+# What a function or a closure's cell holds. Python lists neither as slots.
 _CODE_SLOTS = {
     types.FunctionType: ("__closure__", "__defaults__", "__kwdefaults__"),
     types.CellType: ("cell_contents",),
@@ -34,21 +39,26 @@ def is_ours(cls: type) -> bool:
     return str(cls.__module__).startswith("netspec.")
 
 
-def has_insides(cls: type) -> bool:
+def has_internals(cls: type) -> bool:
     """Whether it is, or derives from, a class of netspec's that only its constructor can set up."""
-    return any(is_ours(base) and base.__module__ not in _ROOTS for base in cls.__mro__)
+    return any(
+        is_ours(base) and base.__module__ not in _BASES_WITHOUT_INTERNALS for base in cls.__mro__
+    )
 
 
-def own_attributes(model: Any) -> dict[str, Any]:
+def own_attributes(model: Any) -> Attributes:
     """The attributes that travel: the user's, and any public one of netspec's that was set anew."""
-    found = attributes_of(model)
-    public = origin(model).public
-    names = _not_private_insides(model.__class__, tuple(found))
-    return {name: found[name] for name in names if found[name] is not public.get(name, ABSENT)}
+    attributes = attributes_of(model)
+    as_constructed = origin(model).public
+    return {
+        name: attributes[name]
+        for name in _without_private_internals(model.__class__, tuple(attributes))
+        if attributes[name] is not as_constructed.get(name, ABSENT)
+    }
 
 
-def set_own_attributes(model: Any, attributes: dict[str, Any]) -> None:
-    """Makes `attributes` all the attributes of the model that travel."""
+def set_own_attributes(model: object, attributes: Attributes) -> None:
+    """Replaces all the attributes that travel. One that is not among the new ones is deleted."""
     for name in own_attributes(model).keys() - attributes.keys():
         set_attribute(model, name, ABSENT)
     for name, value in attributes.items():
@@ -56,63 +66,68 @@ def set_own_attributes(model: Any, attributes: dict[str, Any]) -> None:
 
 
 def can_travel(model: Any, name: str) -> bool:
-    """False for the name of one of netspec's private insides."""
-    return bool(_not_private_insides(model.__class__, (name,)))
+    """False for the name of one of netspec's private internals."""
+    return bool(_without_private_internals(model.__class__, (name,)))
 
 
-def public_insides(model: Any) -> dict[str, Any]:
+def public_internals(model: object) -> Attributes:
     """The public attributes that netspec's code has set, for a model that has just been made."""
     cls: Any = type(model)
-    public = {name: x for name, x in vars(model).items() if name[0] != "_"}
-    return (
-        public
-        if is_ours(cls)
-        else {name: x for name, x in public.items() if _is_managed(cls, name)}
-    )
+    public = {name: value for name, value in vars(model).items() if name[0] != "_"}
+    if is_ours(cls):
+        return public
+    return {name: value for name, value in public.items() if _is_set_by_netspec(cls, name)}
 
 
 @functools.lru_cache(256)
-def _not_private_insides(cls: Any, names: tuple[str, ...]) -> list[str]:
+def _without_private_internals(cls: Any, names: tuple[str, ...]) -> list[str]:
+    """Those of an instance's attribute names that may travel. A private part of a model does."""
     private = [name for name in names if name.startswith("_") and name not in cls._inner_models]
-    insides = {*RECORDS, *(name for name in private if _is_managed(cls, name))}
-    return [name for name in names if name not in insides]
+    internals = [name for name in private if _is_set_by_netspec(cls, name)]
+    return [name for name in names if name not in internals and name not in RECORDS]
 
 
 @functools.lru_cache(4096)
-def _is_managed(cls: Any, name: str) -> bool:
-    """Whether one of netspec's classes among `cls` and its bases declares or assigns that attribute."""
-    bases = [base for base in cls.__mro__ if is_ours(base)]
-    if name.startswith("_") and any(name in vars(base) for base in bases):
-        return True
-    methods = (code for base in bases for code in _code_in(base) if name in code.co_names)
-    return any(name in _assigned_by(code) for code in methods)
+def _is_set_by_netspec(cls: type, name: str) -> bool:
+    """Whether one of netspec's classes among `cls` and its bases declares or assigns `name`."""
+    for base in filter(is_ours, cls.__mro__):
+        if name.startswith("_") and name in vars(base):
+            return True
+        if any(name in code.co_names and name in _assigned_by(code) for code in _methods(base)):
+            return True
+    return False
 
 
-def _code_in(cls: type) -> Iterator[types.CodeType]:
+def _methods(cls: type) -> Iterator[types.CodeType]:
+    """The code of each method and property that the class itself defines."""
     for member in vars(cls).values():
         # A constructor, a cached property and a property each keep their function under a name.
-        wrapped = (getattr(member, name, None) for name in ("init", "func", "fget", "fset"))
-        for function in filter(inspect.isfunction, (member, *wrapped)):
+        wrapped = [getattr(member, name, None) for name in ("init", "func", "fget", "fset")]
+        for function in filter(inspect.isfunction, [member, *wrapped]):
             yield inspect.unwrap(function).__code__
 
 
 @functools.cache
 def _assigned_by(code: types.CodeType) -> set[str]:
+    """The `name` of each `something.name = ...` in the code."""
     return {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_ATTR"}
 
 
-def attributes_of(value: Any) -> dict[str, Any]:
-    """What is in any object's `__dict__` and slots, past any property or `__getattr__`."""
+# Any object's attributes, past its properties, `__getattr__` and `__setattr__`
+
+
+def attributes_of(value: object) -> Attributes:
+    """What is in the object's `__dict__` and its slots."""
     cls: Any = type(value)
-    found = dict(object.__getattribute__(value, "__dict__")) if cls.__dictoffset__ else {}
+    attributes = dict(object.__getattribute__(value, "__dict__")) if cls.__dictoffset__ else {}
     for name, slot in slots_of(cls).items():
         with contextlib.suppress(AttributeError, ValueError):  # an empty slot, or an empty cell
-            found[name] = slot.__get__(value)
-    return found
+            attributes[name] = slot.__get__(value)
+    return attributes
 
 
-def set_attribute(holder: Any, name: str, value: Any) -> None:
-    """Sets or deletes an attribute, past any property or `__setattr__`."""
+def set_attribute(holder: object, name: str, value: object) -> None:
+    """Sets an attribute, or deletes it if the value is `ABSENT`."""
     slot = slots_of(type(holder)).get(name)  # type: ignore[arg-type]
     if slot and value is ABSENT:
         slot.__delete__(holder)
@@ -125,14 +140,16 @@ def set_attribute(holder: Any, name: str, value: Any) -> None:
 
 
 @functools.lru_cache(1024)
-def slots_of(cls: type) -> dict[str, Any]:
+def slots_of(cls: type) -> dict[str, types.MemberDescriptorType]:
     """The descriptor of each attribute that an instance keeps outside its `__dict__`."""
     if cls in _CODE_SLOTS:
         return {name: vars(cls)[name] for name in _CODE_SLOTS[cls]}
-    members = {name: x for base in reversed(cls.__mro__) for name, x in vars(base).items()}
-    slots = {name: x for name, x in members.items() if isinstance(x, types.MemberDescriptorType)}
+    members: dict[str, Any] = {}
+    for base in reversed(cls.__mro__):
+        members.update(vars(base))
     return {
-        name: x
-        for name, x in slots.items()
-        if name not in ("__dict__", "__weakref__", "__module__")
+        name: member
+        for name, member in members.items()
+        if isinstance(member, types.MemberDescriptorType)
+        and name not in ("__dict__", "__weakref__", "__module__")
     }

@@ -1,4 +1,4 @@
-"""Objects that are nothing but their arguments."""
+"""Objects that are nothing but their arguments, such as spaces, layers and distributions."""
 
 from typing import Any
 
@@ -32,10 +32,12 @@ class Value(Description):
     def __hash__(self) -> int:
         return hash(type(self))
 
-    def _identity(self) -> Any:
-        def leaf(value: Any) -> Any:
+    def _identity(self) -> list[Any]:
+        """The arguments in a form that `==` can compare."""
+
+        def without_arrays(value: Any) -> Any:
             return value.tolist() if hasattr(value, "tolist") else value
 
         # As pairs, because the order of a Dict space's keys matters.
-        arguments = map_leaves(leaf, self._init_arguments).values()
+        arguments = map_leaves(without_arrays, self._init_arguments).values()
         return [list(value.items()) if isinstance(value, dict) else value for value in arguments]

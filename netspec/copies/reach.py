@@ -1,10 +1,14 @@
-"""All that a pickler would reach from some objects, and which of it needs a stand-in."""
+"""The graph of all that a pickler would reach from some objects, and what in it needs a stand-in.
+
+A leaf that cannot travel needs one. So does each container on the way to it, since the container
+must be given to the pickler with another item, and the original must not be changed.
+"""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from netspec.copies.contents import is_row
+from netspec.copies.contents import is_flat_data
 from netspec.copies.reductions import Reduction, take_apart, travels_whole
 from netspec.core.nests import ATOMS
 
@@ -16,12 +20,18 @@ class Node:
     Attributes:
         reduction: How pickle would take it apart. None if it travels whole, or is a leaf.
         needs_stand_in: Whether it is a leaf that cannot travel as it is, or leads to one.
+        holders: The nodes of which it is a part.
     """
 
     value: Any
     reduction: Reduction | None = None
     needs_stand_in: bool = False
     holders: list["Node"] = field(default_factory=list)
+
+    def parts(self) -> list[Any]:
+        """The objects that it is taken apart into, less numbers and text."""
+        parts = self.reduction.parts() if self.reduction else []
+        return [part for part in parts if type(part) not in ATOMS]
 
 
 class Reach:
@@ -44,58 +54,58 @@ class Reach:
         self._is_leaf = is_leaf
         self._arrays = arrays
 
-    def explore(self, root: Any) -> Node:
-        if id(root) in self.nodes:
-            return self.nodes[id(root)]
-        self.nodes[id(root)] = Node(root)
-        pending = [self.nodes[id(root)]]
-        while pending:
-            pending += self._open(pending.pop())
+    def explore(self, root: object) -> Node:
+        """The node of `root`. If it is new, all that it leads to is added."""
+        if id(root) not in self.nodes:
+            self.nodes[id(root)] = Node(root)
+            pending = [self.nodes[id(root)]]
+            while pending:
+                pending += self._open(pending.pop())
         return self.nodes[id(root)]
 
-    def within(self, root: Any, stops: Callable[[Node], bool]) -> set[int]:
-        """The ids of all that an explored object leads to, short of the insides of nodes where `stops` says so."""
+    def within(self, root: object, stops: Callable[[Node], bool] = lambda node: False) -> set[int]:
+        """The ids of all that `root` leads to, without entering a node where `stops` says so."""
         found = {id(root)}
-        nodes = [self.explore(root)]
-        for node in nodes:
-            parts = node.reduction.parts() if node.reduction and not stops(node) else []
-            new = {id(part) for part in parts if type(part) not in ATOMS} - found
-            nodes += [self.nodes[key] for key in new]
-            found |= new
+        pending = [self.explore(root)]
+        while pending:
+            node = pending.pop()
+            if node.reduction and not stops(node):
+                new = {id(part) for part in node.parts()} - found
+                found |= new
+                pending += [self.nodes[key] for key in new]
         return found
 
-    def _is_or_holds_leaf_array(self, value: Any) -> bool:
-        if not self._arrays or not is_row(value):
-            return id(value) in self._arrays
-        return any(
-            id(x) in self._arrays for x in (value.values() if type(value) is dict else value)
-        )
-
     def _open(self, node: Node) -> list[Node]:
-        """Takes one object apart, and gives the nodes of those parts that are new."""
+        """Takes one object apart, and returns the nodes of those parts that are new."""
         value = node.value
-        if self._is_settled(value) or (
-            travels_whole(value) and not self._is_or_holds_leaf_array(value)
-        ):
+        if self._is_settled(value):
             return []
-        is_leaf = id(value) in self._arrays or self._is_leaf(value)
-        node.reduction = None if is_leaf else take_apart(value)
+        if travels_whole(value) and not self._is_or_holds_leaf_array(value):
+            return []
+        if id(value) not in self._arrays and not self._is_leaf(value):
+            node.reduction = take_apart(value)
         if node.reduction is None or not node.reduction.is_pickle_s_own:
-            _mark(node)
+            _needs_stand_in(node)
         new = []
-        for part in node.reduction.parts() if node.reduction else ():
-            if type(part) in ATOMS:
-                continue
+        for part in node.parts():
             if id(part) not in self.nodes:
-                new.append(self.nodes.setdefault(id(part), Node(part)))
-            self.nodes[id(part)].holders.append(node)
-            if self.nodes[id(part)].needs_stand_in:
-                _mark(node)
+                self.nodes[id(part)] = Node(part)
+                new.append(self.nodes[id(part)])
+            part_node = self.nodes[id(part)]
+            part_node.holders.append(node)
+            if part_node.needs_stand_in:
+                _needs_stand_in(node)
         return new
 
+    def _is_or_holds_leaf_array(self, value: Any) -> bool:
+        if not self._arrays or not is_flat_data(value):
+            return id(value) in self._arrays
+        items = value.values() if type(value) is dict else value
+        return any(id(item) in self._arrays for item in items)
 
-def _mark(node: Node) -> None:
-    """Marks it, and all that leads to it, as needing a stand-in."""
+
+def _needs_stand_in(node: Node) -> None:
+    """Marks the node, and all that leads to it."""
     pending = [node]
     while pending:
         node = pending.pop()

@@ -1,107 +1,136 @@
-"""A model's record in a pickle. `copy.deepcopy` goes the same way, and `arrival` reads it."""
+"""Writes a model's record in a pickle: `__reduce_ex__` and `__getstate__`.
+
+`copy.deepcopy` goes the same way. `arrival.py` has the record's layout, and reads it.
+"""
 
 import copy
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NoReturn
 
 from netspec.copies import construction, pickling, tensorflow
 from netspec.copies.arrival import Record
 from netspec.copies.attributes import is_ours, own_attributes
-from netspec.copies.birth import made_by
-from netspec.copies.departure import prepared
+from netspec.copies.departure import with_stand_ins
+from netspec.copies.notes import made_by
+from netspec.copies.origins import origin
 from netspec.copies.reductions import same
 from netspec.copies.rerun import Call
 from netspec.copies.stand_ins import End, Rerun, tag_of
-from netspec.copies.stateful import arguments_of, held, is_model, origin, settings_of
+from netspec.copies.stateful import Stateful, arguments_of, held, is_model, settings_of
 from netspec.core import formats, naming
 from netspec.core.errors import NetspecError
 from netspec.core.nests import leaves
 from netspec.core.signature import snapshot
 
-_attributes_only: ContextVar[Any] = ContextVar("attributes_only", default=None)
+# The model of which only the attributes are wanted: `__getstate__` cannot take an argument.
+_attributes_only: ContextVar[Stateful | None] = ContextVar("attributes_only", default=None)
 
 
 def reduce(model: Any) -> tuple[Any, ...]:
-    """What `__reduce_ex__` gives."""
+    """What `__reduce_ex__` gives: how to make an empty object, and the state to fill it with."""
     if construction.is_constructing(model):
         return same, (_Unfinished(model),)
     state = model.__getstate__()
-    tags = () if model._stateless else (tag_of(model),)
-    is_plain = (
-        not has_hooks(model)
-        and "rerun" not in state
-        and all(map(_is_ours, leaves(state["arguments"])))
-    )
-    return (
-        pickling.new,
-        (pickling.packed(type(model)), *tags),
-        state if is_plain else prepared(model, state),
-    )
+    cls = pickling.packed(type(model))
+    arguments = (cls,) if model._stateless else (cls, tag_of(model))
+    if has_hooks(model) or not _is_all_netspec_s(state):
+        state = with_stand_ins(model, state)
+    return pickling.new, arguments, state
 
 
-def _is_ours(argument: Any) -> bool:
-    """Whether it is one of netspec's own descriptions, classes or functions, which need no closer look."""
+def _is_all_netspec_s(record: Record) -> bool:
+    """Whether it holds only plain data and netspec's own descriptions, classes and functions."""
+    return "rerun" not in record and all(map(_is_builtin, leaves(record["arguments"])))
+
+
+def _is_builtin(argument: object) -> bool:
     if isinstance(argument, pickling.Packed):
         return argument.is_builtin
-    return hasattr(argument, "_identity")
+    return hasattr(argument, "_identity")  # a `Value`, such as a space
 
 
 class _Unfinished:
-    """A model whose constructor is running. If that copies a part which refers back to it, the two share it."""
+    """Stands for a model whose constructor is still running.
 
-    def __init__(self, model: Any) -> None:
+    That constructor may clone a part which refers back to the model. The two then share the model.
+    """
+
+    def __init__(self, model: Stateful) -> None:
         self._model = model
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+    def __deepcopy__(self, memo: dict[int, Any]) -> Stateful:
         return self._model
 
-    def __reduce__(self) -> Any:
-        raise NetspecError(
-            f"this {type(self._model).__name__} cannot be pickled until its constructor has returned"
-        )
+    def __reduce__(self) -> NoReturn:
+        name = type(self._model).__name__
+        raise NetspecError(f"this {name} cannot be pickled until its constructor has returned")
 
 
-def record_of(model: Any) -> Record:
+def record_of(model: Stateful) -> Record:
     """What `Serializable.__getstate__` gives."""
     if tensorflow.is_layer(model):
         raise NetspecError(
-            f"cannot copy a {type(model).__name__}, which is a Keras layer; hold that as an attribute"
+            f"cannot copy a {type(model).__name__}, which is a Keras layer; "
+            "hold that as an attribute"
         )
     call = None if _attributes_only.get() is model else _call_of(model)
-    record: Record = {"version": formats.FORMAT_VERSION}
-    if model._stateless:
-        return record | (call or {})
-    attributes = own_attributes(model)
-    if attributes or not is_ours(type(model)):
-        rerun = Rerun(model, call, attributes)
-        notes = {} if is_ours(type(model)) else {"origin": origin(model)}
-        record |= {"rerun": rerun, "attributes": attributes, **notes}
+    record = Record(version=formats.FORMAT_VERSION)
+    if not model._stateless:
+        _add_attributes(record, model, call)
     if call is not None:
+        record.update(call)  # type: ignore[typeddict-item]
+    if call is not None and not model._stateless:
         with held([model]):
-            record |= call | {"state": pickling.detached(model._get_state())}
-    return record | {"end": End(record["rerun"])} if "rerun" in record else record
+            record["state"] = pickling.detached(model._get_state())
+    if "rerun" in record:
+        record["end"] = End(record["rerun"])
+    return record
 
 
-def _call_of(model: Any) -> Call:
-    call = {"arguments": pickling.packed(snapshot(arguments_of(model)))}
+def _add_attributes(record: Record, model: Stateful, call: Call | None) -> None:
+    """Adds the user's attributes, and before them the run of the constructor that they may need."""
+    attributes = own_attributes(model)
+    is_user_s = not is_ours(type(model))
+    if attributes or is_user_s:
+        record["rerun"] = Rerun(model, call, attributes)
+        record["attributes"] = attributes
+    if is_user_s:
+        record["origin"] = origin(model)
+
+
+def _call_of(model: Stateful) -> Call:
+    call = Call(arguments=pickling.packed(snapshot(arguments_of(model))))
     if settings := settings_of(model):
         call["settings"] = settings
     if not is_ours(type(model)):
-        parts = [] if model._stateless else [x for x in made_by(model).values() if is_model(x)]
+        parts = [] if model._stateless else list(filter(is_model, made_by(model).values()))
         call["own_names"] = naming.own_names([model, *parts])
     return call
 
 
-def has_hooks(model: Any) -> bool:
-    """Whether its class has a `__getstate__` or `__setstate__` of its own."""
+def as_if_pickled(record: Record, model: Stateful) -> Record:
+    """A copy for `model` of a record that came straight from another object's `__getstate__`.
+
+    Models among the arguments stay shared, as `copy.copy` would have them.
+    """
+    original = record["rerun"].original
+    memo = {id(given): given for given in leaves(record["arguments"]) if is_model(given)}
+    memo[id(original)] = model
+    return copy.deepcopy(with_stand_ins(original, record), memo)
+
+
+# A class's own `__getstate__` and `__setstate__`, which clones and saved files honour too
+
+
+def has_hooks(model: object) -> bool:
+    """Whether its class has a `__getstate__` or `__setstate__` other than `Serializable`'s."""
     methods = [getattr(type(model), name, None) for name in ("__getstate__", "__setstate__")]
-    return all(methods) and any(
-        getattr(x, "__module__", "") != "netspec.copies.serializable" for x in methods
-    )
+    modules = {getattr(method, "__module__", "") for method in methods}
+    return all(methods) and modules != {"netspec.copies.serializable"}
 
 
 def attributes_state(model: Any) -> Any:
-    """`model.__getstate__()`, with neither arguments nor values: for a copy that has those already."""
+    """`model.__getstate__()` without arguments and values, for a copy that has those already."""
     token = _attributes_only.set(model)
     try:
         return model.__getstate__()
@@ -110,14 +139,11 @@ def attributes_state(model: Any) -> Any:
 
 
 def set_attributes_state(model: Any, state: Any) -> None:
-    """Takes what `attributes_state` gave. A class's own hooks may copy all of `__dict__`, but not the records."""
-    arguments, notes = arguments_of(model), origin(model)
+    """Takes what `attributes_state` gave.
+
+    A class's own hooks may replace all of `__dict__`, so the model's own records are put back.
+    """
+    arguments = arguments_of(model)
+    notes = origin(model)
     model.__setstate__(state)
     vars(model).update(_init_arguments=arguments, _netspec_origin=notes)
-
-
-def as_if_pickled(record: Record, model: Any) -> Record:
-    """For `model`, a record that came straight from another's `__getstate__`, and so still holds that one's layers."""
-    source = record["rerun"].original
-    memo = {id(x): x for x in leaves(record["arguments"]) if is_model(x)} | {id(source): model}
-    return copy.deepcopy(prepared(source, record), memo)

@@ -1,8 +1,12 @@
-"""How pickle would take an object apart, and which objects it cannot take."""
+"""How pickle would take an object apart, and which objects it cannot take.
+
+`reach.py` follows these reductions through a model's attributes before the real pickler does.
+"""
 
 import ast
 import collections
 import copyreg
+import functools
 import gc
 import importlib
 import inspect
@@ -19,36 +23,45 @@ from typing import Any
 import numpy as np
 
 from netspec.copies import tensorflow
-from netspec.copies.birth import is_importable
-from netspec.copies.contents import is_row, library
-from netspec.copies.marks import is_array
-from netspec.copies.stateful import Stateful, is_model, set_state
+from netspec.copies.attributes import Attributes
+from netspec.copies.contents import is_flat_data, package_of
+from netspec.copies.fingerprints import is_array
+from netspec.copies.notes import is_importable
+from netspec.copies.stateful import State, Stateful, is_model, set_state
 from netspec.core import registry
 from netspec.core.imports import is_a
 from netspec.core.nests import ATOMS
 
 # These would pickle, or seem to, but a copy would not be bound to what the original is bound to.
 _BOUND_TO_THE_PROCESS = (threading.Thread, logging.Handler, *weakref.ProxyTypes)
+_NEW_OBJECT = copyreg.__newobj__  # type: ignore[attr-defined]
 
 
 @dataclass
 class Reduction:
-    """An object is `function(*arguments)`, given that state, those items and those pairs."""
+    """What `__reduce__` gives: an object is `function(*arguments)`, filled with the rest.
+
+    Attributes:
+        state: For its `__setstate__` or its `__dict__`.
+        items: To be appended to it.
+        pairs: To be set in it, each as a key and a value.
+        is_pickle_s_own: False if netspec supplies it, so that the pickler needs a stand-in.
+    """
 
     function: Any
     arguments: tuple[Any, ...]
     state: Any = None
     items: list[Any] = field(default_factory=list)
     pairs: list[tuple[Any, Any]] = field(default_factory=list)
-    is_pickle_s_own: bool = True  # else the pickler would not find it by itself
+    is_pickle_s_own: bool = True
 
     def parts(self) -> list[Any]:
         pairs = [part for pair in self.pairs for part in pair]
         return [self.function, *self.arguments, self.state, *self.items, *pairs]
 
     def only_fills_in(self) -> bool:
-        """Whether it makes an empty object and gives it a state, so that any instance would serve."""
-        is_empty = self.function is copyreg.__newobj__ and len(self.arguments) == 1  # type: ignore[attr-defined]
+        """Whether it only gives an empty object a state, so that any instance would serve."""
+        is_empty = self.function is _NEW_OBJECT and len(self.arguments) == 1
         return is_empty and not self.items and not self.pairs
 
 
@@ -58,7 +71,7 @@ def travels_whole(value: Any) -> bool:
     if cls in ATOMS:
         return True
     if cls in (list, tuple, dict, collections.deque):
-        return is_row(value)
+        return is_flat_data(value)
     if cls in weakref.ProxyTypes:
         return False
     if isinstance(value, Stateful):  # a model sees to its own attributes
@@ -71,17 +84,21 @@ def travels_whole(value: Any) -> bool:
 
 
 def is_bound_to_its_maker(value: Any) -> bool:
-    """Whether it is one of netspec's objects that mean something only beside the model that they are of."""
+    """Whether it is one of netspec's objects that mean nothing apart from their own model."""
     return getattr(type(value), "_bound_to_its_maker", False)
 
 
 def is_bare_model(value: Any) -> bool:
-    """Whether it is a model but no `Serializable`, as a plain `LayersPowered` is. Only its maker can make another."""
+    """Whether it is a model but no `Serializable`, such as a plain `LayersPowered`.
+
+    Nothing has recorded its arguments, so only its maker's constructor can make another.
+    """
     return is_model(value) and not hasattr(value, "to_spec")
 
 
 def is_of_another_process(value: Any) -> bool:
-    return library(type(value)) in ("multiprocessing", "subprocess")
+    """Whether it is a process, or a pipe, queue or lock that is shared with one."""
+    return package_of(type(value)) in ("multiprocessing", "subprocess")
 
 
 def has_gradient_hooks(value: Any) -> bool:
@@ -92,72 +109,77 @@ def has_gradient_hooks(value: Any) -> bool:
 
 
 def take_apart(value: Any) -> Reduction | None:
-    """None for a leaf that the caller's pickler must not be given as it is."""
-    cls = type(value)
-    if issubclass(cls, (type, types.FunctionType, *_BOUND_TO_THE_PROCESS)) or is_bound_to_its_maker(
-        value
-    ):
-        return None
-    # A sentinel, and what has one owner: a temporary file, or the pipe to a worker.
-    if (
-        cls is object
-        or library(cls) == "tempfile"
-        or is_of_another_process(value)
-        or has_gradient_hooks(value)
-    ):
-        return None
-    if tensorflow.holds_numbers(value):
-        return None
-    if is_a(value, "torch", "jit", "ScriptModule"):
+    """The reduction of `value`. None for a leaf, which the pickler must not be given as it is."""
+    if _is_leaf(value):
         return None
     if type(value) is tuple:
         return Reduction(tuple, (), items=list(value))
     try:
-        if reduction := _missing_from_pickle(value):
-            return reduction
-        reducer = copyreg.dispatch_table.get(type(value))
-        reduced: Any = reducer(value) if reducer else value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
-        if isinstance(reduced, str):  # a global, which goes by its name
-            return Reduction(None, ())
-        function, arguments, *rest = reduced
-        state, items, pairs = [*rest, None, None, None][:3]
-        return Reduction(function, arguments, state, list(items or ()), list(pairs or ()))
+        return _supplied_reduction(value) or _pickle_s_own_reduction(value)
     except Exception:  # an object may refuse to be pickled with any error
         return None
 
 
-def _missing_from_pickle(value: Any) -> Reduction | None:
-    """For ordinary things that pickle or `copy.deepcopy` refuses, or gets wrong."""
+def _is_leaf(value: Any) -> bool:
+    """Whether pickle would give a wrong copy of it, even if it does not raise."""
+    cls = type(value)
+    if issubclass(cls, (type, types.FunctionType)):  # which it would store by name alone
+        return True
+    if cls is object:  # a sentinel
+        return True
+    if issubclass(cls, _BOUND_TO_THE_PROCESS) or is_bound_to_its_maker(value):
+        return True
+    if package_of(cls) == "tempfile" or is_of_another_process(value):  # these have one owner
+        return True
+    is_scripted = is_a(value, "torch", "jit", "ScriptModule")
+    return is_scripted or has_gradient_hooks(value) or tensorflow.holds_numbers(value)
+
+
+def _pickle_s_own_reduction(value: Any) -> Reduction:
+    reducer = copyreg.dispatch_table.get(type(value))
+    reduced: Any = reducer(value) if reducer else value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+    if isinstance(reduced, str):  # a global, which goes by its name
+        return Reduction(None, ())
+    function, arguments, *optional = reduced
+    state, items, pairs = [*optional, None, None, None][:3]
+    return Reduction(function, arguments, state, list(items or ()), list(pairs or ()))
+
+
+def _supplied_reduction(value: Any) -> Reduction | None:
+    """A reduction for each ordinary thing that pickle or `copy.deepcopy` refuses, or gets wrong."""
+    supplied = functools.partial(Reduction, is_pickle_s_own=False)
     if isinstance(value, types.ModuleType) and sys.modules.get(value.__name__) is value:
-        return Reduction(importlib.import_module, (value.__name__,), is_pickle_s_own=False)
+        return supplied(importlib.import_module, (value.__name__,))
     if isinstance(value, types.MappingProxyType):
-        return Reduction(read_only, tuple(gc.get_referents(value)), is_pickle_s_own=False)
-    if (
-        isinstance(value, types.MethodType)
-        and getattr(value.__self__, value.__name__, None) != value
-    ):
-        return Reduction(bound, (value.__func__, value.__self__), is_pickle_s_own=False)
-    if (owner := _owner_of_builtin_method(value)) is not None:
-        return Reduction(getattr, (owner, value.__name__), is_pickle_s_own=False)
-    if (
-        is_a(value, "torch", "nn", "Module") and "parametrizations" in value._modules
-    ):  # such as a spectral norm
-        return Reduction(
-            copyreg.__newobj__, (type(value),), dict(vars(value)), is_pickle_s_own=False
-        )  # type: ignore[attr-defined]
+        return supplied(read_only, tuple(gc.get_referents(value)))
+    if isinstance(value, types.MethodType) and not _is_found_by_name(value):
+        return supplied(bound, (value.__func__, value.__self__))
+    owner = _owner_of_builtin_method(value)
+    if owner is not None:
+        return supplied(getattr, (owner, value.__name__))
+    if is_a(value, "torch", "nn", "Module") and "parametrizations" in value._modules:
+        return supplied(_NEW_OBJECT, (type(value),), dict(vars(value)))  # such as a spectral norm
     if type(value) is itertools.count:  # which Python 3.14 no longer pickles
         start_and_step = ast.literal_eval(repr(value).removeprefix("count").replace(")", ",)"))
-        return Reduction(itertools.count, start_and_step, is_pickle_s_own=False)
+        return supplied(itertools.count, start_and_step)
     if is_array(value) and getattr(value, "grad_fn", None) is not None:  # such as the latest loss
-        return Reduction(same, (value.detach(),), is_pickle_s_own=False)
+        return supplied(same, (value.detach(),))
     return None
 
 
+def _is_found_by_name(method: types.MethodType) -> bool:
+    return getattr(method.__self__, method.__name__, None) == method
+
+
 def _owner_of_builtin_method(value: Any) -> Any:
-    """`deepcopy` leaves such a method on the original, and pickle would copy the generator of `random.random`."""
-    if not callable(value) or isinstance(
-        getattr(value, "__self__", None), types.ModuleType | type | None
-    ):
+    """The object or module of which `value` is a method written in C. None for anything else.
+
+    `deepcopy` would leave such a method bound to the original. And `random.random` is a method of
+    the module's hidden generator, which pickle would copy.
+    """
+    if not callable(value):
+        return None
+    if isinstance(getattr(value, "__self__", None), types.ModuleType | type | None):
         return None
     for module in (sys.modules.get("random"), sys.modules.get("numpy.random")):
         if getattr(module, getattr(value, "__name__", ""), None) is value:
@@ -166,10 +188,10 @@ def _owner_of_builtin_method(value: Any) -> Any:
 
 
 def has_advanced(leaf: Any) -> bool:
-    """Whether it is an iterator with a position, which a new one from the constructor would lose."""
+    """Whether it is an iterator with a position, which a new one would not have."""
     if isinstance(leaf, types.GeneratorType):
         return inspect.getgeneratorstate(leaf) != inspect.GEN_CREATED
-    return library(type(leaf)) == "itertools" and type(leaf) is not itertools.repeat
+    return package_of(type(leaf)) == "itertools" and type(leaf) is not itertools.repeat
 
 
 # Stored pickles name the functions below.
@@ -180,11 +202,12 @@ def same(value: Any) -> Any:
 
 
 def with_values(tensor: Any, values: Any) -> Any:
+    """A tensor of PyTorch's, with these values written into it."""
     tensor.detach().copy_(values)
     return tensor
 
 
-def with_state(model: Any, state: dict[str, Any], attributes: dict[str, Any]) -> Any:
+def with_state(model: Stateful, state: State, attributes: Attributes) -> Stateful:
     set_state(model, state)
     vars(model).update(attributes)
     return model

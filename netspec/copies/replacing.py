@@ -1,48 +1,63 @@
-"""Putting one object in the place of another, wherever something holds that."""
+"""Puts one object in the place of another, wherever something holds that one.
+
+A mutable holder is changed in place. A tuple or a bound method must be made anew, and so must one
+that holds such a one. `copy.deepcopy` does that, given a memo that maps everything else to itself.
+"""
 
 import copy
 from collections.abc import Mapping
 from typing import Any
 
 from netspec.copies.attributes import set_attribute
-from netspec.copies.birth import made_by, remember
-from netspec.copies.contents import content_of, is_frozen, places, refill
-from netspec.copies.stateful import arguments_of, is_model, origin
+from netspec.copies.contents import content_of, is_frozen, refill, same_objects
+from netspec.copies.key_paths import walk
+from netspec.copies.notes import made_by, remember
+from netspec.copies.origins import origin
+from netspec.copies.stateful import Stateful, arguments_of, is_model, set_arguments
 from netspec.core.nests import ATOMS, map_leaves
 
+Replacements = Mapping[int, Any]
+"""The new object, by the id of the old one."""
 
-def replace_everywhere(root: Any, replacements: Mapping[int, Any]) -> None:
-    """Gives all that `root` reaches the replacement for each object, which is named by its id."""
+
+def replace_everywhere(root: object, replacements: Replacements) -> None:
+    """Makes the replacements in `root`, and in all that it holds."""
     if not replacements:
         return
-    within = {
-        id(x): x for x in (root, *(value for _, value in places(root))) if type(x) not in ATOMS
-    }
-    # With this memo, `deepcopy` makes anew only the tuples, methods and the like that must change.
-    rebuilt = {
-        key
-        for key, x in within.items()
-        if is_frozen(x) and any(id(y) in replacements for _, y in places(x))
-    }
-    memo = {key: x for key, x in within.items() if key not in rebuilt} | dict(replacements)
-    for holder in within.values():
+    reached = [root] + [value for _, value in walk(root)]
+    holders = {id(value): value for value in reached if type(value) not in ATOMS}
+    memo = {key: x for key, x in holders.items() if not _must_be_made_anew(x, replacements)}
+    memo.update(replacements)
+    for holder in holders.values():
         if not is_frozen(holder):
             _replace_in(holder, memo)
         if is_model(holder):
-            vars(holder)["_init_arguments"] = map_leaves(
-                lambda x: replacements.get(id(x), x), arguments_of(holder)
-            )
-            remember(
-                origin(holder),
-                {way: replacements.get(id(x), x) for way, x in made_by(holder).items()},
-            )
+            _replace_in_records(holder, replacements)  # type: ignore[arg-type]
 
 
-def _replace_in(holder: Any, memo: dict[int, Any]) -> None:
+def _must_be_made_anew(holder: object, replacements: Replacements) -> bool:
+    return is_frozen(holder) and any(id(value) in replacements for _, value in walk(holder))
+
+
+def _replace_in(holder: object, memo: dict[int, Any]) -> None:
     content = content_of(holder)
-    for name, value in content.attributes.items():
-        if name != "__closure__" and (new := copy.deepcopy(value, memo)) is not value:
+    for name, old in content.attributes.items():
+        if name == "__closure__":  # it cannot be set, but each of its cells is a holder too
+            continue
+        new = copy.deepcopy(old, memo)
+        if new is not old:
             set_attribute(holder, name, new)
-    items = [copy.deepcopy(item, memo) for item in content.items or ()]
-    if list(map(id, items)) != list(map(id, content.items or ())):
-        refill(holder, items)
+    old_items = content.items or []
+    new_items = [copy.deepcopy(item, memo) for item in old_items]
+    if not same_objects(old_items, new_items):
+        refill(holder, new_items)
+
+
+def _replace_in_records(model: Stateful, replacements: Replacements) -> None:
+    """In a model's record of its arguments, and in its notes on what its constructor left."""
+
+    def replaced(value: object) -> object:
+        return replacements.get(id(value), value)
+
+    set_arguments(model, map_leaves(replaced, arguments_of(model)))
+    remember(origin(model), {path: replaced(value) for path, value in made_by(model).items()})

@@ -1,72 +1,83 @@
-"""Running a constructor again for a copy, and what the copy then takes from it.
+"""Runs a constructor again for a copy, without harm to what has already been copied.
 
-Stored pickles name `run_constructor`, `Remade` and its methods, and `carried`: they must stay here.
+Stored pickles name `run_constructor`, `Part`, `Remade` and its methods, and `stored_origin`.
 """
 
 import contextlib
 import copy
 import sys
+import types
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypedDict
 
 from netspec.copies import construction, pickling
-from netspec.copies.attributes import has_insides, is_ours, set_attribute
-from netspec.copies.birth import is_older, made_by, remember
-from netspec.copies.contents import (
-    content_of,
-    find,
-    is_bulk,
-    is_code,
-    models_in,
-    places,
-    put_back,
-    text,
-)
+from netspec.copies.attributes import has_internals, is_ours, set_attribute
+from netspec.copies.contents import content_of, is_bulk, is_code, put_back
+from netspec.copies.key_paths import follow, format_path, models_in, walk
+from netspec.copies.notes import is_older, made_by, remember
+from netspec.copies.origins import Fingerprint, KeyPath, Origin, Turn, origin
 from netspec.copies.stateful import (
-    Mark,
-    Origin,
     Stateful,
-    Turn,
-    Way,
     adopt,
     arguments_of,
     is_constructed,
     is_model,
-    origin,
+    set_arguments,
 )
 from netspec.core import formats, registry
 from netspec.core.alike import alike
+from netspec.core.constructor import check_arguments
 from netspec.core.errors import LoadError, show
 from netspec.core.nests import ATOMS, leaves, map_leaves
+from netspec.core.signature import Arguments
 
-Call = dict[str, Any]
-"""How a model was made: its `arguments`, and maybe its `settings` and the `own_names` that they use."""
-
-Part = tuple[Way, Turn, list[Any]]
-"""Where and when a constructor leaves a model, and that model's tag: see `pickling.new`."""
-
-
-_GLOBAL_GENERATORS = (
+_GLOBAL_GENERATORS = (  # each module, with the functions that get and set its generator's state
     ("random", "getstate", "setstate"),
     ("numpy.random", "get_state", "set_state"),
     ("torch", "get_rng_state", "set_rng_state"),
 )
 
+Captured = dict[str, Any]
+"""A function's closure variables by name, and its `__defaults__` and `__kwdefaults__`."""
 
-def construct(model: Any, call: Call) -> bool:
-    """Runs the constructor, unless that of the model's maker has run it to the same effect. It tells which."""
+
+class Call(TypedDict, total=False):
+    """How a model was made.
+
+    Attributes:
+        arguments: Its outermost constructor's, `packed`.
+        settings: What `Stateful._settings` gave, if anything.
+        own_names: For a class of the user's, the registered names that meant the user's own.
+    """
+
+    arguments: Arguments
+    settings: Arguments
+    own_names: list[str]
+
+
+class Part(NamedTuple):
+    """Where and when a constructor leaves a model, and that model's tag in the pickle."""
+
+    path: KeyPath
+    turn: Turn
+    tag: pickling.Tag
+
+
+def construct(model: Stateful, call: Call) -> bool:
+    """Runs the constructor as `call` says, and returns whether it had to.
+
+    It need not if the model is a part, which its maker's constructor has just made in the same way.
+    """
     arguments = pickling.unpacked(call["arguments"])
     settings = call.get("settings", {})
     if is_constructed(model):
         adopt(model, settings)
-        if not has_insides(type(model)) or alike(
-            _structural(arguments_of(model)), _structural(arguments)
-        ):
-            vars(model)["_init_arguments"] = arguments
+        if not has_internals(type(model)) or _same_structure(arguments_of(model), arguments):
+            set_arguments(model, arguments)
             return False
     with formats.reading(formats.FORMAT_VERSION):
         if is_ours(type(model)):
-            model._construct(arguments)
+            construct_from(model, arguments)
         else:
             with registry.meaning(call.get("own_names", [])), global_generators_kept():
                 construct_harmlessly(model, arguments)
@@ -74,31 +85,44 @@ def construct(model: Any, call: Call) -> bool:
     return True
 
 
-def _structural(arguments: Mapping[str, Any]) -> Any:
-    """The arguments that can be compared, and that decide more than the first values."""
+def _same_structure(first: Arguments, second: Arguments) -> bool:
+    """Compares arguments, less the seed and the arrays: those decide only the first values."""
 
-    def comparable(value: Any) -> Any:
-        return (
-            value
-            if type(value) in ATOMS or callable(value) or isinstance(value, Stateful)
-            else None
-        )
+    def comparable(value: object) -> object:
+        can_compare = type(value) in ATOMS or callable(value) or isinstance(value, Stateful)
+        return value if can_compare else None
 
-    return map_leaves(comparable, {name: x for name, x in arguments.items() if name != "seed"})
+    def structure(arguments: Arguments) -> Arguments:
+        return map_leaves(comparable, {name: x for name, x in arguments.items() if name != "seed"})
+
+    return alike(structure(first), structure(second))
+
+
+def construct_from(model: Any, arguments: Arguments) -> None:
+    """Runs the constructor on an existing object, from the start."""
+    cls = type(model)
+    signature = cls._checked_signature()
+    args, kwargs = signature.unbind(check_arguments(cls, signature, arguments))
+    if is_constructed(model):
+        notes = origin(model)
+        vars(model).clear()
+        vars(model)["_netspec_origin"] = notes
+    cls.__init__(model, *args, **kwargs)
 
 
 def construct_harmlessly(
-    model: Any, copied: Mapping[str, Any], new: Mapping[str, Any] | None = None
+    model: Stateful, copied: Mapping[str, Any], overrides: Mapping[str, Any] | None = None
 ) -> None:
-    """Runs a constructor on arguments that are exact copies already, and that must stay so.
+    """Runs a user's constructor on arguments that are exact copies already, and must stay so.
 
-    It might draw from a generator, reset an environment or set a model's values. So it gets copies of
-    the copies; but it gets the models themselves, for its closures, and they are put back afterwards.
+    It might draw from a generator, reset an environment or set a model's values. So it gets copies
+    of the copies. But its closures need the models themselves, so those are put back afterwards.
     """
-    models = list(models_in(copied).values())
-    memo = {id(x): x for x in models}
+    arguments = dict(copied)
+    models = list(models_in(arguments).values())
+    memo = {id(given): given for given in models}
 
-    def expendable(value: Any) -> Any:
+    def spare_copy(value: object) -> object:
         if type(value) in ATOMS or isinstance(value, Stateful) or is_code(value):
             return value
         try:
@@ -106,39 +130,36 @@ def construct_harmlessly(
         except TypeError:  # a resource, such as its maker's lock
             return value
 
-    scratch = map_leaves(expendable, dict(copied))
+    spares = map_leaves(spare_copy, arguments)
     with unharmed(models):
-        model._construct(scratch | dict(new or {}))
-    originals = {id(x): y for x, y in zip(leaves(scratch), leaves(dict(copied)), strict=False)}
-    vars(model)["_init_arguments"] = map_leaves(
-        lambda x: originals.get(id(x), x), arguments_of(model)
-    )
+        construct_from(model, spares | dict(overrides or {}))
+    # The record is to hold the exact copies, not the spare ones.
+    exact = dict(zip(map(id, leaves(spares)), leaves(arguments), strict=False))
+    set_arguments(model, map_leaves(lambda x: exact.get(id(x), x), arguments_of(model)))
 
 
 @contextlib.contextmanager
 def global_generators_kept() -> Iterator[None]:
-    """A constructor that seeds these must not make the running program repeat its draws."""
+    """Puts back the global generators' states, so that a constructor's `seed(0)` has no effect."""
     with contextlib.ExitStack() as stack:
         for name, getter, setter in _GLOBAL_GENERATORS:
             if module := sys.modules.get(name):
-                stack.callback(getattr(module, setter), getattr(module, getter)())
+                state = getattr(module, getter)()
+                stack.callback(getattr(module, setter), state)
         yield
 
 
 @contextlib.contextmanager
-def unharmed(models: Collection[Any]) -> Iterator[None]:
+def unharmed(models: Collection[Stateful]) -> Iterator[None]:
     """Undoes what the block does to these models' states, attributes and containers."""
-    arrived = [model for model in models if is_constructed(model)]
-    within = places(arrived, lambda value: not is_bulk(value) and not is_code(value))
-    holders = {
-        id(value): value for _, value in within if type(value) not in ATOMS and not is_code(value)
-    }
+    arrived = list(filter(is_constructed, models))
+    holders = {}
+    for _, value in walk(arrived, lambda value: not is_bulk(value) and not is_code(value)):
+        if type(value) not in ATOMS and not is_code(value):
+            holders[id(value)] = value
     contents = [(holder, content_of(holder)) for holder in holders.values()]
-    states = [
-        (x, copy.deepcopy(x._get_state()))
-        for x in holders.values()
-        if is_model(x) and is_constructed(x)
-    ]
+    inner_models = [x for x in holders.values() if is_model(x) and is_constructed(x)]
+    states = [(model, copy.deepcopy(model._get_state())) for model in inner_models]
     yield
     for holder, content in contents:
         put_back(holder, content)
@@ -146,48 +167,82 @@ def unharmed(models: Collection[Any]) -> Iterator[None]:
         model._set_state(state)
 
 
-class Remade:
-    """What a copy's constructor has left, for the rest of the pickle to take from."""
+def run_constructor(model: Stateful, call: Call | None, parts: Sequence[Part]) -> "Remade":
+    """Constructs the model from the parts that have arrived, and tags those that it makes.
 
-    def __init__(self, model: Any) -> None:
+    A part's own record comes later in the pickle, and then fills the part that is in its tag.
+    """
+    ready = {part.turn: part.tag[0] for part in parts if part.tag}
+    with unharmed(ready.values()), construction.offering(model, ready):
+        has_run = call is not None and construct(model, call)
+    left = made_by(model)
+    for part in parts:
+        made = left.get(part.path) if part.path in origin(model).turns else None
+        if not part.tag:
+            if type(made).__name__ == part.turn[-1].class_name:
+                part.tag.append(made)
+        elif has_run and len(part.turn) == 1 and made is not None and made is not part.tag[0]:
+            raise LoadError(
+                f"the constructor of this {type(model).__name__} no longer makes "
+                f"{show(format_path(part.path))} at the same point, so it cannot take the stored "
+                "one; has the class changed?"
+            )
+    return Remade(model)
+
+
+class Remade:
+    """What a copy's constructor has left, for the stand-ins in the rest of the pickle to take."""
+
+    def __init__(self, model: Stateful) -> None:
         self._model = model
         self._objects = made_by(model)
 
-    def take(self, way: Way) -> Any:
+    def take(self, path: KeyPath) -> Any:
         """What the constructor left there."""
+        if path in self._objects:
+            return self._objects[path]
         try:
-            return self._objects[way] if way in self._objects else find(self._model, way)
+            return follow(self._model, path)
         except KeyError:
             raise LoadError(
-                f"the stored {type(self._model).__name__} has {show(text(way))}, which its constructor no longer "
-                "makes; has the class changed?"
+                f"the stored {type(self._model).__name__} has {show(format_path(path))}, which its "
+                "constructor no longer makes; has the class changed?"
             ) from None
 
-    def shell(self, way: Way) -> Any:
-        """An object to be given a stored state: the constructor's own, to which its threads are bound."""
-        value = self.take(way)
+    def shell(self, path: KeyPath) -> Any:
+        """An object for a stored state to go into.
+
+        It is the one that the constructor left there, since threads may be bound to that; but a new
+        one if that may be a singleton, which the original holds too.
+        """
+        value = self.take(path)
         cls: Any = type(value)
-        is_own = hasattr(cls, "__weakref__") and not is_older(value, self._model)
-        return value if is_own else cls.__new__(cls)
+        is_the_copy_s_own = hasattr(cls, "__weakref__") and not is_older(value, self._model)
+        return value if is_the_copy_s_own else cls.__new__(cls)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Has each closure that the constructor made refer to the objects that arrived."""
-        for way, captured in state["captured"].items():
-            function = self._objects.get(way)
+        for path, captured in state["captured"].items():
+            function: Any = self._objects.get(path)
             if hasattr(function, "__code__") and not is_older(function, self._model):
                 _recapture(function, captured)
 
 
-def captured_by(function: Any) -> dict[str, Any]:
-    """The variables that a function closes over, by name, and its defaults."""
-    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    variables = {name: x for name, cell in cells for x in content_of(cell).attributes.values()}
-    defaults = {name: getattr(function, name) for name in ("__defaults__", "__kwdefaults__")}
-    return variables | {name: value for name, value in defaults.items() if value}
+def captured_by(function: types.FunctionType) -> Captured:
+    """The variables that a function closes over, and its defaults."""
+    captured = {}
+    for name, cell in _cells(function).items():
+        with contextlib.suppress(ValueError):  # a variable that has not been assigned yet
+            captured[name] = cell.cell_contents
+    for name in ("__defaults__", "__kwdefaults__"):
+        if defaults := getattr(function, name):
+            captured[name] = defaults
+    return captured
 
 
-def _recapture(function: Any, captured: Mapping[str, Any]) -> None:
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+def _recapture(function: types.FunctionType, captured: Captured) -> None:
+    """Replaces what a function has captured, where it still has a variable of that name."""
+    cells = _cells(function)
     for name in captured.keys() & captured_by(function).keys():
         if name in cells:
             cells[name].cell_contents = captured[name]
@@ -195,30 +250,19 @@ def _recapture(function: Any, captured: Mapping[str, Any]) -> None:
             set_attribute(function, name, captured[name])
 
 
-def run_constructor(model: Any, call: Call | None, parts: Sequence[Part]) -> Remade:
-    """Constructs the model from the parts that have arrived, and announces those that it makes."""
-    ready = {turn: tag[0] for _, turn, tag in parts if tag}
-    with unharmed(ready.values()), construction.offering(model, ready):
-        has_run = call is not None and construct(model, call)
-    left = made_by(model)
-    for way, turn, tag in parts:
-        part = left.get(way) if way in origin(model).turns else None
-        if not tag and type(part).__name__ == turn[-1][0]:
-            tag.append(part)
-        elif has_run and tag and len(turn) == 1 and part is not None and part is not tag[0]:
-            raise LoadError(
-                f"the constructor of this {type(model).__name__} no longer makes {show(text(way))} at the same "
-                "point, so it cannot take the stored one; has the class changed?"
-            )
-    return Remade(model)
+def _cells(function: types.FunctionType) -> dict[str, types.CellType]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
 
-def carried(
-    marks: dict[Way, Mark], kept: dict[str, int], turns: dict[Way, Turn], objects: dict[Way, Any]
+def stored_origin(
+    fingerprints: dict[KeyPath, tuple[Any, ...]],
+    kept: dict[str, int],
+    turns: dict[KeyPath, Turn],
+    objects: dict[KeyPath, Any],
 ) -> Origin:
     """The original's notes on its constructor, for a copy whose own does not run."""
     notes = Origin()
-    notes.marks = {way: Mark(*mark) for way, mark in marks.items()}
+    notes.fingerprints = {path: Fingerprint(*fields) for path, fields in fingerprints.items()}
     notes.kept = kept
     notes.turns = turns
     remember(notes, objects)

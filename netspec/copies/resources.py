@@ -1,18 +1,20 @@
-"""Which objects are resources: things of a running program, which a file leaves to the constructor."""
+"""Which objects are resources: things of a running program, such as a lock or an environment.
+
+A saved file does not hold them, and leaves them to the constructor.
+"""
 
 import io
 import types
 import weakref
-from typing import Any
 
 from netspec.copies.attributes import is_ours
-from netspec.copies.contents import is_code, library
+from netspec.copies.contents import is_code, package_of
 from netspec.copies.reductions import is_bound_to_its_maker
 from netspec.copies.stateful import Stateful
 from netspec.core.imports import is_a
 
 _TYPES = (type, types.ModuleType, io.IOBase, weakref.ref, *weakref.ProxyTypes)
-_WRITERS = ("SummaryWriter", "CheckpointManager", "Checkpoint")
+_FRAMEWORKS_WRITERS = ("SummaryWriter", "CheckpointManager", "Checkpoint")
 _PACKAGES = {
     # Locks, threads and processes
     "_thread",
@@ -40,46 +42,48 @@ _PACKAGES = {
 }
 
 
-def is_resource(value: Any) -> bool:
+def is_resource(value: object) -> bool:
     """Whether it is an environment, a file, a lock, a logger, a writer or a function."""
     cls = type(value)
     if issubclass(cls, Stateful):
         return is_bound_to_its_maker(value)
-    if issubclass(cls, _TYPES) or is_ours(cls) or _is_function(value):
+    if issubclass(cls, _TYPES) or is_ours(cls) or _is_function(value) or is_environment(value):
         return True
-    of_frameworks = (base for base in cls.__mro__ if library(base) in ("tensorflow", "torch"))
-    is_writer = any(base.__name__ in _WRITERS for base in of_frameworks)
-    return (
-        is_environment(value)
-        or is_writer
-        or any(library(base) in _PACKAGES for base in cls.__mro__)
-    )
+    return any(_is_class_of_resources(base) for base in cls.__mro__)
 
 
-def is_environment(value: Any) -> bool:
-    steps = all(callable(getattr(type(value), name, None)) for name in ("reset", "step"))
-    return steps and any(
-        hasattr(value, name) for name in ("action_space", "action_spec", "single_action_space")
-    )
+def _is_class_of_resources(cls: type) -> bool:
+    if package_of(cls) in ("tensorflow", "torch"):
+        return cls.__name__ in _FRAMEWORKS_WRITERS
+    return package_of(cls) in _PACKAGES
 
 
-def named_resources(model: Any) -> set[str]:
-    """The attributes that its class names as resources."""
+def is_environment(value: object) -> bool:
+    """Whether it has `reset`, `step` and a space of actions, in any library's spelling."""
+    if not all(callable(getattr(type(value), name, None)) for name in ("reset", "step")):
+        return False
+    spellings = ("action_space", "action_spec", "single_action_space")
+    return any(hasattr(value, name) for name in spellings)
+
+
+def _is_function(value: object) -> bool:
+    """A ufunc and a Keras loss count too. A layer or a `tf.Module` does not: it holds variables."""
+    if hasattr(type(value), "variables"):
+        return False
+    return is_code(value) or (callable(value) and package_of(type(value)) in ("numpy", "keras"))
+
+
+def named_resources(model: object) -> set[str]:
+    """The attributes that its class names in `resource_attributes`, and a `tf.Module`'s own."""
     names = getattr(model, "resource_attributes", ())
-    return ({names} if isinstance(names, str) else set(names)) | tracking_attributes(model)
+    if isinstance(names, str):
+        names = [names]
+    return set(names) | tracking_attributes(model)
 
 
-def tracking_attributes(value: Any) -> set[str]:
-    """Those that a `tf.Module` keeps for itself."""
-    names = vars(value) if is_a(value, "tensorflow", "Module") else ()
-    return {
-        name
-        for name in names
-        if name.startswith("_self_") or name in ("_name", "_name_scope", "_scope_name")
-    }
-
-
-def _is_function(value: Any) -> bool:
-    """A ufunc and a loss of Keras's count too. A layer or a `tf.Module` can be called, but holds variables."""
-    is_function = is_code(value) or (callable(value) and library(type(value)) in ("numpy", "keras"))
-    return is_function and not hasattr(type(value), "variables")
+def tracking_attributes(value: object) -> set[str]:
+    """The attributes in which a `tf.Module` keeps its name and tracks its variables."""
+    if not is_a(value, "tensorflow", "Module"):
+        return set()
+    own_names = ("_name", "_name_scope", "_scope_name")
+    return {name for name in vars(value) if name.startswith("_self_") or name in own_names}

@@ -1,25 +1,27 @@
 """Objects that a pickler is given in place of others, and that arrive as those others' copies.
 
-There is one for each object, however many models refer to it. The pickler's own memo then keeps the
-sharing and the cycles, and keeps the stand-in alive for as long as that matters.
+There is one for each object, however many models refer to it. The pickler's own memo then keeps
+the sharing and the cycles, and keeps the stand-in alive for as long as that matters.
 
-Stored pickles name `call` in this module: it must stay here.
+Stored pickles name `call`.
 """
 
 import copy
 import weakref
 from typing import Any
 
-from netspec.copies.birth import made_by
+from netspec.copies.attributes import Attributes
+from netspec.copies.notes import made_by
 from netspec.copies.reductions import Reduction, same
-from netspec.copies.stateful import identity
+from netspec.copies.rerun import Call
+from netspec.copies.stateful import Stateful, identity
 
 
 class StandIn:
     """Pickles, and deep-copies, as its `reduction` says."""
 
     def __init__(self, original: Any, reduction: Reduction | None = None) -> None:
-        self.original = original  # so that its id is not reused
+        self.original = original  # kept alive, so that its id is not used twice
         self.reduction = reduction or Reduction(same, (None,))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -28,88 +30,99 @@ class StandIn:
         return call, arguments, reduction.state, iter(reduction.items), iter(reduction.pairs)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        """Under the original's id, so that the copy is shared with whatever holds the original itself."""
+        """Notes the copy under the original's id, so that whatever holds the original shares it."""
         if id(self.original) in memo:
             return memo[id(self.original)]
         return copy._reconstruct(self.original, memo, *self.__reduce__())  # type: ignore[attr-defined]
 
 
 def call(function: Any, *arguments: Any) -> Any:
-    """With this in between, a pickler makes no demands on `function`, which may be a stand-in itself."""
+    """With this in between, a pickler makes no demands on `function`, which may be a stand-in."""
     return function(*arguments)
 
 
 _stand_ins = weakref.WeakValueDictionary[int, StandIn]()
 
 
-def stand_in_for(value: Any) -> StandIn:
+def stand_in_for(value: object) -> StandIn:
+    """The one stand-in for `value` in the pickle that is being written."""
     return _stand_ins.setdefault(id(value), StandIn(value))
 
 
-class Tag:
-    """Stands for one model wherever a pickle mentions it, and arrives as one list: see `pickling.new`."""
+class TagStandIn:
+    """Stands wherever a pickle mentions one model, and arrives as that model's `pickling.Tag`."""
 
-    def __init__(self, model: Any) -> None:
-        self._model = model  # so that its id is not reused
+    def __init__(self, model: Stateful) -> None:
+        self._model = model  # kept alive, so that its id is not used twice
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, ()
 
 
-_tags = weakref.WeakValueDictionary[int, Tag]()
+_tags = weakref.WeakValueDictionary[int, TagStandIn]()
 
 
-def tag_of(model: Any) -> Tag:
-    return _tags.setdefault(identity(model), Tag(model))
+def tag_of(model: Stateful) -> TagStandIn:
+    """The one tag for `model` in the pickle that is being written."""
+    return _tags.setdefault(identity(model), TagStandIn(model))
 
 
 class Rerun(StandIn):
-    """The first entry of a record. It arrives as a `Remade`, or as None if the constructor need not run.
+    """Stands for a second run of a model's constructor. It is the first entry of the record.
+
+    It arrives as a `Remade`; or as None, if `departure` found that the constructor need not run.
 
     Attributes:
-        call: None if the copy has been constructed already.
+        call: None if the copy has been constructed already, as a clone has.
         attributes: Those of the record.
-        ways: By id, where the constructor left each object that still exists.
+        made: What the constructor left and still exists, by path.
+        paths: The same the other way round: the path, by the object's id.
+        is_needed: Whether some stand-in takes an object from this run.
     """
 
-    def __init__(self, model: Any, call: dict[str, Any] | None, attributes: dict[str, Any]) -> None:
+    def __init__(self, model: Stateful, call: Call | None, attributes: Attributes) -> None:
         super().__init__(model)
         self.call = call
         self.attributes = attributes
         self.made = made_by(model)
-        self.ways = {id(value): way for way, value in self.made.items()}
+        self.paths = {id(value): path for path, value in self.made.items()}
         self.is_needed = False
 
     def announce(self) -> None:
-        """Lets the model's parts refer to what its constructor made, until the pickler meets the `End`."""
-        _makers.update(dict.fromkeys(self.ways, self))
+        """Lets the records of the model's parts take from this run too, until the `End`."""
+        _announced.update(dict.fromkeys(self.paths, self))
+
+    def withdraw(self) -> None:
+        """Undoes `announce`."""
+        for key in self.paths:
+            if _announced.get(key) is self:
+                _announced.pop(key, None)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        twin = copy.deepcopy(self.original, memo)
+        twin = copy.deepcopy(self.original, memo)  # the empty object, which is in the memo already
         memo[id(twin)] = twin  # its constructor may enter it in a registry that is yet to be copied
-        remade = memo[id(self)] = self.reduction.function(
-            *copy.deepcopy(self.reduction.arguments, memo)
-        )
+        arguments = copy.deepcopy(self.reduction.arguments, memo)
+        remade = self.reduction.function(*arguments)
+        memo[id(self)] = remade
         if remade is not None:
             remade.__setstate__(copy.deepcopy(self.reduction.state, memo))
         return remade
 
 
-_makers = weakref.WeakValueDictionary[int, Rerun]()
+_announced = weakref.WeakValueDictionary[int, Rerun]()
 
 
-def announced_maker_of(value: Any) -> Rerun | None:
-    return _makers.get(id(value))
+def announced_maker_of(value: object) -> Rerun | None:
+    """The run that makes `value`, among the models whose records are being written."""
+    return _announced.get(id(value))
 
 
 class End:
-    """The last entry of a record. Once the pickler is here, the model's parts have all been pickled."""
+    """The last entry of a record. Once the pickler is here, it has written the model's parts."""
 
     def __init__(self, rerun: Rerun) -> None:
         self._rerun = rerun
 
     def __reduce__(self) -> tuple[Any, ...]:
-        for key in self._rerun.ways:
-            if _makers.get(key) is self._rerun:
-                _makers.pop(key, None)
+        self._rerun.withdraw()
         return same, (None,)

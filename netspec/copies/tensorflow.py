@@ -1,19 +1,45 @@
-"""The objects of TensorFlow and Keras that hold numbers. It never imports either to recognize one.
+"""Copies of the objects of TensorFlow and Keras that hold numbers. It imports neither.
 
-Traced graphs and Keras's optimizers know a variable by its identity, and Keras's own pickles drop an
-optimizer's moments. So wherever a constructor made one of these, a copy takes the counterpart that
-the constructor makes, and gives it the numbers.
+Traced graphs and Keras's optimizers know a variable by its identity, and Keras's own pickles drop
+an optimizer's moments. So wherever a constructor made one of these, a copy takes the counterpart
+that the constructor makes, and gives it the numbers. Saved files do the same.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from netspec.copies.contents import models_in, places
+from netspec.copies.key_paths import models_in, walk
 from netspec.copies.stateful import live_variables
 from netspec.core.errors import NetspecError
 from netspec.core.imports import is_a
+
+Settings = dict[str, bool | int | float | None]
+"""What a user may change on a layer or an optimizer, such as `rate` or `beta_1`."""
+
+
+class OptimizerState(TypedDict):
+    """The value of each of a Keras optimizer's variables, and its settings."""
+
+    numbers: list[Any]
+    settings: Settings
+
+
+class LayerState(TypedDict):
+    """All that a Keras layer has beyond its configuration.
+
+    Attributes:
+        build: What `get_build_config` gave: the shapes that it was built for.
+        numbers: The value of each variable.
+        settings: Those of the layer and of each layer within it.
+        optimizer: The state of the optimizer that it was compiled with, once that is built.
+    """
+
+    build: dict[str, Any] | None
+    numbers: list[Any]
+    settings: list[Settings]
+    optimizer: OptimizerState | None
 
 
 def is_variable(value: Any) -> bool:
@@ -40,22 +66,15 @@ class Owned(NamedTuple):
     key: int | str
 
 
-def variables_within(root: Any) -> dict[int, Owned]:
+def variables_within(root: object) -> dict[int, Owned]:
     """By id, the variables of the models and the Keras layers that `root` holds."""
-    layers = [value for _, value in places(root) if is_layer(value)]
-    found = {
-        id(x): Owned(layer, index) for layer in layers for index, x in enumerate(layer.variables)
-    }
+    owners: dict[int, Owned] = {}
+    for _, value in walk(root):
+        if is_layer(value):
+            owners |= {id(x): Owned(value, index) for index, x in enumerate(value.variables)}
     for model in models_in(root).values():
-        found |= {id(x): Owned(model, name) for name, x in live_variables(model).items()}
-    return found
-
-
-def filling(value: Any) -> tuple[Any, ...]:
-    """A function, and its arguments after the first, which give a counterpart the numbers of `value`."""
-    if is_optimizer(value):
-        return fill_optimizer, trained_by(value), optimizer_state(value)
-    return (fill_layer, layer_state(value)) if is_layer(value) else (assigned, value.numpy())
+        owners |= {id(x): Owned(model, name) for name, x in live_variables(model).items()}
+    return owners
 
 
 def numbers_of(holder: Any) -> list[Any]:
@@ -63,34 +82,33 @@ def numbers_of(holder: Any) -> list[Any]:
     return [np.array(variable.numpy()) for variable in holder.variables]
 
 
-def layer_state(layer: Any) -> dict[str, Any]:
-    """How it was built, its numbers, and those of the optimizer that it was compiled with."""
+def layer_state(layer: Any) -> LayerState:
     optimizer = getattr(layer, "optimizer", None)
-    return {
-        "build": layer.get_build_config() if is_a(layer, "keras", "Layer") else None,
-        "numbers": numbers_of(layer),
-        "settings": [_settings(x) | {"trainable": x.trainable} for x in _layers_in(layer)],
-        "optimizer": optimizer_state(optimizer) if getattr(optimizer, "built", False) else None,
-    }
+    return LayerState(
+        build=layer.get_build_config() if is_a(layer, "keras", "Layer") else None,
+        numbers=numbers_of(layer),
+        settings=[_settings(x) | {"trainable": x.trainable} for x in _layers_in(layer)],
+        optimizer=optimizer_state(optimizer) if getattr(optimizer, "built", False) else None,
+    )
 
 
-def optimizer_state(optimizer: Any) -> dict[str, Any]:
-    return {"numbers": numbers_of(optimizer), "settings": _settings(optimizer)}
+def optimizer_state(optimizer: Any) -> OptimizerState:
+    return OptimizerState(numbers=numbers_of(optimizer), settings=_settings(optimizer))
 
 
 def _layers_in(layer: Any) -> list[Any]:
     return layer._flatten_layers() if is_a(layer, "keras", "Layer") else []
 
 
-def _settings(holder: Any) -> dict[str, Any]:
-    """What a user may change on a layer or an optimizer, such as `rate` or `beta_1`."""
-    public = {
-        name: x for name, x in vars(holder).items() if not name.startswith("_") and name != "built"
-    }
+def _settings(holder: Any) -> Settings:
+    """Its public attributes that are numbers or None."""
+    public = {name: x for name, x in vars(holder).items() if not name.startswith("_")}
+    public.pop("built", None)
     return {name: x for name, x in public.items() if x is None or type(x) in (bool, int, float)}
 
 
-def _change(holder: Any, settings: dict[str, Any]) -> None:
+def _change_settings(holder: Any, settings: Settings) -> None:
+    """Sets those that the holder has too, and only where they differ."""
     for name in settings.keys() & {*_settings(holder), "trainable"}:
         if getattr(holder, name) != settings[name]:
             setattr(holder, name, settings[name])
@@ -101,47 +119,48 @@ def trained_by(optimizer: Any) -> list[Any]:
     return list(getattr(optimizer, "_trainable_variables", None) or ())
 
 
-def blank_like(optimizer: Any) -> tuple[Any, ...]:
-    """The arguments of `new_optimizer` for one with the same settings."""
+def optimizer_recipe(optimizer: Any) -> tuple[Any, ...]:
+    """The arguments with which `new_optimizer` makes one with the same configuration."""
     pattern = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
-    excluded = [
-        x
-        for x in trained_by(optimizer)
-        if optimizer.weight_decay and not optimizer._use_weight_decay(x)
+    excluded_names = [pattern.pattern] if pattern else None
+    excluded_variables = [
+        variable
+        for variable in trained_by(optimizer)
+        if optimizer.weight_decay and not optimizer._use_weight_decay(variable)
     ]
-    return type(optimizer), optimizer.get_config(), pattern and [pattern.pattern], excluded
+    return type(optimizer), optimizer.get_config(), excluded_names, excluded_variables
 
 
 # Stored pickles name the functions below.
 
 
 def new_optimizer(
-    cls: Any, config: dict[str, Any], names: list[str] | None, excluded: list[Any]
+    cls: Any, config: dict[str, Any], names: list[str] | None, variables: list[Any]
 ) -> Any:
+    """An optimizer from its configuration, with these names and variables spared weight decay."""
     optimizer = cls.from_config(config)
-    if names or excluded:
-        optimizer.exclude_from_weight_decay(var_list=excluded, var_names=names)
+    if names or variables:
+        optimizer.exclude_from_weight_decay(var_list=variables, var_names=names)
     return optimizer
 
 
-def fill_optimizer(optimizer: Any, trained: Sequence[Any], state: dict[str, Any]) -> Any:
-    """Gives it the `optimizer_state` of another, and first builds it for the `trained` variables if need be."""
+def fill_optimizer(optimizer: Any, trained: Sequence[Any], state: OptimizerState) -> Any:
+    """Gives it another's state, and first builds it for the `trained` variables if need be."""
     if trained and not optimizer.built:
         optimizer.build(list(trained))
-    _fill(
-        optimizer, state["numbers"], "call optimizer.build(model.get_params(trainable=True)) first"
-    )
-    _change(optimizer, state["settings"])
+    advice = "call optimizer.build(model.get_params(trainable=True)) first"
+    _fill(optimizer, state["numbers"], advice)
+    _change_settings(optimizer, state["settings"])
     return optimizer
 
 
-def fill_layer(layer: Any, state: dict[str, Any]) -> Any:
-    """Gives it the `layer_state` of another, and first builds it as that was built if need be."""
+def fill_layer(layer: Any, state: LayerState) -> Any:
+    """Gives it another's state, and first builds it as that was built if need be."""
     if state["build"] and not layer.built:
         layer.build_from_config(state["build"])
     _fill(layer, state["numbers"], "build it in the constructor")
     for inner, settings in zip(_layers_in(layer), state["settings"], strict=True):
-        _change(inner, settings)
+        _change_settings(inner, settings)
     if state["optimizer"] is not None:
         if getattr(layer, "optimizer", None) is None:
             raise NetspecError(
@@ -151,7 +170,8 @@ def fill_layer(layer: Any, state: dict[str, Any]) -> Any:
     return layer
 
 
-def _fill(holder: Any, numbers: Sequence[Any], advice: str) -> Any:
+def _fill(holder: Any, numbers: Sequence[Any], advice: str) -> None:
+    """Assigns the numbers to the holder's variables, or raises with `advice` if they do not fit."""
     if [tuple(x.shape) for x in holder.variables] != [np.shape(x) for x in numbers]:
         raise NetspecError(
             f"the {len(holder.variables)} variables of this Keras {type(holder).__name__} "
@@ -159,7 +179,6 @@ def _fill(holder: Any, numbers: Sequence[Any], advice: str) -> Any:
         )
     for variable, value in zip(holder.variables, numbers, strict=True):
         variable.assign(value)
-    return holder
 
 
 def assigned(variable: Any, value: Any) -> Any:

@@ -1,4 +1,9 @@
-"""Whether two sets of arguments, or two definitions, would do the same."""
+"""Whether two sets of arguments, or two definitions of a function or class, would do the same.
+
+`==` cannot tell: a function that was defined twice, as in a notebook, does not equal itself. So
+each object is taken apart into the pieces that matter, down to numbers and text, which are equal
+or not.
+"""
 
 import contextlib
 import functools
@@ -8,57 +13,65 @@ from typing import Any
 
 import numpy as np
 
-from netspec.copies.stateful import is_model
+from netspec.core.constructor import Constructor
 from netspec.core.errors import SpecError
 
-_CODE = (
-    "co_code",
-    "co_consts",
-    "co_names",
-    "co_varnames",
-    "co_freevars",
-    "co_argcount",
-    "co_kwonlyargcount",
-)
-_WRAPPERS: dict[type, tuple[str, ...]] = {
-    types.CodeType: _CODE,
+# For code and its wrappers, the attributes that say what it does. File and line are not among them.
+_PIECES: dict[type, tuple[str, ...]] = {
+    types.CodeType: (
+        "co_code",
+        "co_consts",
+        "co_names",
+        "co_varnames",
+        "co_freevars",
+        "co_argcount",
+        "co_kwonlyargcount",
+    ),
     types.FunctionType: ("__code__", "__defaults__", "__kwdefaults__", "__closure__"),
     types.CellType: ("cell_contents",),
     types.MethodType: ("__func__", "__self__"),
     functools.partial: ("func", "args", "keywords"),
+    functools.cached_property: ("func",),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
     property: ("fget", "fset"),
-    functools.cached_property: ("func",),
+    Constructor: ("init",),
 }
 
 
-def alike(a: Any, b: Any) -> bool:
-    """Functions and classes go by their code, wherever it stood. Models go by their class, since they have state."""
-    pending, seen = [(a, b)], {}
-    for x, y in pending:
-        if x is y or (id(x), id(y)) in seen:
+def alike(first: object, second: object) -> bool:
+    """Compares functions and classes by their code, and models by their class alone."""
+    pairs = [(first, second)]
+    seen: set[tuple[int, int]] = set()
+    for left, right in pairs:  # the list grows, and keeps alive the objects whose ids are noted
+        if left is right or (id(left), id(right)) in seen:
             continue
-        seen[id(x), id(y)] = True
-        if type(x) is not type(y):
+        seen.add((id(left), id(right)))
+        if type(left) is not type(right):
             return False
-        ours, theirs = _pieces(x, y), _pieces(y, x)
-        if not (_equal(x, y) if ours is None or theirs is None else len(ours) == len(theirs)):
+        left_pieces = _pieces(left, compared_to=right)
+        right_pieces = _pieces(right, compared_to=left)
+        if left_pieces is None or right_pieces is None:
+            if not _equal(left, right):
+                return False
+        elif len(left_pieces) != len(right_pieces):
             return False
-        pending += zip(ours or (), theirs or (), strict=False)
+        else:
+            pairs += zip(left_pieces, right_pieces, strict=True)
     return True
 
 
-def made_alike(a: Any, b: Any) -> bool:
-    """Whether two models have the same class and arguments, but for their seeds."""
-    if type(a) is not type(b):
+def made_alike(first: Any, second: Any) -> bool:
+    """Whether two models have the same class and the same arguments, but for their seeds."""
+    if type(first) is not type(second):
         return False
-    if alike(*(_without_seeds(vars(model).get("_init_arguments", {})) for model in (a, b))):
+    first_arguments = vars(first).get("_init_arguments", {})
+    second_arguments = vars(second).get("_init_arguments", {})
+    if alike(_without_seeds(first_arguments), _without_seeds(second_arguments)):
         return True
-    with contextlib.suppress(
-        SpecError
-    ):  # a default and the same value from a spec may differ in form
-        return alike(*(_without_seeds(model.to_spec()) for model in (a, b)))
+    # A default and the same value from a spec may differ in form, which a spec evens out.
+    with contextlib.suppress(SpecError):
+        return alike(_without_seeds(first.to_spec()), _without_seeds(second.to_spec()))
     return False
 
 
@@ -68,49 +81,48 @@ def _without_seeds(nest: Any) -> Any:
     return {key: _without_seeds(value) for key, value in nest.items() if key != "seed"}
 
 
-def _pieces(x: Any, other: Any) -> list[Any] | None:
-    if isinstance(x, list | tuple | dict):
-        return list(x.items() if isinstance(x, dict) else x)
-    if isinstance(x, type):
-        return [x.__qualname__, x.__bases__, _members(x)]
-    if is_model(x):
+def _pieces(value: Any, compared_to: Any) -> list[Any] | None:
+    """What to compare in place of `value`. None if `==` decides."""
+    cls = type(value)
+    if isinstance(value, dict):
+        return list(value.items())
+    if isinstance(value, list | tuple):
+        return list(value)
+    if isinstance(value, type):
+        return [value.__qualname__, value.__bases__, _members(value)]
+    if not getattr(cls, "_stateless", True):  # a model, whose state is no part of the question
         return []
-    if _is_constructor(x):
-        return [x.init]
-    if hasattr(type(x), "to_spec") and not hasattr(
-        x, "_identity"
-    ):  # a `Value` has an equality of its own
-        return [x._init_arguments]
-    if type(x) not in _WRAPPERS:
+    if hasattr(cls, "to_spec") and not hasattr(value, "_identity"):  # a description with no `==`
+        return [value._init_arguments]
+    if cls not in _PIECES:
         return None
-    pieces = [getattr(x, name) for name in _WRAPPERS[type(x)]]
-    if isinstance(x, types.FunctionType) and x.__globals__ is not other.__globals__:
-        pieces.append([x.__globals__.get(name) for name in _names(x.__code__)])
+    pieces = [getattr(value, name) for name in _PIECES[cls]]
+    if cls is types.FunctionType and value.__globals__ is not compared_to.__globals__:
+        pieces.append([value.__globals__.get(name) for name in _names_in(value.__code__)])
     return pieces
 
 
-def _is_constructor(x: Any) -> bool:
-    return type(x).__module__ == "netspec.core.constructor"
-
-
 def _members(cls: type) -> dict[str, Any]:
-    """Without what Python, `abc` and `dataclasses` note down about a class."""
-    return {
-        name: member
-        for name, member in sorted(vars(cls).items())
-        if name != "_abc_impl"
-        and not isinstance(member, types.MemberDescriptorType)
-        and (not name.startswith("__") or callable(member) or _is_constructor(member))
-    }
+    """What the class's body defines, without the notes that Python, `abc` and `dataclasses` add."""
+    members = {}
+    for name, member in sorted(vars(cls).items()):
+        is_slot = isinstance(member, types.MemberDescriptorType)
+        is_method = callable(member) or isinstance(member, Constructor)
+        is_note = name == "_abc_impl" or (name.startswith("__") and not is_method)
+        if not is_slot and not is_note:
+            members[name] = member
+    return members
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
+def _names_in(code: types.CodeType) -> Iterator[str]:
+    """The names of the globals and attributes that the code uses, also in inner functions."""
     yield from code.co_names
     for constant in code.co_consts:
-        yield from _names(constant) if isinstance(constant, types.CodeType) else ()
+        if isinstance(constant, types.CodeType):
+            yield from _names_in(constant)
 
 
-def _equal(x: Any, y: Any) -> bool:
-    if isinstance(x, np.ndarray | np.generic):
-        return bool(x.dtype == y.dtype and np.array_equal(x, y))
-    return (x == y) is True
+def _equal(left: Any, right: Any) -> bool:
+    if isinstance(left, np.ndarray | np.generic):
+        return bool(left.dtype == right.dtype and np.array_equal(left, right))
+    return (left == right) is True

@@ -1,133 +1,178 @@
-"""A constructor that gets checked arguments, and whose outermost call is recorded."""
+"""The wrapper around each `Serializable`'s `__init__`, which checks and records the arguments.
+
+A subclass calls its parent's constructor, so one new object passes through several wrappers. The
+outermost call is the one that the user wrote. It is recorded in `_init_arguments`, and specs,
+pickles, `clone` and `repr` all read that one record.
+"""
 
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
 
-from netspec.copies import construction
-from netspec.copies.birth import note_birth
 from netspec.core import formats
 from netspec.core.nests import leaves
 from netspec.core.signature import Arguments, Signature
 
+Init = Callable[..., None]
+"""An `__init__` as its author wrote it."""
+
+
+class Recorded(Protocol):
+    """What the wrapper and the record's readers need of an object. `Serializable` provides it."""
+
+    _init_arguments: Arguments
+
+    @classmethod
+    def _checked_signature(cls) -> Signature:
+        """The signature of the class's constructor."""
+
+    def _is_ready_made(self) -> bool:
+        """Whether `__new__` gave an existing object, whose constructor must be skipped."""
+
+    def _around_constructor(
+        self, run: Callable[[], None], arguments: Arguments, namespace: Mapping[str, Any]
+    ) -> None:
+        """Calls `run`, which runs the outermost constructor. `namespace` has that one's globals."""
+
 
 class Constructor:
-    """Stands in a class for its `__init__`. It pickles as the user's function alone, with none of netspec's code."""
+    """Stands in a class for its `__init__`.
 
-    def __init__(self, owner: Any, init: Callable[..., None]) -> None:
-        self._owner, self.init = owner, init
+    It is a descriptor, and no plain function, for the sake of cloudpickle: that stores a script's
+    class by value, and would store the wrapper's code with it. This pickles as `init` alone.
+    """
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self._function.__get__(instance, owner)
+    def __init__(self, owner: type, init: Init) -> None:
+        self._owner = owner
+        self.init = init
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __get__(self, instance: object, owner: type | None = None) -> Init:
+        return self._wrapper.__get__(instance, owner)
+
+    def __reduce__(self) -> tuple[type, tuple[type, Init]]:
         return Constructor, (self._owner, self.init)
 
     @functools.cached_property
-    def _function(self) -> Any:
-        owner, init = self._owner, self.init
-        signature = Signature(
-            owner, init, getattr(super(owner, owner).__init__, "netspec_signature", None)
-        )
-        factories = _factories(owner, signature)
-        namespace = getattr(inspect.unwrap(init), "__globals__", {})
+    def _signature(self) -> Signature:
+        parent_init = super(self._owner, self._owner).__init__  # type: ignore[arg-type]
+        return Signature(self._owner, self.init, getattr(parent_init, "netspec_signature", None))
 
-        def run(self: Any, arguments: Arguments) -> None:
-            positional, named = signature.unbind(arguments)
-            init(self, *positional, **named)
+    @functools.cached_property
+    def _namespace(self) -> Mapping[str, Any]:
+        return getattr(inspect.unwrap(self.init), "__globals__", {})
 
-        def run_outermost(self: Any, arguments: Arguments) -> None:
-            recorded = _fill_in(arguments, signature, factories) if factories else arguments
-            vars(self)["_init_arguments"] = signature.record(recorded)
-            run(self, arguments)
-            self._constructed()
+    @functools.cached_property
+    def _wrapper(self) -> Init:
+        """What `cls.__init__` gives: a function with the name and the docstring of `init`."""
 
-        @functools.wraps(init)
-        def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
-            is_outermost = "_init_arguments" not in vars(self)
-            if not is_outermost and construction.is_ready_made(self):
-                return
-            if not is_outermost and type(self).__module__.startswith(
-                "netspec."
-            ):  # whose own calls need no check
-                return init(self, *args, **kwargs)
-            given = signature.bind(args, kwargs)
-            arguments = signature.check(with_former_defaults(owner, signature, given))
-            if not is_outermost:
-                _record_spaces_for_environment(self, given, arguments)
-                run(self, arguments)
-            elif self._stateless:
-                run_outermost(self, arguments)
-            else:
-                with construction.constructing(self) as running:
-                    run_outermost(self, arguments)
-                note_birth(self, running.made, arguments, namespace)
+        @functools.wraps(self.init)
+        def __init__(instance: Recorded, /, *args: Any, **kwargs: Any) -> None:
+            if "_init_arguments" not in vars(instance):
+                self._call_outermost(instance, args, kwargs)
+            elif not instance._is_ready_made():
+                self._call_from_subclass(instance, args, kwargs)
 
-        __init__.netspec_signature = signature  # type: ignore[attr-defined]
-        __init__.__signature__ = signature.public()  # type: ignore[attr-defined]
+        __init__.netspec_signature = self._signature  # type: ignore[attr-defined]
+        __init__.__signature__ = self._signature.public()  # type: ignore[attr-defined]
         return __init__
 
+    def _call_outermost(self, instance: Recorded, args: tuple[Any, ...], kwargs: Arguments) -> None:
+        given = self._signature.bind(args, kwargs)
+        arguments = check_arguments(self._owner, self._signature, given)
 
-def prepare(cls: Any) -> None:
-    """Gives a class its `Constructor`. This waits for the first use, since `@dataclass` adds its own late."""
-    own = vars(cls).get("__init__")
-    for name in ("__getstate__", "__setstate__") if "__slots__" in vars(cls) else ():
-        if (
-            getattr(vars(cls).get(name), "__module__", "") == "dataclasses"
-        ):  # those know only the fields
-            delattr(cls, name)
-    if isinstance(own, Constructor):
+        def record_and_run() -> None:
+            recorded = self._make_defaults(arguments)
+            vars(instance)["_init_arguments"] = self._signature.record(recorded)
+            self._run(instance, arguments)
+
+        instance._around_constructor(record_and_run, arguments, self._namespace)
+
+    def _call_from_subclass(
+        self, instance: Recorded, args: tuple[Any, ...], kwargs: Arguments
+    ) -> None:
+        if type(instance).__module__.startswith("netspec."):
+            self.init(instance, *args, **kwargs)  # netspec's classes pass on checked arguments
+            return
+        given = self._signature.bind(args, kwargs)
+        arguments = check_arguments(self._owner, self._signature, given)
+        if given.get("env_spec") is not None:
+            _record_env_spec(instance, given["env_spec"], arguments["env_spec"])
+        self._run(instance, arguments)
+
+    def _run(self, instance: Recorded, arguments: Arguments) -> None:
+        args, kwargs = self._signature.unbind(arguments)
+        self.init(instance, *args, **kwargs)
+
+    def _make_defaults(self, arguments: Arguments) -> Arguments:
+        """Calls a dataclass's default factories, in `arguments`, and returns what to record.
+
+        Plain data is recorded as it was made. Anything else, such as a lock, is left out of the
+        record, so that a copy calls the factory again.
+        """
+        recorded = dict(arguments)
+        for name, factory in self._default_factories.items():
+            if arguments[name] is self._signature.defaults[name]:
+                arguments[name] = factory()
+                if list(leaves(arguments[name])):
+                    del recorded[name]
+                else:
+                    recorded[name] = arguments[name]
+        return recorded
+
+    @functools.cached_property
+    def _default_factories(self) -> dict[str, Callable[[], Any]]:
+        """By name, the factories that a dataclass's generated `__init__` would call."""
+        if not dataclasses.is_dataclass(self._owner):
+            return {}
+        return {
+            field.name: field.default_factory  # type: ignore[misc]
+            for field in dataclasses.fields(self._owner)
+            if repr(self._signature.defaults.get(field.name)) == "<factory>"  # its placeholder
+        }
+
+
+def wrap_constructor(cls: type) -> None:
+    """Sees that `cls.__init__` is a `Constructor`, its own or an inherited one.
+
+    This is called at each use of the class, since `@dataclass` adds its `__init__` only after the
+    class has been made.
+    """
+    own_init = vars(cls).get("__init__")
+    if isinstance(own_init, Constructor):
         return
-    if getattr(own, "__globals__", {}).get("__name__") == "netspec.core.serializable" and hasattr(
-        own, "__wrapped__"
-    ):
-        cls.__init__ = Constructor(
-            cls, own.__wrapped__
-        )  # a class that format 1 stored by value, with its wrapper
-    elif not hasattr(cls.__init__, "netspec_signature"):
-        cls.__init__ = Constructor(cls, cls.__init__)
+    init: Init = cls.__init__  # type: ignore[misc]
+    if _is_wrapper_of_format_1(own_init):
+        cls.__init__ = Constructor(cls, init.__wrapped__)  # type: ignore[misc,attr-defined]
+    elif not hasattr(init, "netspec_signature"):
+        cls.__init__ = Constructor(cls, init)  # type: ignore[misc]
 
 
-def _record_spaces_for_environment(model: Any, given: Arguments, checked: Arguments) -> None:
-    """An environment that a subclass passes to its parent is recorded as what it became, and so is not kept."""
-    for name, value in model._init_arguments.items():
-        if value is given.get("env_spec") is not None:
-            model._init_arguments[name] = checked["env_spec"]
+def check_arguments(owner: type, signature: Signature, given: Arguments) -> Arguments:
+    """All the arguments of `owner`'s constructor, checked and converted.
+
+    While a file of an old format is read, an option that is left out has the default of that
+    time, which the class lists in `_former_defaults`.
+    """
+    former_defaults = getattr(owner, "_former_defaults", None)
+    if former_defaults and formats.is_reading_old():
+        defaults = {name: x for name, x in former_defaults.items() if name in signature.kinds}
+        given = defaults | given
+    return signature.check(given)
 
 
-def with_former_defaults(owner: Any, signature: Signature, given: Arguments) -> Arguments:
-    """While an old format is read, an option that is left out has the default of that time."""
-    if not (owner._former_defaults and formats.is_reading_old()):
-        return given
-    return {
-        name: value for name, value in owner._former_defaults.items() if name in signature.kinds
-    } | given
+def _record_env_spec(instance: Recorded, environment: object, env_spec: object) -> None:
+    """Records the `EnvSpec` in place of an environment that a subclass passed to its parent.
+
+    So copies of the object need not hold the environment.
+    """
+    for name, value in instance._init_arguments.items():
+        if value is environment:
+            instance._init_arguments[name] = env_spec
 
 
-def _factories(owner: Any, signature: Signature) -> dict[str, Callable[[], Any]]:
-    """The fields of a dataclass whose default is made for each instance."""
-    fields = dataclasses.fields(owner) if dataclasses.is_dataclass(owner) else ()
-    return {
-        x.name: x.default_factory
-        for x in fields
-        if repr(signature.defaults.get(x.name)) == "<factory>"
-    }  # type: ignore[misc]
-
-
-def _fill_in(
-    arguments: Arguments, signature: Signature, factories: dict[str, Callable[[], Any]]
-) -> Arguments:
-    """Makes the missing defaults. Gives what to record: a copy makes again those that are not plain data."""
-    made = {
-        name: factory()
-        for name, factory in factories.items()
-        if arguments[name] is signature.defaults[name]
-    }
-    arguments.update(made)
-    return {
-        name: value
-        for name, value in arguments.items()
-        if name not in made or not list(leaves(value))
-    }
+def _is_wrapper_of_format_1(init: object) -> bool:
+    """Whether `init` is the wrapper function that format 1 stored along with a script's class."""
+    module = getattr(init, "__globals__", {}).get("__name__")
+    return module == "netspec.core.serializable" and hasattr(init, "__wrapped__")

@@ -11,16 +11,16 @@ import numpy as np
 
 from netspec.copies import records
 from netspec.copies.attributes import own_attributes
-from netspec.copies.birth import kept_arguments, made_by
-from netspec.copies.contents import text, word
-from netspec.copies.marks import is_array, random_state
+from netspec.copies.fingerprints import is_array, random_state
+from netspec.copies.key_paths import format_key, format_path
+from netspec.copies.notes import kept_arguments, made_by
+from netspec.copies.origins import origin
 from netspec.copies.resources import named_resources
 from netspec.copies.stateful import (
     State,
     Stateful,
     arguments_of,
     inner_models,
-    origin,
     settings_of,
     state_of,
     vector_length,
@@ -132,7 +132,7 @@ class EntryWriter:
                 nodes[name] = resource_node()
             # An inner model, such as a regressor's optimizer, counts as state.
             elif self._keeps_state or name not in inner_models(model):
-                nodes[name] = self._writer.write(value, place.at(f"/{word(name)}"))
+                nodes[name] = self._writer.write(value, place.at(f"/{format_key(name)}"))
         if nodes:
             entry["attributes"] = nodes
 
@@ -165,22 +165,26 @@ class EntryWriter:
     def _captured_by(self, model: Stateful, prefix: str) -> list[Stored]:
         """Nodes for the generators, variables, modules, counters and logs of one model's."""
         nodes: list[Stored] = []
-        for way, value in made_by(model).items():
-            attribute = way[0].removeprefix("/")
+        for path, value in made_by(model).items():
+            attribute = path[0].removeprefix("/")
             if attribute in named_resources(model) or self._writer.is_written(value):
                 continue
-            place = Place(model, prefix, way)
+            place = Place(model, prefix, path)
             if type(value) is types.FunctionType:
                 nodes += closures.write_changed_cells(value, place, self._writer)
-            elif way[-1] in (".cell_contents", ".__self__") and _has_state(value):
+            elif path[-1] in (".cell_contents", ".__self__") and _has_state(value):
                 nodes.append(self._writer.write(value, place))
         return nodes
 
 
 def _add_changes_since_construction(entry: ModelEntry, model: Stateful) -> None:
     """Notes which attributes have been deleted, and which are still an argument, unchanged."""
-    present = {(f"/{word(name)}",) for name in own_attributes(model)}
-    removed = [text(way) for way in origin(model).marks if len(way) == 1 and way not in present]
+    present = {(f"/{format_key(name)}",) for name in own_attributes(model)}
+    removed = [
+        format_path(path)
+        for path in origin(model).fingerprints
+        if len(path) == 1 and path not in present
+    ]
     if removed:
         entry["removed"] = removed
     as_given = kept_arguments(model)

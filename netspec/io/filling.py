@@ -16,14 +16,14 @@ from netspec.copies.attributes import (
     set_attribute,
     set_own_attributes,
 )
-from netspec.copies.birth import kept_arguments
-from netspec.copies.contents import models_in, word
+from netspec.copies.key_paths import format_key, models_in
+from netspec.copies.notes import kept_arguments
+from netspec.copies.origins import origin
 from netspec.copies.resources import is_resource, named_resources
 from netspec.copies.stateful import (
     State,
     Stateful,
     inner_models,
-    origin,
     set_state,
     state_of,
     vector_length,
@@ -135,8 +135,8 @@ class ModelFiller:
         """Deletes, keeps or refuses an attribute that the model has and the file lacks."""
         if name in inner_models(model) or name in named_resources(model):
             return
-        was_deleted = word(name) in entry.get("removed", ())
-        was_constructed = (f"/{word(name)}",) in origin(model).marks
+        was_deleted = format_key(name) in entry.get("removed", ())
+        was_constructed = (f"/{format_key(name)}",) in origin(model).fingerprints
         if was_deleted or not (was_constructed or is_resource(value)):
             set_attribute(model, name, ABSENT)
         elif self._has_unrestored_weights(value):

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from netspec.copies.contents import text
-from netspec.copies.stateful import Stateful, binding_arguments, origin, vector_length
+from netspec.copies.key_paths import format_path
+from netspec.copies.origins import origin
+from netspec.copies.stateful import Stateful, binding_arguments, vector_length
 from netspec.core import key_order, naming
 from netspec.core.errors import NetspecError, SpecError, printable, show
 from netspec.io.schema import Layout, ModelEntry, StoredSpec, Tensors
@@ -44,9 +45,9 @@ def binding_of(model: Stateful) -> dict[str, Any]:
 def array_shapes(model: Stateful) -> dict[str, str]:
     """The shape of each array that the constructor left, as in `{"table": "(4, 2)"}`."""
     shapes = {}
-    for way, mark in origin(model).marks.items():
-        if " of (" in mark.kind:  # as in "ndarray of (4, 2)"
-            shapes[text(way)] = mark.kind.partition(" of ")[2]
+    for path, fingerprint in origin(model).fingerprints.items():
+        if isinstance(fingerprint.size, tuple):
+            shapes[format_path(path)] = str(fingerprint.size)
     return shapes
 
 

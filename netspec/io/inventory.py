@@ -1,7 +1,7 @@
 """What a file is about to hold: its models by name, and the objects that their constructors made.
 
 A `FileWriter` takes the inventory before it writes anything. A model is named by its *prefix*,
-which is the shortest way to it and starts the names of its tensors: `critics[1]/` for
+which is the shortest path to it and starts the names of its tensors: `critics[1]/` for
 `agent.critics[1]`, and "" for the model that `save` was given.
 """
 
@@ -9,11 +9,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from netspec.copies import records
-from netspec.copies.birth import given_to, made_by
-from netspec.copies.contents import entries, models_in, text, word
-from netspec.copies.marks import mark_of
+from netspec.copies.fingerprints import fingerprint_of
+from netspec.copies.key_paths import children, format_key, format_path, models_in
+from netspec.copies.notes import argument_objects, made_by
+from netspec.copies.origins import Fingerprint, KeyPath, origin
 from netspec.copies.resources import named_resources
-from netspec.copies.stateful import Mark, Stateful, Way, identity, origin
+from netspec.copies.stateful import Stateful, identity
 from netspec.core import naming
 from netspec.io.schema import Birthplace
 
@@ -23,7 +24,7 @@ class _Found(NamedTuple):
 
     model: Stateful
     root_name: str
-    way: Way
+    path: KeyPath
     is_required: bool
 
 
@@ -46,14 +47,14 @@ class Inventory:
         self._given: set[int] = set()  # the ids of the objects among the models' arguments
 
         for found in _find_models(roots):
-            self.add(found.model, _prefix(found.root_name, found.way))
+            self.add(found.model, _prefix(found.root_name, found.path))
             if found.is_required:
                 self.required.append(found.model)
         # A part comes after the model that made it, so what the part made itself ends up as its.
         for prefix, model in self.models.items():
-            for way, value in made_by(model).items():
-                self._birthplaces[id(value)] = Birthplace(prefix, way)
-            self._given.update(given_to(model))
+            for path, value in made_by(model).items():
+                self._birthplaces[id(value)] = Birthplace(prefix, path)
+            self._given.update(argument_objects(model))
 
     def add(self, model: Stateful, prefix: str) -> None:
         """Gives a model this prefix, unless it has one."""
@@ -74,23 +75,23 @@ class Inventory:
 
     def birthplace_of_similar(self, value: Any) -> Birthplace | None:
         """Where a constructor left an object of the same class and form, if any did."""
-        kind = mark_of(value).kind
+        wanted = fingerprint_of(value)
         for prefix, model in self.models.items():
-            for way, mark in origin(model).marks.items():
-                if mark.kind == kind:
-                    return Birthplace(prefix, way)
+            for path, fingerprint in origin(model).fingerprints.items():
+                if fingerprint.has_form_of(wanted):
+                    return Birthplace(prefix, path)
         return None
 
-    def mark_at(self, birthplace: Birthplace) -> Mark | None:
-        """The mark of the object there, as it was when its constructor returned."""
-        return origin(self.models[birthplace.maker]).marks.get(birthplace.way)
+    def fingerprint_at(self, birthplace: Birthplace) -> Fingerprint | None:
+        """The fingerprint of the object there, as it was when its constructor returned."""
+        return origin(self.models[birthplace.maker]).fingerprints.get(birthplace.path)
 
     def is_part(self, model: Stateful) -> bool:
         """Whether another model's constructor built this one, and so will build it again."""
         birthplace = self.birthplace_of(model)
         if birthplace is None:
             return False
-        return birthplace.way in origin(self.models[birthplace.maker]).turns
+        return birthplace.path in origin(self.models[birthplace.maker]).turns
 
     def was_made(self, value: Any) -> bool:
         """Whether a model's constructor made this very object."""
@@ -102,27 +103,27 @@ class Inventory:
 
 
 def _find_models(roots: Mapping[str, Any]) -> list[_Found]:
-    """Each model within each root, the shortest ways first."""
+    """Each model within each root, the shortest paths first."""
     found = []
     for root_name, root in roots.items():
         models = models_in(root)
-        optional = _optional_ways(models)
-        for way, model in models.items():
-            is_optional = any(way[:length] in optional for length in range(len(way) + 1))
-            found.append(_Found(model, root_name, way, is_required=not is_optional))
-    return sorted(found, key=lambda one: len(one.way))
+        optional = _optional_paths(models)
+        for path, model in models.items():
+            is_optional = any(path[:length] in optional for length in range(len(path) + 1))
+            found.append(_Found(model, root_name, path, is_required=not is_optional))
+    return sorted(found, key=lambda one: len(one.path))
 
 
-def _optional_ways(models: Mapping[Way, Stateful]) -> set[Way]:
-    """The ways to named resources, and into models whose class has its own `__getstate__`."""
-    ways: set[Way] = set()
-    for way, model in models.items():
-        ways.update((*way, f"/{word(name)}") for name in named_resources(model))
+def _optional_paths(models: Mapping[KeyPath, Stateful]) -> set[KeyPath]:
+    """The paths to named resources, and into models whose class has its own `__getstate__`."""
+    paths: set[KeyPath] = set()
+    for path, model in models.items():
+        paths.update((*path, f"/{format_key(name)}") for name in named_resources(model))
         if records.has_hooks(model):
-            ways.update((*way, label) for label in entries(model))
-    return ways
+            paths.update((*path, label) for label in children(model))
+    return paths
 
 
-def _prefix(root_name: str, way: Way) -> str:
-    path = word(root_name) + "".join(way) if root_name else text(way)
-    return f"{path}/" if path else ""
+def _prefix(root_name: str, path: KeyPath) -> str:
+    name = format_key(root_name) + "".join(path) if root_name else format_path(path)
+    return f"{name}/" if name else ""

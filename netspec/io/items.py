@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from netspec.copies.attributes import ABSENT
-from netspec.copies.contents import word
+from netspec.copies.key_paths import format_key
 from netspec.copies.stateful import is_model
 from netspec.core import formats, registry
 from netspec.core.errors import NetspecError, expected, printable, show, unknown
@@ -31,7 +31,7 @@ def record_of(step: int, objects: Mapping[str, Any], writer: FileWriter) -> Reco
                 if not isinstance(name, str):
                     raise expected("text as the name of an object", name)
                 spoilt_before = len(writer.spoilt)
-                record["items"][name] = writer.write(value, Place(None, word(name)))
+                record["items"][name] = writer.write(value, Place(None, format_key(name)))
                 if len(writer.spoilt) > spoilt_before:
                     record["spoilt"].append(name)
             record["models"] = writer.finish()
@@ -44,8 +44,8 @@ def _refusal(error: Unholdable, objects: Mapping[str, Any], being_written: str) 
     """The error for the caller, which names the item and the place in it."""
     # A model that two items share is named after one of them, which may not be the present one.
     first_word = error.place.prefix.partition("/")[0]
-    item = next((name for name in objects if word(name) == first_word), being_written)
-    within = printable(error.place.name.removeprefix(word(item)).removeprefix("/"))
+    item = next((name for name in objects if format_key(name) == first_word), being_written)
+    within = printable(error.place.name.removeprefix(format_key(item)).removeprefix("/"))
     if error.place.owner is not None:
         problem = f"the attribute {within}: {error}; {error.way_out}"
     elif within:

@@ -13,10 +13,12 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from netspec.copies.attributes import ABSENT
-from netspec.copies.birth import made_by
-from netspec.copies.contents import is_bulk, places
+from netspec.copies.contents import is_bulk
+from netspec.copies.key_paths import walk
+from netspec.copies.notes import made_by
+from netspec.copies.origins import origin
 from netspec.copies.rerun import unharmed
-from netspec.copies.stateful import Stateful, adopt, identity, is_model, origin, settings_of
+from netspec.copies.stateful import Stateful, adopt, identity, is_model, settings_of
 from netspec.core.errors import NetspecError, show
 from netspec.io import fit
 from netspec.io.kinds.base import cannot_make
@@ -131,14 +133,14 @@ class Locator:
 
     def _note_what_it_made(self, prefix: str, model: Stateful) -> None:
         """Notes the counterparts that this model's constructor made, and what it only borrowed."""
-        for way, value in made_by(model).items():
-            birthplace = Birthplace(prefix, way)
+        for path, value in made_by(model).items():
+            birthplace = Birthplace(prefix, path)
             if birthplace in self._birthplaces:
                 self._made[birthplace] = value
                 self.claim(value)
         borrowed = origin(model).borrowed
         if borrowed:  # seldom, and the walk would slow each load
-            for _, value in places(borrowed, _is_entered):
+            for _, value in walk(borrowed, _is_entered):
                 self._borrowed[id(value)] = value
 
     def _assign_arguments(self, entry: ModelEntry, model: Stateful) -> None:

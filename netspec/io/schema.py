@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from numpy.typing import NDArray
 
-from netspec.copies.stateful import Way
+from netspec.copies.origins import KeyPath
 
 Tensors = dict[str, NDArray[Any]]
 
@@ -25,19 +25,19 @@ class Birthplace(NamedTuple):
 
     Attributes:
         maker: The prefix of the model whose constructor it was.
-        way: From that model to the object, as the constructor returned.
+        path: From that model to the object, as the constructor returned.
     """
 
     maker: str
-    way: Way
+    path: KeyPath
 
     def to_json(self) -> list[Any]:
-        return [self.maker, list(self.way)]
+        return [self.maker, list(self.path)]
 
     @classmethod
     def from_json(cls, data: list[Any]) -> "Birthplace":
-        maker, way = data
-        return cls(maker, tuple(way))
+        maker, path = data
+        return cls(maker, tuple(path))
 
 
 # These two keys are keywords in Python, so a class body cannot declare them.

@@ -8,7 +8,7 @@ import copy
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from netspec.copies.contents import models_in
+from netspec.copies.key_paths import models_in
 from netspec.copies.stateful import Stateful, all_arguments, arguments_of, is_model
 from netspec.core import plain
 from netspec.core.errors import SpecError

@@ -14,12 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netspec.copies import tensorflow
-from netspec.copies.birth import made_by
 from netspec.copies.contents import COLLECTIONS
-from netspec.copies.marks import mark_of
+from netspec.copies.fingerprints import fingerprint_of
+from netspec.copies.notes import made_by
+from netspec.copies.origins import Fingerprint, origin
 from netspec.copies.resources import is_resource
 from netspec.copies.serializable import Serializable
-from netspec.copies.stateful import Mark, is_model, live_variables, origin
+from netspec.copies.stateful import is_model, live_variables
 from netspec.core.errors import SpecError, show
 from netspec.io.container import holds_dtype
 from netspec.io.entries import EntryWriter
@@ -77,7 +78,7 @@ class FileWriter:
         return self._models.entries
 
     def write(self, value: Any, place: Place) -> Stored:
-        if len(place.way) > _MOST_LEVELS:
+        if len(place.path) > _MOST_LEVELS:
             raise Unholdable(place, f"it is nested deeper than {_MOST_LEVELS} levels")
         if _is_json_scalar(value):
             return value
@@ -185,17 +186,19 @@ class FileWriter:
     def has_counterpart(self, value: Any, place: Place) -> bool:
         birthplace = self.inventory.birthplace_of(value)
         if birthplace is not None:
-            return is_model(value) or _has_kept_its_form(value, self.inventory.mark_at(birthplace))
+            return is_model(value) or _has_kept_its_form(
+                value, self.inventory.fingerprint_at(birthplace)
+            )
         if self.inventory.was_made_or_given(value):
             return True
         if place.owner is None:
             # The caller can pass such an object to `restore`, but hardly a list of them.
-            is_in_collection = any(label.startswith("[") for label in place.way)
+            is_in_collection = any(label.startswith("[") for label in place.path)
             return not (is_in_collection and kind_of(value) is KINDS["object"])
 
         # It came later. What the constructor leaves at the same place will do, if it is alike.
-        mark = origin(place.owner).marks.get(place.way)
-        if mark is None or not _is_like(value, mark):
+        fingerprint = origin(place.owner).fingerprints.get(place.path)
+        if fingerprint is None or not _is_like(value, fingerprint):
             return False
         self.at_the_end(lambda: self._require_original_unused(value, place))
         return True
@@ -205,7 +208,7 @@ class FileWriter:
 
         The reader would need the constructor's one object as the counterpart of both.
         """
-        original = made_by(place.owner).get(place.way)
+        original = made_by(place.owner).get(place.path)
         if self.is_written(original):
             raise Unholdable(
                 place, f"it is a {type(value).__name__}, which only a constructor can make"
@@ -218,15 +221,15 @@ def _is_json_scalar(value: Any) -> bool:
     return value is None or type(value) in (bool, int, str)
 
 
-def _has_kept_its_form(value: Any, mark: Mark | None) -> bool:
-    """False if it has another shape or architecture than when `mark` was taken of it."""
-    if mark is None or " of " not in mark.kind:  # the mark says nothing of its form
+def _has_kept_its_form(value: Any, fingerprint: Fingerprint | None) -> bool:
+    """False if it has another shape or architecture than when `fingerprint` was taken of it."""
+    if fingerprint is None or fingerprint.size is None:  # the fingerprint says nothing of its form
         return True
-    return _is_like(value, mark)
+    return _is_like(value, fingerprint)
 
 
-def _is_like(value: Any, mark: Mark) -> bool:
-    """Whether it has the class and form of what was marked. A container's length may differ."""
+def _is_like(value: Any, fingerprint: Fingerprint) -> bool:
+    """Whether it has the class and form of what the fingerprint is of. A container's length may differ."""
     if isinstance(value, COLLECTIONS):
-        return mark.kind.partition(" of ")[0] == type(value).__qualname__
-    return mark.kind == mark_of(value).kind
+        return fingerprint.class_name == type(value).__qualname__
+    return fingerprint.has_form_of(fingerprint_of(value))

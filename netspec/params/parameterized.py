@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from netspec.copies.stateful import State, Stateful, origin
+from netspec.copies.origins import origin
+from netspec.copies.stateful import State, Stateful
 from netspec.core.errors import LoadError, NetspecError, expected, show, unknown
 from netspec.core.imports import no_autograph
 from netspec.params.layout import Layout, ParamInfo

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from netspec.copies.contents import models_in
+from netspec.copies.key_paths import models_in
 from netspec.copies.stateful import vector_length
 from netspec.core import plain, registry, text_limits
 from netspec.core.errors import SpecError, expected

@@ -1,13 +1,11 @@
-"""Whatever a user's object holds beside its models comes back as it is now, in every kind of copy."""
+"""Whatever a user's object holds beside its models comes back as it is now."""
 
 import collections
 import copy
 import dataclasses
 import datetime
 import enum
-import functools
 import io
-import itertools
 import logging
 import pickle
 import random
@@ -15,11 +13,7 @@ import threading
 from pathlib import Path
 
 import gymnasium as gym
-import jax
-import jax.numpy as jnp
-import joblib
 import numpy as np
-import optax
 import pytest
 import tensorflow as tf
 import torch
@@ -28,27 +22,22 @@ import netspec
 import netspec.layers as L
 from netspec import Checkpoints, NetspecError, Serializable, rl
 from netspec.copies.attributes import own_attributes
-from netspec.policies import GaussianGRUPolicy, GaussianMLPPolicy
+from netspec.policies import GaussianGRUPolicy
 from tests.calls import inputs_for, method_of
-from tests.copies.test_copies import WITH_CODE, WITHOUT_CODE, net, with_code, without_code
+from tests.copies.holders import TorchAgent
+from tests.copies.routes import (
+    ROUTES,
+    WITH_CODE,
+    WITHOUT_CODE,
+    every_route_and_in_place,
+    net,
+    without_code,
+)
 from tests.helpers import BOX, assert_equal, normal, randomize
 from tests.table import MODELS, make
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
-
-def in_place(agent, folder):
-    Checkpoints(folder).save(1, agent=agent)
-    return Checkpoints(folder).restore(agent=type(agent)())["agent"]
-
-
-def through_joblib(agent, _):
-    joblib.dump(agent, file := io.BytesIO())
-    return joblib.load(io.BytesIO(file.getvalue()))
-
-
-ROUTES = WITH_CODE | WITHOUT_CODE | {"checkpoint in place": in_place, "joblib": through_joblib}
-every_route = pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)
 
 Transition = collections.namedtuple("Transition", "observation reward")
 
@@ -65,7 +54,9 @@ class Best:
 
 class RunningMean:
     def __init__(self):
-        self.lock, self.count, self.mean = threading.Lock(), 0, np.zeros(2)
+        self.lock = threading.Lock()
+        self.count = 0
+        self.mean = np.zeros(2)
 
     def add(self, x):
         with self.lock:
@@ -76,23 +67,26 @@ class RunningMean:
 @netspec.register
 class Bookkeeper(Serializable):
     def __init__(self, label=""):
-        self.steps, self._scores, self.table = 0, [], collections.defaultdict(float)
+        self.steps = 0
+        self._scores = []
+        self.table = collections.defaultdict(float)
         self.shared = {"lock": threading.Lock(), "visits": 0}
-        self.memory, self.statistics = collections.deque(maxlen=2), RunningMean()
+        self.memory = collections.deque(maxlen=2)
+        self.statistics = RunningMean()
         self.generators = [
             np.random.default_rng(),
             np.random.RandomState(),
             random.Random(),
             torch.Generator(),
         ]
-        self.phase, self.ids, self.log = (
-            Phase.WARM_UP,
-            iter(range(9)),
-            logging.getLogger("bookkeeper"),
-        )
-        self.env, self.temporary = gym.make("CartPole-v1"), 1
+        self.phase = Phase.WARM_UP
+        self.ids = iter(range(9))
+        self.log = logging.getLogger("bookkeeper")
+        self.env = gym.make("CartPole-v1")
+        self.temporary = 1
         self.weights = weights = np.zeros(2)
-        self.total, self.first_weight = lambda: weights.sum(), weights[:1]
+        self.total = lambda: weights.sum()
+        self.first_weight = weights[:1]
         self.draw = np.random.default_rng().random
 
     def step(self):
@@ -105,11 +99,11 @@ class Bookkeeper(Serializable):
         self.memory.append(Transition(np.array(draws), float("nan")))
         self.statistics.add(np.array(draws[:2]))
         self.weights += draws[2:]
-        self.phase, self.best, self.seen = Phase.LEARNING, Best(draws[1]), {self.steps, b"x"}
-        self.when, self.where = (
-            datetime.date(2020, 1, self.steps),
-            Path("runs") / str(next(self.ids)),
-        )
+        self.phase = Phase.LEARNING
+        self.best = Best(draws[1])
+        self.seen = {self.steps, b"x"}
+        self.when = datetime.date(2020, 1, self.steps)
+        self.where = Path("runs") / str(next(self.ids))
         vars(self).pop("temporary", None)
 
     def report(self):
@@ -132,7 +126,7 @@ class Bookkeeper(Serializable):
         )
 
 
-@every_route
+@every_route_and_in_place
 def test_plain_attributes_come_back_as_they_are_now(route, tmp_path):
     agent = Bookkeeper()
     for _ in range(3):
@@ -146,115 +140,13 @@ def test_plain_attributes_come_back_as_they_are_now(route, tmp_path):
     assert twin.report() == agent.report()
 
 
-@netspec.register
-class TorchAgent(Serializable):
-    def __init__(self, rate=0.1, label=""):
-        self.policy = GaussianMLPPolicy(BOX, hidden_sizes=[2])
-        self.theta = theta = torch.tensor(self.policy.get_param_values(), requires_grad=True)
-        self.critic = torch.nn.Sequential(
-            torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2), torch.nn.Linear(2, 1)
-        )
-        torch.nn.utils.parametrizations.weight_norm(self.critic[2])
-        self.adam = torch.optim.Adam([theta, *self.critic.parameters()], rate)
-        self.schedule = torch.optim.lr_scheduler.StepLR(self.adam, 2, 0.5)
-        self.average, self.generator = theta.detach(), torch.Generator()
-        self.size = lambda: theta.square().sum()
-
-    def step(self):
-        x = torch.randn(5, 3, generator=self.generator)
-        self.loss = (
-            (self.policy.dist_info_sym(x, params=self.theta)["mean"] - self.critic(x))
-            .square()
-            .mean()
-        )
-        self.adam.zero_grad()
-        (self.loss + self.size()).backward()
-        self.adam.step()
-        self.schedule.step()
-        self.average = 0.9 * self.average + 0.1 * self.theta.detach()
-        return [
-            x.detach().numpy().copy()
-            for x in (self.theta, self.average, *self.critic.state_dict().values())
-        ]
-
-
-@netspec.register
-class JaxAgent(Serializable):
-    def __init__(self, label=""):
-        self.policy = GaussianMLPPolicy(BOX, hidden_sizes=[2])
-        self.params = {
-            "theta": jnp.asarray(self.policy.get_param_values()),
-            "scale": jnp.ones(1, jnp.bfloat16),
-        }
-        self.adam = optax.adam(0.1)
-        self.moments, self.key = (
-            self.adam.init(self.params),
-            jax.random.key(np.random.default_rng().integers(99)),
-        )
-
-    def step(self):
-        self.key, key = jax.random.split(self.key)
-        gradients = jax.tree.map(
-            lambda x: x + jax.random.normal(key, x.shape, x.dtype), self.params
-        )
-        updates, self.moments = self.adam.update(gradients, self.moments)
-        self.params = optax.apply_updates(self.params, updates)
-        return [np.asarray(x, np.float32) for x in self.params.values()]
-
-
-@netspec.register
-class KerasAgent(Serializable):
-    def __init__(self, label=""):
-        self.policy = GaussianMLPPolicy(BOX, hidden_sizes=[2])
-        self.log_alpha, self.critic = tf.Variable(0.5), tf.keras.layers.Dense(1)
-        self.adam = tf.keras.optimizers.Adam(0.1)  # which its first step builds
-        self.generator = tf.random.Generator.from_non_deterministic_state()
-
-    def step(self):
-        x = self.generator.normal([5, 3])
-        with tf.GradientTape() as tape:
-            loss = (
-                tf.reduce_mean((self.policy.dist_info_sym(x)["mean"] - self.critic(x)) ** 2)
-                * self.log_alpha
-            )
-        variables = [*self.policy.get_params()[:-1], self.log_alpha, *self.critic.variables]
-        self.adam.apply(tape.gradient(loss, variables), variables)
-        return [self.policy.get_param_values(), *(x.numpy() for x in variables[-3:])]
-
-
-@pytest.mark.parametrize("cls", [TorchAgent, JaxAgent, KerasAgent])
-@every_route
-def test_a_trained_agent_s_next_step_is_the_original_s(route, cls, tmp_path):
-    agent = cls()
-    for _ in range(3):
-        agent.step()
-    twin = route(route(agent, tmp_path), tmp_path)
-    assert_equal([twin.step(), twin.step()], [agent.step(), agent.step()])
-
-
-def test_an_override_reaches_into_a_trained_optimizer():
-    agent = TorchAgent()
-    agent.step()
-    twin = agent.clone(rate=0.5)
-    assert twin.adam.param_groups[0]["lr"] == 0.5
-    agent.adam.param_groups[0]["lr"] = 0.5
-    assert_equal(twin.step(), agent.step())
-
-
-@with_code
-def test_a_keras_optimizer_that_was_attached_later(route):
-    agent = KerasAgent()
-    agent.adam = tf.keras.optimizers.SGD(0.01, momentum=0.9)
-    agent.step()
-    assert_equal(route(agent, None).step(), agent.step())
-
-
 class Counted(Serializable):
     runs = 0
 
     def __init__(self, label=""):
         Counted.runs += 1
-        self.model, self.scores = net(), []
+        self.model = net()
+        self.scores = []
 
 
 @pytest.mark.parametrize("route", ["pickle", "cloudpickle", "deepcopy"])
@@ -274,57 +166,12 @@ def test_a_pickler_that_stays_alive_leaves_nothing_stale():
     assert (copy.deepcopy(agent).report(), bool(pickler)) == (agent.report(), True)
 
 
-class Consuming(Serializable):
-    def __init__(self, rng, model, label=""):
-        self.rng, self.model, self.lock = rng, model, threading.Lock()
-        model.set_param_values(rng.normal(size=3))
-        self.worker = Worker(self.lock)
-
-
-class Worker(Serializable):
-    def __init__(self, lock):
-        self.lock, self.jobs = lock, 0
-
-
-@with_code
-def test_a_constructor_that_runs_again_neither_uses_up_its_arguments_nor_parts_a_lock(route):
-    agent = Consuming(np.random.default_rng(0), net())
-    agent.worker.jobs = 2
-    twin = route(agent, None)
-    assert (twin.rng.random(), twin.worker.jobs, twin.worker.lock is twin.lock) == (
-        agent.rng.random(),
-        2,
-        True,
-    )
-    assert_equal(twin.model.get_param_values(), agent.model.get_param_values())
-
-
-@netspec.register
-class Lazy(Serializable):
-    resource_attributes = ("viewer",)
-
-    def __init__(self, label=""):
-        self.model, self.file, self.viewer = net(), None, itertools.chain()
-
-    @functools.cached_property
-    def lock(self):
-        return threading.Lock()
-
-
-@every_route
-def test_resources_that_were_opened_later_are_as_the_constructor_leaves_them(route, tmp_path):
-    agent = Lazy()
-    with open(__file__) as agent.file, agent.lock:
-        agent.viewer = (line for line in agent.file)
-        twin = route(agent, tmp_path)
-    assert (twin.file, list(twin.viewer), twin.lock.locked()) == (None, [], False)
-
-
 @netspec.register
 class CountingPolicy(GaussianGRUPolicy):
     def __init__(self, label="", **options):
         super().__init__(BOX, hidden_dim=2, **options)
-        self._calls, self.size = 0, [0]
+        self._calls = 0
+        self.size = [0]
 
     def get_action(self, observation, deterministic=False):
         self._calls += 1
@@ -332,7 +179,7 @@ class CountingPolicy(GaussianGRUPolicy):
         return super().get_action(observation, deterministic)
 
 
-@every_route
+@every_route_and_in_place
 def test_a_subclass_of_a_policy_keeps_its_own_attributes(route, tmp_path):
     policy = randomize(CountingPolicy())
     policy.act(normal(3))
@@ -368,7 +215,8 @@ def test_layers_among_the_attributes_are_those_of_the_copy_s_own_graph(route, tm
 )
 def test_attributes_that_were_set_on_one_of_netspec_s_objects(route, tmp_path):
     noise = rl.GaussianNoise(0.5)
-    noise.sigma, noise._note = rl.ConstantSchedule(0.25), "decayed"
+    noise.sigma = rl.ConstantSchedule(0.25)
+    noise._note = "decayed"
     twin = route(noise, tmp_path)
     assert (twin.sigma(0), twin._note) == (0.25, "decayed")
     assert noise.clone(sigma=2).sigma(0) == 2
@@ -390,8 +238,11 @@ def test_none_of_netspec_s_insides_is_taken_for_a_user_s_attribute(name):
 @netspec.register
 class Tuned(Serializable):
     def __init__(self, rate=0.1, width=2):
-        self.rate, self.scale, self.steps = rate, {"twice": 2 * rate, "updates": 0}, 0
-        self.projection, self.model = np.random.default_rng().normal(size=3), net(width)
+        self.rate = rate
+        self.scale = {"twice": 2 * rate, "updates": 0}
+        self.steps = 0
+        self.projection = np.random.default_rng().normal(size=3)
+        self.model = net(width)
 
 
 def test_a_clone_with_overrides_keeps_all_that_they_have_no_say_in():
@@ -447,9 +298,14 @@ class Options:
 @netspec.register
 class Configured(Serializable):
     def __init__(self, epsilon=1.0, seed=0, size=2, options=None):
-        self.epsilon, self.options, self.defaults = epsilon, options, DEFAULTS
-        self.rng, self.table, self.model = np.random.default_rng(seed), np.zeros(size), net()
-        self.kind, self.id = "ppo", [1]
+        self.epsilon = epsilon
+        self.options = options
+        self.defaults = DEFAULTS
+        self.rng = np.random.default_rng(seed)
+        self.table = np.zeros(size)
+        self.model = net()
+        self.kind = "ppo"
+        self.id = [1]
 
 
 def test_a_restore_in_place_rolls_back_a_setting_that_has_moved_and_keeps_new_options(tmp_path):
@@ -488,150 +344,3 @@ def test_a_long_replay_memory_takes_a_few_tensors(route, tmp_path):
         5000,
     )
     assert max(path.stat().st_size for path in tmp_path.iterdir()) < 50_000
-
-
-class Seeding(Serializable):
-    def __init__(self, label=""):
-        np.random.seed(0)
-        self.lock, self.log, self.rows = threading.Lock(), [], (row for row in "ab")
-        self.note = self.log.append
-
-
-@pytest.mark.parametrize("route", ["pickle", "deepcopy"])
-def test_a_copy_leaves_the_original_and_the_global_generator_alone(route):
-    agent, expected = Seeding(), np.random.RandomState(0).random(2)
-    np.random.random()
-    twin = WITH_CODE[route](agent, None)
-    twin.note(1)
-    assert (agent.log, twin.log, np.random.random()) == ([], [1], expected[1])
-    next(agent.rows)
-    with pytest.raises(NetspecError, match="the attribute rows .* would start over"):
-        WITH_CODE[route](agent, None)
-
-
-def test_an_argument_that_does_not_pickle_is_refused_as_it_is_written():
-    with pytest.raises(NetspecError, match="the argument lock of this Worker"):
-        pickle.dumps(Worker(threading.Lock()))
-
-
-@netspec.register
-class Growing(Serializable):
-    def __init__(self, label=""):
-        self.net = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 1))
-        self.net[0].register_forward_hook(lambda module, inputs, output: 2 * output)
-        self.net[1].weight.register_hook(lambda gradient: gradient.clamp(-0.01, 0.01))
-        self.target, self.sgd = (
-            self.net,
-            torch.optim.SGD(self.net[0].parameters(), 0.1, momentum=0.9),
-        )
-
-    def step(self):
-        self.sgd.zero_grad()
-        (self.net(torch.ones(2)) - self.target(torch.zeros(2)).detach()).square().backward()
-        self.sgd.step()
-        return [x.detach().numpy().copy() for x in self.net.parameters()]
-
-
-@every_route
-def test_hooks_a_later_target_and_a_later_group_of_parameters(route, tmp_path):
-    agent = Growing()
-    agent.target = copy.deepcopy(agent.net)
-    agent.sgd.add_param_group({"params": agent.net[1].parameters(), "lr": 0.5})
-    agent.step()
-    assert_equal(route(agent, tmp_path).step(), agent.step())
-
-
-@without_code
-def test_a_module_that_the_constructor_would_not_make_is_refused(route, tmp_path):
-    agent = Growing()
-    agent.net[1] = torch.nn.Tanh()
-    with pytest.raises(
-        NetspecError, match="the attribute net.* unlike any that the constructor leaves"
-    ):
-        route(agent, tmp_path)
-
-
-@netspec.register
-class Enclosing(Serializable):
-    def __init__(self, label=""):
-        self.model, calls, log = net(), 0, []
-
-        def call():
-            nonlocal calls
-            calls += 1
-            log.append(calls)
-            return calls, list(log)
-
-        self.call = call
-
-
-@every_route
-def test_a_closure_s_own_variables(route, tmp_path):
-    agent = Enclosing()
-    agent.call()
-    assert route(agent, tmp_path).call() == (2, [1, 2])
-
-
-@with_code
-def test_a_module_and_its_global_generator_stay_themselves(route):
-    agent = Enclosing()
-    agent.library, agent.draw = np, np.random.normal
-    twin = route(agent, None)
-    assert (twin.library is np, twin.draw is np.random.normal) == (True, True)
-
-
-@netspec.register
-class Wired(Serializable):
-    def __init__(self, label=""):
-        self.output = L.DenseLayer(L.InputLayer((None, 2)), 1)
-        self.model = netspec.LayersPowered(self.output)
-        self.model.updates = 0
-
-
-@every_route
-def test_a_model_that_is_no_serializable_travels_with_its_maker(route, tmp_path):
-    agent = Wired()
-    agent.model.set_param_values([1, 2, 3])
-    agent.model.updates = 4
-    twin = route(route(agent, tmp_path), tmp_path)
-    assert (twin.model.get_output(twin.output, [[1, 1]]), twin.model.updates) == (6, 4)
-    assert twin.model is not agent.model
-
-
-class Scripted(Serializable):
-    def __init__(self):
-        self.net = torch.jit.script(torch.nn.Linear(1, 1))
-
-
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_a_scripted_module_that_was_trained_is_not_started_over():
-    agent = Scripted()
-    agent.net.weight.data += 1
-    with pytest.raises(NetspecError, match="the attribute net .* would start over"):
-        copy.deepcopy(agent)
-
-
-class Collecting(Serializable):
-    def __init__(self, mode, label=""):
-        self.envs = gym.make_vec("Pendulum-v1", 2, vectorization_mode=mode)
-        self.collector = rl.Collector(
-            self.envs, GaussianMLPPolicy(self.envs, hidden_sizes=[], seed=0), seed=0
-        )
-
-
-def test_a_collector_goes_on_in_its_episodes():
-    agent = Collecting("sync")
-    agent.collector.collect(2)
-    twin = pickle.loads(pickle.dumps(agent))
-    assert_equal(
-        twin.collector.collect(2)["observations"], agent.collector.collect(2)["observations"]
-    )
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_environments_in_other_processes_are_not_shared_with_a_copy():
-    agent = Collecting("async")
-    twin = copy.deepcopy(agent)
-    twin.envs.close()
-    assert agent.collector.collect(1)["rewards"].shape == (2, 1)
-    agent.envs.close()

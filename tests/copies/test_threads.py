@@ -12,7 +12,7 @@ import pytest
 import netspec
 from netspec import rl
 from netspec.spaces import Box
-from tests.copies.test_copies import through_checkpoint, through_file
+from tests.copies.routes import through_checkpoint, through_file
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ A page's Python blocks run in order, as one program. The tutorial's shell blocks
 At a release, `python -m tests.project.test_docs` copies the examples to `tests/data/released`.
 """
 
+import ast
 import os
 import re
 import shutil
@@ -43,9 +44,17 @@ def specs_read_by(root, page):
     return {path: (root / path).read_text() for path in paths}
 
 
+def programs(root, page):
+    """A page's examples, with the Python ones in a form that no formatter or comment changes."""
+    return [
+        ast.dump(ast.parse(text)) if language == "python" else text
+        for language, text in examples(root, page)
+    ]
+
+
 def has_changed(page):
     """Whether a released page would run anything else than today's does."""
-    if examples(RELEASED, page) != examples(ROOT, page):
+    if programs(RELEASED, page) != programs(ROOT, page):
         return True
     return specs_read_by(RELEASED, page) != specs_read_by(ROOT, page)
 

@@ -1,7 +1,8 @@
-"""Modules that are gone, but that stored pickles name.
+"""The modules that are gone, but that stored pickles name.
 
 A pickle names a class or function by the module that defined it. That includes all that a script's
-own class refers to, since cloudpickle stores such a class by value.
+own class refers to, since cloudpickle stores such a class by value. `import netspec` calls
+`install`, so that any unpickler finds those modules.
 """
 
 import functools
@@ -11,10 +12,12 @@ import sys
 import types
 from typing import Any
 
+from netspec.copies import arrival
+from netspec.copies.stateful import Stateful
+
 # Each module that a pickle takes something from, and where that is found today.
 _HOMES = {
     "netspec.core.arrays": "netspec.support.arrays",
-    "netspec.core.copies": "netspec.copies",
     "netspec.core.copies.contents": "netspec.copies.attributes",
     "netspec.core.copies.travel": "netspec.io.formats.old_pickles",
     "netspec.core.descriptions": "netspec.copies.descriptions",
@@ -22,13 +25,12 @@ _HOMES = {
     "netspec.core.layout": "netspec",
     "netspec.core.limits": "netspec.specs.limits",
     "netspec.core.parameterized": "netspec",
-    "netspec.core.pickling": "netspec.copies.pickling",
+    "netspec.core.pickling": "netspec.io.formats.old_pickles",
     "netspec.core.schema": "netspec",
     "netspec.core.seeded": "netspec.support.seeded",
     "netspec.core.serializable": "netspec",
     "netspec.core.specs": "netspec",
-    "netspec.core.stateful": "netspec.copies.stateful",
-    "netspec.export": "netspec",
+    "netspec.core.stateful": "netspec.copies.origins",
     "netspec.export.c_header": "netspec",
     "netspec.export.onnx": "netspec",
     "netspec.export.saved_model": "netspec",
@@ -44,15 +46,27 @@ _HOMES = {
 }
 
 
+def install() -> None:
+    """Lets this process load the pickles of earlier releases. Their reader is imported later."""
+    for old, home in _HOMES.items():
+        module = types.ModuleType(old)
+        vars(module)["__getattr__"] = functools.partial(_forward, home)
+        sys.modules[old] = module
+    sys.meta_path.append(_UnusedModules)  # last, so it is asked only for what does not exist
+    arrival.arrive_from_old_format = _arrive_from_old_format
+
+
 def _forward(home: str, name: str) -> Any:
+    """An attribute of a module that is gone."""
     if name.startswith("_"):  # tools that look through all modules must not set off the import
         raise AttributeError(name)
     return getattr(importlib.import_module(home), name)
 
 
-for _old, _home in _HOMES.items():
-    _module = sys.modules[_old] = types.ModuleType(_old)
-    vars(_module)["__getattr__"] = functools.partial(_forward, _home)
+def _arrive_from_old_format(model: Stateful, record: Any) -> None:
+    from netspec.io.formats import old_pickles
+
+    old_pickles.arrive(model, record)
 
 
 class _UnusedModules:
@@ -73,7 +87,7 @@ class _UnusedModules:
 
 
 def _is_asked_by_cloudpickle() -> bool:
-    """Whether its `subimport` began this import. Ray and joblib have their own copies of that."""
+    """Whether cloudpickle's `subimport` began this import. Ray and joblib have copies of that."""
     frame: types.FrameType | None = sys._getframe()
     while frame:
         module = frame.f_globals.get("__name__", "")
@@ -81,6 +95,3 @@ def _is_asked_by_cloudpickle() -> bool:
             return "cloudpickle" in module and frame.f_code.co_name == "subimport"
         frame = frame.f_back
     return False
-
-
-sys.meta_path.append(_UnusedModules)  # last, so it is asked only for what does not exist

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netspec.copies.attributes import ABSENT
-from netspec.copies.contents import models_in
+from netspec.copies.key_paths import models_in
 from netspec.copies.serializable import Serializable
 from netspec.copies.stateful import (
     State,
@@ -25,7 +25,7 @@ from netspec.copies.stateful import (
 from netspec.core.errors import NetspecError, show
 from netspec.io import fit
 from netspec.io.filling import undoer, without_empty_stream
-from netspec.io.formats import old_data, old_pickles
+from netspec.io.formats import old_data, old_parts
 from netspec.io.kinds.base import Place, cannot_make
 from netspec.io.reading import FileReader
 from netspec.io.schema import HasClass, Layout, Record, StoredSpec, Tensors
@@ -170,17 +170,17 @@ def _is_alike(model: Stateful, class_name: str, binding: dict[str, Any]) -> bool
 def _format1_states(item: OldItem, root: Any, is_given: bool) -> list[_ModelState]:
     """Format 1 has a state for the root and each model among its arguments, with their parts'."""
     if is_given:
-        models = old_pickles.format1_models(root, with_parts=True)
+        models = old_parts.format1_models(root, with_parts=True)
         _require_layout(item, models)
         root_binding = binding_arguments(root, item["spec"]) if item["spec"] else {}
         for prefix, model in models.items():
             _adopt_and_compare(model, {} if prefix else root_binding, prefix)
 
     states = []
-    for prefix, holder in old_pickles.format1_models(root, with_parts=False).items():
-        for model, state in old_pickles.nested_states(holder, item["state"][prefix]):
+    for prefix, holder in old_parts.format1_models(root, with_parts=False).items():
+        for model, state in old_parts.nested_states(holder, item["state"][prefix]):
             states.append(_ModelState(model, state))
-    old_pickles.warn_of_fresh(old_data.unstored_models(root, [model for model, _ in states]))
+    old_parts.warn_of_fresh(old_data.unstored_models(root, [model for model, _ in states]))
     return states
 
 

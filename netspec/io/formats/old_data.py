@@ -1,19 +1,19 @@
 """What the saved files and the checkpoints of formats 1 and 2 share.
 
 That is the form of plain data, the prefixes of models, and two keys of format 2: `aliases`, the
-pairs of ways that led to one model, and `hooks`, what each class's own `__getstate__` gave.
+pairs of paths that led to one model, and `hooks`, what each class's own `__getstate__` gave.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from netspec.copies import records
-from netspec.copies.contents import entries, find, models_in, text
+from netspec.copies.key_paths import children, follow, format_path, models_in
 from netspec.copies.stateful import Stateful, identity, is_model
 from netspec.core.alike import made_alike
 from netspec.core.errors import NetspecError, show
 from netspec.core.nests import map_leaves
-from netspec.io.formats import old_pickles
+from netspec.io.formats import old_twins
 from netspec.io.schema import Tensors
 
 OldRecord = dict[str, Any]
@@ -63,7 +63,7 @@ def models_along(holder: Any, name: str, path: str = "") -> Iterator[tuple[str, 
     if is_model(holder):
         prefix = f"{path}/" if path else ""
         yield prefix, holder
-    for label, value in entries(holder).items():
+    for label, value in children(holder).items():
         longer_path = (path + label).removeprefix("/")
         if name.startswith((f"{longer_path}/", f"{longer_path}.", f"{longer_path}[")):
             yield from models_along(value, name, longer_path)
@@ -78,21 +78,21 @@ def model_at(root: Any, prefix: str) -> Stateful:
 
 
 def unite(root: Any, aliases: Iterable[Any]) -> None:
-    """Makes one model of the two that the specs have built for each pair of ways in `aliases`."""
+    """Makes one model of the two that the specs have built for each pair of paths in `aliases`."""
 
-    def at(way: list[str]) -> Any:
+    def at(path: list[str]) -> Any:
         try:
-            return find(root, tuple(way))
+            return follow(root, tuple(path))
         except KeyError:  # a function that was attached later led there
             return None
 
     twins = []
-    for first_way, other_way in aliases:
-        kept = at(first_way)
-        other = at(other_way)
+    for first_path, other_path in aliases:
+        kept = at(first_path)
+        other = at(other_path)
         if is_model(kept) and made_alike(kept, other):
             twins.append((kept, other))
-    old_pickles.unite(root, twins)
+    old_twins.unite(root, twins)
 
 
 def set_own_states(root: Any, states: Mapping[str, Any]) -> None:
@@ -111,7 +111,9 @@ def set_own_states(root: Any, states: Mapping[str, Any]) -> None:
 
 
 def unstored_models(root: Any, stored: Iterable[Stateful]) -> dict[str, Stateful]:
-    """The models within `root` that are not among `stored`, by the way to each."""
+    """The models within `root` that are not among `stored`, by the path to each."""
     known = set(map(identity, stored))
     models = models_in(root)
-    return {text(way): model for way, model in models.items() if identity(model) not in known}
+    return {
+        format_path(path): model for path, model in models.items() if identity(model) not in known
+    }

@@ -1,266 +1,221 @@
 """Reads the pickles of formats 1 and 2.
 
-Those hold no attributes. The constructor always runs, and the record then gives the state of each model
-that it made, by the way to it. Format 2 adds the changes since, to the containers that hold models.
+Those hold no attributes. The constructor always runs, and the record then gives the state of each
+part, by its key path. Format 2 adds the later changes to the containers that hold models.
 
-Stored pickles name `construct_early` in this module's predecessor: see `module_names`.
+A part that is also pickled elsewhere has a tag, as in format 3. But a constructor does not take
+the part that came first: it makes its own, and `old_twins.py` then merges the two.
+
+Such pickles name `new`, `builtin`, `revive` and `construct_early`: see `module_names.py`.
 """
 
-import warnings
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypedDict
 
 from netspec.copies import pickling, records
-from netspec.copies.arrival import Record
-from netspec.copies.attributes import ABSENT, attributes_of, is_ours, own_attributes, set_attribute
-from netspec.copies.birth import is_older, made_by, parts_of
-from netspec.copies.contents import entries, places, put, refill, text
-from netspec.copies.replacing import replace_everywhere
-from netspec.copies.rerun import construct_harmlessly
-from netspec.copies.stateful import (
-    State,
-    Way,
-    arguments_of,
-    identity,
-    is_model,
-    live_variables,
-    origin,
-)
+from netspec.copies.attributes import ABSENT, is_ours, set_attribute
+from netspec.copies.contents import refill
+from netspec.copies.key_paths import children, format_path, is_no_model, put, walk
+from netspec.copies.notes import is_older, made_by, parts_of
+from netspec.copies.origins import KeyPath
+from netspec.copies.pickling import Tag
+from netspec.copies.pickling import builtin as builtin
+from netspec.copies.pickling import revive as revive
+from netspec.copies.rerun import construct_from, construct_harmlessly
+from netspec.copies.stateful import State, Stateful, identity, is_model, live_variables, set_state
 from netspec.core import formats
-from netspec.core.errors import LoadError, printable, show
+from netspec.core.errors import LoadError, show
 from netspec.core.nests import ATOMS
+from netspec.core.signature import Arguments
+from netspec.io.formats.old_parts import nested_states, warn_of_fresh
+from netspec.io.formats.old_twins import progress_of, unite
 
 
-def construct_early(model: Any, record: Record) -> None:
-    """Constructs a model before the rest of its record, where others may be given it or its parts."""
-    if not _arrival(model).repeats:
+class OldRecord(TypedDict, total=False):
+    """What `__getstate__` gave in these formats. Format 1 has only the first three entries.
+
+    Attributes:
+        parts: The state of each part. None for one that is only to be located.
+        constants: The numbers and text that the constructor put beside a model.
+        changes: What happened to the holders of models since: a cloudpickle, and its references.
+        hooks: What the own `__getstate__` of a part's class added.
+        blank: Set if the record only carries what a class's own `__getstate__` added.
+    """
+
+    version: int
+    arguments: Arguments
+    state: State
+    parts: dict[KeyPath, State | None]
+    constants: dict[KeyPath, Any]
+    changes: tuple[bytes, list[tuple[Any, ...]]]
+    hooks: dict[KeyPath, Any]
+    blank: bool
+
+
+def new(
+    cls: Any,
+    tag: Tag | None = None,
+    parts: dict[KeyPath, Tag] | None = None,
+    holders: dict[KeyPath, Tag] | None = None,
+) -> Any:
+    """As `pickling.new`. Format 2 also gives the tags of the parts, and of what holds them."""
+    if not isinstance(tag, list):  # a description, or format 1
+        return pickling.new(cls)
+    was_made_by_another = bool(tag)
+    model = pickling.new(cls, tag)
+    if parts is None:
+        return model
+    progress = progress_of(model)
+    if was_made_by_another:
+        progress.repeats += 1
+    else:
+        progress.parts = parts
+        progress.holders = holders or {}
+    return model
+
+
+def construct_early(model: Stateful, record: OldRecord) -> None:
+    """Constructs a model before the rest of its record, where others may be given its parts."""
+    if not progress_of(model).repeats:
         _construct(model, record)
 
 
-def arrive(model: Any, record: Record) -> None:
+def arrive(model: Stateful, record: OldRecord) -> None:
     """Makes an empty object the model that `record` describes."""
-    if record.get("blank"):  # it only carries what a class's own `__getstate__` added
+    if record.get("blank"):
         return
-    if model._stateless:
+    if not is_model(model):
         with formats.reading(record["version"]):
-            model._construct(pickling.unpacked(record["arguments"]))
+            construct_from(model, pickling.unpacked(record["arguments"]))
         return
-    arrival = _arrival(model)
-    if arrival.repeats:
-        arrival.repeats -= 1
+    progress = progress_of(model)
+    if progress.repeats:
+        progress.repeats -= 1
         return
-    if arrival.made is None:
+    if progress.made is None:
         _construct(model, record)
-    hooked = [(_made_at(model, way), state) for way, state in record.get("hooks", {}).items()]
+    hooked = [(_made_at(model, path), state) for path, state in record.get("hooks", {}).items()]
     if "changes" in record:
-        _apply_changes(model, *record["changes"][:2])
+        _apply_changes(model, record["changes"][0], record["changes"][1])
     for part, state in reversed(hooked):
         records.set_attributes_state(part, state)
-    holders = [(tag, _find(model, way)) for way, tag in arrival.holders.items()]
-    _claim(
-        model,
-        [*_tagged_parts(model, arrival), *((tag, x) for tag, x in holders if x is not ABSENT)],
-    )
-    arrival.parts, arrival.holders, arrival.made = {}, {}, None
+    holders = [(tag, _follow(model, path)) for path, tag in progress.holders.items()]
+    present_holders = [(tag, holder) for tag, holder in holders if holder is not ABSENT]
+    _claim(model, progress.tagged_parts() + present_holders)
+    progress.finish()
 
 
-def _arrival(model: Any) -> pickling.Arrival:
-    origin(model).arrival = origin(model).arrival or pickling.Arrival({}, {})
-    return origin(model).arrival
-
-
-def _construct(model: Any, record: Record) -> None:
-    arguments, state = pickling.unpacked(record["arguments"]), pickling.unpacked(record["state"])
+def _construct(model: Stateful, record: OldRecord) -> None:
+    """Runs the constructor, and gives the model and each of its parts the stored state."""
+    arguments = pickling.unpacked(record["arguments"])
     with formats.reading(record["version"]):
-        model._construct(arguments) if is_ours(type(model)) else construct_harmlessly(
-            model, arguments
-        )
+        if is_ours(type(model)):
+            construct_from(model, arguments)
+        else:
+            construct_harmlessly(model, arguments)
+
     stored = record.get("parts", {})
-    made = {way: _made_at(model, way) for way, own in stored.items() if own is not None}
-    states = [*((made[way], stored[way]) for way in made), (model, state)]
-    if record["version"] == 1:
-        states = nested_states(model, state)
-    elif len({identity(part) for part, _ in states}) < len(states):
-        raise LoadError(
-            f"the constructor of this {type(model).__name__} now makes one model where it had made two; "
-            "it must put its models in the same places each time"
-        )
+    made = {path: _made_at(model, path) for path, state in stored.items() if state is not None}
+    states = _states(model, record, made)
     _restore_constants(model, record.get("constants", {}))
-    for part, own in states:
-        part._set_state(pickling.unpacked(own))
-    known = {identity(part) for part, _ in states} | {identity(_find(model, way)) for way in stored}
-    warn_of_fresh(
-        {text(way): part for way, part in parts_of(model).items() if identity(part) not in known}
-    )
-    arrival = _arrival(model)
-    arrival.made = made
-    _claim(model, _tagged_parts(model, arrival))
+    for part, state in states:
+        set_state(part, pickling.unpacked(state))
+
+    known = {identity(part) for part, _ in states}
+    known |= {identity(_follow(model, path)) for path in stored}
+    fresh = {path: part for path, part in parts_of(model).items() if identity(part) not in known}
+    warn_of_fresh({format_path(path): part for path, part in fresh.items()})
+
+    progress = progress_of(model)
+    progress.made = made
+    _claim(model, progress.tagged_parts())
 
 
-def _tagged_parts(model: Any, arrival: pickling.Arrival) -> list[tuple[Any, Any]]:
-    return [(tag, (arrival.made or {})[way]) for way, tag in arrival.parts.items()]
+def _states(
+    model: Stateful, record: OldRecord, made: dict[KeyPath, Stateful]
+) -> list[tuple[Stateful, Any]]:
+    """The model and each part, with its stored state."""
+    own_state = pickling.unpacked(record["state"])
+    if record["version"] == 1:
+        return nested_states(model, own_state)
+    states = [(part, record["parts"][path]) for path, part in made.items()]
+    states.append((model, own_state))
+    if len({identity(part) for part, _ in states}) < len(states):
+        raise LoadError(
+            f"the constructor of this {type(model).__name__} now makes one model where it had made "
+            "two; it must put its models in the same places each time"
+        )
+    return states
 
 
-def _find(root: Any, way: Way) -> Any:
-    """As `contents.find`, but these ways may also lead to a model's insides."""
-    for label in way:
-        insides = vars(root) if is_model(root) else {}
-        root = entries(root).get(label, insides.get(label[1:], ABSENT))
+def _follow(root: object, path: KeyPath) -> Any:
+    """What lies at `path`, or `ABSENT`. Unlike today's paths, these may lead to internals."""
+    for label in path:
+        internals = vars(root) if is_model(root) else {}
+        root = children(root).get(label, internals.get(label[1:], ABSENT))
     return root
 
 
-def _made_at(model: Any, way: Way) -> Any:
-    value = (_arrival(model).made or {}).get(way, _find(model, way))
+def _made_at(model: Stateful, path: KeyPath) -> Any:
+    """What the constructor left at `path`. It raises if there is nothing."""
+    made = progress_of(model).made or {}
+    value = made[path] if path in made else _follow(model, path)
     if value is ABSENT:
         raise LoadError(
-            f"the stored {type(model).__name__} has {show(text(way))}, which its constructor no longer makes; "
-            "has the class changed?"
+            f"the stored {type(model).__name__} has {show(format_path(path))}, which its "
+            "constructor no longer makes; has the class changed?"
         )
     return value
 
 
-def _restore_constants(model: Any, constants: dict[Way, Any]) -> None:
-    """The numbers and text that the constructor put beside a model. It may have drawn them at random."""
-    for way, stored in constants.items():
-        made = _find(model, way)
-        if type(made) in ATOMS and repr(made) != repr(stored):
-            _set_constant(model, way, stored)
+def _restore_constants(model: Stateful, constants: dict[KeyPath, Any]) -> None:
+    """Puts back the stored numbers and text, which the constructor may have drawn at random."""
+    for path, stored in constants.items():
+        made = _follow(model, path)
+        if type(made) not in ATOMS or repr(made) == repr(stored):
+            continue
+        holder = _follow(model, path[:-1])
+        if isinstance(holder, tuple | frozenset | set):  # it must be made anew, and replaced
+            items = (children(holder) | {path[-1]: stored}).values()
+            make = getattr(holder, "_make", type(holder))  # a named tuple has `_make`
+            unite(model, [(make(items), holder)])
+        else:
+            put(holder, path[-1], stored)
 
 
-def _set_constant(root: Any, way: Way, value: Any) -> None:
-    holder = _find(root, way[:-1])
-    if isinstance(holder, tuple | frozenset | set):
-        items = (entries(holder) | {way[-1]: value}).values()
-        unite(root, [(getattr(holder, "_make", type(holder))(items), holder)])
-    else:
-        put(holder, way[-1], value)
-
-
-def _apply_changes(model: Any, payload: bytes, references: list[Any]) -> None:
-    """Each change is a holder, the name of an attribute or None for its items, and the new content."""
+def _apply_changes(model: Stateful, payload: bytes, references: list[tuple[Any, ...]]) -> None:
+    """Each change is a holder, the name of an attribute or None for its items, and the content."""
 
     def resolve(kind: str, value: Any, name: str = "") -> Any:
-        if kind == "variable":
+        if kind == "variable":  # `value` is a reference to its model
             return live_variables(resolve(*value), make=True)[name]
-        return _made_at(model, value) if kind == "renewed" else pickling.unpacked(value)
+        if kind == "renewed":  # `value` is a path
+            return _made_at(model, value)
+        return pickling.unpacked(value)
 
-    # What another object's constructor left too, such as a singleton, is not this copy's to change.
+    shared = _shared_with_others(model)
+    objects = [resolve(*reference) for reference in references]
+    for holder, name, content in pickling.loads(payload, objects):
+        if id(holder) in shared:
+            continue
+        if name is None:
+            refill(holder, content)
+        else:
+            set_attribute(holder, name, content)
+
+
+def _shared_with_others(model: Stateful) -> set[int]:
+    """The ids of what another object's constructor left too, which is not this copy's to change."""
     singletons = [x for x in made_by(model).values() if not is_model(x) and is_older(x, model)]
-    shared = {
-        id(x) for _, x in places(singletons, lambda value: not is_model(value)) if not is_model(x)
-    }
-    for holder, name, value in pickling.loads(
-        payload, [resolve(*reference) for reference in references]
-    ):
-        if id(holder) not in shared:
-            refill(holder, value) if name is None else set_attribute(holder, name, value)
+    return {id(value) for _, value in walk(singletons, is_no_model) if not is_model(value)}
 
 
-def _claim(root: Any, pairs: Iterable[tuple[list[Any], Any]]) -> None:
-    """Takes tags, each with the object that `root` has for it. Where another came first, `root` gets that."""
+def _claim(root: Stateful, tagged: Iterable[tuple[Tag, Any]]) -> None:
+    """Puts each of `root`'s objects into its tag. If another came first, `root` gets that one."""
     twins = []
-    for tag, value in pairs:
+    for tag, value in tagged:
         if tag:
             twins.append((tag[0], value))
         else:
             tag.append(value)
     unite(root, twins)
-
-
-def unite(root: Any, twins: Iterable[tuple[Any, Any]]) -> None:
-    """For each `(kept, other)`, makes the two one object, with `kept` wherever `root` reaches `other`."""
-    pairs = [
-        (kept, other) for kept, other in twins if kept is not other and type(kept) is type(other)
-    ]
-    replace_everywhere(
-        root,
-        {id(other): kept for kept, other in pairs if not is_model(kept) or _merge(kept, other)},
-    )
-
-
-def _merge(kept: Any, other: Any) -> bool:
-    """Gives two copies of a model one `__dict__`, so that even what cannot be made to let go of one sees both."""
-    if identity(kept) == identity(other):
-        return True
-    if _is_tied(kept) and _is_tied(other):
-        warnings.warn(
-            f"a {type(kept).__name__} that was held in two places is two equal ones here, since both holders "
-            "took its variables or gave it a loss",
-            stacklevel=2,
-        )
-        return False
-    source, follower = (kept, other) if _is_tied(kept) else (other, kept)
-    is_on_its_way = origin(follower).arrival is not None and not hasattr(
-        follower, "_init_arguments"
-    )
-    _arrival(source).repeats += _arrival(follower).repeats + is_on_its_way
-    for name, value in own_attributes(follower).items():
-        vars(source).setdefault(name, value)  # such as a way back to its holder
-    object.__setattr__(follower, "__dict__", vars(source))
-    for name, value in attributes_of(source).items():  # its slots
-        set_attribute(follower, name, value)
-    return True
-
-
-def _is_tied(model: Any) -> bool:
-    """Whether something outside may refer to its insides, which then cannot be exchanged."""
-    return bool(live_variables(model)) or vars(model).get("_attached") is not None
-
-
-def warn_of_fresh(models: dict[str, Any]) -> None:
-    """For models that a constructor makes, and of which an old format says nothing."""
-    if names := [
-        name.removesuffix("/") for name, model in models.items() if model._vector_length()
-    ]:
-        warnings.warn(
-            f"nothing was stored for {printable(', '.join(names))}, so the values there are not the stored object's; "
-            "its class has changed, or an earlier netspec did not find them",
-            stacklevel=3,
-        )
-
-
-# Format 1 held the models under an attribute or argument, or in one list or dict there.
-
-
-def nested_states(model: Any, state: State) -> list[tuple[Any, State]]:
-    """Each model with its own state, from a state of format 1, which has those of its parts nested in it."""
-    stored = state.get("parts", {})
-    parts = [(part, stored[name]) for name, part in _parts(model).items() if name in stored]
-    return [(model, state), *(pair for part, own in parts for pair in nested_states(part, own))]
-
-
-def format1_models(
-    root: Any, with_parts: bool, prefix: str = "", above: tuple[int, ...] = ()
-) -> dict[str, Any]:
-    """`root` and the models among its arguments, and maybe its parts, by the prefix of their names."""
-    found = {prefix: root}
-    above = (*above, identity(root))
-    for name, model in ((_parts(root) if with_parts else {}) | _arguments(root)).items():
-        if identity(model) not in above:
-            found |= format1_models(model, with_parts, f"{prefix}{name}/", above)
-    return found
-
-
-def _arguments(model: Any) -> dict[str, Any]:
-    return {
-        name + key: x
-        for name, value in arguments_of(model).items()
-        for key, x in _one_level(value).items()
-    }
-
-
-def _parts(model: Any) -> dict[str, Any]:
-    given = set(map(identity, _arguments(model).values()))
-    found: dict[str, Any] = {}
-    for name, value in own_attributes(model).items():
-        was_constructed = (f"/{name}",) in origin(model).marks
-        if was_constructed and not given.issuperset(map(identity, _one_level(value).values())):
-            found |= {name + key: part for key, part in _one_level(value).items()}
-    return found
-
-
-def _one_level(value: Any) -> dict[str, Any]:
-    if isinstance(value, list | tuple | dict):
-        items = value.items() if isinstance(value, dict) else enumerate(value)
-        return {f"[{key}]": item for key, item in items if is_model(item)}
-    return {"": value} if is_model(value) else {}

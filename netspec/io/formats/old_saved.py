@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from netspec.copies.contents import models_in, text
+from netspec.copies.key_paths import format_path, models_in
 from netspec.copies.stateful import Stateful, identity, set_state, vector_length
 from netspec.core.errors import NetspecError, show
 from netspec.io import container, fit
 from netspec.io.formats import old_data
-from netspec.io.formats.old_pickles import format1_models, warn_of_fresh
+from netspec.io.formats.old_parts import format1_models, warn_of_fresh
 from netspec.io.schema import Record, Tensors
 from netspec.io.stored_specs import build_stored
 
@@ -53,11 +53,11 @@ def _format2_models(root: Any, tensors: Tensors) -> dict[str, Stateful]:
     """Each model within `root`, by the prefix that its tensors have, or else should have."""
     models = {}  # these two are keyed by a model's `identity`
     prefixes = {}
-    for way, model in models_in(root).items():
+    for path, model in models_in(root).items():
         models[identity(model)] = model
-        prefixes[identity(model)] = f"{text(way)}/" if way else ""
+        prefixes[identity(model)] = f"{format_path(path)}/" if path else ""
     if len(models) > 1:
-        # The writer may have named a model by another way than the one that is shortest today.
+        # The writer may have named a model by another path than the one that is shortest today.
         for name in tensors:
             for prefix, model in old_data.models_along(root, name):
                 if name.removeprefix(prefix) in dict(fit.layout_of(model)):

@@ -6,7 +6,8 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 from numpy.typing import NDArray
 
 from netspec.copies.attributes import ABSENT
-from netspec.copies.stateful import Stateful, Way
+from netspec.copies.origins import KeyPath
+from netspec.copies.stateful import Stateful
 from netspec.core.errors import NetspecError, show
 from netspec.io.fit import require_class
 from netspec.io.inventory import Inventory
@@ -23,24 +24,24 @@ class Place(NamedTuple):
         owner: The model in whose attributes it lies. None within a checkpoint's item that is no
             model, and within a model's state.
         prefix: The name of that model, or of that item.
-        way: From the model or the item to the value.
+        path: From the model or the item to the value.
         is_state: Whether it lies in what a model's `_get_state` gave. That is plain data, shares
             nothing, and is locked until the file is written.
     """
 
     owner: Stateful | None
     prefix: str
-    way: Way = ()
+    path: KeyPath = ()
     is_state: bool = False
 
     def at(self, *labels: str) -> "Place":
         """The place of something within the value here, as in `place.at("[0]")`."""
-        return Place(self.owner, self.prefix, self.way + labels, self.is_state)
+        return Place(self.owner, self.prefix, self.path + labels, self.is_state)
 
     @property
     def name(self) -> str:
         """Such as `critics[1]/history[0]`."""
-        return (self.prefix.removesuffix("/") + "".join(self.way)).removeprefix("/")
+        return (self.prefix.removesuffix("/") + "".join(self.path)).removeprefix("/")
 
 
 class Unholdable(NetspecError):

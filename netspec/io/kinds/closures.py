@@ -8,9 +8,9 @@ import types
 from typing import Any, TypedDict
 
 from netspec.copies.attributes import ABSENT, attributes_of
-from netspec.copies.contents import is_row
-from netspec.copies.marks import mark_of
-from netspec.copies.stateful import origin
+from netspec.copies.contents import is_flat_data
+from netspec.copies.fingerprints import fingerprint_of
+from netspec.copies.origins import origin
 from netspec.core.errors import NetspecError
 from netspec.io.kinds.base import Kind, Place, Reader, Writer
 from netspec.io.schema import Birthplace, HasBirthplace, Stored
@@ -48,13 +48,15 @@ class Cell(Kind[CellFields]):
 
 def write_changed_cells(function: types.FunctionType, place: Place, writer: Writer) -> list[Any]:
     """A node for each changed variable of the function that a constructor left at `place`."""
-    marks = origin(place.owner).marks
-    birthplace = Birthplace(place.prefix, place.way)
+    fingerprints = origin(place.owner).fingerprints
+    birthplace = Birthplace(place.prefix, place.path)
     nodes = []
     for index, cell in enumerate(function.__closure__ or ()):
         cell_place = place.at(".__closure__", f"[{index}]", ".cell_contents")
         value = attributes_of(cell).get("cell_contents", ABSENT)
-        has_changed = cell_place.way in marks and marks[cell_place.way] != mark_of(value)
+        has_changed = cell_place.path in fingerprints and fingerprints[
+            cell_place.path
+        ] != fingerprint_of(value)
         if has_changed and not writer.is_written(value) and _is_plain_data(value):
             fields: CellFields = {
                 "like": {"made": birthplace.to_json()},
@@ -67,7 +69,7 @@ def write_changed_cells(function: types.FunctionType, place: Place, writer: Writ
 
 def _is_plain_data(value: Any) -> bool:
     """Whether it is a number, text or an array, or a plain container of those."""
-    return is_row([value]) or is_row(value)
+    return is_flat_data([value]) or is_flat_data(value)
 
 
 KINDS = (Cell(),)

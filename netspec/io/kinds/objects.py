@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from netspec.copies.attributes import ABSENT, attributes_of, set_attribute
-from netspec.copies.contents import COLLECTIONS, Content, is_opaque, library, refill, word
+from netspec.copies.contents import COLLECTIONS, Content, is_opaque, package_of, refill
+from netspec.copies.key_paths import format_key
 from netspec.copies.reductions import take_apart
 from netspec.copies.resources import is_resource, tracking_attributes
 from netspec.core.errors import NetspecError
@@ -139,7 +140,7 @@ def _pairs(items: list[Any]) -> Iterator[tuple[Any, Any]]:
 def _is_wrapper(value: Any) -> bool:
     """Whether it only wraps a plain dict, list or tuple, as OmegaConf's and TensorFlow's do."""
     cls = type(value)
-    is_known = cls is types.MappingProxyType or library(cls) in ("omegaconf", "tensorflow")
+    is_known = cls is types.MappingProxyType or package_of(cls) in ("omegaconf", "tensorflow")
     return is_known and _plain_class(value) is not None
 
 
@@ -179,7 +180,7 @@ def _write_items(items: list[Any], cls: type, place: Place, writer: Writer) -> O
     if issubclass(cls, dict):
         for key, item in _pairs(items):
             is_plain_key = type(key) in ATOMS or type(key) is tuple
-            item_place = place.at(f"[{word(key)}]" if is_plain_key else "[key]")
+            item_place = place.at(f"[{format_key(key)}]" if is_plain_key else "[key]")
             nodes.append(writer.write(key, item_place))
             nodes.append(writer.write(item, item_place))
         return {"items": nodes}
@@ -201,7 +202,7 @@ def _write_attributes(
         if name in left_out:
             nodes[name] = resource_node()
         else:
-            nodes[name] = writer.write(attribute, place.at(f".{word(name)}"))
+            nodes[name] = writer.write(attribute, place.at(f".{format_key(name)}"))
     return nodes
 
 

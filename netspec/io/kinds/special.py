@@ -9,11 +9,11 @@ from typing import Any, TypedDict
 import numpy as np
 
 from netspec.copies.attributes import ABSENT, is_ours
-from netspec.copies.contents import library
-from netspec.copies.marks import mark_of
+from netspec.copies.contents import package_of
+from netspec.copies.fingerprints import fingerprint_of
+from netspec.copies.origins import Fingerprint, origin
 from netspec.copies.reductions import take_apart
 from netspec.copies.resources import is_resource
-from netspec.copies.stateful import Mark, origin
 from netspec.core.errors import NetspecError, show
 from netspec.io.kinds.base import Kind, Place, Reader, Unholdable, Writer
 from netspec.io.kinds.classes import class_for, is_makeable, name_of
@@ -67,7 +67,7 @@ class Iterator(Kind[IteratorFields]):
 
     def takes(self, value: Any) -> bool:
         cls = type(value)
-        is_over_sequence = cls.__name__ in _SEQUENCE_ITERATORS and library(cls) == "builtins"
+        is_over_sequence = cls.__name__ in _SEQUENCE_ITERATORS and package_of(cls) == "builtins"
         return is_over_sequence or cls in (itertools.count, itertools.repeat)
 
     def write(self, value: Any, place: Place, writer: Writer) -> IteratorFields:
@@ -120,7 +120,7 @@ class Resource(Kind[NoFields]):
     def write(self, value: Any, place: Place, writer: Writer) -> NoFields:
         if place.owner is None:
             # An object's attribute can be left to the object that the caller passes to `restore`.
-            is_in_attribute = any(label.startswith(".") for label in place.way)
+            is_in_attribute = any(label.startswith(".") for label in place.path)
             if not is_in_attribute:
                 raise Unholdable(place, f"it is {show(value)}, which is no data")
         elif not writer.inventory.was_made(value):
@@ -140,26 +140,26 @@ def _require_dispensable(resource: Any, place: Place) -> None:
 
     The reader will have what the constructor leaves at its place, or else nothing.
     """
-    original = origin(place.owner).marks.get(place.way)
+    original = origin(place.owner).fingerprints.get(place.path)
     if original is not None:
         if _is_another_function(resource, original):
             raise Unholdable(
                 place, f"it is {show(resource)}, where the constructor leaves another function"
             )
         return
-    label = place.way[-1]
+    label = place.path[-1]
     is_item_of_sequence = label[1:-1].isdigit()  # as in "[2]"
     if type(resource) is object or label == ".default_factory" or is_item_of_sequence:
         raise Unholdable(place, f"it is {show(resource)}, which only a constructor can make")
 
 
-def _is_another_function(value: Any, original: Mark) -> bool:
-    """Whether `value` and what was marked are both functions, and may not be the same."""
-    was_function = any(original.kind == cls.__qualname__ for cls in _FUNCTION_CLASSES)
+def _is_another_function(value: Any, original: Fingerprint) -> bool:
+    """Whether `value` and the original are both functions, and may not be the same."""
+    was_function = any(original.class_name == cls.__qualname__ for cls in _FUNCTION_CLASSES)
     if not was_function or type(value) not in _FUNCTION_CLASSES:
         return False
-    # The mark of a partial lacks its arguments, so equal marks prove nothing.
-    return type(value) is functools.partial or mark_of(value) != original
+    # The fingerprint of a partial lacks its arguments, so equal fingerprints prove nothing.
+    return type(value) is functools.partial or fingerprint_of(value) != original
 
 
 KINDS = (EnumMember(), Iterator(), Resource())

@@ -5,8 +5,8 @@ import functools
 from typing import Any
 
 from netspec.copies.attributes import ABSENT, set_attribute
-from netspec.copies.contents import library
-from netspec.copies.marks import mark_of
+from netspec.copies.contents import package_of
+from netspec.copies.fingerprints import have_one_form
 from netspec.core.errors import NetspecError
 from netspec.core.imports import is_a
 from netspec.core.nests import ATOMS, leaves
@@ -23,7 +23,7 @@ class StateDict(WithState):
 
     def takes(self, value: Any) -> bool:
         cls = type(value)
-        is_from_torch = any(library(base) == "torch" for base in cls.__mro__)
+        is_from_torch = any(package_of(base) == "torch" for base in cls.__mro__)
         return is_from_torch and hasattr(cls, "state_dict") and hasattr(cls, "load_state_dict")
 
     def get_state(self, value: Any) -> Any:
@@ -95,7 +95,7 @@ class Module(Kind[ModuleFields]):
 
     def read(self, node: ModuleFields, existing: Any, reader: Reader) -> Any:
         original = reader.made_for(node["like"]) if node["like"] else ABSENT
-        if self.takes(original) and mark_of(existing).kind != mark_of(original).kind:
+        if self.takes(original) and not have_one_form(existing, original):
             existing = copy.deepcopy(original)
         module = _STATE_DICT.read(node, existing if self.takes(existing) else ABSENT, reader)
         reader.announce(node, module)
@@ -133,7 +133,7 @@ def _attributes_beyond_state_dict(module: Any) -> dict[str, Any]:
     attributes = {
         name: value for name, value in vars(module).items() if name not in of_every_module
     }
-    if library(type(module)) == "torch":
+    if package_of(type(module)) == "torch":
         # Only its settings, such as a dropout's `p`. The rest follows from its parameters.
         attributes = {
             name: value

@@ -31,7 +31,8 @@ class Critic(LayersPowered, Serializable):
 
 
 def test_a_class_written_as_in_rllab():
-    critic, x = randomize(Critic(3, width=5)), normal(4, 3)
+    critic = randomize(Critic(3, width=5))
+    x = normal(4, 3)
     p = critic.get_param_dict()
     assert list(p) == ["h/W", "h/b", "out/W", "out/b"]
     expected = np.maximum(x @ p["h/W"] + p["h/b"], 0) @ p["out/W"] + p["out/b"]
@@ -56,7 +57,8 @@ class Outer(Everything):
 
 
 def test_every_kind_of_argument_is_recorded_as_it_was():
-    sizes, array = [1, [2]], np.zeros(2)
+    sizes = [1, [2]]
+    array = np.zeros(2)
     original = Everything(sizes, 5, 6, 7, c=array, e=9)
     sizes[1].append(3)
     array += 1
@@ -86,7 +88,8 @@ def test_a_policy_subclass_keeps_neither_the_environment_nor_old_network_values(
 
 class Agent(Serializable):
     def __init__(self):
-        self.policy, self.critics = GaussianMLPPolicy(BOX), [Critic(3), Critic(3)]
+        self.policy = GaussianMLPPolicy(BOX)
+        self.critics = [Critic(3), Critic(3)]
 
 
 def test_models_that_a_constructor_makes_travel_with_it():
@@ -116,7 +119,8 @@ def test_a_local_class_and_either_base_order():
 )
 def test_a_tensorflow_function_acts_and_survives_plain_pickle(function):
     policy = randomize(GaussianMLPPolicy(BOX, hidden_sizes=[], output_nonlinearity=function))
-    p, x = policy.get_param_dict(), normal(3)
+    p = policy.get_param_dict()
+    x = normal(3)
     before = x @ p["mean_network/output/W"] + p["mean_network/output/b"]
     action = reloaded(policy).get_action(x, deterministic=True)[0]
     assert type(action) is np.ndarray
@@ -218,7 +222,8 @@ def test_unannotated_arguments_survive_a_spec():
 
 
 def test_a_seeded_copy_continues_the_stream_and_the_episode():
-    policy, x = GaussianGRUPolicy(BOX, seed=0), normal(2, 3)
+    policy = GaussianGRUPolicy(BOX, seed=0)
+    x = normal(2, 3)
     policy.get_actions(x)
     policy.reset([0, 1])
     twin = reloaded(policy)
@@ -228,7 +233,8 @@ def test_a_seeded_copy_continues_the_stream_and_the_episode():
 
 
 def test_an_unseeded_copy_draws_afresh_until_reseeded():
-    policy, x = GaussianMLPPolicy(BOX), normal(3)
+    policy = GaussianMLPPolicy(BOX)
+    x = normal(3)
     twin = reloaded(policy)
     assert_equal(twin.get_param_values(), policy.get_param_values())
     assert (twin.get_action(x)[0] != policy.get_action(x)[0]).all()

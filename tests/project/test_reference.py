@@ -1,14 +1,9 @@
-"""The public surface, and the direction of imports. `python -m tests.project.test_public` writes the reference anew."""
+"""`docs/reference.md` is what the docstrings say. `python -m tests.project.test_reference` writes it."""
 
-import ast
-import collections
-import graphlib
 import importlib
 import inspect
 import re
 import typing
-
-import pytest
 
 import netspec
 from netspec.core.plain import signature_of
@@ -19,29 +14,6 @@ PACKAGES = [
     "netspec",
     *(f"netspec.{name}" for name in netspec.__all__ if inspect.ismodule(getattr(netspec, name))),
 ]
-LEVELS = [
-    "core",
-    "support",
-    "copies",
-    "specs",
-    "params",
-    "ops",
-    "spaces",
-    "layers distributions",
-    "engine",
-    "networks optimizers ship",
-    "models",
-    "policies",
-    "q_functions regressors",
-    "io rl",
-    "importers",
-    "legacy",
-    "cli",
-]
-TREES = {
-    path.relative_to(ROOT / "netspec"): ast.parse(path.read_text())
-    for path in (ROOT / "netspec").glob("*/**/*.py")
-}
 
 
 def signature(name, function):
@@ -178,87 +150,8 @@ def reference():
 
 
 def test_the_public_names_and_signatures_are_those_of_the_reference():
-    assert reference().splitlines() == REFERENCE.read_text().splitlines()
-
-
-def imported(tree):
-    """The dotted names that a module imports from netspec as it runs."""
-    unrun = {
-        id(x)
-        for node in ast.walk(tree)
-        if "TYPE_CHECKING" in ast.dump(getattr(node, "test", ast.Pass()))
-        for x in node.body
-    }
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import | ast.ImportFrom) and id(node) not in unrun:
-            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            yield from (
-                name.split(".")[1:]
-                for x in node.names
-                if (name := prefix + x.name).startswith("netspec.")
-            )
-
-
-@pytest.mark.parametrize("package", " ".join(LEVELS).split())
-def test_imports_point_one_way(package):
-    level = next(i for i, names in enumerate(LEVELS) if package in names.split())
-    allowed = {package, *" ".join(LEVELS[:level]).split()}
-    found = [
-        (path, name)
-        for path, tree in TREES.items()
-        if path.parts[0] == package
-        for name in imported(tree)
-    ]
-    assert [(path, name) for path, name in found if name[0] not in allowed] == []
-
-
-def test_no_two_modules_import_each_other():
-    modules = {
-        path.with_suffix("").parts: tree for path, tree in TREES.items() if path.stem != "__init__"
-    }
-    needs = {
-        key: {x for name in imported(tree) for x in modules if tuple(name[: len(x)]) == x}
-        for key, tree in modules.items()
-    }
-    assert len(list(graphlib.TopologicalSorter(needs).static_order())) == len(modules)
-
-
-def test_no_package_uses_another_s_underscored_names():
-    """A subclass may use those of its own ancestors, through `self`."""
-    homes, uses = collections.defaultdict(set), []
-    for path, tree in TREES.items():
-        uses += [(path, name[-1]) for name in imported(tree) if name[0] != path.parts[0]]
-        for node in ast.walk(tree):
-            if isinstance(node, ast.FunctionDef | ast.ClassDef):
-                homes[node.name].add(path.parts[0])
-            elif isinstance(getattr(node, "ctx", None), ast.Store):
-                homes[getattr(node, "attr", None) or getattr(node, "id", None)].add(path.parts[0])
-            elif isinstance(node, ast.Attribute) and ast.unparse(node.value) not in (
-                "self",
-                "cls",
-                "super()",
-            ):
-                uses.append((path, node.attr))
-    private = [(path, name) for path, name in uses if re.match("_[^_]", name) and homes[name]]
-    assert [(path, name) for path, name in private if path.parts[0] not in homes[name]] == []
-
-
-def test_few_modules_name_tensorflow():
-    users = {
-        str(path) for path, tree in TREES.items() if ["core", "imports", "tf"] in imported(tree)
-    }
-    assert {path for path in users if not path.startswith("optimizers")} == {
-        "ship/saved_model.py",
-        "io/kinds/tensorflow.py",
-        "ops/backends/tensorflow.py",
-        "params/variables.py",
-    }
-
-
-def test_every_package_has_a_level():
-    assert {path.parent.name for path in (ROOT / "netspec").glob("*/__init__.py")} == set(
-        " ".join(LEVELS).split()
-    )
+    advice = "run `python -m tests.project.test_reference`, and check what it changes"
+    assert reference().splitlines() == REFERENCE.read_text().splitlines(), advice
 
 
 if __name__ == "__main__":
