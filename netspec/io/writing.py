@@ -229,7 +229,7 @@ def _has_kept_its_form(value: Any, fingerprint: Fingerprint | None) -> bool:
 
 
 def _is_like(value: Any, fingerprint: Fingerprint) -> bool:
-    """Whether it has the class and form of what the fingerprint is of. A container's length may differ."""
+    """Whether it has the fingerprint's class and size. A container's length may differ."""
     if isinstance(value, COLLECTIONS):
         return fingerprint.class_name == type(value).__qualname__
     return fingerprint.has_form_of(fingerprint_of(value))
