@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tests.helpers import normal
+
 
 @dataclass
 class Name:
@@ -42,11 +44,10 @@ class Pickler(pickle._Pickler):
             self.write(pickle.BUILD)
         elif self.python2 and isinstance(value, str | bytes):
             data = value.encode("latin-1") if isinstance(value, str) else value
-            self.write(
-                b"T" + struct.pack("<i", len(data)) + data
-                if self.bin
-                else b"S" + repr(data)[1:].encode() + b"\n"
-            )
+            if self.bin:
+                self.write(b"T" + struct.pack("<i", len(data)) + data)
+            else:
+                self.write(b"S" + repr(data)[1:].encode() + b"\n")
         elif self.python2 and getattr(value, "__name__", "") in ("_reconstruct", "scalar"):
             self.save(Name("numpy.core.multiarray." + value.__name__))
         else:
@@ -54,7 +55,8 @@ class Pickler(pickle._Pickler):
 
 
 def dumps(value, protocol=2, python2=False):
-    Pickler(file := io.BytesIO(), protocol, python2).dump(value)
+    file = io.BytesIO()
+    Pickler(file, protocol, python2).dump(value)
     return file.getvalue()
 
 
@@ -64,6 +66,7 @@ def z_file(data, width=19):
 
 
 def quick(path, *args, **state):
+    """An object whose constructor's arguments `quick_init` recorded."""
     return Object(path, {"__args": args, "__kwargs": {}, **state})
 
 
@@ -72,10 +75,8 @@ def box(n):
 
 
 TF = "sandbox.rocky.tf."
-TANH, SOFTMAX = (
-    Name("tensorflow.python.ops.math_ops.tanh"),
-    Name("tensorflow.python.ops.nn_ops.softmax"),
-)
+TANH = Name("tensorflow.python.ops.math_ops.tanh")
+SOFTMAX = Name("tensorflow.python.ops.nn_ops.softmax")
 BOX_SPEC = quick("rllab.envs.env_spec.EnvSpec", box(3), box(2))
 CHOICE_SPEC = quick(
     "rllab.envs.env_spec.EnvSpec", box(3), Object("rllab.spaces.discrete.Discrete", {"_n": 2})
@@ -83,19 +84,21 @@ CHOICE_SPEC = quick(
 
 
 def mlp(output=None, hidden=TANH):
-    return quick(
-        TF + "core.network.MLP",
-        "net",
-        2,
-        (4,),
-        hidden,
-        output,
-        *[None] * 6,
-        (3,),
-        False,
-        False,
-        params=np.zeros(26),
-    )
+    """A stored network of 3, 4 and 2 units."""
+    arguments = {
+        "name": "net",
+        "output_dim": 2,
+        "hidden_sizes": (4,),
+        "hidden_nonlinearity": hidden,
+        "output_nonlinearity": output,
+        **dict.fromkeys(["hidden_W_init", "hidden_b_init", "output_W_init", "output_b_init"]),
+        "input_var": None,
+        "input_layer": None,
+        "input_shape": (3,),
+        "batch_normalization": False,
+        "weight_normalization": False,
+    }
+    return quick(TF + "core.network.MLP", *arguments.values(), params=np.zeros(26))
 
 
 def gaussian(
@@ -106,24 +109,32 @@ def gaussian(
     mean=None,
     std=None,
 ):
-    # It has options that rllab ignored: std_share_network, and std_hidden_sizes without adaptive_std.
-    return quick(
-        path,
-        "policy",
-        BOX_SPEC,
-        (4,),
-        True,
-        1.0,
-        False,
-        True,
-        (7,),
-        1e-6,
-        TANH,
-        hidden,
-        None,
-        mean,
-        std,
-        "exp",
-        *extra,
-        params=params,
-    )
+    """A stored policy whose mean has 3, 4 and 2 units."""
+    arguments = {
+        "name": "policy",
+        "env_spec": BOX_SPEC,
+        "hidden_sizes": (4,),
+        "learn_std": True,
+        "init_std": 1.0,
+        "adaptive_std": False,
+        "std_share_network": True,  # rllab ignored it
+        "std_hidden_sizes": (7,),  # and this too, without adaptive_std
+        "min_std": 1e-6,
+        "std_hidden_nonlinearity": TANH,
+        "hidden_nonlinearity": hidden,
+        "output_nonlinearity": None,
+        "mean_network": mean,
+        "std_network": std,
+        "std_parametrization": "exp",
+    }
+    return quick(path, *arguments.values(), *extra, params=params)
+
+
+PARAMS = normal(28).astype(np.float64)  # for `gaussian`
+X = normal(5, 3)
+
+
+def by_hand(x, params=PARAMS):
+    """The output of `mlp`, or the mean of `gaussian`, for a vector in rllab's order."""
+    hidden = np.tanh(x @ params[:12].reshape(3, 4) + params[12:16])
+    return hidden @ params[16:24].reshape(4, 2) + params[24:26]

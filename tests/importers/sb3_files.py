@@ -19,15 +19,15 @@ import netspec
 VECTOR = spaces.Box(-3, 3, (5,))
 TORQUES = spaces.Box(np.float32([-2, 0, -0.1]), np.float32([2, 5, 0.1]))
 CHOICE = spaces.Discrete(4)
-CHANNELS_LAST, CHANNELS_FIRST = (
-    spaces.Box(0, 255, shape, np.uint8) for shape in ((44, 52, 3), (2, 52, 44))
-)
-_SMALL_BUFFER = ("SAC", "TQC", "TD3", "DDPG", "DQN", "QRDQN")
+CHANNELS_LAST = spaces.Box(0, 255, (44, 52, 3), np.uint8)
+CHANNELS_FIRST = spaces.Box(0, 255, (2, 52, 44), np.uint8)
+_OFF_POLICY = ("SAC", "TQC", "TD3", "DDPG", "DQN", "QRDQN")
 
 
 class Spaces(gym.Env):
     def __init__(self, observation_space, action_space):
-        self.observation_space, self.action_space = observation_space, action_space
+        self.observation_space = observation_space
+        self.action_space = action_space
 
     def reset(self, seed=None, options=None):
         return self.observation_space.sample(), {}
@@ -51,15 +51,12 @@ def make(
     **policy_kwargs,
 ):
     """Every tensor is moved, so that none is zero and no target equals its source."""
-    options = (
-        {"buffer_size": 4}
-        if algorithm in _SMALL_BUFFER
-        else {}
-        if algorithm == "ARS"
-        else {"n_steps": 128}
-    )
     cls = getattr(stable_baselines3, algorithm, None) or getattr(sb3_contrib, algorithm)
-    options |= {"use_sde": True} if use_sde else {}
+    options = {"use_sde": True} if use_sde else {}
+    if algorithm in _OFF_POLICY:
+        options["buffer_size"] = 4
+    elif algorithm != "ARS":
+        options["n_steps"] = 128
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         model = cls(
@@ -72,9 +69,8 @@ def make(
         )
     with torch.no_grad():
         for tensor in model.policy.parameters():
-            tensor += torch.randn_like(tensor) * (
-                0.3 if tensor.ndim == 1 else tensor[0].numel() ** -0.5
-            )
+            scale = 0.3 if tensor.ndim == 1 else tensor[0].numel() ** -0.5
+            tensor += torch.randn_like(tensor) * scale
     return model
 
 
@@ -87,9 +83,15 @@ def normalized_env(observed, acted, **options):
     return env
 
 
-def saved(model, folder):
-    model.save(path := folder / "model.zip")
+def write(thing, path):
+    """Saves a model or a `VecNormalize`, in a folder that may be new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    thing.save(path)
     return path
+
+
+def saved(model, folder):
+    return write(model, folder / "model.zip")
 
 
 def load_quietly(*args, **options):
@@ -99,7 +101,8 @@ def load_quietly(*args, **options):
 
 
 def zipped(members, compression=zipfile.ZIP_STORED):
-    with zipfile.ZipFile(content := io.BytesIO(), "w", compression) as archive:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", compression) as archive:
         for name, data in members.items():
             archive.writestr(name, data)
     return content.getvalue()
@@ -111,17 +114,18 @@ def members_of(content):
 
 
 def torch_bytes(value, legacy=False):
-    torch.save(value, content := io.BytesIO(), _use_new_zipfile_serialization=not legacy)
+    content = io.BytesIO()
+    torch.save(value, content, _use_new_zipfile_serialization=not legacy)
     return content.getvalue()
 
 
 def rewrite(path, tensors=lambda x: x, data=lambda x: x, version=None, legacy=False):
     """Changes the state dict, the JSON or the version of a zip that the tests wrote."""
     members = members_of(path.read_bytes())
-    members["policy.pth"] = torch_bytes(
-        tensors(torch.load(io.BytesIO(members["policy.pth"]))), legacy
-    )
+    state_dict = torch.load(io.BytesIO(members["policy.pth"]))
+    members["policy.pth"] = torch_bytes(tensors(state_dict), legacy)
     members["data"] = json.dumps(data(json.loads(members["data"])))
-    members |= {"_stable_baselines3_version": version} if version else {}
+    if version:
+        members["_stable_baselines3_version"] = version
     path.write_bytes(zipped(members))
     return path

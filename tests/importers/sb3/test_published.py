@@ -25,11 +25,11 @@ def imported(entry, **options):
 
 @pytest.mark.parametrize("name", ZIPS)
 def test_a_published_policy_gives_its_recorded_outputs(name):
-    policy, xs = imported(entry := ZIPS[name], action_mask=False), ZIPS[name]["observations"]
-    found, flat = (
-        {"actions": [policy.act(x, deterministic=True) for x in xs]},
-        policy.observation_space.flatten_n(xs),
-    )
+    entry = ZIPS[name]
+    policy = imported(entry, action_mask=False)
+    xs = entry["observations"]
+    found = {"actions": [policy.act(x, deterministic=True) for x in xs]}
+    flat = policy.observation_space.flatten_n(xs)
     if "q_values" in entry:
         found["q_values"] = policy.get_qvals(flat)
     else:
@@ -40,7 +40,8 @@ def test_a_published_policy_gives_its_recorded_outputs(name):
             "std": np.exp(info.get("log_std", 0)),
         }
     if "masks" in entry:
-        masked, pairs = imported(entry, action_mask="legal"), zip(xs, entry["masks"], strict=True)
+        masked = imported(entry, action_mask="legal")
+        pairs = zip(xs, entry["masks"], strict=True)
         found["masked_actions"] = [
             masked.act({"observation": x, "legal": mask}, True) for x, mask in pairs
         ]
@@ -61,14 +62,11 @@ def test_a_published_policy_comes_near_its_recorded_return(name):
 
 @pytest.mark.parametrize("name", EXPECTED.keys() - ZIPS.keys())
 def test_the_docs_recipe_opens_an_rsl_rl_checkpoint(name):
-    entry, page, names = (
-        EXPECTED[name],
-        (ROOT / "docs/from-sb3.md").read_text(),
-        {"netspec": netspec, "np": np},
-    )
-    exec(
-        re.search(r"^def from_rsl_rl.*?^    return .*?$", page, re.DOTALL | re.MULTILINE)[0], names
-    )
+    entry = EXPECTED[name]
+    page = (ROOT / "docs/from-sb3.md").read_text()
+    names = {"netspec": netspec, "np": np}
+    recipe = re.search(r"^def from_rsl_rl.*?^    return .*?$", page, re.DOTALL | re.MULTILINE)
+    exec(recipe[0], names)
     policy = names["from_rsl_rl"](PEERS / entry["file"], entry["activation"])
     actions, info = policy.get_actions(entry["observations"], deterministic=True)
     np.testing.assert_allclose(actions, entry["actions"], atol=1e-4)

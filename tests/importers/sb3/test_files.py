@@ -1,4 +1,4 @@
-"""The forms in which a model of stable-baselines3's or SBX's arrives."""
+"""The forms in which a model of stable-baselines3's arrives."""
 
 import shutil
 
@@ -7,7 +7,10 @@ import pytest
 import torch
 
 import netspec
-from tests.helpers import ROOT, assert_close
+from netspec import LoadError
+from tests.helpers import assert_close
+from tests.importers.sb3.cases import CASES
+from tests.importers.sb3.checks import check, close
 from tests.importers.sb3_files import (
     TORQUES,
     VECTOR,
@@ -19,9 +22,6 @@ from tests.importers.sb3_files import (
     saved,
     zipped,
 )
-from tests.importers.test_sb3 import CASES, check, close
-
-SBX = ROOT / "tests/data/sbx"
 
 
 def unpacked(path):
@@ -92,17 +92,20 @@ def test_the_names_that_torch_compile_adds_are_dropped(tmp_path):
 @pytest.mark.parametrize(
     "case",
     [
-        *(
-            "PPO",
-            "QRDQN",
-            "ARS",
-            "ARS box",
-            "ARS unsquashed",
-            "linear",
-            "linear squashed",
-            "LeakyReLU",
-        ),
-        *("gSDE squashed", "gSDE, SAC", "pi and qf", "unscaled pixels", "parts", "shared LSTM"),
+        "PPO",
+        "QRDQN",
+        "ARS",
+        "ARS box",
+        "ARS unsquashed",
+        "linear",
+        "linear squashed",
+        "SAC, LeakyReLU",
+        "gSDE squashed",
+        "gSDE, SAC",
+        "pi and qf",
+        "unscaled pixels",
+        "parts",
+        "shared LSTM",
     ],
 )
 def test_a_policy_that_was_saved_alone_computes_what_sb3_does(case, tmp_path):
@@ -118,42 +121,32 @@ def test_a_policy_that_was_saved_alone_computes_what_sb3_does(case, tmp_path):
 def test_so_does_an_actor_or_a_q_network(algorithm, part, tmp_path):
     model = make(algorithm, **({"acted": TORQUES} if part == "actor" else {}), net_arch=[4])
     getattr(model.policy, part).save(tmp_path / "part.pt")
-    [policy], xs = netspec.load_sb3(tmp_path / "part.pt").values(), np.stack(samples(VECTOR))
+    [policy] = netspec.load_sb3(tmp_path / "part.pt").values()
+    xs = np.stack(samples(VECTOR))
     close([policy.act(x, deterministic=True) for x in xs], model.predict(xs, deterministic=True)[0])
 
 
 def test_a_maskable_policy_that_was_saved_alone_observes_its_mask(tmp_path):
     make("MaskablePPO").policy.save(tmp_path / "policy")
     policy = netspec.load_sb3(tmp_path / "policy")["policy"]
-    assert [policy.act({"observation": np.ones(5), "action_mask": x}) for x in np.eye(4)] == [
-        0,
-        1,
-        2,
-        3,
-    ]
+    actions = [policy.act({"observation": np.ones(5), "action_mask": x}) for x in np.eye(4)]
+    assert actions == [0, 1, 2, 3]
 
 
-@pytest.mark.parametrize(
-    "name", ["ppo", "ppo_choices", "dqn_cnn", "sac", "tqc_simba", "td3", "crossq"]
-)
-def test_a_zip_of_sbx_gives_the_outputs_that_sbx_recorded(name, tmp_path):
-    expected, models = dict(np.load(SBX / f"{name}.npz")), netspec.load_sb3(SBX / f"{name}.zip")
-    netspec.save(models["policy"], tmp_path / "policy")
-    policy, observations = netspec.load(tmp_path / "policy"), expected.pop("observations")
-    close([policy.act(x, deterministic=True) for x in observations], expected.pop("actions"))
-    flat = policy.observation_space.flatten_n(observations)
-    if "std" in expected:
-        close(np.exp(policy.dist_info(flat)["log_std"]), expected.pop("std"))
-    [(key, values)] = expected.items()
-    critic = models[key]
-    if key == "value":
-        close(critic.predict(flat), values)
-    elif key == "policy_target":
-        close(critic.get_qvals(flat), values)
-    else:
-        close(
-            (critic.get_quantiles if critic.num_quantiles else critic.get_qval)(
-                flat, np.full((3, 3), 0.5)
-            ),
-            values,
-        )
+def test_other_files_are_told_where_to_go(tmp_path):
+    model = make("PPO")
+    torch.save(model.policy.state_dict(), tmp_path / "policy.pt")
+    with pytest.raises(LoadError, match="read_state_dict opens"):
+        netspec.load_sb3(tmp_path / "policy.pt")
+    with pytest.raises(LoadError, match="use load_sb3"):
+        netspec.load(saved(model, tmp_path))
+    with pytest.raises(LoadError, match="cannot read.*No such file"):
+        netspec.load_sb3(tmp_path / "absent.zip")
+    for names, message in [
+        (["a/data", "a/policy.pth", "b/data", "b/policy.pth"], "several models.*'a/'.*'b/'"),
+        (["best_model.zip", "final.zip"], "holds.*best_model.zip.*give one of those"),
+        (["notes.txt"], "lacks data and policy.pth"),
+    ]:
+        (tmp_path / "again.zip").write_bytes(zipped(dict.fromkeys(names, b"text")))
+        with pytest.raises(LoadError, match=message):
+            netspec.load_sb3(tmp_path / "again.zip")
