@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import ENV_SPEC, Row, new_process, peak_megabytes, seconds
+from benchmarks.measure import ENV_SPEC, Row, peak_megabytes, process_seconds, seconds
 from netspec.policies import GaussianGRUPolicy, GaussianLSTMPolicy, GaussianMLPPolicy, Policy
 
 rng = np.random.default_rng(0)
@@ -35,7 +35,8 @@ def by_hand_gru(policy: Policy) -> Callable:
 
     def act(observation: np.ndarray) -> tuple:
         nonlocal h, action
-        x, from_h = np.concatenate([observation, action]) @ W_x + b, h @ W_h
+        x = np.concatenate([observation, action]) @ W_x + b
+        from_h = h @ W_h
         gates = sigmoid(x[:128] + from_h[:128])
         h = h + gates[64:] * (np.tanh(x[128:] + gates[:64] * from_h[128:]) - h)
         mean = h @ W + b_out
@@ -68,17 +69,19 @@ def rows() -> Iterator[Row]:
         ("GRU", GaussianGRUPolicy(ENV_SPEC, hidden_dim=64), by_hand_gru, 2),
         ("LSTM", GaussianLSTMPolicy(ENV_SPEC, hidden_dim=64), by_hand_lstm, 2),
     ]:
-        ours, theirs = (
-            partial(policy.get_action, OBSERVATION),
-            partial(by_hand(policy), OBSERVATION),
-        )
+        ours = partial(policy.get_action, OBSERVATION)
+        theirs = partial(by_hand(policy), OBSERVATION)
         np.testing.assert_allclose(ours()[1]["mean"], theirs()[1], atol=1e-5)
         yield Row(f"one action, {name}", "hand-written NumPy", *seconds(ours, theirs), within=limit)
 
-    flat, out = mlp.get_param_values(), mlp.get_param_values()
-    times = seconds(
-        partial(mlp.set_param_values, flat), lambda: (np.isfinite(flat).all(), np.copyto(out, flat))
-    )
+    flat = mlp.get_param_values()
+    out = flat.copy()
+
+    def check_and_copy() -> None:
+        np.isfinite(flat).all()
+        np.copyto(out, flat)
+
+    times = seconds(partial(mlp.set_param_values, flat), check_and_copy)
     yield Row("`set_param_values`", "`np.copyto` and `np.isfinite`", *times, within=10)
 
     with tempfile.TemporaryDirectory() as directory:
@@ -86,10 +89,5 @@ def rows() -> Iterator[Row]:
         file.write_bytes(pickle.dumps(mlp))
         code = f"import pickle; pickle.load(open({str(file)!r}, 'rb')).get_action([0.0] * 17)"
         work = "new process: import, unpickle, first action"
-        yield Row(
-            work,
-            "`import numpy`",
-            *seconds(partial(new_process, code), partial(new_process, "import numpy")),
-            within=4,
-        )
+        yield Row(work, "`import numpy`", *process_seconds(code, "import numpy"), within=4)
         yield Row(work, "a budget of 80 MB", peak_megabytes(code), 80, within=1, unit="MB")

@@ -16,10 +16,10 @@ rng = np.random.default_rng(0)
 
 def population() -> Row:
     policy = GaussianMLPPolicy(ENV_SPEC, hidden_sizes=(64, 64))
-    thetas = rng.normal(0, 0.1, (256, policy.get_param_values(trainable=True).size)).astype(
-        np.float32
-    )
-    members, observations = policy.population(thetas), rng.normal(size=(256, 17)).astype(np.float32)
+    size = policy.get_param_values(trainable=True).size
+    thetas = rng.normal(0, 0.1, (256, size)).astype(np.float32)
+    members = policy.population(thetas)
+    observations = rng.normal(size=(256, 17)).astype(np.float32)
 
     def loop() -> list[np.ndarray]:
         means = []
@@ -30,33 +30,28 @@ def population() -> Row:
 
     np.testing.assert_allclose(members.get_actions(observations)[1]["mean"], loop(), atol=1e-5)
     times = seconds(partial(members.get_actions, observations), loop)
-    return Row(
-        "a population of 256 acts",
-        "a loop of `set_param_values` and `get_action`",
-        *times,
-        faster=8,
-    )
+    peer = "a loop of `set_param_values` and `get_action`"
+    return Row("a population of 256 acts", peer, *times, faster=8)
 
 
 def gaussian_fit() -> Row:
     xs = rng.normal(size=(5000, 17)).astype(np.float32)
     ys = np.sin(xs[:, :3]).sum(1) + 0.1 * rng.normal(size=5000)
-    regressor, counts = GaussianMLPRegressor(17, 1, hidden_sizes=(64, 64), seed=0), []
-    objective = netspec.FlatObjective(
-        regressor, lambda p, batch: -ops.mean(regressor.log_likelihood_sym(*batch, p))
-    )
-    evaluate = partial(
-        objective.value_and_grad, regressor.get_param_values(trainable=True), (xs, ys)
-    )
-    fit, one = seconds(lambda: counts.append(regressor.fit(xs, ys).evaluations), evaluate)
+    regressor = GaussianMLPRegressor(17, 1, hidden_sizes=(64, 64), seed=0)
+    counts = []
+
+    def fit() -> None:
+        counts.append(regressor.fit(xs, ys).evaluations)
+
+    def loss(params: ops.Array, batch: tuple) -> ops.Array:
+        return -ops.mean(regressor.log_likelihood_sym(*batch, params))
+
+    objective = netspec.FlatObjective(regressor, loss)
+    start = regressor.get_param_values(trainable=True)
+    one_fit, one_evaluation = seconds(fit, partial(objective.value_and_grad, start, (xs, ys)))
     count = np.median(counts)
-    return Row(
-        "a Gaussian fit, 5,000 x 17",
-        f"its {count:.0f} loss evaluations alone",
-        fit,
-        count * one,
-        within=2,
-    )
+    peer = f"its {count:.0f} loss evaluations alone"
+    return Row("a Gaussian fit, 5,000 x 17", peer, one_fit, count * one_evaluation, within=2)
 
 
 def rows() -> Iterator[Row]:

@@ -1,4 +1,4 @@
-"""Forward and backward of the policy on 256 rows, against the same written by hand in each framework."""
+"""Forward and backward of a policy on 256 rows, against the same by hand in each framework."""
 
 from collections.abc import Iterator
 
@@ -21,39 +21,32 @@ def our_loss(theta: object, x: object) -> object:
     return loss(POLICY.dist_info_sym(x, params=POLICY.params_from(theta, trainable=True)))
 
 
+def linear(W: np.ndarray, b: np.ndarray) -> torch.nn.Linear:
+    layer = torch.nn.Linear(*W.shape)
+    layer.load_state_dict({"weight": torch.tensor(W.T), "bias": torch.tensor(b)})
+    return layer
+
+
 def in_torch() -> Row:
-    x, theta = (
-        torch.tensor(ROWS),
-        torch.nn.Parameter(torch.tensor(POLICY.get_param_values(trainable=True))),
-    )
-    *values, log_std = (
-        torch.nn.Parameter(torch.tensor(value.T)) for value in POLICY.get_param_dict().values()
-    )
-    linears = [torch.nn.Linear(*W.shape[::-1]) for W in values[::2]]
-    for linear, W, b in zip(linears, values[::2], values[1::2], strict=True):
-        linear.load_state_dict({"weight": W, "bias": b})
-    module = torch.nn.Sequential(
-        linears[0], torch.nn.Tanh(), linears[1], torch.nn.Tanh(), linears[2]
-    )
+    x = torch.tensor(ROWS)
+    theta = torch.nn.Parameter(torch.tensor(POLICY.get_param_values(trainable=True)))
+    W0, b0, W1, b1, W2, b2, log_std = POLICY.get_param_dict().values()
+    tanh = torch.nn.Tanh()
+    module = torch.nn.Sequential(linear(W0, b0), tanh, linear(W1, b1), tanh, linear(W2, b2))
+    log_std = torch.nn.Parameter(torch.tensor(log_std))
     weights = [*module.parameters(), log_std]
 
     def ours() -> tuple:
         return torch.autograd.grad(our_loss(theta, x), theta)
 
     def theirs() -> tuple:
-        return torch.autograd.grad(
-            loss({"mean": module(x), "log_std": log_std.expand(len(x), -1)}), weights
-        )
+        info = {"mean": module(x), "log_std": log_std.expand(len(x), -1)}
+        return torch.autograd.grad(loss(info), weights)
 
-    np.testing.assert_allclose(
-        ours()[0], torch.cat([grad.t().ravel() for grad in theirs()]), atol=1e-5
-    )
-    return Row(
-        "forward and backward, 256 rows, PyTorch",
-        "a `torch.nn` module",
-        *seconds(ours, theirs),
-        within=1.5,
-    )
+    their_gradient = torch.cat([grad.t().ravel() for grad in theirs()])
+    np.testing.assert_allclose(ours()[0], their_gradient, atol=1e-5)
+    times = seconds(ours, theirs)
+    return Row("forward and backward, 256 rows, PyTorch", "a `torch.nn` module", *times, within=1.5)
 
 
 def in_jax() -> Row:
@@ -62,13 +55,13 @@ def in_jax() -> Row:
         mean = jax.numpy.tanh(jax.numpy.tanh(x @ W0 + b0) @ W1 + b1) @ W2 + b2
         return loss({"mean": mean, "log_std": jax.numpy.broadcast_to(log_std, mean.shape)})
 
-    x, theta, weights = jax.device_put(
-        (ROWS, POLICY.get_param_values(), list(POLICY.get_param_dict().values()))
-    )
-    ours, theirs = jax.jit(jax.grad(our_loss)), jax.jit(jax.grad(by_hand))
-    np.testing.assert_allclose(
-        ours(theta, x), np.concatenate([grad.ravel() for grad in theirs(weights, x)]), atol=1e-5
-    )
+    x = jax.device_put(ROWS)
+    theta = jax.device_put(POLICY.get_param_values())
+    weights = jax.device_put(list(POLICY.get_param_dict().values()))
+    ours = jax.jit(jax.grad(our_loss))
+    theirs = jax.jit(jax.grad(by_hand))
+    their_gradient = np.concatenate([grad.ravel() for grad in theirs(weights, x)])
+    np.testing.assert_allclose(ours(theta, x), their_gradient, atol=1e-5)
     times = seconds(
         lambda: jax.block_until_ready(ours(theta, x)),
         lambda: jax.block_until_ready(theirs(weights, x)),

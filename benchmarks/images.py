@@ -15,10 +15,8 @@ SPEC = Path(__file__).parents[1] / "examples" / "specs" / "categorical_conv.yaml
 
 def rows() -> Iterator[Row]:
     policy = netspec.build(SPEC)
-    frame, values = (
-        policy.observation_space.sample(0),
-        [tf.Variable(x) for x in policy.get_param_dict().values()],
-    )
+    frame = policy.observation_space.sample(0)
+    values = [tf.Variable(x) for x in policy.get_param_dict().values()]
 
     @tf.function
     def logits(frames: np.ndarray) -> np.ndarray:
@@ -27,22 +25,15 @@ def rows() -> Iterator[Row]:
             x = tf.nn.relu(tf.nn.conv2d(x, W, stride, "VALID") + b)
         return tf.nn.relu(tf.reshape(x, (1, -1)) @ values[6] + values[7]) @ values[8] + values[9]
 
-    np.testing.assert_allclose(
-        policy.get_action(frame)[1]["logits"], logits(frame[None])[0], atol=1e-4
-    )
-    times = seconds(
-        partial(policy.get_action, frame),
-        lambda: logits(frame[None]).numpy(),
-        rounds=7,
-        at_least=1.0,
-    )
+    def theirs() -> np.ndarray:
+        return logits(frame[None]).numpy()
+
+    ours = partial(policy.get_action, frame)
+    np.testing.assert_allclose(ours()[1]["logits"], theirs()[0], atol=1e-4)
+    times = seconds(ours, theirs, rounds=7, at_least=1.0)
     yield Row("one action, Atari network", "the same in a `tf.function`", *times, faster=1.5)
-    code = f"import netspec, numpy; netspec.build({str(SPEC)!r}).get_actions(numpy.ones((1024, 84, 84, 4), 'uint8'))"
-    yield Row(
-        "actions for 1,024 Atari frames",
-        "a budget of 1,500 MB",
-        peak_megabytes(code),
-        1500,
-        within=1,
-        unit="MB",
-    )
+
+    frames = "numpy.ones((1024, 84, 84, 4), 'uint8')"
+    code = f"import netspec, numpy; netspec.build({str(SPEC)!r}).get_actions({frames})"
+    work = "actions for 1,024 Atari frames"
+    yield Row(work, "a budget of 1,500 MB", peak_megabytes(code), 1500, within=1, unit="MB")

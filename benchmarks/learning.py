@@ -1,4 +1,6 @@
-"""Runs every example to its target, and draws the curves: `python -m benchmarks.learning DIRECTORY PICTURE`.
+"""Runs every example to its target, and draws the curves.
+
+    python -m benchmarks.learning DIRECTORY PICTURE
 
 A run whose result is already in the directory is not repeated.
 """
@@ -53,17 +55,16 @@ RUNS = {
 
 
 def score(name: str, seed: int, directory: Path) -> float:
-    """The last number that the example prints: the score of the model that it saved and reloaded."""
+    """The last number that the example prints: the score of the model that it has reloaded."""
     folder = directory / name / str(seed)
     if not (folder / "result").exists():
         script, *options = RUNS[name].command.split()
         files = ["--seed", str(seed), "--logdir", folder, "--output", folder / "model.safetensors"]
         options = [str(EXAMPLES / x) if x.startswith("specs/") else x for x in options]
         command = [sys.executable, EXAMPLES / script, *options, *files]
-        printed = subprocess.run(
-            command, capture_output=True, text=True, check=True, env=os.environ | ONE_CORE
-        ).stdout
-        (folder / "result").write_text(printed.split()[-1])
+        environment = os.environ | ONE_CORE
+        done = subprocess.run(command, capture_output=True, text=True, check=True, env=environment)
+        (folder / "result").write_text(done.stdout.split()[-1])
     return float((folder / "result").read_text())
 
 
@@ -72,22 +73,19 @@ def draw(directory: Path, picture: str) -> None:
     from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
     from tensorboard.util.tensor_util import make_ndarray
 
-    figure = Figure((15, 2.5 * (rows := math.ceil(len(RUNS) / 6))), layout="constrained")
+    rows = math.ceil(len(RUNS) / 6)
+    figure = Figure((15, 2.5 * rows), layout="constrained")
     for place, (name, run) in enumerate(RUNS.items(), 1):
-        axes = figure.add_subplot(
-            rows, 6, place, xlabel="steps" if run.curve == "mean_return" else "epochs"
-        )
+        unit = "steps" if run.curve == "mean_return" else "epochs"
+        axes = figure.add_subplot(rows, 6, place, xlabel=unit)
         axes.set_title(run.command.partition(" --s")[0].replace(" ", "\n", 1), fontsize=9)
         axes.set_ylabel(run.curve.replace("_", " "))
         axes.ticklabel_format(axis="x", scilimits=(0, 3))
         axes.axhline(run.target, color="0.5", linestyle="--", linewidth=1)
         for seed in range(run.seeds):
             events = EventAccumulator(str(directory / name / str(seed))).Reload().Tensors(run.curve)
-            axes.plot(
-                [event.step for event in events],
-                [make_ndarray(event.tensor_proto) for event in events],
-                lw=1,
-            )
+            steps = [event.step for event in events]
+            axes.plot(steps, [make_ndarray(event.tensor_proto) for event in events], lw=1)
     figure.savefig(picture, dpi=80)
 
 

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -17,7 +18,14 @@ ENV_SPEC = EnvSpec(Box(-np.inf, np.inf, (17,)), Box(-1, 1, (6,)))
 
 @dataclass
 class Row:
-    """`ours` and `theirs` are seconds, or megabytes. The target is a least speed-up or a greatest cost ratio."""
+    """One comparison. It has at most one of the two targets.
+
+    Attributes:
+        ours: netspec's cost, in `unit`: seconds, or "MB".
+        theirs: The peer's.
+        faster: The least that `theirs / ours` should be.
+        within: The most that `ours / theirs` should be.
+    """
 
     work: str
     peer: str
@@ -28,40 +36,43 @@ class Row:
     unit: str = "s"
 
     def cells(self) -> list[str]:
-        cost = self.ours / self.theirs
-        ratio = (
-            f"{cost:.2f}x the cost"
-            if self.within
-            else f"{1 / cost:.1f}x {'faster' if self.unit == 's' else 'less'}"
-        )
-        target = (
-            f"at most {self.within:g}x"
-            if self.within
-            else f"{self.faster:g}x"
-            if self.faster
-            else ""
-        )
-        missed = bool(cost > (self.within or 1 / (self.faster or 1e-9)))
-        return [
-            self.work,
-            self.peer,
-            self._amount(self.ours),
-            self._amount(self.theirs),
-            ratio,
-            target + " (missed)" * missed,
-        ]
+        amounts = [self._amount(self.ours), self._amount(self.theirs)]
+        return [self.work, self.peer, *amounts, self._ratio(), self._target()]
+
+    def _ratio(self) -> str:
+        if self.within:
+            return f"{self.ours / self.theirs:.2f}x the cost"
+        return f"{self.theirs / self.ours:.1f}x {'faster' if self.unit == 's' else 'less'}"
+
+    def _target(self) -> str:
+        if self.within:
+            target = f"at most {self.within:g}x"
+            is_missed = self.ours > self.within * self.theirs
+        elif self.faster:
+            target = f"{self.faster:g}x"
+            is_missed = self.ours * self.faster > self.theirs
+        else:
+            return ""
+        return f"{target} (missed)" if is_missed else target
 
     def _amount(self, value: float) -> str:
         if self.unit != "s":
             return f"{value:.0f} {self.unit}"
-        scale, unit = (1, "s") if value >= 1 else (1e3, "ms") if value >= 1e-3 else (1e6, "µs")
-        return f"{value * scale:.3g} {unit}"
+        if value >= 1:
+            return f"{value:.3g} s"
+        if value >= 1e-3:
+            return f"{value * 1e3:.3g} ms"
+        return f"{value * 1e6:.3g} µs"
 
 
 def seconds(
     *functions: Callable[[], object], rounds: int = 15, at_least: float = 0.03
 ) -> list[float]:
-    """The median time of one call of each function. They take turns, so that a slow moment falls on all alike."""
+    """The median time of one call of each function.
+
+    They take turns, so that a slow moment falls on all alike. In each of the `rounds`, each is
+    called for about `at_least` seconds.
+    """
 
     def timed(function: Callable[[], object], calls: int) -> float:
         start = time.perf_counter()
@@ -80,18 +91,30 @@ def seconds(
 
 
 def new_process(code: str) -> str:
-    return subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, check=True
-    ).stdout
+    """Runs code in a new Python, and gives what it printed."""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    return done.stdout
+
+
+def process_seconds(*programs: str, rounds: int = 15) -> list[float]:
+    """The median time of a new process for each program."""
+    return seconds(*(partial(new_process, code) for code in programs), rounds=rounds)
 
 
 def first_call(maker: str) -> float:
-    """The seconds that the first call of one of `benchmarks.steps` takes in a new process, with all its compiling."""
-    code = f"import tensorflow, time, benchmarks.steps as s; run = s.{maker}; t = time.perf_counter(); run()"
-    return float(new_process(code + "; print(time.perf_counter() - t)"))
+    """The seconds of the first call, with all its compiling, of what `benchmarks.steps` makes."""
+    lines = [
+        "import tensorflow, time, benchmarks.steps",
+        f"run = benchmarks.steps.{maker}",
+        "start = time.perf_counter()",
+        "run()",
+        "print(time.perf_counter() - start)",
+    ]
+    return float(new_process("\n".join(lines)))
 
 
 def peak_megabytes(code: str) -> float:
-    """The peak resident memory of a new process. `ru_maxrss` would include this one's, which it starts from."""
-    report = "\nprint(next(line for line in open('/proc/self/status') if line.startswith('VmHWM')).split()[1])"
-    return int(new_process(code + report).split()[-1]) / 1024
+    """The peak resident memory of a new process. Its `ru_maxrss` would start from this one's."""
+    peak_line = "next(line for line in open('/proc/self/status') if line.startswith('VmHWM'))"
+    printed = new_process(f"{code}\nprint({peak_line}.split()[1])")
+    return int(printed.split()[-1]) / 1024

@@ -18,7 +18,8 @@ SETTINGS = {"n_steps": 2048, "batch_size": 64, "n_epochs": 10, "device": "cpu", 
 
 def import_sbx() -> Any:
     """Its distributions want a second Keras if they see TensorFlow, which they do not use."""
-    tensorflow, sys.modules["tensorflow"] = importlib.import_module("tensorflow"), None
+    tensorflow = importlib.import_module("tensorflow")
+    sys.modules["tensorflow"] = None
     try:
         return importlib.import_module("sbx")
     finally:
@@ -28,24 +29,20 @@ def import_sbx() -> Any:
 def their_update(library: Any) -> Callable[[], None]:
     model = library.PPO("MlpPolicy", Spaces(), policy_kwargs={"net_arch": [64, 64]}, **SETTINGS)
     model.set_logger(Logger(None, []))
-    buffer, rng = model.rollout_buffer, np.random.default_rng(0)
+    buffer = model.rollout_buffer
+    rng = np.random.default_rng(0)
     for array in (buffer.observations, buffer.actions, buffer.advantages, buffer.returns):
         array[:] = rng.normal(size=array.shape)
-    buffer.log_probs[:], buffer.full = -0.5 * (buffer.actions**2 + np.log(2 * np.pi)).sum(-1), True
+    buffer.log_probs[:] = -0.5 * (buffer.actions**2 + np.log(2 * np.pi)).sum(-1)
+    buffer.full = True
     return model.train
 
 
 def rows() -> Iterator[Row]:
-    ours, torch, jax = seconds(
-        ppo_update(), their_update(stable_baselines3), their_update(import_sbx()), rounds=7
-    )
+    updates = [ppo_update(), their_update(stable_baselines3), their_update(import_sbx())]
+    ours, torch, jax = seconds(*updates, rounds=7)
     work = "PPO's update: 2,048 samples, 10 epochs, minibatches of 64"
     yield Row(work, "SB3", ours, torch, faster=6)
     yield Row(work, "SBX", ours, jax, faster=3)
-    yield Row(
-        "first PPO update, TensorFlow imported",
-        "a budget of 3 s",
-        first_call("ppo_update()"),
-        3,
-        within=1,
-    )
+    first = first_call("ppo_update()")
+    yield Row("first PPO update, TensorFlow imported", "a budget of 3 s", first, 3, within=1)

@@ -1,6 +1,7 @@
 """How a TRPO step's time and memory grow. Linear growth is a ratio of about 10."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from benchmarks.measure import Row, new_process
 
@@ -21,27 +22,29 @@ print(statistics.median(timeit.repeat(run, number=1, repeat=5)), megabytes("VmHW
 """
 
 
-def cost(*leading: int, **options: int) -> list[float]:
-    return [
-        float(word)
-        for word in new_process(PROGRAM.format(leading=leading, options=options)).split()
-    ]
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def cost(*leading: int, **options: int) -> Cost:
+    """That of `step(*leading, **options)`, in a new process."""
+    printed = new_process(PROGRAM.format(leading=leading, options=options))
+    return Cost(*map(float, printed.split()))
 
 
 def rows() -> Iterator[Row]:
-    base, large = cost(20_000), cost(200_000)
+    base = cost(20_000)
+    large = cost(200_000)
     for work, against, more, less in [
         ("200,000 samples", "20,000", large, base),
         ("a GRU on 50 x 1,000 steps", "50 x 100", cost(50, 1000), cost(50, 100)),
         ("57,000 parameters", "5,700", cost(20_000, width=227), base),
     ]:
-        yield Row(f"a step, {work}", against, more[0], less[0], within=12)
-        yield Row(f"a step, {work}", against, more[1], less[1], within=12, unit="MB")
-    yield Row("a step, 200,000 samples", "a budget of 298 MB", large[1], 298, within=1, unit="MB")
-    yield Row(
-        "a step, 200,000 samples, `num_slices=10`",
-        "1 slice",
-        cost(200_000, num_slices=10)[1],
-        large[1],
-        unit="MB",
-    )
+        yield Row(f"a step, {work}", against, more.seconds, less.seconds, within=12)
+        yield Row(f"a step, {work}", against, more.megabytes, less.megabytes, within=12, unit="MB")
+
+    work = "a step, 200,000 samples"
+    yield Row(work, "a budget of 298 MB", large.megabytes, 298, within=1, unit="MB")
+    sliced = cost(200_000, num_slices=10)
+    yield Row(f"{work}, `num_slices=10`", "1 slice", sliced.megabytes, large.megabytes, unit="MB")

@@ -1,4 +1,7 @@
-"""A trust-region step, PPO's update and their data, with no peer in sight, so that new processes can measure it too."""
+"""A trust-region step, PPO's update and their data.
+
+This imports no peer, so that a new process can measure them too.
+"""
 
 from collections.abc import Callable
 
@@ -16,9 +19,9 @@ def optimizer_for(policy: Policy, **options: object) -> ConjugateGradientOptimiz
         return policy.dist_info_sym(batch["observations"], params=params)
 
     def loss(params: ops.Array, batch: dict) -> ops.Array:
-        ratio = policy.distribution.likelihood_ratio_sym(
-            batch["actions"], batch["agent_infos"], dist_info(params, batch)
-        )
+        old = batch["agent_infos"]
+        new = dist_info(params, batch)
+        ratio = policy.distribution.likelihood_ratio_sym(batch["actions"], old, new)
         return -ops.mean(ratio * batch["advantages"])
 
     optimizer = ConjugateGradientOptimizer(cg_iters=10, reg_coeff=0.1, **options)
@@ -27,16 +30,17 @@ def optimizer_for(policy: Policy, **options: object) -> ConjugateGradientOptimiz
 
 
 def step(*leading: int, width: int = 64, **options: object) -> Callable[[], None]:
-    """One step from the same start at each call: of an MLP on `(samples,)`, or of a GRU on `(paths, time)`."""
+    """A function that takes one step, from the same start at each call.
+
+    `leading` is `(samples,)` for an MLP, or `(paths, time)` for a GRU.
+    """
     if len(leading) == 1:
         policy: Policy = GaussianMLPPolicy(ENV_SPEC, hidden_sizes=(width, width), seed=0)
     else:
         policy = GaussianGRUPolicy(ENV_SPEC, hidden_dim=width, state_include_action=False, seed=0)
-    start, optimizer, batch = (
-        policy.get_param_values(),
-        optimizer_for(policy, **options),
-        batch_for(policy, *leading),
-    )
+    start = policy.get_param_values()
+    optimizer = optimizer_for(policy, **options)
+    batch = batch_for(policy, *leading)
 
     def run() -> None:
         policy.set_param_values(start)
@@ -66,15 +70,14 @@ def critic_for(seed: int = 0) -> DeterministicMLPRegressor:
 
 
 def ppo_optimizer(policy: Policy, critic: DeterministicMLPRegressor) -> FirstOrderOptimizer:
-    """SB3's loss and settings: one Adam for both networks, with advantages normalized in each minibatch."""
+    """SB3's loss and settings: one Adam for both networks, and normalized minibatches."""
     joint = JointParameterized([policy, critic])
 
     def loss(params: ops.Array, batch: dict) -> ops.Array:
         of_policy, of_critic = joint.split(params)
-        info = policy.dist_info_sym(batch["observations"], params=of_policy)
-        ratio = policy.distribution.likelihood_ratio_sym(
-            batch["actions"], batch["agent_infos"], info
-        )
+        old = batch["agent_infos"]
+        new = policy.dist_info_sym(batch["observations"], params=of_policy)
+        ratio = policy.distribution.likelihood_ratio_sym(batch["actions"], old, new)
         centered = batch["advantages"] - ops.mean(batch["advantages"])
         advantages = centered / (ops.sqrt(ops.mean(ops.square(centered))) + 1e-8)
         surrogate = ops.minimum(ratio * advantages, ops.clip(ratio, 0.8, 1.2) * advantages)
@@ -90,7 +93,8 @@ def ppo_optimizer(policy: Policy, critic: DeterministicMLPRegressor) -> FirstOrd
 
 def ppo_update() -> Callable[[], None]:
     policy = GaussianMLPPolicy(ENV_SPEC, hidden_sizes=(64, 64), seed=0)
-    optimizer, batch = ppo_optimizer(policy, critic_for()), batch_for(policy, 2048)
+    optimizer = ppo_optimizer(policy, critic_for())
+    batch = batch_for(policy, 2048)
     batch["returns"] = batch["advantages"][::-1]
 
     def run() -> None:

@@ -17,7 +17,8 @@ def main() -> None:
 
     images = load_digits().images[..., None] / 16
     held_out = np.arange(len(images)) % 4 == 0
-    train, test = images[~held_out], images[held_out]
+    train = images[~held_out]
+    test = images[held_out]
 
     def relative_error(model: netspec.Network) -> float:
         return np.mean((model.predict(test) - test) ** 2) / np.mean((train.mean(0) - test) ** 2)
@@ -27,16 +28,16 @@ def main() -> None:
     averaged = network.clone()
 
     def loss(params: ops.Array, batch: ops.Array, seed: ops.Array) -> ops.Array:
-        return ops.mean(
-            ops.square(network.predict_sym(batch, params, training=True, seed=seed) - batch)
-        )
+        decoded = network.predict_sym(batch, params, training=True, seed=seed)
+        return ops.mean(ops.square(decoded - batch))
+
+    def update_average(batch: ops.Array) -> None:
+        netspec.soft_update(averaged, network, tau=0.02)
 
     optimizer = netspec.optimizers.FirstOrderOptimizer(
         learning_rate=5e-3, max_epochs=1, batch_size=64, seed=args.seed
     )
-    optimizer.update_opt(
-        loss, network, after_step=lambda batch: netspec.soft_update(averaged, network, tau=0.02)
-    )
+    optimizer.update_opt(loss, network, after_step=update_average)
     with rl.Log(args.steps, args.logdir) as log:
         for epoch in range(args.steps):
             result = optimizer.optimize(train)

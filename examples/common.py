@@ -15,25 +15,23 @@ SPECS = Path(__file__).parent / "specs"
 def parser(
     description: str | None, spec: str | None, env: str | None, steps: int
 ) -> argparse.ArgumentParser:
-    result = argparse.ArgumentParser(
+    """The options that all examples take, with these defaults. `spec` names a file in `specs/`."""
+    options = argparse.ArgumentParser(
         description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    result.add_argument("--spec", type=Path, default=spec and SPECS / spec, help="the model's YAML")
+    add = options.add_argument
+    add("--spec", type=Path, default=SPECS / spec if spec else None, help="the model's YAML")
     if env:
-        result.add_argument("--env", default=env, help="a Gymnasium id")
-    result.add_argument(
-        "--seed", type=int, default=0, help="for the models, the environments and all draws"
-    )
-    result.add_argument("--steps", type=int, default=steps, help="how long to train")
-    result.add_argument(
-        "--output", type=Path, default="policy.safetensors", help="where to save the result"
-    )
-    result.add_argument("--logdir", type=Path, help="write scalars there for TensorBoard")
-    return result
+        add("--env", default=env, help="a Gymnasium id")
+    add("--seed", type=int, default=0, help="for the models, the environments and all draws")
+    add("--steps", type=int, default=steps, help="how long to train")
+    add("--output", type=Path, default="policy.safetensors", help="where to save the result")
+    add("--logdir", type=Path, help="write scalars there for TensorBoard")
+    return options
 
 
 class ValueHead:
-    """A policy's head as a baseline. It shares the policy's trunk, so its targets are scaled to be near 1."""
+    """A policy's head as a baseline. It shares the policy's trunk, so its targets are near 1."""
 
     SCALE = 0.5 / (1 - 0.99)
 
@@ -51,7 +49,6 @@ def mean_return(paths: list[dict]) -> float:
 def finish(model: netspec.Serializable, args: argparse.Namespace) -> None:
     """Saves the model, and scores the reloaded copy on episodes that training never saw."""
     netspec.save(model, args.output, {"env_id": args.env})
-    returns = netspec.rl.evaluate(
-        gym.make(args.env), netspec.load(args.output), episodes=30, seed=1_000_000
-    )
+    reloaded = netspec.load(args.output)
+    returns = netspec.rl.evaluate(gym.make(args.env), reloaded, episodes=30, seed=1_000_000)
     print(f"Saved {args.output}. Mean return: {returns.mean():.1f}")

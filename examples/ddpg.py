@@ -1,4 +1,4 @@
-"""DDPG (Lillicrap et al., 2016), with TD3, parameter noise, Pop-Art and demonstrations as options."""
+"""DDPG (Lillicrap et al., 2016), with optional TD3, parameter noise, Pop-Art and demonstrations."""
 
 import argparse
 from collections.abc import Callable
@@ -12,60 +12,55 @@ import tensorflow as tf
 import netspec
 from netspec import rl
 
-BURST = 50  # environment steps, and then as many updates: the actor's variables are read once for each burst
+# Environment steps, and then as many updates: the actor's variables are read once for each burst.
+BURST = 50
 
 
 def learner(
     actor: netspec.policies.Policy, critics: list, targets: list, args: argparse.Namespace
 ) -> Callable:
-    """Gives `update(batch, with_actor)`, which takes one gradient step and returns the critics' targets."""
+    """Gives `update(batch, with_actor)`: one gradient step. That returns the critics' targets."""
     target_actor, *target_critics = targets
     low, high = actor.action_space.bounds
     half_width = (high - low) / 2
     actor_variables = actor.get_params(trainable=True)
     critic_variables = netspec.JointParameterized(critics).get_params(trainable=True)
-    actor_adam, critic_adam = tf.keras.optimizers.Adam(1e-3), tf.keras.optimizers.Adam(2e-3)
+    actor_adam = tf.keras.optimizers.Adam(1e-3)
+    critic_adam = tf.keras.optimizers.Adam(2e-3)
     actor_adam.build(actor_variables)
     critic_adam.build(critic_variables)
 
-    @tf.function
-    def update(batch: dict, with_actor: bool) -> tf.Tensor:
-        observations, following = batch["observations"], batch["next_observations"]
+    def target_returns(batch: dict) -> tf.Tensor:
+        following = batch["next_observations"]
         actions = target_actor.get_action_sym(following)
-        if (
-            args.td3
-        ):  # smooth the target policy, and take the lower of two critics (Fujimoto et al., 2018)
+        if args.td3:  # smooth the target policy; it also has two critics (Fujimoto et al., 2018)
             noise = tf.clip_by_value(tf.random.normal(actions.shape, 0, 0.2), -0.5, 0.5)
             actions = tf.clip_by_value(actions + noise * half_width, low, high)
-        values = tf.reduce_min(
-            [critic.get_qval_sym(following, actions) for critic in target_critics], 0
-        )
-        returns, scale = (
-            batch["rewards"] + batch["discounts"] * values,
-            critics[0].output_scale_sym(),
-        )
+        values = [critic.get_qval_sym(following, actions) for critic in target_critics]
+        return batch["rewards"] + batch["discounts"] * tf.reduce_min(values, 0)
+
+    def actor_loss(batch: dict, scale: tf.Tensor) -> tf.Tensor:
+        actions = actor.get_action_sym(batch["observations"])
+        values = critics[0].get_qval_sym(batch["observations"], actions)
+        loss = -tf.reduce_mean(values) / scale
+        if args.demonstrations:  # clone them only where the critic prefers them (Nair et al., 2018)
+            shown_values = critics[0].get_qval_sym(batch["observations"], batch["actions"])
+            better = tf.cast(shown_values > values, tf.float32)
+            distances = tf.reduce_sum(tf.square((actions - batch["actions"]) / half_width), -1)
+            loss += tf.reduce_mean(batch["demonstrations"] * better * distances)
+        return loss
+
+    @tf.function
+    def update(batch: dict, with_actor: bool) -> tf.Tensor:
+        returns = target_returns(batch)
+        scale = critics[0].output_scale_sym()
         with tf.GradientTape() as tape:
-            errors = [
-                (critic.get_qval_sym(observations, batch["actions"]) - returns) / scale
-                for critic in critics
-            ]
-            loss = tf.reduce_mean(tf.square(errors))
+            values = [q.get_qval_sym(batch["observations"], batch["actions"]) for q in critics]
+            loss = tf.reduce_mean(tf.square([(value - returns) / scale for value in values]))
         critic_adam.apply(tape.gradient(loss, critic_variables), critic_variables)
         if with_actor:
             with tf.GradientTape() as tape:
-                actions = actor.get_action_sym(observations)
-                values = critics[0].get_qval_sym(observations, actions)
-                loss = -tf.reduce_mean(values) / scale
-                if (
-                    args.demonstrations
-                ):  # clone them only where the critic prefers them (Nair et al., 2018)
-                    better = tf.cast(
-                        critics[0].get_qval_sym(observations, batch["actions"]) > values, tf.float32
-                    )
-                    distances = tf.reduce_sum(
-                        tf.square((actions - batch["actions"]) / half_width), -1
-                    )
-                    loss += tf.reduce_mean(batch["demonstrations"] * better * distances)
+                loss = actor_loss(batch, scale)
             actor_adam.apply(tape.gradient(loss, actor_variables), actor_variables)
             for target, source in zip(targets, [actor, *critics], strict=True):
                 netspec.soft_update(target, source, tau=0.02)
@@ -74,37 +69,33 @@ def learner(
     return update
 
 
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
     parser = common.parser(__doc__, "deterministic_mlp.yaml", "Pendulum-v1", steps=15_000)
     parser.add_argument(
         "--critic", type=Path, default=common.SPECS / "continuous_q.yaml", help="the critic's YAML"
     )
     parser.add_argument("--td3", action="store_true")
-    parser.add_argument(
-        "--parameter-noise", action="store_true", help="in place of noise on the actions"
-    )
+    parser.add_argument("--parameter-noise", action="store_true", help="in place of action noise")
     parser.add_argument("--pop-art", action="store_true")
     parser.add_argument(
-        "--demonstrations",
-        type=Path,
-        metavar="POLICY",
-        help="a saved policy to record 10 episodes of",
+        "--demonstrations", type=Path, metavar="POLICY", help="a saved policy to record 10 times"
     )
-    args = parser.parse_args()
+    return parser.parse_args()
 
+
+def main() -> None:
+    args = parse_arguments()
     tf.random.set_seed(args.seed)
     env = gym.make(args.env)
     shared = {"env_spec": env, "normalize_observations": True}
     actor = netspec.build(args.spec, **shared, seed=args.seed)
     critics = [
         netspec.build(args.critic, **shared, normalize_outputs=args.pop_art, seed=2 * args.seed + i)
-        for i in range(1 + args.td3)
+        for i in range(2 if args.td3 else 1)
     ]
     targets = [model.clone() for model in (actor, *critics)]
     update = learner(actor, critics, targets, args)
-    half_width = (
-        np.mean(env.action_space.high - env.action_space.low) / 2
-    )  # noise is in the action's units
+    half_width = np.mean(env.action_space.high - env.action_space.low) / 2  # the noise's unit
     if args.parameter_noise:
         exploration = rl.ParameterNoise(target_distance=0.2 * half_width, seed=args.seed)
     else:
@@ -116,7 +107,9 @@ def main() -> None:
         paths = [path | {"actions": expert.env_action(path["actions"])} for path in paths]
         buffer.add_paths(paths, demonstrations=True)
 
-    (observation, _), score = env.reset(seed=args.seed), 0.0
+    actor_period = 2 if args.td3 else 1
+    observation, _ = env.reset(seed=args.seed)
+    score = 0.0
     with rl.Log(args.steps, args.logdir) as log:
         for start in range(0, args.steps, BURST):
             seen = []
@@ -126,17 +119,17 @@ def main() -> None:
                     following, reward, terminated, truncated, _ = env.step(action)
                     buffer.add(observation, action, reward, following, terminated, truncated)
                     seen.append(observation)
-                    observation, score = following, score + reward
+                    observation = following
+                    score += reward
                     if terminated or truncated:
                         log(step + 1, mean_return=score)
-                        (observation, _), score = env.reset(), 0.0
+                        observation, _ = env.reset()
+                        score = 0.0
                         exploration.reset()
             for model in (actor, *critics):
                 model.update_normalizer(seen)
             if start >= 500:
-                returns = [
-                    update(buffer.sample(128), not args.td3 or i % 2 == 0) for i in range(BURST)
-                ]
+                returns = [update(buffer.sample(128), i % actor_period == 0) for i in range(BURST)]
                 if args.pop_art:
                     rl.PopArt(rate=0.1).update(np.concatenate(returns), *critics, *targets[1:])
                 if args.parameter_noise:

@@ -14,28 +14,25 @@ def main() -> None:
     args = common.parser(__doc__, "discrete_q.yaml", "CartPole-v1", steps=60_000).parse_args()
     env = gym.make(args.env)
     q = netspec.build(args.spec, env_spec=env, seed=args.seed)
-    target, best, best_score = q.clone(), q.clone(), -float("inf")
-    variables, adam = (
-        q.get_params(trainable=True),
-        tf.keras.optimizers.Adam(1e-3, global_clipnorm=10),
-    )
-    exploration = rl.EpsilonGreedy(
-        rl.PolynomialSchedule(1, 0.05, max(1, args.steps // 5)), seed=args.seed
-    )
+    target = q.clone()
+    variables = q.get_params(trainable=True)
+    adam = tf.keras.optimizers.Adam(1e-3, global_clipnorm=10)
+    epsilon = rl.PolynomialSchedule(1, 0.05, max(1, args.steps // 5))
+    exploration = rl.EpsilonGreedy(epsilon, seed=args.seed)
     buffer = rl.ReplayBuffer(env, 100_000, n_step=3, discount=0.99, seed=args.seed)
 
     @tf.function
     def update(batch: dict) -> None:
-        choices = tf.argmax(q.get_qvals_sym(batch["next_observations"]), -1) + q.action_space.start
-        returns = batch["rewards"] + batch["discounts"] * target.get_qval_sym(
-            batch["next_observations"], choices
-        )
+        following = batch["next_observations"]
+        choices = tf.argmax(q.get_qvals_sym(following), -1) + q.action_space.start
+        returns = batch["rewards"] + batch["discounts"] * target.get_qval_sym(following, choices)
         with tf.GradientTape() as tape:
-            loss = tf.keras.losses.huber(
-                returns, q.get_qval_sym(batch["observations"], batch["actions"])
-            )
+            values = q.get_qval_sym(batch["observations"], batch["actions"])
+            loss = tf.keras.losses.huber(returns, values)
         adam.apply(tape.gradient(loss, variables), variables)
 
+    best = q.clone()
+    best_score = -float("inf")
     observation, _ = env.reset(seed=args.seed)
     with rl.Log(args.steps, args.logdir) as log:
         for start in range(0, args.steps, BURST):
@@ -54,7 +51,8 @@ def main() -> None:
                 score = rl.evaluate(gym.make(args.env), q, episodes=8, seed=start).mean()
                 log(start + BURST, mean_return=score, epsilon=exploration.epsilon(start))
                 if score >= best_score:
-                    best, best_score = q.clone(), score
+                    best = q.clone()
+                    best_score = score
 
     common.finish(best, args)
 

@@ -11,6 +11,14 @@ import netspec
 from netspec import ops, rl
 
 
+def demonstrate(expert_file: Path, env_id: str) -> dict:
+    """The steps of ten of the expert's episodes."""
+    open_expert = netspec.build if expert_file.suffix == ".yaml" else netspec.load
+    expert = open_expert(expert_file)
+    paths = [rl.rollout(gym.make(env_id), expert, deterministic=True, seed=i) for i in range(10)]
+    return rl.concat_paths(paths)
+
+
 def clone_behaviour(policy: netspec.policies.Policy, demonstrations: dict) -> None:
     def loss(params: ops.Array, batch: dict) -> ops.Array:
         info = policy.dist_info_sym(batch["observations"], params=params)
@@ -37,17 +45,13 @@ def main() -> None:
     )
     args = parser.parse_args()
 
-    envs, rng = gym.make_vec(args.env, num_envs=8), np.random.default_rng(args.seed)
+    envs = gym.make_vec(args.env, num_envs=8)
+    rng = np.random.default_rng(args.seed)
     envs.reset(seed=args.seed)
     policy = netspec.build(args.spec, env_spec=envs, seed=args.seed)
     if policy.recurrent:
         parser.error("this example shuffles single steps, so it needs a feed-forward policy")
-    expert = (
-        netspec.build(args.expert) if args.expert.suffix == ".yaml" else netspec.load(args.expert)
-    )
-    demonstrations = rl.concat_paths(
-        [rl.rollout(gym.make(args.env), expert, deterministic=True, seed=i) for i in range(10)]
-    )
+    demonstrations = demonstrate(args.expert, args.env)
     if not args.no_cloning:
         clone_behaviour(policy, demonstrations)
 
@@ -55,34 +59,34 @@ def main() -> None:
         return np.hstack([steps["observations"], policy.action_space.flatten_n(steps["actions"])])
 
     theirs = pairs(demonstrations)
-    discriminator = netspec.build(
-        common.SPECS / "bernoulli_regressor.yaml", input_shape=theirs.shape[1], seed=args.seed
-    )
+    spec = common.SPECS / "bernoulli_regressor.yaml"
+    discriminator = netspec.build(spec, input_shape=theirs.shape[1], seed=args.seed)
 
     def features(xs: np.ndarray) -> np.ndarray:
         scaled = np.tanh((xs - theirs.mean(0)) / (3 * theirs.std(0) + 1e-8))
         return np.hstack([scaled, scaled**2])
 
     def learn_reward(ours: np.ndarray) -> np.ndarray:
-        if args.linear:  # the unit weights that best tell the expert's mean features from ours (Abbeel and Ng, 2004)
+        if args.linear:
+            # The unit weights that best tell their mean features from ours (Abbeel and Ng, 2004).
             gap = features(theirs).mean(0) - features(ours).mean(0)
             rewards = features(ours) @ gap / (np.linalg.norm(gap) + 1e-8)
             return rewards - rewards.min()  # were it negative, ending an episode would pay
-        discriminator.fit(
-            np.vstack([ours, rng.choice(theirs, len(ours))]), np.repeat([0, 1], len(ours))
-        )
+        is_expert = np.repeat([0, 1], len(ours))
+        discriminator.fit(np.vstack([ours, rng.choice(theirs, len(ours))]), is_expert)
         return ops.softplus(discriminator.dist_info(ours)["logits"][:, 0])  # -log(1 - D)
 
-    optimizer, baseline, steps = trpo_optimizer(policy, max_kl=0.01), rl.LinearFeatureBaseline(), 0
+    optimizer = trpo_optimizer(policy, max_kl=0.01)
+    baseline = rl.LinearFeatureBaseline()
+    steps = 0
     with rl.Log(args.steps, args.logdir) as log:
         while steps < args.steps:
             paths = rl.collect(envs, policy, n_steps=4000)
-            rewards, score = learn_reward(pairs(rl.concat_paths(paths))), common.mean_return(paths)
+            score = common.mean_return(paths)  # the policy never learns from this true reward
+            rewards = learn_reward(pairs(rl.concat_paths(paths)))
             ends = np.cumsum([len(path["rewards"]) for path in paths])
-            paths = [
-                path | {"rewards": part}
-                for path, part in zip(paths, np.split(rewards, ends[:-1]), strict=True)
-            ]
+            for path, learned in zip(paths, np.split(rewards, ends[:-1]), strict=True):
+                path["rewards"] = learned
             rl.add_advantages(paths, baseline, discount=0.995, gae_lambda=0.97)
             optimizer.optimize(rl.concat_paths(paths))
             baseline.fit(paths)

@@ -1,4 +1,7 @@
-"""REINFORCE (Williams, 1992), or with --actor-critic a learned baseline and GAE: one gradient step for each batch."""
+"""REINFORCE (Williams, 1992), or with --actor-critic a learned baseline and GAE.
+
+It takes one gradient step for each batch.
+"""
 
 import common
 import gymnasium as gym
@@ -19,21 +22,20 @@ class NoBaseline:
 def main() -> None:
     parser = common.parser(__doc__, "cartpole.yaml", "CartPole-v1", steps=300_000)
     parser.add_argument("--actor-critic", action="store_true")
-    parser.add_argument(
-        "--entropy", type=float, default=0.01, help="the weight of the entropy bonus"
-    )
+    parser.add_argument("--entropy", type=float, default=0.01, help="the entropy bonus's weight")
     args = parser.parse_args()
 
     envs = gym.make_vec(args.env, num_envs=8)
     envs.reset(seed=args.seed)
     policy = netspec.build(args.spec, env_spec=envs, seed=args.seed)
-    baseline, gae_lambda = NoBaseline(), 1.0  # the advantages are then the returns themselves
     if args.actor_critic:
-        inputs = policy.observation_space.flat_dim + 1
-        critic = netspec.build(
-            common.SPECS / "deterministic_regressor.yaml", input_shape=inputs, seed=args.seed
-        )
-        baseline, gae_lambda = rl.RegressorBaseline(critic), 0.95
+        inputs = policy.observation_space.flat_dim + 1  # the baseline adds the time
+        spec = common.SPECS / "deterministic_regressor.yaml"
+        baseline = rl.RegressorBaseline(netspec.build(spec, input_shape=inputs, seed=args.seed))
+        gae_lambda = 0.95
+    else:  # the advantages are then the returns themselves
+        baseline = NoBaseline()
+        gae_lambda = 1.0
 
     def loss(params: ops.Array, batch: dict) -> ops.Array:
         info = policy.dist_info_sym(batch["observations"], batch["agent_infos"], params=params)
@@ -45,7 +47,8 @@ def main() -> None:
         max_epochs=1, batch_size=None, max_grad_norm=0.5
     )
     optimizer.update_opt(loss, policy)
-    learning_rate, steps = rl.PolynomialSchedule(0.01, 0.001, args.steps), 0
+    learning_rate = rl.PolynomialSchedule(0.01, 0.001, args.steps)
+    steps = 0
 
     with rl.Log(args.steps, args.logdir) as log:
         while steps < args.steps:

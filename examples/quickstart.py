@@ -1,4 +1,4 @@
-"""Builds a policy from YAML, trains it on CartPole by TRPO, pickles it, and scores the copy in a new process."""
+"""Trains a policy from YAML on CartPole by TRPO, and scores its pickle in a new process."""
 
 import argparse
 import pickle
@@ -23,16 +23,14 @@ def train(policy: netspec.policies.Policy, iterations: int, seed: int) -> None:
         return policy.dist_info_sym(batch["observations"], batch["agent_infos"], params=params)
 
     def loss(params: ops.Array, batch: dict) -> ops.Array:
+        old = batch["agent_infos"]
         new = dist_info(params, batch)
-        ratio = policy.distribution.likelihood_ratio_sym(
-            batch["actions"], batch["agent_infos"], new
-        )
+        ratio = policy.distribution.likelihood_ratio_sym(batch["actions"], old, new)
         return -ops.sum(ratio * batch["advantages"] * batch["valids"]) / ops.sum(batch["valids"])
 
+    mean_kl = MeanKL(dist_info, policy.distribution)
     optimizer = ConjugateGradientOptimizer()
-    optimizer.update_opt(
-        loss=loss, target=policy, leq_constraint=(MeanKL(dist_info, policy.distribution), 0.01)
-    )
+    optimizer.update_opt(loss=loss, target=policy, leq_constraint=(mean_kl, 0.01))
     baseline = rl.LinearFeatureBaseline()
     envs = gym.make_vec("CartPole-v1", num_envs=16)
 
@@ -50,13 +48,10 @@ def train(policy: netspec.policies.Policy, iterations: int, seed: int) -> None:
 def evaluate(file: Path, seed: int) -> None:
     policy = pickle.loads(file.read_bytes())
     env = gym.make("CartPole-v1")
-    returns = [
-        rl.rollout(env, policy, deterministic=True, seed=seed + i)["rewards"].sum()
-        for i in range(20)
-    ]
-    print(
-        f"Reloaded in a new process, {'with' if 'tensorflow' in sys.modules else 'without'} TensorFlow."
-    )
+    paths = [rl.rollout(env, policy, deterministic=True, seed=seed + i) for i in range(20)]
+    returns = [path["rewards"].sum() for path in paths]
+    with_or_without = "with" if "tensorflow" in sys.modules else "without"
+    print(f"Reloaded in a new process, {with_or_without} TensorFlow.")
     print(f"Mean return: {np.mean(returns):.1f}")
 
 
@@ -64,21 +59,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--iterations", type=int, default=50)
-    parser.add_argument(
-        "--evaluate", type=Path, metavar="PICKLE", help="only score this pickled policy"
-    )
+    parser.add_argument("--evaluate", type=Path, metavar="PICKLE", help="only score this policy")
     args = parser.parse_args()
     if args.evaluate:
-        return evaluate(args.evaluate, args.seed)
+        evaluate(args.evaluate, args.seed)
+        return
 
     policy = netspec.build(SPEC, seed=args.seed)
     train(policy, args.iterations, args.seed)
     with tempfile.TemporaryDirectory() as directory:
         file = Path(directory) / "policy.pkl"
         file.write_bytes(pickle.dumps(policy))
-        subprocess.run(
-            [sys.executable, __file__, "--evaluate", file, "--seed", str(args.seed)], check=True
-        )
+        command = [sys.executable, __file__, "--evaluate", file, "--seed", str(args.seed)]
+        subprocess.run(command, check=True)
 
 
 if __name__ == "__main__":

@@ -11,49 +11,47 @@ import tensorflow as tf
 import netspec
 from netspec import rl
 
-ENVS, LENGTH = 4, 10  # the shape of a segment; each of its steps is followed by one update
-WARM_UP, MINIBATCH = 1000, 256
+ENVS = 4
+LENGTH = 10  # each environment's steps in a segment
+SEGMENT = ENVS * LENGTH  # each of these steps is followed by one update
+WARM_UP = 1000
+MINIBATCH = 256
 
 
 def learner(actor: netspec.policies.Policy, critics: list, targets: list) -> Callable:
-    """Gives `update(batch)`, which takes one gradient step for each part and returns the temperature."""
+    """Gives `update(batch)`: one gradient step for each part. That returns the temperature."""
     low, high = actor.action_space.bounds
-    target_entropy = float(
-        np.sum(np.log((high - low) / 2) - 1)
-    )  # the usual -1 for each action in [-1, 1]
+    # The usual -1 for each action in [-1, 1].
+    target_entropy = float(np.sum(np.log((high - low) / 2) - 1))
     log_temperature = tf.Variable(0.0)
     actor_variables = [*actor.get_params(trainable=True), log_temperature]
     critic_variables = netspec.JointParameterized(critics).get_params(trainable=True)
-    actor_adam, critic_adam = tf.keras.optimizers.Adam(1e-3), tf.keras.optimizers.Adam(2e-3)
+    actor_adam = tf.keras.optimizers.Adam(1e-3)
+    critic_adam = tf.keras.optimizers.Adam(2e-3)
     actor_adam.build(actor_variables)
     critic_adam.build(critic_variables)
 
-    def soft_values(
-        twins: list, observations: tf.Tensor, temperature: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        actions, log_likelihoods = actor.distribution.sample_with_log_likelihood_sym(
-            actor.dist_info_sym(observations)
-        )
+    def soft_values(twins: list, observations: tf.Tensor, temperature: tf.Tensor) -> tuple:
+        info = actor.dist_info_sym(observations)
+        actions, log_likelihoods = actor.distribution.sample_with_log_likelihood_sym(info)
         values = tf.minimum(*(critic.get_qval_sym(observations, actions) for critic in twins))
         return values - temperature * log_likelihoods, log_likelihoods
 
     @tf.function
     def update(batch: dict) -> tf.Tensor:
-        observations, temperature = batch["observations"], tf.exp(log_temperature)
+        observations = batch["observations"]
+        temperature = tf.exp(log_temperature)
         later, _ = soft_values(targets, batch["next_observations"], temperature)
         returns = batch["rewards"] + batch["discounts"] * later
         with tf.GradientTape() as tape:
-            errors = [
-                critic.get_qval_sym(observations, batch["actions"]) - returns for critic in critics
-            ]
-            loss = tf.reduce_mean(tf.square(errors))
+            values = [critic.get_qval_sym(observations, batch["actions"]) for critic in critics]
+            loss = tf.reduce_mean(tf.square([value - returns for value in values]))
         critic_adam.apply(tape.gradient(loss, critic_variables), critic_variables)
 
         with tf.GradientTape() as tape:
             values, log_likelihoods = soft_values(critics, observations, temperature)
-            shortfall = tf.stop_gradient(
-                target_entropy + log_likelihoods
-            )  # of entropy; it raises the temperature
+            # Less entropy than the target raises the temperature.
+            shortfall = tf.stop_gradient(target_entropy + log_likelihoods)
             loss = -tf.reduce_mean(values + log_temperature * shortfall)
         actor_adam.apply(tape.gradient(loss, actor_variables), actor_variables)
 
@@ -81,14 +79,15 @@ def main() -> None:
     buffer = rl.ReplayBuffer(envs, discount=0.99, seed=args.seed)
 
     with rl.Log(args.steps, args.logdir) as log:
-        for steps in range(ENVS * LENGTH, args.steps + ENVS * LENGTH, ENVS * LENGTH):
+        for steps in range(SEGMENT, args.steps + SEGMENT, SEGMENT):
             segment = collector.collect(LENGTH)
             buffer.add_segment(segment)
             for model in (actor, *critics):
                 model.update_normalizer(segment["observations"])
             temperature = 1.0
-            for _ in range(ENVS * LENGTH if steps >= WARM_UP else 0):
-                temperature = update(buffer.sample(MINIBATCH))
+            if steps >= WARM_UP:
+                for _ in range(SEGMENT):
+                    temperature = update(buffer.sample(MINIBATCH))
             if len(collector.episode_returns):
                 log(steps, mean_return=collector.episode_returns.mean(), temperature=temperature)
 

@@ -1,4 +1,4 @@
-"""Two tasks that every example's --env knows: one needs memory, and the other has illegal actions."""
+"""Two tasks for any example's --env: one needs memory, and the other has illegal actions."""
 
 import gymnasium as gym
 import numpy as np
@@ -14,19 +14,22 @@ class MaskedTaxi(gym.Wrapper):
     """Taxi, with the mask of legal actions moved from `info` into the observation."""
 
     def __init__(self) -> None:
-        super().__init__(gym.make(max(name for name in gym.registry if name.startswith("Taxi-"))))
+        newest = max(name for name in gym.registry if name.startswith("Taxi-"))
+        super().__init__(gym.make(newest))
         self.observation_space = gym.spaces.Dict(
             legal=gym.spaces.MultiBinary(6), state=self.env.observation_space
         )
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple:
-        return self.joined(*self.env.reset(seed=seed, options=options))
+        state, info = self.env.reset(seed=seed, options=options)
+        return self.observe(state, info), info
 
     def step(self, action: int) -> tuple:
-        return self.joined(*self.env.step(action))
+        state, reward, terminated, truncated, info = self.env.step(action)
+        return self.observe(state, info), reward, terminated, truncated, info
 
-    def joined(self, state: int, *rest: object) -> tuple:
-        return {"legal": np.int8(rest[-1]["action_mask"]), "state": state}, *rest
+    def observe(self, state: int, info: dict) -> dict:
+        return {"legal": np.int8(info["action_mask"]), "state": state}
 
 
 gym.register("CartPoleNoVelocity-v1", cartpole_without_velocities)

@@ -1,6 +1,7 @@
 """Trust region policy optimization (Schulman et al., 2015), for any stochastic policy.
 
-With --checkpoints it resumes where it stopped. Under `mpirun -n 2`, each rank collects its share of every batch.
+With --checkpoints it resumes where it stopped. Under `mpirun -n 2`, each rank collects its share of
+every batch.
 """
 
 import os
@@ -22,16 +23,14 @@ def trpo_optimizer(
         return policy.dist_info_sym(batch["observations"], batch["agent_infos"], params=params)
 
     def loss(params: ops.Array, batch: dict) -> ops.Array:
+        old = batch["agent_infos"]
         new = dist_info(params, batch)
-        ratio = policy.distribution.likelihood_ratio_sym(
-            batch["actions"], batch["agent_infos"], new
-        )
+        ratio = policy.distribution.likelihood_ratio_sym(batch["actions"], old, new)
         return -ops.sum(ratio * batch["advantages"] * batch["valids"]) / ops.sum(batch["valids"])
 
+    mean_kl = MeanKL(dist_info, policy.distribution)
     optimizer = ConjugateGradientOptimizer(cg_iters=10, reg_coeff=0.01)
-    optimizer.update_opt(
-        loss, policy, leq_constraint=(MeanKL(dist_info, policy.distribution), max_kl), comm=comm
-    )
+    optimizer.update_opt(loss, policy, leq_constraint=(mean_kl, max_kl), comm=comm)
     return optimizer
 
 
@@ -40,37 +39,35 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=5000, help="steps for each update")
     parser.add_argument("--discount", type=float, default=0.99)
     parser.add_argument("--max-kl", type=float, default=0.02)
-    parser.add_argument(
-        "--checkpoints", type=Path, help="a directory to save the run in, and to resume it from"
-    )
+    parser.add_argument("--checkpoints", type=Path, help="a directory to save in and resume from")
     args = parser.parse_args()
 
-    comm, rank, ranks = None, 0, 1
-    if {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE"} & set(os.environ):
+    comm = None
+    if {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE"} & set(os.environ):  # mpirun has started it
         from mpi4py import MPI
 
-        comm, rank, ranks = MPI.COMM_WORLD, MPI.COMM_WORLD.Get_rank(), MPI.COMM_WORLD.Get_size()
+        comm = MPI.COMM_WORLD
+    rank = comm.Get_rank() if comm else 0
+    ranks = comm.Get_size() if comm else 1
 
     envs = gym.make_vec(args.env, num_envs=5)
-    default = (
-        "gaussian_mlp.yaml"
-        if isinstance(envs.single_action_space, gym.spaces.Box)
-        else "cartpole.yaml"
-    )
-    policy = netspec.build(args.spec or common.SPECS / default, env_spec=envs, seed=args.seed)
-    inputs = policy.observation_space.flat_dim + 1
-    regressor = netspec.build(
-        common.SPECS / "deterministic_regressor.yaml", input_shape=inputs, seed=args.seed
-    )
+    is_continuous = isinstance(envs.single_action_space, gym.spaces.Box)
+    default_spec = common.SPECS / ("gaussian_mlp.yaml" if is_continuous else "cartpole.yaml")
+    policy = netspec.build(args.spec or default_spec, env_spec=envs, seed=args.seed)
+    inputs = policy.observation_space.flat_dim + 1  # the baseline adds the time
+    regressor_spec = common.SPECS / "deterministic_regressor.yaml"
+    regressor = netspec.build(regressor_spec, input_shape=inputs, seed=args.seed)
     baseline = rl.RegressorBaseline(regressor)  # every rank fits its own
 
-    steps, checkpoints = 0, args.checkpoints and netspec.Checkpoints(args.checkpoints)
+    steps = 0
+    checkpoints = netspec.Checkpoints(args.checkpoints) if args.checkpoints else None
     if checkpoints:
         start = checkpoints.restore_or_initialize(policy=policy, baseline=baseline)
         steps = start.step
-        print(
-            f"Resumed at step {steps}." if start.restored else "No checkpoint yet: starting afresh."
-        )
+        if start.restored:
+            print(f"Resumed at step {steps}.")
+        else:
+            print("No checkpoint yet: starting afresh.")
     optimizer = trpo_optimizer(policy, args.max_kl, comm)
 
     with rl.Log(args.steps, args.logdir, quiet=rank > 0) as log:
@@ -80,9 +77,8 @@ def main() -> None:
             policy.reseed(seed)
             paths = rl.collect(envs, policy, args.batch // ranks, seed=seed)
             rl.add_advantages(paths, baseline, args.discount, gae_lambda=0.95)
-            result = optimizer.optimize(
-                rl.pad_paths(paths) if policy.recurrent else rl.concat_paths(paths)
-            )
+            batch = rl.pad_paths(paths) if policy.recurrent else rl.concat_paths(paths)
+            result = optimizer.optimize(batch)
             baseline.fit(paths)
 
             observations = np.concatenate([path["observations"] for path in paths])
