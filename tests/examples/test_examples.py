@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -28,18 +29,28 @@ def example(monkeypatch, tmp_path, capsys):
     return run
 
 
+def check_trained(printed):
+    """It printed a score, saved a model that is not as it began, and logged its progress."""
+    assert np.isfinite(float(printed.split()[-1]))
+    model = netspec.load("model")
+    untrained = netspec.build(model.to_spec())
+    assert (
+        model.get_param_values(trainable=True) != untrained.get_param_values(trainable=True)
+    ).any()
+    tags = EventAccumulator("logs").Reload().Tags()
+    assert {"mean_return", "relative_error"} & {*tags["tensors"], *tags["scalars"]}
+
+
+# Each run costs its traces, so options that do not exclude each other share one.
 @pytest.mark.parametrize(
     "command",
     [
         "trpo.py --env CartPole-v1 --spec {specs}/categorical_gru.yaml --steps 1 --batch 100",
-        "trpo.py --env Hopper-v5 --steps 1 --batch 100",
         "policy_gradient.py --steps 1",
         "policy_gradient.py --actor-critic --steps 1",
         "ppo.py --steps 1",
-        "ppo.py --mdpo --steps 1",
         "ppo.py --env CartPoleNoVelocity-v1 --spec {specs}/cartpole_gru.yaml --steps 1",
-        "ppo.py --env MaskedTaxi-v0 --spec {specs}/masked_taxi.yaml --steps 1 --num-envs 4",
-        "ppo_torch.py --steps 1",
+        "ppo.py --mdpo --env MaskedTaxi-v0 --spec {specs}/masked_taxi.yaml --steps 1 --num-envs 4",
         "maml_jax.py --steps 1",
         "ddpg.py --steps 600 --parameter-noise",
         "ddpg.py --steps 600 --td3 --pop-art --demonstrations expert",
@@ -52,39 +63,30 @@ def example(monkeypatch, tmp_path, capsys):
 )
 def test_an_example_trains_logs_and_saves(example, command):
     netspec.save(netspec.build(SPECS / "gaussian_mlp.yaml", seed=0), "expert")
-    assert np.isfinite(
-        float(example(command.format(specs=SPECS) + " --seed 1 --logdir logs").split()[-1])
-    )
-    model = netspec.load("model")
-    assert (
-        model.get_param_values(trainable=True)
-        != netspec.build(model.to_spec()).get_param_values(trainable=True)
-    ).any()
-    assert {"mean_return", "relative_error"} & set(
-        EventAccumulator("logs").Reload().Tags()["tensors"]
-        + EventAccumulator("logs").Reload().Tags()["scalars"]
-    )
+    check_trained(example(command.format(specs=SPECS) + " --seed 1 --logdir logs"))
 
 
-def test_a_policy_from_pytorch_acts_where_no_framework_is_installed(example):
-    example("ppo_torch.py --steps 1")
+def test_ppo_in_pytorch_trains_a_policy_that_acts_where_no_framework_is_installed(example):
+    check_trained(example("ppo_torch.py --steps 1 --seed 1 --logdir logs"))
     code = """
         import sys
         sys.modules.update(dict.fromkeys(["torch", "jax", "tensorflow"]))
         import netspec
         print(netspec.load("model").get_action([0, 0, 0.1, 0])[1]["prob"].tolist())
     """
-    assert (
-        run_python(code)
-        == f"{netspec.load('model').get_action([0, 0, 0.1, 0])[1]['prob'].tolist()}\n"
-    )
+    _, info = netspec.load("model").get_action([0, 0, 0.1, 0])
+    assert run_python(code) == f"{info['prob'].tolist()}\n"
 
 
-def test_trpo_resumes_to_the_same_vector(example):
-    example("trpo.py --batch 1000 --steps 2000")
+def test_trpo_trains_on_mujoco_and_resumes_to_the_same_vector(example):
+    command = "trpo.py --env Hopper-v5 --batch 100 --steps 400 --seed 1 --checkpoints run"
+    printed = example(f"{command} --logdir logs")
+    assert "starting afresh" in printed
+    check_trained(printed)
     unbroken = netspec.load("model").get_param_values()
-    assert "starting afresh" in example("trpo.py --batch 1000 --steps 1000 --checkpoints run")
-    assert "Resumed at step 1000" in example("trpo.py --batch 1000 --steps 2000 --checkpoints run")
+
+    max(Path("run").iterdir()).unlink()  # as if it had been stopped before its last update
+    assert f"Resumed at step {netspec.Checkpoints('run').steps[-1]}." in example(command)
     assert_equal(netspec.load("model").get_param_values(), unbroken)
 
 

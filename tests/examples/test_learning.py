@@ -1,3 +1,5 @@
+"""Whole runs on CartPole learn: the quickstart, a recurrent policy, and CMA-ES."""
+
 import subprocess
 import sys
 
@@ -17,14 +19,8 @@ from tests.helpers import ROOT, run_python, surrogate
 )
 def test_the_quickstart_learns_cartpole_quietly(seed, iterations, least, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
-    command = [
-        sys.executable,
-        ROOT / "examples/quickstart.py",
-        "--seed",
-        str(seed),
-        "--iterations",
-        str(iterations),
-    ]
+    options = ["--seed", str(seed), "--iterations", str(iterations)]
+    command = [sys.executable, ROOT / "examples/quickstart.py", *options]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     # On some processors TensorFlow prints these two notes before it reads its log level.
     notes = ("oneDNN custom operations", "absl::InitializeLog")
@@ -38,7 +34,8 @@ def score_without_velocities(cls, **options):
     envs = gym.wrappers.vector.TransformObservation(
         gym.make_vec("CartPole-v1", 16), lambda x: x[:, ::2], single_observation_space=space
     )
-    policy, baseline = cls(envs, seed=0, **options), rl.LinearFeatureBaseline()
+    policy = cls(envs, seed=0, **options)
+    baseline = rl.LinearFeatureBaseline()
     dist_info, loss = surrogate(policy)
     optimizer = ConjugateGradientOptimizer()
     optimizer.update_opt(
@@ -55,10 +52,8 @@ def score_without_velocities(cls, **options):
 
 @pytest.mark.slow
 def test_a_gru_balances_without_velocities_where_an_mlp_cannot():
-    mlp, gru = (
-        score_without_velocities(CategoricalMLPPolicy),
-        score_without_velocities(CategoricalGRUPolicy),
-    )
+    mlp = score_without_velocities(CategoricalMLPPolicy)
+    gru = score_without_velocities(CategoricalGRUPolicy)
     print(f"MLP {mlp:.0f}, GRU {gru:.0f}")
     assert gru >= 3 * mlp
 

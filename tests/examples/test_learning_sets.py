@@ -34,29 +34,21 @@ def task(rows, rng):
     """From 2 to 8 entities in random slots. Each has a key, a value and the wanted key, whose value is the answer."""
     mask = rng.permuted(np.arange(SLOTS) < rng.integers(2, SLOTS + 1, (rows, 1)), axis=1)
     keys = np.eye(SLOTS)[rng.permuted(np.tile(np.arange(SLOTS), (rows, 1)), axis=1)]
-    values, chosen = (
-        rng.normal(size=(rows, SLOTS, 1)),
-        (np.arange(rows), (rng.random(mask.shape) * mask).argmax(1)),
-    )
+    values = rng.normal(size=(rows, SLOTS, 1))
+    chosen = (np.arange(rows), (rng.random(mask.shape) * mask).argmax(1))
     wanted = np.broadcast_to(keys[chosen][:, None], keys.shape)
-    return [
-        np.float32(x)
-        for x in (
-            np.concatenate([keys, values, wanted], -1) * mask[..., None],
-            mask,
-            values[chosen],
-        )
-    ]
+    entities = np.concatenate([keys, values, wanted], -1) * mask[..., None]
+    return [np.float32(array) for array in (entities, mask, values[chosen])]
 
 
 def unexplained_variance(layers, seed):
-    network, rng = netspec.Network(INPUTS + layers, seed=seed), np.random.default_rng(seed)
+    network = netspec.Network(INPUTS + layers, seed=seed)
+    rng = np.random.default_rng(seed)
 
     def loss(params, batch):
         entities, mask, target = batch
-        return ops.mean(
-            ops.square(network.predict_sym({"entities": entities, "mask": mask}, params) - target)
-        )
+        predictions = network.predict_sym({"entities": entities, "mask": mask}, params)
+        return ops.mean(ops.square(predictions - target))
 
     optimizer = netspec.optimizers.FirstOrderOptimizer(
         max_epochs=6, batch_size=64, learning_rate=3e-3, seed=seed
@@ -64,10 +56,8 @@ def unexplained_variance(layers, seed):
     optimizer.update_opt(loss, network)
     optimizer.optimize(task(12_800, rng))
     entities, mask, target = task(2_000, rng)
-    return (
-        np.mean((network.predict({"entities": entities, "mask": mask}) - target) ** 2)
-        / target.var()
-    )
+    predictions = network.predict({"entities": entities, "mask": mask})
+    return np.mean((predictions - target) ** 2) / target.var()
 
 
 @pytest.mark.slow

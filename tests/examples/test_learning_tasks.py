@@ -36,14 +36,18 @@ def returns_before_and_after(make_env, policy, iterations, steps, max_kl):
     def score():
         return rl.evaluate(make_env(), policy, 100, deterministic=False, seed=10**6).mean()
 
-    before, (dist_info, loss), optimizer = score(), surrogate(policy), ConjugateGradientOptimizer()
+    before = score()
+    dist_info, loss = surrogate(policy)
+    optimizer = ConjugateGradientOptimizer()
     optimizer.update_opt(loss, policy, (MeanKL(dist_info, policy.distribution), max_kl))
-    envs, baseline = gym.vector.SyncVectorEnv([make_env] * 16), rl.LinearFeatureBaseline()
+    envs = gym.vector.SyncVectorEnv([make_env] * 16)
+    baseline = rl.LinearFeatureBaseline()
     for i in range(iterations):
         paths = rl.collect(envs, policy, steps, seed=16 * i)
         rl.add_advantages(paths, baseline)
         optimizer.optimize(rl.concat_paths(paths))
-    print(np.round([before, after := score()], 2))
+    after = score()
+    print(np.round([before, after], 2))
     return before, after
 
 

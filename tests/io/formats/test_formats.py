@@ -79,10 +79,8 @@ def write(folder):
     folder.mkdir(parents=True)
     (folder / "segments.pkl").write_bytes(pickle.dumps(between_segments(), 4))
     netspec.Checkpoints(folder / "segments").save(1, between_segments())
-    models, adam = (
-        {name: make(name) for name in MODELS},
-        optimizers.FirstOrderOptimizer(max_epochs=2, seed=0),
-    )
+    models = {name: make(name) for name in MODELS}
+    adam = optimizers.FirstOrderOptimizer(max_epochs=2, seed=0)
     models["gaussian_gru"].get_action(np.ones(3))
     descend(adam, models["MLP"])
     run = models | {
@@ -166,12 +164,14 @@ def test_later_changes_shared_models_and_a_user_s_own_state(folder):
     expected = [model.get_param_values() for model in changed_agent().ensemble[-1]]
     assert_close([model.get_param_values() for model in agent.ensemble[-1]], expected, 0)
     run = netspec.Checkpoints(folder / "run").restore()
-    assert (run["data"], run["alpha"].numpy()) == (DATA, 0.5)
+    assert run["data"] == DATA
+    assert run["alpha"].numpy() == 0.5
     for first, second, counter in (
         run["agent"].actor,
         netspec.load(folder / "shared.safetensors").actor,
     ):
-        assert (first is second, counter.count) == (True, 3)
+        assert first is second
+        assert counter.count == 3
 
 
 @pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)

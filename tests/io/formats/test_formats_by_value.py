@@ -28,14 +28,13 @@ def check(models):
 
 def main():
     models = pickle.loads((FOLDER / "models.pkl").read_bytes())
-    clones, again = (
-        {name: model.clone() for name, model in models.items()},
-        cloudpickle.dumps(models),
-    )
+    clones = {name: model.clone() for name, model in models.items()}
+    again = cloudpickle.dumps(models)
     for copies in (models, clones, pickle.loads(again)):
         check(copies)
 
-    policy, case = models["policy"], CASES["policy"]
+    policy = models["policy"]
+    case = CASES["policy"]
     assert_close(policy.clone(seed="7").dist_info(case["xs"]), case["ys"])
     assert_close(
         policy.act(case["xs"][0], deterministic=True), np.clip(case["ys"]["mean"][0], -1, 1)
@@ -50,7 +49,7 @@ def main():
 
 
 def check_agent():
-    """This pickle names each module in `netspec._moved`, and `netspec.layers.graph`, which it does not use."""
+    """This pickle names each module that had gone by format 2, and `netspec.layers.graph`, which it does not use."""
     stored = pickle.loads((FOLDER / "agent.pkl").read_bytes())
     agent = stored["agent"]
     assert_close(agent.evaluate(np.ones((1, 3))), np.full((1, 2), 2.5))

@@ -1,4 +1,4 @@
-"""The environment that a file names, the metadata in the command, and videos."""
+"""`netspec run`: the environment that a file names, and videos."""
 
 import os
 import sys
@@ -11,8 +11,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 import netspec
-from tests.cli.test_cli import command as command
-from tests.cli.test_cli_files import piped
+from tests.cli.inputs import piped
 from tests.helpers import ROOT
 
 CARTPOLE = ROOT / "examples/specs/cartpole.yaml"
@@ -22,7 +21,8 @@ class Lamp(gym.Env):
     """Its red shows the time, and its green the sum of the actions. Drawing uses up a random number."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
-    observation_space, action_space = gym.spaces.Box(-1, 1, (4,)), gym.spaces.Discrete(2)
+    observation_space = gym.spaces.Box(-1, 1, (4,))
+    action_space = gym.spaces.Discrete(2)
 
     def __init__(self, render_mode=None):
         self.render_mode = render_mode
@@ -33,7 +33,8 @@ class Lamp(gym.Env):
         return np.zeros(4, np.float32), {}
 
     def step(self, action):
-        self.time, self.total = self.time + 1, self.total + int(action)
+        self.time = self.time + 1
+        self.total = self.total + int(action)
         return np.zeros(4, np.float32), 1000 * action + self.np_random.random(), False, False, {}
 
     def render(self):
@@ -102,7 +103,8 @@ def test_a_video_shows_the_first_episode_and_changes_no_result(command):
     result = command(*RUN)
     assert command(*RUN, "--video", "a.gif") == result
     with Image.open("a.gif") as gif:
-        assert (gif.size, gif.info["duration"]) == ((160, 120), 100)
+        assert gif.size == (160, 120)
+        assert gif.info["duration"] == 100
         colors = [frame.convert("RGB").getpixel((5, 5)) for frame in ImageSequence.Iterator(gif)]
     assert [red for red, _, _ in colors] == list(range(0, 210, 10))
     assert colors[-1][1] == 10 * (float(result.split()[2]) // 1000)
@@ -126,7 +128,8 @@ def test_a_long_video_is_not_held_in_memory(command, monkeypatch):
 
 def test_a_video_that_fails_leaves_the_old_file(command, monkeypatch):
     command("build", CARTPOLE, "-o", "a.gif")
-    before, draw = Path("a.gif").read_bytes(), Lamp.render
+    before = Path("a.gif").read_bytes()
+    draw = Lamp.render
     assert "is the input" in command("run", "a.gif", "--video", "./a.gif", status=1)
     assert "end in .gif" in command(*RUN, "--video", "a.mp4", status=1)
     monkeypatch.setattr(Lamp, "render", lambda self: draw(self) if self.time < 3 else None)
@@ -137,11 +140,13 @@ def test_a_video_that_fails_leaves_the_old_file(command, monkeypatch):
     assert "no render mode" in command(*RUN, "--video", "a.gif", status=1)
     monkeypatch.setitem(sys.modules, "PIL.Image", None)
     assert "pip install pillow" in command(*RUN, "--video", "a.gif", status=1)
-    assert (os.listdir(), Path("a.gif").read_bytes()) == (["a.gif"], before)
+    assert os.listdir() == ["a.gif"]
+    assert Path("a.gif").read_bytes() == before
 
 
 def test_a_classic_task_is_recorded(command):
     pytest.importorskip("pygame")
     result = command("run", CARTPOLE, "--episodes", 1, "--video", "a.gif")
     with Image.open("a.gif") as gif:
-        assert (gif.size, gif.n_frames) == ((600, 400), float(result.split()[2]) + 1)
+        assert gif.size == (600, 400)
+        assert gif.n_frames == float(result.split()[2]) + 1

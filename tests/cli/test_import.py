@@ -33,7 +33,8 @@ def in_a_folder(tmp_path, monkeypatch):
 def test_a_zip_and_its_statistics_become_one_file_that_records_them():
     env = normalized_env(VECTOR, TORQUES)
     env.save("stats.pkl")
-    saved(model := make("SAC", env=env, net_arch=[4]), Path())
+    model = make("SAC", env=env, net_arch=[4])
+    saved(model, Path())
     assert not main(["import", "model.zip", "--vecnormalize", "stats.pkl"])
     [x] = samples(VECTOR, 1)
     expected, _ = model.predict(env.normalize_obs(x), deterministic=True)
@@ -57,7 +58,8 @@ def test_a_zip_and_its_statistics_become_one_file_that_records_them():
 def test_statistics_beside_an_unpacked_zip_are_used_and_named_unless_declined(capsys):
     env = normalized_env(VECTOR, TORQUES)
     env.save("model_vecnormalize.pkl")
-    shutil.unpack_archive(saved(model := make("PPO", env=env), Path()), "model")
+    model = make("PPO", env=env)
+    shutil.unpack_archive(saved(model, Path()), "model")
     Path("model.zip").unlink()
     [x] = samples(VECTOR, 1)
     assert not main(["import", "model/"])
@@ -91,25 +93,12 @@ def test_the_options_reach_the_importer(capsys):
     assert netspec.read_metadata("a")["source"]["action_mask"] == "action_mask"
     assert not main(["import", "no_suffix", "-o", "a", "--no-action-mask"])
     assert netspec.load("a").observation_space.shape == VECTOR.shape
-    assert not main(
-        [
-            "import",
-            "no_suffix",
-            "-o",
-            "b",
-            "--action-mask",
-            "legal",
-            "--assume-stock",
-            "--activation",
-            "elu",
-        ]
-    )
+    options = ["--action-mask", "legal", "--assume-stock", "--activation", "elu"]
+    assert not main(["import", "no_suffix", "-o", "b", *options])
     spec = netspec.load("b").to_spec()
-    assert (spec["action_mask"], spec["hidden_nonlinearity"], capsys.readouterr().err) == (
-        "legal",
-        "elu",
-        "",
-    )
+    assert spec["action_mask"] == "legal"
+    assert spec["hidden_nonlinearity"] == "elu"
+    assert capsys.readouterr().err == ""
 
 
 @pytest.mark.parametrize(

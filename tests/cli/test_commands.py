@@ -1,6 +1,9 @@
+"""The commands together: their output, their errors, and what they need installed."""
+
+import contextlib
+import io
 import json
-import pickle
-from xml.etree import ElementTree
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -8,62 +11,28 @@ import pytest
 
 import netspec
 from netspec.cli import main
-from netspec.cli.plots import heat_map
-from tests.helpers import ROOT, assert_close, run_python
-from tests.table import dense, graph, make
-
-SPECS = ROOT / "examples/specs"
-
-
-@pytest.fixture
-def command(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*args, status=0):
-        assert main(list(map(str, args))) == status
-        out, err = capsys.readouterr()
-        assert len(err.splitlines()) == status
-        return err if status else out
-
-    return run
+from tests.cli.inputs import MODEL, SPECS
+from tests.helpers import run_python
+from tests.table import make
 
 
 def test_build_spec_summary_and_run(command):
-    command(
-        "build",
-        SPECS / "cartpole.yaml",
-        "-o",
-        "model",
-        "--set",
-        "hidden_sizes=(8, 4)",
-        "--set",
-        "name=007",
-    )
+    settings = ["--set", "hidden_sizes=(8, 4)", "--set", "name=007"]
+    command("build", SPECS / "cartpole.yaml", "-o", "model", *settings)
     policy = netspec.load("model")
-    assert (policy.name, policy.get_param_shapes()[2]) == ("007", (8, 4))
+    assert policy.name == "007"
+    assert policy.get_param_shapes()[2] == (8, 4)
     assert command("spec", "model") == policy.to_yaml()
-    assert (
-        command("summary", "model") == policy.summary() + '\n\nmetadata:\n  env_id: "CartPole-v1"\n'
-    )
-    assert policy.summary().splitlines()[3].split() == [
-        "prob_network/hidden_0",
-        "dense",
-        "observations",
-        "(None,",
-        "8)",
-        "40",
-    ]
-    returns = [
-        len(
-            netspec.rl.rollout(gym.make("CartPole-v1"), policy, deterministic=True, seed=i)[
-                "rewards"
-            ]
-        )
-        for i in range(3)
-    ]
-    assert f"mean return {np.mean(returns):.1f} " in command(
-        "run", "model", "--env", "CartPole-v1", "--episodes", 3, "--deterministic"
-    )
+    metadata = '\n\nmetadata:\n  env_id: "CartPole-v1"\n'
+    assert command("summary", "model") == policy.summary() + metadata
+    row = " ".join(policy.summary().splitlines()[3].split())
+    assert row == "prob_network/hidden_0 dense observations (None, 8) 40"
+
+    env = gym.make("CartPole-v1")
+    paths = [netspec.rl.rollout(env, policy, deterministic=True, seed=i) for i in range(3)]
+    mean_return = np.mean([len(path["rewards"]) for path in paths])
+    printed = command("run", "model", "--env", "CartPole-v1", "--episodes", 3, "--deterministic")
+    assert f"mean return {mean_return:.1f} " in printed
     assert "mean return" in command("run", SPECS / "discrete_q.yaml", "--env", "CartPole-v1")
     assert "(None, 5)" in command(
         "summary", SPECS / "network.yaml", "--set", "layers.2.num_units=5"
@@ -93,66 +62,52 @@ def test_errors_are_one_line(command, tmp_path):
         assert message in command(*args, status=1)
 
 
-class Marker:
-    def __reduce__(self):
-        return open, ("marker", "w")
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii", "utf-8"])
+def test_any_output_encoding(command, encoding):
+    def printed(*args):
+        out = io.TextIOWrapper(io.BytesIO(), encoding, write_through=True)
+        with contextlib.redirect_stdout(out):
+            assert main(args) == 0
+        return out.buffer.getvalue()
+
+    name = "é層🙂"
+    layers = [
+        {"type": "input", "shape": [None, 2], "name": name},
+        {"type": "dense", "num_units": 1},
+    ]
+    model = netspec.build({"type": "Network", "layers": layers})
+    netspec.save(model, "層")
+    escaped = {"cp1252": r"é\u5c64\U0001f642", "ascii": r"\xe9\u5c64\U0001f642"}
+    shown = escaped.get(encoding, name)
+    assert printed("summary", "層").decode(encoding).splitlines()[2].split()[:2] == [shown, "input"]
+    assert printed("check", "層").endswith(b": ok, Network\n")
+    assert printed("build", "層", "-o", "層2").startswith(b"wrote ")
+    run = printed("run", str(SPECS / "cartpole.yaml"), "--env", "CartPole-v1", "--episodes", "1")
+    assert run.decode(encoding).split()[3] == ("+/-" if encoding == "ascii" else "±")
+    Path("again.yaml").write_bytes(printed("spec", "層"))
+    assert netspec.build("again.yaml").to_spec() == model.to_spec()
 
 
-@pytest.mark.parametrize("protocol", [0, 2, 5])
-@pytest.mark.parametrize("name", ["a.pkl", "a.yaml", "a.safetensors"])
-def test_nothing_is_unpickled_without_trust(command, tmp_path, protocol, name):
-    (tmp_path / name).write_bytes(pickle.dumps(Marker(), protocol))
-    for args in (
-        ["check"],
-        ["summary"],
-        ["spec"],
-        ["run", "--env", "CartPole-v1"],
-        ["export", "-o", "x"],
-        ["plot", "-o", "x.png"],
-        ["build", "-o", "x"],
-    ):
-        command(*args, name, status=1)
-    assert not (tmp_path / "marker").exists()
+def test_a_summary_adds_only_ascii_to_the_names():
+    layers = [
+        {"type": "input", "shape": [None, 2], "name": "x" * 500},
+        {"type": "dense", "num_units": 1},
+    ]
+    assert netspec.build({"type": "Network", "layers": layers}).summary().isascii()
+    assert set(MODEL.summary().splitlines()[1]) == {"-"}
 
 
-def test_a_trusted_pickle_becomes_a_saved_file(command, tmp_path):
-    (tmp_path / "a.pkl").write_bytes(pickle.dumps(make("MLP")))
-    assert "--trust-pickle" in command("build", "a.pkl", "-o", "a", status=1)
-    command("build", "a.pkl", "-o", "a", "--trust-pickle")
-    assert_close(netspec.load("a").get_param_values(), make("MLP").get_param_values())
-
-
-def test_names_stay_text_in_tables_and_pictures(command):
-    name = "[red]$\\frac{$ <b>&\x1b[2J"
-    netspec.save(netspec.build(graph([2], dense(1, name=name))), "model")
-    assert name.replace("\x1b", "\\x1b") in command("summary", "model")
-    command("plot", "model", "-o", "graph.svg")
-    assert ElementTree.parse("graph.svg").getroot().tag.endswith("svg")
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "gaussian_gru",
-        "categorical_mlp",
-        "continuous_q",
-        "discrete_q",
-        "BernoulliMLPRegressor",
-        "GRUNetwork",
-    ],
-)
-def test_plots(command, tmp_path, name):
-    netspec.save(make(name), "model")
-    for more in ([], ["--axes", 0, 1]):
-        command("plot", "model", "-o", "picture.png", *more)
-        assert (tmp_path / "picture.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_a_heat_map_has_x_across_and_y_up():
-    policy = make("squashed")
-    image = heat_map.draw(policy, [2, 0], None, 1, None).axes[0].images[0]
-    assert image.origin == "lower"
-    assert_close(image.get_array()[0, -1], policy.act([-1, 0, 1], deterministic=True)[1])
+def test_a_summary_shows_as_its_table_and_a_joint_one_has_each_member_s_layers():
+    members = [netspec.MLP(n, input_shape=3, hidden_sizes=[]) for n in (1, 2)]
+    summary = netspec.JointParameterized(
+        [members[0], netspec.JointParameterized(members[1:])]
+    ).summary()
+    assert isinstance(summary, str)
+    assert repr(summary) == summary  # which is what a prompt, IPython and Jupyter show
+    *_, first, _, second, totals = map(str.split, summary.splitlines())
+    assert first == ["0/output", "dense", "0/input", "(None,", "1)", "4"]
+    assert second == ["1/0/output", "dense", "1/0/input", "(None,", "2)", "8"]
+    assert totals == ["JointParameterized:", "12", "parameters,", "12", "trainable"]
 
 
 def test_check_and_summary_need_no_tensorflow_and_no_weights():

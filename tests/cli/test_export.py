@@ -1,3 +1,5 @@
+"""`netspec export`."""
+
 import json
 import subprocess
 
@@ -21,15 +23,11 @@ def saved(tmp_path, monkeypatch):
 
 
 def test_each_form_is_checked_and_says_so(saved, capsys):
-    assert (
-        main(["export", "model", "-o", "x.onnx"])
-        == main(["export", "model", "-o", "x.h", "--name", "walker"])
-        == 0
-    )
+    assert main(["export", "model", "-o", "x.onnx"]) == 0
+    assert main(["export", "model", "-o", "x.h", "--name", "walker"]) == 0
     assert capsys.readouterr().out.count(", checked against NumPy") == 2
-    assert {x.key: json.loads(x.value) for x in onnx.load("x.onnx").metadata_props}["metadata"] == {
-        "steps": 3
-    }
+    properties = {entry.key: entry.value for entry in onnx.load("x.onnx").metadata_props}
+    assert json.loads(properties["metadata"]) == {"steps": 3}
     assert "int walker_act(" in (saved / "x.h").read_text()
 
 
@@ -80,4 +78,5 @@ def test_a_header_is_replaced_where_only_numpy_is_installed(saved):
         print([main(["export", "model", "-o", name]) for name in ("x.h", "x.h", "x.c")])
     """
     *_, error, statuses = run_python(code).splitlines()
-    assert (statuses, "is a SavedModel" in error) == ("[0, 0, 1]", True)
+    assert statuses == "[0, 0, 1]"
+    assert "is a SavedModel" in error
