@@ -5,9 +5,9 @@ own. It leaves flattening and `env_action` to the policy.
 """
 
 import functools
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from netspec.copies.stateful import State
 from netspec.core.errors import NetspecError
 from netspec.distributions.base import Info
 from netspec.policies.actor import Actor
@@ -32,7 +32,7 @@ class Population:
         self._vectors = vectors
         self._size = len(vectors)
         self._in_box_units = policy._rescale_actions is None
-        self._stored_episodes: Mapping[str, Any] = {}
+        self._stored_episodes: State = {}  # in a copy, what its episodes go on from
         self._actor = self._new_actor()  # now, so that a later `compile` does not change it
 
     def __len__(self) -> int:
@@ -97,7 +97,7 @@ def _from_format_2(state: dict[str, Any]) -> dict[str, Any]:
     that such a pickle names must stay where they are: `Actor`, `Episodes`, and the engine's
     `Graph`, `Program` and `Stepper`.
     """
-    attributes = dict(state, _in_box_units=False, _stored_episodes={})
+    attributes = {"_in_box_units": False, "_stored_episodes": {}, **state}
     actor = vars(attributes.pop("_actor"))
     attributes["_vectors"] = actor["_vector"]
 

@@ -8,7 +8,7 @@ from netspec import rl
 from netspec.optimizers import ConjugateGradientOptimizer, MeanKL
 from netspec.policies import MLPPolicy
 from tests.helpers import surrogate
-from tests.policies.test_mixed_actions import Workshop
+from tests.policies.workshop import Workshop
 
 pytestmark = pytest.mark.slow
 

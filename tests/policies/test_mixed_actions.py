@@ -23,28 +23,7 @@ from tests.helpers import (
     randomize,
     surrogate,
 )
-
-
-class Workshop(gym.Env):
-    """A job has a place and needs one of three tools. The reward needs both the right move and the right tool."""
-
-    observation_space = gym.spaces.Dict(
-        place=gym.spaces.Box(0, 4, (2,)), job=gym.spaces.Discrete(3)
-    )
-    action_space = gym.spaces.Dict(move=gym.spaces.Box(0, 4, (2,)), tool=gym.spaces.Discrete(3))
-
-    def reset(self, seed=None, options=None):
-        super().reset(seed=seed)
-        self.seen = {
-            "place": np.float32(self.np_random.uniform(0, 4, 2)),
-            "job": self.np_random.integers(3),
-        }
-        return self.seen, {}
-
-    def step(self, action):
-        assert self.action_space.contains(action)
-        closeness = np.exp(-np.linalg.norm(action["move"] - self.seen["place"]))
-        return self.seen, closeness * (action["tool"] == self.seen["job"]), True, False, {}
+from tests.policies.workshop import Workshop
 
 
 def test_the_parts_are_independent_in_either_form():
@@ -52,10 +31,8 @@ def test_the_parts_are_independent_in_either_form():
     observations = [policy.observation_space.sample(i) for i in range(5)]
     actions, info = policy.get_actions(observations)
     assert sorted(info) == ["move/log_std", "move/mean", "tool/logits", "tool/prob"]
-    normals, family = (
-        scipy.stats.norm(info["move/mean"], np.exp(info["move/log_std"])),
-        policy.distribution,
-    )
+    normals = scipy.stats.norm(info["move/mean"], np.exp(info["move/log_std"]))
+    family = policy.distribution
     expected = normals.logpdf(actions["move"]).sum(1) + np.log(
         info["tool/prob"][range(5), actions["tool"]]
     )
@@ -91,15 +68,14 @@ def test_through_paths_a_step_and_a_buffer():
         rl.rollout(Workshop(), policy),
     ]
     rl.add_advantages(paths, rl.LinearFeatureBaseline())
-    batch, (dist_info, loss), optimizer = (
-        rl.concat_paths(paths),
-        surrogate(policy),
-        ConjugateGradientOptimizer(),
-    )
+    batch = rl.concat_paths(paths)
+    dist_info, loss = surrogate(policy)
+    optimizer = ConjugateGradientOptimizer()
     optimizer.update_opt(loss, policy, (MeanKL(dist_info, policy.distribution), 0.01))
     assert optimizer.optimize(batch).accepted
     assert 0.002 < mean_kl(policy, batch) <= 0.01
-    buffer, observation = rl.ReplayBuffer(policy.env_spec, 10), policy.observation_space.sample(0)
+    buffer = rl.ReplayBuffer(policy.env_spec, 10)
+    observation = policy.observation_space.sample(0)
     following = policy.observation_space.sample(1)
     buffer.add(
         observation, rl.EpsilonGreedy(1.0).get_action(0, observation, policy), 0.0, following, True
@@ -112,11 +88,10 @@ def test_through_paths_a_step_and_a_buffer():
 
 
 def test_the_saved_model(tmp_path):
-    netspec.export_saved_model(policy := randomize(MLPPolicy(Workshop())), tmp_path / "x")
-    served, observation = (
-        tf.saved_model.load(str(tmp_path / "x")),
-        policy.observation_space.sample(0),
-    )
+    policy = randomize(MLPPolicy(Workshop()))
+    netspec.export_saved_model(policy, tmp_path / "x")
+    served = tf.saved_model.load(str(tmp_path / "x"))
+    observation = policy.observation_space.sample(0)
     found = served.signatures["act"](tf.constant(policy.observation_space.flatten_n([observation])))
     assert_close(
         {key: found[f"action_{key}"][0] for key in ("move", "tool")}, policy.act(observation, True)

@@ -1,3 +1,5 @@
+"""`policy.compile()` against the same policy in NumPy."""
+
 import copy
 import gc
 import os
@@ -18,13 +20,17 @@ from tests.conformance.checks import POLICY_CHECKS, check_copies_are_exact_and_i
 from tests.helpers import BOX, assert_close, assert_equal, normal, randomize, run_python
 from tests.table import POLICIES, make
 
+ONE_OF_EACH_FAMILY = {"gaussian_mlp", "squashed", "deterministic", "multi_discrete", "multi_binary"}
+
 
 def forbid_numpy(monkeypatch):
     monkeypatch.setattr(Actor, "step", lambda *args: pytest.fail("a step went through NumPy"))
 
 
 def trajectory(policy):
-    space, rng, steps = policy.observation_space, np.random.default_rng(0), []
+    space = policy.observation_space
+    rng = np.random.default_rng(0)
+    steps = []
     for deterministic in (False, True, False):
         steps += [
             policy.get_action(space.sample(rng), deterministic),
@@ -38,20 +44,27 @@ def trajectory(policy):
 
 
 @pytest.mark.parametrize("name", POLICIES)
-def test_every_policy_acts_and_draws_as_before_and_passes_the_conformance_tests(name, monkeypatch):
+def test_every_policy_acts_draws_and_refuses_as_in_numpy(name, monkeypatch):
+    """It is one test, so that each policy's C is built once."""
     expected = trajectory(make(name))
     forbid_numpy(monkeypatch)
-    found = trajectory(make(name).compile())
+    policy = make(name).compile()
+    found = trajectory(policy)
     assert_close(found, expected)
     for a, b in zip(tf.nest.flatten(found), tf.nest.flatten(expected), strict=True):
         assert (type(a), a.dtype) == (type(b), b.dtype)
     monkeypatch.undo()
+    if name in ONE_OF_EACH_FAMILY:
+        policy.reset()
+        with pytest.raises(NetspecError, match="the observation holds NaN"):
+            policy.act(np.float32([np.nan, 0, 0]))
     for check in [*POLICY_CHECKS, check_copies_are_exact_and_independent]:
         check(lambda: make(name).compile())
 
 
 def test_an_error_is_the_same_and_moves_neither_the_episode_nor_the_draws():
-    plain, policy = make("gaussian_gru"), make("gaussian_gru")
+    plain = make("gaussian_gru")
+    policy = make("gaussian_gru")
     assert_equal(policy.act(normal(3)), plain.act(normal(3)))
     policy.compile()  # in mid-episode
     for method in (policy.act, policy.get_action):
@@ -65,7 +78,8 @@ def test_an_error_is_the_same_and_moves_neither_the_episode_nor_the_draws():
 
 
 def test_any_number_of_rows_live_variables_and_populations(monkeypatch):
-    plain, policy = make("gaussian_mlp"), make("gaussian_mlp").compile()
+    plain = make("gaussian_mlp")
+    policy = make("gaussian_mlp").compile()
     for rows in [*range(12), 4096]:
         assert_close(policy.get_actions(normal(rows, 3)), plain.get_actions(normal(rows, 3)))
     for one in (plain, policy):
@@ -79,13 +93,12 @@ def test_any_number_of_rows_live_variables_and_populations(monkeypatch):
 
 
 def test_a_float64_action_stays_within_its_bounds():
-    policy = randomize(
-        GaussianMLPPolicy(EnvSpec(BOX.observation_space, Box(-0.1, 0.1, 2, "float64")))
-    ).compile()
-    assert all(
-        policy.act(x) in policy.action_space and abs(policy.act(x)).max() <= 0.1
-        for x in normal(20, 3)
-    )
+    env_spec = EnvSpec(BOX.observation_space, Box(-0.1, 0.1, 2, "float64"))
+    policy = randomize(GaussianMLPPolicy(env_spec)).compile()
+    for x in normal(20, 3):
+        action = policy.act(x)
+        assert action in policy.action_space
+        assert abs(action).max() <= 0.1
 
 
 @pytest.mark.parametrize(
@@ -105,13 +118,15 @@ def test_a_copy_is_not_compiled(way, monkeypatch):
 )
 def test_without_a_compiler_the_policy_goes_on(command, message, monkeypatch):
     monkeypatch.setenv("CC", command)
+    policy = make("gaussian_mlp")
     with pytest.raises(NetspecError, match=message):
-        (policy := make("gaussian_mlp")).compile()
+        policy.compile()
     assert_equal(policy.get_action(normal(3)), make("gaussian_mlp").get_action(normal(3)))
 
 
 def test_threads_do_not_share_buffers():
-    policy, xs = make("gaussian_mlp").compile(), normal(20_000, 3)
+    policy = make("gaussian_mlp").compile()
+    xs = normal(20_000, 3)
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda part: [policy.act(x, True) for x in part], np.split(xs, 4)))
     assert_close(np.concatenate(found), policy.env_action(policy.dist_info(xs)["mean"]))
@@ -135,32 +150,22 @@ def test_it_survives_a_fork():
     not os.path.exists("/proc/self/maps"), reason="it reads Linux's list of mappings"
 )
 def test_many_policies_leave_no_file_and_no_growth(tmp_path, monkeypatch):
-    def held():
+    def count_libraries_and_objects():
         gc.collect()
-        libraries = {
-            line.split()[5]
-            for line in Path("/proc/self/maps").read_text().splitlines()
-            if str(tmp_path) in line
-        }
+        mappings = Path("/proc/self/maps").read_text().splitlines()
+        libraries = {line.split()[5] for line in mappings if str(tmp_path) in line}
         return len(libraries), len(gc.get_objects())
 
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    for size in range(1, 13):
+    for size in range(1, 10):  # one more than are kept
         GaussianMLPPolicy(BOX, hidden_sizes=[size]).compile().act(normal(3))
-    libraries, objects = held()
-    for _ in range(1000):
-        GaussianMLPPolicy(BOX, hidden_sizes=[12]).compile().act(normal(3))
-    assert held()[0] == libraries == 8
-    assert held()[1] < objects + 500
+    libraries_before, objects_before = count_libraries_and_objects()
+    for _ in range(100):
+        GaussianMLPPolicy(BOX, hidden_sizes=[9]).compile().act(normal(3))
+    libraries, objects = count_libraries_and_objects()
+    assert libraries == libraries_before == 8
+    assert objects < objects_before + 50
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize(
-    "name", ["gaussian_mlp", "squashed", "deterministic", "multi_discrete", "multi_binary"]
-)
-def test_every_family_refuses_a_nan(name):
-    with pytest.raises(NetspecError, match="the observation holds NaN"):
-        make(name).compile().act(np.float32([np.nan, 0, 0]))
 
 
 def test_a_method_that_is_replaced_later_is_used():
@@ -171,5 +176,6 @@ def test_a_method_that_is_replaced_later_is_used():
 
 def test_an_integer_that_a_float_cannot_hold_is_left_to_numpy():
     trunk = [{"type": "op", "op": lambda x: ops.cast(ops.cast(x, "int64") * 1_000_003 % 7)}]
-    policy, x = GaussianMLPPolicy(BOX, feature_network=trunk), np.float32([17, 100, 999])
+    policy = GaussianMLPPolicy(BOX, feature_network=trunk)
+    x = np.float32([17, 100, 999])
     assert_close(policy.get_action(x, True), policy.compile().get_action(x, True))

@@ -1,4 +1,4 @@
-"""Infinite readings, and legal values far below zero."""
+"""Infinite readings, and the legal values far below zero that must not be mistaken for them."""
 
 import gymnasium as gym
 import numpy as np
