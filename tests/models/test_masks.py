@@ -87,7 +87,8 @@ def test_a_masked_bit_is_never_set():
 
 def test_a_trust_region_step_among_2000_actions():
     policy = masked(CategoricalMLPPolicy, Discrete(2000), hidden_sizes=[4])
-    batch, (dist_info, loss) = random_batch(policy, 50), surrogate(policy)
+    batch = random_batch(policy, 50)
+    (dist_info, loss) = surrogate(policy)
     prob = batch["agent_infos"]["prob"]
     assert_close(
         policy.distribution.entropy(batch["agent_infos"]), scipy.special.entr(prob).sum(1), 1e-4
@@ -102,7 +103,8 @@ def test_a_trust_region_step_among_2000_actions():
 
 @pytest.mark.parametrize("cls", [CategoricalMLPPolicy, DiscreteMLPQFunction])
 def test_exploration_is_uniform_over_the_legal_choices(cls):
-    model, explore = masked(cls, Discrete(4, 1)), rl.EpsilonGreedy(1.0, seed=0)
+    model = masked(cls, Discrete(4, 1))
+    explore = rl.EpsilonGreedy(1.0, seed=0)
     actions = [explore.get_action(0, {"legal": [1, 0, 1, 1], "x": X}, model) for _ in range(900)]
     assert_close(np.bincount(actions) / 900, np.array([0, 1, 0, 1, 1]) / 3, 0.04)
     assert 2 not in actions
@@ -154,7 +156,8 @@ def test_collecting_past_a_full_board_and_a_text_that_is_not_read(tmp_path):
 
 
 def test_the_one_image_that_is_read_keeps_its_shape():
-    image, options = Box(0, 1, (3, 3, 2)), {"conv_filters": 2, "conv_filter_sizes": 2, "seed": 0}
+    image = Box(0, 1, (3, 3, 2))
+    options = {"conv_filters": 2, "conv_filter_sizes": 2, "seed": 0}
     policy = CategoricalConvPolicy(
         EnvSpec(Dict({"a": Discrete(2), "b": image}), Discrete(2)),
         observation_keys=["b"],

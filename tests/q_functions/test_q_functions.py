@@ -20,7 +20,8 @@ def test_the_value_depends_on_the_action_wherever_it_joins(hidden_sizes, merge, 
         bn=bn,
         seed=0,
     )
-    x, actions = normal(3, 3), normal(3, 2)
+    x = normal(3, 3)
+    actions = normal(3, 2)
     assert (critic.get_qval(x, actions) != critic.get_qval(x, -actions)).all()
     rows = [shape[0] for shape in critic.get_param_shapes(regularizable=True)]
     assert rows == [n + 2 * (i == merge % len(rows)) for i, n in enumerate((3, *hidden_sizes))]
@@ -35,7 +36,8 @@ def test_dueling(mode, center):
             EnvSpec(BOX.observation_space, Discrete(4, start=2)), hidden_sizes=[], dueling=mode
         )
     )
-    p, x = critic.get_param_dict(), normal(5, 3)
+    p = critic.get_param_dict()
+    x = normal(5, 3)
     advantages = x @ p["advantage/W"] + p["advantage/b"]
     expected = (
         x @ p["value/W"] + p["value/b"] + advantages - center(advantages, axis=1, keepdims=True)
@@ -69,7 +71,9 @@ def test_dueling_quantiles(mode, center):
     critic = randomize(
         DiscreteMLPQFunction(env_spec, hidden_sizes=[], dueling=mode, num_quantiles=3)
     )
-    p, x, actions = critic.get_param_dict(), normal(5, 3), np.array([2, 5, 3, 3, 4])
+    p = critic.get_param_dict()
+    x = normal(5, 3)
+    actions = np.array([2, 5, 3, 3, 4])
     advantages = (x @ p["advantage/W"] + p["advantage/b"]).reshape(5, 4, 3)
     expected = (
         (x @ p["value/W"] + p["value/b"])[:, None]
@@ -94,7 +98,8 @@ def test_dueling_quantiles(mode, center):
 def test_a_q_network_takes_the_action_joined_or_apart():
     inputs = [{"type": "input", "name": name} for name in ("observations", "actions")]
     apart = [*inputs, {"type": "concat", "incoming": ["actions", "observations"]}]
-    x, actions = normal(5, 3), normal(5, 2, seed=1)
+    x = normal(5, 3)
+    actions = normal(5, 2, seed=1)
     for first, joined in (([], [x, actions]), (apart, [actions, x])):
         critic = randomize(
             ContinuousMLPQFunction(BOX, q_network=[*first, dense(4)], num_quantiles=4)
@@ -118,10 +123,8 @@ def test_pop_art_keeps_the_quantiles(dueling, q_network):
         "num_quantiles": 3,
         "normalize_outputs": True,
     }
-    critic, x = (
-        DiscreteMLPQFunction(EnvSpec(BOX.observation_space, Discrete(4)), seed=0, **options),
-        normal(5, 3),
-    )
+    critic = DiscreteMLPQFunction(EnvSpec(BOX.observation_space, Discrete(4)), seed=0, **options)
+    x = normal(5, 3)
     before = critic.get_quantiles(x)
     rl.PopArt().update([1.0, 7.0], critic)
     assert_close([critic.get_quantiles(x), critic.output_scale_sym()], [before, 3.0], 1e-4)
