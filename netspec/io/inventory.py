@@ -45,6 +45,8 @@ class Inventory:
         self._prefixes: dict[int, str] = {}  # by a model's `identity`
         self._birthplaces: dict[int, Birthplace] = {}  # by an object's id
         self._given: set[int] = set()  # the ids of the objects among the models' arguments
+        # An object that its model has dropped may be freed during the save, and its id used again.
+        self._kept_alive: list[object] = []
 
         for found in _find_models(roots):
             self.add(found.model, _prefix(found.root_name, found.path))
@@ -54,6 +56,7 @@ class Inventory:
         for prefix, model in self.models.items():
             for path, value in made_by(model).items():
                 self._birthplaces[id(value)] = Birthplace(prefix, path)
+                self._kept_alive.append(value)
             self._given.update(argument_objects(model))
 
     def add(self, model: Stateful, prefix: str) -> None:
