@@ -13,6 +13,8 @@ import dataclasses
 import enum
 import functools
 import inspect
+import itertools
+import operator
 import os
 import pathlib
 import sys
@@ -55,7 +57,7 @@ def kind_of(annotation: Any) -> Kind:
     origin = typing.get_origin(annotation) or annotation
     arguments = typing.get_args(annotation)
     if origin is typing.Annotated:
-        return kind_of(arguments[0])
+        return _bounded(kind_of(arguments[0]), arguments[1:])
     if isinstance(origin, typing.NewType):
         return kind_of(origin.__supertype__)
     if origin is typing.Union or origin is types.UnionType:
@@ -165,6 +167,36 @@ _SCALARS: dict[type, Kind] = {
     bytes: _scalar("a string", _to_bytes, {"type": "string"}),
     os.PathLike: _scalar("a path", _to_path_like, {"type": "string"}),
 }
+
+
+# The bounds in `Annotated[float, Gt(0)]`, by the attribute that the package `annotated_types` and
+# pydantic give each: what it asks for in words, and its test of a value and a limit.
+_BOUNDS: dict[str, tuple[str, Callable[[Any, Any], bool]]] = {
+    "gt": ("more than", operator.gt),
+    "ge": ("at least", operator.ge),
+    "lt": ("less than", operator.lt),
+    "le": ("at most", operator.le),
+    "min_length": ("a length of at least", lambda value, limit: len(value) >= limit),
+    "max_length": ("a length of at most", lambda value, limit: len(value) <= limit),
+}
+
+
+def _bounded(kind: Kind, metadata: Sequence[Any]) -> Kind:
+    """`kind`, which now also refuses a value beyond a bound in the metadata. None has no bounds."""
+    constraints = list(metadata)
+    for item in metadata:
+        constraints += getattr(item, "metadata", ())  # pydantic's `Field` holds its own there
+
+    def convert(value: Any) -> Any:
+        converted = kind.convert(value)
+        for constraint, name in itertools.product(constraints, _BOUNDS):
+            words, holds = _BOUNDS[name]
+            limit = getattr(constraint, name, None)
+            if limit is not None and converted is not None and not holds(converted, limit):
+                raise expected(f"{words} {limit}", value)
+        return converted
+
+    return Kind(convert, kind.schema)
 
 
 # Choices

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated, Any, Literal, NamedTuple, NewType, Protocol, TypedDict, TypeVar
 
 import jsonschema
@@ -71,6 +72,11 @@ class Validating:
         return ("validated", value["n"])
 
 
+# As `annotated_types.Interval(gt=0)` and `pydantic.Field(max_length=1)` are laid out
+POSITIVE = SimpleNamespace(gt=0, lt=None)
+SHORT = SimpleNamespace(metadata=[SimpleNamespace(max_length=1)])
+
+
 def register_class_with(annotation):
     @netspec.register
     class Holder(netspec.Serializable):
@@ -129,6 +135,8 @@ def built(annotation, value):
         (Validating, {"n": 1}, ("validated", 1)),
         (Space, {"type": "discrete", "n": 2}, Discrete(2)),
         (Annotated[float, "a note"], 1, 1.0),
+        (Annotated[float, POSITIVE], "1e-3", 0.001),
+        (Annotated[float | None, POSITIVE], None, None),
         (NewType("Rate", float), 1, 1.0),
         *((other, "3", "3") for other in (Any, object, Flies, TypeVar("T"), date)),
     ],
@@ -163,6 +171,8 @@ def test_a_value_is_converted(annotation, value, converted):
         (Point, {"x": 1, "z": 2}, "x: expected the fields of Point, found ['x', 'z']"),
         (Options, {}, "x: Options needs the key 'sizes'"),
         (Validating, {}, "x: n: Field required"),
+        (Annotated[float, POSITIVE], 0, "x: expected more than 0, found 0"),
+        (Annotated[list, SHORT], [1, 2], "x: expected a length of at most 1, found [1, 2]"),
         (Space, 3, "x: expected an instance of Space, found 3"),
     ],
 )
