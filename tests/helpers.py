@@ -1,3 +1,5 @@
+"""What tests of every package share: comparisons, random data, and new processes."""
+
 import subprocess
 import sys
 import textwrap
@@ -57,27 +59,25 @@ def surrogate(policy):
         ratio = policy.distribution.likelihood_ratio_sym(
             batch["actions"], batch["agent_infos"], new
         )
-        return -tf.reduce_sum(ratio * batch["advantages"] * batch["valids"]) / tf.reduce_sum(
-            batch["valids"]
-        )
+        total = tf.reduce_sum(ratio * batch["advantages"] * batch["valids"])
+        return -total / tf.reduce_sum(batch["valids"])
 
     return dist_info, loss
 
 
 def random_batch(policy, rows=12, time=5, seed=0):
     """On-policy data. A recurrent policy's is padded, and has garbage in the padding."""
-    rng, space = np.random.default_rng(seed), policy.observation_space
+    rng = np.random.default_rng(seed)
+    space = policy.observation_space
     leading = (rows, time) if policy.recurrent else (rows,)
-    observations = space.flatten_n([space.sample(rng) for _ in range(np.prod(leading))]).reshape(
-        *leading, -1
-    )
+    samples = [space.sample(rng) for _ in range(np.prod(leading))]
+    observations = space.flatten_n(samples).reshape(*leading, -1)
     infos = {key: normal(*leading, *shape, seed=seed) for key, shape in policy.state_info_specs}
     infos |= policy.dist_info(observations, infos)
-    valids = (
-        np.arange(time) < rng.integers(1, time + 1, (rows, 1))
-        if policy.recurrent
-        else np.ones(rows)
-    )
+    valids = np.ones(rows)
+    if policy.recurrent:
+        lengths = rng.integers(1, time + 1, (rows, 1))
+        valids = np.arange(time) < lengths
     return {
         "observations": observations,
         "agent_infos": infos,
@@ -89,7 +89,6 @@ def random_batch(policy, rows=12, time=5, seed=0):
 
 def mean_kl(policy, batch):
     """From the batch's distribution to the policy's present one, in NumPy."""
-    kl = policy.distribution.kl(
-        batch["agent_infos"], policy.dist_info(batch["observations"], batch["agent_infos"])
-    )
+    old = batch["agent_infos"]
+    kl = policy.distribution.kl(old, policy.dist_info(batch["observations"], old))
     return np.average(kl, weights=batch["valids"])

@@ -1,4 +1,8 @@
-"""Every public layer and model, as a spec. A test fails if one is missing."""
+"""Every public layer and model, as a spec. A test fails if one is missing.
+
+Each row goes through all of `tests/conformance`, and through the tests of copies, specs and exports.
+A new layer's row goes in `NETWORKS`, and a new model's in `POLICIES`, `REGRESSORS` or `CRITICS`.
+"""
 
 import netspec
 import tests.functions  # noqa: F401
@@ -29,6 +33,7 @@ TRUNK = [
 
 
 def graph(shape, *layers):
+    """The spec of a network: an input `x` with rows of `shape`, and then `layers`."""
     return {
         "type": "Network",
         "layers": [{"type": "input", "name": "x", "shape": [None, *shape]}, *layers],
@@ -50,14 +55,17 @@ NONLINEARITIES = [
     "sigmoid",
     "softplus",
     "softmax",
+    "selu",
+    "mish",
+    "relu6",
 ]
-NONLINEARITIES += ["selu", "mish", "relu6"]
 MASKED_SET = [  # about half of the entities are masked
     {"type": "slice", "stop": 1},
     {"type": "op", "name": "mask", "op": "is_positive"},
     dense(4, name="h", incoming="x", num_leading_axes=2),
 ]
 
+# A row needs at least one parameter, so a layer that has none follows a `dense`.
 NETWORKS = {
     **{
         name: graph([3], dense(4), {"type": "nonlinearity", "nonlinearity": name})
@@ -203,6 +211,34 @@ def policy(name, env_spec, **options):
     return {"type": name, "env_spec": env_spec, **options}
 
 
+def with_mask(actions, always):
+    """The choices in `always` are legal in every sample."""
+    parts = {
+        "x": VECTOR,
+        "legal": {"type": "box", "low": always, "high": 1, "dtype": "int8"},
+        "n": {"type": "discrete", "n": 2},
+    }
+    return {"observation_space": {"type": "dict", "spaces": parts}, "action_space": actions}
+
+
+PAIR = {"type": "multi_discrete", "nvec": [2, 3]}
+PARTS = {
+    "type": "dict",
+    "spaces": {
+        "move": BOX["action_space"],
+        "tool": {"type": "discrete", "n": 3, "start": 1},
+        "lights": {"type": "multi_binary", "n": 2},
+    },
+}
+FROZEN_TRUNK = {"feature_network/*": {"trainable": False}, "*/b/W": ["trainable"]}
+TWO_INPUTS = [
+    {"type": "input", "name": "actions"},
+    {"type": "input", "name": "observations"},
+    dense(2, name="h", nonlinearity="tanh"),
+    {"type": "product", "incoming": ["h", "actions"]},
+    dense(3),
+]
+
 POLICIES = {
     "gaussian_mlp": policy(
         "GaussianMLPPolicy", BOX, hidden_sizes=[4], normalize_observations=True, observation_clip=2
@@ -282,6 +318,37 @@ POLICIES = {
         ],
     ),
     "categorical_lstm": policy("CategoricalLSTMPolicy", CHOICE, hidden_dim=4, forget_bias=0.5),
+    "bounded_std": policy(
+        "GaussianMLPPolicy",
+        BOX,
+        hidden_sizes=[4],
+        init_std=[0.2, 0.5],
+        max_std=0.9,
+        feature_network=TRUNK,
+        param_tags=FROZEN_TRUNK,
+    ),
+    "gru_adaptive_std": policy(
+        "GaussianGRUPolicy", BOX, hidden_dim=4, adaptive_std=True, init_std=[0.2, 0.5], max_std=2
+    ),
+    "masked": policy(
+        "CategoricalGRUPolicy",
+        with_mask(PAIR, [1, 0, 0, 0, 1]),
+        hidden_dim=3,
+        action_mask="legal",
+        normalize_observations=True,
+        observation_epsilon=0.1,
+        heads={"value": 1},
+    ),
+    "mixed": policy(
+        "MLPPolicy",
+        with_mask(PARTS, [0, 1, 0, 0, 0]),
+        hidden_sizes=[4],
+        action_mask="legal",
+        observation_keys=["x"],
+        feature_network=[{"type": "gru", "num_units": 3}],
+        rescale_actions=True,
+        init_std=[0.5, 2],
+    ),
 }
 
 REGRESSORS = {
@@ -320,70 +387,6 @@ CRITICS = {
     "discrete_q": policy(
         "DiscreteMLPQFunction", MIXED, hidden_sizes=[4], hidden_nonlinearity="tanh", dueling="mean"
     ),
-}
-
-
-def with_mask(actions, always):
-    """The choices in `always` are legal in every sample."""
-    parts = {
-        "x": VECTOR,
-        "legal": {"type": "box", "low": always, "high": 1, "dtype": "int8"},
-        "n": {"type": "discrete", "n": 2},
-    }
-    return {"observation_space": {"type": "dict", "spaces": parts}, "action_space": actions}
-
-
-PAIR = {"type": "multi_discrete", "nvec": [2, 3]}
-PARTS = {
-    "type": "dict",
-    "spaces": {
-        "move": BOX["action_space"],
-        "tool": {"type": "discrete", "n": 3, "start": 1},
-        "lights": {"type": "multi_binary", "n": 2},
-    },
-}
-FROZEN_TRUNK = {"feature_network/*": {"trainable": False}, "*/b/W": ["trainable"]}
-POLICIES |= {
-    "bounded_std": policy(
-        "GaussianMLPPolicy",
-        BOX,
-        hidden_sizes=[4],
-        init_std=[0.2, 0.5],
-        max_std=0.9,
-        feature_network=TRUNK,
-        param_tags=FROZEN_TRUNK,
-    ),
-    "gru_adaptive_std": policy(
-        "GaussianGRUPolicy", BOX, hidden_dim=4, adaptive_std=True, init_std=[0.2, 0.5], max_std=2
-    ),
-    "masked": policy(
-        "CategoricalGRUPolicy",
-        with_mask(PAIR, [1, 0, 0, 0, 1]),
-        hidden_dim=3,
-        action_mask="legal",
-        normalize_observations=True,
-        observation_epsilon=0.1,
-        heads={"value": 1},
-    ),
-    "mixed": policy(
-        "MLPPolicy",
-        with_mask(PARTS, [0, 1, 0, 0, 0]),
-        hidden_sizes=[4],
-        action_mask="legal",
-        observation_keys=["x"],
-        feature_network=[{"type": "gru", "num_units": 3}],
-        rescale_actions=True,
-        init_std=[0.5, 2],
-    ),
-}
-TWO_INPUTS = [
-    {"type": "input", "name": "actions"},
-    {"type": "input", "name": "observations"},
-    dense(2, name="h", nonlinearity="tanh"),
-    {"type": "product", "incoming": ["h", "actions"]},
-    dense(3),
-]
-CRITICS |= {
     "discrete_quantiles": policy(
         "DiscreteMLPQFunction",
         with_mask({"type": "discrete", "n": 3}, [0, 0, 1]),
@@ -402,4 +405,10 @@ MODELS = NETWORKS | POLICIES | REGRESSORS | CRITICS
 
 
 def make(name, **overrides):
+    """The model of a row, with random values."""
     return randomize(netspec.build(MODELS[name], **({"seed": 0} | overrides)))
+
+
+def built(shape, *layers):
+    """The network of `graph(shape, *layers)`, with random values."""
+    return randomize(netspec.build(graph(shape, *layers)))

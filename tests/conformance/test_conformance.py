@@ -1,4 +1,4 @@
-"""Each row of the table goes through the same checks."""
+"""Each row of the table goes through the same checks. `test_backends.py` has those on tensors."""
 
 import copy
 import pickle
@@ -9,12 +9,16 @@ import tensorflow as tf
 import yaml
 
 import netspec
+from netspec import LayersPowered
+from netspec.core import registry
+from netspec.layers import Cell, Layer
+from netspec.networks.nodes import BlockLayer
 from netspec.policies import Policy
 from netspec.q_functions import QFunction
 from netspec.regressors import Regressor
-from tests.calls import inputs_for, method_of, outputs, outputs_sym
+from tests.calls import inputs_for, method_of, outputs
 from tests.conformance.checks import POLICY_CHECKS, check_copies_are_exact_and_independent
-from tests.helpers import assert_close, assert_equal, normal, randomize, run_python
+from tests.helpers import assert_close, assert_equal, randomize, run_python
 from tests.table import MODELS, POLICIES, make
 
 every_model = pytest.mark.parametrize("name", MODELS)
@@ -24,94 +28,36 @@ every_policy = pytest.mark.parametrize("name", POLICIES)
 def test_the_table_is_complete():
     models = [make(name) for name in MODELS]
     covered = {type(model) for model in models}
-    covered |= {type(layer) for model in models for layer in getattr(model, "layers", ())}
-    modules = [
+    for model in models:
+        covered |= {type(layer) for layer in getattr(model, "layers", ())}
+    kinds = (Layer, LayersPowered, Policy, QFunction, Regressor)
+    modules = (
         netspec.layers,
         netspec.networks,
         netspec.policies,
-        netspec.regressors,
         netspec.q_functions,
-    ]
-    public = {getattr(module, name) for module in modules for name in module.__all__}
-    bases = {
-        netspec.layers.Layer,
-        netspec.layers.Cell,
-        netspec.LayersPowered,
-        Policy,
-        Regressor,
-        QFunction,
-    }
-    wanted = {
-        cls for cls in public if isinstance(cls, type) and issubclass(cls, tuple(bases))
-    } - bases
-    assert wanted - covered == set()
+        netspec.regressors,
+    )
+    exported = [getattr(module, name) for module in modules for name in module.__all__]
+    registered = filter(registry.is_builtin, registry.classes(Layer).values())
+    wanted = {x for x in (*exported, *registered) if isinstance(x, type) and issubclass(x, kinds)}
+    wanted -= {*kinds, Cell, BlockLayer}  # these are never a model's own class, or a layer's
+    missing = sorted(cls.__name__ for cls in wanted - covered)
+    assert not missing, f"add a row to tests/table.py for each of {missing}"
 
 
-@every_model
-def test_numpy_equals_tensorflow(name):
-    model = make(name)
-    inputs = inputs_for(model)
-    expected = outputs(model, inputs)
-    assert all(type(y) is np.ndarray and y.dtype == np.float32 for y in tf.nest.flatten(expected))
-    params = tf.constant(model.get_param_values())
-    assert_close(outputs_sym(model, inputs, params), expected)
-    free = 1 + model.recurrent
-    specs = tf.nest.map_structure(
-        lambda x: tf.TensorSpec((None,) * free + x.shape[free:], x.dtype), inputs
-    )
-    traced = tf.function(
-        lambda xs: outputs_sym(model, xs), input_signature=[specs], autograph=False
-    )
-    assert_close(traced(inputs), expected)
+def row_of(nest, index):
+    """A batch of one row."""
+    return tf.nest.map_structure(lambda x: x[index : index + 1], nest)
 
 
 @every_model
 def test_batch_equals_single_rows(name):
     model = make(name)
     inputs = inputs_for(model)
-    rows = [
-        outputs(model, tf.nest.map_structure(lambda x, i=i: x[i : i + 1], inputs)) for i in range(3)
-    ]
-    assert_close(
-        tf.nest.map_structure(lambda *ys: np.concatenate(ys), *rows), outputs(model, inputs)
-    )
-
-
-def statistics_in(model):
-    """Whether each entry of the flat vector is a statistic, which gets no gradient."""
-    layout = model.param_layout()
-    found = [x.name.endswith(("/mean", "/std", "/variance", "/count")) for x in layout]
-    return np.repeat(found, [x.size for x in layout])
-
-
-@every_model
-def test_two_derivatives_match_finite_differences(name):
-    model = make(name)
-    inputs, params = inputs_for(model), model.get_param_values()
-    is_statistic = statistics_in(model)
-    v = normal(params.size, seed=3) * ~is_statistic
-    v /= np.linalg.norm(v)
-
-    def value_and_slope(params):
-        with tf.GradientTape() as tape:
-            tape.watch(params)
-            value = sum(
-                tf.reduce_mean(tf.sin(y))
-                for y in tf.nest.flatten(outputs_sym(model, inputs, params))
-            )
-        gradient = tape.gradient(value, params)
-        assert not gradient.numpy()[is_statistic].any()
-        return value, tf.reduce_sum(gradient * v)
-
-    at = tf.constant(params)
-    with tf.GradientTape() as tape:
-        tape.watch(at)
-        _, slope = value_and_slope(at)
-    above, below = value_and_slope(at + 2e-3 * v), value_and_slope(at - 2e-3 * v)
-    assert_close(slope, (above[0] - below[0]) / 4e-3, 2e-3)
-    curvature = tape.gradient(slope, at).numpy()
-    assert_close(curvature @ v, (above[1] - below[1]) / 4e-3, 5e-3)
-    assert not curvature[is_statistic].any()
+    rows = [outputs(model, row_of(inputs, index)) for index in range(3)]
+    joined = tf.nest.map_structure(lambda *ys: np.concatenate(ys), *rows)
+    assert_close(joined, outputs(model, inputs))
 
 
 @every_model
@@ -140,7 +86,8 @@ def test_the_saved_file(name, tmp_path):
 
 @every_model
 def test_the_flat_vector_is_the_whole_model(name):
-    model, other = make(name), netspec.build(MODELS[name], seed=5)
+    model = make(name)
+    other = netspec.build(MODELS[name], seed=5)
     flat = model.get_param_values()
     other.set_param_values(flat)
     assert_equal(outputs(other), outputs(model))

@@ -52,7 +52,8 @@ def test_policy_outputs(name):
 @pytest.mark.parametrize("name", ["step_gaussian", "step_categorical"])
 def test_trust_region_step(name):
     policy, case, expected = load(name)
-    infos, params = policy.dist_info(case["observations"]), tf.constant(policy.get_param_values())
+    infos = policy.dist_info(case["observations"])
+    params = tf.constant(policy.get_param_values())
     batch = {key: np.array(case[key]) for key in ("observations", "actions", "advantages")}
     batch |= {"agent_infos": infos, "valids": np.ones(40, np.float32)}
     assert_close(

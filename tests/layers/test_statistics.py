@@ -1,6 +1,5 @@
 """What reaches a model's statistics, and what must not."""
 
-import jax
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -8,16 +7,15 @@ import torch
 
 import netspec
 from netspec import EnvSpec, NetspecError, ops
-from netspec.policies import CategoricalMLPPolicy, GaussianMLPPolicy
+from netspec.policies import GaussianMLPPolicy
 from netspec.regressors import DeterministicMLPRegressor
 from netspec.spaces import Box, Dict, Discrete, Tuple
-from tests.frameworks import TENSORS, slopes
+from tests.frameworks import TENSORS, run_on, slopes
 from tests.helpers import BOX, assert_close, assert_equal, normal
 from tests.table import dense, graph
 
 NOISE = normal(20, 3).astype(np.float64)
 READINGS = NOISE + np.array([0, 1e9, 0])
-EMBEDDING = {"type": "embedding", "input_size": 4, "output_size": 2}
 
 
 @pytest.mark.parametrize("framework", TENSORS)
@@ -42,9 +40,9 @@ def test_a_batch_norm_in_training_mode_leaves_out_padding(framework):
     network = netspec.build(graph([3], {"type": "batch_norm"}))
     valids = np.arange(5) < np.arange(1, 5)[:, None]
     steps = np.where(valids[..., None], normal(4, 5, 3), np.float32(50))
-    found = network.predict_sym(TENSORS[framework](steps), training=True, valids=valids)
+    found = run_on(framework, lambda x: network.predict_sym(x, training=True, valids=valids), steps)
     real = steps[valids]
-    assert_close(np.asarray(found)[valids], (real - real.mean(0)) / np.sqrt(real.var(0) + 1e-3))
+    assert_close(found[valids], (real - real.mean(0)) / np.sqrt(real.var(0) + 1e-3))
 
 
 def normalizing(space):
@@ -101,24 +99,3 @@ def test_a_fit_refuses_such_inputs_and_targets_unless_they_have_no_weight():
         regressor.fit(np.r_[READINGS, NOISE], np.zeros(40), np.arange(40) < 20)
     assert_equal(regressor.get_param_values(), before)
     assert regressor.fit(1e5 + NOISE, 1e5 + NOISE[:, 1]).r2[0] > 0.99
-
-
-def test_a_normalizer_leaves_an_embedding_s_indices_alone():
-    env_spec = EnvSpec(Discrete(4), Discrete(2))
-    policy = CategoricalMLPPolicy(
-        env_spec, feature_network=[EMBEDDING], normalize_observations=True
-    )
-    before = policy.dist_info(np.eye(4))
-    policy.update_normalizer([0, 1, 1, 3])
-    assert_equal(policy.dist_info(np.eye(4)), before)
-    with pytest.raises(NetspecError, match="bad observations"):
-        policy.update_normalizer([7])
-
-
-@pytest.mark.parametrize("jit", [tf.function(jit_compile=True), jax.jit], ids=["xla", "jax"])
-def test_an_index_outside_an_embedding_gives_nan_in_compiled_code(jit):
-    network = netspec.build(graph([], EMBEDDING))
-    indices = np.float32([3, 4, -1, 0.5, 2**32, 1e30, np.nan])
-    rows = np.asarray(jit(lambda x: network.predict_sym(x))(indices))
-    assert_equal(rows[0], network.get_param_values()[-2:])
-    assert np.isnan(rows[1:]).all()

@@ -1,12 +1,13 @@
 """Blocks, against the same layers written out."""
 
+import jsonschema
 import numpy as np
 import pytest
 
 import netspec
 from netspec.core.errors import SpecError
 from tests.helpers import assert_close, assert_equal, normal, randomize
-from tests.table import dense, graph
+from tests.table import MODELS, dense, graph
 
 
 def block(*layers, **options):
@@ -21,8 +22,10 @@ def test_nested_blocks_equal_their_formula():
             inner, {"type": "product", "incoming": ["in", "x"]}, name="b", repeat=2, residual=True
         ),
     )
-    network, x = randomize(netspec.build(spec | {"outputs": ["b", "x"]})), normal(5, 3)
-    params, y = network.get_param_dict(), x
+    network = randomize(netspec.build(spec | {"outputs": ["b", "x"]}))
+    x = normal(5, 3)
+    params = network.get_param_dict()
+    y = x
     for i in range(2):
         h = y
         for j in range(2):
@@ -36,20 +39,16 @@ def test_nested_blocks_equal_their_formula():
 
 def test_a_block_draws_what_its_layers_would_and_passes_on_its_tags():
     spec = graph([3], block(dense(3), repeat=2, tags={"trainable": False}))
-    network, flat = (
-        netspec.build(spec, seed=0),
-        netspec.build(graph([3], dense(3), dense(3)), seed=0),
-    )
+    network = netspec.build(spec, seed=0)
+    flat = netspec.build(graph([3], dense(3), dense(3)), seed=0)
     assert_equal(network.get_param_values(), flat.get_param_values())
     assert network.get_param_values(trainable=True).size == 0
 
 
 def test_a_policy_takes_a_built_network_that_ends_in_a_block():
     network = randomize(netspec.build(graph([4], block(dense(2, nonlinearity="softmax")))))
-    policy, x = (
-        netspec.policies.CategoricalMLPPolicy("CartPole-v1", prob_network=network),
-        normal(3, 4),
-    )
+    policy = netspec.policies.CategoricalMLPPolicy("CartPole-v1", prob_network=network)
+    x = normal(3, 4)
     assert_close(policy.dist_info(x)["prob"], network.predict(x))
 
 
@@ -85,3 +84,11 @@ layers:
 """
     with pytest.raises(SpecError, match=message):
         netspec.from_yaml(text)
+
+
+def test_the_schema_looks_inside_a_block():
+    validator = jsonschema.Draft202012Validator(netspec.json_schema())
+    validator.validate(MODELS["block_masked_attention"])
+    assert not validator.is_valid(
+        graph([3], {"type": "block", "layers": [{"type": "attention", "heads": 2}]})
+    )

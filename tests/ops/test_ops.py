@@ -1,22 +1,23 @@
-"""One table of operations, on every backend. NumPy gives the values, and TensorFlow's own kernels the derivatives."""
+"""One table of operations, on every backend.
+
+NumPy gives the values, and TensorFlow's own kernels the derivatives.
+"""
 
 import numpy as np
 import pytest
-import scipy.stats
 
 from netspec import NetspecError, ops
 from netspec.ops.backends.base import Backend
 from netspec.support.arrays import backend_of
-from tests.frameworks import TENSORS, TYPES, slopes
+from tests.frameworks import TENSORS, run_on, slopes
 from tests.helpers import assert_close, assert_equal, normal
 
-SMOOTH, POSITIVE = normal(3, 4), np.abs(normal(3, 4)) + 0.1
+SMOOTH = normal(3, 4)
+POSITIVE = np.abs(normal(3, 4)) + 0.1
 KINKS = np.float32([[0, 0, 1, 1], [-1, 2, 2, 2], [-30, 30, 0.5, -0.5]])
-IMAGES, FLAT_IMAGES, FILTERS = (
-    normal(2, 5, 4, 2),
-    np.round(normal(2, 5, 4, 2)),
-    normal(3, 2, 2, 2, seed=1),
-)
+IMAGES = normal(2, 5, 4, 2)
+FLAT_IMAGES = np.round(normal(2, 5, 4, 2))
+FILTERS = normal(3, 2, 2, 2, seed=1)
 OTHER = np.roll(KINKS, 1, -1).astype(np.float64)
 WINDOWS = [((1, 1), "VALID"), ((2, 3), "VALID"), ((2, 3), "SAME"), ((4, 1), "SAME")]
 
@@ -46,34 +47,29 @@ TABLE = [
     *((name, lambda W, name=name: OPS[name](IMAGES, W, (2, 2), "SAME"), FILTERS) for name in ("conv2d", "conv2d_transpose")),
     *((name, lambda x, name=name, w=w: OPS[name](x, (3, 2), *w), FLAT_IMAGES) for name in ("avg_pool2d", "max_pool2d") for w in WINDOWS),
 ]  # fmt: skip
-DRAWS = {
-    "random_normal": scipy.stats.norm,
-    "random_uniform": scipy.stats.uniform,
-    "random_gumbel": scipy.stats.gumbel_r,
-}
 every_row = pytest.mark.parametrize(("name", "function", "x"), TABLE, ids=[row[0] for row in TABLE])
 every_framework = pytest.mark.parametrize("framework", TENSORS)
 
 
 def test_the_table_is_complete():
-    assert set(ops.__all__) - {row[0] for row in TABLE} - set(DRAWS) == {
-        "Array",
-        "gumbel_softmax",
-        "is_numpy",
-        "shape",
-    }
+    tested_elsewhere = {"gumbel_softmax", "random_gumbel", "random_normal", "random_uniform"}
+    no_operations = {"Array", "is_numpy", "shape"}
+    missing = set(ops.__all__) - {row[0] for row in TABLE} - tested_elsewhere - no_operations
+    assert not missing, f"add a row to TABLE in tests/ops/test_ops.py for each of {missing}"
 
 
 @every_row
 @every_framework
 def test_values(framework, name, function, x):
-    y = function(TENSORS[framework](x))
-    assert (isinstance(y, TYPES[framework]), np.asarray(y).dtype, ops.is_numpy(x, y)) == (
-        True,
-        np.float32,
-        False,
-    )
-    assert_close(y, function(x))
+    found = run_on(framework, function, x)
+    assert found.dtype == np.float32
+    assert_close(found, function(x))
+
+
+@every_framework
+def test_is_numpy(framework):
+    assert ops.is_numpy(SMOOTH, 1.0)
+    assert not ops.is_numpy(SMOOTH, TENSORS[framework](SMOOTH))
 
 
 def scalar(function):
@@ -109,43 +105,12 @@ def test_nan_passes_through_a_maximum(framework):
         assert_equal(y, np.float32([np.nan, 1]))
 
 
-@pytest.mark.parametrize("name", DRAWS)
-@pytest.mark.parametrize("framework", ["numpy", *TENSORS])
-def test_draws(framework, name):
-    like, draw = (
-        TENSORS.get(framework, np.asarray)(np.zeros((50, 40), np.float32)),
-        getattr(ops, name),
-    )
-    first, again, other, *fresh = (
-        np.asarray(draw(like, seed)) for seed in (3, np.int8(3), (3, 1), None, None)
-    )
-    assert_equal(first, again)
-    assert (first.shape, (first == other).mean() < 0.01, np.equal(*fresh).mean() < 0.01) == (
-        (50, 40),
-        True,
-        True,
-    )
-    assert scipy.stats.kstest(first.ravel(), DRAWS[name].cdf).pvalue > 1e-3
-    with pytest.raises(NetspecError, match="seed"):
-        draw(like, "three")
-
-
-@every_framework
-def test_gumbel_softmax(framework):
-    logits = np.tile(np.log(np.float32([0.1, 0.3, 0.6])), (3000, 1))
-    assert_close(
-        np.asarray(ops.gumbel_softmax(TENSORS[framework](logits), 0.5, 0, True)).mean(0),
-        np.exp(logits[0]),
-        0.03,
-    )
-    hard, soft = (
-        slopes(
-            framework, lambda x, h=h: ops.sum(ops.gumbel_softmax(x, 0.5, 0, h)[:, 0]), logits[:5]
-        )
-        for h in (True, False)
-    )
-    assert_close(hard[1], soft[1])
-    assert soft[1].any()
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_unsigned_bounds_and_a_wrong_axis(framework):
+    x = TENSORS[framework](np.float32([10, 300]))
+    assert_equal(np.asarray(ops.clip(x, np.uint8(0), np.uint8(255))), np.float32([10, 255]))
+    with pytest.raises(ValueError, match="axis 1"):
+        ops.sum(x, 1)
 
 
 def test_two_frameworks_in_one_call_raise():

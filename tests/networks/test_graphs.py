@@ -1,4 +1,4 @@
-"""Graphs that are random, wrong or long."""
+"""Graphs of layer specs that are random, wrong or long."""
 
 import pickle
 import sys
@@ -9,7 +9,11 @@ from hypothesis import strategies as st
 
 import netspec
 from netspec import SpecError
-from tests.helpers import assert_close, assert_equal, normal
+from tests.helpers import (
+    assert_close,
+    assert_equal,
+    normal,
+)
 from tests.table import dense, graph
 
 pairs = st.tuples(st.integers(1, 4), st.integers(1, 4))
@@ -142,4 +146,4 @@ def test_the_work_for_a_chain_is_proportional_to_its_length():
         assert output == length
         return count
 
-    assert calls(1100) < 10.5 * calls(110)  # the longer one is beyond Python's recursion limit
+    assert calls(1200) < 10.5 * calls(120)  # the longer is beyond Python's limit on recursion
