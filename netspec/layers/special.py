@@ -1,8 +1,8 @@
 """Layers for indices, for fixed scales and bounds, and for a user's function."""
 
 import math
-from collections.abc import Sequence
-from typing import Annotated, Any
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, cast
 
 import numpy as np
 
@@ -169,7 +169,7 @@ class OpLayer(Layer):
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
-        self.op: Any = op  # a function by now, even if its name was given
+        self.op = cast(Callable[..., Array], op)  # a name has become its function by now
         self._op = on_any_backend(self.op)
         self.output_shape = output_shape or self._output_shape_by_trial()
 

@@ -101,7 +101,7 @@ def _read_name(spec: Mapping[str, Any]) -> str | None:
 
 
 def _read_incoming(spec: Mapping[str, Any]) -> Sequence[str]:
-    incoming = spec.get("incoming")
+    incoming: Any = spec.get("incoming")
     if isinstance(incoming, Layer):
         raise expected(
             "a layer's name", incoming, "give all the layers as objects, or all as specs"

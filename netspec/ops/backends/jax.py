@@ -21,6 +21,7 @@ from netspec.ops.backends.base import (
     Backend,
     Carry,
     Pair,
+    Primitive,
     ScanStep,
     Source,
     paddings,
@@ -53,7 +54,7 @@ class Jax(Backend):
     concat = staticmethod(jnp.concatenate)
     reshape = staticmethod(jnp.reshape)
     transpose = staticmethod(jnp.transpose)
-    zeros_like = staticmethod(jnp.zeros_like)
+    zeros_like: Primitive = staticmethod(jnp.zeros_like)
     relu = staticmethod(jax.nn.relu)
     sigmoid = staticmethod(jax.nn.sigmoid)
     softplus = staticmethod(jax.nn.softplus)

@@ -14,6 +14,7 @@ from netspec.ops.backends.base import (
     Axis,
     Backend,
     Pair,
+    Primitive,
     Source,
     paddings,
     transposed_window,
@@ -46,18 +47,18 @@ class NumPy(Backend):
     round = staticmethod(np.rint)
     sin = staticmethod(np.sin)
     sqrt = staticmethod(np.sqrt)
-    square = staticmethod(np.square)
+    square: Primitive = staticmethod(np.square)
     tanh = staticmethod(np.tanh)
     maximum = staticmethod(np.maximum)
-    minimum = staticmethod(np.minimum)
+    minimum: Primitive = staticmethod(np.minimum)
     where = staticmethod(np.where)
     matmul = staticmethod(np.matmul)
     broadcast_to = staticmethod(np.broadcast_to)
     concat = staticmethod(np.concatenate)
     reshape = staticmethod(np.reshape)
-    shape = staticmethod(np.shape)
+    shape: Primitive = staticmethod(np.shape)
     transpose = staticmethod(np.transpose)
-    zeros_like = staticmethod(np.zeros_like)
+    zeros_like: Primitive = staticmethod(np.zeros_like)
 
     def owned(self, x: Array) -> Array:
         return np.array(x, order="C")

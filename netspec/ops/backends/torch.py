@@ -56,7 +56,7 @@ class PyTorch(Backend):
     zeros_like = staticmethod(torch.zeros_like)
     relu = staticmethod(torch.relu)
     sigmoid = staticmethod(torch.sigmoid)
-    softplus = staticmethod(functional.softplus)
+    softplus: Primitive = staticmethod(functional.softplus)
 
     def __init__(self, device: torch.device | None = None) -> None:
         self._device = device
