@@ -106,7 +106,7 @@ class Wiring:
         made = {name: layer for name, layer in layers.items() if not blueprint.node(name).is_input}
         first = given_by(network)
         if first.values is not None:
-            given = {}
+            given: dict[str, Any] = {}
             for name in made:
                 given |= {f"{prefix}{name}/{key}": x for key, x in first.values[name].items()}
             self._given[role] = given

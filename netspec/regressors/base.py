@@ -8,7 +8,7 @@ fitted. `probabilistic.py` adds a distribution and a trust region.
 """
 
 import copy
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -190,7 +190,8 @@ class Regressor(LayersPowered, Serializable):
         trained = set(self._param_layout.trainable(self._optimizer_tags()).names)
         return trained.issuperset(self._graph.full_names(layer, declared_params(layer)))
 
-    def _optimizer_tags(self) -> Mapping[str, bool]:
+    def _optimizer_tags(self) -> dict[str, bool | None]:
+        """The tags that narrow which parameters the optimizer moves."""
         return to_tags(as_call(self._optimizer).get("tags") or {})
 
     def _improve(

@@ -62,7 +62,7 @@ class Scaling:
         statistics = graph.params_of(self.scaler, values)
         return standardized(statistics, [np.float64(output) for output in outputs])
 
-    def start(self, graph: Graph, values: Params, data: Data) -> None:
+    def start(self, graph: Graph, values: dict[str, Array], data: Data) -> None:
         """Takes the statistics of a first fit's `data`, and lets the predictions move with them."""
         values.update(graph.full_names(self.counter, {"count": np.array([len(data.xs)])}))
         for layer, columns in ((self.normalizer, data.xs), (self.scaler, data.ys)):

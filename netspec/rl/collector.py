@@ -131,6 +131,7 @@ class Collector:
     ) -> tuple[Segment, list[_EpisodeEnd]]:
         """A segment's per-step entries, with float64 rewards, and the ends of its episodes."""
         policy = self._policy
+        is_recurrent = policy.recurrent
         shape = (self._envs.num_envs, length)
         resets = np.zeros(shape, bool)
         valids = np.ones(shape, np.float32)
@@ -141,9 +142,10 @@ class Collector:
                 resets[:, t] = run.starting
             if run.resetting is not run.nowhere:
                 valids[:, t] = ~run.resetting
-            memory = as_infos(policy.get_state(), run.starting) if policy.recurrent else {}
+            memory = as_infos(policy.get_state(), run.starting) if is_recurrent else None
             step = run.step(deterministic, record)
-            step.agent_infos.update(memory)
+            if memory:
+                step.agent_infos.update(memory)
             steps.append(step)
 
         segment = _envs_first(stacked(steps) | {"env_infos": record.stacked() if record else {}})

@@ -106,7 +106,8 @@ class GaussianNoise(Exploration):
         action = _greedy_action(policy, observation)
         draw = self.sigma(step) * self._random.generator.standard_normal(space.shape)
         noisy = action + self._noise(draw)
-        return np.clip(noisy, *raw_action_space(policy).bounds).astype(np.float32)
+        raw_box: Any = raw_action_space(policy)
+        return np.clip(noisy, *raw_box.bounds).astype(np.float32)
 
     def _noise(self, draw: NDArray[np.float64]) -> NDArray[np.float64]:
         """What to add to this step's action, given an independent `draw` from N(0, sigma²)."""

@@ -129,8 +129,8 @@ class _Timeline:
     def __init__(self, stops: NDArray[np.bool_]) -> None:
         self._stops = stops
         self._envs, times = np.indices(stops.shape)
-        earlier_stops = np.cumsum(stops, 1) - stops
-        self._places = times + earlier_stops
+        earlier_stops: NDArray[np.int64] = np.cumsum(stops, 1) - stops
+        self._places: NDArray[np.int64] = times + earlier_stops
 
     def spread(self, steps: NDArray[Any], after_stops: ArrayLike) -> NDArray[Any]:
         """`[envs, time, ...]` on the longer axis, with a row of `after_stops` after each stop."""

@@ -11,16 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netspec.core.errors import NetspecError
+from netspec.ops import Array
 from netspec.spaces import Space
 from netspec.spaces.composite import array_parts, leaves_of, slices_of
-from netspec.support.arrays import Floats, backend_of
+from netspec.support.arrays import backend_of
 
 
 class Seen(NamedTuple):
     """An observation as the environment gave it, and a flattened copy from that moment."""
 
     observation: Any
-    snapshot: Floats | None
+    snapshot: Array
 
 
 def require_two_observations(space: Space, before: Any, after: Any) -> None:
@@ -43,7 +44,7 @@ def require_unchanged(space: Space, last_end: Seen, start: Seen, end: Any) -> No
     shared_before = _compare_parts(space, last_end.observation, start.observation, _is_shared)
     part_sizes = [part.flat_dim for part in array_parts(space).values()]
     is_shared = np.repeat(np.logical_and(shared_now, shared_before), part_sizes)
-    has_changed = np.not_equal(start.snapshot, last_end.snapshot)
+    has_changed = start.snapshot != last_end.snapshot
     if has_changed.any() and not has_changed[~is_shared].any():
         raise _refusal(
             "a part of the observation and of the next one is the same array, and it changes"
