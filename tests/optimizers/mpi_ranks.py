@@ -1,4 +1,7 @@
-"""Run by `test_distributed.py` under `mpirun -n 2`."""
+"""Run by `test_mpi.py` under `mpirun -n 2`. Its argument is where the example saves its policy."""
+
+import runpy
+import sys
 
 import numpy as np
 import pytest
@@ -6,69 +9,101 @@ import tensorflow as tf
 from mpi4py import MPI
 
 from netspec import NetspecError
-from netspec.optimizers import ConjugateGradientOptimizer, FirstOrderOptimizer, MeanKL
+from netspec.optimizers import ConjugateGradientOptimizer, FirstOrderOptimizer
 from netspec.policies import GaussianMLPPolicy
-from tests.helpers import BOX, assert_close, assert_equal, random_batch, randomize, surrogate
+from tests.helpers import BOX, ROOT, assert_close, assert_equal, random_batch, randomize, surrogate
+from tests.optimizers.problems import attach_trpo
 from tests.table import make
 
-comm, rank = MPI.COMM_WORLD, MPI.COMM_WORLD.Get_rank()
-whole = random_batch(make("gaussian_mlp"), rows=40) | {"valids": np.arange(40) % 7 > 0}
-own = tf.nest.map_structure(lambda x: x[9:] if rank else x[:9], whole)
+COMM = MPI.COMM_WORLD
+RANK = COMM.Get_rank()
+WHOLE = random_batch(make("gaussian_mlp"), rows=40) | {"valids": np.arange(40) % 7 > 0}
+SHARE = tf.nest.map_structure(lambda array: array[9:] if RANK else array[:9], WHOLE)
+NAN_ON_ONE_RANK = np.nan if RANK else 1
 
 
-def attached(optimizer, comm=None):
-    policy = randomize(make("gaussian_mlp"), seed=rank if comm else 0)
-    dist_info, loss = surrogate(policy)
-    constraint = (
-        (MeanKL(dist_info, policy.distribution), 0.01)
-        if isinstance(optimizer, ConjugateGradientOptimizer)
-        else None
-    )
-    optimizer.update_opt(loss, policy, constraint, comm=comm)
-    return policy, optimizer
+def attach_policy(optimizer, comm=None):
+    """Gives the optimizer a new policy, and returns that. With `comm`, the ranks' differ at first."""
+    policy = randomize(make("gaussian_mlp"), seed=RANK if comm else 0)
+    if isinstance(optimizer, ConjugateGradientOptimizer):
+        attach_trpo(optimizer, policy, comm=comm)
+    else:
+        _, loss = surrogate(policy)
+        optimizer.update_opt(loss, policy, comm=comm)
+    return policy
 
 
-for optimizer in (
-    ConjugateGradientOptimizer(5, 0.1),
-    FirstOrderOptimizer(max_epochs=3, batch_size=None),
-):
-    (policy, together), (alone, single) = attached(optimizer.clone(), comm), attached(optimizer)
-    assert together.optimize(own).accepted
-    assert single.optimize(whole).accepted
-    assert_close(policy.get_param_values(), alone.get_param_values(), 1e-4)
-    assert_equal(*comm.allgather(before := policy.get_param_values()))
-    assert (
-        "not finite"
-        in together.optimize(
-            own | {"advantages": own["advantages"] * (np.nan if rank else 1)}
-        ).reason
-    )
+def assert_ranks_agree(policy):
+    assert_equal(*COMM.allgather(policy.get_param_values()))
+
+
+def check_the_step_is_one_process_s_and_one_rank_s_fault_ends_it_for_all(alone):
+    together = alone.clone()
+    policy = attach_policy(together, COMM)
+    expected = attach_policy(alone)
+    assert together.optimize(SHARE).accepted
+    assert alone.optimize(WHOLE).accepted
+    assert_close(policy.get_param_values(), expected.get_param_values(), 1e-4)
+    assert_ranks_agree(policy)
+
+    before = policy.get_param_values()
+    result = together.optimize(SHARE | {"advantages": SHARE["advantages"] * NAN_ON_ONE_RANK})
+    assert "not finite" in result.reason
     with pytest.raises(NetspecError, match="same number of rows"):
-        together.optimize(own | ({"advantages": np.ones(2)} if rank else {}))
+        together.optimize(SHARE | {"advantages": np.ones(2)} if RANK else SHARE)
     assert_equal(policy.get_param_values(), before)
 
-policy, minibatches = attached(FirstOrderOptimizer(max_epochs=2, batch_size=8), comm)
-assert minibatches.optimize(own).accepted
-assert_equal(*comm.allgather(policy.get_param_values()))
 
-policy, optimizer = attached(FirstOrderOptimizer(max_epochs=1), comm)
-shared = policy.get_param_values()
-with pytest.raises(NetspecError, match="would leave the ranks with different values"):
-    optimizer.optimize(own, step_size=0.1 + rank)
-with pytest.raises(NetspecError, match="hold NaN"):
-    policy.update_normalizer(own["observations"] * (np.nan if rank else 1), comm=comm)
-assert_equal(policy.get_param_values(), shared)
-policy.update_normalizer(own["observations"])
-with pytest.raises(NetspecError, match="different values of .*normalizer/mean.*comm=comm"):
-    optimizer.optimize(own)
-with pytest.raises(NetspecError, match="statistics differ already"):
-    policy.update_normalizer(own["observations"], comm=comm)
+def check_ranks_may_have_unequal_numbers_of_minibatches():
+    optimizer = FirstOrderOptimizer(max_epochs=2, batch_size=8)
+    policy = attach_policy(optimizer, COMM)
+    assert optimizer.optimize(SHARE).accepted
+    assert_ranks_agree(policy)
 
-policy = GaussianMLPPolicy(BOX, normalize_observations=True, seed=0)
-policy.update_normalizer(own["observations"], comm=comm)
-policy.update_normalizer(whole["observations"][: 5 * rank], comm=comm)  # the first rank has none
-seen = np.concatenate([whole["observations"], whole["observations"][:5]])
-values = policy.get_param_dict()
-assert_close([values["normalizer/mean"], values["normalizer/std"]], [seen.mean(0), seen.std(0)])
-assert_equal(*comm.allgather(policy.get_param_values()))
-print("done")
+
+def check_ranks_cannot_drift_apart():
+    optimizer = FirstOrderOptimizer(max_epochs=1)
+    policy = attach_policy(optimizer, COMM)
+    before = policy.get_param_values()
+    with pytest.raises(NetspecError, match="would leave the ranks with different values"):
+        optimizer.optimize(SHARE, step_size=0.1 + RANK)
+    with pytest.raises(NetspecError, match="hold NaN"):
+        policy.update_normalizer(SHARE["observations"] * NAN_ON_ONE_RANK, comm=COMM)
+    assert_equal(policy.get_param_values(), before)
+
+    policy.update_normalizer(SHARE["observations"])
+    with pytest.raises(NetspecError, match="different values of .*normalizer/mean.*comm=comm"):
+        optimizer.optimize(SHARE)
+    with pytest.raises(NetspecError, match="statistics differ already"):
+        policy.update_normalizer(SHARE["observations"], comm=COMM)
+
+
+def check_a_normalizer_sees_the_rows_of_all_ranks():
+    policy = GaussianMLPPolicy(BOX, normalize_observations=True, seed=0)
+    observations = WHOLE["observations"]
+    policy.update_normalizer(SHARE["observations"], comm=COMM)
+    policy.update_normalizer(observations[: 5 * RANK], comm=COMM)  # the first rank has none
+    seen = np.concatenate([observations, observations[:5]])
+    values = policy.get_param_dict()
+    assert_close([values["normalizer/mean"], values["normalizer/std"]], [seen.mean(0), seen.std(0)])
+    assert_ranks_agree(policy)
+
+
+def run_the_trpo_example(output):
+    script = ROOT / "examples/trpo.py"
+    sys.path.insert(0, str(script.parent))
+    sys.argv[1:] = ["--steps", "2000", "--batch", "1000", "--output", output]
+    runpy.run_path(str(script), run_name="__main__")
+
+
+if __name__ == "__main__":
+    for optimizer in (
+        ConjugateGradientOptimizer(5, 0.1),
+        FirstOrderOptimizer(max_epochs=3, batch_size=None),
+    ):
+        check_the_step_is_one_process_s_and_one_rank_s_fault_ends_it_for_all(optimizer)
+    check_ranks_may_have_unequal_numbers_of_minibatches()
+    check_ranks_cannot_drift_apart()
+    check_a_normalizer_sees_the_rows_of_all_ranks()
+    run_the_trpo_example(sys.argv[1])
+    print("all checks passed")

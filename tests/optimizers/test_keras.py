@@ -14,7 +14,8 @@ from netspec.optimizers import FirstOrderOptimizer
 from tests.helpers import assert_close, assert_equal, normal, randomize
 
 K = tf.keras.optimizers
-XS, YS = normal(8, 3), normal(8, 2, seed=1)
+XS = normal(8, 3)
+YS = normal(8, 2, seed=1)
 
 
 def shipped(module, base):
@@ -103,7 +104,8 @@ def around(keras):
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_steps_are_those_it_takes_alone_across_calls_a_spec_and_a_pickle(name):
-    (model, loss), optimizer = problem(), around(CASES[name]())
+    model, loss = problem()
+    optimizer = around(CASES[name]())
     if name in NO_SPEC:
         with pytest.raises(SpecError, match="pickle the model instead"):
             optimizer.to_spec()
@@ -120,7 +122,8 @@ def test_the_steps_are_those_it_takes_alone_across_calls_a_spec_and_a_pickle(nam
     not hasattr(K, "ScheduleFreeAdamW"), reason="the Keras for Python 3.10 has none"
 )
 def test_the_first_moments_come_from_the_values_at_the_first_step():
-    (model, loss), optimizer = problem(), around("ScheduleFreeAdamW")
+    model, loss = problem()
+    optimizer = around("ScheduleFreeAdamW")
     optimizer.update_opt(loss, randomize(model, seed=1))
     randomize(model)
     optimizer.optimize(None)
@@ -130,7 +133,8 @@ def test_the_first_moments_come_from_the_values_at_the_first_step():
 @pytest.mark.filterwarnings("ignore:The object being serialized includes a `lambda`")
 def test_a_function_is_asked_for_the_learning_rate_at_each_step():
     now = types.SimpleNamespace(rate=0.25)
-    model, optimizer = problem()[0], around(K.SGD(lambda: now.rate))
+    model, _ = problem()
+    optimizer = around(K.SGD(lambda: now.rate))
     optimizer.update_opt(lambda params, _: tf.reduce_sum(params), model)
     before = model.get_param_values()
     optimizer.optimize(None)
@@ -160,13 +164,17 @@ def test_every_argument_of_every_class_is_in_the_spec():
 def test_settings_in_keras_s_own_form_are_read():
     """Stored pickles hold them for the classes that had no name in a spec."""
     keras = K.LossScaleOptimizer(K.SGD(K.schedules.CosineDecay(0.1, 4)))
-    (model, loss), optimizer = (
-        problem(),
-        around({"type": K.LossScaleOptimizer, **keras.get_config()}),
-    )
+    model, loss = problem()
+    optimizer = around({"type": K.LossScaleOptimizer, **keras.get_config()})
     optimizer.update_opt(loss, model)
     optimizer.optimize(None)
     assert_close(model.get_param_values(), alone(keras, 2))
+
+
+def test_a_spec_names_only_keras_s_own_optimizers():
+    for bad in ("get", {"type": "SGD", "learning_rate": {"type": "deserialize"}}):
+        with pytest.raises(SpecError, match="unknown Keras type"):
+            FirstOrderOptimizer(optimizer=bad)
 
 
 def test_what_cannot_be_kept_is_refused_by_name():
@@ -174,7 +182,8 @@ def test_what_cannot_be_kept_is_refused_by_name():
         def __call__(self, step):
             return 0.1
 
-    (model, loss), by_list = problem(), K.AdamW()
+    model, loss = problem()
+    by_list = K.AdamW()
     by_list.exclude_from_weight_decay(var_list=model.get_params()[:1])
     for keras, message in [
         (by_list, "optimizer: .*var_list.*pass var_names"),
@@ -198,7 +207,9 @@ def test_a_pattern_matches_the_slashes_in_a_name():
 
 
 def test_another_optimizer_s_moments_are_refused(tmp_path):
-    (model, loss), first, second = problem(), around("SGD"), around("Adam")
+    model, loss = problem()
+    first = around("SGD")
+    second = around("Adam")
     first.update_opt(loss, model)
     first.optimize(None)
     netspec.Checkpoints(tmp_path).save(1, optimizer=first)
@@ -219,23 +230,23 @@ def test_variables_have_unique_names_that_keras_accepts():
     variables = network.get_params()
     assert [(v.name, v.path) for v in variables[:2]] == [("h/W:0", "h/W"), ("h/b:0", "h/b")]
     assert len({v.name for v in variables}) == len({v.path for v in variables}) == 10
-    twin, optimizer, keras = network.clone(), around("Adafactor"), K.Adafactor()
+    twin = network.clone()
+    optimizer = around("Adafactor")
+    keras = K.Adafactor()
     optimizer.update_opt(lambda params, _: tf.reduce_sum(params**2), twin)
     optimizer.optimize(None)
     for _ in range(2):
         keras.apply([2 * v for v in variables], variables)
     assert_close(twin.get_param_values(), network.get_param_values())
-    tf.function(K.Adam().apply)(
-        [np.float32(2) * v for v in variables], variables
-    )  # it names its slots in a graph
+    # In a graph, Keras names its slots after the variables.
+    tf.function(K.Adam().apply)([np.float32(2) * v for v in variables], variables)
     assert not np.allclose(twin.get_param_values(), network.get_param_values())
 
 
 def test_another_backend_is_refused(monkeypatch):
-    (model, loss), optimizer = problem(), around(K.Adam())
-    monkeypatch.setattr(
-        "keras.src.backend.config._BACKEND", "torch"
-    )  # where Keras keeps KERAS_BACKEND
+    model, loss = problem()
+    optimizer = around(K.Adam())
+    monkeypatch.setattr("keras.src.backend.config._BACKEND", "torch")  # its KERAS_BACKEND
     with pytest.raises(NetspecError, match="backend is torch; set KERAS_BACKEND=tensorflow"):
         optimizer.update_opt(loss, model)
 
@@ -275,9 +286,8 @@ def test_so_do_a_schedule_and_other_settings_also_from_a_callback():
     def halve(info):
         keras.learning_rate = keras.learning_rate / 2
 
-    assert (
-        slope_of_one(FirstOrderOptimizer(optimizer=keras, max_epochs=2, callback=halve))() == 0.75
-    )
+    distance = slope_of_one(FirstOrderOptimizer(optimizer=keras, max_epochs=2, callback=halve))
+    assert distance() == 0.75
     distance = slope_of_one(around(keras))
     assert distance() == 0.25
     keras.learning_rate = K.schedules.PiecewiseConstantDecay([2], [1.0, 3.0])  # at steps 2 and 3
