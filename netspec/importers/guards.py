@@ -6,7 +6,9 @@ large is paid for from a `Budget` before it is made.
 """
 
 import contextlib
+import numbers
 from collections.abc import Iterator
+from typing import Any
 
 from netspec.core.errors import NetspecError, printable, show
 from netspec.io.container import load_error
@@ -70,6 +72,19 @@ def refusing_damage(
         if quote_error:
             problem += f": {shortened(str(error))}"
         raise Unreadable(problem) from error
+
+
+def unnested(value: Any) -> Any:
+    """`value`, for NumPy to convert. It raises `ValueError` for a container of more than numbers.
+
+    A list can hold one list twice, and that one the next. NumPy would walk through every repeat, so
+    a file of 300 bytes could keep it busy for hours.
+    """
+    is_sequence = isinstance(value, list | tuple)
+    is_nested = is_sequence and not all(isinstance(item, numbers.Real) for item in value)
+    if is_nested or isinstance(value, dict):
+        raise ValueError(f"expected numbers, found {show(value)}")
+    return value
 
 
 def shortened(text: str) -> str:

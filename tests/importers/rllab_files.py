@@ -60,6 +60,14 @@ def dumps(value, protocol=2, python2=False):
     return file.getvalue()
 
 
+def repeating_lists():
+    """Lists that are 300 bytes in a pickle, and 2³² numbers to whoever walks through them."""
+    lists = [1, 1]
+    for _ in range(31):
+        lists = [lists, lists]
+    return lists
+
+
 def z_file(data, width=19):
     """joblib 0.9's container. Python 2 made its length field one wider."""
     return b"ZF" + hex(len(data)).ljust(width).encode() + zlib.compress(data)

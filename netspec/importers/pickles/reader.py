@@ -231,7 +231,9 @@ class Reader:
         """The entries of a mapping that was given a list of pairs, as Python 2's OrderedDict is."""
         if not call.args or not isinstance(call.args[0], list):
             return {}
-        return {safe_key(key): value for key, value in call.args[0]}
+        pairs = call.args[0]
+        self.step_budget.spend(len(pairs))  # now, since many calls may share one long list
+        return {safe_key(key): value for key, value in pairs}
 
 
 def _makes_bytes(package: str, name: str, args: Record) -> bool:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from netspec.core.errors import NetspecError
 from netspec.core.plain import Spec
+from netspec.importers.guards import unnested
 from netspec.importers.pickles.records import Call, Record
 from netspec.importers.pickles.snapshot import Snapshot
 from netspec.importers.rllab.search import children, is_model
@@ -75,8 +76,8 @@ def observation_statistics(wrappers: list[NormalizedEnv]) -> ObservationStatisti
     try:
         with np.errstate(all="ignore"):  # what is not finite is refused when it is set
             for wrapper in reversed(normalizers):  # each saw the output of those inside it
-                mean = mean + std * as_floats(wrapper.mean, "mean").ravel()
-                variance = as_floats(wrapper.variance, "variance").ravel()
+                mean = mean + std * as_floats(unnested(wrapper.mean), "mean").ravel()
+                variance = as_floats(unnested(wrapper.variance), "variance").ravel()
                 std = std * (np.sqrt(variance) + _STD_EPSILON)
     except ValueError:
         raise NetspecError(

@@ -1,12 +1,13 @@
 """Converts stored spaces of gym's or Gymnasium's to netspec's, as stable-baselines3 treats them."""
 
 import re
+from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from netspec.core.errors import show
-from netspec.importers.guards import Budget, Unreadable, refusing_damage
+from netspec.importers.guards import Budget, Unreadable, refusing_damage, unnested
 from netspec.importers.pickles.stand_in import StandIn
 from netspec.importers.sb3.parts import from_parts, parts_of
 from netspec.importers.sb3.saved import BY_HAND, Saved
@@ -38,7 +39,8 @@ def policy_spaces(saved: Saved, max_bytes: int) -> PolicySpaces:
     reader = SpaceReader(max_bytes)
     seen = reader.read(saved.observation_space, "observation_space")
     if saved.sbx_policy is not None:
-        seen = _choices_as_numbers(seen, saved.observation_space)
+        with _refusing_invalid("observation_space"):
+            seen = _choices_as_numbers(seen, saved.observation_space)
         reader.roles_with_start.discard("observation_space")
     elif saved.is_early_her and isinstance(seen, Box):
         seen = GoalBox(seen.low, seen.high, seen.shape, seen.dtype)
@@ -61,7 +63,7 @@ class SpaceReader:
 
     def read(self, stored: Any, role: Role) -> Space:
         """Converts a stored space. Only that of observations may be a Dict, and of one level."""
-        with refusing_damage(f"it is damaged: its {role} is not valid", quote_error=True):
+        with _refusing_invalid(role):
             if _stock_class(stored) != "Dict" or role != "observation_space":
                 return self._read_part(stored, role)
             self._budget.spend(_ENTRIES_PER_PART * len(stored.spaces))
@@ -79,7 +81,7 @@ class SpaceReader:
                 return Discrete(stored.n)
             case "MultiDiscrete":
                 self._note_start(stored, role)
-                self._budget.spend(int(np.abs(stored.nvec).sum(dtype=float)))
+                self._budget.spend(int(np.abs(unnested(stored.nvec)).sum(dtype=float)))
                 return MultiDiscrete(stored.nvec)
             case "MultiBinary":
                 self._budget.spend(_product(stored.n))
@@ -88,8 +90,12 @@ class SpaceReader:
         raise Unreadable(f"its {role} holds a {show(name)}, which is not a stock space; {BY_HAND}")
 
     def _note_start(self, stored: StandIn, role: Role) -> None:
-        if np.any(stored.get("start", 0)):
+        if np.any(unnested(stored.get("start", 0))):
             self.roles_with_start.add(role)
+
+
+def _refusing_invalid(role: Role) -> AbstractContextManager[None]:
+    return refusing_damage(f"it is damaged: its {role} is not valid", quote_error=True)
 
 
 def _stock_class(stored: Any) -> str | None:
@@ -101,14 +107,14 @@ def _stock_class(stored: Any) -> str | None:
 
 def _product(sizes: Any) -> int:
     """The product of a stored size or shape, in floats so that it cannot wrap around."""
-    return abs(int(np.prod(sizes, dtype=float)))
+    return abs(int(np.prod(unnested(sizes), dtype=float)))
 
 
 def _box(stored: StandIn, role: Role) -> Box:
     """Converts a Box. It becomes an `Image` where SB3 takes it for one."""
     low = stored.low
-    high = stored.high
-    dtype = stored.dtype
+    high = unnested(stored.high)
+    dtype = unnested(stored.dtype)
     if role == "action_space" and dtype.kind != "f":  # SB3's `predict` does not round
         dtype = np.float32
     if low.ndim == 3 and dtype == np.uint8 and (low == 0).all() and (high == 255).all():

@@ -1,6 +1,7 @@
 """The pickle reader runs nothing, keeps to its limits, and refuses damage with a `LoadError`."""
 
 import bz2
+import collections
 import gzip
 import os
 import pickle
@@ -57,6 +58,18 @@ BOMBS = {
 def test_a_small_file_that_unpacks_to_much_is_refused_in_little_memory(file, case):
     content, unit = BOMBS[case]
     assert peak_memory_of_refusal(file(content()), f"limit of [\\d,]+ {unit}") < 6 * MEGABYTE
+
+
+def test_many_mappings_of_one_long_list_are_refused_in_little_memory(file):
+    pairs = [[key, None] for key in range(2000)]
+
+    class Mapping:
+        def __reduce__(self):
+            return collections.OrderedDict, (pairs,)  # as Python 2 wrote it
+
+    assert read_snapshot(file(pickle.dumps(Mapping()))) == dict(pairs)
+    path = file(pickle.dumps([Mapping() for _ in range(2000)]))
+    assert peak_memory_of_refusal(path, "limit of .* instructions") < 16 * MEGABYTE
 
 
 def nested_tuples(depth):

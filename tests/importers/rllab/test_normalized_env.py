@@ -11,7 +11,18 @@ from netspec import LoadError, NetspecError, rl
 from netspec.cli import main
 from netspec.legacy import load_rllab
 from tests.helpers import assert_close
-from tests.importers.rllab_files import PARAMS, TF, Object, X, box, by_hand, dumps, gaussian, quick
+from tests.importers.rllab_files import (
+    PARAMS,
+    TF,
+    Object,
+    X,
+    box,
+    by_hand,
+    dumps,
+    gaussian,
+    quick,
+    repeating_lists,
+)
 
 
 def normalized_env(used=False, **state):
@@ -49,8 +60,9 @@ def test_the_statistics_of_a_normalized_env_go_into_the_models_and_are_not_done_
     env = normalized_env(True, _obs_mean=mean, _obs_var=variance)
     policy = load_rllab(file(dumps({"policy": gaussian(PARAMS), "env": env})))["policy"]
     assert_close(policy.dist_info(X)["mean"], by_hand((X - mean) / np.sqrt(variance)))
-    with pytest.raises(LoadError, match="lacks the statistics"):
-        load_rllab(file(dumps({"policy": gaussian(PARAMS), "env": normalized_env(True)})))
+    for env in (normalized_env(True), normalized_env(True, _obs_mean=repeating_lists())):
+        with pytest.raises(LoadError, match="lacks the statistics"):
+            load_rllab(file(dumps({"policy": gaussian(PARAMS), "env": env})))
 
 
 def test_the_actions_of_a_normalized_env_are_rescaled_to_the_bounds_of_any_environment(file):

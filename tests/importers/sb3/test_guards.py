@@ -20,6 +20,7 @@ from torch import nn
 import netspec
 from netspec import LoadError
 from tests.helpers import assert_close, assert_equal
+from tests.importers.rllab_files import Object, dumps, repeating_lists
 from tests.importers.sb3_files import (
     CHOICE,
     TORQUES,
@@ -243,3 +244,37 @@ def test_what_is_oversized_is_refused_within_a_cap_on_memory(case, files):
         assert tracemalloc.get_traced_memory()[1] < 16 << 20
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("space", "attribute"),
+    [
+        (spaces.Discrete(2), "n"),
+        (spaces.Discrete(2), "start"),
+        (spaces.MultiDiscrete([2]), "nvec"),
+        (spaces.MultiBinary(2), "n"),
+        (spaces.Box(0, 1), "high"),
+        (spaces.Box(0, 1), "dtype"),
+    ],
+)
+def test_lists_that_repeat_each_other_are_not_expanded_in_a_space(space, attribute, files):
+    folder, members, _ = files
+    setattr(space, attribute, repeating_lists())
+    (folder / "lists.zip").write_bytes(with_space(members, space))
+    with pytest.raises(LoadError, match="observation_space is not valid: expected numbers"):
+        netspec.load_sb3(folder / "lists.zip")
+
+
+def test_nor_are_they_in_statistics_or_in_a_message(files, tmp_path):
+    folder, _, _ = files
+    env = pickle.loads((folder / "stats.pkl").read_bytes())
+    env.obs_rms["a"].mean = repeating_lists()
+    stored = Object("stable_baselines3.common.VecNormalize", vars(env))
+    (tmp_path / "stats.pkl").write_bytes(dumps(stored))
+    with pytest.raises(LoadError, match="statistics are incomplete"):
+        netspec.load_sb3(folder / "model.zip", tmp_path / "stats.pkl")
+
+    arguments = {"observation_space": VECTOR, "features_extractor_class": repeating_lists()}
+    torch.save({"data": arguments, "state_dict": {}}, tmp_path / "policy")
+    with pytest.raises(LoadError, match="features extractor"):
+        netspec.load_sb3(tmp_path / "policy")

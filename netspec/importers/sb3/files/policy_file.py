@@ -6,6 +6,7 @@ It records neither the class nor SB3's version, so those are told by which argum
 
 from typing import Any
 
+from netspec.core.errors import show
 from netspec.importers.guards import Unreadable
 from netspec.importers.pickles.stand_in import StandIn
 from netspec.importers.sb3.saved import PolicyKwargs, Saved
@@ -32,7 +33,9 @@ def read_policy_file(content: Any, module_names: set[str]) -> Saved:
 
     def printed(key: str) -> str:
         value = kwargs.get(key)
-        return str(getattr(value, "class_name", value))
+        if isinstance(value, StandIn):
+            return value.class_name
+        return value if isinstance(value, str) else show(value)
 
     return Saved(
         policy_class="not recorded",

@@ -132,7 +132,10 @@ def _unfrozen(node: Any) -> Any:
     """The dict inside a `FrozenDict`, which is its attribute or its argument; else `node`."""
     if not isinstance(node, StandIn) or not node.class_name.endswith(".FrozenDict"):
         return node
-    return node.get("_dict", node.get("__call_args", [None])[0])
+    match node:
+        case {"_dict": content} | {"__call_args": (content, *_)}:
+            return content
+    return None
 
 
 def _unstacked(arrays: Arrays) -> Iterator[Arrays]:

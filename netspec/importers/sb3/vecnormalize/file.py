@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netspec.core.errors import show
-from netspec.importers.guards import Unreadable, refusing_damage
+from netspec.importers.guards import Unreadable, refusing_damage, unnested
 from netspec.importers.pickles.records import Call, Record
 from netspec.importers.pickles.snapshot import opened_snapshot
 from netspec.importers.pickles.stand_in import StandIn
@@ -111,4 +111,4 @@ def _read_moments(key: PartKey, running: StandIn, clip_obs: Any) -> Moments:
 
 def _stacked(first: Any, second: Any) -> NDArray[np.float64]:
     """Two stored arrays as one. It raises unless they are real numbers of the same shape."""
-    return np.stack([first, second]).astype(np.float64, casting="same_kind")
+    return np.stack([unnested(first), unnested(second)]).astype(np.float64, casting="same_kind")
