@@ -105,7 +105,7 @@ class Reader:
         if isinstance(record, dict):
             return self._fill_later(record, {}, [record], depth + 1)
 
-        # Calls inside calls do recurse, by up to 7 Python frames each. Their limit leaves no room
+        # Calls inside calls do recurse, by up to 6 Python frames each. Their limit leaves no room
         # for many more, so the methods on that path have loops in place of comprehensions.
         _check_depth(self._open_calls, limits.SNAPSHOT_ARRAY_NESTING)
         self._open_calls += 1

@@ -14,6 +14,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,15 @@ _GSDE_NOTE = (
 _SQUASH_NOTE = (
     "without gSDE, its squash_output only rescaled; here actions are also clipped to their bounds"
 )
+
+
+class _GaussianActor(NamedTuple):
+    """The names of a Gaussian actor's modules, and the bound that its mean is clipped to."""
+
+    hidden: list[str]
+    mean: str
+    log_std: str
+    mean_clip: float = math.inf
 
 
 class TorchArchitecture:
@@ -86,7 +96,8 @@ class TorchArchitecture:
         hidden = self._branch_modules("policy_net")
         if isinstance(self._interface.actions, Box):
             squash = self._saved.kwargs.squash_output(default=False)
-            return self._gaussian_policy(trunk, hidden, "action_net", "log_std", squash=squash)
+            actor = _GaussianActor(hidden, mean="action_net", log_std="log_std")
+            return self._gaussian_policy(trunk, actor, squash=squash)
         head = Stack()
         self._add_hidden(head, hidden)
         logits = self._linear("action_net")
@@ -147,9 +158,8 @@ class TorchArchitecture:
             mean_clip = math.inf
         trunk = self._trunk("actor.features_extractor")
         hidden = self.tensors.linear_modules_in("actor.latent_pi")
-        return self._gaussian_policy(
-            trunk, hidden, mean, "actor.log_std", squash=True, mean_clip=mean_clip
-        )
+        actor = _GaussianActor(hidden, mean, "actor.log_std", mean_clip)
+        return self._gaussian_policy(trunk, actor, squash=True)
 
     def _td3_actor(self, actor: str) -> Blueprint:
         """The MLP `mu` of "actor" or "actor_target", which ends in a tanh."""
@@ -196,50 +206,56 @@ class TorchArchitecture:
 
     # Gaussian policies
 
-    def _gaussian_policy(
-        self,
-        trunk: Stack,
-        hidden: list[str],
-        mean: str,
-        log_std: str,
-        *,
-        squash: bool,
-        mean_clip: float = math.inf,
-    ) -> Blueprint:
-        """A policy from the names of its modules. What `log_std` names tells the kind.
+    def _gaussian_policy(self, trunk: Stack, actor: _GaussianActor, *, squash: bool) -> Blueprint:
+        """A Gaussian policy of one of three kinds, which `actor.log_std` tells apart.
 
         That is a linear module in SAC, a vector in PPO, and a matrix under gSDE in either.
         """
-        tensor = None if f"{log_std}.weight" in self.tensors else self.tensors.take(log_std, 1, 2)
-        is_gsde = tensor is not None and tensor.ndim == 2
-        head = Stack()
-        noise = Stack()
-        if not is_gsde:
-            self._add_hidden(head, hidden)
-        elif self._saved.release < (1, 3) and self._saved.kwargs.has_sde_net_arch:
-            own_mlp = log_std.replace("log_std", "sde_features_extractor")
-            self._add_hidden(noise, self.tensors.linear_modules_in(own_mlp))
-            self._add_hidden(head, hidden)
-        else:  # the noise depends on the last hidden layer, so that belongs to the features
-            self._add_hidden(trunk, hidden)
-        output = self._linear(mean)
-        head.add_dense("output", output)
-        if mean_clip < math.inf:
-            head.add("clip", "clipped", low=-mean_clip, high=mean_clip)
+        if f"{actor.log_std}.weight" in self.tensors:
+            head = self._mean_head(actor)
+            std = blueprints.clipped_std_output(self._linear(actor.log_std))
+            return blueprints.gaussian_policy(
+                self._interface, trunk, head, std, squash=squash, rescale=squash
+            )
+        log_std = self.tensors.take(actor.log_std, 1, 2)
+        if log_std.ndim == 2:
+            return self._gsde_policy(trunk, actor, log_std, squash)
 
-        rescale = squash
-        if tensor is None:
-            std = blueprints.clipped_std_output(self._linear(log_std))
-        elif is_gsde:
-            std = self._gsde_std(noise, log_std, tensor, output.units)
-        else:
-            std = blueprints.constant_std(log_std, tensor)
-            if squash:  # there was no tanh then, and SB3 refuses the option since 2.2
-                self.notes.append(_SQUASH_NOTE)
-                squash = False
+        if squash:  # SB3 applied no tanh then, and refuses the option since 2.2
+            self.notes.append(_SQUASH_NOTE)
+        head = self._mean_head(actor)
+        std = blueprints.constant_std(actor.log_std, log_std)
         return blueprints.gaussian_policy(
-            self._interface, trunk, head, std, squash=squash, rescale=rescale
+            self._interface, trunk, head, std, squash=False, rescale=squash
         )
+
+    def _gsde_policy(
+        self, trunk: Stack, actor: _GaussianActor, log_std: Tensor, squash: bool
+    ) -> Blueprint:
+        """A policy with generalized state-dependent exploration, whose noise depends on features.
+
+        Those come from the last hidden layer. Before 1.3, they could come from an MLP of their own.
+        """
+        noise = Stack()
+        if self._saved.release < (1, 3) and self._saved.kwargs.has_sde_net_arch:
+            own_mlp = actor.log_std.replace("log_std", "sde_features_extractor")
+            self._add_hidden(noise, self.tensors.linear_modules_in(own_mlp))
+            head = self._mean_head(actor)
+        else:  # the hidden layers go into the trunk, where the mean and the noise both read them
+            self._add_hidden(trunk, actor.hidden)
+            head = self._mean_head(actor._replace(hidden=[]))
+        action_size = len(head.weights["output/b"].array)
+        std = self._gsde_std(noise, actor.log_std, log_std, action_size)
+        return blueprints.gaussian_policy(
+            self._interface, trunk, head, std, squash=squash, rescale=squash
+        )
+
+    def _mean_head(self, actor: _GaussianActor) -> Stack:
+        """The layers from the features to the mean."""
+        head = self._mlp([*actor.hidden, actor.mean])
+        if actor.mean_clip < math.inf:
+            head.add("clip", "clipped", low=-actor.mean_clip, high=actor.mean_clip)
+        return head
 
     def _gsde_std(self, noise: Stack, source: str, log_std: Tensor, action_size: int) -> Std:
         """Ends `noise` in gSDE's layer. `log_std` is `[features, actions]`, or has one column."""

@@ -172,7 +172,7 @@ def _observer(
     }
     weights = weights | _weights_under("feature_network", trunk)
     statistics = interface.statistics
-    if statistics.fit_a_normalizer:
+    if statistics.suits_normalizer:
         spec["normalize_observations"] = True
         spec["observation_epsilon"] = statistics.epsilon
         spec["observation_clip"] = statistics.common_clip

@@ -99,7 +99,7 @@ def observer_features(interface: Interface, extractor: Extractor) -> Stack:
     """
     statistics = interface.statistics
     width = statistics.raw_space.flat_dim
-    return _features(interface, extractor, width, is_normalized=statistics.fit_a_normalizer)
+    return _features(interface, extractor, width, is_normalized=statistics.suits_normalizer)
 
 
 def value_features(interface: Interface, extractor: Extractor) -> Stack:

@@ -8,7 +8,7 @@ import numpy as np
 
 from netspec.core.errors import NetspecError, show
 from netspec.importers.guards import Budget, Unreadable, reading
-from netspec.importers.sb3 import files, vecnormalize
+from netspec.importers.sb3 import files
 from netspec.importers.sb3.activations import TORCH_ACTIVATIONS, Activation, stored_activation
 from netspec.importers.sb3.architecture import TorchArchitecture
 from netspec.importers.sb3.blueprints import build_model
@@ -18,7 +18,7 @@ from netspec.importers.sb3.parts import parts_of
 from netspec.importers.sb3.saved import BY_HAND, Saved
 from netspec.importers.sb3.sbx.architecture import FlaxArchitecture
 from netspec.importers.sb3.spaces import PolicySpaces, policy_spaces
-from netspec.importers.sb3.vecnormalize import Statistics
+from netspec.importers.sb3.vecnormalize import Statistics, find_statistics, statistics_from_file
 from netspec.io.container import load_error
 from netspec.spaces import Box, Space
 from netspec.specs import limits
@@ -139,8 +139,8 @@ def _statistics(
     if options.vecnormalize is False:
         return Statistics(spaces.seen)
     if options.vecnormalize is None:
-        return vecnormalize.search(model_path, saved, spaces, options.max_bytes)
-    return vecnormalize.from_file(options.vecnormalize, saved, spaces, options.max_bytes)
+        return find_statistics(model_path, saved, spaces, options.max_bytes)
+    return statistics_from_file(options.vecnormalize, saved, spaces, options.max_bytes)
 
 
 def _architecture(

@@ -80,20 +80,25 @@ def _each_network(policy: StandIn) -> Iterator[Network]:
 
 def _stock_module(policy: StandIn, name: str) -> StandIn:
     """A Flax module of the policy. Its class and that of its extractor must be SBX's own."""
-    module: Any = policy.get(name)
-    is_object = isinstance(module, StandIn)
-    _require_stock_class(module.class_name if is_object else module, name)
-    if is_object and module.get("features_extractor"):
-        _require_stock_class(module["features_extractor"], name)
+    module = policy.get(name)
+    if not isinstance(module, StandIn):
+        raise _custom_code(name, module)
+    if not _is_from_sbx(module.class_name):
+        raise _custom_code(name, module.class_name)
+    extractor = module.get("features_extractor")
+    if extractor is not None and not _is_from_sbx(extractor):
+        raise _custom_code(name, extractor)
     return module
 
 
-def _require_stock_class(class_name: Any, module_name: str) -> None:
-    if not isinstance(class_name, str) or not class_name.startswith("sbx."):
-        raise Unreadable(
-            f"its {module_name} has custom code, {show(class_name)}, "
-            "which the zip's arrays do not describe"
-        )
+def _is_from_sbx(class_name: Any) -> bool:
+    return isinstance(class_name, str) and class_name.startswith("sbx.")
+
+
+def _custom_code(module_name: str, found: Any) -> Unreadable:
+    return Unreadable(
+        f"its {module_name} has custom code, {show(found)}, which the zip's arrays do not describe"
+    )
 
 
 def _trees(policy: StandIn, state_name: str) -> dict[str, Arrays]:

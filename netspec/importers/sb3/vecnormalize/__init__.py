@@ -5,7 +5,7 @@
 any, is a model's own.
 """
 
-from netspec.importers.sb3.vecnormalize.choice import from_file, search
+from netspec.importers.sb3.vecnormalize.choice import find_statistics, statistics_from_file
 from netspec.importers.sb3.vecnormalize.statistics import Statistics
 
-__all__ = ["Statistics", "from_file", "search"]
+__all__ = ["Statistics", "find_statistics", "statistics_from_file"]

@@ -40,14 +40,18 @@ class _Training(enum.Enum):
     UNRECORDED = enum.auto()  # it has none
 
 
-def from_file(path: str, saved: Saved, spaces: PolicySpaces, max_bytes: int) -> Statistics:
+def statistics_from_file(
+    path: str, saved: Saved, spaces: PolicySpaces, max_bytes: int
+) -> Statistics:
     """The statistics in a file that is known to be the model's. Any error names that file."""
     file = read_vecnormalize(path, max_bytes)
     with reading(path):
         return match_statistics(file, saved, spaces)
 
 
-def search(model_path: str, saved: Saved, spaces: PolicySpaces, max_bytes: int) -> Statistics:
+def find_statistics(
+    model_path: str, saved: Saved, spaces: PolicySpaces, max_bytes: int
+) -> Statistics:
     """The statistics in the model's own file, or empty ones if it has no file and needs none."""
     model = Path(os.path.abspath(model_path))
     training = _training_of(saved, spaces.seen)
@@ -57,7 +61,7 @@ def search(model_path: str, saved: Saved, spaces: PolicySpaces, max_bytes: int) 
     if len(named) > 1:
         raise _doubt(f"several VecNormalize files could be its own, {_listed(named)}")
     if named:
-        statistics = from_file(str(named[0]), saved, spaces, max_bytes)
+        statistics = statistics_from_file(str(named[0]), saved, spaces, max_bytes)
         if training is _Training.NOT_WRAPPED and not statistics.is_confirmed:
             raise _doubt(
                 f"it was trained without VecNormalize, yet {_listed(named)} lies beside it"
@@ -81,13 +85,15 @@ def _choose_among_unnamed(
             return statistics
     if training is _Training.NOT_WRAPPED:
         return None
-    if training is not _Training.WRAPPED:
+    if training is _Training.WRAPPED:
+        if not fitting:
+            raise _doubt("it was trained under VecNormalize, and no file of that lies beside it")
+    else:
         # A file that normalized only rewards changes nothing, whoever's it is.
         fitting = [statistics for statistics in fitting if statistics.parts]
-    if not fitting:
-        if training is _Training.WRAPPED:
-            raise _doubt("it was trained under VecNormalize, and no file of that lies beside it")
-        return None
+        if not fitting:
+            return None
+
     is_only_pair = len(fitting) == 1 and places.is_only_model_in_folder(model)
     if is_only_pair and training is not _Training.UNCLEAR:
         return fitting[0]

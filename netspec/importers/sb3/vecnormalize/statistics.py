@@ -47,8 +47,8 @@ class Statistics:
     path: str | None = None
 
     @property
-    def fit_a_normalizer(self) -> bool:
-        """Whether a model's own normalizer, which treats all entries alike, can hold them."""
+    def suits_normalizer(self) -> bool:
+        """Whether they can go into a model's own normalizer, which treats all entries alike."""
         covers_all_parts = self.parts.keys() == parts_of(self.raw_space).keys()
         return covers_all_parts and self.frame_numbers is None
 
