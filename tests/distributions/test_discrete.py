@@ -39,9 +39,8 @@ def test_gumbel_softmax_follows_the_distribution_and_passes_the_soft_gradient_th
     assert_equal(results[True][0], np.eye(3)[results[False][0].argmax(1)])
     assert_close(results[True][0].mean(0), special.softmax(normal(3)), 0.01)
     assert_close(results[True][1], results[False][1])
-    tied = Categorical(3).gumbel_softmax_sym(
-        {"logits": np.full((2, 3), 1e20)}, hard=True
-    )  # the noise is rounded away
+    huge = {"logits": np.full((2, 3), 1e20)}  # the noise is rounded away
+    tied = Categorical(3).gumbel_softmax_sym(huge, hard=True)
     assert_equal(tied, np.eye(3)[[0, 0]])
 
 

@@ -1,14 +1,13 @@
 """The Gaussian's samples, and the squashed Gaussian where its tanh saturates."""
 
+import itertools
+
 import numpy as np
 import pytest
 import tensorflow as tf
 from scipy import special, stats
 
-from netspec.distributions import (
-    DiagonalGaussian,
-    SquashedGaussian,
-)
+from netspec.distributions import DiagonalGaussian, SquashedGaussian
 from netspec.distributions.gaussian import log_normal_cdf
 from tests.helpers import assert_close, normal
 
@@ -85,28 +84,22 @@ def test_a_squashed_likelihood_is_the_density_inside_and_the_tail_s_mass_in_the_
     xs = np.float32([[1, -0.3, edge], [-edge - 2**-24, -1, 1]])
     mean = np.float32([[9, 1, 6], [-7, 3, -40]])
     info = {"mean": mean, "log_std": np.full((2, 3), np.log(2), np.float32)}
-    normal_ = stats.norm(np.float64(mean), 2)
+    gaussian = stats.norm(np.float64(mean), 2)
     inner = np.clip(np.float64(xs), -edge, edge)
-    tails = np.where(
-        xs > 0, normal_.logsf(np.arctanh(inner)), normal_.logcdf(np.arctanh(inner))
-    ) - np.log(1 - edge)
-    expected = np.where(
-        xs == inner, normal_.logpdf(np.arctanh(inner)) - np.log1p(-(inner**2)), tails
-    ).sum(-1)
-    assert_close(
-        [squashed.log_likelihood(xs, info), squashed.log_likelihood_sym(xs, info)], [expected] * 2
-    )
+    unsquashed = np.arctanh(inner)
+    log_mass = np.where(xs > 0, gaussian.logsf(unsquashed), gaussian.logcdf(unsquashed))
+    in_cap = log_mass - np.log(1 - edge)
+    inside = gaussian.logpdf(unsquashed) - np.log1p(-(inner**2))
+    expected = np.where(xs == inner, inside, in_cap).sum(-1)
+    assert_close(squashed.log_likelihood(xs, info), expected)
+    assert_close(squashed.log_likelihood_sym(xs, info), expected)
 
 
 def test_a_squashed_likelihood_has_finite_derivatives():
-    rows = np.float32(
-        [
-            [x, m, s]
-            for x in (-1, 0, 0.999999, 1)
-            for m in (-1e4, 0, 7.278045, 50)
-            for s in (-14, 0, 10)
-        ]
-    )
+    samples = (-1, 0, 0.999999, 1)
+    means = (-1e4, 0, 7.278045, 50)
+    log_stds = (-14, 0, 10)
+    rows = np.float32(list(itertools.product(samples, means, log_stds)))
 
     def log_likelihood(rows):
         xs, mean, log_std = tf.split(rows, 3, 1)

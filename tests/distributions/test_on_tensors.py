@@ -5,11 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from netspec.distributions import (
-    Bernoulli,
-    Categorical,
-    DiagonalGaussian,
-)
+from netspec.distributions import Bernoulli, Categorical, DiagonalGaussian
 from tests.frameworks import TYPES, run_on
 from tests.helpers import assert_close, assert_equal, normal, random_batch, randomize
 from tests.table import make

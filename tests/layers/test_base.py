@@ -9,11 +9,7 @@ import pytest
 import netspec
 import netspec.layers as L
 from netspec import SpecError
-from tests.helpers import (
-    ROOT,
-    assert_equal,
-    run_python,
-)
+from tests.helpers import ROOT, assert_equal, run_python
 
 
 def test_a_layer_is_immutable_and_checked_when_made():

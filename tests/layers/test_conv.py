@@ -1,5 +1,6 @@
 """Convolution and pooling, against `tf.nn` and PyTorch."""
 
+import numpy as np
 import pytest
 import tensorflow as tf
 import torch
@@ -57,3 +58,10 @@ def test_conv1d_equals_pytorch(stride, pad):
     x = normal(3, 7, 2)
     expected = torch.conv1d(torch.tensor(x).mT, torch.tensor(W.T), torch.tensor(b), stride, pad)
     assert_close(network.predict(x), expected.mT.numpy())
+
+
+def test_spatial_softmax_finds_a_bright_spot():
+    x = np.zeros((1, 3, 5, 2))
+    x[0, 0, 4, 0] = x[0, 1, 1, 1] = 100
+    network = built([3, 5, 2], {"type": "spatial_softmax"})
+    assert_close(network.predict(x), np.array([[1, -1, -0.5, 0]]))

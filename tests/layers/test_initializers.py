@@ -6,9 +6,7 @@ import tensorflow as tf
 
 import netspec.layers as L
 from netspec import MLP, GRUNetwork
-from tests.helpers import (
-    assert_close,
-)
+from tests.helpers import assert_close
 
 
 @pytest.mark.parametrize(
@@ -23,17 +21,15 @@ from tests.helpers import (
     ],
 )
 def test_initializer_moments(spec, mean, std):
-    W = MLP(300, input_shape=200, hidden_sizes=[], output_W_init=spec, seed=0).get_param_dict()[
-        "output/W"
-    ]
+    network = MLP(300, input_shape=200, hidden_sizes=[], output_W_init=spec, seed=0)
+    W = network.get_param_dict()["output/W"]
     assert W.mean() == pytest.approx(mean, abs=0.02 * std)
     assert W.std() == pytest.approx(std, rel=0.02)
 
 
 def test_each_gate_starts_orthogonal():
-    for W in np.split(
-        GRUNetwork(1, input_shape=2, hidden_dim=5).get_param_dict()["gru/W_h"], 3, -1
-    ):
+    W_h = GRUNetwork(1, input_shape=2, hidden_dim=5).get_param_dict()["gru/W_h"]
+    for W in np.split(W_h, 3, -1):
         assert_close(W.T @ W, np.eye(5))
     wide = L.OrthogonalInitializer(2)((3, 7), np.random.default_rng(0))
     assert_close(wide @ wide.T, 4 * np.eye(3))

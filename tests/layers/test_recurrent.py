@@ -4,13 +4,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-import netspec.layers as L
-from netspec import GRUNetwork, NetspecError, Network
-from tests.helpers import (
-    assert_close,
-    normal,
-    randomize,
-)
+from netspec import GRUNetwork, NetspecError
+from tests.helpers import assert_close, normal, randomize
+from tests.table import built
 
 
 def own_params(network):
@@ -19,15 +15,14 @@ def own_params(network):
 
 
 def test_lstm_matches_keras():
-    network = randomize(Network(L.LSTMLayer(L.InputLayer((None, 3)), 4, forget_bias=0, name="c")))
+    network = built([3], {"type": "lstm", "num_units": 4, "forget_bias": 0})
     x = normal(2, 5, 3)
     p = own_params(network)
     keras = tf.keras.layers.LSTM(4, return_sequences=True)
     keras.build(x.shape)
     keras.set_weights([p["W_x"], p["W_h"], p["b"]])
-    assert_close(
-        network.predict(x), keras(x, initial_state=[tf.tile([p[k]], [2, 1]) for k in ("h0", "c0")])
-    )
+    start = [tf.tile([p[key]], [2, 1]) for key in ("h0", "c0")]
+    assert_close(network.predict(x), keras(x, initial_state=start))
 
 
 def test_gru_matches_keras():
@@ -35,14 +30,13 @@ def test_gru_matches_keras():
         reset, update, candidate = np.split(w, 3, -1)
         return np.concatenate([-update, reset, candidate], -1)
 
-    network = randomize(Network(L.GRULayer(L.InputLayer((None, 3)), 4, name="c")))
+    network = built([3], {"type": "gru", "num_units": 4})
     x = normal(2, 5, 3)
     p = own_params(network)
     keras = tf.keras.layers.GRU(4, return_sequences=True)
     keras.build(x.shape)
-    keras.set_weights(
-        [in_keras_order(w) for w in (p["W_x"], p["W_h"], np.stack([p["b"], 0 * p["b"]]))]
-    )
+    biases = np.stack([p["b"], 0 * p["b"]])  # Keras has a second, on the hidden state
+    keras.set_weights([in_keras_order(w) for w in (p["W_x"], p["W_h"], biases)])
     assert_close(network.predict(x), keras(x, initial_state=[tf.tile([p["h0"]], [2, 1])]))
 
 
@@ -53,3 +47,13 @@ def test_unroll_goes_on_from_its_state():
     assert_close(np.concatenate([first, network.unroll(x[:, 2:], state)[0]], 1), network.predict(x))
     with pytest.raises(NetspecError, match=r"\[batch, time, ...\]"):
         network.predict(x[0])
+
+
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
+def test_a_layer_normalized_cell_ignores_the_scale_of_its_matrices(cell):
+    network = built([3], {"type": cell, "name": "c", "num_units": 4, "layer_normalization": True})
+    x = normal(2, 4, 3)
+    before = network.predict(x)
+    p = own_params(network)
+    network.set_param_dict({"c/W_x": 9 * p["W_x"], "c/W_h": 5 * p["W_h"]}, strict=False)
+    assert_close(network.predict(x), before, 2e-3)

@@ -5,10 +5,7 @@ import pytest
 import torch
 
 from netspec import NetspecError
-from tests.helpers import (
-    assert_close,
-    normal,
-)
+from tests.helpers import assert_close, normal
 from tests.table import built
 
 MASK = np.float32([[1, 1, 1, 1], [0, 1, 0, 1], [0, 0, 1, 0], [0, 0, 0, 0]])

@@ -1,4 +1,4 @@
-"""Embeddings, and fixed scales and bounds."""
+"""Embeddings, fixed scales and bounds, and a user's `op`."""
 
 import jax
 import numpy as np
@@ -7,14 +7,23 @@ import tensorflow as tf
 import torch
 
 import netspec
+import netspec.layers as L
 from netspec import EnvSpec, NetspecError
 from netspec.policies import CategoricalMLPPolicy
 from netspec.spaces import Discrete
 from tests.frameworks import run_on
-from tests.helpers import assert_equal
+from tests.helpers import assert_close, assert_equal, normal
 from tests.table import built, dense, graph
 
 EMBEDDING = {"type": "embedding", "input_size": 4, "output_size": 2}
+
+
+def test_an_embedding_looks_up_and_checks_its_indices():
+    network = netspec.build(graph([], {"type": "embedding", "input_size": 3, "output_size": 2}))
+    assert_equal(network.predict([2, 0]), network.get_param_values().reshape(3, 2)[[2, 0]])
+    for bad in (-1, 3, 0.5):
+        with pytest.raises(NetspecError, match=f"from 0 to 2, found {bad}"):
+            network.predict([bad])
 
 
 @pytest.mark.parametrize("index", [1.7, -0.5, np.nan])
@@ -62,3 +71,15 @@ def test_one_entry_out_of_reach_is_refused(last):
         netspec.policies.GaussianMLPPolicy(
             {"observation_space": box, "action_space": box}, mean_network=layers
         )
+
+
+def test_an_op_in_tensorflow_only_acts_and_is_held_to_its_shape():
+    x = normal(2, 3)
+    source = L.InputLayer((None, 3))
+    layer = L.OpLayer(source, lambda x: tf.cumsum(x, axis=1)[:, 1:])
+    assert layer.output_shape == (None, 2)
+    assert_close(netspec.Network(layer).predict(x), x.cumsum(1)[:, 1:])
+    with pytest.raises(
+        NetspecError, match=r"declares the output_shape \(None, 5\), but gave shape \(2, 3\)"
+    ):
+        netspec.Network(L.OpLayer(source, tf.sin, output_shape=(None, 5))).predict(x)

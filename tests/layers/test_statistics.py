@@ -27,7 +27,7 @@ def test_a_gradient_reaches_every_weight_and_no_statistic(framework):
     def total(params):
         return ops.sum(regressor.predict_sym(NOISE, params))
 
-    gradient = slopes(framework, total, regressor.get_param_values())[1]
+    gradient = slopes(framework, total, regressor.get_param_values()).gradient
     for record, part in zip(
         regressor.param_layout(), regressor.flat_to_params(gradient), strict=True
     ):

@@ -9,11 +9,7 @@ from hypothesis import strategies as st
 
 import netspec
 from netspec import SpecError
-from tests.helpers import (
-    assert_close,
-    assert_equal,
-    normal,
-)
+from tests.helpers import assert_close, assert_equal, normal
 from tests.table import dense, graph
 
 pairs = st.tuples(st.integers(1, 4), st.integers(1, 4))

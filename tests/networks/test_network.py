@@ -4,10 +4,7 @@ import pytest
 
 import netspec.layers as L
 from netspec import MLP, NetspecError, Network
-from tests.helpers import (
-    assert_close,
-    normal,
-)
+from tests.helpers import assert_close, normal
 
 
 def input_layer(*shape, name=None):

@@ -12,8 +12,8 @@ import netspec.layers as L
 from netspec import NetspecError, ops
 from netspec.policies import GaussianMLPPolicy
 from tests.frameworks import TENSORS, slopes
-from tests.helpers import BOX, assert_close, normal, randomize
-from tests.table import dense, graph
+from tests.helpers import BOX, assert_close, normal
+from tests.table import built, dense, graph
 
 both = pytest.mark.parametrize("framework", ["torch", "jax"])
 X = normal(5, 3)
@@ -81,24 +81,15 @@ class WeightedCell(L.Cell):
         return np.float32(WEIGHTS) - x * params["gain"] / WEIGHTS.tolist()[1]
 
     def step(self, params, x, state):
-        h = ops.tanh(x + state["h"] @ np.eye(3, dtype=np.float32)) * ops.cast(
-            x > np.float32(WEIGHTS)
-        )
+        is_above = ops.cast(x > np.float32(WEIGHTS))
+        h = ops.tanh(x + state["h"] @ np.eye(3, dtype=np.float32)) * is_above
         return h, {"h": h}
 
 
 @both
 def test_a_user_s_layer_may_mix_in_numpy_arrays(framework):
-    network = randomize(
-        netspec.build(
-            graph(
-                [3],
-                dense(3),
-                {"type": "WeightedCell"},
-                {"type": "op", "op": lambda x: ops.sin(x) * np.float32(WEIGHTS)},
-            )
-        )
-    )
+    op = {"type": "op", "op": lambda x: ops.sin(x) * np.float32(WEIGHTS)}
+    network = built([3], dense(3), {"type": "WeightedCell"}, op)
     x = normal(2, 4, 3)
     theta = network.get_param_values()
 

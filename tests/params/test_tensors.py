@@ -29,12 +29,11 @@ def test_params_from(framework):
         whole = policy.params_from(TENSORS[framework](theta), **tags)
         assert isinstance(whole, TYPES[framework])
         assert_equal([whole, policy.params_from(theta, **tags)], [twin.get_param_values()] * 2)
-        assert_close(
-            slopes(
-                framework, lambda x, tags=tags: ops.sum(policy.params_from(x, **tags) ** 2), theta
-            )[1],
-            2 * theta,
-        )
+
+        def squared_length(theta, tags=tags):
+            return ops.sum(policy.params_from(theta, **tags) ** 2)
+
+        assert_close(slopes(framework, squared_length, theta).gradient, 2 * theta)
     with pytest.raises(NetspecError, match="theta has length 3, expected a vector of length 59"):
         policy.params_from(TENSORS[framework](X[0]), trainable=True)
     with pytest.raises(NetspecError, match="params has length 3"):
@@ -53,11 +52,8 @@ def test_params_from_reads_live_variables_inside_a_graph():
 @every_framework
 def test_a_joint_vector(framework):
     joint = randomize(netspec.JointParameterized([make("MLP"), make("gaussian_mlp")]))
-    pieces = joint.split(
-        joint.params_from(
-            TENSORS[framework](joint.get_param_values(trainable=True)), trainable=True
-        )
-    )
+    theta = TENSORS[framework](joint.get_param_values(trainable=True))
+    pieces = joint.split(joint.params_from(theta, trainable=True))
     assert_equal(list(pieces), [member.get_param_values() for member in joint.components])
 
 
@@ -76,9 +72,9 @@ def test_the_setters_take_tensors(convert):
     policy.set_param_values(convert(values))
     policy.set_param_dict({"mean_network/output/b": convert(values[:2])}, strict=False)
     assert policy.get_param_values().tolist() == [0, 1, 2, 3, 4, 5, 0, 1, 8, 9]
-    assert policy.population(convert(values[None])).get_actions(np.zeros((1, 3)), True)[
-        0
-    ].tolist() == [[6, 7]]
+    population = policy.population(convert(values[None]))
+    actions, _ = population.get_actions(np.zeros((1, 3)), deterministic=True)
+    assert actions.tolist() == [[6, 7]]
     with pytest.raises(NetspecError, match="holds NaN"):
         policy.set_param_values(convert(values * np.nan))
 
