@@ -1,7 +1,7 @@
 """Each framework's own way to make a tensor and to differentiate, so that one test serves all.
 
-Outside `jit`, JAX compiles each operation for each shape, at about 30 ms apiece. So a test that is
-not about that mode runs its JAX part as one program, through `run_on` or `slopes`.
+Outside `jit`, JAX compiles each operation anew for each shape. So a test that is not about that mode
+runs its JAX part as one program, through `run_on` or `slopes`.
 """
 
 import functools
@@ -17,7 +17,7 @@ from tests.helpers import normal
 TENSORS = {"tensorflow": tf.constant, "torch": torch.tensor, "jax": jax.numpy.asarray}
 TYPES = {"tensorflow": tf.Tensor, "torch": torch.Tensor, "jax": jax.Array}
 
-# The tests' programs run once, on a few numbers. These options compile them four times as fast.
+# The tests' programs run once, on a few numbers. So compiling quickly matters most.
 _QUICK_COMPILING = {
     "xla_backend_optimization_level": 0,
     "xla_llvm_disable_expensive_passes": True,

@@ -204,6 +204,7 @@ class Formulas:
 def _stretched_info(
     distribution: Distribution, stretch: Stretch, first: Array, *others: Array
 ) -> Info:
+    """The `dist_info` for a network's outputs, of which the first is stretched to a Box."""
     return distribution._info(stretch(first), *others)
 
 

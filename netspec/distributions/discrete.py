@@ -39,6 +39,7 @@ class _FromLogits(Distribution):
         return ops.clip(logits, -_HUGE, _HUGE)
 
     def _logits_of(self, probabilities: Array) -> Array:
+        """Finite logits, for a `dist_info` that has only probabilities."""
         raise NotImplementedError
 
 

@@ -167,6 +167,7 @@ class Joint(Distribution):
         )
 
     def _info(self, *outputs: Array) -> Info:
+        """Cuts the network's one output into each part's: a mean and a log_std, or logits."""
         pieces = ops.split(outputs[0], self._output_sizes)
         info: Info = {}
         start = 0

@@ -50,6 +50,7 @@ def _input_image(layer: Layer) -> _Image:
 
 
 def _with_channels(images: Array) -> Array:
+    """A batch of images, with a channel axis of length 1 if it has none."""
     return images if len(images.shape) == 4 else images[..., None]
 
 

@@ -176,6 +176,7 @@ def _from_name(name: str) -> Initializer:
 
 
 def _from_spec(spec: Mapping[str, Any]) -> Initializer:
+    """Builds the initializer, unless the spec is that of a default, which is shared."""
     default = _DEFAULTS_BY_SPEC.get(repr(spec))
     # The user may have registered another class under the default's name.
     if default and type(default) is plain.class_of(spec, Initializer):

@@ -178,6 +178,7 @@ class BoundCell(NamedTuple):
 
 
 def cell_functions(cell: Cell, params: Params, backend: Backend) -> BoundCell:
+    """The cell's `forward` and `step` on a backend, as functions of their inputs alone."""
     return BoundCell(
         forward=functools.partial(method_on(backend, cell, "forward"), params),
         step=functools.partial(method_on(backend, cell, "step"), params),

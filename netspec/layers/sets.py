@@ -92,6 +92,7 @@ class AttentionLayer(SetLayer):
         return ops.where(present, y, 0.0)
 
     def _attend(self, params: Params, x: Array, present: Array | None) -> Array:
+        """The attention itself. No entity reads one for which `present` is false."""
         _, entities, width = self.input_shape
         size = width // self.num_heads
         projected = ops.split(ops.dense(x, params["W"], params["b"]), [width] * 3)

@@ -65,6 +65,7 @@ class Expansion:
             self.nodes[name] = node
 
     def _add_block(self, block: Node, scope: Scope) -> None:
+        """Adds the repeats in a row, and notes which node the block's name stands for."""
         if len(block.incoming) != 1:
             hint = "a block's layers can name others, such as a mask"
             with at(*block.position, "incoming"):
@@ -91,6 +92,7 @@ class Expansion:
         return prefix
 
     def _take(self, name: str, position: FieldPath) -> None:
+        """Reserves a full name. Raises if a node or a block has it already."""
         if name in self._taken:
             raise SpecError(f"two layers are named {show(name)}", (*position, "name"))
         self._taken.add(name)

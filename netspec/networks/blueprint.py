@@ -106,6 +106,7 @@ class Blueprint:
         return layers
 
     def _read_outputs(self, outputs: Sequence[Any] | None) -> tuple[str, ...]:
+        """The outputs' names, checked against the user's list. By default, its last layer's."""
         scope = {spec["name"]: spec["name"] for spec in self.written}
         with at("outputs"):
             return each(lambda name: full_name(name, scope), outputs or [self.written[-1]["name"]])

@@ -173,6 +173,7 @@ class FirstValues(NamedTuple):
 
 
 def given_by(network: Network) -> FirstValues:
+    """The values or the seed that `network` brings to a model that takes it."""
     if not network._built or network._described_only:
         return FirstValues(None, network._seed)
     graph = graph_of(network)

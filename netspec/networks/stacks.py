@@ -74,6 +74,7 @@ class _Stack(Network):
         raise NotImplementedError
 
     def _more_output_options(self) -> dict[str, Any]:
+        """What a subclass adds to the spec of the output layer."""
         return {}
 
     @staticmethod
@@ -110,6 +111,7 @@ class MLP(_Stack):
         super().__init__(output_dim, **options)
 
     def _hidden_specs(self, nonlinearity: Function | None, W: Init, b: Init) -> list[LayerSpec]:
+        """The convolutions and the dense layers. With batch normalization, one follows each."""
         dense_layers = [
             {"type": DenseLayer, "name": f"hidden_{i}", "num_units": size}
             for i, size in enumerate(self._sizes)

@@ -4,8 +4,8 @@ Each answers in the framework of the tensors among its arguments, or else in Num
 framework's backend and calls the primitive of its own name there: `BACKENDS[type(x)]` is the
 backend of one array, and `backend_of(x, y)` that of several.
 
-`backend_of` is a Python call, which costs as much as a small layer's arithmetic. So an operation
-that acting uses first asks whether all its arrays are NumPy's.
+`backend_of` is a Python call with a loop, which shows beside a small layer's arithmetic. So an
+operation that acting uses first asks whether all its arrays are NumPy's.
 """
 
 import math

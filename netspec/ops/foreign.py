@@ -40,6 +40,7 @@ class _UserFunction:
         self._title = f"the function {show(name or getattr(function, '__name__', function))}"
 
     def call(self, *arrays: Array) -> Array:
+        """The function's result, in the framework of `arrays`."""
         backend = backend_of(*arrays)
         if backend is NUMPY:
             return self._on_numpy(arrays)

@@ -193,6 +193,7 @@ class PyTorch(Backend):
 
 
 def _reduce(reduction: Primitive, x: Array, axis: Axis, keepdims: bool) -> Array:
+    """Applies one of PyTorch's reductions, such as `torch.sum`, with NumPy's meaning of `axis`."""
     axes = axes_of(x, axis)
     return reduction(x, axes, keepdims) if axes else x  # PyTorch would take no axes to mean all
 
