@@ -1,4 +1,7 @@
-"""The `import` command: another library's file as a saved file."""
+"""The `import` command: another library's file as a saved file.
+
+The importers are imported where they are used, so that the other commands start without them.
+"""
 
 import contextlib
 import hashlib
@@ -15,8 +18,6 @@ import netspec
 from netspec.cli import outputs
 from netspec.cli.pipes import as_regular_file
 from netspec.core.errors import NetspecError, printable, unknown
-from netspec.importers import rllab, sb3
-from netspec.importers.pytorch import looks_like_legacy_torch
 from netspec.io.container import load_error, looks_like_zip, was_written_here
 from netspec.rl.bounds import lacks_bounds, with_bounds_of
 
@@ -81,6 +82,8 @@ def _warnings_about(model: Any, output: str) -> Iterator[str]:
             "`netspec export` makes ONNX or C of it"
         )
     if lacks_bounds(model):
+        from netspec.importers import rllab
+
         yield f"{rllab.NO_BOUNDS}; for `act` or an export, import it with --env ID"
 
 
@@ -133,6 +136,8 @@ def _is_part_of_folder(output: str, folder: str) -> bool:
 
 def _is_sb3(path: str, given_name: str) -> bool:
     """Whether the source is for the importer of stable-baselines3 and SBX, not that of rllab."""
+    from netspec.importers.pytorch import looks_like_legacy_torch
+
     if os.path.isdir(path) or given_name.lower().endswith(".zip"):
         return True
     with open(path, "rb") as file:
@@ -141,6 +146,8 @@ def _is_sb3(path: str, given_name: str) -> bool:
 
 
 def _from_sb3(path: str, args: Namespace, output: str) -> Converted:
+    from netspec.importers import sb3
+
     if args.env is not None:
         raise load_error(
             path, "it has its own bounds; --env is for an rllab snapshot with a NormalizedEnv"
@@ -171,6 +178,8 @@ def _from_sb3(path: str, args: Namespace, output: str) -> Converted:
 
 
 def _from_rllab(path: str, args: Namespace) -> Converted:
+    from netspec.importers import rllab
+
     for name in _SB3_OPTIONS:
         if getattr(args, name):
             option = "--" + name.replace("_", "-")
