@@ -5,7 +5,7 @@
 """
 
 import types
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -31,7 +31,7 @@ from netspec.io.kinds import closures, variables_in
 from netspec.io.kinds.base import Place, Unholdable, Writer
 from netspec.io.schema import ModelEntry, Node, Stored, model_node, resource_node
 from netspec.io.stored_specs import exact_spec, models_among_arguments
-from netspec.params.parameterized import storage_of
+from netspec.params.parameterized import Parameterized, storage_of
 from netspec.support.arrays import Floats
 
 _EPISODE_KEYS = ("episodes", "waiting")  # in a model's state
@@ -103,14 +103,14 @@ class EntryWriter:
         """Writes the parameters as tensors, and the rest of `_get_state()` as a node."""
         state = dict(state_of(model))
         if "params" in state:
-            self._write_parameters(model, state.pop("params"), place)
+            self._write_parameters(cast(Parameterized, model), state.pop("params"), place)
         if not self._keeps_episodes:
             state = {key: value for key, value in state.items() if key not in _EPISODE_KEYS}
         if self._keeps_state and not _is_blank(state):
             within = Place(None, place.name, (".state",), is_state=True)
             entry["state"] = self._writer.write(state, within)
 
-    def _write_parameters(self, model: Stateful, vector: Floats, place: Place) -> None:
+    def _write_parameters(self, model: Parameterized, vector: Floats, place: Place) -> None:
         for name, view in storage_of(model).layout.views(vector).items():
             self._writer.tensors[place.prefix + name] = view
         if not np.isfinite(vector).all():
@@ -163,7 +163,7 @@ class EntryWriter:
                 entry["captured"] = captured
 
     def _captured_by(self, model: Stateful, prefix: str) -> list[Stored]:
-        """Nodes for the generators, variables, modules, counters and logs of one model's."""
+        """Nodes for the generators, modules and changed data that one model's functions hold."""
         nodes: list[Stored] = []
         for path, value in made_by(model).items():
             attribute = path[0].removeprefix("/")
@@ -180,11 +180,8 @@ class EntryWriter:
 def _add_changes_since_construction(entry: ModelEntry, model: Stateful) -> None:
     """Notes which attributes have been deleted, and which are still an argument, unchanged."""
     present = {(f"/{format_key(name)}",) for name in own_attributes(model)}
-    removed = [
-        format_path(path)
-        for path in origin(model).fingerprints
-        if len(path) == 1 and path not in present
-    ]
+    constructed = [path for path in origin(model).fingerprints if len(path) == 1]
+    removed = [format_path(path) for path in constructed if path not in present]
     if removed:
         entry["removed"] = removed
     as_given = kept_arguments(model)

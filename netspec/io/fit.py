@@ -6,7 +6,7 @@ those (its *binding*). `entries` stores the three, and `locating` checks them.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from netspec.copies.stateful import Stateful, binding_arguments, vector_length
 from netspec.core import key_order, naming
 from netspec.core.errors import NetspecError, SpecError, printable, show
 from netspec.io.schema import Layout, ModelEntry, StoredSpec, Tensors
-from netspec.params.parameterized import storage_of
+from netspec.params.parameterized import Parameterized, storage_of
 from netspec.support.arrays import Floats
 from netspec.support.json_text import is_json
 
@@ -28,7 +28,8 @@ def layout_of(model: Stateful) -> Layout:
     """The name and shape of each parameter that the model holds itself."""
     if not vector_length(model):
         return []
-    return [[param.name, list(param.shape)] for param in storage_of(model).layout.records]
+    layout = storage_of(cast(Parameterized, model)).layout
+    return [[param.name, list(param.shape)] for param in layout.records]
 
 
 def binding_of(model: Stateful) -> dict[str, Any]:
@@ -71,7 +72,7 @@ def require_finite(models: Iterable[Stateful], what: str) -> None:
     """Raises if a model's parameters hold NaN or infinity. The message calls them `what`."""
     for model in models:
         if vector_length(model):
-            storage = storage_of(model)
+            storage = storage_of(cast(Parameterized, model))
             storage.layout.require_finite(storage.read(), what)
 
 
@@ -104,8 +105,8 @@ def require_class(stored_name: str, value: Any) -> None:
 
 def require_layout(stored: Layout, given: Layout, prefix: str) -> None:
     """Raises for the first parameter that only one of them has, or that has two shapes."""
-    stored_shapes = dict(stored)
-    given_shapes = dict(given)
+    stored_shapes: dict[str, Any] = dict(stored)
+    given_shapes: dict[str, Any] = dict(given)
 
     def describe(name: str, shapes: dict[str, list[int]]) -> str:
         return show([prefix + name, shapes[name]]) if name in shapes else "nothing"

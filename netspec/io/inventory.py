@@ -128,5 +128,6 @@ def _optional_paths(models: Mapping[KeyPath, Stateful]) -> set[KeyPath]:
 
 
 def _prefix(root_name: str, path: KeyPath) -> str:
-    name = format_key(root_name) + "".join(path) if root_name else format_path(path)
-    return f"{name}/" if name else ""
+    if root_name:
+        return f"{format_key(root_name)}{''.join(path)}/"
+    return f"{format_path(path)}/" if path else ""

@@ -157,8 +157,9 @@ class FileReader:
         return self._tensors.pop(name)
 
     def announce(self, node: Any, value: Any) -> None:
-        if self._shared_nodes.get(node.get("id")) is node:
-            self._shared_values[node["id"]] = value
+        node_id = node.get("id")
+        if self._shared_nodes.get(node_id) is node:
+            self._shared_values[node_id] = value
 
     def on_failure(self, undo: Callable[[], object]) -> None:
         self._undoers.append(undo)

@@ -1,25 +1,36 @@
 """The saved file: one model, as its spec and its named tensors.
 
+The writer and the reader, with their kinds, are imported at their first use. That takes longer than
+loading a policy, which needs neither, and a worker's start would pay for it.
+
 Stored pickles name `save`, `load` and `read_metadata` in this module.
 """
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from netspec.copies.attributes import is_ours
+from netspec.copies.attributes import ABSENT, is_ours
 from netspec.copies.serializable import Serializable
-from netspec.copies.stateful import arguments_of, held, is_model, settings_of
+from netspec.copies.stateful import (
+    Stateful,
+    arguments_of,
+    held,
+    is_model,
+    set_state,
+    settings_of,
+    vector_length,
+)
 from netspec.core import formats, registry
 from netspec.core.errors import NetspecError, expected, printable, show
 from netspec.io import container, fit
-from netspec.io.kinds.base import Place, Unholdable
-from netspec.io.reading import FileReader
 from netspec.io.schema import Record, Tensors, model_node
-from netspec.io.stored_specs import exact_spec
+from netspec.io.stored_specs import build_stored, exact_spec
 from netspec.io.streams import File, to_file
-from netspec.io.writing import FileWriter
 from netspec.specs import limits
 from netspec.specs.metadata import to_metadata
+
+if TYPE_CHECKING:
+    from netspec.io.writing import FileWriter
 
 
 def save(model: Serializable, path: File, metadata: Mapping[str, Any] | None = None) -> None:
@@ -35,6 +46,8 @@ def save(model: Serializable, path: File, metadata: Mapping[str, Any] | None = N
         metadata: Plain data, as JSON holds it, for `read_metadata`. NumPy scalars come back as
             Python's, and tuples as lists. Anything else that would not come back equal is refused.
     """
+    from netspec.io.writing import FileWriter
+
     is_users = is_model(model) and not is_ours(type(model))
     if not isinstance(model, Serializable) or not (is_users or hasattr(model, "get_param_values")):
         hint = "optimizers and other state go in Checkpoints"
@@ -50,11 +63,13 @@ def save(model: Serializable, path: File, metadata: Mapping[str, Any] | None = N
         container.write(to_file(path, "write"), record, writer.tensors)
 
 
-def _record_of(model: Serializable, writer: FileWriter) -> Record:
+def _record_of(model: Serializable, writer: "FileWriter") -> Record:
     """The record of a saved file. For most of netspec's own models, that is only the spec."""
+    from netspec.io.kinds.base import Place, Unholdable
+
     own_names = writer.inventory.own_names()
     with registry.meaning(own_names):
-        record: Record = {**exact_spec(model)}
+        record = cast(Record, exact_spec(model))
         try:
             writer.write(model, Place(None, ""))
             entries = writer.finish()
@@ -128,17 +143,36 @@ def read_saved_file(path: File, max_params: int) -> SavedFile:
 
 def _build_model(record: Record, tensors: Tensors, max_params: int) -> Any:
     with container.damage("its record"), registry.meaning(record.get("own_names", [])):
-        # The reader looks for each model's spec in its entry, but the root's is at the top.
-        root_entry = record.setdefault("models", {}).setdefault("", {})
-        root_entry["spec"] = record["spec"]
-        if "tuples" in record:
-            root_entry["tuples"] = record["tuples"]
-        reader = FileReader(record, tensors, max_params, in_place=False)
-        model = reader.read(model_node(""))
-        reader.finish()
-    # The reader has taken the parameters that it used. Only other arrays have a "#" in their name.
+        # A file with entries is built by the reader, since its arguments may share models.
+        root: Any = ABSENT if "models" in record else build_stored(record, max_params)
+        if is_model(root) and is_ours(type(root)):  # it is only its spec and its vector
+            models = [root]
+            if vector_length(root):
+                set_state(root, {"params": fit.take_values(root, "", tensors)})
+        else:
+            by_prefix = _read_entries(record, tensors, max_params, root)
+            root = by_prefix[""]
+            models = list(by_prefix.values())
+    # The parameters that were used are gone by now. Only other arrays have a "#" in their name.
     unused = [name for name in tensors if "#" not in name]
     if unused:
         raise NetspecError(f"the tensor {show(min(unused))} is not part of the model")
-    fit.require_finite(reader.locator.models.values(), "parameters")
-    return model
+    fit.require_finite(models, "parameters")
+    return root
+
+
+def _read_entries(
+    record: Record, tensors: Tensors, max_params: int, root: Any
+) -> dict[str, Stateful]:
+    """Each model of the file with its attributes, by prefix. `root` is built, or ABSENT."""
+    from netspec.io.reading import FileReader
+
+    # The reader looks for each model's spec in its entry, but the root's is at the top.
+    root_entry = record.setdefault("models", {}).setdefault("", {})
+    root_entry["spec"] = record["spec"]
+    if "tuples" in record:
+        root_entry["tuples"] = record["tuples"]
+    reader = FileReader(record, tensors, max_params, in_place=False)
+    reader.read(model_node(""), root)
+    reader.finish()
+    return reader.locator.models

@@ -8,7 +8,7 @@ counterpart for an object that it cannot make.
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -118,7 +118,7 @@ class FileWriter:
     def _write_description(self, description: Serializable, place: Place) -> Node:
         """A space, a schedule or the like is its spec. Without one, a constructor must give it."""
         try:
-            return {"kind": "description", **exact_spec(description)}
+            return cast(Node, {"kind": "description", **exact_spec(description)})
         except SpecError as error:
             if self.inventory.was_made_or_given(description):
                 return resource_node()
@@ -186,10 +186,9 @@ class FileWriter:
     def has_counterpart(self, value: Any, place: Place) -> bool:
         birthplace = self.inventory.birthplace_of(value)
         if birthplace is not None:
-            return is_model(value) or _has_kept_its_form(
-                value, self.inventory.fingerprint_at(birthplace)
-            )
-        if self.inventory.was_made_or_given(value):
+            at_birth = self.inventory.fingerprint_at(birthplace)
+            return is_model(value) or _has_kept_its_form(value, at_birth)
+        if self.inventory.was_made_or_given(value):  # given, so the reader's is given one too
             return True
         if place.owner is None:
             # The caller can pass such an object to `restore`, but hardly a list of them.

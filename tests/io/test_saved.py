@@ -93,7 +93,9 @@ def test_killed_and_racing_writers_always_leave_whole_files(tmp_path):
                 checkpoints.save(step, model=model, copy=step)
 
         write(0)
-        for _ in range(100):
+        rounds = 0
+        while rounds < 100 or checkpoints.steps[-1] <= 10:  # a busy machine needs more rounds
+            rounds += 1
             start, writers = checkpoints.steps[-1] + 1, []
             for first in (True, False):
                 writers.append(os.fork())
@@ -130,3 +132,13 @@ def test_50_million_parameters_need_under_three_times_their_size(tmp_path, write
     (tmp_path / "big").unlink()
     assert results[0][0] == results[1][0]
     assert max(int(kilobytes) for _, kilobytes in results) * 1024 < 3 * 200e6
+
+
+def test_loading_one_of_netspec_s_models_imports_no_reader_of_attributes(saved):
+    code = """
+        import sys, netspec
+        netspec.load(sys.argv[1])
+        print(sorted({"netspec.io.kinds", "netspec.copies.records"} & sys.modules.keys()))
+    """
+    _, path = saved
+    assert run_python(code, path) == "[]\n"

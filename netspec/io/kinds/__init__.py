@@ -48,6 +48,8 @@ def kind_of(value: Any) -> Kind[Any] | None:
 
 def variables_in(value: Any) -> list[Any]:
     """The parameters of a PyTorch module, or the variables of a Keras layer. Others have none."""
+    if type(value) in (list, tuple, dict):  # the writer asks about each of these
+        return []
     if KINDS["torch_module"].takes(value):
         return list(value.parameters())
     if KINDS["keras_layer"].takes(value):

@@ -54,9 +54,8 @@ def write_changed_cells(function: types.FunctionType, place: Place, writer: Writ
     for index, cell in enumerate(function.__closure__ or ()):
         cell_place = place.at(".__closure__", f"[{index}]", ".cell_contents")
         value = attributes_of(cell).get("cell_contents", ABSENT)
-        has_changed = cell_place.path in fingerprints and fingerprints[
-            cell_place.path
-        ] != fingerprint_of(value)
+        original = fingerprints.get(cell_place.path)
+        has_changed = original is not None and original != fingerprint_of(value)
         if has_changed and not writer.is_written(value) and _is_plain_data(value):
             fields: CellFields = {
                 "like": {"made": birthplace.to_json()},

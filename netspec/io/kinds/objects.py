@@ -1,6 +1,8 @@
 """Containers, records and other objects that are nothing but their items and attributes.
 
 As in `copies.contents.Content`, a dict's items are a flat list of its keys and values in turn.
+`content_of` itself does not serve here: it is made for searching, and shows nothing of a library's
+object, such as a `tf.Module` or one of netspec's results, which a file must store whole.
 """
 
 import collections
@@ -91,7 +93,7 @@ class Composite(Kind[ObjectFields]):
         return value
 
     def _read_into_wrapper(self, node: ObjectFields, wrapper: Any, reader: Reader) -> Any:
-        """Keeps a wrapper that holds the stored items or can be refilled. Else a plain one wins."""
+        """The wrapper, if it has the stored items or can be refilled. Otherwise a new container."""
         cls = STANDARD[node["class"]]
         plain = cls(wrapper)
         before = _items_of(plain, cls) or []
@@ -276,7 +278,7 @@ def _set_content(value: Any, content: Content) -> None:
             set_attribute(value, name, new)
 
 
-def _can_refill(existing: Any, cls: type, node: ObjectFields) -> bool:
+def _can_refill(existing: Any, cls: Any, node: ObjectFields) -> bool:
     """Whether the counterpart is mutable, and has the stored class, bound and shape."""
     is_frozen_dataclass = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
     if type(existing) is not cls or is_frozen_dataclass:
