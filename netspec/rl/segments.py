@@ -128,7 +128,8 @@ class _Timeline:
 
     def __init__(self, stops: NDArray[np.bool_]) -> None:
         self._stops = stops
-        self._envs, times = np.indices(stops.shape)
+        self._envs: NDArray[np.int64] = np.indices(stops.shape)[0]
+        times = np.arange(stops.shape[1])
         earlier_stops: NDArray[np.int64] = np.cumsum(stops, 1) - stops
         self._places: NDArray[np.int64] = times + earlier_stops
 
