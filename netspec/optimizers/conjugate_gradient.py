@@ -149,6 +149,7 @@ class ConjugateGradientOptimizer(Optimizer):
         self._hvp_approach = hvp_approach
 
     def _optimize(self, step: Step, step_size: float | None) -> OptimizationResult:
+        """Solves for the direction, scales it to the bound, and searches along it."""
         bound = step_size or step.problem.bound
         grad = step.begin()
         # The step's length comes from the bound, so the gradient's own does not matter.
@@ -210,6 +211,7 @@ class ConjugateGradientOptimizer(Optimizer):
         return step.batch.subsample(self._subsample_factor, self._random.generator)
 
     def _prepare(self, problem: Problem) -> None:
+        """Sets up the solvers that run as one graph. Each is traced when it is first needed."""
         constraint = problem.constraint
         self._whole_solver = self._traced_solver(problem, constraint.curvature)
         self._tiled_solver = None
@@ -237,6 +239,7 @@ class ConjugateGradientOptimizer(Optimizer):
         return Traced(solve, problem.traces)
 
     def _trace_ahead(self, step: Step) -> None:
+        """Also traces what the curvature products need. Tiles wait for the first huge batch."""
         super()._trace_ahead(step)
         constraint = step.problem.constraint
         part = step.constraint_parts[0]

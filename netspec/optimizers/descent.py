@@ -103,7 +103,10 @@ class Descent:
                 yield progress
 
     def _in_blocks(self, minibatches: list[Any]) -> list[list[Any]]:
-        """Groups the minibatches that can share a call. Each other one is a block of its own."""
+        """Cuts the minibatches into blocks that share a call. A short one is alone in its block.
+
+        So is each, if Python must run between the steps.
+        """
         step = self._step
         needs_python = self._after_step or step.num_slices > 1 or self._problem.ranks.several
         if needs_python or len(minibatches) < _FEWEST_MINIBATCHES_FOR_BLOCKS:

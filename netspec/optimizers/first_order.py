@@ -106,12 +106,14 @@ class FirstOrderOptimizer(Optimizer):
         construction.tie(after_step)
 
     def _prepare(self, problem: Problem) -> None:
+        """Makes the update for the problem's theta, with Keras's rule or the built-in Adam."""
         self._require_fitting_slots(problem)
         selection = problem.selection
         rule: UpdateRule = KerasRule(self._keras.settings(), selection) if self._keras else Adam()
         self._update = Update(rule, selection, self._max_grad_norm, self._weight_decay)
 
     def _require_fitting_slots(self, problem: Problem) -> None:
+        """Raises if earlier steps left moments for parameters of other shapes."""
         shapes = _shapes_of(problem)
         if self._slots and shapes != self._shapes:
             raise NetspecError(
@@ -127,6 +129,7 @@ class FirstOrderOptimizer(Optimizer):
         return step
 
     def _optimize(self, step: Step, step_size: float | None) -> OptimizationResult:
+        """Runs the epochs, and keeps their last slots only once their theta is accepted."""
         if step_size and self._keras:
             raise NetspecError(
                 "step_size is for the built-in Adam; give a Keras optimizer a schedule instead"
@@ -172,6 +175,7 @@ class FirstOrderOptimizer(Optimizer):
         return position, epoch + 1
 
     def _descent(self, step: Step, rate: float) -> Descent:
+        """The runner of this call's epochs, with this optimizer's settings and `after_step`."""
         after_step = functools.partial(self._run_after_step, step) if self._after_step else None
         return Descent(
             step,

@@ -56,6 +56,7 @@ def _minimize(evaluate: Callable[[Doubles], _Point], start: _Point, iterations: 
     all_finite = True
 
     def scaled_objective(theta: Doubles) -> tuple[float, Doubles]:
+        """The value and gradient that scipy sees. It keeps the best point on the way."""
         nonlocal best, all_finite
         # scipy writes to its theta again, so a point needs a copy.
         point = start if np.array_equal(theta, start.theta) else evaluate(theta.copy())
@@ -149,8 +150,10 @@ class PenaltyLbfgsOptimizer(Optimizer):
         return self._penalty
 
     def _optimize(self, step: Step, step_size: float | None) -> OptimizationResult:
+        """Takes the last solution that met the bound, or else searches along the last of all."""
         bound = step_size or step.problem.bound
         slope = float(np.linalg.norm(step.begin()))
+        # For a tiny loss, even the least penalty would hold the parameters still.
         unit = min(1.0, max(abs(step.loss_before), slope) / _SMALL_LOSS)
         trials, next_penalty = self._search_for_edge(step, bound, unit)
 

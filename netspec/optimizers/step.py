@@ -105,6 +105,7 @@ class Step:
         return pooled.values
 
     def loss(self, theta: Doubles) -> float:
+        """The loss on the whole batch."""
         self.evaluations += 1
         [value] = self.mean(self.problem.loss.value, self.parts, self.params_at(theta))
         return float(value)
@@ -125,6 +126,7 @@ class Step:
         return self.problem.selection.take(product)
 
     def constraint(self, theta: Doubles) -> float:
+        """The constraint's value on the whole batch."""
         function = self.problem.constraint.value
         [value] = self.mean(function, self.constraint_parts, self.params_at(theta))
         return float(value)

@@ -66,7 +66,8 @@ class Blocks:
         self._xla_graph: ConcreteFunction | None = None
 
     def _fastest_form(self) -> _Form:
-        if not is_pure(self._value_and_grad):
+        """The form to try first, from the operations in the loss's graph."""
+        if not is_pure(self._value_and_grad):  # a block that fails would repeat its side effects
             return _Form.SINGLE_STEPS
         if self._holds_sequences:  # XLA would compile again for each length
             return _Form.LOOP
@@ -117,13 +118,7 @@ class Blocks:
             # Only trying tells whether XLA has every operation, and whether the loop can be traced.
             self._form = _Form.LOOP if xla else _Form.SINGLE_STEPS
             return self.run(step, block, seeds, start, rate) if xla else None
-
-        log = log.numpy()[: len(block)]
-        if not np.isfinite(log).all():
-            return None
-        losses, squared_gradient_norms = log.T
-        end = Position(theta.numpy(), [slot.numpy() for slot in slots])
-        return Progress(end, losses.tolist(), had_gradient=bool(squared_gradient_norms.any()))
+        return _progress_if_finite(theta, slots, log.numpy()[: len(block)])
 
     def _stacked(
         self, batch: Batch, block: Sequence[Rows], seeds: list[int], length: int
@@ -196,3 +191,12 @@ class Blocks:
         loss, whole_grad = self._value_and_grad(params, *minibatch)
         grad = tf.concat([whole_grad[run] for run in self._selection.runs], axis=0)
         return tf.cast(loss, tf.float64), tf.cast(grad, tf.float64)
+
+
+def _progress_if_finite(theta: Array, slots: Slots, log: NDArray[Any]) -> Progress | None:
+    """The loop's results in NumPy; None if a loss or a gradient in its log is not finite."""
+    if not np.isfinite(log).all():
+        return None
+    losses, squared_gradient_norms = log.T
+    end = Position(theta.numpy(), [slot.numpy() for slot in slots])
+    return Progress(end, losses.tolist(), had_gradient=bool(squared_gradient_norms.any()))

@@ -52,6 +52,7 @@ class KL(Scalar):
         return users_batch
 
     def _mean_kl(self, params: Array, pair: tuple[Any, Info]) -> Array:
+        """The constraint's value within a graph, on a batch that `measured_from` made."""
         batch, old = pair
         new = self._dist_info_sym(params, batch)
         return _mean_over(batch, self._distribution.kl_sym(old, new))
@@ -111,6 +112,7 @@ class _FisherProduct:
             self._diagonal = self._times_kl_hessian(ones)
 
     def __call__(self, v: Array) -> Array:
+        """F v, from the right: J v, then M times that, then Jᵀ times that."""
         jv = _gradients_by_key(self._jacobian_transposed_u, self._u, v)
         if self._diagonal:
             mjv = {key: self._diagonal[key] * jv[key] for key in jv}

@@ -82,7 +82,11 @@ def _agree(a: Floats, b: Floats) -> bool:
 
 
 def tiled_curvature(kl: KL, batch: Any, params: Array) -> Product:
-    """`v -> F v` for the user's nest of tensors, as a sum over groups of tiles, within a graph."""
+    """`v -> F v` for the user's nest of tensors, within a graph.
+
+    Each tensor is cut into the shape `[groups, tiles, rows, ...]`. The product of the batch is a
+    sum over groups, and that of a group, which XLA compiles if it can, is a sum over its tiles.
+    """
     tensors = [leaf for leaf in tf.nest.flatten(batch) if tf.is_tensor(leaf)]
     row_count = next(tf.shape(tensor)[0] for tensor in tensors if tensor.shape.rank)
     rows = _rows_of_tiles(row_count)

@@ -40,6 +40,7 @@ class Traced:
         self._traces = traces
 
     def __call__(self, batch: Batch, *vectors: NDArray[Any]) -> Any:
+        """Runs the graph for these arguments, and gives its results in NumPy."""
         graph = self.graph(batch, *vectors)
         with np.errstate(over="ignore"):  # the caller checks what comes out for infinities
             tensors = [tf.constant(vector.astype(np.float32, copy=False)) for vector in vectors]
