@@ -5,6 +5,7 @@ pickles and saves like any other data. It is written with `ops`, so that the sam
 steps in NumPy and runs in the loop of `tensorflow/blocks.py`. The other rule is `KerasRule`.
 """
 
+from collections.abc import Hashable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -46,8 +47,8 @@ class Progress(NamedTuple):
     had_gradient: bool
 
 
-class UpdateRule(Protocol):
-    """An algorithm such as Adam.
+class UpdateRule(Hashable, Protocol):
+    """An algorithm such as Adam. The graphs that were traced around one are cached under it.
 
     Attributes:
         steady: Whether each gradient leads to a step, at one rate.
