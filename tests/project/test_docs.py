@@ -129,5 +129,13 @@ def test_every_link_leads_somewhere(page):
         )
 
 
+@pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
+def test_every_source_file_that_is_named_exists(page):
+    named = set(re.findall(r"`((?:\w+/)+(?:\w+\.py)?)`", (ROOT / page).read_text()))
+    named.discard("netspec/layers/shift.py")  # which the reader is to write
+    found = {path for path in named if (ROOT / path).exists() or (ROOT / "netspec" / path).exists()}
+    assert named == found != set()
+
+
 if __name__ == "__main__":
     copy_examples(ROOT, RELEASED)
