@@ -28,6 +28,9 @@ class Recorded(Protocol):
     def _checked_signature(cls) -> Signature:
         """The signature of the class's constructor."""
 
+    def _all_arguments(self) -> Any:
+        """A nest of the classes and arguments that it was made from."""
+
     def _is_ready_made(self) -> bool:
         """Whether `__new__` gave an existing object, whose constructor must be skipped."""
 

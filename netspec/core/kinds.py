@@ -34,13 +34,7 @@ _EXPONENT = r"^[-+]?[0-9.]+[eE][-+]?[0-9]+$"
 _TRUE_WORDS = ("true", "yes", "on", "1")
 _FALSE_WORDS = ("false", "no", "off", "0")
 
-# Where the kinds are defined that a user's class may have in its annotations.
-_MODULES_WITH_KINDS = (
-    "netspec.core.kinds",
-    "netspec.layers.base",
-    "netspec.layers.initializers",
-    "netspec.spaces.env_spec",
-)
+_published = [__name__]  # the modules whose kinds a user's class may have in its annotations
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,13 +63,18 @@ class Kind:
 
         cloudpickle stores a script's class by value, with the annotations of its constructor.
         """
-        for module in _MODULES_WITH_KINDS:
+        for module in _published:
             for name, value in vars(sys.modules[module]).items():
                 if _unwrapped(value) is self:
                     return named, (module, name)
         if self.remake:
             return self.remake, ()
         return super().__reduce_ex__(protocol)
+
+
+def publish_kinds(module: str) -> None:
+    """Has this module's kinds pickle by their names. Neither it nor they may move after that."""
+    _published.append(module)
 
 
 def named(module: str, name: str) -> Kind:

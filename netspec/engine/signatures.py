@@ -9,7 +9,7 @@ and has nothing to do with these.
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from netspec import ops
 from netspec.core.errors import expected
@@ -98,13 +98,20 @@ def raw_name(action_name: str) -> str:
     return f"raw_{action_name}"
 
 
+@runtime_checkable
+class _DeclaresSignatures(Protocol):
+    """A policy, a critic or a regressor, which is more than its graph."""
+
+    def _signatures(self) -> dict[str, Signature]: ...
+
+
 def signatures_of(model: Any) -> dict[str, Signature]:
     """A model's signatures by name, the main one first. One that declares none gets its graph's."""
     if not isinstance(model, LayersPowered):
         hint = "take one of its components" if hasattr(model, "components") else ""
         raise expected("a policy, critic, regressor or network", model, hint)
     storage_of(model)  # raises for a network that is only a description
-    if hasattr(model, "_signatures"):
+    if isinstance(model, _DeclaresSignatures):
         return model._signatures()
     return {"predict": of_graph(model)}
 

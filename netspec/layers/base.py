@@ -15,7 +15,7 @@ import numpy as np
 from netspec.copies.descriptions import Description
 from netspec.core import registry
 from netspec.core.errors import SpecError, expected, show
-from netspec.core.kinds import SIZE, Kind, Name, Tags, means_none, to_list, to_tags
+from netspec.core.kinds import SIZE, Kind, Name, Tags, means_none, publish_kinds, to_list, to_tags
 from netspec.layers.initializers import (
     ConstantInitializer,
     ForeignInitializer,
@@ -332,6 +332,8 @@ Incoming = Annotated[Layer, Kind(_to_one, {})]
 
 BatchShape = Annotated[Any, Kind(_to_input_shape, {"type": "array"})]
 """Annotates an option that is an `OutputShape`."""
+
+publish_kinds(__name__)
 
 
 @registry.register("input")

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from netspec.copies.descriptions import Value
 from netspec.core import plain, registry
 from netspec.core.errors import SpecError
-from netspec.core.kinds import Kind, NonNegative, Number, Numbers, Positive
+from netspec.core.kinds import Kind, NonNegative, Number, Numbers, Positive, publish_kinds
 from netspec.core.registry import register
 
 Shape = tuple[int, ...]
@@ -190,3 +190,5 @@ def _is_initializer_class(entry: Any) -> bool:
 
 Init = Annotated[Any, Kind(to_initializer, {"$ref": "#/$defs/Initializer"})]
 """Annotates an option that takes whatever `to_initializer` does."""
+
+publish_kinds(__name__)

@@ -14,6 +14,7 @@ from netspec.core.imports import no_autograph
 from netspec.core.kinds import SIZE, Flag, Forwarded, mapping_of
 from netspec.distributions.base import Distribution, Info
 from netspec.distributions.joint import Joint
+from netspec.engine.powered import graph_of
 from netspec.engine.signatures import Signature
 from netspec.layers import ConcatLayer, Layer
 from netspec.models.gaussian_head import restart_std
@@ -272,7 +273,7 @@ class Policy(Acting):
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
         """Drops the episodes if the layers have changed, and lets a new `init_std` take effect."""
         state = super()._state_for_clone(source, overridden)
-        if list(self._graph.names.values()) != list(source._graph.names.values()):
+        if list(self._graph.names.values()) != list(graph_of(source).names.values()):
             state.pop("episodes", None)
         if "init_std" in overridden and "params" in state:
             first_values = self.get_param_dict()

@@ -7,7 +7,7 @@ from netspec.copies.descriptions import Value
 from netspec.core import plain
 from netspec.core.errors import SpecError, expected, printable, show
 from netspec.core.imports import require
-from netspec.core.kinds import Kind
+from netspec.core.kinds import Kind, publish_kinds
 from netspec.core.registry import register
 from netspec.spaces.base import Space, SpaceLike
 
@@ -66,3 +66,5 @@ def _dump(env_spec: EnvSpec) -> plain.Spec:
 
 
 EnvSpecLike = Annotated[Any, Kind(EnvSpec.convert, {"$ref": "#/$defs/EnvSpec"}, _dump)]
+
+publish_kinds(__name__)

@@ -103,7 +103,8 @@ def test_no_package_uses_another_s_underscored_names():
                 if ast.unparse(node.value) not in ("self", "cls", "super()"):
                     uses.append((path, node.attr))
     private = [(path, name) for path, name in uses if re.match("_[^_]", name) and definers[name]]
-    assert [(path, name) for path, name in private if path.parts[0] not in definers[name]] == []
+    foreign = [f"{path}: {name}" for path, name in private if path.parts[0] not in definers[name]]
+    assert not foreign, foreign
 
 
 def test_few_modules_name_tensorflow():
