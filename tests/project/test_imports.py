@@ -30,6 +30,7 @@ LEVELS = [
 ]
 LEVEL_OF = {package: level for level, packages in enumerate(LEVELS) for package in packages}
 
+ITSELF = ("self", "cls", "super()")
 SOURCE = ROOT / "netspec"
 TREES = {path.relative_to(SOURCE): ast.parse(path.read_text()) for path in SOURCE.glob("*/**/*.py")}
 
@@ -99,9 +100,8 @@ def test_no_package_uses_another_s_underscored_names():
                 definers[node.name].add(package)
             elif isinstance(getattr(node, "ctx", None), ast.Store):
                 definers[getattr(node, "attr", None) or getattr(node, "id", None)].add(package)
-            elif isinstance(node, ast.Attribute):
-                if ast.unparse(node.value) not in ("self", "cls", "super()"):
-                    uses.append((path, node.attr))
+            elif isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ITSELF:
+                uses.append((path, node.attr))
     private = [(path, name) for path, name in uses if re.match("_[^_]", name) and definers[name]]
     foreign = [f"{path}: {name}" for path, name in private if path.parts[0] not in definers[name]]
     assert not foreign, foreign
