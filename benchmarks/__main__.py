@@ -11,6 +11,7 @@ GROUPS = [
     "peers",
     "ppo",
     "trpo",
+    "tiles",
     "end_to_end",
     "scaling",
 ]

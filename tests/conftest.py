@@ -4,9 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ.setdefault(
-    "OMP_NUM_THREADS", "1"
-)  # the tests run side by side, and idle threads of BLAS and PyTorch spin
+# The tests run side by side, and idle threads of BLAS and PyTorch spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile(
     "quick",

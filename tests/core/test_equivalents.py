@@ -26,7 +26,8 @@ def namesakes():
         name: entry for name, entry in registry.functions().items() if registry.is_builtin(entry)
     }
     ours |= {"swish": ops.silu, "linear": ops.identity}
-    modules, found = [tf, keras, np, tf.keras.backend], {}
+    modules = [tf, keras, np, tf.keras.backend]
+    found = {}
     for module in modules:
         for name, value in list(vars(module).items()):
             if isinstance(value, types.ModuleType):
@@ -74,7 +75,8 @@ def doubled(function):
 
 def one_layer(function):
     model = randomize(MLP(4, input_shape=3, hidden_sizes=[], output_nonlinearity=function))
-    p, xs = model.get_param_dict(), 3 * normal(5, 3)
+    p = model.get_param_dict()
+    xs = 3 * normal(5, 3)
     return model, xs, xs @ p["output/W"] + p["output/b"]
 
 
@@ -139,7 +141,8 @@ ELU GELU Identity LeakyReLU Linear Mish ReLU ReLU6 SELU Sigmoid SiLU Softmax Sof
 @pytest.mark.parametrize("library", LIBRARIES.split())
 def test_a_library_s_function_as_text_has_that_library_s_values_or_is_refused(library):
     for name in NAMES.split():
-        ours, theirs = registry.find_function(name), list(meanings(library, name))
+        ours = registry.find_function(name)
+        theirs = list(meanings(library, name))
         if theirs and all(computes_the_same(function, ours, X[:1]) for function in theirs):
             assert registry.find_function(f"{library}.{name}") is ours
         elif theirs:

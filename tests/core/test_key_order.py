@@ -13,7 +13,8 @@ from netspec.policies import GaussianMLPPolicy
 from netspec.spaces import Box, Dict, Tuple
 from tests.helpers import BOX, assert_equal, randomize
 
-ONE, TWO = Box(-1, 1, (1,)), Box(-1, 1, (2,))
+ONE = Box(-1, 1, (1,))
+TWO = Box(-1, 1, (2,))
 OBSERVATION = {"z": np.ones(1), "a": ({"y": np.array([2.0]), "b": np.array([3.0, 4.0])},)}
 
 

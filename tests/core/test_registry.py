@@ -70,7 +70,8 @@ def test_any_class_can_be_shadowed_and_netspec_s_models_keep_their_own():
             netspec.policies.GaussianMLPPolicy(BOX, seed=0),
         ]
 
-    before, names = models(), registry.classes() | registry.functions()
+    before = models()
+    names = registry.classes() | registry.functions()
     for name, entry in names.items():
         if registry.is_builtin(entry) and isinstance(entry, type):
             mine = named(entry, name)

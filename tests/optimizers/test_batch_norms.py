@@ -57,7 +57,9 @@ def test_they_move_once_for_each_minibatch(hook):
 
 
 def test_only_the_target_s_move_and_only_in_training_mode():
-    evaluated, trained, other = network(), network(), network()
+    evaluated = network()
+    trained = network()
+    other = network()
     both = JointParameterized([evaluated, trained])
 
     def loss(params, xs):

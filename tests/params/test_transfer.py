@@ -68,7 +68,8 @@ def test_weights_follow_the_parts_around_a_mask_and_of_an_action():
             EnvSpec(Dict(dict(list(observed.items())[::step])), acted), action_mask="legal"
         )
 
-    source, target = randomize(make(1)), make(-1)
+    source = randomize(make(1))
+    target = make(-1)
     netspec.soft_update(target, source, 1.0)
     observation = {"u": [1, 2], "v": [3, 4], "legal": {"a": [1, 1], "b": [1, 1]}}
     assert_close(target.get_action(observation)[1], source.get_action(observation)[1])
@@ -102,7 +103,8 @@ def test_weights_that_cannot_follow_are_refused(first, copy):
 
 
 def test_weights_are_not_parted_from_their_normalizer():
-    plain, normalized = GaussianMLPPolicy(BOX), GaussianMLPPolicy(BOX, normalize_observations=True)
+    plain = GaussianMLPPolicy(BOX)
+    normalized = GaussianMLPPolicy(BOX, normalize_observations=True)
     plain.copy_params_from(normalized)  # its statistics do nothing yet
     normalized.update_normalizer(normal(5, 3))
     with pytest.raises(NetspecError, match="learned in the units of 'normalizer'"):

@@ -19,7 +19,8 @@ def mean_of(policy):
 
 @pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["eager", "traced"])
 def test_a_keras_update_is_seen_everywhere(wrap):
-    policy, adam = GaussianMLPPolicy(BOX, seed=0), tf.keras.optimizers.Adam(0.1)
+    policy = GaussianMLPPolicy(BOX, seed=0)
+    adam = tf.keras.optimizers.Adam(0.1)
     before = mean_of(policy)
 
     @wrap

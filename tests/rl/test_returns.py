@@ -51,9 +51,8 @@ def test_gae_and_returns_on_a_segment_are_those_of_stable_baselines3():
         buffer = RolloutBuffer(
             20, Counter.action_space, Counter.action_space, "cpu", gae_lambda, 0.9, n_envs=5
         )
-        buffer.rewards[:] = (
-            rewards + 0.9 * following * (truncated & ~terminated)
-        ).T  # as its collector does
+        # As its collector does.
+        buffer.rewards[:] = (rewards + 0.9 * following * (truncated & ~terminated)).T
         buffer.values[:] = values.T
         buffer.episode_starts[1:] = done.T[:-1]
         buffer.compute_returns_and_advantage(torch.tensor(following[:, -1]), done[:, -1])

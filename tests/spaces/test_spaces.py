@@ -109,7 +109,8 @@ def test_env_spec_forms():
     ids=str,
 )
 def test_actions_have_the_space_s_dtype(theirs):
-    spec, x = EnvSpec(theirs, theirs), theirs.sample()
+    spec = EnvSpec(theirs, theirs)
+    x = theirs.sample()
     policy = pickle.loads(pickle.dumps(CategoricalMLPPolicy(spec)))
     models = [policy, DiscreteMLPQFunction(spec)] if isinstance(theirs, G.Discrete) else [policy]
     actions = [CategoricalGRUPolicy(spec).act(x), *policy.env_action(policy.get_actions([x, x])[0])]

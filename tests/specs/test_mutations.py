@@ -30,7 +30,8 @@ def places(data):
 
 
 def test_a_mutated_spec_builds_or_raises_a_spec_error():
-    rng, built = np.random.default_rng(0), 0
+    rng = np.random.default_rng(0)
+    built = 0
     for _ in range(2000):
         spec = copy.deepcopy(FULL_SPECS[rng.integers(len(FULL_SPECS))])
         spots = list(places(spec))

@@ -18,7 +18,8 @@ MODEL = netspec.MLP(1, input_shape=2, hidden_sizes=[], seed=0)
     "kind", [stat.S_IFIFO, stat.S_IFSOCK, stat.S_IFCHR], ids=["fifo", "socket", "device"]
 )
 def test_no_writer_replaces_a_special_file(tmp_path, kind, capsys):
-    path, link = tmp_path / "checkpoint-000000001.safetensors", tmp_path / "link.png"
+    path = tmp_path / "checkpoint-000000001.safetensors"
+    link = tmp_path / "link.png"
     try:
         os.mknod(path, kind | 0o600)
     except PermissionError:

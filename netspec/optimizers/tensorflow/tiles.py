@@ -2,11 +2,8 @@
 
 On the whole batch, the forward pass runs once and every product reads all its activations from
 memory. A tile of 128 rows runs its forward pass again for each product, but keeps nothing, and XLA
-can compile it since its shape is fixed. That pays only once the batch is huge. Measured on two
-cores, a trust-region step in tiles is this many times as fast as on the whole batch:
-
-    rows     1,000   5,000   20,000   50,000   200,000
-    speed    0.80    0.93    0.94     1.23     1.8 to 2.1, in 354 MB against 563 MB
+can compile it since its shape is fixed. That pays only once the batch is huge. `benchmarks/tiles.py`
+measures where.
 
 `ConjugateGradientOptimizer` tries its `TiledSolver` first, and otherwise takes the batch whole.
 """
