@@ -211,6 +211,34 @@ class WithState(Kind[StateFields]):
         return value
 
 
+class OptimizerFields(StateFields, total=False):
+    """A reference is what `Writer.reference_to` gave, or None if the file lacks that variable."""
+
+    trained: list[Any]  # a reference to each variable; in PyTorch, a list for each parameter group
+    shapes: list[list[list[int]]]  # only in PyTorch: of those variables
+
+
+class FrameworkOptimizer(Kind[OptimizerFields]):
+    """An optimizer of Keras's or PyTorch's, which is always restored in place.
+
+    Its state knows the variables that it trains only by position, so the file also says which they
+    are. They may lie anywhere in the file, so the writer and the reader see to them at the end.
+    """
+
+    must_stay = True
+
+    def fill(self, node: OptimizerFields, optimizer: Any, reader: Reader) -> None:
+        """Ties the optimizer to the restored variables, and sets its state."""
+        raise NotImplementedError
+
+    def read(self, node: OptimizerFields, existing: Any, reader: Reader) -> Any:
+        if not self.takes(existing):
+            raise cannot_make(node["class"])
+        require_class(node["class"], existing)
+        reader.at_the_end(lambda: self.fill(node, existing, reader))
+        return existing
+
+
 def cannot_make(class_name: str) -> NetspecError:
     return NetspecError(
         f"a spec cannot describe this {show(class_name)}; make one and pass it to restore"

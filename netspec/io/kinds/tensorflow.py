@@ -10,8 +10,16 @@ import numpy as np
 from netspec.copies import tensorflow
 from netspec.core.errors import NetspecError
 from netspec.core.imports import is_a, tf
-from netspec.io.fit import require_class
-from netspec.io.kinds.base import Kind, Place, Reader, StateFields, WithState, Writer, cannot_make
+from netspec.io.kinds.base import (
+    FrameworkOptimizer,
+    Kind,
+    OptimizerFields,
+    Place,
+    Reader,
+    StateFields,
+    WithState,
+    Writer,
+)
 from netspec.io.schema import Node
 from netspec.params.variables import new_variable
 
@@ -104,19 +112,10 @@ class Layer(WithState):
         return super().write(value, place, writer)
 
 
-class OptimizerFields(StateFields):
-    trained: list[Node | None]  # a reference to each variable that it was built for
-
-
-class Optimizer(Kind[OptimizerFields]):
-    """A Keras optimizer. It makes its moments at its first step, so the reader's may have none yet.
-
-    The reader then builds it for the same variables as the stored one. Those may lie anywhere in
-    the file, so both sides see to them at the end.
-    """
+class Optimizer(FrameworkOptimizer):
+    """A Keras optimizer makes its moments at its first step, so the reader may have to build it."""
 
     name = "keras"
-    must_stay = True
 
     def takes(self, value: Any) -> bool:
         return tensorflow.is_optimizer(value)
@@ -139,14 +138,7 @@ class Optimizer(Kind[OptimizerFields]):
             "trained": trained,
         }
 
-    def read(self, node: OptimizerFields, existing: Any, reader: Reader) -> Any:
-        if not self.takes(existing):
-            raise cannot_make(node["class"])
-        require_class(node["class"], existing)
-        reader.at_the_end(lambda: self._fill(node, existing, reader))
-        return existing
-
-    def _fill(self, node: OptimizerFields, optimizer: Any, reader: Reader) -> None:
+    def fill(self, node: OptimizerFields, optimizer: Any, reader: Reader) -> None:
         variables = [reader.variable_for(reference) for reference in node["trained"]]
         has_all_variables = all(variable is not None for variable in variables)
         if variables and has_all_variables and not optimizer.built:

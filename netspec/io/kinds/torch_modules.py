@@ -11,7 +11,16 @@ from netspec.core.errors import NetspecError
 from netspec.core.imports import is_a
 from netspec.core.nests import ATOMS, leaves
 from netspec.io.fit import require_class
-from netspec.io.kinds.base import Kind, Place, Reader, StateFields, WithState, Writer, cannot_make
+from netspec.io.kinds.base import (
+    FrameworkOptimizer,
+    Kind,
+    OptimizerFields,
+    Place,
+    Reader,
+    StateFields,
+    WithState,
+    Writer,
+)
 from netspec.io.kinds.torch import import_torch, restore_gradient, to_numpy
 from netspec.io.schema import HasBirthplace, HasClass, Stored
 
@@ -155,21 +164,8 @@ def _set_module_attribute(module: Any, name: str, value: Any) -> None:
         set_attribute(module, name, value)
 
 
-class OptimizerFields(StateFields):
-    """Both have a list for each parameter group, with an item for each parameter."""
-
-    trained: list[list[Stored]]  # a reference to it, or None if the file does not hold it
-    shapes: list[list[list[int]]]
-
-
-class Optimizer(Kind[OptimizerFields]):
-    """Its `state_dict` knows parameters only by position, so the file also says which they are.
-
-    They may lie anywhere in the file, so both the writer and the reader see to them at the end.
-    """
-
+class Optimizer(FrameworkOptimizer):
     name = "torch_optimizer"
-    must_stay = True
 
     def takes(self, value: Any) -> bool:
         return is_a(value, "torch", "optim", "Optimizer")
@@ -185,14 +181,7 @@ class Optimizer(Kind[OptimizerFields]):
         fields = _STATE_DICT.write(value, place, writer)
         return {**fields, "trained": trained, "shapes": _parameter_shapes(value)}
 
-    def read(self, node: OptimizerFields, existing: Any, reader: Reader) -> Any:
-        if not self.takes(existing):
-            raise cannot_make(node["class"])
-        require_class(node["class"], existing)
-        reader.at_the_end(lambda: self._fill(node, existing, reader))
-        return existing
-
-    def _fill(self, node: OptimizerFields, optimizer: Any, reader: Reader) -> None:
+    def fill(self, node: OptimizerFields, optimizer: Any, reader: Reader) -> None:
         # `load_state_dict` replaces these two, and does not write into them.
         before = {"param_groups": optimizer.param_groups, "state": optimizer.state}
         reader.on_failure(lambda: vars(optimizer).update(before))
