@@ -79,14 +79,14 @@ SHORT = SimpleNamespace(metadata=[SimpleNamespace(max_length=1)])
 
 def register_class_with(annotation):
     @netspec.register
-    class Holder(netspec.Serializable):
+    class WithAnnotation(netspec.Serializable):
         def __init__(self, x: annotation):
             self.x = x
 
 
 def built(annotation, value):
     register_class_with(annotation)
-    return netspec.build({"type": "Holder", "x": value}).x
+    return netspec.build({"type": "WithAnnotation", "x": value}).x
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_the_schema_describes_them():
     validator = jsonschema.Draft202012Validator(netspec.json_schema())
 
     def is_valid(*items):
-        return validator.is_valid({"type": "Holder", "x": {"key": list(items)}})
+        return validator.is_valid({"type": "WithAnnotation", "x": {"key": list(items)}})
 
     assert is_valid("red", [0.5], 1, {})
     assert is_valid("red", None, 2, {"rate": 1})

@@ -2,8 +2,8 @@
 
 On the whole batch, the forward pass runs once and every product reads all its activations from
 memory. A tile of 128 rows runs its forward pass again for each product, but keeps nothing, and XLA
-can compile it since its shape is fixed. That pays only once the batch is huge. `benchmarks/tiles.py`
-measures where.
+can compile it since its shape is fixed. That pays only once the batch is huge.
+`benchmarks/tiles.py` measures where.
 
 `ConjugateGradientOptimizer` tries its `TiledSolver` first, and otherwise takes the batch whole.
 """
