@@ -46,7 +46,7 @@ class Call(TypedDict, total=False):
 
     Attributes:
         arguments: Its outermost constructor's, `packed`.
-        settings: What `Stateful._settings` gave, if anything.
+        settings: What `Stateful._stored_settings` gave, if anything.
         own_names: For a class of the user's, the registered names that meant the user's own.
     """
 

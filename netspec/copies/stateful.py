@@ -44,15 +44,15 @@ class Stateful:
             state.pop("random", None)
         return state
 
-    def _settings(self) -> Arguments:
+    def _stored_settings(self) -> Arguments:
         """The present values of the options in `_former_defaults`.
 
         They are stored apart from the arguments, since a user's subclass may not take them.
         """
         return {}
 
-    def _adopt(self, settings: Arguments) -> None:
-        """Makes this object what it would be, had it been given these `_settings`."""
+    def _adopt_settings(self, settings: Arguments) -> None:
+        """Makes this object what it would be, had it been given these `_stored_settings`."""
 
     def _binding_arguments(self, spec: dict[str, Any]) -> dict[str, Any]:
         """The entries of a spec that must match before a stored state may be restored here."""
@@ -113,10 +113,10 @@ def is_constructed(model: object) -> bool:
 
 def adopt(model: Stateful, settings: Arguments) -> None:
     """Gives a model the settings that were stored with it, in place."""
-    if not settings or settings == model._settings():
+    if not settings or settings == model._stored_settings():
         return
     before = dict(vars(model))
-    model._adopt(settings)
+    model._adopt_settings(settings)
     # netspec's code has set these anew, so they must not be taken for the user's.
     public = origin(model).public
     for name, value in vars(model).items():
@@ -136,7 +136,7 @@ def set_state(model: Stateful, state: State) -> None:
 
 
 def settings_of(model: Stateful) -> Arguments:
-    return model._settings()
+    return model._stored_settings()
 
 
 def former_defaults_of(model: Stateful) -> Mapping[str, Any]:

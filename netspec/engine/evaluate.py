@@ -1,4 +1,4 @@
-"""Running a program on whole batches or sequences, in any framework.
+"""Running a subgraph on whole batches or sequences, in any framework.
 
 This serves `predict`, `dist_info` and every `*_sym` method. Acting goes through `stepping` instead.
 
@@ -19,7 +19,7 @@ from typing import Any
 from netspec import ops
 from netspec.core.errors import NetspecError, show
 from netspec.engine.episode_state import EpisodeState
-from netspec.engine.graph import LayerCall, Program
+from netspec.engine.graph import LayerCall, Subgraph
 from netspec.engine.input_shapes import Lengths, checked_input, leading_axes, shapes_agree
 from netspec.engine.training import traced_loss
 from netspec.layers.base import Layer, Params, bound, method_on, statistic_names
@@ -31,7 +31,7 @@ from netspec.ops.backends.base import Backend
 
 @dataclass
 class Evaluation:
-    """One run of a program. Call it with an array for each fed layer, to get one for each output.
+    """One run of a subgraph. Call it with an array for each fed layer, to get one for each output.
 
     Attributes:
         values: Every parameter by its full name.
@@ -47,7 +47,7 @@ class Evaluation:
         state: After the run, the cells' entries of the episode state after the last step.
     """
 
-    program: Program
+    subgraph: Subgraph
     values: Params
     backend: Backend
     initial_state: Mapping[str, Array] | None = None
@@ -58,20 +58,20 @@ class Evaluation:
     visit: Callable[..., Params] | None = None
 
     def __call__(self, inputs: Sequence[Any]) -> list[Array]:
-        program = self.program
+        subgraph = self.subgraph
         arrays = [
-            checked_input(program, layer, given, self.backend)
-            for layer, given in zip(program.fed, inputs, strict=True)
+            checked_input(subgraph, layer, given, self.backend)
+            for layer, given in zip(subgraph.fed, inputs, strict=True)
         ]
-        self._leading = leading_axes(program, arrays, self.backend)
-        if not program.graph.cells and (self.initial_state or self.resets is not None):
+        self._leading = leading_axes(subgraph, arrays, self.backend)
+        if not subgraph.graph.cells and (self.initial_state or self.resets is not None):
             raise NetspecError(
                 "initial_state and resets are for recurrent models, and this one has no cell"
             )
         self.state: EpisodeState = {}
         self._counted_rows = self._rows_for_batch_norms() if self.training else None
 
-        run = program.bind(self.values, self._layer_call)
+        run = subgraph.bind(self.values, self._layer_call)
         if len(self._leading) == 1:
             outputs = run(*arrays)
         else:
@@ -80,22 +80,22 @@ class Evaluation:
 
     def _merge_rows(self, arrays: list[Array]) -> list[Array]:
         """The fed arrays with their leading axes merged into one."""
-        if self.program.cells:  # time first, so that a step's rows lie together
+        if self.subgraph.cells:  # time first, so that a step's rows lie together
             arrays = [swap_leading(array) for array in arrays]
         rows = math.prod(self._leading)
         return [
             ops.reshape(array, (rows, *layer.output_shape[1:]))
-            for layer, array in zip(self.program.fed, arrays, strict=True)
+            for layer, array in zip(self.subgraph.fed, arrays, strict=True)
         ]
 
     def _split_rows(self, outputs: list[Array]) -> list[Array]:
         """The outputs with the leading axes that the inputs came with."""
-        leading = self._leading[::-1] if self.program.cells else self._leading
+        leading = self._leading[::-1] if self.subgraph.cells else self._leading
         outputs = [
             ops.reshape(output, leading + layer.output_shape[1:])
-            for layer, output in zip(self.program.outputs, outputs, strict=True)
+            for layer, output in zip(self.subgraph.outputs, outputs, strict=True)
         ]
-        return [swap_leading(output) for output in outputs] if self.program.cells else outputs
+        return [swap_leading(output) for output in outputs] if self.subgraph.cells else outputs
 
     def _layer_call(self, layer: Layer, params: Params) -> LayerCall:
         """How `layer` runs in this evaluation, with all that goes around it."""
@@ -106,7 +106,7 @@ class Evaluation:
         if self.visit:
             return functools.partial(self._visit_and_run, self.visit, layer, params)
         call = self._bind(layer, params)
-        return call if backend.differentiates else self.program.guarded(layer, call, backend)
+        return call if backend.differentiates else self.subgraph.guarded(layer, call, backend)
 
     def _visit_and_run(
         self, visit: Callable[..., Params], layer: Layer, params: Params, *inputs: Array
@@ -133,20 +133,20 @@ class Evaluation:
             return functools.partial(self._normalize_by_batch, layer, params)
         seed = None
         if self.seed is not None:  # each layer draws from a seed of its own, made from its name
-            layer_number = zlib.crc32(self.program.graph.names[layer].encode()) >> 1
+            layer_number = zlib.crc32(self.subgraph.graph.names[layer].encode()) >> 1
             seed = self.backend.fold_in(self.seed, layer_number)
         return functools.partial(method_on(self.backend, layer, "forward_training"), params, seed)
 
     def _rows_for_batch_norms(self) -> Array | None:
         """Whether each row counts in a batch norm's statistics. None if all do."""
-        if not any(isinstance(layer, BatchNormLayer) for layer in self.program.layers):
+        if not any(isinstance(layer, BatchNormLayer) for layer in self.subgraph.layers):
             return None
         if self.valids is not None:
             valids = self._per_batch_entry(self.valids, self._leading[1:], "valids")
-            return real_rows(self.program, valids)
+            return real_rows(self.subgraph, valids)
         loss = traced_loss(self.backend)
         if loss and loss.valids_for:
-            return real_rows(self.program, loss.valids_for(self._leading))
+            return real_rows(self.subgraph, loss.valids_for(self._leading))
         return None
 
     def _normalize_by_batch(self, layer: Layer, params: Params, x: Array) -> Array:
@@ -156,7 +156,7 @@ class Evaluation:
         loss = traced_loss(self.backend)
         if loss and loss.report:
             rows = ops.shape(x)[0] if counted is None else ops.sum(ops.cast(counted))
-            loss.report(self.program.graph, layer, moments, rows)
+            loss.report(self.subgraph.graph, layer, moments, rows)
         return bound(layer, {**params, **moments}, self.backend)(x)
 
     # Cells
@@ -181,7 +181,7 @@ class Evaluation:
                 state = {key: ops.where(reset, start[key], value) for key, value in state.items()}
             return advance(x, state)
 
-        graph = self.program.graph
+        graph = self.subgraph.graph
         first_state = {
             key: self._initial_entry(graph.full_name(cell, key), default)
             for key, default in start.items()
@@ -213,9 +213,9 @@ class Evaluation:
         return array
 
 
-def real_rows(program: Program, valids: Array) -> Array:
+def real_rows(subgraph: Subgraph, valids: Array) -> Array:
     """Whether each row is a real step and no padding, in the order that the layers see rows in."""
-    return ops.reshape(swap_leading(valids) if program.cells else valids, (-1,)) > 0
+    return ops.reshape(swap_leading(valids) if subgraph.cells else valids, (-1,)) > 0
 
 
 def swap_leading(x: Array) -> Array:

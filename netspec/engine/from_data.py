@@ -27,8 +27,8 @@ def values_from_data(
     valids: Array | None,
 ) -> dict[str, Array]:
     """The values that `rule` wants stored, by full name. Rows where `valids` is 0 do not count."""
-    program = graph.program(graph.outputs, list(feeds))
-    counted_rows = None if valids is None else real_rows(program, valids)
+    subgraph = graph.subgraph(graph.outputs, list(feeds))
+    counted_rows = None if valids is None else real_rows(subgraph, valids)
     new_values: dict[str, Array] = {}
 
     def visit(layer: Layer, params: Params, x: Array, *other_inputs: Array) -> Params:
@@ -38,6 +38,6 @@ def values_from_data(
         new_values.update(graph.full_names(layer, to_store))
         return {**params, **to_run_with}
 
-    evaluation = Evaluation(program, values, backend, visit=visit)
+    evaluation = Evaluation(subgraph, values, backend, visit=visit)
     evaluation(list(feeds.values()))
     return new_values

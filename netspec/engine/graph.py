@@ -1,9 +1,9 @@
-"""A graph of layers, and a program that runs a part of it.
+"""A graph of layers, and the part of it that a call runs.
 
 Layers only describe computations, and each knows just the layers that feed it. A `Graph` gathers
 all that lie behind some outputs, puts them in order, names them, and lays their parameters out in
-one vector. A `Program` is the part of a graph between some fed layers and some outputs. Neither
-holds values: `evaluate` and `stepping` bind a program to those, and run it.
+one vector. A `Subgraph` is the part of a graph between some fed layers and some outputs. Neither
+holds values: `evaluate` and `stepping` bind a subgraph to those, and run it.
 """
 
 import functools
@@ -38,8 +38,8 @@ T = TypeVar("T")
 LayerCall = Callable[..., Array]
 """A layer with its parameters: from the output of each incoming layer to its own."""
 
-ProgramCall = Callable[..., list[Array]]
-"""A program with its parameters: from an array for each fed layer to one for each output."""
+SubgraphCall = Callable[..., list[Array]]
+"""A subgraph with its parameters: from an array for each fed layer to one for each output."""
 
 
 def post_order(outputs: Iterable[Node], incoming: Callable[[Node], Iterable[Node]]) -> list[Node]:
@@ -127,7 +127,7 @@ class Graph:
         for layer, name in self.names.items():
             self._param_names[layer] = {own: f"{name}/{own}" for own in declared_params(layer)}
         self.layout = self._lay_out(param_tags or {})
-        self._programs: dict[tuple[tuple[Layer, ...], tuple[Layer, ...]], Program] = {}
+        self._subgraphs: dict[tuple[tuple[Layer, ...], tuple[Layer, ...]], Subgraph] = {}
 
     def _lay_out(self, param_tags: ParamTags) -> Layout:
         params: list[tuple[str, Param]] = []
@@ -165,12 +165,12 @@ class Graph:
             state |= self.full_names(cell, cell.initial_state(self.params_of(cell, values)))
         return state
 
-    def program(self, outputs: Sequence[Layer], fed: Sequence[Layer]) -> "Program":
-        """The program from `fed` to `outputs`. Each is made once."""
+    def subgraph(self, outputs: Sequence[Layer], fed: Sequence[Layer]) -> "Subgraph":
+        """The subgraph from `fed` to `outputs`. Each is made once."""
         key = (tuple(outputs), tuple(fed))
-        if key not in self._programs:
-            self._programs[key] = Program(self, *key)
-        return self._programs[key]
+        if key not in self._subgraphs:
+            self._subgraphs[key] = Subgraph(self, *key)
+        return self._subgraphs[key]
 
     def initialize(self, views: Params, seed: int, own_seeds: Mapping[Layer, int]) -> None:
         """Draws every parameter's first values, in place.
@@ -187,11 +187,8 @@ class Graph:
                 declared_params(layer)[name].initialize(view, generator)
 
 
-class Program:
+class Subgraph:
     """The layers to run, in order, to get from the values of `fed` to those of `outputs`.
-
-    Its steps are whole layers. The program that `netspec.ship` traces is another thing: the array
-    operations that one run of these layers comes to.
 
     Attributes:
         fed: The layers whose outputs the caller gives: usually inputs, but any layer may be fed.
@@ -218,8 +215,8 @@ class Program:
         ]
         self._output_positions = [position[layer] for layer in outputs]
 
-    def bind(self, values: Params, call_for: Callable[[Layer, Params], LayerCall]) -> ProgramCall:
-        """The program as a function. `call_for(layer, its_params)` says how each layer is run."""
+    def bind(self, values: Params, call_for: Callable[[Layer, Params], LayerCall]) -> SubgraphCall:
+        """The subgraph as a function. `call_for(layer, its_params)` says how each layer is run."""
         steps = []
         for layer, sources in zip(self.layers, self._input_positions, strict=True):
             call = call_for(layer, self.graph.params_of(layer, values))

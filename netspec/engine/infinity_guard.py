@@ -5,7 +5,7 @@ and stay in a cell's state. Layers that only move, shift or clip entries hide no
 stands before the first layer of any other kind: a reading that was clipped or sliced off never gets
 there, and nor does a -inf that is only added to logits.
 
-Each `Program` has a guard, and its runners pass every layer's call through `guarded`.
+Each `Subgraph` has a guard, and its runners pass every layer's call through `guarded`.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Checks the arrays that a user feeds to a program, before `evaluate` runs it.
+"""Checks the arrays that a user feeds to a subgraph, before `evaluate` runs it.
 
 An array for a layer of `(None, 3)` may be `[3]`, `[batch, 3]`, `[batch, time, 3]` and so on. Its
 last axes are one row, and the axes before those are its leading axes.
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from netspec.core.errors import NetspecError, show
-from netspec.engine.graph import Program
+from netspec.engine.graph import Subgraph
 from netspec.layers.base import Layer
 from netspec.ops import Array
 from netspec.ops.backends.base import Backend
@@ -17,9 +17,9 @@ Lengths = tuple[Any, ...]
 """A shape. In a TensorFlow graph, a length that is not yet known is None or a tensor."""
 
 
-def checked_input(program: Program, layer: Layer, given: Any, backend: Backend) -> Array:
+def checked_input(subgraph: Subgraph, layer: Layer, given: Any, backend: Backend) -> Array:
     """The array `given` for a fed layer, as float32, if it has rows of the layer's shape."""
-    name = program.graph.names[layer]
+    name = subgraph.graph.names[layer]
     array = backend.floats(given, repr(name))
     shape = tuple(array.shape)
     row = layer.output_shape[1:]
@@ -31,18 +31,18 @@ def checked_input(program: Program, layer: Layer, given: Any, backend: Backend) 
     return backend.ensure_shape(array, shape[: -len(row)] + row)  # some lengths were not known
 
 
-def leading_axes(program: Program, arrays: Sequence[Array], backend: Backend) -> Lengths:
-    """The leading axes that all the fed arrays share. A recurrent program's are `(batch, time)`."""
+def leading_axes(subgraph: Subgraph, arrays: Sequence[Array], backend: Backend) -> Lengths:
+    """The leading axes that all the fed arrays share. With a cell, they are `(batch, time)`."""
     all_leading = []
-    for layer, array in zip(program.fed, arrays, strict=True):
+    for layer, array in zip(subgraph.fed, arrays, strict=True):
         row_rank = len(layer.output_shape) - 1
         all_leading.append(tuple(array.shape)[: len(array.shape) - row_rank])
     first, *others = all_leading
     if not all(shapes_agree(first, other) for other in others):
-        raise _shape_error("the inputs must have the same leading axes", program, arrays)
-    if program.cells and (len(first) != 2 or first[1] == 0):
+        raise _shape_error("the inputs must have the same leading axes", subgraph, arrays)
+    if subgraph.cells and (len(first) != 2 or first[1] == 0):
         problem = "a recurrent model takes [batch, time, ...] with at least one step"
-        raise _shape_error(problem, program, arrays)
+        raise _shape_error(problem, subgraph, arrays)
     return backend.shape(arrays[0])[: len(first)]
 
 
@@ -53,9 +53,9 @@ def shapes_agree(first: Lengths, second: Lengths) -> bool:
     return all(m is None or n is None or m == n for m, n in zip(first, second, strict=True))
 
 
-def _shape_error(problem: str, program: Program, arrays: Sequence[Array]) -> NetspecError:
+def _shape_error(problem: str, subgraph: Subgraph, arrays: Sequence[Array]) -> NetspecError:
     shapes = [
-        f"{show(program.graph.names[layer])} of shape {tuple(array.shape)}"
-        for layer, array in zip(program.fed, arrays, strict=True)
+        f"{show(subgraph.graph.names[layer])} of shape {tuple(array.shape)}"
+        for layer, array in zip(subgraph.fed, arrays, strict=True)
     ]
     return NetspecError(f"{problem}, found {', '.join(shapes)}")

@@ -177,9 +177,9 @@ class LayersPowered(Parameterized):
         """`get_output` in `backend`. `mode` has more of `Evaluation`'s arguments."""
         feeds = self._feeds(inputs)
         keys = [layers] if isinstance(layers, Layer | str) else layers
-        program = self._graph.program([self._find_layer(key) for key in keys], list(feeds))
-        values = self._values(backend, params, program.layers)
-        evaluation = Evaluation(program, values, backend, **mode)
+        subgraph = self._graph.subgraph([self._find_layer(key) for key in keys], list(feeds))
+        values = self._values(backend, params, subgraph.layers)
+        evaluation = Evaluation(subgraph, values, backend, **mode)
         outputs = evaluation(list(feeds.values()))
         return outputs[0] if isinstance(layers, Layer | str) else outputs
 

@@ -154,8 +154,8 @@ def of_graph(model: LayersPowered) -> Signature:
     def predict(
         params: Params, inputs: Sequence[Array], state: Mapping[str, Array], noise: Any
     ) -> tuple[Named, EpisodeState]:
-        program = graph.program(graph.outputs, graph.inputs)
-        outputs, next_state = step(program, params, inputs, state)
+        subgraph = graph.subgraph(graph.outputs, graph.inputs)
+        outputs, next_state = step(subgraph, params, inputs, state)
         return dict(zip(output_names, outputs, strict=True)), next_state
 
     return Signature(

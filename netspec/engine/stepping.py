@@ -1,4 +1,4 @@
-"""Running a program one time step at a time.
+"""Running a subgraph one time step at a time.
 
 A policy's actor keeps a `Stepper`, which looks everything up once, so that little lies between the
 array operations. Signatures call `step`, the same thing as a pure function on any backend. Whole
@@ -15,7 +15,7 @@ import numpy as np
 from netspec.core.errors import NetspecError, show
 from netspec.core.nests import map_leaves
 from netspec.engine.episode_state import EpisodeState
-from netspec.engine.graph import LayerCall, Program, ProgramCall
+from netspec.engine.graph import LayerCall, Subgraph, SubgraphCall
 from netspec.layers.base import Layer, Params, bound
 from netspec.layers.recurrent import Cell, cell_functions
 from netspec.ops import Array
@@ -34,7 +34,7 @@ _Adapter = Callable[[_Bind, Params], _Step]
 
 
 class Stepper:
-    """A program bound to the parameters' values.
+    """A subgraph bound to the parameters' values.
 
     The episode state passes through two attributes, so that a feed-forward step is spared it.
 
@@ -48,41 +48,41 @@ class Stepper:
 
     def __init__(
         self,
-        program: Program,
+        subgraph: Subgraph,
         params: Params,
         params_per_row: bool = False,
         backend: Backend = NUMPY,
     ) -> None:
         self.state: Mapping[str, Array] = {}
         self.next_state: EpisodeState = {}
-        self._program = program
+        self._subgraph = subgraph
         self._params = params
         self._params_per_row = params_per_row
         self._backend = backend
 
     @functools.cached_property
-    def on_rows(self) -> ProgramCall:
+    def on_rows(self) -> SubgraphCall:
         """Takes a step on `[rows, ...]` inputs."""
         adapter = _row_by_row if self._params_per_row else None
-        return self._program.bind(self._params, functools.partial(self._layer_call, adapter))
+        return self._subgraph.bind(self._params, functools.partial(self._layer_call, adapter))
 
     @functools.cached_property
-    def on_one(self) -> ProgramCall:
+    def on_one(self) -> SubgraphCall:
         """Takes a step on inputs with no batch axis, which saves NumPy's broadcasting."""
-        return self._program.bind(self._params, functools.partial(self._layer_call, _as_one_row))
+        return self._subgraph.bind(self._params, functools.partial(self._layer_call, _as_one_row))
 
     def _layer_call(self, adapter: _Adapter | None, layer: Layer, params: Params) -> LayerCall:
         bind = functools.partial(_bind, layer, self._backend)
         call = bind(params) if adapter is None or layer.broadcasts else adapter(bind, params)
         if self._backend.traces:
-            call = functools.partial(_naming_the_layer, self._program.graph.names[layer], call)
+            call = functools.partial(_naming_the_layer, self._subgraph.graph.names[layer], call)
         if isinstance(layer, Cell):
             call = self._with_state(layer, params, call)
-        return self._program.guarded(layer, call, self._backend)
+        return self._subgraph.guarded(layer, call, self._backend)
 
     def _with_state(self, cell: Cell, params: Params, cell_step: _Step) -> LayerCall:
         """`cell_step` as a call that reads its entries of `state`, and writes `next_state`."""
-        graph = self._program.graph
+        graph = self._subgraph.graph
         names = [(key, graph.full_name(cell, key)) for key in cell.initial_state(params)]
 
         def call(x: Array) -> Array:
@@ -98,10 +98,10 @@ class Stepper:
 
 
 def step(
-    program: Program, params: Params, inputs: Sequence[Array], state: Mapping[str, Array]
+    subgraph: Subgraph, params: Params, inputs: Sequence[Array], state: Mapping[str, Array]
 ) -> tuple[list[Array], EpisodeState]:
     """One step on `[rows, ...]` inputs, in their framework: the outputs and the cells' state."""
-    stepper = Stepper(program, params, backend=backend_of(*inputs))
+    stepper = Stepper(subgraph, params, backend=backend_of(*inputs))
     stepper.state = state
     outputs = stepper.on_rows(*inputs)
     return outputs, stepper.next_state

@@ -123,8 +123,8 @@ class Network(LayersPowered, Serializable):
     ) -> tuple[Any, dict[str, Array]]:
         """What `predict` gives, and the cells' last state, from which a later call can go on."""
         feeds = self._feeds(inputs)
-        program = self._graph.program(self._built_graph.outputs, list(feeds))
-        evaluation = Evaluation(program, self._values(NUMPY), NUMPY, initial_state, resets)
+        subgraph = self._graph.subgraph(self._built_graph.outputs, list(feeds))
+        evaluation = Evaluation(subgraph, self._values(NUMPY), NUMPY, initial_state, resets)
         arrays = evaluation(list(feeds.values()))
         return self._one_or_dict(arrays), evaluation.state
 

@@ -15,7 +15,7 @@ from netspec.copies.stateful import State
 from netspec.core.errors import NetspecError
 from netspec.core.kinds import Tags, to_tags
 from netspec.distributions.base import Distribution, Info
-from netspec.engine.graph import Program
+from netspec.engine.graph import Subgraph
 from netspec.engine.overrides import call_acting, overrides, refuse_overrides
 from netspec.layers import Layer
 from netspec.models.observer import Observer
@@ -176,8 +176,8 @@ class Acting(Observer):
     # The rest of what acting needs is made at its first use, so that constructing stays quick.
 
     @functools.cached_property
-    def _acting_program(self) -> Program:
-        return self._graph.program(self._l_outputs, self._l_inputs)
+    def _acting_subgraph(self) -> Subgraph:
+        return self._graph.subgraph(self._l_outputs, self._l_inputs)
 
     @functools.cached_property
     def _has_state(self) -> bool:
@@ -194,11 +194,11 @@ class Acting(Observer):
     def _new_episodes(self, vector: Floats) -> Episodes:
         """Episodes whose start follows `vector`, which is this policy's or a population's."""
         params = self._param_layout.views(vector)
-        return Episodes(functools.partial(episode_start, self._acting_program, params))
+        return Episodes(functools.partial(episode_start, self._acting_subgraph, params))
 
     def _numpy_actor(self) -> Actor:
         return Actor(
-            self._acting_program,
+            self._acting_subgraph,
             self._units.formulas(),
             self._storage.vector,
             self._episodes,

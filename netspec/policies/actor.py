@@ -13,7 +13,7 @@ import numpy as np
 from netspec.core.errors import NetspecError
 from netspec.distributions.base import Formulas, Info
 from netspec.engine.episode_state import PREV_ACTION
-from netspec.engine.graph import Program
+from netspec.engine.graph import Subgraph
 from netspec.engine.stepping import Stepper
 from netspec.layers.base import gives_new_array
 from netspec.models.masks import Mask
@@ -42,7 +42,7 @@ class Actor:
     """A policy's network and distribution, bound to a parameter vector.
 
     Args:
-        program: From the flat observation, and the previous action if that is an input, to the
+        subgraph: From the flat observation, and the previous action if that is an input, to the
             distribution's values.
         vector: `[n]`, or `[rows, n]` for a population. It is read in place, so writes to it count.
         mask: The part of the observation that says which choices are legal, if there is one.
@@ -53,7 +53,7 @@ class Actor:
 
     def __init__(
         self,
-        program: Program,
+        subgraph: Subgraph,
         formulas: Formulas,
         vector: Floats,
         episodes: Episodes,
@@ -63,21 +63,21 @@ class Actor:
         self.vector = vector
         self.episodes = episodes
         self.random = random
-        self.takes_prev_action = len(program.fed) > 1
-        self.has_state = self.takes_prev_action or bool(program.cells)
-        self._program = program
+        self.takes_prev_action = len(subgraph.fed) > 1
+        self.has_state = self.takes_prev_action or bool(subgraph.cells)
+        self._subgraph = subgraph
         self._formulas = formulas
         self._mask = mask
         # These outputs may be views of the observation, a parameter or the state.
         self._outputs_to_copy = [
-            index for index, layer in enumerate(program.outputs) if not gives_new_array(layer)
+            index for index, layer in enumerate(subgraph.outputs) if not gives_new_array(layer)
         ]
-        params = program.graph.layout.views(vector)
-        self._stepper = Stepper(program, params, params_per_row=vector.ndim > 1)
+        params = subgraph.graph.layout.views(vector)
+        self._stepper = Stepper(subgraph, params, params_per_row=vector.ndim > 1)
 
     def for_vector(self, vector: Floats, episodes: Episodes) -> "Actor":
         """An actor of the same policy for other parameters. It shares the random stream."""
-        return Actor(self._program, self._formulas, vector, episodes, self.random, self._mask)
+        return Actor(self._subgraph, self._formulas, vector, episodes, self.random, self._mask)
 
     def step(self, flat: Floats, deterministic: bool) -> tuple[Any, Info]:
         """The raw action and `info` for flat observations, `[features]` or `[rows, features]`.
@@ -123,7 +123,7 @@ class Actor:
             return
         if not np.isfinite(flat).all():
             cause = f"the observation holds {non_finite_word(flat)}"
-        elif bad_parameter := self._program.graph.layout.first_non_finite(self.vector):
+        elif bad_parameter := self._subgraph.graph.layout.first_non_finite(self.vector):
             cause = f"the parameter {bad_parameter}"
         else:
             cause = (

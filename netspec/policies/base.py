@@ -94,8 +94,8 @@ class Policy(Acting):
         self._l_heads = heads
         self._given_distribution = distribution
         self._units = units_for(self._rescale_actions, self.action_space, distribution, outputs[0])
-        # The policy has a copy of its own, which `_adopt` changes in place. So a loss that has
-        # kept `policy.distribution` follows a restore.
+        # The policy has a copy of its own, which `_adopt_settings` changes in place. So
+        # a loss that has kept `policy.distribution` follows a restore.
         self.distribution = object.__new__(type(distribution))
         vars(self.distribution).update(vars(self._units.distribution))
         require_reach(self._rescale_actions, self._to_env, self._units, outputs[0])
@@ -224,7 +224,7 @@ class Policy(Acting):
     def _signatures(self) -> dict[str, Signature]:
         return policy_signatures(
             self._observations_port(),
-            self._graph.program(self._graph.outputs, self._l_inputs),
+            self._graph.subgraph(self._graph.outputs, self._l_inputs),
             formulas=self._units.formulas(),
             info_keys=self.distribution.dist_info_keys,
             head_names=list(self._l_heads),
@@ -232,10 +232,10 @@ class Policy(Acting):
             mask=self._wiring.mask,
         )
 
-    def _settings(self) -> dict[str, Any]:
+    def _stored_settings(self) -> dict[str, Any]:
         return {"rescale_actions": self._rescale_actions}
 
-    def _adopt(self, settings: dict[str, Any]) -> None:
+    def _adopt_settings(self, settings: dict[str, Any]) -> None:
         """Takes on the `rescale_actions` of a checkpoint that is restored into this policy."""
         rescale = settings.get("rescale_actions", self._rescale_actions)
         if rescale is self._rescale_actions:

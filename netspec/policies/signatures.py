@@ -13,7 +13,7 @@ import numpy as np
 from netspec import ops
 from netspec.distributions.base import Formulas
 from netspec.engine.episode_state import PREV_ACTION, EpisodeState
-from netspec.engine.graph import Program
+from netspec.engine.graph import Subgraph
 from netspec.engine.signatures import Named, Port, Signature, identifiers, raw_name
 from netspec.engine.stepping import step
 from netspec.layers.base import Params
@@ -26,17 +26,17 @@ from netspec.spaces.composite import array_parts
 from netspec.support.arrays import backend_of
 
 
-def episode_start(program: Program, params: Params) -> EpisodeState:
+def episode_start(subgraph: Subgraph, params: Params) -> EpisodeState:
     """A policy's state before an episode's first step: its cells', and zeros as the last action."""
-    start = program.graph.initial_state(params)
-    for action_input in program.fed[1:]:
+    start = subgraph.graph.initial_state(params)
+    for action_input in subgraph.fed[1:]:
         start[PREV_ACTION] = np.zeros(action_input.output_shape[1:], np.float32)
     return start
 
 
 def policy_signatures(
     observations: Port,
-    program: Program,
+    subgraph: Subgraph,
     *,
     formulas: Formulas,
     info_keys: Sequence[str],
@@ -46,19 +46,19 @@ def policy_signatures(
 ) -> dict[str, Signature]:
     """The signatures. Their outputs are the action, raw and clipped, its `info`, and each head.
 
-    `program` leads from the observation, and the previous action if that is an input, to the
+    `subgraph` leads from the observation, and the previous action if that is an input, to the
     distribution's values and then the heads.
     """
-    takes_prev_action = len(program.fed) > 1
+    takes_prev_action = len(subgraph.fed) > 1
     head_outputs = identifiers([f"head_{name}" for name in head_names])
-    first_head = len(program.outputs) - len(head_outputs)
+    first_head = len(subgraph.outputs) - len(head_outputs)
 
     def act(
         params: Params, inputs: Sequence[Array], state: Mapping[str, Array], noise: Any
     ) -> tuple[Named, EpisodeState]:
         [flat] = inputs
         fed = [flat, state[PREV_ACTION]] if takes_prev_action else [flat]
-        outputs, next_state = step(program, params, fed, state)
+        outputs, next_state = step(subgraph, params, fed, state)
         raw_action, info = decide(formulas, outputs[:first_head], noise)
         if takes_prev_action:
             next_state[PREV_ACTION] = formulas.as_rows(ops.cast(raw_action), 2)
@@ -76,7 +76,7 @@ def policy_signatures(
         [observations],
         act,
         headline,
-        start=functools.partial(episode_start, program),
+        start=functools.partial(episode_start, subgraph),
         # A deterministic policy has no `info`, so there it is the action itself that is checked.
         finite=keys_that_must_be_finite(info_keys) or [raw_name("action")],
         actions=actions.names,

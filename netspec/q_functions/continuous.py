@@ -126,7 +126,9 @@ class ContinuousMLPQFunction(QFunction):
     def _signatures(self) -> dict[str, Signature]:
         """Each output comes from the graph, or from the `_sym` method if a user overrides that."""
         layers = self._output_layers()
-        program = self._graph.program(list(layers.values()), [self._l_observation, self._l_action])
+        subgraph = self._graph.subgraph(
+            list(layers.values()), [self._l_observation, self._l_action]
+        )
         methods = {key: _METHOD_BY_OUTPUT[key] for key in layers}
 
         def predict(
@@ -139,7 +141,7 @@ class ContinuousMLPQFunction(QFunction):
             }
             if len(from_user) == len(methods):
                 return from_user, {}
-            outputs, _ = step(program, params, inputs, state)
+            outputs, _ = step(subgraph, params, inputs, state)
             from_graph = {key: output[:, 0] for key, output in zip(layers, outputs, strict=True)}
             return from_graph | from_user, {}
 

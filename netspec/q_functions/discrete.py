@@ -223,7 +223,7 @@ class DiscreteMLPQFunction(QFunction):
     def _signatures(self) -> dict[str, Signature]:
         """Each output comes from the graph, or from the `_sym` method if a user overrides that."""
         layers = self._output_layers()
-        program = self._graph.program(list(layers.values()), [self._l_observation])
+        subgraph = self._graph.subgraph(list(layers.values()), [self._l_observation])
         mask = self._wiring.mask
 
         def predict(
@@ -234,7 +234,7 @@ class DiscreteMLPQFunction(QFunction):
                 mask.require_legal(flat)
             named: Named = {}
             if self.num_quantiles or not overrides(self, "get_qvals_sym"):
-                outputs, _ = step(program, params, inputs, state)
+                outputs, _ = step(subgraph, params, inputs, state)
                 named = dict(zip(layers, outputs, strict=True))
             if overrides(self, "get_qvals_sym"):
                 named["q"] = self.get_qvals_sym(flat, whole_vector(params))

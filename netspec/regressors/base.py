@@ -311,7 +311,7 @@ class Regressor(LayersPowered, Serializable):
             if overrides(self, f"{method}_sym"):
                 result = getattr(self, f"{method}_sym")(inputs[0], whole_vector(params))
                 return self._named_result(result), {}
-            outputs, _ = step(graph.program(graph.outputs, graph.inputs), params, inputs, state)
+            outputs, _ = step(graph.subgraph(graph.outputs, graph.inputs), params, inputs, state)
             return self._named(self._per_output(outputs)), {}
 
         statistics = self._l_normalizer.name if self._l_normalizer else None

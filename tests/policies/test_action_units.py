@@ -232,7 +232,7 @@ def test_a_live_policy_adopts_a_stored_setting(options):
     noise = rl.ParameterNoise(1e-9)
     x = normal(3)
     for rescale in (None, False, True, None):
-        policy._adopt({"rescale_actions": rescale})
+        policy._adopt_settings({"rescale_actions": rescale})
         expected = built(rescale)
         action, info = expected.get_action(x, deterministic=True)
         assert policy.to_spec() == expected.to_spec()
@@ -254,10 +254,10 @@ def test_what_was_made_in_the_old_unit_does_not_go_on_in_the_new():
     traced = tf.function(policy.get_action_sym)
     before = traced(normal(1, 3))
     with pytest.raises(NetspecError, match="traced this one already"):
-        policy._adopt({"rescale_actions": False})
+        policy._adopt_settings({"rescale_actions": False})
     assert_close(policy.get_actions(normal(1, 3))[0], before)
     del traced
-    policy._adopt({"rescale_actions": False})
+    policy._adopt_settings({"rescale_actions": False})
     assert_close(policy.get_actions(normal(1, 3))[0], before / 2)
     with pytest.raises(NetspecError, match="make the population again"):
         population.get_actions(normal(1, 3))
