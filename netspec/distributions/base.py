@@ -42,7 +42,7 @@ class Distribution(Value):
     """
 
     _keys: tuple[str, ...]  # of a `dist_info`
-    _link: Callable[[Array], Array] | None = None  # what turns logits into probabilities
+    _to_probabilities: Callable[[Array], Array] | None = None  # from logits, if it has any
 
     def __init__(self, dim: Annotated[Any, tuple_of(SIZE)]) -> None:
         self._shape: tuple[int, ...] = (dim,) if isinstance(dim, int) else tuple(dim)
@@ -197,7 +197,7 @@ class Formulas:
         self.sample = distribution._sample
         self.as_rows = distribution._as_rows
         self.log_likelihood = distribution._log_likelihood
-        self.link = distribution._link
+        self.to_probabilities = distribution._to_probabilities
         self.dim = distribution.dim
 
 

@@ -17,7 +17,7 @@ from netspec.core.kinds import Integer, Numbers, Size
 from netspec.core.registry import register
 from netspec.distributions.base import Convert, Distribution, Info
 from netspec.ops import Array
-from netspec.ops.arrays import beside
+from netspec.ops.arrays import constant_like
 from netspec.ops.noise import Source, relaxed_choice
 from netspec.support.arrays import framework_of
 
@@ -47,7 +47,7 @@ class _Choices(_FromLogits):
     """One or more choices, whose logits lie side by side along the last axis."""
 
     _keys = ("prob", "logits")
-    _link = staticmethod(ops.softmax)
+    _to_probabilities = staticmethod(ops.softmax)
 
     @no_autograph
     def gumbel_softmax_sym(
@@ -143,7 +143,7 @@ class MultiCategorical(_Choices):
 
     def _choose(self, scores: Array) -> Array:
         indices = self._per_choice(lambda piece: ops.argmax(piece)[..., None], scores)
-        integers = indices + beside(np.array(self._starts), indices)
+        integers = indices + constant_like(np.array(self._starts), indices)
         return ops.reshape(integers, ops.shape(scores)[:-1] + self._sample_shape)
 
     def _as_rows(self, xs: Array, rank: int) -> Array:
@@ -163,7 +163,7 @@ class Bernoulli(_FromLogits):
     """Independent bits, given by `p` and `logits`."""
 
     _keys = ("p", "logits")
-    _link = staticmethod(ops.sigmoid)
+    _to_probabilities = staticmethod(ops.sigmoid)
 
     def _logits_of(self, probabilities: Array) -> Array:
         return _safe_log(probabilities) - _safe_log(1 - probabilities)

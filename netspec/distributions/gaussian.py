@@ -20,7 +20,7 @@ from netspec.core.registry import register
 from netspec.distributions.base import Distribution, Info
 from netspec.distributions.stretch import Stretch
 from netspec.ops import Array
-from netspec.ops.arrays import beside
+from netspec.ops.arrays import constant_like
 from netspec.ops.noise import Source
 from netspec.support.arrays import Floats, framework_of
 
@@ -232,7 +232,7 @@ class SquashedGaussian(DiagonalGaussian):
         The tanh's has no closed form, so it is averaged over a grid of noise. That is the trapezoid
         rule, which converges geometrically on a smooth integrand that vanishes at both ends.
         """
-        noise = beside(np.linspace(-6, 6, 121, dtype=np.float32), info["mean"])
+        noise = constant_like(np.linspace(-6, 6, 121, dtype=np.float32), info["mean"])
         mean = info["mean"][..., None]
         std = ops.exp(info["log_std"])[..., None]
         log_slopes = _log_tanh_slope(mean + std * noise)  # [..., dim, grid]
@@ -256,7 +256,7 @@ def with_same_noise(family: DiagonalGaussian, xs: Any, old_dist_info: Info, new:
 def _constants(values: NDArray[Any], like: Array) -> Array:
     """A NumPy array in the precision and the framework of `like`."""
     dtype = like.dtype if ops.is_numpy(like) else np.float32
-    return beside(np.asarray(values, dtype), like)
+    return constant_like(np.asarray(values, dtype), like)
 
 
 def _log_tanh_slope(u: Array) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netspec.ops import Array
-from netspec.ops.arrays import beside
+from netspec.ops.arrays import constant_like
 from netspec.support.arrays import Floats
 
 
@@ -32,14 +32,14 @@ class Stretch:
             return x
         if type(x) is np.ndarray:  # acting, which spares every call
             return x * self.scale + self.offset if self._shifts else x * self.scale
-        return x * beside(self.scale, x) + beside(self.offset, x)
+        return x * constant_like(self.scale, x) + constant_like(self.offset, x)
 
     def undo(self, y: Array) -> Array:
         """The input that gives `y`. An entry whose bounds are equal gives 0."""
         if self.is_identity:
             return y
         divisor = np.where(self.scale > 0, self.scale, np.float32(np.inf))
-        return (y - beside(self.offset, y)) / beside(divisor, y)
+        return (y - constant_like(self.offset, y)) / constant_like(divisor, y)
 
 
 def is_unit(low: Floats, high: Floats) -> bool:

@@ -22,7 +22,7 @@ from netspec.engine.episode_state import EpisodeState
 from netspec.engine.graph import LayerCall, Subgraph
 from netspec.engine.input_shapes import Lengths, checked_input, leading_axes, shapes_agree
 from netspec.engine.training import traced_loss
-from netspec.layers.base import Layer, Params, bound, method_on, statistic_names
+from netspec.layers.base import Layer, Params, bind_forward, method_on, statistic_names
 from netspec.layers.normalization import BatchNormLayer, batch_moments
 from netspec.layers.recurrent import Cell, CellState, cell_functions
 from netspec.ops import Array
@@ -121,7 +121,7 @@ class Evaluation:
         elif isinstance(layer, Cell):
             forward, _ = cell_functions(layer, params, self.backend)
         else:
-            forward = bound(layer, params, self.backend)
+            forward = bind_forward(layer, params, self.backend)
         if isinstance(layer, Cell):
             return lambda *inputs: self._unroll(layer, params, forward(*inputs))
         return forward
@@ -157,7 +157,7 @@ class Evaluation:
         if loss and loss.report:
             rows = ops.shape(x)[0] if counted is None else ops.sum(ops.cast(counted))
             loss.report(self.subgraph.graph, layer, moments, rows)
-        return bound(layer, {**params, **moments}, self.backend)(x)
+        return bind_forward(layer, {**params, **moments}, self.backend)(x)
 
     # Cells
 

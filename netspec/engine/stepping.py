@@ -16,7 +16,7 @@ from netspec.core.errors import NetspecError, show
 from netspec.core.nests import map_leaves
 from netspec.engine.episode_state import EpisodeState
 from netspec.engine.graph import LayerCall, Subgraph, SubgraphCall
-from netspec.layers.base import Layer, Params, bound
+from netspec.layers.base import Layer, Params, bind_forward
 from netspec.layers.recurrent import Cell, cell_functions
 from netspec.ops import Array
 from netspec.ops.backends.base import Backend
@@ -109,7 +109,7 @@ def step(
 
 def _bind(layer: Layer, backend: Backend, params: Params) -> _Step:
     if not isinstance(layer, Cell):
-        return bound(layer, params, backend)
+        return bind_forward(layer, params, backend)
     forward, advance = cell_functions(layer, params, backend)
     return lambda x, state: advance(forward(x), state)
 

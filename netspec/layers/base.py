@@ -258,7 +258,7 @@ def method_on(backend: Backend, layer: Layer, name: str) -> Callable[..., Any]:
     return functools.partial(call_user_code, backend, f"the {title(layer)}", method)
 
 
-def bound(layer: Layer, params: Params, backend: Backend) -> Callable[..., Array]:
+def bind_forward(layer: Layer, params: Params, backend: Backend) -> Callable[..., Array]:
     """The layer as a function from its inputs to its output, with these parameters.
 
     The output of a user's `forward` is checked against its `output_shape`. While acting it is also

@@ -10,7 +10,7 @@ from netspec.core.kinds import COUNT, Forwarded, tuple_of
 from netspec.core.registry import register
 from netspec.layers.base import Incoming, Layer, Params
 from netspec.ops import Array
-from netspec.ops.arrays import beside
+from netspec.ops.arrays import constant_like
 
 _LARGEST_TABLE = 1 << 24  # entries times frames
 
@@ -50,6 +50,6 @@ class FrameMaskLayer(Layer):
     def forward(self, params: Params, x: Array, /) -> Array:
         is_nonzero = ops.cast(ops.abs(x) > 0)  # [batch, entries]
         # For each frame, how many entries of it and of the older frames are not 0.
-        nonzero_so_far = ops.matmul(is_nonzero, beside(self._is_no_later, x))
-        is_real_frame = ops.cast(nonzero_so_far + beside(self._is_newest, x) > 0)
-        return ops.matmul(is_real_frame, beside(self._entries_of_frame, x))
+        nonzero_so_far = ops.matmul(is_nonzero, constant_like(self._is_no_later, x))
+        is_real_frame = ops.cast(nonzero_so_far + constant_like(self._is_newest, x) > 0)
+        return ops.matmul(is_real_frame, constant_like(self._entries_of_frame, x))

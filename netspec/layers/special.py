@@ -21,7 +21,7 @@ from netspec.layers.base import (
 )
 from netspec.layers.initializers import Init, UniformInitializer
 from netspec.ops import Array
-from netspec.ops.arrays import beside
+from netspec.ops.arrays import constant_like
 from netspec.ops.foreign import on_any_backend
 
 _SMALL_UNIFORM = UniformInitializer()
@@ -120,7 +120,8 @@ class RescaleLayer(Layer):
 
     def forward(self, params: Params, x: Array, /) -> Array:
         if self._has_arrays:
-            return x * beside(np.float32(self.scale), x) + beside(np.float32(self.offset), x)
+            scaled = x * constant_like(np.float32(self.scale), x)
+            return scaled + constant_like(np.float32(self.offset), x)
         return x * self.scale + self.offset if self.offset else x * self.scale
 
 

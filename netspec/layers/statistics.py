@@ -2,7 +2,8 @@
 
 No spec names these layers. A model adds them for options such as `normalize_observations`. The
 statistics are a `mean`, a `std` and the `count` of the rows behind them. They are parameters, so
-they travel in the flat vector, but `statistics_of` and `merged` set them, and no gradient does.
+they travel in the flat vector, but no gradient changes them. They come from `statistics_of` and
+`merged_statistics`.
 """
 
 from collections.abc import Sequence
@@ -68,7 +69,7 @@ class Unstandardize(Standardize):
 def standardized(statistics: Params, outputs: Sequence[Array]) -> list[Array]:
     """`[values]`, or `[values, log_std]`, from the data's units to the standard ones."""
     values, *log_stds = outputs
-    std = scale(statistics["std"])
+    std = nonzero_std(statistics["std"])
     converted = [(values - statistics["mean"]) / std]
     for log_std in log_stds:
         converted.append(log_std - ops.log(std))
@@ -78,7 +79,7 @@ def standardized(statistics: Params, outputs: Sequence[Array]) -> list[Array]:
 def unstandardized(statistics: Params, outputs: Sequence[Array]) -> list[Array]:
     """`[values]`, or `[values, log_std]`, from the standard units to the data's."""
     values, *log_stds = outputs
-    std = scale(statistics["std"])
+    std = nonzero_std(statistics["std"])
     converted = [values * std + statistics["mean"]]
     for log_std in log_stds:
         converted.append(log_std + ops.log(std))
@@ -98,7 +99,7 @@ class Clip(Layer):
         return ops.clip(x, -self.bound, self.bound)
 
 
-def scale(std: Array) -> Array:
+def nonzero_std(std: Array) -> Array:
     """What to divide by: `std`, but 1 where it is 0, so a constant column is only shifted."""
     return ops.where(std > 0, std, np.float32(1))
 
@@ -115,7 +116,7 @@ def statistics_of(rows: Array, weights: Array | None = None) -> dict[str, Array]
     return {"mean": mean, "std": np.sqrt(variance), "count": np.array([float(len(rows))])}
 
 
-def merged(old: Params, new: Params) -> dict[str, Array]:
+def merged_statistics(old: Params, new: Params) -> dict[str, Array]:
     """The statistics of two sets of rows together, from those of each. `new` is in float64.
 
     The variance is the weighted mean of the two variances, plus the variance of the two means.

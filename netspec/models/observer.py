@@ -23,7 +23,7 @@ from netspec.engine.powered import LayersPowered, graph_of
 from netspec.engine.signatures import Port, Signature, of_graph
 from netspec.layers import Layer
 from netspec.layers.base import Params
-from netspec.layers.statistics import merged, statistics_of
+from netspec.layers.statistics import merged_statistics, statistics_of
 from netspec.models.masks import Mask
 from netspec.models.observing import Observing
 from netspec.models.precision import require_float32_resolves, unrounded_rows
@@ -123,7 +123,7 @@ class Observer(LayersPowered, Serializable):
         known = running_statistics(self, self._l_normalizer)
         if ranks.several:
             known = _agreed_on(known, ranks)
-        statistics = functools.reduce(merged, additions, known)
+        statistics = functools.reduce(merged_statistics, additions, known)
         set_running_statistics(self, self._l_normalizer, statistics, {})
 
     def _statistics_of(self, observations: Any) -> Params | None:

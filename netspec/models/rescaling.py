@@ -15,7 +15,7 @@ from netspec.engine.graph import Graph
 from netspec.layers import Layer, ParamLayer
 from netspec.layers.base import Params
 from netspec.layers.dense import is_affine, is_linear
-from netspec.layers.statistics import scale, standardized, unstandardized
+from netspec.layers.statistics import nonzero_std, standardized, unstandardized
 
 
 def move_input_statistics(graph: Graph, values: Params, layer: Layer, statistics: Params) -> None:
@@ -26,7 +26,7 @@ def move_input_statistics(graph: Graph, values: Params, layer: Layer, statistics
     if not all(map(is_affine, readers)):
         return
     # The old standardized input is ratio * (the new one) + shift.
-    ratio = scale(new["std"]) / scale(old["std"])
+    ratio = nonzero_std(new["std"]) / nonzero_std(old["std"])
     [shift] = standardized(old, [new["mean"]])
     for reader in readers:
         dense = graph.params_of(reader, values)
@@ -59,7 +59,7 @@ def move_output_statistics(
     for bias, moved in zip(biases, moved_biases, strict=True):
         bias[...] = moved
 
-    ratio = scale(old["std"]) / scale(new["std"])
+    ratio = nonzero_std(old["std"]) / nonzero_std(new["std"])
     mean_params = offset_params[0]
     if "W" in mean_params:
         mean_params["W"][...] *= ratio

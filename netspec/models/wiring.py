@@ -18,7 +18,7 @@ from netspec.layers import DenseLayer, FlattenLayer, Layer, ReshapeLayer
 from netspec.layers.base import Params
 from netspec.layers.initializers import XAVIER, ZEROS, Init
 from netspec.networks.blueprint import Blueprint
-from netspec.networks.network import Network, blueprint_of, given_by
+from netspec.networks.network import Network, blueprint_of, first_values_of
 from netspec.networks.nodes import Node
 from netspec.networks.stacks import INITIALIZERS
 
@@ -104,7 +104,7 @@ class Wiring:
 
         # The copy starts from the network's values if it has any, or else from its seed.
         made = {name: layer for name, layer in layers.items() if not blueprint.node(name).is_input}
-        first = given_by(network)
+        first = first_values_of(network)
         if first.values is not None:
             given: dict[str, Any] = {}
             for name in made:

@@ -2,7 +2,7 @@
 
 A network whose inputs have shapes is *built*: it has layers and values, and can predict. One
 without is only a description, which a policy, critic or regressor completes. Those take any
-`NetworkLike`, and ask `blueprint_of` for its layers and `given_by` for its values.
+`NetworkLike`, and ask `blueprint_of` for its layers and `first_values_of` for its values.
 """
 
 from collections.abc import Mapping, Sequence
@@ -172,7 +172,7 @@ class FirstValues(NamedTuple):
     seed: int | None
 
 
-def given_by(network: Network) -> FirstValues:
+def first_values_of(network: Network) -> FirstValues:
     """The values or the seed that `network` brings to a model that takes it."""
     if not network._built or network._described_only:
         return FirstValues(None, network._seed)

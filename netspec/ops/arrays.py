@@ -25,7 +25,7 @@ def is_numpy(*arrays: Array) -> bool:
     return all(BACKENDS[type(x)] is NUMPY for x in arrays)
 
 
-def beside(value: Array, like: Array) -> Array:
+def constant_like(value: Array, like: Array) -> Array:
     """Converts a NumPy constant so that it can meet `like` in `+`, `*` or a comparison.
 
     PyTorch needs a tensor on the same device, and TensorFlow the same dtype.

@@ -34,7 +34,7 @@ def gumbel_softmax(logits: Array, temperature: Array, source: Source, hard: bool
     backend = backend_of(logits, temperature, source)
     if backend is not NUMPY and type(source) is not np.random.Generator:
         # Any one of the three may be the only tensor. The others join it, on its device.
-        as_tensor = backend.beside([logits, temperature, source]).floats
+        as_tensor = backend.on_device_of([logits, temperature, source]).floats
         logits = as_tensor(logits)
         temperature = as_tensor(temperature)
     noise = cast(random_gumbel(logits, source))

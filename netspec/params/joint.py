@@ -143,7 +143,7 @@ class JointParameterized(Parameterized, Serializable):
     def split(self, params: Any) -> list[Any]:
         """Each member's whole vector, from the joint one, in its framework."""
         layout = self._param_layout
-        backend = backend_of(params).beside([params])
+        backend = backend_of(params).on_device_of([params])
         whole = backend.owned(layout.checked(params, layout, "params", backend.floats))
         return backend.split(whole, self._storage.sizes)
 

@@ -105,7 +105,7 @@ class Parameterized(Stateful):
         `tf.function`, the rest is as stored when the function is called.
         """
         layout = self._param_layout
-        backend = backend_of(theta).beside([theta])
+        backend = backend_of(theta).on_device_of([theta])
         selection = layout.select(tags)
         theta = layout.checked(theta, selection, "theta", backend.floats)
         if selection.size == layout.size:
@@ -120,7 +120,7 @@ class Parameterized(Stateful):
         """
         selection = self._param_layout.select(tags)
         if getattr(flat, "requires_grad", False):
-            backend = backend_of(flat).beside([flat])
+            backend = backend_of(flat).on_device_of([flat])
             flat = self._param_layout.checked(flat, selection, "the vector", backend.floats)
             return list(selection.split(flat, backend).values())
         flat = self._param_layout.checked(flat, selection, "the vector")

@@ -15,7 +15,7 @@ from netspec.core.errors import NetspecError, SpecError
 from netspec.distributions.stretch import float32_at_least, float32_at_most
 from netspec.engine.signatures import Named, raw_name
 from netspec.ops import Array
-from netspec.ops.arrays import beside
+from netspec.ops.arrays import constant_like
 from netspec.ops.backends.numpy import NUMPY
 from netspec.spaces import Box, Space
 from netspec.spaces.box import compact_bounds
@@ -154,8 +154,8 @@ def _clip_in_float32(raw: Array, box: Box) -> Array:
     low, high = box.bounds
     inner_low = float32_at_least(low)
     inner_high = float32_at_most(high)
-    raised = backend.maximum(raw, beside(inner_low, raw))
-    clipped = backend.minimum(raised, beside(inner_high, raw))
+    raised = backend.maximum(raw, constant_like(inner_low, raw))
+    clipped = backend.minimum(raised, constant_like(inner_high, raw))
     if box.dtype.kind == "f":
         return backend.cast(clipped, box.dtype)
     rounded = backend.round(clipped)
@@ -167,8 +167,8 @@ def _clip_in_float32(raw: Array, box: Box) -> Array:
     # negative numbers, which the last cast turns back.
     wrapped = backend.where(rounded >= 2.0**63, rounded - 2.0**64, rounded)
     integers = backend.cast(wrapped, np.int64)
-    integers = backend.where(raw < beside(inner_low, raw), low.astype(np.int64), integers)
-    integers = backend.where(raw > beside(inner_high, raw), high.astype(np.int64), integers)
+    integers = backend.where(raw < constant_like(inner_low, raw), low.astype(np.int64), integers)
+    integers = backend.where(raw > constant_like(inner_high, raw), high.astype(np.int64), integers)
     return backend.cast(integers, box.dtype)
 
 

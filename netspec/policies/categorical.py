@@ -39,7 +39,7 @@ def _logits(
     wiring: Observing, distribution: Distribution, network: Network, features: Layer
 ) -> Layer:
     """Wires `network` to `features`, without any last softmax or sigmoid, and gives its output."""
-    to_probabilities = Formulas(distribution).link
+    to_probabilities = Formulas(distribution).to_probabilities
     return wiring.attach_to("prob_network", network, features, distribution.dim, to_probabilities)
 
 

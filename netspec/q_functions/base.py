@@ -17,7 +17,7 @@ from netspec.core.kinds import Flag, Forwarded, Function, Size, Sizes
 from netspec.engine.powered import graph_of
 from netspec.layers import BatchNormLayer, DenseLayer, DuelingLayer, Layer, ReshapeLayer
 from netspec.layers.dense import is_affine, is_linear
-from netspec.layers.statistics import Unstandardize, scale
+from netspec.layers.statistics import Unstandardize, nonzero_std
 from netspec.models.observer import Observer, running_statistics, set_running_statistics
 from netspec.models.rescaling import move_output_statistics
 from netspec.ops import Array
@@ -129,7 +129,7 @@ class QFunction(Observer):
         if not self._normalize_outputs:
             return backend.floats(1.0)
         statistics = self._graph.params_of(self._l_scaled, self._values(backend, params))
-        return ops.stop_gradient(scale(statistics["std"])[0])
+        return ops.stop_gradient(nonzero_std(statistics["std"])[0])
 
     def _qval(self, observations: Array, actions: Array, backend: Backend, **mode: Any) -> Array:
         """`get_qval` in the framework of `backend`."""

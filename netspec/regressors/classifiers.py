@@ -60,7 +60,7 @@ class _Classifier(ProbabilisticRegressor):
         self._tr_optimizer = self._own_optimizer(
             "tr_optimizer", tr_optimizer, ConjugateGradientOptimizer
         )
-        logits = self._network("prob_network", prob_network, self._family.link)
+        logits = self._network("prob_network", prob_network, self._family.to_probabilities)
         self._complete([logits], offsets=[], default=LbfgsOptimizer)
 
     def _bounded_optimizer(self, is_first: bool) -> Optimizer | None:

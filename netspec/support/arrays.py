@@ -81,7 +81,7 @@ def framework_of(*nests: Any) -> Any:
             values.extend(value[:1])  # a list may be long, and its first item stands for all
     backend = backend_of(*values)
     if backend.differentiates:
-        return backend.beside(values)
+        return backend.on_device_of(values)
     return backend_named("jax" if under_jit() else "tensorflow")
 
 

@@ -13,7 +13,7 @@ from netspec.core.errors import NetspecError, printable, unknown
 from netspec.engine.powered import LayersPowered
 from netspec.engine.signatures import Port, Signature, exported_signatures, identifiers
 from netspec.layers.base import Params
-from netspec.layers.statistics import scale
+from netspec.layers.statistics import nonzero_std
 from netspec.ops import Array
 from netspec.spaces import Box
 
@@ -84,7 +84,7 @@ def _input_range(port: Port, params: Params) -> tuple[Array, Array]:
     """
     if port.statistics:
         mean = params[f"{port.statistics}/mean"].ravel()
-        std = scale(params[f"{port.statistics}/std"]).ravel()
+        std = nonzero_std(params[f"{port.statistics}/std"]).ravel()
     else:
         mean = np.zeros(np.prod(port.shape))
         std = np.ones_like(mean)

@@ -100,7 +100,7 @@ class Backend:
 
     # How the framework meets other code. The defaults suit one that takes NumPy arrays as they are.
 
-    def beside(self, values: Sequence[Any]) -> "Backend":
+    def on_device_of(self, values: Sequence[Any]) -> "Backend":
         """This backend, with `floats` making tensors on the device of those among `values`."""
         return self
 

@@ -61,7 +61,7 @@ class PyTorch(Backend):
     def __init__(self, device: torch.device | None = None) -> None:
         self._device = device
 
-    def beside(self, values: Sequence[Any]) -> Backend:
+    def on_device_of(self, values: Sequence[Any]) -> Backend:
         """The backend of the first device among `values` that is no CPU, or else of the CPU."""
         devices = [x.device for x in values if isinstance(x, torch.Tensor | torch.Generator)]
         accelerators = [device for device in devices if device.type != "cpu"]
