@@ -2,6 +2,10 @@
 
 These methods check and flatten what a user passes, and hand the step to an `Actor`, or after
 `compile()` to a `CompiledActor`. The other half, in `base`, builds the network and trains it.
+
+The *episode state* is what a policy remembers between steps: hidden states and the previous action.
+Acting reads the parameters from a NumPy vector. If they also exist as TensorFlow variables, which
+training may have changed, that vector is `stale`, and `_storage.refresh()` copies them into it.
 """
 
 import functools
@@ -42,30 +46,33 @@ _CALLED_BY_ACT = ("env_action", "get_action")
 class Acting(Observer):
     """A policy's methods for acting. `Policy` derives from it, and sets the attributes below."""
 
+    # Users subclass policies, so a private name here must be one that they would not choose.
+
     distribution: Distribution
     _l_inputs: Sequence[Layer]  # the observation, and then the previous action if that is an input
     _l_outputs: Sequence[Layer]  # the layers that give the distribution's values
-    _units: Units
-    _rescale_actions: bool | None
+    _units_of_actions: Units
+    _rescale_actions_setting: bool | None
     _to_env: AnyActions
     _flat_shape: tuple[int, ...] | None  # an observation's shape, if it needs no flattening
 
-    _env_actor: "CompiledEnvActor | None" = None  # after `compile`, it does all of `act` at once
+    # After `compile`, this does all of `act` in one call to C.
+    _compiled_env_actor: "CompiledEnvActor | None" = None
 
     def get_action(self, observation: Any, deterministic: bool = False) -> tuple[Any, Info]:
         """A sample, or the most likely action, and `info`.
 
         `info` has the distribution's values and any `prev_action`.
         """
-        # The usual case is told apart here, which saves a call.
+        # A flat float32 array needs no preparing. Testing for that here saves a call.
         if not (
             type(observation) is np.ndarray
             and observation.dtype is _FLOAT32
             and observation.shape == self._flat_shape
             and not self._storage.stale
         ):
-            observation = self._prepare_step(observation)
-        return self._actor.step(observation, deterministic)
+            observation = self._flatten_for_acting(observation)
+        return self._current_actor.step(observation, deterministic)
 
     def get_actions(self, observations: Any, deterministic: bool = False) -> tuple[Any, Info]:
         """`get_action` for a list of observations or a vector env's batch.
@@ -74,21 +81,22 @@ class Acting(Observer):
         """
         flat = self._flat_rows(observations)
         self._storage.refresh()
-        return self._actor.step(flat, deterministic)
+        return self._current_actor.step(flat, deterministic)
 
     def env_action(self, action: Any) -> Any:
         """An action, or a batch of them, clipped to the space and in its dtype.
 
-        With `rescale_actions`, it rescales.
+        With `rescale_actions=True`, it first maps [-1, 1] to the Box.
         """
         return self._to_env.checked(action)
 
     def act(self, observation: Any, deterministic: bool = False) -> Any:
         """The action to pass to `env.step`: `get_action`, then `env_action`."""
-        env_actor = self._env_actor
-        # A user may have set one of those two methods on this object since it was compiled.
+        env_actor = self._compiled_env_actor
+        # The compiled step would bypass a `get_action` or `env_action` that a user has assigned to
+        # this object since `compile`.
         if env_actor is not None and self.__dict__.keys().isdisjoint(_CALLED_BY_ACT):
-            return env_actor.step(self._prepare_step(observation), deterministic)[0]
+            return env_actor.step(self._flatten_for_acting(observation), deterministic)[0]
         return self.env_action(call_acting(self.get_action, observation, deterministic)[0])
 
     def reset(self, dones: Any = None) -> None:
@@ -97,18 +105,18 @@ class Acting(Observer):
         A mask of a new length starts that many rows. Without a mask, all episodes end, and the next
         action may have any number of rows.
         """
-        self._episodes.reset(dones)
+        self._acting_episodes.reset(dones)
 
     def get_state(self) -> dict[str, Array]:
         """A copy of the episode state: `[rows, size]` by name. Empty if the policy holds none."""
-        if not self._has_state:
+        if not self._keeps_episode_state:
             return {}
-        self._storage.refresh()
-        return self._episodes.get_state()
+        self._storage.refresh()  # a row that was reset starts from the present parameters
+        return self._acting_episodes.get_state()
 
     def set_state(self, state: Mapping[str, Array] | None) -> None:
-        """Goes on from what `get_state` gave."""
-        self._episodes.set_state(state)
+        """Continues the episodes from a state that `get_state` gave."""
+        self._acting_episodes.set_state(state)
 
     def compile(self: P) -> P:
         """Makes this policy, and its populations from now on, act through generated C.
@@ -120,11 +128,11 @@ class Acting(Observer):
 
         info_keys = self.distribution.dist_info_keys
         kernel = policy_kernel(self._signatures(), self._param_layout, info_keys)
-        actor = self._numpy_actor()
-        self._actor = CompiledActor(actor, kernel, self._to_env, info_keys)
-        self._env_actor = None
+        actor = self._new_numpy_actor()
+        self._current_actor = CompiledActor(actor, kernel, self._to_env, info_keys)
+        self._compiled_env_actor = None
         if self._can_compile_act():
-            self._env_actor = CompiledEnvActor(actor, kernel, self._to_env)
+            self._compiled_env_actor = CompiledEnvActor(actor, kernel, self._to_env)
         construction.tie(self)
         return self
 
@@ -153,7 +161,7 @@ class Acting(Observer):
         selection.put(vectors, rows)
         return Population(self, vectors)
 
-    def _prepare_step(self, observation: Any) -> Floats:
+    def _flatten_for_acting(self, observation: Any) -> Floats:
         """Flattens one observation, and brings the parameters up to date with any variables."""
         if type(observation) is not np.ndarray or observation.shape != self._flat_shape:
             observation = _flatten(self.observation_space.flatten, observation)
@@ -180,38 +188,41 @@ class Acting(Observer):
         return self._graph.subgraph(self._l_outputs, self._l_inputs)
 
     @functools.cached_property
-    def _has_state(self) -> bool:
-        return self.recurrent or len(self._l_inputs) > 1
+    def _keeps_episode_state(self) -> bool:
+        takes_prev_action = len(self._l_inputs) > 1
+        return self.recurrent or takes_prev_action
 
     @functools.cached_property
-    def _episodes(self) -> Episodes:
-        return self._new_episodes(self._storage.vector)
+    def _acting_episodes(self) -> Episodes:
+        return self._episodes_for_vector(self._storage.vector)
 
     @functools.cached_property
-    def _actor(self) -> "Actor | CompiledActor":
-        return self._numpy_actor()
+    def _current_actor(self) -> "Actor | CompiledActor":
+        return self._new_numpy_actor()
 
-    def _new_episodes(self, vector: Floats) -> Episodes:
-        """Episodes whose start follows `vector`, which is this policy's or a population's."""
+    def _episodes_for_vector(self, vector: Floats) -> Episodes:
+        """New episodes, whose first state is read from `vector`: a policy's or a population's."""
         params = self._param_layout.views(vector)
         return Episodes(functools.partial(episode_start, self._acting_subgraph, params))
 
-    def _numpy_actor(self) -> Actor:
+    def _new_numpy_actor(self) -> Actor:
         return Actor(
             self._acting_subgraph,
-            self._units.formulas(),
+            self._units_of_actions.formulas(),
             self._storage.vector,
-            self._episodes,
+            self._acting_episodes,
             self._random,
             self._wiring.mask,
         )
 
-    def _renew_actor(self) -> None:
-        """Makes the actor follow a change of `_units` and `_to_env`. The episodes go on."""
-        old_actor = vars(self).pop("_actor", None)
-        self._env_actor = None
-        if old_actor is not None and not isinstance(old_actor, Actor):
-            Acting.compile(self)
+    def _rebuild_current_actor(self) -> None:
+        """Replaces the actor after a change of `rescale_actions`. The episodes go on."""
+        # Without its cached value, the property makes a new NumPy actor at its next use.
+        old_actor = vars(self).pop("_current_actor", None)
+        self._compiled_env_actor = None
+        was_compiled = old_actor is not None and not isinstance(old_actor, Actor)
+        if was_compiled:
+            Acting.compile(self)  # not a subclass's override, which may do more
 
     def _can_compile_act(self) -> bool:
         """Whether the kernel's clipped action is what `act` would give. C clips in float32."""
@@ -221,16 +232,26 @@ class Acting(Observer):
         return not any(overrides(self, method) for method in _CALLED_BY_ACT)
 
     def _get_state(self) -> State:
-        if "_episodes" not in vars(self) or not self._has_state:
+        """Adds the running episodes to what a copy or a file stores of this policy.
+
+        This is the stored state of any model. The public `get_state` gives only the episodes'.
+        """
+        if not (_is_cached(self, "_acting_episodes") and self._keeps_episode_state):
             return super()._get_state()
-        self._storage.refresh()
-        episodes = self._episodes.to_stored()
+        self._storage.refresh()  # a row that was reset starts from the present parameters
+        episodes = self._acting_episodes.to_stored()
         return super()._get_state() | episodes
 
     def _set_state(self, state: State) -> None:
+        """Restores what `_get_state` gave. If that has no episodes, the running ones end."""
         super()._set_state(state)
-        if "episodes" in state or "_episodes" in vars(self):
-            self._episodes.set_stored(state)
+        if "episodes" in state or _is_cached(self, "_acting_episodes"):
+            self._acting_episodes.set_stored(state)
+
+
+def _is_cached(policy: Acting, name: str) -> bool:
+    """Whether the cached property `name` has been computed. Reading it would compute it."""
+    return name in vars(policy)
 
 
 def _flatten(flatten: Callable[[Any], Floats], observed: Any) -> Floats:

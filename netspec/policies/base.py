@@ -63,9 +63,9 @@ class Policy(Acting):
         **options: Forwarded,
     ) -> None:
         super().__init__(env_spec, **options)
-        self._rescale_actions = rescale_actions
+        self._rescale_actions_setting = rescale_actions
         self._to_env = actions_for(self.action_space, rescale_actions)
-        self._traces = Traces()
+        self._dist_info_traces = Traces()
         self._head_sizes = dict(heads or {})
         if reserved := self._head_sizes.keys() & {"trainable", "regularizable"}:
             raise SpecError(
@@ -92,13 +92,17 @@ class Policy(Acting):
         self._finish([*outputs, *heads.values()])
         self._l_outputs = outputs
         self._l_heads = heads
-        self._given_distribution = distribution
-        self._units = units_for(self._rescale_actions, self.action_space, distribution, outputs[0])
+        self._distribution_before_units = distribution
+        self._units_of_actions = units_for(
+            self._rescale_actions_setting, self.action_space, distribution, outputs[0]
+        )
         # The policy has a copy of its own, which `_adopt_settings` changes in place. So
         # a loss that has kept `policy.distribution` follows a restore.
         self.distribution = object.__new__(type(distribution))
-        vars(self.distribution).update(vars(self._units.distribution))
-        require_reach(self._rescale_actions, self._to_env, self._units, outputs[0])
+        vars(self.distribution).update(vars(self._units_of_actions.distribution))
+        require_reach(
+            self._rescale_actions_setting, self._to_env, self._units_of_actions, outputs[0]
+        )
 
     @property
     def state_info_keys(self) -> list[str]:
@@ -129,8 +133,8 @@ class Policy(Acting):
             resets: `[batch, time]`, true where a step is the first of an episode.
         """
         mode = {"initial_state": initial_state, "resets": resets}
-        outputs = self._run(self._l_outputs, observations, state_info, mode)
-        return self._units.formulas().info(*outputs)
+        outputs = self._output_for_batch(self._l_outputs, observations, state_info, mode)
+        return self._units_of_actions.formulas().info(*outputs)
 
     @no_autograph
     def dist_info_sym(
@@ -142,8 +146,8 @@ class Policy(Acting):
     ) -> Info:
         """`dist_info` on tensors. For `params` and the other arguments, see `get_output_sym`."""
         outputs = self._run_sym(self._l_outputs, observations, state_info, params, mode)
-        self._traces.note()
-        return self._units.formulas().info(*outputs)
+        self._dist_info_traces.note()
+        return self._units_of_actions.formulas().info(*outputs)
 
     def head(
         self, name: str, observations: Any, state_info: Info | None = None, **mode: Any
@@ -152,7 +156,7 @@ class Policy(Acting):
 
         The other arguments are those of `dist_info`.
         """
-        return self._run(self._head(name), observations, state_info, mode)
+        return self._output_for_batch(self._layer_of_head(name), observations, state_info, mode)
 
     @no_autograph
     def head_sym(
@@ -164,14 +168,14 @@ class Policy(Acting):
         **mode: Any,
     ) -> Array:
         """`head` on tensors. The other arguments are those of `dist_info_sym`."""
-        return self._run_sym(self._head(name), observations, state_info, params, mode)
+        return self._run_sym(self._layer_of_head(name), observations, state_info, params, mode)
 
-    def _head(self, name: str) -> Layer:
+    def _layer_of_head(self, name: str) -> Layer:
         if name not in self._l_heads:
             raise NetspecError(unknown("head", name, self._l_heads))
         return self._l_heads[name]
 
-    def _run(
+    def _output_for_batch(
         self,
         layers: Layer | Sequence[Layer],
         observations: Any,
@@ -192,7 +196,7 @@ class Policy(Acting):
         params: Array | None,
         mode: Mapping[str, Any],
     ) -> Any:
-        """`_run` on tensors, through `get_output_sym`."""
+        """`_output_for_batch` on tensors, through `get_output_sym`."""
         layout = self._param_layout
         shape = getattr(state_info, "shape", None)
         if shape is not None and shape in ((layout.size,), (layout.trainable().size,)):
@@ -225,7 +229,7 @@ class Policy(Acting):
         return policy_signatures(
             self._observations_port(),
             self._graph.subgraph(self._graph.outputs, self._l_inputs),
-            formulas=self._units.formulas(),
+            formulas=self._units_of_actions.formulas(),
             info_keys=self.distribution.dist_info_keys,
             head_names=list(self._l_heads),
             actions=self._to_env,
@@ -233,37 +237,43 @@ class Policy(Acting):
         )
 
     def _stored_settings(self) -> dict[str, Any]:
-        return {"rescale_actions": self._rescale_actions}
+        return {"rescale_actions": self._rescale_actions_setting}
 
     def _adopt_settings(self, settings: dict[str, Any]) -> None:
         """Takes on the `rescale_actions` of a checkpoint that is restored into this policy."""
-        rescale = settings.get("rescale_actions", self._rescale_actions)
-        if rescale is self._rescale_actions:
+        rescale = settings.get("rescale_actions", self._rescale_actions_setting)
+        if rescale is self._rescale_actions_setting:
             return
         # These may raise, so they come before any change.
         to_env = actions_for(self.action_space, rescale)
-        units = units_for(rescale, self.action_space, self._given_distribution, self._l_outputs[0])
-        if units.spans != self._units.spans:
-            self._traces.forget(rescale)
+        units = units_for(
+            rescale, self.action_space, self._distribution_before_units, self._l_outputs[0]
+        )
+        if units.spans != self._units_of_actions.spans:
+            self._dist_info_traces.forget(rescale)
 
         # The recorded arguments follow, if the option reaches this class from the constructor's
         # caller. A subclass that sets it itself would refuse it in a spec.
-        is_forwarded = self._checked_signature().var_keyword and self._rescale_actions is None
+        is_forwarded = (
+            self._checked_signature().var_keyword and self._rescale_actions_setting is None
+        )
         if "rescale_actions" in self._init_arguments or is_forwarded:
             self._init_arguments = self._init_arguments | {"rescale_actions": rescale}
-        self._rescale_actions = rescale
+        self._rescale_actions_setting = rescale
         self._to_env = to_env
-        self._units = units
+        self._units_of_actions = units
         vars(self.distribution).update(vars(units.distribution))
-        self._renew_actor()
+        self._rebuild_current_actor()
 
     def _require_same_units(self, source: Any) -> None:
         """Refuses to copy parameters from a policy in which the same ones give other actions."""
         if not isinstance(source, Policy) or source.action_space != self.action_space:
             return
-        ours = self._rescale_actions
-        theirs = source._rescale_actions
-        if (self._units.spans and theirs is False) or (source._units.spans and ours is False):
+        ours = self._rescale_actions_setting
+        theirs = source._rescale_actions_setting
+        if (self._units_of_actions.spans and theirs is False) or (
+            source._units_of_actions.spans and ours is False
+        ):
             raise NetspecError(
                 f"the other policy has rescale_actions={theirs} and this one {ours}, so the same "
                 f"weights would give other actions; build this one with rescale_actions={theirs}, "
@@ -283,7 +293,7 @@ class Policy(Acting):
 
 def rescale_actions_of(model: Any) -> bool | None:
     """A policy's present setting, which a restore may change. A critic has none."""
-    return model._rescale_actions if isinstance(model, Policy) else None
+    return model._rescale_actions_setting if isinstance(model, Policy) else None
 
 
 def raw_action_space(model: Any) -> Space:

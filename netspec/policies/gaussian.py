@@ -176,12 +176,12 @@ class GaussianMLPPolicy(Policy):
             )
         self._complete(distribution, [mean, gaussian.log_std(raw, min_std, softplus)])
         self._l_raw_std = raw
-        self._softplus = softplus
+        self._std_is_softplus = softplus
 
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
         """Under another `std_parametrization`, converts the raw values so that the spread stays."""
         state = super()._state_for_clone(source, overridden)
-        if self._softplus == source._softplus or "init_std" in overridden:
+        if self._std_is_softplus == source._std_is_softplus or "init_std" in overridden:
             return state
         copied = self._kept_by_clone(source, overridden)
         layer = self._l_raw_std
@@ -196,8 +196,10 @@ class GaussianMLPPolicy(Policy):
             )
         [name] = names
         raw = self._param_layout.views(state["params"])[name]
-        stds = np.logaddexp(0, np.float64(raw)) if source._softplus else np.exp(np.float64(raw))
-        raw[...] = std_to_raw(np.maximum(stds, 1e-30).tolist(), self._softplus)
+        stds = (
+            np.logaddexp(0, np.float64(raw)) if source._std_is_softplus else np.exp(np.float64(raw))
+        )
+        raw[...] = std_to_raw(np.maximum(stds, 1e-30).tolist(), self._std_is_softplus)
         return state
 
     get_reparam_action_sym = get_reparam_action_sym

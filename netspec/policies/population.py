@@ -31,7 +31,7 @@ class Population:
         self._policy = policy
         self._vectors = vectors
         self._size = len(vectors)
-        self._in_box_units = policy._rescale_actions is None
+        self._in_box_units = policy._rescale_actions_setting is None
         self._stored_episodes: State = {}  # in a copy, what its episodes go on from
         self._actor = self._new_actor()  # now, so that a later `compile` does not change it
 
@@ -40,7 +40,7 @@ class Population:
 
     def get_actions(self, observations: Any, deterministic: bool = False) -> tuple[Any, Info]:
         """As `Policy.get_actions`, with one observation for each member."""
-        if self._in_box_units != (self._policy._rescale_actions is None):
+        if self._in_box_units != (self._policy._rescale_actions_setting is None):
             raise NetspecError(
                 "a restore has changed the policy's rescale_actions; make the population again"
             )
@@ -67,7 +67,7 @@ class Population:
 
     @functools.cached_property
     def _episodes(self) -> Episodes:
-        episodes = self._policy._new_episodes(self._vectors)
+        episodes = self._policy._episodes_for_vector(self._vectors)
         episodes.set_stored(self._stored_episodes)
         return episodes
 
@@ -76,7 +76,7 @@ class Population:
         return self._new_actor()
 
     def _new_actor(self) -> "Actor | CompiledActor":
-        return self._policy._actor.for_vector(self._vectors, self._episodes)
+        return self._policy._current_actor.for_vector(self._vectors, self._episodes)
 
     def __getstate__(self) -> dict[str, Any]:
         """All but the actor, which holds closures and perhaps machine code."""

@@ -1,5 +1,8 @@
 """A recurrent policy's episode state: `reset`, `get_state` and `set_state`."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -47,3 +50,31 @@ def test_evaluating_need_not_disturb_collecting():
         policy.set_state({"h": 0})
     policy.set_state(state)
     assert_equal(policy.get_actions(x), twin.get_actions(x))
+
+
+class CountsEpisodes(GaussianGRUPolicy):
+    """Has private attributes of its own, with names that a user might well choose."""
+
+    def __init__(self, env_spec):
+        super().__init__(env_spec, seed=0)
+        self._episodes = 0
+        self._actor = self._units = self._traces = self._run = self._has_state = "the user's"
+
+    def reset(self, dones=None):
+        super().reset(dones)
+        self._episodes += 1
+
+
+@pytest.mark.parametrize("duplicate", [lambda x: pickle.loads(pickle.dumps(x)), copy.deepcopy])
+def test_a_subclass_keeps_its_own_private_attributes(duplicate):
+    policy = randomize(CountsEpisodes(BOX))
+    x = normal(3)
+    for _ in range(2):
+        policy.reset()
+        policy.act(x)
+    policy._actor = "changed"
+    twin = duplicate(policy)
+    assert (policy._episodes, twin._episodes, twin._actor) == (2, 2, "changed")
+    assert_equal(twin.get_action(x), policy.get_action(x))
+    batch = normal(1, 2, 3), {"prev_action": normal(1, 2, 2)}
+    assert_equal(twin.dist_info(*batch), policy.dist_info(*batch))
