@@ -147,15 +147,16 @@ class Distribution(Value):
         return self._log_likelihood(rows, info)
 
     def _as_rows(self, xs: Array, rank: int) -> Array:
-        """Samples as `[..., dim]`, which they may be already.
+        """Converts samples to rows, `[..., dim]`. Samples that are rows already stay as they are.
 
-        `rank` is that of the `dist_info`'s arrays. It tells how many axes of `xs` are leading ones.
+        `rank` is the number of axes of the `dist_info`'s arrays. All except their last are batch
+        axes, which `xs` starts with too.
         """
         sample_axes = len(xs.shape) - (rank - 1)
         return ops.flatten(xs, sample_axes) if sample_axes == len(self._shape) else xs
 
     def _shaped(self, rows: Array) -> Array:
-        """Rows as samples, `[..., *shape]`."""
+        """Reshapes rows, `[..., dim]`, to samples, `[..., *shape]`."""
         return rows if self._is_flat else ops.reshape(rows, ops.shape(rows)[:-1] + self._shape)
 
     # The formulas. Their arrays are of one framework, and `[..., dim]`.
@@ -178,15 +179,15 @@ class Distribution(Value):
         raise NotImplementedError
 
     def _mode(self, info: Info) -> Array:
-        """What a deterministic action takes in place of `_sample`."""
+        """The deterministic action: the likeliest choice, or the sample for a noise of 0."""
         raise NotImplementedError
 
 
 class Formulas:
     """A distribution's formulas, for a model to call at each step.
 
-    Each takes arrays of one framework as they are, and checks nothing. `info` first passes the
-    network's first output through `stretch`, if there is one.
+    Each takes arrays of one framework as they are, and checks nothing. If a `stretch` is given,
+    `info` applies it to the network's first output, such as a mean, to map it to a Box's bounds.
     """
 
     def __init__(self, distribution: Distribution, stretch: Stretch | None = None) -> None:
@@ -214,7 +215,7 @@ def _ends_in(shape: Any, length: int) -> bool:
 
 
 def _to_numpy(x: Any) -> Array:
-    """As float32, except that a float64 array keeps its precision."""
+    """`x` as a float32 NumPy array, except that a float64 array keeps its precision."""
     if isinstance(x, np.ndarray) and x.dtype == np.float64:
         return x
     return as_floats(x, "a distribution's argument")

@@ -26,16 +26,19 @@ _HUGE = 1e30  # stands for an infinite logit, so that 0 times it is 0 and not Na
 
 
 class _FromLogits(Distribution):
-    """Reads a `dist_info` as finite `logits`. Its first key is that of the probabilities."""
+    """A distribution whose formulas use only `logits`, which `_read` makes finite.
+
+    A subclass's `_keys` has the key of the probabilities first, and then `logits`.
+    """
 
     def _read(self, dist_info: Info, convert: Convert) -> Info:
         if isinstance(dist_info, Mapping) and "logits" in dist_info:
-            return {"logits": self._finite(self._entry(dist_info, "logits", convert))}
+            return {"logits": self._finite_logits(self._entry(dist_info, "logits", convert))}
         probabilities = self._entry(dist_info, self._keys[0], convert)
         return {"logits": self._logits_of(probabilities)}
 
-    def _finite(self, logits: Array) -> Array:
-        """Finite logits of the same distribution."""
+    def _finite_logits(self, logits: Array) -> Array:
+        """Replaces infinite logits by huge ones, which give the same probabilities."""
         return ops.clip(logits, -_HUGE, _HUGE)
 
     def _logits_of(self, probabilities: Array) -> Array:
@@ -69,8 +72,8 @@ class _Choices(_FromLogits):
         """The sample that takes the highest score of each choice."""
         raise NotImplementedError
 
-    def _finite(self, logits: Array) -> Array:
-        return super()._finite(self._per_choice(_lift_if_all_low, logits))
+    def _finite_logits(self, logits: Array) -> Array:
+        return super()._finite_logits(self._per_choice(_lift_if_all_low, logits))
 
     def _logits_of(self, probabilities: Array) -> Array:
         return _safe_log(probabilities)
@@ -117,9 +120,13 @@ class Categorical(_Choices):
         return ops.argmax(scores) + self.start
 
     def _as_rows(self, xs: Array, rank: int) -> Array:
-        # Integers have one axis fewer than the `dist_info`. But for a single member, a vector of
-        # another length than `dim` can only be a batch of integers.
-        is_one_hot = len(xs.shape) >= rank and (rank > 1 or xs.shape[-1] == self.dim)
+        """Makes integers one-hot. They have one axis fewer than the `dist_info`'s arrays.
+
+        A `dist_info` with no batch axis may also be given a vector of integers. That is told from
+        a one-hot row by its length, which is not `dim`.
+        """
+        is_batched = rank > 1
+        is_one_hot = len(xs.shape) >= rank and (is_batched or xs.shape[-1] == self.dim)
         return xs if is_one_hot else one_hot_rows(xs, self.dim, self.start)
 
 
@@ -147,6 +154,7 @@ class MultiCategorical(_Choices):
         return ops.reshape(integers, ops.shape(scores)[:-1] + self._sample_shape)
 
     def _as_rows(self, xs: Array, rank: int) -> Array:
+        """Makes each integer of a sample one-hot, and puts those rows end to end."""
         axes = len(self._sample_shape)
         if len(xs.shape) != rank - 1 + axes or tuple(xs.shape[-axes:]) != self._sample_shape:
             return xs  # not integers in a sample's shape, so rows already

@@ -3,6 +3,9 @@
 A Gaussian sample is `mean + exp(log_std) · noise`, with standard normal noise. The formulas go
 through that noise: `_from_noise` makes a sample of it, `_noise_of` finds it again, and
 `_log_densities` scores it. The squashed Gaussian adds its tanh to those three.
+
+The squashed Gaussian's *stretch* is the affine map from tanh's [-1, 1] to its bounds. A *cap* is
+the thin strip at each bound in which float32 cannot tell samples apart.
 """
 
 import functools
@@ -25,7 +28,7 @@ from netspec.ops.noise import Source
 from netspec.support.arrays import Floats, framework_of
 
 NO_BOUND = 1e30
-"""A bound from here on, such as float32's largest number, only stands for none."""
+"""A bound of this size or more, such as float32's largest number, means that there is none."""
 
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 _BELOW_ONE = 1 - 2**-24  # the float32 next to 1
@@ -58,7 +61,9 @@ class DiagonalGaussian(Distribution):
         """
         info = self._read(dist_info, framework_of(dist_info, seed).floats)
         noise = ops.random_normal(info["mean"], seed)
-        return self._from_noise(info, noise), self._total(self._log_densities(noise, info))
+        return self._from_noise(info, noise), self._sum_over_entries(
+            self._log_densities(noise, info)
+        )
 
     def _info(self, *outputs: Array) -> Info:
         return {"mean": outputs[0], "log_std": outputs[1]}
@@ -66,7 +71,7 @@ class DiagonalGaussian(Distribution):
     def _from_noise(self, info: Info, noise: Array) -> Array:
         """The sample that standard normal `noise` gives."""
         rows = info["mean"] + ops.exp(info["log_std"]) * noise
-        return rows if self._is_flat else self._shaped(rows)  # the test spares acting a call
+        return rows if self._is_flat else self._shaped(rows)  # testing here saves a call
 
     def _noise_of(self, rows: Array, info: Info) -> Array:
         """The noise that gives these samples."""
@@ -76,24 +81,26 @@ class DiagonalGaussian(Distribution):
         """The log density of each entry of the sample that `noise` gives."""
         return -(0.5 * ops.square(noise) + info["log_std"] + _LOG_SQRT_2PI)
 
-    def _total(self, terms: Array) -> Array:
-        """Sums a term of each entry over the sample's entries."""
+    def _sum_over_entries(self, terms: Array) -> Array:
+        """Sums `[..., dim]` terms, one for each entry of a sample, over the last axis."""
         return ops.sum(terms, -1)
 
     def _kl(self, old: Info, new: Info) -> Array:
         """The sum of (r² - 1 + d²) / 2 - log r.
 
-        r is the old standard deviation over the new, and d the shift of the mean over the new.
+        Here r = old std / new std, and d = (old mean - new mean) / new std.
         """
         log_ratio = old["log_std"] - new["log_std"]
         shift = (old["mean"] - new["mean"]) * ops.exp(-new["log_std"])
-        return self._total(0.5 * (ops.exp(2 * log_ratio) - 1 + ops.square(shift)) - log_ratio)
+        return self._sum_over_entries(
+            0.5 * (ops.exp(2 * log_ratio) - 1 + ops.square(shift)) - log_ratio
+        )
 
     def _log_likelihood(self, rows: Array, info: Info) -> Array:
-        return self._total(self._log_densities(self._noise_of(rows, info), info))
+        return self._sum_over_entries(self._log_densities(self._noise_of(rows, info), info))
 
     def _entropy(self, info: Info) -> Array:
-        return self._total(info["log_std"] + (_LOG_SQRT_2PI + 0.5))
+        return self._sum_over_entries(info["log_std"] + (_LOG_SQRT_2PI + 0.5))
 
     def _sample(self, info: Info, source: Source) -> Array:
         return self._from_noise(info, ops.random_normal(info["mean"], source))
@@ -104,7 +111,7 @@ class DiagonalGaussian(Distribution):
         return self._shaped(mean.copy() if type(mean) is np.ndarray else mean)
 
 
-class _Bounds:
+class _OutputRange:
     """What a squashed Gaussian derives from its bounds, with a value for each entry.
 
     Each is computed at its first use, so that opening a model computes none.
@@ -165,7 +172,7 @@ class SquashedGaussian(DiagonalGaussian):
         self.high = self._bound_per_entry(high, "high")
         if (self.low > self.high).any():
             raise SpecError("is above high", ("low",))
-        self._bounds = _Bounds(self.low, self.high)
+        self._output_range = _OutputRange(self.low, self.high)
 
     def _bound_per_entry(self, bound: Numbers, option: str) -> NDArray[Any]:
         """The bound as a vector of `dim`. It may be one number, a sample's shape, or flat."""
@@ -187,50 +194,54 @@ class SquashedGaussian(DiagonalGaussian):
 
     def _from_noise(self, info: Info, noise: Array) -> Array:
         unsquashed = info["mean"] + ops.exp(info["log_std"]) * noise
-        rows = self._bounds.stretch(ops.tanh(unsquashed))
-        return rows if self._is_flat else self._shaped(rows)  # the test spares acting a call
+        rows = self._output_range.stretch(ops.tanh(unsquashed))
+        return rows if self._is_flat else self._shaped(rows)  # testing here saves a call
 
     def _noise_of(self, rows: Array, info: Info) -> Array:
-        unit = ops.clip(self._bounds.stretch.undo(rows), -_BELOW_ONE, _BELOW_ONE)
+        unit = ops.clip(self._output_range.stretch.undo(rows), -_BELOW_ONE, _BELOW_ONE)
         unsquashed = 0.5 * (ops.log1p(unit) - ops.log1p(-unit))  # arctanh, finite after the clip
         return super()._noise_of(unsquashed, info)
 
     def _log_densities(self, noise: Array, info: Info) -> Array:
-        """The Gaussian's, less the log slopes of the tanh and of the stretch."""
+        """The Gaussian's log densities, minus the log slopes of the tanh and of the stretch."""
         log_slope = _log_tanh_slope(info["mean"] + ops.exp(info["log_std"]) * noise)
-        log_stretch = _constants(self._bounds.log_half_width, log_slope)
+        log_stretch = _constants(self._output_range.log_half_width, log_slope)
         return super()._log_densities(noise, info) - log_slope - log_stretch
 
-    def _total(self, terms: Array) -> Array:
-        """Leaves out the constant entries."""
-        if not self._bounds.varies.all():
-            terms = terms * _constants(self._bounds.varies, terms)
+    def _sum_over_entries(self, terms: Array) -> Array:
+        """The sum leaves out each entry whose two bounds are equal, since it is a constant."""
+        if not self._output_range.varies.all():
+            terms = terms * _constants(self._output_range.varies, terms)
         return ops.sum(terms, -1)
 
     def _log_likelihood(self, rows: Array, info: Info) -> Array:
-        unit = self._bounds.stretch.undo(rows)
-        is_in_cap = ops.abs(unit) > _constants(1 - self._bounds.cap, unit)
+        unit = self._output_range.stretch.undo(rows)
+        is_in_cap = ops.abs(unit) > _constants(1 - self._output_range.cap, unit)
         in_cap = self._log_densities_of_caps(unit, info)
         # The noise of a sample in a cap may overflow. Even unused, that would give NaN slopes.
         noise = ops.where(is_in_cap, 0.0, self._noise_of(rows, info))
-        return self._total(ops.where(is_in_cap, in_cap, self._log_densities(noise, info)))
+        return self._sum_over_entries(
+            ops.where(is_in_cap, in_cap, self._log_densities(noise, info))
+        )
 
     def _log_densities_of_caps(self, unit: Array, info: Info) -> Array:
-        """The log of the mean density in the cap on the side of each entry of `unit`, in [-1, 1].
+        """For each entry, the log of the mean density in the cap that is nearer to it.
 
-        The lower cap is mirrored into the upper one, so that one formula serves both.
+        `unit` holds the samples in tanh's units, [-1, 1]. The lower cap is mirrored into the upper
+        one, so that one formula serves both.
         """
-        cap = self._bounds.cap
+        cap = self._output_range.cap
         mean = ops.where(unit > 0, info["mean"], -info["mean"])
         cap_start = _constants(np.arctanh(1 - cap), unit)  # before the tanh
         log_mass = log_normal_cdf((mean - cap_start) * ops.exp(-info["log_std"]))
-        return log_mass - _constants(np.log(cap) + self._bounds.log_half_width, unit)
+        return log_mass - _constants(np.log(cap) + self._output_range.log_half_width, unit)
 
     def _entropy(self, info: Info) -> Array:
-        """The Gaussian's, plus the mean log slopes of the tanh and of the stretch.
+        """The Gaussian's entropy, plus the mean log slopes of the tanh and of the stretch.
 
-        The tanh's has no closed form, so it is averaged over a grid of noise. That is the trapezoid
-        rule, which converges geometrically on a smooth integrand that vanishes at both ends.
+        The tanh's mean log slope has no closed form, so it is averaged over a grid of noise, out to
+        six standard deviations. That is the trapezoid rule, which converges geometrically on a
+        smooth integrand that vanishes at both ends.
         """
         noise = constant_like(np.linspace(-6, 6, 121, dtype=np.float32), info["mean"])
         mean = info["mean"][..., None]
@@ -238,15 +249,18 @@ class SquashedGaussian(DiagonalGaussian):
         log_slopes = _log_tanh_slope(mean + std * noise)  # [..., dim, grid]
         weights = ops.softmax(-0.5 * noise * noise)  # the normal density, scaled to sum to 1
         mean_log_slope = ops.sum(log_slopes * weights, -1)
-        log_stretch = _constants(self._bounds.log_half_width, mean_log_slope)
-        return super()._entropy(info) + self._total(mean_log_slope + log_stretch)
+        log_stretch = _constants(self._output_range.log_half_width, mean_log_slope)
+        return super()._entropy(info) + self._sum_over_entries(mean_log_slope + log_stretch)
 
     def _mode(self, info: Info) -> Array:
-        return self._shaped(self._bounds.stretch(ops.tanh(info["mean"])))
+        return self._shaped(self._output_range.stretch(ops.tanh(info["mean"])))
 
 
 def with_same_noise(family: DiagonalGaussian, xs: Any, old_dist_info: Info, new: Info) -> Array:
-    """The samples of `new` from the noise that gave `xs` under the old distribution."""
+    """Finds the noise that gave the samples `xs` under `old_dist_info`, and applies it to `new`.
+
+    This is the reparameterization trick for stored actions: the result is differentiable in `new`.
+    """
     convert = framework_of(new).floats
     old = family._read(old_dist_info, convert)
     rows = family._as_rows(convert(xs), len(old["mean"].shape))

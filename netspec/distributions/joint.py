@@ -1,4 +1,7 @@
-"""The distribution that suits each action space, and `Joint`, which is that of a Tuple or Dict."""
+"""Chooses the distribution for an action space, and defines `Joint`, for a Tuple or Dict space.
+
+A *family* is a `Distribution` object, such as `Categorical(3)`. A `dist_info` picks one member.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -25,7 +28,7 @@ from netspec.support.arrays import backend_of, framework_of
 
 
 def family_for(space: Space, squash: bool = False) -> Distribution:
-    """The distribution whose samples are members of `space`. `squash` is for each Box."""
+    """The distribution whose samples lie in `space`. With `squash`, Gaussians are squashed."""
     if isinstance(space, Box):
         return SquashedGaussian(space.shape) if squash else DiagonalGaussian(space.shape)
     if isinstance(space, Discrete):
@@ -34,7 +37,7 @@ def family_for(space: Space, squash: bool = False) -> Distribution:
         return MultiCategorical(space.nvec, space.start)
     if isinstance(space, MultiBinary):
         return Bernoulli(space.shape)
-    if not slices_of(space):
+    if not slices_of(space):  # it has no parts either
         raise SpecError(f"no distribution suits {space!r}", ("env_spec", "action_space"))
     return Joint(space, squash)
 
@@ -55,9 +58,10 @@ def spanning(family: Distribution, space: Space) -> Distribution:
         return family if spanned.parts() == family.parts() else spanned
     if not isinstance(family, SquashedGaussian) or not isinstance(space, Box):
         return family
-    if family.dim != space.flat_dim:
+    if family.dim != space.flat_dim:  # the Box's bounds would not fit it
         return family
-    if is_unit(*compact_bounds(space)) or not is_unit(family.low, family.high):
+    has_own_bounds = not is_unit(family.low, family.high)
+    if has_own_bounds or is_unit(*compact_bounds(space)):
         return family
     low = np.where(is_bounded(space), space.low, -1.0).ravel()
     high = np.where(is_bounded(space), space.high, 1.0).ravel()
@@ -79,12 +83,12 @@ class _Part:
         self.network_outputs = 2 if isinstance(family, DiagonalGaussian) else 1
 
     def own(self, joint_info: Info) -> Info:
-        """Its entries of the joint's `dist_info`, under its own keys."""
+        """Takes this part's entries from the joint `dist_info`: `move/mean` becomes `mean`."""
         keys = self.joint_keys
         return {key: joint_info[keys[key]] for key in keys if keys[key] in joint_info}
 
     def in_joint(self, info: Info) -> Info:
-        """Its own `dist_info`, under the joint's keys."""
+        """Renames this part's `dist_info` for the joint one: `mean` becomes `move/mean`."""
         return {self.joint_keys[key]: array for key, array in info.items()}
 
 
@@ -126,7 +130,7 @@ class Joint(Distribution):
 
     @no_autograph
     def likelihood_ratio_sym(self, xs: Any, old_dist_info: Info, new_dist_info: Info) -> Array:
-        # The base's would make one tensor of `xs`, which may be a dict or a tuple here.
+        # The base class's method would make one tensor of `xs`, which may be a dict or a tuple.
         convert = framework_of(xs, old_dist_info, new_dist_info).floats
         new = self._checked_log_likelihood(xs, new_dist_info, convert)
         old = self._checked_log_likelihood(xs, old_dist_info, convert)
@@ -158,12 +162,12 @@ class Joint(Distribution):
         return super()._checked_log_likelihood(rows, dist_info, convert)
 
     def _log_likelihood_by_part(self, xs: Any, dist_info: Info, convert: Convert) -> Array:
-        """For samples in the form of the space, with a batch in the place of each part."""
-        leaves = leaves_of(self._space, xs, flat=False)
+        """The log-likelihood of a dict or tuple like the space, with a batch for each part."""
+        samples_of_parts = leaves_of(self._space, xs, flat=False)
         info = self._read(dist_info, convert)
         return sum(
             part.family._checked_log_likelihood(samples, part.own(info), convert)
-            for (_, samples), part in zip(leaves, self._parts, strict=True)
+            for (_, samples), part in zip(samples_of_parts, self._parts, strict=True)
         )
 
     def _info(self, *outputs: Array) -> Info:
@@ -192,7 +196,8 @@ class Joint(Distribution):
 
     def _sample(self, info: Info, source: Source) -> Any:
         backend = backend_of(*info.values())
-        # A generator moves on by itself. One seed would give parts of one shape the same noise.
+        # One seed would give parts of equal shape the same noise, so each gets a seed derived from
+        # it. A generator needs no such care, since each draw advances it.
         is_seed = source is not None and type(source) is not np.random.Generator
         samples = []
         for index, part in enumerate(self._parts):

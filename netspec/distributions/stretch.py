@@ -30,7 +30,7 @@ class Stretch:
     def __call__(self, x: Array) -> Array:
         if self.is_identity:
             return x
-        if type(x) is np.ndarray:  # acting, which spares every call
+        if type(x) is np.ndarray:  # a shortcut for the speed of acting
             return x * self.scale + self.offset if self._shifts else x * self.scale
         return x * constant_like(self.scale, x) + constant_like(self.offset, x)
 
@@ -43,7 +43,7 @@ class Stretch:
 
 
 def is_unit(low: Floats, high: Floats) -> bool:
-    """Whether these are the bounds of a tanh."""
+    """Whether every `low` is -1 and every `high` is 1, which is the range of a tanh."""
     return bool((low == -1).all() and (high == 1).all())
 
 

@@ -1,7 +1,7 @@
-"""What dense and convolutional layers share: all but their linear map.
+"""The base of dense and convolutional layers: weights, bias, nonlinearity and weight normalization.
 
-That is the weights, a bias, a nonlinearity and weight normalization. A subclass calls
-`_add_weights` in its constructor, and defines `_linear`.
+They differ only in their linear map. A subclass defines that as `_linear`, and calls `_add_weights`
+in its constructor.
 """
 
 import numpy as np
@@ -37,7 +37,10 @@ class AffineLayer(Layer):
         nonlinearity: Function | None,
         unit_axis: int = -1,
     ) -> None:
-        """Declares weights of `shape`, whose output units lie along the negative `unit_axis`."""
+        """Declares the weights, of `shape`, and the bias, and sets the nonlinearity.
+
+        `unit_axis` is the weights' axis of output units, counted from the end.
+        """
         self._activate = activation(nonlinearity)
         self._fan_in_axes = tuple(axis for axis in range(-len(shape), 0) if axis != unit_axis)
         per_unit = (shape[unit_axis],)
@@ -58,7 +61,8 @@ class AffineLayer(Layer):
 
         A unit's output is linear in its weights, so this scales the outputs, which is cheaper.
         """
-        norm = ops.sqrt(ops.sum(ops.square(params["V"]), self._fan_in_axes) + 1e-20)
+        squared_norm = ops.sum(ops.square(params["V"]), self._fan_in_axes)
+        norm = ops.sqrt(squared_norm + 1e-20)  # a unit's weights may all be 0
         y = self._linear(x, params["V"], None) * (params["g"] / norm)
         return y + params["b"] if "b" in params else y
 
@@ -71,7 +75,8 @@ class AffineLayer(Layer):
 def to_unit_scale(scale: float, layer: Layer, params: Params, x: Array) -> Measured:
     """The `g` and `b` that give each unit mean 0 and standard deviation `scale` on the batch `x`.
 
-    It is one layer's part of `initialize_from_data`, and nothing without weight normalization.
+    `initialize_from_data` calls it for each layer. A layer without weight normalization gets no
+    new values.
     """
     if not isinstance(layer, AffineLayer) or not layer.weight_normalization:
         return Measured({}, {})

@@ -1,8 +1,8 @@
 """What a layer is: its options, its output shape, its parameters and its forward pass.
 
 A layer only describes. The engine orders a graph of layers, keeps their values in one flat vector,
-and calls each `forward` with that layer's share. It reaches a layer's insides through the
-functions that follow the class.
+and calls each `forward` with that layer's own parameters. It reads a layer's private attributes
+only through the functions that follow the class.
 """
 
 import functools
@@ -100,7 +100,7 @@ class Layer(Description):
     output_shape: OutputShape
     _bound_to_its_maker = True  # for copies: a model finds its layers by their identity
     _output_is_new = False  # see `gives_new_array`
-    _statistics: tuple[str, ...] = ()  # see `statistic_names`
+    _statistic_names: tuple[str, ...] = ()  # see `statistic_names`
     _params_last = False  # see `holds_statistics`
 
     def __init__(
@@ -119,7 +119,7 @@ class Layer(Description):
 
     def _constructed(self) -> None:
         """Checks the output shape that the constructor left, and then makes the layer immutable."""
-        shape = getattr(self, "output_shape", (0,))
+        shape = getattr(self, "output_shape", (0,))  # a missing shape fails the check below
         is_well_formed = shape[:1] == (None,) and len(shape) <= _MOST_AXES
         if not is_well_formed or not 0 < math.prod(shape[1:]) <= limits.ROW_SIZE:
             raise self.error(
@@ -159,7 +159,10 @@ class Layer(Description):
         return self.forward(params, *inputs)
 
     def _bound(self, params: Params, backend: Backend) -> Callable[..., Array]:
-        """`forward` with its parameters. An override looks things up once, not at each action."""
+        """`forward` as a function of the inputs alone.
+
+        A layer may override this for speed, to do its look-ups once and not at each action.
+        """
         return functools.partial(self.forward, params)
 
     def error(self, problem: str) -> SpecError:
@@ -190,7 +193,8 @@ def _tags_of_param(
 ) -> frozenset[str]:
     """The tags that are on, from those of `add_param` and those that the user gave the layer.
 
-    The user's can freeze a weight, but cannot make a statistic trainable or a bias regularizable.
+    A tag that `add_param` turned off stays off. So a user can freeze a weight, but cannot make a
+    statistic trainable or a bias regularizable.
     """
     wanted = {"trainable": True, "regularizable": True, **declared, **of_layer}
     return frozenset(tag for tag, is_on in wanted.items() if is_on and declared.get(tag, True))
@@ -218,27 +222,27 @@ def title(layer: Layer) -> str:
 
 
 def declared_params(layer: Layer) -> dict[str, Param]:
-    """By their short names, in the order of the flat vector."""
+    """The layer's parameters by their short names, such as `W`, in the flat vector's order."""
     return layer._params
 
 
 def size_of(layer: Layer) -> int:
-    """How many numbers its parameters hold."""
+    """How many numbers the layer's parameters hold."""
     return sum(math.prod(param.shape) for param in layer._params.values())
 
 
 def holds_statistics(layer: Layer) -> bool:
-    """Whether it is a model's normalizer, whose statistics follow all weights in the vector."""
+    """Whether the layer is a model's normalizer, whose statistics come last in the flat vector."""
     return layer._params_last
 
 
 def statistic_names(layer: Layer) -> tuple[str, ...]:
     """The parameters that are measured on data, not learned, and so get no gradient."""
-    return layer._statistics
+    return layer._statistic_names
 
 
 def gives_new_array(layer: Layer) -> bool:
-    """Whether its output is never its input, a parameter or a state, so needs no copy."""
+    """Whether the layer's output is always a new array, which a caller can get without a copy."""
     return layer._output_is_new
 
 
@@ -251,7 +255,10 @@ def nonlinearity_of(layer: Layer) -> Activation:
 
 
 def method_on(backend: Backend, layer: Layer, name: str) -> Callable[..., Any]:
-    """The layer's method `name`. A user's own raises in a framework that it was not written for."""
+    """The layer's method `name`, ready to call on the backend's arrays.
+
+    If a user wrote the method for another framework, the call raises an error that says so.
+    """
     method = getattr(layer, name)
     if backend is NUMPY or method.__module__.startswith("netspec."):
         return method
@@ -284,7 +291,7 @@ def activation(nonlinearity: Any) -> Activation:
     function = on_any_backend(nonlinearity)
 
     def with_batch_axis(x: Array) -> Array:
-        """One observation acts with no batch axis, but a user's function may count on one."""
+        """Adds the batch axis that `get_action` leaves out, since a user's function may need it."""
         return function(x) if len(x.shape) > 1 else function(x[None])[0]
 
     return with_batch_axis
@@ -293,7 +300,8 @@ def activation(nonlinearity: Any) -> Activation:
 def checked_output(layer: Layer, y: Array) -> Array:
     """Gives `y`, which a user's code made, if its rows have the shape that `layer` declares.
 
-    It may lack the batch axis. In a TensorFlow graph, a length may be None; it is then filled in.
+    Raises otherwise. `y` may lack the batch axis. In a TensorFlow graph, a length of `y` may be
+    unknown (None); it is then filled in from the declared shape.
     """
     declared = layer.output_shape[1:]
     batch_axes = len(y.shape) - len(declared)
@@ -311,6 +319,7 @@ def checked_output(layer: Layer, y: Array) -> Array:
 
 
 def _to_one(value: Any) -> Layer:
+    """The one incoming layer, which may be given in a list of one."""
     if isinstance(value, list | tuple) and len(value) == 1:
         value = value[0]
     if not isinstance(value, Layer):
@@ -319,6 +328,7 @@ def _to_one(value: Any) -> Layer:
 
 
 def _to_input_shape(value: Any) -> OutputShape:
+    """`(None, *sizes)`. The batch axis may be written as None or as -1."""
     items = to_list(value)
     if not items or not (means_none(items[0]) or items[0] in (-1, "-1")):
         raise expected(

@@ -177,14 +177,14 @@ class _Pooling(Layer):
     ) -> None:
         super().__init__(incoming, **options)
         self._pool_size = pool_size
-        self._stride = stride or pool_size
-        self._pad = pad
+        self._pool_stride = stride or pool_size
+        self._pool_padding = pad
         image = _input_image(self)
-        rows, columns = _count_windows(self, image, pool_size, self._stride, pad)
+        rows, columns = _count_windows(self, image, pool_size, self._pool_stride, pad)
         self.output_shape = (None, rows, columns, image.channels)
 
     def forward(self, params: Params, x: Array, /) -> Array:
-        return self._pool(_with_channels(x), self._pool_size, self._stride, self._pad)
+        return self._pool(_with_channels(x), self._pool_size, self._pool_stride, self._pool_padding)
 
 
 @register("max_pool2d")
@@ -214,12 +214,13 @@ class SpatialSoftmaxLayer(Layer):
     ) -> None:
         super().__init__(incoming, **options)
         self.temperature = temperature
-        self._image = _input_image(self)
-        self.output_shape = (None, 2 * self._image.channels)
+        self._image_shape = _input_image(self)
+        self.output_shape = (None, 2 * self._image_shape.channels)
 
     def forward(self, params: Params, x: Array, /) -> Array:
-        height, width, channels = self._image
-        # Made here, because the constructor must not allocate what a spec's shape asks for.
+        height, width, channels = self._image_shape
+        # The grid is not made in the constructor, where merely checking a spec with a huge image
+        # would allocate it.
         grid = np.meshgrid(np.linspace(-1, 1, width), np.linspace(-1, 1, height))
         positions = np.stack(grid, -1).astype(np.float32).reshape(-1, 2)  # [pixels, 2]
         channels_first = ops.transpose(_with_channels(x), (0, 3, 1, 2))

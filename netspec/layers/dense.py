@@ -56,9 +56,13 @@ class DenseLayer(AffineLayer):
         return ops.dense(ops.flatten(x, flattened_axes), W, b)
 
     def _bound(self, params: Params, backend: Backend) -> Callable[..., Array]:
-        """A plain layer on vectors calls the backend itself, since acting is mostly such layers."""
-        is_plain = not self.weight_normalization and type(self)._linear is DenseLayer._linear
-        if not is_plain or len(self.input_shape) != 2:
+        """Calls the backend directly if the layer is just x W + b on vectors, and a nonlinearity.
+
+        Acting is mostly such layers, and this skips the dispatch of `ops` at each step.
+        """
+        overrides_linear = type(self)._linear is not DenseLayer._linear
+        takes_vectors = len(self.input_shape) == 2
+        if self.weight_normalization or overrides_linear or not takes_vectors:
             return super()._bound(params, backend)
         dense = backend.dense
         W = params["W"]
@@ -66,13 +70,13 @@ class DenseLayer(AffineLayer):
         activate = self._activate
         if activate is ops.identity:
             return lambda x: dense(x, W, b)
-        if is_builtin(activate):
+        if is_builtin(activate):  # the backend may have its own form, such as `tanh`
             activate = getattr(backend, activate.__name__, activate)
         return lambda x: activate(dense(x, W, b))
 
 
 def is_affine(layer: Layer) -> bool:
-    """Whether it is netspec's dense layer with a plain `W` and `b`, and gives vectors."""
+    """Whether `layer` is exactly a `DenseLayer`, has just a `W` and a `b`, and gives vectors."""
     return (
         type(layer) is DenseLayer
         and layer._params.keys() == {"W", "b"}
@@ -81,7 +85,7 @@ def is_affine(layer: Layer) -> bool:
 
 
 def is_linear(layer: Layer) -> bool:
-    """Whether it is a dense layer with no nonlinearity."""
+    """Whether `layer` is a dense layer with no nonlinearity."""
     return isinstance(layer, DenseLayer) and layer._activate is ops.identity
 
 

@@ -34,12 +34,12 @@ class Initializer(Value):
 
 
 def _fan_in(shape: Shape) -> int:
-    """How many inputs reach one output of a weight, `[*window, in, out]`. A vector's length."""
+    """The inputs for each output of a `[*window, in, out]` weight. For a vector, its length."""
     return math.prod(shape[:-1]) if len(shape) > 1 else math.prod(shape)
 
 
 def _fan_out(shape: Shape) -> int:
-    """How many outputs one input of a weight, `[*window, in, out]`, reaches. A vector's length."""
+    """The outputs for each input of a `[*window, in, out]` weight. For a vector, its length."""
     return math.prod(shape[:-2]) * shape[-1] if len(shape) > 1 else math.prod(shape)
 
 
@@ -163,12 +163,13 @@ def to_initializer(value: Any) -> Initializer | ForeignInitializer:
     if isinstance(value, type):
         value = value()
     if getattr(type(value), "__module__", "").startswith(("tensorflow.", "keras.")):
+        # Keras's constants become ours, which a spec can hold. Its others stay functions.
         return _CONSTANTS_BY_KERAS_CLASS.get(type(value).__name__, value)
     return value if callable(value) else ConstantInitializer(value)
 
 
 def _from_name(name: str) -> Initializer:
-    """An initializer that the user registered as `zeros` or `ones` comes before ours."""
+    """The initializer of that name. If the user has registered a `zeros` or `ones`, theirs wins."""
     constant = _CONSTANTS_BY_NAME.get(name.strip().lower())
     if constant and registry.find_own(name, _is_initializer_class) is None:
         return constant

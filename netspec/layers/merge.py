@@ -22,11 +22,11 @@ class _MergeLayer(Layer):
         if not self.incoming:
             raise self.error("needs at least one incoming layer")
 
-    def _require_equal_shapes(self, what: str, but_axis: int | None = None) -> None:
-        """Raises, saying that it expected `what`, unless they are equal on every other axis."""
+    def _require_equal_shapes(self, what: str, except_axis: int | None = None) -> None:
+        """Raises "expected <what>" unless the incoming shapes agree, apart from `except_axis`."""
 
         def compared(shape: OutputShape) -> OutputShape:
-            return tuple("any" if axis == but_axis else n for axis, n in enumerate(shape))
+            return tuple("any" if axis == except_axis else n for axis, n in enumerate(shape))
 
         if len({compared(layer.output_shape) for layer in self.incoming}) > 1:
             found = " and ".join(map(_shape_and_name, self.incoming))
@@ -44,7 +44,7 @@ class ConcatLayer(_MergeLayer):
     def __init__(self, incoming: Sequence[Layer], axis: Integer = -1, **options: Forwarded) -> None:
         super().__init__(incoming, **options)
         index = self.feature_axis(axis)
-        self._require_equal_shapes(f"shapes that differ only along axis {index}", but_axis=index)
+        self._require_equal_shapes(f"shapes that differ only along axis {index}", except_axis=index)
         length = sum(layer.output_shape[index] for layer in self.incoming)
         self.output_shape = (*self.input_shape[:index], length, *self.input_shape[index + 1 :])
         self._axis = index - len(self.input_shape)  # from the end, so it needs no batch axis
@@ -107,7 +107,7 @@ class DuelingLayer(_MergeLayer):
         self._mode = mode
 
     def forward(self, params: Params, value: Array, advantages: Array, /) -> Array:
-        return dueled(value, advantages, self._mode, -1)
+        return dueled(value, advantages, self._mode, axis=-1)
 
 
 def dueled(value: Array, advantages: Array, mode: str, axis: int) -> Array:

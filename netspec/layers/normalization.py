@@ -33,7 +33,7 @@ def layer_normalized(x: Array, epsilon: float = 1e-5) -> Array:
 
 
 class _Normalization(Layer):
-    """What follows the normalizing: `gamma` and `beta` for each channel, and a nonlinearity."""
+    """The base of both norms: a `gamma` and a `beta` for each channel, and a nonlinearity."""
 
     def __init__(
         self,
@@ -78,7 +78,7 @@ class BatchNormLayer(_Normalization):
     ones toward a batch's, keeping `decay` of their old value.
     """
 
-    _statistics = ("mean", "variance")
+    _statistic_names = ("mean", "variance")
 
     def __init__(
         self, incoming: Incoming, epsilon: Positive = 1e-3, decay: Rate = 0.9, **options: Forwarded
@@ -105,7 +105,7 @@ def batch_moments(x: Array, counted: Array | None = None) -> Params:
     if counted is None:
         return moments(x, axes)
     mask = ops.reshape(counted, (-1, *[1] * len(axes)))
-    counted_share = ops.maximum(ops.mean(ops.cast(mask)), 1e-30)
+    counted_share = ops.maximum(ops.mean(ops.cast(mask)), 1e-30)  # perhaps no row counts
     mean = ops.mean(ops.where(mask, x, 0.0), axes) / counted_share
     variance = ops.mean(ops.square(ops.where(mask, x - mean, 0.0)), axes) / counted_share
     return {"mean": mean, "variance": variance}
@@ -118,7 +118,10 @@ def decayed(layer: BatchNormLayer, stored: Params, of_batch: Params) -> Params:
 
 
 def toward_batch(layer: Layer, params: Params, x: Array) -> Measured:
-    """One layer's part of `update_statistics` on the batch `x`. Only a batch norm has any."""
+    """A batch norm's statistics, moved toward those of the batch `x`.
+
+    `update_statistics` calls it for each layer. Any other kind of layer gets no new values.
+    """
     if not isinstance(layer, BatchNormLayer):
         return Measured({}, {})
     of_batch = batch_moments(x)

@@ -46,7 +46,7 @@ class _GatedCell(Cell):
     """
 
     broadcasts = True
-    _gates: int  # how many
+    _gates: int  # how many gates lie side by side
     _states: tuple[str, ...]  # the keys of the state; `h` starts at the parameter `h0`
 
     def __init__(
@@ -87,7 +87,7 @@ class _GatedCell(Cell):
         return ops.dense(x, params["W_x"], params["b"])
 
     def _from_hidden(self, params: Params, h: Array) -> Array:
-        """The hidden state's term of every gate, as `forward` gives the input's."""
+        """h W_h: what the hidden state adds to each gate. `forward` gives what the input adds."""
         y = ops.dense(h, params["W_h"])
         return layer_normalized(y) * params["gain_h"] if self.layer_normalization else y
 

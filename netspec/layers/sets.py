@@ -19,7 +19,7 @@ from netspec.ops import Array
 from netspec.support.arrays import backend_of
 
 _LOWEST = np.finfo(np.float32).min  # as a Python float, NumPy 1 would widen the result to float64
-_NO_SCORE = -1e30  # finite, so that a softmax over nothing else is too
+_NO_SCORE = -1e30  # not -inf, which would make the softmax NaN if every entity is masked
 _REDUCTIONS = {"max": ops.max, "mean": ops.mean, "sum": ops.sum}
 
 
@@ -42,7 +42,7 @@ class SetLayer(Layer):
             )
 
     def _present(self, mask: Array) -> Array:
-        """The mask as booleans, `[batch, entities, 1]`."""
+        """The mask as booleans, `[batch, entities, 1]`. Raises unless it holds only 0 and 1."""
         is_binary = (mask == 0) | (mask == 1)
         if not backend_of(mask).holds(is_binary):
             wrong = mask[~is_binary][0]
@@ -86,13 +86,13 @@ class AttentionLayer(SetLayer):
 
     def forward(self, params: Params, x: Array, mask: Array | None = None, /) -> Array:
         if mask is None:
-            return self._attend(params, x, None)
+            return self._attention_output(params, x, present=None)
         present = self._present(mask)
-        y = self._attend(params, ops.where(present, x, 0.0), present)
+        y = self._attention_output(params, ops.where(present, x, 0.0), present)
         return ops.where(present, y, 0.0)
 
-    def _attend(self, params: Params, x: Array, present: Array | None) -> Array:
-        """The attention itself. No entity reads one for which `present` is false."""
+    def _attention_output(self, params: Params, x: Array, present: Array | None) -> Array:
+        """The attention itself. An entity for which `present` is false gets no weight."""
         _, entities, width = self.input_shape
         size = width // self.num_heads
         projected = ops.split(ops.dense(x, params["W"], params["b"]), [width] * 3)
@@ -129,11 +129,11 @@ class ReduceLayer(SetLayer):
 
     def forward(self, params: Params, x: Array, mask: Array | None = None, /) -> Array:
         if mask is None:
-            return _REDUCTIONS[self.mode](x, 1)
+            return _REDUCTIONS[self.mode](x, axis=1)
         present = self._present(mask)
-        count = ops.sum(ops.cast(present), 1)
+        count = ops.sum(ops.cast(present), axis=1)
         if self.mode == "max":
-            largest = ops.max(ops.where(present, x, _LOWEST), 1)
+            largest = ops.max(ops.where(present, x, _LOWEST), axis=1)
             return ops.where(count > 0, largest, 0.0)
-        total = ops.sum(ops.where(present, x, 0.0), 1)
+        total = ops.sum(ops.where(present, x, 0.0), axis=1)
         return total if self.mode == "sum" else total / ops.maximum(count, 1.0)

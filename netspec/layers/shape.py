@@ -36,7 +36,8 @@ class ReshapeLayer(Layer):
         row = shape[1:] if shape[0] is None else shape
         known = [n for n in row if n != -1]
         are_positive = all(n is not None and n > 0 for n in known)
-        if not row or not are_positive or len(row) > len(known) + 1:
+        unknown_count = len(row) - len(known)
+        if not row or not are_positive or unknown_count > 1:
             raise self.error(f"expected positive lengths and at most one -1, found {shape}")
         inferred = self.input_size // math.prod(known)
         row = [inferred if n == -1 else n for n in row]
@@ -111,7 +112,8 @@ class SliceLayer(Layer):
             )
         later_axes = self.input_shape[index + 1 :]
         self.output_shape = (*self.input_shape[:index], len(kept), *later_axes)
-        # Any step beyond the length keeps the same, and a huge one would overflow in a framework.
+        # A step beyond the length keeps just the first entry. A huge one would overflow in a
+        # framework, so it is capped.
         along_axis = slice(kept.start, kept.stop, min(step, length))
         # The index counts from the end, so it needs no batch axis.
         self._index = (..., along_axis, *[slice(None)] * len(later_axes))

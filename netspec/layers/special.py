@@ -58,7 +58,8 @@ class EmbeddingLayer(Layer):
                 wrong = x[~is_index][0]
                 raise self.error(f"expected integers from 0 to {count - 1}, found {wrong:g}")
         else:
-            # A framework would round a fraction. It refuses an index out of range, so make it one.
+            # A framework would silently round a fraction. So replace it by an index that is out of
+            # range, which raises or gives NaN.
             x = ops.where(x % 1 == 0, x, float(count))
         return ops.gather(params["W"], x)
 

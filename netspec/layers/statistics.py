@@ -30,7 +30,7 @@ class Standardize(Layer):
 
     broadcasts = True
     _params_last = True
-    _statistics = ("mean", "std", "count")
+    _statistic_names = ("mean", "std", "count")
 
     def __init__(
         self,
@@ -67,7 +67,10 @@ class Unstandardize(Standardize):
 
 
 def standardized(statistics: Params, outputs: Sequence[Array]) -> list[Array]:
-    """`[values]`, or `[values, log_std]`, from the data's units to the standard ones."""
+    """Converts `outputs` from the data's units to those with mean 0 and standard deviation 1.
+
+    `outputs` is `[values]`, or a Gaussian's `[mean, log_std]`. The result has the same form.
+    """
     values, *log_stds = outputs
     std = nonzero_std(statistics["std"])
     converted = [(values - statistics["mean"]) / std]
@@ -77,7 +80,7 @@ def standardized(statistics: Params, outputs: Sequence[Array]) -> list[Array]:
 
 
 def unstandardized(statistics: Params, outputs: Sequence[Array]) -> list[Array]:
-    """`[values]`, or `[values, log_std]`, from the standard units to the data's."""
+    """The reverse of `standardized`: converts `outputs` back to the data's units."""
     values, *log_stds = outputs
     std = nonzero_std(statistics["std"])
     converted = [values * std + statistics["mean"]]
@@ -100,7 +103,7 @@ class Clip(Layer):
 
 
 def nonzero_std(std: Array) -> Array:
-    """What to divide by: `std`, but 1 where it is 0, so a constant column is only shifted."""
+    """`std` with each 0 replaced by 1, so that standardizing only shifts a constant column."""
     return ops.where(std > 0, std, np.float32(1))
 
 

@@ -44,7 +44,7 @@ class Expansion:
                 node.incoming[:] = map(self.node_name, node.incoming)
 
     def node_name(self, name: str) -> str:
-        """For a block's name, that of the node that gives its output. Any other as it is."""
+        """Turns a block's name into the name of its output node. Any other name stays as it is."""
         return self._block_outputs.get(name, name)
 
     def _add(
@@ -65,7 +65,7 @@ class Expansion:
             self.nodes[name] = node
 
     def _add_block(self, block: Node, scope: Scope) -> None:
-        """Adds the repeats in a row, and notes which node the block's name stands for."""
+        """Adds each repeat, fed by the one before, and notes which node is the block's output."""
         if len(block.incoming) != 1:
             hint = "a block's layers can name others, such as a mask"
             with at(*block.position, "incoming"):

@@ -33,8 +33,10 @@ class Blueprint:
         read: Turns one entry of `layers` into a `LayerSpec`.
 
     Attributes:
-        written: With `written_outputs`, the user's lists, checked. A block is one entry.
-        nodes: With `outputs`, the same with each block replaced by its layers.
+        written: The user's list of layers, checked. A block is one entry.
+        written_outputs: The outputs' names as the user gave them, which may be those of blocks.
+        nodes: The layers, with each block replaced by those that it stands for.
+        outputs: The names of the nodes that are outputs.
         inputs: The nodes that are inputs.
         list_path: Where the list stands in the user's spec, for errors. None if netspec wrote it.
     """
@@ -51,7 +53,7 @@ class Blueprint:
             positions = list(range(len(self.written)))
             if not any(spec["type"] is InputLayer for spec in self.written):
                 self.written.insert(0, _implied_input(self.written))
-                positions.insert(0, 0)
+                positions.insert(0, 0)  # an error about that input points at the first entry
             connect(self.written, positions)
             self._expansion = Expansion(self.written, positions)
         self.nodes = list(self._expansion.nodes.values())
@@ -62,7 +64,7 @@ class Blueprint:
 
     @staticmethod
     def of_graph(graph: Graph, outputs: Sequence[Layer]) -> "Blueprint":
-        """The blueprint of layers that are objects already."""
+        """Describes a graph of `Layer` objects as a blueprint, by their constructors' arguments."""
         specs = []
         for layer in graph.layers:
             spec = plain.as_call(layer) | {"name": graph.names[layer]}
@@ -76,7 +78,7 @@ class Blueprint:
         return self._expansion.nodes[name]
 
     def node_name(self, name: str) -> str:
-        """For a block's name, that of the node that gives its output. Any other as it is."""
+        """Turns a block's name into the name of its output node. Any other name stays as it is."""
         return self._expansion.node_name(name)
 
     def wire(
@@ -87,7 +89,7 @@ class Blueprint:
         Args:
             prefix: Goes in front of each layer's name.
             source: Gives the layer that stands in for an input. By default it is an `InputLayer`.
-            output_options: Replace those options of the output layers.
+            output_options: Override the options of the same names in each output layer.
         """
         layers: dict[str, Layer] = {}
         for node in self._order:
@@ -121,7 +123,7 @@ class Blueprint:
         try:
             post_order(nodes, incoming)  # from every node, to find a cycle that no output reaches
         except SpecError as cycle:
-            on_cycle = nodes[str(cycle.path[0])]
+            on_cycle = nodes[str(cycle.path[0])]  # `post_order` puts a node's name in the path
             raise SpecError(cycle.problem, self._path_of(on_cycle)) from None
         order = post_order(self.outputs, incoming)
         if len(order) < len(nodes):
@@ -140,7 +142,7 @@ class Blueprint:
 
 
 def _read_all(layers: Sequence[Any], read: Callable[[Any], LayerSpec]) -> list[LayerSpec]:
-    """Reads a list that has at least one layer, and no more than the limit."""
+    """Reads each entry. Raises if there is none, or if they expand to too many layers."""
     if len(layers) > limits.LAYERS:
         raise limits.too_many_layers()
     specs = list(each(read, layers))

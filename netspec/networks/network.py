@@ -49,7 +49,7 @@ class Network(LayersPowered, Serializable):
     """
 
     _read_layer = staticmethod(read_layer_spec)
-    _described_only = False  # made from a nested spec, so its owner draws the values
+    _described_only = False  # True if made from a spec in a model, which then draws the values
 
     def __init__(
         self,
@@ -61,7 +61,8 @@ class Network(LayersPowered, Serializable):
     ) -> None:
         self.name = name
         self._seed = seed
-        # The network makes layers of its own, but still answers to the objects that it was given.
+        # The name of each layer object that was given. The network makes layers of its own, but
+        # methods such as `get_output` still take the given ones.
         self._originals: Mapping[Layer, str] = {}
         self._blueprint = self._read_blueprint(layers, outputs)
         self._layers: dict[str, Layer] = {}
@@ -71,13 +72,14 @@ class Network(LayersPowered, Serializable):
             self._power([self._layers[key] for key in self._blueprint.outputs], seed, {}, {})
         else:
             Parameterized.__init__(self, seed)
-        # What is recorded is the checked specs, even if objects were given.
+        # `quick_init` records the arguments from `locals()`. Specs and pickles must hold the
+        # checked layer specs, even if objects were given.
         layers = self._blueprint.written
         outputs = self._blueprint.written_outputs
         Serializable.quick_init(self, locals())
 
     def _read_blueprint(self, layers: Sequence[Any], outputs: Sequence[Any] | None) -> Blueprint:
-        """The blueprint of layer specs or of layer objects. It notes the names of the objects."""
+        """Makes the blueprint, from layer specs or layer objects. Objects also set `_originals`."""
         objects = [layer for layer in (*(outputs or ()), *layers) if isinstance(layer, Layer)]
         if objects:
             graph = Graph(objects)
@@ -135,7 +137,11 @@ class Network(LayersPowered, Serializable):
         return dict(zip(self._blueprint.written_outputs, outputs, strict=True))
 
     def _find_layer(self, key: Layer | str) -> Layer:
-        """Also takes a block's name, a name without the network's, or an object that was given."""
+        """Finds a layer by its name or its object.
+
+        The key may also be a block's name, a name without the network's prefix, or a layer object
+        that the constructor was given.
+        """
         if isinstance(key, Layer):
             name = self._originals.get(key)
         else:
@@ -144,6 +150,7 @@ class Network(LayersPowered, Serializable):
 
     @property
     def _built_graph(self) -> Graph:
+        """The graph of layers. Raises if the network is only a description."""
         if not self._built:
             raise NetspecError(
                 f"this {type(self).__name__} has no input shape, so it is only a description; "
@@ -175,11 +182,12 @@ class FirstValues(NamedTuple):
 def first_values_of(network: Network) -> FirstValues:
     """The values or the seed that `network` brings to a model that takes it."""
     if not network._built or network._described_only:
-        return FirstValues(None, network._seed)
+        return FirstValues(values=None, seed=network._seed)
     graph = graph_of(network)
     values = network.get_param_dict()
     layers = network._layers
-    return FirstValues({name: graph.params_of(layers[name], values) for name in layers}, None)
+    by_node = {name: graph.params_of(layers[name], values) for name in layers}
+    return FirstValues(values=by_node, seed=None)
 
 
 def to_network(value: Any) -> Network:
@@ -190,6 +198,7 @@ def to_network(value: Any) -> Network:
         network = Network(outputs=graph_of(value).outputs)
         network.set_param_values(value.get_param_values())
         return network
+    # A mapping is the spec of a whole network, unless its `type` names a single layer.
     if isinstance(value, Mapping) and not issubclass(plain.class_of(value, object, Network), Layer):
         network = to_network(plain.build(value, LayersPowered, default=Network))
     elif is_list(value) or isinstance(value, Mapping | Layer):

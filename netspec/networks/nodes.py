@@ -101,6 +101,7 @@ def _read_name(spec: Mapping[str, Any]) -> str | None:
 
 
 def _read_incoming(spec: Mapping[str, Any]) -> Sequence[str]:
+    """The names under `incoming`, which may be one name, a list of names, or left out."""
     incoming: Any = spec.get("incoming")
     if isinstance(incoming, Layer):
         raise expected(
@@ -123,7 +124,7 @@ def _dump_layer_spec(spec: LayerSpec) -> plain.Spec:
     if "incoming" in spec:
         incoming = spec["incoming"]
         dumped["incoming"] = incoming[0] if len(incoming) == 1 else list(incoming)
-    return dumped | call
+    return dumped | call  # `call` adds the options, after the keys above
 
 
 def connect(specs: Sequence[LayerSpec], positions: Sequence[int], feed: str | None = None) -> None:
@@ -155,7 +156,7 @@ def count_layers(specs: Sequence[LayerSpec]) -> int:
     for index, spec in enumerate(specs):
         with at(index):
             if spec["type"] is BlockLayer:
-                sums = 1 if spec["residual"] else 0
+                sums = 1 if spec["residual"] else 0  # a residual repeat ends in a sum layer
                 total += spec["repeat"] * (count_layers(spec["layers"]) + sums)
             else:
                 total += 1

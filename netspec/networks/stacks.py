@@ -79,7 +79,10 @@ class _Stack(Network):
 
     @staticmethod
     def _read_layer(spec: LayerSpec) -> LayerSpec:
-        """A stack writes its specs from checked options, so it spares itself a second check."""
+        """Replaces `read_layer_spec`, whose checks the constructor's arguments have passed.
+
+        An empty `incoming` means the layer before.
+        """
         return spec if spec["type"] is InputLayer else {**spec, "incoming": []}
 
 
@@ -111,7 +114,7 @@ class MLP(_Stack):
         super().__init__(output_dim, **options)
 
     def _hidden_specs(self, nonlinearity: Function | None, W: Init, b: Init) -> list[LayerSpec]:
-        """The convolutions and the dense layers. With batch normalization, one follows each."""
+        """The convolutions and the dense layers, each followed by a batch norm if that is on."""
         dense_layers = [
             {"type": DenseLayer, "name": f"hidden_{i}", "num_units": size}
             for i, size in enumerate(self._sizes)
@@ -199,7 +202,7 @@ class _CellStack(_Stack):
         hidden_W_init: Is for the weights on a cell's input.
     """
 
-    _cell: LayerSpec  # a subclass sets its cell's type, name and own options first
+    _cell: LayerSpec  # the cell's type, name and options, which a subclass sets before `__init__`
 
     def __init__(
         self,

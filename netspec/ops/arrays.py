@@ -4,8 +4,8 @@ Each answers in the framework of the tensors among its arguments, or else in Num
 framework's backend and calls the primitive of its own name there: `BACKENDS[type(x)]` is the
 backend of one array, and `backend_of(x, y)` that of several.
 
-`backend_of` is a Python call with a loop, which shows beside a small layer's arithmetic. So an
-operation that acting uses first asks whether all its arrays are NumPy's.
+`backend_of` is a Python call with a loop, which is slow next to a small layer's arithmetic. So the
+operations that a policy uses while acting have a shortcut for when all their arrays are NumPy's.
 """
 
 import math
@@ -26,7 +26,7 @@ def is_numpy(*arrays: Array) -> bool:
 
 
 def constant_like(value: Array, like: Array) -> Array:
-    """Converts a NumPy constant so that it can meet `like` in `+`, `*` or a comparison.
+    """Converts a NumPy constant so that `+`, `*` and comparisons work between it and `like`.
 
     PyTorch needs a tensor on the same device, and TensorFlow the same dtype.
     """
@@ -161,7 +161,7 @@ def dense(x: Array, W: Array, b: Array | None = None) -> Array:
     if type(x) is type(W) is np.ndarray and (b is None or type(b) is np.ndarray):
         return NUMPY.dense(x, W, b)
     backend = backend_of(x, W, b)
-    if backend is NUMPY:  # given lists, which NumPy's own form does not stop to convert
+    if backend is NUMPY:  # `x` or `W` may be a list, which `NUMPY.dense` does not convert
         return NUMPY.dense(np.asarray(x), np.asarray(W), b)
     return backend.dense(x, W, b)
 

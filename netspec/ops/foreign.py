@@ -26,7 +26,7 @@ _ADVICE = "write it with netspec.ops, which runs in every framework"
 
 
 def on_any_backend(function: Callable[..., Array]) -> Callable[..., Array]:
-    """Wraps `function` so that it gives NumPy for NumPy, and a framework's tensor for those."""
+    """Wraps `function` so that its result is in the same framework as its arguments."""
     return function if registry.is_builtin(function) else _UserFunction(function).call
 
 
@@ -49,9 +49,10 @@ class _UserFunction:
         return call_user_code(backend, self._title, self._function, *arrays)
 
     def _on_numpy(self, arrays: Sequence[Array]) -> Array:
-        """Tries a registered function on the arrays themselves. Any other runs in TensorFlow.
+        """Calls the function for NumPy arrays, through TensorFlow if need be.
 
-        So does, from then on and after one warning, one that fails on arrays but not on tensors.
+        An unregistered function always runs in TensorFlow. A registered one is tried on the arrays
+        themselves. If it fails there but works on tensors, this warns once and then keeps to those.
         """
         if not self._is_registered or id(self._function) in _need_tensorflow:
             return self._through_tensorflow(arrays)
@@ -70,12 +71,13 @@ class _UserFunction:
             return result
 
     def _through_tensorflow(self, arrays: Sequence[Array]) -> Array:
+        """Converts NumPy arrays to tensors, calls the function, and converts its result back."""
         self._refuse_if_of_pytorch_or_jax()
         tensors = map(backend_named("tensorflow").floats, arrays)
         return np.asarray(self._function(*tensors), np.float32)
 
     def _refuse_if_of_pytorch_or_jax(self) -> None:
-        """Raises if the function comes from one of those packages, as `nn.LeakyReLU()` does."""
+        """Raises if the function is PyTorch's or JAX's own, such as `torch.nn.LeakyReLU()`."""
         module = str(getattr(self._function, "__module__", ""))
         framework = _FRAMEWORK_OF_PACKAGE.get(module.partition(".")[0])
         if framework is not None:
@@ -86,11 +88,13 @@ class _UserFunction:
 
 
 def call_user_code(backend: Backend, title: str, function: Callable[..., Any], *args: Any) -> Any:
-    """Calls `function(*args)` on a backend's arrays, and refuses code that is for another.
+    """Calls `function(*args)` on a backend's arrays, and explains a mismatch of frameworks.
 
-    Such code either raises or gives another framework's array. `title` names it in the error.
+    Code that was written for another framework either raises or returns that framework's array.
+    Both become a `NetspecError`, in which `title` names the code.
     """
-    if backend.name in ("NumPy", "TensorFlow"):  # where all code must run, so its error is its own
+    if backend.name in ("NumPy", "TensorFlow"):
+        # All code is expected to run here, so an exception is a bug of its own and passes through.
         return function(*args)
     try:
         result = backend.call(function, *args)

@@ -1,4 +1,7 @@
-"""Random draws in the shape of an array. `Source` says where their numbers come from."""
+"""Random draws in the shape of an array, `like`.
+
+Their `source` is a seed, a generator of NumPy or PyTorch, or None for a new draw at each call.
+"""
 
 import numpy as np
 
@@ -32,17 +35,23 @@ def gumbel_softmax(logits: Array, temperature: Array, source: Source, hard: bool
     With `hard`, it is exactly one-hot, and has the gradient of the soft sample.
     """
     backend = backend_of(logits, temperature, source)
-    if backend is not NUMPY and type(source) is not np.random.Generator:
-        # Any one of the three may be the only tensor. The others join it, on its device.
+    # A NumPy generator can only draw for a NumPy array, so with one the logits stay as they are.
+    draws_in_numpy = backend is NUMPY or type(source) is np.random.Generator
+    if not draws_in_numpy:
+        # Perhaps only the temperature or the seed is a tensor. The result must be one too.
         as_tensor = backend.on_device_of([logits, temperature, source]).floats
         logits = as_tensor(logits)
         temperature = as_tensor(temperature)
-    noise = cast(random_gumbel(logits, source))
+    noise = cast(random_gumbel(logits, source), "float32")  # NumPy draws these in float64
     return relaxed_choice(logits + noise, temperature, hard)
 
 
 def relaxed_choice(scores: Array, temperature: Array, hard: bool) -> Array:
-    """The softmax of `scores / temperature`; with `hard`, a one-hot row that has its gradient."""
+    """The softmax of `scores / temperature`.
+
+    With `hard`, the value is the one-hot row of the best score, and only the gradient is the
+    softmax's (the straight-through estimator).
+    """
     soft = softmax(scores / temperature)
     if not hard:
         return soft

@@ -1,7 +1,8 @@
 """One table of primitives for each framework; `base.py` says what a table holds.
 
 A backend's module is imported when the first array from one of its packages is met, so nobody
-pays for a framework that they do not use. What comes from no such package is NumPy's.
+pays for a framework that they do not use. A value of any other type, such as a list or a
+number, goes to NumPy's backend.
 """
 
 from netspec.support.arrays import register_backend

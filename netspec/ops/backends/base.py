@@ -45,7 +45,7 @@ _SEED = integer(SEEDS, maximum=2**128)
 
 
 class Backend:
-    """The operations of one framework. Beside its tensors, they take NumPy arrays and numbers.
+    """The operations of one framework. They take its tensors, NumPy arrays and numbers.
 
     At a kink or a tie, derivatives are TensorFlow's: `maximum` and `max_pool2d` favour the first,
     `max` shares evenly, and `abs` has slope 0.
@@ -62,7 +62,9 @@ class Backend:
 
     # The primitives. Each means what its namesake in `netspec.ops` means, or else in NumPy.
 
-    floats: Primitive  # (x, what): any array or nested list as ours, in float32; `what` names it
+    # `floats(x, what)` makes any array or nested list a float32 array of this framework. An error
+    # calls the argument `what`.
+    floats: Primitive
     cast: Primitive
     stop_gradient: Primitive
 
@@ -101,11 +103,14 @@ class Backend:
     # How the framework meets other code. The defaults suit one that takes NumPy arrays as they are.
 
     def on_device_of(self, values: Sequence[Any]) -> "Backend":
-        """This backend, with `floats` making tensors on the device of those among `values`."""
+        """The backend whose `floats` puts new tensors on the device of the tensors in `values`.
+
+        Only PyTorch has a backend for each device. The other frameworks place tensors themselves.
+        """
         return self
 
     def constant(self, value: Array, like: Array) -> Array:
-        """Converts a NumPy array so that it can meet `like` in `+`, `*` or a comparison."""
+        """Converts a NumPy array so that `+`, `*` and comparisons work between it and `like`."""
         return value
 
     def to_numpy(self, x: Array) -> Array:
@@ -123,13 +128,14 @@ class Backend:
         return tuple(x.shape)
 
     def ensure_shape(self, x: Array, shape: Sequence[int | None]) -> Array:
-        """Tells a graph the lengths of `x` that it does not know."""
+        """`x`, with the lengths that a TensorFlow graph could not infer filled in from `shape`."""
         return x
 
     def holds(self, condition: Array) -> bool:
         """False if an entry of `condition` is known to be false, so that the caller can raise.
 
-        Only NumPy knows. A trace checks the condition when it runs, and tensors are not checked.
+        Only NumPy's backend looks at the values. The tracer gives True, and adds a check to its
+        program. The other frameworks give True and check nothing.
         """
         return True
 
@@ -189,16 +195,16 @@ class Backend:
         return self.where(x > 0, x, self.exp(self.minimum(x, 0.0)) - 1)
 
     def softmax(self, x: Array) -> Array:
-        weights = self.exp(self._less_its_largest(x))
-        return weights / self.sum(weights, -1, True)
+        weights = self.exp(self._minus_row_max(x))
+        return weights / self.sum(weights, -1, keepdims=True)
 
     def log_softmax(self, x: Array) -> Array:
-        shifted = self._less_its_largest(x)
-        return shifted - self.log(self.sum(self.exp(shifted), -1, True))
+        shifted = self._minus_row_max(x)
+        return shifted - self.log(self.sum(self.exp(shifted), -1, keepdims=True))
 
-    def _less_its_largest(self, logits: Array) -> Array:
+    def _minus_row_max(self, logits: Array) -> Array:
         """Logits with the same softmax, whose exponentials cannot overflow."""
-        return logits - self.stop_gradient(self.max(logits, -1, True))
+        return logits - self.stop_gradient(self.max(logits, -1, keepdims=True))
 
     def random_gumbel(self, like: Array, source: Source) -> Array:
         uniform = self.maximum(self.random_uniform(like, source), 1e-30)  # a draw may be 0

@@ -62,8 +62,8 @@ class Jax(Backend):
     log_softmax = staticmethod(jax.nn.log_softmax)
 
     def floats(self, x: Any, what: str = "an argument") -> Array:
-        first = x[0] if isinstance(x, list | tuple) and x else x
-        if backend_of(first) is not self:
+        first_item = x[0] if isinstance(x, list | tuple) and x else x  # it stands for a whole list
+        if backend_of(first_item) is not self:
             x = as_floats(x, what).copy()  # on a CPU, JAX may go on reading the array's own memory
         return jnp.asarray(x, jnp.float32)
 
@@ -76,7 +76,7 @@ class Jax(Backend):
         return np.asarray(x, np.float32 if is_real else None)
 
     def cast(self, x: Array, dtype: Any) -> Array:
-        """64 bits become 32, unless the user has enabled them."""
+        """A 64-bit dtype becomes its 32-bit form, unless the user has set `jax_enable_x64`."""
         return x.astype(jax.dtypes.canonicalize_dtype(dtype))
 
     def abs(self, x: Array) -> Array:
@@ -127,10 +127,10 @@ class Jax(Backend):
         """
         padding = paddings(x.shape[1:3], size, stride, pad)
         x = jnp.pad(x, [(0, 0), *padding, (0, 0)], constant_values=-np.inf)
-        x = self._max_pool_along(2, x, size[1], stride[1])
-        return self._max_pool_along(1, x, size[0], stride[0])
+        x = self._max_pool_along(x, size[1], stride[1], axis=2)
+        return self._max_pool_along(x, size[0], stride[0], axis=1)
 
-    def _max_pool_along(self, axis: int, x: Array, size: int, stride: int) -> Array:
+    def _max_pool_along(self, x: Array, size: int, stride: int, axis: int) -> Array:
         starts = x.shape[axis] - size + 1
         # Slice i holds the i-th entry of every window.
         slices = [lax.slice_in_dim(x, i, i + starts, stride, axis) for i in range(size)]
@@ -177,7 +177,7 @@ def _to_key(seed: Source) -> Array:
 
 
 def _fresh_seed() -> Source:
-    """Entropy from the system. Raises where JAX would use one draw of it many times."""
+    """A random seed from the system. Raises under `jit` and `vmap`, which would reuse it."""
     if under_jit():
         raise NetspecError(
             "under jax.jit a draw with no seed would be the same at every call; pass a key as seed="
@@ -206,11 +206,12 @@ def _words_of_arrays(seed: Source) -> Array:
 def _words_of_integers(seed: Source) -> Array:
     """A key's words from one or two of Python's or NumPy's integers.
 
-    Those that fit in 32 bits, signed or not, are the words. So a seed draws the same when `jit`
-    has made it an array. Larger ones are hashed.
+    Integers that fit in 32 bits, signed or not, are used as they are, so that a seed draws the same
+    after `jit` has made it an array. Larger integers are hashed.
     """
-    pair = seed_pair(seed)
-    if all(part < 2**32 or part >= 2**64 - 2**31 for part in pair):  # negative ones have wrapped
+    pair = seed_pair(seed)  # which turns a negative n into 2**64 + n
+    fit_32_bits = all(part < 2**32 or part >= 2**64 - 2**31 for part in pair)
+    if fit_32_bits:
         return np.array(pair, np.uint64).astype(np.uint32)
     return np.random.SeedSequence(pair).generate_state(2)
 

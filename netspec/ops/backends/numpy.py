@@ -1,4 +1,4 @@
-"""NumPy's backend, which acts.
+"""NumPy's backend, in which policies act.
 
 Acting runs small layers, where one call into NumPy costs more than its arithmetic. So the forms
 here make as few calls and conversions as they can.
@@ -28,6 +28,7 @@ _HALF = np.array(0.5, np.float32)
 _FLOAT32 = np.dtype(np.float32)
 
 _PATCH_ENTRIES = 1 << 21  # the most that a convolution copies at a time, to bound memory
+_WINDOW_AXES = (3, 4)  # a window's height and width, in what `_windows` gives
 
 # Abramowitz and Stegun 7.1.26, highest power first.
 _ERF_SERIES = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
@@ -142,6 +143,8 @@ class NumPy(Backend):
         weights = np.exp(x - np.maximum.reduce(x, -1, keepdims=True))
         return weights / np.add.reduce(weights, -1, keepdims=True)
 
+    # `to_generator` takes a generator too. Testing for one first saves that call at each action.
+
     def random_normal(self, like: Array, source: Source) -> Array:
         generator = source if type(source) is np.random.Generator else to_generator(source)
         return generator.standard_normal(like.shape, _FLOAT32)
@@ -161,11 +164,11 @@ class NumPy(Backend):
         filters = W.reshape(-1, W.shape[3])
         window_size, num_filters = filters.shape
         y = np.empty((images, rows, columns, num_filters), np.result_type(x, W))
-        at_once = max(1, _PATCH_ENTRIES // (rows * columns * window_size))
-        for first in range(0, images, at_once):
-            some = slice(first, first + at_once)
-            patches = windows[some].reshape(-1, window_size)
-            np.dot(patches, filters, out=y[some].reshape(-1, num_filters))
+        images_per_chunk = max(1, _PATCH_ENTRIES // (rows * columns * window_size))
+        for first in range(0, images, images_per_chunk):
+            chunk = slice(first, first + images_per_chunk)
+            patches = windows[chunk].reshape(-1, window_size)
+            np.dot(patches, filters, out=y[chunk].reshape(-1, num_filters))
         return y
 
     def conv2d_transpose(self, x: Array, W: Array, stride: Pair, pad: str) -> Array:
@@ -181,16 +184,17 @@ class NumPy(Backend):
         return canvas[:, top : top + height, left : left + width]
 
     def max_pool2d(self, x: Array, size: Pair, stride: Pair, pad: str) -> Array:
-        return _windows(x, size, stride, pad, -np.inf).max((3, 4))
+        return _windows(x, size, stride, pad, fill=-np.inf).max(_WINDOW_AXES)
 
     def avg_pool2d(self, x: Array, size: Pair, stride: Pair, pad: str) -> Array:
-        return _windows(x, size, stride, pad).sum((3, 4)) / window_counts(x, size, stride, pad)
+        sums = _windows(x, size, stride, pad).sum(_WINDOW_AXES)
+        return sums / window_counts(x, size, stride, pad)
 
 
 def window_counts(x: Array, size: Pair, stride: Pair, pad: str) -> Array:
     """How many entries of each window are not padding, as `[1, rows, columns, 1]`."""
     ones = np.ones((1, *x.shape[1:3], 1), np.float32)
-    return _windows(ones, size, stride, pad).sum((3, 4))
+    return _windows(ones, size, stride, pad).sum(_WINDOW_AXES)
 
 
 def _windows(x: Array, size: Pair, stride: Pair, pad: str, fill: float = 0.0) -> Array:

@@ -134,6 +134,7 @@ class TensorFlow(Backend):
         return tf.random.fold_in(_stateless_seed(seed), number)
 
     def scan(self, step: ScanStep, xs: Sequence[Array], state: Carry) -> tuple[Array, Carry]:
+        """A `tf.while_loop` over the time step `t`, the outputs so far, and the state."""
         length = self.shape(xs[0])[0]
         inputs = [tf.TensorArray(x.dtype, length, element_shape=x.shape[1:]).unstack(x) for x in xs]
 
@@ -155,7 +156,7 @@ def _stateless_seed(seed: Source) -> Array:
     if not tf.is_tensor(seed):
         return tf.constant(np.array(seed_pair(seed), np.uint64).view(np.int64))
     integers = tf.cast(seed, tf.int64)
-    if not integers.shape.rank:
+    if not integers.shape.rank:  # a scalar, or a tensor whose rank the graph does not know
         return tf.stack([integers, tf.zeros_like(integers)])
     if not integers.shape.is_compatible_with([2]):
         with at("seed"):

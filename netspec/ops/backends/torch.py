@@ -36,7 +36,7 @@ _TORCH_FILTERS = (3, 2, 0, 1)  # from `[height, width, in, out]` to `[out, in, h
 
 
 class PyTorch(Backend):
-    """There is one for each device, which is where its `floats` puts tensors."""
+    """PyTorch's operations. Each device has an instance, whose `floats` puts tensors there."""
 
     name = "PyTorch"
 
@@ -62,7 +62,7 @@ class PyTorch(Backend):
         self._device = device
 
     def on_device_of(self, values: Sequence[Any]) -> Backend:
-        """The backend of the first device among `values` that is no CPU, or else of the CPU."""
+        """The backend for the first accelerator that any of `values` is on, or else for the CPU."""
         devices = [x.device for x in values if isinstance(x, torch.Tensor | torch.Generator)]
         accelerators = [device for device in devices if device.type != "cpu"]
         return _backend_on(accelerators[0] if accelerators else devices[0])
@@ -112,8 +112,9 @@ class PyTorch(Backend):
         return x.argmax(-1)
 
     def maximum(self, x: Array, y: Array) -> Array:
-        if isinstance(y, float) or (type(y) is np.ndarray and not y.ndim and y.dtype.kind == "f"):
-            return x.clamp_min(float(y))  # one call for a real number, where any other takes four
+        is_float_array = type(y) is np.ndarray and y.dtype.kind == "f"
+        if isinstance(y, float) or (is_float_array and y.ndim == 0):
+            return x.clamp_min(float(y))  # one call, where the general form below takes four
         x, y = torch.broadcast_tensors(*as_tensors(x, y))
         return torch.where(x.isnan() | (x >= y), x, y)  # torch's own shares the gradient at a tie
 
@@ -121,7 +122,7 @@ class PyTorch(Backend):
         return super().minimum(*as_tensors(x, y))
 
     def where(self, condition: Array, x: Array, y: Array) -> Array:
-        x, y, condition = as_tensors(x, y, condition)  # in this order, a branch gives the dtype
+        x, y, condition = as_tensors(x, y, condition)  # the first tensor decides the dtype
         return torch.where(condition, x, y)
 
     def matmul(self, x: Array, y: Array) -> Array:
@@ -172,7 +173,7 @@ class PyTorch(Backend):
         return functional.pad(canvas, (-left, right, -top, below)).permute(_CHANNELS_LAST)
 
     def max_pool2d(self, x: Array, size: Pair, stride: Pair, pad: str) -> Array:
-        images = _padded_channels_first(x, size, stride, pad, -math.inf)
+        images = _padded_channels_first(x, size, stride, pad, fill=-math.inf)
         return functional.max_pool2d(images, size, stride).permute(_CHANNELS_LAST)
 
     def avg_pool2d(self, x: Array, size: Pair, stride: Pair, pad: str) -> Array:
@@ -187,7 +188,7 @@ class PyTorch(Backend):
         return _draw(torch.rand, like, source)
 
     def fold_in(self, seed: Source, number: int) -> Source:
-        if isinstance(seed, torch.Generator):  # it moves on by itself, so its draws differ
+        if isinstance(seed, torch.Generator):  # each draw advances it, so the draws differ anyway
             return seed
         return super().fold_in(_as_integers(seed), number)
 
@@ -199,7 +200,10 @@ def _reduce(reduction: Primitive, x: Array, axis: Axis, keepdims: bool) -> Array
 
 
 def _draw(sampler: Callable[..., Array], like: Array, source: Source) -> Array:
-    """Draws in the shape of `like`, on the generator's device, and moves them to that of `like`."""
+    """Calls `sampler`, such as `torch.randn`, for the shape and the device of `like`.
+
+    A generator can only draw on its own device, so the draws are made there and then moved.
+    """
     device = like.device if isinstance(like, torch.Tensor) else source.device
     generator = _to_generator(source, device)
     drawn_on = device if generator is None else generator.device
@@ -208,7 +212,7 @@ def _draw(sampler: Callable[..., Array], like: Array, source: Source) -> Array:
 
 
 def _to_generator(source: Source, device: torch.device) -> torch.Generator | None:
-    """A new generator for a seed. None, which means PyTorch's global one, stays None."""
+    """Makes a generator from a seed. A generator, or None for PyTorch's global one, stays as is."""
     if source is None or isinstance(source, torch.Generator):
         return source
     [seed] = np.random.SeedSequence(seed_pair(_as_integers(source))).generate_state(1).tolist()

@@ -1,4 +1,4 @@
-"""Lets NumPy arrays meet PyTorch's tensors, whose operators refuse them.
+"""Converts NumPy operands for PyTorch, whose operators refuse them.
 
 The backend converts its own operands with `as_tensor`. A user's layer may write `x * weights` with
 a NumPy array, which works in the other frameworks. So while it runs, its tensors are of a subclass
@@ -23,8 +23,8 @@ _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 def as_tensor(value: Any, like: Array) -> Array:
     """A number or a NumPy array as a tensor on the device of `like`. A tensor stays as it is.
 
-    Beside a floating-point tensor, all but booleans take its dtype. Beside any other, reals become
-    float32.
+    If `like` is floating-point, any value except booleans takes its dtype. Otherwise a
+    floating-point value becomes float32, and the rest keep their dtypes.
     """
     if isinstance(value, torch.Tensor):
         return value
@@ -39,19 +39,22 @@ def as_tensor(value: Any, like: Array) -> Array:
 
 
 def as_tensors(*values: Any) -> list[Array]:
-    """All the values as tensors, beside the first that is one."""
+    """Converts each value with `as_tensor`, to suit the first tensor among them."""
     like = next(value for value in values if isinstance(value, torch.Tensor))
     return [as_tensor(value, like) for value in values]
 
 
 def call_allowing_numpy(function: Callable[..., Any], *args: Any) -> Any:
-    """`function(*args)`, with tensors whose operators take NumPy arrays. The result's are plain."""
+    """Calls `function(*args)` on tensors whose operators take NumPy arrays.
+
+    The tensors in the result are ordinary ones again.
+    """
     result = function(*_as_subclass(_TakesNumPy, args))
     return _as_subclass(torch.Tensor, result)
 
 
 def _as_subclass(cls: type, nest: Any) -> Any:
-    """The nest, with each tensor viewed as an instance of `cls`. Gradients pass through."""
+    """Views each tensor in nested tuples, lists and dicts as a `cls`. Gradients pass through."""
 
     def view(leaf: Any) -> Any:
         return leaf.as_subclass(cls) if isinstance(leaf, torch.Tensor) else leaf
