@@ -82,9 +82,7 @@ def plot(args: Namespace) -> None:
 
 
 def export(args: Namespace) -> None:
-    """Write a model that runs without netspec: x.onnx, the C header x.h, or else a SavedModel
-    directory.
-    """
+    """Write a model that runs without netspec, in the format that the output's suffix names."""
     from netspec.ship.checks import check_export
     from netspec.ship.targets import TARGETS, Options, render_export
     from netspec.support.atomic import write_whole
@@ -108,7 +106,18 @@ def export(args: Namespace) -> None:
         raise NetspecError(
             f"an output that does not end in {' or '.join(TARGETS)} is a SavedModel, and {error}"
         ) from error
-    print(f"wrote {printable(args.output)}")
+    print(f"wrote {printable(args.output)}, a SavedModel directory")
+
+
+def export_formats() -> str:
+    """The end of `netspec export --help`, which says what each suffix writes."""
+    from netspec.ship.targets import TARGETS
+
+    suffixes = [
+        f"{suffix} ({target.title})" if target.title else suffix
+        for suffix, target in TARGETS.items()
+    ]
+    return f"The suffixes are {', '.join(suffixes)}. Any other path becomes a SavedModel directory."
 
 
 def schema(args: Namespace) -> None:

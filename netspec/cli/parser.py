@@ -31,15 +31,27 @@ _size = _argument_type(SIZE)
 _count = _argument_type(COUNT)
 
 
+class _Parser(ArgumentParser):
+    """A parser whose help can end with a text that is made only when the help is shown.
+
+    What that text needs is then not imported at the start of every command.
+    """
+
+    make_epilog: Callable[[], str] | None = None
+
+    def format_help(self) -> str:
+        if self.make_epilog:
+            self.epilog = self.make_epilog()
+        return super().format_help()
+
+
 def make_parser() -> ArgumentParser:
     """The parser of the command line. Its result has the `Command` under `run`."""
-    parser = ArgumentParser(
-        prog="netspec", description="Check, build, inspect and run netspec models."
-    )
+    parser = _Parser(prog="netspec", description="Check, build, inspect and run netspec models.")
     parser.add_argument("--version", action="version", version=f"netspec {netspec.__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def add_command(name: str, run: Command) -> ArgumentParser:
+    def add_command(name: str, run: Command) -> _Parser:
         command = subparsers.add_parser(name, help=run.__doc__, description=run.__doc__)
         command.set_defaults(run=run)
         _add_plugin(command)
@@ -146,7 +158,8 @@ def _add_plot_options(command: ArgumentParser) -> None:
     )
 
 
-def _add_export_options(command: ArgumentParser) -> None:
+def _add_export_options(command: _Parser) -> None:
+    command.make_epilog = commands.export_formats
     _add_model(command, "FILE")
     _add_output(command, "PATH")
     command.add_argument(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netspec.core.errors import NetspecError, show
+from netspec.core.errors import NetspecError, show, unknown
 from netspec.engine.episode_state import EpisodeState
 from netspec.engine.signatures import Named, Port
 from netspec.ops import Array
@@ -28,8 +28,9 @@ class Runner(NamedTuple):
 
     Attributes:
         how: How it runs, as in "checked against NumPy under ONNX Runtime".
-        step: Takes the program's inputs by name, as a batch of one row, and gives some or all of
-            its outputs by name. It carries any episode state from one call to the next.
+        step: Takes the program's inputs by name, and returns a dict of its outputs by name. Each
+            array is a batch of one row. The dict must hold `TracedModel.main_outputs`, and may hold
+            the others. The episode's state is in neither: the runner keeps it between calls.
     """
 
     how: str
@@ -61,6 +62,7 @@ def _compare_an_episode(traced: TracedModel, runner: Runner) -> None:
         elements = {port.name: _random_element(port, rng) for port in traced.signature.inputs}
         expected, state = _step_in_numpy(traced, elements, state)
         outputs = runner.step(_program_inputs(traced, elements))
+        _require_output_names(outputs, traced, runner.how)
         for name, output in outputs.items():
             _require_close(output, expected[name], f"{runner.how}, the output {show(name)}")
 
@@ -109,14 +111,38 @@ def _program_inputs(traced: TracedModel, elements: Elements) -> Named:
     return inputs
 
 
+def _require_output_names(outputs: object, traced: TracedModel, how: str) -> None:
+    """Raises unless a runner gave a dict with the main outputs, and none that the program lacks."""
+    names = list(traced.program.outputs)
+    if not isinstance(outputs, Mapping):
+        raise _check_failed(
+            f"{how}, a step must give a dict with outputs from {names}, but gave {show(outputs)}"
+        )
+    for name in outputs:
+        if name not in names:
+            raise _check_failed(f"{how}, a step gave an {unknown('output', name, names)}")
+    for name in traced.main_outputs:
+        if name not in outputs:
+            raise _check_failed(
+                f"{how}, a step must give the output {show(name)}, but gave {list(outputs)}"
+            )
+
+
 def _require_close(output: Array, expected: Array, what: str) -> None:
-    """Floats must agree within the tolerance, and integers exactly."""
+    """Raises if the shapes or the values differ. Only floats may be off, by the tolerance."""
+    if np.shape(output) != expected.shape:
+        raise _check_failed(
+            f"{what} has shape {np.shape(output)}, but NumPy gives {expected.shape}"
+        )
     wanted = np.asarray(expected, float).ravel()
     tolerance = 0.0
     if expected.dtype.kind == "f":
         tolerance = _TOLERANCE * np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
     if not np.allclose(np.ravel(output), wanted, rtol=0, atol=tolerance, equal_nan=True):
-        raise NetspecError(
-            f"{what} is {show(np.ravel(output).tolist())}, "
-            f"but NumPy gives {show(wanted.tolist())}; nothing was written"
+        raise _check_failed(
+            f"{what} is {show(np.ravel(output).tolist())}, but NumPy gives {show(wanted.tolist())}"
         )
+
+
+def _check_failed(problem: str) -> NetspecError:
+    return NetspecError(f"{problem}; nothing was written")

@@ -24,11 +24,13 @@ class Target(NamedTuple):
     """A kind of file that is written from a traced program.
 
     Attributes:
-        module_name: Its renderer.
+        module_name: The module that has its `render`.
+        title: What `netspec export --help` calls such a file.
         for_c, whole_activations: How the model is traced for it. `Tape` explains both.
     """
 
     module_name: str
+    title: str = ""
     for_c: bool = False
     whole_activations: bool = False
 
@@ -37,8 +39,8 @@ class Target(NamedTuple):
 
 
 TARGETS = {
-    ".h": Target("netspec.ship.c.header", for_c=True),
-    ".onnx": Target("netspec.ship.onnx", whole_activations=True),
+    ".h": Target("netspec.ship.c.header", "a C header", for_c=True),
+    ".onnx": Target("netspec.ship.onnx", "an ONNX file", whole_activations=True),
 }
 
 

@@ -59,6 +59,11 @@ class TracedModel(NamedTuple):
     params: Params
     parts: list[Part]
 
+    @property
+    def main_outputs(self) -> Sequence[str]:
+        """The names of the parts of a policy's action, or of any other model's first output."""
+        return self.signature.actions or list(self.program.outputs)[:1]
+
 
 def trace_model(model: LayersPowered, tape: Tape) -> TracedModel:
     """Traces the model's main signature on a new tape, with the parameters as they are now."""

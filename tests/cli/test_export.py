@@ -10,6 +10,7 @@ import netspec
 from netspec.cli import main
 from netspec.ship import onnx as writer
 from netspec.ship.c import math as c_math
+from netspec.ship.targets import TARGETS, Target
 from netspec.spaces import Box, Discrete
 from tests.helpers import run_python
 from tests.table import make
@@ -48,9 +49,36 @@ def test_a_wrong_export_is_not_put_in_place(output, saved, capsys, monkeypatch):
     assert (saved / output).read_text() == "old"
 
 
-def test_a_directory_is_a_saved_model_whatever_its_name(saved):
+def test_a_header_that_reports_failure_is_not_put_in_place(saved, capsys, monkeypatch):
+    monkeypatch.setitem(c_math.EXPRESSIONS, "less_equal", "(float)({} > {})")  # in every check
+    assert main(["export", "model", "-o", "x.h"]) == 1
+    assert "a step fails on an input that NumPy accepts" in capsys.readouterr().err
+    assert not (saved / "x.h").exists()
+
+
+def test_the_help_lists_the_table_of_targets(capsys, monkeypatch):
+    monkeypatch.setitem(TARGETS, ".dot", Target("graphviz"))
+    with pytest.raises(SystemExit):
+        main(["export", "--help"])
+    text = " ".join(capsys.readouterr().out.split())
+    assert ".h (a C header), .onnx (an ONNX file), .dot. Any other path becomes a Saved" in text
+
+
+def test_the_other_commands_do_not_import_the_targets():
+    code = """
+        import sys
+        from netspec.cli.parser import make_parser
+        make_parser().format_help()
+        make_parser().parse_args(["check", "x"])
+        print("netspec.ship" in sys.modules)
+    """
+    assert run_python(code) == "False\n"
+
+
+def test_a_directory_is_a_saved_model_whatever_its_name(saved, capsys):
     (saved / "x.onnx").mkdir()
     assert main(["export", "model", "-o", "x.onnx"]) == 0
+    assert capsys.readouterr().out == "wrote x.onnx, a SavedModel directory\n"
     assert (saved / "x.onnx" / "saved_model.pb").exists()
     assert main(["export", "model", "-o", "x.onnx", "--name", "a"]) == 1
 

@@ -10,9 +10,10 @@ import netspec
 from netspec import NetspecError
 from netspec.cli import main
 from netspec.policies import GaussianMLPPolicy
-from netspec.ship.checks import Runner
-from netspec.ship.targets import TARGETS, Target
+from netspec.ship.checks import Runner, check_export
+from netspec.ship.targets import TARGETS, Options, Target, render_export
 from tests.helpers import BOX, run_python
+from tests.table import make
 
 
 @pytest.mark.parametrize("export", [netspec.export_onnx, netspec.export_c])
@@ -39,29 +40,89 @@ def test_a_renderer_is_imported_only_when_used_and_a_framework_never(tmp_path):
     assert run_python(code, tmp_path / "model") == "[]\nset()\n"
 
 
-def test_the_command_writes_and_checks_a_target_that_is_only_a_module_and_a_row(
-    tmp_path, monkeypatch, capsys
-):
+@pytest.mark.parametrize("suffix", TARGETS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gaussian_mlp",
+        "categorical_lstm",
+        "mixed",
+        "conv",
+        "discrete_q",
+        "CategoricalMLPRegressor",
+        "two_inputs_two_outputs",
+    ],
+)
+def test_every_target_renders_and_agrees_with_numpy_if_it_can_run(name, suffix):
+    export = render_export(make(name), suffix, Options())
+    assert isinstance(export.content, bytes)
+    if hasattr(export.target.module(), "load"):
+        assert check_export(export).startswith("checked against NumPy")
+
+
+EXPORT = ["export", "model", "-o", "x.names"]
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    """The module of a new target, `.names`, in a folder that holds a saved policy."""
     module = types.ModuleType("names")
     module.render = lambda traced, options: " ".join(traced.program.outputs).encode()
     monkeypatch.setitem(sys.modules, "names", module)
     monkeypatch.setitem(TARGETS, ".names", Target("names"))
     monkeypatch.chdir(tmp_path)
-    policy = GaussianMLPPolicy(BOX, seed=0)
-    netspec.save(policy, "model")
-    command = ["export", "model", "-o", "x.names"]
+    netspec.save(GaussianMLPPolicy(BOX, seed=0), "model")
+    return module
 
-    assert main(command) == 0
+
+def runner_that_gives(outputs_for):
+    """A `load` whose runner gives `outputs_for(the right action)`."""
+
+    def load(export):
+        policy = export.traced.model
+
+        def step(inputs):
+            actions, _ = policy.get_actions(inputs["observations"], deterministic=True)
+            return outputs_for(policy.env_action(actions))
+
+        return Runner("in Python", step)
+
+    return load
+
+
+def test_the_command_writes_and_checks_a_target_that_is_only_a_module_and_a_row(
+    module, tmp_path, capsys
+):
+    assert main(EXPORT) == 0
     assert (tmp_path / "x.names").read_text() == "action mean log_std"
     assert "not checked, since netspec cannot run such a file" in capsys.readouterr().out
 
-    def right(inputs):
-        return {"mean": policy.dist_info(inputs["observations"])["mean"]}
-
-    module.load = lambda export: Runner("in Python", right)
-    assert main(command) == 0
+    module.load = runner_that_gives(lambda action: {"action": action})
+    assert main(EXPORT) == 0
     assert "checked against NumPy in Python" in capsys.readouterr().out
 
-    module.load = lambda export: Runner("in Python", lambda inputs: {"mean": np.full(2, 9.0)})
-    assert main(command) == 1
-    assert "in Python, the output 'mean' is [9.0, 9.0]" in capsys.readouterr().err
+
+@pytest.mark.parametrize(
+    ("outputs_for", "problem"),
+    [
+        (lambda action: {}, "a step must give the output 'action', but gave []"),
+        (lambda action: {"mean": action}, "must give the output 'action', but gave ['mean']"),
+        (lambda action: {"actions": action}, "unknown output 'actions'; did you mean 'action'?"),
+        (lambda action: {0: action}, "unknown output 0; expected one of action, mean, log_std"),
+        (lambda action: action, "a dict with outputs from ['action', 'mean', 'log_std'], but gave"),
+        (lambda action: None, "a step must give a dict"),
+        (lambda action: {"action": action[0]}, "'action' has shape (2,), but NumPy gives (1, 2)"),
+        (lambda action: {"action": action.T}, "'action' has shape (2, 1), but NumPy gives (1, 2)"),
+        (
+            lambda action: {"action": action, "mean": np.full((1, 2), 9.0)},
+            "in Python, the output 'mean' is [9.0, 9.0]",
+        ),
+    ],
+)
+def test_a_runner_that_gives_the_wrong_thing_fails_the_check(
+    outputs_for, problem, module, tmp_path, capsys
+):
+    module.load = runner_that_gives(outputs_for)
+    assert main(EXPORT) == 1
+    assert problem in capsys.readouterr().err
+    assert not (tmp_path / "x.names").exists()

@@ -99,8 +99,8 @@ _ADVANCE = "  for (long i = 0; i < {size}; i++) context->state[i] = context->res
 # The header's functions are static, so `load` calls them through these.
 _ENTRY_POINTS = """
 static {name}_context context;
-void netspec_check_reset(void) {{ {name}_reset(&context); }}
-int netspec_check(const float *input, float *output) {{
+void netspec_start_episode(void) {{ {name}_reset(&context); }}
+int netspec_take_step(const float *input, float *output) {{
   return {name}_{verb}(&context, input, output);
 }}
 """
@@ -146,7 +146,7 @@ def render(traced: TracedModel, options: Options) -> bytes:
 
 
 def load(export: Export) -> Runner:
-    """The header, compiled into this process."""
+    """Compiles the header into this process, and starts an episode in its context."""
     if not compiler():
         raise CannotCheck("there is no C compiler")
     entry_points = _ENTRY_POINTS.format(name=export.options.name, verb=export.traced.verb)
@@ -154,15 +154,21 @@ def load(export: Export) -> Runner:
         built = library(export.content.decode() + entry_points)
     except NetspecError as error:  # `CC` may be for another processor
         raise CannotCheck(str(error)) from error
-    built.netspec_check_reset()
+    built.netspec_start_episode()
     outputs = _returned_outputs(export.traced)
     ends = np.cumsum([output.size for output in outputs.values()])
 
     def step(inputs: Named) -> Named:
         given = np.concatenate([x.ravel() for x in inputs.values()], dtype=np.float32)
-        result = np.full(ends[-1], np.nan, np.float32)  # a step that fails leaves it so
-        built.netspec_check(ctypes.c_void_p(given.ctypes.data), ctypes.c_void_p(result.ctypes.data))
-        return dict(zip(outputs, np.split(result, ends[:-1]), strict=True))
+        result = np.full(ends[-1], np.nan, np.float32)
+        pointers = [ctypes.c_void_p(array.ctypes.data) for array in (given, result)]
+        failed = built.netspec_take_step(*pointers)
+        if failed:
+            raise NetspecError(
+                "as compiled C, a step fails on an input that NumPy accepts; nothing was written"
+            )
+        pieces = zip(outputs, np.split(result, ends[:-1]), strict=True)
+        return {name: piece.reshape(outputs[name].dims) for name, piece in pieces}
 
     return Runner("as compiled C", step)
 
