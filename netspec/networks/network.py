@@ -186,7 +186,7 @@ def first_values_of(network: Network) -> FirstValues:
     graph = graph_of(network)
     values = network.get_param_dict()
     layers = network._layers
-    by_node = {name: graph.params_of(layers[name], values) for name in layers}
+    by_node: dict[str, Params] = {name: graph.params_of(layers[name], values) for name in layers}
     return FirstValues(values=by_node, seed=None)
 
 
