@@ -101,13 +101,13 @@ def _step_in_numpy(
 def _program_inputs(traced: TracedModel, elements: Elements) -> Named:
     """The elements taken apart into the program's inputs, each a batch of one row."""
     inputs = {}
-    for part, (name, step) in zip(traced.parts, traced.program.inputs.items(), strict=True):
+    for part, (name, node) in zip(traced.parts, traced.program.inputs.items(), strict=True):
         element = elements[part.port.name]
         for key in part.path:
             element = element[key]
         if part.space is not None and not hasattr(part.space, "dtype"):
             element = part.space.flatten(element)  # its elements are not arrays
-        inputs[name] = np.asarray(element, step.dtype)[None]
+        inputs[name] = np.asarray(element, node.dtype)[None]
     return inputs
 
 

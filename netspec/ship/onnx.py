@@ -1,4 +1,4 @@
-"""The ONNX target: a traced program as an ONNX file, with a node or a few for each step.
+"""The ONNX target: a traced program as an ONNX file, with an operator or a few for each node.
 
 The file has a free batch axis. It leaves the program's checks out, since ONNX cannot fail.
 """
@@ -19,7 +19,7 @@ from netspec.engine.powered import LayersPowered
 from netspec.engine.signatures import Named
 from netspec.ship import program
 from netspec.ship.checks import CannotCheck, Runner
-from netspec.ship.program import ElementWise, Primitive, Program, Step
+from netspec.ship.program import ElementWise, Primitive, Program, Node
 from netspec.ship.targets import Export, Options, render_export
 from netspec.ship.traced_model import STATE_INPUT, STATE_OUTPUT, TracedModel
 from netspec.specs.metadata import to_metadata
@@ -31,7 +31,7 @@ from netspec.support.json_text import to_json
 _OPSET = 13
 _IR_VERSION = 7
 
-_MOST_CONSTANT_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the nodes
+_MOST_CONSTANT_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the operators
 _BEFORE_THE_START = -(2**62)  # ends a backward slice, where -1 would mean the last entry
 
 # The primitives that are one operator with no attributes
@@ -127,12 +127,13 @@ def _properties(model: Any, metadata: Mapping[str, Any] | None) -> dict[str, str
 class _GraphWriter:
     """Writes one program as an ONNX graph, in which each tensor is known by a name.
 
-    The methods that add a node or a constant give the name of its result.
+    A node here is always the program's, and ONNX's own nodes are called operators. Each method that
+    adds an operator or a constant returns the name of its result.
     """
 
     def __init__(self, onnx: Any, source: Program) -> None:
         self._onnx = onnx
-        self._steps = source.steps()
+        self._nodes = source.nodes()
         self._inputs = dict(source.inputs)
         self._outputs = dict(source.outputs)
         if source.state:
@@ -143,101 +144,102 @@ class _GraphWriter:
                 )
             self._inputs[STATE_INPUT] = source.state.before
             self._outputs[STATE_OUTPUT] = source.state.after
-        self._names = {step: name for name, step in self._inputs.items()}
+        self._names = {node: name for name, node in self._inputs.items()}
         self._name_numbers = itertools.count()
-        self._nodes: list[Any] = []
+        self._operators: list[Any] = []
         self._constants: list[Any] = []
 
     def write(self, title: str) -> Any:
         """The whole graph, as a `GraphProto`."""
-        _require_constants_fit(self._steps)
-        for step in self._steps:
-            if not isinstance(step.op, program.Input):
-                self._names[step] = self._translate(step)
+        _require_constants_fit(self._nodes)
+        for node in self._nodes:
+            if not isinstance(node.op, program.Input):
+                self._names[node] = self._translate(node)
         helper = self._onnx.helper
-        # One step may be several outputs, or an input, so each output's name gets its own node.
-        for name, step in self._outputs.items():
-            self._nodes.append(helper.make_node("Identity", [self._names[step]], [name]))
-        inputs = [self._declaration(name, step) for name, step in self._inputs.items()]
-        outputs = [self._declaration(name, step) for name, step in self._outputs.items()]
-        return helper.make_graph(self._nodes, title, inputs, outputs, self._constants)
+        # One node may be several outputs, or an input, so each output is named by an Identity.
+        for name, node in self._outputs.items():
+            self._operators.append(helper.make_node("Identity", [self._names[node]], [name]))
+        inputs = [self._declaration(name, node) for name, node in self._inputs.items()]
+        outputs = [self._declaration(name, node) for name, node in self._outputs.items()]
+        return helper.make_graph(self._operators, title, inputs, outputs, self._constants)
 
-    def _translate(self, step: Step) -> str:
-        """Adds the nodes for one step, whose arguments have theirs."""
-        args = [self._names[arg] for arg in step.args]
-        match step.op:
+    def _translate(self, node: Node) -> str:
+        """Adds the operators for `node`, whose arguments have been translated already."""
+        args = [self._names[arg] for arg in node.args]
+        match node.op:
             case program.Constant(array):
                 return self._constant(array)
             case ElementWise.LOG1P:
                 return self._log1p(args[0])
             case ElementWise.FMOD:
-                return self._node("Mod", *args, fmod=1)
+                return self._emit("Mod", *args, fmod=1)
             case ElementWise.CAST:
-                return self._node("Cast", *args, to=self._element_type(step))
+                return self._emit("Cast", *args, to=self._element_type(node))
             case program.Slice(ranges):
-                return self._slice(step.args[0], ranges)
+                return self._slice(node.args[0], ranges)
             case program.Reshape():
-                shape = (-1, *step.dims[1:]) if step.batched else step.dims
-                return self._node("Reshape", *args, self._integers(shape))
+                shape = (-1, *node.dims[1:]) if node.batched else node.dims
+                return self._emit("Reshape", *args, self._integers(shape))
             case program.Transpose(axes):
-                return self._node("Transpose", *args, perm=axes)
+                return self._emit("Transpose", *args, perm=axes)
             case program.Broadcast():
-                return self._node("Expand", *args, self._shape_at_run_time(step))
+                return self._emit("Expand", *args, self._shape_at_run_time(node))
             case program.Concat(axis):
-                return self._node("Concat", *args, axis=axis)
+                return self._emit("Concat", *args, axis=axis)
             case program.Sum(axes):
-                return self._node("ReduceSum", *args, self._integers(axes))
+                return self._emit("ReduceSum", *args, self._integers(axes))
             case program.Max(axes):
-                return self._node("ReduceMax", *args, axes=axes)
+                return self._emit("ReduceMax", *args, axes=axes)
             case program.ArgMax():
-                return self._node("ArgMax", *args, axis=-1, keepdims=0)
+                return self._emit("ArgMax", *args, axis=-1, keepdims=0)
             case program.Conv2D(stride):
-                return self._conv2d(step.args[0], step.args[1], stride)
-        return self._node(_OPERATORS[step.op], *args)
+                return self._conv2d(node.args[0], node.args[1], stride)
+        return self._emit(_OPERATORS[node.op], *args)
 
-    # Primitives that take more than one node, or constants
+    # Primitives that take more than one operator, or constants
 
     def _log1p(self, x: str) -> str:
         """`log(1 + x)`, since ONNX has no log1p. Near 0 it corrects for the rounding of `1 + x`."""
         one = self._constant(np.array(1, np.float32))
         half = self._constant(np.array(0.5, np.float32))
-        total = self._node("Add", x, one)
-        rough = self._node("Log", total)
-        rounding = self._node("Sub", self._node("Sub", total, one), x)
-        error = self._node("Div", rounding, total)
-        is_near_zero = self._node("Less", self._node("Abs", x), half)
-        return self._node("Where", is_near_zero, self._node("Sub", rough, error), rough)
+        total = self._emit("Add", x, one)
+        rough = self._emit("Log", total)
+        rounding = self._emit("Sub", self._emit("Sub", total, one), x)
+        error = self._emit("Div", rounding, total)
+        is_near_zero = self._emit("Less", self._emit("Abs", x), half)
+        return self._emit("Where", is_near_zero, self._emit("Sub", rough, error), rough)
 
-    def _slice(self, x: Step, ranges: Sequence[range]) -> str:
-        """A Slice node. It names only the axes that are cut, which leaves the batch axis free."""
+    def _slice(self, x: Node, ranges: Sequence[range]) -> str:
+        """Adds a Slice. It names only the axes that are cut, which leaves the batch axis free."""
         cuts = {axis: kept for axis, kept in enumerate(ranges) if kept != range(x.dims[axis])}
         starts = [kept.start for kept in cuts.values()]
         ends = [kept.stop if kept.stop >= 0 else _BEFORE_THE_START for kept in cuts.values()]
         steps = [kept.step for kept in cuts.values()]
         settings = [self._integers(values) for values in (starts, ends, list(cuts), steps)]
-        return self._node("Slice", self._names[x], *settings)
+        return self._emit("Slice", self._names[x], *settings)
 
-    def _shape_at_run_time(self, step: Step) -> str:
-        """A tensor that holds the shape of the result of `step`, for the batch that is given."""
-        if not step.batched:
-            return self._integers(step.dims)
-        input_shape = self._node("Shape", next(iter(self._inputs)))
-        rows = self._node("Slice", input_shape, self._integers([0]), self._integers([1]))
-        first_length = self._node("Mul", rows, self._integers(step.dims[:1]))
-        return self._node("Concat", first_length, self._integers(step.dims[1:]), axis=0)
+    def _shape_at_run_time(self, node: Node) -> str:
+        """A tensor that holds the shape of the result of `node`, for the batch that is given."""
+        if not node.batched:
+            return self._integers(node.dims)
+        input_shape = self._emit("Shape", next(iter(self._inputs)))
+        rows = self._emit("Slice", input_shape, self._integers([0]), self._integers([1]))
+        first_length = self._emit("Mul", rows, self._integers(node.dims[:1]))
+        return self._emit("Concat", first_length, self._integers(node.dims[1:]), axis=0)
 
-    def _conv2d(self, images: Step, filters: Step, stride: Sequence[int]) -> str:
-        """A Conv node between transpositions, since ONNX puts channels before height and width."""
-        x = self._node("Transpose", self._names[images], perm=(0, 3, 1, 2))
-        W = self._node("Transpose", self._names[filters], perm=(3, 2, 0, 1))
-        y = self._node("Conv", x, W, strides=stride, kernel_shape=filters.dims[:2])
-        return self._node("Transpose", y, perm=(0, 2, 3, 1))
+    def _conv2d(self, images: Node, filters: Node, stride: Sequence[int]) -> str:
+        """Adds a Conv between transpositions, since ONNX puts channels before height and width."""
+        x = self._emit("Transpose", self._names[images], perm=(0, 3, 1, 2))
+        W = self._emit("Transpose", self._names[filters], perm=(3, 2, 0, 1))
+        y = self._emit("Conv", x, W, strides=stride, kernel_shape=filters.dims[:2])
+        return self._emit("Transpose", y, perm=(0, 2, 3, 1))
 
     # The parts of a graph
 
-    def _node(self, operator: str, *args: str, **attributes: Any) -> str:
+    def _emit(self, operator: str, *args: str, **attributes: Any) -> str:
+        """Adds an operator, such as "Add", on the tensors that `args` name."""
         name = self._new_name()
-        self._nodes.append(self._onnx.helper.make_node(operator, args, [name], **attributes))
+        self._operators.append(self._onnx.helper.make_node(operator, args, [name], **attributes))
         return name
 
     def _constant(self, array: NDArray[Any]) -> str:
@@ -255,16 +257,16 @@ class _GraphWriter:
             if name not in self._inputs and name not in self._outputs:
                 return name
 
-    def _declaration(self, name: str, step: Step) -> Any:
+    def _declaration(self, name: str, node: Node) -> Any:
         """The name, element type and shape of an input or an output."""
-        shape = ["batch", *step.dims[1:]]
-        return self._onnx.helper.make_tensor_value_info(name, self._element_type(step), shape)
+        shape = ["batch", *node.dims[1:]]
+        return self._onnx.helper.make_tensor_value_info(name, self._element_type(node), shape)
 
-    def _element_type(self, step: Step) -> int:
-        return int(self._onnx.helper.np_dtype_to_tensor_dtype(step.dtype))
+    def _element_type(self, node: Node) -> int:
+        return int(self._onnx.helper.np_dtype_to_tensor_dtype(node.dtype))
 
 
-def _require_constants_fit(steps: Sequence[Step]) -> None:
-    arrays = [step.op.array for step in steps if isinstance(step.op, program.Constant)]
+def _require_constants_fit(nodes: Sequence[Node]) -> None:
+    arrays = [node.op.array for node in nodes if isinstance(node.op, program.Constant)]
     if sum(array.nbytes for array in arrays) > _MOST_CONSTANT_BYTES:
         raise NetspecError("the model's parameters are above the 2 GB that one ONNX file can hold")

@@ -1,8 +1,8 @@
 """A traced program: the one form of a model that the renderers for ONNX and C read.
 
-A program is a list of `Step`s with no loops or branches. A step applies one primitive to the
-results of earlier steps, and gives one array whose shape and dtype are known. Only the first axis
-can depend on the batch, and no step mixes its rows. So one program serves both a C function of one
+A program is a list of `Node`s with no loops or branches. A node applies one primitive to the
+results of earlier nodes, and gives one array whose shape and dtype are known. Only the first axis
+can depend on the batch, and no node mixes its rows. So one program serves both a C function of one
 row and an ONNX graph of any number. `relu(x @ W)`, for rows of 3 numbers, is
 
     number  op                  args    dims    batched
@@ -13,7 +13,7 @@ row and an ONNX graph of any number. `relu(x @ W)`, for rows of 3 numbers, is
     4       ElementWise.MAXIMUM 3, 2    (1, 8)  True
 
 `ship.tracer` records programs. Every primitive is defined here, and a renderer takes them apart
-with `match step.op`.
+with `match node.op`.
 """
 
 import enum
@@ -115,7 +115,7 @@ class ElementWise(str, enum.Enum):
     OR = "logical_or"
 
     WHERE = "where"  # of a condition, the value where it is true, and the value elsewhere
-    CAST = "cast"  # to the step's dtype, as by NumPy's `astype`
+    CAST = "cast"  # to the node's dtype, as by NumPy's `astype`
 
 
 # Primitives that only move entries
@@ -130,7 +130,7 @@ class Slice:
 
 @dataclass(frozen=True)
 class Reshape:
-    """Gives its argument the step's dims, in row-major order."""
+    """Gives its argument the node's dims, in row-major order."""
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class Transpose:
 
 @dataclass(frozen=True)
 class Broadcast:
-    """Repeats its argument up to the step's dims, and for every row if the step is batched."""
+    """Repeats its argument up to the node's dims, and for every row if the node is batched."""
 
 
 @dataclass(frozen=True)
@@ -202,7 +202,7 @@ class Conv2D:
 
 @dataclass(frozen=True)
 class Check:
-    """Fails the whole program unless every entry of its argument is true. No step reads it."""
+    """Fails the whole program unless every entry of its argument is true. No node reads it."""
 
 
 Primitive = (
@@ -227,10 +227,10 @@ Primitive = (
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class Step:
-    """One primitive applied to earlier steps, and the array that it gives.
+class Node:
+    """One primitive applied to earlier nodes, and the array that it gives.
 
-    Steps compare and hash by identity, and never change.
+    Nodes compare and hash by identity, and never change.
 
     Attributes:
         number: Its place in the order of tracing, so its arguments have lower numbers.
@@ -240,7 +240,7 @@ class Step:
 
     number: int
     op: Primitive
-    args: tuple["Step", ...]
+    args: tuple["Node", ...]
     dims: Dims
     dtype: DType
     batched: bool
@@ -257,41 +257,41 @@ class State(NamedTuple):
     Zeros start an episode, and each call's `after` is the next call's `before`.
     """
 
-    before: Step
-    after: Step
+    before: Node
+    after: Node
 
 
 class Program(NamedTuple):
     """One time step of a model.
 
     Attributes:
-        inputs: The `Input` steps, in order. Each has a name that no other input or output has.
-        outputs: The steps whose results the caller gets, by name.
+        inputs: The `Input` nodes, in order. Each has a name that no other input or output has.
+        outputs: The nodes whose results the caller gets, by name.
         state: The episode's state, if the model has any. It is among neither of the above.
-        checks: The `Check` steps. One fails where the model's own method would raise, or where C
+        checks: The `Check` nodes. One fails where the model's own method would raise, or where C
             could not give what NumPy does. A target that cannot report failure leaves them out.
     """
 
-    inputs: dict[str, Step]
-    outputs: dict[str, Step]
+    inputs: dict[str, Node]
+    outputs: dict[str, Node]
     state: State | None
-    checks: list[Step]
+    checks: list[Node]
 
-    def steps(self) -> list[Step]:
-        """The steps that give the outputs and the next state, in order, without the checks."""
+    def nodes(self) -> list[Node]:
+        """The nodes that give the outputs and the next state, in order, without the checks."""
         results = list(self.outputs.values())
         if self.state:
             results.append(self.state.after)
-        return steps_for(results)
+        return nodes_for(results)
 
 
-def steps_for(results: Iterable[Step], given: Collection[Step] = ()) -> list[Step]:
-    """`results` and all that they depend on, in order. The search leaves out the `given` steps."""
-    needed: set[Step] = set()
+def nodes_for(results: Iterable[Node], given: Collection[Node] = ()) -> list[Node]:
+    """`results` and all that they depend on, in order. The search leaves out the `given` nodes."""
+    needed: set[Node] = set()
     waiting = list(results)
     while waiting:
-        step = waiting.pop()
-        if step not in needed and step not in given:
-            needed.add(step)
-            waiting.extend(step.args)
-    return sorted(needed, key=lambda step: step.number)
+        node = waiting.pop()
+        if node not in needed and node not in given:
+            needed.add(node)
+            waiting.extend(node.args)
+    return sorted(needed, key=lambda node: node.number)

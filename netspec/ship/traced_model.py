@@ -17,7 +17,7 @@ from netspec.engine.signatures import Named, Port, Signature, exported_signature
 from netspec.layers.base import Params
 from netspec.params.layout import Layout
 from netspec.params.parameterized import storage_of
-from netspec.ship.program import FLOAT, INT, Program, State, Step
+from netspec.ship.program import FLOAT, INT, Program, State, Node
 from netspec.ship.tracer import TRACE, Tape, TracedArray, new_input, require
 from netspec.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space
 from netspec.spaces.composite import slices_of
@@ -77,10 +77,10 @@ def trace_model(model: LayersPowered, tape: Tape) -> TracedModel:
     results, state = _step_with_packed_state(signature, params, flat_inputs)
 
     raw_actions = [f"raw_{name}" for name in signature.actions]
-    outputs = {name: y.step for name, y in results.items() if name not in raw_actions}
+    outputs = {name: y.node for name, y in results.items() if name not in raw_actions}
     reserved = [*outputs, STATE_INPUT, STATE_OUTPUT] if state else outputs
     names = _distinct_names(parts, reserved)
-    inputs: dict[str, Step] = {name: x.step for name, x in zip(names, arrays, strict=True)}
+    inputs: dict[str, Node] = {name: x.node for name, x in zip(names, arrays, strict=True)}
     program = Program(inputs, outputs, state, tape.checks)
     return TracedModel(program, model, verb, signature, params, parts)
 
@@ -122,7 +122,7 @@ def _step_with_packed_state(
     after = TRACE.floats(layout.pack(next_state))
     if start.any():
         after = after - start
-    return outputs, State(before.step, after.step)
+    return outputs, State(before.node, after.node)
 
 
 def _parts(port: Port) -> Iterator[Part]:

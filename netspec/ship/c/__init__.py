@@ -2,7 +2,7 @@
 
 `function.write_function` makes a C function of one row in three stages:
 
-1. `plan` decides which steps are stored, which are fused and which are only views. It gives the
+1. `plan` decides which nodes are stored, which are fused and which are only views. It gives the
    `statements`, each of which is one nest of loops.
 2. `scratch` finds when each stored array is alive, and gives it a place in one scratch array.
 3. `loops` writes each statement as text, with the expressions in `math`.

@@ -1,4 +1,4 @@
-"""Steps of a program as a C function of one row. This runs the three stages, and joins their text.
+"""Nodes of a program as a C function of one row. This runs the three stages, and joins their text.
 
 Exports and compiled acting share it. No text of a user's, such as a layer's name, enters the C.
 """
@@ -13,12 +13,12 @@ from netspec.ship.c.math import literals
 from netspec.ship.c.plan import Placed, make_plan
 from netspec.ship.c.scratch import find_buffers, place_buffers
 from netspec.ship.c.statements import View, row_major_strides
-from netspec.ship.program import Step
+from netspec.ship.program import Node
 
 _LITERALS_PER_LINE = 8
 
-Argument = Sequence[Step]
-"""The steps whose results lie end to end behind one pointer, each row-major."""
+Argument = Sequence[Node]
+"""The nodes whose results lie end to end behind one pointer, each row-major."""
 
 
 class CFunction(NamedTuple):
@@ -36,16 +36,16 @@ class CFunction(NamedTuple):
 
 
 def write_function(
-    name: str, inputs: Sequence[Argument], outputs: Sequence[Argument], checks: Sequence[Step]
+    name: str, inputs: Sequence[Argument], outputs: Sequence[Argument], checks: Sequence[Node]
 ) -> CFunction:
     """Writes `static inline int $_name(s, x0, x1, ..., y0, y1, ...)`, whose arguments are floats.
 
     `s` is the scratch, each `x` is one of `inputs`, and each `y` is one of `outputs`. An input may
-    be any step: it is then read, not computed. The function gives 0, or 1 if one of `checks` fails,
+    be any node: it is then read, not computed. The function gives 0, or 1 if one of `checks` fails,
     in which case it has written no output.
     """
-    input_pointers = {f"x{i}": steps for i, steps in enumerate(inputs)}
-    output_pointers = {f"y{i}": steps for i, steps in enumerate(outputs)}
+    input_pointers = {f"x{i}": nodes for i, nodes in enumerate(inputs)}
+    output_pointers = {f"y{i}": nodes for i, nodes in enumerate(outputs)}
     plan = make_plan(_placed(input_pointers), _placed(output_pointers), checks, f"$_{name}_")
     buffers = find_buffers(plan)
     place_buffers(buffers)
@@ -68,13 +68,13 @@ def write_function(
 
 
 def _placed(pointers: dict[str, Argument]) -> list[Placed]:
-    """Each step of the arguments, with the view of its place behind its pointer."""
+    """Each node of the arguments, with the view of its place behind its pointer."""
     placed = []
-    for pointer, steps in pointers.items():
+    for pointer, nodes in pointers.items():
         offset = 0
-        for step in steps:
-            placed.append(Placed(step, View(pointer, offset, row_major_strides(step.dims))))
-            offset += step.size
+        for node in nodes:
+            placed.append(Placed(node, View(pointer, offset, row_major_strides(node.dims))))
+            offset += node.size
     return placed
 
 

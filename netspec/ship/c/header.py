@@ -21,7 +21,7 @@ from netspec.ship.c.function import CFunction, write_function
 from netspec.ship.c.math import standalone
 from netspec.ship.checks import CannotCheck, Runner
 from netspec.ship.native.compiler import compiler, library
-from netspec.ship.program import Program, Step
+from netspec.ship.program import Program, Node
 from netspec.ship.targets import Export, Options, render_export
 from netspec.ship.traced_model import TracedModel
 from netspec.support import paths
@@ -183,15 +183,15 @@ def _require_identifier(name: object) -> None:
             )
 
 
-def _returned_outputs(traced: TracedModel) -> dict[str, Step]:
+def _returned_outputs(traced: TracedModel) -> dict[str, Node]:
     """The outputs that the header gives: a policy's action, or all those of any other model."""
     outputs = traced.program.outputs
     actions = traced.signature.actions
     return {name: outputs[name] for name in actions} if actions else outputs
 
 
-def _step_function(program: Program, outputs: Iterable[Step]) -> CFunction:
-    """`$_step(scratch, input, state, result)`, whose result is `outputs`, then the next state."""
+def _step_function(program: Program, outputs: Iterable[Node]) -> CFunction:
+    """`$_node(scratch, input, state, result)`, whose result is `outputs`, then the next state."""
     inputs = list(program.inputs.values())
     state = []
     result = list(outputs)
@@ -202,10 +202,10 @@ def _step_function(program: Program, outputs: Iterable[Step]) -> CFunction:
 
 
 def _size_fields(
-    program: Program, outputs: Iterable[Step], function: CFunction
+    program: Program, outputs: Iterable[Node], function: CFunction
 ) -> dict[str, object]:
     """The fields of the header that follow from the sizes of its arrays."""
-    output_size = sum(step.size for step in outputs)
+    output_size = sum(node.size for node in outputs)
     state_size = program.state.before.size if program.state else 0
     context_sizes = {  # C has no array of length 0
         "scratch_size": max(function.scratch_size, 1),
@@ -214,7 +214,7 @@ def _size_fields(
     }
     return {
         **context_sizes,
-        "input_size": sum(step.size for step in program.inputs.values()),
+        "input_size": sum(node.size for node in program.inputs.values()),
         "output_size": output_size,
         "advance": _ADVANCE.format(size=state_size, start=output_size) if state_size else "",
         "constant_bytes": f"{_FLOAT_BYTES * function.constants_size:,}",
@@ -223,14 +223,14 @@ def _size_fields(
     }
 
 
-def _layout_comment(names: Iterable[str], steps: Iterable[Step]) -> str:
+def _layout_comment(names: Iterable[str], nodes: Iterable[Node]) -> str:
     """The lines of the first comment that say where each part of the input, or output, lies."""
     lines = []
     start = 0
-    for name, step in zip(names, steps, strict=True):
+    for name, node in zip(names, nodes, strict=True):
         # Percent-encoded, so that nothing in a user's name means anything to C.
         label = urllib.parse.quote(name, " ", errors="backslashreplace")
-        kind = "reals" if step.dtype.kind == "f" else "integers"
-        lines.append(f" *   from {start}: {label}, {kind} of shape {list(step.dims[1:])}")
-        start += step.size
+        kind = "reals" if node.dtype.kind == "f" else "integers"
+        lines.append(f" *   from {start}: {label}, {kind} of shape {list(node.dims[1:])}")
+        start += node.size
     return "\n".join(lines)

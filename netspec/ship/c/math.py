@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netspec.core.errors import NetspecError
-from netspec.ship.program import LARGEST_EXACT_INTEGER, DType, ElementWise, Step
+from netspec.ship.program import LARGEST_EXACT_INTEGER, DType, ElementWise, Node
 
 EXPRESSIONS = {
     ElementWise.ABS: "fabsf({})",
@@ -130,10 +130,10 @@ def literals(array: NDArray[Any]) -> list[str]:
     return [_NON_FINITE.get(text, f"{text}f") for text in texts]
 
 
-def template_for(function: ElementWise, step: Step) -> str:
-    """The C expression for an element-wise step, with a `{}` for each argument."""
+def template_for(function: ElementWise, node: Node) -> str:
+    """The C expression for an element-wise node, with a `{}` for each argument."""
     if function is ElementWise.CAST:
-        return _cast_template(step.args[0].dtype, step.dtype)
+        return _cast_template(node.args[0].dtype, node.dtype)
     return EXPRESSIONS[function]
 
 

@@ -23,7 +23,7 @@ import numpy as np
 from netspec.ops import Array
 from netspec.ops.backends.numpy import NUMPY
 from netspec.ship.native.kernel import Kernel
-from netspec.ship.program import Draw, Step
+from netspec.ship.program import Draw, Node
 from netspec.support.arrays import Floats
 
 Shape = tuple[int, ...]
@@ -51,13 +51,13 @@ class Buffers:
     """
 
     def __init__(self, kernel: Kernel, vector: Floats, leading: Shape) -> None:
-        arrays = [np.zeros(leading + slot.step.dims[1:], np.float32) for slot in kernel.slots]
+        arrays = [np.zeros(leading + slot.node.dims[1:], np.float32) for slot in kernel.slots]
         self.inputs = [arrays[slot.position] for slot in kernel.inputs]
         self.state = {name: arrays[slot.position] for name, slot in kernel.state.items()}
         self.next_state = {name: arrays[slot.position] for name, slot in kernel.next_state.items()}
-        self.draws = [_drawer(arrays[slot.position], slot.step) for slot in kernel.draws]
+        self.draws = [_drawer(arrays[slot.position], slot.node) for slot in kernel.draws]
         self.readers = {
-            name: _reader(arrays[slot.position], slot.step.dtype)
+            name: _reader(arrays[slot.position], slot.node.dtype)
             for name, slot in kernel.outputs.items()
         }
 
@@ -91,7 +91,7 @@ class _BuffersByShape(dict[Shape, Buffers | None]):
     def __missing__(self, shape: Shape) -> Buffers | None:
         if len(self) >= _MOST_SHAPES:
             self.clear()
-        has_batch_axis = len(shape) == len(self._kernel.inputs[0].step.dims)
+        has_batch_axis = len(shape) == len(self._kernel.inputs[0].node.dims)
         leading = shape[:1] if has_batch_axis else ()
         rows = math.prod(leading)
         if rows and self._kernel.beats_numpy(rows, vector_per_row=self._vector.ndim > 1):
@@ -108,9 +108,9 @@ def _aligned_zeros(size: int) -> Floats:
     return padded[bytes_to_skip // _FLOAT32.itemsize :]
 
 
-def _drawer(buffer: Floats, step: Step) -> Callable[[np.random.Generator], object]:
+def _drawer(buffer: Floats, node: Node) -> Callable[[np.random.Generator], object]:
     """A function that fills `buffer` with the numbers that NumPy's backend would draw."""
-    kind = cast(Draw, step.op).kind
+    kind = cast(Draw, node.op).kind
     if kind in _GENERATOR_METHODS:  # these write in place; the arguments are size, dtype and out
         return operator.methodcaller(_GENERATOR_METHODS[kind], None, _FLOAT32, buffer)
     draw = getattr(NUMPY, kind)

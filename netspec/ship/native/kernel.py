@@ -18,7 +18,7 @@ from netspec.params.layout import Layout
 from netspec.ship.c.function import write_function
 from netspec.ship.c.math import SLOW, standalone
 from netspec.ship.native.compiler import library
-from netspec.ship.program import Conv2D, ElementWise, MatMul, Step, steps_for
+from netspec.ship.program import Conv2D, ElementWise, MatMul, Node, nodes_for
 from netspec.ship.traced_model import traced_step
 from netspec.ship.tracer import TRACE, Tape, new_input
 
@@ -41,7 +41,7 @@ class Slot(NamedTuple):
     """An array that the C code reads or writes: its place in `Kernel.slots`, and what it holds."""
 
     position: int
-    step: Step
+    node: Node
 
 
 class _EntryPoint(NamedTuple):
@@ -89,18 +89,18 @@ class Kernel:
         sampled_outputs, sampled_state = traced_step(sampler or signature, params, inputs, state)
 
         self.slots: list[Slot] = []
-        self.inputs = [self._add_slot(array.step) for array in inputs]
-        self.state = {name: self._add_slot(array.step) for name, array in state.items()}
-        self.draws = [self._add_slot(step) for step in tape.draws]
-        self.outputs = {name: self._add_slot(outputs[name].step) for name in output_names}
-        self.next_state = {name: self._add_slot(next_state[name].step) for name in state}
+        self.inputs = [self._add_slot(array.node) for array in inputs]
+        self.state = {name: self._add_slot(array.node) for name, array in state.items()}
+        self.draws = [self._add_slot(node) for node in tape.draws]
+        self.outputs = {name: self._add_slot(outputs[name].node) for name in output_names}
+        self.next_state = {name: self._add_slot(next_state[name].node) for name in state}
 
-        sampled = [sampled_outputs[name].step for name in output_names]
-        sampled += [sampled_state[name].step for name in state]
-        run, sample = self._write_functions(vector.step, sampled, tape.checks)
+        sampled = [sampled_outputs[name].node for name in output_names]
+        sampled += [sampled_state[name].node for name in state]
+        run, sample = self._write_functions(vector.node, sampled, tape.checks)
         self.library = library(standalone(run.source + sample.source, "netspec"))
         self.scratch_size = max(run.scratch_size, sample.scratch_size)
-        self._costs = _estimate_costs(steps_for([slot.step for slot in self._results]))
+        self._costs = _estimate_costs(nodes_for([slot.node for slot in self._results]))
 
     def beats_numpy(self, rows: int, vector_per_row: bool) -> bool:
         """Whether it is faster than NumPy on this many rows.
@@ -111,8 +111,8 @@ class Kernel:
         loss_per_row = costs.loss_per_member if vector_per_row else costs.loss_per_row
         return rows * loss_per_row < costs.numpy_overhead
 
-    def _add_slot(self, step: Step) -> Slot:
-        slot = Slot(len(self.slots), step)
+    def _add_slot(self, node: Node) -> Slot:
+        slot = Slot(len(self.slots), node)
         self.slots.append(slot)
         return slot
 
@@ -121,32 +121,32 @@ class Kernel:
         return [*self.outputs.values(), *self.next_state.values()]
 
     def _write_functions(
-        self, vector: Step, sampled: Sequence[Step], checks: Sequence[Step]
+        self, vector: Node, sampled: Sequence[Node], checks: Sequence[Node]
     ) -> tuple[_EntryPoint, _EntryPoint]:
         """`run` and `sample`. `sampled` has what each of the results is in a step with draws."""
         arguments = [*self.inputs, *self.state.values()]
         run = _write_entry_point("run", vector, arguments, self._results, checks)
         unchanged = []
         changed = []
-        for slot, step in zip(self._results, sampled, strict=True):
-            if step is slot.step:
+        for slot, node in zip(self._results, sampled, strict=True):
+            if node is slot.node:
                 unchanged.append(slot)
             else:
-                changed.append(Slot(slot.position, step))
+                changed.append(Slot(slot.position, node))
         # `sample` reads what `run` left, such as the mean, so the network runs only once.
         known = [*arguments, *self.draws, *unchanged]
         return run, _write_entry_point("sample", vector, known, changed, checks=())
 
 
 def _write_entry_point(
-    name: str, vector: Step, reads: Sequence[Slot], writes: Sequence[Slot], checks: Sequence[Step]
+    name: str, vector: Node, reads: Sequence[Slot], writes: Sequence[Slot], checks: Sequence[Node]
 ) -> _EntryPoint:
     """A C function for one row, and the exported function `name`, which calls it for every row."""
-    inputs = [[vector]] + [[slot.step] for slot in reads]
-    outputs = [[slot.step] for slot in writes]
+    inputs = [[vector]] + [[slot.node] for slot in reads]
+    outputs = [[slot.node] for slot in writes]
     one_row = write_function(name, inputs, outputs, checks)
     buffers = "".join(
-        f", (float *)buffers[{slot.position}] + row * {slot.step.size}"
+        f", (float *)buffers[{slot.position}] + row * {slot.node.size}"
         for slot in (*reads, *writes)
     )
     all_rows = _LOOP_OVER_ROWS.format(name=name, buffers=buffers)
@@ -167,16 +167,16 @@ class _Costs(NamedTuple):
     loss_per_member: float
 
 
-def _estimate_costs(steps: Sequence[Step]) -> _Costs:
-    """The costs of these steps, by figures that were fitted on an AMD EPYC with 2 cores.
+def _estimate_costs(nodes: Sequence[Node]) -> _Costs:
+    """The costs of these nodes, by figures that were fitted on an AMD EPYC with 2 cores.
 
     In a batch, BLAS uses each weight for many rows at once. In a population it cannot, and only
     wins on large matrices, where it has threads. Functions such as `sin` are slower in C for both.
     """
-    products = [step for step in steps if isinstance(step.op, MatMul | Conv2D)]
-    element_wise = [step for step in steps if isinstance(step.op, ElementWise) and step.batched]
-    multiplications = sum(step.size * step.args[1].size // step.dims[-1] for step in products)
-    slow_functions = 25 * sum(step.size for step in steps if step.op in SLOW)
+    products = [node for node in nodes if isinstance(node.op, MatMul | Conv2D)]
+    element_wise = [node for node in nodes if isinstance(node.op, ElementWise) and node.batched]
+    multiplications = sum(node.size * node.args[1].size // node.dims[-1] for node in products)
+    slow_functions = 25 * sum(node.size for node in nodes if node.op in SLOW)
     return _Costs(
         numpy_overhead=4000 + 600 * len(element_wise) + 1000 * len(products),
         loss_per_row=100 + 0.025 * multiplications + slow_functions,

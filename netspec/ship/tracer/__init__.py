@@ -3,14 +3,14 @@
     tape = Tape()
     x = new_input(tape, "x", (3,))
     y = ops.relu(x @ W)
-    steps_for([y.step])
+    nodes_for([y.node])
 
 NumPy arrays are the program's constants, so work on those alone is done at once and leaves no
-steps. What a program cannot do, such as mixing the rows of a batch, raises a `TraceError`.
+nodes. What a program cannot do, such as mixing the rows of a batch, raises a `TraceError`.
 
 | Module | Holds |
 |---|---|
-| `tape` | The steps recorded so far |
+| `tape` | The nodes recorded so far |
 | `array` | The array that formulas work on, with Python's operators |
 | `dtypes`, `indexing` | The rules that those operators follow |
 | `shapes`, `images` | Reshaping and joining; convolution and pooling |

@@ -25,7 +25,7 @@ from netspec.ship.program import (
     Primitive,
     Reshape,
     Slice,
-    Step,
+    Node,
 )
 from netspec.ship.tracer import dtypes
 from netspec.ship.tracer.indexing import ranges_kept
@@ -58,23 +58,23 @@ def _reflected(function: ElementWise) -> Callable[..., "TracedArray"]:
 
 
 class TracedArray:
-    """The result of one step of a tape. It holds no numbers, and each operator adds steps.
+    """The result of one node of a tape. It holds no numbers, and each operator adds nodes.
 
     Attributes:
-        dims, dtype, batched, size: As for the step.
+        dims, dtype, batched, size: As for the node.
         shape: What formulas see: `dims`, with `Rows` for a batch axis.
     """
 
     __array_ufunc__ = None  # NumPy's operators then leave the work to those below
 
-    def __init__(self, tape: Tape, step: Step) -> None:
+    def __init__(self, tape: Tape, node: Node) -> None:
         self.tape = tape
-        self.step = step
-        self.dims = step.dims
-        self.dtype = step.dtype
-        self.batched = step.batched
-        self.size = step.size
-        self.ndim = len(step.dims)
+        self.node = node
+        self.dims = node.dims
+        self.dtype = node.dtype
+        self.batched = node.batched
+        self.size = node.size
+        self.ndim = len(node.dims)
 
     @property
     def shape(self) -> tuple[int | Rows, ...]:
@@ -83,19 +83,19 @@ class TracedArray:
     def apply(
         self, op: Primitive, dims: Iterable[int], dtype: DType | None = None
     ) -> "TracedArray":
-        """Adds a step whose only argument is this array. By default it keeps the dtype."""
+        """Adds a node whose only argument is this array. By default it keeps the dtype."""
         dtype = self.dtype if dtype is None else dtype
         return record(op, [self], dims, dtype, self.batched)
 
     def with_dims(self, dims: Sequence[int]) -> "TracedArray":
-        """This array reshaped. Reshapes in a row become one step, or none."""
+        """This array reshaped. Reshapes in a row become one node, or none."""
         source = self
-        if isinstance(self.step.op, Reshape):
-            source = TracedArray(self.tape, self.step.args[0])
+        if isinstance(self.node.op, Reshape):
+            source = TracedArray(self.tape, self.node.args[0])
         return source if tuple(dims) == source.dims else source.apply(Reshape(), dims)
 
     def __getitem__(self, index: Any) -> "TracedArray":
-        ranges, dims = ranges_kept(self.step, index)
+        ranges, dims = ranges_kept(self.node, index)
         keeps_all = ranges == tuple(map(range, self.dims))
         kept = self if keeps_all else self.apply(Slice(ranges), map(len, ranges))
         return kept.with_dims(dims)
@@ -172,25 +172,25 @@ def new_input(
 
 def as_traced(tape: Tape, x: Operand, dtype: DType) -> TracedArray:
     """`x` as a traced array of `dtype`. A NumPy array or a number becomes a constant."""
-    step = tape.cast(x.step, dtype) if isinstance(x, TracedArray) else tape.constant(x, dtype)
-    return TracedArray(tape, step)
+    node = tape.cast(x.node, dtype) if isinstance(x, TracedArray) else tape.constant(x, dtype)
+    return TracedArray(tape, node)
 
 
 def record(
     op: Primitive, args: Sequence[TracedArray], dims: Iterable[int], dtype: DType, batched: bool
 ) -> TracedArray:
-    """Adds a step to the tape of `args`, and gives its result."""
+    """Adds a node to the tape of `args`, and gives its result."""
     tape = args[0].tape
-    return TracedArray(tape, tape.add(op, [x.step for x in args], dims, dtype, batched))
+    return TracedArray(tape, tape.add(op, [x.node for x in args], dims, dtype, batched))
 
 
 def require(condition: TracedArray) -> None:
     """Makes the program fail unless every entry of `condition` is true."""
-    condition.tape.check(condition.step)
+    condition.tape.check(condition.node)
 
 
 def broadcast(x: TracedArray, dims: Dims, batched: bool) -> TracedArray:
-    return TracedArray(x.tape, x.tape.broadcast(x.step, dims, batched))
+    return TracedArray(x.tape, x.tape.broadcast(x.node, dims, batched))
 
 
 def tape_of(*operands: Operand) -> Tape:
@@ -237,9 +237,9 @@ def where(condition: Operand, if_true: Operand, if_false: Operand) -> TracedArra
 
 
 def _fold_or_record(function: ElementWise, args: list[TracedArray], dtype: DType) -> TracedArray:
-    """Computes `function` now if its arguments are all constants, and otherwise adds its step."""
+    """Computes `function` now if its arguments are all constants, and otherwise adds its node."""
     dims, batched = _joint_dims(args, [x.dims for x in args])
-    constants = [_known_value(x.step) for x in args]
+    constants = [_known_value(x.node) for x in args]
     if all(constant is not None for constant in constants):
         compute = getattr(NUMPY, function.value, None) or getattr(np, function.value)
         with np.errstate(all="ignore"):
@@ -251,11 +251,11 @@ def _fold_or_record(function: ElementWise, args: list[TracedArray], dtype: DType
     return result
 
 
-def _known_value(step: Step) -> Any:
-    """The NumPy array that `step` is or repeats, or None if it is only known at run time."""
-    if isinstance(step.op, Broadcast):
-        step = step.args[0]
-    return step.op.array if isinstance(step.op, Constant) else None
+def _known_value(node: Node) -> Any:
+    """The NumPy array that `node` is or repeats, or None if it is only known at run time."""
+    if isinstance(node.op, Broadcast):
+        node = node.args[0]
+    return node.op.array if isinstance(node.op, Constant) else None
 
 
 def _joint_dims(args: Sequence[TracedArray], shapes: Sequence[Dims]) -> tuple[Dims, bool]:

@@ -32,7 +32,7 @@ def _element_wise(function: ElementWise) -> Any:
 
 
 class Trace(Backend):
-    """The backend whose primitives add steps to a tape."""
+    """The backend whose primitives add nodes to a tape."""
 
     name = "a trace"
     traces = True
@@ -132,7 +132,7 @@ def _axes_within_rows(x: TracedArray, axis: Axis, reduction: str) -> tuple[int, 
 
 
 def _reduced(op: Sum | Max, x: TracedArray, keepdims: bool) -> TracedArray:
-    """The sum or maximum of `x`, in float32 or int64. The step itself always keeps the axes."""
+    """The sum or maximum of `x`, in float32 or int64. The node itself always keeps the axes."""
     x = as_traced(x.tape, x, FLOAT if x.dtype.kind == "f" else INT)
     if op.axes:
         x = x.apply(op, [1 if axis in op.axes else length for axis, length in enumerate(x.dims)])
@@ -147,7 +147,7 @@ def _is_only_rows(x: TracedArray) -> bool:
 
 
 def _stays_whole(x: TracedArray) -> bool:
-    """Whether an activation of `x` is recorded as one step, and not as its formula.
+    """Whether an activation of `x` is recorded as one node, and not as its formula.
 
     A softmax over the batch axis must be refused, and its formula does that.
     """
@@ -158,7 +158,7 @@ def _draw(kind: NoiseKind, like: TracedArray, source: Any) -> TracedArray:
     """Noise in the shape of `like`. Only a signature that draws passes the tape as `source`."""
     if source is not like.tape:
         raise TraceError("it draws random numbers outside training mode")
-    return TracedArray(like.tape, like.tape.draw(kind, like.step))
+    return TracedArray(like.tape, like.tape.draw(kind, like.node))
 
 
 TRACE = Trace()

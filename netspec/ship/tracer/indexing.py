@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netspec.ship.program import Dims, Step
+from netspec.ship.program import Dims, Node
 from netspec.ship.tracer.tape import TraceError, mixes_rows
 
 _ALL = slice(None)
@@ -16,7 +16,7 @@ def placeholder(dims: Dims) -> NDArray[np.bool_]:
     return np.broadcast_to(False, dims)
 
 
-def ranges_kept(x: Step, index: Any) -> tuple[tuple[range, ...], Dims]:
+def ranges_kept(x: Node, index: Any) -> tuple[tuple[range, ...], Dims]:
     """The range that `x[index]` keeps of each axis of `x`, and the dims of the result.
 
     For dims `(1, 5, 4)`, the index `[:, 2, None, 1:]` keeps `range(1)`, `range(2, 3)` and

@@ -1,4 +1,4 @@
-"""The record of one trace: each distinct step once, in the order in which it was first taken."""
+"""The record of one trace: each distinct node once, in the order in which it was first taken."""
 
 from collections.abc import Hashable, Iterable
 from typing import Any
@@ -18,12 +18,12 @@ from netspec.ship.program import (
     ElementWise,
     NoiseKind,
     Primitive,
-    Step,
+    Node,
 )
 
 
 class TraceError(NetspecError):
-    """A formula does what no program can, since its steps are fixed and treat rows apart."""
+    """A formula does what no program can, since its nodes are fixed and treat rows apart."""
 
 
 def mixes_rows(what: str) -> TraceError:
@@ -31,62 +31,62 @@ def mixes_rows(what: str) -> TraceError:
 
 
 class Tape:
-    """The steps so far. Asking for a step that is already here gives that one again.
+    """The nodes so far. Asking for a node that is already here gives that one again.
 
     Attributes:
         for_c: Whether the program becomes C, which runs the checks and holds integers as floats.
             The few formulas that differ for C read this.
-        whole_activations: Whether relu, sigmoid and softmax each stay one step, for a target that
+        whole_activations: Whether relu, sigmoid and softmax each stay one node, for a target that
             has them. Otherwise their formulas are traced.
-        checks: The `Check` steps, in order.
-        draws: The `Draw` steps, in order.
+        checks: The `Check` nodes, in order.
+        draws: The `Draw` nodes, in order.
     """
 
     def __init__(self, *, for_c: bool = False, whole_activations: bool = False) -> None:
         self.for_c = for_c
         self.whole_activations = whole_activations
-        self.checks: list[Step] = []
-        self.draws: list[Step] = []
-        self._steps: dict[Hashable, Step] = {}
+        self.checks: list[Node] = []
+        self.draws: list[Node] = []
+        self._nodes: dict[Hashable, Node] = {}
 
     def add(
-        self, op: Primitive, args: Iterable[Step], dims: Iterable[int], dtype: DType, batched: bool
-    ) -> Step:
-        """The step that applies `op` to `args`, and gives an array of this shape and dtype."""
-        step = Step(len(self._steps), op, tuple(args), tuple(map(int, dims)), dtype, batched)
+        self, op: Primitive, args: Iterable[Node], dims: Iterable[int], dtype: DType, batched: bool
+    ) -> Node:
+        """The node that applies `op` to `args`, and gives an array of this shape and dtype."""
+        node = Node(len(self._nodes), op, tuple(args), tuple(map(int, dims)), dtype, batched)
         what = op.array.tobytes() if isinstance(op, Constant) else op
-        return self._steps.setdefault((what, step.args, step.dims, dtype, batched), step)
+        return self._nodes.setdefault((what, node.args, node.dims, dtype, batched), node)
 
-    def constant(self, value: Any, dtype: DType) -> Step:
+    def constant(self, value: Any, dtype: DType) -> Node:
         """A NumPy array or a number as a constant of `dtype`."""
         with np.errstate(all="ignore"):
             array = np.asarray(value, dtype, order="C")
         return self.add(Constant(array), [], array.shape, dtype, batched=False)
 
-    def cast(self, step: Step, dtype: DType) -> Step:
-        """`step` in `dtype`. A constant stays a constant."""
-        if step.dtype == np.float16:
+    def cast(self, node: Node, dtype: DType) -> Node:
+        """`node` in `dtype`. A constant stays a constant."""
+        if node.dtype == np.float16:
             raise TraceError("it computes in float16")
-        if step.dtype == dtype:
-            return step
-        if isinstance(step.op, Constant):
-            return self.constant(step.op.array, dtype)
-        return self.add(ElementWise.CAST, [step], step.dims, dtype, step.batched)
+        if node.dtype == dtype:
+            return node
+        if isinstance(node.op, Constant):
+            return self.constant(node.op.array, dtype)
+        return self.add(ElementWise.CAST, [node], node.dims, dtype, node.batched)
 
-    def broadcast(self, step: Step, dims: Dims, batched: bool) -> Step:
-        """`step`, repeated up to `dims` if it is smaller."""
-        if step.dims == dims and step.batched == batched:
-            return step
-        return self.add(Broadcast(), [step], dims, step.dtype, batched)
+    def broadcast(self, node: Node, dims: Dims, batched: bool) -> Node:
+        """`node`, repeated up to `dims` if it is smaller."""
+        if node.dims == dims and node.batched == batched:
+            return node
+        return self.add(Broadcast(), [node], dims, node.dtype, batched)
 
-    def draw(self, kind: NoiseKind, like: Step) -> Step:
+    def draw(self, kind: NoiseKind, like: Node) -> Node:
         """New noise, in the shape of `like`."""
-        step = self.add(Draw(kind, len(self.draws)), [], like.dims, FLOAT, like.batched)
-        self.draws.append(step)
-        return step
+        node = self.add(Draw(kind, len(self.draws)), [], like.dims, FLOAT, like.batched)
+        self.draws.append(node)
+        return node
 
-    def check(self, condition: Step) -> None:
+    def check(self, condition: Node) -> None:
         """Makes the program fail unless every entry of `condition` is true."""
-        step = self.add(Check(), [condition], condition.dims, BOOL, condition.batched)
-        if step not in self.checks:
-            self.checks.append(step)
+        node = self.add(Check(), [condition], condition.dims, BOOL, condition.batched)
+        if node not in self.checks:
+            self.checks.append(node)
