@@ -1,7 +1,8 @@
 """Gives the members of a zip, or the files of the folder that it was unpacked to, as `Members`.
 
 PyTorch's and stable-baselines3's files are zips, and their importers need not know whether one was
-unpacked. A member is read only when it is asked for, and its size is first paid from a `Budget`.
+unpacked. A member is read only when it is asked for, and its size is first charged to a `Budget`,
+which raises once the file has asked for more than `max_bytes`.
 """
 
 import contextlib
@@ -19,7 +20,8 @@ from netspec.io.container import looks_like_zip
 
 _FOLDER_DEPTH = 5  # enough for an unpacked zip inside an unpacked zip, each in a folder of its own
 _FOLDER_ENTRIES = 20_000
-_BOUNDED_COMPRESSIONS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # zipfile bounds no other
+# With any other compression, one read of zipfile's may unpack far more than it was asked for.
+_BOUNDED_COMPRESSIONS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
 @dataclass
@@ -41,12 +43,12 @@ class Members:
         return self.fetch(name)
 
     def inside(self, folder: str) -> "Members":
-        """The members under `folder`, which is "" or ends in "/", named from there on."""
+        """The members under `folder`, with names relative to it. `folder` is "" or ends in "/"."""
         names = {name.removeprefix(folder) for name in self.names if name.startswith(folder)}
         return Members(names, lambda name: self.fetch(folder + name))
 
     def folders_with(self, file: str) -> list[str]:
-        """The folders that directly hold a file of this name, in the form that `inside` takes."""
+        """The folders that directly hold a file of this name, such as "a/b/". The top one is ""."""
         return sorted(name.removesuffix(file) for name in self.names if name.split("/")[-1] == file)
 
 
@@ -72,17 +74,17 @@ def members_of_zip(file: BinaryIO, budget: Budget) -> Members:
     has_checksums = any(info.CRC for info in archive.infolist())
 
     def fetch(name: str) -> bytes:
-        info = copy.copy(archive.getinfo(name))
+        info = copy.copy(archive.getinfo(name))  # a copy, since its checksum may be deleted below
         if info.compress_type not in _BOUNDED_COMPRESSIONS:
             raise Unreadable(
                 f"its member {show(name)} is neither stored nor deflated; "
                 "zip it again in the usual way"
             )
         if not has_checksums:
-            del info.CRC  # zipfile then checks none
+            del info.CRC  # without this attribute, zipfile skips the check
         budget.spend(info.file_size)
         with _refusing_zip_damage(), archive.open(info) as member:
-            content = member.read(info.file_size + 1)
+            content = member.read(info.file_size + 1)  # zipfile checks the checksum at the end
         if len(content) != info.file_size:
             raise Unreadable(f"it is damaged: its member {show(name)} is cut short")
         return content
@@ -102,12 +104,15 @@ def _open_zip(file: BinaryIO, budget: Budget) -> zipfile.ZipFile:
 
 
 def _refusing_zip_damage() -> contextlib.AbstractContextManager[None]:
-    """zipfile lets through the errors of struct, zlib, the codecs and the file, so any counts."""
+    """Turns every exception inside the block into `Unreadable`.
+
+    No narrower type will do, since zipfile lets through the errors of struct, zlib and the codecs.
+    """
     return refusing_damage("it is truncated or damaged", quote_error=True, errors=(Exception,))
 
 
 class _MeteredFile:
-    """A file whose reads are paid from `budget`, for as long as that is not None."""
+    """A file that charges each read to `budget`. Setting `budget` to None ends the charging."""
 
     def __init__(self, file: BinaryIO, budget: Budget) -> None:
         self.budget: Budget | None = budget

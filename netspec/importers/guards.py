@@ -1,8 +1,8 @@
 """How an importer refuses a file that is damaged, hostile or too large.
 
 Code at any depth raises `Unreadable` with the problem alone. The public function wraps its work in
-`reading(path)`, which turns that into a `LoadError` that names the file. Whatever a file can make
-large is paid for from a `Budget` before it is made.
+`reading(path)`, which turns that into a `LoadError` that names the file. Before anything is made
+whose size the file decides, that size is charged to a `Budget`, which raises when it runs out.
 """
 
 import contextlib
@@ -61,8 +61,8 @@ def refusing_damage(
 ) -> Iterator[None]:
     """Turns any of `errors` inside the block into `Unreadable(problem)`.
 
-    The block can then use stored values as if they were sound. With `quote_error`, the message ends
-    in that of the error. An `Unreadable` from the block keeps its own, more exact message.
+    The block can then use stored values as if they were sound. With `quote_error`, the error's own
+    text is added to `problem`. An `Unreadable` from the block keeps its more exact message.
     """
     try:
         yield
@@ -75,10 +75,10 @@ def refusing_damage(
 
 
 def unnested(value: Any) -> Any:
-    """`value`, for NumPy to convert. It raises `ValueError` for a container of more than numbers.
+    """Returns `value`, or raises `ValueError` for a dict or a sequence that holds a non-number.
 
-    A list can hold one list twice, and that one the next. NumPy would walk through every repeat, so
-    a file of 300 bytes could keep it busy for hours.
+    Call it before NumPy converts a stored value. After `a = [b, b]`, `b = [c, c]` and so on, NumPy
+    would walk through every repeat, so a file of 300 bytes could keep it busy for hours.
     """
     is_sequence = isinstance(value, list | tuple)
     is_nested = is_sequence and not all(isinstance(item, numbers.Real) for item in value)

@@ -35,7 +35,7 @@ def build(
     A model with more than `max_params` parameters is refused before any is allocated.
     """
     if isinstance(path_or_mapping, Mapping):
-        return _build({**path_or_mapping, **overrides}, max_params)
+        return _build_within_limits({**path_or_mapping, **overrides}, max_params)
     if not isinstance(path_or_mapping, str | os.PathLike):
         raise expected("the path of a spec, or a mapping", path_or_mapping)
     file = to_path(path_or_mapping)
@@ -51,17 +51,21 @@ def from_yaml(text: str, /, *, max_params: int = limits.PARAMS, **overrides: Any
 
 
 def build_builtin(spec: Mapping[str, Any]) -> Any:
-    """As `build`, for a spec that netspec wrote itself, so that no user's name shadows in it."""
-    with registry.meaning([]):
+    """As `build`, for a spec that netspec wrote itself.
+
+    Each name in it means netspec's own class or function, even if a user has registered that name.
+    """
+    with registry.meaning(own_names=[]):
         return build(spec)
 
 
 def build_document(document: "Document", max_params: int, overrides: dict[str, Any]) -> Any:
     """As `build`, from parsed text. An error gets its line, unless it lies in an override."""
     spec = document.data | overrides
-    refuse_blanks(spec, [blank for blank in document.blanks if blank.path[0] not in overrides])
+    not_overridden = [blank for blank in document.blanks if blank.path[0] not in overrides]
+    refuse_blanks(spec, not_overridden)
     try:
-        return _build(spec, max_params)
+        return _build_within_limits(spec, max_params)
     except SpecError as error:
         is_in_override = error.path and error.path[0] in overrides
         if not is_in_override:
@@ -79,7 +83,10 @@ def read_spec(path: Path) -> plain.Spec:
 
 
 def refuse_blanks(spec: plain.Spec, blanks: Iterable["Blank"]) -> None:
-    """Refuses a key with no value where null and the default differ, since either may be meant."""
+    """Raises for a key with nothing after it, such as `min_std:`, if its default is not None.
+
+    YAML reads such a key as null, but the writer may just as well have meant the default.
+    """
     for blank in blanks:
         *steps, key = blank.path
         holder: Any = spec
@@ -94,7 +101,8 @@ def refuse_blanks(spec: plain.Spec, blanks: Iterable["Blank"]) -> None:
             raise SpecError(problem, blank.path, line=blank.line)
 
 
-def _build(spec: plain.Spec, max_params: int) -> Any:
+def _build_within_limits(spec: plain.Spec, max_params: int) -> Any:
+    """Builds a spec, unless it is too deep, expands too far, or has too many parameters."""
     limits.check_extent(spec)
     built = plain.build(spec)
     # A model allocates its values when they are first read, so it can be made and then measured.
@@ -113,7 +121,7 @@ def read_document(path: str) -> "Document":
         with open(path, "rb") as file:
             raw = file.read(text_limits.MOST_BYTES + 1)
     except OSError as error:
-        if "\n" in path:
+        if _is_text_not_path(path):
             hint = "netspec.from_yaml takes YAML text"
             raise expected("the path of a spec", path, hint) from None
         raise SpecError(f"cannot read the spec: {error.strerror}") from error
@@ -126,10 +134,11 @@ def parse_bytes(raw: bytes) -> "Document":
     Bytes that do not decode may stand in a comment. Anywhere else, `Document` refuses them.
     """
     text = raw.decode(json.detect_encoding(raw), errors="replace")
-    return _parse(text, len(raw))
+    return _parse(text, byte_count=len(raw))
 
 
 def _parse(text: str, byte_count: int = 0) -> "Document":
+    """Parses text that must hold a mapping. `byte_count` is its length in its file, if any."""
     require("yaml", "reading a spec's text", "pyyaml")
     from netspec.specs.yaml_text import Document
 
@@ -146,9 +155,14 @@ def _parse(text: str, byte_count: int = 0) -> "Document":
 
 @contextmanager
 def in_file(path: str) -> Iterator[None]:
-    """Gives any `SpecError` in the block this file. Text that was passed as a path names none."""
+    """Sets `path` as the `file` of any `SpecError` that is raised inside the block."""
     try:
         yield
     except SpecError as error:
-        error.file = None if "\n" in path else path
+        error.file = None if _is_text_not_path(path) else path
         raise
+
+
+def _is_text_not_path(path: str) -> bool:
+    """Whether the caller seems to have passed a spec's text in place of its path."""
+    return "\n" in path

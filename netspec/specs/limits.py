@@ -54,13 +54,18 @@ def check_extent(data: Any) -> None:
 
 
 class _Measurer:
+    """Walks the data of one `check_extent`, and remembers the size and depth of each container."""
+
     def __init__(self) -> None:
-        self._extents: dict[int, tuple[int, int]] = {}  # by the id of each container
+        self._extents: dict[int, tuple[int, int]] = {}  # (size, depth), by the container's id
         self._kept: list[Any] = []  # holding a container keeps its id from being reused
-        self._repeated = 0
+        self._repeated = 0  # the values in containers that were met again
 
     def measure(self, value: Any, level: int) -> tuple[int, int]:
-        """How many values `value` expands to, and its depth. It lies within `level` containers."""
+        """Returns `(size, depth)`: how many values and levels `value` expands to.
+
+        `level` is the number of containers around `value`. It raises as soon as a limit is passed.
+        """
         if not hasattr(value, "__len__") or isinstance(value, _SINGLE_VALUES):
             return 1, 0
         if id(value) in self._extents:
@@ -91,4 +96,5 @@ def _items_of(container: Any) -> Iterable[Any]:
     """The values of any mapping or sequence. Anything else that has a length is not entered."""
     if isinstance(container, Mapping):
         return container.values()
-    return container if hasattr(container, "index") else ()
+    is_sequence = hasattr(container, "index")
+    return container if is_sequence else ()

@@ -11,23 +11,24 @@ from netspec.support.json_text import is_json
 
 
 def to_metadata(metadata: Any) -> dict[str, Any]:
-    """A mapping as the JSON data that will come back. An entry that would not raises, by name."""
+    """Converts a mapping to JSON data. An entry that JSON cannot hold raises, with its path."""
     with at("metadata"):
         if not isinstance(metadata, Mapping):
             raise expected("a mapping", metadata)
         limits.check_extent(metadata)
-        return _plain(metadata)
+        return _to_json(metadata)
 
 
-def _plain(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
+    """Converts mappings to dicts, sequences to lists, and NumPy's scalars to Python's."""
     if isinstance(value, Mapping):
         for key in value:
             if not (isinstance(key, str) and is_json(key)):
                 raise expected("text as a key", key)
-        return {key: _entry(key, item) for key, item in value.items()}
-    is_list = isinstance(value, list | tuple | MutableSequence)  # the last takes OmegaConf's
+        return {key: _entry_to_json(key, item) for key, item in value.items()}
+    is_list = isinstance(value, list | tuple | MutableSequence)  # the last is for OmegaConf
     if is_list and not isinstance(value, bytearray):
-        return [_entry(index, item) for index, item in enumerate(value)]
+        return [_entry_to_json(index, item) for index, item in enumerate(value)]
     if isinstance(value, np.generic) and value.dtype.kind in "biuf":
         value = value.item()
     if not is_json(value):
@@ -37,6 +38,7 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def _entry(key: str | int, value: Any) -> Any:
+def _entry_to_json(key: str | int, value: Any) -> Any:
+    """As `_to_json`, with `key` added to the path of any error."""
     with at(key):
-        return _plain(value)
+        return _to_json(value)

@@ -25,6 +25,7 @@ def takes_text(type_name: Any, key: str) -> bool:
 
 
 def _is_text(annotation: Any) -> bool:
+    """Whether an annotation means `str` or a sequence of `str`, with or without None."""
     annotation = without_none(annotation)
     origin = typing.get_origin(annotation)
     arguments = typing.get_args(annotation)
@@ -39,7 +40,7 @@ def _is_text(annotation: Any) -> bool:
 
 
 def null_replaces_default(type_name: Any, key: str) -> bool:
-    """Whether null, as this argument of the named class, may replace a default that is not null."""
+    """Whether passing None as the named class's argument `key` may differ from omitting it."""
     is_passed_on = False
     for signature in _signatures(type_name):
         if key in signature.parameters:
@@ -47,7 +48,7 @@ def null_replaces_default(type_name: Any, key: str) -> bool:
             return default is not None and default is not Parameter.empty
         if signature.var_keyword:
             is_passed_on = True
-    # `**kwargs` takes it to a default that is not known, unless it is one of a spec's own keys.
+    # A key that goes into `**kwargs` has an unknown default. These three are the spec's own keys.
     return is_passed_on and key not in ("incoming", key_order.KEY, naming.KEY)
 
 

@@ -36,6 +36,10 @@ def json_schema() -> Schema:
 
 
 def _spellings() -> Spellings:
+    """Spells each class by its registered name, that name in snake case, and its Python name.
+
+    A class of netspec's whose name a user has taken is spelled only as `netspec.<name>`.
+    """
     spellings: Spellings = {}
     for name, cls in registry.classes().items():
         is_shadowed = name.startswith(registry.PREFIX)
@@ -58,7 +62,7 @@ def _bases_referred_to(schema: object) -> list[str]:
     bases = []
     if isinstance(schema, dict):
         target = str(schema.get("$ref", "")).removeprefix("#/$defs/")
-        if target[:1].isupper():
+        if target[:1].isupper():  # the other definitions, such as "layers", are in lower case
             bases.append(target)
         schema = list(schema.values())
     if isinstance(schema, list):
@@ -68,15 +72,15 @@ def _bases_referred_to(schema: object) -> list[str]:
 
 
 def _special_definitions(spellings: Spellings) -> dict[str, Schema]:
-    """What kinds refer to that is not just a spec or the name of a type."""
-    values = [{"type": ["number", "array"]}, {"enum": ["zeros", "ones"]}]
+    """The definitions that `_spec_or_name` alone does not give, as they take other forms."""
+    initial_values = [{"type": ["number", "array"]}, {"enum": ["zeros", "ones"]}]
     return {
         "function": {"anyOf": [{"enum": list(registry.functions())}, {"type": "string"}]},
         "layers": {"type": "array", "items": _spec_or_name(spellings, "Layer")},
         "network": {"anyOf": [_ref("layers"), _family(spellings, "LayersPowered")]},
         "Space": _family(spellings, "Space"),
         "EnvSpec": {"anyOf": [{"type": "string"}, _ref("type.EnvSpec")]},
-        "Initializer": _spec_or_name(spellings, "Initializer", *values),
+        "Initializer": _spec_or_name(spellings, "Initializer", *initial_values),
     }
 
 
@@ -98,18 +102,22 @@ def _family(spellings: Spellings, base: str, without: str = "") -> Schema:
 
 
 def _spec_or_name(spellings: Spellings, base: str, *others: Schema) -> Schema:
-    """A spec of the family of `base`, just its `type`, or one of `others`."""
+    """A schema that takes a spec of a subclass of `base`, its bare name, or any of `others`."""
     spec = _family(spellings, base)
     name = dict(spec["properties"]["type"])
     return {"anyOf": [spec, name, *others]}
 
 
 def _derives(cls: type, base: str) -> bool:
-    """Bases go by name, since their packages lie above this one."""
+    """Whether `cls` is or inherits from a class called `base`.
+
+    It compares names, since this package may not import the packages that define those classes.
+    """
     return any(ancestor.__name__ == base for ancestor in cls.__mro__)
 
 
 def _definition_key(cls: type) -> str:
+    """A class's key in `$defs`. A user's class has another prefix, as it may share a name."""
     return f"type.{cls.__name__}" if registry.is_builtin(cls) else f"own.{cls.__name__}"
 
 
@@ -141,6 +149,7 @@ def _class_schema(cls: type) -> Schema:
 
 
 def _parameter_schema(parameter: Parameter, signature: Signature) -> Schema:
+    """The schema of one argument, from its kind or annotation. With neither, it takes anything."""
     if parameter.name in signature.kinds:
         schema = dict(signature.kinds[parameter.name].schema)
     elif parameter.annotation is Parameter.empty or parameter.kind is Parameter.VAR_POSITIONAL:

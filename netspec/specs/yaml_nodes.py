@@ -22,6 +22,7 @@ _PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NOT_TEXT = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
 _UNDECODED = "\ufffd"  # what stands for bytes that did not decode
 _SCALAR_TAGS = ("null", "bool", "int", "float", "str")
+_CHARACTERS_PER_VALUE = 100  # long text counts as several values toward the limit on aliases
 
 
 @dataclass(slots=True)
@@ -69,7 +70,7 @@ def compose(text: str) -> Node:
 def entries_of(mapping: Node, path: FieldPath) -> dict[str, Entry]:
     """A mapping's entries by the text of their keys, with those that its `<<` keys merge in.
 
-    A key of its own wins over a merged one, and an earlier merged one over a later.
+    The mapping's own key wins over a merged key, and an earlier merged key over a later one.
     """
     if mapping.kind != "map":
         raise SpecError("<< takes a mapping or a list of mappings", path, line=mapping.line)
@@ -100,6 +101,7 @@ class _Composer:
         self._repeated = 0  # the values that aliases have added
 
     def only_document(self) -> Node:
+        """The root of the text's one document that is not empty. None, or several, raise."""
         root = None
         for event in self._events:
             if not isinstance(event, yaml.DocumentStartEvent):
@@ -128,6 +130,7 @@ class _Composer:
         return node
 
     def _aliased(self, anchor: Any, line: int, level: int) -> Node:
+        """The node that an alias such as `*a` refers to. Repeating it counts toward the limits."""
         if anchor not in self._anchors:
             problem = f"the alias {show(anchor)} has no anchor that ends before it"
             raise SpecError(problem, line=line)
@@ -140,12 +143,13 @@ class _Composer:
         return node
 
     def _scalar(self, event: Any, line: int) -> Node:
+        """The node of a scalar. A tag or quotes decide its kind; without either it is "plain"."""
         text = self._source.value(event)
         kind = "str" if event.style else "plain"
         if event.tag:
             kind = _checked_tag(event.tag, _SCALAR_TAGS, line) or kind
-        node = Node(kind, text, line, size=1 + len(text) // 100)
-        # An escape such as "\uFFFD" gives that character too, and is meant.
+        node = Node(kind, text, line, size=1 + len(text) // _CHARACTERS_PER_VALUE)
+        # The written text is checked too, since the escape "\uFFFD" is no sign of damage.
         node.garbled = _UNDECODED in text and _UNDECODED in self._source.written(event)
         return node
 
@@ -189,7 +193,7 @@ def _rejoin_tuples(items: list[Node], is_mapping: bool) -> list[Node]:
     In `[(64, 32)]` it sees the items `(64` and `32)`. In `{shape: (64, 32)}` it sees the value
     `(64`, and then a key `32)` with a blank value.
     """
-    piece_length = 2 if is_mapping else 1
+    piece_length = 2 if is_mapping else 1  # the nodes that each further item of a tuple became
     joined: list[Node] = []
     position = 0
     while position < len(items):
@@ -209,6 +213,7 @@ def _rejoin_tuples(items: list[Node], is_mapping: bool) -> list[Node]:
 
 
 def _is_open_tuple(node: Node) -> bool:
+    """Whether a node is unquoted text with a parenthesis that is not closed, such as `(64`."""
     if node.kind != "plain" or len(node.value) >= 1000:  # the bound keeps joining from being slow
         return False
     return node.value.count("(") > node.value.count(")")

@@ -1,4 +1,4 @@
-"""Text that YAML's parser would refuse, in a form that it takes.
+"""Rewrites two things in a spec's text that YAML's parser would refuse.
 
 Text pasted from a web page has no-break spaces for plain ones, and JSON writes a character such as
 an emoji as two `\\u` escapes. The parser gets a copy with stand-ins for both, in which every
@@ -32,8 +32,8 @@ class Source:
     """A spec's text as it was written, and as the parser gets it.
 
     Attributes:
-        parsable: The text with plain spaces. If it has a pair of escapes, every `\\u` escape is
-            that of a space.
+        parsable: The parser's copy. No-break spaces that are syntax are plain spaces in it. If the
+            text has a surrogate's escape, every `\\u` escape is replaced by `\\u0020`.
     """
 
     def __init__(self, text: str) -> None:
@@ -49,9 +49,10 @@ class Source:
         return self._text[event.start_mark.index : event.end_mark.index]
 
     def value(self, event: Any) -> str:
-        """The value of a scalar's event, without the stand-ins."""
+        """The value of a scalar's event, with the true characters in place of the stand-ins."""
         written = self.written(event)
-        if self.parsable.startswith(written, event.start_mark.index):
+        is_untouched = self.parsable.startswith(written, event.start_mark.index)
+        if is_untouched:
             return event.value
         if event.style in ("'", '"'):
             return _read_quoted(written, line=event.start_mark.line + 1)
@@ -63,7 +64,10 @@ class Source:
 
 
 def _read_quoted(written: str, line: int) -> str:
-    """Parses a quoted scalar with PyYAML's Python scanner, which takes each half of a pair."""
+    """Parses a quoted scalar, and joins each pair of surrogate escapes into one character.
+
+    It uses PyYAML's Python scanner, which accepts surrogates where the C one refuses them.
+    """
     quoted = _PROPERTIES.sub("", written, count=1)
     halves = yaml.load(quoted, yaml.BaseLoader)
     try:
@@ -73,7 +77,10 @@ def _read_quoted(written: str, line: int) -> str:
 
 
 def _with_plain_spaces(text: str) -> str:
-    """Replaces the no-break spaces that are syntax. In a block scalar, that is its indentation."""
+    """Replaces the no-break spaces that are YAML's syntax by plain ones.
+
+    In a block scalar, such as follows `key: |`, only the indentation is syntax. The rest is text.
+    """
     lines = []
     parent_depth: int | None = None  # in a block scalar, its lines are those indented further
     block_depth = 0  # how far they are indented, which the first of them decides
@@ -92,6 +99,7 @@ def _with_plain_spaces(text: str) -> str:
 
 
 def _depth(line: str) -> int:
+    """The number of plain spaces that indent a line."""
     return len(line) - len(line.lstrip(" "))
 
 
@@ -101,4 +109,5 @@ def _depth_of_block_parent(line: str) -> int | None:
     if not header:
         return None
     depth = len(header["indentation"])
+    # Without a key, as in `- |`, the block's lines may start in the very column of the `|`.
     return depth if header["key"] else max(depth - 1, 0)

@@ -1,7 +1,7 @@
 """YAML text to plain data, with the line of each value.
 
 `specs.building` and the command line read every spec through `Document`. It takes the tree from
-`specs.yaml_nodes`, and gives each scalar its type. That depends on the place: `1e3` is a number as
+`specs.yaml_nodes`, and gives each scalar its type. That depends on its key: `1e3` is a number as
 a `gain`, and text as a `name`. PyYAML's shared loaders are left as they are.
 """
 
@@ -39,18 +39,18 @@ class Document:
     def __init__(self, text: str) -> None:
         self._root = compose(text)
         self.blanks: list[Blank] = []
-        self.data = self._read(self._root, (), as_text=False)
+        self.data = self._read(self._root, path=(), as_text=False)
 
     def line_of(self, path: FieldPath) -> int:
         """The line of the deepest part of `path` that the text has.
 
-        A step that it lacks is passed over, since a short form leaves some out.
+        A step of `path` that the text lacks is skipped, since a spec in short form omits levels.
         """
         node = self._root
         line = node.line
         for step in path:
             if node.kind == "map":
-                entry = entries_of(node, ()).get(step)  # type: ignore[arg-type]
+                entry = entries_of(node, path=()).get(step)  # type: ignore[arg-type]
                 if entry:
                     node = entry.value
                     line = entry.key.line
@@ -65,25 +65,30 @@ class Document:
         `steps` are the keys and list positions that lead to it, and `text` is the new value's YAML.
         """
         setting = Document(f"value: {text}")
-        if len(setting.data) > 1:
+        if len(setting.data) > 1:  # the text went on to further keys, on lines of their own
             raise expected("one value", text)
         holder, path = self._locate(steps)
+        # The blanks inside the old value give way to those inside the new one.
         self.blanks = [blank for blank in self.blanks if blank.path[: len(path)] != path]
         for blank in setting.blanks:
-            self.blanks.append(Blank(path + blank.path[1:], line=None))
-        # The value is read again, since its place here may make it a name.
+            within_value = blank.path[1:]  # without the key "value"
+            self.blanks.append(Blank(path + within_value, line=None))
+        # The value is read again, since under its real key it may be text, such as a name.
         type_name = holder.get("type") if isinstance(holder, dict) else None
-        _, node = setting._root.value
+        _key, node = setting._root.value
         holder[path[-1]] = setting._read(node, path, as_text=_holds_text(type_name, steps[-1]))
         return path
 
     def _locate(self, steps: list[str]) -> tuple[Any, FieldPath]:
-        """The list or dict that holds a place, and the place's path."""
+        """Follows `steps` into `data`, and returns the container of the last step, and the path.
+
+        The path is `steps` with each list position as an integer from 0.
+        """
         holder = self.data
         path: FieldPath = ()
         try:
             for step in steps:
-                if path:
+                if path:  # enter the previous step; the last one is never entered, as it may be new
                     holder = holder[path[-1]]
                 if isinstance(holder, list):
                     index = range(len(holder))[int(step)]  # it may count from the end
@@ -113,21 +118,23 @@ class Document:
             raise SpecError(problem, path, line=node.line) from None
 
     def _read_mapping(self, node: Node, path: FieldPath) -> dict[Any, Any]:
+        """A mapping's node as a dict. Its keys without a value are added to `blanks`."""
         entries = entries_of(node, path)
         type_name = entries["type"].value.value if "type" in entries else None
-        lists_keys = path[-1:] == (key_order.KEY,) and type_name is None
+        # The values under `key_order` are lists of keys, and keys are text.
+        is_key_order = path[-1:] == (key_order.KEY,) and type_name is None
         mapping = {}
         for name, entry in entries.items():
             key = self._read_key(entry.key, (*path, name))
-            place = (*path, key)
+            value_path = (*path, key)
             if entry.value.is_blank:
-                self.blanks.append(Blank(place, entry.key.line))
-            as_text = lists_keys or _holds_text(type_name, name)
-            mapping[key] = self._read(entry.value, place, as_text)
+                self.blanks.append(Blank(value_path, entry.key.line))
+            as_text = is_key_order or _holds_text(type_name, name)
+            mapping[key] = self._read(entry.value, value_path, as_text)
         return mapping
 
     def _read_key(self, key: Node, path: FieldPath) -> Any:
-        """A key is text, even `null`, unless it has a tag."""
+        """Reads a mapping's key. Without a tag it is always text, even if it is written `null`."""
         if key.kind == "plain":
             key = replace(key, kind="str")
         return self._read(key, path, as_text=True)

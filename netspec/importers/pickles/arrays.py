@@ -1,4 +1,7 @@
-"""Rebuilds NumPy's arrays from their records, without any of NumPy's own unpickling code."""
+"""Rebuilds NumPy's arrays from their records, without any of NumPy's own unpickling code.
+
+A record (see `pickles.records`) is what the file says, so it may have any type or form.
+"""
 
 import math
 import re
@@ -39,7 +42,7 @@ def stored_array(call: Call) -> StoredArray | None:
     if call.name == "scalar":
         return StoredArray((), dtype=call.args[0], data=call.args[1])
     if call.name == "_frombuffer":  # protocol 5
-        match call.args[3:]:
+        match call.args[3:]:  # the memory order, and in newer versions an order of the axes
             case ("C" | "F" as order,) | ("C" | "F" as order, None):
                 data, dtype, shape = call.args[:3]
                 return StoredArray(shape, dtype, data, is_fortran=order == "F")
@@ -50,7 +53,7 @@ def stored_array(call: Call) -> StoredArray | None:
 
 
 def dtype_of(record: Record) -> np.dtype[Any] | None:
-    """The dtype that a record stands for, if it is one of numbers, text or objects; else None."""
+    """The dtype that a record describes; None unless its entries are numbers, text or objects."""
     if not isinstance(record, Call) or record.name != "dtype" or not record.args:
         return None
     code = record.args[0]
@@ -80,7 +83,7 @@ def entry_count(shape: Record) -> int:
 def array_from_bytes(
     data: bytes | bytearray, shape: Record, dtype: np.dtype[Any], is_fortran: bool, budget: Budget
 ) -> NDArray[Any]:
-    """A new array in this machine's byte order. `data` must have exactly the length it needs."""
+    """Copies `data` into an array of native byte order. It raises unless `data` fills `shape`."""
     budget.spend(len(data))
     if entry_count(shape) * dtype.itemsize != len(data):
         raise Unreadable(f"it is damaged: an array of shape {show(shape)} has {len(data):,} bytes")

@@ -16,7 +16,7 @@ from netspec.importers.pickles.streams import Stream
 
 _OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
-_SET = Global("builtins", "set")
+_SET_CLASS = Global("builtins", "set")
 # A bad escape in a string gives the warning, which is an error under `-W error`.
 _ERRORS = (*DAMAGE_ERRORS, DeprecationWarning)
 
@@ -25,7 +25,7 @@ def run(stream: Stream, steps: Budget, on_build: Callable[[Call], None]) -> Reco
     """Reads the next pickle in `stream`, and gives its records.
 
     Args:
-        steps: Pays for each instruction.
+        steps: Is charged 1 for each instruction.
         on_build: Is called with each object as soon as it has its state, and with each reference to
             a `PERSISTENT` object. It may read from `stream`.
     """
@@ -50,7 +50,7 @@ def _read_argument(opcode: pickletools.OpcodeInfo, stream: Any) -> Record:
     """Reads the argument that follows an opcode in the `Stream`; None if the opcode takes none."""
     if opcode.arg is None:
         return None
-    if opcode.name == "STRING":  # Python 2's bytes, which pickletools would hold to ASCII
+    if opcode.name == "STRING":  # Python 2's bytes; pickletools would refuse any beyond ASCII
         escaped = stream.readline().rstrip()[1:-1]  # without its quotes
         return codecs.escape_decode(escaped)[0].decode("latin-1")
     if opcode.name in ("GLOBAL", "INST"):
@@ -115,9 +115,9 @@ class _Machine:
             case "DICT":
                 return _as_dict(self._pop_to_mark())
             case "EMPTY_SET":
-                return Call(_SET)  # a real set would hash its items
+                return Call(_SET_CLASS)  # a real set would hash its items
             case "FROZENSET":
-                return Call(_SET, items=self._pop_to_mark())
+                return Call(_SET_CLASS, items=self._pop_to_mark())
             case "DUP":
                 return self.stack[-1]
             case "STACK_GLOBAL":
@@ -149,7 +149,7 @@ class _Machine:
         return values
 
     def _pop_to_mark(self) -> list[Record]:
-        """Removes the last mark and the values above it, and gives those."""
+        """Removes the last mark and the values above it, and returns those values."""
         height = self._marks.pop()
         values = self.stack[height:]
         del self.stack[height:]
@@ -179,13 +179,14 @@ class _Machine:
             target.update(entries)
 
     def _set_state(self, state: Record) -> None:
-        """Gives the object on top of the stack its state. That of anything else is dropped."""
+        """Stores `state` in the `Call` on top of the stack. Any other value's state is dropped."""
         target = self.stack[-1]
         if isinstance(target, Call):
             target.state = state
             self._on_build(target)
 
     def _persistent_object(self, persistent_id: Record) -> Call:
+        """The record of an object that lies outside the pickle. `on_build` is told of it."""
         call = Call(PERSISTENT, (persistent_id,))
         self._on_build(call)
         return call
@@ -204,7 +205,9 @@ def _call_of(function: Record, args: Record) -> Call:
         cls, _base, base_value = args[:3]
         return Call(cls, () if base_value is None else (base_value,))
     if helper == "__newobj__":
-        return Call(args[0], args[1:2])  # a longer slice would copy a shared tuple for each call
+        # Only the class's first argument is kept. Many calls may share one long tuple, and to copy
+        # all of it for each would take quadratic time.
+        return Call(args[0], args[1:2])
     return Call(function, args)
 
 

@@ -1,5 +1,6 @@
 """Converts a pickle's records to plain data: dicts, lists, tuples, arrays, numbers and `StandIn`s.
 
+A record is the inert form in which `machine` reads a value, such as a `Call` for an object.
 Records may share their parts, contain themselves, and be thousands of levels deep, as a Theano
 graph is. So each is converted only once, and mostly without recursion: a list or a mapping is first
 made empty and put in a queue, and is filled when its turn comes. Only tuples and arrays of objects
@@ -27,14 +28,15 @@ _CONTAINER_PACKAGES = (*_BUILTINS, "collections")
 _SEQUENCES = ("set", "frozenset", "deque", "list", "tuple")
 _MAPPINGS = ("OrderedDict", "defaultdict", "dict")
 _JAX_ARRAYS = ("_reconstruct_array", "reconstruct_device_array")
+_BYTES_PER_STEP = 256  # the memory that is allowed for the object which one instruction makes
 
 
 class _Unfilled(NamedTuple):
     """A list or a mapping that was handed out empty.
 
     Attributes:
-        record: What `container` is the plain form of.
-        contents: The lists of records to append to it, or the dicts of records to update it with.
+        record: The record that is being converted into `container`.
+        contents: Lists of records to append to `container`, or dicts of records to update it with.
         depth: How deep those records lie.
     """
 
@@ -49,6 +51,9 @@ class Reader:
 
     A subclass for a format that is built on pickle overrides `_on_build` and `_convert_call`.
 
+    Args:
+        more_steps: Raises the limit of `step_budget` above what follows from `max_bytes`.
+
     Attributes:
         byte_budget: For what is read, after decompression.
         array_budget: For the bytes of the arrays that are made, since many may share stored bytes.
@@ -59,12 +64,12 @@ class Reader:
     def __init__(self, max_bytes: int, more_steps: int = 0) -> None:
         self.byte_budget = Budget(max_bytes, "bytes")
         self.array_budget = Budget(max_bytes, "bytes of arrays")
-        self.step_budget = Budget(max_bytes // 256 + more_steps, "pickle instructions")
+        self.step_budget = Budget(max_bytes // _BYTES_PER_STEP + more_steps, "pickle instructions")
         self._tuple_budget = Budget(self.step_budget.left, "items of tuples")
         self._converted: dict[int, Any] = {}  # by the `id` of the record
         self._kept_alive: list[Record] = []  # so that no other record comes to have such an `id`
         self._unfilled: collections.deque[_Unfilled] = collections.deque()
-        self._open_calls = 0  # those whose conversion has begun and not ended
+        self._open_calls = 0  # how many `Call`s are being converted, one inside another
 
     def next_pickle(self, stream: Stream) -> Record:
         """Reads one pickle from `stream`, and gives its records."""
@@ -72,8 +77,8 @@ class Reader:
         self._kept_alive.append(root)
         return root
 
-    def plain(self, record: Record) -> Any:
-        """The plain data for a record from `next_pickle`, or for any part of one.
+    def to_plain(self, record: Record) -> Any:
+        """Converts a record from `next_pickle`, or any part of one, to plain data.
 
         Shared parts stay shared, and a structure that contains itself still does.
         """
@@ -89,10 +94,10 @@ class Reader:
         return result
 
     def _on_build(self, call: Call) -> None:
-        """Sees each object as it gets its state, and each persistent id: see `machine.run`."""
+        """A hook for subclasses. `machine.run` calls it, as `on_build`, while a pickle is read."""
 
     def _convert(self, record: Record, depth: int) -> Any:
-        """The plain form of a record. Its lists and dicts stay empty until `plain` fills them."""
+        """Converts one record. Its lists and dicts stay empty until `to_plain` fills them."""
         if not isinstance(record, list | tuple | dict | Call):
             return str(record) if isinstance(record, Global) else record
         if id(record) in self._converted:
@@ -101,9 +106,9 @@ class Reader:
         if isinstance(record, tuple):
             return self._convert_tuple(record, depth + 1)
         if isinstance(record, list):
-            return self._fill_later(record, [], [record], depth + 1)
+            return self._fill_later(record, container=[], contents=[record], depth=depth + 1)
         if isinstance(record, dict):
-            return self._fill_later(record, {}, [record], depth + 1)
+            return self._fill_later(record, container={}, contents=[record], depth=depth + 1)
 
         # Calls inside calls do recurse, by up to 6 Python frames each. Their limit leaves no room
         # for many more, so the methods on that path have loops in place of comprehensions.
@@ -164,7 +169,10 @@ class Reader:
                         container[self._convert_key(key, depth)] = self._convert(value, depth)
 
     def _convert_key(self, key: Record, depth: int) -> Any:
-        """Converts a name or a NumPy scalar. Any other object stays a record, which hashes."""
+        """Converts a dict's key if it is a `Global` or a NumPy scalar.
+
+        Any other key stays a record, since its plain form, such as a `StandIn`, may not hash.
+        """
         is_scalar = isinstance(key, Call) and key.name == "scalar"
         if is_scalar or isinstance(key, Global):
             return self._convert(key, depth)
@@ -186,9 +194,11 @@ class Reader:
         if _makes_bytes(package, name, call.args):
             return self._bytes_of(call.args[0] if call.args else b"", depth)
         if package in _CONTAINER_PACKAGES and name in _SEQUENCES:
-            return self._fill_later(call, [], [*call.args[:1], call.items], depth)
+            contents = [*call.args[:1], call.items]  # as in `deque(items)`, or appended afterwards
+            return self._fill_later(call, container=[], contents=contents, depth=depth)
         if package in _CONTAINER_PACKAGES and name in _MAPPINGS:
-            return self._fill_later(call, {}, [self._listed_entries(call), call.entries], depth)
+            contents = [self._listed_entries(call), call.entries]
+            return self._fill_later(call, container={}, contents=contents, depth=depth)
         stand_in = StandIn()
         stand_in.class_name = str(call.function) if name else "object"
         return self._fill_later(call, stand_in, stand_in_contents(call), depth)
@@ -204,7 +214,7 @@ class Reader:
         if dtype is None:
             return None
 
-        if dtype.hasobject:
+        if dtype.hasobject:  # such an array is stored as a list of records, and not as bytes
             if call.name != "_reconstruct" or not isinstance(stored.data, list):
                 return None
             self.step_budget.spend(len(stored.data))
@@ -245,7 +255,10 @@ def _makes_bytes(package: str, name: str, args: Record) -> bool:
 
 @contextlib.contextmanager
 def _naming_damage(record: Record) -> Iterator[None]:
-    """As `refusing_damage`, but the message, which names `record`, is made only if it is needed."""
+    """Turns any of `DAMAGE_ERRORS` inside the block into an `Unreadable` that names `record`.
+
+    Unlike `refusing_damage`, it makes the message only when there is an error, to save time.
+    """
     try:
         yield
     except Unreadable:

@@ -1,4 +1,4 @@
-"""The inert records that the machine makes where `pickle` would import or call something.
+"""The inert records that `pickles.machine` makes where `pickle` would import or call something.
 
 `OrderedDict(a=1)` is read as `Call(Global("collections", "OrderedDict"), entries={"a": 1})`.
 """
@@ -41,7 +41,7 @@ class Call:
 
     @property
     def name(self) -> str:
-        """The name of the class or function, without its module; "" if it is no `Global`."""
+        """The name of the class or function, without its module; "" unless it is a `Global`."""
         return self.function.name if isinstance(self.function, Global) else ""
 
     @property

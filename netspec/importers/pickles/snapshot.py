@@ -2,7 +2,7 @@
 
 joblib keeps arrays out of the pickle, and pickles a small wrapper object in the place of each.
 Since 0.10, the array's bytes follow the wrapper in the stream. Before, they lay in a file beside
-the snapshot.
+the snapshot, in a *side file*.
 """
 
 import contextlib
@@ -28,7 +28,7 @@ _INLINE_WRAPPER = "NumpyArrayWrapper"
 _SIDE_FILE_WRAPPERS = ("NDArrayWrapper", "ZNDArrayWrapper")
 _SIDE_FILE_NAME = re.compile(r"[^/\\\0:]+_\d+\.npy(\.z)?")  # with no way into another folder
 _MOST_INNER_PICKLES = 4  # inside one another; joblib itself writes one
-_STEPS_PER_BYTE = 4  # a real file has under one
+_STEPS_PER_BYTE = 4  # pickle instructions allowed for each byte; a real file has under one
 
 
 def read_snapshot(path: paths.Path, *, max_bytes: int = limits.SNAPSHOT_BYTES) -> Any:
@@ -38,7 +38,7 @@ def read_snapshot(path: paths.Path, *, max_bytes: int = limits.SNAPSHOT_BYTES) -
     name. Sets and deques become lists.
     """
     with opened_snapshot(path, max_bytes) as snapshot:
-        return snapshot.plain(snapshot.root)
+        return snapshot.to_plain(snapshot.root)
 
 
 @contextlib.contextmanager
@@ -52,7 +52,7 @@ class Snapshot(Reader):
     """A pickle or a joblib file that has been read.
 
     Attributes:
-        root: Its records. `plain` converts them, or any part of them.
+        root: Its records. `to_plain` converts them, or any part of them.
     """
 
     def __init__(self, path: Path, max_bytes: int) -> None:
@@ -65,12 +65,15 @@ class Snapshot(Reader):
             self._stream.verify_checksum()
 
     def _on_build(self, call: Call) -> None:
-        """Reads the array that follows a wrapper of joblib's, and keeps it as that one's item."""
+        """If `call` is joblib's wrapper, reads the array that follows it in the stream.
+
+        The array is kept in `call.items` until `_convert_call` is asked for the wrapper.
+        """
         if call.name == _INLINE_WRAPPER:
             call.items = [self._read_inline_array(call.state)]
 
     def _convert_call(self, call: Call, depth: int) -> Any:
-        """Gives the array for a wrapper of joblib's."""
+        """Converts joblib's wrapper to its array, and any other call as `Reader` does."""
         if call.name == _INLINE_WRAPPER:
             return self._convert(call.items[0], depth)
         if call.name in _SIDE_FILE_WRAPPERS:
@@ -78,7 +81,7 @@ class Snapshot(Reader):
         return super()._convert_call(call, depth)
 
     def _read_inline_array(self, wrapper: dict[str, Record]) -> Record:
-        """The array at the stream's position, which a wrapper with these attributes describes.
+        """Reads the array at the stream's position. `wrapper` has its dtype, shape and order.
 
         An array of objects is a pickle of its own, and is given as records.
         """
@@ -91,15 +94,15 @@ class Snapshot(Reader):
             self._open_inner_pickles -= 1
             return records
         if wrapper.get("numpy_array_alignment_bytes") is not None:
-            [padding] = self._stream.read(1)
-            self._stream.read(padding)
+            [padding_length] = self._stream.read(1)
+            self._stream.read(padding_length)
         shape = wrapper["shape"]
         is_fortran = wrapper["order"] == "F"
         data = self._stream.read(entry_count(shape) * dtype.itemsize)
         return array_from_bytes(data, shape, dtype, is_fortran, self.array_budget)
 
     def _read_side_file(self, wrapper: dict[str, Record]) -> NDArray[Any]:
-        """The array in the file that a wrapper with these attributes names.
+        """Reads the array from the side file that `wrapper`, the wrapper's attributes, names.
 
         That is a .npy file, or a .npy.z file, which has only the compressed bytes.
         """

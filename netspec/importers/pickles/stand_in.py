@@ -1,4 +1,8 @@
-"""What an object becomes when its class is not imported."""
+"""`StandIn`, the dict of attributes that takes the place of a pickled object.
+
+The importers never import a class that a file names. They read the object as a `Call`, a record of
+how `pickle` would have made it, and convert that to a `StandIn`.
+"""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The bytes of a pickle, decompressed as they are read and paid for from a `Budget`."""
+"""The bytes of a pickle, decompressed as they are read and charged to a `Budget`."""
 
 import io
 import zlib
@@ -16,6 +16,7 @@ _LZMA_MAGIC = b"]\0\0"
 
 _INPUT_CHUNK = 1 << 16
 _OUTPUT_CHUNK = 1 << 20
+_HEAD_BYTES = 32  # enough for any magic above, and for all of joblib 0.9's header
 
 
 class Stream:
@@ -25,7 +26,7 @@ class Stream:
     """
 
     def __init__(self, file: BinaryIO, budget: Budget) -> None:
-        head = file.read(32)
+        head = file.read(_HEAD_BYTES)
         file.seek(_start_of_content(head))
         decompressor = _decompressor_for(head)
         self._budget = budget
@@ -46,14 +47,14 @@ class Stream:
 
     def readline(self) -> bytes:
         """One whole line, with its newline."""
-        line = self._file.readline(self._budget.left + 1)
+        line = self._file.readline(self._budget.left + 1)  # one byte too many makes `spend` raise
         self._budget.spend(len(line))
         if not line.endswith(b"\n"):
             raise Unreadable("it is truncated")
         return line
 
     def read_to_end(self) -> bytes:
-        data = self._file.read(self._budget.left + 1)
+        data = self._file.read(self._budget.left + 1)  # one byte too many makes `spend` raise
         self._budget.spend(len(data))
         return data
 
@@ -73,10 +74,10 @@ def _start_of_content(head: bytes) -> int:
 
 
 def _decompressor_for(head: bytes) -> Any:
-    """A decompressor of zlib, bz2 or lzma for a file that starts so; None if it is plain."""
+    """A zlib, bz2 or lzma decompressor for a file that starts with `head`; None if it is plain."""
     if head.startswith((_ZLIB_MAGIC, _OLD_JOBLIB_MAGIC, _GZIP_MAGIC)):
         return zlib.decompressobj(zlib.MAX_WBITS | 32)  # 32: take zlib's header or gzip's
-    # Python may have been built without either of these two.
+    # bz2 and lzma are imported late, since Python may have been built without them.
     if head.startswith(_BZ2_MAGIC):
         import bz2
 

@@ -1,7 +1,7 @@
 """Reads what `torch.save` writes as NumPy arrays, without PyTorch.
 
 `state_dicts` has the public function, and finds the file to read. `reader` knows the two formats of
-such a file, and `tensors` makes an array of one tensor's records.
+such a file, and `tensors` turns one pickled tensor into an array.
 """
 
 from netspec.importers.pytorch.reader import looks_like_legacy_torch

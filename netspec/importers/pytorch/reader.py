@@ -1,16 +1,19 @@
 """Reads a file that `torch.save` wrote, in either of its formats.
 
-Both hold a pickle, and apart from it the bytes of each storage that its tensors are views of:
+A tensor is a view of a flat buffer, its *storage*. The file's pickle refers to each storage by a
+persistent id with a key in it, and the storages' bytes lie outside the pickle:
 
 - Since PyTorch 1.6, the file is a zip. The pickle is `data.pkl`, and a storage is `data/KEY`.
 - The legacy format has five pickles in a row: a magic number, a version, facts about the machine,
   the content, and the list of the storages' keys. Then come each storage's length and bytes.
+
+The pickle is first read as inert records (see `pickles`), and those are then converted.
 """
 
 import functools
 import io
 from collections.abc import Callable
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from netspec.core.errors import show
 from netspec.importers.archives import Members, members_of_zip
@@ -29,6 +32,13 @@ def looks_like_legacy_torch(head: bytes) -> bool:
     return _LEGACY_MAGIC.to_bytes(10, "little") in head
 
 
+class _Storages(NamedTuple):
+    """The storages of one file. `read(key)` gives the bytes of the storage with that key."""
+
+    read: Callable[[Record], bytes]
+    is_big_endian: bool
+
+
 class TorchReader(Reader):
     """Reads one file of PyTorch's, as plain data with an array for each tensor.
 
@@ -37,12 +47,11 @@ class TorchReader(Reader):
             from. That includes modules without tensors, such as activations.
     """
 
-    _read_storage: Callable[[Record], bytes]  # by key; it is set once the format is known
+    _storages: _Storages  # see `_to_plain_with_tensors`
 
     def __init__(self, max_bytes: int) -> None:
         super().__init__(max_bytes)
         self.module_names: set[str] = set()
-        self._is_big_endian = False
         self._persistent_ids: list[Record] = []
 
     def read_file(self, file: BinaryIO) -> Any:
@@ -60,10 +69,12 @@ class TorchReader(Reader):
         if len(folders) != 1:
             raise Unreadable("it is a zip or a folder, but not one that torch.save wrote")
         archive = members.inside(folders[0])
-        self._is_big_endian = "byteorder" in archive.names and archive.read("byteorder") == b"big"
-        self._read_storage = functools.cache(lambda key: archive.read(f"data/{key}"))
+        storages = _Storages(
+            read=functools.cache(lambda key: archive.read(f"data/{key}")),  # tensors may share one
+            is_big_endian="byteorder" in archive.names and archive.read("byteorder") == b"big",
+        )
         stream = Stream(io.BytesIO(archive.read("data.pkl")), self.byte_budget)
-        return self.plain(self.next_pickle(stream))
+        return self._to_plain_with_tensors(self.next_pickle(stream), storages)
 
     def _read_legacy(self, stream: Stream) -> Any:
         """The content of a file in the legacy format."""
@@ -77,16 +88,22 @@ class TorchReader(Reader):
         content = self.next_pickle(stream)
         storage_keys = self.next_pickle(stream)
         with refusing_damage("it is damaged: its storages are not those of its tensors"):
-            storages = self._read_legacy_storages(stream, storage_keys)
-        self._read_storage = storages.__getitem__
-        return self.plain(content)
+            bytes_by_key = self._read_legacy_storages(stream, storage_keys)
+        storages = _Storages(read=bytes_by_key.__getitem__, is_big_endian=False)
+        return self._to_plain_with_tensors(content, storages)
+
+    def _to_plain_with_tensors(self, content: Record, storages: _Storages) -> Any:
+        """Converts `content` to plain data, and takes its tensors' values from `storages`."""
+        # `to_plain` calls back into `_convert_call` for each tensor, which reads this attribute.
+        self._storages = storages
+        return self.to_plain(content)
 
     def _read_legacy_storages(self, stream: Stream, keys: Record) -> dict[Record, bytes]:
         """The bytes of each storage, by key. They follow the pickles in the order of `keys`."""
-        # A stored length counts entries, and only the persistent ids tell how wide those are.
+        # A stored length counts entries, and only the persistent ids tell an entry's size in bytes.
         storage_types = {}
         for persistent_id in self._persistent_ids:
-            if persistent_id[0] == "storage":
+            if persistent_id[0] == "storage":  # the other kind, "module", holds a class's source
                 _tag, storage_type, key = persistent_id[:3]
                 storage_types[safe_key(key)] = storage_type
         storages = {}
@@ -117,8 +134,9 @@ class TorchReader(Reader):
             return self._convert(bare_tensor, depth)
         if name in tensors.DENSE_TENSOR_FUNCTIONS:
             tensor = tensors.stored_tensor(call)
-            storage = self._read_storage(tensor.storage_key)
-            return tensors.to_array(tensor, storage, self._is_big_endian, self.array_budget)
+            storage = self._storages.read(tensor.storage_key)
+            is_big_endian = self._storages.is_big_endian
+            return tensors.to_array(tensor, storage, is_big_endian, self.array_budget)
         if name.startswith("_rebuild_"):
             raise Unreadable(
                 f"it holds a tensor made by {show(name)}; "

@@ -20,14 +20,14 @@ def read_state_dict(path: paths.Path, *, max_bytes: int = limits.SNAPSHOT_BYTES)
 
     It needs no PyTorch, and runs nothing in the file. Each array owns its memory, and has the
     tensor's dtype; bfloat16 becomes float32. Any object that is not plain data becomes a
-    `legacy.StandIn`. Of a stable-baselines3 zip, it reads the policy's. `path` may be the folder
-    that either was unpacked to.
+    `legacy.StandIn`. From a stable-baselines3 zip, it reads the policy's state dict. `path` may be
+    the folder that either kind of file was unpacked to.
     """
     with at("max_bytes"):
         max_bytes = SIZE.convert(max_bytes)
     name = paths.to_path(path)
     with reading(path), opened_members(name, max_bytes) as members:
-        if members is None:
+        if members is None:  # neither a zip nor a folder, so PyTorch's legacy format
             with open(name, "rb") as file:
                 return TorchReader(max_bytes).read_file(file)
         sb3_model = find_sb3_model(members)
@@ -37,14 +37,17 @@ def read_state_dict(path: paths.Path, *, max_bytes: int = limits.SNAPSHOT_BYTES)
 
 
 def find_sb3_model(members: Members) -> Members | None:
-    """What stable-baselines3's `model.save` wrote, in whichever folder it now lies; or None.
+    """The files that stable-baselines3's `model.save` wrote, or None if `members` has no model.
 
-    It is known by its member "data". One at the top is taken whatever the folders hold.
+    A model is a folder with a file called "data". If the top folder is one, subfolders are not
+    searched. Otherwise a single subfolder may be the model, as after unpacking and zipping again.
     """
+    if "data" in members.names:
+        return members
     folders = members.folders_with("data")
     if not folders:
         return None
-    if len(folders) > 1 and "data" not in members.names:
+    if len(folders) > 1:
         raise Unreadable(
             f"it holds several models, in the folders {show(folders)}; give one of those, unpacked"
         )

@@ -42,7 +42,7 @@ class StoredTensor(NamedTuple):
         storage_key: Names the storage's bytes in the file.
         storage_type: A class such as `torch.FloatStorage`.
         storage_length: In entries of that type.
-        entry_type: That of the tensor: the storage's class, or a dtype such as `torch.uint16`.
+        entry_type: The tensor's own type: `storage_type`, or a dtype such as `torch.uint16`.
         offset: Where the tensor starts in the storage. Like `strides`, it counts entries.
         flags: Has "conj" or "neg" if the view is conjugated or negated.
     """
@@ -72,10 +72,12 @@ def stored_tensor(call: Call) -> StoredTensor:
     [flags] = optional or [None]
 
     if storage.function != PERSISTENT:
-        raise ValueError
-    _tag, storage_type, key, _device, length, *legacy_view = storage.args[0]
-    if legacy_view and legacy_view[0]:  # a storage could once be a view too: (key, offset, length)
-        offset += legacy_view[0][1]
+        raise ValueError  # `Reader` reports it as a damaged tensor
+    _tag, storage_type, key, _device, length, *legacy_items = storage.args[0]
+    # The legacy format adds one item: None, or (key, offset, length) if the storage is a view too.
+    view = legacy_items[0] if legacy_items else None
+    if view:
+        offset += view[1]
     return StoredTensor(
         storage_key=key if isinstance(key, str) else None,  # anything else may be slow to hash
         storage_type=storage_type,
@@ -89,7 +91,7 @@ def stored_tensor(call: Call) -> StoredTensor:
 
 
 def numpy_dtype(entry_type: Global, is_big_endian: bool = False) -> np.dtype[Any]:
-    """The dtype that reads the bytes of a storage's class or a dtype. bfloat16's is uint16."""
+    """NumPy's dtype for a PyTorch storage class or dtype. bfloat16 is read as its bits, uint16."""
     name = _dtype_name(entry_type)
     if name not in _DTYPES:
         raise Unreadable(f"it holds a tensor of {show(str(entry_type))}, which NumPy does not have")
@@ -100,14 +102,14 @@ def numpy_dtype(entry_type: Global, is_big_endian: bool = False) -> np.dtype[Any
 def to_array(
     tensor: StoredTensor, storage: bytes, is_big_endian: bool, budget: Budget
 ) -> NDArray[Any]:
-    """A contiguous copy of the tensor's entries in `storage`, paid for from `budget`."""
+    """A contiguous copy of the tensor's entries in `storage`. Its size is charged to `budget`."""
     dtype = numpy_dtype(tensor.entry_type, is_big_endian)
     storage_length = entry_count((tensor.storage_length,))
     if len(storage) != storage_length * numpy_dtype(tensor.storage_type).itemsize:
-        raise ValueError
+        raise ValueError  # `Reader` reports it as a damaged tensor
     check_sizes((tensor.offset, *tensor.strides))
     is_bfloat16 = _dtype_name(tensor.entry_type) == "bfloat16"
-    bytes_per_entry = 4 if is_bfloat16 else dtype.itemsize
+    bytes_per_entry = 4 if is_bfloat16 else dtype.itemsize  # bfloat16 becomes float32
     budget.spend(entry_count(tensor.shape) * bytes_per_entry)
 
     array = _view(tensor, storage, dtype).astype(dtype.newbyteorder("="), order="C")
@@ -123,7 +125,7 @@ def to_array(
 
 
 def _view(tensor: StoredTensor, storage: bytes, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """The tensor as a view of `storage`, once it is sure that all of its entries lie in there."""
+    """The tensor as a view of `storage`. It raises if any entry would lie beyond the storage."""
     axes = zip(tensor.shape, tensor.strides, strict=True)
     last_entry = tensor.offset + sum((length - 1) * stride for length, stride in axes)
     if 0 in tensor.shape:

@@ -1,4 +1,8 @@
-"""`load_rllab`, and `convert`, which does the same for the `import` command without warning."""
+"""Converts the models of an rllab snapshot, by the steps that the package's docstring lists.
+
+`load_rllab` warns of what it leaves out. The `import` command calls `convert`, which returns that.
+`wrappers` are the `NormalizedEnv`s that lay around the snapshot's environment.
+"""
 
 import warnings
 from dataclasses import dataclass, field
@@ -29,6 +33,7 @@ NO_BOUNDS = (
 
 _BYTES_PER_PARAM = 4
 _BYTES_PER_LAYER = 10_000
+_MOST_REASONS_SHOWN = 5
 
 
 @dataclass
@@ -37,7 +42,7 @@ class Imported:
 
     Attributes:
         refused: Why each other model was left out, by key.
-        has_statistics: Whether those of a `NormalizedEnv` went into the models.
+        has_statistics: Whether a `NormalizedEnv`'s observation statistics went into the models.
     """
 
     models: dict[str, Any] = field(default_factory=dict)
@@ -56,7 +61,8 @@ def load_rllab(path: paths.Path, *, max_bytes: int = limits.SNAPSHOT_BYTES) -> d
     imported = convert(path, max_bytes)
     notes = list(imported.refused.values())
     if not imported.models:
-        raise load_error(path, "; ".join(notes[:5]) or "it holds no rllab model; try read_snapshot")
+        reasons = "; ".join(notes[:_MOST_REASONS_SHOWN])
+        raise load_error(path, reasons or "it holds no rllab model; try read_snapshot")
     if any(lacks_bounds(model) for model in imported.models.values()):
         notes.append(f"{NO_BOUNDS}; policy.clone(env_spec=env) has them")
     for note in notes:
@@ -69,12 +75,11 @@ def convert(path: paths.Path, max_bytes: int) -> Imported:
     with opened_snapshot(path, max_bytes) as snapshot:
         wrappers = normalized_env.find_wrappers(snapshot)
         imported = Imported(has_statistics=any(env.normalizes_observations for env in wrappers))
-        model_bytes = (
-            0  # many keys may share one stored model, so the file's size does not bound it
-        )
+        # Many keys may share one stored model, so the file's size does not bound the models' size.
+        model_bytes = 0
         for key, record in find_models(snapshot.root).items():
             try:
-                model = _convert_model(snapshot.plain(record), wrappers)
+                model = _convert_model(snapshot.to_plain(record), wrappers)
             except NetspecError as error:
                 imported.refused[key] = f"cannot convert {show(key)}: {error}"
                 continue
@@ -117,9 +122,10 @@ def _convert_model(stored: StandIn, wrappers: list[NormalizedEnv]) -> Any:
 def _require_action_was_used(q_function: Any) -> None:
     """Refuses a Q-function that joins the action after its last hidden layer.
 
-    netspec's does join it there, but rllab's then never joined it at all.
+    netspec's Q-function does join it there, but with that setting rllab's never read the action.
     """
     spec = q_function.to_spec()
     depth = len(spec["hidden_sizes"])
+    # The modulo is for a negative `action_merge_layer`, which counts from the end.
     if depth and spec["action_merge_layer"] % (depth + 1) == depth:
         raise NetspecError("with this action_merge_layer, rllab's Q-function ignored the action")

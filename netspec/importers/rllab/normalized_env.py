@@ -21,7 +21,7 @@ from netspec.specs import building, limits
 from netspec.support.arrays import as_floats
 
 _STD_EPSILON = 1e-8  # rllab added it to the root of the variance
-_REMEMBERED_ROWS = 1000  # by moving averages that gave each new row a weight of 0.001
+_REMEMBERED_ROWS = 1000  # rllab's moving averages gave each new row a weight of 1 / 1000
 
 
 class NormalizedEnv(NamedTuple):
@@ -29,7 +29,7 @@ class NormalizedEnv(NamedTuple):
 
     Attributes:
         scales_from_unit_range: Whether it took actions in [-1, 1]. garage let that range be set.
-        mean: That of the observations. Like `variance`, it may be missing or of any type.
+        mean: The observations' moving average. Like `variance`, it may be None or of any type.
     """
 
     normalizes_observations: bool
@@ -62,12 +62,12 @@ def find_wrappers(snapshot: Snapshot) -> list[NormalizedEnv]:
             break
         if env.name == "NormalizedEnv":
             wrappers.append(_read_wrapper(env, snapshot))
-        env = _wrapped_by(env)
+        env = _inner_environment(env)
     return wrappers
 
 
 def observation_statistics(wrappers: list[NormalizedEnv]) -> ObservationStatistics | None:
-    """The one shift and scale that all wrappers together applied to observations; or None."""
+    """Combines the wrappers' normalizations into one mean and std; None if none normalized."""
     normalizers = [wrapper for wrapper in wrappers if wrapper.normalizes_observations]
     if not normalizers:
         return None
@@ -96,7 +96,7 @@ def rescale_actions(spec: Spec, wrappers: list[NormalizedEnv]) -> None:
     """
     space = building.build_builtin(spec["env_spec"]["action_space"])
     if not isinstance(space, Box) or not np.isfinite(space.bounds).all():
-        return
+        return  # the wrappers passed such actions on unchanged
     if not all(wrapper.scales_from_unit_range for wrapper in wrappers):
         raise NetspecError(
             "its NormalizedEnv had an expected_action_scale other than 1, which has no counterpart"
@@ -115,12 +115,12 @@ def _environment(root: Record) -> Record:
 
 
 def _positional_arguments(env: Call) -> tuple[Record, ...] | list[Record]:
-    """Those of its constructor, if `quick_init` recorded them."""
+    """The arguments of an environment's constructor; none if rllab did not store them."""
     args = env.state.get("__args")
     return args if isinstance(args, tuple | list) else ()
 
 
-def _wrapped_by(wrapper: Call) -> Record:
+def _inner_environment(wrapper: Call) -> Record:
     """The environment inside a wrapper: its first argument, or else one of its attributes."""
     args = _positional_arguments(wrapper)
     if args:
@@ -138,13 +138,13 @@ def _read_wrapper(wrapper: Call, snapshot: Snapshot) -> NormalizedEnv:
     keywords = dict(children(attributes.get("__kwargs")))
 
     def option(name: str, default: Record) -> Any:
-        return snapshot.plain(keywords.get(name, attributes.get(f"_{name}", default)))
+        return snapshot.to_plain(keywords.get(name, attributes.get(f"_{name}", default)))
 
-    normalize_obs = snapshot.plain(args[2]) if len(args) > 2 else option("normalize_obs", None)
+    normalize_obs = snapshot.to_plain(args[2]) if len(args) > 2 else option("normalize_obs", None)
     action_scale = option("expected_action_scale", 1)
     return NormalizedEnv(
         normalizes_observations=bool(np.isscalar(normalize_obs) and normalize_obs),
         scales_from_unit_range=bool(np.isscalar(action_scale) and action_scale == 1),
-        mean=snapshot.plain(attributes.get("_obs_mean")),
-        variance=snapshot.plain(attributes.get("_obs_var")),
+        mean=snapshot.to_plain(attributes.get("_obs_mean")),
+        variance=snapshot.to_plain(attributes.get("_obs_var")),
     )

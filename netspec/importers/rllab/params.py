@@ -21,10 +21,11 @@ _LSTM_GATES = ("i", "f", "c", "unused", "o")  # rllab's cell has a fifth, which 
 
 
 class _Piece(NamedTuple):
-    """A stretch of rllab's vector.
+    """One array in rllab's vector.
 
     Attributes:
-        param: The layer's parameter that it is, or is the next gate of. None if it is unused.
+        param: The name of the layer's parameter that it goes into; None if it is unused. In a cell
+            several pieces go into one parameter, a piece for each gate.
     """
 
     layer: Layer
@@ -33,7 +34,7 @@ class _Piece(NamedTuple):
 
 
 def set_rllab_params(model: LayersPowered, flat: Any) -> None:
-    """Sets a model's values from a vector in rllab's order, with all tags.
+    """Sets a model's values from a vector in rllab's order, which has every parameter of any tag.
 
     rllab stores a cell's gates apart, and an LSTM has a fifth that it never uses. Observation
     statistics, which rllab keeps outside the model, stay as they are.
@@ -60,12 +61,12 @@ def set_rllab_params(model: LayersPowered, flat: Any) -> None:
             name = f"{graph.names[piece.layer]}/{piece.param}"
             arrays_by_param.setdefault(name, []).append(vector[start:stop].reshape(piece.shape))
         start = stop
-    values = {name: np.concatenate(arrays, -1) for name, arrays in arrays_by_param.items()}
+    values = {name: np.concatenate(arrays, axis=-1) for name, arrays in arrays_by_param.items()}
     model.set_param_dict(values, strict=False)
 
 
 def _pieces_of(layer: Layer) -> list[_Piece]:
-    """The stretches of rllab's vector that belong to one layer, in their order."""
+    """The arrays in rllab's vector that belong to one layer, in their order."""
     if isinstance(layer, GRULayer):
         return _pieces_of_cell(layer, initial_states=("h0",), gates=_GRU_GATES)
     if isinstance(layer, LSTMLayer):

@@ -1,5 +1,6 @@
 """Finds the models among a snapshot's records, without converting the rest.
 
+A record is a pickled value in its inert form, such as a `Call` for an object (see `pickles`).
 A snapshot is mostly a dict such as `{"itr": 7, "policy": ..., "env": ...}`. It may also be a bare
 model, or hold the models inside its algorithm.
 """
@@ -25,7 +26,7 @@ class _Located(NamedTuple):
 
 
 def find_models(root: Record) -> dict[str, Call]:
-    """The models in the first level of a snapshot that has any, by their paths."""
+    """Searches a snapshot breadth first, and returns the least deeply nested models, by path."""
     if is_model(root):
         return {"policy": root}
     level = [_Located("", root)]
@@ -45,6 +46,7 @@ def is_model(record: Record) -> bool:
         return False
     if "Policy" in record.name or "QFunction" in record.name:
         return True
+    # rllab pickles a model with these two keys. Some environments have them too.
     return "params" in record.state and "__args" in record.state and "Env" not in record.name
 
 
@@ -60,6 +62,7 @@ def children(record: Record) -> Iterable[tuple[Record, Record]]:
 
 
 def _next_level(level: list[_Located]) -> Iterator[_Located]:
+    """The children of all the records in `level`, each with its path."""
     for path, record in level:
         for key, child in children(record):
             name = shortened(key) if isinstance(key, str) else show(key)

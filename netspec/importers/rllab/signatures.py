@@ -54,6 +54,8 @@ _THEANO_SIGNATURES = {
 _TENSORFLOW_FOLDER = re.compile(r"(\w+\.)*(sandbox\.rocky|garage)\.tf\.\w+")
 _THEANO_FOLDER = re.compile(r"(\w+\.)*rllab\.\w+")
 
+_MOST_VALUES_SHOWN = 5
+
 
 class ConstructorCall(NamedTuple):
     """How an rllab model was made.
@@ -83,7 +85,8 @@ def constructor_call(stored: Any) -> ConstructorCall:
     if names[:2] == ["name", "env_spec"] and starts_with_env_spec:  # early garage swapped them
         names[:2] = ["env_spec", "name"]
     if len(values) > len(names):
-        extra = ", ".join(describe(value) for value in values[len(names) : len(names) + 5])
+        surplus = values[len(names) :]
+        extra = ", ".join(describe(value) for value in surplus[:_MOST_VALUES_SHOWN])
         raise NetspecError(
             f"this {class_name} has an unknown trailing argument after {names[-1]}: {extra}"
         )

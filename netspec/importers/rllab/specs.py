@@ -13,8 +13,8 @@ from netspec.core.plain import Spec
 from netspec.importers.pickles.stand_in import StandIn
 from netspec.importers.rllab.signatures import constructor_call, describe
 
-# Arguments that netspec lacks, with the one value under which nothing is lost. For a class, that is
-# the end of its full name.
+# Arguments that netspec lacks, each with the only value that it can reproduce. Where that value is
+# a class, the table has the end of its full name.
 _ONLY_VALUES: dict[str, str | int] = {
     "gru_layer_cls": ".core.layers.GRULayer",
     "lstm_layer_cls": ".core.layers.LSTMLayer",
@@ -63,9 +63,9 @@ _MOST_SPACE_PARTS = 10_000
 
 
 def spec_of(stored: Any) -> Spec:
-    """The spec of a pickled rllab model. What has no exact counterpart raises `NetspecError`."""
+    """The spec of a pickled rllab model. It raises `NetspecError` if none is exactly equivalent."""
     class_name, arguments = constructor_call(stored)
-    for name in _without_effect(arguments):
+    for name in _arguments_without_effect(arguments):
         arguments.pop(name, None)
     for name, only_value in _ONLY_VALUES.items():
         if name in arguments:
@@ -83,11 +83,11 @@ def spec_of(stored: Any) -> Spec:
     return spec
 
 
-def _without_effect(arguments: dict[str, Any]) -> list[str]:
+def _arguments_without_effect(arguments: dict[str, Any]) -> list[str]:
     """The names of the arguments that do not change what the stored model computes.
 
-    rllab ignored an option that could not act, where netspec raises. Initializers are among them,
-    since the values are stored.
+    They must be dropped, since netspec raises for an option without effect where rllab ignored it.
+    Initializers are dropped too, since the stored values replace what they would give.
     """
     names = ["std_share_network", "input_var"]
     names += [name for name in arguments if name.endswith("_init")]
@@ -154,6 +154,7 @@ def _convert_nonlinearity(name: str, value: Any) -> str:
 
 
 def _convert_env_spec(stored: Any) -> Spec:
+    """The spec of a stored `EnvSpec(observation_space, action_space)`."""
     spaces = stored.get("__args") if _class_of(stored) == "EnvSpec" else None
     if not isinstance(spaces, tuple | list) or len(spaces) != 2:
         raise NetspecError(f"its env_spec, {describe(stored)}, is not rllab's EnvSpec")
@@ -170,6 +171,7 @@ class _SpaceConverter:
         self._part_count = 0
 
     def convert(self, stored: Any, depth: int = 0) -> Spec:
+        """The spec of a stored Box, Discrete or Product that lies inside `depth` Products."""
         kind = _class_of(stored)
         if kind == "Box" and "low" in stored and "high" in stored:
             return {"type": "box", "low": stored["low"], "high": stored["high"]}

@@ -7,7 +7,7 @@ find its place in a model, so custom code is refused and not silently left out.
 `load.convert` takes these steps in turn:
 
 1. `files` opens the zip, and reads it into a `saved.Saved`.
-2. `spaces` and `activations` convert what it says of those.
+2. `spaces` converts its observation and action spaces, and `activations` its activation.
 3. `vecnormalize` finds the observation statistics, which lie in a file of their own.
 4. `architecture` (or `sbx.architecture`) tells the algorithm by its `tensors`, and lays out each
    network as a `stack.Stack` of layers. Its first layers, from `inputs`, apply the statistics.

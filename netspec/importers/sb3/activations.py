@@ -1,6 +1,6 @@
 """The activation of the hidden layers: PyTorch's classes and JAX's functions, in netspec's terms.
 
-It has no tensor, so it is the one part of a network that must be read from the policy's options.
+An activation has no tensor, so unlike the rest of a network it is read from the policy's options.
 """
 
 import re
@@ -18,15 +18,15 @@ class Activation(NamedTuple):
     """An activation, in one of two forms.
 
     Attributes:
-        nonlinearity: The value of that option in a dense or convolutional layer.
-        own_layer: The spec of a layer to follow, for an activation that the option cannot express.
+        nonlinearity: The value for the `nonlinearity` option of a dense or convolutional layer.
+        own_layer: The spec of a separate layer, for an activation that the option cannot express.
     """
 
     nonlinearity: Any = None
     own_layer: Spec | None = None
 
     def as_layer(self) -> Spec:
-        """The spec of a layer that only applies it."""
+        """The spec of a layer that applies this activation and does nothing else."""
         return self.own_layer or {"type": "nonlinearity", "nonlinearity": self.nonlinearity}
 
 
@@ -38,7 +38,7 @@ _LEAKY_RELU = Activation(
 _HARD_TANH = Activation(own_layer={"type": "clip", "low": -1, "high": 1})
 
 TORCH_ACTIVATIONS = {
-    "torch.nn.modules.activation.CELU": Activation("elu"),  # they differ only in another alpha
+    "torch.nn.modules.activation.CELU": Activation("elu"),  # equal to ELU at the default alpha
     "torch.nn.modules.activation.ELU": Activation("elu"),
     "torch.nn.modules.activation.GELU": Activation("gelu"),
     "torch.nn.modules.activation.Hardtanh": _HARD_TANH,
@@ -96,7 +96,7 @@ def stored_activation(saved: Saved) -> Activation | None:
     if name is None:
         return None
     if not isinstance(name, str) or name not in TORCH_ACTIVATIONS:
-        problem = _unknown_activation(saved.kwargs.printed("activation_fn"))
+        problem = _unknown_activation_message(saved.kwargs.printed("activation_fn"))
         raise Unreadable(f"{problem}; or {BY_HAND}")
     return TORCH_ACTIVATIONS[name]
 
@@ -108,14 +108,14 @@ def _jax_activation(function: Any) -> Activation | None:
     full_name = _jax_function_name(function)
     module, _, name = full_name.rpartition(".")
     if not _JAX_MODULE.match(module) or name not in _JAX_ACTIVATIONS:
-        raise Unreadable(_unknown_activation(show(full_name)))
+        raise Unreadable(_unknown_activation_message(show(full_name)))
     return _JAX_ACTIVATIONS[name]
 
 
 def _jax_function_name(function: Any) -> str:
-    """The module and name of a stored function, or else whatever tells the user what it is.
+    """The "module.name" of a stored function, or a description for a message if it has none.
 
-    Most of JAX's are wrapped, by `custom_jvp` or by `jit`, and cloudpickle stores the wrapper.
+    Most of JAX's functions are wrapped in `custom_jvp` or `jit`, and the file has the wrapper.
     """
     if isinstance(function, str):
         return function
@@ -137,7 +137,7 @@ def _jax_function_name(function: Any) -> str:
     return function.class_name
 
 
-def _unknown_activation(name: str) -> str:
+def _unknown_activation_message(name: str) -> str:
     return (
         f"its activation, {name}, is not one that is known here. Name or register its equal, and "
         "pass that as activation (--activation)"

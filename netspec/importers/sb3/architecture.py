@@ -7,7 +7,9 @@
     q_net, quantile_net       DQN and QR-DQN
 
 A method for each takes the tensors of its modules, in the order in which SB3 runs them, and gives
-the blueprints of its models.
+the *blueprint* of each model: its spec and its weights. A network is laid out as a `Stack` of
+layers in two parts. The *trunk* turns an observation into features, and the *head* turns those into
+the outputs. gSDE is SB3's generalized state-dependent exploration.
 """
 
 import functools
@@ -52,7 +54,7 @@ class TorchArchitecture:
 
     Attributes:
         tensors: The state dict, from which each blueprint takes its weights.
-        activation: That of the hidden layers: the given one, or else the algorithm's default.
+        activation: The hidden layers' activation: the given one, or else the algorithm's default.
         notes: What the user should know of the models that have been laid out.
     """
 
@@ -77,7 +79,7 @@ class TorchArchitecture:
             yield "policy", self._sac_actor()
             yield from self._critics()
         elif self.tensors.has_any("actor.mu."):
-            for suffix in self._suffixes("actor"):
+            for suffix in self._stored_suffixes("actor"):
                 yield f"policy{suffix}", self._td3_actor(f"actor{suffix}")
             yield from self._critics()
         elif self.tensors.has_any("q_net.q_net."):
@@ -90,7 +92,7 @@ class TorchArchitecture:
     # Actor-critics
 
     def _on_policy_actor(self) -> Blueprint:
-        """The extractor, any LSTM, the MLP, and then `action_net` for the logits or the mean."""
+        """PPO's actor runs the extractor, any LSTM, the MLP, and then `action_net`."""
         trunk = self._trunk(self._branch_extractor("pi"))
         trunk.add_lstm(self.tensors.lstm("lstm_actor"))
         hidden = self._branch_modules("policy_net")
@@ -101,13 +103,14 @@ class TorchArchitecture:
         head = Stack()
         self._add_hidden(head, hidden)
         logits = self._linear("action_net")
-        self._interface = self._interface.for_logits(logits.units)  # the value function's too
+        # This may change the action space. The value function, laid out next, must see that too.
+        self._interface = self._interface.for_logits(logits.units)
         return blueprints.categorical_policy(self._interface, trunk, head, logits)
 
     def _value_function(self) -> Blueprint:
-        """The extractor, any LSTM, the MLP, and then `value_net`."""
+        """PPO's value function runs the extractor, any LSTM, the MLP, and then `value_net`."""
         extractor = functools.partial(self._add_extractor, self._branch_extractor("vf"))
-        network = inputs.value_features(self._interface, extractor)
+        network = inputs.value_input_layers(self._interface, extractor)
         if "critic.weight" in self.tensors:  # RecurrentPPO has this where the critic has no LSTM
             network.add_dense("projection", self._linear("critic"))
         elif self.tensors.has_any("lstm_critic."):
@@ -119,19 +122,22 @@ class TorchArchitecture:
         return blueprints.value_function(self._interface, network)
 
     def _branch_extractor(self, branch: str) -> str:
-        """The features extractor of the branch "pi" or "vf". Before 1.7, both had only one."""
+        """The name of the features extractor of "pi" or "vf". Before SB3 1.7, they shared one."""
         module = f"{branch}_features_extractor"
         return module if self.tensors.has_any(f"{module}.") else "features_extractor"
 
     def _branch_modules(self, branch: str) -> list[str]:
-        """The hidden layers of a branch, after those that both branches could share before 1.8."""
+        """The names of the hidden layers of "policy_net" or "value_net".
+
+        Before SB3 1.8, the two could share their first layers, so any such come first.
+        """
         shared = self.tensors.linear_modules_in("mlp_extractor.shared_net")
         return shared + self.tensors.linear_modules_in(f"mlp_extractor.{branch}")
 
     # ARS and the off-policy algorithms
 
     def _ars_policy(self) -> Blueprint:
-        """`action_net` is an MLP, or in the first versions of the linear policy a bare module."""
+        """ARS's policy is the MLP `action_net`. In early linear policies, it is one layer."""
         saved = self._saved
         modules = self.tensors.linear_modules_in("action_net") or ["action_net"]
         if not isinstance(self._interface.actions, Box):  # it always takes the highest score
@@ -149,7 +155,7 @@ class TorchArchitecture:
         return blueprints.deterministic_policy(self._interface, trunk, head, rescale=squash)
 
     def _sac_actor(self) -> Blueprint:
-        """The MLP `latent_pi`, and then `mu` for the mean and `log_std` side by side."""
+        """SAC's actor runs the MLP `latent_pi`, which feeds both `mu`, the mean, and `log_std`."""
         if "actor.mu.0.weight" in self.tensors:  # under gSDE, a `Hardtanh` may follow the module
             mean = "actor.mu.0"
             mean_clip = self._saved.kwargs.clip_mean
@@ -162,14 +168,14 @@ class TorchArchitecture:
         return self._gaussian_policy(trunk, actor, squash=True)
 
     def _td3_actor(self, actor: str) -> Blueprint:
-        """The MLP `mu` of "actor" or "actor_target", which ends in a tanh."""
+        """TD3's actor is the MLP `mu`, and then a tanh. `actor` is "actor" or "actor_target"."""
         head = self._mlp(self._mlp_modules(f"{actor}.mu"), nonlinearity="tanh")
         trunk = self._trunk(f"{actor}.features_extractor")
         return blueprints.deterministic_policy(self._interface, trunk, head, rescale=True)
 
     def _critics(self) -> Iterator[tuple[str, Blueprint]]:
-        """A Q-function for each MLP of the critic, and then for each of its target."""
-        for suffix in self._suffixes("critic"):
+        """Yields a Q-function for each MLP of the critic, and then of the target critic."""
+        for suffix in self._stored_suffixes("critic"):
             critic = f"critic{suffix}"
             for index, modules in enumerate(self._critic_mlps(critic)):
                 head = self._mlp(modules)
@@ -190,9 +196,12 @@ class TorchArchitecture:
             yield modules
 
     def _q_networks(self, name: str) -> Iterator[tuple[str, Blueprint]]:
-        """The greedy policies of the module `name` and its target. Each has an MLP of that name."""
+        """Yields DQN's or QR-DQN's greedy policy, and then its target network.
+
+        `name` is "q_net" or "quantile_net". It names both the network and the MLP inside it.
+        """
         by_action = functools.partial(_group_by_action, self._interface.actions.flat_dim)
-        for suffix in self._suffixes(name):
+        for suffix in self._stored_suffixes(name):
             *hidden, output = self._mlp_modules(f"{name}{suffix}.{name}")
             head = Stack()
             self._add_hidden(head, hidden)
@@ -200,8 +209,8 @@ class TorchArchitecture:
             trunk = self._trunk(f"{name}{suffix}.features_extractor")
             yield f"policy{suffix}", blueprints.discrete_q_function(self._interface, trunk, head)
 
-    def _suffixes(self, module: str) -> list[str]:
-        """The ends of the names of a module and of its target, as far as the file has those."""
+    def _stored_suffixes(self, module: str) -> list[str]:
+        """Lists "" if the file has `module`, and "_target" if it has the module's target network."""
         return [suffix for suffix in ("", "_target") if self.tensors.has_any(f"{module}{suffix}.")]
 
     # Gaussian policies
@@ -217,7 +226,7 @@ class TorchArchitecture:
             return blueprints.gaussian_policy(
                 self._interface, trunk, head, std, squash=squash, rescale=squash
             )
-        log_std = self.tensors.take(actor.log_std, 1, 2)
+        log_std = self.tensors.take(actor.log_std, ranks=(1, 2))
         if log_std.ndim == 2:
             return self._gsde_policy(trunk, actor, log_std, squash)
 
@@ -258,7 +267,10 @@ class TorchArchitecture:
         return head
 
     def _gsde_std(self, noise: Stack, source: str, log_std: Tensor, action_size: int) -> Std:
-        """Ends `noise` in gSDE's layer. `log_std` is `[features, actions]`, or has one column."""
+        """Adds gSDE's layer to `noise`, which makes that the network of the standard deviation.
+
+        `log_std` is `[features, actions]` or `[features, 1]`, and `source` is its name in the file.
+        """
         if self._saved.kwargs.use_expln:  # the logarithm of SB3's `expln`
             log_std = np.where(log_std > 0, np.log1p(np.log1p(np.abs(log_std) + 1e-6)), log_std)
         if log_std.shape[1] == 1:  # `full_std=False`
@@ -271,9 +283,9 @@ class TorchArchitecture:
     # What all algorithms are made of
 
     def _trunk(self, extractor: str) -> Stack:
-        """The features of a policy or a Q-function, from the extractor of that name."""
+        """The layers that give a policy or a Q-function its features. `extractor` is a module."""
         add_extractor = functools.partial(self._add_extractor, extractor)
-        return inputs.observer_features(self._interface, add_extractor)
+        return inputs.trunk_layers(self._interface, add_extractor)
 
     def _add_extractor(self, extractor: str, stack: Stack, part: ObservedPart) -> None:
         """Adds what an extractor does to one part: it scales pixels, and may run a NatureCNN."""
@@ -282,7 +294,7 @@ class TorchArchitecture:
         cnn = extractor if part.key is None else f"{extractor}.extractors.{part.key}"
         if f"{cnn}.cnn.0.weight" not in self.tensors:
             return
-        convolutions = [f"{cnn}.cnn.{index}" for index in (0, 2, 4)]
+        convolutions = [f"{cnn}.cnn.{index}" for index in (0, 2, 4)]  # ReLUs lie between
         stack.add_nature_convolutions(part.prefix, part.space, self.tensors, convolutions, RELU)
         channels = stack.layers[-1]["num_filters"]
         linear = _reading_channels_last(self._linear(f"{cnn}.linear.0"), channels)
@@ -296,7 +308,11 @@ class TorchArchitecture:
         return stack
 
     def _mlp_modules(self, sequential: str) -> list[str]:
-        """The linear modules of an MLP. If it has none, the first is named, to be found missing."""
+        """The names of an MLP's linear modules.
+
+        If the file has none, it returns the name that the first should have, so that taking that
+        module raises an error which names the missing tensor.
+        """
         return self.tensors.linear_modules_in(sequential) or [f"{sequential}.0"]
 
     def _add_hidden(self, stack: Stack, modules: list[str]) -> None:

@@ -1,7 +1,8 @@
 """Joins stacks of layers into the spec and the weights of a model, and builds the model from those.
 
 There is a function for each kind of model. Both architectures, SB3's and SBX's, call them with a
-`trunk`, which gives the features, and a `head`, which makes the outputs of those.
+`trunk`, which turns an observation into features, and a `head`, which turns those into outputs.
+The `interface` has the spaces and the observation statistics that all models of a file share.
 """
 
 import math
@@ -39,8 +40,9 @@ class Std(NamedTuple):
 
 
 def build_model(blueprint: Blueprint, budget: Budget) -> Any:
-    """Builds the spec, and copies the weights in. Each parameter must have one, of its shape."""
-    budget.spend(4 * sum(weight.array.size for weight in blueprint.weights.values()))
+    """Builds the spec, and copies the weights in. Every parameter needs a weight of its shape."""
+    value_count = sum(weight.array.size for weight in blueprint.weights.values())
+    budget.spend(value_count * np.dtype(np.float32).itemsize)
     try:
         model = building.build_builtin(blueprint.spec)
     except SpecError as error:
@@ -63,13 +65,13 @@ def build_model(blueprint: Blueprint, budget: Budget) -> Any:
 def categorical_policy(
     interface: Interface, trunk: Stack, head: Stack, logits: Linear
 ) -> Blueprint:
-    """A policy of choices. `head` has the hidden layers, and `logits` is added to it."""
+    """A policy of discrete actions. `head` has the hidden layers, and `logits` is added to it."""
     if interface.has_two_logits_per_bit(logits.units):
         logits = logits.map_units(_log_odds)
     head.add_dense("output", logits)
     options = _network_options(head, "prob_network") | {"rescale_actions": False}
     weights = _weights_under("prob_network", head)
-    return _observer("CategoricalMLPPolicy", interface, trunk, options, weights)
+    return _policy_or_q_function("CategoricalMLPPolicy", interface, trunk, options, weights)
 
 
 def deterministic_policy(
@@ -78,7 +80,7 @@ def deterministic_policy(
     """A policy whose `head` gives the action. With `rescale`, [-1, 1] is mapped to the bounds."""
     options = _network_options(head, "prob_network") | {"rescale_actions": rescale}
     weights = _weights_under("prob_network", head)
-    return _observer("DeterministicMLPPolicy", interface, trunk, options, weights)
+    return _policy_or_q_function("DeterministicMLPPolicy", interface, trunk, options, weights)
 
 
 def gaussian_policy(
@@ -91,16 +93,16 @@ def gaussian_policy(
     options = _network_options(head, "mean_network")
     options |= {"squash": squash, "rescale_actions": rescale, **std.options}
     weights = _weights_under("mean_network", head) | std.weights
-    return _observer("GaussianMLPPolicy", interface, trunk, options, weights)
+    return _policy_or_q_function("GaussianMLPPolicy", interface, trunk, options, weights)
 
 
 def constant_std(source: str, log_std: Tensor) -> Std:
-    """PPO's: the log standard deviation is a parameter of `[actions]`."""
+    """As in PPO, the log standard deviation is a parameter. `source` is its name in the file."""
     return Std({"min_std": None}, {"output_std_param/param": Weight(source, log_std)})
 
 
 def clipped_std_output(log_std: Linear) -> Std:
-    """SAC's: a second output layer gives the log standard deviation, clipped to [-20, 2]."""
+    """As in SAC, a second output layer gives the log standard deviation, clipped to [-20, 2]."""
     output = Stack()
     output.add_dense("output_std", log_std)
     options = {"std_share_network": True, "min_std": math.exp(-20), "max_std": math.exp(2)}
@@ -108,7 +110,7 @@ def clipped_std_output(log_std: Linear) -> Std:
 
 
 def std_network(network: Stack) -> Std:
-    """gSDE's: a network of its own gives the log standard deviation from the features."""
+    """As under gSDE, a network of its own gives the log standard deviation from the features."""
     options = {"min_std": None, "std_network": network.layers}
     return Std(options, _weights_under("std_network", network))
 
@@ -125,7 +127,7 @@ def discrete_q_function(interface: Interface, trunk: Stack, head: Stack) -> Blue
 
 
 def value_function(interface: Interface, network: Stack) -> Blueprint:
-    """A regressor of flattened observations, or a bare network if it is recurrent."""
+    """A regressor from observations to values, or a bare `Network` if `network` has an LSTM."""
     observed = interface.observation_space()
     layers = network.layers
     if any(layer["type"] == "lstm" for layer in layers):
@@ -143,23 +145,29 @@ def value_function(interface: Interface, network: Stack) -> Blueprint:
         "network": layers,
     }
     weights = _weights_under("network", network)
-    weights["first_fit/count"] = Weight("", np.zeros(1))
+    # A regressor has this counter of its own, for which the file has no tensor.
+    weights["first_fit/count"] = Weight(source="", array=np.zeros(1))
     return Blueprint(spec, weights)
 
 
 def _q_function(
     class_name: str, interface: Interface, trunk: Stack, head: Stack, value_count: int
 ) -> Blueprint:
-    """If `head` has several outputs for each of its `value_count` values, those are quantiles."""
+    """A Q-function that gives `value_count` values.
+
+    If `head` has several outputs for each value, those outputs are its quantiles.
+    """
     quantiles = head.layers[-1]["num_units"] // value_count
     options = {"q_network": head.layers, "num_quantiles": quantiles if quantiles > 1 else None}
-    return _observer(class_name, interface, trunk, options, _weights_under("q_network", head))
+    return _policy_or_q_function(
+        class_name, interface, trunk, options, _weights_under("q_network", head)
+    )
 
 
-def _observer(
+def _policy_or_q_function(
     class_name: str, interface: Interface, trunk: Stack, options: Spec, weights: Weights
 ) -> Blueprint:
-    """Adds what all policies and Q-functions have to the options and weights of one kind."""
+    """Completes a class's own `options` and `weights` with the spaces, trunk and normalizer."""
     spec: Spec = {
         "type": class_name,
         "env_spec": {
@@ -181,6 +189,7 @@ def _observer(
 
 
 def _normalizer_weights(statistics: Statistics) -> Weights:
+    """The statistics of all parts, flattened and joined, as the values of a model's normalizer."""
     parts = [statistics.parts[key] for key in parts_of(statistics.raw_space)]
     mean = np.concatenate([part.mean.ravel() for part in parts])
     variance = np.concatenate([part.variance.ravel() for part in parts])
@@ -197,6 +206,7 @@ def _network_options(head: Stack, option: str) -> Spec:
     A plain MLP is given as `hidden_sizes` and so on, since that reads best. Any other is given as
     its layers, under `option`. The parameters have the same names either way.
     """
+    # A layer's spec has the key "b" only to say that it has no bias.
     is_plain_mlp = all(layer["type"] == "dense" and "b" not in layer for layer in head.layers)
     if not is_plain_mlp:
         return {option: head.layers}
@@ -210,7 +220,7 @@ def _network_options(head: Stack, option: str) -> Spec:
 
 
 def _weights_under(network: str, stack: Stack) -> Weights:
-    """A stack's weights, named as in a model that has the stack as its option `network`."""
+    """A stack's weights, with the prefix that a model gives them: "mean_network/hidden_0/W"."""
     return {f"{network}/{name}": weight for name, weight in stack.weights.items()}
 
 

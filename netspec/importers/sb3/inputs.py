@@ -32,7 +32,7 @@ class Interface:
 
     Attributes:
         seen: The space that SB3's networks were given, after all wrappers.
-        statistics: Those of `VecNormalize`, if any, and the space of raw observations.
+        statistics: What `VecNormalize` applied, if anything, and the space of raw observations.
         mask_key: The key of the action mask, if that is observed too.
     """
 
@@ -42,7 +42,7 @@ class Interface:
     mask_key: str | None
 
     def observation_space(self) -> Space:
-        """That of the imported models: the raw observation, in a Dict with the mask if any."""
+        """The space that the imported models observe: the raw one, in a Dict with any mask."""
         raw = self.statistics.raw_space
         if self.mask_key is None:
             return raw
@@ -61,8 +61,8 @@ class Interface:
     def for_logits(self, logit_count: int) -> "Interface":
         """The interface of a categorical policy with this many logits.
 
-        It differs only for masked bits. A mask has an entry for each logit, so each bit becomes a
-        choice of two.
+        It differs from this one only for MultiBinary actions with a mask. A mask has an entry for
+        each logit, so those actions become a MultiDiscrete in which each bit is a choice of two.
         """
         if self.mask_key is None or not self.has_two_logits_per_bit(logit_count):
             return self
@@ -92,7 +92,7 @@ Extractor = Callable[[Stack, ObservedPart], None]
 """Adds the layers, if any, that a features extractor applies to one flattened part."""
 
 
-def observer_features(interface: Interface, extractor: Extractor) -> Stack:
+def trunk_layers(interface: Interface, extractor: Extractor) -> Stack:
     """The `feature_network` of a policy or a Q-function.
 
     Such a model takes the mask off its input itself, and may have normalized the rest.
@@ -102,25 +102,29 @@ def observer_features(interface: Interface, extractor: Extractor) -> Stack:
     return _features(interface, extractor, width, is_normalized=statistics.suits_normalizer)
 
 
-def value_features(interface: Interface, extractor: Extractor) -> Stack:
+def value_input_layers(interface: Interface, extractor: Extractor) -> Stack:
     """The first layers of a value function, which has no normalizer and is given the mask too."""
     width = interface.observation_space().flat_dim
     return _features(interface, extractor, width, is_normalized=False)
 
 
 def _features(interface: Interface, extractor: Extractor, width: int, is_normalized: bool) -> Stack:
-    """The layers from an input of `width` entries to the features; none if those are the input."""
+    """The layers from an input of `width` entries to the features; none if nothing changes it.
+
+    `is_normalized` says that the model's own normalizer has already standardized the input.
+    """
     statistics = interface.statistics
     frames = statistics.frame_numbers
     stack = Stack()
     stack.add("input", "input", shape=[None, width])
-    if frames is not None:
+    if frames is not None:  # frames were stacked; `_add_zero_padding` reads the layer "is_real"
         stack.add("slice", "frames", start=0, stop=len(frames))
         stack.add("frame_mask", "is_real", frames=frames.tolist())
 
     parts = _observed_parts(interface.seen)
     outputs = []
     for part in parts:
+        # A part needs no slice only if it is the whole input, and the input is the last layer.
         if part.space.flat_dim < width or frames is not None:
             _add_slice(stack, "part", part, incoming="input")
         if part.key in statistics.parts:
@@ -139,6 +143,7 @@ def _features(interface: Interface, extractor: Extractor, width: int, is_normali
 
 
 def _observed_parts(seen: Space) -> list[ObservedPart]:
+    """The parts of a space, each with its offset in the flattened observation."""
     parts = []
     start = 0
     for key, space in parts_of(seen).items():
@@ -155,7 +160,11 @@ def _add_slice(stack: Stack, name: str, part: ObservedPart, incoming: str) -> No
 def _add_normalization(
     stack: Stack, part: ObservedPart, statistics: Statistics, is_normalized: bool
 ) -> None:
-    """Adds what `VecNormalize` did to a part, less what the model has done if `is_normalized`."""
+    """Adds layers that standardize and clip one part, as `VecNormalize` did.
+
+    With `is_normalized`, the model's own normalizer standardizes, and clips too if all entries have
+    the same bound. Only what it cannot do is added.
+    """
     moments = statistics.parts[part.key]
     if not is_normalized:
         # Two steps, since float32 would lose a small spread around a large mean in one.

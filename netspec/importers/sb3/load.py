@@ -1,4 +1,9 @@
-"""`load_sb3`, and `convert`, which does the same for the `import` command without warning."""
+"""Converts a stable-baselines3 (SB3) file, by the steps that the package's docstring lists.
+
+`load_sb3` issues its notes as warnings. The `import` command calls `convert`, which returns them.
+*Stock* code is what SB3, sb3-contrib or SBX ships, as opposed to a user's own classes. The *seen*
+space is that of the observations which SB3's networks were given, after all wrappers.
+"""
 
 import warnings
 from dataclasses import dataclass
@@ -37,7 +42,7 @@ class Imported:
         notes: What to warn of.
         source: For a saved file's metadata: the library, its version and the policy's class.
         vecnormalize: The path of the statistics that went into the models.
-        action_mask: The key under which they observe a mask.
+        action_mask: The key of the action mask in the models' Dict observation, if they have one.
     """
 
     models: dict[str, Any]
@@ -69,8 +74,8 @@ def load_sb3(
         action_mask: For MaskablePPO: the key of the mask, in what is then a Dict observation; by
             default "action_mask". False allows every action.
         assume_stock: Your word that a policy class of your own only set options.
-        activation: That of the hidden layers, in place of what the zip says: PyTorch's class or its
-            name, with PyTorch's defaults, or a function of netspec's.
+        activation: Replaces the hidden layers' activation that the zip names: PyTorch's class or
+            its name, with PyTorch's defaults, or a function of netspec's.
         max_bytes: Bounds what is read, and the arrays.
     """
     options = checked_options(vecnormalize, action_mask, assume_stock, activation, max_bytes)
@@ -124,7 +129,8 @@ def _mask_key(saved: Saved, seen: Space, given: str | Literal[False] | None) -> 
     """The key under which the models observe an action mask; None if they observe none."""
     if given is None and saved.is_maskable:
         free_keys = [key for key in _MASK_KEYS if key not in parts_of(seen)]
-        return free_keys[0] if free_keys else _MASK_KEYS[0]  # which `Interface` then refuses
+        # If all are taken, `Interface` refuses the first one, and asks the user for another name.
+        return free_keys[0] if free_keys else _MASK_KEYS[0]
     if given and saved.is_stock and not saved.is_maskable:
         raise Unreadable(
             f"action_mask is for MaskablePPO, and its policy class is {saved.policy_class}"
@@ -135,8 +141,8 @@ def _mask_key(saved: Saved, seen: Space, given: str | Literal[False] | None) -> 
 def _statistics(
     model_path: str, saved: Saved, spaces: PolicySpaces, options: Options
 ) -> Statistics:
-    """The statistics of the `VecNormalize` file that the user names, or of the model's own."""
-    if options.vecnormalize is False:
+    """Reads the `VecNormalize` file that the user names, or else looks for the model's own."""
+    if options.vecnormalize is False:  # the user wants no normalization
         return Statistics(spaces.seen)
     if options.vecnormalize is None:
         return find_statistics(model_path, saved, spaces, options.max_bytes)
@@ -177,14 +183,14 @@ def _build_models(architecture: Architecture, max_bytes: int) -> dict[str, Any]:
 def _notes(
     saved: Saved, spaces: PolicySpaces, options: Options, architecture: Architecture
 ) -> list[str]:
-    """What the user's own word decided, and where the models do on purpose what may surprise."""
+    """The warnings for the user: what was overridden or assumed, and how models differ from SB3."""
     notes = []
     trained_with = saved.kwargs.activation_fn
     is_known = isinstance(trained_with, str) and trained_with in TORCH_ACTIVATIONS
     if options.activation and is_known and TORCH_ACTIVATIONS[trained_with] != options.activation:
         notes.append(f"it was trained with {trained_with}, but activation takes the place of that")
     if not saved.is_stock and saved.sbx_policy is None:
-        notes.append(_assumptions(saved, spaces, options, architecture.activation))
+        notes.append(_assume_stock_note(saved, spaces, options, architecture.activation))
     for role in sorted(spaces.ignored_starts):
         notes.append(
             f"the choices of its {role} count from 0, since stable-baselines3 ignores their start"
@@ -192,14 +198,15 @@ def _notes(
     return notes + architecture.notes
 
 
-def _assumptions(
+def _assume_stock_note(
     saved: Saved, spaces: PolicySpaces, options: Options, activation: Activation
 ) -> str:
-    """The note for `assume_stock`: what the user's own class may have set, unknown to the zip."""
+    """Warns that a user's policy class may have set options which the zip does not record."""
     note = f"the zip does not hold what {saved.policy_class} set, so SB3's defaults are assumed"
     if options.activation is None and saved.kwargs.activation_fn is None:
         note += f", such as the activation {activation.nonlinearity}; else pass activation"
-    could_have_masks = "value_net.weight" in saved.tensors and not isinstance(spaces.actions, Box)
+    is_actor_critic = "value_net.weight" in saved.tensors
+    could_have_masks = is_actor_critic and not isinstance(spaces.actions, Box)
     if could_have_masks and options.action_mask is None and not saved.is_maskable:
         note += ". If it was trained with action masks, pass action_mask"
     return note

@@ -25,7 +25,7 @@ def from_parts(parts: dict[Any, Space]) -> Space:
 
 
 def arrays_by_part(observation: Any) -> ArraysByPart:
-    """The numeric arrays in a stored observation. It gives none for anything else, such as None."""
+    """The parts of a stored observation that are numeric arrays. For None, the dict is empty."""
     parts = observation if type(observation) is dict else {None: observation}
     return {
         key: array

@@ -1,4 +1,4 @@
-"""What a file of stable-baselines3's says, whichever kind of file it is. `files` reads it."""
+"""`Saved`, the content of a stable-baselines3 (SB3) model or policy file. `files` makes it."""
 
 import math
 from collections.abc import Callable
@@ -28,12 +28,11 @@ _STOCK_EXTRACTORS = [
 class PolicyKwargs:
     """The options of a policy that its tensors do not tell, with SB3's defaults.
 
-    Each is read and checked only when it is asked for, since one that the policy did not use may
-    have any value.
+    An option is read and checked only when it is asked for, since an unused one may have any value.
 
     Args:
         get: As `dict.get(key, default)`. It gives plain data, with a class as its full name.
-        printed: Gives the option of a key as text for a message.
+        printed: `printed(key)` gives that option's value as text for a message.
     """
 
     def __init__(self, get: Callable[[str, Any], Any], printed: Callable[[str], str]) -> None:
@@ -54,17 +53,17 @@ class PolicyKwargs:
     @property
     def normalize_images(self) -> bool:
         """Whether pixels are divided by 255."""
-        return bool(self._number("normalize_images", True))
+        return bool(self._number("normalize_images", default=True))
 
     @property
     def clip_mean(self) -> float:
         """The bound on the mean of SAC's actor under gSDE. It may be infinite."""
-        return self._number("clip_mean", 2.0)
+        return self._number("clip_mean", default=2.0)
 
     @property
     def use_expln(self) -> bool:
         """Whether gSDE's standard deviation grows as a logarithm where its parameter is above 0."""
-        return bool(self._number("use_expln", False))
+        return bool(self._number("use_expln", default=False))
 
     @property
     def has_sde_net_arch(self) -> bool:
@@ -76,7 +75,7 @@ class PolicyKwargs:
         return bool(self._number("squash_output", default))
 
     def printed(self, key: str) -> str:
-        """An option as the user would know it, for a message."""
+        """The value of an option as Python prints it, shortened for a message."""
         return shortened(self._printed(key))
 
     def _number(self, key: str, default: float) -> float:
@@ -98,12 +97,12 @@ class Saved:
         observation_space: A `StandIn` for a space of gym's or Gymnasium's, as is `action_space`.
         tensors: The policy's state dict. It is empty for SBX.
         sbx_policy: SBX's pickled policy, which holds its own parameters.
-        version: That of SB3, if the file records it.
+        version: SB3's full version, if the file records it.
         is_stock: Whether the policy's class is one that SB3, sb3-contrib or SBX ships.
         is_maskable: Whether it was trained with action masks.
         is_early_her: Whether it is HER from before 1.1, which joined the observation and the goal.
         last_seen: The observations that the policy saw last in training, as `[environments, ...]`.
-        last_raw: What the algorithm kept as their form before `VecNormalize`.
+        last_raw: The algorithm's last observations from before `VecNormalize`, if it kept them.
     """
 
     policy_class: str

@@ -1,4 +1,8 @@
-"""Converts stored spaces of gym's or Gymnasium's to netspec's, as stable-baselines3 treats them."""
+"""Converts pickled gym or Gymnasium spaces to netspec's, as stable-baselines3 (SB3) treats them.
+
+A stored space is a `StandIn` with the space's attributes. Its *role* says whether it describes
+observations or actions. A *space of choices* is a Discrete or a MultiDiscrete.
+"""
 
 import re
 from contextlib import AbstractContextManager
@@ -18,6 +22,7 @@ from netspec.spaces.images import Image
 Role = Literal["observation_space", "action_space"]
 
 _STOCK_MODULE = re.compile(r"gym(nasium)?\.spaces\b")
+_BYTES_PER_ENTRY = 256  # each entry of a flattened space has bounds, or a row of weights
 _ENTRIES_PER_PART = 256  # what a part of a Dict costs, however small it is
 
 
@@ -25,7 +30,7 @@ class PolicySpaces(NamedTuple):
     """The spaces that a policy had in training.
 
     Attributes:
-        seen: That of the observations which its networks were given, after all wrappers.
+        seen: The space of the observations that its networks were given, after all wrappers.
         ignored_starts: The roles whose choices had a `start`, which SB3 ignores.
     """
 
@@ -41,7 +46,7 @@ def policy_spaces(saved: Saved, max_bytes: int) -> PolicySpaces:
     if saved.sbx_policy is not None:
         with _refusing_invalid("observation_space"):
             seen = _choices_as_numbers(seen, saved.observation_space)
-        reader.roles_with_start.discard("observation_space")
+        reader.roles_with_start.discard("observation_space")  # as numbers, they keep their start
     elif saved.is_early_her and isinstance(seen, Box):
         seen = GoalBox(seen.low, seen.high, seen.shape, seen.dtype)
     actions = reader.read(saved.action_space, "action_space")
@@ -52,17 +57,16 @@ class SpaceReader:
     """Converts the spaces of one file, within one limit.
 
     Attributes:
-        roles_with_start: Those in which a space of choices did not count from 0. The converted
-            space does.
+        roles_with_start: The roles in which a stored space of choices did not count from 0. A
+            converted space always counts from 0.
     """
 
     def __init__(self, max_bytes: int) -> None:
         self.roles_with_start: set[Role] = set()
-        # Each entry of a flattened space has bounds, or a row of weights.
-        self._budget = Budget(max_bytes // 256, "entries of spaces")
+        self._budget = Budget(max_bytes // _BYTES_PER_ENTRY, "entries of spaces")
 
     def read(self, stored: Any, role: Role) -> Space:
-        """Converts a stored space. Only that of observations may be a Dict, and of one level."""
+        """Converts a stored space. Only an observation space may be a Dict, and no nested one."""
         with _refusing_invalid(role):
             if _stock_class(stored) != "Dict" or role != "observation_space":
                 return self._read_part(stored, role)
@@ -70,7 +74,7 @@ class SpaceReader:
             return Dict({key: self._read_part(part, role) for key, part in stored.spaces.items()})
 
     def _read_part(self, stored: Any, role: Role) -> Space:
-        """Converts a space that is no Dict. Its entries are paid for before any of them is made."""
+        """Converts any space except a Dict. Its size is charged to the budget before it is made."""
         match _stock_class(stored):
             case "Box":
                 self._budget.spend(stored.low.size)
@@ -90,11 +94,13 @@ class SpaceReader:
         raise Unreadable(f"its {role} holds a {show(name)}, which is not a stock space; {BY_HAND}")
 
     def _note_start(self, stored: StandIn, role: Role) -> None:
+        """Adds `role` to `roles_with_start` if the stored choices do not count from 0."""
         if np.any(unnested(stored.get("start", 0))):
             self.roles_with_start.add(role)
 
 
 def _refusing_invalid(role: Role) -> AbstractContextManager[None]:
+    """Turns an error from a malformed space, inside the block, into `Unreadable`."""
     return refusing_damage(f"it is damaged: its {role} is not valid", quote_error=True)
 
 
@@ -111,7 +117,7 @@ def _product(sizes: Any) -> int:
 
 
 def _box(stored: StandIn, role: Role) -> Box:
-    """Converts a Box. It becomes an `Image` where SB3 takes it for one."""
+    """Converts a Box. As in SB3, one with three axes of uint8 in [0, 255] is an `Image`."""
     low = stored.low
     high = unnested(stored.high)
     dtype = unnested(stored.dtype)

@@ -17,7 +17,7 @@ _STRIDES = (4, 2, 1)
 
 
 class Weight(NamedTuple):
-    """The value of one parameter, and for messages the name of what it came from in the file."""
+    """The value of one parameter. `source` names its module or tensor in the file, for messages."""
 
     source: str
     array: Tensor
@@ -45,11 +45,12 @@ class Stack:
         self.layers.append({"type": layer_type, "name": name, **options})
 
     def set_weights(self, layer_name: str, source: str, **arrays: Tensor) -> None:
-        """Gives the parameters of a layer, by their names, the values from the module `source`."""
+        """Records a layer's parameters, as in `W=array`. `source` is their module in the file."""
         for param, array in arrays.items():
             self.weights[f"{layer_name}/{param}"] = Weight(source, array)
 
     def add_dense(self, name: str, linear: Linear, **options: Any) -> None:
+        """Adds a dense layer with the weights of `linear`, transposed to `[inputs, units]`."""
         self.set_weights(name, linear.module, W=linear.weight.T)
         if linear.bias is None:
             options["b"] = None
@@ -64,9 +65,10 @@ class Stack:
             self.activate(activation)
 
     def activate(self, activation: Activation) -> None:
-        """Applies an activation to the last layer: as its option if it can be, else as a layer."""
+        """Sets the last layer's `nonlinearity`, or else adds a layer that applies `activation`."""
         last = self.layers[-1]
-        if activation.own_layer is None and last["type"] != "dropout":
+        takes_nonlinearity = last["type"] != "dropout"
+        if activation.own_layer is None and takes_nonlinearity:
             last["nonlinearity"] = activation.nonlinearity
         else:
             self.layers.append({**activation.as_layer(), "name": f"{self.last_name}_activation"})

@@ -32,7 +32,7 @@ class Linear(NamedTuple):
         return len(self.weight)
 
     def map_units(self, function: Callable[[Tensor], Tensor]) -> "Linear":
-        """A module whose units are these, reordered or combined along axis 0 by `function`."""
+        """A copy with `function` applied to weight and bias, to reorder or combine the units."""
         bias = None if self.bias is None else function(self.bias)
         return Linear(self.module, function(self.weight), bias)
 
@@ -80,11 +80,14 @@ class Tensors:
         return list(self._left_over)
 
     def ignore(self, prefix: str) -> None:
-        """Excuses the tensors whose names start with `prefix`. No output may depend on them."""
+        """Drops all names that start with `prefix` from `left_over`, as no output needs them."""
         self._left_over = {key: None for key in self._left_over if not key.startswith(prefix)}
 
-    def take(self, key: str, *ranks: int) -> Tensor:
-        """A tensor in float32. It must be there, be finite, and have one of `ranks` axes."""
+    def take(self, key: str, *, ranks: tuple[int, ...]) -> Tensor:
+        """Returns a tensor in float32, and drops its name from `left_over`.
+
+        It raises unless the tensor exists, is finite, and has a number of axes that is in `ranks`.
+        """
         tensor = self._state_dict.get(key)
         if tensor is None:
             raise Unreadable(f"the tensor {show(key)} is missing")
@@ -98,22 +101,24 @@ class Tensors:
         if self._times_taken > limits.SB3_TENSORS:
             raise too_many_tensors()
         self._left_over.pop(key, None)
-        self._excuse_shared_copy(key)
+        self._take_shared_copy(key)
         return as_float32
 
     def linear(self, module: str, *, needs_bias: bool = True) -> Linear:
         """Takes the tensors of a linear module."""
-        weight = self.take(f"{module}.weight", 2)
+        weight = self.take(f"{module}.weight", ranks=(2,))
         if not needs_bias and f"{module}.bias" not in self:
             return Linear(module, weight, None)
-        bias = self.take(f"{module}.bias", 1)
+        bias = self.take(f"{module}.bias", ranks=(1,))
         if len(bias) != len(weight):
             raise Unreadable(f"the bias of {show(module)} does not fit its weight")
         return Linear(module, weight, bias)
 
     def convolution(self, module: str) -> Convolution:
         """Takes the tensors of a convolution."""
-        return Convolution(module, self.take(f"{module}.weight", 4), self.take(f"{module}.bias", 1))
+        weight = self.take(f"{module}.weight", ranks=(4,))
+        bias = self.take(f"{module}.bias", ranks=(1,))
+        return Convolution(module, weight, bias)
 
     def lstm(self, module: str) -> list[LSTMCell]:
         """Takes the tensors of each layer of an LSTM. It gives none if there is no such module."""
@@ -124,33 +129,34 @@ class Tensors:
 
     def linear_modules_in(self, sequential: str) -> list[str]:
         """The names of the linear modules in a `Sequential` that has an activation after each."""
-        modules = (f"{sequential}.{index}" for index in itertools.count(0, 2))
+        modules = (f"{sequential}.{index}" for index in itertools.count(start=0, step=2))
         return list(itertools.takewhile(lambda module: f"{module}.weight" in self, modules))
 
     def _lstm_cell(self, module: str, layer: int) -> LSTMCell:
-        input_weight = self.take(f"{module}.weight_ih_l{layer}", 2)
-        hidden_weight = self.take(f"{module}.weight_hh_l{layer}", 2)
+        """Takes the tensors of one layer of an LSTM. Without biases, it gets one of zeros."""
+        input_weight = self.take(f"{module}.weight_ih_l{layer}", ranks=(2,))
+        hidden_weight = self.take(f"{module}.weight_hh_l{layer}", ranks=(2,))
         total_bias = np.zeros(len(input_weight))
         if f"{module}.bias_ih_l{layer}" in self:
             for key in (f"{module}.bias_ih_l{layer}", f"{module}.bias_hh_l{layer}"):
-                bias = self.take(key, 1)
+                bias = self.take(key, ranks=(1,))
                 if bias.shape != total_bias.shape:
                     raise Unreadable(f"{show(key)} does not fit its weight")
                 total_bias += bias
         return LSTMCell(module, input_weight, hidden_weight, total_bias)
 
-    def _excuse_shared_copy(self, key: str) -> None:
+    def _take_shared_copy(self, key: str) -> None:
         """After "actor.features_extractor.X", counts an equal "features_extractor.X" as taken.
 
         An extractor that several modules share is stored under each, and once more on its own.
         """
         if _EXTRACTOR not in key:
             return
-        copy = key[key.index(_EXTRACTOR) :]
-        if copy in self._left_over and np.array_equal(
-            self._state_dict[copy], self._state_dict[key]
-        ):
-            del self._left_over[copy]
+        copy_key = key[key.index(_EXTRACTOR) :]
+        if copy_key not in self._left_over:
+            return
+        if np.array_equal(self._state_dict[copy_key], self._state_dict[key]):
+            del self._left_over[copy_key]
 
 
 def too_many_tensors() -> Unreadable:

@@ -1,6 +1,6 @@
 """Opens a file of stable-baselines3's, and reads it into a `Saved`.
 
-`containers` tells which of the two kinds of file it is, and however it was packed or unpacked.
+`containers` tells which of the two kinds of file it is, however it was packed or unpacked.
 `model_zip` reads what `model.save` wrote, and `policy_file` what `policy.save` wrote.
 """
 

@@ -1,4 +1,8 @@
-"""Tells which kind of file a path holds, and passes it to the reader of that kind."""
+"""Tells which kind of stable-baselines3 (SB3) file a path holds, and passes it to its reader.
+
+`model.save` writes a zip, and `policy.save` a PyTorch file, which is usually a zip too. `Members`
+are the files in a zip, or in the folder that it was unpacked to.
+"""
 
 import io
 import os
@@ -15,7 +19,7 @@ from netspec.io.container import looks_like_zip
 
 
 def locate(path: str) -> str:
-    """`path`, or `path.zip` if only that is a model: SB3's own `load` takes it so."""
+    """Adds ".zip" to `path` if the model is found only under that name, as SB3's `load` does."""
     is_model = os.path.isfile(path) or os.path.isfile(os.path.join(path, "data"))
     if not is_model and os.path.isfile(f"{path}.zip"):
         return f"{path}.zip"
@@ -28,7 +32,8 @@ def read_saved(path: str, max_bytes: int) -> Saved:
         if members is not None:
             return _read_members(_without_outer_zip(members, max_bytes), max_bytes)
 
-    reader = TorchReader(max_bytes)  # only `policy.save` in PyTorch's legacy format is no zip
+    # It is not a zip, so it can only be from `policy.save`, in PyTorch's legacy format.
+    reader = TorchReader(max_bytes)
     try:
         with open(path, "rb") as file:
             content = reader.read_file(file)
@@ -39,7 +44,7 @@ def read_saved(path: str, max_bytes: int) -> Saved:
 
 
 def _without_outer_zip(members: Members, max_bytes: int) -> Members:
-    """The members of the inner zip, if a download service put that, alone, into another."""
+    """Opens the inner zip if it is the only member, as in some downloads; else gives `members`."""
     if len(members.names) != 1:
         return members
     [name] = members.names
@@ -52,7 +57,7 @@ def _without_outer_zip(members: Members, max_bytes: int) -> Members:
 
 
 def _read_members(members: Members, max_bytes: int) -> Saved:
-    """Reads either kind of file by its members, or says what the zip or folder is instead."""
+    """Reads a model or a policy from its members. For anything else, the error says what it is."""
     if "parameter_list" in members.names:
         raise Unreadable(
             "it is from the earlier stable-baselines, on TensorFlow, and not from stable-baselines3"

@@ -25,6 +25,7 @@ from netspec.importers.sb3.saved import PolicyKwargs, Saved
 from netspec.importers.sb3.tensors import checked_state_dict
 
 _VERSION = "_stable_baselines3_version"
+_LONGEST_VERSION = 40
 
 _STOCK_TORCH_POLICY = re.compile(
     r"""
@@ -53,10 +54,11 @@ def read_model_zip(members: Members, max_bytes: int) -> Saved:
     data = _Data(members.read("data"), max_bytes)
     version = _read_version(members)
     policy_class = _read_policy_class(data)
-    buffer_class = data.plain_or_none("rollout_buffer_class")
+    buffer_class = data.value_or_none("rollout_buffer_class")
     has_maskable_buffer = isinstance(buffer_class, str) and "Maskable" in buffer_class
     kwargs = _read_policy_kwargs(data)
-    if "policy" in data and SB3_POLICY not in members.names:
+    is_sbx = "policy" in data and SB3_POLICY not in members.names
+    if is_sbx:
         sbx_policy = _read_sbx_policy(data)
         tensors = {}
     else:
@@ -66,17 +68,17 @@ def read_model_zip(members: Members, max_bytes: int) -> Saved:
         policy_class=policy_class.name,
         is_stock=policy_class.is_stock,
         version=version,
-        release=tuple(int(number) for number in re.findall(r"\d+", version or "0")[:2]),
+        release=_major_and_minor(version or "0"),
         kwargs=kwargs,
         tensors=tensors,
         sbx_policy=sbx_policy,
         is_maskable="Maskable" in policy_class.name or has_maskable_buffer,
         is_off_policy="learning_starts" in data,
         is_early_her="model_class" in data and "goal_selection_strategy" in data,
-        last_seen=arrays_by_part(data.plain_or_none("_last_obs")),
-        last_raw=arrays_by_part(data.plain_or_none("_last_original_obs")),
-        observation_space=data.plain("observation_space"),
-        action_space=data.plain("action_space"),
+        last_seen=arrays_by_part(data.value_or_none("_last_obs")),
+        last_raw=arrays_by_part(data.value_or_none("_last_original_obs")),
+        observation_space=data.value("observation_space"),
+        action_space=data.value("action_space"),
     )
 
 
@@ -90,6 +92,7 @@ class _Data:
 
     def __init__(self, text: bytes, max_bytes: int) -> None:
         self.reader = Reader(max_bytes)
+        # The memory that parsing will take is charged first, in bytes and in objects.
         # A character may take four bytes once it is decoded, unless all are plain ASCII.
         is_ascii = text.isascii() and b"\\u" not in text
         self.reader.byte_budget.spend(len(text) if is_ascii else 4 * len(text))
@@ -118,12 +121,12 @@ class _Data:
         except (ValueError, TypeError) as error:  # `Unreadable` too
             raise Unreadable(f"cannot read its {key}: {error}") from error
 
-    def plain(self, key: str) -> Any:
-        """An entry as plain data."""
-        return self.reader.plain(self.records(key))
+    def value(self, key: str) -> Any:
+        """The entry under `key`, decoded and converted to plain data."""
+        return self.reader.to_plain(self.records(key))
 
-    def plain_or_none(self, key: str) -> Any:
-        return self.plain(key) if key in self.json else None
+    def value_or_none(self, key: str) -> Any:
+        return self.value(key) if key in self.json else None
 
 
 class _PolicyClass(NamedTuple):
@@ -132,10 +135,16 @@ class _PolicyClass(NamedTuple):
 
 
 def _read_version(members: Members) -> str | None:
+    """The version of SB3 that wrote the zip, safe for a message; None if it is not recorded."""
     if _VERSION not in members.names:
         return None
-    text = members.read(_VERSION)[:40].decode("latin-1")
+    text = members.read(_VERSION)[:_LONGEST_VERSION].decode("latin-1")
     return printable(text.strip())
+
+
+def _major_and_minor(version: str) -> tuple[int, ...]:
+    """`(2, 3)` for "2.3.0a1"."""
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
 
 
 def _read_policy_class(data: _Data) -> _PolicyClass:
@@ -150,20 +159,21 @@ def _read_policy_class(data: _Data) -> _PolicyClass:
     # cloudpickle writes `_make_skeleton_class(type, name, ...)`, maybe inside another call.
     is_wrapped = bool(record.args) and isinstance(record.args[0], Call)
     skeleton = record.args[0] if is_wrapped else record
-    words = [data.json["policy_class"].get("__module__"), *skeleton.args[1:2]]
-    name = ".".join(word[:100] for word in words if isinstance(word, str))
+    module = data.json["policy_class"].get("__module__")
+    class_name = skeleton.args[1] if len(skeleton.args) > 1 else None
+    name = ".".join(word[:100] for word in (module, class_name) if isinstance(word, str))
     return _PolicyClass(printable(name), is_stock=False)
 
 
 def _read_policy_kwargs(data: _Data) -> PolicyKwargs:
-    """The `policy_kwargs`, left as records, since some, such as the optimizer, are never needed."""
+    """Reads `policy_kwargs`. Each is converted only on demand, since many are never needed."""
     record = data.records("policy_kwargs") if data.json.get("policy_kwargs") else {}
     entries = record.entries if isinstance(record, Call) else record
     if not isinstance(entries, dict):
         raise Unreadable("it is damaged: its policy_kwargs are no dict")
 
     def get(key: str, default: Any) -> Any:
-        return data.reader.plain(entries.get(key, default))
+        return data.reader.to_plain(entries.get(key, default))
 
     def printed(key: str) -> str:
         return str(data.json["policy_kwargs"].get(key, "which it does not name"))
@@ -172,7 +182,7 @@ def _read_policy_kwargs(data: _Data) -> PolicyKwargs:
 
 
 def _read_sbx_policy(data: _Data) -> StandIn:
-    policy = data.plain("policy")
+    policy = data.value("policy")
     if not isinstance(policy, StandIn):
         raise Unreadable("it is damaged: its policy is no object")
     return policy

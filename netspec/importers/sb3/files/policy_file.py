@@ -28,7 +28,7 @@ def read_policy_file(content: Any, module_names: set[str]) -> Saved:
     if isinstance(extractor, StandIn):  # only an actor or a Q-network is given one ready made
         kwargs["features_extractor_class"] = extractor.class_name
         tensors = _as_in_whole_policy(tensors)
-    if "action_net.0.weight" in tensors:
+    if "action_net.0.weight" in tensors:  # only in ARS is `action_net` an MLP
         kwargs["squash_output"] = _ars_ends_in_tanh(tensors, module_names)
 
     def printed(key: str) -> str:
@@ -39,6 +39,7 @@ def read_policy_file(content: Any, module_names: set[str]) -> Saved:
 
     return Saved(
         policy_class="not recorded",
+        # With `sde_net_arch`, assume a release in which that option had an effect: one before 1.3.
         release=(1, 2) if "sde_net_arch" in arguments else (2, 0),
         kwargs=PolicyKwargs(kwargs.get, printed),
         observation_space=kwargs.get("observation_space"),
@@ -63,7 +64,8 @@ def _as_in_whole_policy(tensors: dict[str, Any]) -> dict[str, Any]:
 def _ars_ends_in_tanh(tensors: dict[str, Any], module_names: set[str]) -> bool:
     """Whether an ARS policy had `squash_output`, which it leaves out of the file.
 
-    Its linear layers are the modules 0, 2, 4, ... of `action_net`, so a tanh is one after the last.
+    Its linear layers are the modules 0, 2, 4, ... of `action_net`. If a further module follows the
+    last of them, that is the tanh.
     """
     modules = {uncompiled_name(name) for name in module_names}
     if "action_net.0" not in modules:

@@ -2,6 +2,9 @@
 
 Flax numbers the modules of each class in the order of their calls: "Dense_0", "LayerNorm_0",
 "Dense_1". Every network is an optional CNN, a body of hidden layers, and one or two output layers.
+
+Each becomes a *blueprint*: a model's spec and weights. Its layers are laid out in two `Stack`s. The
+*trunk* turns an observation into features, and the *head* turns those into the outputs.
 """
 
 import functools
@@ -50,13 +53,15 @@ class FlaxArchitecture:
                 yield network.key, self._actor(network)
 
     def _value_function(self, network: Network) -> Blueprint:
-        stack = inputs.value_features(self._interface, functools.partial(self._add_cnn, network))
+        stack = inputs.value_input_layers(
+            self._interface, functools.partial(self._add_cnn, network)
+        )
         [output] = self._add_body(stack, network, output_count=1)
         stack.add_dense("output", self.tensors.linear(output))
         return blueprints.value_function(self._interface, stack)
 
     def _q_function(self, network: Network) -> Blueprint:
-        """A critic, or DQN's Q-network."""
+        """Lays out a critic for continuous actions, or else DQN's Q-network."""
         head = Stack()
         [output] = self._add_body(head, network, output_count=1)
         head.add_dense("output", self.tensors.linear(output))
@@ -66,14 +71,19 @@ class FlaxArchitecture:
         return blueprints.discrete_q_function(self._interface, trunk, head)
 
     def _actor(self, network: Network) -> Blueprint:
-        """PPO's actor, of choices or Gaussian; SAC's, with two output layers; or TD3's."""
+        """Lays out an actor of any algorithm.
+
+        PPO's is categorical, or Gaussian with a `log_std` parameter. SAC's is a squashed Gaussian,
+        with output layers for the mean and the log standard deviation. TD3's is deterministic.
+        """
         trunk = self._trunk(network)
         head = Stack()
         is_squashed = "log_std_max" in network.module
         outputs = self._add_body(head, network, output_count=2 if is_squashed else 1)
         output = self.tensors.linear(outputs[0])
         if not isinstance(self._interface.actions, Box):
-            self._interface = self._interface.for_logits(output.units)  # the value function's too
+            # This may change the action space. The value function must see that too.
+            self._interface = self._interface.for_logits(output.units)
             return blueprints.categorical_policy(self._interface, trunk, head, output)
 
         rescale = self._policy.get("_squash_output") is True
@@ -82,7 +92,7 @@ class FlaxArchitecture:
             _require_stock_std_bounds(network.module)
             std = blueprints.clipped_std_output(self.tensors.linear(outputs[1]))
         elif log_std in self.tensors:
-            std = blueprints.constant_std(log_std, self.tensors.take(log_std, 1))
+            std = blueprints.constant_std(log_std, self.tensors.take(log_std, ranks=(1,)))
         else:
             head.add_dense("output", output, nonlinearity="tanh")
             return blueprints.deterministic_policy(self._interface, trunk, head, rescale=rescale)
@@ -92,8 +102,8 @@ class FlaxArchitecture:
         )
 
     def _trunk(self, network: Network) -> Stack:
-        """The features of a policy or a Q-function."""
-        return inputs.observer_features(self._interface, functools.partial(self._add_cnn, network))
+        """The layers that give a policy or a Q-function its features."""
+        return inputs.trunk_layers(self._interface, functools.partial(self._add_cnn, network))
 
     def _add_cnn(self, network: Network, stack: Stack, part: ObservedPart) -> None:
         """Adds the network's NatureCNN, if it has one. Flax flattens an image as netspec does."""
@@ -109,7 +119,7 @@ class FlaxArchitecture:
         stack.activate(self.activation)
 
     def _add_body(self, stack: Stack, network: Network, output_count: int) -> list[str]:
-        """Adds all layers but the last `output_count` dense ones, and gives the names of those."""
+        """Adds the hidden layers, and returns the names of the `output_count` output layers."""
         dense_modules = self._modules_of_class(network, "Dense")
         if len(dense_modules) < output_count:
             raise Unreadable(f"its {network.key} lacks an output layer")
@@ -119,7 +129,7 @@ class FlaxArchitecture:
         if not blocks and network.module.get("use_batch_norm") is False:
             self.tensors.ignore(f"{input_renorm}.")  # CrossQ then makes one that nothing reads
         else:
-            self._add_any_renorm(stack, "input_renorm", input_renorm)
+            self._maybe_add_renorm(stack, "input_renorm", input_renorm)
         if blocks:
             self._add_simba(stack, network, dense_modules[0], blocks)
         else:
@@ -131,38 +141,39 @@ class FlaxArchitecture:
         for index, module in enumerate(hidden):
             name = f"hidden_{index}"
             stack.add_dense(name, self.tensors.linear(module))
-            _add_any_dropout(stack, network)
-            self._add_any_layer_norm(stack, f"{name}_norm", f"{network.key}.LayerNorm_{index}")
+            _maybe_add_dropout(stack, network)
+            self._maybe_add_layer_norm(stack, f"{name}_norm", f"{network.key}.LayerNorm_{index}")
             stack.activate(self.activation)
-            self._add_any_renorm(stack, f"{name}_renorm", f"{network.key}.BatchRenorm_{index + 1}")
+            renorm = f"{network.key}.BatchRenorm_{index + 1}"  # number 0 is on the input
+            self._maybe_add_renorm(stack, f"{name}_renorm", renorm)
 
     def _add_simba(self, stack: Stack, network: Network, embedding: str, blocks: list[str]) -> None:
         """Adds the residual blocks of SimBa (Lee et al., 2024).
 
-        CrossQ's have batch renormalization where the others have a layer norm.
+        CrossQ's blocks have batch renormalization where those of SAC and TQC have a layer norm.
         """
         stack.add_dense("embedding", self.tensors.linear(embedding))
         for index, block in enumerate(blocks):
             name = f"block_{index}"
             block_input = stack.last_name
-            self._add_any_layer_norm(stack, f"{name}/norm", f"{block}.LayerNorm_0")
-            self._add_any_renorm(stack, f"{name}/renorm", f"{block}.BatchRenorm_0")
+            self._maybe_add_layer_norm(stack, f"{name}/norm", f"{block}.LayerNorm_0")
+            self._maybe_add_renorm(stack, f"{name}/renorm", f"{block}.BatchRenorm_0")
             stack.add_dense(f"{name}/wide", self.tensors.linear(f"{block}.Dense_0"))
             stack.activate(self.activation)
             stack.add_dense(f"{name}/narrow", self.tensors.linear(f"{block}.Dense_1"))
             stack.add("sum", f"{name}/sum", incoming=[block_input, f"{name}/narrow"])
-            _add_any_dropout(stack, network)
-        self._add_any_layer_norm(stack, "last_norm", f"{network.key}.LayerNorm_0")
-        self._add_any_renorm(stack, "last_renorm", f"{network.key}.BatchRenorm_1")
+            _maybe_add_dropout(stack, network)
+        self._maybe_add_layer_norm(stack, "last_norm", f"{network.key}.LayerNorm_0")
+        self._maybe_add_renorm(stack, "last_renorm", f"{network.key}.BatchRenorm_1")
 
-    def _add_any_layer_norm(self, stack: Stack, name: str, module: str) -> None:
+    def _maybe_add_layer_norm(self, stack: Stack, name: str, module: str) -> None:
         """Adds the layer norm `module`, if the network has it."""
         if f"{module}.scale" not in self.tensors:
             return
         stack.add("layer_norm", name, epsilon=_LAYER_NORM_EPSILON)
         self._set_scale_and_bias(stack, name, module)
 
-    def _add_any_renorm(self, stack: Stack, name: str, module: str) -> None:
+    def _maybe_add_renorm(self, stack: Stack, name: str, module: str) -> None:
         """Adds the batch renormalization `module`, if the network has it.
 
         Outside training, that computes what a batch norm does.
@@ -171,14 +182,14 @@ class FlaxArchitecture:
             return
         stack.add("batch_norm", name, epsilon=_RENORM_EPSILON)
         self._set_scale_and_bias(stack, name, module)
-        mean = self.tensors.take(f"{module}.mean", 1)
-        variance = self.tensors.take(f"{module}.var", 1)
+        mean = self.tensors.take(f"{module}.mean", ranks=(1,))
+        variance = self.tensors.take(f"{module}.var", ranks=(1,))
         stack.set_weights(name, module, mean=mean, variance=variance)
         self.tensors.ignore(f"{module}.")  # the limits and the counter of its training
 
     def _set_scale_and_bias(self, stack: Stack, name: str, module: str) -> None:
-        scale = self.tensors.take(f"{module}.scale", 1)
-        bias = self.tensors.take(f"{module}.bias", 1)
+        scale = self.tensors.take(f"{module}.scale", ranks=(1,))
+        bias = self.tensors.take(f"{module}.bias", ranks=(1,))
         stack.set_weights(name, module, gamma=scale, beta=bias)
 
     def _modules_of_class(self, network: Network, class_name: str) -> list[str]:
@@ -187,7 +198,7 @@ class FlaxArchitecture:
         return list(itertools.takewhile(lambda module: self.tensors.has_any(f"{module}."), modules))
 
 
-def _add_any_dropout(stack: Stack, network: Network) -> None:
+def _maybe_add_dropout(stack: Stack, network: Network) -> None:
     """Adds dropout, if the network has a rate for it."""
     rate = network.module.get("dropout_rate")
     if isinstance(rate, float) and rate > 0:
@@ -195,6 +206,7 @@ def _add_any_dropout(stack: Stack, network: Network) -> None:
 
 
 def _require_stock_std_bounds(actor: StandIn) -> None:
+    """Refuses an actor whose bounds differ from those that `clipped_std_output` applies."""
     bounds = [actor.get("log_std_min"), actor.get("log_std_max")]
     if not all(isinstance(bound, int | float) for bound in bounds) or bounds != [-20, 2]:
         raise Unreadable(

@@ -20,14 +20,14 @@ _MOST_NETWORKS = 200
 _DEEPEST_TREE = 6
 
 Arrays = dict[str, Any]
-"""The leaves of a tree of Flax's, by their paths in it: "Dense_0.kernel"."""
+"""The arrays in Flax's nested dicts, by their dotted paths: "Dense_0.kernel"."""
 
 
 class Network(NamedTuple):
     """One network of the policy.
 
     Attributes:
-        key: That of its model in the result of `load_sb3`.
+        key: The key of its model in the result of `load_sb3`, such as "policy" or "qf0_target".
         module: The Flax module, whose attributes are its options.
         arrays: Its parameters and batch statistics.
     """
@@ -63,31 +63,31 @@ def state_dict_of(networks: list[Network]) -> dict[str, Any]:
 
 def _each_network(policy: StandIn) -> Iterator[Network]:
     """The networks one at a time, since a file may claim any number of stacked critics."""
-    for suffix, arrays in _trees(policy, "actor_state").items():
+    for suffix, arrays in _arrays_by_suffix(policy, "actor_state").items():
         yield Network(f"policy{suffix}", _stock_module(policy, "actor"), arrays)
-    for arrays in _trees(policy, "vf_state").values():
+    for arrays in _arrays_by_suffix(policy, "vf_state").values():
         yield Network("value", _stock_module(policy, "vf"), arrays)
-    for suffix, arrays in _trees(policy, "qf_state").items():
+    for suffix, arrays in _arrays_by_suffix(policy, "qf_state").items():
         if "actor_state" in policy:
             for index, critic in enumerate(_unstacked(arrays)):
                 yield Network(f"qf{index}{suffix}", _stock_module(policy, "qf"), critic)
         else:  # DQN's Q-network is its policy
             yield Network(f"policy{suffix}", _stock_module(policy, "qf"), arrays)
     for index, state_name in enumerate(["qf1_state", "qf2_state"]):  # TQC keeps its critics apart
-        for suffix, arrays in _trees(policy, state_name).items():
+        for suffix, arrays in _arrays_by_suffix(policy, state_name).items():
             yield Network(f"qf{index}{suffix}", _stock_module(policy, "qf"), arrays)
 
 
 def _stock_module(policy: StandIn, name: str) -> StandIn:
-    """A Flax module of the policy. Its class and that of its extractor must be SBX's own."""
+    """The policy's Flax module `name`. It raises unless that and its extractor are SBX's own."""
     module = policy.get(name)
     if not isinstance(module, StandIn):
-        raise _custom_code(name, module)
+        raise _custom_code_error(name, module)
     if not _is_from_sbx(module.class_name):
-        raise _custom_code(name, module.class_name)
+        raise _custom_code_error(name, module.class_name)
     extractor = module.get("features_extractor")
     if extractor is not None and not _is_from_sbx(extractor):
-        raise _custom_code(name, extractor)
+        raise _custom_code_error(name, extractor)
     return module
 
 
@@ -95,30 +95,31 @@ def _is_from_sbx(class_name: Any) -> bool:
     return isinstance(class_name, str) and class_name.startswith("sbx.")
 
 
-def _custom_code(module_name: str, found: Any) -> Unreadable:
+def _custom_code_error(module_name: str, found: Any) -> Unreadable:
     return Unreadable(
         f"its {module_name} has custom code, {show(found)}, which the zip's arrays do not describe"
     )
 
 
-def _trees(policy: StandIn, state_name: str) -> dict[str, Arrays]:
+def _arrays_by_suffix(policy: StandIn, state_name: str) -> dict[str, Arrays]:
     """The arrays in a `TrainState` of the policy, by the suffix of their model's key.
 
-    That is "" for the network itself and "_target" for its target. A state that is absent has none.
+    The suffix is "" for the network itself and "_target" for its target network. The result is
+    empty if the policy has no such state.
     """
     if state_name not in policy:
         return {}
     state = policy[state_name]
     if not isinstance(state, StandIn):
         raise Unreadable("it is damaged: a network of its policy has no state")
-    trees = {"": _leaves(state.get("params")) | _leaves(state.get("batch_stats", {}))}
+    trees = {"": _flatten_tree(state.get("params")) | _flatten_tree(state.get("batch_stats", {}))}
     if "target_params" in state:
-        trees["_target"] = _leaves(state["target_params"])
+        trees["_target"] = _flatten_tree(state["target_params"])
     return trees
 
 
-def _leaves(tree: Any) -> Arrays:
-    """The leaves of nested dicts by their dotted paths, less the collection's name, "params"."""
+def _flatten_tree(tree: Any) -> Arrays:
+    """Flattens nested dicts: `{"params": {"Dense_0": {"bias": b}}}` gives `{"Dense_0.bias": b}`."""
     leaves: Arrays = {}
     waiting: list[tuple[tuple[str, ...], Any]] = [((), tree)]
     for _ in range(limits.SB3_TENSORS):  # shared branches can make a small file a huge tree
@@ -134,7 +135,7 @@ def _leaves(tree: Any) -> Arrays:
 
 
 def _unfrozen(node: Any) -> Any:
-    """The dict inside a `FrozenDict`, which is its attribute or its argument; else `node`."""
+    """The dict inside a stored `FrozenDict`, or None if it is damaged. Any other node is kept."""
     if not isinstance(node, StandIn) or not node.class_name.endswith(".FrozenDict"):
         return node
     match node:
@@ -153,4 +154,5 @@ def _unstacked(arrays: Arrays) -> Iterator[Arrays]:
     if len(counts) != 1:
         raise not_stacked
     for index in range(counts.pop()):
+        # Each path loses its first step, which is the name of the "Vmap..." module.
         yield {path.partition(".")[2]: array[index] for path, array in arrays.items()}

@@ -1,8 +1,9 @@
 """Decides which `VecNormalize` file belongs to a saved model.
 
-No model names its file. A file is taken if its place says that it is this model's. If it merely
-lies in the same folder, the model's last observations must bear that out, or the model must be
-alone there. Any doubt is refused, since a policy with the wrong statistics fails silently.
+A model does not record the path of its file. A file is taken if it is named after the model, or
+lies where a known tool puts it. A file that merely lies nearby is taken if it is *confirmed*, which
+means that it reproduces the model's last normalized observation, or if the model is alone in its
+folder. In any doubt the import raises, since a policy with the wrong statistics fails silently.
 """
 
 import contextlib
@@ -37,7 +38,7 @@ class _Training(enum.Enum):
     WRAPPED = enum.auto()
     NOT_WRAPPED = enum.auto()
     UNCLEAR = enum.auto()  # it has last observations, which could have come about either way
-    UNRECORDED = enum.auto()  # it has none
+    UNRECORDED = enum.auto()  # it has no last observations
 
 
 def statistics_from_file(
@@ -59,11 +60,11 @@ def find_statistics(
     link_target = Path(os.path.realpath(model))
     named = places.files_named_after(model) or places.files_named_after(link_target)
     if len(named) > 1:
-        raise _doubt(f"several VecNormalize files could be its own, {_listed(named)}")
+        raise _doubt_error(f"several VecNormalize files could be its own, {_listed(named)}")
     if named:
         statistics = statistics_from_file(str(named[0]), saved, spaces, max_bytes)
         if training is _Training.NOT_WRAPPED and not statistics.is_confirmed:
-            raise _doubt(
+            raise _doubt_error(
                 f"it was trained without VecNormalize, yet {_listed(named)} lies beside it"
             )
         return statistics
@@ -79,7 +80,10 @@ def find_statistics(
 def _choose_among_unnamed(
     fitting: list[Statistics], model: Path, training: _Training
 ) -> Statistics | None:
-    """Which of the files that lie near a model, and fit its spaces, is its own; None if none is."""
+    """Picks the model's statistics from those of the nearby files that fit its spaces.
+
+    It returns None if the model needs none, and raises if that cannot be decided.
+    """
     for statistics in fitting:
         if statistics.is_confirmed:
             return statistics
@@ -87,7 +91,9 @@ def _choose_among_unnamed(
         return None
     if training is _Training.WRAPPED:
         if not fitting:
-            raise _doubt("it was trained under VecNormalize, and no file of that lies beside it")
+            raise _doubt_error(
+                "it was trained under VecNormalize, and no file of that lies beside it"
+            )
     else:
         # A file that normalized only rewards changes nothing, whoever's it is.
         fitting = [statistics for statistics in fitting if statistics.parts]
@@ -98,13 +104,13 @@ def _choose_among_unnamed(
     if is_only_pair and training is not _Training.UNCLEAR:
         return fitting[0]
     files = _listed([statistics.path for statistics in fitting])
-    raise _doubt(f"nothing says whether the statistics in {files} are its own")
+    raise _doubt_error(f"nothing says whether the statistics in {files} are its own")
 
 
 def _training_of(saved: Saved, seen: Space) -> _Training:
-    """Reads the traces that `VecNormalize` leaves in a model's last observations."""
-    # On-policy algorithms keep a raw observation only for `VecNormalize`. It outlasts `load` and
-    # `set_env`, which discard the other.
+    """Tells from a model's last observations whether it was trained under `VecNormalize`."""
+    # On-policy algorithms keep `last_raw` only under `VecNormalize`. It outlasts `load` and
+    # `set_env`, which discard `last_seen`.
     if saved.last_raw and not saved.is_off_policy:
         return _Training.WRAPPED
     if not saved.last_seen:
@@ -112,8 +118,8 @@ def _training_of(saved: Saved, seen: Space) -> _Training:
     if not saved.is_off_policy:  # before 1.4, `set_env` overlooked the wrapper
         return _Training.NOT_WRAPPED if saved.release >= (1, 4) else _Training.UNCLEAR
 
-    # Off-policy algorithms always keep one. Without the wrapper, it is the observation before the
-    # last, so it has the same dtype and bounds.
+    # Off-policy algorithms always keep `last_raw`. Without the wrapper, it is the observation
+    # before `last_seen`, so the two have the same dtype and bounds.
     spaces = parts_of(seen)
     for key in saved.last_seen.keys() & saved.last_raw.keys():
         last_seen = saved.last_seen[key]
@@ -126,13 +132,13 @@ def _training_of(saved: Saved, seen: Space) -> _Training:
 
 
 def _is_within(batch: NDArray[Any], space: Space | None) -> bool:
-    """Whether observations are in bounds, up to rounding. What has no bounds to compare with is."""
+    """Whether a batch is in `space`'s bounds, up to rounding; True if they cannot be compared."""
     if not isinstance(space, Box) or batch.shape[1:] != space.shape:
         return True
     return bool(((batch >= space.low - 1e-3) & (batch <= space.high + 1e-3)).all())
 
 
-def _doubt(problem: str) -> Unreadable:
+def _doubt_error(problem: str) -> Unreadable:
     return Unreadable(f"{problem}; {_WAYS_OUT}")
 
 

@@ -1,4 +1,7 @@
-"""Reads the pickle that `VecNormalize.save` writes."""
+"""Reads the pickle that stable-baselines3's `VecNormalize.save` writes.
+
+A *part* is one entry of a Dict observation. Any other observation is one part, with the key None.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -27,9 +30,9 @@ class VecNormalizeFile:
     """The content of a file. It describes what the wrapper saw, which later wrappers may change.
 
     Attributes:
-        action_space: That of its environment, if it was stored.
-        parts: The moments of each part that it normalizes. There are none if it only took rewards.
-        bounds: Those of each Box that it passed on, as `[low, high]`.
+        action_space: The environment's action space, if it was stored.
+        parts: The moments of each normalized part. It is empty if only rewards were normalized.
+        bounds: `[low, high]` for each Box part of the wrapper's observation space.
         last_raw: The observations that it was given last, as `[environments, ...]`.
     """
 
@@ -46,7 +49,7 @@ def read_vecnormalize(path: str, max_bytes: int) -> VecNormalizeFile:
     """Reads a file, or raises a `LoadError` that names it."""
     with opened_snapshot(path, max_bytes) as snapshot:
         _require_stock_class(snapshot.root)
-        stored = snapshot.plain(snapshot.root)
+        stored = snapshot.to_plain(snapshot.root)
         with refusing_damage("it is damaged: its statistics are incomplete"):
             file = _read_statistics(path, stored) if stored.norm_obs else VecNormalizeFile(path)
         if stored.get("action_space") is not None:
@@ -55,7 +58,7 @@ def read_vecnormalize(path: str, max_bytes: int) -> VecNormalizeFile:
 
 
 def _require_stock_class(root: Record) -> None:
-    """Refuses any other object, and a subclass too, which may normalize in another way."""
+    """Refuses anything except SB3's `VecNormalize`. Even a subclass may normalize differently."""
     name = str(root.function) if isinstance(root, Call) and root.name else type(root).__name__
     if not _STOCK_CLASS.fullmatch(name):
         raise Unreadable(
@@ -86,13 +89,17 @@ def _read_statistics(path: str, stored: StandIn) -> VecNormalizeFile:
 def _running_statistics(stored: StandIn) -> dict[PartKey, Any]:
     """The stored `RunningMeanStd` of each part that the wrapper normalizes."""
     running = stored.obs_rms if type(stored.obs_rms) is dict else {None: stored.obs_rms}
-    if None in running or stored.get("norm_obs_keys") is None:
+    is_one_part = None in running
+    if is_one_part or stored.get("norm_obs_keys") is None:
         return running
     return {key: running[key] for key in stored.norm_obs_keys}
 
 
 def _read_moments(key: PartKey, running: StandIn, clip_obs: Any) -> Moments:
-    """The moments in a `RunningMeanStd`. `clip_obs` is a number, or broadcasts to their shape."""
+    """The moments in a `RunningMeanStd`. `clip_obs` is a number, or broadcasts to their shape.
+
+    `read_vecnormalize` reports a bare `TypeError` or `ValueError` from here as a damaged file.
+    """
     mean, variance = _stacked(running.mean, running.var)
     is_finite = (np.abs([mean, variance]) < _LARGEST_FLOAT32).all()
     if not is_finite or (variance < 0).any():

@@ -4,6 +4,9 @@ The statistics describe what `VecNormalize` saw. Wrappers outside it may then ha
 moved an image's channels to the front, or joined a goal to the observation. No file records that,
 so it is worked out from the shapes, and the same is done to the statistics. For example, with a
 mean of shape `(84, 84, 1)`, a policy that observes `(4, 84, 84)` had four frames, transposed.
+
+A *part* is one entry of a Dict observation, or else the whole observation. *Seen* is what the
+policy was given, and *raw* is what `VecNormalize` was given.
 """
 
 import math
@@ -45,12 +48,12 @@ class _Wrapping(NamedTuple):
     is_transposed: bool
 
     def apply(self, frames: list[NDArray[Any]]) -> NDArray[Any]:
-        """What the policy saw of these frames, of which the oldest is first."""
+        """Stacks and transposes `frames`, oldest first, as the wrappers did for the policy."""
         stack = frames[0] if self.frame_count == 1 else np.concatenate(frames, self.axis)
         return np.moveaxis(stack, -1, 0) if self.is_transposed else stack
 
     def repeat(self, frame: NDArray[Any]) -> NDArray[Any]:
-        """What the policy saw if all frames were this one."""
+        """As `apply`, with `frame` for every frame of the stack."""
         return self.apply([frame] * self.frame_count)
 
     def frame_numbers(self, frame_shape: tuple[int, ...]) -> NDArray[np.int64]:
@@ -59,7 +62,7 @@ class _Wrapping(NamedTuple):
 
 
 def match_statistics(file: VecNormalizeFile, saved: Saved, spaces: PolicySpaces) -> Statistics:
-    """The file's statistics for a policy with these spaces. It raises `Misfit` if none can be."""
+    """Reshapes the file's statistics to the policy's spaces. It raises `Misfit` if it cannot."""
     _require_same_actions(file.action_space, spaces.actions)
     if isinstance(spaces.seen, Box) and file.parts.keys() >= set(GOAL_KEYS):
         return _joined_with_goal(file, spaces.seen)
@@ -84,8 +87,11 @@ def match_statistics(file: VecNormalizeFile, saved: Saved, spaces: PolicySpaces)
 
 
 def _require_same_actions(in_file: Space | None, in_model: Space) -> None:
-    """Compares only kind and size, since a wrapper outside `VecNormalize` can rescale actions."""
-    if in_file is None:
+    """Raises `Misfit` if the two action spaces differ in class or size.
+
+    Their bounds may differ, since a wrapper outside `VecNormalize` can rescale actions.
+    """
+    if in_file is None:  # the file stored no action space
         return
     if type(in_file) is not type(in_model) or in_file.flat_dim != in_model.flat_dim:
         raise Misfit(f"it was saved with another action space, {in_file!r}, than {in_model!r}")
@@ -94,9 +100,10 @@ def _require_same_actions(in_file: Space | None, in_model: Space) -> None:
 def _find_wrapping(
     file: VecNormalizeFile, saved: Saved, key: PartKey, seen: Space | None
 ) -> _Wrapping:
-    """The wrapping that made the policy's part `seen` of the file's part `key`.
+    """Works out how the file's part `key` was stacked and transposed into the policy's part `seen`.
 
-    If the shapes allow several, it is the one that the last observations bear out, or the plainest.
+    If the shapes allow several ways, it takes the first that reproduces the policy's last
+    observation, or else the simplest.
     """
     if not isinstance(seen, Box):
         raise Misfit(f"it normalizes {describe_part(key)}, which is no Box of the policy's")
@@ -111,7 +118,8 @@ def _find_wrapping(
             f"its statistics of {describe_part(key)} have shape {frame_shape}, but the policy "
             f"observes {seen.shape}, which is no stack of those"
         )
-    if candidates[0].frame_count > 1 and seen.dtype.kind != "f":
+    simplest = candidates[0]  # all candidates have the same number of frames
+    if simplest.frame_count > 1 and seen.dtype.kind != "f":
         raise Unreadable(
             f"VecFrameStack cut its normalized frames to {seen.dtype}, which no layer here does; "
             "pass vecnormalize=False (--no-vecnormalize), and keep both wrappers around the "
@@ -120,11 +128,11 @@ def _find_wrapping(
     for wrapping in candidates:
         if _reproduces_last_seen(file, saved, key, wrapping):
             return wrapping
-    return candidates[0]
+    return simplest
 
 
 def _possible_wrappings(frame_shape: tuple[int, ...], seen: Box) -> list[_Wrapping]:
-    """The wrappings that make the shape of `seen` from that of a frame, with the plainest first.
+    """The wrappings that turn `frame_shape` into the shape of `seen`, with the simplest first.
 
     There are several only where axes have equal lengths, as in a cube.
     """
@@ -133,6 +141,7 @@ def _possible_wrappings(frame_shape: tuple[int, ...], seen: Box) -> list[_Wrappi
     frame_count, remainder = divmod(seen.flat_dim, math.prod(frame_shape))
     if remainder or frame_count == 0:
         return []
+    # `VecFrameStack` joins along the last or the first axis. Only images are transposed.
     axes = (-1, 0) if frame_count > 1 and len(frame_shape) > 1 else (-1,)
     transpositions = (False, True) if len(frame_shape) == 3 else (False,)
     frame = np.zeros(frame_shape, bool)
@@ -146,9 +155,10 @@ def _possible_wrappings(frame_shape: tuple[int, ...], seen: Box) -> list[_Wrappi
 
 
 def _was_stacked(file: VecNormalizeFile, saved: Saved, key: PartKey, seen: Box) -> bool:
-    """Whether more than its size says that the part `seen` is a stack of the file's frames.
+    """Whether the part `seen` really is a stack of the file's frames, and not just of that size.
 
-    A stack has the bounds of its frames, and the model's last raw observation is a single frame.
+    A real stack has the same bounds as its frames, and the model's last raw observation, if it kept
+    one, has the shape of a single frame.
     """
     if key in saved.last_raw and saved.last_raw[key].shape[1:] != file.parts[key].mean.shape:
         return False
@@ -193,8 +203,10 @@ def _all_frame_numbers(
     numbers = []
     frame_counts = set()
     for key, seen in seen_parts.items():
-        frame_shape = file.bounds[key].shape[1:] if key in file.bounds else (0,)
-        candidates = _possible_wrappings(frame_shape, seen) if isinstance(seen, Box) else []
+        candidates = []
+        if key in file.bounds and isinstance(seen, Box):
+            frame_shape = file.bounds[key].shape[1:]  # the first axis is `[low, high]`
+            candidates = _possible_wrappings(frame_shape, seen)
         if not candidates:
             raise Misfit(f"{describe_part(key)} is no stack of its frames, as the others are")
         wrapping = known.get(key, candidates[0])
@@ -208,7 +220,8 @@ def _all_frame_numbers(
 def _raw_space(seen: Space, moments: Moments | None) -> Space:
     """The space of a part before it was normalized.
 
-    That is the policy's own but for an image, to which `VecNormalize` gives the bounds ±clip.
+    That is `seen`, except for an image: `VecNormalize` replaces its bounds of [0, 255] by ±clip.
+    So a part with three axes, those bounds and a mean within [0, 255] is taken for an image.
     """
     if moments is None or not isinstance(seen, Box) or isinstance(seen, Image):
         return seen

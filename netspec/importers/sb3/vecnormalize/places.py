@@ -5,7 +5,8 @@
     Env-v1_1/any.zip              Env-v1_1/Env-v1/vecnormalize.pkl, in a run of the RL Zoo
     any.zip beside config.yml     vec_normalize.pkl, in such a run on a model hub
 
-Those places say whose the file is. A `vecnormalize.pkl` that merely lies near a model does not.
+A file at one of those paths belongs to that model. A *bare* file, called just `vecnormalize.pkl`,
+that merely lies near a model may belong to another.
 """
 
 import os
@@ -17,7 +18,7 @@ _BARE_NAME = rf"{_WORD}\.pkl"
 
 
 def files_named_after(model: Path) -> list[Path]:
-    """The files whose place says that they are this model's, from the most telling such place."""
+    """The files whose path ties them to this model. The first rule that finds any decides."""
     return (
         _files_with_model_name(model)
         or _files(model.parent / _stem(model), _BARE_NAME)
@@ -26,7 +27,7 @@ def files_named_after(model: Path) -> list[Path]:
 
 
 def files_near(model: Path) -> list[Path]:
-    """The files of no model's name that lie beside it, or for a callback's model a level down."""
+    """The bare files in the model's folder, and in its subfolders if a callback saved the model."""
     folders = [model.parent]
     if _is_from_callback(model):
         folders += _entries(model.parent)
@@ -34,6 +35,7 @@ def files_near(model: Path) -> list[Path]:
 
 
 def is_only_model_in_folder(model: Path) -> bool:
+    """Whether no zip of another name lies beside the model."""
     zips = _files(model.parent, r"(?i).*\.zip")
     return all(_stem(other) == _stem(model) for other in zips)
 
@@ -97,7 +99,7 @@ def _files(folder: Path, pattern: str) -> list[Path]:
 
 
 def _entries(folder: Path) -> list[Path]:
-    """All that is in a folder, by name; nothing if it is no folder, or may not be listed."""
+    """A folder's files and subfolders, sorted; none if it is not a folder or cannot be listed."""
     try:
         return sorted(folder.iterdir())
     except OSError:

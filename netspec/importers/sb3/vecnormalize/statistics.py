@@ -1,4 +1,7 @@
-"""Observation statistics in the form in which they go into the models."""
+"""`VecNormalize`'s observation statistics, in the form in which they go into the imported models.
+
+A *part* is one entry of a Dict observation, or else the whole observation.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -29,7 +32,7 @@ class Statistics:
     """A file's statistics, laid out as the policy observes. `Statistics(space)` changes nothing.
 
     Attributes:
-        raw_space: That of the observations before they are normalized.
+        raw_space: The space of the observations before they are normalized.
         parts: The moments of each part that is normalized.
         count: The number of observations that they were taken from.
         frame_numbers: If frames were stacked afterwards: for each entry of the flattened
@@ -48,7 +51,10 @@ class Statistics:
 
     @property
     def suits_normalizer(self) -> bool:
-        """Whether they can go into a model's own normalizer, which treats all entries alike."""
+        """Whether a model's own normalizer can apply these statistics.
+
+        It normalizes every entry, so it can neither skip a part nor keep padded frames at zero.
+        """
         covers_all_parts = self.parts.keys() == parts_of(self.raw_space).keys()
         return covers_all_parts and self.frame_numbers is None
 
