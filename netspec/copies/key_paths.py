@@ -6,6 +6,7 @@ another object's attribute, and `[key]` for an item. So `agent.critics["q"].targ
 """
 
 import collections
+import enum
 import itertools
 import math
 import re
@@ -140,7 +141,7 @@ def format_key(key: object) -> str:
 def _labelled_items(holder: object, items: list[Any]) -> dict[str, Any]:
     """The items of a `Content` by label. A dict's key that is an object goes by its position."""
     if isinstance(holder, set | frozenset):
-        items = sorted(items, key=_order_in_a_set)
+        items = sorted(items, key=order_in_a_set)
     if not isinstance(holder, dict):
         return {f"[{i}]": item for i, item in enumerate(items)}
     values = {}
@@ -160,8 +161,30 @@ def _is_plain_key(key: Any) -> bool:
     return type(key) in ATOMS
 
 
-def _order_in_a_set(item: object) -> tuple[float, str]:
-    """A set has no order, so its items go by the age of the newest model in each, or by `repr`."""
-    within = [item] if is_model(item) else [value for _, value in walk(item, is_no_model)]
+def order_in_a_set(item: object) -> tuple[float, str]:
+    """The key that sorts a set's items alike in every process, which their hashes do not.
+
+    Items that are or hold models come first, by the age of the newest model in each. The others
+    follow in the order of their `repr`.
+    """
+    if type(item) in ATOMS:
+        return math.inf, repr(item)
+    if is_model(item):
+        return origin(item).serial, ""
+    within = [item, *(value for _, value in walk(item, is_no_model))]
     serials = [origin(value).serial for value in within if is_model(value)]
-    return (max(serials), "") if serials else (math.inf, repr(item))
+    if serials:
+        return max(serials), ""
+    if any(isinstance(value, frozenset) for value in within):
+        # A frozenset's `repr` is in the order of its hashes, but the walk has sorted its items.
+        return math.inf, repr([_shallow_repr(value) for value in within])
+    return math.inf, repr(item)
+
+
+def _shallow_repr(value: object) -> str:
+    """The `repr` of a value, or only the class and length of one that holds other values."""
+    content = content_of(value)
+    length = len(content.items or content.attributes)
+    if length and not isinstance(value, enum.Enum):
+        return f"{type(value).__name__} of {length}"
+    return repr(value)

@@ -31,6 +31,45 @@ def test_equal_models_give_equal_bytes_of_strict_json(tmp_path):
     assert netspec.load(tmp_path / "0").get_state() == {}
 
 
+@netspec.register
+class SetOfModels(netspec.Serializable):
+    def __init__(self):
+        self.members = {MLP(1, input_shape=1, hidden_sizes=[], seed=seed) for seed in range(8)}
+
+
+def test_equal_sets_of_models_give_equal_bytes(tmp_path):
+    first, second = SetOfModels(), SetOfModels()
+    netspec.save(first, tmp_path / "first")
+    netspec.save(second, tmp_path / "second")
+    netspec.save(netspec.load(tmp_path / "first"), tmp_path / "loaded")
+    assert len({path.read_bytes() for path in tmp_path.iterdir()}) == 1
+
+
+def test_equal_sets_of_text_give_equal_bytes_under_any_hash_seed(tmp_path, monkeypatch):
+    code = """
+        import sys, netspec
+
+        @netspec.register
+        class Agent(netspec.Serializable):
+            def __init__(self):
+                self.words = set("abcdefgh")
+                self.pairs = {frozenset(pair) for pair in ["az", "by", "cx", "dw", "ev"]}
+                self.edges = {(pair, 1) for pair in self.pairs}
+                self.visits = {(str(i), i) for i in range(8)}
+
+        agent = Agent()
+        agent.words.add("later")
+        netspec.save(agent, sys.argv[1])
+        loaded = netspec.load(sys.argv[1])
+        for name in ("words", "pairs", "edges", "visits"):
+            assert getattr(loaded, name) == getattr(agent, name)
+    """
+    for seed in "123":
+        monkeypatch.setenv("PYTHONHASHSEED", seed)
+        run_python(code, tmp_path / seed)
+    assert len({path.read_bytes() for path in tmp_path.iterdir()}) == 1
+
+
 def test_what_cannot_be_saved_says_why_and_keeps_the_old_file(saved):
     model, path = saved
     before = path.read_bytes()

@@ -14,7 +14,7 @@ import numpy as np
 
 from netspec.copies.attributes import ABSENT, attributes_of, set_attribute
 from netspec.copies.contents import COLLECTIONS, Content, is_opaque, package_of, refill
-from netspec.copies.key_paths import format_key
+from netspec.copies.key_paths import format_key, order_in_a_set
 from netspec.copies.reductions import take_apart
 from netspec.copies.resources import is_resource, tracking_attributes
 from netspec.core.errors import NetspecError
@@ -120,7 +120,14 @@ def _items_of(value: Any, cls: type) -> list[Any] | None:
         return [part for pair in pairs for part in pair]
     if cls is np.ndarray:
         return list(value.flat)
+    if _is_unordered(cls):  # sorted, so that equal sets give equal bytes
+        return sorted(value, key=order_in_a_set)
     return list(value) if issubclass(cls, COLLECTIONS) else None
+
+
+def _is_unordered(cls: type) -> bool:
+    """Whether it is a class of sets, except a subclass that iterates in an order of its own."""
+    return issubclass(cls, set | frozenset) and cls.__iter__ in (set.__iter__, frozenset.__iter__)
 
 
 def _attributes_of(value: Any) -> dict[str, Any]:
