@@ -87,3 +87,9 @@ def holds_the_original_s_internals(model: Stateful, record: Record) -> bool:
 
 arrive_from_old_format: Callable[[Stateful, Any], None]
 """The same as `arrive`, for formats 1 and 2. `io/formats`, which has that reader, sets it."""
+
+attributes_from_old_format: Callable[[object, dict[str, Any]], dict[str, Any]]
+"""Converts the attributes of a `Population` or `FlatObjective` from a pickle of formats 1 and 2.
+
+`io/formats` sets this too.
+"""

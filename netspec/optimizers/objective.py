@@ -1,9 +1,10 @@
 """A loss as plain functions of a vector, for other codebases' optimizers, such as scipy's."""
 
+import functools
 from typing import Any
 
-from netspec.copies import construction
-from netspec.core.kinds import Tags
+from netspec.copies import arrival, construction
+from netspec.core.kinds import Tags, to_tags
 from netspec.optimizers.functions import Loss
 from netspec.optimizers.problem import Problem
 from netspec.optimizers.step import Doubles, Step
@@ -17,17 +18,19 @@ class FlatObjective:
     Results are a float and float64 arrays.
     """
 
-    _holds = ("_model",)
-    _bound_to_its_maker = True
+    _holds = ("_model",)  # where copies and files look for models
+    _bound_to_its_maker = True  # a copy of a model that holds it gets a new one, by its constructor
 
     def __init__(self, model: Parameterized, loss: Loss, tags: Tags | None = None) -> None:
         self._model = model
-        self._problem = Problem(model, loss, tags)
+        self._problem = Problem(model, loss, tags)  # now, so that it checks the arguments
+        self._loss_function = loss
+        self._wanted_tags = to_tags(tags or {})
         construction.tie(loss)
 
     def value(self, theta: Any, batch: Any = None) -> float:
         """The loss."""
-        return self._step(batch).loss(self._checked(theta, "theta"))
+        return self._step(batch).loss(self._checked_vector(theta, "theta"))
 
     def grad(self, theta: Any, batch: Any = None) -> Doubles:
         """Its gradient."""
@@ -36,19 +39,33 @@ class FlatObjective:
 
     def value_and_grad(self, theta: Any, batch: Any = None) -> tuple[float, Doubles]:
         """Both, from one pass: for `scipy.optimize.minimize(..., jac=True)`."""
-        return self._step(batch).loss_and_grad(self._checked(theta, "theta"))
+        return self._step(batch).loss_and_grad(self._checked_vector(theta, "theta"))
 
     def hvp(self, theta: Any, v: Any, batch: Any = None) -> Doubles:
         """The exact Hessian at `theta`, times `v`."""
         step = self._step(batch)
-        theta = self._checked(theta, "theta")
-        v = self._checked(v, "v")
+        theta = self._checked_vector(theta, "theta")
+        v = self._checked_vector(v, "v")
         return step.hvp(self._problem.loss, step.parts, theta, v)
 
     def _step(self, batch: Any) -> Step:
         return Step(self._problem, self._problem.checked_batch(batch))
 
-    def _checked(self, vector: Any, name: str) -> Doubles:
-        """The argument of this name as an array. It raises unless that has theta's length."""
+    def _checked_vector(self, vector: Any, name: str) -> Doubles:
+        """`vector` as an array. It raises, and calls it `name`, unless it has theta's length."""
         layout = storage_of(self._problem.target).layout
         return layout.checked(vector, self._problem.selection, name)
+
+    @functools.cached_property
+    def _problem(self) -> Problem:
+        """A copy makes this at its first use, when its model and loss have arrived whole."""
+        return Problem(self._model, self._loss_function, self._wanted_tags)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """All attributes except the problem, which holds closures and TensorFlow's graphs."""
+        return {name: value for name, value in vars(self).items() if name != "_problem"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_problem" in state:  # only formats 1 and 2 stored that
+            state = arrival.attributes_from_old_format(self, state)
+        vars(self).update(state)

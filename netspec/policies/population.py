@@ -7,6 +7,7 @@ own. It leaves flattening and `env_action` to the policy.
 import functools
 from typing import TYPE_CHECKING, Any
 
+from netspec.copies import arrival
 from netspec.copies.stateful import State
 from netspec.core.errors import NetspecError
 from netspec.distributions.base import Info
@@ -87,28 +88,6 @@ class Population:
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(_from_format_2(state) if "_actor" in state else state)
-
-
-def _from_format_2(state: dict[str, Any]) -> dict[str, Any]:
-    """A population's attributes from a pickle of format 2, which holds its whole actor.
-
-    That actor arrives with the attributes that it had then, and is only read here. So the classes
-    that such a pickle names must stay where they are: `Actor`, `Episodes`, and the engine's
-    `Graph`, `Program` and `Stepper`.
-    """
-    attributes = {"_in_box_units": False, "_stored_episodes": {}, **state}
-    actor = vars(attributes.pop("_actor"))
-    attributes["_vectors"] = actor["_vector"]
-
-    episodes = vars(actor["episodes"])
-    if episodes["_state"]:
-        entries = {}
-        for owner, held in episodes["_state"].items():  # by cell, and under "prev_action"
-            if isinstance(owner, str):
-                entries[owner] = held
-            else:
-                entries |= episodes["_graph"].full_names(owner, held)
-        waiting = [False] * episodes["_rows"] if episodes["_fresh"] is None else episodes["_fresh"]
-        attributes["_stored_episodes"] = {"episodes": entries, "waiting": waiting}
-    return attributes
+        if "_actor" in state:  # only formats 1 and 2 stored that
+            state = arrival.attributes_from_old_format(self, state)
+        vars(self).update(state)

@@ -8,7 +8,7 @@ import pytest
 
 from netspec import NetspecError
 from netspec.policies import GaussianLSTMPolicy, GaussianMLPPolicy
-from tests.helpers import BOX, ROOT, assert_close, assert_equal, normal
+from tests.helpers import BOX, assert_equal, normal
 
 COPIES = [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))]
 
@@ -59,10 +59,3 @@ def test_a_policy_may_hold_its_population(copied):
     policy.members = population
     twin = copied(policy)
     assert_equal(twin.members.get_actions(normal(2, 3)), population.get_actions(normal(2, 3)))
-
-
-@pytest.mark.parametrize("name", ["lstm", "squashed", "masked", "mixed"])
-def test_a_pickle_of_format_2_goes_on_as_it_did(name):
-    stored = pickle.loads((ROOT / "tests/data/populations/format-2.pkl").read_bytes())
-    pickled, observations, expected = stored[name]
-    assert_close(pickle.loads(pickled).get_actions(observations), expected)

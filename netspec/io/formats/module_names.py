@@ -1,8 +1,8 @@
-"""The modules that are gone, but that stored pickles name.
+"""The modules and internal names that are gone, but that stored pickles name.
 
 A pickle names a class or function by the module that defined it. That includes all that a script's
 own class refers to, since cloudpickle stores such a class by value. `import netspec` calls
-`install`, so that any unpickler finds those modules.
+`install`, so that any unpickler finds them.
 """
 
 import functools
@@ -43,30 +43,60 @@ _HOMES = {
     "netspec.legacy.params": "netspec.legacy",
     "netspec.legacy.rllab": "netspec.legacy",
     "netspec.legacy.snapshot": "netspec.legacy",
+    "netspec.networks.gaussian_head": "netspec.models.gaussian_head",
 }
+
+# By module, the internal classes and functions that are gone, but that the pickle of an old
+# population or objective names. A module here that still exists must load with `import netspec`.
+_GONE_INTERNALS = {
+    "netspec.core.layout": ("Layout",),
+    "netspec.core.pickling": ("map_leaves",),
+    "netspec.engine.graph": ("Program",),
+    "netspec.layers.graph": ("Graph", "Program"),
+    "netspec.layers.stepping": ("Stepper", "_stack"),
+    "netspec.ops.foreign": ("within",),
+    "netspec.optimizers.ranks": ("Ranks",),
+    "netspec.optimizers.traced": ("Traced",),
+}
+
+
+class Gone:
+    """Stands for each of `_GONE_INTERNALS`. An instance only holds the stored attributes.
+
+    `old_internals.py` reads those.
+    """
 
 
 def install() -> None:
     """Lets this process load the pickles of earlier releases. Their reader is imported later."""
-    for old, home in _HOMES.items():
-        module = types.ModuleType(old)
-        vars(module)["__getattr__"] = functools.partial(_forward, home)
-        sys.modules[old] = module
+    for old in (*_HOMES, *_GONE_INTERNALS):
+        module = sys.modules.setdefault(old, types.ModuleType(old))
+        vars(module)["__getattr__"] = functools.partial(_old_attribute, old)
     sys.meta_path.append(_UnusedModules)  # last, so it is asked only for what does not exist
     arrival.arrive_from_old_format = _arrive_from_old_format
+    arrival.attributes_from_old_format = _attributes_from_old_format
 
 
-def _forward(home: str, name: str) -> Any:
-    """An attribute of a module that is gone."""
-    if name.startswith("_"):  # tools that look through all modules must not set off the import
-        raise AttributeError(name)
-    return getattr(importlib.import_module(home), name)
+def _old_attribute(module: str, name: str) -> Any:
+    """What stands today for an attribute that `module` once had."""
+    if name in _GONE_INTERNALS.get(module, ()):
+        return Gone
+    # Tools that look for private names in all modules must not set off the import.
+    if module not in _HOMES or name.startswith("_"):
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[module]), name)
 
 
 def _arrive_from_old_format(model: Stateful, record: Any) -> None:
     from netspec.io.formats import old_pickles
 
     old_pickles.arrive(model, record)
+
+
+def _attributes_from_old_format(owner: object, old: dict[str, Any]) -> dict[str, Any]:
+    from netspec.io.formats import old_internals
+
+    return old_internals.converted(owner, old)
 
 
 class _UnusedModules:

@@ -77,4 +77,9 @@ def test_they_load_act_clone_and_pickle_again_in_a_new_process():
 
 def test_only_a_pickle_can_import_a_module_that_is_gone():
     with pytest.raises(ModuleNotFoundError):
-        importlib.import_module("netspec.layers.stepping")
+        importlib.import_module("netspec.layers.evaluate")
+    try:
+        assert cloudpickle.cloudpickle.subimport("netspec.layers.evaluate")
+    finally:
+        sys.modules.pop("netspec.layers.evaluate", None)
+        vars(netspec.layers).pop("evaluate", None)

@@ -1,4 +1,4 @@
-"""Wrote `format-2.pkl`, under the last release of format 2. Do not run it again.
+"""Wrote `populations.pkl`, under the last release of format 2. Do not run it again.
 
 Each population has taken a step, and its second member waits for a new episode. Beside it are the
 observations and the result of its next step. That release could pickle a population that had acted
@@ -30,4 +30,4 @@ for name, policy in {
     population.get_actions(observations)
     population.reset([False, True])
     stored[name] = pickle.dumps(population), observations, population.get_actions(observations)
-Path(__file__).with_name("format-2.pkl").write_bytes(pickle.dumps(stored))
+Path(__file__).with_name("populations.pkl").write_bytes(pickle.dumps(stored))
