@@ -10,7 +10,7 @@ import pytest
 
 from netspec import NetspecError, rl
 from netspec.policies import CategoricalGRUPolicy, GaussianLSTMPolicy, MLPPolicy
-from tests.helpers import assert_close, assert_equal, randomize
+from tests.helpers import ROOT, assert_close, assert_equal, randomize
 from tests.rl.envs import (
     DISABLED,
     LENGTHS,
@@ -283,3 +283,23 @@ def test_a_bad_argument_changes_nothing_and_after_a_failed_step_new_episodes_sta
 def test_what_the_collector_refuses(envs, options, cause):
     with pytest.raises(NetspecError, match=cause):
         rl.Collector(envs, recurrent(), **options).collect(3)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "one, feed-forward",
+        "one, recurrent",
+        "one, masked",
+        "several, feed-forward",
+        "several, recurrent",
+    ],
+)
+def test_a_collector_of_format_2_goes_on_as_it_did(name):
+    stored = pickle.loads((ROOT / "tests/data/formats/2/collector.pkl").read_bytes())[name]
+    collector = pickle.loads(stored["pickle"])
+    twin = pickle.loads(pickle.dumps(collector))
+    assert_close(collector.collect(4), stored["segment"])
+    assert_close(collector.episode_returns, stored["episode_returns"])
+    assert_equal(collector.episode_lengths, stored["episode_lengths"])
+    assert_close(twin.collect(4), stored["segment"])
