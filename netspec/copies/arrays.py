@@ -1,7 +1,8 @@
-"""NumPy arrays whose ties to others a pickle would cut.
+"""Aliased NumPy arrays: those whose memory is shared in a way that a pickle would not keep.
 
 A view comes back from a pickle as an array of its own. And joblib writes an array anew wherever it
-meets it, which would part a closure from an attribute. So each such array gets a stand-in.
+meets it, so a closure and an attribute that share an array would get one each. So each such array
+gets a stand-in, which is pickled in its place and restores the sharing.
 
 Stored pickles name `owning` and `view_of`.
 """
@@ -19,19 +20,19 @@ from netspec.copies.rerun import captured_by
 from netspec.copies.stateful import Stateful
 
 
-def tied_arrays(model: Stateful, made: Iterable[object]) -> set[int]:
+def aliased_arrays(model: Stateful, made: Iterable[object]) -> set[int]:
     """The ids of the model's views and their bases, and of the arrays that its closures capture.
 
     Args:
         made: What its constructor left, among which are the closures.
     """
-    tied = set()
+    aliased = set()
     for view in _views_within(model):
-        tied |= {id(view), id(view.base)}
+        aliased |= {id(view), id(view.base)}
     for function in made:
         if type(function) is types.FunctionType:
-            tied.update(map(id, filter(_is_numbers, captured_by(function).values())))
-    return tied
+            aliased.update(map(id, filter(_is_numbers, captured_by(function).values())))
+    return aliased
 
 
 def _views_within(model: Stateful) -> list[Any]:
@@ -47,9 +48,11 @@ def _is_numbers(value: Any) -> bool:
     return type(value) is np.ndarray and not value.dtype.hasobject
 
 
-def reduction_of(array: Any, tied: Collection[int], substitute: Callable[[Any], Any]) -> Reduction:
-    """The reduction of one of the `tied_arrays`: a view of its base's copy, if it can be."""
-    if id(array.base) not in tied or not array.base.flags.c_contiguous or not array.size:
+def reduction_of(
+    array: Any, aliased: Collection[int], substitute: Callable[[Any], Any]
+) -> Reduction:
+    """The reduction of one of the `aliased_arrays`: a view of its base's copy, if it can be."""
+    if id(array.base) not in aliased or not array.base.flags.c_contiguous or not array.size:
         return Reduction(owning, (array,))
     base = substitute(array.base)
     offset = array.ctypes.data - array.base.ctypes.data
@@ -64,4 +67,5 @@ def owning(array: NDArray[Any]) -> NDArray[Any]:
 def view_of(
     base: Any, shape: tuple[int, ...], dtype: np.dtype[Any], offset: int, strides: tuple[int, ...]
 ) -> NDArray[Any]:
+    """A view of `base`'s memory that starts `offset` bytes into it."""
     return np.ndarray(shape, dtype, base, offset, strides)

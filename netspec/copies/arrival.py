@@ -1,4 +1,4 @@
-"""Makes an empty object the model that its record in a pickle describes: `__setstate__`.
+"""Fills an empty object from a model's record in a pickle: `__setstate__`.
 
 `records.py` writes the record. A worker that only loads a policy needs nothing more than this.
 """
@@ -19,9 +19,9 @@ class Record(Call, total=False):
     """What `Serializable.__getstate__` gives. A pickler loads its entries in this order.
 
     Attributes:
-        rerun: Leaves as a `Rerun`. Arrives as a `Remade` if the constructor had to run for the
-            attributes' sake, and as None otherwise.
-        attributes: The user's own.
+        rerun: It is written as a `Rerun`. It is loaded as a `Remade` if the constructor had to run
+            for the attributes' sake, and as None otherwise.
+        attributes: The attributes that the user's code has set.
         origin: The notes on the constructor, for a class of the user's.
         state: What `_get_state` gave. It and the `Call` are missing from a clone's record.
         end: Tells the writer that the record is done. Arrives as None.
@@ -48,39 +48,46 @@ def version_of(model: Stateful, record: Record) -> int:
 
 def arrive(model: Stateful, record: Record) -> None:
     """Gives `model` the record's arguments, then its state, then its attributes."""
-    is_netspec_s = is_ours(type(model))
-    if model._stateless and is_netspec_s:
+    is_our_class = is_ours(type(model))
+    if model._stateless and is_our_class:
         construct_from(model, pickling.unpacked(record["arguments"]))
         return
     if "arguments" in record:
-        _take_arguments(model, record)
+        needs_constructor = has_internals(type(model))
+        has_own_notes = needs_constructor or is_constructed(model)  # a constructor takes notes
+        _take_arguments(model, record, needs_constructor)
+        if "origin" in record:
+            _take_stored_notes(model, record["origin"], has_own_notes)
     if "state" in record:
         model._set_state(pickling.unpacked(record["state"]))
-    if "attributes" in record or not (model._stateless or is_netspec_s):
+    if "attributes" in record or not (model._stateless or is_our_class):
         set_own_attributes(model, record.get("attributes", {}))
 
 
-def _take_arguments(model: Stateful, record: Record) -> None:
-    """Runs the constructor if only that can set the model up, and else just records them."""
-    was_constructed = is_constructed(model)
-    if not has_internals(type(model)):
+def _take_arguments(model: Stateful, record: Record, needs_constructor: bool) -> None:
+    """Runs the constructor on the record's arguments if it is needed, or else only keeps them."""
+    if not needs_constructor:
         set_arguments(model, pickling.unpacked(record["arguments"]))
-    elif not isinstance(record.get("rerun"), Remade):
+    elif not isinstance(record.get("rerun"), Remade):  # a `Remade` shows that it has run already
         construct(model, record)
-    if "origin" not in record:
-        return
+
+
+def _take_stored_notes(model: Stateful, stored: Origin, has_own_notes: bool) -> None:
+    """Completes the model's notes on what its constructor left, from the original's notes."""
     notes = origin(model)
-    stored = record["origin"]
     # The objects that arrived take the places of those that the constructor made, if it ran.
     notes.objects = notes.objects | stored.objects
-    if not was_constructed and not has_internals(type(model)):
+    if not has_own_notes:
         notes.fingerprints = stored.fingerprints
         notes.kept = stored.kept
         notes.turns = stored.turns
 
 
-def holds_the_original_s_internals(model: Stateful, record: Record) -> bool:
-    """Whether the record came straight from another's `__getstate__`, and may hold its layers."""
+def may_share_internals(model: Stateful, record: Record) -> bool:
+    """Whether the record's attributes may refer to another model's internals, such as its layers.
+
+    They may if the record came straight from that model's `__getstate__`, as in `copy.copy`.
+    """
     was_pickled = isinstance(record.get("rerun"), Remade | None)
     return not was_pickled and "arguments" in record and has_internals(type(model))
 

@@ -1,4 +1,4 @@
-"""Which attributes of a `Serializable` travel in its copies, and raw access to any attribute.
+"""Which attributes of a `Serializable` travel (go into its copies), and raw access to attributes.
 
 In a class that is all the user's, every attribute travels. One of netspec's classes also has
 internals: a graph, a storage, caches. Those follow from the constructor and `_get_state`, and stay
@@ -40,7 +40,7 @@ def is_ours(cls: type) -> bool:
 
 
 def has_internals(cls: type) -> bool:
-    """Whether it is, or derives from, a class of netspec's that only its constructor can set up."""
+    """Whether `cls` has a base of netspec's, or is one, that only its constructor can set up."""
     return any(
         is_ours(base) and base.__module__ not in _BASES_WITHOUT_INTERNALS for base in cls.__mro__
     )
@@ -81,7 +81,10 @@ def public_internals(model: object) -> Attributes:
 
 @functools.lru_cache(256)
 def _without_private_internals(cls: Any, names: tuple[str, ...]) -> list[str]:
-    """Those of an instance's attribute names that may travel. A private part of a model does."""
+    """The attribute names that may travel: all except netspec's private ones and `RECORDS`.
+
+    A private attribute that the class lists in `_inner_models` holds a model, and does travel.
+    """
     private = [name for name in names if name.startswith("_") and name not in cls._inner_models]
     internals = [name for name in private if _is_set_by_netspec(cls, name)]
     return [name for name in names if name not in internals and name not in RECORDS]

@@ -1,10 +1,11 @@
 """`model.clone(**overrides)`: a copy with some arguments replaced, which keeps everything else.
 
-1. A twin is constructed from copies of the original's arguments, and the overrides.
-2. Each part of the original is paired with the part that the twin has in the same place.
-3. `overrides.py` finds the places in the twin that the overrides have decided.
+1. The new object, the twin, is constructed from the overrides and copies of the other arguments.
+2. Each part of the original (a model that its constructor made) is paired with its counterpart:
+   the part that the twin has in the same place.
+3. `overrides.py` finds the decided places: those whose values in the twin follow from an override.
 4. The original's state and attributes are copied over the twin's, as for any copy.
-5. The decided places are put back.
+5. The decided places get back the values that the twin's constructor gave them.
 """
 
 import contextlib
@@ -40,8 +41,9 @@ def clone(source: Stateful, new_arguments: Arguments) -> Any:
         return twin
 
     root = Pair(source, twin)
-    pairs = list(_pairs(root, new_arguments))
-    _enter_in_memo(pairs, kept, memo)
+    part_pairs = list(_part_pairs(root, new_arguments))
+    _redirect_to_counterparts(part_pairs, kept, memo)
+    pairs = [root, *part_pairs]
     overrides = Overrides(root, kept, new_arguments, memo)
     decided = [overrides.decided_places(pair) for pair in pairs]
     with held(pair.old for pair in pairs):
@@ -59,35 +61,37 @@ def _empty_twin(source: Stateful, memo: Memo) -> Any:
         twin = object.__new__(cls)
     else:
         twin = construction.allocate(cls, lambda: object.__new__(cls))
-        tag = tag_of(source)
+        tag = tag_of(source)  # a copy of it must hold the twin; see `pickling.Tag`
         memo[id(tag)] = [twin]
         memo[id(memo)] = [tag]  # where `deepcopy` keeps alive what its memo has the id of
     memo[id(source)] = twin
     return twin
 
 
-def _pairs(pair: Pair, new_arguments: Arguments) -> Iterator[Pair]:
-    """The pair, and then those of the parts that both constructors made at the same places."""
-    yield pair
+def _part_pairs(pair: Pair, new_arguments: Arguments) -> Iterator[Pair]:
+    """Pairs the parts that both constructors made at the same places, each before its own parts."""
     new_parts = parts_of(pair.new)
     for path, old in parts_of(pair.old).items():
         is_direct_part = len(origin(pair.old).turns[path]) == 1
-        # One that is named after an override was made from that, as a regressor's optimizer is.
+        # After `clone(optimizer=model)`, the part in `self._optimizer` comes from that override.
         is_replaced = is_model(new_arguments.get(attribute_name(path)))
         new: Any = new_parts.get(path)
         if is_direct_part and not is_replaced and type(old) is type(new):
-            yield from _pairs(Pair(old, new, (*pair.route, path)), new_arguments)
+            part_pair = Pair(old, new, (*pair.route, path))
+            yield part_pair
+            yield from _part_pairs(part_pair, new_arguments)
 
 
-def _enter_in_memo(pairs: list[Pair], kept: Arguments, memo: Memo) -> None:
-    """Has each later copy of an old model give its counterpart.
+def _redirect_to_counterparts(part_pairs: list[Pair], kept: Arguments, memo: Memo) -> None:
+    """Makes the clone refer to the twin's part wherever the original refers to its own part.
 
-    A kept argument may refer to a part. That was copied along with it, before its counterpart
-    existed, so such an early copy is replaced.
+    For what is yet to be copied, an entry in `deepcopy`'s memo is enough. But the `kept` arguments
+    were copied before the twin had parts. If one of them refers to a part, it now holds a stray
+    copy of that part, which is replaced here.
     """
-    early_copies = {id(memo[id(pair.old)]): pair.new for pair in pairs[1:] if id(pair.old) in memo}
-    replace_everywhere(kept, early_copies)
-    memo.update({id(pair.old): pair.new for pair in pairs})
+    stray_copies = {id(memo[id(pair.old)]): pair.new for pair in part_pairs if id(pair.old) in memo}
+    replace_everywhere(kept, stray_copies)
+    memo.update({id(pair.old): pair.new for pair in part_pairs})
 
 
 def _copy_state(pair: Pair, overrides: Overrides) -> None:
@@ -104,7 +108,7 @@ def _copy_state(pair: Pair, overrides: Overrides) -> None:
 
 
 def _copy_attributes(pair: Pair, decided: dict[KeyPath, Any], memo: Memo) -> None:
-    """Gives the new model copies of the old one's attributes, but for the decided places."""
+    """Gives the new model copies of the old one's attributes, except at the decided places."""
     state = with_stand_ins(pair.old, records.attributes_state(pair.old), settled=memo)
     records.set_attributes_state(pair.new, copy.deepcopy(state, memo))
     for path, value in decided.items():

@@ -1,9 +1,10 @@
-"""The constructors that are running: which models each makes, and which it must take ready-made.
+"""Tracks the running constructors: which models each makes, and which it must take ready-made.
 
-A pickle may deliver a part before the object whose constructor makes it. When that constructor
-then runs again, its closures and optimizers must be tied to the part that arrived. So if the part
-came from the second `MLP(...)` of the first run, the second `MLP(...)` of this run returns it, and
-its own constructor is skipped.
+A part is a model that another model's constructor makes, and its turn says when: "in the second
+`MLP(...)`". A pickle may deliver a part before the object whose constructor makes it. When that
+constructor then runs again, its closures and optimizers must refer to the part that arrived. So if
+the part came from the second `MLP(...)` of the first run, the second `MLP(...)` of this run returns
+it, and the part's own constructor is skipped.
 """
 
 import collections
@@ -25,7 +26,7 @@ class Construction:
         outer: The run that makes this model, if there is one.
         ready: The parts that exist already, by the turn at which this run would make each.
         made: The parts that it has made or taken so far, and their parts.
-        counts: How many of each class that is, by the class's name.
+        counts: How many parts of each class it has made or taken itself, by the class's name.
     """
 
     def __init__(self, model: Stateful, outer: "Construction | None", ready: Parts) -> None:
@@ -40,11 +41,13 @@ class Construction:
         return next((turn for turn, made in self.made.items() if made is part), None)
 
     def ready_within(self, turn: Turn) -> Parts:
-        """The ready parts of the part that is made at `turn`, by that one's own turns."""
+        """The ready parts that lie within the part made at `turn`, by their turns within it."""
         return {key[1:]: x for key, x in self.ready.items() if key[:1] == turn and len(key) > 1}
 
 
 class _Offer(NamedTuple):
+    """The ready parts that `offering` holds out to one model's constructor."""
+
     model: Stateful
     ready: Parts
 
@@ -54,7 +57,7 @@ _offer: ContextVar[_Offer | None] = ContextVar("offer", default=None)
 
 
 def allocate(cls: type, new: Callable[[], Any]) -> Any:
-    """The object for a new model of this class: `new()`, or the one that is ready for this turn."""
+    """The object for a model's `__new__`: the part that is ready for this turn, or else `new()`."""
     run = _running.get()
     if run is None:
         return new()
@@ -66,7 +69,7 @@ def allocate(cls: type, new: Callable[[], Any]) -> Any:
 
 
 def is_ready_made(model: Stateful) -> bool:
-    """Whether `allocate` gave a model that needs no constructor."""
+    """Whether `model` is a ready part that is constructed already, and so skips its constructor."""
     run = _running.get()
     if run is None or not is_constructed(model):
         return False
@@ -75,7 +78,7 @@ def is_ready_made(model: Stateful) -> bool:
 
 @contextlib.contextmanager
 def offering(model: Stateful, ready: Parts) -> Iterator[None]:
-    """Has `model`'s constructor, run in the block, take these parts in place of new ones."""
+    """Within the block, `model`'s constructor takes the `ready` parts and makes no new ones."""
     token = _offer.set(_Offer(model, ready))
     try:
         yield
@@ -102,7 +105,7 @@ def constructing(model: Stateful) -> Iterator[Construction]:
         yield run
     finally:
         _running.reset(token)
-    if outer and turn:
+    if outer and turn:  # a part's parts count as its maker's too
         outer.made |= {turn + inner_turn: part for inner_turn, part in run.made.items()}
 
 
@@ -115,10 +118,10 @@ def is_constructing(model: Stateful) -> bool:
 
 
 def tie(*values: object) -> None:
-    """Says that the caller keeps `values`, and that a copy of the caller will not.
+    """Notes `values` as ties: objects that the caller keeps, but that a copy of the caller drops.
 
-    An optimizer says so of its loss. If an agent's constructor is behind the call, each copy of the
-    agent then runs that constructor again, and so its optimizer gets a loss too.
+    For example, an optimizer ties its loss. If an agent's constructor is running at the time, each
+    copy of the agent runs that constructor again, and so the copy's optimizer gets a loss too.
     """
     if run := _running.get():
         origin(run.model).ties += values

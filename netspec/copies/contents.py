@@ -153,9 +153,10 @@ def is_data(value: object) -> bool:
 
 
 def is_bulk(value: Any) -> bool:
-    """Whether it is a long collection of data, such as a replay memory, to judge by its two ends.
+    """Whether it is a long collection of plain data, such as a replay memory.
 
-    Walks leave these out, since a look at each item would take too long.
+    Only its first and last items are checked. Walks leave such collections out, since a look at
+    each item would take too long.
     """
     if not issubclass(type(value), COLLECTIONS) or len(value) <= _BULK_LENGTH:
         return False
@@ -169,6 +170,7 @@ def is_bulk(value: Any) -> bool:
 
 @functools.lru_cache(1024)
 def _reader(cls: Any) -> Callable[[Any], Content]:
+    """The function below that reads the `Content` of this class's instances."""
     if issubclass(cls, Stateful):
         return _of_nothing if cls._stateless else _of_model
     if issubclass(cls, dict):
@@ -193,6 +195,7 @@ def _of_nothing(value: object) -> Content:
 
 
 def _of_model(model: Stateful) -> Content:
+    """The user's attributes, and as fixed content the arguments and `Origin.ties`."""
     ties = {f"(tie {i})": value for i, value in enumerate(origin(model).ties)}
     return Content(own_attributes(model), fixed=arguments_of(model) | ties)
 
@@ -217,7 +220,10 @@ def _of_ordinary_object(value: object) -> Content:
 
 
 def _of_opaque(value: Any) -> Content:
-    """Only the function that it wraps, as a `tf.function` does, or what `_holds` names."""
+    """A library's object shows only the function that it wraps, as a `tf.function` does.
+
+    A class of netspec's can name other attributes to show, in `_holds`.
+    """
     cls = type(value)
     if hasattr(cls, "__wrapped__"):  # a proxy, such as a `tf.Module` puts around each dict
         return Content({}, fixed={"__wrapped__": value.__wrapped__})
@@ -227,7 +233,10 @@ def _of_opaque(value: Any) -> Content:
 
 
 def _of_torch_module(module: object) -> Content:
-    """Its hooks go by their positions, since their keys count on through the whole process."""
+    """A PyTorch module's attributes, with its hooks named by position.
+
+    PyTorch keys hooks by a counter of the whole process, so the keys differ between two runs.
+    """
     attributes = {}
     hooks: dict[str, Any] = {}
     for name, value in attributes_of(module).items():
@@ -239,7 +248,7 @@ def _of_torch_module(module: object) -> Content:
 
 
 def _of_builtin(value: object) -> Content:
-    """An iterator, a view or the like, which shows what it holds only to the garbage collector."""
+    """What an iterator, a view or the like holds, which only the garbage collector can see."""
     held = []
     for referent in gc.get_referents(value):
         held += referent if type(referent) is list else [referent]

@@ -1,8 +1,9 @@
 """Makes a model's state fit for any pickler.
 
 The state goes through the caller's own pickler, so it keeps its sharing and cycles with the rest of
-the pickle. Only a leaf that cannot travel is exchanged for a stand-in, as are the containers on the
-way to it. For an agent with `self.io = {"lock": Lock(), "steps": 7}`, the pickle then says:
+the pickle. Only a leaf, an object that cannot be pickled, is exchanged for a stand-in, as are the
+containers on the way to it. A stand-in pickles as its reduction, which is a recipe for the copy.
+For an agent with `self.io = {"lock": Lock(), "steps": 7}`, the pickle then says:
 
     remade = run_constructor(agent, arguments)
     agent.io = {"lock": remade.take(("/io", "[lock]")), "steps": 7}
@@ -39,7 +40,7 @@ def with_stand_ins(model: Stateful, state: Any, settled: Container[int] = ()) ->
     Args:
         settled: The ids of objects that have their copies already, as in `deepcopy`'s memo.
     """
-    while True:  # each turn but the last gives up one attribute
+    while True:  # each failed try drops one attribute from `state`, or raises
         substitution = Substitution(model, state, settled)
         try:
             return _substitute_state(substitution)
@@ -49,13 +50,14 @@ def with_stand_ins(model: Stateful, state: Any, settled: Container[int] = ()) ->
 
 
 def _substitute_state(substitution: Substitution) -> Any:
+    """The state with its stand-ins, each planned, and with a run of the constructor if needed."""
     state = substitution.substitute(substitution.state)
     _plan_stand_ins(substitution)
     rerun = substitution.rerun
     if rerun and (rerun.is_needed or _constructor_must_run(substitution, rerun)):
         rerun.announce()
         rerun.reduction = _reduce_rerun(substitution, rerun)
-        _plan_stand_ins(substitution)
+        _plan_stand_ins(substitution)  # for the arguments and closures that the run adds
     return state
 
 
@@ -63,26 +65,29 @@ def _plan_stand_ins(substitution: Substitution) -> None:
     """Gives each queued stand-in its reduction, which may queue more."""
     while substitution.unplanned:
         stand_in, node = substitution.unplanned.pop()
-        plain = node.reduction
-        if plain is None or (plain.is_pickle_s_own and substitution.is_indivisible(node.value)):
+        usual = node.reduction
+        if usual is None or (not usual.is_supplied and substitution.is_indivisible(node.value)):
             stand_in.reduction = reduce_leaf(substitution, node.value)
         else:
-            stand_in.reduction = _reduce_holder(substitution, node.value, plain)
+            stand_in.reduction = _reduce_holder(substitution, node.value, usual)
 
 
-def _reduce_holder(substitution: Substitution, holder: object, plain: Reduction) -> Reduction:
-    """The holder as pickle would make it, but from the substitutes of its parts."""
+def _reduce_holder(substitution: Substitution, holder: object, usual: Reduction) -> Reduction:
+    """The holder's `usual` reduction, with a substitute for each object in it.
+
+    If the constructor made the holder, the state goes into the one that its second run makes.
+    """
     substitute = substitution.substitute
-    if plain.only_fills_in():
+    if usual.only_fills_in():
         shell = substitution.from_constructor(holder, Remade.shell)
         if shell:
-            return Reduction(shell.function, shell.arguments, substitute(plain.state))
+            return Reduction(shell.function, shell.arguments, substitute(usual.state))
     return Reduction(
-        arguments=tuple(map(substitute, plain.arguments)),
-        pairs=[(substitute(key), substitute(item)) for key, item in plain.pairs],
-        function=substitute(plain.function),
-        state=substitute(plain.state),
-        items=list(map(substitute, plain.items)),
+        arguments=tuple(map(substitute, usual.arguments)),
+        pairs=[(substitute(key), substitute(item)) for key, item in usual.pairs],
+        function=substitute(usual.function),
+        state=substitute(usual.state),
+        items=list(map(substitute, usual.items)),
     )
 
 
@@ -90,13 +95,14 @@ def _reduce_holder(substitution: Substitution, holder: object, plain: Reduction)
 
 
 def _constructor_must_run(substitution: Substitution, rerun: Rerun) -> bool:
-    """Whether it must run before the attributes arrive, though none of them takes from it."""
+    """Whether the constructor must run before the attributes arrive, though none takes from it."""
     model = substitution.model
     has_objects = any(type(value) not in ATOMS for value in rerun.attributes.values())
     if has_internals(type(model)) and has_objects:  # which may refer to the internals
         return True
-    if origin(model).ties:
+    if origin(model).ties:  # such as the loss that it gives to an optimizer
         return True
+    # It made something that does not pickle, which a part's record may ask for later.
     if any(substitution.reach.explore(x).needs_stand_in for x in rerun.made.values()):
         return True
     # A model that was given this one may run its own constructor, and must not find this one empty.
@@ -109,6 +115,7 @@ def _was_given(model: Stateful, argument: object) -> bool:
 
 
 def _may_run_constructor(model: Stateful) -> bool:
+    """Whether loading this model might run its constructor. It errs on the side of yes."""
     return has_internals(type(model)) or bool(origin(model).ties or origin(model).objects)
 
 
@@ -130,7 +137,10 @@ def _reduce_rerun(substitution: Substitution, rerun: Rerun) -> Reduction:
 
 
 def _captured_data(substitution: Substitution, function: types.FunctionType) -> Captured:
-    """What a closure holds, less the functions and classes that its counterpart has anyway."""
+    """The substitutes of a closure's variables, except those that hold only functions or classes.
+
+    The closure that the constructor's second run makes has those functions and classes anyway.
+    """
     data = {}
     for name, value in captured_by(function).items():
         members = list(leaves(value))
@@ -146,12 +156,14 @@ def _captured_data(substitution: Substitution, function: types.FunctionType) -> 
 def _give_up_attribute(substitution: Substitution, path: KeyPath | None) -> bool:
     """Drops the attribute at which `path` starts, if it is a named resource or a cached property.
 
-    If the constructor sets it, the copy gets that value. Returns False if nothing could be done.
+    This changes the record's attributes in place, so the next try of `with_stand_ins` goes without
+    the attribute. If the constructor sets it, a `LeftToConstructor` takes its place, and the copy
+    gets the constructor's value. Returns whether another try is worthwhile.
     """
     model = substitution.model
     if not path or substitution.rerun is None:
         return False
-    attributes = substitution.rerun.attributes
+    attributes = substitution.rerun.attributes  # the very dict that the record holds
     name = path[0].removeprefix("/")
     is_cache = isinstance(getattr(type(model), name, None), functools.cached_property)
     if name not in attributes or not (is_cache or name in named_resources(model)):
@@ -159,12 +171,15 @@ def _give_up_attribute(substitution: Substitution, path: KeyPath | None) -> bool
     dropped = attributes.pop(name)
     if isinstance(dropped, LeftToConstructor):  # it was given up before, and that did not help
         return False
-    if path[:1] in origin(model).fingerprints:
-        attributes[name] = LeftToConstructor(path[:1])
+    attribute_path = path[:1]
+    is_set_by_constructor = attribute_path in origin(model).fingerprints
+    if is_set_by_constructor:
+        attributes[name] = LeftToConstructor(attribute_path)
     return True
 
 
 def _refusal(model: Stateful, failure: CannotTravel) -> NetspecError:
+    """The error that tells the user which argument or attribute does not pickle, and what to do."""
     name = printable(format_path(failure.path or ()))
     if id(failure.leaf) in argument_objects(model):
         place = f"the argument {name} of this"

@@ -1,6 +1,7 @@
 """Takes a value's `Fingerprint`, by which to tell later whether it has changed.
 
-A model keeps one for each thing that its constructor left, so it need not keep a copy.
+A fingerprint is a class name, a size and a checksum. A model keeps one for each value that its
+constructor left, so it need not keep a copy of the value.
 """
 
 import collections
@@ -24,7 +25,7 @@ _MOST_NUMBERS = 1 << 22  # of a larger array, only this many are digested
 
 
 def fingerprint_of(value: object) -> Fingerprint:
-    """Equal for equal values. What `value` holds is left out, and has fingerprints of its own."""
+    """The fingerprint of `value` alone. What it holds gets fingerprints of its own."""
     try:
         return _fingerprint(value)
     except Exception:
@@ -43,7 +44,7 @@ def _fingerprint(value: Any) -> Fingerprint:
     if cls in ATOMS:
         return Fingerprint(name, digest=_digest(repr(value)))
     if issubclass(cls, Stateful):
-        has_equality = value._stateless and hasattr(value, "_identity")
+        has_equality = value._stateless and hasattr(value, "_identity")  # a `descriptions.Value`
         digest = value if has_equality else _digest(repr(value))
         return Fingerprint(name, value._vector_length(), digest)
     if issubclass(cls, COLLECTIONS):
@@ -57,14 +58,17 @@ def _fingerprint(value: Any) -> Fingerprint:
         return Fingerprint(name, digest=_digest(repr(state)))
     if is_a(value, "torch", "nn", "Module"):
         return _of_torch_module(value)
-    shown = "" if children(value) else repr(value)
+    shown = "" if children(value) else repr(value)  # a holder's children have fingerprints
     if not shown or "0x" in shown:  # an address says nothing
         return Fingerprint(name)
     return Fingerprint(name, digest=_digest(shown))
 
 
 def _outline(collection: Any) -> str:
-    """A collection's keys and its `maxlen`. For bulk, which is not walked, all its numbers."""
+    """The text to digest for a collection: its keys and its `maxlen`.
+
+    The items of a very long one get no fingerprints, so they are included here if they are numbers.
+    """
     if is_bulk(collection):
         return repr(collection) if ATOMS.issuperset(map(type, collection)) else ""
     keys = list(children(collection)) if isinstance(collection, dict) else None
@@ -73,7 +77,10 @@ def _outline(collection: Any) -> str:
 
 
 def _of_torch_module(module: Any) -> Fingerprint:
-    """Its size stands for all that a `state_dict` cannot set. It raises for a lazy module."""
+    """A PyTorch module's fingerprint, whose `size` is a digest of its architecture.
+
+    It raises for a lazy module, which has no shapes yet.
+    """
     classes = [(path, type(inner).__name__) for path, inner in module.named_modules()]
     shapes = [(name, tuple(x.shape), x.dtype) for name, x in module.named_parameters()]
     numbers = None
@@ -84,7 +91,10 @@ def _of_torch_module(module: Any) -> Fingerprint:
 
 
 def setting_digest(value: object) -> int | None:
-    """A digest of all of a number, a path or a configuration. None for anything that has state."""
+    """A digest of a setting, such as a number, a path or a dataclass of those, at every depth.
+
+    It is None for anything that has state, such as an array or a model.
+    """
     if not _is_setting(value):
         return None
     within = [value] + [item for _, item in walk(value, _is_setting)]
@@ -135,9 +145,10 @@ def is_sampled(value: Any) -> bool:
 
 
 def _digest_of_numbers(array: Any) -> int:
+    """A checksum of an array of any framework, or of an even sample of a very large one."""
     if is_a(array, "jax", "Array") and "key" in array.dtype.name:  # which NumPy cannot hold
         return _digest(repr(array))
-    if hasattr(array, "detach"):
+    if hasattr(array, "detach"):  # PyTorch's, which may be on a GPU or of a type that NumPy lacks
         array = array.detach().cpu().float()
     numbers = np.asarray(array)
     stride = 1 + numbers.size // (_MOST_NUMBERS + 1)

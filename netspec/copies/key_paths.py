@@ -25,8 +25,9 @@ def walk(
 ) -> Iterator[tuple[KeyPath, Any]]:
     """Everything that `root` holds, at any depth, with the path to it. Nearer things come first.
 
-    What lies in several places comes once for each, but is entered only once, and only if `enters`
-    says so. Functions are entered last, so that a model is named by the data that holds it.
+    An object in several places is yielded for each. It is looked into only once, and only if
+    `enters(value)` is true. Functions are looked into last, so that a model's first path leads
+    through attributes and containers, and not through a closure.
     """
     seen = {identity(root): root}  # which keeps each alive, so that no id is used twice
     data: collections.deque[tuple[KeyPath, object]] = collections.deque([((), root)])
@@ -84,6 +85,7 @@ def put(holder: Any, label: str, value: object) -> None:
         return
     items = content.items or []
     position = list(_labelled_items(holder, items)).index(label)
+    # A dict's items are its keys and values in turn.
     key = items[2 * position] if isinstance(holder, dict) else position
     holder[key] = value
 
@@ -156,6 +158,7 @@ def _labelled_items(holder: object, items: list[Any]) -> dict[str, Any]:
 
 
 def _is_plain_key(key: Any) -> bool:
+    """Whether a dict's key is a number, text, None or a tuple of those, which a label can spell."""
     if type(key) is tuple:
         return all(map(_is_plain_key, key))
     return type(key) in ATOMS

@@ -1,10 +1,13 @@
-"""How the copy gets each leaf that does not pickle. These ways are tried in order:
+"""Plans how a copy gets each leaf: an object that does not pickle, such as a lock or a closure.
 
-1. A framework's variable, layer or optimizer is the constructor's new one, given the numbers.
-2. So is a model that is no `Serializable`.
-3. Anything else that a constructor made, such as a lock or a closure, is that run's counterpart.
+Most come from a second run of the constructor. The object that this run leaves at the leaf's place
+is the leaf's counterpart. These ways are tried in order:
+
+1. For a framework's variable, layer or optimizer, the counterpart is given the leaf's numbers.
+2. For a model that is no `Serializable`, the counterpart is given the leaf's state.
+3. For anything else that a constructor made, the counterpart is taken as it is.
 4. A function that was attached later goes by cloudpickle.
-5. What replaced something of the constructor's, such as None, goes back to that.
+5. A leaf that replaced a value of the constructor's, such as None, goes back to that value.
 
 If none applies, `CannotTravel` is raised.
 """
@@ -51,8 +54,8 @@ def reduce_leaf(substitution: Substitution, leaf: Any) -> Reduction:
         return _of_origin(substitution, leaf)
     if isinstance(leaf, LeftToConstructor):
         return _as_constructor_leaves_it(substitution, leaf, leaf.path)
-    if id(leaf) in substitution.tied_arrays:
-        return arrays.reduction_of(leaf, substitution.tied_arrays, substitution.substitute)
+    if id(leaf) in substitution.aliased_arrays:
+        return arrays.reduction_of(leaf, substitution.aliased_arrays, substitution.substitute)
     if has_advanced(leaf) or _is_trained_module(substitution, leaf):
         raise CannotTravel(leaf, substitution.nearest_path(leaf), "a new one would start over")
     return (
@@ -65,18 +68,21 @@ def reduce_leaf(substitution: Substitution, leaf: Any) -> Reduction:
 
 
 def _is_trained_module(substitution: Substitution, leaf: object) -> bool:
-    """Whether it is a scripted module of PyTorch's whose values are no longer the first."""
+    """Whether a leaf is a PyTorch module, a scripted one, whose values a new run would not give."""
     if not is_a(leaf, "torch", "nn", "Module"):
         return False
     rerun = substitution.rerun
-    if rerun is None or id(leaf) not in rerun.paths:
+    if rerun is None or id(leaf) not in rerun.paths:  # the constructor did not make it
         return True
     first = origin(substitution.model).fingerprints.get(rerun.paths[id(leaf)])
     return first != fingerprint_of(leaf)
 
 
 def _of_framework(substitution: Substitution, leaf: Any) -> Reduction | None:
-    """For a variable, layer or optimizer of TensorFlow's, or a PyTorch tensor with hooks."""
+    """The reduction of a TensorFlow variable, layer or optimizer, or a PyTorch tensor with hooks.
+
+    It is None for any other leaf.
+    """
     substitute = substitution.substitute
     if tensorflow.is_variable(leaf) and id(leaf) in substitution.variables:
         owned = substitution.variables[id(leaf)]
@@ -86,14 +92,14 @@ def _of_framework(substitution: Substitution, leaf: Any) -> Reduction | None:
     blank = substitution.from_constructor(leaf, Remade.take)
     if blank is None and tensorflow.is_optimizer(leaf):
         blank = Reduction(tensorflow.new_optimizer, substitute(tensorflow.optimizer_recipe(leaf)))
-    if blank is None:  # its own pickle must do
+    if blank is None:  # nothing can make a counterpart, so the framework's own pickling must do
         return Reduction(same, (leaf,))
     filling = _filling(leaf)
     return Reduction(filling.function, (StandIn(leaf, blank), *map(substitute, filling.arguments)))
 
 
 def _filling(leaf: Any) -> Reduction:
-    """The call that gives a counterpart the leaf's numbers, less that first argument."""
+    """The call that writes the leaf's numbers into a counterpart, which the caller puts first."""
     if has_gradient_hooks(leaf):
         return Reduction(with_values, (leaf.detach(),))
     if tensorflow.is_optimizer(leaf):
@@ -105,7 +111,10 @@ def _filling(leaf: Any) -> Reduction:
 
 
 def _of_bare_model(substitution: Substitution, leaf: Any) -> Reduction | None:
-    """The constructor's counterpart, given the values and the attributes that are plain data."""
+    """The reduction of a model that is no `Serializable`, or None if no constructor made one.
+
+    Its counterpart is given its state, and those of its attributes that are plain data.
+    """
     if not is_bare_model(leaf):
         return None
     blank = substitution.from_constructor(leaf, Remade.take)
@@ -116,7 +125,10 @@ def _of_bare_model(substitution: Substitution, leaf: Any) -> Reduction | None:
 
 
 def _by_value(substitution: Substitution, leaf: object) -> Reduction | None:
-    """Cloudpickles a function or the like. What it shares with the model's state stays shared."""
+    """Cloudpickles a function or an object of netspec's. None if that is not possible.
+
+    What the leaf shares with the model's state stays shared in the copy.
+    """
     # These are left to the pickler. That of `multiprocessing` can hand a pipe to a new process.
     if type(leaf) is object or issubclass(type(leaf), Stateful) or is_of_another_process(leaf):
         return Reduction(same, (leaf,))
@@ -124,6 +136,7 @@ def _by_value(substitution: Substitution, leaf: object) -> Reduction | None:
         return None
 
     def refer(value: object) -> Any:
+        """The substitute of a value that must stay outside the cloudpickle, and else None."""
         is_in_state = id(value) in substitution.travelling and value is not leaf
         is_shared = is_model(value) or (is_in_state and not callable(value))
         return substitution.substitute(value) if is_shared or substitution.maker_of(value) else None
@@ -140,18 +153,23 @@ def _by_value(substitution: Substitution, leaf: object) -> Reduction | None:
 def _as_constructor_leaves_it(
     substitution: Substitution, leaf: object, path: KeyPath | None
 ) -> Reduction:
-    """Whatever the constructor leaves at the leaf's place, such as None for a file opened later."""
+    """A reduction to what the constructor leaves at `path`, such as None for a file opened later.
+
+    This is the last resort, so it raises `CannotTravel` if the constructor leaves nothing there.
+    """
     model = substitution.model
     rerun = substitution.rerun
-    is_argument = rerun and rerun.call and id(leaf) in argument_objects(model)
-    if rerun is None or is_argument or path not in origin(model).fingerprints:
+    # An argument must itself travel, since the rerun needs it. A clone has no call: its constructor
+    # has run already.
+    is_needed_by_rerun = rerun and rerun.call and id(leaf) in argument_objects(model)
+    if rerun is None or is_needed_by_rerun or path not in origin(model).fingerprints:
         raise CannotTravel(leaf, path or substitution.nearest_path(leaf))
     rerun.is_needed = True
     return Reduction(Remade.take, (rerun, path))
 
 
 def _of_origin(substitution: Substitution, notes: Origin) -> Reduction:
-    """The model's notes, on those of the constructor's objects that travel in this pickle."""
+    """The reduction of a model's notes, which keep only the objects that are in this pickle."""
     alive = alive_in(notes)
     objects = {path: x for path, x in alive.items() if id(x) in substitution.travelling}
     turns = {path: turn for path, turn in notes.turns.items() if path in objects}

@@ -1,7 +1,7 @@
 """Fills in a model's `Origin` as its constructor returns, and answers questions from it.
 
 A copy or a file has two questions about an attribute. Did the constructor make this very object,
-so that another run gives its counterpart? And has this value changed since?
+so that another run would make one like it? And has this value changed since?
 """
 
 import sys
@@ -23,6 +23,11 @@ from netspec.core import registry
 from netspec.core.nests import ATOMS
 from netspec.core.signature import Arguments
 
+# How `key_paths` labels a step: to a model's attribute, to its tie, and into a function's closure.
+_MODEL_STEP = "/"
+_TIE_STEP = "/(tie "
+_CLOSURE_STEP = ".__closure__"
+
 
 def take_notes(
     model: Stateful, parts: Parts, arguments: Arguments, namespace: Mapping[str, Any]
@@ -31,8 +36,8 @@ def take_notes(
 
     Args:
         parts: The models that the constructor made.
-        arguments: What it was given: those very objects, where the record has copies.
-        namespace: Its globals.
+        arguments: The very objects that it was given. `arguments_of(model)` has only copies.
+        namespace: The constructor's globals.
     """
     notes = origin(model)
     notes.public = public_internals(model)
@@ -52,10 +57,10 @@ def take_notes(
 
 
 class Survey:
-    """All that a model holds now, short of the insides of its arguments and of others' models.
+    """All that a model holds now, in `values` by path. Its arguments are not looked into.
 
     Args:
-        parts: The ids of the models that its constructor made. Only those are entered.
+        parts: The ids of the models that its constructor made. No other model is looked into.
         below: If given, only this place and what lies below it count.
     """
 
@@ -83,21 +88,25 @@ class Survey:
         return made
 
     def fingerprints(self) -> dict[KeyPath, Fingerprint]:
-        """One for each place within the model's attributes and ties."""
+        """A fingerprint for each place within the model's attributes and `Origin.ties`."""
         attributes = {attribute_path(name) for name in own_attributes(self._model)}
         fingerprints = {}
         seen: set[int] = set()
         for path, value in self.values.items():
-            is_argument = path[:1] not in attributes and not path[0].startswith("/(tie ")
+            is_in_attribute_or_tie = path[:1] in attributes or path[0].startswith(_TIE_STEP)
+            if not is_in_attribute_or_tie:  # so it is in the record of the arguments
+                continue
+            is_in_part = any(label.startswith(_MODEL_STEP) for label in path[1:])
+            is_in_closure = _CLOSURE_STEP in path
             # A part has fingerprints of its own, but none for the closures that it was given.
-            is_in_part = any(label.startswith("/") for label in path[1:])
-            if is_argument or (is_in_part and ".__closure__" not in path):
+            if is_in_part and not is_in_closure:
                 continue
             fingerprints[path] = self._fingerprint(value, is_repeated=id(value) in seen)
             seen.add(id(value))
         return fingerprints
 
     def _fingerprint(self, value: object, is_repeated: bool) -> Fingerprint:
+        """The fingerprint of one value. `is_repeated` says that an earlier path led to it too."""
         is_foreign_model = is_model(value) and id(value) not in self._parts
         is_argument_with_state = id(value) in self._given and setting_digest(value) is None
         if is_foreign_model or is_argument_with_state:  # the constructor did not make its state
@@ -142,11 +151,12 @@ def alive_in(notes: Origin) -> dict[KeyPath, Any]:
 
 def parts_of(model: object) -> dict[KeyPath, Any]:
     """The models among `made_by` that the constructor made itself."""
-    return {path: part for path, part in made_by(model).items() if path in origin(model).turns}
+    notes = origin(model)
+    return {path: part for path, part in alive_in(notes).items() if path in notes.turns}
 
 
 def argument_objects(model: object) -> dict[int, Any]:
-    """The objects among a model's arguments, at any depth short of another model, by id."""
+    """By id, the objects at any depth in a model's arguments. Other models are not looked into."""
     within = walk(arguments_of(model), is_no_model_or_bulk)
     return {id(value): value for _, value in within if _has_identity(value)}
 
@@ -177,6 +187,7 @@ def is_importable(entry: Any) -> bool:
 
 
 def _is_known_by_name(value: object) -> bool:
+    """Whether another process can find `value` by name, in the registry or by an import."""
     if registry.is_builtin(value):
         return True
     return type(value) is types.FunctionType and is_importable(value)
@@ -193,8 +204,10 @@ def _has_identity(value: object) -> bool:
 
 
 class _Sighting(NamedTuple):
+    """A weak reference to an object that some constructor has left, and when it first did."""
+
     reference: Callable[[], Any]
-    serial: int  # of the moment at which a constructor first left the object
+    serial: int  # from the same counter as `Origin.serial`
 
 
 _sightings: dict[int, _Sighting] = {}  # by the object's id, for as long as it lives

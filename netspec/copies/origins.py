@@ -2,6 +2,8 @@
 
 `notes.py` takes them as the constructor returns. Copies and saved files read them to learn which
 of a model's objects a second run of the constructor would make again.
+
+Stored pickles name `Nth` and `Origin`, so neither may be renamed or moved.
 """
 
 import itertools
@@ -15,14 +17,17 @@ next_serial = itertools.count().__next__
 
 
 class Nth(NamedTuple):
-    """Says which model of a constructor's is meant: `Nth("MLP", 1)` is the second `MLP(...)`."""
+    """Picks one model that a constructor makes: `Nth("MLP", 1)` is its second `MLP(...)`."""
 
     class_name: str
     number: int
 
 
 Turn = tuple[Nth, ...]
-"""When a constructor makes a model. With two entries, it is a model that one of its parts makes."""
+"""When a constructor makes a model.
+
+`(Nth("Critic", 0), Nth("MLP", 1))` is the second `MLP` that the first `Critic` makes in its turn.
+"""
 
 
 class Fingerprint(NamedTuple):
@@ -49,9 +54,9 @@ class Origin:
     Attributes:
         serial: Larger for a model that was made later.
         public: The public attributes that netspec's own code had set.
-        fingerprints: One for each thing that the constructor left.
-        objects: Weak references to those of the things that have an identity of their own.
-        turns: For the parts among those, when the constructor made them.
+        fingerprints: By path, the fingerprint of each value that the constructor left.
+        objects: Weak references to the values whose identity matters, unlike a number's or list's.
+        turns: For each model among `objects` that the constructor made, when it did so.
         kept: A digest of each setting that is kept under its argument's name: `self.rate = rate`.
         borrowed: The containers and arrays that came from the arguments, the class or its module,
             and that others therefore hold too.
@@ -70,7 +75,11 @@ class Origin:
         self.ties: list[Any] = []
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        """A class's own `__getstate__` may give all of `__dict__`. The notes then start empty."""
+        """Pickles as empty notes, since weak references do not pickle.
+
+        A pickler meets an `Origin` itself only if a class's own `__getstate__` gives all of
+        `__dict__`.
+        """
         return Origin, ()
 
 

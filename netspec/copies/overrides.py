@@ -1,8 +1,9 @@
 """Finds the places in a clone that its new arguments have decided.
 
-After `agent.clone(width=64)`, `self.buffer = np.zeros(width)` must stay as the twin's constructor
-made it, while `self.steps` comes from the original. The two constructors' fingerprints tell which
-is which: where they differ, an override is the cause, unless the constructor draws at random.
+`agent.clone(width=64)` constructs a new agent, the twin. There `self.buffer = np.zeros(width)` must
+stay as the twin's constructor made it, while `self.steps` comes from the original. Each constructor
+left a fingerprint (class, size and checksum) for each place, that is, each attribute or item. Where
+the two differ, an override is the cause, unless the constructor draws at random.
 """
 
 import functools
@@ -34,10 +35,10 @@ Memo = dict[int, Any]
 
 
 class Pair(NamedTuple):
-    """A model, and its counterpart in the clone.
+    """A model, and its counterpart: the model at the same place in the clone.
 
     Attributes:
-        route: From the cloned model to this part: the path within each maker on the way.
+        route: The way from the cloned model to this part, as one path for each model on the way.
     """
 
     old: Stateful
@@ -51,7 +52,8 @@ class Overrides:
     Args:
         root: The cloned model and its twin.
         kept: The copies of the other arguments.
-        memo: The clone's. Where a new object takes an old one's place, that is entered here.
+        arguments: The overrides.
+        memo: The clone's `deepcopy` memo. A new object that replaces an old one is entered here.
     """
 
     def __init__(self, root: Pair, kept: Arguments, arguments: Arguments, memo: Memo) -> None:
@@ -70,7 +72,7 @@ class Overrides:
         return differing | self.arguments.keys()
 
     def decided_places(self, pair: Pair) -> dict[KeyPath, Any]:
-        """What the new model's constructor left at each place where that value is to stay."""
+        """The new model's values that must stay, by path. The original's replace all others."""
         left = Survey(pair.new, _part_ids(pair.new)).values
         decided: dict[KeyPath, Any] = {}
         for path in self._affected_places(pair, left):
@@ -88,33 +90,38 @@ class Overrides:
         """The places that hold an override, or something that follows from one. Holders first."""
         paths = origin(pair.new).fingerprints | origin(pair.old).fingerprints
         for path in sorted(paths, key=len):
-            if len(path) > 1 and path[:-1] not in left:
+            if len(path) > 1 and path[:-1] not in left:  # the new model lacks its holder
                 continue
             value = left.get(path, ABSENT)
             if self._holds_override(pair, path, value) or self._is_derived(pair, path, value):
                 yield path
 
     def _holds_override(self, pair: Pair, path: KeyPath, value: object) -> bool:
-        """Whether it is an override itself. A number has no identity, so it goes by its name."""
+        """Whether `value` is an override. For a number, the attribute's name decides."""
         if id(value) in self._object_ids:
             return True
         is_top_attribute = pair is self._root and len(path) == 1
         return is_top_attribute and attribute_name(path) in self.arguments and type(value) in ATOMS
 
     def _is_derived(self, pair: Pair, path: KeyPath, value: object) -> bool:
-        """Whether the two constructors left different things there, and not by chance."""
+        """Whether the two constructors left different values at `path`, and not by chance."""
         old = origin(pair.old).fingerprints.get(path)
         new = origin(pair.new).fingerprints.get(path)
+        # Nothing differs, or the original has no fingerprints to compare with.
         if old == new or not origin(pair.old).fingerprints:
             return False
+        # Chance is taken to change only contents: not what exists, its class or its size. A model's
+        # fingerprint covers only its arguments, and none of its random values.
         if old is None or new is None or not old.has_form_of(new) or is_model(value):
             return True
+        # The value is an override under another name, as in `self.lr = learning_rate`.
         if any(new == fingerprint_of(x) for x in self.arguments.values() if type(x) in ATOMS):
             return True
+        # Only the contents differ. They are not random if one more run gives the same again.
         return self._fingerprints_of_another_run(pair).get(path) == new
 
     def _fingerprints_of_another_run(self, pair: Pair) -> dict[KeyPath, Fingerprint]:
-        """Where these differ from the twin's, the constructor draws at random."""
+        """The fingerprints that `pair.new` gets when the clone's constructor runs once more."""
         model = self._another_twin
         for path in pair.route:
             model = made_by(model).get(path, pair.new)
@@ -122,6 +129,7 @@ class Overrides:
 
     @functools.cached_property
     def _another_twin(self) -> Stateful:
+        """A throwaway model, constructed from the same arguments as the clone."""
         model = object.__new__(type(self._root.new))
         construct_harmlessly(model, snapshot(self._kept | self.arguments))
         return model
@@ -135,10 +143,10 @@ class Overrides:
             old = follow(pair.old, path)
         except KeyError:  # the original has either deleted it, or never had it
             return path not in origin(pair.old).fingerprints
-        if id(new) in self._object_ids or type(old) in ATOMS:
+        if id(new) in self._object_ids or type(old) in ATOMS:  # an override or a number always wins
             return True
         has_counterpart = is_model(old) and id(old) in self._memo
-        if has_counterpart or old is new:
+        if has_counterpart or old is new:  # a paired part gets the original's state by itself
             return False
         if _has_nothing_to_lose(old) or _is_unchanged(pair.old, path):
             self._redirect(old, new)
@@ -153,7 +161,7 @@ class Overrides:
         )
 
     def _redirect(self, old: object, new: object) -> None:
-        """Has all that refers to `old`, or to something in it, get the counterpart in `new`."""
+        """Enters in the memo that `new` is the copy of `old`, and likewise for what they hold."""
         counterparts = _with_contents(new)
         for path, value in _with_contents(old).items():
             has_counterpart = type(counterparts.get(path)) is type(value)
@@ -167,6 +175,7 @@ def attribute_name(path: KeyPath) -> str:
 
 
 def _with_contents(root: object) -> dict[KeyPath, Any]:
+    """`root` and all that it holds, by path. Models are listed, but not entered."""
     return {(): root} | dict(walk(root, is_no_model))
 
 
@@ -175,7 +184,7 @@ def _part_ids(model: Stateful) -> set[int]:
 
 
 def _is_replaced_whole(holder: object) -> bool:
-    """Whether one of its items cannot be replaced by label."""
+    """Whether a holder, such as a tuple or a set, allows no single item to be replaced."""
     return is_frozen(holder) or isinstance(holder, set)
 
 

@@ -24,7 +24,8 @@ _LARGE_BYTES = 1 << 16
 Tag = list[Any]
 """A list that all mentions of one model in a pickle share, by the pickler's own memo.
 
-It arrives empty. Whoever has the model first puts it there: `new`, or the model's maker.
+It is loaded empty. The model is put into it by whichever comes first: `new`, for the model's own
+record, or `run_constructor`, for the record of the model whose constructor makes it.
 """
 
 
@@ -34,6 +35,7 @@ def packed(arguments: Any) -> Any:
 
 
 def _needs_packing(value: object) -> bool:
+    """Whether it is a function, one of netspec's classes, or a class that pickle cannot import."""
     if isinstance(value, type):
         return registry.is_builtin(value) or "<locals>" in value.__qualname__
     return callable(value) and not hasattr(value, "to_spec")
@@ -80,8 +82,8 @@ class _ArrayBytes:
 class Packed:
     """Pickles as `entry`, a class or a function.
 
-    One of netspec's goes by its registered name, so that its module can move. Any other goes by
-    cloudpickle.
+    An entry of netspec's is stored by its registered name, so that its module can move. Any other
+    entry is stored by cloudpickle.
     """
 
     def __init__(self, entry: Any) -> None:
@@ -112,7 +114,10 @@ class InnerPickle(NamedTuple):
 
 
 def dumps(value: object, refer: Callable[[Any], Any]) -> InnerPickle:
-    """Cloudpickles `value`, without each object for which `refer` gives a reference."""
+    """Cloudpickles `value`, but leaves out each object for which `refer(object)` is not None.
+
+    What `refer` returns for such an object is listed in the result's `references`.
+    """
     cloudpickle: Any = require("cloudpickle", "pickling a function or class of your own")
     references: list[Any] = []
     positions: dict[int, int] = {}  # in `references`, by the id of the object that is left out
@@ -144,13 +149,13 @@ def loads(payload: bytes, objects: Sequence[Any]) -> Any:
 
 
 def new(cls: Any, tag: Tag | None = None) -> Any:
-    """An empty object for `__setstate__` to fill; or the model itself, if its maker came first.
+    """The object for `__setstate__` to fill: the one in `tag`, or else a new, empty one.
 
     A description has no tag, since nothing depends on its identity.
     """
     cls = unpacked(cls)
     if hasattr(cls, "__dataclass_fields__"):
-        cls._checked_signature()  # which also removes a `__setstate__` that knows only the fields
+        cls._checked_signature()  # for its side effect: it removes the dataclass's `__setstate__`
     if tag is None:
         return object.__new__(cls)
     if not tag:
@@ -172,6 +177,7 @@ def revive(payload: bytes, name: str | None, references: Sequence[Any] = ()) -> 
     entry = loads(payload, references)
     if name is not None:
         registry.adopt(entry, name)
+    # Only a function that refers to no model can be exchanged for this program's own.
     if references or isinstance(entry, type) or not callable(entry):
         return entry
     if name is None:

@@ -1,7 +1,8 @@
 """The graph of all that a pickler would reach from some objects, and what in it needs a stand-in.
 
-A leaf that cannot travel needs one. So does each container on the way to it, since the container
-must be given to the pickler with another item, and the original must not be changed.
+A stand-in is what the pickler is given in place of an object. A leaf, which is an object that does
+not pickle, needs one. So does each container on the way to it, since the container must be given to
+the pickler with another item, and the original must not be changed.
 """
 
 from collections.abc import Callable, Collection
@@ -20,7 +21,7 @@ class Node:
     Attributes:
         reduction: How pickle would take it apart. None if it travels whole, or is a leaf.
         needs_stand_in: Whether it is a leaf that cannot travel as it is, or leads to one.
-        holders: The nodes of which it is a part.
+        holders: The nodes that have it among their `pieces`.
     """
 
     value: Any
@@ -28,17 +29,17 @@ class Node:
     needs_stand_in: bool = False
     holders: list["Node"] = field(default_factory=list)
 
-    def parts(self) -> list[Any]:
-        """The objects that it is taken apart into, less numbers and text."""
-        parts = self.reduction.parts() if self.reduction else []
-        return [part for part in parts if type(part) not in ATOMS]
+    def pieces(self) -> list[Any]:
+        """The objects that it is taken apart into, except numbers and text."""
+        pieces = self.reduction.pieces() if self.reduction else []
+        return [piece for piece in pieces if type(piece) not in ATOMS]
 
 
 class Reach:
     """A graph of objects that grows as more are explored. It stops at each model.
 
     Args:
-        is_settled: Whether an object needs no look, though `travels_whole` does not say so.
+        is_settled: Whether an object is to be left to the pickler as it is, without any check.
         is_leaf: Whether an object counts as a leaf, whatever pickle could do with it.
         arrays: The ids of arrays that count as leaves too.
     """
@@ -70,13 +71,13 @@ class Reach:
         while pending:
             node = pending.pop()
             if node.reduction and not stops(node):
-                new = {id(part) for part in node.parts()} - found
+                new = {id(piece) for piece in node.pieces()} - found
                 found |= new
                 pending += [self.nodes[key] for key in new]
         return found
 
     def _open(self, node: Node) -> list[Node]:
-        """Takes one object apart, and returns the nodes of those parts that are new."""
+        """Takes one object apart, and returns the nodes of those pieces that are new."""
         value = node.value
         if self._is_settled(value):
             return []
@@ -84,17 +85,17 @@ class Reach:
             return []
         if id(value) not in self._arrays and not self._is_leaf(value):
             node.reduction = take_apart(value)
-        if node.reduction is None or not node.reduction.is_pickle_s_own:
-            _needs_stand_in(node)
+        if node.reduction is None or node.reduction.is_supplied:
+            _mark_for_stand_in(node)
         new = []
-        for part in node.parts():
-            if id(part) not in self.nodes:
-                self.nodes[id(part)] = Node(part)
-                new.append(self.nodes[id(part)])
-            part_node = self.nodes[id(part)]
-            part_node.holders.append(node)
-            if part_node.needs_stand_in:
-                _needs_stand_in(node)
+        for piece in node.pieces():
+            if id(piece) not in self.nodes:
+                self.nodes[id(piece)] = Node(piece)
+                new.append(self.nodes[id(piece)])
+            piece_node = self.nodes[id(piece)]
+            piece_node.holders.append(node)
+            if piece_node.needs_stand_in:
+                _mark_for_stand_in(node)
         return new
 
     def _is_or_holds_leaf_array(self, value: Any) -> bool:
@@ -104,8 +105,8 @@ class Reach:
         return any(id(item) in self._arrays for item in items)
 
 
-def _needs_stand_in(node: Node) -> None:
-    """Marks the node, and all that leads to it."""
+def _mark_for_stand_in(node: Node) -> None:
+    """Sets `needs_stand_in` on the node, and on all that leads to it."""
     pending = [node]
     while pending:
         node = pending.pop()

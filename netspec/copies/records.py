@@ -1,6 +1,7 @@
 """Writes a model's record in a pickle: `__reduce_ex__` and `__getstate__`.
 
-`copy.deepcopy` goes the same way. `arrival.py` has the record's layout, and reads it.
+A record is a dict of the model's arguments, state and attributes. `arrival.py` has its layout, and
+reads it. `copy.deepcopy` goes the same way as a pickle.
 """
 
 import copy
@@ -22,7 +23,7 @@ from netspec.core.errors import NetspecError
 from netspec.core.nests import leaves
 from netspec.core.signature import snapshot
 
-# The model of which only the attributes are wanted: `__getstate__` cannot take an argument.
+# The model whose record is to hold only attributes. `__getstate__` cannot take that as an argument.
 _attributes_only: ContextVar[Stateful | None] = ContextVar("attributes_only", default=None)
 
 
@@ -33,20 +34,24 @@ def reduce(model: Any) -> tuple[Any, ...]:
     state = model.__getstate__()
     cls = pickling.packed(type(model))
     arguments = (cls,) if model._stateless else (cls, tag_of(model))
-    if has_hooks(model) or not _is_all_netspec_s(state):
+    if has_hooks(model) or not _holds_only_builtins(state):
         state = with_stand_ins(model, state)
     return pickling.new, arguments, state
 
 
-def _is_all_netspec_s(record: Record) -> bool:
-    """Whether it holds only plain data and netspec's own descriptions, classes and functions."""
+def _holds_only_builtins(record: Record) -> bool:
+    """Whether a record holds only plain data and netspec's descriptions, classes and functions.
+
+    Such a record always pickles, so it need not be searched for objects that do not.
+    """
     return "rerun" not in record and all(map(_is_builtin, leaves(record["arguments"])))
 
 
 def _is_builtin(argument: object) -> bool:
+    """Whether an argument is one of netspec's classes or functions, or a value such as a space."""
     if isinstance(argument, pickling.Packed):
         return argument.is_builtin
-    return hasattr(argument, "_identity")  # a `Value`, such as a space
+    return hasattr(argument, "_identity")  # which marks a `descriptions.Value`
 
 
 class _Unfinished:
@@ -90,15 +95,16 @@ def record_of(model: Stateful) -> Record:
 def _add_attributes(record: Record, model: Stateful, call: Call | None) -> None:
     """Adds the user's attributes, and before them the run of the constructor that they may need."""
     attributes = own_attributes(model)
-    is_user_s = not is_ours(type(model))
-    if attributes or is_user_s:
+    is_users_class = not is_ours(type(model))
+    if attributes or is_users_class:
         record["rerun"] = Rerun(model, call, attributes)
         record["attributes"] = attributes
-    if is_user_s:
+    if is_users_class:
         record["origin"] = origin(model)
 
 
 def _call_of(model: Stateful) -> Call:
+    """What a copy needs in order to call the model's constructor as it was called."""
     call = Call(arguments=pickling.packed(snapshot(arguments_of(model))))
     if settings := settings_of(model):
         call["settings"] = settings
@@ -109,9 +115,10 @@ def _call_of(model: Stateful) -> Call:
 
 
 def as_if_pickled(record: Record, model: Stateful) -> Record:
-    """A copy for `model` of a record that came straight from another object's `__getstate__`.
+    """Deep-copies a record for `model`, as a pickle and a load would have done.
 
-    Models among the arguments stay shared, as `copy.copy` would have them.
+    It is for a record that was passed straight from another object's `__getstate__`, as in
+    `copy.copy`. Models among the arguments stay shared, as a shallow copy would have them.
     """
     original = record["rerun"].original
     memo = {id(given): given for given in leaves(record["arguments"]) if is_model(given)}
@@ -126,7 +133,8 @@ def has_hooks(model: object) -> bool:
     """Whether its class has a `__getstate__` or `__setstate__` other than `Serializable`'s."""
     methods = [getattr(type(model), name, None) for name in ("__getstate__", "__setstate__")]
     modules = {getattr(method, "__module__", "") for method in methods}
-    return all(methods) and modules != {"netspec.copies.serializable"}
+    has_both = all(methods)  # false of a model that is no `Serializable`
+    return has_both and modules != {"netspec.copies.serializable"}
 
 
 def attributes_state(model: Any) -> Any:
@@ -139,9 +147,9 @@ def attributes_state(model: Any) -> Any:
 
 
 def set_attributes_state(model: Any, state: Any) -> None:
-    """Takes what `attributes_state` gave.
+    """Calls `model.__setstate__` with what `attributes_state` gave.
 
-    A class's own hooks may replace all of `__dict__`, so the model's own records are put back.
+    A class's own hook may replace all of `__dict__`, so the arguments and notes are put back.
     """
     arguments = arguments_of(model)
     notes = origin(model)

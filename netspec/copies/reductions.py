@@ -1,6 +1,8 @@
 """How pickle would take an object apart, and which objects it cannot take.
 
-`reach.py` follows these reductions through a model's attributes before the real pickler does.
+A reduction is what `__reduce__` returns: a recipe from which pickle makes the object again. A leaf
+is an object that has no usable one. `reach.py` follows the reductions through a model's attributes
+before the real pickler does.
 """
 
 import ast
@@ -45,7 +47,8 @@ class Reduction:
         state: For its `__setstate__` or its `__dict__`.
         items: To be appended to it.
         pairs: To be set in it, each as a key and a value.
-        is_pickle_s_own: False if netspec supplies it, so that the pickler needs a stand-in.
+        is_supplied: Whether netspec supplies it where pickle has none, or a wrong one. The pickler
+            must then be given a stand-in.
     """
 
     function: Any
@@ -53,11 +56,12 @@ class Reduction:
     state: Any = None
     items: list[Any] = field(default_factory=list)
     pairs: list[tuple[Any, Any]] = field(default_factory=list)
-    is_pickle_s_own: bool = True
+    is_supplied: bool = False
 
-    def parts(self) -> list[Any]:
-        pairs = [part for pair in self.pairs for part in pair]
-        return [self.function, *self.arguments, self.state, *self.items, *pairs]
+    def pieces(self) -> list[Any]:
+        """Every object that a pickler would have to write for this reduction."""
+        keys_and_values = [piece for pair in self.pairs for piece in pair]
+        return [self.function, *self.arguments, self.state, *self.items, *keys_and_values]
 
     def only_fills_in(self) -> bool:
         """Whether it only gives an empty object a state, so that any instance would serve."""
@@ -66,7 +70,7 @@ class Reduction:
 
 
 def travels_whole(value: Any) -> bool:
-    """Whether the caller's pickler can be given it with no look inside."""
+    """Whether `value` is sure to pickle as it is, so that nothing in it needs to be checked."""
     cls = type(value)
     if cls in ATOMS:
         return True
@@ -76,7 +80,7 @@ def travels_whole(value: Any) -> bool:
         return False
     if isinstance(value, Stateful):  # a model sees to its own attributes
         return not is_bound_to_its_maker(value) and not is_bare_model(value)
-    if isinstance(value, type | types.FunctionType):
+    if isinstance(value, type | types.FunctionType):  # netspec's own go by their registered names
         return is_importable(value) and not registry.is_builtin(value)
     if isinstance(value, np.generic) or (is_array(value) and not tensorflow.is_variable(value)):
         return getattr(value, "grad_fn", None) is None and not has_gradient_hooks(value)
@@ -115,7 +119,7 @@ def take_apart(value: Any) -> Reduction | None:
     if type(value) is tuple:
         return Reduction(tuple, (), items=list(value))
     try:
-        return _supplied_reduction(value) or _pickle_s_own_reduction(value)
+        return _supplied_reduction(value) or _standard_reduction(value)
     except Exception:  # an object may refuse to be pickled with any error
         return None
 
@@ -135,7 +139,8 @@ def _is_leaf(value: Any) -> bool:
     return is_scripted or has_gradient_hooks(value) or tensorflow.holds_numbers(value)
 
 
-def _pickle_s_own_reduction(value: Any) -> Reduction:
+def _standard_reduction(value: Any) -> Reduction:
+    """The reduction that pickle itself would use. It raises if pickle would."""
     reducer = copyreg.dispatch_table.get(type(value))
     reduced: Any = reducer(value) if reducer else value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
     if isinstance(reduced, str):  # a global, which goes by its name
@@ -147,7 +152,7 @@ def _pickle_s_own_reduction(value: Any) -> Reduction:
 
 def _supplied_reduction(value: Any) -> Reduction | None:
     """A reduction for each ordinary thing that pickle or `copy.deepcopy` refuses, or gets wrong."""
-    supplied = functools.partial(Reduction, is_pickle_s_own=False)
+    supplied = functools.partial(Reduction, is_supplied=True)
     if isinstance(value, types.ModuleType) and sys.modules.get(value.__name__) is value:
         return supplied(importlib.import_module, (value.__name__,))
     if isinstance(value, types.MappingProxyType):
@@ -168,6 +173,7 @@ def _supplied_reduction(value: Any) -> Reduction | None:
 
 
 def _is_found_by_name(method: types.MethodType) -> bool:
+    """Whether `getattr(instance, name)` gives this method, which is how pickle would load it."""
     return getattr(method.__self__, method.__name__, None) == method
 
 
@@ -198,6 +204,7 @@ def has_advanced(leaf: Any) -> bool:
 
 
 def same(value: Any) -> Any:
+    """Returns `value`. As a reduction's function, it leaves the value to the pickler."""
     return value
 
 
@@ -208,6 +215,7 @@ def with_values(tensor: Any, values: Any) -> Any:
 
 
 def with_state(model: Stateful, state: State, attributes: Attributes) -> Stateful:
+    """Gives a model this state and these attributes, and returns it."""
     set_state(model, state)
     vars(model).update(attributes)
     return model

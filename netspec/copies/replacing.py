@@ -1,7 +1,8 @@
-"""Puts one object in the place of another, wherever something holds that one.
+"""Replaces one object by another in every attribute and container that holds it.
 
-A mutable holder is changed in place. A tuple or a bound method must be made anew, and so must one
-that holds such a one. `copy.deepcopy` does that, given a memo that maps everything else to itself.
+A mutable holder is changed in place. A tuple or a bound method must be made anew, and so must a
+tuple that holds such a tuple. `copy.deepcopy` does that, given a memo that maps each replaced
+object to the new one, and every object that can stay to itself.
 """
 
 import copy
@@ -40,6 +41,7 @@ def _must_be_made_anew(holder: object, replacements: Replacements) -> bool:
 
 
 def _replace_in(holder: object, memo: dict[int, Any]) -> None:
+    """Exchanges a mutable holder's attributes and items, in place, for what `memo` maps them to."""
     content = content_of(holder)
     for name, old in content.attributes.items():
         if name == "__closure__":  # it cannot be set, but each of its cells is a holder too
@@ -54,7 +56,7 @@ def _replace_in(holder: object, memo: dict[int, Any]) -> None:
 
 
 def _replace_in_records(model: Stateful, replacements: Replacements) -> None:
-    """In a model's record of its arguments, and in its notes on what its constructor left."""
+    """Makes the replacements in a model's recorded arguments, and in its `Origin`."""
 
     def replaced(value: object) -> object:
         return replacements.get(id(value), value)

@@ -1,5 +1,8 @@
 """Runs a constructor again for a copy, without harm to what has already been copied.
 
+A copy runs its constructor to get what does not pickle, such as a lock or a closure. The parts (the
+models that the constructor makes) may have been loaded by then, and must keep their stored values.
+
 Stored pickles name `run_constructor`, `Part`, `Remade` and its methods, and `stored_origin`.
 """
 
@@ -14,7 +17,7 @@ from netspec.copies import construction, pickling
 from netspec.copies.attributes import has_internals, is_ours, set_attribute
 from netspec.copies.contents import content_of, is_bulk, is_code, put_back
 from netspec.copies.key_paths import follow, format_path, models_in, walk
-from netspec.copies.notes import is_older, made_by, remember
+from netspec.copies.notes import is_older, made_by, parts_of, remember
 from netspec.copies.origins import Fingerprint, KeyPath, Origin, Turn, origin
 from netspec.copies.stateful import (
     Stateful,
@@ -45,7 +48,7 @@ class Call(TypedDict, total=False):
     """How a model was made.
 
     Attributes:
-        arguments: Its outermost constructor's, `packed`.
+        arguments: The arguments of its outermost constructor, as `pickling.packed` gives them.
         settings: What `Stateful._stored_settings` gave, if anything.
         own_names: For a class of the user's, the registered names that meant the user's own.
     """
@@ -56,7 +59,13 @@ class Call(TypedDict, total=False):
 
 
 class Part(NamedTuple):
-    """Where and when a constructor leaves a model, and that model's tag in the pickle."""
+    """A model that the constructor makes.
+
+    Attributes:
+        path: Where the constructor leaves it.
+        turn: When the constructor makes it.
+        tag: A list that holds the model if the pickle has delivered it already, and else is empty.
+    """
 
     path: KeyPath
     turn: Turn
@@ -86,7 +95,7 @@ def construct(model: Stateful, call: Call) -> bool:
 
 
 def _same_structure(first: Arguments, second: Arguments) -> bool:
-    """Compares arguments, less the seed and the arrays: those decide only the first values."""
+    """Whether two calls build the same model. Seeds and arrays decide only its first values."""
 
     def comparable(value: object) -> object:
         can_compare = type(value) in ATOMS or callable(value) or isinstance(value, Stateful)
@@ -103,7 +112,7 @@ def construct_from(model: Any, arguments: Arguments) -> None:
     cls = type(model)
     signature = cls._checked_signature()
     args, kwargs = signature.unbind(check_arguments(cls, signature, arguments))
-    if is_constructed(model):
+    if is_constructed(model):  # it must look new, or this call would count as a subclass's
         notes = origin(model)
         vars(model).clear()
         vars(model)["_netspec_origin"] = notes
@@ -113,10 +122,11 @@ def construct_from(model: Any, arguments: Arguments) -> None:
 def construct_harmlessly(
     model: Stateful, copied: Mapping[str, Any], overrides: Mapping[str, Any] | None = None
 ) -> None:
-    """Runs a user's constructor on arguments that are exact copies already, and must stay so.
+    """Runs a user's constructor in such a way that it cannot change the `copied` arguments.
 
-    It might draw from a generator, reset an environment or set a model's values. So it gets copies
-    of the copies. But its closures need the models themselves, so those are put back afterwards.
+    They are exact copies of the original's, and the constructor might draw from a generator, reset
+    an environment or set a model's values. So it gets spare copies of them. Models are the
+    exception, since its closures must refer to the real ones; what it does to those is undone.
     """
     arguments = dict(copied)
     models = list(models_in(arguments).values())
@@ -140,7 +150,7 @@ def construct_harmlessly(
 
 @contextlib.contextmanager
 def global_generators_kept() -> Iterator[None]:
-    """Puts back the global generators' states, so that a constructor's `seed(0)` has no effect."""
+    """Restores the global random generators after the block, to undo a constructor's `seed(0)`."""
     with contextlib.ExitStack() as stack:
         for name, getter, setter in _GLOBAL_GENERATORS:
             if module := sys.modules.get(name):
@@ -168,26 +178,41 @@ def unharmed(models: Collection[Stateful]) -> Iterator[None]:
 
 
 def run_constructor(model: Stateful, call: Call | None, parts: Sequence[Part]) -> "Remade":
-    """Constructs the model from the parts that have arrived, and tags those that it makes.
+    """Runs the model's constructor, which takes the parts that have arrived and makes the others.
 
-    A part's own record comes later in the pickle, and then fills the part that is in its tag.
+    Each part that it makes is put into its tag. That part's own record comes later in the pickle,
+    and fills the object that it finds there. `call` is None for a clone, which is constructed.
     """
     ready = {part.turn: part.tag[0] for part in parts if part.tag}
     with unharmed(ready.values()), construction.offering(model, ready):
         has_run = call is not None and construct(model, call)
-    left = made_by(model)
+    made = parts_of(model)
+    _fill_empty_tags(parts, made)
+    if has_run:
+        _require_parts_taken(model, parts, made)
+    return Remade(model)
+
+
+def _fill_empty_tags(parts: Sequence[Part], made: Mapping[KeyPath, Stateful]) -> None:
+    """Puts each part that the constructor `made` into its tag, if it has the stored class."""
     for part in parts:
-        made = left.get(part.path) if part.path in origin(model).turns else None
-        if not part.tag:
-            if type(made).__name__ == part.turn[-1].class_name:
-                part.tag.append(made)
-        elif has_run and len(part.turn) == 1 and made is not None and made is not part.tag[0]:
+        new_part = made.get(part.path)
+        if not part.tag and type(new_part).__name__ == part.turn[-1].class_name:
+            part.tag.append(new_part)
+
+
+def _require_parts_taken(
+    model: Stateful, parts: Sequence[Part], made: Mapping[KeyPath, Stateful]
+) -> None:
+    """Raises if the constructor made a new part where it should have taken one that had arrived."""
+    for part in parts:
+        is_direct_part = len(part.turn) == 1  # not a part of a part
+        if is_direct_part and part.tag and part.path in made and made[part.path] is not part.tag[0]:
             raise LoadError(
                 f"the constructor of this {type(model).__name__} no longer makes "
                 f"{show(format_path(part.path))} at the same point, so it cannot take the stored "
                 "one; has the class changed?"
             )
-    return Remade(model)
 
 
 class Remade:
@@ -198,7 +223,7 @@ class Remade:
         self._objects = made_by(model)
 
     def take(self, path: KeyPath) -> Any:
-        """What the constructor left there."""
+        """The object that the constructor left at `path`."""
         if path in self._objects:
             return self._objects[path]
         try:
@@ -210,18 +235,19 @@ class Remade:
             ) from None
 
     def shell(self, path: KeyPath) -> Any:
-        """An object for a stored state to go into.
+        """The object into which the stored state of the object at `path` is to go.
 
-        It is the one that the constructor left there, since threads may be bound to that; but a new
-        one if that may be a singleton, which the original holds too.
+        Usually it is the object that the constructor left there, since threads may be bound to it.
+        But if that may be a singleton, which the original holds too, it is a new, empty object.
         """
         value = self.take(path)
         cls: Any = type(value)
-        is_the_copy_s_own = hasattr(cls, "__weakref__") and not is_older(value, self._model)
-        return value if is_the_copy_s_own else cls.__new__(cls)
+        is_age_known = hasattr(cls, "__weakref__")  # `is_older` tracks objects by weak references
+        may_be_singleton = not is_age_known or is_older(value, self._model)
+        return cls.__new__(cls) if may_be_singleton else value
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Has each closure that the constructor made refer to the objects that arrived."""
+        """Points the variables of each closure that the constructor made at the loaded objects."""
         for path, captured in state["captured"].items():
             function: Any = self._objects.get(path)
             if hasattr(function, "__code__") and not is_older(function, self._model):
@@ -251,6 +277,7 @@ def _recapture(function: types.FunctionType, captured: Captured) -> None:
 
 
 def _cells(function: types.FunctionType) -> dict[str, types.CellType]:
+    """The cells of a function's closure, by the name of the variable in each."""
     return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
 
@@ -260,7 +287,7 @@ def stored_origin(
     turns: dict[KeyPath, Turn],
     objects: dict[KeyPath, Any],
 ) -> Origin:
-    """The original's notes on its constructor, for a copy whose own does not run."""
+    """Rebuilds the original's notes from a pickle, for a copy whose constructor may not run."""
     notes = Origin()
     notes.fingerprints = {path: Fingerprint(*fields) for path, fields in fingerprints.items()}
     notes.kept = kept

@@ -67,14 +67,14 @@ def is_environment(value: object) -> bool:
 
 
 def _is_function(value: object) -> bool:
-    """A ufunc and a Keras loss count too. A layer or a `tf.Module` does not: it holds variables."""
+    """Whether it is a function, a ufunc or a Keras loss. A layer, which has variables, is not."""
     if hasattr(type(value), "variables"):
         return False
     return is_code(value) or (callable(value) and package_of(type(value)) in ("numpy", "keras"))
 
 
 def named_resources(model: object) -> set[str]:
-    """The attributes that its class names in `resource_attributes`, and a `tf.Module`'s own."""
+    """The names in the model's `resource_attributes`, and those of a `tf.Module`'s bookkeeping."""
     names = getattr(model, "resource_attributes", ())
     if isinstance(names, str):
         names = [names]

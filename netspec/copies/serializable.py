@@ -27,13 +27,13 @@ Self = TypeVar("Self", bound="Serializable")
 class Serializable(Stateful):
     """An object that is its constructor's arguments plus its state: it pickles, clones, has a spec.
 
-    Every attribute of a copy is as the original's is now. Only what cannot travel, such as a lock,
-    an open file or a closure, comes from running the constructor again.
+    Every attribute of a copy is as the original's is now. Only what does not pickle, such as a
+    lock, an open file or a closure, comes from running the constructor again.
 
     Attributes:
         resource_attributes: The names of attributes that a saved file or checkpoint leaves to the
             constructor, as it does with environments, files, locks, loggers, writers and
-            functions. A pickle does if they do not pickle.
+            functions. A pickle leaves them to the constructor only if they do not pickle.
     """
 
     resource_attributes: Collection[str] = ()
@@ -54,7 +54,7 @@ class Serializable(Stateful):
         return write_yaml(self.to_spec())
 
     def clone(self: Self, /, **overrides: Any) -> Self:
-        """An independent copy with some arguments replaced. It keeps all they have no say in."""
+        """An independent copy with some arguments replaced. What they do not affect is copied."""
         if not overrides:
             return copy.deepcopy(self)
         from netspec.copies import cloning
@@ -64,7 +64,7 @@ class Serializable(Stateful):
     def quick_init(self, locals_: dict[str, Any]) -> None:
         """Records the arguments from `locals()`, as they are now.
 
-        In a subclass, the outermost constructor counts.
+        Only a call from the outermost constructor counts. One from a parent's does nothing.
         """
         outermost = inspect.unwrap(type(self).__init__)
         caller = sys._getframe(1).f_code
@@ -98,13 +98,13 @@ class Serializable(Stateful):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         for base in reversed(cls.__mro__[1:]):
-            if Serializable in base.__mro__[1:]:
+            if Serializable in base.__mro__[1:]:  # `@dataclass` may have changed this base since
                 _prepare(base)
         own_init = vars(cls).get("__init__")
         if own_init is not None and not isinstance(own_init, Constructor):
             cls.__init__ = Constructor(cls, cls.__init__)  # type: ignore[method-assign,assignment]
 
-    if not TYPE_CHECKING:  # which would take this for the signature of each class
+    if not TYPE_CHECKING:  # a type checker would take `__new__`'s signature for every subclass's
 
         def __new__(cls, /, *args, **kwargs):
             if cls is not Serializable:
@@ -118,16 +118,18 @@ class Serializable(Stateful):
 
     @classmethod
     def _checked_signature(cls) -> Signature:
+        """The signature of the class's constructor, which is first wrapped if it is not yet."""
         _prepare(cls)
         return cls.__init__.netspec_signature  # type: ignore[attr-defined]
 
     def _is_ready_made(self) -> bool:
+        """Whether `__new__` returned a part that exists already; see `construction.py`."""
         return construction.is_ready_made(self)
 
     def _around_constructor(
         self, run: Callable[[], None], arguments: Arguments, namespace: Mapping[str, Any]
     ) -> None:
-        """Runs a model's constructor under watch, and notes what it has left."""
+        """Calls `run`, the outermost constructor. For a model, it notes what that has made."""
         if self._stateless:
             run()
             self._constructed()
@@ -153,7 +155,7 @@ class Serializable(Stateful):
         if arrival.version_of(self, record) <= formats.LAST_OLD_VERSION:
             arrival.arrive_from_old_format(self, record)
             return
-        if arrival.holds_the_original_s_internals(self, record):
+        if arrival.may_share_internals(self, record):
             from netspec.copies import records
 
             record = records.as_if_pickled(record, self)
@@ -166,11 +168,14 @@ class Serializable(Stateful):
 
 
 def _prepare(cls: type) -> None:
-    """Undoes what `@dataclass` did to a subclass after `__init_subclass__` had seen it."""
+    """Wraps the `__init__` that `@dataclass` adds to a class, and removes its pickling methods.
+
+    `__init_subclass__` cannot do this, since the decorator runs after it.
+    """
     if "__slots__" in vars(cls):
         for name in ("__getstate__", "__setstate__"):
             if getattr(vars(cls).get(name), "__module__", "") == "dataclasses":
-                delattr(cls, name)  # it knows only the fields
+                delattr(cls, name)  # the dataclass's version would store only the fields
     wrap_constructor(cls)
 
 

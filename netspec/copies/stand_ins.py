@@ -1,7 +1,8 @@
-"""Objects that a pickler is given in place of others, and that arrive as those others' copies.
+"""Stand-ins: objects that a pickler is given in place of those that it could not pickle.
 
-There is one for each object, however many models refer to it. The pickler's own memo then keeps
-the sharing and the cycles, and keeps the stand-in alive for as long as that matters.
+A stand-in pickles as a recipe, its reduction, so what is loaded is a copy of the object that it
+stood for. Each object has one stand-in, however many models refer to it. The pickler's own memo
+then keeps the sharing and the cycles, and keeps the stand-in alive for as long as that matters.
 
 Stored pickles name `call`.
 """
@@ -37,7 +38,7 @@ class StandIn:
 
 
 def call(function: Any, *arguments: Any) -> Any:
-    """With this in between, a pickler makes no demands on `function`, which may be a stand-in."""
+    """Calls `function`. It may be a stand-in, which pickle refuses as a reduction's function."""
     return function(*arguments)
 
 
@@ -50,7 +51,10 @@ def stand_in_for(value: object) -> StandIn:
 
 
 class TagStandIn:
-    """Stands wherever a pickle mentions one model, and arrives as that model's `pickling.Tag`."""
+    """Goes with each mention of one model in a pickle, and is loaded as one shared, empty list.
+
+    That list is the model's `pickling.Tag`.
+    """
 
     def __init__(self, model: Stateful) -> None:
         self._model = model  # kept alive, so that its id is not used twice
@@ -74,7 +78,7 @@ class Rerun(StandIn):
 
     Attributes:
         call: None if the copy has been constructed already, as a clone has.
-        attributes: Those of the record.
+        attributes: The record's own dict of attributes, not a copy of it.
         made: What the constructor left and still exists, by path.
         paths: The same the other way round: the path, by the object's id.
         is_needed: Whether some stand-in takes an object from this run.
@@ -89,7 +93,10 @@ class Rerun(StandIn):
         self.is_needed = False
 
     def announce(self) -> None:
-        """Lets the records of the model's parts take from this run too, until the `End`."""
+        """Offers this run's objects to the records of the model's parts, until the record's `End`.
+
+        A part may hold a lock or a closure that its maker's constructor made.
+        """
         _announced.update(dict.fromkeys(self.paths, self))
 
     def withdraw(self) -> None:
@@ -99,8 +106,11 @@ class Rerun(StandIn):
                 _announced.pop(key, None)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        """Runs the constructor on the model's copy, as loading a pickle of this stand-in would."""
         twin = copy.deepcopy(self.original, memo)  # the empty object, which is in the memo already
-        memo[id(twin)] = twin  # its constructor may enter it in a registry that is yet to be copied
+        # Its constructor may put the twin into a container that is yet to be copied. The twin must
+        # not be copied again then.
+        memo[id(twin)] = twin
         arguments = copy.deepcopy(self.reduction.arguments, memo)
         remade = self.reduction.function(*arguments)
         memo[id(self)] = remade
@@ -118,7 +128,10 @@ def announced_maker_of(value: object) -> Rerun | None:
 
 
 class End:
-    """The last entry of a record. Once the pickler is here, it has written the model's parts."""
+    """The last entry of a record. Pickling it withdraws the record's `Rerun`.
+
+    By then the pickler has written all of the model's parts, so none needs that run any more.
+    """
 
     def __init__(self, rerun: Rerun) -> None:
         self._rerun = rerun

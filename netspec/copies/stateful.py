@@ -19,7 +19,7 @@ State = dict[str, Any]
 
 
 class Stateful:
-    """Each of netspec's subclasses adds its own keys to the state, as plain data and arrays."""
+    """The base of all that has state. Each subclass adds its keys, as plain data and arrays."""
 
     _stateless = False  # true of a description
     _inner_models: Collection[str] = ()  # the private attributes that hold its parts
@@ -32,7 +32,7 @@ class Stateful:
         return {"random": stream.get_state()} if isinstance(stream, Stream) else {}
 
     def _set_state(self, state: State) -> None:
-        """Takes what `_get_state` gave."""
+        """Restores a state that `_get_state` gave."""
         stream = vars(self).get("_random")
         if "random" in state and isinstance(stream, Stream):
             stream.set_state(state["random"])
@@ -52,7 +52,7 @@ class Stateful:
         return {}
 
     def _adopt_settings(self, settings: Arguments) -> None:
-        """Makes this object what it would be, had it been given these `_stored_settings`."""
+        """Changes this object to what it would be, had it been constructed with these settings."""
 
     def _binding_arguments(self, spec: dict[str, Any]) -> dict[str, Any]:
         """The entries of a spec that must match before a stored state may be restored here."""
@@ -67,7 +67,7 @@ class Stateful:
         return 0
 
     def _made_variables(self, make: bool = False) -> dict[str, Any]:
-        """Its `tf.Variable`s by name. Without `make`, none unless someone has asked for them."""
+        """Its `tf.Variable`s by name. If they do not exist yet, it makes them only with `make`."""
         return {}
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
@@ -88,7 +88,7 @@ def identity(value: object) -> int:
 
 @contextlib.contextmanager
 def held(models: Iterable[Stateful]) -> Iterator[None]:
-    """Keeps other threads from writing into these models' arrays."""
+    """Holds these models' locks for the block, so that no other thread writes into their arrays."""
     locks = [model._state_lock for model in models if model._state_lock]
     with contextlib.ExitStack() as stack:
         for lock in sorted(locks, key=id):  # always in one order, so that no two threads deadlock
@@ -97,7 +97,7 @@ def held(models: Iterable[Stateful]) -> Iterator[None]:
 
 
 def arguments_of(model: object) -> Arguments:
-    """What its outermost constructor was given."""
+    """The recorded arguments of the model's outermost constructor."""
     return vars(model).get("_init_arguments", {})
 
 
@@ -124,7 +124,7 @@ def adopt(model: Stateful, settings: Arguments) -> None:
             public[name] = value
 
 
-# The rest only call the method or read the attribute of `Stateful` that says what they mean.
+# Other packages reach `Stateful`'s underscored members through these. See the class for each.
 
 
 def state_of(model: Stateful) -> State:

@@ -1,5 +1,8 @@
 """Decides what the pickler is given for each object in one model's state: itself, or a stand-in.
 
+Either is called the object's substitute. A stand-in is needed for a leaf, which is an object that
+does not pickle, and for whatever holds a leaf. It pickles as its reduction, a recipe for the copy.
+
 A new stand-in is queued with no reduction yet. `departure.py` works that queue off, which keeps
 the recursion shallow, and lets stand-ins refer to each other in cycles.
 """
@@ -52,8 +55,8 @@ class Substitution:
 
     Attributes:
         in_state: Every object that a pickler would reach from the state.
-        rerun: The model's own. None if its class's `__getstate__` leaves netspec's record out;
-            then no constructor runs.
+        rerun: The second run of the model's constructor. None if its class's `__getstate__` leaves
+            netspec's record out; then no constructor runs.
     """
 
     def __init__(self, model: Stateful, state: Any, settled: Container[int]) -> None:
@@ -70,8 +73,8 @@ class Substitution:
             is_attached = _is_script_function(value) and id(value) not in from_the_call
             return is_attached or id(value) in settled
 
-        self.tied_arrays = arrays.tied_arrays(model, made)
-        self.reach = Reach(is_settled, _is_bookkeeping, self.tied_arrays)
+        self.aliased_arrays = arrays.aliased_arrays(model, made)
+        self.reach = Reach(is_settled, _is_bookkeeping, self.aliased_arrays)
         self.reach.explore(state)
 
         self.in_state = [node.value for node in self.reach.nodes.values()]
@@ -91,10 +94,11 @@ class Substitution:
         return self._substitutes[id(value)]
 
     def _new_substitute(self, node: Node) -> Any:
+        """The substitute of an object that the pickler cannot be given as it is."""
         value = node.value
         if issubclass(type(value), StandIn | End):
             return value
-        if type(value) is tuple:
+        if type(value) is tuple:  # it cannot be made empty and filled later, as a stand-in is
             return tuple(map(self.substitute, value))
         # A class or function goes as code, unless a constructor made it and can make it again.
         if isinstance(value, pickling.Packed):
@@ -115,7 +119,7 @@ class Substitution:
         return announced_maker_of(value)
 
     def from_constructor(self, value: object, method: Callable[..., Any]) -> Reduction | None:
-        """A reduction to `value`'s counterpart in a second run. None if no constructor made it.
+        """A reduction to what a constructor's second run makes for `value`. None if none made it.
 
         Args:
             method: `Remade.take` or `Remade.shell`.
@@ -127,21 +131,25 @@ class Substitution:
         return Reduction(method, (maker, maker.paths[id(value)]))
 
     def is_indivisible(self, value: object) -> bool:
-        """Whether it travels whole or not at all, as a writer or a `tf.function` does."""
+        """Whether an object that holds a leaf must count as one leaf itself.
+
+        Most holders are rebuilt around their leaves: a dict with a lock is copied, with a new lock.
+        But a log writer might not work around another file, so it is replaced whole.
+        """
         cls = type(value)
         if is_environment(value) or is_ours(cls):
-            # Its state travels, unless that lies in other processes.
+            # These are rebuilt to keep their state, unless that lies in other processes.
             within = [self.reach.nodes[key].value for key in self.reach.within(value)]
             return any(map(is_of_another_process, within))
-        if hasattr(cls, "__wrapped__"):  # a `tf.Module` wraps each dict and list
+        if hasattr(cls, "__wrapped__"):  # an ordinary dict or list in a `tf.Module`'s proxy
             return False
-        if is_resource(value) and not is_code(value):
+        if is_resource(value) and not is_code(value):  # a method or a partial can be rebuilt
             return True
-        return is_opaque(value) and callable(value)
+        return is_opaque(value) and callable(value)  # a library's callable, such as a `tf.function`
 
     @functools.cached_property
     def travelling(self) -> set[int]:
-        """The ids of what the state holds, short of the insides of leaves that stay behind."""
+        """The ids of the objects in the state, except those in an object that is replaced whole."""
 
         def stays_behind(node: Node) -> bool:
             return node.needs_stand_in and self.is_indivisible(node.value)
@@ -176,6 +184,7 @@ def _is_bookkeeping(value: object) -> bool:
 
 
 def _is_script_function(value: Any) -> bool:
+    """Whether it is a function that `__main__` holds under the function's own name."""
     if type(value) is not types.FunctionType:
         return False
     return getattr(sys.modules["__main__"], value.__name__, None) is value

@@ -1,8 +1,8 @@
 """Copies of the objects of TensorFlow and Keras that hold numbers. It imports neither.
 
 Traced graphs and Keras's optimizers know a variable by its identity, and Keras's own pickles drop
-an optimizer's moments. So wherever a constructor made one of these, a copy takes the counterpart
-that the constructor makes, and gives it the numbers. Saved files do the same.
+an optimizer's moments. So wherever a constructor made one of these, a copy runs the constructor
+again, and writes the stored numbers into the object that it makes. Saved files do the same.
 """
 
 from collections.abc import Sequence
@@ -97,6 +97,7 @@ def optimizer_state(optimizer: Any) -> OptimizerState:
 
 
 def _layers_in(layer: Any) -> list[Any]:
+    """A layer and all the layers within it. A metric has none."""
     return layer._flatten_layers() if is_a(layer, "keras", "Layer") else []
 
 
@@ -108,7 +109,7 @@ def _settings(holder: Any) -> Settings:
 
 
 def _change_settings(holder: Any, settings: Settings) -> None:
-    """Sets those that the holder has too, and only where they differ."""
+    """Sets each of the `settings` that the layer or optimizer has, if its value differs."""
     for name in settings.keys() & {*_settings(holder), "trainable"}:
         if getattr(holder, name) != settings[name]:
             setattr(holder, name, settings[name])
@@ -145,7 +146,7 @@ def new_optimizer(
 
 
 def fill_optimizer(optimizer: Any, trained: Sequence[Any], state: OptimizerState) -> Any:
-    """Gives it another's state, and first builds it for the `trained` variables if need be."""
+    """Writes `state` into an optimizer, which is first built for `trained` if it is not built."""
     if trained and not optimizer.built:
         optimizer.build(list(trained))
     advice = "call optimizer.build(model.get_params(trainable=True)) first"
@@ -155,7 +156,7 @@ def fill_optimizer(optimizer: Any, trained: Sequence[Any], state: OptimizerState
 
 
 def fill_layer(layer: Any, state: LayerState) -> Any:
-    """Gives it another's state, and first builds it as that was built if need be."""
+    """Writes `state` into a layer, which is first built for the stored shapes if need be."""
     if state["build"] and not layer.built:
         layer.build_from_config(state["build"])
     _fill(layer, state["numbers"], "build it in the constructor")
@@ -182,6 +183,7 @@ def _fill(holder: Any, numbers: Sequence[Any], advice: str) -> None:
 
 
 def assigned(variable: Any, value: Any) -> Any:
+    """Assigns `value` to the variable, and returns the variable."""
     variable.assign(value)
     return variable
 

@@ -40,7 +40,10 @@ _PIECES: dict[type, tuple[str, ...]] = {
 
 
 def alike(first: object, second: object) -> bool:
-    """Compares functions and classes by their code, and models by their class alone."""
+    """Whether two values would do the same.
+
+    Functions and classes are compared by their code, and models by their class alone.
+    """
     pairs = [(first, second)]
     seen: set[tuple[int, int]] = set()
     for left, right in pairs:  # the list grows, and keeps alive the objects whose ids are noted
@@ -62,7 +65,7 @@ def alike(first: object, second: object) -> bool:
 
 
 def made_alike(first: Any, second: Any) -> bool:
-    """Whether two models have the same class and the same arguments, but for their seeds."""
+    """Whether two models have the same class and the same arguments, apart from their seeds."""
     if type(first) is not type(second):
         return False
     first_arguments = vars(first).get("_init_arguments", {})
@@ -97,6 +100,7 @@ def _pieces(value: Any, compared_to: Any) -> list[Any] | None:
     if cls not in _PIECES:
         return None
     pieces = [getattr(value, name) for name in _PIECES[cls]]
+    # The same code does something else if the globals that it reads differ.
     if cls is types.FunctionType and value.__globals__ is not compared_to.__globals__:
         pieces.append([value.__globals__.get(name) for name in _names_in(value.__code__)])
     return pieces
@@ -125,4 +129,4 @@ def _names_in(code: types.CodeType) -> Iterator[str]:
 def _equal(left: Any, right: Any) -> bool:
     if isinstance(left, np.ndarray | np.generic):
         return bool(left.dtype == right.dtype and np.array_equal(left, right))
-    return (left == right) is True
+    return (left == right) is True  # a tensor's `==` gives a tensor, which does not count

@@ -114,6 +114,8 @@ def _scalar(what: str, function: Callable[[Any], Any], schema: Schema) -> Kind:
 
 
 def _instance(cls: type, what: str, schema: Schema) -> Kind:
+    """The kind that accepts only an instance of `cls`, and converts nothing."""
+
     def convert(value: Any) -> Any:
         if not isinstance(value, cls):
             raise expected(what, value)
@@ -182,7 +184,7 @@ _BOUNDS: dict[str, tuple[str, Callable[[Any, Any], bool]]] = {
 
 
 def _bounded(kind: Kind, metadata: Sequence[Any]) -> Kind:
-    """`kind`, which now also refuses a value beyond a bound in the metadata. None has no bounds."""
+    """`kind`, extended to refuse a value beyond a bound in the metadata. None always passes."""
     constraints = list(metadata)
     for item in metadata:
         constraints += getattr(item, "metadata", ())  # pydantic's `Field` holds its own there
@@ -207,7 +209,7 @@ def _literal(options: Sequence[Any]) -> Kind:
 
 
 def _enum(cls: type[enum.Enum]) -> Kind:
-    """A member is given by its value, which for an `IntEnum` may be text such as `"3"`."""
+    """The kind of an enum, whose members are given by value. An `IntEnum` also takes `"3"`."""
 
     def to_member(value: Any) -> enum.Enum:
         return cls(_to_int(value) if issubclass(cls, int) else value)
@@ -223,7 +225,7 @@ def _choice(written: Sequence[Any], function: Callable[[Any], Any]) -> Kind:
 
 
 def _union(options: Sequence[Kind]) -> Kind:
-    """Takes the option that changes the value least, and the first of several that tie.
+    """The kind of a union. It takes the option that changes the value least, or the first of those.
 
     So `int | str` leaves `"3"` as text, while `int | None` makes it 3.
     """
@@ -238,27 +240,33 @@ def _union(options: Sequence[Kind]) -> Kind:
                 errors.append(error)
         if not results:
             raise errors[0]
-        return min(results, key=lambda result: _change(value, result))
+        return min(results, key=lambda result: _conversion_cost(value, result))
 
     return Kind(convert, {"anyOf": [option.schema for option in options]})
 
 
-def _change(given: Any, converted: Any) -> int:
-    """How much a conversion changed a value.
+_INT_TO_FLOAT_COST = 1
+_OTHER_TYPE_COST = 2
+_LOST_KEY_COST = 3
 
-    It is 0 for nothing, 1 if ints became floats, and 2 if any other type changed. Each key of a
-    mapping that is lost adds 3, so of two dataclasses the one with those fields wins.
+
+def _conversion_cost(given: Any, converted: Any) -> int:
+    """How much a conversion changed a value. It is 0 if no type changed and no key was lost.
+
+    A lost key costs most, so of two dataclasses the one that has the given fields wins.
     """
     if isinstance(given, np.generic):
         given = given.item()
     if isinstance(given, dict):
         fields = converted if isinstance(converted, Mapping) else _attributes(converted, given)
-        changes = [_change(item, fields[key]) for key, item in given.items() if key in fields]
-        return max(changes, default=0) + 3 * (len(given) - len(changes))
+        costs = [_conversion_cost(x, fields[key]) for key, x in given.items() if key in fields]
+        lost_keys = len(given) - len(costs)
+        return max(costs, default=0) + _LOST_KEY_COST * lost_keys
     if type(given) is not type(converted):
-        return 1 if type(given) is int and type(converted) is float else 2
+        is_int_to_float = type(given) is int and type(converted) is float
+        return _INT_TO_FLOAT_COST if is_int_to_float else _OTHER_TYPE_COST
     if isinstance(given, list | tuple):
-        return max(map(_change, given, converted), default=0)
+        return max(map(_conversion_cost, given, converted), default=0)
     return 0
 
 
@@ -279,13 +287,14 @@ def _items(value: Any) -> list[Any]:
 
 
 def _collection(origin: type, item: Kind) -> Kind:
+    """The kind of an annotation such as `list[float]`, where `origin` is `list`."""
     schema = {"type": "array", "items": item.schema}
     if origin is abc.Sequence and item is _ANYTHING:  # text is such a sequence too
         return _instance(origin, "a list", schema)
 
     def convert(value: Any) -> Any:
         items = each(item.convert, _items(value))
-        if origin is abc.Sequence and isinstance(value, tuple):
+        if origin is abc.Sequence and isinstance(value, tuple):  # a tuple suits, so it stays one
             return items
         return _construct(_COLLECTIONS[origin], items)
 

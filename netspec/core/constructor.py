@@ -37,14 +37,14 @@ class Recorded(Protocol):
     def _around_constructor(
         self, run: Callable[[], None], arguments: Arguments, namespace: Mapping[str, Any]
     ) -> None:
-        """Calls `run`, which runs the outermost constructor. `namespace` has that one's globals."""
+        """Calls `run`, which runs the outermost constructor. `namespace` is its globals."""
 
 
 class Constructor:
     """Stands in a class for its `__init__`.
 
-    It is a descriptor, and no plain function, for the sake of cloudpickle: that stores a script's
-    class by value, and would store the wrapper's code with it. This pickles as `init` alone.
+    It is a descriptor rather than a function because cloudpickle stores a script's class by value,
+    and would store a wrapper function's code with it. A `Constructor` pickles as `init` alone.
     """
 
     def __init__(self, owner: type, init: Init) -> None:
@@ -82,6 +82,7 @@ class Constructor:
         return __init__
 
     def _call_outermost(self, instance: Recorded, args: tuple[Any, ...], kwargs: Arguments) -> None:
+        """Handles the call that the user wrote: checks the arguments, records them, runs `init`."""
         given = self._signature.bind(args, kwargs)
         arguments = check_arguments(self._owner, self._signature, given)
 
@@ -95,6 +96,7 @@ class Constructor:
     def _call_from_subclass(
         self, instance: Recorded, args: tuple[Any, ...], kwargs: Arguments
     ) -> None:
+        """Handles a `super().__init__(...)`, whose arguments are checked but not recorded."""
         if type(instance).__module__.startswith("netspec."):
             self.init(instance, *args, **kwargs)  # netspec's classes pass on checked arguments
             return
@@ -109,16 +111,17 @@ class Constructor:
         self.init(instance, *args, **kwargs)
 
     def _make_defaults(self, arguments: Arguments) -> Arguments:
-        """Calls a dataclass's default factories, in `arguments`, and returns what to record.
+        """Fills a dataclass's factory defaults into `arguments`, and returns what to record.
 
-        Plain data is recorded as it was made. Anything else, such as a lock, is left out of the
-        record, so that a copy calls the factory again.
+        A default of plain data is recorded as it was made. Any other, such as a lock, is left out
+        of the record, so that a copy calls the factory again.
         """
         recorded = dict(arguments)
         for name, factory in self._default_factories.items():
             if arguments[name] is self._signature.defaults[name]:
                 arguments[name] = factory()
-                if list(leaves(arguments[name])):
+                holds_objects = bool(list(leaves(arguments[name])))
+                if holds_objects:
                     del recorded[name]
                 else:
                     recorded[name] = arguments[name]
@@ -137,7 +140,7 @@ class Constructor:
 
 
 def wrap_constructor(cls: type) -> None:
-    """Sees that `cls.__init__` is a `Constructor`, its own or an inherited one.
+    """Wraps `cls.__init__` in a `Constructor`, unless it is one already or inherits one.
 
     This is called at each use of the class, since `@dataclass` adds its `__init__` only after the
     class has been made.

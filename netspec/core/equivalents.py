@@ -91,7 +91,7 @@ def split(text: str) -> tuple[str, str]:
 
 
 def our_name(name: str) -> str:
-    """What netspec calls a library's function: `silu` for `swish`, and mostly the same."""
+    """netspec's name for a library's function, such as `silu` for `swish`. Most names are equal."""
     return _ALIASES.get(name.lower(), name)
 
 
@@ -109,7 +109,7 @@ def is_same_as_ours(library: str, name: str) -> bool:
 
 
 def difference(name: str) -> str:
-    """What to say of a library's function for which `is_same_as_ours` is false."""
+    """The end of an error message, on how a library's function may differ from netspec's."""
     for known, text in _DIFFERENCES.items():
         if _is_spelling(name, known):
             return text

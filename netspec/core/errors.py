@@ -110,7 +110,7 @@ def expected(what: str, found: Any, hint: str = "") -> SpecError:
 
 
 def unknown(what: str, name: Any, known: Iterable[str]) -> str:
-    """Says that `name` is not a known `what`, with the nearest name or else the valid ones."""
+    """The message that `name` is no known `what`. It suggests a near name, or lists valid ones."""
     problem = f"unknown {what} {show(name)}"
     by_lower_case = {option.lower(): option for option in known}
     if not by_lower_case:

@@ -1,7 +1,7 @@
 """Packages that are imported on first use, so that acting never pays for them.
 
-`require` imports an optional package or says how to install it. `tf` stands for TensorFlow, and the
-functions below it are the few that packages without TensorFlow code of their own need of it.
+`require` imports an optional package or says how to install it. `tf` stands for TensorFlow. The
+functions below `tf` are a few TensorFlow helpers that several packages share.
 """
 
 import contextlib
@@ -41,7 +41,7 @@ def require(module: str, purpose: str, package: str | None = None) -> ModuleType
 def is_a(value: Any, module: str, *path: str) -> bool:
     """`isinstance` that imports nothing: `is_a(x, "torch", "nn", "Module")`.
 
-    A weak proxy is not what it stands for.
+    It is false if the module is not imported yet, and for a weak proxy of such an instance.
     """
     cls: Any = sys.modules.get(module)
     for name in path:

@@ -41,7 +41,7 @@ def stated(signature: Signature, arguments: Arguments) -> dict[str, Any]:
 def apply(signature: Signature, arguments: Arguments, orders: Any) -> None:
     """Puts the mappings among `arguments` into the `orders` that a spec states, in place.
 
-    A mapping that has been given other keys since is a new one, and stays as it is written.
+    If someone has edited a mapping's keys, the stated order no longer fits, and is ignored.
     """
     if not isinstance(orders, Mapping) or not all(map(is_list, orders.values())):
         with at(KEY):

@@ -1,4 +1,4 @@
-"""Annotations that check a constructor's argument and bring it to one form.
+"""Annotations that check a constructor's argument and convert it to a canonical form.
 
     def __init__(self, hidden_sizes: Sizes = (32, 32), min_std: Positive | None = None): ...
 
@@ -42,8 +42,8 @@ class Kind:
     """The metadata of an annotation: `Annotated[int, Kind(...)]`.
 
     Attributes:
-        convert: Gives the value's one form, or raises a `SpecError`. Converting twice changes
-            nothing.
+        convert: Gives the value in its canonical form, or raises a `SpecError`. Converting twice
+            changes nothing.
         schema: The JSON Schema of the value in a spec.
         dump: Gives the converted value as plain data, where the general rule would not do.
         record: Gives what to record of the converted value, where that is less than all of it.
@@ -73,7 +73,7 @@ class Kind:
 
 
 def publish_kinds(module: str) -> None:
-    """Has this module's kinds pickle by their names. Neither it nor they may move after that."""
+    """Makes the kinds in `module` pickle by name. The module and those names must then stay."""
     _published.append(module)
 
 
@@ -99,7 +99,7 @@ def _factory(function: Callable[P, Kind]) -> Callable[P, Kind]:
     return make
 
 
-# Conversions. Where one starts with a test of the exact type, that spares the usual value the rest.
+# Conversions. Several begin with a test of the exact type, as a fast path for the usual value.
 
 
 def means_none(value: Any) -> bool:
@@ -149,7 +149,7 @@ def to_name(value: Any) -> str:
 
 
 def to_function(value: Any) -> Any:
-    """A function from its registered name or from itself. `np.tanh` gives netspec's `tanh`."""
+    """The function for a registered name, or the function given. `np.tanh` becomes netspec's."""
     if isinstance(value, str):
         return registry.find_function(value)
     if not callable(value) or isinstance(value, type):
@@ -217,7 +217,7 @@ def to_array(value: Any) -> Any:
 
 @_factory
 def number(what: str, holds: Callable[[float], bool], **bounds: float) -> Kind:
-    """A float for which `holds` is true. `bounds` say the same in JSON Schema's words."""
+    """The kind of a float for which `holds` is true. `bounds` say the same for JSON Schema."""
 
     def convert(value: Any) -> float:
         result = to_number(value, what)

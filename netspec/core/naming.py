@@ -21,9 +21,9 @@ SCHEMA = {"type": "array", "items": {"type": "string"}}
 
 
 def own_names(objects: Any) -> list[str]:
-    """The user's names that a nest of objects was made with: the list for `registry.meaning`.
+    """The user's registered names that a nest of objects uses: the list for `registry.meaning`.
 
-    It includes those in the layers that a constructor makes, since loading runs it again.
+    It includes the names in the layers that a constructor makes, since loading makes them again.
     """
     entries = registry.own_entries()
     if not entries:

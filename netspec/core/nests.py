@@ -18,7 +18,7 @@ def leaves(nest: Any) -> Iterator[Any]:
 
 
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
-    """A copy of a nest, with `function` applied to all that is no list, tuple or dict."""
+    """A copy of a nest, with `function` applied to each item, numbers and text included."""
     if type(nest) in (list, tuple):
         return type(nest)([map_leaves(function, item) for item in nest])
     if type(nest) is dict:

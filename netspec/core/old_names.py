@@ -31,8 +31,12 @@ RESERVED = tuple(_NAMES.split())
 def could_be_users(name: str, users_names: Container[str]) -> bool:
     """Whether `name` in a file of those formats may mean a class or function of the user's.
 
-    A user could then register `Dense` beside netspec's `dense`. That exact spelling is the user's,
-    but every other one meant netspec's.
+    Only the exact spellings were reserved. So if the user has registered `Dense` and `mish`:
+
+        dense    False: it is reserved
+        Dense    True: the user has exactly this spelling
+        DENSE    False: any other spelling of a reserved name meant netspec's
+        mish     True: it is not reserved in any spelling
     """
     if name in RESERVED:
         return False

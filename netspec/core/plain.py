@@ -3,9 +3,9 @@
 A spec is a constructor's call as a mapping: `{"type": "box", "low": 0, "high": 1}`. `dump` writes
 one for `to_spec`, and `build` makes the object, for `netspec.build` and for nested specs.
 
-An argument whose annotation carries a `Kind` needs no more: the constructor converts it. Any other
-argument, as most of a user's are, is read here. Where its parameter does not tell what it is, a
-value that plain data would blur is tagged:
+If an argument's annotation carries a `Kind`, the constructor converts it. Any other argument, as
+most of a user's are, is converted here. Its parameter may not tell whether `"relu"` is text or a
+function, so such values are written with a tag, the key `type`:
 
     an array                         {"type": "ndarray", "dtype": "int8", "values": [0, 1]}
     a registered function            {"type": "relu"}
@@ -48,7 +48,7 @@ def signature_of(cls: Any) -> Signature:
 
 
 def dump(cls: type, arguments: Arguments) -> Spec:
-    """The spec of the call `cls(**arguments)`, less the options that another supersedes."""
+    """The spec of the call `cls(**arguments)`, without the options that another supersedes."""
     if "type" in arguments:
         raise SpecError(
             f"{cls.__name__} has an argument called 'type', which a spec cannot hold; rename it"
@@ -86,7 +86,7 @@ def dump_call(call: Spec) -> Spec:
 
 
 def _needs_tags(name: str, signature: Signature) -> bool:
-    """Whether a reader could not tell from this parameter, which has no kind, what its value is."""
+    """Whether this argument's value must be tagged, since its parameter does not say what it is."""
     return name != "env_spec" and not _takes_function(signature.parameters.get(name))
 
 
@@ -201,7 +201,7 @@ def class_of(spec: Any, base: type, default: type | None = None) -> Any:
 def read_call(
     spec: Any, base: type, default: type | None = None, without: tuple[str, ...] = ()
 ) -> tuple[Any, Arguments]:
-    """A spec's class and its checked arguments, but for those in `without`."""
+    """A spec's class and its checked arguments, except those named in `without`."""
     cls = class_of(spec, base, default)
     signature = signature_of(cls)
     given = {name: value for name, value in spec.items() if name not in ("type", *without)}
@@ -216,8 +216,8 @@ def read_call(
     is_recorded_call = isinstance(spec.get("type"), type)  # its arguments are objects already
     if not is_recorded_call:
         for name, value in given.items():
-            is_taken = name in signature.parameters or signature.var_keyword
-            if is_taken and name not in signature.kinds:
+            is_accepted = name in signature.parameters or signature.var_keyword
+            if is_accepted and name not in signature.kinds:  # `check` refuses or converts the rest
                 with at(str(name)):
                     given[name] = _read_argument(str(name), value, signature.parameters.get(name))
     arguments = signature.check(given, without)
@@ -258,7 +258,10 @@ def _read_argument(name: str, value: Any, parameter: Parameter | None) -> Any:
 
 
 def _kind_for_annotation(annotation: Any) -> Kind:
-    """The kind of an argument that has an ordinary annotation. A plain `int` refuses `true`."""
+    """The kind for an ordinary annotation. A bare `bool` or `int` gets netspec's stricter kind.
+
+    So an `int` argument refuses `true`, which `annotations.kind_of` would accept.
+    """
     from netspec.core.annotations import kind_of  # which few specs need
 
     if annotation is bool:
@@ -269,7 +272,7 @@ def _kind_for_annotation(annotation: Any) -> Kind:
 
 
 def _like_default(value: Any, default: Any) -> Any:
-    """Undoes what YAML does to a float such as 1e-3 and to a tuple, if the default is one."""
+    """Restores the default's type where YAML loses it: a float like `1e-3`, or a tuple."""
     if isinstance(default, float) and isinstance(value, str) and any(map(str.isdigit, value)):
         return to_number(value)
     if isinstance(default, tuple) and isinstance(value, list):
@@ -318,6 +321,7 @@ def _mapping_from_plain(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
 
 
 def _array_from_plain(spec: Mapping[str, Any]) -> Any:
+    """The array for `{"type": "ndarray", ...}`. Only a dtype of numbers or flags is accepted."""
     try:
         dtype = np.dtype(str(spec["dtype"]))
         if dtype.kind in "fiub":

@@ -1,12 +1,21 @@
 """The names that a spec may use. Nothing else is ever imported or called on a spec's behalf.
 
-An entry is a registered class or function. There are two tables of them, netspec's and the user's.
-`netspec.<name>` always means netspec's entry. A plain name means the user's, if there is one that
-suits the place, and else netspec's. A stored file overrules that, so that its names mean what they
-did when it was written:
+An entry is a registered class or function. There are two tables of them: netspec's, whose entries
+are called builtin, and the user's. `netspec.<name>` always means netspec's entry. A plain name
+means the user's entry if there is one that suits the place where the name stands, and else
+netspec's. Say that a user has registered the functions `relu` and `dense`:
 
-- One of format 3 lists the user's names, and is written and read within `meaning`.
-- In one of formats 1 and 2, the names in `core.old_names` are netspec's.
+    nonlinearity: relu            the user's function
+    nonlinearity: netspec.relu    netspec's function
+    {type: dense}, as a layer     netspec's layer, since a function does not suit that place
+
+A stored file overrules that, so that its names mean what they did when it was written:
+
+- A file of format 3 lists the user's names that it uses, and is written and read within `meaning`.
+  Unless it lists `relu`, its `relu` is netspec's, whatever the reader has registered.
+- A file of format 1 or 2 has no list. The names in `core.old_names`, such as `relu`, are netspec's
+  there, since no user could register them then. `mish` is not among them, so it is the user's if
+  the user has registered a `mish`.
 """
 
 import contextlib
@@ -38,8 +47,8 @@ class _Registration(NamedTuple):
 
 _builtins: Table = {}
 _users: Table = {}
-_adopted: Table = {}  # the user's that came in a pickle, under a name that netspec has too
-_registrations: dict[int, _Registration] = {}  # each entry's first, by its id
+_adopted: Table = {}  # the user's entries that came in a pickle, under a name that netspec has too
+_registrations: dict[int, _Registration] = {}  # each entry's first registration, by the entry's id
 _unimported: list[str] = []  # netspec's modules whose classes are not in the table yet
 
 # Within `meaning`, the names that the file lists as the user's.
@@ -64,6 +73,7 @@ def register(entry: Any = None, /, *, name: str | None = None) -> Any:
 
 
 def _register(entry: Any, name: str | None, by_netspec: bool) -> Any:
+    """Enters `entry` in a table. It is builtin only if netspec both defines and registers it."""
     if not callable(entry) or (isinstance(entry, type) and not hasattr(entry, "to_spec")):
         raise NetspecError(
             f"cannot register {show(entry)}: expected a function or a subclass of Serializable"
@@ -107,9 +117,10 @@ def _is_defined_by_netspec(entry: Any) -> bool:
 
 
 def adopt(entry: Any, name: str) -> None:
-    """Gives a user's entry that came in a pickle its name, unless another of the user's has that.
+    """Registers a user's entry that came in a pickle, unless the user has one of that name.
 
-    It shadows none of netspec's, since opening a pickle must not change what specs mean here.
+    It does not take over a name of netspec's, since opening a pickle must not change what specs
+    mean in this program.
     """
     if registered(name) is not None:
         return
@@ -131,9 +142,10 @@ def _import_all() -> None:
 
 @contextlib.contextmanager
 def meaning(own_names: Sequence[str]) -> Iterator[None]:
-    """Within the block only these names are the user's, in what is built and what `to_spec` writes.
+    """Within the block, only `own_names` mean the user's entries, both in reading and in writing.
 
-    One of them that is not registered is refused. Any other name is netspec's, if netspec has it.
+    Looking up a listed name that is not registered raises. Any other name is netspec's, if netspec
+    has it.
     """
     is_list = isinstance(own_names, list | tuple)
     if not is_list or not all(isinstance(name, str) for name in own_names):
@@ -154,12 +166,12 @@ def is_builtin(entry: Any) -> bool:
 
 
 def name_of(entry: Any) -> str | None:
-    """The first name that it was registered under, whatever that name means now."""
+    """The first name that `entry` was registered under, whatever it means now. None if never."""
     return _registrations[id(entry)].name if id(entry) in _registrations else None
 
 
 def spelling(entry: Any) -> str:
-    """How a spec writes a registered entry: by its plain name, wherever that is sure to mean it."""
+    """How a spec writes an entry: `relu`, or `netspec.relu` if a user's `relu` shadows it."""
     name = _registrations[id(entry)].name
     if is_builtin(entry):
         return PREFIX + name if _is_shadowed(name) else name
@@ -179,7 +191,10 @@ def _is_shadowed(name: str) -> bool:
 
 
 def could_be_misread(entry: Any) -> bool:
-    """Whether a program that lacks this entry of the user's would take one of netspec's for it."""
+    """Whether `entry` is the user's, and a program without it would take netspec's namesake.
+
+    That cannot happen within `meaning`, where the file lists the user's names.
+    """
     name = name_of(entry)
     if name is None or is_builtin(entry) or _listed_names.get() is not None:
         return False
@@ -187,6 +202,7 @@ def could_be_misread(entry: Any) -> bool:
 
 
 def _has_builtin_namesake(entry: Any, name: str) -> bool:
+    """Whether netspec has a class of this name, if `entry` is a class, or else a function."""
     suits = _is_class if isinstance(entry, type) else _is_function
     return _find_builtin(name, suits) is not None
 
@@ -204,6 +220,7 @@ def find(name: str, suits: Suits = callable) -> Any:
     """The entry that a name means here and now, or None."""
     if name.startswith(PREFIX):
         return _find_builtin(name.removeprefix(PREFIX), suits)
+    # The user's entry is taken if `users_wins`, or if netspec has none of this name.
     listed = _listed_names.get()
     if formats.is_reading_old():
         users_table = _users
@@ -224,7 +241,7 @@ def find(name: str, suits: Suits = callable) -> Any:
 
 
 def find_class(name: Any, base: type = object) -> Any:
-    """The subclass of `base` that a name means. Such a class itself is given back."""
+    """The subclass of `base` that a name means. If `name` is such a class, it is returned."""
     if _is_class(name, base):
         return name
     if not isinstance(name, str):
@@ -238,8 +255,8 @@ def find_class(name: Any, base: type = object) -> Any:
 def find_function(text: str) -> Any:
     """The function of this name.
 
-    The name may follow a library's, as in `tf.nn.relu`, if that library's function gives the values
-    of netspec's. A stored file is not held to that, since it must open as it always did.
+    A library's prefix, as in `tf.nn.relu`, is accepted if that library's function gives the same
+    values as netspec's. In a stored file it is always accepted, since the file must still open.
     """
     text = text.strip()
     function = find(text, _is_function)
@@ -273,7 +290,7 @@ def builtin(name: str) -> Any:
 
 
 def registered(name: str) -> Any:
-    """The user's entry of exactly this name, or None."""
+    """The user's entry of exactly this name, or None. It may have come in a pickle."""
     return _users.get(name, _adopted.get(name))
 
 
@@ -350,6 +367,7 @@ def functions() -> Table:
 
 
 def _all_that_suit(suits: Suits) -> Table:
+    """The entries of both tables that suit. A shadowed one of netspec's is `netspec.<name>`."""
     users = {name: entry for name, entry in _users.items() if suits(entry)}
     ours = {}
     for name, entry in _builtins.items():

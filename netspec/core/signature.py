@@ -7,6 +7,7 @@ Each `Serializable` class has one `Signature`. `core.constructor` passes every c
     recorded = signature.record(arguments)       # what specs, pickles and clones start from
     args, kwargs = signature.unbind(arguments)   # what the class's own `__init__` gets
 
+An argument's kind is the check and conversion that its annotation carries; see `core.kinds`.
 `core.plain` reads the same signature to write and read specs.
 """
 
@@ -136,7 +137,7 @@ class Signature:
         return given | kwargs
 
     def check(self, given: Mapping[str, Any], without: tuple[str, ...] = ()) -> Arguments:
-        """Every argument but those in `without`, converted by its kind, with defaults filled in.
+        """The arguments, each converted by its kind, with defaults. `without` names any to omit.
 
         It raises for an argument that is unknown, missing, wrong, or set to no effect.
         """
@@ -168,6 +169,7 @@ class Signature:
         return SignatureError(problem, (str(name),))
 
     def _refuse_options_without_effect(self, arguments: Arguments) -> None:
+        """Raises for an option that is set against the class's `_supersedes` or `_needs`."""
         for name, winner in self.superseded(arguments).items():
             if self.is_set(name, arguments):
                 state = "false" if arguments[winner] is False else "set"
@@ -179,7 +181,7 @@ class Signature:
                 raise SpecError(f"{show(arguments[name])} {problem}", (name,))
 
     def superseded(self, arguments: Arguments) -> dict[str, str]:
-        """Each option that has no effect in this call, with the one that takes its place."""
+        """Maps each option that has no effect in this call to the option that supersedes it."""
         winners = {}
         for winner, names in self.supersedes.items():
             if self.is_set(winner, arguments):
@@ -197,7 +199,7 @@ class Signature:
         return isinstance(value, np.ndarray) or (value == default) is not True
 
     def record(self, arguments: Arguments) -> Arguments:
-        """What an object keeps of its checked arguments: a copy, less what a kind leaves out."""
+        """A copy of checked arguments for the object to keep. A kind's `record` may trim one."""
         recorded = dict(arguments)
         for name, record in self._recorders.items():
             if arguments.get(name) is not None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 @functools.lru_cache(maxsize=1024)
 def fold(name: str) -> str:
-    """A name without regard to case, spaces, hyphens and underscores."""
+    """The form that all spellings of a name share: lower case, with no space, `-` or `_`."""
     return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name)).lower()
 
 

@@ -7,13 +7,13 @@ MOST_BESIDE_DIGITS = 4 << 20  # each value needs a separator, so this bounds how
 
 
 def check_length(length: int, advice: str = "") -> None:
-    """Refuses a spec of this many bytes, if they are too many. `advice` ends the message."""
+    """Raises if a spec of `length` bytes is over the limit. `advice` ends the message."""
     if length > MOST_BYTES:
         raise SpecError(f"the spec is larger than the limit of {MOST_BYTES >> 20} MB{advice}")
 
 
 def check_text(text: str, advice: str = "") -> None:
-    """Refuses text that is too long, with or without its digits. `advice` ends the message."""
+    """Raises if a spec's text is over either limit. `advice` ends the message."""
     digits = sum(map(text.count, "0123456789."))
     if len(text) - digits > MOST_BESIDE_DIGITS:
         limit = f"{MOST_BESIDE_DIGITS >> 20} MB, not counting digits"
