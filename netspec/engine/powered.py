@@ -271,7 +271,7 @@ class LayersPowered(Parameterized):
         return self._feeds(inputs)
 
     @functools.cached_property
-    def _meanings(self) -> Meanings:
+    def _param_meanings(self) -> Meanings:
         return meanings_of(self._graph, observation=None, parts={})
 
     def _kept_by_clone(self, source: Any, overridden: Collection[str]) -> dict[str, str]:

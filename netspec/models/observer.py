@@ -188,7 +188,7 @@ class Observer(LayersPowered, Serializable):
         return super()._state_for_clone(source, overridden)
 
     @functools.cached_property
-    def _meanings(self) -> Meanings:
+    def _param_meanings(self) -> Meanings:
         """Which parts of a Dict observation each weight reads, for `copy_params_from`."""
         has_dict = bool(places(self.observation_space))
         parts = part_sizes(self.observation_space) if has_dict else {}

@@ -91,7 +91,7 @@ class Optimizer(Serializable):
             tags = self._tags
         problem = Problem(target, loss, tags, self._takes_minibatches, comm)
         self._add_constraint(problem, leq_constraint)
-        self._prepare(problem)
+        self._prepare_for(problem)
         self._attached = problem
         construction.tie(loss, target, leq_constraint)
         if problem.ranks.several:
@@ -181,7 +181,7 @@ class Optimizer(Serializable):
         """The algorithm. It returns `step.accept(...)`, or raises `Rejected`."""
         raise NotImplementedError
 
-    def _prepare(self, problem: Problem) -> None:
+    def _prepare_for(self, problem: Problem) -> None:
         """Lets a subclass set up for a problem that is about to be attached, or refuse it."""
 
     def _trace_ahead(self, step: Step) -> None:
@@ -195,7 +195,7 @@ class Optimizer(Serializable):
             problem.loss.value.graph(step.parts[0], step.params)
             problem.constraint.value.graph(step.constraint_parts[0], step.params)
 
-    def _follow(self, original: Any) -> None:
+    def _follow_changes(self, original: Any) -> None:
         """Lets this copy of `original` see later changes to the objects that that was given."""
 
 
@@ -213,7 +213,7 @@ def own_copy(optimizer: Optimizer | None, default: type[Optimizer], seed: int | 
             fault = "needs a trust region"
         raise SpecError(f"{type(copy).__name__} {fault}, or use {default.__name__}")
     if optimizer is not None:
-        copy._follow(optimizer)
+        copy._follow_changes(optimizer)
     if not copy._random.seeded:
         copy.reseed(seed)
     return copy

@@ -210,7 +210,7 @@ class ConjugateGradientOptimizer(Optimizer):
             return step.batch
         return step.batch.subsample(self._subsample_factor, self._random.generator)
 
-    def _prepare(self, problem: Problem) -> None:
+    def _prepare_for(self, problem: Problem) -> None:
         """Sets up the solvers that run as one graph. Each is traced when it is first needed."""
         constraint = problem.constraint
         self._whole_solver = self._traced_solver(problem, constraint.curvature)

@@ -105,7 +105,7 @@ class FirstOrderOptimizer(Optimizer):
         self._after_step = after_step
         construction.tie(after_step)
 
-    def _prepare(self, problem: Problem) -> None:
+    def _prepare_for(self, problem: Problem) -> None:
         """Makes the update for the problem's theta, with Keras's rule or the built-in Adam."""
         self._require_fitting_slots(problem)
         selection = problem.selection
@@ -135,20 +135,21 @@ class FirstOrderOptimizer(Optimizer):
                 "step_size is for the built-in Adam; give a Keras optimizer a schedule instead"
             )
         self._require_fitting_slots(step.problem)
-        start = self._resume(step.theta, self._slots)
+        start = self._resumed_position(step.theta, self._slots)
         step.loss_before = step.loss(step.theta)
         end, epochs = self._run_epochs(step, start, step_size or self._learning_rate)
 
         theta = self._update.rule.finish(end.theta, end.slots)
         loss = step.loss(theta)
         step.require_finite("loss", loss)
-        step.require_finite("gradient", theta)  # only a gradient can have made it so
+        # Only a gradient can have made theta infinite, so the message blames that.
+        step.require_finite("gradient", theta)
         result = step.accept(theta, f"ran {epochs} epochs", loss)
         self._slots = end.slots
         self._shapes = _shapes_of(step.problem)
         return result
 
-    def _resume(self, theta: Doubles, slots: Slots) -> Position:
+    def _resumed_position(self, theta: Doubles, slots: Slots) -> Position:
         """The position to go on from, under a Keras optimizer's present settings."""
         if self._keras and isinstance(self._update.rule, KerasRule):
             self._update.rule = self._update.rule.with_settings(self._keras.settings())
@@ -156,7 +157,7 @@ class FirstOrderOptimizer(Optimizer):
 
     def _run_epochs(self, step: Step, position: Position, rate: float) -> tuple[Position, int]:
         """Descends until there is a reason to stop. Gives where it ended, and the epochs' count."""
-        descent = self._descent(step, rate)
+        descent = self._new_descent(step, rate)
         stopping = Stopping(self._tolerance, step.theta)
         had_gradient = self._weight_decay > 0
         with progress(self._max_epochs, self._verbose) as show_progress:
@@ -174,7 +175,7 @@ class FirstOrderOptimizer(Optimizer):
         step.at_minimum = has_converged or stopping.is_on_plateau()
         return position, epoch + 1
 
-    def _descent(self, step: Step, rate: float) -> Descent:
+    def _new_descent(self, step: Step, rate: float) -> Descent:
         """The runner of this call's epochs, with this optimizer's settings and `after_step`."""
         after_step = functools.partial(self._run_after_step, step) if self._after_step else None
         return Descent(
@@ -239,14 +240,14 @@ class FirstOrderOptimizer(Optimizer):
         # The target holds float32. An entry that the hook left alone gets its float64 digits back.
         is_untouched = theta == position.theta.astype(np.float32)
         theta = np.where(is_untouched, position.theta, theta)
-        return self._resume(theta, slots), answer
+        return self._resumed_position(theta, slots), answer
 
     def to_spec(self) -> Spec:
         """As for any object, with a Keras optimizer's present settings."""
         present = {"optimizer": self._keras.settings()} if self._keras else {}
         return dump_call(as_call(self) | present)
 
-    def _follow(self, original: Any) -> None:
+    def _follow_changes(self, original: Any) -> None:
         if self._keras:
             self._keras.follow(original._keras)
 

@@ -216,7 +216,7 @@ class PenaltyLbfgsOptimizer(Optimizer):
 
         return _minimize(evaluate, evaluate(step.theta), self._max_opt_itr)
 
-    def _prepare(self, problem: Problem) -> None:
+    def _prepare_for(self, problem: Problem) -> None:
         def penalized(batch: Any, params: Array, penalty: Array) -> list[Array]:
             """The loss, the constraint, and the gradient of the objective, in one graph."""
             loss = problem.loss.tensor(problem.constraint.users_batch(batch), params)

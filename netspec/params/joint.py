@@ -127,10 +127,10 @@ class JointParameterized(Parameterized, Serializable):
         return 0  # its members store their own values
 
     @functools.cached_property
-    def _meanings(self) -> Meanings:
+    def _param_meanings(self) -> Meanings:
         meanings = {}
         for i, member in enumerate(self.components):
-            for name, meaning in member._meanings.items():
+            for name, meaning in member._param_meanings.items():
                 meanings[f"{i}/{name}"] = meaning.under(f"{i}/")
         return meanings
 
@@ -182,7 +182,7 @@ def soft_update(target: Parameterized, source: Parameterized, tau: Any) -> None:
     if not (isinstance(target, Parameterized) and isinstance(source, Parameterized)):
         raise expected("two models", [type(target), type(source)])
     pairs = _all_pairs(target._param_layout, source._param_layout)
-    orders = row_orders(pairs, target._meanings, source._meanings)
+    orders = row_orders(pairs, target._param_meanings, source._param_meanings)
     if under_jit():  # before `tau` is read, which may be traced too
         for member in members_of(target):
             storage_of(member).require_no_trace()

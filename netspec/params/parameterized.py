@@ -184,12 +184,12 @@ class Parameterized(Stateful):
 
     def _values_from(self, source: "Parameterized", pairs: Pairs) -> dict[str, Floats]:
         """The paired values of `source`, with the meaning that they need here."""
-        ours = Side(self.get_param_dict(), self._meanings)
-        theirs = Side(source.get_param_dict(), source._meanings)
+        ours = Side(self.get_param_dict(), self._param_meanings)
+        theirs = Side(source.get_param_dict(), source._param_meanings)
         return carried_over(pairs, ours, theirs)
 
     @property
-    def _meanings(self) -> Meanings:
+    def _param_meanings(self) -> Meanings:
         """What each parameter's values depend on, as `params.transfer` explains."""
         return {}
 

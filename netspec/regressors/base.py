@@ -97,8 +97,8 @@ class Regressor(LayersPowered, Serializable):
         self._optimizer = self._own_optimizer("optimizer", self._given_optimizer, default)
         self._given_optimizer = None
         self._l_outputs = outputs
-        self._scaling = Scaling(self._l_normalizer, outputs, offsets)
-        self._power(*self._wiring.finish(self._scaling.graph_outputs))
+        self._data_scaling = Scaling(self._l_normalizer, outputs, offsets)
+        self._power(*self._wiring.finish(self._data_scaling.graph_outputs))
         if self.recurrent:
             raise SpecError("a regressor's network cannot be recurrent")
 
@@ -152,7 +152,7 @@ class Regressor(LayersPowered, Serializable):
 
     def _fit(self, data: Data) -> FitResult:
         """Fits checked data. If the result is not accepted, the caller undoes every change."""
-        is_first = not self._scaling.has_been_fitted(self._graph, self.get_param_dict())
+        is_first = not self._data_scaling.has_been_fitted(self._graph, self.get_param_dict())
         before = start = self._predictions(data.xs)
         if is_first:
             self._start_from_scale_of(data)
@@ -174,11 +174,11 @@ class Regressor(LayersPowered, Serializable):
     def _start_from_scale_of(self, data: Data) -> None:
         """Gives a first fit the data's statistics, and scales a linear output to the targets."""
         values = self.get_param_dict()
-        self._scaling.start(self._graph, values, data)
+        self._data_scaling.start(self._graph, values, data)
         self.set_param_dict(values)
-        if not self._scaling.scaler:
+        if not self._data_scaling.scaler:
             return
-        last = self._scaling.offsets[0]
+        last = self._data_scaling.offsets[0]
         if is_affine(last) and is_linear(last) and self._is_trained(last):
             outputs = np.float64(self.get_output(last, data.xs))
             [targets] = self._standardized([data.ys])
@@ -210,25 +210,25 @@ class Regressor(LayersPowered, Serializable):
         self, xs: Floats, ys: Array, weights: Array | None = None, share: float = 1.0
     ) -> None:
         values = self.get_param_dict()
-        self._scaling.move(self._graph, values, Data.of(xs, ys, weights), share)
+        self._data_scaling.move(self._graph, values, Data.of(xs, ys, weights), share)
         self.set_param_dict(values)
 
     def _optimize(
         self, optimizer: Optimizer, data: Data, region: TrustRegion | None = None
     ) -> OptimizationResult:
         """Moves the weights. Here that is one solve; a subclass may take several."""
-        return self._solve(optimizer, data, region)
+        return self._run_optimizer(optimizer, data, region)
 
-    def _solve(
+    def _run_optimizer(
         self, optimizer: Optimizer, data: Data, region: TrustRegion | None, **entries: Any
     ) -> OptimizationResult:
         """Runs `optimizer` once. `entries` go into the batch, for `_objective` to read."""
-        batch = self._prepare(optimizer, data, region, **entries)
+        batch = self._attach_and_batch(optimizer, data, region, **entries)
         if self._subsample_factor < 1:
             batch = Batch.of(batch).subsample(self._subsample_factor, self._random.generator).nest()
         return optimizer.optimize(batch)
 
-    def _prepare(
+    def _attach_and_batch(
         self, optimizer: Optimizer, data: Data, region: TrustRegion | None, **entries: Any
     ) -> Rows:
         """Gives `optimizer` its loss, if it has none yet, and returns the batch for it."""
@@ -265,13 +265,13 @@ class Regressor(LayersPowered, Serializable):
         return at_minimum(self._optimizer)
 
     def _standardized(self, outputs: Outputs) -> Outputs:
-        return self._scaling.standardized(self._graph, self.get_param_dict(), outputs)
+        return self._data_scaling.standardized(self._graph, self.get_param_dict(), outputs)
 
     def _kept_by_clone(self, source: Any, overridden: Collection[str]) -> dict[str, str]:
         """With any new weights, the next fit is a first one, which no trust region holds back."""
         kept = super()._kept_by_clone(source, overridden)
         if not kept.keys() >= set(self._param_layout.trainable().names):
-            kept.pop(f"{self._graph.names[self._scaling.counter]}/count", None)
+            kept.pop(f"{self._graph.names[self._data_scaling.counter]}/count", None)
         return kept
 
     # Predicting
@@ -290,7 +290,7 @@ class Regressor(LayersPowered, Serializable):
 
     def _per_output(self, graph_outputs: list[Array]) -> Outputs:
         """Takes apart the outputs that a scaler gives side by side."""
-        if not self._scaling.scaler:
+        if not self._data_scaling.scaler:
             return graph_outputs
         return ops.split(graph_outputs[0], [self.output_dim] * len(self._l_outputs))
 

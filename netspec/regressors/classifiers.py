@@ -72,7 +72,9 @@ class _Classifier(ProbabilisticRegressor):
         """The first call also traces the trust-region step, so that later fits trace nothing."""
         if self._use_trust_region and not has_loss(self._tr_optimizer):
             region = self._region_around(self._predictions(data.xs))
-            trace_ahead(self._tr_optimizer, self._prepare(self._tr_optimizer, data, region))
+            trace_ahead(
+                self._tr_optimizer, self._attach_and_batch(self._tr_optimizer, data, region)
+            )
         return super()._fit(data)
 
     def _expected(self, outputs: Outputs) -> Array:

@@ -127,10 +127,10 @@ class GaussianMLPRegressor(ProbabilisticRegressor):
         errors in closed form. A std that depends on the input needs a second solve, for both.
         """
         errors = self._errors(data)
-        precision = self._precision(data, errors, is_bounded=region is not None)
+        precision = self._error_weights(data, errors, is_bounded=region is not None)
 
         def solve(errors: Array, std_weight: float) -> OptimizationResult:
-            return self._solve(
+            return self._run_optimizer(
                 optimizer, data, region, errors=errors, std_weight=std_weight, precision=precision
             )
 
@@ -153,7 +153,7 @@ class GaussianMLPRegressor(ProbabilisticRegressor):
         reason = second.reason if second.accepted else result.reason
         return replace(result, reason=reason, evaluations=result.evaluations + second.evaluations)
 
-    def _precision(self, data: Data, errors: Array, is_bounded: bool) -> Array:
+    def _error_weights(self, data: Data, errors: Array, is_bounded: bool) -> Array:
         """The weight of each squared error of the mean, `[n, output_dim]`.
 
         An output counts by 1 over its targets' variance. One that is far off would then starve the

@@ -38,7 +38,7 @@ def rescaling_for(model: Agent, env: Env) -> Callable[[Any], Any]:
     if lacks_bounds(model):
         return Actions(_finite_box_of(env, model.action_space), rescale=True).checked
     _require_same_bounds(model, env)
-    return _unchanged
+    return unchanged
 
 
 def with_bounds_of(model: Agent, env: Env) -> Agent:
@@ -49,8 +49,8 @@ def with_bounds_of(model: Agent, env: Env) -> Agent:
     return model.clone(env_spec=env_spec, rescale_actions=True)
 
 
-def _unchanged(action: Any) -> Any:
-    """No lambda, because a pickled `Collector` names it."""
+def unchanged(action: Any) -> Any:
+    """The identity. It is no lambda, because a pickled `Collector` names it."""
     return action
 
 

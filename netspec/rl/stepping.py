@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from netspec.engine.overrides import call_acting, overrides, refuse_overrides
 from netspec.models.observer import mask_of
 from netspec.policies import Policy
-from netspec.rl.bounds import rescaling_for
+from netspec.rl.bounds import rescaling_for, unchanged
 from netspec.rl.envs import (
     DISABLED,
     NEXT_STEP,
@@ -102,6 +102,8 @@ class Run:
         nowhere: A mask that marks nothing. While `starting` or `resetting` marks nothing it is this
             very array, because `is` takes far less time than `any()`.
     """
+
+    _rescaled = staticmethod(unchanged)  # for a run from a pickle of format 2, which has none
 
     def __init__(self, envs: VectorEnv, policy: Policy, seed: Seeds, eager: bool = False) -> None:
         require_get_actions(policy)

@@ -19,7 +19,7 @@ from netspec.engine.powered import LayersPowered
 from netspec.engine.signatures import Named
 from netspec.ship import program
 from netspec.ship.checks import CannotCheck, Runner
-from netspec.ship.program import ElementWise, Primitive, Program, Node
+from netspec.ship.program import ElementWise, Node, Primitive, Program
 from netspec.ship.targets import Export, Options, render_export
 from netspec.ship.traced_model import STATE_INPUT, STATE_OUTPUT, TracedModel
 from netspec.specs.metadata import to_metadata

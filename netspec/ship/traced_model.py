@@ -17,7 +17,7 @@ from netspec.engine.signatures import Named, Port, Signature, exported_signature
 from netspec.layers.base import Params
 from netspec.params.layout import Layout
 from netspec.params.parameterized import storage_of
-from netspec.ship.program import FLOAT, INT, Program, State, Node
+from netspec.ship.program import FLOAT, INT, Node, Program, State
 from netspec.ship.tracer import TRACE, Tape, TracedArray, new_input, require
 from netspec.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space
 from netspec.spaces.composite import slices_of

@@ -50,8 +50,8 @@ class Box(ArraySpace):
         self.shape = shape
         self.dtype = np.dtype(dtype)
         self.flat_dim = math.prod(shape)
-        low = self._compact(low, "low")
-        high = self._compact(high, "high")
+        low = self._compact_bound(low, "low")
+        high = self._compact_bound(high, "high")
         if low.ndim and high.ndim and low.shape != high.shape:
             raise SpecError(f"low has shape {low.shape}, but high has shape {high.shape}", ("low",))
         if (low > high).any():
@@ -61,7 +61,7 @@ class Box(ArraySpace):
         # This records the arguments as they are now, so that equal boxes have equal specs.
         Serializable.quick_init(self, locals())
 
-    def _compact(self, bound: NDArray[np.float64], name: str) -> NDArray[Any]:
+    def _compact_bound(self, bound: NDArray[np.float64], name: str) -> NDArray[Any]:
         """A bound as it is recorded: rounded to `dtype`, and one number if all entries are equal.
 
         Each number has the fewest digits that give it back in `dtype`.

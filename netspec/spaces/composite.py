@@ -48,7 +48,7 @@ class _Composite(Space):
     def flatten(self, x: Any) -> Floats:
         return np.concatenate(self._flatten_parts("flatten", self._split(x)))
 
-    def _columns(self, xs: Any) -> list[Any]:
+    def _batches_of_parts(self, xs: Any) -> list[Any]:
         """A batch for each part, from a batch of elements."""
         if isinstance(xs, Mapping) or self._is_batch(xs):
             return self._split(xs)
@@ -58,7 +58,7 @@ class _Composite(Space):
         return [[row[i] for row in rows] for i in range(len(self._spaces))]
 
     def flatten_n(self, xs: Any) -> Floats:
-        parts = self._flatten_parts("flatten_n", self._columns(xs))
+        parts = self._flatten_parts("flatten_n", self._batches_of_parts(xs))
         if len({len(part) for part in parts}) > 1:
             lengths = [len(part) for part in parts]
             raise NetspecError(f"the parts of a batch must have one length, found {lengths}")
@@ -82,7 +82,7 @@ class _Composite(Space):
             return False
 
     @functools.cached_property
-    def _order(self) -> Order:
+    def _order_of_parts(self) -> Order:
         """What `flattened.order_of` gives. It is empty unless there are keys to lie otherwise."""
         return tuple(part_sizes(self).items()) if len(places(self)) > 1 else ()
 
@@ -219,7 +219,7 @@ def boxes_of(space: Space, xs: Any, start: int = 0) -> Iterator[tuple[slice, Any
     if isinstance(space, Box):
         yield slice(start, start + space.flat_dim), xs
     elif isinstance(space, _Composite):
-        for key, column in zip(space._spaces, space._columns(xs), strict=True):
+        for key, column in zip(space._spaces, space._batches_of_parts(xs), strict=True):
             yield from boxes_of(space[key], column, start + space._slices[key].start)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from netspec import NetspecError
 from netspec.policies import GaussianLSTMPolicy, GaussianMLPPolicy
-from tests.helpers import BOX, assert_equal, normal
+from tests.helpers import BOX, assert_close, assert_equal, normal
 
 COPIES = [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))]
 

@@ -97,13 +97,16 @@ def test_scale_does_not_matter_and_a_constant_column_is_met(cls, tmp_path):
     assert max(errors[0][1], errors[1][1]) < 1e-6
 
 
-def test_an_adaptive_interval_covers_what_it_claims():
+@pytest.mark.parametrize(
+    ("options", "fits"), [({"step_size": 0.1}, 8), pytest.param({}, 25, marks=pytest.mark.slow)]
+)
+def test_an_adaptive_interval_covers_what_it_claims(options, fits):
     x = np.random.default_rng(0).uniform(-2, 2, 2400)
     xs, ys, test_xs, test_ys = held_out(
         x, np.sin(2 * x) + (0.1 + 0.25 * (x + 2)) * normal(2400, seed=1)
     )
-    regressor = GaussianMLPRegressor(1, 1, adaptive_std=True, step_size=0.1, seed=0)
-    for _ in range(8):
+    regressor = GaussianMLPRegressor(1, 1, adaptive_std=True, seed=0, **options)
+    for _ in range(fits):
         regressor.fit(xs, ys)
     info = regressor.dist_info(test_xs)
     inside = np.abs(test_ys - info["mean"][:, 0]) < 1.645 * np.exp(info["log_std"][:, 0])

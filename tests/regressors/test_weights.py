@@ -20,6 +20,7 @@ from tests.regressors.data import rewinder
     ("cls", "options"),
     [
         (GaussianMLPRegressor, {"step_size": 0.1}),
+        pytest.param(GaussianMLPRegressor, {}, marks=pytest.mark.slow),
         (
             GaussianMLPRegressor,
             {"optimizer": {"type": "ConjugateGradientOptimizer", "num_slices": 3}},

@@ -299,7 +299,10 @@ def test_a_collector_of_format_2_goes_on_as_it_did(name):
     stored = pickle.loads((ROOT / "tests/data/formats/2/collector.pkl").read_bytes())[name]
     collector = pickle.loads(stored["pickle"])
     twin = pickle.loads(pickle.dumps(collector))
-    assert_close(collector.collect(4), stored["segment"])
+    segment = collector.collect(4)
+    assert_equal(twin.collect(4), segment)
+    infos = segment["agent_infos"]  # format 2's had no entries for a recurrent policy's memory
+    segment["agent_infos"] = {key: infos[key] for key in infos if not key.startswith("memory/")}
+    assert_close(segment, stored["segment"])
     assert_close(collector.episode_returns, stored["episode_returns"])
     assert_equal(collector.episode_lengths, stored["episode_lengths"])
-    assert_close(twin.collect(4), stored["segment"])

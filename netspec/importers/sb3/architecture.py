@@ -210,7 +210,7 @@ class TorchArchitecture:
             yield f"policy{suffix}", blueprints.discrete_q_function(self._interface, trunk, head)
 
     def _stored_suffixes(self, module: str) -> list[str]:
-        """Lists "" if the file has `module`, and "_target" if it has the module's target network."""
+        """Lists "" if the file has `module`, and "_target" if it has its target network."""
         return [suffix for suffix in ("", "_target") if self.tensors.has_any(f"{module}{suffix}.")]
 
     # Gaussian policies

@@ -50,10 +50,11 @@ def _objective(old: Attributes) -> Attributes:
     attributes = dict(old)
     problem = vars(attributes.pop("_problem"))
     closure_around_loss = vars(problem["loss"])["_function"]
+    selected_names = [record.name for record in vars(problem["selection"])["records"]]
     return attributes | {
         "_model": problem["target"],
         "_loss_function": inspect.getclosurevars(closure_around_loss).nonlocals["function"],
-        "_wanted_tags": _tags_that_select(problem["target"], vars(problem["selection"])["names"]),
+        "_wanted_tags": _tags_that_select(problem["target"], selected_names),
     }
 
 

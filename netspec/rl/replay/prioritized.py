@@ -84,7 +84,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         self._beta = beta
         self._epsilon = epsilon
         self._highest = 1.0  # the highest priority yet
-        self._step = 0.0  # of the next sample, unless it is given one
+        self._next_step = 0.0  # of the next sample, unless it is given one
 
     @functools.cached_property
     def _tree(self) -> SumTree:
@@ -115,9 +115,9 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         super()._store(*row)
 
     def _draw(self, count: int, step: int | None) -> tuple[NDArray[Any], NDArray[Any]]:
-        now = self._step if step is None else float(step)
+        now = self._next_step if step is None else float(step)
         beta = self._beta(now)
-        self._step = now + 1
+        self._next_step = now + 1
         rows = self._tree.rows_at(self._random.generator.random(count))
         priorities = self._tree.priorities[rows]
         # The lowest priority has the largest weight, and n and the total cancel in the ratio.
@@ -127,14 +127,14 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         return super()._get_state() | {
             "priorities": self._tree.priorities[: self._size],
             "highest": self._highest,
-            "step": self._step,
+            "step": self._next_step,
         }
 
     def _set_state(self, state: State) -> None:
         super()._set_state(state)
         if "priorities" in state:
             self._highest = state["highest"]
-            self._step = state.get("step", 0.0)
+            self._next_step = state.get("step", 0.0)
             self._tree = SumTree(self.capacity)
             self._tree.set(np.arange(self._size), state["priorities"])
 

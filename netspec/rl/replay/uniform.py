@@ -68,17 +68,17 @@ class ReplayBuffer(Serializable):
         self.capacity = capacity
         self._n_step = n_step
         self._discount = discount
-        self._checker = StepChecker(env_spec)
+        self._step_checker = StepChecker(env_spec)
         self._state_lock = Lock()
 
         self._size = 0
         self._next = 0  # the row that is written next
         self._demonstrations = 0  # how many of the first rows are demonstrations
-        self._orders = Orders()  # of the rows, once a step has shown them
+        self._row_orders = Orders()  # of the rows, once a step has shown them
 
         # For `add`: the steps that wait, and the observation that the running episode has reached.
         self._pending: list[Step] = []
-        self._latest: reuse.Seen | None = None
+        self._latest_seen: reuse.Seen | None = None
 
         # For vector environments. Several may take turns, so their endings are kept by `id`; a
         # copy of the buffer cannot know those ids, and goes on from the latest endings.
@@ -91,7 +91,7 @@ class ReplayBuffer(Serializable):
         """Allocated at first use, so that checking a spec takes no memory."""
         return {
             name: np.zeros((self.capacity, *column.shape), column.dtype)
-            for name, column in self._checker.columns.items()
+            for name, column in self._step_checker.columns.items()
         }
 
     def __len__(self) -> int:
@@ -111,16 +111,16 @@ class ReplayBuffer(Serializable):
         A step that does not start where the last one ended begins a new episode.
         """
         space = self.env_spec.observation_space
-        step = self._checker.checked(observation, action, reward, next_observation, flat=False)
+        step = self._step_checker.checked(observation, action, reward, next_observation, flat=False)
         reuse.require_two_observations(space, observation, next_observation)
-        if self._latest is not None:
+        if self._latest_seen is not None:
             start = reuse.Seen(observation, step.observation)
-            reuse.require_unchanged(space, self._latest, start, next_observation)
+            reuse.require_unchanged(space, self._latest_seen, start, next_observation)
         self._push(self._pending, step, bool(terminated), bool(truncated))
         if terminated or truncated:
-            self._latest = None
+            self._latest_seen = None
         else:
-            self._latest = reuse.Seen(next_observation, step.next_observation)
+            self._latest_seen = reuse.Seen(next_observation, step.next_observation)
 
     def add_step(
         self, envs: VectorEnv, observations: Any, actions: Any, result: Sequence[Any]
@@ -169,7 +169,7 @@ class ReplayBuffer(Serializable):
 
     def _check_all(self, raw_steps: list[RawStep], flat: bool) -> list[Step]:
         """All steps are checked before any is stored, so that a refusal changes nothing."""
-        check = self._checker.checked
+        check = self._step_checker.checked
         return [
             check(raw.observation, raw.action, raw.reward, raw.next_observation, flat=flat)
             for raw in raw_steps
@@ -192,8 +192,8 @@ class ReplayBuffer(Serializable):
     def _push(self, pending: list[Step], step: Step, terminated: bool, truncated: bool) -> None:
         """Appends `step` to an episode's `pending` steps, and stores those that need not wait."""
         with self._state_lock:
-            if step.orders != self._orders:
-                self._orders = self._orders.completed_by(step.orders)
+            if step.orders != self._row_orders:
+                self._row_orders = self._row_orders.completed_by(step.orders)
             if pending and not pending[-1].leads_to(step):
                 # That episode was given up, by a reset or by a restart from a checkpoint.
                 self._drain(pending)
@@ -227,7 +227,7 @@ class ReplayBuffer(Serializable):
         self._require_transitions()
         indices, weights = self._draw(batch_size, step)
         batch = {name: column[indices] for name, column in self._columns.items()}
-        for name, order in self._orders.by_column().items():
+        for name, order in self._row_orders.by_column().items():
             batch[name] = marked(batch[name], order)
         batch["indices"] = indices
         batch["weights"] = weights.astype(np.float32)
@@ -241,7 +241,7 @@ class ReplayBuffer(Serializable):
     def statistics(self) -> dict[str, dict[str, NDArray[Any]]]:
         """The `mean` and `std` of the stored `observations` and `actions`."""
         self._require_transitions()
-        orders = self._orders.by_column()
+        orders = self._row_orders.by_column()
         statistics = {}
         for name in ("observations", "actions"):
             moments = statistics_of(self._columns[name][: self._size])
@@ -263,8 +263,8 @@ class ReplayBuffer(Serializable):
             state["columns"] = {name: rows[: self._size] for name, rows in self._columns.items()}
         state["places"] = [self._size, self._next, self._demonstrations]
         state["pending"] = [step.as_state() for step in self._pending]
-        if any(self._orders):
-            state["orders"] = [[list(part) for part in order] for order in self._orders]
+        if any(self._row_orders):
+            state["orders"] = [[list(part) for part in order] for order in self._row_orders]
         if self._pending_by_env:
             state["lanes"] = [[step.as_state() for step in lane] for lane in self._pending_by_env]
             state["endings"] = self._endings
@@ -286,11 +286,11 @@ class ReplayBuffer(Serializable):
         self._next = next_row if next_row < self.capacity else demonstrations
         self._demonstrations = demonstrations
         self._pending = [Step(*step) for step in state["pending"]]
-        self._latest = None
+        self._latest_seen = None
         self._pending_by_env = [[Step(*step) for step in lane] for lane in state.get("lanes", [])]
         self._endings_by_envs.clear()
         self._endings = list(state.get("endings", []))
-        self._orders = _stored_orders(state) if self._holds_steps() else Orders()
+        self._row_orders = _stored_orders(state) if self._holds_steps() else Orders()
 
     def _binding_arguments(self, spec: dict[str, Any]) -> dict[str, Any]:
         return {name: spec[name] for name in self._row_arguments if name in spec}
@@ -311,7 +311,9 @@ class ReplayBuffer(Serializable):
             state = refitting.with_discount(state, self._discount)
         if self.env_spec != source.env_spec:
             refitting.require_same_elements(source.env_spec, self.env_spec)
-            state = refitting.with_orders(state, source._checker.orders, self._checker.orders)
+            state = refitting.with_orders(
+                state, source._step_checker.orders, self._step_checker.orders
+            )
         if self.capacity != source.capacity:
             state = refitting.with_capacity(state, self.capacity)
         return state

@@ -21,7 +21,7 @@ from netspec.ship.c.function import CFunction, write_function
 from netspec.ship.c.math import standalone
 from netspec.ship.checks import CannotCheck, Runner
 from netspec.ship.native.compiler import compiler, library
-from netspec.ship.program import Program, Node
+from netspec.ship.program import Node, Program
 from netspec.ship.targets import Export, Options, render_export
 from netspec.ship.traced_model import TracedModel
 from netspec.support import paths

@@ -22,10 +22,10 @@ from netspec.ship.program import (
     ElementWise,
     Input,
     MatMul,
+    Node,
     Primitive,
     Reshape,
     Slice,
-    Node,
 )
 from netspec.ship.tracer import dtypes
 from netspec.ship.tracer.indexing import ranges_kept

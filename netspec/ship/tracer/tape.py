@@ -16,9 +16,9 @@ from netspec.ship.program import (
     Draw,
     DType,
     ElementWise,
+    Node,
     NoiseKind,
     Primitive,
-    Node,
 )
 
 
