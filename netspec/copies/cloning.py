@@ -55,15 +55,20 @@ def clone(source: Stateful, new_arguments: Arguments) -> Any:
 
 
 def _empty_twin(source: Stateful, memo: Memo) -> Any:
-    """An object of the same class, which `deepcopy` will give for whatever refers to `source`."""
+    """A new object of `source`'s class, with `__init__` not yet run.
+
+    It is entered in `memo`, so `deepcopy` turns each reference to `source` into one to the twin.
+    """
     cls = type(source)
     if source._stateless:
         twin = object.__new__(cls)
     else:
         twin = construction.allocate(cls, lambda: object.__new__(cls))
-        tag = tag_of(source)  # a copy of it must hold the twin; see `pickling.Tag`
+        # A model's `__reduce__` data can also refer to it by a tag: a placeholder that is copied as
+        # a list, which then holds the model's copy. Here that copy is the twin.
+        tag = tag_of(source)
         memo[id(tag)] = [twin]
-        memo[id(memo)] = [tag]  # where `deepcopy` keeps alive what its memo has the id of
+        memo[id(memo)] = [tag]  # `deepcopy`'s keep-alive list, so that `id(tag)` is not reused
     memo[id(source)] = twin
     return twin
 

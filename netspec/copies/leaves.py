@@ -51,7 +51,7 @@ class CannotTravel(Exception):
 def reduce_leaf(substitution: Substitution, leaf: Any) -> Reduction:
     """The reduction for a leaf's stand-in."""
     if isinstance(leaf, Origin):
-        return _of_origin(substitution, leaf)
+        return _reduce_origin(substitution, leaf)
     if isinstance(leaf, LeftToConstructor):
         return _as_constructor_leaves_it(substitution, leaf, leaf.path)
     if id(leaf) in substitution.aliased_arrays:
@@ -168,10 +168,16 @@ def _as_constructor_leaves_it(
     return Reduction(Remade.take, (rerun, path))
 
 
-def _of_origin(substitution: Substitution, notes: Origin) -> Reduction:
-    """The reduction of a model's notes, which keep only the objects that are in this pickle."""
+def _reduce_origin(substitution: Substitution, notes: Origin) -> Reduction:
+    """How to pickle `notes`, which say what a model's constructor left in its attributes.
+
+    They refer to those objects weakly, and weak references do not pickle. So the objects are
+    passed themselves, but only those that the pickle holds anyway. For the models among them,
+    `turns` says when the constructor made each. All checksums (`fingerprints`, `kept`) are stored.
+    """
     alive = alive_in(notes)
-    objects = {path: x for path, x in alive.items() if id(x) in substitution.travelling}
+    pickled_ids = substitution.travelling
+    objects = {path: x for path, x in alive.items() if id(x) in pickled_ids}
     turns = {path: turn for path, turn in notes.turns.items() if path in objects}
     fingerprints = {path: tuple(fields) for path, fields in notes.fingerprints.items()}
     substitutes = {path: substitution.substitute(x) for path, x in objects.items()}

@@ -135,8 +135,10 @@ class Overrides:
         return model
 
     def _new_value_stays(self, pair: Pair, path: KeyPath, new: object) -> bool:
-        """Whether `new` stays at an affected place, in place of a copy of the original's value.
+        """Whether the clone keeps `new` at `path`, rather than a copy of the original's value.
 
+        `new` is what the clone's constructor left there, and depends on an override. If it replaces
+        an object, `deepcopy`'s memo may be updated, so that other references to that get `new` too.
         It raises if the original has changed its value there, and the change would be lost.
         """
         try:
@@ -149,7 +151,7 @@ class Overrides:
         if has_counterpart or old is new:  # a paired part gets the original's state by itself
             return False
         if _has_nothing_to_lose(old) or _is_unchanged(pair.old, path):
-            self._redirect(old, new)
+            self._memoize_as_copy(old, new)
             return True
         if is_array(old) and have_one_form(old, new):
             return False  # trained values that still fit
@@ -160,7 +162,7 @@ class Overrides:
             "one, and copy over what still fits"
         )
 
-    def _redirect(self, old: object, new: object) -> None:
+    def _memoize_as_copy(self, old: object, new: object) -> None:
         """Enters in the memo that `new` is the copy of `old`, and likewise for what they hold."""
         counterparts = _with_contents(new)
         for path, value in _with_contents(old).items():

@@ -240,7 +240,7 @@ class Policy(Acting):
         return {"rescale_actions": self._rescale_actions_setting}
 
     def _adopt_settings(self, settings: dict[str, Any]) -> None:
-        """Takes on the `rescale_actions` of a checkpoint that is restored into this policy."""
+        """Switches in place to the `rescale_actions` of a checkpoint, pickle or cloned policy."""
         rescale = settings.get("rescale_actions", self._rescale_actions_setting)
         if rescale is self._rescale_actions_setting:
             return
@@ -252,12 +252,11 @@ class Policy(Acting):
         if units.spans != self._units_of_actions.spans:
             self._dist_info_traces.forget(rescale)
 
-        # The recorded arguments follow, if the option reaches this class from the constructor's
-        # caller. A subclass that sets it itself would refuse it in a spec.
-        is_forwarded = (
-            self._checked_signature().var_keyword and self._rescale_actions_setting is None
-        )
-        if "rescale_actions" in self._init_arguments or is_forwarded:
+        # `to_spec` and copies use `_init_arguments`, so the new value goes there too, but only if
+        # the constructor accepts it. A subclass that hard-codes `rescale_actions` does not.
+        takes_kwargs = self._checked_signature().var_keyword
+        is_at_default = self._rescale_actions_setting is None
+        if "rescale_actions" in self._init_arguments or (takes_kwargs and is_at_default):
             self._init_arguments = self._init_arguments | {"rescale_actions": rescale}
         self._rescale_actions_setting = rescale
         self._to_env = to_env

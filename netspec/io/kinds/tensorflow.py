@@ -47,7 +47,7 @@ class VariableFields(TypedDict):
 
 
 class Variable(Kind[VariableFields]):
-    """A variable of TensorFlow's or Keras's. Without a counterpart, it comes back as the first."""
+    """A TensorFlow or Keras variable."""
 
     name = "variable"
     must_stay = True
@@ -61,6 +61,7 @@ class Variable(Kind[VariableFields]):
         return {"tensor": writer.add_tensor(numbers, place), "trainable": bool(value.trainable)}
 
     def read(self, node: VariableFields, existing: Any, reader: Reader) -> Any:
+        """Assigns the stored value to `existing` if it is a variable, or makes a `tf.Variable`."""
         stored = reader.take_tensor(node["tensor"])
         if not self.takes(existing):
             return new_variable(stored, bool(node["trainable"]))
