@@ -4,7 +4,7 @@
 the steps up. `rollout` shares the records here, `Step` and `Ending`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -103,7 +103,8 @@ class Run:
             very array, because `is` takes far less time than `any()`.
     """
 
-    _rescaled = staticmethod(unchanged)  # for a run from a pickle of format 2, which has none
+    # A run from a pickle of format 2 has none of its own.
+    _rescaled: Callable[[Any], Any] = staticmethod(unchanged)
 
     def __init__(self, envs: VectorEnv, policy: Policy, seed: Seeds, eager: bool = False) -> None:
         require_get_actions(policy)

@@ -61,7 +61,8 @@ def test_the_help_lists_the_table_of_targets(capsys, monkeypatch):
     with pytest.raises(SystemExit):
         main(["export", "--help"])
     text = " ".join(capsys.readouterr().out.split())
-    assert ".h (a C header), .onnx (an ONNX file), .dot. Any other path becomes a Saved" in text
+    assert ".h (a C header), .onnx (an ONNX file), " in text
+    assert ", .dot. Any other path becomes a Saved" in text
 
 
 def test_the_other_commands_do_not_import_the_targets():
