@@ -33,19 +33,21 @@ class MeanKL:
     ) -> None:
         if not hasattr(distribution, "kl_sym"):
             raise expected("a distribution, such as policy.distribution", distribution)
-        self._dist_info = UserFunction(dist_info, "dist_info")
+        UserFunction(dist_info, "dist_info")  # which checks its signature
+        # A pickle holds these three under their names.
+        self._dist_info = dist_info
         self._distribution = distribution
-        self._old_dist_info = old_dist_info
+        self._old = old_dist_info
 
 
 def constraint_function(constraint: MeanKL | Loss, traces: Traces) -> Scalar:
     """A user's constraint with its derivatives. From now on, `traces` watches what it reads."""
     if isinstance(constraint, MeanKL):
-        dist_info = constraint._dist_info
+        dist_info = UserFunction(constraint._dist_info, "dist_info")
         distribution = constraint._distribution
         traces.watch(dist_info.function)
         traces.watch(distribution.kl_sym)
-        return KL(dist_info, distribution, constraint._old_dist_info, traces)
+        return KL(dist_info, distribution, constraint._old, traces)
     function = UserFunction(constraint, "the constraint")
     traces.watch(function.function)
     return Scalar(function, "the constraint", traces)

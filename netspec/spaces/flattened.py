@@ -92,7 +92,7 @@ def _picks_columns(key: Any, ndim: int) -> bool:
 
 def order_of(space: Space) -> Order:
     """How `space` lays out its parts, if it has a Dict whose keys could lie otherwise."""
-    return getattr(space, "_order", ())
+    return getattr(space, "_order_of_parts", ())
 
 
 def order_in(array: Any) -> Order:

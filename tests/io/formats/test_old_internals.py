@@ -7,6 +7,7 @@ import sys
 import cloudpickle
 import pytest
 
+from netspec.optimizers import ConjugateGradientOptimizer
 from tests.helpers import ROOT, assert_close, run_python
 
 FORMATS = ROOT / "tests/data/formats"
@@ -54,6 +55,16 @@ def test_an_objective_keeps_its_model_loss_and_selection(version, name):
     assert_close(objective.value_and_grad(*arguments), expected)
     twin = pickle.loads(cloudpickle.dumps(objective))
     assert_close(twin.value_and_grad(*arguments), expected)
+
+
+def test_a_constraint_of_format_2_bounds_a_step_as_it_did():
+    stored(2)
+    pickled = (FORMATS / "2/internals/constraint.pkl").read_bytes()
+    policy, loss, constraint, batch, expected = pickle.loads(pickled)
+    optimizer = ConjugateGradientOptimizer(reg_coeff=0.1)
+    optimizer.update_opt(loss, policy, (constraint, 0.01))
+    optimizer.optimize(batch)
+    assert_close(policy.get_param_values(), expected, 1e-4)
 
 
 @pytest.mark.parametrize(
