@@ -1,6 +1,11 @@
 """Fills an empty object from a model's record in a pickle: `__setstate__`.
 
 `records.py` writes the record. A worker that only loads a policy needs nothing more than this.
+
+A record is the dict that `__getstate__` gave. A model's "notes" are its `Origin`: which objects its
+constructor left in its attributes, and a checksum of each. "Internals" are the attributes that
+netspec's own code sets, such as a policy's layers. They are never pickled, so a class that has them
+must run its constructor on loading.
 """
 
 from collections.abc import Callable
@@ -47,7 +52,10 @@ def version_of(model: Stateful, record: Record) -> int:
 
 
 def arrive(model: Stateful, record: Record) -> None:
-    """Gives `model` the record's arguments, then its state, then its attributes."""
+    """Fills `model` from the record: first its arguments, then its state, then its attributes.
+
+    One of netspec's stateless objects, such as a space, only has its constructor called.
+    """
     is_our_class = is_ours(type(model))
     if model._stateless and is_our_class:
         construct_from(model, pickling.unpacked(record["arguments"]))
@@ -55,16 +63,16 @@ def arrive(model: Stateful, record: Record) -> None:
     if "arguments" in record:
         needs_constructor = has_internals(type(model))
         has_own_notes = needs_constructor or is_constructed(model)  # a constructor takes notes
-        _take_arguments(model, record, needs_constructor)
+        _construct_or_store_arguments(model, record, needs_constructor)
         if "origin" in record:
-            _take_stored_notes(model, record["origin"], has_own_notes)
+            _merge_stored_origin(model, record["origin"], has_own_notes)
     if "state" in record:
         model._set_state(pickling.unpacked(record["state"]))
     if "attributes" in record or not (model._stateless or is_our_class):
         set_own_attributes(model, record.get("attributes", {}))
 
 
-def _take_arguments(model: Stateful, record: Record, needs_constructor: bool) -> None:
+def _construct_or_store_arguments(model: Stateful, record: Record, needs_constructor: bool) -> None:
     """Runs the constructor on the record's arguments if it is needed, or else only keeps them."""
     if not needs_constructor:
         set_arguments(model, pickling.unpacked(record["arguments"]))
@@ -72,8 +80,12 @@ def _take_arguments(model: Stateful, record: Record, needs_constructor: bool) ->
         construct(model, record)
 
 
-def _take_stored_notes(model: Stateful, stored: Origin, has_own_notes: bool) -> None:
-    """Completes the model's notes on what its constructor left, from the original's notes."""
+def _merge_stored_origin(model: Stateful, stored: Origin, has_own_notes: bool) -> None:
+    """Merges `stored`, the original's `Origin` from the pickle, into the copy's own.
+
+    `has_own_notes` says that the copy's constructor has run and taken its own checksums, which then
+    stay. Otherwise the copy gets the original's.
+    """
     notes = origin(model)
     # The objects that arrived take the places of those that the constructor made, if it ran.
     notes.objects = notes.objects | stored.objects

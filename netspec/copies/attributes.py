@@ -40,14 +40,22 @@ def is_ours(cls: type) -> bool:
 
 
 def has_internals(cls: type) -> bool:
-    """Whether `cls` has a base of netspec's, or is one, that only its constructor can set up."""
+    """Whether instances have attributes that only a constructor of netspec's can set up.
+
+    That is so if `cls` is or derives from a class of netspec's, other than `Stateful` and
+    `Serializable`.
+    """
     return any(
         is_ours(base) and base.__module__ not in _BASES_WITHOUT_INTERNALS for base in cls.__mro__
     )
 
 
 def own_attributes(model: Any) -> Attributes:
-    """The attributes that travel: the user's, and any public one of netspec's that was set anew."""
+    """The attributes that a copy takes over, by name.
+
+    These are the user's, the models named in `_inner_models`, and any public attribute of netspec's
+    that has been assigned another object since the constructor returned.
+    """
     attributes = attributes_of(model)
     as_constructed = origin(model).public
     return {
@@ -58,7 +66,7 @@ def own_attributes(model: Any) -> Attributes:
 
 
 def set_own_attributes(model: object, attributes: Attributes) -> None:
-    """Replaces all the attributes that travel. One that is not among the new ones is deleted."""
+    """Replaces the model's `own_attributes`. One that is not among the new ones is deleted."""
     for name in own_attributes(model).keys() - attributes.keys():
         set_attribute(model, name, ABSENT)
     for name, value in attributes.items():
@@ -66,7 +74,7 @@ def set_own_attributes(model: object, attributes: Attributes) -> None:
 
 
 def can_travel(model: Any, name: str) -> bool:
-    """False for the name of one of netspec's private internals."""
+    """Whether copies may take over an attribute of this name: all but netspec's private ones."""
     return bool(_without_private_internals(model.__class__, (name,)))
 
 

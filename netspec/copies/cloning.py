@@ -6,6 +6,9 @@
 3. `overrides.py` finds the decided places: those whose values in the twin follow from an override.
 4. The original's state and attributes are copied over the twin's, as for any copy.
 5. The decided places get back the values that the twin's constructor gave them.
+
+A place is an attribute or item at any depth, named by a path such as `("/critics", "[1]")`. A
+`Pair` holds a model of the original as `old`, and the one at the same place in the twin as `new`.
 """
 
 import contextlib
@@ -31,20 +34,22 @@ def clone(source: Stateful, new_arguments: Arguments) -> Any:
     """A copy of `source`, as if it had been given these arguments and had lived the same life."""
     memo: Memo = {}
     twin = _empty_twin(source, memo)
-    kept = {name: x for name, x in arguments_of(source).items() if name not in new_arguments}
-    kept = copy.deepcopy(kept, memo)
+    copied_arguments = {
+        name: x for name, x in arguments_of(source).items() if name not in new_arguments
+    }
+    copied_arguments = copy.deepcopy(copied_arguments, memo)
     if is_ours(type(source)):
-        construct_from(twin, kept | new_arguments)
+        construct_from(twin, copied_arguments | new_arguments)
     else:
-        construct_harmlessly(twin, kept, new_arguments)
+        construct_harmlessly(twin, copied_arguments, new_arguments)
     if source._stateless:
         return twin
 
     root = Pair(source, twin)
     part_pairs = list(_part_pairs(root, new_arguments))
-    _redirect_to_counterparts(part_pairs, kept, memo)
+    _redirect_to_counterparts(part_pairs, copied_arguments, memo)
     pairs = [root, *part_pairs]
-    overrides = Overrides(root, kept, new_arguments, memo)
+    overrides = Overrides(root, copied_arguments, new_arguments, memo)
     decided = [overrides.decided_places(pair) for pair in pairs]
     with held(pair.old for pair in pairs):
         for pair in pairs:
@@ -74,7 +79,11 @@ def _empty_twin(source: Stateful, memo: Memo) -> Any:
 
 
 def _part_pairs(pair: Pair, new_arguments: Arguments) -> Iterator[Pair]:
-    """Pairs the parts that both constructors made at the same places, each before its own parts."""
+    """Yields a `Pair` for each model that both constructors made and left at the same path.
+
+    For example, the old `agent.critic` with the new one. The models that those two made follow,
+    recursively. Two models of different classes are not paired.
+    """
     new_parts = parts_of(pair.new)
     for path, old in parts_of(pair.old).items():
         is_direct_part = len(origin(pair.old).turns[path]) == 1
@@ -87,20 +96,25 @@ def _part_pairs(pair: Pair, new_arguments: Arguments) -> Iterator[Pair]:
             yield from _part_pairs(part_pair, new_arguments)
 
 
-def _redirect_to_counterparts(part_pairs: list[Pair], kept: Arguments, memo: Memo) -> None:
+def _redirect_to_counterparts(
+    part_pairs: list[Pair], copied_arguments: Arguments, memo: Memo
+) -> None:
     """Makes the clone refer to the twin's part wherever the original refers to its own part.
 
-    For what is yet to be copied, an entry in `deepcopy`'s memo is enough. But the `kept` arguments
-    were copied before the twin had parts. If one of them refers to a part, it now holds a stray
-    copy of that part, which is replaced here.
+    For what is yet to be copied, an entry in `deepcopy`'s memo is enough. But the
+    `copied_arguments` were copied before the twin had parts. If one of them refers to a part, it
+    now holds a stray copy of that part, which is replaced here.
     """
     stray_copies = {id(memo[id(pair.old)]): pair.new for pair in part_pairs if id(pair.old) in memo}
-    replace_everywhere(kept, stray_copies)
+    replace_everywhere(copied_arguments, stray_copies)
     memo.update({id(pair.old): pair.new for pair in part_pairs})
 
 
 def _copy_state(pair: Pair, overrides: Overrides) -> None:
-    """Gives the new model the old one's settings, and as much of its state as still fits."""
+    """Gives the new model the old one's settings, and as much of its state as still fits.
+
+    Settings are what `Stateful._stored_settings` gives; state is what `_get_state` gives.
+    """
     new_settings = settings_of(pair.new)
     inherited = {
         name: value
@@ -113,7 +127,10 @@ def _copy_state(pair: Pair, overrides: Overrides) -> None:
 
 
 def _copy_attributes(pair: Pair, decided: dict[KeyPath, Any], memo: Memo) -> None:
-    """Gives the new model copies of the old one's attributes, except at the decided places."""
+    """Gives the new model deep copies of the old one's attributes, then puts `decided` back.
+
+    `decided` has, by path, the values that the new constructor computed from an override.
+    """
     state = with_stand_ins(pair.old, records.attributes_state(pair.old), settled=memo)
     records.set_attributes_state(pair.new, copy.deepcopy(state, memo))
     for path, value in decided.items():

@@ -5,6 +5,9 @@ A part is a model that another model's constructor makes, and its turn says when
 constructor then runs again, its closures and optimizers must refer to the part that arrived. So if
 the part came from the second `MLP(...)` of the first run, the second `MLP(...)` of this run returns
 it, and the part's own constructor is skipped.
+
+A part that the pickle has delivered already is called "ready". As a dict's key, the turn "in the
+second `MLP(...)`" is `(Nth("MLP", 1),)`, and a part of that part has a longer tuple.
 """
 
 import collections
@@ -57,7 +60,11 @@ _offer: ContextVar[_Offer | None] = ContextVar("offer", default=None)
 
 
 def allocate(cls: type, new: Callable[[], Any]) -> Any:
-    """The object for a model's `__new__`: the part that is ready for this turn, or else `new()`."""
+    """Gives a model's `__new__` its object: `new()`, unless a pickle has delivered it already.
+
+    If another model's constructor is running, this also counts the call, say as its second
+    `MLP(...)`, and records the object in that run's `made`.
+    """
     run = _running.get()
     if run is None:
         return new()
@@ -88,7 +95,11 @@ def offering(model: Stateful, ready: Parts) -> Iterator[None]:
 
 @contextlib.contextmanager
 def constructing(model: Stateful) -> Iterator[Construction]:
-    """Marks the block as the run of `model`'s constructor."""
+    """Marks the block as the run of `model`'s constructor, and yields its `Construction`.
+
+    The run gets the ready parts from an `offering` for this model, or else from the constructor
+    that is making this model. Whatever an earlier run passed to `tie` is forgotten.
+    """
     outer = _running.get()
     turn = outer.turn_of(model) if outer else None
     offer = _offer.get()
@@ -118,10 +129,11 @@ def is_constructing(model: Stateful) -> bool:
 
 
 def tie(*values: object) -> None:
-    """Notes `values` as ties: objects that the caller keeps, but that a copy of the caller drops.
+    """Adds `values` to the `Origin.ties` of the model whose constructor is running, if any.
 
-    For example, an optimizer ties its loss. If an agent's constructor is running at the time, each
-    copy of the agent runs that constructor again, and so the copy's optimizer gets a loss too.
+    Call it for objects that you keep but that your copies drop, as an optimizer does for its loss.
+    If an agent's constructor is running at the time, each copy of the agent runs that constructor
+    again, and so the copy's optimizer gets a loss too.
     """
     if run := _running.get():
         origin(run.model).ties += values

@@ -1,6 +1,9 @@
 """What any Python object holds directly, read and written without running the object's own code.
 
 `key_paths.py` builds on this to walk through all that a model holds.
+
+A holder is any object that refers to others: a list, a dict, an instance, a closure. A model is a
+`Stateful` with state beyond its arguments, such as a policy.
 """
 
 import collections
@@ -73,11 +76,14 @@ class Content(NamedTuple):
 
 def content_of(value: object) -> Content:
     """What `value` holds now. Each field is read in one step, so other threads may go on."""
-    return _reader(type(value))(value)  # type: ignore[arg-type]
+    return _reader_for(type(value))(value)  # type: ignore[arg-type]
 
 
 def refill(holder: Any, items: Any) -> None:
-    """Replaces all the items of a mutable collection or an array. They are as in `Content`."""
+    """Replaces all the items of a mutable collection or an array, in place.
+
+    For a dict, `items` alternates keys and values, as in `Content`: `["a", 1, "b", 2]`.
+    """
     if isinstance(holder, np.ndarray):
         if holder.dtype == object:
             items = np.fromiter(items, object, holder.size)  # so that a list stays one item
@@ -132,7 +138,7 @@ def is_frozen(value: object) -> bool:
 
 def is_opaque(value: object) -> bool:
     """Whether it is an object of a library's, such as TensorFlow's, that is never looked into."""
-    return _reader(type(value)) is _of_opaque  # type: ignore[arg-type]
+    return _reader_for(type(value)) is _read_opaque  # type: ignore[arg-type]
 
 
 def is_flat_data(value: Any) -> bool:
@@ -169,57 +175,61 @@ def is_bulk(value: Any) -> bool:
 
 
 @functools.lru_cache(1024)
-def _reader(cls: Any) -> Callable[[Any], Content]:
+def _reader_for(cls: Any) -> Callable[[Any], Content]:
     """The function below that reads the `Content` of this class's instances."""
     if issubclass(cls, Stateful):
-        return _of_nothing if cls._stateless else _of_model
+        return _read_nothing if cls._stateless else _read_model
     if issubclass(cls, dict):
-        return _of_dict
+        return _read_dict
     if issubclass(cls, COLLECTIONS):
-        return _of_collection
+        return _read_collection
     if issubclass(cls, np.ndarray):
-        return _of_array
+        return _read_array
     if issubclass(cls, _NEVER_ENTERED):
-        return _of_nothing
+        return _read_nothing
     if package_of(cls) in _OPAQUE_PACKAGES:
-        return _of_opaque
+        return _read_opaque
     if any(base.__module__ == "torch.nn.modules.module" for base in cls.__mro__):
-        return _of_torch_module
+        return _read_torch_module
     if cls.__dictoffset__ or slots_of(cls):
-        return _of_ordinary_object
-    return _of_builtin
+        return _read_ordinary_object
+    return _read_builtin
 
 
-def _of_nothing(value: object) -> Content:
+def _read_nothing(value: object) -> Content:
     return Content({})
 
 
-def _of_model(model: Stateful) -> Content:
-    """The user's attributes, and as fixed content the arguments and `Origin.ties`."""
+def _read_model(model: Stateful) -> Content:
+    """Reads the attributes that a copy takes over, and as `fixed` the constructor's arguments.
+
+    `fixed` also has `Origin.ties`: what the constructor handed to an object whose copies drop it,
+    such as the loss that it gave to an optimizer.
+    """
     ties = {f"(tie {i})": value for i, value in enumerate(origin(model).ties)}
     return Content(own_attributes(model), fixed=arguments_of(model) | ties)
 
 
-def _of_dict(mapping: dict[Any, Any]) -> Content:
+def _read_dict(mapping: dict[Any, Any]) -> Content:
     if "__builtins__" in dict.keys(mapping):  # a module's globals
         return Content({})
     pairs = list(mapping.items())
     return Content(attributes_of(mapping), list(itertools.chain.from_iterable(pairs)))
 
 
-def _of_collection(collection: Any) -> Content:
+def _read_collection(collection: Any) -> Content:
     return Content(attributes_of(collection), list(collection))
 
 
-def _of_array(array: Any) -> Content:
+def _read_array(array: Any) -> Content:
     return Content({}, list(array.flat) if array.dtype == object else None)
 
 
-def _of_ordinary_object(value: object) -> Content:
+def _read_ordinary_object(value: object) -> Content:
     return Content(attributes_of(value))
 
 
-def _of_opaque(value: Any) -> Content:
+def _read_opaque(value: Any) -> Content:
     """A library's object shows only the function that it wraps, as a `tf.function` does.
 
     A class of netspec's can name other attributes to show, in `_holds`.
@@ -232,7 +242,7 @@ def _of_opaque(value: Any) -> Content:
     return Content({}, fixed={name: attributes[name] for name in names if name in attributes})
 
 
-def _of_torch_module(module: object) -> Content:
+def _read_torch_module(module: object) -> Content:
     """A PyTorch module's attributes, with its hooks named by position.
 
     PyTorch keys hooks by a counter of the whole process, so the keys differ between two runs.
@@ -247,7 +257,7 @@ def _of_torch_module(module: object) -> Content:
     return Content(attributes, fixed=hooks)
 
 
-def _of_builtin(value: object) -> Content:
+def _read_builtin(value: object) -> Content:
     """What an iterator, a view or the like holds, which only the garbage collector can see."""
     held = []
     for referent in gc.get_referents(value):

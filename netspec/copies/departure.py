@@ -10,6 +10,11 @@ For an agent with `self.io = {"lock": Lock(), "steps": 7}`, the pickle then says
 
 `substitution.py` finds what needs a stand-in. This module plans what each one arrives as, with
 `leaves.py` for the leaves, and whether the constructor must run.
+
+A `Reduction` is like what `__reduce__` returns; to "plan" a stand-in is to give it one. An object's
+"substitute" is what the pickler gets for it: the object itself, or its stand-in. A `Rerun` is the
+stand-in for the `run_constructor` call above. A "part" is a model that this model's constructor
+made, and a "record" is the dict from a model's `__getstate__`.
 """
 
 import functools
@@ -35,7 +40,10 @@ from netspec.core.nests import ATOMS, leaves, map_leaves
 
 
 def with_stand_ins(model: Stateful, state: Any, settled: Container[int] = ()) -> Any:
-    """What `model.__getstate__()` gave, with stand-ins where they are needed.
+    """Returns `state`, from `model.__getstate__()`, with stand-ins for what does not pickle.
+
+    If nothing can replace an object, its attribute is dropped from `state` where that is allowed
+    (see `_drop_optional_attribute`). Otherwise this raises a `NetspecError`.
 
     Args:
         settled: The ids of objects that have their copies already, as in `deepcopy`'s memo.
@@ -45,12 +53,16 @@ def with_stand_ins(model: Stateful, state: Any, settled: Container[int] = ()) ->
         try:
             return _substitute_state(substitution)
         except CannotTravel as failure:
-            if not _give_up_attribute(substitution, failure.path):
-                raise _refusal(model, failure) from None
+            if not _drop_optional_attribute(substitution, failure.path):
+                raise _cannot_copy_error(model, failure) from None
 
 
 def _substitute_state(substitution: Substitution) -> Any:
-    """The state with its stand-ins, each planned, and with a run of the constructor if needed."""
+    """Returns the state with its stand-ins, and gives each of them its reduction.
+
+    If loading must run the constructor, the state's `Rerun` gets that call as its reduction.
+    Otherwise it is loaded as None.
+    """
     state = substitution.substitute(substitution.state)
     _plan_stand_ins(substitution)
     rerun = substitution.rerun
@@ -73,9 +85,10 @@ def _plan_stand_ins(substitution: Substitution) -> None:
 
 
 def _reduce_holder(substitution: Substitution, holder: object, usual: Reduction) -> Reduction:
-    """The holder's `usual` reduction, with a substitute for each object in it.
+    """How to pickle an object that holds a leaf: as `usual`, with a substitute for each piece.
 
-    If the constructor made the holder, the state goes into the one that its second run makes.
+    If the constructor made the object, and `usual` only sets the state of an empty instance, that
+    state goes into the object that the copy's constructor makes.
     """
     substitute = substitution.substitute
     if usual.only_fills_in():
@@ -95,7 +108,7 @@ def _reduce_holder(substitution: Substitution, holder: object, usual: Reduction)
 
 
 def _constructor_must_run(substitution: Substitution, rerun: Rerun) -> bool:
-    """Whether the constructor must run before the attributes arrive, though none takes from it."""
+    """Whether loading must run the constructor first, though no stand-in needs an object of it."""
     model = substitution.model
     has_objects = any(type(value) not in ATOMS for value in rerun.attributes.values())
     if has_internals(type(model)) and has_objects:  # which may refer to the internals
@@ -111,6 +124,7 @@ def _constructor_must_run(substitution: Substitution, rerun: Rerun) -> bool:
 
 
 def _was_given(model: Stateful, argument: object) -> bool:
+    """Whether this very object is among the model's arguments, or in a list or dict there."""
     return any(given is argument for given in leaves(arguments_of(model)))
 
 
@@ -120,7 +134,11 @@ def _may_run_constructor(model: Stateful) -> bool:
 
 
 def _reduce_rerun(substitution: Substitution, rerun: Rerun) -> Reduction:
-    """The call of `run_constructor`, and the state that then mends the closures which it made."""
+    """How to pickle `rerun`: as the call `run_constructor(model, call, parts)`.
+
+    That call returns a `Remade`. Its `__setstate__` then gets the present variables of each closure
+    that the constructor made, to write into the copy's new closures.
+    """
     model = substitution.model
     parts = parts_of(model) if rerun.call else {}
     turns = origin(model).turns
@@ -153,12 +171,13 @@ def _captured_data(substitution: Substitution, function: types.FunctionType) -> 
 # What cannot travel
 
 
-def _give_up_attribute(substitution: Substitution, path: KeyPath | None) -> bool:
-    """Drops the attribute at which `path` starts, if it is a named resource or a cached property.
+def _drop_optional_attribute(substitution: Substitution, path: KeyPath | None) -> bool:
+    """Drops the attribute at which `path` starts, if a copy can do without it.
 
-    This changes the record's attributes in place, so the next try of `with_stand_ins` goes without
-    the attribute. If the constructor sets it, a `LeftToConstructor` takes its place, and the copy
-    gets the constructor's value. Returns whether another try is worthwhile.
+    That is so of a cached property, and of a name in the class's `resource_attributes`. This
+    changes the record's attributes in place, so the next try of `with_stand_ins` goes without the
+    attribute. If the constructor sets it, a `LeftToConstructor` takes its place, and the copy gets
+    the constructor's value. Returns whether another try is worthwhile.
     """
     model = substitution.model
     if not path or substitution.rerun is None:
@@ -178,7 +197,7 @@ def _give_up_attribute(substitution: Substitution, path: KeyPath | None) -> bool
     return True
 
 
-def _refusal(model: Stateful, failure: CannotTravel) -> NetspecError:
+def _cannot_copy_error(model: Stateful, failure: CannotTravel) -> NetspecError:
     """The error that tells the user which argument or attribute does not pickle, and what to do."""
     name = printable(format_path(failure.path or ()))
     if id(failure.leaf) in argument_objects(model):

@@ -48,7 +48,7 @@ def _fingerprint(value: Any) -> Fingerprint:
         digest = value if has_equality else _digest(repr(value))
         return Fingerprint(name, value._vector_length(), digest)
     if issubclass(cls, COLLECTIONS):
-        return Fingerprint(name, len(value), _digest(_outline(value)))
+        return Fingerprint(name, len(value), _digest(_text_to_digest(value)))
     if is_array(value):
         return Fingerprint(name, tuple(value.shape), _digest_of_numbers(value))
     if issubclass(cls, types.FunctionType | types.MethodType | type):
@@ -57,17 +57,18 @@ def _fingerprint(value: Any) -> Fingerprint:
     if state is not None:
         return Fingerprint(name, digest=_digest(repr(state)))
     if is_a(value, "torch", "nn", "Module"):
-        return _of_torch_module(value)
+        return _torch_module_fingerprint(value)
     shown = "" if children(value) else repr(value)  # a holder's children have fingerprints
     if not shown or "0x" in shown:  # an address says nothing
         return Fingerprint(name)
     return Fingerprint(name, digest=_digest(shown))
 
 
-def _outline(collection: Any) -> str:
+def _text_to_digest(collection: Any) -> str:
     """The text to digest for a collection: its keys and its `maxlen`.
 
-    The items of a very long one get no fingerprints, so they are included here if they are numbers.
+    The items of a very long one (`is_bulk`) get no fingerprints of their own. So its text is its
+    whole `repr` if it holds only numbers and text, and is empty otherwise.
     """
     if is_bulk(collection):
         return repr(collection) if ATOMS.issuperset(map(type, collection)) else ""
@@ -76,7 +77,7 @@ def _outline(collection: Any) -> str:
     return repr([keys, maxlen])
 
 
-def _of_torch_module(module: Any) -> Fingerprint:
+def _torch_module_fingerprint(module: Any) -> Fingerprint:
     """A PyTorch module's fingerprint, whose `size` is a digest of its architecture.
 
     It raises for a lazy module, which has no shapes yet.

@@ -3,6 +3,9 @@
 A key path is a tuple of labels. A label is `/name` for a model's attribute or argument, `.name` for
 another object's attribute, and `[key]` for an item. So `agent.critics["q"].target` is at
 `("/critics", "[q]", "/target")`. Stored files hold these labels: their spelling must not change.
+
+A model is a `Stateful` with state beyond its arguments, such as a policy. A holder is any object
+that refers to others, and a place is where a path ends.
 """
 
 import collections
@@ -54,7 +57,7 @@ def is_no_model_or_bulk(value: object) -> bool:
 
 
 def children(holder: object) -> dict[str, Any]:
-    """What an object holds directly, by label."""
+    """What an object holds directly, by label: `children({"a": 1})` is `{"[a]": 1}`."""
     content = content_of(holder)
     prefix = "/" if is_model(holder) else "."
     labelled = {}
@@ -77,7 +80,10 @@ def follow(root: object, path: KeyPath) -> Any:
 
 
 def put(holder: Any, label: str, value: object) -> None:
-    """Replaces what a holder has under one label. The holder must not be frozen."""
+    """Sets one attribute or item by its label: `put(d, "[a]", 2)` does `d["a"] = 2`.
+
+    The holder must be mutable.
+    """
     content = content_of(holder)
     if not label.startswith("["):
         names = {format_key(name): name for name in content.attributes}
@@ -93,7 +99,7 @@ def put(holder: Any, label: str, value: object) -> None:
 def models_in(root: object) -> dict[KeyPath, Any]:
     """Each model that `root` is or holds, under the shortest path to it.
 
-    A function that a model was given is code, and travels as code, so it is not looked into.
+    A function among a model's arguments is pickled as code, so it is not searched.
     """
     if is_model(root) and _holds_no_model(root):  # the usual case, a policy, needs no walk
         return {(): root}
@@ -113,7 +119,11 @@ def models_in(root: object) -> dict[KeyPath, Any]:
 
 
 def _holds_no_model(model: object) -> bool:
-    """Whether it has no attribute of the user's, and was given only code and descriptions."""
+    """A quick check that a model cannot hold another. False means only that it may.
+
+    It is true if each argument is code or a stateless object such as a space, there is no attribute
+    of the user's, and the constructor passed nothing to `construction.tie`.
+    """
     arguments = leaves(arguments_of(model))
     if not all(is_code(x) or getattr(x, "_stateless", False) for x in arguments):
         return False
@@ -141,7 +151,11 @@ def format_key(key: object) -> str:
 
 
 def _labelled_items(holder: object, items: list[Any]) -> dict[str, Any]:
-    """The items of a `Content` by label. A dict's key that is an object goes by its position."""
+    """The items of a `Content` by label: `[0]` in a list or a set, `[a]` for a dict's key "a".
+
+    A key that no label can spell goes by its position: `[#0]` is the first value, and `[key #0]` is
+    its key.
+    """
     if isinstance(holder, set | frozenset):
         items = sorted(items, key=order_in_a_set)
     if not isinstance(holder, dict):

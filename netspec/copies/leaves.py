@@ -10,6 +10,12 @@ is the leaf's counterpart. These ways are tried in order:
 5. A leaf that replaced a value of the constructor's, such as None, goes back to that value.
 
 If none applies, `CannotTravel` is raised.
+
+Each way gives a `Reduction`: the function and arguments that the pickle stores, and calls on
+loading. The `Substitution` is the work in progress on one model's state. Its `substitute(x)` is
+what the pickler gets for `x`: `x` itself, or a stand-in that pickles as such a call. Its `rerun`
+stands for the constructor's second run, and is loaded as a `Remade`, whose `take(path)` gives the
+object that this run left at `path`.
 """
 
 import copy
@@ -49,26 +55,35 @@ class CannotTravel(Exception):
 
 
 def reduce_leaf(substitution: Substitution, leaf: Any) -> Reduction:
-    """The reduction for a leaf's stand-in."""
+    """Returns the call that makes a copy of `leaf` on loading, or raises `CannotTravel`.
+
+    Before the five ways above come three things that are only treated as leaves: a model's
+    `Origin`, the marker of a dropped attribute, and an array that shares memory.
+    """
     if isinstance(leaf, Origin):
         return _reduce_origin(substitution, leaf)
     if isinstance(leaf, LeftToConstructor):
-        return _as_constructor_leaves_it(substitution, leaf, leaf.path)
+        return _reduce_to_constructors_value(substitution, leaf, leaf.path)
     if id(leaf) in substitution.aliased_arrays:
         return arrays.reduction_of(leaf, substitution.aliased_arrays, substitution.substitute)
     if has_advanced(leaf) or _is_trained_module(substitution, leaf):
         raise CannotTravel(leaf, substitution.nearest_path(leaf), "a new one would start over")
     return (
-        _of_framework(substitution, leaf)
-        or _of_bare_model(substitution, leaf)
+        _reduce_framework_object(substitution, leaf)
+        or _reduce_bare_model(substitution, leaf)
         or substitution.from_constructor(leaf, Remade.take)
-        or _by_value(substitution, leaf)
-        or _as_constructor_leaves_it(substitution, leaf, substitution.present_paths.get(id(leaf)))
+        or _reduce_by_cloudpickle(substitution, leaf)
+        or _reduce_to_constructors_value(
+            substitution, leaf, substitution.present_paths.get(id(leaf))
+        )
     )
 
 
 def _is_trained_module(substitution: Substitution, leaf: object) -> bool:
-    """Whether a leaf is a PyTorch module, a scripted one, whose values a new run would not give."""
+    """Whether it is a PyTorch module whose values a new run of the constructor would not give.
+
+    Only a scripted module is a leaf; others pickle as usual.
+    """
     if not is_a(leaf, "torch", "nn", "Module"):
         return False
     rerun = substitution.rerun
@@ -78,10 +93,12 @@ def _is_trained_module(substitution: Substitution, leaf: object) -> bool:
     return first != fingerprint_of(leaf)
 
 
-def _of_framework(substitution: Substitution, leaf: Any) -> Reduction | None:
-    """The reduction of a TensorFlow variable, layer or optimizer, or a PyTorch tensor with hooks.
+def _reduce_framework_object(substitution: Substitution, leaf: Any) -> Reduction | None:
+    """How to pickle a TensorFlow variable, layer or optimizer, or a PyTorch tensor with hooks.
 
-    It is None for any other leaf.
+    A variable of a model or a Keras layer is looked up in its owner's copy. For the rest, loading
+    gets a new object, from the constructor or an optimizer's configuration, and writes the stored
+    numbers into it. It returns None for any other leaf.
     """
     substitute = substitution.substitute
     if tensorflow.is_variable(leaf) and id(leaf) in substitution.variables:
@@ -89,17 +106,24 @@ def _of_framework(substitution: Substitution, leaf: Any) -> Reduction | None:
         return Reduction(tensorflow.variable_of, (substitute(owned.holder), owned.key))
     if not (tensorflow.holds_numbers(leaf) or has_gradient_hooks(leaf)):
         return None
-    blank = substitution.from_constructor(leaf, Remade.take)
-    if blank is None and tensorflow.is_optimizer(leaf):
-        blank = Reduction(tensorflow.new_optimizer, substitute(tensorflow.optimizer_recipe(leaf)))
-    if blank is None:  # nothing can make a counterpart, so the framework's own pickling must do
+    make_new = substitution.from_constructor(leaf, Remade.take)
+    if make_new is None and tensorflow.is_optimizer(leaf):
+        make_new = Reduction(
+            tensorflow.new_optimizer, substitute(tensorflow.optimizer_recipe(leaf))
+        )
+    if make_new is None:  # nothing can make a counterpart, so the framework's own pickling must do
         return Reduction(same, (leaf,))
-    filling = _filling(leaf)
-    return Reduction(filling.function, (StandIn(leaf, blank), *map(substitute, filling.arguments)))
+    filling = _call_that_writes_numbers(leaf)
+    return Reduction(
+        filling.function, (StandIn(leaf, make_new), *map(substitute, filling.arguments))
+    )
 
 
-def _filling(leaf: Any) -> Reduction:
-    """The call that writes the leaf's numbers into a counterpart, which the caller puts first."""
+def _call_that_writes_numbers(leaf: Any) -> Reduction:
+    """The call that writes the leaf's numbers into a new object, less its first argument.
+
+    For a variable it is `assigned(<new variable>, numbers)`. The caller adds the new object.
+    """
     if has_gradient_hooks(leaf):
         return Reduction(with_values, (leaf.detach(),))
     if tensorflow.is_optimizer(leaf):
@@ -110,24 +134,28 @@ def _filling(leaf: Any) -> Reduction:
     return Reduction(tensorflow.assigned, (leaf.numpy(),))
 
 
-def _of_bare_model(substitution: Substitution, leaf: Any) -> Reduction | None:
-    """The reduction of a model that is no `Serializable`, or None if no constructor made one.
+def _reduce_bare_model(substitution: Substitution, leaf: Any) -> Reduction | None:
+    """How to pickle a model that is no `Serializable`, and so has no recorded arguments.
 
-    Its counterpart is given its state, and those of its attributes that are plain data.
+    Loading takes the one that the constructor's second run makes, and gives it the leaf's state and
+    those of its attributes that are plain data. It returns None for any other leaf, or if no
+    constructor made this one.
     """
     if not is_bare_model(leaf):
         return None
-    blank = substitution.from_constructor(leaf, Remade.take)
-    if blank is None:
+    make_new = substitution.from_constructor(leaf, Remade.take)
+    if make_new is None:
         return None
     data = {name: value for name, value in own_attributes(leaf).items() if is_data(value)}
-    return Reduction(with_state, (StandIn(leaf, blank), copy.deepcopy(state_of(leaf)), data))
+    return Reduction(with_state, (StandIn(leaf, make_new), copy.deepcopy(state_of(leaf)), data))
 
 
-def _by_value(substitution: Substitution, leaf: object) -> Reduction | None:
+def _reduce_by_cloudpickle(substitution: Substitution, leaf: object) -> Reduction | None:
     """Cloudpickles a function or an object of netspec's. None if that is not possible.
 
-    What the leaf shares with the model's state stays shared in the copy.
+    What the leaf shares with the model's state stays shared in the copy. A bare `object()`, a
+    `Stateful` or an object of `multiprocessing` or `subprocess` goes to the caller's pickler as it
+    is.
     """
     # These are left to the pickler. That of `multiprocessing` can hand a pipe to a new process.
     if type(leaf) is object or issubclass(type(leaf), Stateful) or is_of_another_process(leaf):
@@ -150,7 +178,7 @@ def _by_value(substitution: Substitution, leaf: object) -> Reduction | None:
     return Reduction(pickling.revive, (pickled.payload, None, pickled.references))
 
 
-def _as_constructor_leaves_it(
+def _reduce_to_constructors_value(
     substitution: Substitution, leaf: object, path: KeyPath | None
 ) -> Reduction:
     """A reduction to what the constructor leaves at `path`, such as None for a file opened later.

@@ -2,6 +2,12 @@
 
 A copy or a file has two questions about an attribute. Did the constructor make this very object,
 so that another run would make one like it? And has this value changed since?
+
+The `Origin`, or "notes", is kept in an attribute of each model. It names each attribute or item, a
+"place", by a path such as `("/critics", "[1]")`. A "fingerprint" is a value's class, size and
+checksum. A "part" is a model that this model's constructor made, and its "turn" says in which call,
+such as the second `MLP(...)`. A "tie" is an object that the constructor handed to something whose
+copies drop it, such as the loss that it gave to an optimizer.
 """
 
 import sys
@@ -32,7 +38,7 @@ _CLOSURE_STEP = ".__closure__"
 def take_notes(
     model: Stateful, parts: Parts, arguments: Arguments, namespace: Mapping[str, Any]
 ) -> None:
-    """Notes what the constructor has just left in `model`.
+    """Fills in `origin(model)` from what the constructor has just left in `model`.
 
     Args:
         parts: The models that the constructor made.
@@ -49,10 +55,10 @@ def take_notes(
     remember(notes, made)
     notes.turns = {path: turns[id(value)] for path, value in made.items() if id(value) in turns}
     notes.fingerprints = survey.fingerprints()
-    notes.kept = _kept_settings(model, arguments)
+    notes.kept = _digests_of_stored_arguments(model, arguments)
 
     classes = [vars(cls) for cls in type(model).__mro__ if not is_ours(cls)]
-    shared = _containers_in([arguments, namespace, *classes])
+    shared = _ids_of_containers_in([arguments, namespace, *classes])
     notes.borrowed = [value for value in survey.values.values() if id(value) in shared]
 
 
@@ -73,12 +79,17 @@ class Survey:
         }
 
     def _enters(self, value: object) -> bool:
+        """Whether the walk is to look inside `value`."""
         if is_model(value):
             return id(value) in self._parts
         return not (id(value) in self._given or is_bulk(value) or _is_known_by_name(value))
 
     def made_objects(self) -> dict[KeyPath, Any]:
-        """The objects with an identity that are no arguments, each under its shortest path."""
+        """What the constructor is taken to have made, each under its shortest path.
+
+        That is all in `values` except the model, its arguments, and values for which an equal one
+        always serves, such as numbers, arrays and lists.
+        """
         made = {}
         seen = {id(self._model), *self._given}
         for path, value in self.values.items():
@@ -88,7 +99,7 @@ class Survey:
         return made
 
     def fingerprints(self) -> dict[KeyPath, Fingerprint]:
-        """A fingerprint for each place within the model's attributes and `Origin.ties`."""
+        """By path, a fingerprint of each value at any depth in the model's attributes and ties."""
         attributes = {attribute_path(name) for name in own_attributes(self._model)}
         fingerprints = {}
         seen: set[int] = set()
@@ -116,8 +127,12 @@ class Survey:
         return fingerprint_of(value)
 
 
-def _kept_settings(model: Stateful, arguments: Arguments) -> dict[str, int]:
-    """A digest of each setting that is kept under its argument's name: `self._rate = rate`."""
+def _digests_of_stored_arguments(model: Stateful, arguments: Arguments) -> dict[str, int]:
+    """By attribute, a checksum of each argument that is stored as in `self._rate = rate`.
+
+    Only configuration counts, such as a number, a path or a dataclass of those; an array or a model
+    does not.
+    """
     kept = {}
     for name, value in own_attributes(model).items():
         if arguments.get(name.lstrip("_"), ABSENT) is value:
@@ -127,7 +142,7 @@ def _kept_settings(model: Stateful, arguments: Arguments) -> dict[str, int]:
     return kept
 
 
-def _containers_in(scopes: list[Mapping[str, Any]]) -> set[int]:
+def _ids_of_containers_in(scopes: list[Mapping[str, Any]]) -> set[int]:
     """The ids of the containers and arrays in these namespaces, and in the dicts there."""
     values = [value for scope in scopes for value in list(scope.values())]
     dicts = [value for value in values if type(value) is dict and not is_bulk(value)]
@@ -162,7 +177,10 @@ def argument_objects(model: object) -> dict[int, Any]:
 
 
 def kept_arguments(model: object) -> list[str]:
-    """The attributes that hold a setting under its argument's name, and have not changed."""
+    """The names of the attributes that were set as in `self._rate = rate`, and are unchanged.
+
+    Only configuration counts, as in `_digests_of_stored_arguments`.
+    """
     attributes = own_attributes(model)
     return [
         name
@@ -214,8 +232,8 @@ _sightings: dict[int, _Sighting] = {}  # by the object's id, for as long as it l
 
 
 def remember(notes: Origin, objects: Mapping[KeyPath, Any]) -> None:
-    """Notes `objects` as those that the constructor left at these paths."""
-    notes.objects = {path: _reference(value) for path, value in objects.items()}
+    """Replaces `notes.objects` by references to `objects`, weak ones where Python allows it."""
+    notes.objects = {path: _track_weakly(value) for path, value in objects.items()}
 
 
 def is_older(value: object, model: object) -> bool:
@@ -224,8 +242,11 @@ def is_older(value: object, model: object) -> bool:
     return sighting is not None and sighting.serial < origin(model).serial
 
 
-def _reference(value: object) -> Callable[[], Any]:
-    """A weak reference if the object allows one, so that the notes keep nothing alive."""
+def _track_weakly(value: object) -> Callable[[], Any]:
+    """Returns a weak reference to `value`, and enters it in `_sightings` if it is new there.
+
+    For an object that allows no weak reference, it returns a function that holds it strongly.
+    """
     key = id(value)
     if key not in _sightings:
         try:

@@ -84,5 +84,5 @@ class Origin:
 
 
 def origin(model: object) -> Origin:
-    """The model's notes, which are made at the first call."""
+    """The `Origin` in the model's `__dict__`. The first call puts an empty one there."""
     return vars(model).get("_netspec_origin") or vars(model).setdefault("_netspec_origin", Origin())

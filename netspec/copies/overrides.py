@@ -4,11 +4,15 @@
 stay as the twin's constructor made it, while `self.steps` comes from the original. Each constructor
 left a fingerprint (class, size and checksum) for each place, that is, each attribute or item. Where
 the two differ, an override is the cause, unless the constructor draws at random.
+
+An "override" is an argument passed to `clone`. A place is named by a path, such as
+`("/critics", "[1]")`. A "part" is a model that another's constructor made. `origin(model)` holds
+the fingerprints. A "resource" belongs to the running program, as a lock or a file does.
 """
 
 import functools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from netspec.copies.attributes import ABSENT
 from netspec.copies.contents import is_frozen
@@ -72,32 +76,44 @@ class Overrides:
         return differing | self.arguments.keys()
 
     def decided_places(self, pair: Pair) -> dict[KeyPath, Any]:
-        """The new model's values that must stay, by path. The original's replace all others."""
-        left = Survey(pair.new, _part_ids(pair.new)).values
+        """By path, the values of `pair.new` that follow from an override and so must stay.
+
+        The caller overwrites all others with copies of the original's. This also adds to
+        `deepcopy`'s memo, and raises if a change to the original would be lost; see
+        `_choose_value`.
+        """
+        new_values = Survey(pair.new, _part_ids(pair.new)).values
         decided: dict[KeyPath, Any] = {}
-        for path in self._affected_places(pair, left):
-            while len(path) > 1 and _is_replaced_whole(left[path[:-1]]):
+        for path in self._affected_places(pair, new_values):
+            while len(path) > 1 and _is_replaced_whole(new_values[path[:-1]]):
                 path = path[:-1]
             is_covered = any(path[:length] in decided for length in range(1, len(path) + 1))
-            value = left.get(path, ABSENT)
-            if not is_covered and self._new_value_stays(pair, path, value):
+            value = new_values.get(path, ABSENT)
+            if not is_covered and self._choose_value(pair, path, value) == "new":
                 decided[path] = value
         # netspec's own classes show some arguments as public attributes, which a user may have set.
         shown = self.changed_arguments(pair) & origin(pair.new).public.keys()
         return decided | {(f"/{name}",): x for name, x in vars(pair.new).items() if name in shown}
 
-    def _affected_places(self, pair: Pair, left: dict[KeyPath, Any]) -> Iterator[KeyPath]:
-        """The places that hold an override, or something that follows from one. Holders first."""
+    def _affected_places(self, pair: Pair, new_values: dict[KeyPath, Any]) -> Iterator[KeyPath]:
+        """The paths that hold an override, or something that follows from one. Shortest first.
+
+        `new_values` is all that `pair.new` holds, by path.
+        """
         paths = origin(pair.new).fingerprints | origin(pair.old).fingerprints
         for path in sorted(paths, key=len):
-            if len(path) > 1 and path[:-1] not in left:  # the new model lacks its holder
+            if len(path) > 1 and path[:-1] not in new_values:  # the new model lacks its holder
                 continue
-            value = left.get(path, ABSENT)
+            value = new_values.get(path, ABSENT)
             if self._holds_override(pair, path, value) or self._is_derived(pair, path, value):
                 yield path
 
     def _holds_override(self, pair: Pair, path: KeyPath, value: object) -> bool:
-        """Whether `value` is an override. For a number, the attribute's name decides."""
+        """Whether `value` is one of the objects passed to `clone`, or an item of one.
+
+        Identity says nothing for a number or text. That counts if it is directly in the cloned
+        model's attribute of an override's name: `self.rate` or `self._rate` for `clone(rate=...)`.
+        """
         if id(value) in self._object_ids:
             return True
         is_top_attribute = pair is self._root and len(path) == 1
@@ -134,27 +150,28 @@ class Overrides:
         construct_harmlessly(model, snapshot(self._kept | self.arguments))
         return model
 
-    def _new_value_stays(self, pair: Pair, path: KeyPath, new: object) -> bool:
-        """Whether the clone keeps `new` at `path`, rather than a copy of the original's value.
+    def _choose_value(self, pair: Pair, path: KeyPath, new: object) -> Literal["old", "new"]:
+        """Chooses what the clone holds at `path`, and updates `deepcopy`'s memo to match.
 
-        `new` is what the clone's constructor left there, and depends on an override. If it replaces
-        an object, `deepcopy`'s memo may be updated, so that other references to that get `new` too.
-        It raises if the original has changed its value there, and the change would be lost.
+        It returns "new" for `new`, which the clone's constructor computed from an override, and
+        "old" for a copy of the original's value. Where `new` replaces an object that has nothing to
+        lose, the memo makes other references to that object get `new` too. It raises if the
+        original has changed its value there, and the change would be lost.
         """
         try:
             old = follow(pair.old, path)
         except KeyError:  # the original has either deleted it, or never had it
-            return path not in origin(pair.old).fingerprints
+            return "old" if path in origin(pair.old).fingerprints else "new"
         if id(new) in self._object_ids or type(old) in ATOMS:  # an override or a number always wins
-            return True
+            return "new"
         has_counterpart = is_model(old) and id(old) in self._memo
         if has_counterpart or old is new:  # a paired part gets the original's state by itself
-            return False
+            return "old"
         if _has_nothing_to_lose(old) or _is_unchanged(pair.old, path):
             self._memoize_as_copy(old, new)
-            return True
+            return "new"
         if is_array(old) and have_one_form(old, new):
-            return False  # trained values that still fit
+            return "old"  # trained values that still fit
         call = ", ".join(f"{name}=..." for name in self.arguments)
         raise NetspecError(
             f"the attribute {printable(format_path(path))} of this {type(pair.old).__name__} has "
@@ -164,8 +181,8 @@ class Overrides:
 
     def _memoize_as_copy(self, old: object, new: object) -> None:
         """Enters in the memo that `new` is the copy of `old`, and likewise for what they hold."""
-        counterparts = _with_contents(new)
-        for path, value in _with_contents(old).items():
+        counterparts = _contents_by_path(new)
+        for path, value in _contents_by_path(old).items():
             has_counterpart = type(counterparts.get(path)) is type(value)
             if has_counterpart and type(value) not in ATOMS and not is_model(value):
                 self._memo.setdefault(id(value), counterparts[path])
@@ -176,7 +193,7 @@ def attribute_name(path: KeyPath) -> str:
     return path[-1].lstrip("/_")
 
 
-def _with_contents(root: object) -> dict[KeyPath, Any]:
+def _contents_by_path(root: object) -> dict[KeyPath, Any]:
     """`root` and all that it holds, by path. Models are listed, but not entered."""
     return {(): root} | dict(walk(root, is_no_model))
 
@@ -197,7 +214,10 @@ def _has_nothing_to_lose(value: object) -> bool:
 
 
 def _is_unchanged(model: Stateful, top: KeyPath) -> bool:
-    """Whether all at and below `top` is as the constructor left it. Parts may have been trained."""
+    """Whether all at and below the path `top` still matches the constructor's fingerprints.
+
+    A part may have been trained, but not replaced. An array too large to check counts as changed.
+    """
     notes = origin(model)
     parts = _part_ids(model)
     survey = Survey(model, parts, below=top)

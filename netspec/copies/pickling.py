@@ -1,5 +1,9 @@
 """Lets classes, functions and large arrays travel under any pickler, plain `pickle` included.
 
+"Travel" means go into the pickle. A nest is a value, or lists, tuples and dicts of values at any
+depth. A record is the dict from a model's `__getstate__`. "Builtin" means netspec's own, not
+Python's.
+
 Stored pickles name `new`, `builtin` and `revive`: they must keep their meaning.
 """
 
@@ -149,9 +153,10 @@ def loads(payload: bytes, objects: Sequence[Any]) -> Any:
 
 
 def new(cls: Any, tag: Tag | None = None) -> Any:
-    """The object for `__setstate__` to fill: the one in `tag`, or else a new, empty one.
+    """The object for `__setstate__` to fill: the one in the list `tag`, or else a new, empty one.
 
-    A description has no tag, since nothing depends on its identity.
+    A new one is put into `tag`, so that later mentions of the model in this pickle find it. A
+    stateless object, such as a space, has no tag, since nothing depends on its identity.
     """
     cls = unpacked(cls)
     if hasattr(cls, "__dataclass_fields__"):

@@ -3,6 +3,9 @@
 A stand-in is what the pickler is given in place of an object. A leaf, which is an object that does
 not pickle, needs one. So does each container on the way to it, since the container must be given to
 the pickler with another item, and the original must not be changed.
+
+An object's "reduction" is what its `__reduce__` gives, and its "pieces" are the objects in that. It
+"travels whole" if it is sure to pickle, so that its pieces need no check.
 """
 
 from collections.abc import Callable, Collection
@@ -61,7 +64,7 @@ class Reach:
             self.nodes[id(root)] = Node(root)
             pending = [self.nodes[id(root)]]
             while pending:
-                pending += self._open(pending.pop())
+                pending += self._expand(pending.pop())
         return self.nodes[id(root)]
 
     def within(self, root: object, stops: Callable[[Node], bool] = lambda node: False) -> set[int]:
@@ -76,8 +79,11 @@ class Reach:
                 pending += [self.nodes[key] for key in new]
         return found
 
-    def _open(self, node: Node) -> list[Node]:
-        """Takes one object apart, and returns the nodes of those pieces that are new."""
+    def _expand(self, node: Node) -> list[Node]:
+        """Sets the node's reduction, adds its pieces to the graph, and returns their new nodes.
+
+        If it is a leaf, or one of its pieces needs a stand-in, it is marked as needing one.
+        """
         value = node.value
         if self._is_settled(value):
             return []
@@ -99,6 +105,7 @@ class Reach:
         return new
 
     def _is_or_holds_leaf_array(self, value: Any) -> bool:
+        """Whether it is one of `arrays`, or a flat container with one of them as an item."""
         if not self._arrays or not is_flat_data(value):
             return id(value) in self._arrays
         items = value.values() if type(value) is dict else value

@@ -2,6 +2,10 @@
 
 A record is a dict of the model's arguments, state and attributes. `arrival.py` has its layout, and
 reads it. `copy.deepcopy` goes the same way as a pickle.
+
+Besides those, a record may hold a `Rerun`, which has the constructor run again on loading, and the
+model's `Origin`, which says what the constructor left in its attributes. A stateless object, such
+as a space, has only arguments. "Builtin" means netspec's own, not Python's.
 """
 
 import copy
@@ -28,7 +32,11 @@ _attributes_only: ContextVar[Stateful | None] = ContextVar("attributes_only", de
 
 
 def reduce(model: Any) -> tuple[Any, ...]:
-    """What `__reduce_ex__` gives: how to make an empty object, and the state to fill it with."""
+    """What `__reduce_ex__` gives: how to make an empty object, and the state to fill it with.
+
+    In the state, each object that does not pickle, such as a lock, is replaced by one that does.
+    The tag lets all mentions of the model in one pickle load as one object; see `pickling.Tag`.
+    """
     if construction.is_constructing(model):
         return same, (_Unfinished(model),)
     state = model.__getstate__()
@@ -72,7 +80,10 @@ class _Unfinished:
 
 
 def record_of(model: Stateful) -> Record:
-    """What `Serializable.__getstate__` gives."""
+    """What `Serializable.__getstate__` gives. Within `attributes_state`, only the attributes.
+
+    The entries are added in the order in which a pickler must load them.
+    """
     if tensorflow.is_layer(model):
         raise NetspecError(
             f"cannot copy a {type(model).__name__}, which is a Keras layer; "
@@ -149,7 +160,8 @@ def attributes_state(model: Any) -> Any:
 def set_attributes_state(model: Any, state: Any) -> None:
     """Calls `model.__setstate__` with what `attributes_state` gave.
 
-    A class's own hook may replace all of `__dict__`, so the arguments and notes are put back.
+    A class's own `__setstate__` may replace all of `__dict__`, so the recorded arguments and the
+    `Origin` are put back afterwards.
     """
     arguments = arguments_of(model)
     notes = origin(model)

@@ -3,6 +3,9 @@
 A reduction is what `__reduce__` returns: a recipe from which pickle makes the object again. A leaf
 is an object that has no usable one. `reach.py` follows the reductions through a model's attributes
 before the real pickler does.
+
+A stand-in is an object that the pickler is given in place of a leaf, or of what holds one. An
+object's "maker" is the model whose constructor made it.
 """
 
 import ast
@@ -151,7 +154,10 @@ def _standard_reduction(value: Any) -> Reduction:
 
 
 def _supplied_reduction(value: Any) -> Reduction | None:
-    """A reduction for each ordinary thing that pickle or `copy.deepcopy` refuses, or gets wrong."""
+    """netspec's own reduction for what pickle or `copy.deepcopy` refuses or gets wrong, or None.
+
+    For example, a module becomes `importlib.import_module(name)`.
+    """
     supplied = functools.partial(Reduction, is_supplied=True)
     if isinstance(value, types.ModuleType) and sys.modules.get(value.__name__) is value:
         return supplied(importlib.import_module, (value.__name__,))

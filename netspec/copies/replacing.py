@@ -22,7 +22,7 @@ Replacements = Mapping[int, Any]
 
 
 def replace_everywhere(root: object, replacements: Replacements) -> None:
-    """Makes the replacements in `root`, and in all that it holds."""
+    """Wherever `root` refers, at any depth, to an object in `replacements`, puts the new one."""
     if not replacements:
         return
     reached = [root] + [value for _, value in walk(root)]
@@ -37,6 +37,7 @@ def replace_everywhere(root: object, replacements: Replacements) -> None:
 
 
 def _must_be_made_anew(holder: object, replacements: Replacements) -> bool:
+    """Whether it is immutable, as a tuple is, and leads to an object that is being replaced."""
     return is_frozen(holder) and any(id(value) in replacements for _, value in walk(holder))
 
 
@@ -56,7 +57,10 @@ def _replace_in(holder: object, memo: dict[int, Any]) -> None:
 
 
 def _replace_in_records(model: Stateful, replacements: Replacements) -> None:
-    """Makes the replacements in a model's recorded arguments, and in its `Origin`."""
+    """Makes the replacements in netspec's own references from a model.
+
+    Those are its recorded arguments, and its `Origin`'s table of what the constructor made.
+    """
 
     def replaced(value: object) -> object:
         return replacements.get(id(value), value)

@@ -3,6 +3,11 @@
 A copy runs its constructor to get what does not pickle, such as a lock or a closure. The parts (the
 models that the constructor makes) may have been loaded by then, and must keep their stored values.
 
+A model has "arrived" once the pickle has loaded it. A part's "maker" is the model whose constructor
+makes it. Its "tag" is a list that all its mentions in the pickle share: empty at first, and
+`[part]` once the object exists. A "stand-in" is what was pickled in place of a lock or the like; it
+is loaded as a call such as `remade.take(("/lock",))`.
+
 Stored pickles name `run_constructor`, `Part`, `Remade` and its methods, and `stored_origin`.
 """
 
@@ -73,9 +78,10 @@ class Part(NamedTuple):
 
 
 def construct(model: Stateful, call: Call) -> bool:
-    """Runs the constructor as `call` says, and returns whether it had to.
+    """Runs the constructor as `call` says, applies its settings, and returns whether it ran.
 
-    It need not if the model is a part, which its maker's constructor has just made in the same way.
+    It is skipped for a part that its maker's constructor has just made in the same way. That part
+    only gets the stored arguments and settings.
     """
     arguments = pickling.unpacked(call["arguments"])
     settings = call.get("settings", {})
@@ -108,7 +114,10 @@ def _same_structure(first: Arguments, second: Arguments) -> bool:
 
 
 def construct_from(model: Any, arguments: Arguments) -> None:
-    """Runs the constructor on an existing object, from the start."""
+    """Calls `__init__` on an existing object. If that ran before, `__dict__` is emptied first.
+
+    Only the object's `Origin` is kept then.
+    """
     cls = type(model)
     signature = cls._checked_signature()
     args, kwargs = signature.unbind(check_arguments(cls, signature, arguments))
@@ -161,10 +170,13 @@ def global_generators_kept() -> Iterator[None]:
 
 @contextlib.contextmanager
 def unharmed(models: Collection[Stateful]) -> Iterator[None]:
-    """Undoes what the block does to these models' states, attributes and containers."""
-    arrived = list(filter(is_constructed, models))
+    """Undoes what the block does to these models' states, attributes and containers.
+
+    Attributes that the block adds stay, and nothing is undone if it raises.
+    """
+    constructed = list(filter(is_constructed, models))
     holders = {}
-    for _, value in walk(arrived, lambda value: not is_bulk(value) and not is_code(value)):
+    for _, value in walk(constructed, lambda value: not is_bulk(value) and not is_code(value)):
         if type(value) not in ATOMS and not is_code(value):
             holders[id(value)] = value
     contents = [(holder, content_of(holder)) for holder in holders.values()]
@@ -251,7 +263,7 @@ class Remade:
         for path, captured in state["captured"].items():
             function: Any = self._objects.get(path)
             if hasattr(function, "__code__") and not is_older(function, self._model):
-                _recapture(function, captured)
+                _overwrite_captured(function, captured)
 
 
 def captured_by(function: types.FunctionType) -> Captured:
@@ -266,7 +278,7 @@ def captured_by(function: types.FunctionType) -> Captured:
     return captured
 
 
-def _recapture(function: types.FunctionType, captured: Captured) -> None:
+def _overwrite_captured(function: types.FunctionType, captured: Captured) -> None:
     """Replaces what a function has captured, where it still has a variable of that name."""
     cells = _cells(function)
     for name in captured.keys() & captured_by(function).keys():
@@ -287,7 +299,10 @@ def stored_origin(
     turns: dict[KeyPath, Turn],
     objects: dict[KeyPath, Any],
 ) -> Origin:
-    """Rebuilds the original's notes from a pickle, for a copy whose constructor may not run."""
+    """Rebuilds the original's `Origin` from a pickle, for a copy whose constructor may not run.
+
+    The arguments are its attributes of the same names; `leaves._reduce_origin` wrote them.
+    """
     notes = Origin()
     notes.fingerprints = {path: Fingerprint(*fields) for path, fields in fingerprints.items()}
     notes.kept = kept

@@ -1,6 +1,9 @@
 """The base class that gives an object a spec, pickles, clones and a repr.
 
 All four derive from one record of the constructor's arguments, which `core/constructor.py` takes.
+
+A "model" is one with state beyond its arguments, such as a policy; a space is `_stateless`. A
+"part" is a model that another model's constructor makes.
 """
 
 import copy
@@ -99,7 +102,7 @@ class Serializable(Stateful):
         super().__init_subclass__(**kwargs)
         for base in reversed(cls.__mro__[1:]):
             if Serializable in base.__mro__[1:]:  # `@dataclass` may have changed this base since
-                _prepare(base)
+                _finish_class_setup(base)
         own_init = vars(cls).get("__init__")
         if own_init is not None and not isinstance(own_init, Constructor):
             cls.__init__ = Constructor(cls, cls.__init__)  # type: ignore[method-assign,assignment]
@@ -108,7 +111,7 @@ class Serializable(Stateful):
 
         def __new__(cls, /, *args, **kwargs):
             if cls is not Serializable:
-                _prepare(cls)
+                _finish_class_setup(cls)
             new = super().__new__
 
             def new_object():
@@ -119,17 +122,24 @@ class Serializable(Stateful):
     @classmethod
     def _checked_signature(cls) -> Signature:
         """The signature of the class's constructor, which is first wrapped if it is not yet."""
-        _prepare(cls)
+        _finish_class_setup(cls)
         return cls.__init__.netspec_signature  # type: ignore[attr-defined]
 
     def _is_ready_made(self) -> bool:
-        """Whether `__new__` returned a part that exists already; see `construction.py`."""
+        """Whether to skip `__init__`, since `__new__` returned a model that a pickle had loaded.
+
+        See `construction.py`.
+        """
         return construction.is_ready_made(self)
 
     def _around_constructor(
         self, run: Callable[[], None], arguments: Arguments, namespace: Mapping[str, Any]
     ) -> None:
-        """Calls `run`, the outermost constructor. For a model, it notes what that has made."""
+        """Calls `run`, the outermost constructor, and then `_constructed`.
+
+        For a model, it then records what the constructor left in the attributes, so that a copy can
+        tell which objects another run would make again.
+        """
         if self._stateless:
             run()
             self._constructed()
@@ -167,7 +177,7 @@ class Serializable(Stateful):
         return twin
 
 
-def _prepare(cls: type) -> None:
+def _finish_class_setup(cls: type) -> None:
     """Wraps the `__init__` that `@dataclass` adds to a class, and removes its pickling methods.
 
     `__init_subclass__` cannot do this, since the decorator runs after it.

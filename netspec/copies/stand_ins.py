@@ -4,6 +4,10 @@ A stand-in pickles as a recipe, its reduction, so what is loaded is a copy of th
 stood for. Each object has one stand-in, however many models refer to it. The pickler's own memo
 then keeps the sharing and the cycles, and keeps the stand-in alive for as long as that matters.
 
+A "record" is the dict from a model's `__getstate__`. A "part" is a model that another model's
+constructor made, and that other is its "maker". A `Remade` gives access to the objects that a
+copy's constructor has made.
+
 Stored pickles name `call`.
 """
 
@@ -31,7 +35,10 @@ class StandIn:
         return call, arguments, reduction.state, iter(reduction.items), iter(reduction.pairs)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        """Notes the copy under the original's id, so that whatever holds the original shares it."""
+        """Makes the copy, and enters it in `memo` under the original's id, not the stand-in's.
+
+        So whatever holds the original gets this same copy.
+        """
         if id(self.original) in memo:
             return memo[id(self.original)]
         return copy._reconstruct(self.original, memo, *self.__reduce__())  # type: ignore[attr-defined]
@@ -93,9 +100,10 @@ class Rerun(StandIn):
         self.is_needed = False
 
     def announce(self) -> None:
-        """Offers this run's objects to the records of the model's parts, until the record's `End`.
+        """Lets `announced_maker_of` find this run by any object in `made`, until `withdraw`.
 
-        A part may hold a lock or a closure that its maker's constructor made.
+        A part may hold a lock or a closure that this constructor made. The part is pickled
+        separately, and so learns which run will make that object again.
         """
         _announced.update(dict.fromkeys(self.paths, self))
 
@@ -123,7 +131,7 @@ _announced = weakref.WeakValueDictionary[int, Rerun]()
 
 
 def announced_maker_of(value: object) -> Rerun | None:
-    """The run that makes `value`, among the models whose records are being written."""
+    """The `Rerun` of the constructor that made `value`, if that model is being pickled now."""
     return _announced.get(id(value))
 
 

@@ -2,6 +2,9 @@
 
 `Stateful` lists what such a class tells pickles, clones and saved files. Its methods are
 underscored, to stay out of the public classes; other packages call the functions below it.
+
+A "model" is a `Stateful` with such state; a "description", such as a space, has only arguments.
+"Settings" are the options whose defaults have changed since formats 1 and 2.
 """
 
 import contextlib
@@ -82,7 +85,10 @@ def is_model(value: Any) -> bool:
 
 
 def identity(value: object) -> int:
-    """Like `id`, but the same for two objects that the reader of format 2 merged into one model."""
+    """Like `id`, but the same for two objects that the reader of format 2 merged into one model.
+
+    Such objects share one `Origin`, so a model goes by the id of that.
+    """
     return id(origin(value) if is_model(value) else value)
 
 
@@ -112,7 +118,11 @@ def is_constructed(model: object) -> bool:
 
 
 def adopt(model: Stateful, settings: Arguments) -> None:
-    """Gives a model the settings that were stored with it, in place."""
+    """Gives a model the settings that were stored with it, in place.
+
+    `origin(model).public` lists the public attributes as netspec's code set them; one that differs
+    from it is copied as the user's. So that list is updated too.
+    """
     if not settings or settings == model._stored_settings():
         return
     before = dict(vars(model))

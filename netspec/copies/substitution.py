@@ -5,6 +5,10 @@ does not pickle, and for whatever holds a leaf. It pickles as its reduction, a r
 
 A new stand-in is queued with no reduction yet. `departure.py` works that queue off, which keeps
 the recursion shallow, and lets stand-ins refer to each other in cycles.
+
+A model's "maker" is the model whose constructor made it. A `Rerun` stands for running a constructor
+again on loading, to get a new lock or closure. A "holder" is any object that refers to others, and
+a "resource" belongs to the running program, as a file or a logger does.
 """
 
 import functools
@@ -94,7 +98,11 @@ class Substitution:
         return self._substitutes[id(value)]
 
     def _new_substitute(self, node: Node) -> Any:
-        """The substitute of an object that the pickler cannot be given as it is."""
+        """The substitute of an object that the pickler cannot be given as it is.
+
+        A tuple is rebuilt from substitutes, and a class or a named function is wrapped in `Packed`.
+        Anything else gets a stand-in, which is queued in `unplanned`.
+        """
         value = node.value
         if issubclass(type(value), StandIn | End):
             return value
@@ -119,7 +127,9 @@ class Substitution:
         return announced_maker_of(value)
 
     def from_constructor(self, value: object, method: Callable[..., Any]) -> Reduction | None:
-        """A reduction to what a constructor's second run makes for `value`. None if none made it.
+        """How to get `value`'s copy from a constructor's second run. None if none made `value`.
+
+        The result is the call `method(remade, path)`. This also marks that run as needed.
 
         Args:
             method: `Remade.take` or `Remade.shell`.
@@ -149,7 +159,11 @@ class Substitution:
 
     @functools.cached_property
     def travelling(self) -> set[int]:
-        """The ids of the objects in the state, except those in an object that is replaced whole."""
+        """The ids of the objects that go into the pickle.
+
+        That is all that the state leads to, except the insides of an object that is replaced whole
+        (see `is_indivisible`).
+        """
 
         def stays_behind(node: Node) -> bool:
             return node.needs_stand_in and self.is_indivisible(node.value)
@@ -180,6 +194,7 @@ class Substitution:
 
 
 def _is_bookkeeping(value: object) -> bool:
+    """Whether it is one of this package's own helper objects, which are never taken apart."""
     return issubclass(type(value), _BOOKKEEPING)
 
 

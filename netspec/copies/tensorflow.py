@@ -150,7 +150,7 @@ def fill_optimizer(optimizer: Any, trained: Sequence[Any], state: OptimizerState
     if trained and not optimizer.built:
         optimizer.build(list(trained))
     advice = "call optimizer.build(model.get_params(trainable=True)) first"
-    _fill(optimizer, state["numbers"], advice)
+    _assign_variables(optimizer, state["numbers"], advice)
     _change_settings(optimizer, state["settings"])
     return optimizer
 
@@ -159,7 +159,7 @@ def fill_layer(layer: Any, state: LayerState) -> Any:
     """Writes `state` into a layer, which is first built for the stored shapes if need be."""
     if state["build"] and not layer.built:
         layer.build_from_config(state["build"])
-    _fill(layer, state["numbers"], "build it in the constructor")
+    _assign_variables(layer, state["numbers"], "build it in the constructor")
     for inner, settings in zip(_layers_in(layer), state["settings"], strict=True):
         _change_settings(inner, settings)
     if state["optimizer"] is not None:
@@ -171,7 +171,7 @@ def fill_layer(layer: Any, state: LayerState) -> Any:
     return layer
 
 
-def _fill(holder: Any, numbers: Sequence[Any], advice: str) -> None:
+def _assign_variables(holder: Any, numbers: Sequence[Any], advice: str) -> None:
     """Assigns the numbers to the holder's variables, or raises with `advice` if they do not fit."""
     if [tuple(x.shape) for x in holder.variables] != [np.shape(x) for x in numbers]:
         raise NetspecError(
