@@ -191,7 +191,7 @@ def _returned_outputs(traced: TracedModel) -> dict[str, Node]:
 
 
 def _step_function(program: Program, outputs: Iterable[Node]) -> CFunction:
-    """`$_node(scratch, input, state, result)`, whose result is `outputs`, then the next state."""
+    """`$_step(scratch, input, state, result)`, whose result is `outputs`, then the next state."""
     inputs = list(program.inputs.values())
     state = []
     result = list(outputs)
