@@ -73,7 +73,7 @@ class _ArrayBytes:
     """A large array, copied as the bytes that a pickler would make of it anyway."""
 
     def __init__(self, array: Any) -> None:
-        self._arguments = (array.shape, array.dtype.str, array.tobytes())
+        self._arguments = (array.shape, array.dtype, array.tobytes())
 
     @property
     def entry(self) -> Any:

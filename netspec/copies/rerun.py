@@ -172,7 +172,7 @@ def global_generators_kept() -> Iterator[None]:
 def unharmed(models: Collection[Stateful]) -> Iterator[None]:
     """Undoes what the block does to these models' states, attributes and containers.
 
-    Attributes that the block adds stay, and nothing is undone if it raises.
+    Attributes that the block adds stay.
     """
     constructed = list(filter(is_constructed, models))
     holders = {}
@@ -182,11 +182,13 @@ def unharmed(models: Collection[Stateful]) -> Iterator[None]:
     contents = [(holder, content_of(holder)) for holder in holders.values()]
     inner_models = [x for x in holders.values() if is_model(x) and is_constructed(x)]
     states = [(model, copy.deepcopy(model._get_state())) for model in inner_models]
-    yield
-    for holder, content in contents:
-        put_back(holder, content)
-    for model, state in states:
-        model._set_state(state)
+    try:
+        yield
+    finally:
+        for holder, content in contents:
+            put_back(holder, content)
+        for model, state in states:
+            model._set_state(state)
 
 
 def run_constructor(model: Stateful, call: Call | None, parts: Sequence[Part]) -> "Remade":
