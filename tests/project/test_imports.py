@@ -23,7 +23,7 @@ LEVELS = [
     ["models"],
     ["policies"],
     ["q_functions", "regressors"],
-    ["io", "rl"],
+    ["interop", "io", "rl"],
     ["importers"],
     ["legacy"],
     ["cli"],
