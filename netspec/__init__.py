@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from netspec import legacy, optimizers, q_functions, regressors, rl
     from netspec.importers.pytorch import read_state_dict
     from netspec.importers.sb3 import load_sb3
+    from netspec.interop.sb3 import to_sb3
     from netspec.io.checkpoints import Checkpoint, Checkpoints
     from netspec.io.saved import load, read_metadata, save
     from netspec.optimizers import FlatObjective
@@ -82,6 +83,7 @@ __all__ = [
     "save",
     "soft_update",
     "spaces",
+    "to_sb3",
 ]
 
 # What a policy does not need in order to act is imported on first use, so a worker starts sooner.
@@ -98,6 +100,7 @@ _HOMES = {
     "read_metadata": "io.saved",
     "read_state_dict": "importers.pytorch",
     "save": "io.saved",
+    "to_sb3": "interop.sb3",
 }
 registry.register_later(
     *(f"netspec.{name}" for name in ("optimizers", "q_functions", "regressors", "rl"))

@@ -266,6 +266,11 @@ def storage_of(model: Parameterized) -> Storage:
     return model._storage
 
 
+def stream_of(model: Parameterized) -> Stream:
+    """What a model draws its samples from."""
+    return model._random
+
+
 def same_layout(a: Parameterized, b: Parameterized) -> bool:
     """Whether two models have the same parameters, but for their order or their layers' names."""
     ours = [(record.name, record.shape) for record in a.param_layout()]

@@ -24,6 +24,7 @@ from netspec.engine.overrides import call_acting, overrides, refuse_overrides
 from netspec.layers import Layer
 from netspec.models.observer import Observer
 from netspec.ops import Array
+from netspec.params.parameterized import storage_of
 from netspec.policies.actions import AnyActions
 from netspec.policies.actor import Actor
 from netspec.policies.episodes import Episodes
@@ -247,6 +248,12 @@ class Acting(Observer):
         super()._set_state(state)
         if "episodes" in state or _is_cached(self, "_acting_episodes"):
             self._acting_episodes.set_stored(state)
+
+
+def episodes_of(policy: Acting) -> Episodes:
+    """The policy's running episodes. A row that starts takes the present parameters."""
+    storage_of(policy).refresh()
+    return policy._acting_episodes
 
 
 def _is_cached(policy: Acting, name: str) -> bool:

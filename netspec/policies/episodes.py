@@ -4,9 +4,10 @@ An actor asks `current` for the state that a step starts from, and calls `advanc
 succeeded. The policy's `reset`, `get_state` and `set_state`, and its copies, use the other methods.
 """
 
+import contextlib
 import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -114,6 +115,16 @@ class Episodes:
                     f"found shape {array.shape}"
                 )
         self.advance(leading, arrays)
+
+    @contextlib.contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """No episode runs as the block starts. After it, the present ones go on as they were."""
+        before = dict(vars(self))  # which is enough, since no method writes into an array
+        self.reset(None)
+        try:
+            yield
+        finally:
+            vars(self).update(before)
 
     def to_stored(self) -> State:
         """What pickles and files keep: the state, and which rows wait. Empty if no episode runs."""
