@@ -1,6 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# gymnax would hold Gymnasium back, and flax would bring Orbax and TensorStore, which gymnax does not
+# use. The extra `for-gymnax` in setup.cfg has what these versions do import.
+GYMNAX := --no-deps "gymnax>=1.1,<1.2" "flax<0.13"
+
 .PHONY: demo test slow bench bytecode
 
 demo: .venv/installed-gym
@@ -25,4 +29,5 @@ bytecode:
 .venv/installed-%: setup.cfg
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(if $(filter dev bench,$*),$(BIN)/pip install --quiet --disable-pip-version-check $(GYMNAX))
 	touch $@

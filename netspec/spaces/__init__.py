@@ -1,4 +1,4 @@
-"""Observation and action spaces. Gymnasium's are taken wherever these are."""
+"""Observation and action spaces. Gymnasium's and gymnax's are taken wherever these are."""
 
 # These two modules register spaces that have no public name, but that a spec may hold.
 from netspec.spaces import partial as partial

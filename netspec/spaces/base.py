@@ -1,4 +1,4 @@
-"""What all spaces share, and `to_space`, which makes one from a spec or from Gymnasium's.
+"""What all spaces share, and `to_space`, which makes one from a spec or from another library's.
 
 A space converts between an element, as an environment has it, and a flat float32 vector, as a
 network takes it. The public methods check what they are given. A subclass supplies the private
@@ -7,6 +7,7 @@ ones, which take checked batches.
 
 import contextlib
 from collections.abc import Mapping
+from inspect import ismethod
 from typing import Annotated, Any
 
 import numpy as np
@@ -109,7 +110,7 @@ class ArraySpace(Space):
         raise NotImplementedError
 
     def _is_batch(self, x: Any) -> bool:
-        return isinstance(x, np.ndarray) and x.ndim == len(self.shape) + 1
+        return hasattr(x, "shape") and len(x.shape) == len(self.shape) + 1
 
     def _checked(self, x: Any, batch: bool) -> NDArray[Any]:
         """`x` as a NumPy array of numbers, of `shape` or, as a batch, `[n, *shape]`."""
@@ -133,7 +134,8 @@ class ArraySpace(Space):
 
 
 # For each registered name, the attributes of Gymnasium's space that are our class's arguments.
-# The classes are found in the registry, since they derive from those in this module.
+# gymnax's have the same. The classes are found in the registry, since they derive from those in
+# this module.
 _GYM_ATTRIBUTES = {
     "box": ("low", "high", "shape", "dtype"),
     "discrete": ("n", "start"),
@@ -145,12 +147,12 @@ _GYM_ATTRIBUTES = {
 
 
 def to_space(value: Any) -> Space:
-    """A space from a space, its spec, or Gymnasium's."""
+    """A space from a space, its spec, Gymnasium's or gymnax's."""
     if isinstance(value, Space):
         return value
     if isinstance(value, dict):
         return plain.build(value, Space)
-    gym_modules = ("gymnasium.", "gym.")
+    gym_modules = ("gymnasium.", "gym.", "gymnax.")
     gym_classes = {x.__name__ for x in type(value).__mro__ if x.__module__.startswith(gym_modules)}
     for name in _GYM_ATTRIBUTES:
         if registry.builtin(name).__name__ in gym_classes:
@@ -158,13 +160,15 @@ def to_space(value: Any) -> Space:
     if isinstance(value, Mapping):  # only now, since Gymnasium's Dict is a mapping too
         return plain.build(value, Space)
     what = "a Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict space, or its spec"
-    raise expected(what, value)
+    hint = "call it for the space, as in env.action_space(params)" if ismethod(value) else ""
+    raise expected(what, value, hint)
 
 
 def _from_gym(space: Any, name: str) -> Space:
     """Our space of the registered `name`, with the attributes of Gymnasium's."""
     cls = registry.builtin(name)
-    arguments = {key: getattr(space, key) for key in _GYM_ATTRIBUTES[name] if hasattr(space, key)}
+    keys = [key for key in _GYM_ATTRIBUTES[name] if hasattr(space, key)]
+    arguments = {key: _as_argument(getattr(space, key)) for key in keys}
     if name == "dict":
         # A stand-in for each part such as a Text lets a model read the other parts.
         unread = registry.builtin("unread")
@@ -177,6 +181,14 @@ def _from_gym(space: Any, name: str) -> Space:
         with contextlib.suppress(SpecError):
             return cls(**arguments, dtype=getattr(space, "dtype", None))
     return cls(**arguments)
+
+
+def _as_argument(value: Any) -> Any:
+    """An attribute of a space as our classes take it. gymnax's may be tensors or booleans."""
+    backend = BACKENDS[type(value)]
+    if backend.differentiates and not isinstance(value, type):  # `jnp.float32` is no tensor
+        value = backend.to_numpy(value)[()]
+    return int(value) if isinstance(value, bool | np.bool_) else value
 
 
 def _is_numeric(space: Any) -> bool:
