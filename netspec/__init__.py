@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from netspec import legacy, optimizers, q_functions, regressors, rl
     from netspec.importers.pytorch import read_state_dict
     from netspec.importers.sb3 import load_sb3
+    from netspec.interop.pure import pure
     from netspec.interop.sb3 import to_sb3
     from netspec.io.checkpoints import Checkpoint, Checkpoints
     from netspec.io.saved import load, read_metadata, save
@@ -73,6 +74,7 @@ __all__ = [
     "ops",
     "optimizers",
     "policies",
+    "pure",
     "q_functions",
     "read_metadata",
     "read_spec",
@@ -97,6 +99,7 @@ _HOMES = {
     "json_schema": "specs.schema",
     "load": "io.saved",
     "load_sb3": "importers.sb3",
+    "pure": "interop.pure",
     "read_metadata": "io.saved",
     "read_state_dict": "importers.pytorch",
     "save": "io.saved",

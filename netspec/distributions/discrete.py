@@ -19,6 +19,7 @@ from netspec.distributions.base import Convert, Distribution, Info
 from netspec.ops import Array
 from netspec.ops.arrays import constant_like
 from netspec.ops.noise import Source, relaxed_choice
+from netspec.spaces.discrete import one_hot_rows
 from netspec.support.arrays import framework_of
 
 _TINY = 1e-30  # stands for a probability of 0 under a logarithm
@@ -211,21 +212,6 @@ class Bernoulli(_FromLogits):
 
     def _mode(self, info: Info) -> Array:
         return self._shaped(ops.cast(info["logits"] > 0, "int64"))
-
-
-def one_hot_rows(xs: Array, n: int, start: int) -> Array:
-    """One-hot rows for the `n` integers from `start` on.
-
-    Any other number raises in NumPy. A graph cannot raise, so on tensors its row is NaN.
-    """
-    rows = ops.one_hot(xs - start, n)
-    is_valid = (xs >= start) & (xs < start + n) & (xs % 1 == 0)
-    if not ops.is_numpy(xs):
-        return ops.where(is_valid[..., None], rows, math.nan)
-    if not np.all(is_valid):
-        wrong = np.asarray(xs)[~is_valid][0]
-        raise NetspecError(f"expected integers from {start} to {start + n - 1}, found {wrong:g}")
-    return rows
 
 
 def _safe_log(probabilities: Array) -> Array:

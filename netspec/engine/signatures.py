@@ -8,7 +8,7 @@ and has nothing to do with these.
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from netspec import ops
@@ -75,6 +75,7 @@ class Signature:
         sequences: Whether the model's own methods take whole sequences.
         finite: The outputs that must be finite, or the model's own methods raise.
         actions: The outputs that make up a policy's action. Each has a twin under its `raw_name`.
+        heads: For each of a policy's heads, by the user's name for it, the name of its output.
         follows: The methods whose `_sym` form `function` calls, if a subclass overrides that.
     """
 
@@ -86,6 +87,7 @@ class Signature:
     sequences: bool = False
     finite: Sequence[str] = ()
     actions: Sequence[str] = ()
+    heads: Mapping[str, str] = field(default_factory=dict)
     follows: Sequence[str] = ()
 
     def state_layout(self, params: Params) -> StateLayout:

@@ -6,6 +6,7 @@ they travel in the flat vector, but no gradient changes them. They come from `st
 `merged_statistics`.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,6 +16,7 @@ from netspec.core.kinds import Forwarded
 from netspec.layers.base import Layer, Params
 from netspec.layers.initializers import ONES, ZEROS
 from netspec.ops import Array
+from netspec.support.arrays import backend_of
 
 STATISTIC = {"trainable": False, "regularizable": False}
 """The tags of a parameter that is measured, not learned."""
@@ -108,7 +110,12 @@ def nonzero_std(std: Array) -> Array:
 
 
 def statistics_of(rows: Array, weights: Array | None = None) -> dict[str, Array]:
-    """The `mean`, `std` and `count` of `[n, features]` rows, in float64. `weights` is `[n]`."""
+    """The `mean`, `std` and `count` of `[n, features]` rows: in float64, if they are NumPy's.
+
+    `weights` is `[n]`, and only for NumPy.
+    """
+    if not ops.is_numpy(rows):
+        return _statistics_of_tensor(rows)
     if weights is None:
         mean = rows.mean(0, dtype=np.float64)
         variance = rows.var(0, dtype=np.float64)
@@ -119,19 +126,38 @@ def statistics_of(rows: Array, weights: Array | None = None) -> dict[str, Array]
     return {"mean": mean, "std": np.sqrt(variance), "count": np.array([float(len(rows))])}
 
 
-def merged_statistics(old: Params, new: Params) -> dict[str, Array]:
-    """The statistics of two sets of rows together, from those of each. `new` is in float64.
+def _statistics_of_tensor(rows: Array) -> dict[str, Array]:
+    """`statistics_of` in float32. A column that holds infinity gets NaN, which no clip hides.
 
-    The variance is the weighted mean of the two variances, plus the variance of the two means.
+    The rows are measured from the first. So a large offset costs no digits, and a constant column
+    has a `std` of exactly 0.
     """
-    old_count = float(old["count"][0])
-    if old_count <= 0:
-        return dict(new)
-    count = old_count + new["count"]
-    old_share = old_count / count[0]
-    shift = old["mean"] - new["mean"]
-    old_variance = np.square(old["std"], dtype=np.float64)
-    new_variance = np.square(new["std"])
-    change = old_variance - new_variance + (1 - old_share) * shift**2
-    variance = new_variance + old_share * change
-    return {"mean": new["mean"] + old_share * shift, "std": np.sqrt(variance), "count": count}
+    rows = ops.where(ops.abs(rows) == math.inf, np.float32(math.nan), rows)
+    offsets = rows - rows[0]
+    mean_offset = ops.mean(offsets, 0)
+    variance = ops.mean(ops.square(offsets - mean_offset), 0)
+    count = backend_of(rows).on_device_of([rows]).floats(ops.shape(rows)[0])
+    return {"mean": rows[0] + mean_offset, "std": ops.sqrt(variance), "count": count[None]}
+
+
+def merged_statistics(old: Params, new: Params) -> dict[str, Array]:
+    """The statistics of two sets of rows together, from those of each. NumPy's are in float64.
+
+    The variance is the weighted mean of the two variances, plus the variance of the two means. Each
+    result is the larger set's value plus a correction, so that float32 tensors lose no digits to
+    cancellation, even when one set is millions of times the other.
+    """
+    if ops.is_numpy(*old.values()):
+        old = {key: np.asarray(value, np.float64) for key, value in old.items()}
+    old = {**old, "count": ops.relu(old["count"])}
+    old_is_larger = old["count"] > new["count"]
+    larger = {key: ops.where(old_is_larger, old[key], new[key]) for key in new}
+    smaller = {key: ops.where(old_is_larger, new[key], old[key]) for key in new}
+
+    count = larger["count"] + smaller["count"]
+    share = smaller["count"] / count
+    shift = smaller["mean"] - larger["mean"]
+    variance = ops.square(larger["std"])
+    change = ops.square(smaller["std"]) - variance + (1 - share) * ops.square(shift)
+    std = ops.sqrt(variance + share * change)
+    return {"mean": larger["mean"] + share * shift, "std": std, "count": count}

@@ -87,6 +87,10 @@ class Mask:
             masked.append(layer)
         return masked
 
+    def left_out_of(self, flat: Array) -> Array:
+        """Flattened observations without the mask's columns."""
+        return ops.concat([flat[..., : self.place.start], flat[..., self.place.stop :]])
+
     def require_legal(self, flat: Array) -> None:
         """Raises if a flattened observation leaves some choice no legal value.
 

@@ -39,6 +39,8 @@ from netspec.spaces.flattened import as_flattened_by
 from netspec.support.arrays import Floats, as_floats, non_finite_word
 from netspec.support.ranks import Ranks
 
+NO_NORMALIZER = "this model has no normalizer; build it with normalize_observations=True"
+
 
 class Observer(LayersPowered, Serializable):
     """A subclass's constructor makes its layers with `_wiring`, and hands them to `_finish` once.
@@ -111,9 +113,7 @@ class Observer(LayersPowered, Serializable):
         all ranks call this together, and each adds the observations of all.
         """
         if self._wiring.normalizer is None:
-            raise NetspecError(
-                "this model has no normalizer; build it with normalize_observations=True"
-            )
+            raise NetspecError(NO_NORMALIZER)
         ranks = Ranks(comm)
         with ranks.together():
             of_each_rank = ranks.gather(self._statistics_of(observations))
@@ -132,12 +132,9 @@ class Observer(LayersPowered, Serializable):
         rows = self._flat_observations(observations).reshape(-1, space.flat_dim)
         exact = unrounded_rows(space, observations, rows)
         if self._wiring.mask:
-            rows = np.delete(rows, self._wiring.mask.place, 1)
-            exact = np.delete(exact, self._wiring.mask.place, 1)
-        if not np.isfinite(rows).all():
-            raise NetspecError(
-                f"the observations hold {non_finite_word(rows)}; the statistics are unchanged"
-            )
+            rows = self._wiring.mask.left_out_of(rows)
+            exact = self._wiring.mask.left_out_of(exact)
+        require_finite_rows(rows)
         if self._l_normalizer is None or not len(rows):
             return None
         self._require_resolved(exact, running_statistics(self, self._l_normalizer))
@@ -254,6 +251,19 @@ class Observer(LayersPowered, Serializable):
 
 def mask_of(model: object) -> Mask | None:
     return model._wiring.mask if isinstance(model, Observer) else None
+
+
+def normalizer_of(model: Observer) -> Layer | None:
+    """The layer that `normalize_observations` made. The graph lacks it if no output reads it."""
+    return model._wiring.normalizer
+
+
+def require_finite_rows(rows: Floats) -> None:
+    """Refuses observations that would spoil a normalizer's statistics for good."""
+    if not np.isfinite(rows).all():
+        raise NetspecError(
+            f"the observations hold {non_finite_word(rows)}; the statistics are unchanged"
+        )
 
 
 def require_actions(model: Observer, *kinds: type, instead: str) -> None:

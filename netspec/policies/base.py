@@ -295,6 +295,11 @@ def rescale_actions_of(model: Any) -> bool | None:
     return model._rescale_actions_setting if isinstance(model, Policy) else None
 
 
+def present_distribution(policy: Policy) -> Distribution:
+    """`policy.distribution` as it is now. Unlike that, it does not follow a later restore."""
+    return policy._units_of_actions.distribution
+
+
 def raw_action_space(model: Any) -> Space:
     """Where a policy's raw actions, or a critic's, must lie so as not to be clipped."""
     return model._to_env.raw_space if isinstance(model, Policy) else model.action_space

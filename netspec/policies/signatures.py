@@ -80,5 +80,6 @@ def policy_signatures(
         # A deterministic policy has no `info`, so there it is the action itself that is checked.
         finite=keys_that_must_be_finite(info_keys) or [raw_name("action")],
         actions=actions.names,
+        heads=dict(zip(head_names, head_outputs, strict=True)),
     )
     return {"act": most_likely, "sample": replace(most_likely, draws=True)}

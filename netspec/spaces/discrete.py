@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from netspec import ops
 from netspec.copies.serializable import Serializable
 from netspec.core import plain
 from netspec.core.errors import NetspecError, SpecError, show
 from netspec.core.kinds import Integer, Numbers, Size, SomeSizes
 from netspec.core.registry import register
+from netspec.ops import Array
 from netspec.spaces.base import ArraySpace
 from netspec.spaces.box import IntegerDtype
 from netspec.support.arrays import Floats
@@ -129,6 +131,21 @@ class MultiBinary(ArraySpace):
 def choice_counts(space: Any) -> list[int]:
     """How many values each entry of a `Discrete` or `MultiDiscrete` has; `[]` for other spaces."""
     return space._counts.ravel().tolist() if isinstance(space, _Choices) else []
+
+
+def one_hot_rows(xs: Array, n: int, start: int) -> Array:
+    """One-hot rows for the `n` integers from `start` on.
+
+    Any other number raises in NumPy. A graph cannot raise, so on tensors its row is NaN.
+    """
+    rows = ops.one_hot(xs - start, n)
+    is_valid = (xs >= start) & (xs < start + n) & (xs % 1 == 0)
+    if not ops.is_numpy(xs):
+        return ops.where(is_valid[..., None], rows, math.nan)
+    if not np.all(is_valid):
+        wrong = np.asarray(xs)[~is_valid][0]
+        raise NetspecError(f"expected integers from {start} to {start + n - 1}, found {wrong:g}")
+    return rows
 
 
 def _read_only_integers(values: Any) -> NDArray[np.int64]:

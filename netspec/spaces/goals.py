@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+from netspec import ops
 from netspec.core.errors import NetspecError, show
 from netspec.core.registry import register
 from netspec.spaces.base import Space
@@ -28,16 +28,16 @@ class GoalBox(Box):
 
     def _checked(self, x: Any, batch: bool) -> NDArray[Any]:
         if batch and isinstance(x, list | tuple):
-            return super()._checked([_joined(row) for row in x], batch)
-        return super()._checked(_joined(x), batch)
+            return super()._checked([goal_vector(row) for row in x], batch)
+        return super()._checked(goal_vector(x), batch)
 
 
-def _joined(x: Any) -> Any:
+def goal_vector(x: Any) -> Any:
     """The vector for a goal environment's dict; anything else as it is."""
     if not isinstance(x, Mapping):
         return x
     try:
-        return np.concatenate([x[key] for key in GOAL_KEYS], -1)
+        return ops.concat([x[key] for key in GOAL_KEYS])
     except (KeyError, ValueError):
         problem = f"expected vectors under the keys {GOAL_KEYS}, found {show(x)}"
         raise NetspecError(problem) from None
