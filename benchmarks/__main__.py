@@ -6,6 +6,7 @@ GROUPS = [
     "compiled",
     "fitting",
     "frameworks",
+    "gymnax",
     "images",
     "importing",
     "peers",

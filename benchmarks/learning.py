@@ -43,6 +43,7 @@ RUNS = {
         "ppo.py --env MaskedTaxi-v0 --spec specs/masked_taxi.yaml --learning-rate 3e-3", 0
     ),
     "ppo_torch": Run("ppo_torch.py", 475),
+    "ppo_gymnax": Run("ppo_gymnax.py", 475),
     "ddpg": Run("ddpg.py", -250),
     "td3": Run("ddpg.py --td3", -250),
     "sac": Run("sac.py", -200),

@@ -78,6 +78,15 @@ def test_ppo_in_pytorch_trains_a_policy_that_acts_where_no_framework_is_installe
     assert run_python(code) == f"{info['prob'].tolist()}\n"
 
 
+def test_ppo_on_gymnax_moves_neither_frozen_weights_nor_statistics_by_gradient(example):
+    Path("frozen.yaml").write_text("{type: GaussianMLPPolicy, hidden_sizes: [4], learn_std: false}")
+    options = "--env Pendulum-v1 --spec frozen.yaml --runs 2 --steps 1 --seed 1 --logdir logs"
+    check_trained(example(f"ppo_gymnax.py {options}"))
+    model = netspec.load("model")
+    assert not model.dist_info(np.ones((1, 3)))["log_std"].any()
+    assert model.get_param_dict()["normalizer/count"] == 2048
+
+
 def test_trpo_trains_on_mujoco_and_resumes_to_the_same_vector(example):
     command = "trpo.py --env Hopper-v5 --batch 100 --steps 400 --seed 1 --checkpoints run"
     printed = example(f"{command} --logdir logs")
