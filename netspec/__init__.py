@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from netspec.importers.sb3 import load_sb3
     from netspec.interop.pure import pure
     from netspec.interop.sb3 import to_sb3
+    from netspec.interop.torch import to_torch
     from netspec.io.checkpoints import Checkpoint, Checkpoints
     from netspec.io.saved import load, read_metadata, save
     from netspec.optimizers import FlatObjective
@@ -86,6 +87,7 @@ __all__ = [
     "soft_update",
     "spaces",
     "to_sb3",
+    "to_torch",
 ]
 
 # What a policy does not need in order to act is imported on first use, so a worker starts sooner.
@@ -104,6 +106,7 @@ _HOMES = {
     "read_state_dict": "importers.pytorch",
     "save": "io.saved",
     "to_sb3": "interop.sb3",
+    "to_torch": "interop.torch",
 }
 registry.register_later(
     *(f"netspec.{name}" for name in ("optimizers", "q_functions", "regressors", "rl"))

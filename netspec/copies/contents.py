@@ -187,10 +187,10 @@ def _reader_for(cls: Any) -> Callable[[Any], Content]:
         return _read_array
     if issubclass(cls, _NEVER_ENTERED):
         return _read_nothing
-    if package_of(cls) in _OPAQUE_PACKAGES:
-        return _read_opaque
     if any(base.__module__ == "torch.nn.modules.module" for base in cls.__mro__):
         return _read_torch_module
+    if package_of(cls) in _OPAQUE_PACKAGES:
+        return _read_opaque
     if cls.__dictoffset__ or slots_of(cls):
         return _read_ordinary_object
     return _read_builtin

@@ -21,8 +21,16 @@ from netspec.core.errors import NetspecError, show
 from netspec.engine.episode_state import EpisodeState
 from netspec.engine.graph import LayerCall, Subgraph
 from netspec.engine.input_shapes import Lengths, checked_input, leading_axes, shapes_agree
+from netspec.engine.module_call import BatchMoments, ModuleCall
 from netspec.engine.training import traced_loss
-from netspec.layers.base import Layer, Params, bind_forward, method_on, statistic_names
+from netspec.layers.base import (
+    Layer,
+    Params,
+    bind_forward,
+    has_training_mode,
+    method_on,
+    statistic_names,
+)
 from netspec.layers.normalization import BatchNormLayer, batch_moments
 from netspec.layers.recurrent import Cell, CellState, cell_functions
 from netspec.ops import Array
@@ -44,6 +52,7 @@ class Evaluation:
         valids: 0 for each row that a batch norm's statistics leave out, in the leading shape.
         visit: If given, `visit(layer, params, *inputs)` is called before each layer runs, and
             returns the parameters to run it with.
+        module_call: The call of a PyTorch module that this run is a part of, if any.
         state: After the run, the cells' entries of the episode state after the last step.
     """
 
@@ -56,6 +65,7 @@ class Evaluation:
     seed: Any = None
     valids: Array | None = None
     visit: Callable[..., Params] | None = None
+    module_call: ModuleCall | None = None
 
     def __call__(self, inputs: Sequence[Any]) -> list[Array]:
         subgraph = self.subgraph
@@ -116,7 +126,7 @@ class Evaluation:
 
     def _bind(self, layer: Layer, params: Params) -> LayerCall:
         """The layer's `forward` for the present mode. A cell's is followed by its scan."""
-        if self.training and type(layer).forward_training is not Layer.forward_training:
+        if self.training and self._is_training(layer):
             forward = self._training_forward(layer, params)
         elif isinstance(layer, Cell):
             forward, _ = cell_functions(layer, params, self.backend)
@@ -127,6 +137,11 @@ class Evaluation:
         return forward
 
     # Training mode
+
+    def _is_training(self, layer: Layer) -> bool:
+        """In a PyTorch module, each layer has a mode of its own."""
+        call = self.module_call
+        return layer in call.training_layers if call else has_training_mode(layer)
 
     def _training_forward(self, layer: Layer, params: Params) -> LayerCall:
         if type(layer).forward_training is BatchNormLayer.forward_training:
@@ -150,12 +165,14 @@ class Evaluation:
         return None
 
     def _normalize_by_batch(self, layer: Layer, params: Params, x: Array) -> Array:
-        """Runs a batch norm with the moments of `x`, and reports those to the optimizer."""
+        """Runs a batch norm with the moments of `x`, and reports those to whoever trains it."""
         counted = self._counted_rows
         moments = batch_moments(x, counted)
+        rows = ops.shape(x)[0] if counted is None else ops.sum(ops.cast(counted))
         loss = traced_loss(self.backend)
-        if loss and loss.report:
-            rows = ops.shape(x)[0] if counted is None else ops.sum(ops.cast(counted))
+        if self.module_call:
+            self.module_call.seen.setdefault(layer, BatchMoments(moments, rows))
+        elif loss and loss.report:
             loss.report(self.subgraph.graph, layer, moments, rows)
         return bind_forward(layer, {**params, **moments}, self.backend)(x)
 

@@ -21,6 +21,7 @@ from netspec.engine.initializer_changes import (
     without_changed_initializers,
 )
 from netspec.engine.meanings import meanings_of
+from netspec.engine.module_call import module_call_on
 from netspec.engine.param_tags import ParamTags
 from netspec.layers.affine import to_unit_scale
 from netspec.layers.base import Layer, Params, declared_params, size_of, type_name
@@ -179,6 +180,10 @@ class LayersPowered(Parameterized):
         keys = [layers] if isinstance(layers, Layer | str) else layers
         subgraph = self._graph.subgraph([self._find_layer(key) for key in keys], list(feeds))
         values = self._values(backend, params, subgraph.layers)
+        call = module_call_on(self._graph, backend)
+        # A user's method may ask for training mode in a module that is not in it.
+        if call and (call.training or not mode.get("training")):
+            mode |= {"training": bool(call.training_layers), "module_call": call}
         evaluation = Evaluation(subgraph, values, backend, **mode)
         outputs = evaluation(list(feeds.values()))
         return outputs[0] if isinstance(layers, Layer | str) else outputs
@@ -192,6 +197,8 @@ class LayersPowered(Parameterized):
         """
         if params is not None:
             return self._param_layout.split(params, backend)
+        if call := module_call_on(self._graph, backend):
+            return call.values
         if backend.name == "TensorFlow":
             return self._storage.variables()
         if backend is NUMPY:

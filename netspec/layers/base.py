@@ -241,6 +241,11 @@ def statistic_names(layer: Layer) -> tuple[str, ...]:
     return layer._statistic_names
 
 
+def has_training_mode(layer: Layer) -> bool:
+    """Whether the layer computes otherwise in training mode, as dropout does."""
+    return type(layer).forward_training is not Layer.forward_training
+
+
 def gives_new_array(layer: Layer) -> bool:
     """Whether the layer's output is always a new array, which a caller can get without a copy."""
     return layer._output_is_new

@@ -167,6 +167,11 @@ def blueprint_of(network: Network) -> Blueprint:
     return network._blueprint
 
 
+def as_predicted(network: Network, outputs: list[Array]) -> Array | dict[str, Array]:
+    """The outputs of the network's graph, in the form that `predict` gives."""
+    return network._one_or_dict(outputs)
+
+
 class FirstValues(NamedTuple):
     """Where a nested network's parameters start, in the model that takes it.
 

@@ -9,14 +9,18 @@ Every `Parameterized` reads and writes through its `Storage`, which is in one of
    hold the values, and `vector` is a copy that must be refreshed before it is used.
 
 JAX's traces are kept up to date by `params.captures`.
+
+In any of the three, a PyTorch module may hold the values too, as `SharedTensors`. Those are written
+without the storage's knowledge, so it calls `synchronize` before it relies on `vector`.
 """
 
 import functools
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from netspec.core.errors import NetspecError
 from netspec.core.imports import is_tracing
@@ -28,6 +32,25 @@ from netspec.support.forks import ForkAware, Lock
 from netspec.support.transformations import recording, under_jit
 
 
+class SharedTensors(Protocol):
+    """A tensor for each parameter. It lies in the vector's own memory, or else is *apart* from it.
+
+    Attributes:
+        any_apart: Whether a tensor may be apart, as one on a GPU is.
+    """
+
+    any_apart: bool
+
+    def pull(self) -> None:
+        """Copies the tensors that are apart into the vector."""
+
+    def push(self, whole: Floats) -> None:
+        """Writes these values into the vector and the tensors. It follows a `pull`."""
+
+    def synchronize_at_optimizer_steps(self) -> None:
+        """From now on, calls the storage's `synchronize` around each step of an optimizer."""
+
+
 class Storage(ForkAware):
     """Holds the values of `layout`.
 
@@ -36,10 +59,12 @@ class Storage(ForkAware):
     never draws any.
 
     Attributes:
-        stale: Whether `vector` must be refreshed before acting, because variables may have moved.
+        stale: Whether `vector` must be refreshed before acting, since variables or tensors that
+            lie elsewhere may have changed.
         written: Whether the values may be other than those that `initialize` gives.
         lock: Held during a write, and by a reader that must see one whole vector. Acting does not
             take it.
+        tensors: Those of the model's PyTorch modules, once it has one.
     """
 
     def __init__(self, layout: Layout, initialize: Callable[[dict[str, Floats]], None]) -> None:
@@ -48,7 +73,9 @@ class Storage(ForkAware):
         self.stale = False
         self.written = False
         self.lock = Lock()
+        self.tensors: SharedTensors | None = None
         self._initialize = initialize
+        self._last_agreed: Floats | None = None  # what tensors and variables both held last
         self._variables: Variables | None = None
         self._live: Variables | None = None  # the same, once they are handed out
         self._captures: Captures | None = None
@@ -77,6 +104,9 @@ class Storage(ForkAware):
 
     def read(self) -> Floats:
         """The current values. The caller must not change or keep the array."""
+        if self.tensors:
+            self.synchronize()
+            return self.vector
         return self._live.read() if self._live else self.vector
 
     def write(self, flat: Floats, selection: Layout) -> None:
@@ -86,6 +116,12 @@ class Storage(ForkAware):
             self._captures.before_write()
         is_partial = selection.size < self.layout.size
         with self.lock.inner:  # which spares `set_param_values` two calls
+            if self.tensors:
+                whole = self.read().copy()
+                selection.put(whole, flat)
+                self.tensors.push(whole)
+                self.synchronize()
+                return
             if self._variables:
                 whole = self.read().copy() if is_partial else np.empty_like(flat)
                 selection.put(whole, flat)
@@ -99,6 +135,49 @@ class Storage(ForkAware):
             self.written = True
             if self._captures:
                 self._captures.after_write(self.views)
+
+    def share_with(self, make_tensors: Callable[["Storage"], SharedTensors]) -> SharedTensors:
+        """The tensors that hold the values too. The first call makes them, on the vector."""
+        with self.lock:
+            if self.tensors is None:
+                self.vector[:] = self.read()
+                self._last_agreed = self.vector.copy() if self._variables else None
+                self.tensors = make_tensors(self)
+                self.written = True
+                if self._captures:  # a write to a tensor would go unnoticed
+                    self._captures.discard_traces()
+                if self._variables:
+                    self.tensors.synchronize_at_optimizer_steps()
+            return self.tensors
+
+    def synchronize(self) -> None:
+        """Gives the vector, the shared tensors and any variables what each of them was given."""
+        if self.tensors is None:
+            return
+        self.tensors.pull()
+        if self._variables:
+            self._merge_with_variables(self.tensors, self._variables)
+        if self._captures:
+            self._captures.after_write(self.views)
+        self.update_stale()
+
+    def _merge_with_variables(self, tensors: SharedTensors, variables: Variables) -> None:
+        """Each entry takes its value from the side that has changed it since they last agreed."""
+        agreed = self.vector if self._last_agreed is None else self._last_agreed
+        in_variables = variables.read_anywhere() if self._live else agreed
+        tensors.push(np.where(bits(self.vector) != bits(agreed), self.vector, in_variables))
+        if (bits(self.vector) != bits(in_variables)).any():
+            variables.write_anywhere(self.vector)
+        self._last_agreed = self.vector.copy()
+
+    @property
+    def has_live_variables(self) -> bool:
+        return self._live is not None
+
+    def update_stale(self) -> None:
+        """Sets `stale`, after a change in where the values lie."""
+        are_elsewhere = self._live is not None or bool(self.tensors and self.tensors.any_apart)
+        self.stale = are_elsewhere and not self._frozen_depth
 
     def require_no_trace(self) -> None:
         """Refuses a write in a trace, where it would happen once and not at each call.
@@ -127,7 +206,7 @@ class Storage(ForkAware):
             return join_tensors(list(self._ensure_variables().by_name.values()))
         if backend.name == "JAX" and under_jit():
             self._captures = self._captures or Captures()
-            if self._live or not self._captures.are_steady(needed):
+            if self._live or self.tensors or not self._captures.are_steady(needed):
                 return self._captures.fetched(self._fetch, self.layout.size)
         self.note_read(needed)
         return backend.floats(self._fetch(), "params")
@@ -136,25 +215,33 @@ class Storage(ForkAware):
         """Says that these parameters were read as numbers, which a JAX trace would keep."""
         if under_jit():
             self._captures = self._captures or Captures()
+            if self.tensors:
+                self.synchronize()
+                self.tensors.synchronize_at_optimizer_steps()
             self._captures.note_constants(names, self.views)
 
     def _fetch(self) -> Floats:
         """A copy of the values. It takes no lock, which a writer may hold as it waits for JAX."""
-        return self.read() if self._live else self.vector.copy()
+        return self.read().copy()
 
     def variables(self, make: bool = True) -> dict[str, Any]:
         """The variables by name, which are live from now on. Without `make`, only if they were."""
+        self.synchronize()
         if self._live is None and make and self.layout.size:
             self._live = self._ensure_variables()
-            self.stale = not self._frozen_depth
+            self.update_stale()
             self.written = True
             if self._captures:  # an assignment to a variable would go unnoticed
                 self._captures.discard_traces()
         return self._live.by_name if self._live else {}
 
     def _ensure_variables(self) -> Variables:
+        self.synchronize()
         if self._variables is None:
             self._variables = Variables(self.layout, self.views)
+            if self.tensors:
+                self._last_agreed = self.vector.copy()
+                self.tensors.synchronize_at_optimizer_steps()
         return self._variables
 
     @contextmanager
@@ -167,21 +254,28 @@ class Storage(ForkAware):
             yield
         finally:
             self._frozen_depth -= 1
-            self.stale = self._live is not None and not self._frozen_depth
+            self.update_stale()
 
     # TensorFlow's threads do not survive a fork, so a child that called it would hang. The child
     # gets the values in NumPy, and forgets the variables.
 
     def before_fork(self) -> None:
-        if self._live:
+        if self.tensors:
+            self.synchronize()
+        elif self._live:
             self._values_at_fork = self._live.read_anywhere()
 
     def after_fork(self) -> None:
-        if self._live:
+        if self._live and not self.tensors:
             self.vector[:] = self._values_at_fork
         if self._variables:
             self._inherited = self._variables  # kept: freeing them calls TensorFlow
         self._variables = None
         self._live = None
         self._captures = None
-        self.stale = False
+        self.update_stale()
+
+
+def bits(values: Floats) -> NDArray[np.int32]:
+    """The same memory as integers, for a comparison in which NaN equals itself."""
+    return values.view(np.int32)

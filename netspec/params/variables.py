@@ -50,6 +50,11 @@ class Variables:
         _require_eager()
         self._write(tf.constant(whole))
 
+    def write_anywhere(self, whole: Floats) -> None:
+        """`write`, right away, also while a function is being traced."""
+        with tf.init_scope():
+            self.write(whole)
+
     @functools.cached_property
     def _read(self) -> Any:
         variables = list(self.by_name.values())

@@ -290,6 +290,30 @@ class Policy(Acting):
         return state
 
 
+def head_names(policy: Policy) -> list[str]:
+    return list(policy._l_heads)
+
+
+def outputs_sym(
+    policy: Policy,
+    observations: Any,
+    state_info: Info | None = None,
+    params: Array | None = None,
+    **mode: Any,
+) -> Info:
+    """What `dist_info_sym` gives, and each head by name, in one pass."""
+    outputs = policy._run_sym(graph_of(policy).outputs, observations, state_info, params, mode)
+    return named_outputs(policy, outputs)
+
+
+def named_outputs(policy: Policy, outputs: Sequence[Array]) -> Info:
+    """The distribution's values and each head, from the outputs of the policy's graph."""
+    count = len(policy._l_outputs)
+    info = policy._units_of_actions.formulas().info(*outputs[:count])
+    info.update(zip(policy._l_heads, outputs[count:], strict=True))
+    return info
+
+
 def rescale_actions_of(model: Any) -> bool | None:
     """A policy's present setting, which a restore may change. A critic has none."""
     return model._rescale_actions_setting if isinstance(model, Policy) else None

@@ -118,7 +118,7 @@ class Array(Kind[ArrayFields]):
         order = order_in(value)
         if order:
             fields["order"] = [list(part) for part in order]
-        if _is_view(value) and not place.is_state:
+        if _is_array_view(value) and not place.is_state:
             fields["is_view"] = True
         return fields
 
@@ -130,7 +130,7 @@ class Array(Kind[ArrayFields]):
         if not existing.flags.writeable or not reader.may_write(existing):
             return stored
         # A write into a view also changes its base, which is right only if the stored one did so.
-        if _is_view(existing) and "is_view" not in node:
+        if _is_array_view(existing) and "is_view" not in node:
             return stored
         before = existing.copy()
         reader.on_failure(lambda: np.copyto(existing, before))
@@ -144,7 +144,7 @@ def _have_same_form(first: NDArray[Any], second: NDArray[Any]) -> bool:
     return order_in(first) == order_in(second)
 
 
-def _is_view(array: NDArray[Any]) -> bool:
+def _is_array_view(array: NDArray[Any]) -> bool:
     return isinstance(array.base, np.ndarray)
 
 

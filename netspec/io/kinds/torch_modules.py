@@ -149,6 +149,9 @@ def _attributes_beyond_state_dict(module: Any) -> dict[str, Any]:
             for name, value in attributes.items()
             if type(value) in ATOMS and not name.startswith("_")
         }
+    if package_of(type(module)) == "netspec":  # the others follow from its model
+        kept = [name for name in module.__getstate__() if not name.startswith("_")]
+        attributes = {name: value for name, value in attributes.items() if name in kept}
     for name in sorted(getattr(module, "_non_persistent_buffers_set", ())):
         attributes[name] = module._buffers[name]
     attributes["training"] = module.training

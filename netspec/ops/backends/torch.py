@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from netspec.core.errors import NetspecError
 from netspec.ops.backends.base import (
     Array,
     Axis,
@@ -26,13 +27,21 @@ from netspec.ops.backends.base import (
     transposed_window,
 )
 from netspec.ops.backends.numpy import window_counts
-from netspec.ops.backends.torch_operands import as_tensor, as_tensors, call_allowing_numpy
+from netspec.ops.backends.torch_operands import (
+    PRECISION,
+    as_tensor,
+    as_tensors,
+    call_allowing_numpy,
+    is_being_recorded,
+)
 from netspec.support.arrays import as_floats
 
 # Orders of axes, for `permute`.
 _CHANNELS_FIRST = (0, 3, 1, 2)
 _CHANNELS_LAST = (0, 2, 3, 1)
 _TORCH_FILTERS = (3, 2, 0, 1)  # from `[height, width, in, out]` to `[out, in, height, width]`
+
+_NARROW = (torch.float16, torch.bfloat16)
 
 
 class PyTorch(Backend):
@@ -69,13 +78,13 @@ class PyTorch(Backend):
 
     def floats(self, x: Any, what: str = "an argument") -> Array:
         if isinstance(x, torch.Tensor):
-            if x.dtype is torch.float32 and x.device == self._device:
+            if x.dtype is PRECISION.dtype and x.device == self._device:
                 return x
-            return x.to(self._device, torch.float32)
+            return x.to(self._device, PRECISION.dtype)
         if isinstance(x, list | tuple) and x and isinstance(x[0], torch.Tensor):
             return torch.stack([self.floats(item, what) for item in x])
         copy = np.array(as_floats(x, what), order="C")  # the tensor shares this memory
-        return torch.from_numpy(copy).to(self._device)
+        return torch.from_numpy(copy).to(self._device, PRECISION.dtype)
 
     def to_numpy(self, x: Array) -> Array:
         if x.is_floating_point():
@@ -88,7 +97,7 @@ class PyTorch(Backend):
     def cast(self, x: Array, dtype: Any) -> Array:
         if not isinstance(dtype, torch.dtype):
             dtype = getattr(torch, np.dtype(dtype).name)
-        return x.to(dtype)
+        return x.to(PRECISION.dtype if dtype is torch.float32 else dtype)
 
     def reshape(self, x: Array, shape: Sequence[int]) -> Array:
         return x.reshape(tuple(shape))
@@ -114,6 +123,8 @@ class PyTorch(Backend):
     def maximum(self, x: Array, y: Array) -> Array:
         is_float_array = type(y) is np.ndarray and y.dtype.kind == "f"
         if isinstance(y, float) or (is_float_array and y.ndim == 0):
+            if x.dtype in _NARROW and abs(y) > torch.finfo(x.dtype).max:  # as under autocast
+                x = x.float()
             return x.clamp_min(float(y))  # one call, where the general form below takes four
         x, y = torch.broadcast_tensors(*as_tensors(x, y))
         return torch.where(x.isnan() | (x >= y), x, y)  # torch's own shares the gradient at a tie
@@ -206,8 +217,12 @@ def _draw(sampler: Callable[..., Array], like: Array, source: Source) -> Array:
     """
     device = like.device if isinstance(like, torch.Tensor) else source.device
     generator = _to_generator(source, device)
-    drawn_on = device if generator is None else generator.device
-    draws = sampler(tuple(like.shape), generator=generator, dtype=torch.float32, device=drawn_on)
+    shape = tuple(like.shape)
+    if generator is None:  # with `generator=None`, `torch.compile` needs a fixed number of rows
+        return sampler(shape, dtype=torch.float32, device=device)
+    if generator is not source and is_being_recorded(like):  # its calls would share the generator
+        raise NetspecError("a compiled graph cannot draw from a seed; use torch.manual_seed")
+    draws = sampler(shape, generator=generator, dtype=torch.float32, device=generator.device)
     return draws.to(device)
 
 
