@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import torch
 
+import netspec
 from benchmarks.measure import ENV_SPEC, Row, seconds
 from netspec.policies import GaussianMLPPolicy
 
@@ -17,10 +18,6 @@ def loss(info: dict) -> object:
     return (info["mean"] ** 2).mean() + info["log_std"].mean()
 
 
-def our_loss(theta: object, x: object) -> object:
-    return loss(POLICY.dist_info_sym(x, params=POLICY.params_from(theta, trainable=True)))
-
-
 def linear(W: np.ndarray, b: np.ndarray) -> torch.nn.Linear:
     layer = torch.nn.Linear(*W.shape)
     layer.load_state_dict({"weight": torch.tensor(W.T), "bias": torch.tensor(b)})
@@ -29,7 +26,8 @@ def linear(W: np.ndarray, b: np.ndarray) -> torch.nn.Linear:
 
 def in_torch() -> Row:
     x = torch.tensor(ROWS)
-    theta = torch.nn.Parameter(torch.tensor(POLICY.get_param_values(trainable=True)))
+    our_module = netspec.to_torch(POLICY.clone())
+    our_weights = list(our_module.parameters())
     W0, b0, W1, b1, W2, b2, log_std = POLICY.get_param_dict().values()
     tanh = torch.nn.Tanh()
     module = torch.nn.Sequential(linear(W0, b0), tanh, linear(W1, b1), tanh, linear(W2, b2))
@@ -37,19 +35,22 @@ def in_torch() -> Row:
     weights = [*module.parameters(), log_std]
 
     def ours() -> tuple:
-        return torch.autograd.grad(our_loss(theta, x), theta)
+        return torch.autograd.grad(loss(our_module(x)), our_weights)
 
     def theirs() -> tuple:
         info = {"mean": module(x), "log_std": log_std.expand(len(x), -1)}
         return torch.autograd.grad(loss(info), weights)
 
-    their_gradient = torch.cat([grad.t().ravel() for grad in theirs()])
-    np.testing.assert_allclose(ours()[0], their_gradient, atol=1e-5)
+    for our_gradient, their_gradient in zip(ours(), theirs(), strict=True):
+        np.testing.assert_allclose(our_gradient, their_gradient.t(), atol=1e-5)
     times = seconds(ours, theirs)
-    return Row("forward and backward, 256 rows, PyTorch", "a `torch.nn` module", *times, within=1.5)
+    return Row("forward and backward, 256 rows, PyTorch", "a `torch.nn` module", *times, within=1.1)
 
 
 def in_jax() -> Row:
+    def our_loss(theta: jax.Array, x: jax.Array) -> jax.Array:
+        return loss(POLICY.dist_info_sym(x, params=POLICY.params_from(theta, trainable=True)))
+
     def by_hand(weights: list, x: jax.Array) -> jax.Array:
         W0, b0, W1, b1, W2, b2, log_std = weights
         mean = jax.numpy.tanh(jax.numpy.tanh(x @ W0 + b0) @ W1 + b1) @ W2 + b2

@@ -1,8 +1,7 @@
-"""PPO (Schulman et al., 2017) as a plain PyTorch loop, with the policy's weights as one tensor."""
+"""PPO (Schulman et al., 2017) as a plain PyTorch loop, with the policy as an `nn.Module`."""
 
 import common
 import gymnasium as gym
-import numpy as np
 import torch
 
 import netspec
@@ -25,21 +24,17 @@ def main() -> None:
     if policy.recurrent:
         parser.error("this example shuffles single steps, so it needs a feed-forward policy")
 
-    def to_tensor(array: np.ndarray) -> torch.Tensor:
-        return torch.tensor(array, device=args.device)
-
-    theta = torch.nn.Parameter(to_tensor(policy.get_param_values(trainable=True)))
-    adam = torch.optim.Adam([theta])
+    module = netspec.to_torch(policy).to(args.device)  # the policy acts with what this learns
+    adam = torch.optim.Adam(module.parameters())
     distribution = policy.distribution
 
     def loss(batch: dict, clip: float) -> torch.Tensor:
-        params = policy.params_from(theta, trainable=True)
-        new = policy.dist_info_sym(batch["observations"], params=params)
-        log_likelihoods = distribution.log_likelihood_sym(batch["actions"], new)
+        outputs = module(batch["observations"])
+        log_likelihoods = distribution.log_likelihood_sym(batch["actions"], outputs)
         ratio = (log_likelihoods - batch["log_likelihoods"]).exp()
         advantages = batch["advantages"]
         gain = torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages)
-        values = policy.head_sym("value", batch["observations"], params=params)[:, 0]
+        values = outputs["value"][:, 0]
         return (0.5 * (values - batch["returns"] / common.ValueHead.SCALE) ** 2 - gain).mean()
 
     steps = 0
@@ -50,7 +45,7 @@ def main() -> None:
             data = rl.concat_paths(paths)
             old = data.pop("agent_infos")
             data["log_likelihoods"] = distribution.log_likelihood(data["actions"], old)
-            tensors = {name: to_tensor(array) for name, array in data.items()}
+            tensors = {name: torch.tensor(x, device=args.device) for name, x in data.items()}
 
             remaining = 1 - 0.95 * steps / args.steps
             adam.param_groups[0]["lr"] = 1e-3 * remaining
@@ -59,11 +54,9 @@ def main() -> None:
                     minibatch = {name: tensor[rows] for name, tensor in tensors.items()}
                     adam.zero_grad()
                     loss(minibatch, clip=0.2 * remaining).backward()
-                    torch.nn.utils.clip_grad_norm_([theta], 0.5)
+                    torch.nn.utils.clip_grad_norm_(module.parameters(), 0.5)
                     adam.step()
 
-            # From here on the policy acts with the new weights, in NumPy.
-            policy.set_param_values(theta, trainable=True)
             if policy.to_spec()["normalize_observations"]:
                 policy.update_normalizer(data["observations"])
             steps += len(data["rewards"])
