@@ -6,7 +6,7 @@ from unittest import mock
 
 from benchmarks.measure import Row, seconds
 from benchmarks.steps import step
-from netspec.optimizers.tensorflow import tiles
+from netspec.optimizers.tensors import tiles
 
 
 def step_with_tiles_from(fewest_rows: float, samples: int) -> Callable[[], None]:

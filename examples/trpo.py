@@ -17,7 +17,7 @@ from netspec.optimizers import ConjugateGradientOptimizer, MeanKL
 
 
 def trpo_optimizer(
-    policy: netspec.policies.Policy, max_kl: float, comm: object = None
+    policy: netspec.policies.Policy, max_kl: float, comm: object = None, backend: str | None = None
 ) -> ConjugateGradientOptimizer:
     def dist_info(params: ops.Array, batch: dict) -> dict:
         return policy.dist_info_sym(batch["observations"], batch["agent_infos"], params=params)
@@ -29,7 +29,7 @@ def trpo_optimizer(
         return -ops.sum(ratio * batch["advantages"] * batch["valids"]) / ops.sum(batch["valids"])
 
     mean_kl = MeanKL(dist_info, policy.distribution)
-    optimizer = ConjugateGradientOptimizer(cg_iters=10, reg_coeff=0.01)
+    optimizer = ConjugateGradientOptimizer(cg_iters=10, reg_coeff=0.01, backend=backend)
     optimizer.update_opt(loss, policy, leq_constraint=(mean_kl, max_kl), comm=comm)
     return optimizer
 
@@ -40,6 +40,7 @@ def main() -> None:
     parser.add_argument("--discount", type=float, default=0.99)
     parser.add_argument("--max-kl", type=float, default=0.02)
     parser.add_argument("--checkpoints", type=Path, help="a directory to save in and resume from")
+    parser.add_argument("--backend", choices=["tensorflow", "torch", "jax"], help="for gradients")
     args = parser.parse_args()
 
     comm = None
@@ -56,7 +57,9 @@ def main() -> None:
     policy = netspec.build(args.spec or default_spec, env_spec=envs, seed=args.seed)
     inputs = policy.observation_space.flat_dim + 1  # the baseline adds the time
     regressor_spec = common.SPECS / "deterministic_regressor.yaml"
-    regressor = netspec.build(regressor_spec, input_shape=inputs, seed=args.seed)
+    regressor = netspec.build(
+        regressor_spec, input_shape=inputs, seed=args.seed, backend=args.backend
+    )
     baseline = rl.RegressorBaseline(regressor)  # every rank fits its own
 
     steps = 0
@@ -68,7 +71,7 @@ def main() -> None:
             print(f"Resumed at step {steps}.")
         else:
             print("No checkpoint yet: starting afresh.")
-    optimizer = trpo_optimizer(policy, args.max_kl, comm)
+    optimizer = trpo_optimizer(policy, args.max_kl, comm, args.backend)
 
     with rl.Log(args.steps, args.logdir, quiet=rank > 0) as log:
         while steps < args.steps:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from netspec import EnvSpec
+from netspec import EnvSpec, ops
 from netspec.spaces import Box, Discrete
 
 ROOT = Path(__file__).parents[1]
@@ -59,8 +59,7 @@ def surrogate(policy):
         ratio = policy.distribution.likelihood_ratio_sym(
             batch["actions"], batch["agent_infos"], new
         )
-        total = tf.reduce_sum(ratio * batch["advantages"] * batch["valids"])
-        return -total / tf.reduce_sum(batch["valids"])
+        return -ops.sum(ratio * batch["advantages"] * batch["valids"]) / ops.sum(batch["valids"])
 
     return dist_info, loss
 

@@ -12,6 +12,7 @@ FORMAT_VERSION = 3
 LAST_OLD_VERSION = 2
 
 _version_being_read: ContextVar[int | None] = ContextVar("version_being_read", default=None)
+_is_building_spec: ContextVar[bool] = ContextVar("is_building_spec", default=False)
 
 
 @contextlib.contextmanager
@@ -22,6 +23,20 @@ def reading(version: int) -> Iterator[None]:
         yield
     finally:
         _version_being_read.reset(token)
+
+
+@contextlib.contextmanager
+def building_spec() -> Iterator[None]:
+    """Marks the block as the building of a spec, from a file, from text or from a mapping."""
+    token = _is_building_spec.set(True)
+    try:
+        yield
+    finally:
+        _is_building_spec.reset(token)
+
+
+def is_building_spec() -> bool:
+    return _is_building_spec.get()
 
 
 def is_reading() -> bool:

@@ -84,7 +84,7 @@ tf: Any = _TensorFlow()
 
 def is_tracing() -> bool:
     """Whether the caller is inside a `tf.function`. It never imports TensorFlow."""
-    return "tensorflow" in sys.modules and not tf.executing_eagerly()
+    return sys.modules.get("tensorflow") is not None and not tf.executing_eagerly()
 
 
 def outermost_graph() -> Any:

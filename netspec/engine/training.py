@@ -24,14 +24,16 @@ _CURRENT: ContextVar["TracedLoss | None"] = ContextVar("traced_loss", default=No
 
 @dataclass(frozen=True)
 class TracedLoss:
-    """One call of a loss or a constraint, in a TensorFlow graph.
+    """One call of a loss or a constraint.
 
     Attributes:
+        backend: That of the tensors which the optimizer gave it.
         valids_for: Takes the leading shape of a model's inputs, and gives the batch's `valids` in
             that shape. It is None if the batch has no padding.
         report: Each batch norm calls it with its moments. It is None if they are not wanted.
     """
 
+    backend: Backend
     valids_for: Callable[[tuple[Any, ...]], Array] | None
     report: Report | None
 
@@ -46,5 +48,6 @@ class TracedLoss:
 
 
 def traced_loss(backend: Backend) -> TracedLoss | None:
-    """The loss that an optimizer is tracing now, if any. Only TensorFlow's code is part of one."""
-    return _CURRENT.get() if backend.name == "TensorFlow" else None
+    """The loss that an optimizer is tracing now, if work in `backend` is a part of it."""
+    loss = _CURRENT.get()
+    return loss if loss and loss.backend.name == backend.name else None

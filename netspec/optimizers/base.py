@@ -14,6 +14,7 @@ from netspec.core.errors import NetspecError, SpecError, at, expected, show
 from netspec.core.kinds import POSITIVE, Seed, Size, Tags
 from netspec.core.plain import as_call, dump_call, nested
 from netspec.optimizers.blas import one_blas_thread
+from netspec.optimizers.frameworks import Framework, FrameworkChoice
 from netspec.optimizers.functions import Loss, MeanKL
 from netspec.optimizers.problem import Problem
 from netspec.optimizers.step import OptimizationResult, Rejected, Step
@@ -46,6 +47,9 @@ class Optimizer(Serializable):
         num_slices: Computes over a whole batch in this many stretches of rows, to bound memory. The
             loss must be a mean over rows, or over `valids`.
         seed: Makes subsamples and minibatches repeatable.
+        backend: "tensorflow", "torch" or "jax": the framework whose tensors the loss gets. By
+            default, the first of those that is installed. A file or a spec that names one which is
+            not installed takes that default too.
     """
 
     # Whether it needs a constraint. If not, it refuses one.
@@ -58,8 +62,14 @@ class Optimizer(Serializable):
     reseed = reseed
 
     def __init__(
-        self, *, tags: Tags | None = None, num_slices: Size = 1, seed: Seed | None = None
+        self,
+        *,
+        tags: Tags | None = None,
+        num_slices: Size = 1,
+        seed: Seed | None = None,
+        backend: Framework | None = None,
     ) -> None:
+        self._framework_choice = FrameworkChoice.of(backend)
         self._random = Stream(seed)
         self._tags = tags
         self._num_slices = num_slices
@@ -78,8 +88,8 @@ class Optimizer(Serializable):
 
         Args:
             loss: `loss(params, batch)` gives a scalar tensor; `params` is the target's whole
-                vector. It is traced, and traced again when a Python value that it reads has
-                changed.
+                vector. TensorFlow and JAX trace it, and trace it again when a Python value that it
+                reads has changed.
             target: The model.
             leq_constraint: A `MeanKL`, or a function like the loss, and its upper bound.
             tags: Takes the place of the constructor's.
@@ -89,7 +99,7 @@ class Optimizer(Serializable):
         """
         if tags is None:
             tags = self._tags
-        problem = Problem(target, loss, tags, self._takes_minibatches, comm)
+        problem = Problem(target, loss, tags, self._framework_choice, self._takes_minibatches, comm)
         self._add_constraint(problem, leq_constraint)
         self._prepare_for(problem)
         self._attached = problem
@@ -150,7 +160,7 @@ class Optimizer(Serializable):
 
     def _accept_or_reject(self, step: Step, step_size: float | None) -> OptimizationResult:
         """Runs the algorithm. If that raises `Rejected`, the result says so."""
-        # Through the cache, this runs once for as long as the graphs hold.
+        # Through the cache, this runs once for as long as the traces hold.
         step.problem.traces.cached("traced ahead", lambda: self._trace_ahead(step))
         try:
             result = self._optimize(step, step_size)
@@ -185,25 +195,30 @@ class Optimizer(Serializable):
         """Lets a subclass set up for a problem that is about to be attached, or refuse it."""
 
     def _trace_ahead(self, step: Step) -> None:
-        """Traces every graph that a call may need. A subclass adds its own.
+        """Traces every function that a call may need. A subclass adds its own.
 
         Otherwise, a first call that ended early would leave the wait to some later one.
         """
         problem = step.problem
-        problem.loss.value_and_grad.graph(step.parts[0], step.params)
+        problem.loss.value_and_grad.compiled(step.parts[0], step.params)
         if problem.is_constrained:  # the line search needs both values without their gradients
-            problem.loss.value.graph(step.parts[0], step.params)
-            problem.constraint.value.graph(step.constraint_parts[0], step.params)
+            problem.loss.value.compiled(step.parts[0], step.params)
+            problem.constraint.value.compiled(step.constraint_parts[0], step.params)
 
     def _follow_changes(self, original: Any) -> None:
         """Lets this copy of `original` see later changes to the objects that that was given."""
 
 
-def own_copy(optimizer: Optimizer | None, default: type[Optimizer], seed: int | None) -> Optimizer:
+def own_copy(
+    optimizer: Optimizer | None,
+    default: type[Optimizer],
+    seed: int | None,
+    framework: FrameworkChoice,
+) -> Optimizer:
     """A model's private copy of the optimizer that it was given, or else a new `default`.
 
     The copy must take a constraint just if the default does. It gets the model's `seed` if it has
-    none of its own.
+    none of its own, and the model's `framework` if that names one.
     """
     copy = default() if optimizer is None else optimizer.clone()
     if copy._constrained != default._constrained:
@@ -214,6 +229,14 @@ def own_copy(optimizer: Optimizer | None, default: type[Optimizer], seed: int | 
         raise SpecError(f"{type(copy).__name__} {fault}, or use {default.__name__}")
     if optimizer is not None:
         copy._follow_changes(optimizer)
+        copy._framework_choice = optimizer._framework_choice
+    if framework.name:
+        if copy._framework_choice.name not in (None, framework.name):
+            raise SpecError(
+                f"this optimizer has backend={copy._framework_choice.name!r}, but its model has "
+                f"backend={framework.name!r}; leave one of them out"
+            )
+        copy._framework_choice = framework
     if not copy._random.seeded:
         copy.reseed(seed)
     return copy

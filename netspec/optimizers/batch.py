@@ -7,7 +7,6 @@ structure, so that a trace can be looked up by the structure and called with the
                                 structure Container(dict, ("scale", "xs"), (Leaf(), Leaf()))
 """
 
-import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Number
@@ -17,9 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netspec.core.errors import NetspecError, show
-from netspec.core.imports import tf
 from netspec.ops import Array
-from netspec.support.arrays import as_floats, non_finite_word
+from netspec.ops.transforms.base import Transforms
+from netspec.support.arrays import as_floats, backend_of, non_finite_word
 
 Leaves = dict[str, NDArray[Any]]
 """A batch's arrays, by the names that messages give them, such as `batch['xs']`."""
@@ -71,13 +70,14 @@ class Batch:
         self.leaves = leaves
         self.size = _row_count(leaves)
         self.valids = leaves.get(_VALIDS)
+        self._tensors: dict[str, Array] = {}
+        self._first_of_pair: Batch | None = None
 
     @staticmethod
     def of(nest: Any) -> "Batch":
         """Checks and converts the nest that a user gave."""
-        leaves: Leaves = {}
-        structure = _flatten(nest, "batch", leaves)
-        batch = Batch(structure, leaves)
+        structure, values = flatten(nest)
+        batch = Batch(structure, _as_leaves(values))
         if not batch.size:
             raise NetspecError("the batch is empty")
         return batch
@@ -89,10 +89,16 @@ class Batch:
             return float(self.size)
         return float(self.valids.sum(dtype=np.float64))
 
-    @functools.cached_property
-    def tensors(self) -> list[Array]:
+    def tensors(self, transforms: Transforms) -> list[Array]:
         """The leaves as tensors. One step passes the same batch many times, so they are kept."""
-        return [tf.constant(leaf) for leaf in self.leaves.values()]
+        return [self._tensor(name, transforms) for name in self.leaves]
+
+    def _tensor(self, name: str, transforms: Transforms) -> Array:
+        if self._first_of_pair and name in self._first_of_pair.leaves:
+            return self._first_of_pair._tensor(name, transforms)
+        if name not in self._tensors:
+            self._tensors[name] = transforms.tensor(self.leaves[name])
+        return self._tensors[name]
 
     def nest(self) -> Any:
         """The batch in the form that the user gave, with NumPy arrays."""
@@ -128,12 +134,12 @@ class Batch:
     def paired_with(self, extra: Any) -> "Batch":
         """A batch whose nest is the tuple `(this batch, extra)`.
 
-        That is how a seed, or a KL's old distribution, reaches a graph along with the user's data.
+        That is how a seed, or a KL's old distribution, reaches a trace along with the user's data.
         """
-        added: Leaves = {}
-        children = (self.structure, _flatten(extra, "beside", added))
-        pair = Batch(Container(tuple, (), children), self.leaves | added)
-        pair.tensors = self.tensors + [tf.constant(leaf) for leaf in added.values()]
+        structure, values = flatten(extra, "beside")
+        both = Container(tuple, (), (self.structure, structure))
+        pair = Batch(both, self.leaves | _as_leaves(values))
+        pair._first_of_pair = self
         return pair
 
     def first_non_finite(self) -> str:
@@ -160,7 +166,13 @@ def _row_count(leaves: Leaves) -> int:
     return next(iter(lengths.values()), 1)
 
 
-def _flatten(nest: Any, name: str, leaves: Leaves) -> Structure:
+def flatten(nest: Any, name: str = "batch") -> tuple[Structure, dict[str, Any]]:
+    """The structure of a nest called `name`, and its arrays, tensors and numbers by their names."""
+    leaves: dict[str, Any] = {}
+    return _flatten(nest, name, leaves), leaves
+
+
+def _flatten(nest: Any, name: str, leaves: dict[str, Any]) -> Structure:
     """Adds the nest's arrays to `leaves`, and gives its structure. `name` is the nest's own."""
     if nest is None or isinstance(nest, str):
         return Constant(nest)
@@ -171,7 +183,7 @@ def _flatten(nest: Any, name: str, leaves: Leaves) -> Structure:
     if isinstance(nest, tuple) or (isinstance(nest, list) and not _holds_numbers(nest)):
         children = [_flatten(item, f"{name}[{i}]", leaves) for i, item in enumerate(nest)]
         return Container(type(nest), (), tuple(children))
-    leaves[name] = _as_leaf(nest, name)
+    leaves[name] = nest
     return Leaf()
 
 
@@ -184,10 +196,14 @@ def _holds_numbers(items: list[Any]) -> bool:
     return isinstance(items[0], Number | np.bool_)
 
 
+def _as_leaves(values: dict[str, Any]) -> Leaves:
+    return {name: _as_leaf(value, name) for name, value in values.items()}
+
+
 def _as_leaf(value: Any, name: str) -> NDArray[Any]:
     """The value as an array, in the dtype that the loss will see."""
     try:
-        leaf = np.asarray(value)
+        leaf = backend_of(value).to_numpy(value)
     except ValueError:
         raise NetspecError(f"{name} must be an array, found {show(value)}") from None
     # A Python int becomes a float, so that `{"scale": 1}` and `{"scale": 0.5}` share a trace.

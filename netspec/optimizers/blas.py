@@ -1,16 +1,16 @@
-"""Keeps NumPy's threads out of TensorFlow's way while an optimizer or a regressor works."""
+"""Keeps NumPy's threads out of the framework's way while an optimizer or a regressor works."""
 
 import functools
 from contextlib import AbstractContextManager
 from typing import Any
 
-from netspec.core.imports import require, tf
+from netspec.core.imports import require
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:
-    """Limits BLAS to one thread within a block that alternates between NumPy and TensorFlow.
+    """Limits BLAS to one thread within a block that alternates between NumPy and a framework.
 
-    OpenBLAS's idle threads spin after each call, on the cores that TensorFlow's threads need next.
+    OpenBLAS's idle threads spin after each call, on the cores that the framework needs next.
     """
     return _controller().limit(limits=1, user_api="blas")
 
@@ -18,8 +18,6 @@ def one_blas_thread() -> AbstractContextManager[Any]:
 @functools.cache
 def _controller() -> Any:
     """threadpoolctl's handle on the BLAS libraries that are loaded at the first call."""
-    # This imports TensorFlow. If several packages are missing, it is the one to name first.
-    tf.executing_eagerly()
     # scipy has an OpenBLAS of its own, which must be loaded to be found.
     require("scipy.linalg", "optimizing")
     return require("threadpoolctl", "optimizing").ThreadpoolController()

@@ -27,10 +27,10 @@ from netspec.optimizers.batch import Batch
 from netspec.optimizers.line_search import line_search
 from netspec.optimizers.problem import Problem
 from netspec.optimizers.step import Doubles, OptimizationResult, Rejected, Step
-from netspec.optimizers.tensorflow.kl import KL
-from netspec.optimizers.tensorflow.scalar import Product
-from netspec.optimizers.tensorflow.tiles import TiledSolver, tiled_curvature
-from netspec.optimizers.tensorflow.traced import Traced
+from netspec.optimizers.tensors.kl import KL
+from netspec.optimizers.tensors.scalar import Product
+from netspec.optimizers.tensors.tiles import TiledSolver, tiled_curvature
+from netspec.optimizers.tensors.traced import Traced
 from netspec.support.arrays import backend_of
 
 _SOLVED = 1e-10  # the squared residual, for a right-hand side of length 1
@@ -52,7 +52,7 @@ class Solution(NamedTuple):
 
 
 def conjugate_gradient(product: Product, b: Array, iterations: int) -> Solution:
-    """Solves A x = b for a unit vector b, in NumPy or within a graph. `product(v)` gives A v.
+    """Solves A x = b for a unit vector b, in NumPy or on tensors. `product(v)` gives A v.
 
     The letters are the textbook's: r is the residual b - A x, rr its squared norm, and p the search
     direction.
@@ -154,8 +154,8 @@ class ConjugateGradientOptimizer(Optimizer):
         grad = step.begin()
         # The step's length comes from the bound, so the gradient's own does not matter.
         unit_grad = grad / np.linalg.norm(grad)
-        if self._can_solve_in_graph(step):
-            solution = self._solve_in_graph(step, unit_grad)
+        if self._can_solve_in_one_call(step):
+            solution = self._solve_in_one_call(step, unit_grad)
         else:
             solution = self._solve_in_numpy(step, unit_grad)
         if solution.pAp <= 0 or solution.xAx <= 0:
@@ -167,13 +167,13 @@ class ConjugateGradientOptimizer(Optimizer):
         full_step = -math.sqrt(2 * bound / solution.xAx) * solution.x
         return line_search(step, full_step, bound, self._backtrack_ratio, self._max_backtracks)
 
-    def _can_solve_in_graph(self, step: Step) -> bool:
+    def _can_solve_in_one_call(self, step: Step) -> bool:
         """Whether the whole solve can be one call, since no product needs Python."""
         needs_averaging = self._num_slices > 1 or step.problem.ranks.several
         return not needs_averaging and self._hvp_approach is None
 
-    def _solve_in_graph(self, step: Step, b: Doubles) -> Solution:
-        """Solves for x in one call of a graph: in tiles for a huge batch, and otherwise whole."""
+    def _solve_in_one_call(self, step: Step, b: Doubles) -> Solution:
+        """Solves for x in one call into the framework: whole, or in tiles for a huge batch."""
         batch = self._curvature_batch(step)
         mask = step.zero_padded(np.ones_like(b))
         vectors = (step.params, mask, step.zero_padded(b))
@@ -181,11 +181,11 @@ class ConjugateGradientOptimizer(Optimizer):
         if results is None:
             [part] = _constraint_parts(step, batch)
             results = self._whole_solver(part, *vectors)
-        x, xAx, pAp = results
+        x, xAx, pAp = (np.asarray(result, np.float64) for result in results)
         return Solution(step.problem.selection.take(x), xAx, pAp)
 
     def _solve_in_numpy(self, step: Step, b: Doubles) -> Solution:
-        """Solves for x with calls of graphs for each product, averaged over slices and ranks."""
+        """Solves for x in NumPy, with each product averaged over slices and ranks."""
         constraint = step.problem.constraint
         parts = _constraint_parts(step, self._curvature_batch(step))
 
@@ -211,18 +211,19 @@ class ConjugateGradientOptimizer(Optimizer):
         return step.batch.subsample(self._subsample_factor, self._random.generator)
 
     def _prepare_for(self, problem: Problem) -> None:
-        """Sets up the solvers that run as one graph. Each is traced when it is first needed."""
+        """Sets up the solvers that run as one call. Each is traced when it is first needed."""
         constraint = problem.constraint
         self._whole_solver = self._traced_solver(problem, constraint.curvature)
         self._tiled_solver = None
         if isinstance(constraint, KL):
-            solver = self._traced_solver(problem, functools.partial(tiled_curvature, constraint))
-            self._tiled_solver = TiledSolver(constraint, solver)
+            curvature = functools.partial(tiled_curvature, constraint, problem.transforms)
+            solver = self._traced_solver(problem, curvature)
+            self._tiled_solver = TiledSolver(constraint, solver, problem.transforms)
 
     def _traced_solver(
         self, problem: Problem, curvature: Callable[[Any, Array], Product]
     ) -> Traced:
-        """The solve as a graph, around the products that `curvature(batch, params)` gives.
+        """The solve on tensors, around the products that `curvature(batch, params)` gives.
 
         It works on whole vectors. `mask` is 1 for the entries of theta, and holds the rest at 0.
         """
@@ -231,7 +232,7 @@ class ConjugateGradientOptimizer(Optimizer):
             product = curvature(batch, params)
 
             def masked_product(v: Array) -> Array:
-                # The network computes in float32, and the solver in float64.
+                # The network computes in float32, and the solver in float64, if that is at hand.
                 return ops.cast(mask * product(ops.cast(v, "float32")), "float64")
 
             return self._solve_damped(masked_product, ops.cast(b, "float64"))
@@ -244,12 +245,12 @@ class ConjugateGradientOptimizer(Optimizer):
         constraint = step.problem.constraint
         part = step.constraint_parts[0]
         vector = step.params  # only its shape matters
-        if self._can_solve_in_graph(step):
-            self._whole_solver.graph(part, vector, vector, vector)
+        if self._can_solve_in_one_call(step):
+            self._whole_solver.compiled(part, vector, vector, vector)
         elif self._hvp_approach:
-            constraint.value_and_grad.graph(part, vector)
+            constraint.value_and_grad.compiled(part, vector)
         else:
-            constraint.hvp.graph(part, vector, vector)
+            constraint.hvp.compiled(part, vector, vector)
 
 
 def _constraint_parts(step: Step, batch: Batch) -> list[Batch]:

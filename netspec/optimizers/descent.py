@@ -1,6 +1,6 @@
 """One epoch of `FirstOrderOptimizer`: shuffle the rows, and take a step on each minibatch.
 
-Full minibatches go in blocks to a loop in the graph (`tensorflow/blocks.py`). A step is taken
+Full minibatches go in blocks to a compiled loop (`tensors/blocks.py`). A step is taken
 alone, in Python, where something must happen between steps: a hook, slices, MPI, or a batch norm in
 training mode. Both ways give the same steps, up to rounding.
 """
@@ -12,7 +12,7 @@ import numpy as np
 
 from netspec.optimizers.batch import ALL_ROWS, Batch, Rows
 from netspec.optimizers.step import Step
-from netspec.optimizers.tensorflow.blocks import Blocks
+from netspec.optimizers.tensors.blocks import Blocks
 from netspec.optimizers.update_rules import Position, Progress, Update
 from netspec.support.seeded import Stream
 
@@ -120,10 +120,11 @@ class Descent:
     def _blocks(self) -> Blocks:
         """The loop for the loss's present trace and the present rule. Later calls share it."""
         step = self._step
-        loss_graph = self._problem.loss.value_and_grad.graph(step.parts[0], step.params)
+        minibatch = step.parts[0].rows(slice(self._batch_size))
+        value_and_grad = self._problem.loss.value_and_grad.compiled(minibatch, step.params)
         return self._problem.traces.cached(
-            ("blocks", loss_graph, self._update.rule),
-            lambda: Blocks(step, self._batch_size, self._update, self._max_epochs),
+            ("blocks", value_and_grad, self._update.rule),
+            lambda: Blocks(step, value_and_grad, self._batch_size, self._update, self._max_epochs),
         )
 
     def _try_block(self, block: Sequence[Rows], position: Position) -> Progress | None:

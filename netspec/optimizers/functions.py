@@ -6,9 +6,9 @@ from typing import Any
 from netspec.core.errors import expected
 from netspec.distributions.base import Distribution, Info
 from netspec.ops import Array
-from netspec.optimizers.tensorflow.kl import KL
-from netspec.optimizers.tensorflow.scalar import Scalar
-from netspec.optimizers.tensorflow.user_function import UserFunction
+from netspec.optimizers.tensors.kl import KL
+from netspec.optimizers.tensors.scalar import Scalar
+from netspec.optimizers.tensors.user_function import UserFunction, require_signature
 from netspec.optimizers.watching.traces import Traces
 
 Loss = Callable[[Array, Any], Array]
@@ -33,7 +33,7 @@ class MeanKL:
     ) -> None:
         if not hasattr(distribution, "kl_sym"):
             raise expected("a distribution, such as policy.distribution", distribution)
-        UserFunction(dist_info, "dist_info")  # which checks its signature
+        require_signature(dist_info, "dist_info")
         # A pickle holds these three under their names.
         self._dist_info = dist_info
         self._distribution = distribution
@@ -43,11 +43,11 @@ class MeanKL:
 def constraint_function(constraint: MeanKL | Loss, traces: Traces) -> Scalar:
     """A user's constraint with its derivatives. From now on, `traces` watches what it reads."""
     if isinstance(constraint, MeanKL):
-        dist_info = UserFunction(constraint._dist_info, "dist_info")
+        dist_info = UserFunction(constraint._dist_info, "dist_info", traces.transforms)
         distribution = constraint._distribution
         traces.watch(dist_info.function)
         traces.watch(distribution.kl_sym)
         return KL(dist_info, distribution, constraint._old, traces)
-    function = UserFunction(constraint, "the constraint")
+    function = UserFunction(constraint, "the constraint", traces.transforms)
     traces.watch(function.function)
     return Scalar(function, "the constraint", traces)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from netspec import ops
 from netspec.copies.stateful import State
 from netspec.core.errors import NetspecError, SpecError
 from netspec.core.imports import require
@@ -16,8 +17,8 @@ from netspec.optimizers.base import Optimizer
 from netspec.optimizers.line_search import line_search
 from netspec.optimizers.problem import Problem
 from netspec.optimizers.step import Doubles, OptimizationResult, Rejected, Step
-from netspec.optimizers.tensorflow.scalar import gradient
-from netspec.optimizers.tensorflow.traced import Traced
+from netspec.optimizers.tensors.scalar import gradient_in_params
+from netspec.optimizers.tensors.traced import Traced
 
 _SMALL_LOSS = 1e-2  # below it, in value and in slope, the penalties shrink with the loss
 _OUT_OF_ITERATIONS = 1  # scipy's `warnflag`
@@ -218,16 +219,21 @@ class PenaltyLbfgsOptimizer(Optimizer):
 
     def _prepare_for(self, problem: Problem) -> None:
         def penalized(batch: Any, params: Array, penalty: Array) -> list[Array]:
-            """The loss, the constraint, and the gradient of the objective, in one graph."""
-            loss = problem.loss.tensor(problem.constraint.users_batch(batch), params)
-            constraint = problem.constraint.tensor(batch, params)
-            return [loss, constraint, gradient(loss + penalty * constraint, params, "the loss")]
+            """The loss, the constraint, and the gradient of the objective, in one call."""
+
+            def both(params: Array) -> list[Array]:
+                loss = problem.loss.tensor(problem.constraint.users_batch(batch), params)
+                return [loss, problem.constraint.tensor(batch, params)]
+
+            values, pullback = problem.transforms.vjp(both, [params])
+            one = ops.zeros_like(penalty) + 1
+            return [*values, gradient_in_params(pullback([one, penalty]), "the loss")]
 
         self._penalized = Traced(penalized, problem.traces)
 
     def _trace_ahead(self, step: Step) -> None:
         super()._trace_ahead(step)
-        self._penalized.graph(step.constraint_parts[0], step.params, np.array(self._penalty))
+        self._penalized.compiled(step.constraint_parts[0], step.params, np.array(self._penalty))
 
     def _get_state(self) -> State:
         return super()._get_state() | {"penalty": self._penalty}

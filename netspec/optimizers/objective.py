@@ -4,7 +4,9 @@ import functools
 from typing import Any
 
 from netspec.copies import arrival, construction
+from netspec.core.errors import at
 from netspec.core.kinds import Tags, to_tags
+from netspec.optimizers.frameworks import FRAMEWORK, FrameworkChoice
 from netspec.optimizers.functions import Loss
 from netspec.optimizers.problem import Problem
 from netspec.optimizers.step import Doubles, Step
@@ -15,15 +17,25 @@ class FlatObjective:
     """`loss(params, batch)` and its derivatives in `theta`, the model's trainable vector.
 
     `tags` narrows `theta`. The model is never changed; it gives the other entries of `params`.
-    Results are a float and float64 arrays.
+    Results are a float and float64 arrays. `backend` is as for an `Optimizer`.
     """
 
     _holds = ("_model",)  # where copies and files look for models
     _bound_to_its_maker = True  # a copy of a model that holds it gets a new one, by its constructor
 
-    def __init__(self, model: Parameterized, loss: Loss, tags: Tags | None = None) -> None:
+    def __init__(
+        self,
+        model: Parameterized,
+        loss: Loss,
+        tags: Tags | None = None,
+        *,
+        backend: str | None = None,
+    ) -> None:
+        with at("backend"):
+            framework = FrameworkChoice.of(None if backend is None else FRAMEWORK.convert(backend))
         self._model = model
-        self._problem = Problem(model, loss, tags)  # now, so that it checks the arguments
+        self._problem = Problem(model, loss, tags, framework)  # now, to check the arguments
+        self._framework_name = self._problem.transforms.framework
         self._loss_function = loss
         self._wanted_tags = to_tags(tags or {})
         construction.tie(loss)
@@ -59,10 +71,11 @@ class FlatObjective:
     @functools.cached_property
     def _problem(self) -> Problem:
         """A copy makes this at its first use, when its model and loss have arrived whole."""
-        return Problem(self._model, self._loss_function, self._wanted_tags)
+        framework = FrameworkChoice(self._framework_name)
+        return Problem(self._model, self._loss_function, self._wanted_tags, framework)
 
     def __getstate__(self) -> dict[str, Any]:
-        """All attributes except the problem, which holds closures and TensorFlow's graphs."""
+        """All attributes except the problem, which holds closures and traces."""
         return {name: value for name, value in vars(self).items() if name != "_problem"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -8,10 +8,11 @@ from netspec.core.errors import NetspecError, at, expected
 from netspec.core.kinds import POSITIVE, Tags, to_tags
 from netspec.core.nests import leaves
 from netspec.optimizers.batch import Batch
+from netspec.optimizers.frameworks import FrameworkChoice
 from netspec.optimizers.functions import Loss, MeanKL, constraint_function
-from netspec.optimizers.tensorflow.batch_norms import BatchNorms
-from netspec.optimizers.tensorflow.scalar import Scalar
-from netspec.optimizers.tensorflow.user_function import UserFunction
+from netspec.optimizers.tensors.batch_norms import BatchNorms
+from netspec.optimizers.tensors.scalar import Scalar
+from netspec.optimizers.tensors.user_function import UserFunction
 from netspec.optimizers.watching.traces import Traces
 from netspec.params.joint import members_of
 from netspec.params.parameterized import Parameterized, storage_of
@@ -25,16 +26,18 @@ class Problem:
 
     Args:
         tags: Narrows the target's trainable parameters.
+        framework: The one to compute in.
         may_take_seed: Whether a loss that has an argument `seed` gets one.
         comm: An mpi4py communicator, or None.
 
     Attributes:
         target: The model.
         selection: The layout of theta, which is the part of the target's vector that may move.
+        transforms: The framework's table.
         loss: The loss with its derivatives.
         takes_seed: If so, `loss` takes each batch paired with a seed.
         bound: The constraint's upper bound.
-        traces: All graphs that were made from the loss and the constraint.
+        traces: All that was traced from the loss and the constraint.
         batch_norms: What the target's batch norms saw while the loss ran.
         ranks: The processes that solve this problem together.
     """
@@ -44,6 +47,7 @@ class Problem:
         target: Parameterized,
         loss: Loss,
         tags: Tags | None,
+        framework: FrameworkChoice,
         may_take_seed: bool = False,
         comm: Any = None,
     ) -> None:
@@ -55,11 +59,12 @@ class Problem:
             narrowed = f" with the tags {tags}" if tags else ""
             raise NetspecError(f"the target has no trainable parameter{narrowed}")
 
-        function = UserFunction(loss, "the loss", may_take_seed)
+        self.transforms = framework.transforms()
+        function = UserFunction(loss, "the loss", self.transforms, may_take_seed)
         self.takes_seed = function.takes_seed
-        self.traces = Traces(target)
+        self.traces = Traces(target, self.transforms)
         self.traces.watch(function.function)
-        self.batch_norms = BatchNorms(target)
+        self.batch_norms = BatchNorms(target, self.transforms)
         reporting = functools.partial(function, report=self.batch_norms.report)
         self.loss = Scalar(reporting, "the loss", self.traces)
 

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from netspec.core.errors import NetspecError
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.problem import Problem
-from netspec.optimizers.tensorflow.scalar import Scalar
-from netspec.optimizers.tensorflow.traced import Traced
+from netspec.optimizers.tensors.scalar import Scalar
+from netspec.optimizers.tensors.traced import Traced
 from netspec.params.parameterized import storage_of
 from netspec.support.arrays import Floats
 

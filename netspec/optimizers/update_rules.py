@@ -2,7 +2,7 @@
 
 A rule is a pure function of its slots, which are plain arrays such as Adam's moments. So its state
 pickles and saves like any other data. It is written with `ops`, so that the same code takes single
-steps in NumPy and runs in the loop of `tensorflow/blocks.py`. The other rule is `KerasRule`.
+steps in NumPy and runs in the loop of `tensors/blocks.py`. The other rule is `KerasRule`.
 """
 
 from collections.abc import Hashable
@@ -12,6 +12,7 @@ import numpy as np
 
 from netspec import ops
 from netspec.ops import Array
+from netspec.ops.transforms import FRAMEWORKS
 
 # Pickles of format 1 that hold a script's class by value name this function here.
 from netspec.optimizers.keras.settings import to_settings as _to_config  # noqa: F401
@@ -19,7 +20,7 @@ from netspec.optimizers.step import Doubles
 from netspec.params.layout import Layout
 
 Slots = list[Any]
-"""A rule's state: numbers and arrays, or tensors within a graph. Empty before the first step."""
+"""A rule's state: numbers and arrays, or tensors within a loop. Empty before the first step."""
 
 _BETA1 = 0.9
 _BETA2 = 0.999
@@ -48,19 +49,21 @@ class Progress(NamedTuple):
 
 
 class UpdateRule(Hashable, Protocol):
-    """An algorithm such as Adam. The graphs that were traced around one are cached under it.
+    """An algorithm such as Adam. The loops that were traced around one are cached under it.
 
     Attributes:
         steady: Whether each gradient leads to a step, at one rate.
+        frameworks: Those whose tensors it takes, beside NumPy's arrays.
     """
 
     steady: bool
+    frameworks: tuple[str, ...]
 
     def start(self, theta: Doubles, slots: Slots) -> Slots:
         """The slots to go on from: the stored ones, or the first ones if those are empty."""
 
     def __call__(self, theta: Array, grad: Array, slots: Slots, rate: Array) -> tuple[Array, Slots]:
-        """The next theta and slots, in NumPy or within a graph. Theta is in float64."""
+        """The next theta and slots, in NumPy or on tensors. Theta is in float64."""
 
     def finish(self, theta: Doubles, slots: Slots) -> Doubles:
         """The theta at which a call ends, after its last step."""
@@ -73,6 +76,7 @@ class Adam:
     """
 
     steady = True
+    frameworks: tuple[str, ...] = FRAMEWORKS
 
     def start(self, theta: Doubles, slots: Slots) -> Slots:
         if not slots:
@@ -118,7 +122,7 @@ class Update:
             self._decay_of_entries = weight_decay * np.repeat(decays, sizes)
 
     def __call__(self, theta: Array, grad: Array, slots: Slots, rate: Array) -> tuple[Array, Slots]:
-        """The next theta and slots, in NumPy or within a graph."""
+        """The next theta and slots, in NumPy or on tensors."""
         if self._max_grad_norm:
             norm = ops.sqrt(ops.sum(grad * grad))
             grad = grad * (self._max_grad_norm / ops.maximum(norm, self._max_grad_norm))

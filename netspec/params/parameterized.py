@@ -252,7 +252,7 @@ class Parameterized(Stateful):
         return pairs
 
     def _binding_arguments(self, spec: dict[str, Any]) -> dict[str, Any]:
-        not_binding = ("seed", "name", "optimizer", "tr_optimizer")
+        not_binding = ("seed", "name", "optimizer", "tr_optimizer", "backend")
         return {key: value for key, value in spec.items() if key not in not_binding}
 
 

@@ -35,6 +35,7 @@ from netspec.optimizers import OptimizationResult, Optimizer
 from netspec.optimizers.base import OptimizerLike, at_minimum, has_loss, own_copy
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.blas import one_blas_thread
+from netspec.optimizers.frameworks import Framework, FrameworkChoice
 from netspec.regressors.data import Data, as_inputs, checked_rows, require_resolved
 from netspec.regressors.objective import Outputs, Rows, TrustRegion, attach_loss, weights_key
 from netspec.regressors.result import FitResult, report
@@ -50,6 +51,7 @@ class Regressor(LayersPowered, Serializable):
         output_dim: The number of outputs, or of classes.
         optimizer: An optimizer or its spec. The regressor works with its own copy.
         normalize_inputs: Standardizes the inputs by the statistics of the latest fit.
+        backend: The framework that `fit` computes in, as for an `Optimizer`.
     """
 
     _inner_models = ("_optimizer", "_tr_optimizer")
@@ -63,6 +65,7 @@ class Regressor(LayersPowered, Serializable):
         hidden_nonlinearity: Function | None = ops.tanh,
         optimizer: OptimizerLike | None = None,
         normalize_inputs: Flag = True,
+        backend: Framework | None = None,
         **options: Annotated[Forwarded, Wiring],
     ) -> None:
         self._wiring = Wiring(**options)
@@ -71,6 +74,7 @@ class Regressor(LayersPowered, Serializable):
         self.output_dim = output_dim
         self._mlp = {"hidden_sizes": hidden_sizes, "hidden_nonlinearity": hidden_nonlinearity}
         self._given_optimizer = optimizer
+        self._framework_choice = FrameworkChoice.of(backend)
         self._subsample_factor = 1.0
         xs = InputLayer((None, *input_shape), "xs")
         self._l_normalizer = Standardize(xs, name="input_normalizer") if normalize_inputs else None
@@ -88,7 +92,7 @@ class Regressor(LayersPowered, Serializable):
     ) -> Optimizer:
         """This regressor's copy of the argument called `role`, or else a new `default`."""
         with at(role):
-            return own_copy(optimizer, default, self._wiring.seed)
+            return own_copy(optimizer, default, self._wiring.seed, self._framework_choice)
 
     def _complete(
         self, outputs: Sequence[Layer], offsets: Sequence[Layer], default: type[Optimizer]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from netspec.copies.key_paths import models_in
 from netspec.copies.stateful import vector_length
-from netspec.core import plain, registry, text_limits
+from netspec.core import formats, plain, registry, text_limits
 from netspec.core.errors import SpecError, expected
 from netspec.core.imports import require
 from netspec.specs import limits, parameters
@@ -104,7 +104,8 @@ def refuse_blanks(spec: plain.Spec, blanks: Iterable["Blank"]) -> None:
 def _build_within_limits(spec: plain.Spec, max_params: int) -> Any:
     """Builds a spec, unless it is too deep, expands too far, or has too many parameters."""
     limits.check_extent(spec)
-    built = plain.build(spec)
+    with formats.building_spec():
+        built = plain.build(spec)
     # A model allocates its values when they are first read, so it can be made and then measured.
     size = sum(vector_length(model) for model in models_in(built).values())
     if size > max_params:

@@ -4,8 +4,10 @@ A backend is a framework's table of primitives, from `netspec.ops`. The packages
 backends too, so `ops` registers where each is found, and an array's type picks one here.
 """
 
+import contextlib
 import importlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,8 @@ Floats = NDArray[np.float32]
 
 # For a framework's package, the module that holds its backend as `BACKEND`. "" is for all others.
 _backend_modules: dict[str, str] = {}
+
+_default_backend: ContextVar[Any] = ContextVar("default_backend", default=None)
 
 
 def register_backend(home: str, *packages: str) -> None:
@@ -71,7 +75,8 @@ def backend_of(*values: Any) -> Any:
 def framework_of(*nests: Any) -> Any:
     """The backend for a `*_sym` method: that of the tensors among its arguments, on their device.
 
-    With no tensors, it is TensorFlow's, or JAX's under `jax.jit`.
+    With no tensors, it is JAX's under `jax.jit`, an optimizer's own within its loss, and otherwise
+    TensorFlow's.
     """
     values = list(nests)
     for value in values:  # the list grows as nests are opened
@@ -82,7 +87,19 @@ def framework_of(*nests: Any) -> Any:
     backend = backend_of(*values)
     if backend.differentiates:
         return backend.on_device_of(values)
-    return backend_named("jax" if under_jit() else "tensorflow")
+    if under_jit():
+        return backend_named("jax")
+    return _default_backend.get() or backend_named("tensorflow")
+
+
+@contextlib.contextmanager
+def default_backend(backend: Any) -> Iterator[None]:
+    """Within the block, a `*_sym` call with no tensor among its arguments uses `backend`."""
+    token = _default_backend.set(backend)
+    try:
+        yield
+    finally:
+        _default_backend.reset(token)
 
 
 def as_floats(values: Any, what: str) -> Floats:

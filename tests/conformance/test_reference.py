@@ -8,6 +8,7 @@ import tensorflow as tf
 
 import netspec
 from netspec.legacy import set_rllab_params
+from netspec.ops.transforms import transforms_of
 from netspec.optimizers import ConjugateGradientOptimizer, MeanKL
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import constraint_function
@@ -71,7 +72,9 @@ def test_trust_region_step(name):
         value = loss(params, batch)
     assert_close(tape.gradient(value, params), expected["gradient"])
 
-    kl = constraint_function(MeanKL(dist_info, policy.distribution), Traces(policy))
+    kl = constraint_function(
+        MeanKL(dist_info, policy.distribution), Traces(policy, transforms_of("tensorflow"))
+    )
     [product] = kl.hvp(
         kl.measured_from(Batch.of(batch), params.numpy()), params.numpy(), np.array(case["vector"])
     )

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 import netspec
 from netspec import NetspecError, ops
+from netspec.ops.transforms.tensorflow import _Graph
 from netspec.optimizers import FirstOrderOptimizer
-from netspec.optimizers.tensorflow import blocks
 from tests.helpers import assert_close, assert_equal, normal, random_batch, surrogate
 from tests.optimizers.problems import line, squared_error_of
 from tests.table import make
@@ -55,7 +55,7 @@ def both_ways(make_model, loss_of, **options):
 def xla_calls(monkeypatch):
     """For each graph that XLA was given, the shapes of each call that it completed."""
     calls_of_graphs = []
-    under_xla = blocks.under_xla
+    under_xla = _Graph.under_xla
 
     def recording(function):
         compiled = under_xla(function)
@@ -69,7 +69,7 @@ def xla_calls(monkeypatch):
 
         return call
 
-    monkeypatch.setattr(blocks, "under_xla", recording)
+    monkeypatch.setattr(_Graph, "under_xla", recording)
     return calls_of_graphs
 
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 import netspec
 from netspec import MLP
+from netspec.ops.transforms import transforms_of
 from netspec.optimizers import ConjugateGradientOptimizer, FiniteDifferenceHvp, MeanKL
 from netspec.optimizers.batch import Batch
 from netspec.optimizers.functions import constraint_function
@@ -27,7 +28,9 @@ def test_the_fisher_product_is_the_kl_s_curvature(name):
     policy = make(name)
     params = policy.get_param_values()
     dist_info, _ = surrogate(policy)
-    kl = constraint_function(MeanKL(dist_info, policy.distribution), Traces(policy))
+    kl = constraint_function(
+        MeanKL(dist_info, policy.distribution), Traces(policy, transforms_of("tensorflow"))
+    )
     batch = kl.measured_from(Batch.of(random_batch(policy)), params)
     v = normal(params.size) / np.sqrt(params.size)
     _, grad_above = kl.value_and_grad(batch, params + 0.01 * v)

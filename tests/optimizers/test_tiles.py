@@ -5,8 +5,9 @@ import pytest
 import tensorflow as tf
 
 from netspec import ops
+from netspec.ops.transforms.tensorflow import _Graph
 from netspec.optimizers import ConjugateGradientOptimizer, MeanKL
-from netspec.optimizers.tensorflow import tiles
+from netspec.optimizers.tensors import tiles
 from netspec.policies import CategoricalMLPPolicy, GaussianMLPPolicy
 from tests.helpers import BOX, CHOICE, assert_close, assert_equal, random_batch, surrogate
 
@@ -74,7 +75,7 @@ def test_any_size_weights_and_scalars_give_the_whole_batch_s_step_from_one_trace
         return batch["scale"] * batch["observations"]
 
     if not xla:
-        monkeypatch.setattr(tiles, "suits_xla", lambda *_: False)
+        monkeypatch.setattr(_Graph, "suits_xla", lambda *_, **__: False)
     in_tiles = stepper(make(), scaled)
     whole = stepper(make(), scaled, by_hessian=True)
     for rows in (600, 1, 512, 513, 2000):
@@ -82,6 +83,15 @@ def test_any_size_weights_and_scalars_give_the_whole_batch_s_step_from_one_trace
         batch = random_batch(make(), rows) | extras
         assert_close(in_tiles(batch), whole(batch), 2e-4)
     assert tiled == [1]
+
+
+@pytest.mark.parametrize("backend", ["torch", "jax"])
+def test_the_other_backends_have_tiles_too(backend, tiled):
+    in_tiles = stepper(gaussian(), backend=backend)
+    whole = stepper(gaussian(), by_hessian=True, backend=backend)
+    batch = random_batch(gaussian(), 600) | {"valids": (np.arange(600) + 1) % 3 / 2, "scale": 2}
+    assert_close(in_tiles(batch), whole(batch), 2e-4)
+    assert tiled
 
 
 def test_tiles_start_at_32_768_rows_of_curvature(tiled, monkeypatch):

@@ -109,9 +109,10 @@ def test_no_package_uses_another_s_underscored_names():
 
 def test_few_modules_name_tensorflow():
     users = [path for path, tree in TREES.items() if ["core", "imports", "tf"] in imported(tree)]
-    assert {path.as_posix() for path in users if path.parts[0] != "optimizers"} == {
+    assert {path.as_posix() for path in users if path.parent.name != "keras"} == {
         "io/kinds/tensorflow.py",
         "ops/backends/tensorflow.py",
+        "ops/transforms/tensorflow.py",
         "params/variables.py",
         "ship/saved_model.py",
     }

@@ -9,7 +9,7 @@ import pytest
 
 import netspec
 from netspec import NetspecError
-from netspec.optimizers.tensorflow.traced import Traced
+from netspec.optimizers.tensors.traced import Traced
 from netspec.regressors import CategoricalMLPRegressor, GaussianMLPRegressor
 from tests.helpers import assert_close, assert_equal, normal
 from tests.regressors.data import FREE, data_for

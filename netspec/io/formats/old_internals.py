@@ -53,6 +53,7 @@ def _objective(old: Attributes) -> Attributes:
     selected_names = [record.name for record in vars(problem["selection"])["records"]]
     return attributes | {
         "_model": problem["target"],
+        "_framework_name": "tensorflow",  # the only one that these formats had
         "_loss_function": inspect.getclosurevars(closure_around_loss).nonlocals["function"],
         "_wanted_tags": _tags_that_select(problem["target"], selected_names),
     }

@@ -5,7 +5,7 @@ seed becomes a JAX key.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -156,6 +156,13 @@ class Jax(Backend):
 
         state, outputs = lax.scan(state_first, state, tuple(xs))
         return outputs, state
+
+    def while_loop(
+        self, condition: Callable[..., Array], body: Callable[..., Any], start: tuple[Array, ...]
+    ) -> Any:
+        return lax.while_loop(
+            lambda values: condition(*values), lambda values: body(*values), start
+        )
 
 
 def _in_one_dtype(x: Array, W: Array) -> tuple[Array, Array]:

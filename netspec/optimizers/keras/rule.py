@@ -33,6 +33,8 @@ class KerasRule:
     It goes by the learning rate in its settings, and ignores the `rate` of a call.
     """
 
+    frameworks: tuple[str, ...] = ("tensorflow",)
+
     def __init__(self, settings: Settings, selection: Layout) -> None:
         self._settings = settings
         self._selection = selection

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.imports import tf
 from netspec.optimizers.watching.reads import reads_of
 from netspec.support.arrays import backend_of
 
@@ -126,7 +125,9 @@ def digest(array: Any) -> Any:
 
 
 def is_tf_function(value: Any) -> bool:
-    return tf.types.experimental.PolymorphicFunction in type(value).__mro__
+    """Whether it is a `tf.function`. Asking imports nothing."""
+    bases = type(value).__mro__
+    return any(x.__name__ == "PolymorphicFunction" and package_of(x) == "tensorflow" for x in bases)
 
 
 def module_of(function: FunctionType) -> str:

@@ -18,12 +18,13 @@ import contextlib
 import functools
 import inspect
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from netspec.core.plain import as_call
 from netspec.engine.powered import LayersPowered, graph_of
+from netspec.ops.transforms import FRAMEWORKS
 from netspec.optimizers.watching import introspection
 from netspec.optimizers.watching.introspection import ABSENT, ATOMS, CONTAINERS, DATA, package_of
 from netspec.optimizers.watching.reads import Link, Read, reads_of
@@ -60,12 +61,17 @@ _NUMPY_METHODS = {
 }
 
 
-def snapshot(functions: Sequence[Any], model: Parameterized) -> Snapshot:
-    """What these callables read, and what the user's own layers in the model read."""
+def snapshot(
+    functions: Sequence[Any], model: Parameterized, live_packages: Collection[str]
+) -> Snapshot:
+    """What these callables read, and what the user's own layers in the model read.
+
+    It leaves out the values of variables from `live_packages`, which a trace reads at each call.
+    """
     # The packages that the functions come from are the user's, even if pip installed them.
     unwrapped = [getattr(function, "func", function) for function in functions]  # of a `partial`
-    users_packages = {package_of(function) for function in unwrapped} - {"netspec", "tensorflow"}
-    walk = _Walk(users_packages)
+    users_packages = {package_of(function) for function in unwrapped} - {"netspec", *FRAMEWORKS}
+    walk = _Walk(users_packages, live_packages)
     walk.visit_layers(("target",), model)
     return walk.snapshot_of(functions)
 
@@ -87,8 +93,9 @@ def _same(old: Any, new: Any) -> bool:
 class _Walk:
     """One snapshot in the making. Each `_visit` method notes a value, and what it leads to."""
 
-    def __init__(self, users_packages: set[str]) -> None:
+    def __init__(self, users_packages: set[str], live_packages: Collection[str]) -> None:
         self._users_packages = users_packages
+        self._live_packages = live_packages
         self._snapshot: Snapshot = {}
         # By their ids. The values are kept too, so that no id is used again.
         self._visited: dict[tuple[int, ...], tuple[Any, ...]] = {}
@@ -144,8 +151,7 @@ class _Walk:
         elif introspection.is_tf_function(value):
             self._visit_tf_function(route, value)
         elif introspection.is_array(value):
-            # TensorFlow's tensors never change, and a graph reads variables at each call.
-            if package_of(value) not in ("tensorflow", "keras"):
+            if package_of(value) not in self._live_packages:
                 self._snapshot[route] = introspection.digest(value)
         elif isinstance(value, CONTAINERS):
             self._visit_container(route, value)
@@ -202,7 +208,8 @@ class _Walk:
 
     def _visit_tf_function(self, route: Route, function: Any) -> None:
         """Notes what a `tf.function` reads, marked as such, even if other code reads it too."""
-        inner = _Walk(self._users_packages).snapshot_of([function.python_function])
+        inner_walk = _Walk(self._users_packages, self._live_packages)
+        inner = inner_walk.snapshot_of([function.python_function])
         for inner_route, value in inner.items():
             self._snapshot[(*route, OWN_TRACE, *inner_route)] = value
 

@@ -1,7 +1,7 @@
-"""The cache of a problem's graphs, which is emptied when a Python value in them has changed.
+"""The cache of a problem's traces, which is emptied when a Python value in them has changed.
 
 A `Problem` has one `Traces`. Each `Step` refreshes it at its start and after each hook, and each
-`Traced` function keeps its graphs in it.
+`Traced` function keeps its traces in it. PyTorch traces nothing, so there nothing is watched.
 """
 
 import pickle
@@ -12,20 +12,25 @@ from typing import Any, TypeVar
 import numpy as np
 
 from netspec.core.errors import NetspecError
+from netspec.ops.transforms.base import Transforms
 from netspec.optimizers.watching.snapshot import OWN_TRACE, Route, Snapshot, differences, snapshot
 from netspec.params.parameterized import Parameterized
 
 T = TypeVar("T")
+
+_MOST_ENTRIES = 64  # JAX compiles for each size of batch, and a long run may meet thousands
 
 
 class Traces:
     """All that was made from the user's functions for one target.
 
     Attributes:
+        transforms: The table of the framework that they are traced in.
         recurrent: Whether the target takes sequences.
     """
 
-    def __init__(self, target: Parameterized) -> None:
+    def __init__(self, target: Parameterized, transforms: Transforms) -> None:
+        self.transforms = transforms
         self.recurrent = bool(getattr(target, "recurrent", False))
         self._target = target
         self._watched: list[Callable[..., Any]] = []
@@ -33,18 +38,23 @@ class Traces:
         self._captured: Snapshot = {}  # the values for which the cache holds
 
     def watch(self, function: Callable[..., Any]) -> None:
-        """Adds a function of the user's that the graphs call."""
+        """Adds a function of the user's that the traces call."""
         self._watched.append(function)
 
     def refresh(self) -> None:
         """Empties the cache if a value that the watched functions read has changed."""
-        present = snapshot(self._watched, self._target)
+        present = self._snapshot()
         changed = differences(self._captured, present)
         if changed and self._cache:
             for route in changed:
                 self._require_new_trace_to_see(route, present)
             self._cache.clear()
         self._captured = present
+
+    def _snapshot(self) -> Snapshot:
+        if not self.transforms.traces:
+            return {}
+        return snapshot(self._watched, self._target, self.transforms.live_packages)
 
     def _require_new_trace_to_see(self, changed: Route, present: Snapshot) -> None:
         """Raises if a changed value is read within a `tf.function` that keeps its old trace."""
@@ -59,32 +69,34 @@ class Traces:
             )
 
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
-        """What `make` gives. It is called once for each key, until the cache is emptied."""
-        if key not in self._cache:
-            self._cache[key] = make()
-        return self._cache[key]
+        """What `make` gives. It is called once for each key, while the cache holds that key."""
+        value = self._cache.pop(key) if key in self._cache else make()
+        self._cache[key] = value  # so the entries are in the order of their latest use
+        if len(self._cache) > _MOST_ENTRIES:
+            del self._cache[next(iter(self._cache))]
+        return value
 
     def traced(self, key: Hashable, trace: Callable[[], T]) -> T:
         """As `cached`, for a `trace` that runs the user's functions.
 
-        It raises if they draw from a generator of NumPy's or Python's, since the graph would repeat
+        It raises if they draw from a generator of NumPy's or Python's, since the trace would repeat
         that one draw for ever.
         """
-        if key in self._cache:
-            return self._cache[key]
+        return self.cached(key, lambda: self._without_draws(trace))
+
+    def _without_draws(self, trace: Callable[[], T]) -> T:
         states_before = _generator_states(self._captured)
-        graph = trace()
+        compiled = trace()
         drawn_from = differences(states_before, _generator_states(self._captured))
         if drawn_from:
             name = drawn_from[0][-1]
             raise NetspecError(
                 f"{name} would draw only once, while the function is traced; put the "
-                "draws in the batch, or use netspec.ops or tf.random"
+                "draws in the batch, or use netspec.ops or the framework's own random functions"
             )
-        self._cache[key] = graph
         # What the functions themselves changed just now, such as a count of calls, is no change.
-        self._captured = snapshot(self._watched, self._target)
-        return graph
+        self._captured = self._snapshot()
+        return compiled
 
 
 def _generator_states(values: Snapshot) -> Snapshot:

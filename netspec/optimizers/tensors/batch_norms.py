@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netspec.core.imports import tf
+from netspec import ops
 from netspec.engine.graph import Graph
 from netspec.engine.powered import LayersPowered, graph_of
 from netspec.layers.base import Layer, Params
 from netspec.layers.normalization import decayed
 from netspec.ops import Array
+from netspec.ops.transforms.base import Accumulator, Transforms
 from netspec.params.parameterized import Parameterized, storage_of
 from netspec.support.arrays import Floats
 from netspec.support.ranks import Ranks
@@ -28,21 +29,22 @@ class _Tally(NamedTuple):
 
     Attributes:
         layer: The batch norm.
-        sums: A `tf.Variable` of shape `[3, channels]`: the sums of 1, x and x² over all rows.
+        sums: The sums of 1, x and x² over all rows, in the shape `[3, channels]`.
     """
 
     layer: Any
-    sums: Array
+    sums: Accumulator
 
 
 class BatchNorms:
     """Adds up what the target's batch norms see while the loss runs.
 
     Sums, unlike means, can be pooled over slices, ranks and several calls in one loss. They are
-    variables, so that a call may also stand in a branch or a loop.
+    added up as the loss runs, so that a call may also stand in a branch or a loop.
     """
 
-    def __init__(self, target: Parameterized) -> None:
+    def __init__(self, target: Parameterized, transforms: Transforms) -> None:
+        self._transforms = transforms
         self._layout = storage_of(target).layout
         self._model_prefixes = _model_prefixes(target)
         self._tallies: dict[str, _Tally] = {}
@@ -53,29 +55,27 @@ class BatchNorms:
         return bool(self._tallies)
 
     def report(self, graph: Graph, layer: Layer, moments: Params, row_count: Array) -> None:
-        """Adds the moments that a layer found to its sums, within a graph."""
+        """Adds the moments that a layer found to its sums. They are tensors."""
         if graph not in self._model_prefixes:  # a model other than the target is not trained
             return
         prefix = f"{self._model_prefixes[graph]}{graph.names[layer]}/"
         if prefix not in self._tallies:
-            with tf.init_scope():
-                sums = tf.Variable(np.zeros((3, layer.input_shape[-1])), trainable=False)
+            sums = self._transforms.accumulator(_sums_from, shape=(3, layer.input_shape[-1]))
             self._tallies[prefix] = _Tally(layer, sums)
-        mean = tf.cast(moments["mean"], tf.float64)
-        mean_square = tf.cast(moments["variance"], tf.float64) + mean**2
-        terms = tf.cast(row_count, tf.float64) * tf.stack([tf.ones_like(mean), mean, mean_square])
-        self._tallies[prefix].sums.assign_add(tf.stop_gradient(terms))
+        backend = self._transforms.backend
+        values = (moments["mean"], moments["variance"], backend.floats(row_count))
+        self._tallies[prefix].sums.add(*map(backend.stop_gradient, values))
 
     def reset(self) -> None:
         """Forgets all that the batch norms have seen."""
         for tally in self._tallies.values():
-            tally.sums.assign(np.zeros(tally.sums.shape))
+            tally.sums.reset()
 
     def moments(self, ranks: Ranks) -> Moments:
         """The moments of all rows since `reset`, on all ranks, of each batch norm that saw any."""
         if not self._tallies:
             return {}
-        local_sums = {prefix: tally.sums.numpy() for prefix, tally in self._tallies.items()}
+        local_sums = {prefix: tally.sums.total() for prefix, tally in self._tallies.items()}
         sums_of_ranks = ranks.gather(local_sums)
         moments: Moments = {}
         for prefix in self._tallies:
@@ -108,6 +108,12 @@ class BatchNorms:
             if all(np.array_equal(stored[name], earlier[prefix + name]) for name in seen):
                 moved[prefix] = decayed(self._tallies[prefix].layer, stored, seen)
         return self.set_to(params, moved)
+
+
+def _sums_from(mean: Array, variance: Array, row_count: Array) -> Array:
+    """The sums of 1, x and x² over that many rows with these moments, as `[3, channels]`."""
+    means = (ops.zeros_like(mean) + 1, mean, variance + mean * mean)
+    return row_count * ops.concat([row[None] for row in means], 0)
 
 
 def _model_prefixes(model: Parameterized, prefix: str = "") -> dict[Graph, str]:
