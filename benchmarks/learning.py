@@ -33,6 +33,8 @@ class Run(NamedTuple):
 RUNS = {
     "hopper": Run("trpo.py --env Hopper-v5 --steps 990000", 1500, seeds=1),
     "pendulum": Run("trpo.py", -250),
+    "pendulum_torch": Run("trpo.py --backend torch", -250, seeds=1),
+    "pendulum_jax": Run("trpo.py --backend jax", -250, seeds=1),
     "inverted": Run("trpo.py --env InvertedPendulum-v5 --steps 200000", 950),
     "reinforce": Run("policy_gradient.py", 400),
     "actor_critic": Run("policy_gradient.py --actor-critic", 400),

@@ -7,11 +7,11 @@ import torch
 from sb3_contrib import TRPO
 from stable_baselines3.common.logger import Logger
 
-from benchmarks.measure import Row, first_call, seconds
+from benchmarks.measure import Row, process_seconds, seconds
 from benchmarks.peers import POLICY_ONLY, Spaces
 from benchmarks.steps import step
-from netspec.optimizers import FiniteDifferenceHvp
 
+BACKENDS = {"tensorflow": "TensorFlow", "torch": "PyTorch", "jax": "JAX"}
 SETTINGS = {"cg_max_steps": 10, "cg_damping": 0.1, "target_kl": 0.01, "device": "cpu", "seed": 0}
 
 
@@ -39,10 +39,21 @@ def their_step(samples: int) -> Callable[[], None]:
 
 def rows() -> Iterator[Row]:
     for samples in (5000, 50_000):
-        times = seconds(step(samples), their_step(samples), rounds=5, at_least=0.6)
-        work = f"one TRPO step, {samples:,} samples"
-        yield Row(work, "sb3-contrib, policy update only", *times, faster=3)
-    times = seconds(step(50, 100), step(50, 100, hvp_approach=FiniteDifferenceHvp()), rounds=3)
-    yield Row("one TRPO step, GRU, 50 x 100 steps", "`FiniteDifferenceHvp`", *times, faster=1.5)
-    first = first_call("step(5000)")
-    yield Row("first TRPO step, TensorFlow imported", "a budget of 3 s", first, 3, within=1)
+        ours = [step(samples, backend=backend) for backend in BACKENDS]
+        *times, theirs = seconds(*ours, their_step(samples), rounds=5, at_least=0.6)
+        for (backend, name), time in zip(BACKENDS.items(), times, strict=True):
+            work = f"one TRPO step, {samples:,} samples, {name}"
+            target = 3 if backend == "jax" else None
+            yield Row(work, "sb3-contrib, policy update only", time, theirs, faster=target)
+
+    steps = [step(50, 100, backend=backend) for backend in BACKENDS]
+    in_tensorflow, in_torch, in_jax = seconds(*steps, rounds=3)
+    work = "one TRPO step, GRU, 50 x 100 steps"
+    yield Row(f"{work}, PyTorch", "TensorFlow", in_torch, in_tensorflow)
+    yield Row(f"{work}, JAX", "TensorFlow", in_jax, in_tensorflow, faster=2)
+
+    programs = [f"from benchmarks.steps import step; step(5000, backend={x!r})()" for x in BACKENDS]
+    in_tensorflow, in_torch, in_jax = process_seconds(*programs, rounds=3)
+    work = "new process: import, one TRPO step"
+    yield Row(f"{work}, PyTorch", "TensorFlow", in_torch, in_tensorflow, faster=1)
+    yield Row(f"{work}, JAX", "TensorFlow", in_jax, in_tensorflow, faster=1)

@@ -178,6 +178,13 @@ def test_jax_keeps_a_bounded_number_of_programs(monkeypatch):
     assert sizes == [1, 2, 3, 2]
 
 
+def test_jax_refuses_an_integer_that_it_would_wrap_around():
+    objective = FlatObjective(line(), lambda params, ns: params[0] * ns.max(), backend="jax")
+    assert objective.value(np.ones(4), np.array([1, 2**20])) == 2**20
+    with pytest.raises(NetspecError, match=f"the integer {2**31}, which does not fit"):
+        objective.value(np.ones(4), np.array([1, 2**31]))
+
+
 def test_jax_takes_minibatches_in_a_loop_with_float64_moments(monkeypatch):
     """The gradient's square is too small for float32, and the loss itself still gets float32."""
 

@@ -10,7 +10,7 @@ from jax import lax
 from jax import numpy as jnp
 from numpy.typing import NDArray
 
-from netspec.core.errors import MissingDependencyError
+from netspec.core.errors import MissingDependencyError, NetspecError
 from netspec.ops.backends.base import Array
 from netspec.ops.backends.jax import BACKEND
 from netspec.ops.transforms.base import Accumulator, Compiled, Pullback, Spec, Tensors, Transforms
@@ -46,8 +46,11 @@ class JaxTransforms(Transforms):
     failures = (TypeError, ValueError, jax.errors.JaxRuntimeError)
 
     def tensor(self, array: NDArray[Any]) -> Array:
-        # Outside the function that takes it, JAX would round a float64 array.
-        return array if array.dtype == np.float64 else jax.device_put(array)
+        if array.dtype == np.float64:
+            return array  # outside the function that takes it, JAX would round it
+        if array.dtype.kind in "iu":
+            _check_fits(array, jax.dtypes.canonicalize_dtype(array.dtype))
+        return jax.device_put(array)
 
     def jit(self, function: Callable[..., Any], specs: Sequence[Spec]) -> Compiled:
         """JAX has float64 only under a switch, which also changes what a user's code computes in.
@@ -97,6 +100,16 @@ class JaxTransforms(Transforms):
 
         total, _ = lax.scan(add_term, jnp.zeros_like(like), stacks)
         return total
+
+
+def _check_fits(integers: NDArray[Any], dtype: np.dtype[Any]) -> None:
+    """Raises if an integer would wrap around in `dtype`, as JAX lets it."""
+    lost = integers[integers.astype(dtype) != integers]
+    if lost.size:
+        raise NetspecError(
+            f"the batch holds the integer {lost[0]}, which does not fit in JAX's {dtype}; "
+            "pass it as a float, or set jax_enable_x64"
+        )
 
 
 def _abstract_tensor(spec: Spec) -> Any:
