@@ -170,7 +170,7 @@ class Descent:
         return [with_seed(part, self._new_seed()) for part in parts]
 
     def _new_seed(self) -> int:
-        return int(self._random.generator.integers(2**63))
+        return int(self._random.generator.integers(2**63)) % self._problem.transforms.seed_count
 
 
 def with_seed(batch: Batch, seed: int) -> Batch:

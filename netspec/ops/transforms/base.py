@@ -95,6 +95,7 @@ class Transforms:
         traces: Whether `jit` runs Python only once, and so keeps Python's values as constants.
         needs_fixed_shapes: Whether `jit` needs the length of every axis.
         live_packages: The packages whose variables a compiled function reads anew at each call.
+        seed_count: How many seeds one of its integers can hold.
         failures: What the framework raises for a function that it cannot trace or run.
     """
 
@@ -103,6 +104,7 @@ class Transforms:
     traces = False
     needs_fixed_shapes = False
     live_packages: tuple[str, ...] = ()
+    seed_count = 2**63
     failures: tuple[type[Exception], ...] = ()
 
     # The primitives

@@ -43,6 +43,7 @@ class JaxTransforms(Transforms):
     backend = BACKEND
     traces = True
     needs_fixed_shapes = True
+    seed_count = 2**31
     failures = (TypeError, ValueError, jax.errors.JaxRuntimeError)
 
     def tensor(self, array: NDArray[Any]) -> Array:
