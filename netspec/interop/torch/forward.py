@@ -57,14 +57,20 @@ class _Bound(NamedTuple):
 
 
 class Forward:
-    """A model's computation. Each method takes its tensors in the order of the flat vector."""
+    """A model's computation. Each method takes its tensors in the order of the flat vector.
+
+    Attributes:
+        places: For each tensor, the dict in which the modules keep it, and its key there.
+    """
 
     def __init__(self, model: LayersPowered) -> None:
         self.model = model
         self.method = method_of(model)
         self.storage = storage_of(model)
         self._graph = graph = graph_of(model)
-        self._slots = list(tensors_of(self.storage).slots.values())
+        tensors = tensors_of(self.storage)
+        self.places = [tensors.place_of(name) for name in graph.layout.names]
+        self._slots = list(tensors.slots.values())
         self._bound: _Bound | None = None
         self._shortcut_row = None  # the shape of an input's row, if there is a shortcut
         if self.method.from_outputs and self._slots and len(graph.inputs) == 1 and not graph.cells:
@@ -74,18 +80,16 @@ class Forward:
         """The module's result. In training mode, the batch statistics among `tensors` move."""
         if self.storage.has_live_variables:
             self.storage.synchronize()
-        if len(arguments.args) == 1 and not (arguments.named or arguments.training_layers):
-            result = self._shortcut(tensors, arguments.args[0])
-            if result is not None:
-                return result
         result, statistics = self.run(tensors, arguments)
         store(statistics, tensors)
         if statistics and self.storage.has_live_variables:
             self.storage.synchronize()
         return result
 
-    def _shortcut(self, tensors: Sequence[torch.Tensor], x: Any) -> Any:
-        """The result for the input `x`, outside training mode. None if that takes `run`."""
+    def shortcut(self, tensors: Sequence[torch.Tensor], x: Any) -> Any:
+        """The result for the input `x`, outside training mode. None if that takes a whole call."""
+        if self.storage.has_live_variables:
+            self.storage.synchronize()
         if type(x) is not torch.Tensor or x.shape[1:] != self._shortcut_row or not x.ndim:
             return None
         first = tensors[0]

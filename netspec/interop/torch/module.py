@@ -5,6 +5,7 @@ A `ModelModule` is a tree that follows its parameters' names, so `mean_network/h
 the tensors, tell the model when PyTorch exchanges one, and carry their layer's mode.
 """
 
+import operator
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -20,6 +21,7 @@ from netspec.layers.base import has_training_mode, statistic_names
 from netspec.params.joint import JointParameterized
 
 _Conversion = Callable[[torch.Tensor], torch.Tensor]
+_IS_TRAINING = operator.attrgetter("training")
 
 
 class _Node(nn.Module):  # type: ignore[misc]
@@ -144,7 +146,7 @@ class TorchModule(_Node):
 class ModelModule(TorchModule):
     """The module of one model of layers."""
 
-    _made_by_joining = ("forward", "_forward_pass", "_tensor_places", "_layers_with_modes")
+    _made_by_joining = ("forward", "_forward_pass", "_layers_with_modes")
 
     def _join_model(self) -> None:
         """Makes the submodules that are missing, and gives each its layer's tensors."""
@@ -155,10 +157,6 @@ class ModelModule(TorchModule):
             self._layer_module(path)._join(entries)
 
         self._forward_pass = FORWARDS[id(self)] = forward
-        self._tensor_places: list[tuple[LayerModule, str]] = []
-        for name in graph.layout.names:
-            *parents, key = path_of(name)
-            self._tensor_places.append((self._layer_module(tuple(parents)), key))
         self._layers_with_modes: dict[str, LayerModule] = {}
         for layer, name in graph.names.items():
             if has_training_mode(layer):
@@ -177,13 +175,18 @@ class ModelModule(TorchModule):
 
     def forward(self, *args: Any, **named: Any) -> Any:
         """What the model's main `*_sym` method gives; for a policy, also each head by name."""
-        tensors = [layer._dict_with(key)[key] for layer, key in self._tensor_places]
-        arguments = self._in_mode(args, named)
+        forward = self._forward_pass
+        tensors = [entries[key] for entries, key in forward.places]
         if torch.compiler.is_dynamo_compiling():
             from netspec.interop.torch.compiling import run_traced
 
-            return run_traced(self, self._forward_pass, tensors, arguments)
-        return self._forward_pass(tensors, arguments)
+            return run_traced(self, forward, tensors, self._in_mode(args, named))
+        is_training = any(map(_IS_TRAINING, self._layers_with_modes.values()))
+        if len(args) == 1 and not named and not is_training:
+            result = forward.shortcut(tensors, args[0])
+            if result is not None:
+                return result
+        return forward(tensors, self._in_mode(args, named))
 
     def _in_mode(self, args: tuple[Any, ...], named: dict[str, Any]) -> Arguments:
         """The arguments with each layer's mode. `training=` overrides those for one call."""

@@ -201,6 +201,12 @@ class Tensors(ForkAware):
             entries.slots[key] = slot
             (entries.parameters if is_trainable else entries.buffers)[key] = slot.tensor
 
+    def place_of(self, name: str) -> tuple[dict[str, torch.Tensor], str]:
+        """The dict in which the modules keep this parameter's tensor, and its key there."""
+        *path, key = path_of(name)
+        entries = self.entries[tuple(path)]
+        return (entries.parameters if key in entries.parameters else entries.buffers), key
+
     def pull(self) -> None:
         for slot in self.slots.values():
             slot.pull()

@@ -148,6 +148,10 @@ class PyTorch(Backend):
             return torch.addmm(b, x, W)
         return super().dense(*as_tensors(x, W, b))
 
+    def broadcast_rows(self, value: Array, like: Array) -> Array:
+        value = as_tensor(value, like)
+        return value.expand(*like.shape[:-1], value.shape[-1])
+
     def concat(self, arrays: Sequence[Array], axis: int) -> Array:
         return torch.cat(as_tensors(*arrays), axis)
 
