@@ -215,7 +215,7 @@ class ConjugateGradientOptimizer(Optimizer):
         constraint = problem.constraint
         self._whole_solver = self._traced_solver(problem, constraint.curvature)
         self._tiled_solver = None
-        if isinstance(constraint, KL):
+        if isinstance(constraint, KL) and problem.transforms.traces:
             curvature = functools.partial(tiled_curvature, constraint, problem.transforms)
             solver = self._traced_solver(problem, curvature)
             self._tiled_solver = TiledSolver(constraint, solver, problem.transforms)

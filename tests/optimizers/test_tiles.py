@@ -85,10 +85,9 @@ def test_any_size_weights_and_scalars_give_the_whole_batch_s_step_from_one_trace
     assert tiled == [1]
 
 
-@pytest.mark.parametrize("backend", ["torch", "jax"])
-def test_the_other_backends_have_tiles_too(backend, tiled):
-    in_tiles = stepper(gaussian(), backend=backend)
-    whole = stepper(gaussian(), by_hessian=True, backend=backend)
+def test_jax_has_tiles_too(tiled):
+    in_tiles = stepper(gaussian(), backend="jax")
+    whole = stepper(gaussian(), by_hessian=True, backend="jax")
     batch = random_batch(gaussian(), 600) | {"valids": (np.arange(600) + 1) % 3 / 2, "scale": 2}
     assert_close(in_tiles(batch), whole(batch), 2e-4)
     assert tiled

@@ -9,7 +9,6 @@ Derivatives take and give lists of tensors. For `ys = f(xs)` with the Jacobian J
     pushforward(vs) = J vs  from `jvp`, a forward derivative
 """
 
-import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -157,10 +156,10 @@ class Transforms:
     def sum_over(self, term: Callable[..., Array], stacks: Tensors, like: Array) -> Array:
         """The sum of `term(*tensors)` over the first axis of the stacks.
 
-        That axis has a multiple of four entries, and each term is a vector such as `like`.
+        That axis has a multiple of four entries, and each term is a vector such as `like`. Only a
+        framework that `traces` needs it.
         """
-        terms = (term(*tensors) for tensors in zip(*stacks, strict=True))
-        return functools.reduce(lambda total, one: total + one, terms)
+        raise NotImplementedError
 
     # Formulas
 

@@ -2,7 +2,8 @@
 
 On the whole batch, the forward pass runs once and every product reads all its activations from
 memory. A tile runs its forward pass again for each product, but keeps nothing, and its shape is
-fixed, which suits XLA. That pays only once the batch is huge. `benchmarks/tiles.py` measures where.
+fixed, which suits XLA. That pays only once the batch is huge, and never in eager PyTorch.
+`benchmarks/tiles.py` measures where.
 
 `ConjugateGradientOptimizer` tries its `TiledSolver` first, and otherwise takes the batch whole.
 """
@@ -23,7 +24,7 @@ from netspec.optimizers.tensors.traced import Traced
 from netspec.support.arrays import Floats
 
 _FEWEST_ROWS = 32_768
-_ROWS_IN_A_TILE = {"tensorflow": 128, "torch": 2048, "jax": 512}
+_ROWS_IN_A_TILE = 128
 _TILES_COME_IN = 4  # their number is a multiple of this, as `sum_over` asks
 
 
@@ -50,8 +51,7 @@ class TiledSolver:
         failures = (ValueError, TypeError, LookupError, *self._transforms.failures)
         try:
             if self._rows_are_independent(batch, params):
-                tiles = _in_tiles(batch, _ROWS_IN_A_TILE[self._transforms.framework])
-                return self._solver(tiles, params, *vectors)
+                return self._solver(_in_tiles(batch), params, *vectors)
         except failures:
             # The user's function needs the whole batch's shape, or XLA lacks one of its operations.
             self._has_failed = True
@@ -78,14 +78,14 @@ def _agree(a: Floats, b: Floats) -> bool:
     return a.shape == b.shape and np.allclose(a, b, rtol=1e-4, atol=1e-5)
 
 
-def _in_tiles(batch: Batch, rows_in_a_tile: int) -> Batch:
+def _in_tiles(batch: Batch) -> Batch:
     """The batch whose nest is `(the user's nest, shares)`, with a first axis of tiles.
 
     An array becomes `[tiles, rows, ...]`, and a scalar `[tiles]`. A row's share is what it counts
     for in the mean KL. The last tiles are filled up with copies of the last row, whose share is 0.
     """
-    tile_count = _TILES_COME_IN * math.ceil(batch.size / (_TILES_COME_IN * rows_in_a_tile))
-    places = np.arange(tile_count * rows_in_a_tile).reshape(tile_count, rows_in_a_tile)
+    tile_count = _TILES_COME_IN * math.ceil(batch.size / (_TILES_COME_IN * _ROWS_IN_A_TILE))
+    places = np.arange(tile_count * _ROWS_IN_A_TILE).reshape(tile_count, _ROWS_IN_A_TILE)
     rows = np.minimum(places, batch.size - 1)
     weights = np.ones(batch.size) if batch.valids is None else batch.valids
     shares = np.where(places == rows, weights[rows] / batch.weight, 0)
