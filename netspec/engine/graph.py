@@ -28,6 +28,7 @@ from netspec.layers.base import (
     type_name,
 )
 from netspec.layers.recurrent import Cell
+from netspec.layers.tied import TiedLayer
 from netspec.ops import Array
 from netspec.ops.backends.base import Backend
 from netspec.params.layout import Layout
@@ -126,14 +127,15 @@ class Graph:
         self._param_names: dict[Layer, dict[str, str]] = {}
         for layer, name in self.names.items():
             self._param_names[layer] = {own: f"{name}/{own}" for own in declared_params(layer)}
+            if isinstance(layer, TiedLayer):
+                self._param_names[layer] = self._param_names[layer.original]
         self.layout = self._lay_out(param_tags or {})
         self._subgraphs: dict[tuple[tuple[Layer, ...], tuple[Layer, ...]], Subgraph] = {}
 
     def _lay_out(self, param_tags: ParamTags) -> Layout:
         params: list[tuple[str, Param]] = []
         for layer in sorted(self.layers, key=holds_statistics):
-            full_names = self._param_names[layer].values()
-            params += zip(full_names, declared_params(layer).values(), strict=True)
+            params += self.full_names(layer, declared_params(layer)).items()
         tags = retagged({name: param.tags for name, param in params}, param_tags)
         return Layout((name, param.shape, tags[name]) for name, param in params)
 
@@ -148,7 +150,10 @@ class Graph:
         return self.by_name[key]
 
     def params_of(self, layer: Layer, values: Params) -> dict[str, Array]:
-        """A layer's parameters by their own names, from the whole graph's by their full names."""
+        """A layer's parameters by their own names, from the whole graph's by their full names.
+
+        A tied layer has its original's.
+        """
         return {own: values[full] for own, full in self._param_names[layer].items()}
 
     def full_name(self, layer: Layer, own_name: str) -> str:
@@ -183,8 +188,8 @@ class Graph:
         }
         for layer in self.layers:
             generator = generators[own_seeds.get(layer, seed)]
-            for name, view in self.params_of(layer, views).items():
-                declared_params(layer)[name].initialize(view, generator)
+            for name, param in self.full_names(layer, declared_params(layer)).items():
+                param.initialize(views[name], generator)
 
 
 class Subgraph:

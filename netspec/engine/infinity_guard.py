@@ -32,6 +32,7 @@ from netspec.layers import (
     RescaleLayer,
     ReshapeLayer,
     SliceLayer,
+    TakeLayer,
 )
 from netspec.layers.base import declared_params, nonlinearity_of
 from netspec.layers.recurrent import Cell
@@ -44,7 +45,7 @@ from netspec.ops.backends.numpy import NUMPY
 _MOST_SCANNED_AS_BYTES = 256  # entries; for more, a dot product is quicker
 _TOP_BYTE = 3 if sys.byteorder == "little" else 0  # of a float32
 _PASS_INFINITY = (
-    *(ConcatLayer, DimshuffleLayer, DropoutLayer, ReshapeLayer, SliceLayer),
+    *(ConcatLayer, DimshuffleLayer, DropoutLayer, ReshapeLayer, SliceLayer, TakeLayer),
     *(BatchNormLayer, ClipLayer, NonlinearityLayer, RescaleLayer, Standardize),
     *(ElemwiseProductLayer, ElemwiseSumLayer),
 )

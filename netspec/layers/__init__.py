@@ -26,10 +26,13 @@ from netspec.layers.initializers import (
 from netspec.layers.merge import ConcatLayer, DuelingLayer, ElemwiseProductLayer, ElemwiseSumLayer
 from netspec.layers.noise import DropoutLayer, GumbelSoftmaxLayer, SDEStdLayer
 from netspec.layers.normalization import BatchNormLayer, LayerNormLayer
+from netspec.layers.op import OpLayer
 from netspec.layers.recurrent import Cell, GRULayer, LSTMLayer
 from netspec.layers.sets import AttentionLayer, ReduceLayer
-from netspec.layers.shape import DimshuffleLayer, FlattenLayer, ReshapeLayer, SliceLayer
-from netspec.layers.special import ClipLayer, EmbeddingLayer, OpLayer, RescaleLayer
+from netspec.layers.shape import DimshuffleLayer, FlattenLayer, ReshapeLayer, SliceLayer, TakeLayer
+from netspec.layers.special import ClipLayer, EmbeddingLayer, RescaleLayer
+from netspec.layers.steps import GRUStepsLayer, LSTMStepsLayer
+from netspec.layers.tied import TiedLayer
 
 if TYPE_CHECKING:  # `netspec` puts it here
     from netspec import LayersPowered
@@ -56,11 +59,13 @@ __all__ = [
     "FlattenLayer",
     "FrameMaskLayer",
     "GRULayer",
+    "GRUStepsLayer",
     "GumbelSoftmaxLayer",
     "HeUniformInitializer",
     "Initializer",
     "InputLayer",
     "LSTMLayer",
+    "LSTMStepsLayer",
     "Layer",
     "LayerNormLayer",
     "LayersPowered",
@@ -76,6 +81,8 @@ __all__ = [
     "SDEStdLayer",
     "SliceLayer",
     "SpatialSoftmaxLayer",
+    "TakeLayer",
+    "TiedLayer",
     "TransposedConv2DLayer",
     "UniformInitializer",
     "XavierUniformInitializer",

@@ -3,14 +3,26 @@
 An input with no channel axis has one channel.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from netspec import ops
 from netspec.core.errors import expected
-from netspec.core.kinds import SIZE, Forwarded, Function, Kind, Positive, Size, one_of, tuple_of
+from netspec.core.kinds import (
+    COUNT,
+    SIZE,
+    Forwarded,
+    Function,
+    Kind,
+    Positive,
+    Size,
+    each,
+    is_list,
+    one_of,
+    tuple_of,
+)
 from netspec.core.registry import register
 from netspec.layers.affine import AffineLayer
 from netspec.layers.base import Incoming, Layer, Params
@@ -27,10 +39,21 @@ def _to_pair(value: Any) -> tuple[int, int]:
     return sizes[0], sizes[-1]
 
 
+def _to_padding(value: Any) -> str | int | list[Any]:
+    """SAME, VALID, a width for all sides, or for each axis a width or a list of two."""
+    if isinstance(value, str) and value.strip().isalpha():
+        return PAD.convert(value)
+    if not is_list(value):
+        return COUNT.convert(value)
+    return [list(widths) for widths in each(tuple_of(COUNT, 1).convert, value)]
+
+
 PAIR = Kind(_to_pair, tuple_of(SIZE).schema)
 PAD = one_of("SAME", "VALID")
 Pair = Annotated[Any, PAIR]
 Pad = Annotated[str, PAD]
+_PADDING = Kind(_to_padding, {"anyOf": [PAD.schema, COUNT.schema, {"type": "array"}]})
+Padding = Annotated[Any, _PADDING]
 
 
 class _Image(NamedTuple):
@@ -65,10 +88,109 @@ def _count_windows(layer: Layer, image: _Image, size: Pair, stride: Pair, pad: s
     return rows, columns
 
 
-class _Convolution(AffineLayer):
-    """The options of a convolution of images, and of its transpose."""
+class _Sweep(NamedTuple):
+    """How a convolution's filter moves over an image.
 
-    _transposed = False
+    Attributes:
+        pad: SAME or VALID, which applies after the `margins`.
+        margins: How many zeros are put before and after each of the two axes.
+    """
+
+    stride: Pair
+    dilation: Pair
+    pad: str
+    margins: Sequence[Pair]
+
+    @staticmethod
+    def of(layer: Layer, stride: Pair, dilation: Pair, pad: Padding, axes: int) -> "_Sweep":
+        """Reads the option `pad` of a layer that convolves along the last 1 or 2 `axes`."""
+        if isinstance(pad, str):
+            return _Sweep(stride, dilation, pad, [(0, 0), (0, 0)])
+        by_axis = [[pad]] * axes if isinstance(pad, int) else pad
+        if len(by_axis) != axes or any(len(widths) > 2 for widths in by_axis):
+            raise layer.error(
+                f"expected a pad with a width, or a list of two, for each of {axes} axes; "
+                f"found {pad}"
+            )
+        margins = [(widths[0], widths[-1]) for widths in by_axis]
+        return _Sweep(stride, dilation, "VALID", [(0, 0), *margins][-2:])
+
+    def count_windows(self, layer: Layer, image: _Image, size: Pair) -> Pair:
+        """How many windows fit down and across the image. Raises if none does."""
+        down, across = map(sum, self.margins)
+        padded = _Image(image.height + down, image.width + across, image.channels)
+        reach = [(n - 1) * gap + 1 for n, gap in zip(size, self.dilation, strict=True)]
+        return _count_windows(layer, padded, reach, self.stride, self.pad)
+
+    def convolve(self, images: Array, W: Array) -> Array:
+        for axis in (0, 1):
+            images = _with_zeros(images, axis + 1, *self.margins[axis])
+            W = _dilated(W, axis, self.dilation[axis])
+        return ops.conv2d(images, W, self.stride, self.pad)
+
+
+def _with_zeros(x: Array, axis: int, before: int, after: int) -> Array:
+    """`x` with that many zeros before and after its entries along `axis`."""
+    if not before and not after:
+        return x
+    zeros = ops.zeros_like(x[(*[slice(None)] * axis, slice(1))])
+    return ops.concat([*[zeros] * before, x, *[zeros] * after], axis)
+
+
+def _dilated(W: Array, axis: int, dilation: int) -> Array:
+    """The filters with `dilation - 1` zeros between each two entries along `axis`."""
+    if dilation == 1:
+        return W
+    before, (length, *after) = W.shape[:axis], W.shape[axis:]
+    apart = _with_zeros(ops.reshape(W, (*before, length, 1, *after)), axis + 1, 0, dilation - 1)
+    joined = ops.reshape(apart, (*before, length * dilation, *after))
+    return joined[(*[slice(None)] * axis, slice((length - 1) * dilation + 1))]
+
+
+@register("conv2d")
+class Conv2DLayer(AffineLayer):
+    """A convolution, with `W` of `[height, width, in, out]`.
+
+    Args:
+        pad: SAME or VALID, as in TensorFlow; or a number of zeros for every side; or for each axis
+            a number, or a list of those before and after, as in `[1, [0, 2]]`.
+        dilation: The distance between the pixels that the filter reads.
+    """
+
+    def __init__(
+        self,
+        incoming: Incoming,
+        num_filters: Size,
+        filter_size: Pair,
+        stride: Pair = (1, 1),
+        pad: Padding = "VALID",
+        *,
+        dilation: Pair = (1, 1),
+        nonlinearity: Function | None = None,
+        W: Init = XAVIER,
+        b: Init | None = ZEROS,
+        **options: Forwarded,
+    ) -> None:
+        super().__init__(incoming, **options)
+        self.stride = stride
+        self.pad = pad
+        self._filter_sweep = _Sweep.of(self, stride, dilation, pad, axes=2)
+        image = _input_image(self)
+        rows, columns = self._filter_sweep.count_windows(self, image, filter_size)
+        self.output_shape = (None, rows, columns, num_filters)
+        self._add_weights((*filter_size, image.channels, num_filters), W, b, nonlinearity)
+
+    def _linear(self, x: Array, W: Array, b: Array | None) -> Array:
+        y = self._filter_sweep.convolve(_with_channels(x), W)
+        return y if b is None else y + b
+
+
+@register("transposed_conv2d")
+class TransposedConv2DLayer(AffineLayer):
+    """A transposed convolution, with `W` of `[height, width, out, in]`.
+
+    With SAME, it enlarges by `stride`.
+    """
 
     def __init__(
         self,
@@ -87,45 +209,22 @@ class _Convolution(AffineLayer):
         self.stride = stride
         self.pad = pad
         image = _input_image(self)
-        if self._transposed:
-            rows = transposed_length(image.height, filter_size[0], stride[0], pad)
-            columns = transposed_length(image.width, filter_size[1], stride[1], pad)
-            shape = (*filter_size, num_filters, image.channels)
-            self._add_weights(shape, W, b, nonlinearity, unit_axis=-2)
-        else:
-            rows, columns = _count_windows(self, image, filter_size, stride, pad)
-            self._add_weights((*filter_size, image.channels, num_filters), W, b, nonlinearity)
+        rows = transposed_length(image.height, filter_size[0], stride[0], pad)
+        columns = transposed_length(image.width, filter_size[1], stride[1], pad)
         self.output_shape = (None, rows, columns, num_filters)
+        shape = (*filter_size, num_filters, image.channels)
+        self._add_weights(shape, W, b, nonlinearity, unit_axis=-2)
 
     def _linear(self, x: Array, W: Array, b: Array | None) -> Array:
-        convolve = ops.conv2d_transpose if self._transposed else ops.conv2d
-        y = convolve(_with_channels(x), W, self.stride, self.pad)
+        y = ops.conv2d_transpose(_with_channels(x), W, self.stride, self.pad)
         return y if b is None else y + b
-
-
-@register("conv2d")
-class Conv2DLayer(_Convolution):
-    """A convolution, with `W` of `[height, width, in, out]`.
-
-    `pad` is SAME or VALID, as in TensorFlow.
-    """
-
-
-@register("transposed_conv2d")
-class TransposedConv2DLayer(_Convolution):
-    """A transposed convolution, with `W` of `[height, width, out, in]`.
-
-    With SAME, it enlarges by `stride`.
-    """
-
-    _transposed = True
 
 
 @register("conv1d")
 class Conv1DLayer(AffineLayer):
     """A convolution along `[batch, length, channels]`, with `W` of `[size, in, out]`.
 
-    `pad` is as for `conv2d`.
+    `pad` and `dilation` are as for `conv2d`. So `pad: [[2, 0]]` puts two zeros before the signal.
     """
 
     def __init__(
@@ -134,8 +233,9 @@ class Conv1DLayer(AffineLayer):
         num_filters: Size,
         filter_size: Size,
         stride: Size = 1,
-        pad: Pad = "VALID",
+        pad: Padding = "VALID",
         *,
+        dilation: Size = 1,
         nonlinearity: Function | None = None,
         W: Init = XAVIER,
         b: Init | None = ZEROS,
@@ -147,18 +247,15 @@ class Conv1DLayer(AffineLayer):
         shape = self.input_shape
         if len(shape) not in (2, 3):
             raise self.error(f"expected signals, (None, length, channels), found {shape}")
-        channels = shape[2] if len(shape) == 3 else 1
-        windows = windowed_length(shape[1], filter_size, stride, pad)
-        if windows < 1:
-            raise self.error(
-                f"a window of {filter_size} does not fit in the input's shape, {shape}"
-            )
+        # A signal is an image of height 1.
+        image = _Image(1, shape[1], shape[2] if len(shape) == 3 else 1)
+        self._filter_sweep = _Sweep.of(self, (1, stride), (1, dilation), pad, axes=1)
+        _, windows = self._filter_sweep.count_windows(self, image, (1, filter_size))
         self.output_shape = (None, windows, num_filters)
-        self._add_weights((filter_size, channels, num_filters), W, b, nonlinearity)
+        self._add_weights((filter_size, image.channels, num_filters), W, b, nonlinearity)
 
     def _linear(self, x: Array, W: Array, b: Array | None) -> Array:
-        images = _with_channels(x[:, None])  # a signal is an image of height 1
-        y = ops.conv2d(images, W[None], (1, self.stride), self.pad)[:, 0]
+        y = self._filter_sweep.convolve(_with_channels(x[:, None]), W[None])[:, 0]
         return y if b is None else y + b
 
 

@@ -43,6 +43,7 @@ class _GatedCell(Cell):
     Args:
         layer_normalization: Normalizes each of the two products, and an LSTM's cell on its way out
             (Ba et al., 2016).
+        hidden_bias: Adds a second bias, `b_h`, to the hidden state's product, as PyTorch does.
     """
 
     broadcasts = True
@@ -59,6 +60,7 @@ class _GatedCell(Cell):
         W_h_init: Init = ORTHOGONAL,
         b_init: Init = ZEROS,
         layer_normalization: Flag = False,
+        hidden_bias: Flag = False,
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
@@ -73,6 +75,8 @@ class _GatedCell(Cell):
         self.add_param("W_x", (self.input_size, width), W_x_init, blocks=self._gates)
         self.add_param("W_h", (num_units, width), W_h_init, blocks=self._gates)
         self.add_param("b", (width,), b_init, blocks=self._gates, regularizable=False)
+        if hidden_bias:
+            self.add_param("b_h", (width,), ZEROS, regularizable=False)
         if layer_normalization:
             self.add_param("gain_x", (width,), ONES, regularizable=False)
             self.add_param("gain_h", (width,), ONES, regularizable=False)
@@ -89,7 +93,9 @@ class _GatedCell(Cell):
     def _from_hidden(self, params: Params, h: Array) -> Array:
         """h W_h: what the hidden state adds to each gate. `forward` gives what the input adds."""
         y = ops.dense(h, params["W_h"])
-        return layer_normalized(y) * params["gain_h"] if self.layer_normalization else y
+        if self.layer_normalization:
+            y = layer_normalized(y) * params["gain_h"]
+        return y + params["b_h"] if "b_h" in params else y
 
 
 @register("gru")
@@ -101,10 +107,19 @@ class GRULayer(_GatedCell):
         r = σ(x Wxr + h Whr + br)
         u = σ(x Wxu + h Whu + bu)
         h' = (1 - u) h + u f(x Wxc + r (h Whc) + bc)
+
+    Args:
+        reset_after: False applies r before the product, as (r h) Whc. That is ONNX's default.
     """
 
     _gates = 3
     _states = ("h",)
+
+    def __init__(
+        self, incoming: Incoming, num_units: Size, *, reset_after: Flag = True, **options: Forwarded
+    ) -> None:
+        super().__init__(incoming, num_units, **options)
+        self.reset_after = reset_after
 
     def step(self, params: Params, x: Array, state: CellState) -> tuple[Array, CellState]:
         h = state["h"]
@@ -113,7 +128,11 @@ class GRULayer(_GatedCell):
         x_gates, x_candidate = ops.split(x, (2 * n, n))
         h_gates, h_candidate = ops.split(self._from_hidden(params, h), (2 * n, n))
         reset, update = ops.split(ops.sigmoid(x_gates + h_gates), (n, n))
-        candidate = self._activate(x_candidate + reset * h_candidate)
+        if self.reset_after:
+            remembered = reset * h_candidate
+        else:
+            remembered = self._from_hidden(params, reset * h)[..., 2 * n :]
+        candidate = self._activate(x_candidate + remembered)
         h = h + update * (candidate - h)
         return h, {"h": h}
 

@@ -3,11 +3,25 @@
 import math
 from typing import Annotated, Any
 
+import numpy as np
+
 from netspec import ops
-from netspec.core.kinds import COUNT, INTEGER, Forwarded, Integer, Kind, Size, optional, tuple_of
+from netspec.core.errors import expected
+from netspec.core.kinds import (
+    COUNT,
+    INTEGER,
+    Forwarded,
+    Integer,
+    Kind,
+    Size,
+    optional,
+    to_array,
+    tuple_of,
+)
 from netspec.core.registry import register
 from netspec.layers.base import Incoming, Layer, Params
 from netspec.ops import Array
+from netspec.support.arrays import backend_of
 
 
 def _to_pattern_entry(value: Any) -> int | str:
@@ -37,7 +51,7 @@ class ReshapeLayer(Layer):
         known = [n for n in row if n != -1]
         are_positive = all(n is not None and n > 0 for n in known)
         unknown_count = len(row) - len(known)
-        if not row or not are_positive or unknown_count > 1:
+        if not are_positive or unknown_count > 1:
             raise self.error(f"expected positive lengths and at most one -1, found {shape}")
         inferred = self.input_size // math.prod(known)
         row = [inferred if n == -1 else n for n in row]
@@ -120,3 +134,37 @@ class SliceLayer(Layer):
 
     def forward(self, params: Params, x: Array, /) -> Array:
         return x[self._index]
+
+
+def _to_indices(value: Any) -> list[int]:
+    array = to_array(value)
+    if array.ndim != 1 or not array.size or (np.clip(array, 0, 2**53).round() != array).any():
+        raise expected("a list of integers of 0 or more", value)
+    return [int(index) for index in array]
+
+
+@register("take")
+class TakeLayer(Layer):
+    """The entries at `indices` along `axis`, in that order. An index may come more than once."""
+
+    def __init__(
+        self,
+        incoming: Incoming,
+        indices: Annotated[Any, Kind(_to_indices, {"type": "array", "items": COUNT.schema})],
+        axis: Integer = -1,
+        **options: Forwarded,
+    ) -> None:
+        super().__init__(incoming, **options)
+        self._axis = self.feature_axis(axis)
+        self._indices = np.array(indices)
+        shape = list(self.input_shape)
+        if max(indices) >= shape[self._axis]:
+            raise self.error(
+                f"the index {max(indices)} is outside axis {self._axis} of the input's shape, "
+                f"{self.input_shape}"
+            )
+        shape[self._axis] = len(indices)
+        self.output_shape = tuple(shape)
+
+    def forward(self, params: Params, x: Array, /) -> Array:
+        return backend_of(x).take(x, self._indices, self._axis)

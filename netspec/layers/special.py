@@ -1,34 +1,25 @@
-"""Layers for indices, for fixed scales and bounds, and for a user's function."""
+"""Layers for indices, and for fixed scales and bounds."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import numpy as np
 
 from netspec import ops
-from netspec.core.errors import expected, printable, show
-from netspec.core.kinds import NUMBER, Forwarded, Function, Kind, Size, to_array
+from netspec.core.errors import expected, show
+from netspec.core.kinds import NUMBER, Forwarded, Kind, Size, to_array
 from netspec.core.registry import register
 from netspec.layers.base import (
-    BatchShape,
     Incoming,
     Layer,
-    OutputShape,
     Params,
     broadcasts_to,
-    checked_output,
 )
 from netspec.layers.initializers import Init, UniformInitializer
 from netspec.ops import Array
 from netspec.ops.arrays import constant_like
-from netspec.ops.foreign import on_any_backend
 
 _SMALL_UNIFORM = UniformInitializer()
-
-# An `op` with no `output_shape` is tried on this many rows, if those are not too large.
-_TRIAL_ROWS = 3
-_LARGEST_TRIAL_ROW = 1_000_000
 
 
 @register("embedding")
@@ -153,47 +144,3 @@ class ClipLayer(Layer):
 
     def forward(self, params: Params, x: Array, /) -> Array:
         return ops.clip(x, self.low, self.high)
-
-
-@register("op")
-class OpLayer(Layer):
-    """Applies `op` to the incoming layers' outputs, as `op(x, ...)`. It must treat rows apart.
-
-    A registered function written with `netspec.ops` acts in NumPy; any other acts through
-    TensorFlow. Without an `output_shape`, `op` is called once, here, to find it.
-    """
-
-    def __init__(
-        self,
-        incoming: Layer | Sequence[Layer],
-        op: Function,
-        output_shape: BatchShape | None = None,
-        **options: Forwarded,
-    ) -> None:
-        super().__init__(incoming, **options)
-        self.op = cast(Callable[..., Array], op)  # a name has become its function by now
-        self._op = on_any_backend(self.op)
-        self.output_shape = output_shape or self._output_shape_by_trial()
-
-    def _output_shape_by_trial(self) -> OutputShape:
-        """Calls `op` on a few rows of ones."""
-        rows = [layer.output_shape[1:] for layer in self.incoming]
-        if not rows or sum(map(math.prod, rows)) > _LARGEST_TRIAL_ROW:
-            raise self.error("needs an output_shape, since its inputs are too large to try")
-        try:
-            inputs = [np.ones((_TRIAL_ROWS, *row), np.float32) for row in rows]
-            with np.errstate(all="ignore"):
-                shape = self._op(*inputs).shape
-        except Exception as error:
-            shapes = " and ".join(str(layer.output_shape) for layer in self.incoming)
-            raise self.error(
-                f"its op fails on inputs of shape {shapes}: {printable(str(error))[:300]}"
-            ) from error
-        if shape[:1] != (_TRIAL_ROWS,):
-            raise self.error(
-                f"its op must keep the batch axis, but gave shape {shape} for {_TRIAL_ROWS} rows"
-            )
-        return (None, *shape[1:])
-
-    def forward(self, params: Params, /, *inputs: Array) -> Array:
-        return checked_output(self, self._op(*inputs))

@@ -18,7 +18,7 @@ from netspec.engine.evaluate import Evaluation
 from netspec.engine.graph import Graph
 from netspec.engine.powered import LayersPowered, graph_of
 from netspec.layers import Layer
-from netspec.layers.base import Params
+from netspec.layers.base import Params, declared_params
 from netspec.networks.blueprint import Blueprint
 from netspec.networks.nodes import dump_layer_specs, read_layer_spec
 from netspec.ops import Array
@@ -31,8 +31,8 @@ def _as_list(value: Any) -> list[Any]:
     return list(value) if is_list(value) else [value]
 
 
-_LAYERS = Kind(_as_list, {"$ref": "#/$defs/layers"}, dump_layer_specs)
-_OUTPUTS = Kind(_as_list, {"type": ["array", "string", "integer"]})
+LayerList = Annotated[Any, Kind(_as_list, {"$ref": "#/$defs/layers"}, dump_layer_specs)]
+OutputList = Annotated[Any, Kind(_as_list, {"type": ["array", "string", "integer"]})]
 
 
 @register
@@ -53,8 +53,8 @@ class Network(LayersPowered, Serializable):
 
     def __init__(
         self,
-        layers: Annotated[Any, _LAYERS] = (),
-        outputs: Annotated[Any, _OUTPUTS] | None = None,
+        layers: LayerList = (),
+        outputs: OutputList | None = None,
         *,
         name: Name | None = None,
         seed: Seed | None = None,
@@ -190,8 +190,9 @@ def first_values_of(network: Network) -> FirstValues:
         return FirstValues(values=None, seed=network._seed)
     graph = graph_of(network)
     values = network.get_param_dict()
-    layers = network._layers
-    by_node: dict[str, Params] = {name: graph.params_of(layers[name], values) for name in layers}
+    by_node: dict[str, Params] = {}
+    for name, layer in network._layers.items():
+        by_node[name] = {own: values[graph.full_name(layer, own)] for own in declared_params(layer)}
     return FirstValues(values=by_node, seed=None)
 
 

@@ -4,6 +4,7 @@ A function or layer written with them runs in all four. Python's arithmetic, com
 slicing work in all of them as they are.
 """
 
+from netspec.ops import arithmetic as arithmetic  # which registers its functions
 from netspec.ops.arrays import (
     Array,
     abs,

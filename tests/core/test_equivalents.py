@@ -16,15 +16,14 @@ import netspec
 from netspec import MLP, ops
 from netspec.core import formats, registry
 from tests.helpers import assert_close, normal, randomize, run_python
+from tests.table import NONLINEARITIES
 
 X = np.linspace(-8, 8, 24, dtype=np.float32).reshape(2, 3, 4)
 
 
 def namesakes():
-    """Each public function of the three libraries that is called as one of netspec's is, with that one."""
-    ours = {
-        name: entry for name, entry in registry.functions().items() if registry.is_builtin(entry)
-    }
+    """Each public function of the three libraries that has a nonlinearity's name, with netspec's."""
+    ours = {name: getattr(ops, name) for name in (*NONLINEARITIES, "gelu_tanh")}
     ours |= {"swish": ops.silu, "linear": ops.identity}
     modules = [tf, keras, np, tf.keras.backend]
     found = {}

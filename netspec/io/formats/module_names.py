@@ -40,6 +40,7 @@ _HOMES = {
     "netspec.importers.torch_files": "netspec",
     "netspec.io.export": "netspec",
     "netspec.layers.powered": "netspec",
+    "netspec.layers.special": "netspec.layers",
     "netspec.legacy.params": "netspec.legacy",
     "netspec.legacy.rllab": "netspec.legacy",
     "netspec.legacy.snapshot": "netspec.legacy",

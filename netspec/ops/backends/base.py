@@ -178,6 +178,12 @@ class Backend:
         edges = itertools.accumulate(sizes, initial=0)
         return [x[..., start:stop] for start, stop in itertools.pairwise(edges)]
 
+    def take(self, x: Array, indices: Array, axis: int) -> Array:
+        """NumPy's `take`, for a NumPy vector of indices."""
+        swapped = list(range(len(x.shape)))
+        swapped[0], swapped[axis] = axis, 0
+        return self.transpose(self.gather(self.transpose(x, swapped), indices), swapped)
+
     def relu(self, x: Array) -> Array:
         return self.maximum(0.0, x)  # a tie goes to the constant, so the slope at 0 is 0
 

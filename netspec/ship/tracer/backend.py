@@ -57,6 +57,7 @@ class Trace(Backend):
     concat = staticmethod(shapes.concat)
     gather = staticmethod(shapes.gather)
     reshape = staticmethod(shapes.reshape)
+    take = staticmethod(shapes.take)
     transpose = staticmethod(shapes.transpose)
 
     avg_pool2d = staticmethod(images.avg_pool2d)

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
 from netspec.ops.backends.base import axes_of
 from netspec.ship.program import INT, Concat, Gather, Transpose
 from netspec.ship.tracer.array import (
@@ -60,6 +63,13 @@ def concat(arrays: Sequence[Operand], axis: int) -> TracedArray:
     dims = list(first.dims)
     dims[axis] = sum(x.dims[axis] for x in parts)
     return record(Concat(axis), parts, dims, dtype, first.batched)
+
+
+def take(x: TracedArray, indices: NDArray[np.intp], axis: int) -> TracedArray:
+    """NumPy's `take`, as a slice for each run of consecutive indices."""
+    runs = np.split(indices, np.flatnonzero(np.diff(indices) != 1) + 1)
+    earlier_axes = (slice(None),) * axis
+    return concat([x[(*earlier_axes, slice(run[0], run[-1] + 1))] for run in runs], axis)
 
 
 def broadcast_rows(value: Operand, like: Operand) -> TracedArray:
