@@ -22,6 +22,7 @@ from netspec.specs.building import build, from_yaml, read_spec
 
 if TYPE_CHECKING:
     from netspec import legacy, optimizers, q_functions, regressors, rl
+    from netspec.importers.onnx import load_onnx
     from netspec.importers.pytorch import read_state_dict
     from netspec.importers.sb3 import load_sb3
     from netspec.interop.pure import pure
@@ -70,6 +71,7 @@ __all__ = [
     "layers",
     "legacy",
     "load",
+    "load_onnx",
     "load_sb3",
     "networks",
     "ops",
@@ -100,6 +102,7 @@ _HOMES = {
     "export_saved_model": "ship.saved_model",
     "json_schema": "specs.schema",
     "load": "io.saved",
+    "load_onnx": "importers.onnx",
     "load_sb3": "importers.sb3",
     "pure": "interop.pure",
     "read_metadata": "io.saved",

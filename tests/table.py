@@ -44,6 +44,10 @@ def dense(size, **options):
     return {"type": "dense", "num_units": size, **options}
 
 
+def port(name, shape):
+    return {"name": name, "layer": name, "dtype": "float32", "shape": shape, "batch_axis": 0}
+
+
 NONLINEARITIES = [
     "identity",
     "tanh",
@@ -172,6 +176,37 @@ NETWORKS = {
             ],
         },
     ),
+    "op_operands": graph(
+        [3],
+        {"type": "op", "op": "subtract", "operands": ["incoming", {"param": [3]}], "name": "d"},
+        {"type": "op", "op": "less", "operands": [[0, -1, 0.5], "incoming"], "name": "is_above"},
+        {"type": "op", "op": "where", "incoming": ["is_above", "d", "x"]},
+    ),
+    "take": graph([3, 2], dense(4, num_leading_axes=2), {"type": "take", "indices": [3, 0, 1, 0]}),
+    "tied": graph(
+        [3], dense(3, name="h", nonlinearity="tanh"), {"type": "tied", "incoming": ["h", "h"]}
+    ),
+    "conv2d_dilated": graph(
+        [5, 4, 2],
+        {"type": "conv2d", "num_filters": 2, "filter_size": 2, "dilation": 2, "pad": [1, [0, 2]]},
+    ),
+    "gru_hidden_bias": graph([3], {"type": "gru", "num_units": 3, "hidden_bias": True}),
+    "gru_steps": graph(
+        [3, 2],
+        dense(3, name="h"),
+        {"type": "gru_steps", "incoming": ["x", "h"], "num_units": 3, "reset_after": False},
+    ),
+    "lstm_steps": graph([3, 2], {"type": "lstm_steps", "num_units": 3}),
+    "ImportedNetwork": {
+        **graph([3], dense(2, name="y")),
+        "type": "ImportedNetwork",
+        "interface": {
+            "inputs": [port("x", [1, 3])],
+            "outputs": [port("y", [1, 2])],
+            "left_out": {},
+            "metadata": {"joints": "hip,knee"},
+        },
+    },
     "ConvNetwork": {
         "type": "ConvNetwork",
         "output_dim": 2,

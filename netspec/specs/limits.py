@@ -26,6 +26,8 @@ HEADER_BYTES = 32 << 20
 # Files of other libraries
 SNAPSHOT_BYTES = 256 << 20  # the default of `max_bytes`
 SB3_TENSORS = 5_000
+ONNX_NODES = 50_000  # with its functions inlined
+LISTED_NUMBERS = 100_000  # the indices or fixed numbers that one imported layer puts in a spec
 SNAPSHOT_NESTING = 100_000  # a Theano graph is thousands deep
 SNAPSHOT_ARRAY_NESTING = 100  # arrays of arrays, which NumPy frees by recursion
 

@@ -10,6 +10,7 @@ from netspec.core.errors import NetspecError, show
 from netspec.distributions.base import Info
 from netspec.engine.overrides import overrides
 from netspec.engine.powered import LayersPowered, graph_of
+from netspec.networks.imported import ImportedNetwork
 from netspec.networks.network import Network, as_predicted
 from netspec.ops import Array
 from netspec.policies import DeterministicMLPPolicy
@@ -47,7 +48,7 @@ def method_of(model: LayersPowered) -> Method:
         from_outputs = functools.partial(named_outputs, model)
         in_one_pass = not any(overrides(model, name) for name in _POLICY_METHODS)
         call = functools.partial(outputs_sym if in_one_pass else _method_by_method, model)
-    elif isinstance(model, Network):
+    elif isinstance(model, Network) and not isinstance(model, ImportedNetwork):
         from_outputs = functools.partial(as_predicted, model)
     elif names[:1] == ["get_qvals_sym"]:
         from_outputs = _one_or_list

@@ -1,0 +1,160 @@
+"""From a path to a `ModelProto` that is whole, has no dead nodes, and has a recent opset.
+
+The `onnx` package does the work. This module bounds it beforehand, and words its errors.
+"""
+
+import functools
+import os
+from collections.abc import Collection, Iterator, Sequence
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import external_data_helper, inliner, version_converter
+
+from netspec.core.errors import show
+from netspec.engine.graph import post_order
+from netspec.importers.guards import DAMAGE_ERRORS, Budget, Unreadable, refusing_damage
+from netspec.specs import limits
+
+DEFAULT_DOMAINS = ("", "ai.onnx")
+
+ONNX_ERRORS = (
+    *DAMAGE_ERRORS,
+    RuntimeError,
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+    onnx.defs.SchemaError,
+    version_converter.ConvertError,
+)
+"""What the `onnx` package raises for a graph that is not sound."""
+
+_OLDEST_OPSET = 7  # before it, broadcasting had other rules
+_OPSET = 18  # from here on, no operator of the table has changed its arguments
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def read_model(path: str, max_bytes: int) -> onnx.ModelProto:
+    """The file's model, with its external data."""
+    budget = Budget(max_bytes, "bytes")
+    budget.spend(os.stat(path).st_size)
+    with open(path, "rb") as file:
+        content = file.read(max_bytes + 1)  # a pipe has no size
+    Budget(max_bytes, "bytes").spend(len(content))
+    if _LFS_POINTER in content[:100]:
+        raise Unreadable("it is only a Git LFS pointer; fetch the real file with `git lfs pull`")
+    problem = "it is no ONNX file, or it is damaged or cut short"
+    with refusing_damage(problem, errors=(DecodeError,)):
+        model = onnx.load_model_from_string(content)
+    if not model.graph.output or not model.opset_import:
+        raise Unreadable(problem)
+    _check_node_count(model)
+    for tensor in _stored_tensors(model):
+        if external_data_helper.uses_external_data(tensor):
+            _load_external_data(tensor, os.path.dirname(path), budget)
+    return model
+
+
+def _load_external_data(tensor: onnx.TensorProto, folder: str, budget: Budget) -> None:
+    with refusing_damage(f"the place of the tensor {show(tensor.name)} is damaged"):
+        place = external_data_helper.ExternalDataInfo(tensor)
+        folder = os.path.realpath(folder)
+        path = os.path.realpath(os.path.join(folder, place.location))
+    problem = f"its external data, {show(place.location)},"
+    if os.path.commonpath([folder, path]) != folder:
+        raise Unreadable(f"{problem} lies outside the file's own folder")
+    if not os.path.isfile(path):
+        raise Unreadable(f"{problem} is missing; it belongs beside the file")
+    rest = os.path.getsize(path) - (place.offset or 0)
+    if rest < (place.length or 0):
+        raise Unreadable(f"{problem} is cut short, or is only a Git LFS pointer")
+    budget.spend(place.length or rest)
+    with refusing_damage(f"{problem} cannot be read", quote_error=True, errors=ONNX_ERRORS):
+        external_data_helper.load_external_data_for_tensor(tensor, folder)
+
+
+def _check_node_count(model: onnx.ModelProto) -> None:
+    """Refuses a graph that is too large once its functions are inlined, without inlining them."""
+    bodies = {(f.domain, f.name, f.overload): f.node for f in model.functions}
+
+    @functools.cache
+    def size_of_function(key: tuple[str, str, str]) -> int:
+        return size_of(bodies[key])
+
+    def size_of(nodes: Sequence[onnx.NodeProto]) -> int:
+        total = 0
+        for node in _all_nodes(nodes):
+            key = (node.domain, node.op_type, node.overload)
+            total += size_of_function(key) if key in bodies else 1
+            if total > limits.ONNX_NODES:
+                raise Unreadable(f"it has more than the limit of {limits.ONNX_NODES:,} nodes")
+        return total
+
+    with refusing_damage("its functions call themselves", errors=(RecursionError,)):
+        size_of(model.graph.node)
+
+
+def without_dead_nodes(model: onnx.ModelProto, outputs: Collection[str]) -> onnx.ModelProto:
+    """A copy that has only these outputs and what they need, with its own functions inlined."""
+    with refusing_damage("its functions are damaged", quote_error=True, errors=ONNX_ERRORS):
+        model = inliner.inline_local_functions(model, convert_version=True)
+    graph = model.graph
+    producers = {name: place for place, node in enumerate(graph.node) for name in node.output}
+    producers.pop("", None)  # that is an optional output which is left out
+
+    # Some tools leave the nodes out of order. `post_order` mends that too.
+    def sources(place: int) -> list[int]:
+        names = (name for node in _all_nodes([graph.node[place]]) for name in node.input)
+        return [producers[name] for name in names if name in producers]
+
+    with refusing_damage("its nodes form a cycle"):
+        live = post_order([producers[name] for name in outputs if name in producers], sources)
+    nodes = [graph.node[place] for place in live]
+    kept_outputs = [output for output in graph.output if output.name in outputs]
+    for field, kept in ((graph.node, nodes), (graph.output, kept_outputs), (graph.value_info, [])):
+        del field[:]
+        field.extend(kept)
+    return model
+
+
+def upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The model in an opset that the table of operators reads."""
+    opset = opset_of(model)
+    newest = onnx.defs.onnx_opset_version()
+    if not _OLDEST_OPSET <= opset <= newest:
+        raise Unreadable(
+            f"its opset is {opset}; netspec reads those from {_OLDEST_OPSET} to the {newest} of "
+            "the installed onnx"
+        )
+    if opset >= _OPSET:
+        return model
+    problem = f"onnx cannot convert it from opset {opset}"
+    with refusing_damage(problem, quote_error=True, errors=ONNX_ERRORS):
+        return version_converter.convert_version(model, _OPSET)
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    """The version of ONNX's own operators that the model uses."""
+    versions = (x.version for x in model.opset_import if x.domain in DEFAULT_DOMAINS)
+    return max(versions, default=_OPSET)
+
+
+def _subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def _all_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """The nodes, and those in their branches and loops."""
+    for node in nodes:
+        yield node
+        for graph in _subgraphs(node):
+            yield from _all_nodes(graph.node)
+
+
+def _stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    yield from model.graph.initializer
+    for body in (model.graph, *model.functions):
+        for node in _all_nodes(body.node):
+            yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+            for graph in _subgraphs(node):
+                yield from graph.initializer
