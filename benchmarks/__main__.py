@@ -9,6 +9,7 @@ GROUPS = [
     "gymnax",
     "images",
     "importing",
+    "onnx_files",
     "peers",
     "ppo",
     "trpo",

@@ -65,3 +65,18 @@ def test_spatial_softmax_finds_a_bright_spot():
     x[0, 0, 4, 0] = x[0, 1, 1, 1] = 100
     network = built([3, 5, 2], {"type": "spatial_softmax"})
     assert_close(network.predict(x), np.array([[1, -1, -0.5, 0]]))
+
+
+@pytest.mark.parametrize(
+    ("pad", "widths"), [(2, (2, 2, 2, 2)), ([1, [0, 3]], (0, 3, 1, 1)), ("same", (1, 2, 2, 2))]
+)
+def test_dilation_and_padding_equal_pytorch(pad, widths):
+    options = {"num_filters": 4, "filter_size": [3, 2], "dilation": [2, 3], "pad": pad}
+    network = built([7, 6, 2], {"type": "conv2d", **options})
+    W, b = map(torch.tensor, network.get_param_dict().values())
+    x = normal(3, 7, 6, 2)
+    padded = torch.nn.functional.pad(torch.tensor(x).permute(0, 3, 1, 2), widths)
+    expected = torch.conv2d(padded, W.permute(3, 2, 0, 1), b, dilation=(2, 3))
+    assert_close(network.predict(x), expected.permute(0, 2, 3, 1).numpy())
+    with pytest.raises(netspec.SpecError, match="for each of 2 axes"):
+        built([7, 6, 2], {"type": "conv2d", **options, "pad": [1, 2, 3]})

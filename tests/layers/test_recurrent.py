@@ -1,8 +1,9 @@
-"""The cells, against Keras's."""
+"""The cells, against those of Keras and PyTorch."""
 
 import numpy as np
 import pytest
 import tensorflow as tf
+import torch
 
 from netspec import GRUNetwork, NetspecError
 from tests.helpers import assert_close, normal, randomize
@@ -57,3 +58,20 @@ def test_a_layer_normalized_cell_ignores_the_scale_of_its_matrices(cell):
     p = own_params(network)
     network.set_param_dict({"c/W_x": 9 * p["W_x"], "c/W_h": 5 * p["W_h"]}, strict=False)
     assert_close(network.predict(x), before, 2e-3)
+
+
+@pytest.mark.parametrize("kind", ["gru", "gru_steps"])
+def test_a_gru_with_the_second_bias_matches_pytorch(kind):
+    def in_torch_order(w):  # its second gate keeps the old state, so it is 1 - update
+        reset, update, candidate = np.split(w.T, 3)
+        return torch.tensor(np.concatenate([reset, -update, candidate]))
+
+    layer = {"type": kind, "num_units": 4, "hidden_bias": True}
+    network = built([3] if kind == "gru" else [5, 3], layer)
+    p = own_params(network)
+    gru = torch.nn.GRU(3, 4, batch_first=True).requires_grad_(False)
+    ours = [in_torch_order(p[name]) for name in ("W_x", "W_h", "b", "b_h")]
+    gru.load_state_dict(dict(zip(gru.state_dict(), ours, strict=True)))
+    x = normal(2, 5, 3)
+    first = torch.tensor(p.get("h0", np.zeros(4, "f"))).repeat(1, 2, 1)
+    assert_close(network.predict(x), gru(torch.tensor(x), first)[0].numpy())

@@ -83,3 +83,24 @@ def test_an_op_in_tensorflow_only_acts_and_is_held_to_its_shape():
         NetspecError, match=r"declares the output_shape \(None, 5\), but gave shape \(2, 3\)"
     ):
         netspec.Network(L.OpLayer(source, tf.sin, output_shape=(None, 5))).predict(x)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("abs", "negative", "sign", "square", "exp", "sin", "cos", "round", "floor", "ceil"),
+        *("trunc", "add", "subtract", "multiply", "divide", "remainder", "maximum", "minimum"),
+        *("less", "less_equal", "equal"),
+    ],
+)
+def test_a_named_op_is_numpy_s(name):
+    x = np.float32([[-2.5, -0.5, 0, 1.5], [2, 0.25, -1, 3]])
+    function = getattr(np, name.replace("round", "rint"))
+    fixed = [[-2, 0.25, 1, 1.5]] * (function.nin - 1)
+    network = built([4], {"type": "op", "op": name, "operands": ["incoming", *fixed]})
+    assert_close(network.predict(x), function(x, *fixed).astype(float))
+
+
+def test_operands_must_name_each_incoming():
+    with pytest.raises(netspec.SpecError, match="once for each of its 1 incoming layers"):
+        built([4], {"type": "op", "op": "add", "operands": [1, {"param": [4]}]})

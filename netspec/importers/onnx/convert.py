@@ -1,5 +1,6 @@
 """From a `ModelProto` to a network that has been checked against it."""
 
+import copy
 import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -85,7 +86,15 @@ class _Conversion:
         tensors = _as_tensors(kept, left_out)
 
         reference = Interpreter(without_dead_nodes(self._model, kept), self._max_bytes)
-        runs = sample_runs(functools.partial(_run, reference), reading.inputs, reading.rows)
+        run = functools.partial(_run, reference)
+        try:
+            runs = sample_runs(run, reading.inputs, reading.rows)
+        except Unreadable:
+            if reading.is_fixed:
+                raise
+            # Many a file declares a free batch axis, but has the 1 of its export in a shape.
+            reading = reading._replace(rows=1)
+            runs = sample_runs(run, reading.inputs, reading.rows)
         outputs = {}
         for name, tensor in tensors.items():
             port = self._reader.output(name, reading, tensor.shape, runs[0].outputs[name].shape)
@@ -182,9 +191,8 @@ def _run(reference: Interpreter, feeds: Arrays) -> Arrays:
 
 def _for_one_row(model: onnx.ModelProto, rows: int) -> onnx.ModelProto:
     """A copy in which each stored shape that starts with the file's batch size starts with 1."""
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    graph = copy.graph
+    model = copy.deepcopy(model)
+    graph = model.graph
     shapes = {node.input[1] for node in graph.node if node.op_type in ("Expand", "Reshape")}
     stored = {tensor.name: tensor for tensor in graph.initializer}
     stored |= {node.output[0]: node.attribute[0].t for node in graph.node if _is_constant(node)}
@@ -193,7 +201,7 @@ def _for_one_row(model: onnx.ModelProto, rows: int) -> onnx.ModelProto:
         if lengths.size and lengths.flat[0] == rows:
             lengths.flat[0] = 1
             stored[name].CopyFrom(numpy_helper.from_array(lengths, stored[name].name))
-    return copy
+    return model
 
 
 def _is_constant(node: onnx.NodeProto) -> bool:

@@ -3,6 +3,7 @@
 The `onnx` package does the work. This module bounds it beforehand, and words its errors.
 """
 
+import copy
 import functools
 import os
 from collections.abc import Collection, Iterator, Sequence
@@ -36,10 +37,11 @@ _LFS_POINTER = b"version https://git-lfs"
 def read_model(path: str, max_bytes: int) -> onnx.ModelProto:
     """The file's model, with its external data."""
     budget = Budget(max_bytes, "bytes")
-    budget.spend(os.stat(path).st_size)
+    size = os.stat(path).st_size  # which is 0 for a pipe
+    budget.spend(size)
     with open(path, "rb") as file:
-        content = file.read(max_bytes + 1)  # a pipe has no size
-    Budget(max_bytes, "bytes").spend(len(content))
+        content = file.read(size or max_bytes + 1)
+    budget.spend(len(content) - size)
     if _LFS_POINTER in content[:100]:
         raise Unreadable("it is only a Git LFS pointer; fetch the real file with `git lfs pull`")
     problem = "it is no ONNX file, or it is damaged or cut short"
@@ -127,6 +129,10 @@ def upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
         )
     if opset >= _OPSET:
         return model
+    # Runtimes overlook an output whose declared shape is wrong, but the converter would not.
+    model = copy.deepcopy(model)
+    for output in model.graph.output:
+        output.type.tensor_type.ClearField("shape")
     problem = f"onnx cannot convert it from opset {opset}"
     with refusing_damage(problem, quote_error=True, errors=ONNX_ERRORS):
         return version_converter.convert_version(model, _OPSET)

@@ -158,15 +158,19 @@ def _with_free_batch_axes(inputs: Sequence[Port]) -> list[Port]:
     """An input's one free axis is its batch axis. One with none is shared by all rows."""
     for port in inputs:
         if len(_free_axes(port)) > 1:
-            example = [
-                8 if axis in _free_axes(port)[1:] else n for axis, n in enumerate(port.shape)
-            ]
-            example[_free_axes(port)[0]] = None
+            example = [_example_length(length) for length in port.shape]
             raise Unreadable(
                 f"its input {show(port.name)} has the shape {show(list(port.shape))}, with several "
-                f"free axes; fix all but the batch axis, as in shapes={show({port.name: example})}"
+                f"free axes; give None for the batch axis and a length for each other, "
+                f"as in shapes={show({port.name: example})}"
             )
     return [port._replace(batch_axis=next(iter(_free_axes(port)), None)) for port in inputs]
+
+
+def _example_length(length: Length) -> int | None:
+    if isinstance(length, int):
+        return length
+    return None if "batch" in str(length).lower() else 8
 
 
 def shape_for(port: Port, rows: int) -> Shape:
