@@ -42,7 +42,7 @@ class _Windows(NamedTuple):
         if axes > 2:
             raise NotCovered("windows of more than two axes")
         strides = attributes["strides"] or [1] * axes
-        dilations = attributes["dilations"] or [1] * axes
+        dilations = attributes.get("dilations") or [1] * axes  # AveragePool has them from opset 19
         reach = [(length - 1) * gap + 1 for length, gap in zip(size, dilations, strict=True)]
         pads = paddings(x.shape[2:], reach, strides, "SAME")
         if attributes["auto_pad"] == "SAME_LOWER":
