@@ -211,6 +211,25 @@ def test_torch_differentiates_whatever_mode_the_caller_is_in(mode):
         assert optimizer.optimize(DATA).accepted
 
 
+def test_torch_computes_in_float32_under_the_callers_autocast():
+    model = netspec.MLP(1, input_shape=3, seed=0)
+    xs = normal(5, 3)
+    objective = FlatObjective(
+        model, lambda params, xs: model.predict_sym(xs, params).sum(), backend="torch"
+    )
+    with torch.autocast("cpu"):
+        value = objective.value(model.get_param_values(), xs)
+    assert value == pytest.approx(model.predict(xs).sum(), abs=1e-5)
+
+
+def test_a_torch_loss_that_writes_in_place_gets_the_same_batch_each_time():
+    model = line()
+    optimizer = LbfgsOptimizer(backend="torch")
+    optimizer.update_opt(lambda params, batch: (params - batch["ys"].mul_(2)).square().sum(), model)
+    optimizer.optimize({"ys": np.arange(4.0)})
+    assert_close(model.get_param_values(), 2 * np.arange(4.0), 1e-4)
+
+
 @on_the_others
 def test_batch_norms_move_by_the_steps_that_are_not_padding(backend):
     model = netspec.build(graph([3], {"type": "batch_norm", "name": "bn"}, dense(1)), seed=0)

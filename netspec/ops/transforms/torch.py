@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from netspec.core.nests import map_leaves
 from netspec.ops.backends.base import Array
 from netspec.ops.backends.torch import BACKEND
 from netspec.ops.transforms.base import Accumulator, Compiled, Pullback, Spec, Tensors, Transforms
@@ -27,16 +28,18 @@ class PyTorchTransforms(Transforms):
     failures = (RuntimeError,)
 
     def tensor(self, array: NDArray[Any]) -> Array:
-        copy = np.array(array, order="C")  # in case a loss writes to its batch
+        copy = np.array(array, order="C")  # PyTorch takes no read-only or reversed array
         with torch.inference_mode(False):  # autograd refuses a tensor that was made in that mode
             return torch.from_numpy(copy)
 
     def jit(self, function: Callable[..., Any], specs: Sequence[Spec]) -> Compiled:
-        def without_autograd(*tensors: Array) -> Any:
-            with torch.inference_mode(False), torch.no_grad():
+        """It runs with neither autograd nor autocast, whatever mode its caller is in."""
+
+        def in_plain_mode(*tensors: Array) -> Any:
+            with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
                 return function(*tensors)
 
-        return Compiled(without_autograd, specs, is_pure=False)
+        return Compiled(in_plain_mode, specs, is_pure=False)
 
     def vjp(self, function: Callable[..., Tensors], xs: Tensors) -> tuple[Tensors, Pullback]:
         is_nested = torch.is_grad_enabled()
@@ -64,8 +67,16 @@ class PyTorchTransforms(Transforms):
     def to_numpy(self, tensor: Array) -> NDArray[Any]:
         return tensor.numpy(force=True)
 
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Gives it copies: it may write in place, and one step passes the same batch many times."""
+        return super().call(function, *map_leaves(_copied, args))
+
     def accumulator(self, term: Callable[..., Array], shape: tuple[int, ...]) -> Accumulator:
         return _Accumulator(term, shape)
+
+
+def _copied(leaf: Any) -> Any:
+    return leaf.clone() if isinstance(leaf, torch.Tensor) else leaf
 
 
 def _as_leaf(x: Array) -> Array:
