@@ -6,10 +6,11 @@ import torch
 from torch import nn
 
 import netspec
-from netspec import NetspecError, ops
+from netspec import NetspecError, ops, spaces
 from netspec.layers import DenseLayer, InputLayer, Layer
 from netspec.policies import CategoricalGRUPolicy, DeterministicMLPPolicy, GaussianMLPPolicy, Policy
 from netspec.q_functions import DiscreteMLPQFunction
+from netspec.spaces.goals import GOAL_KEYS, GoalBox
 from tests.calls import inputs_for, method_of
 from tests.frameworks import to_numpy
 from tests.helpers import BOX, CHOICE, assert_close, assert_equal, normal, randomize, run_python
@@ -125,6 +126,30 @@ def test_bad_parts():
     assert logits.isnan().any(1).tolist() == [False, True]
     with pytest.raises(NetspecError, match="rows of shape"):
         module(torch.zeros(2, 6))
+
+
+def test_tensors_do_not_skip_what_a_part_s_space_does():
+    class Doubled(spaces.Box):
+        def flatten_n(self, xs):
+            return 2 * super().flatten_n(xs)
+
+    def module_on(part):
+        env_spec = netspec.EnvSpec(spaces.Dict({"a": part}), spaces.Box(-1, 1, (1,)))
+        return netspec.to_torch(GaussianMLPPolicy(env_spec))
+
+    with pytest.raises(NetspecError, match="own flatten_n"):
+        module_on(Doubled(-1, 1, (3,)))({"a": torch.tensor(X)})
+    means = module_on(spaces.MultiBinary(2))({"a": torch.tensor([[0, 1], [0, 2]])})["mean"]
+    assert means.isnan().any(1).tolist() == [False, True]
+
+
+def test_a_goal_environments_dict_may_hold_sequences_of_tensors():
+    env_spec = netspec.EnvSpec(GoalBox(-1, 1, (6,)), spaces.Discrete(2))
+    policy = CategoricalGRUPolicy(env_spec, state_include_action=False)
+    parts = dict(zip(GOAL_KEYS, np.split(normal(2, 4, 6), 2, -1), strict=True))
+    found = netspec.to_torch(policy)(tensors(parts))["prob"]
+    joined = np.concatenate(list(parts.values()), -1)
+    assert_close(to_numpy(found), policy.dist_info(joined)["prob"])
 
 
 def test_a_recurrent_policy_takes_its_state_and_resets():

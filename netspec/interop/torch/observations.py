@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from netspec import ops
 from netspec.core.errors import NetspecError
 from netspec.ops.backends.base import Backend
 from netspec.spaces import Space, Tuple
 from netspec.spaces.composite import leaves_of
-from netspec.spaces.discrete import choice_counts
 from netspec.spaces.flattened import as_flattened_by
+from netspec.spaces.goals import GoalBox, goal_vector
+from netspec.spaces.tensors import flatten_batch, with_one_batch_axis
 
 
 def flattened(space: Space, observations: Any, backend: Backend) -> torch.Tensor:
@@ -30,20 +30,10 @@ def flattened(space: Space, observations: Any, backend: Backend) -> torch.Tensor
 
 def _flat_part(space: Any, values: Any, backend: Backend) -> torch.Tensor:
     """`[..., flat_dim]` for `[..., *space.shape]`."""
-    if isinstance(values, Mapping):  # a goal environment's, or else the space refuses it
-        return backend.floats(space.flatten_n(values))
-    shape = tuple(values.shape if isinstance(values, torch.Tensor) else np.shape(values))
-    leading = shape[: len(shape) - len(space.shape)]
-    if not isinstance(values, torch.Tensor):  # the space checks these
-        rows = np.reshape(values, (-1, *shape[len(leading) :]))
-        return backend.floats(space.flatten_n(rows)).reshape(*leading, space.flat_dim)
-    if shape[len(leading) :] != space.shape:
-        raise NetspecError(f"expected a batch of elements of {space!r}, found shape {shape}")
-    counts = choice_counts(space)
-    if not counts:
-        return backend.floats(values).reshape(*leading, space.flat_dim)
-    indices = backend.floats(values) - backend.floats(space.start)
-    indices = indices.reshape(*leading, len(counts))
-    rows = ops.concat([ops.one_hot(indices[..., i], n) for i, n in enumerate(counts)])
-    is_in_space = rows.sum(-1, keepdim=True) == len(counts)
-    return torch.where(is_in_space, rows, torch.nan)
+    if isinstance(space, GoalBox):
+        values = goal_vector(values)
+    if not isinstance(values, torch.Tensor):
+        values = np.asarray(values)
+    leading = values.shape[: values.ndim - len(space.shape)]
+    rows = flatten_batch(space, with_one_batch_axis(space, values), backend)
+    return rows.reshape(*leading, space.flat_dim)
