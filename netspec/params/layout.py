@@ -8,7 +8,7 @@ a selection. It describes a shorter vector, such as `theta`, and where that lies
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,6 +74,11 @@ class Layout:
         required = {tag for tag, wanted in tags.items() if wanted}
         excluded = {tag for tag, wanted in tags.items() if wanted is not None and not wanted}
         kept = [x for x in self.records if required <= x.tags and excluded.isdisjoint(x.tags)]
+        return self.only({record.name for record in kept})
+
+    def only(self, names: Container[str]) -> "Layout":
+        """The selection of the parameters that have these names."""
+        kept = [record for record in self.records if record.name in names]
         selection = Layout((record.name, record.shape, record.tags) for record in kept)
         selection.runs = _runs(kept)
         return selection

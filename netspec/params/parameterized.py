@@ -154,7 +154,8 @@ class Parameterized(Stateful):
                 f"no values for {show(unchanged)}; pass strict=False to leave them as they are"
             )
         layout.require_finite(whole, "parameters")
-        self._storage.write(whole, layout)
+        given = layout.only(values)  # a PyTorch optimizer in another thread may be moving the rest
+        self._storage.write(given.take(whole), given)
         return unchanged
 
     def copy_params_from(self, other: "Parameterized") -> list[str]:

@@ -15,7 +15,8 @@ without the storage's knowledge, so it calls `synchronize` before it relies on `
 """
 
 import functools
-from collections.abc import Callable, Collection, Iterator
+import weakref
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -44,11 +45,14 @@ class SharedTensors(Protocol):
     def pull(self) -> None:
         """Copies the tensors that are apart into the vector."""
 
-    def push(self, whole: Floats) -> None:
-        """Writes these values into the vector and the tensors. It follows a `pull`."""
+    def push(self, values: Mapping[str, Floats]) -> None:
+        """Writes the named parameters into the vector and the tensors. It follows a `pull`.
+
+        It leaves the others alone, since another thread may be training them.
+        """
 
     def synchronize_at_optimizer_steps(self) -> None:
-        """From now on, calls the storage's `synchronize` around each step of an optimizer."""
+        """From now on, calls `synchronize_traces` around each step of a PyTorch optimizer."""
 
 
 class Storage(ForkAware):
@@ -117,9 +121,8 @@ class Storage(ForkAware):
         is_partial = selection.size < self.layout.size
         with self.lock.inner:  # which spares `set_param_values` two calls
             if self.tensors:
-                whole = self.read().copy()
-                selection.put(whole, flat)
-                self.tensors.push(whole)
+                self.synchronize()
+                self.tensors.push(selection.views(flat.copy()))
                 self.synchronize()
                 return
             if self._variables:
@@ -147,8 +150,13 @@ class Storage(ForkAware):
                 if self._captures:  # a write to a tensor would go unnoticed
                     self._captures.discard_traces()
                 if self._variables:
-                    self.tensors.synchronize_at_optimizer_steps()
+                    self._note_trace(self.tensors)
             return self.tensors
+
+    def _note_trace(self, tensors: SharedTensors) -> None:
+        """Says that a trace reads a copy of the tensors' values, for `synchronize_traces`."""
+        _read_by_traces.add(self)
+        tensors.synchronize_at_optimizer_steps()
 
     def synchronize(self) -> None:
         """Gives the vector, the shared tensors and any variables what each of them was given."""
@@ -165,10 +173,19 @@ class Storage(ForkAware):
         """Each entry takes its value from the side that has changed it since they last agreed."""
         agreed = self.vector if self._last_agreed is None else self._last_agreed
         in_variables = variables.read_anywhere() if self._live else agreed
-        tensors.push(np.where(bits(self.vector) != bits(agreed), self.vector, in_variables))
-        if (bits(self.vector) != bits(in_variables)).any():
-            variables.write_anywhere(self.vector)
-        self._last_agreed = self.vector.copy()
+        in_tensors = self.vector.copy()
+        merged = np.where(bits(in_tensors) != bits(agreed), in_tensors, in_variables)
+        tensors.push(self._changed_parameters(in_tensors, merged))
+        present = self.vector.copy()  # a tensor of another dtype may have rounded its share
+        if not same_bits(present, in_variables):
+            variables.write_anywhere(present)
+        self._last_agreed = present
+
+    def _changed_parameters(self, old: Floats, new: Floats) -> dict[str, Floats]:
+        """The parameters of the vector `new` that differ from those of `old`."""
+        before = self.layout.views(old)
+        after = self.layout.views(new)
+        return {name: value for name, value in after.items() if not same_bits(value, before[name])}
 
     @property
     def has_live_variables(self) -> bool:
@@ -217,7 +234,7 @@ class Storage(ForkAware):
             self._captures = self._captures or Captures()
             if self.tensors:
                 self.synchronize()
-                self.tensors.synchronize_at_optimizer_steps()
+                self._note_trace(self.tensors)
             self._captures.note_constants(names, self.views)
 
     def _fetch(self) -> Floats:
@@ -241,7 +258,7 @@ class Storage(ForkAware):
             self._variables = Variables(self.layout, self.views)
             if self.tensors:
                 self._last_agreed = self.vector.copy()
-                self.tensors.synchronize_at_optimizer_steps()
+                self._note_trace(self.tensors)
         return self._variables
 
     @contextmanager
@@ -274,6 +291,23 @@ class Storage(ForkAware):
         self._live = None
         self._captures = None
         self.update_stale()
+
+
+_read_by_traces: "weakref.WeakSet[Storage]" = weakref.WeakSet()
+
+
+def synchronize_traces() -> None:
+    """Passes on what was written to any PyTorch module whose model a trace reads.
+
+    A `tf.function` reads its variables, and a jitted function its constants, without a call to the
+    model. So this runs where PyTorch is known to have written, and before netspec runs a trace.
+    """
+    for storage in list(_read_by_traces):
+        storage.synchronize()
+
+
+def same_bits(first: Floats, second: Floats) -> bool:
+    return np.array_equal(bits(first), bits(second))
 
 
 def bits(values: Floats) -> NDArray[np.int32]:

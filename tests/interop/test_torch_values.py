@@ -16,6 +16,7 @@ from torch.nn.utils import parameters_to_vector, parametrize, prune, vector_to_p
 
 import netspec
 from netspec import NetspecError
+from netspec.interop.torch.tensors import Tensors
 from netspec.policies import GaussianMLPPolicy
 from tests.frameworks import to_numpy
 from tests.helpers import BOX, assert_close, assert_equal, normal, randomize, run_python
@@ -265,6 +266,55 @@ def test_tensorflow_and_jax_see_the_same_values():
     [bias] = [x for x in policy.get_params() if x.path == "mean_network/output/b"]
     bias.assign_add([1, 1])
     assert_close(to_numpy(module(torch.tensor(X))["mean"]), before + 1)
+
+
+def test_a_tf_function_sees_a_loaded_state_dict():
+    policy, module = joined()
+    in_tensorflow = tf.function(lambda: policy.dist_info_sym(X)["mean"])
+    in_tensorflow()
+    module.load_state_dict({name: 0.5 * value for name, value in module.state_dict().items()})
+    assert_close(in_tensorflow().numpy(), to_numpy(module(X)["mean"]))
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+def test_a_loss_sees_a_target_network_that_pytorch_wrote(backend):
+    model, target = (netspec.MLP(1, input_shape=3, seed=seed) for seed in range(2))
+
+    def loss(params, batch):
+        errors = model.predict_sym(batch, params) - target.predict_sym(batch)
+        return netspec.ops.mean(errors**2)
+
+    objective = netspec.FlatObjective(model, loss, backend=backend)
+    theta = model.get_param_values()
+    assert objective.value(theta, X) > 0.01
+    pairs = zip(*(netspec.to_torch(x).parameters() for x in (target, model)), strict=True)
+    for ours, theirs in pairs:
+        ours.data.copy_(theirs)
+    assert objective.value(theta, X) < 1e-10
+
+
+@pytest.mark.parametrize("has_variables", [False, True])
+def test_a_write_does_not_undo_another_threads_step(has_variables, monkeypatch):
+    policy = GaussianMLPPolicy("Pendulum-v1", normalize_observations=True)
+    bias = netspec.to_torch(policy).mean_network.output.b
+    if has_variables:
+        policy.get_params()
+    push = Tensors.push
+    steps = []
+
+    def push_after_a_step(self, values):
+        steps.append(bias.data.add_(1))
+        push(self, values)
+
+    monkeypatch.setattr(Tensors, "push", push_after_a_step)
+    policy.update_normalizer(X)
+    assert bias.item() == len(steps) > 0
+
+
+def test_a_module_lies_in_the_vector_whatever_the_default_device_is():
+    with torch.device("meta"):
+        policy, module = joined()
+    assert_one_set(policy, module)
 
 
 def through_torch_save(value):

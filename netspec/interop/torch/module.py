@@ -19,6 +19,7 @@ from netspec.interop.torch.forward import FORWARDS, Arguments, Forward
 from netspec.interop.torch.tensors import Entries, Path, Slot, path_of, tensors_of
 from netspec.layers.base import has_training_mode, statistic_names
 from netspec.params.joint import JointParameterized
+from netspec.params.storage import synchronize_traces
 
 _Conversion = Callable[[torch.Tensor], torch.Tensor]
 _IS_TRAINING = operator.attrgetter("training")
@@ -86,6 +87,11 @@ class LayerModule(_Node):
                     self._buffers[key] = before.to(converted.device, torch.float32)
             for key, slot in self._slots.items():
                 slot.follow(self._dict_with(key)[key], keeps_values=were_empty[key])
+
+    def _load_from_state_dict(self, *args: Any, **named: Any) -> None:
+        super()._load_from_state_dict(*args, **named)
+        if self._slots:
+            synchronize_traces()
 
     def _refuse_change(self, name: str, *args: Any, **named: Any) -> NoReturn:
         raise NetspecError(

@@ -10,10 +10,9 @@ All modules of one model have the same tensors, in the same dicts.
 
 import functools
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, cast
 
-import numpy as np
 import torch
 from torch import nn
 from torch.optim import optimizer
@@ -21,7 +20,7 @@ from torch.optim import optimizer
 from netspec.core.errors import NetspecError, show
 from netspec.interop.torch.watching import can_watch, is_watched, unwatch, watch
 from netspec.ops.backends.torch import BACKEND
-from netspec.params.storage import Storage, bits
+from netspec.params.storage import Storage, same_bits, synchronize_traces
 from netspec.support.arrays import Floats
 from netspec.support.forks import ForkAware
 
@@ -48,7 +47,8 @@ class Slot:
         self._memory: Any = None  # PyTorch's storage on `view`, while the tensor lies there
         self._is_reachable = True
         with torch.inference_mode(False):
-            self.tensor = nn.Parameter() if is_trainable else torch.empty(0)
+            empty = torch.empty(0, device="cpu")  # whatever PyTorch's default device is
+            self.tensor = nn.Parameter(empty) if is_trainable else empty
         self.enter_the_vector()
 
     @property
@@ -80,18 +80,18 @@ class Slot:
 
     def push(self, values: Floats) -> None:
         """Writes new values. A backward pass that needs the old ones will then raise."""
-        if np.array_equal(bits(values), bits(self.view)):
+        if same_bits(values, self.view):
             return
-        self.view[...] = values
         if self.is_apart:
-            self.fill_tensor()
+            self._fill_tensor(values)
         else:
+            self.view[...] = values
             torch.autograd.graph.increment_version(self.tensor)
 
-    def fill_tensor(self) -> None:
-        """Copies the vector's values into a tensor that is apart, which may round them."""
+    def _fill_tensor(self, values: Floats) -> None:
+        """Writes a tensor that is apart, which may round the values, and then the vector."""
         with torch.no_grad():
-            self.tensor.copy_(torch.from_numpy(self.view))
+            self.tensor.copy_(torch.from_numpy(values))
         self.pull()
 
     def let_go(self) -> None:
@@ -103,7 +103,7 @@ class Slot:
         """Takes `tensor` for this parameter: with its own values, or else the vector's."""
         self.tensor = tensor
         if keeps_values:
-            self.fill_tensor()
+            self._fill_tensor(self.view)
         else:
             self.pull()
         self._on_move()
@@ -183,9 +183,7 @@ class Tensors(ForkAware):
         self.any_apart = False
         self.slots: dict[str, Slot] = {}
         self.entries: dict[Path, Entries] = {}
-        self._layout = storage.layout
-        self._storage = weakref.ref(storage)
-        on_move = functools.partial(_note_move, self._storage)
+        on_move = functools.partial(_note_move, weakref.ref(storage))
         views = storage.layout.views(storage.vector)
         for record in storage.layout.records:
             *path, key = path_of(record.name)
@@ -214,9 +212,9 @@ class Tensors(ForkAware):
             slot.enter_the_vector()
         self.any_apart = any(slot.is_apart for slot in self.slots.values())
 
-    def push(self, whole: Floats) -> None:
-        for name, values in self._layout.views(whole).items():
-            self.slots[name].push(values)
+    def push(self, values: Mapping[str, Floats]) -> None:
+        for name, value in values.items():
+            self.slots[name].push(value)
 
     def after_fork(self) -> None:
         for slot in self.slots.values():
@@ -224,7 +222,6 @@ class Tensors(ForkAware):
 
     def synchronize_at_optimizer_steps(self) -> None:
         _install_optimizer_hooks()
-        _synchronized_at_steps.add(cast(Storage, self._storage()))
 
 
 def tensors_of(storage: Storage) -> Tensors:
@@ -239,18 +236,7 @@ def _note_move(reference: "weakref.ref[Storage]") -> None:
         storage.update_stale()
 
 
-# A `tf.function` reads its variables, and a jitted function its constants, without a call to the
-# model. So for a model that has those, an optimizer's step is passed on right away.
-
-_synchronized_at_steps: "weakref.WeakSet[Storage]" = weakref.WeakSet()
-
-
 @functools.cache
 def _install_optimizer_hooks() -> None:
-    optimizer.register_optimizer_step_pre_hook(_synchronize_all)
-    optimizer.register_optimizer_step_post_hook(_synchronize_all)
-
-
-def _synchronize_all(*step: object) -> None:
-    for storage in list(_synchronized_at_steps):
-        storage.synchronize()
+    optimizer.register_optimizer_step_pre_hook(lambda *step: synchronize_traces())
+    optimizer.register_optimizer_step_post_hook(lambda *step: synchronize_traces())

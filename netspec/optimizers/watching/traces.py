@@ -15,6 +15,7 @@ from netspec.core.errors import NetspecError
 from netspec.ops.transforms.base import Transforms
 from netspec.optimizers.watching.snapshot import OWN_TRACE, Route, Snapshot, differences, snapshot
 from netspec.params.parameterized import Parameterized
+from netspec.params.storage import synchronize_traces
 
 T = TypeVar("T")
 
@@ -43,6 +44,7 @@ class Traces:
 
     def refresh(self) -> None:
         """Empties the cache if a value that the watched functions read has changed."""
+        synchronize_traces()  # the functions may read a model that has a PyTorch module
         present = self._snapshot()
         changed = differences(self._captured, present)
         if changed and self._cache:
