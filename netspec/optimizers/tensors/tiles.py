@@ -48,7 +48,8 @@ class TiledSolver:
         """The solver's results on the user's batch, or None if it must be taken whole."""
         if self._has_failed or batch.size < _FEWEST_ROWS or self._solver.holds_sequences(batch):
             return None
-        failures = (ValueError, TypeError, LookupError, *self._transforms.failures)
+        failures: tuple[type[Exception], ...] = (ValueError, TypeError, LookupError)
+        failures += self._transforms.failures
         try:
             if self._rows_are_independent(batch, params):
                 return self._solver(_in_tiles(batch), params, *vectors)
