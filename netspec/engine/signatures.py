@@ -62,6 +62,33 @@ class Port(NamedTuple):
     mask: slice | None = None
 
 
+class Declaration(NamedTuple):
+    """An input or an output as a file's caller sees it, where a signature has rows in front.
+
+    Attributes:
+        shape: Each length is a number, or a name or None if it is free.
+        batch_axis: Where the rows lie. With None, the whole array is one row.
+    """
+
+    name: str
+    dtype: str
+    shape: tuple[int | str | None, ...]
+    batch_axis: int | None
+
+
+class Original(NamedTuple):
+    """The file that a model was imported from, whose place an export takes.
+
+    Attributes:
+        inputs, outputs: One for each of the signature's, in the same order and of the same name.
+        metadata: The texts that the file held beside its graph.
+    """
+
+    inputs: Sequence[Declaration]
+    outputs: Sequence[Declaration]
+    metadata: Mapping[str, str]
+
+
 @dataclass(frozen=True)
 class Signature:
     """One time step of a model, written with `netspec.ops`, so that it runs on any backend.
@@ -77,6 +104,7 @@ class Signature:
         actions: The outputs that make up a policy's action. Each has a twin under its `raw_name`.
         heads: For each of a policy's heads, by the user's name for it, the name of its output.
         follows: The methods whose `_sym` form `function` calls, if a subclass overrides that.
+        original: For an imported model, how its file declared the inputs and outputs.
     """
 
     inputs: Sequence[Port]
@@ -89,6 +117,7 @@ class Signature:
     actions: Sequence[str] = ()
     heads: Mapping[str, str] = field(default_factory=dict)
     follows: Sequence[str] = ()
+    original: Original | None = None
 
     def state_layout(self, params: Params) -> StateLayout:
         """The names, sizes and start of the episode state under these parameters."""
@@ -102,7 +131,7 @@ def raw_name(action_name: str) -> str:
 
 @runtime_checkable
 class _DeclaresSignatures(Protocol):
-    """A policy, a critic or a regressor, which is more than its graph."""
+    """A policy, a critic, a regressor or an imported network, which is more than its graph."""
 
     def _signatures(self) -> dict[str, Signature]: ...
 

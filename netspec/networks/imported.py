@@ -1,6 +1,7 @@
 """`ImportedNetwork`: a `Network` that is called as the file or module that it came from was."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -11,7 +12,10 @@ from netspec.core.errors import NetspecError, SpecError, printable, show, unknow
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Name, Seed
 from netspec.core.registry import register
+from netspec.engine import signatures
+from netspec.engine.episode_state import EpisodeState
 from netspec.layers import Layer
+from netspec.layers.base import Params
 from netspec.networks.interface import INTERFACE, Interface, Port
 from netspec.networks.network import LayerList, Network, OutputList
 from netspec.ops import Array
@@ -93,6 +97,47 @@ class ImportedNetwork(Network):
         notes = [printable(f"The output {name!r} is left out: {why}.") for name, why in left_out]
         return Summary("\n".join([super().summary(), *notes]))
 
+    def _signatures(self) -> dict[str, signatures.Signature]:
+        """The graph's signature, with the original's inputs and outputs in place of the layers."""
+        interface = self._file_interface
+        graph = self._built_graph
+        of_layers = signatures.of_graph(self)
+
+        def predict(
+            params: Params, inputs: Sequence[Array], state: Mapping[str, Array], noise: Any
+        ) -> tuple[signatures.Named, EpisodeState]:
+            given = dict(zip(interface.inputs, inputs, strict=True))
+            feeds = {layer: given[port] for port, layer in self._fed_ports.items()}
+            fed = [feeds[layer] for layer in graph.inputs]
+            results, next_state = of_layers.function(params, fed, state, noise)
+            by_layer = dict(zip(graph.outputs, results.values(), strict=True))
+            outputs = {port: by_layer[layer] for port, layer in self._output_ports.items()}
+            for port, rows in [*given.items(), *outputs.items()]:
+                if port.layer and not port.holds_floats:
+                    _require_exact(port, rows)
+            return {port.name: rows for port, rows in outputs.items()}, next_state
+
+        original = signatures.Original(
+            [_declaration(port) for port in interface.inputs],
+            [_declaration(port) for port in interface.outputs],
+            interface.metadata,
+        )
+        signature = dataclasses.replace(
+            of_layers,
+            inputs=[signatures.Port(port.name, self._row_of(port)) for port in interface.inputs],
+            function=predict,
+            headline=(interface.outputs[0].name, "output"),
+            original=original,
+        )
+        return {"predict": signature}
+
+    def _row_of(self, port: Port) -> tuple[int, ...]:
+        """The shape of one row of an input, also if no layer reads it."""
+        if port in self._fed_ports:
+            return self._fed_ports[port].output_shape[1:]
+        lengths = [n for axis, n in enumerate(port.shape) if axis != port.batch_axis]
+        return tuple(n if isinstance(n, int) else 1 for n in lengths)
+
     def _rows_by_layer(self, inputs: Any, backend: Backend) -> dict[Layer, Array]:
         """The arrays that a caller gave, with their rows first."""
         given = self._by_name(inputs)
@@ -135,6 +180,10 @@ class ImportedNetwork(Network):
                 y = ops.cast(y, port.dtype)
             outputs[port.name] = y
         return outputs if len(outputs) > 1 else next(iter(outputs.values()))
+
+
+def _declaration(port: Port) -> signatures.Declaration:
+    return signatures.Declaration(port.name, port.dtype, port.shape, port.batch_axis)
 
 
 def _rows_first(port: Port, layer: Layer, given: Any, backend: Backend) -> Array:
