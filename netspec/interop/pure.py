@@ -193,8 +193,12 @@ class Pure:
             require_finite_rows(rows)
             self._require_resolved(observations, flat, known)
         merged = merged_statistics(known, statistics_of(rows))
+        # The policy refuses a batch that is not finite. A graph cannot, but leaves it out too.
+        is_finite = ops.sum(merged["mean"] * 0 + merged["std"] * 0) == 0
+        merged = {key: ops.where(is_finite, merged[key], known[key]) for key in merged}
         values = {**values, **self._graph.full_names(self._normalizer, merged)}
-        return backend.floats(whole_vector(values), "params")
+        updated = backend.floats(whole_vector(values), "params")
+        return ops.cast(updated, params.dtype) if holds_tensors(params) else updated
 
     def _values(self, params: Array, backend: Backend) -> Params:
         """Each parameter by its full name.

@@ -98,7 +98,7 @@ def _flatten_arrays(space: Any, xs: Array, backend: Backend) -> Array:
         xs = ops.transpose(xs, (0, 3, 1, 2))
     if not len(xs.shape) or tuple(xs.shape)[1:] != space.shape:
         raise NetspecError(
-            f"expected a batch of rows of shape {space.shape} for {space!r}, "
+            f"expected a batch axis, and then rows of shape {space.shape} for {space!r}; "
             f"found shape {tuple(xs.shape)}"
         )
     entries = ops.flatten(xs, len(space.shape))

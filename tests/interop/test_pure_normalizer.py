@@ -96,7 +96,6 @@ def test_no_rows_change_nothing_and_bad_rows_do_not_pass():
     assert_equal(pure.update_normalizer(params, torch.ones(0, 3)), params)
     with pytest.raises(NetspecError, match="infinite"):
         pure.update_normalizer(params, [[0, np.inf, 0]])
-    assert pure.update_normalizer(params, torch.tensor([[0, np.inf, 0]]))[-6].isnan()
     with pytest.raises(NetspecError, match="float32"):
         pure.update_normalizer(params, 1e9 + normal(9, 3).astype(float))
 
@@ -105,3 +104,12 @@ def test_a_policy_without_a_normalizer_raises_as_its_own_method_does():
     model = GaussianMLPPolicy(BOX)
     with pytest.raises(NetspecError, match="normalize_observations=True"):
         netspec.pure(model).update_normalizer(model.get_param_values(), normal(2, 3))
+
+
+def test_on_tensors_a_batch_that_is_not_finite_is_left_out_and_the_dtype_stays():
+    model = normalizing()
+    model.update_normalizer(normal(5, 3))
+    params = torch.tensor(model.get_param_values(), dtype=torch.float64)
+    updated = netspec.pure(model).update_normalizer(params, torch.tensor([[0, np.inf, 1.0]]))
+    assert updated.dtype == torch.float64
+    assert_equal(updated, params)

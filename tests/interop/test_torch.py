@@ -356,3 +356,10 @@ if child:
     print(os.waitpid(child, 0)[1], "tensorflow" in sys.modules)
 """)
     assert run_python(script, tmp_path / "store", timeout=120) == "0 False\n"
+
+
+def test_a_vector_of_integers_is_a_batch_of_choices_whatever_its_length():
+    critic = netspec.q_functions.DiscreteMLPQFunction("FrozenLake-v1")
+    module = netspec.to_torch(critic).requires_grad_(False)
+    for choices in (torch.arange(16), np.array([0, 3, 5])):
+        assert_close(module(choices), critic.get_qvals(choices.tolist()))

@@ -8,7 +8,7 @@ import torch
 
 from netspec.core.errors import NetspecError
 from netspec.ops.backends.base import Backend
-from netspec.spaces import Space, Tuple
+from netspec.spaces import Discrete, Space, Tuple
 from netspec.spaces.composite import leaves_of
 from netspec.spaces.flattened import as_flattened_by
 from netspec.spaces.goals import GoalBox, goal_vector
@@ -17,6 +17,8 @@ from netspec.spaces.tensors import flatten_batch, with_one_batch_axis
 
 def flattened(space: Space, observations: Any, backend: Backend) -> torch.Tensor:
     """The observations as one tensor. Parts may have any leading axes, if all have the same."""
+    if isinstance(space, Discrete) and _is_vector_of_integers(observations):
+        return flatten_batch(space, observations, backend)
     is_tuple_of_parts = isinstance(space, Tuple) and isinstance(observations, tuple)
     if not (isinstance(observations, Mapping) or is_tuple_of_parts):
         return backend.floats(as_flattened_by(space, observations), "observations")
@@ -37,3 +39,10 @@ def _flat_part(space: Any, values: Any, backend: Backend) -> torch.Tensor:
     leading = values.shape[: values.ndim - len(space.shape)]
     rows = flatten_batch(space, with_one_batch_axis(space, values), backend)
     return rows.reshape(*leading, space.flat_dim)
+
+
+def _is_vector_of_integers(observations: Any) -> bool:
+    """Such a vector is a batch of choices, even if it is as long as a one-hot row."""
+    if isinstance(observations, torch.Tensor):
+        return observations.ndim == 1 and not observations.is_floating_point()
+    return np.ndim(observations) == 1 and np.asarray(observations).dtype.kind in "iu"
