@@ -60,7 +60,7 @@ class PortReader:
         if rows:
             ports = [self._with_axis_of_length(port, port.shape, rows) for port in inputs]
             yield Reading(ports, rows, is_fixed=True)
-        if rows != 1 and not self._shapes:
+        if not rows or (rows > 1 and not self._shapes):
             yield Reading(inputs, 1, is_fixed=True)  # the whole of each input is one row
 
     def output(self, name: str, reading: Reading, of_one: Shape, of_run: Shape) -> Port:

@@ -275,6 +275,11 @@ def test_an_output_s_declared_shape_may_be_wrong(load):
     assert_close(network.predict(normal(4, 3)), np.maximum(normal(4, 3), 0))
 
 
+def test_a_given_shape_may_have_no_batch_axis(load):
+    network = load("(float[3] x) => (float[3] y) { y = Relu(x) }", options={"shapes": {"x": [3]}})
+    assert_close(network.predict(normal(4, 3)), np.maximum(normal(4, 3), 0))
+
+
 def test_a_second_free_axis_needs_a_length(load):
     graph = "(float[time, batch, 3] x) => (float[batch, 3] y) { y = ReduceMean<axes = [0], keepdims = 0>(x) }"
     with pytest.raises(LoadError, match=r"several free axes; .* shapes=\{'x': \[8, None, 3\]\}"):
