@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from netspec import legacy, optimizers, q_functions, regressors, rl
     from netspec.importers.onnx import load_onnx
     from netspec.importers.pytorch import read_state_dict
+    from netspec.importers.pytorch.modules import from_torch
     from netspec.importers.sb3 import load_sb3
     from netspec.interop.pure import pure
     from netspec.interop.sb3 import to_sb3
@@ -66,6 +67,7 @@ __all__ = [
     "export_c",
     "export_onnx",
     "export_saved_model",
+    "from_torch",
     "from_yaml",
     "json_schema",
     "layers",
@@ -100,6 +102,7 @@ _HOMES = {
     "export_c": "ship.c.header",
     "export_onnx": "ship.onnx",
     "export_saved_model": "ship.saved_model",
+    "from_torch": "importers.pytorch.modules",
     "json_schema": "specs.schema",
     "load": "io.saved",
     "load_onnx": "importers.onnx",
