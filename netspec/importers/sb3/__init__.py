@@ -11,6 +11,7 @@ find its place in a model, so custom code is refused and not silently left out.
 3. `vecnormalize` finds the observation statistics, which lie in a file of their own.
 4. `architecture` (or `sbx.architecture`) tells the algorithm by its `tensors`, and lays out each
    network as a `stack.Stack` of layers. Its first layers, from `inputs`, apply the statistics.
+   Those of a user's own features extractor come from `extractor`.
 5. `blueprints` joins the stacks into a model's spec, builds it, and copies the weights in.
 """
 

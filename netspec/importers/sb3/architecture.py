@@ -24,7 +24,8 @@ from netspec.importers.guards import Unreadable
 from netspec.importers.sb3 import blueprints, inputs
 from netspec.importers.sb3.activations import RELU, TANH, Activation
 from netspec.importers.sb3.blueprints import Blueprint, Std
-from netspec.importers.sb3.inputs import Interface, ObservedPart
+from netspec.importers.sb3.extractor import OwnExtractor
+from netspec.importers.sb3.inputs import Extractor, Interface, Join, ObservedPart
 from netspec.importers.sb3.saved import Saved
 from netspec.importers.sb3.stack import Stack
 from netspec.importers.sb3.tensors import Linear, Tensor, Tensors
@@ -58,11 +59,18 @@ class TorchArchitecture:
         notes: What the user should know of the models that have been laid out.
     """
 
-    def __init__(self, saved: Saved, interface: Interface, activation: Activation | None) -> None:
+    def __init__(
+        self,
+        saved: Saved,
+        interface: Interface,
+        activation: Activation | None,
+        own_extractor: OwnExtractor | None,
+    ) -> None:
         self.tensors = Tensors(saved.tensors)
         self.notes: list[str] = []
         self._saved = saved
         self._interface = interface
+        self._own_extractor = own_extractor
         self._is_actor_critic = "value_net.weight" in self.tensors
         self._is_ars = not self._is_actor_critic and self.tensors.has_any("action_net.")
         self._scales_images = saved.kwargs.normalize_images
@@ -109,8 +117,8 @@ class TorchArchitecture:
 
     def _value_function(self) -> Blueprint:
         """PPO's value function runs the extractor, any LSTM, the MLP, and then `value_net`."""
-        extractor = functools.partial(self._add_extractor, self._branch_extractor("vf"))
-        network = inputs.value_input_layers(self._interface, extractor)
+        extractor = self._extractor(self._branch_extractor("vf"))
+        network = inputs.value_input_layers(self._interface, *extractor)
         if "critic.weight" in self.tensors:  # RecurrentPPO has this where the critic has no LSTM
             network.add_dense("projection", self._linear("critic"))
         elif self.tensors.has_any("lstm_critic."):
@@ -284,13 +292,22 @@ class TorchArchitecture:
 
     def _trunk(self, extractor: str) -> Stack:
         """The layers that give a policy or a Q-function its features. `extractor` is a module."""
-        add_extractor = functools.partial(self._add_extractor, extractor)
-        return inputs.trunk_layers(self._interface, add_extractor)
+        return inputs.trunk_layers(self._interface, *self._extractor(extractor))
 
-    def _add_extractor(self, extractor: str, stack: Stack, part: ObservedPart) -> None:
-        """Adds what an extractor does to one part: it scales pixels, and may run a NatureCNN."""
+    def _extractor(self, module: str) -> tuple[Extractor, Join | None]:
+        """What the extractor of that name does to each part, and then to all parts together."""
+        if self._own_extractor is None:
+            return functools.partial(self._add_extractor, module), None
+        join = functools.partial(self._own_extractor.add_layers, self.tensors, module)
+        return self._scale_pixels, join
+
+    def _scale_pixels(self, stack: Stack, part: ObservedPart) -> None:
         if self._scales_images and isinstance(part.space, Image):
             stack.add("rescale", f"{part.prefix}pixels", scale=1 / 255)
+
+    def _add_extractor(self, extractor: str, stack: Stack, part: ObservedPart) -> None:
+        """What a stock extractor does to one part: it scales pixels, and may run a NatureCNN."""
+        self._scale_pixels(stack, part)
         cnn = extractor if part.key is None else f"{extractor}.extractors.{part.key}"
         if f"{cnn}.cnn.0.weight" not in self.tensors:
             return

@@ -12,7 +12,7 @@ statistics in its own normalizer in place of these layers, so that they can go o
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
@@ -91,24 +91,31 @@ class ObservedPart(NamedTuple):
 Extractor = Callable[[Stack, ObservedPart], None]
 """Adds the layers, if any, that a features extractor applies to one flattened part."""
 
+Join = Callable[[Stack, Mapping[str, ObservedPart]], None]
+"""Adds the layers of a user's extractor, given each part under the name of its last layer."""
 
-def trunk_layers(interface: Interface, extractor: Extractor) -> Stack:
+
+def trunk_layers(interface: Interface, extractor: Extractor, join: Join | None = None) -> Stack:
     """The `feature_network` of a policy or a Q-function.
 
     Such a model takes the mask off its input itself, and may have normalized the rest.
     """
     statistics = interface.statistics
     width = statistics.raw_space.flat_dim
-    return _features(interface, extractor, width, is_normalized=statistics.suits_normalizer)
+    return _features(interface, extractor, join, width, is_normalized=statistics.suits_normalizer)
 
 
-def value_input_layers(interface: Interface, extractor: Extractor) -> Stack:
+def value_input_layers(
+    interface: Interface, extractor: Extractor, join: Join | None = None
+) -> Stack:
     """The first layers of a value function, which has no normalizer and is given the mask too."""
     width = interface.observation_space().flat_dim
-    return _features(interface, extractor, width, is_normalized=False)
+    return _features(interface, extractor, join, width, is_normalized=False)
 
 
-def _features(interface: Interface, extractor: Extractor, width: int, is_normalized: bool) -> Stack:
+def _features(
+    interface: Interface, extractor: Extractor, join: Join | None, width: int, is_normalized: bool
+) -> Stack:
     """The layers from an input of `width` entries to the features; none if nothing changes it.
 
     `is_normalized` says that the model's own normalizer has already standardized the input.
@@ -122,7 +129,7 @@ def _features(interface: Interface, extractor: Extractor, width: int, is_normali
         stack.add("frame_mask", "is_real", frames=frames.tolist())
 
     parts = _observed_parts(interface.seen)
-    outputs = []
+    outputs = {}
     for part in parts:
         # A part needs no slice only if it is the whole input, and the input is the last layer.
         if part.space.flat_dim < width or frames is not None:
@@ -132,13 +139,16 @@ def _features(interface: Interface, extractor: Extractor, width: int, is_normali
             if frames is not None:
                 _add_zero_padding(stack, part)
         extractor(stack, part)
-        outputs.append(stack.last_name)
+        outputs[stack.last_name] = part
+    if join:
+        join(stack, outputs)
+        return stack
 
     only_splits = all(layer["type"] in ("input", "slice") for layer in stack.layers)
     if only_splits and interface.seen.flat_dim == width:
         return Stack()
     if len(outputs) > 1:
-        stack.add("concat", "features", incoming=outputs)
+        stack.add("concat", "features", incoming=list(outputs))
     return stack
 
 

@@ -17,6 +17,7 @@ from netspec.importers.sb3 import files
 from netspec.importers.sb3.activations import TORCH_ACTIVATIONS, Activation, stored_activation
 from netspec.importers.sb3.architecture import TorchArchitecture
 from netspec.importers.sb3.blueprints import build_model
+from netspec.importers.sb3.extractor import OwnExtractor
 from netspec.importers.sb3.inputs import Interface
 from netspec.importers.sb3.options import Options, checked_options
 from netspec.importers.sb3.parts import parts_of
@@ -59,6 +60,7 @@ def load_sb3(
     action_mask: str | Literal[False] | None = None,
     assume_stock: bool = False,
     activation: Any = None,
+    features_extractor: Any = None,
     max_bytes: int = limits.SNAPSHOT_BYTES,
 ) -> dict[str, Any]:
     """The models of stable-baselines3, sb3-contrib or SBX, by key.
@@ -76,9 +78,13 @@ def load_sb3(
         assume_stock: Your word that a policy class of your own only set options.
         activation: Replaces the hidden layers' activation that the zip names: PyTorch's class or
             its name, with PyTorch's defaults, or a function of netspec's.
+        features_extractor: An instance of your own extractor's class, made as for training. The
+            zip's weights go into copies of it, which `from_torch` reads.
         max_bytes: Bounds what is read, and the arrays.
     """
-    options = checked_options(vecnormalize, action_mask, assume_stock, activation, max_bytes)
+    options = checked_options(
+        vecnormalize, action_mask, assume_stock, activation, max_bytes, features_extractor
+    )
     imported = convert(path, options)
     for note in imported.notes:
         warnings.warn(str(load_error(path, note)), stacklevel=2)
@@ -90,7 +96,7 @@ def convert(path: paths.Path, options: Options) -> Imported:
     model_path = files.locate(paths.to_path(path))
     with reading(path), np.errstate(all="ignore"):  # what overflows is refused as not finite
         saved = files.read_saved(model_path, options.max_bytes)
-        _require_stock_code(saved, options.assume_stock)
+        _require_known_code(saved, options)
 
         spaces = policy_spaces(saved, options.max_bytes)
         mask_key = _mask_key(saved, spaces.seen, options.action_mask)
@@ -98,7 +104,7 @@ def convert(path: paths.Path, options: Options) -> Imported:
         statistics = _statistics(model_path, saved, spaces, options)
         interface = Interface(spaces.seen, spaces.actions, statistics, mask_key)
 
-        architecture = _architecture(saved, interface, activation)
+        architecture = _architecture(saved, interface, activation, options)
         models = _build_models(architecture, options.max_bytes)
         notes = _notes(saved, spaces, options, architecture)
     source = {
@@ -109,19 +115,22 @@ def convert(path: paths.Path, options: Options) -> Imported:
     return Imported(models, notes, source, statistics.path, mask_key)
 
 
-def _require_stock_code(saved: Saved, assume_stock: bool) -> None:
-    """Refuses a policy or an extractor of the user's own, which may compute anything."""
-    if not saved.is_stock and not assume_stock:
+def _require_known_code(saved: Saved, options: Options) -> None:
+    """Refuses a policy or an extractor of the user's own, unless the options say what it does."""
+    if not saved.is_stock and not options.assume_stock:
         raise Unreadable(
             f"its policy class, {saved.policy_class}, is not one that is known here. If it only "
             f"sets options, pass assume_stock=True (--assume-stock); else {BY_HAND}"
         )
-    # Each of SBX's networks names its own extractor, which `networks_of` checks.
-    if saved.sbx_policy is None and not saved.kwargs.has_stock_extractor:
+    has_extractor = options.features_extractor is not None
+    if saved.sbx_policy is not None:  # `networks_of` checks the extractor of each of its networks
+        if has_extractor:
+            raise Unreadable("it is SBX's, in which a PyTorch features_extractor has no place")
+    elif not saved.kwargs.has_stock_extractor and not has_extractor:
         name = saved.kwargs.printed("features_extractor_class")
         raise Unreadable(
             f"its features extractor, {name}, is custom code, which the zip's tensors do not "
-            f"describe; {BY_HAND}"
+            "describe; pass an instance of it, as in netspec.load_sb3(path, features_extractor=...)"
         )
 
 
@@ -150,11 +159,13 @@ def _statistics(
 
 
 def _architecture(
-    saved: Saved, interface: Interface, activation: Activation | None
+    saved: Saved, interface: Interface, activation: Activation | None, options: Options
 ) -> Architecture:
-    if saved.sbx_policy is None:
-        return TorchArchitecture(saved, interface, activation)
-    return FlaxArchitecture(saved.sbx_policy, interface, activation)
+    if saved.sbx_policy is not None:
+        return FlaxArchitecture(saved.sbx_policy, interface, activation)
+    module = options.features_extractor
+    extractor = None if module is None else OwnExtractor(module, options.max_bytes)
+    return TorchArchitecture(saved, interface, activation, extractor)
 
 
 def _build_models(architecture: Architecture, max_bytes: int) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from netspec.core.errors import at
 from netspec.core.kinds import FLAG, NAME, SIZE
+from netspec.importers.pytorch.modules import checked_module
 from netspec.importers.sb3.activations import Activation, given_activation
 from netspec.support import paths
 
@@ -18,10 +19,16 @@ class Options:
     assume_stock: bool
     activation: Activation | None
     max_bytes: int
+    features_extractor: Any
 
 
 def checked_options(
-    vecnormalize: Any, action_mask: Any, assume_stock: Any, activation: Any, max_bytes: Any
+    vecnormalize: Any,
+    action_mask: Any,
+    assume_stock: Any,
+    activation: Any,
+    max_bytes: Any,
+    features_extractor: Any = None,
 ) -> Options:
     """Converts the user's arguments. A wrong one raises a `SpecError` that names it."""
     if vecnormalize is not None and vecnormalize is not False:
@@ -37,4 +44,9 @@ def checked_options(
             activation = given_activation(activation)
     with at("max_bytes"):
         max_bytes = SIZE.convert(max_bytes)
-    return Options(vecnormalize, action_mask, assume_stock, activation, max_bytes)
+    if features_extractor is not None:
+        with at("features_extractor"):
+            features_extractor = checked_module(features_extractor)
+    return Options(
+        vecnormalize, action_mask, assume_stock, activation, max_bytes, features_extractor
+    )

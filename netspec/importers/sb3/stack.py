@@ -1,5 +1,6 @@
 """One network while it is laid out: its layers' specs, and their weights in netspec's layout."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,12 @@ class Weight(NamedTuple):
 
     source: str
     array: Tensor
+
+
+def incoming_of(layer: Spec) -> list[str]:
+    """The names under a layer's `incoming`, which may be one or a list."""
+    incoming = layer.get("incoming", [])
+    return [incoming] if isinstance(incoming, str) else list(incoming)
 
 
 class Stack:
@@ -48,6 +55,14 @@ class Stack:
         """Records a layer's parameters, as in `W=array`. `source` is their module in the file."""
         for param, array in arrays.items():
             self.weights[f"{layer_name}/{param}"] = Weight(source, array)
+
+    def drop_unread_layers(self) -> None:
+        """Keeps only the last layer and those that it needs."""
+        needed = {self.last_name}
+        for previous, layer in reversed(list(itertools.pairwise(self.layers))):
+            if layer["name"] in needed:
+                needed.update(incoming_of(layer) or [previous["name"]])
+        self.layers = [layer for layer in self.layers if layer["name"] in needed]
 
     def add_dense(self, name: str, linear: Linear, **options: Any) -> None:
         """Adds a dense layer with the weights of `linear`, transposed to `[inputs, units]`."""

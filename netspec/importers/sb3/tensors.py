@@ -104,6 +104,14 @@ class Tensors:
         self._take_shared_copy(key)
         return as_float32
 
+    def module(self, name: str) -> dict[str, Any]:
+        """Takes the state dict of a module of any kind, as it is stored."""
+        keys = [key for key in self._state_dict if key.startswith(f"{name}.")]
+        for key in keys:
+            self._left_over.pop(key, None)
+            self._take_shared_copy(key)
+        return {key.removeprefix(f"{name}."): self._state_dict[key] for key in keys}
+
     def linear(self, module: str, *, needs_bias: bool = True) -> Linear:
         """Takes the tensors of a linear module."""
         weight = self.take(f"{module}.weight", ranks=(2,))

@@ -33,7 +33,7 @@ class Narrow(ActorCriticPolicy):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"features_extractor_class": Doubled}, "features extractor.*Doubled.*read_state_dict"),
+        ({"features_extractor_class": Doubled}, "features extractor.*Doubled.*features_extractor="),
         ({"activation_fn": ReLU}, "activation.*test_refusals.ReLU.*pass that as activation"),
         ({"activation_fn": nn.PReLU}, "activation.*PReLU"),
         ({"activation_fn": lambda: nn.ELU(2.0)}, "activation.*lambda"),
