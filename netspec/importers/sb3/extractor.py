@@ -50,15 +50,14 @@ class OwnExtractor:
         stack.drop_unread_layers()  # of parts that the extractor passes over
 
     def _network(self, weights: dict[str, Tensor], parts: list[ObservedPart]) -> ImportedNetwork:
-        from netspec.importers.pytorch.modules import attributes, convert
+        from netspec.importers.pytorch.modules.convert import convert
 
         for other, network in self._imported:
             same_keys = other.keys() == weights.keys()
             if same_keys and all(np.array_equal(other[key], weights[key]) for key in other):
                 return network
-        module = attributes.with_state(self._module, weights)
         examples = {part.key: _example(part.space) for part in parts}
-        network = convert.convert(module, [examples.get(None, examples)], self._max_bytes)
+        network = convert(self._module, [examples.get(None, examples)], self._max_bytes, weights)
         _require_features(network, len(parts))
         self._imported.append((weights, network))
         return network

@@ -209,7 +209,9 @@ CASES = {  # what makes the module, and what makes its inputs for a number of ro
     "masked encoder": (Encoder, _masked),
     "uneven pools": (lambda: nn.AdaptiveAvgPool2d((3, 2)), _normal([None, 2, 5, 7])),
     "aliases": (
-        lambda: Lambda(lambda _, x: torch.hstack([x.mT, x.swapaxes(1, 2)])),
+        lambda: Lambda(
+            lambda _, x: torch.hstack([x.mT, x.swapaxes(1, 2)]) + torch.vstack([x[:, :1, :2]])
+        ),
         _normal([None, 2, 3]),
     ),
     "spectral norm": (lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(5, 2)), VECTOR),

@@ -185,6 +185,11 @@ def test_a_module_of_one_row_gains_a_batch_axis(function, shape):
     assert_close(network.predict(x.numpy()), np.array(arrays([module(row) for row in x])))
 
 
+def test_a_vector_of_one_entry_is_a_row():
+    module = nn.Linear(1, 3)
+    check(netspec.from_torch(module, torch.zeros(1)), module, [torch.randn(4, 1)])
+
+
 def test_a_module_may_accept_only_inputs_like_its_example():
     def checked(module, x):
         assert (x > 10).all()
@@ -272,6 +277,13 @@ def test_a_scripted_branch_is_refused_even_if_no_random_input_takes_it():
 
     with pytest.raises(NetspecError, match="module Rare: it has a condition"):
         netspec.from_torch(scripted(Rare()), torch.zeros(1, 5))
+
+
+def test_a_closure_cannot_lead_back_to_the_user_s_module():
+    norm = nn.BatchNorm1d(5)
+    with pytest.raises(NetspecError, match=r"reaches 'norm\..*' through a closure"):
+        netspec.from_torch(Lambda(lambda _, x: norm(x), norm=norm), torch.ones(2, 5))
+    assert norm.num_batches_tracked == 0
 
 
 def test_an_example_is_needed():

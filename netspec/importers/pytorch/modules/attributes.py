@@ -68,8 +68,11 @@ def assign(module: Any, tensors: Mapping[str, Any]) -> None:
         setattr(owner, key, new)
 
 
-def working_copy(module: Any) -> Any:
-    """A copy in eval mode, in float32 and on the CPU, which shares nothing with the module."""
+def working_copy(module: Any, state: Mapping[str, Any] | None) -> Any:
+    """A copy in eval mode, in float32 and on the CPU.
+
+    `state` replaces the module's state dict, and must have just the same tensors.
+    """
     if any(map(torch.nn.parameter.is_lazy, module.parameters())):
         raise Unreadable("it has lazy parameters with no values yet; call it once first")
     with (
@@ -83,23 +86,20 @@ def working_copy(module: Any) -> Any:
         duplicate = copy.deepcopy(module, copies).cpu().float()
         with contextlib.suppress(NotImplementedError):  # one from `torch.export` has no modes
             duplicate.eval()
+        if state is not None:
+            _load_state(duplicate, state)
         for parameter in duplicate.parameters():
             # Attention then keeps to its formulas, in place of one fused operator.
             parameter.requires_grad = parameter.is_floating_point()
     return duplicate
 
 
-def with_state(module: Any, arrays: Mapping[str, Any]) -> Any:
-    """A copy of the module with this state dict, which must have just the module's own tensors."""
-    duplicate = working_copy(module)
+def _load_state(module: Any, arrays: Mapping[str, Any]) -> None:
     try:
-        duplicate.load_state_dict({key: torch.tensor(array) for key, array in arrays.items()})
+        module.load_state_dict({key: torch.tensor(array) for key, array in arrays.items()})
     except (RuntimeError, TypeError) as error:
         problem = shortened(" ".join(str(error).partition("\n")[2].split()) or str(error))
         raise Unreadable(f"the stored tensors do not fit it: {problem}") from error
-    for own, original in zip(duplicate.parameters(), module.parameters(), strict=True):
-        own.requires_grad = original.requires_grad
-    return duplicate
 
 
 def as_float32(tensor: Any) -> Any:

@@ -10,7 +10,7 @@ import torch
 
 from netspec.importers.onnx import convert as from_onnx
 from netspec.importers.onnx import drafts
-from netspec.importers.onnx.check import require_agreement
+from netspec.importers.onnx.check import Arrays, require_agreement
 from netspec.importers.onnx.ports import shape_for
 from netspec.importers.pytorch.modules import attributes
 from netspec.importers.pytorch.modules.export import export
@@ -23,11 +23,13 @@ from netspec.networks.interface import Interface, Port
 _OF_A_LAYER = re.compile(r"(.*?)[._]?(weight|bias)(_[ih]h)?(?:_l0|(_l\d+))?(_reverse)?")
 
 
-def convert(module: Any, example_inputs: Sequence[Any], max_bytes: int) -> ImportedNetwork:
-    """The network of a module, or else `Unreadable`."""
+def convert(
+    module: Any, example_inputs: Sequence[Any], max_bytes: int, state: Arrays | None = None
+) -> ImportedNetwork:
+    """The network of a module, or else `Unreadable`. `state` replaces its state dict."""
     with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
         warnings.simplefilter("ignore")  # the exporter warns of traps that the check looks for
-        function = Function(module, example_inputs)
+        function = Function(module, example_inputs, state)
         function.record(function.example)  # it names a branch that would look like mixed rows
         layout = find_layout(function)
         call = function.record(rows_of(function.example, layout.inputs, [0]))

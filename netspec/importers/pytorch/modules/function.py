@@ -43,7 +43,7 @@ class Call(NamedTuple):
 
 
 class Function:
-    """Calls a copy of a module.
+    """Calls a copy of a module, which has the state dict `state` if that is given.
 
     Attributes:
         module: That copy.
@@ -51,8 +51,8 @@ class Function:
         left_out: The outputs that the function lacks, each with the reason.
     """
 
-    def __init__(self, module: Any, example_inputs: Sequence[Any]) -> None:
-        self.module = attributes.working_copy(module)
+    def __init__(self, module: Any, example_inputs: Sequence[Any], state: Arrays | None) -> None:
+        self.module = attributes.working_copy(module, state)
         self.memory: list[Memory] = []
         self.left_out: dict[str, str] = {}
         self.example: dict[str, Any] = {}
@@ -66,9 +66,9 @@ class Function:
             raise Unreadable(
                 "it needs an example of its inputs, as in from_torch(module, torch.zeros(1, 8))"
             )
-        self._find_memory()
+        self._find_memory(module)
         if self.memory:
-            self._require_same_first_call(attributes.working_copy(module))
+            self._require_same_first_call(attributes.working_copy(module, state))
 
     def __call__(self, feeds: Arrays) -> Arrays:
         outputs = self._outputs(_as_tensors(feeds))
@@ -133,11 +133,11 @@ class Function:
 
     # Memory
 
-    def _find_memory(self) -> None:
+    def _find_memory(self, original: Any) -> None:
         """Calls the module twice, since the first call may only create its memory."""
         at_first = attributes.snapshot(self.module)
         initial = {name: x.clone() for name, x in _tensors_among(at_first).items()}
-        first = Recording()
+        first = Recording(forbidden=_tensors_among(attributes.snapshot(original)))
         self._forward(self.module, _as_tensors(self.example), first)
         before = attributes.snapshot(self.module)
         second = Recording()
@@ -215,6 +215,8 @@ def _calling() -> Iterator[None]:
             mock.patch.object(transformer, "_detect_is_causal_mask", _is_declared_causal),
         ):
             yield
+    except Unreadable:
+        raise
     except Exception as error:
         last_line = str(error).strip().rpartition("\n")[2]  # TorchScript puts a traceback first
         problem = printable(f"{type(error).__name__}: {last_line[:300]}")

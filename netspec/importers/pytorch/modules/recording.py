@@ -12,7 +12,7 @@ import inspect
 import math
 import os
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -20,6 +20,9 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from netspec.core.errors import show
+from netspec.importers.guards import Unreadable
 
 RANDOM = "<random>"
 """Stands for the random numbers among the sources of a tensor."""
@@ -100,6 +103,7 @@ class Recording:
 
     Args:
         negated: The number of a reading whose truth value Python is to get the opposite of.
+        forbidden: The tensors of the user's own module, by name. Only its copy may be used.
 
     Attributes:
         steps: All that are not random.
@@ -107,12 +111,17 @@ class Recording:
         written: The storages that were changed in place.
     """
 
-    def __init__(self, negated: int | None = None) -> None:
+    def __init__(
+        self, negated: int | None = None, forbidden: Mapping[str, Any] | None = None
+    ) -> None:
         self.steps: list[Step] = []
         self.readings: list[Reading] = []
         self.constants: dict[View, Any] = {}
         self.written: set[int] = set()
         self._negated = negated
+        self._forbidden = {
+            View.of(x).storage: name for name, x in (forbidden or {}).items() if x.numel()
+        }
         self._sources: dict[int, frozenset[str]] = {}
         self._storages: list[Any] = []  # while they live, no other gets their address
 
@@ -137,6 +146,11 @@ class Recording:
         sources = frozenset() if name in _READ_ONLY_THE_TYPE else self.sources_of(*operands)
         for tensor in operands:
             view = View.of(tensor)
+            if view.storage in self._forbidden:
+                raise Unreadable(
+                    f"it reaches {show(self._forbidden[view.storage])} through a closure or a "
+                    f"global ({_users_line()}), which a copy of it cannot follow; use a method"
+                )
             if view.storage not in self._sources and view not in self.constants:
                 self.constants[view] = tensor.detach().clone()
                 self._storages.append(tensor.untyped_storage())

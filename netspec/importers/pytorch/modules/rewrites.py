@@ -119,6 +119,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "_transformer_encoder_layer_fwd": _fused_encoder_layer,
     "adaptive_avg_pool2d": _adaptive_average,
     "hstack": lambda parts: torch.cat(parts, 1 if parts[0].ndim > 1 else 0),
+    "vstack": lambda parts: torch.cat([x if x.ndim > 1 else x.reshape(1, -1) for x in parts]),
     "vdot": torch.dot,
     "expm1": lambda x: torch.tanh(x / 2) * (x.exp() + 1),
     # The tensors of a replay need not lie in memory as the module's did, and are never changed.

@@ -40,19 +40,20 @@ class _Mixed(Unreadable):
 def find_layout(function: Function) -> Layout:
     """If the module takes no other number of rows than the example's, that is one row."""
     example = function.example
-    lead = next((name for name, x in example.items() if x.ndim), None)
+    lead = max(example, key=lambda name: example[name].ndim > 0)  # the first that is no scalar
+    is_matrix = example[lead].ndim > 1  # a vector may well be one row
     mixed = None
     for axes in itertools.islice(_choices(example, lead), _MOST_CHOICES):
         try:
             return _batched(function, axes)
         except _Mixed as error:
-            if lead and axes[lead] == 0 and example[lead].ndim > 1:  # a vector may be one row
+            if is_matrix and axes[lead] == 0:
                 mixed = mixed or error
         except Unreadable:
             continue
     if mixed:
         raise mixed
-    has_one_row = lead is not None and _axis_of_one(example[lead]) is not None
+    has_one_row = is_matrix and _axis_of_one(example[lead]) is not None
     inputs, outputs = (
         [_port(name, x, _axis_of_one(x) if has_one_row else None) for name, x in arrays.items()]
         for arrays in (example, function(example))
@@ -68,10 +69,8 @@ def rows_of(arrays: Arrays, ports: Sequence[Port], rows: Sequence[int]) -> Array
     return chosen
 
 
-def _choices(example: Arrays, lead: str | None) -> Iterator[Axes]:
+def _choices(example: Arrays, lead: str) -> Iterator[Axes]:
     """The `lead` input has a batch axis. Each other input may have one of the same length."""
-    if lead is None:
-        return
     for lead_axis in _possible_axes(example[lead]):
         rows = example[lead].shape[lead_axis]
         options: dict[str, Sequence[int | None]] = {
