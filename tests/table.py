@@ -201,8 +201,8 @@ NETWORKS = {
         **graph([3], dense(2, name="y")),
         "type": "ImportedNetwork",
         "interface": {
-            "inputs": [port("x", [1, 3])],
-            "outputs": [port("y", [1, 2])],
+            "inputs": [port("x", ["n", 3])],
+            "outputs": [port("y", ["n", 2])],
             "left_out": {},
             "metadata": {"joints": "hip,knee"},
         },

@@ -8,7 +8,7 @@ from argparse import Namespace
 
 import netspec
 from netspec.cli.opening import open_model, open_model_with
-from netspec.core.errors import MissingDependencyError, NetspecError, printable
+from netspec.core.errors import MissingDependencyError, NetspecError, printable, show
 
 
 def print_error(error: BaseException) -> None:
@@ -83,6 +83,7 @@ def plot(args: Namespace) -> None:
 
 def export(args: Namespace) -> None:
     """Write a model that runs without netspec, in the format that the output's suffix names."""
+    from netspec.networks import ImportedNetwork
     from netspec.ship.checks import check_export
     from netspec.ship.targets import TARGETS, Options, render_export
     from netspec.support.atomic import write_whole
@@ -90,9 +91,21 @@ def export(args: Namespace) -> None:
     suffix = "" if os.path.isdir(args.output) else os.path.splitext(args.output)[1].lower()
     if args.name is not None and suffix != ".h":
         raise NetspecError("--name is for a C header; give an output that ends in .h")
+    for option in ("rename", "outputs", "batch_size", "split_state"):
+        if getattr(args, option) and suffix != ".onnx":
+            flag = f"--{option.replace('_', '-')}"
+            raise NetspecError(f"{flag} is for an ONNX file; give an output that ends in .onnx")
+    rename = _new_names(args.rename or [])
     model, metadata = open_model(args.file, args)
     if suffix in TARGETS:
-        options = Options(metadata=metadata)
+        options = Options(
+            # An imported network's file has the original's metadata, and no more.
+            metadata=None if isinstance(model, ImportedNetwork) else metadata,
+            rename=rename,
+            outputs=args.outputs,
+            batch_size=args.batch_size,
+            split_state=args.split_state,
+        )
         if args.name is not None:
             options = options._replace(name=args.name)
         rendered = render_export(model, suffix, options)
@@ -107,6 +120,17 @@ def export(args: Namespace) -> None:
             f"an output that does not end in {' or '.join(TARGETS)} is a SavedModel, and {error}"
         ) from error
     print(f"wrote {printable(args.output)}, a SavedModel directory")
+
+
+def _new_names(pairs: list[str]) -> dict[str, str]:
+    """What `--rename OLD=NEW` says. The last `=` divides, so that any old name can be given."""
+    new_names = {}
+    for pair in pairs:
+        old, _, new = pair.rpartition("=")
+        if not old or not new or old in new_names:
+            raise NetspecError(f"expected --rename OLD=NEW, once for each name; found {show(pair)}")
+        new_names[old] = new
+    return new_names
 
 
 def export_formats() -> str:

@@ -165,6 +165,26 @@ def _add_export_options(command: _Parser) -> None:
     command.add_argument(
         "--name", help="what the names in a C header start with; by default `policy`"
     )
+    onnx = command.add_argument_group("for an ONNX file")
+    onnx.add_argument(
+        "--rename",
+        action="append",
+        metavar="OLD=NEW",
+        help="give an input or an output another name; may be repeated",
+    )
+    onnx.add_argument(
+        "--outputs",
+        action="extend",
+        nargs="+",
+        metavar="NAME",
+        help="keep only these outputs, by their old names, and the episode's next state",
+    )
+    onnx.add_argument("--batch-size", type=_size, metavar="N", help="fix the number of rows")
+    onnx.add_argument(
+        "--split-state",
+        action="store_true",
+        help="give each cell's h and c an input and an output of its own",
+    )
 
 
 def _add_import_options(command: ArgumentParser) -> None:

@@ -7,7 +7,7 @@ and has nothing to do with these.
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -198,15 +198,15 @@ def of_graph(model: LayersPowered) -> Signature:
     )
 
 
-def identifiers(names: Sequence[str]) -> list[str]:
+def identifiers(names: Sequence[str], reserved: Collection[str] = ("state",)) -> list[str]:
     """The names in a form that every export takes: `net/dense_0` becomes `net_dense_0`.
 
-    If two would then be alike, or one would be `state`, each gets its position as a suffix.
+    If two would then be alike, or one would be `reserved`, each gets its position as a suffix.
     """
     safe_names = []
     for name in names:
         safe = re.sub(r"[^A-Za-z0-9_]", "_", name)
         safe_names.append(f"x{safe}" if re.match(r"[0-9_]", safe) else safe)
-    if len(set(safe_names)) == len(safe_names) and "state" not in safe_names:
+    if len(set(safe_names)) == len(safe_names) and set(reserved).isdisjoint(safe_names):
         return safe_names
     return [f"{name}_{position}" for position, name in enumerate(safe_names)]

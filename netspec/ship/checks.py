@@ -3,17 +3,18 @@
 The export's target supplies a `Runner` for its file. Everything else here is the same for all.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from netspec.core.errors import NetspecError, show, unknown
 from netspec.engine.episode_state import EpisodeState
-from netspec.engine.signatures import Named, Port
+from netspec.engine.signatures import Named, Signature
 from netspec.ops import Array
 from netspec.ship.targets import Export
 from netspec.ship.traced_model import TracedModel
+from netspec.spaces import Space
 
 _STEPS = 5
 _TOLERANCE = 1e-3  # as a share of an output's largest entry, or of 1 if that is more
@@ -29,8 +30,9 @@ class Runner(NamedTuple):
     Attributes:
         how: How it runs, as in "checked against NumPy under ONNX Runtime".
         step: Takes the program's inputs by name, and returns a dict of its outputs by name. Each
-            array is a batch of one row. The dict must hold `TracedModel.main_outputs`, and may hold
-            the others. The episode's state is in neither: the runner keeps it between calls.
+            array is a batch of one row. The dict must hold the outputs that the options choose, or
+            else `TracedModel.main_outputs`, and may hold the others. The episode's state is in
+            neither: the runner keeps it between calls.
     """
 
     how: str
@@ -48,34 +50,55 @@ def check_export(export: Export) -> str:
         return "not checked, since netspec cannot run such a file"
     try:
         runner: Runner = module.load(export)
-        _compare_an_episode(export.traced, runner)
+        _compare_an_episode(export, runner)
     except CannotCheck as reason:
         return f"not checked, since {reason}"
     return f"checked against NumPy {runner.how}, on {_STEPS} random inputs"
 
 
-def _compare_an_episode(traced: TracedModel, runner: Runner) -> None:
+def _compare_an_episode(export: Export, runner: Runner) -> None:
     """Feeds the same random inputs to the runner and to NumPy, and raises where they differ."""
+    traced = export.traced
     rng = np.random.default_rng(0)
     state = traced.signature.state_layout(traced.params).start_rows(1)
     for _ in range(_STEPS):
-        elements = {port.name: _random_element(port, rng) for port in traced.signature.inputs}
-        expected, state = _step_in_numpy(traced, elements, state)
+        try:
+            elements = _random_elements(traced.signature, rng, rng.standard_normal)
+            expected, state = _step_in_numpy(traced, elements, state)
+        except CannotCheck:  # an input may be an index, which numbers in [0, 1) always suit
+            elements = _random_elements(traced.signature, rng, rng.random)
+            expected, state = _step_in_numpy(traced, elements, state)
         outputs = runner.step(_program_inputs(traced, elements))
-        _require_output_names(outputs, traced, runner.how)
+        _require_output_names(outputs, export, runner.how)
         for name, output in outputs.items():
             _require_close(output, expected[name], f"{runner.how}, the output {show(name)}")
 
 
-def _random_element(port: Port, rng: np.random.Generator) -> Any:
-    """One row for `port`, of moderate size, in which any action mask allows every choice."""
-    if port.space is None:
-        return rng.normal(size=port.shape)
-    flat = port.space.flatten(port.space.sample(rng))
+def _random_elements(
+    signature: Signature, rng: np.random.Generator, draw: Callable[[Sequence[int]], Array]
+) -> Elements:
+    """One row for each port. `draw` gives those with no space, and integers are 0 or 1."""
+    original = signature.original
+    dtypes = {x.name: np.dtype(x.dtype) for x in original.inputs} if original else {}
+    elements = {}
+    for port in signature.inputs:
+        dtype = dtypes.get(port.name, np.dtype(np.float32))
+        if port.space is not None:
+            elements[port.name] = _random_element(port.space, port.mask, rng)
+        elif dtype.kind == "f":
+            elements[port.name] = np.asarray(draw(port.shape), dtype)
+        else:
+            elements[port.name] = rng.integers(0, 2, port.shape)
+    return elements
+
+
+def _random_element(space: Space, mask: slice | None, rng: np.random.Generator) -> Any:
+    """An element of moderate size, in which any action mask allows every choice."""
+    flat = space.flatten(space.sample(rng))
     flat = np.where(np.abs(flat) < _LARGEST_INPUT, flat, rng.random(len(flat)))
-    if port.mask:
-        flat[port.mask] = 1
-    return port.space.unflatten(flat)
+    if mask:
+        flat[mask] = 1
+    return space.unflatten(flat)
 
 
 def _step_in_numpy(
@@ -111,9 +134,10 @@ def _program_inputs(traced: TracedModel, elements: Elements) -> Named:
     return inputs
 
 
-def _require_output_names(outputs: object, traced: TracedModel, how: str) -> None:
+def _require_output_names(outputs: object, export: Export, how: str) -> None:
     """Raises unless a runner gave a dict with the main outputs, and none that the program lacks."""
-    names = list(traced.program.outputs)
+    names = list(export.traced.program.outputs)
+    chosen = [name for name in export.options.outputs or () if name in names]
     if not isinstance(outputs, Mapping):
         raise _check_failed(
             f"{how}, a step must give a dict with outputs from {names}, but gave {show(outputs)}"
@@ -121,7 +145,7 @@ def _require_output_names(outputs: object, traced: TracedModel, how: str) -> Non
     for name in outputs:
         if name not in names:
             raise _check_failed(f"{how}, a step gave an {unknown('output', name, names)}")
-    for name in traced.main_outputs:
+    for name in chosen or export.traced.main_outputs:
         if name not in outputs:
             raise _check_failed(
                 f"{how}, a step must give the output {show(name)}, but gave {list(outputs)}"

@@ -7,11 +7,12 @@ A SavedModel is a directory, and writing one removes what was there. So the seco
 module makes sure that whatever is replaced is an earlier export, with nothing of the user's added.
 """
 
+import errno
 import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from netspec import ops
 from netspec.core.errors import NetspecError, printable, show
@@ -19,7 +20,14 @@ from netspec.core.imports import require, tf
 from netspec.engine.episode_state import EpisodeState, StateLayout
 from netspec.engine.evaluate import swap_leading
 from netspec.engine.powered import LayersPowered
-from netspec.engine.signatures import Named, Port, Signature, exported_signatures
+from netspec.engine.signatures import (
+    Declaration,
+    Named,
+    Port,
+    Signature,
+    exported_signatures,
+    identifiers,
+)
 from netspec.layers.base import Params
 from netspec.ops import Array
 from netspec.ship.traced_model import exportable_values
@@ -53,7 +61,10 @@ def export_saved_model(model: LayersPowered, path: paths.Path) -> None:
     main_function = next(iter(functions.values()))
     with scratch_beside(target) as scratch:
         draft = scratch / "new"
-        tf.saved_model.save(module, str(draft), {"serving_default": main_function, **functions})
+        try:
+            tf.saved_model.save(module, str(draft), {"serving_default": main_function, **functions})
+        except tf.errors.OpError as error:  # how TensorFlow reports a full disk
+            raise OSError(errno.EIO, printable(error.message), path) from error
         _replace_directory(target, draft, backup=scratch / "old")
 
 
@@ -92,7 +103,12 @@ def _signature_function(
     The state travels packed, as one tensor of `[batch, size]`.
     """
     ports = signature.inputs
-    specs = [_input_spec(port, signature.sequences) for port in ports]
+    inputs_as, outputs_as = _layouts(signature)
+    names = identifiers([port.name for port in ports], reserved=["state"] if state_layout else [])
+    specs = [
+        _input_spec(port, name, layout, signature.sequences)
+        for port, name, layout in zip(ports, names, inputs_as, strict=True)
+    ]
     if state_layout:
         specs.append(tf.TensorSpec((None, state_layout.size), tf.float32, "state"))
     if signature.draws:
@@ -100,8 +116,8 @@ def _signature_function(
 
     def run(*tensors: Array) -> Named:
         inputs = [
-            ops.flatten(x, len(x.shape) - 1) if port.space else x
-            for port, x in zip(ports, tensors[: len(ports)], strict=True)
+            ops.flatten(x, len(x.shape) - 1) if port.space else layout.to_rows(x)
+            for port, layout, x in zip(ports, inputs_as, tensors[: len(ports)], strict=True)
         ]
         state = state_layout.unpack(tensors[len(ports)]) if state_layout else {}
         if signature.sequences:
@@ -109,16 +125,49 @@ def _signature_function(
         else:
             seed = tensors[-1] if signature.draws else None
             outputs, state = signature.function(read_params(), inputs, state, seed)
+        outputs |= {name: layout.from_rows(outputs[name]) for name, layout in outputs_as.items()}
         return {**outputs, "state": state_layout.pack(state)} if state_layout else outputs
 
     return tf.function(run, specs, autograph=False)
 
 
-def _input_spec(port: Port, has_time_axis: bool) -> Any:
-    """A `TensorSpec` of float32: a Box in its own shape, and anything else as the port has it."""
+class _Layout(NamedTuple):
+    """How the caller has an array that a signature holds as float32, with its rows in front."""
+
+    dtype: str = "float32"
+    batch_axis: int = 0
+
+    def to_rows(self, x: Array) -> Array:
+        return _moved(tf.cast(x, tf.float32), self.batch_axis, 0)
+
+    def from_rows(self, rows: Array) -> Array:
+        return tf.cast(_moved(rows, 0, self.batch_axis), self.dtype)
+
+
+def _layouts(signature: Signature) -> tuple[list[_Layout], dict[str, _Layout]]:
+    """Those of the inputs, and of outputs by name. An imported network's are as in `predict`."""
+    original = signature.original
+    if not original:
+        return [_Layout()] * len(signature.inputs), {}
+
+    def layout(declared: Declaration) -> _Layout:
+        dtype = "float32" if tf.as_dtype(declared.dtype).is_floating else declared.dtype
+        return _Layout(dtype, 0 if signature.sequences else declared.batch_axis or 0)
+
+    return [layout(x) for x in original.inputs], {y.name: layout(y) for y in original.outputs}
+
+
+def _moved(x: Array, source: int, destination: int) -> Array:
+    """NumPy's `moveaxis`."""
+    return x if source == destination else tf.experimental.numpy.moveaxis(x, source, destination)
+
+
+def _input_spec(port: Port, name: str, layout: _Layout, has_time_axis: bool) -> Any:
+    """A `TensorSpec`: a Box in its own shape, and anything else as the port has it."""
     leading = (None, None) if has_time_axis else (None,)
     row = port.space.shape if isinstance(port.space, Box) and port.space.shape else port.shape
-    return tf.TensorSpec(leading + row, tf.float32, port.name)
+    shape = (*row[: layout.batch_axis], *leading, *row[layout.batch_axis :])
+    return tf.TensorSpec(shape, layout.dtype, name)
 
 
 def _over_time(

@@ -11,7 +11,7 @@ command writes one for any other suffix.
 """
 
 import importlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -50,10 +50,15 @@ class Options(NamedTuple):
     Attributes:
         name: What the names in generated code start with.
         metadata: Plain data to store in the file.
+        rename, outputs, batch_size, split_state: As for `export_onnx`.
     """
 
     name: str = "policy"
     metadata: Mapping[str, Any] | None = None
+    rename: Mapping[str, str] | None = None
+    outputs: Sequence[str] | None = None
+    batch_size: int | None = None
+    split_state: bool = False
 
 
 class Export(NamedTuple):

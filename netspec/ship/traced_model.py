@@ -50,6 +50,7 @@ class TracedModel(NamedTuple):
         verb: The signature's name: `act` for a policy, and otherwise `predict`.
         params: The parameters' values at the time of tracing.
         parts: What each of the program's inputs stands for, in the same order.
+        state_entries: The nodes that each entry of the episode state has within `program.state`.
     """
 
     program: Program
@@ -58,6 +59,7 @@ class TracedModel(NamedTuple):
     signature: Signature
     params: Params
     parts: list[Part]
+    state_entries: dict[str, State]
 
     @property
     def main_outputs(self) -> Sequence[str]:
@@ -74,7 +76,7 @@ def trace_model(model: LayersPowered, tape: Tape) -> TracedModel:
     parts = [part for port in signature.inputs for part in _parts(port)]
     arrays = [_input_for(part, tape) for part in parts]
     flat_inputs = [_flat_input(port, parts, arrays) for port in signature.inputs]
-    results, state = _step_with_packed_state(signature, params, flat_inputs)
+    results, state, entries = _step_with_packed_state(signature, params, flat_inputs)
 
     raw_actions = [f"raw_{name}" for name in signature.actions]
     outputs = {name: y.node for name, y in results.items() if name not in raw_actions}
@@ -82,7 +84,7 @@ def trace_model(model: LayersPowered, tape: Tape) -> TracedModel:
     names = _distinct_names(parts, reserved)
     inputs: dict[str, Node] = {name: x.node for name, x in zip(names, arrays, strict=True)}
     program = Program(inputs, outputs, state, tape.checks)
-    return TracedModel(program, model, verb, signature, params, parts)
+    return TracedModel(program, model, verb, signature, params, parts, entries)
 
 
 def exportable_values(model: LayersPowered) -> tuple[Floats, Layout]:
@@ -106,23 +108,27 @@ def traced_step(
 
 def _step_with_packed_state(
     signature: Signature, params: Params, inputs: Sequence[TracedArray]
-) -> tuple[Named, State | None]:
+) -> tuple[Named, State | None, dict[str, State]]:
     """`traced_step`, with any episode state as one more input and one more output.
 
-    Those hold the state less its start, so that a caller starts an episode with zeros.
+    Those hold the state less its start, so that a caller starts an episode with zeros. The last
+    result has the entries that the input is cut into, and that the output is joined from.
     """
     layout = signature.state_layout(params)
     if not layout:
         outputs, _ = traced_step(signature, params, inputs, {})
-        return outputs, None
-    start = layout.packed_start()
-    before = new_input(inputs[0].tape, STATE_INPUT, start.shape)
-    state = layout.unpack(before + start if start.any() else before)
+        return outputs, None, {}
+    packed = new_input(inputs[0].tape, STATE_INPUT, (layout.size,))
+    before = layout.unpack(packed)
+    state = {name: _shifted(before[name], start) for name, start in layout.start.items()}
     outputs, next_state = traced_step(signature, params, inputs, state)
-    after = TRACE.floats(layout.pack(next_state))
-    if start.any():
-        after = after - start
-    return outputs, State(before.node, after.node)
+    after = {name: _shifted(next_state[name], -start) for name, start in layout.start.items()}
+    entries = {name: State(before[name].node, after[name].node) for name in layout.start}
+    return outputs, State(packed.node, layout.pack(after).node), entries
+
+
+def _shifted(entry: TracedArray, offset: Floats) -> TracedArray:
+    return TRACE.floats(entry + offset if offset.any() else entry)
 
 
 def _parts(port: Port) -> Iterator[Part]:
@@ -170,7 +176,7 @@ def _flat_input(port: Port, parts: Sequence[Part], arrays: Sequence[TracedArray]
     for part, array in zip(parts, arrays, strict=True):
         if part.port is port:
             pieces.append(array if part.space is None else _flattened(part.space, array))
-    return ops.concat(pieces)
+    return pieces[0] if len(pieces) == 1 else ops.concat(pieces)
 
 
 def _flattened(space: Space, array: TracedArray) -> TracedArray:

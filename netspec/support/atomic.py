@@ -33,13 +33,21 @@ _UNSUPPORTED = {
 
 @contextmanager
 def scratch_beside(path: Path) -> Iterator[Path]:
-    """A new directory on the same file system as `path`, removed afterwards."""
+    """A new directory on the same file system as `path`, removed afterwards.
+
+    A failure to write in it names `path`, since the user does not know the directory.
+    """
     try:
         scratch = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=path.parent))
-    except OSError as error:  # the user knows `path`, and not the scratch directory
-        raise type(error)(error.errno, error.strerror, str(path)) from None
+    except OSError as error:
+        raise _naming(path, error) from None
     try:
         yield scratch
+    except OSError as error:
+        is_elsewhere = error.filename and not Path(str(error.filename)).is_relative_to(scratch)
+        if is_elsewhere or not error.strerror:
+            raise
+        raise _naming(path, error) from error
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
@@ -75,6 +83,10 @@ def write_whole(path: paths.Path, content: bytes) -> None:
     """Replaces the file at `path` with `content`, at once or not at all."""
     with replacing(path) as draft:
         draft.write_bytes(content)
+
+
+def _naming(path: Path, error: OSError) -> OSError:
+    return type(error)(error.errno, error.strerror, str(path))
 
 
 def _require_replaceable(path: str, target: Path) -> None:

@@ -8,8 +8,8 @@ import pytest
 
 import netspec
 from netspec.cli import main
-from netspec.ship import onnx as writer
 from netspec.ship.c import math as c_math
+from netspec.ship.onnx import translate
 from netspec.ship.targets import TARGETS, Target
 from netspec.spaces import Box, Discrete
 from tests.helpers import run_python
@@ -42,7 +42,7 @@ def test_without_a_compiler_it_says_that_it_did_not_check(saved, capsys, monkeyp
 def test_a_wrong_export_is_not_put_in_place(output, saved, capsys, monkeypatch):
     netspec.save(make("deterministic"), "model")
     monkeypatch.setitem(c_math.EXPRESSIONS, "add", "({} - {})")
-    monkeypatch.setitem(writer._OPERATORS, "add", "Sub")
+    monkeypatch.setitem(translate._OPERATORS, "tanh", "Sin")
     (saved / output).write_text("old")
     assert main(["export", "model", "-o", output]) == 1
     assert "but NumPy gives" in capsys.readouterr().err
@@ -109,3 +109,29 @@ def test_a_header_is_replaced_where_only_numpy_is_installed(saved):
     *_, error, statuses = run_python(code).splitlines()
     assert statuses == "[0, 0, 1]"
     assert "is a SavedModel" in error
+
+
+def test_the_options_of_an_onnx_file_are_checked_too(saved, capsys):
+    options = ["--rename", "z=obs", "--outputs", "prob", "--batch-size", "2", "--split-state"]
+    assert main(["export", "model", "-o", "x.onnx", *options]) == 0
+    assert ", checked against NumPy" in capsys.readouterr().out
+    graph = onnx.load("x.onnx").graph
+    assert [graph.input[0].name, graph.input[-1].name] == ["obs", "prev_action"]
+    assert [graph.output[0].name, graph.output[-1].name] == ["prob", "next_prev_action"]
+    assert graph.input[0].type.tensor_type.shape.dim[0].dim_value == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "problem"),
+    [
+        (["x.h", "--batch-size", "2"], "--batch-size is for an ONNX file"),
+        (["folder", "--split-state"], "--split-state is for an ONNX file"),
+        (["x.onnx", "--rename", "z"], "expected --rename OLD=NEW"),
+        (["x.onnx", "--rename", "z=b", "--rename", "z=c"], "once for each name"),
+        (["x.onnx", "--outputs", "probs"], "did you mean 'prob'?"),
+    ],
+)
+def test_a_wrong_option_writes_nothing(arguments, problem, saved, capsys):
+    assert main(["export", "model", "-o", *arguments]) == 1
+    assert problem in capsys.readouterr().err
+    assert [path.name for path in saved.iterdir()] == ["model"]

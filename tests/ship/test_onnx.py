@@ -65,7 +65,7 @@ def test_the_parts_of_an_observation_and_names_that_are_taken(tmp_path):
 def test_work_on_the_parameters_alone_is_folded(tmp_path):
     onnx_session(make("weight_norm"), tmp_path)
     nodes = onnx.load(tmp_path / "model.onnx").graph.node
-    assert [node.op_type for node in nodes] == ["MatMul", "Mul", "Add", "Tanh", "Identity"]
+    assert [node.op_type for node in nodes] == ["MatMul", "Mul", "Add", "Tanh"]
 
 
 def test_the_spec_and_the_metadata(tmp_path):
@@ -99,3 +99,56 @@ def test_an_integer_box_of_the_full_range_does_not_wrap(dtype, tmp_path):
         served = tf.saved_model.load(str(tmp_path / "saved"))
         assert served.act(normal(1, 3))["action"].numpy().tolist() == [action.tolist()]
         assert policy.compile().act(normal(3), deterministic=True).tolist() == action.tolist()
+
+
+def names_in(session):
+    return [[x.name for x in side] for side in (session.get_inputs(), session.get_outputs())]
+
+
+def test_outputs_are_chosen_then_renamed_and_the_next_state_stays(tmp_path):
+    policy = make("gaussian_lstm")
+    rename = {"observations": "v0", "action": "mean", "mean": "action", "state": "memory"}
+    session = onnx_session(
+        policy, tmp_path, rename=rename, outputs=["mean", "action"], batch_size=2
+    )
+    assert names_in(session) == [["v0", "memory"], ["action", "mean", "next_state"]]
+    assert {x.shape[0] for x in session.get_inputs() + session.get_outputs()} == {2}
+    [step] = episode(policy, 2, steps=1)
+    feeds = {"v0": step.inputs["observations"], "memory": np.zeros((2, 8), np.float32)}
+    found = run_onnx(session, feeds)
+    assert_close([found["mean"], found["action"]], [step.outputs["action"], step.outputs["mean"]])
+
+
+@pytest.mark.parametrize("name", ["categorical_lstm", "gaussian_gru", "gaussian_mlp"])
+def test_a_split_state_starts_with_zeros_and_has_the_entries_of_get_state(name, tmp_path):
+    policy = make(name)
+    session = onnx_session(policy, tmp_path, split_state=True)
+    state = {x.name: np.zeros((3, x.shape[1]), np.float32) for x in session.get_inputs()[1:]}
+    for step in episode(policy, 3):
+        found = run_onnx(session, step.inputs | state)
+        state = {key: found[f"next_{key}"] for key in state}
+        assert_close({key: found[key] for key in step.outputs}, step.outputs)
+    assert list(state) == [key.replace("/", "_") for key in policy.get_state()]
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [
+        ({"rename": {"actions": "a"}}, "rename: unknown input or output 'actions'; did you mean"),
+        ({"rename": {"action": "mean"}}, "'action' and 'mean' would both be named 'mean'"),
+        ({"rename": {"next_state": "state"}}, "'state' and 'next_state' would both be named"),
+        ({"rename": {"action": ""}}, "rename.action: expected a name"),
+        ({"rename": {"action": "\udcff"}}, "a name that UTF-8 can hold"),
+        ({"rename": ["action"]}, "rename: expected a mapping"),
+        ({"outputs": ["observations"]}, "outputs: unknown output 'observations'"),
+        ({"outputs": ["action", "action"]}, "each output once"),
+        ({"outputs": ["next_state"]}, "an output beside the episode's state"),
+        ({"outputs": []}, "outputs: expected a list of at least 1"),
+        ({"batch_size": 0}, "batch_size: expected a positive integer"),
+        ({"split_state": "h"}, "split_state: expected"),
+    ],
+)
+def test_an_option_that_does_not_fit_writes_nothing(options, problem, tmp_path):
+    with pytest.raises(netspec.NetspecError, match=problem):
+        netspec.export_onnx(make("gaussian_lstm"), tmp_path / "x.onnx", **options)
+    assert not list(tmp_path.iterdir())

@@ -1,5 +1,6 @@
 """What holds for every kind of exported file, and for the table of them."""
 
+import resource
 import sys
 import types
 
@@ -25,6 +26,21 @@ def test_a_failed_export_leaves_the_old_file(export, tmp_path):
     with pytest.raises(NetspecError, match="expected a policy, critic"):
         export(BOX, path)
     assert [x.read_text() for x in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("export", ["export_onnx", "export_c", "export_saved_model"])
+def test_a_failed_write_names_the_file(export, tmp_path):
+    write = getattr(netspec, export)
+    model = make("MLP")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))  # as if the disk were full
+    try:
+        with pytest.raises(OSError) as failure:
+            write(model, tmp_path / "x")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert failure.value.filename == str(tmp_path / "x")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_renderer_is_imported_only_when_used_and_a_framework_never(tmp_path):

@@ -9,14 +9,14 @@ import hashlib
 import re
 import string
 import urllib.parse
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 import netspec
 from netspec.core.errors import NetspecError, at, expected
 from netspec.engine.powered import LayersPowered
-from netspec.engine.signatures import Named
+from netspec.engine.signatures import Declaration, Named, Original
 from netspec.ship.c.function import CFunction, write_function
 from netspec.ship.c.math import standalone
 from netspec.ship.checks import CannotCheck, Runner
@@ -125,6 +125,7 @@ def render(traced: TracedModel, options: Options) -> bytes:
     function = _step_function(program, outputs.values())
     code = standalone(function.source, prefix=f"{name}_netspec")
     part_names = [part.name for part in traced.parts]
+    original = traced.signature.original or Original((), (), {})
     reads, writes = ("observation", "action") if traced.verb == "act" else ("input", "output")
     text = _HEADER.substitute(
         _size_fields(program, outputs.values(), function),
@@ -136,8 +137,8 @@ def render(traced: TracedModel, options: Options) -> bytes:
         INPUT=reads.upper(),
         output=writes,
         OUTPUT=writes.upper(),
-        inputs=_layout_comment(part_names, program.inputs.values()),
-        outputs=_layout_comment(outputs.keys(), outputs.values()),
+        inputs=_layout_comment(part_names, program.inputs.values(), original.inputs),
+        outputs=_layout_comment(outputs.keys(), outputs.values(), original.outputs),
         # By content, so that another header with the same name is an error and is not skipped.
         guard=f"NETSPEC_{hashlib.sha256(code.encode()).hexdigest()[:16].upper()}",
         code=code,
@@ -223,14 +224,35 @@ def _size_fields(
     }
 
 
-def _layout_comment(names: Iterable[str], nodes: Iterable[Node]) -> str:
-    """The lines of the first comment that say where each part of the input, or output, lies."""
+def _layout_comment(
+    names: Iterable[str], nodes: Iterable[Node], declarations: Sequence[Declaration]
+) -> str:
+    """The lines of the first comment that say where each part of the input, or output, lies.
+
+    For an imported network, `declarations` has each part as the original had it.
+    """
+    by_name = {declaration.name: declaration for declaration in declarations}
     lines = []
     start = 0
     for name, node in zip(names, nodes, strict=True):
-        # Percent-encoded, so that nothing in a user's name means anything to C.
-        label = urllib.parse.quote(name, " ", errors="backslashreplace")
-        kind = "reals" if node.dtype.kind == "f" else "integers"
-        lines.append(f" *   from {start}: {label}, {kind} of shape {list(node.dims[1:])}")
+        declared = by_name.get(name)
+        dtype = np.dtype(declared.dtype) if declared else node.dtype
+        kind = "reals" if dtype.kind == "f" else "integers"
+        line = f" *   from {start}: {_as_comment(name)}, {kind} of shape {list(node.dims[1:])}"
+        lines.append(f"{line}; {_in_the_original(declared)}" if declared else line)
         start += node.size
     return "\n".join(lines)
+
+
+def _in_the_original(declared: Declaration) -> str:
+    """Such as "one row of the original's float32 [2, rows, 8]"."""
+    lengths = [str(n) if isinstance(n, int) else "n" for n in declared.shape]
+    if declared.batch_axis is not None:
+        lengths[declared.batch_axis] = "rows"
+    share = "all" if declared.batch_axis is None else "one row"
+    return f"{share} of the original's {declared.dtype} [{', '.join(lengths)}]"
+
+
+def _as_comment(name: str) -> str:
+    """Percent-encoded, so that nothing in a user's name means anything to C."""
+    return urllib.parse.quote(name, " :/", errors="backslashreplace")

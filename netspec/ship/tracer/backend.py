@@ -4,6 +4,7 @@ Whatever is not here, such as `softplus` or `mean`, comes from the formulas of `
 """
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from netspec.ship.program import (
     ElementWise,
     Max,
     NoiseKind,
+    Reshape,
     Softmax,
     Sum,
 )
@@ -135,11 +137,23 @@ def _axes_within_rows(x: TracedArray, axis: Axis, reduction: str) -> tuple[int, 
 def _reduced(op: Sum | Max, x: TracedArray, keepdims: bool) -> TracedArray:
     """The sum or maximum of `x`, in float32 or int64. The node itself always keeps the axes."""
     x = as_traced(x.tape, x, FLOAT if x.dtype.kind == "f" else INT)
-    if op.axes:
-        x = x.apply(op, [1 if axis in op.axes else length for axis, length in enumerate(x.dims)])
-    if keepdims:
-        return x
-    return x.with_dims([length for axis, length in enumerate(x.dims) if axis not in op.axes])
+    kept = [1 if axis in op.axes else length for axis, length in enumerate(x.dims)]
+    dropped = [length for axis, length in enumerate(x.dims) if axis not in op.axes]
+    if _is_last_axis_before_a_reshape(x, op.axes):  # then that reshape is needless
+        source = TracedArray(x.tape, x.node.args[0])
+        x = source.apply(type(op)((source.ndim - 1,)), (*source.dims[:-1], 1))
+    elif op.axes:
+        x = x.apply(op, kept)
+    return x.with_dims(kept if keepdims else dropped)
+
+
+def _is_last_axis_before_a_reshape(x: TracedArray, axes: tuple[int, ...]) -> bool:
+    """Whether `x` is a reshaped array, and `axes` names just the last axis of that array."""
+    if not isinstance(x.node.op, Reshape) or len(axes) != 1:
+        return False
+    source = x.node.args[0]
+    [axis] = axes
+    return len(source.dims) > 1 and x.dims[axis] == math.prod(x.dims[axis:]) == source.dims[-1]
 
 
 def _is_only_rows(x: TracedArray) -> bool:
