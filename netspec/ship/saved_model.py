@@ -8,6 +8,7 @@ module makes sure that whatever is replaced is an earlier export, with nothing o
 """
 
 import errno
+import keyword
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -104,7 +105,7 @@ def _signature_function(
     """
     ports = signature.inputs
     inputs_as, outputs_as = _layouts(signature)
-    names = identifiers([port.name for port in ports], reserved=["state"] if state_layout else [])
+    names = _keywords(ports, has_state=bool(state_layout))
     specs = [
         _input_spec(port, name, layout, signature.sequences)
         for port, name, layout in zip(ports, names, inputs_as, strict=True)
@@ -129,6 +130,18 @@ def _signature_function(
         return {**outputs, "state": state_layout.pack(state)} if state_layout else outputs
 
     return tf.function(run, specs, autograph=False)
+
+
+def _keywords(ports: Sequence[Port], has_state: bool) -> list[str]:
+    """The ports' names as Python's keyword arguments. TensorFlow ignores their case."""
+    taken = {"self", "state"} if has_state else {"self"}
+    names = []
+    for name in identifiers([port.name for port in ports], reserved=()):
+        while keyword.iskeyword(name) or name.lower() in taken:
+            name += "_"
+        taken.add(name.lower())
+        names.append(name)
+    return names
 
 
 class _Layout(NamedTuple):

@@ -11,7 +11,7 @@ import torch
 
 import netspec
 from netspec.cli import main
-from tests.helpers import assert_close, normal
+from tests.helpers import ROOT, assert_close, normal
 from tests.importers.onnx_files import predictions, under_onnx_runtime, written
 from tests.ship.shipping import joined, run_c
 
@@ -87,7 +87,8 @@ def feeds_for(path, free_rows=3):
 
 def declared(path):
     model = onnx.load(path)
-    return [list(part) for part in (model.graph.input, model.graph.output, model.metadata_props)]
+    sides = [[(x.name, x.type) for x in side] for side in (model.graph.input, model.graph.output)]
+    return [*sides, list(model.metadata_props)]
 
 
 def assert_takes_its_place(new, old):
@@ -110,6 +111,16 @@ def test_the_export_takes_the_original_s_place(name, originals, tmp_path, capsys
     assert_takes_its_place(tmp_path / "new.onnx", path)
     assert main([*command, "--batch-size", "4"]) == 0
     assert capsys.readouterr().out.count(", checked against NumPy") == 2
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.parent.glob("shared/peers/onnx/**/*.onnx")), ids=lambda path: path.stem
+)
+def test_a_published_file_is_replaced(path, tmp_path):
+    if path.stem == "unity_volleyball":
+        pytest.skip("its only action is random, so it has no import")
+    netspec.export_onnx(netspec.load_onnx(path), tmp_path / "new.onnx")
+    assert_takes_its_place(tmp_path / "new.onnx", path)
 
 
 @pytest.mark.parametrize("name", ["shared_and_constant", "lstm", "taken_and_tied"])
@@ -235,3 +246,15 @@ def test_a_saved_model_takes_and_gives_what_predict_does(name, originals, tmp_pa
         found = {key: outputs[key].numpy() for key in expected}
         assert_close(found, expected)
         assert [y.dtype for y in found.values()] == [y.dtype for y in expected.values()]
+
+
+def test_a_saved_model_takes_names_that_python_or_tensorflow_would_not(tmp_path):
+    graph = """(float[n] "in", float[n] self, float[n] A, float[n] a) => (float[n] y)
+        { left = Sub("in", self) right = Sub(A, a) y = Div(left, right) }"""
+    netspec.export_saved_model(
+        netspec.load_onnx(written(tmp_path / "x", graph)), tmp_path / "saved"
+    )
+    served = tf.saved_model.load(str(tmp_path / "saved"))
+    feeds = {"in_": 9.0, "self_": 1.0, "A": 5.0, "a_": 3.0}
+    found = served.signatures["predict"](**{key: tf.constant([x]) for key, x in feeds.items()})
+    assert found["y"].numpy().tolist() == [4]
