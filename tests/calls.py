@@ -5,7 +5,7 @@ import numpy as np
 from netspec.layers import InputLayer
 from netspec.models.observer import mask_of
 from netspec.policies import Policy
-from netspec.q_functions import QFunction
+from netspec.q_functions import MLPValueFunction, QFunction
 from netspec.regressors import Regressor
 from tests.helpers import normal
 
@@ -35,6 +35,8 @@ def inputs_for(model, rows=3):
         else:
             actions = [model.action_space.sample(seed) for seed in range(rows)]
         return observations_for(model, rows), np.array(actions)
+    if isinstance(model, MLPValueFunction):
+        return (observations_for(model, *leading),)
     if isinstance(model, Regressor):
         return (normal(rows, *model.input_shape),)
     input_layers = [layer for layer in model.layers if isinstance(layer, InputLayer)]

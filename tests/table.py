@@ -121,6 +121,7 @@ NETWORKS = {
         }.items()
     },
     "layer_norm": graph([3], dense(4), {"type": "layer_norm"}),
+    "rms_norm": graph([3], dense(4), {"type": "rms_norm"}),
     "product": graph([3], dense(3, name="h"), {"type": "product", "incoming": ["x", "h"]}),
     "dropout": graph([3], dense(3), {"type": "dropout", "p": 0.3}),
     "sde_std": graph([2, 3], {"type": "sde_std", "num_units": 2}),
@@ -411,6 +412,13 @@ REGRESSORS = {
 }
 
 CRITICS = {
+    "value": policy(
+        "MLPValueFunction",
+        BOX,
+        hidden_sizes=[4],
+        normalize_observations=True,
+        observation_std_epsilon=0.1,
+    ),
     "continuous_q": policy(
         "ContinuousMLPQFunction",
         BOX,

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from netspec.engine.graph import Graph, post_order
 from netspec.layers import ConcatLayer, DenseLayer, DropoutLayer, InputLayer, Layer, ParamLayer
 from netspec.layers.base import declared_params
-from netspec.layers.normalization import BatchNormLayer, LayerNormLayer
+from netspec.layers.normalization import BatchNormLayer, LayerNormLayer, RMSNormLayer
 from netspec.layers.recurrent import GRULayer, LSTMLayer
 from netspec.layers.shape import DimshuffleLayer, FlattenLayer, ReshapeLayer, SliceLayer
 from netspec.layers.statistics import Clip, Standardize, Unstandardize
@@ -27,7 +27,7 @@ from netspec.params.transfer import Meaning, Run
 
 # By exact type, since a subclass may compute anything.
 _MOVE_COLUMNS = (ConcatLayer, DimshuffleLayer, FlattenLayer, ReshapeLayer, SliceLayer)
-_KEEP_COLUMNS = (BatchNormLayer, Clip, DropoutLayer, LayerNormLayer, Standardize)
+_KEEP_COLUMNS = (BatchNormLayer, Clip, DropoutLayer, LayerNormLayer, RMSNormLayer, Standardize)
 _INPUT_WEIGHTS = {DenseLayer: ("W", "V"), GRULayer: ("W_x",), LSTMLayer: ("W_x",)}
 
 _OTHER = -1  # the number of a column that is not the observation's

@@ -25,7 +25,7 @@ from netspec.layers.initializers import (
 )
 from netspec.layers.merge import ConcatLayer, DuelingLayer, ElemwiseProductLayer, ElemwiseSumLayer
 from netspec.layers.noise import DropoutLayer, GumbelSoftmaxLayer, SDEStdLayer
-from netspec.layers.normalization import BatchNormLayer, LayerNormLayer
+from netspec.layers.normalization import BatchNormLayer, LayerNormLayer, RMSNormLayer
 from netspec.layers.op import OpLayer
 from netspec.layers.recurrent import Cell, GRULayer, LSTMLayer
 from netspec.layers.sets import AttentionLayer, ReduceLayer
@@ -75,6 +75,7 @@ __all__ = [
     "OpLayer",
     "OrthogonalInitializer",
     "ParamLayer",
+    "RMSNormLayer",
     "ReduceLayer",
     "RescaleLayer",
     "ReshapeLayer",

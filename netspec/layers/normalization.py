@@ -1,8 +1,8 @@
-"""Layer norm and batch norm.
+"""Layer norm, batch norm and RMS norm.
 
-Both give (x - mean) / sqrt(variance + epsilon) · gamma + beta. A layer norm takes the mean and the
-variance from each row. A batch norm keeps them as parameters, which the functions at the end
-measure on a batch, for the engine and the optimizers.
+The first two give (x - mean) / sqrt(variance + epsilon) · gamma + beta. A layer norm takes the mean
+and the variance from each row. A batch norm keeps them as parameters, which the functions at the
+end measure on a batch, for the engine and the optimizers.
 """
 
 from netspec import ops
@@ -33,7 +33,7 @@ def layer_normalized(x: Array, epsilon: float = 1e-5) -> Array:
 
 
 class _Normalization(Layer):
-    """The base of both norms: a `gamma` and a `beta` for each channel, and a nonlinearity."""
+    """The base of layer and batch norm: each channel's `gamma` and `beta`, and a nonlinearity."""
 
     def __init__(
         self,
@@ -67,6 +67,22 @@ class LayerNormLayer(_Normalization):
 
     def forward(self, params: Params, x: Array, /) -> Array:
         return self._scale_and_activate(params, layer_normalized(x, self.epsilon))
+
+
+@register("rms_norm")
+class RMSNormLayer(Layer):
+    """x / sqrt(mean(x²) + epsilon) · gamma, along the last axis (Zhang and Sennrich, 2019)."""
+
+    def __init__(self, incoming: Incoming, epsilon: Positive = 1e-6, **options: Forwarded) -> None:
+        super().__init__(incoming, **options)
+        self.feature_axis(-1)  # raises if the rows are scalars
+        self.epsilon = epsilon
+        self.broadcasts = len(self.input_shape) == 2
+        self.add_param("gamma", self.input_shape[-1:], ONES, regularizable=False)
+
+    def forward(self, params: Params, x: Array, /) -> Array:
+        mean_square = ops.mean(ops.square(x), -1, keepdims=True)
+        return x / ops.sqrt(mean_square + self.epsilon) * params["gamma"]
 
 
 @register("batch_norm")

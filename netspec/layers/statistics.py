@@ -28,6 +28,7 @@ class Standardize(Layer):
     Args:
         shape: That of the statistics; by default, that of a row.
         epsilon: Is added to the variance.
+        std_epsilon: Is added to the standard deviation, after that.
     """
 
     broadcasts = True
@@ -40,10 +41,12 @@ class Standardize(Layer):
         *,
         shape: tuple[int, ...] | None = None,
         epsilon: float = 0,
+        std_epsilon: float = 0,
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
         self._epsilon = epsilon
+        self._std_epsilon = std_epsilon
         self.add_param("mean", shape or self.input_shape[1:], ZEROS, **STATISTIC)
         self.add_param("std", shape or self.input_shape[1:], ONES, **STATISTIC)
         self.add_param("count", (1,), ZEROS, **STATISTIC)
@@ -51,6 +54,8 @@ class Standardize(Layer):
     def forward(self, params: Params, /, *inputs: Array) -> Array:
         if self._epsilon:
             params = {**params, "std": ops.sqrt(ops.square(params["std"]) + self._epsilon)}
+        if self._std_epsilon:
+            params = {**params, "std": params["std"] + self._std_epsilon}
         return standardized(params, inputs)[0]
 
 

@@ -46,6 +46,7 @@ class Observing(Wiring):
             moves.
         observation_clip: Holds each number within ± this, after any normalization.
         observation_epsilon: Is added to the normalizer's variance.
+        observation_std_epsilon: Is added to its standard deviation, as rsl_rl does.
         observation_keys: The only parts of a `Dict` that are read, beside the mask. The others may
             be of any space.
         action_mask: The part of a `Dict` that is 1 for each legal choice, and 0 for the others. It
@@ -58,6 +59,7 @@ class Observing(Wiring):
     normalize_observations: Flag = False
     observation_clip: Positive | None = None
     observation_epsilon: NonNegative = 0.0
+    observation_std_epsilon: NonNegative = 0.0
     observation_keys: Annotated[Sequence[str], tuple_of(NAME, 1)] | None = None
     action_mask: Name | None = None
 
@@ -66,10 +68,9 @@ class Observing(Wiring):
         space = read_parts(self.env_spec.observation_space, self.observation_keys, self.action_mask)
         if space is not self.env_spec.observation_space:
             self.env_spec = EnvSpec(space, self.env_spec.action_space)
-        if self.observation_epsilon and not self.normalize_observations:
-            raise SpecError(
-                "has no effect unless normalize_observations is set too", ("observation_epsilon",)
-            )
+        for option in ("observation_epsilon", "observation_std_epsilon"):
+            if getattr(self, option) and not self.normalize_observations:
+                raise SpecError("has no effect unless normalize_observations is set too", (option,))
         self.observation = InputLayer((None, space.flat_dim), "observations")
         self.inputs: list[Layer] = [self.observation]
         self.handed_out = False  # whether `Observer._features` has been called
@@ -83,7 +84,10 @@ class Observing(Wiring):
         self.normalizer = None
         if self.normalize_observations:
             self.normalizer = Standardize(
-                self._unscaled, epsilon=self.observation_epsilon, name="normalizer"
+                self._unscaled,
+                epsilon=self.observation_epsilon,
+                std_epsilon=self.observation_std_epsilon,
+                name="normalizer",
             )
         self.scaled: Layer = self.normalizer or self._unscaled
         if self.observation_clip is not None:

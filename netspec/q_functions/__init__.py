@@ -1,7 +1,8 @@
-"""Critics: the value of an action in a state."""
+"""Critics: the value of a state, or of an action in it."""
 
 from netspec.q_functions.base import QFunction
 from netspec.q_functions.continuous import ContinuousMLPQFunction
 from netspec.q_functions.discrete import DiscreteMLPQFunction
+from netspec.q_functions.value import MLPValueFunction
 
-__all__ = ["ContinuousMLPQFunction", "DiscreteMLPQFunction", "QFunction"]
+__all__ = ["ContinuousMLPQFunction", "DiscreteMLPQFunction", "MLPValueFunction", "QFunction"]

@@ -169,6 +169,14 @@ def test_the_one_image_that_is_read_keeps_its_shape():
     )
 
 
+def test_observation_std_epsilon():
+    policy = GaussianMLPPolicy(BOX, normalize_observations=True, observation_std_epsilon=0.5)
+    policy.update_normalizer(rows := normal(9, 3) * [0, 1, 2])
+    assert_close(
+        policy.get_output("normalizer", rows + 1), (rows + 1 - rows.mean(0)) / (rows.std(0) + 0.5)
+    )
+
+
 def test_observation_epsilon():
     policy = GaussianMLPPolicy(BOX, normalize_observations=True, observation_epsilon=0.5)
     policy.update_normalizer(rows := normal(9, 3))
