@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from netspec.importers.onnx import load_onnx
     from netspec.importers.pytorch import read_state_dict
     from netspec.importers.pytorch.modules import from_torch
+    from netspec.importers.rsl_rl import load_rsl_rl
     from netspec.importers.sb3 import load_sb3
     from netspec.interop.pure import pure
     from netspec.interop.sb3 import to_sb3
@@ -74,6 +75,7 @@ __all__ = [
     "legacy",
     "load",
     "load_onnx",
+    "load_rsl_rl",
     "load_sb3",
     "networks",
     "ops",
@@ -106,6 +108,7 @@ _HOMES = {
     "json_schema": "specs.schema",
     "load": "io.saved",
     "load_onnx": "importers.onnx",
+    "load_rsl_rl": "importers.rsl_rl",
     "load_sb3": "importers.sb3",
     "pure": "interop.pure",
     "read_metadata": "io.saved",

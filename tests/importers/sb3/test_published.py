@@ -1,7 +1,6 @@
 """Published policies against their recorded outputs. The files are not part of the project, so these may skip."""
 
 import json
-import re
 
 import gymnasium as gym
 import numpy as np
@@ -58,18 +57,3 @@ def test_a_published_policy_comes_near_its_recorded_return(name):
     # The cheetah falls in about one episode of eight, and rounding decides in which.
     average = np.median(returns) if "cheetah" in name else returns.mean()
     assert average == pytest.approx(ZIPS[name]["mean_return"], rel=0.1)
-
-
-@pytest.mark.parametrize("name", EXPECTED.keys() - ZIPS.keys())
-def test_the_docs_recipe_opens_an_rsl_rl_checkpoint(name):
-    entry = EXPECTED[name]
-    page = (ROOT / "docs/from-sb3.md").read_text()
-    names = {"netspec": netspec, "np": np}
-    recipe = re.search(r"^def from_rsl_rl.*?^    return .*?$", page, re.DOTALL | re.MULTILINE)
-    exec(recipe[0], names)
-    policy = names["from_rsl_rl"](PEERS / entry["file"], entry["activation"])
-    actions, info = policy.get_actions(entry["observations"], deterministic=True)
-    np.testing.assert_allclose(actions, entry["actions"], atol=1e-4)
-    np.testing.assert_allclose(
-        np.exp(info["log_std"]), np.broadcast_to(entry["std"], actions.shape), atol=1e-4
-    )
