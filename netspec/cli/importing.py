@@ -1,68 +1,76 @@
 """The `import` command: another library's file as a saved file.
 
-The importers are imported where they are used, so that the other commands start without them.
+`importers.identify` tells the file's kind, and `sources` has the importer for each kind.
 """
 
 import contextlib
-import hashlib
 import os
 import re
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import netspec
-from netspec.cli import outputs
 from netspec.cli.pipes import as_regular_file
+from netspec.cli.sources import Converted, Options, Source, name_and_digest, sources
 from netspec.core.errors import NetspecError, printable, unknown
-from netspec.io.container import load_error, looks_like_zip, was_written_here
-from netspec.rl.bounds import lacks_bounds, with_bounds_of
+from netspec.io.container import load_error, was_written_here
+from netspec.rl.bounds import lacks_bounds
 
-_SB3_OPTIONS = ("vecnormalize", "action_mask", "assume_stock", "activation")
-
-
-@dataclass
-class Converted:
-    """What an importer made of a file.
-
-    Attributes:
-        models: By the key that `--key` chooses.
-        source: Where they came from, for the saved file's metadata.
-        warnings: What to warn of.
-        facts: What to tell of the model that is written.
-        refused: For each key that has no model, the reason.
-    """
-
-    models: dict[str, Any]
-    source: dict[str, Any]
-    warnings: list[str] = field(default_factory=list)
-    facts: list[str] = field(default_factory=list)
-    refused: dict[str, str] = field(default_factory=dict)
+_WHAT_IT_TAKES = (
+    "`netspec import` takes ONNX and the files of stable-baselines3, SBX, rsl_rl and rllab, "
+    "and `netspec build` takes a spec"
+)
 
 
 def import_model(args: Namespace) -> None:
-    """Convert a model of stable-baselines3, SBX or rllab to a saved file, running nothing that its
-    file names.
+    """Convert an ONNX file, or a model of stable-baselines3, SBX, rsl_rl or rllab, to a saved file,
+    running nothing that it names.
     """
-    output = args.output or _default_output(args.file)
     with _source_path(args) as path:
-        if _is_sb3(path, args.file):
-            converted = _from_sb3(path, args, output)
-        else:
-            converted = _from_rllab(path, args)
-        source = converted.source | _name_and_digest(args.file, path)
+        source = _source_for(path, args.max_bytes)
+        options = _options_for(source, args)
+        output = args.output = args.output or _default_output(args.file)
+        converted = source.convert(path, options, args)
+        origin = converted.source | name_and_digest(args.file, path)
     key = _chosen_key(converted, args)
     model = converted.models[key]
 
     for warning in [*converted.warnings, *_warnings_about(model, output)]:
         warnings.warn(warning, stacklevel=1)
-    netspec.save(model, output, {"source": source | {"key": key}})
-    print(f"wrote {printable(output)}: {printable(key)}, a {type(model).__name__}")
+    netspec.save(model, output, {"source": origin | {"key": key}})
+    class_name = type(model).__name__
+    article = "an" if class_name.startswith(("I", "MLP")) else "a"
+    print(f"wrote {printable(output)}: {printable(key)}, {article} {class_name}")
     for fact in converted.facts:
         print(printable(fact))
+
+
+def _source_for(path: str, max_bytes: int) -> Source:
+    """The importer for the file. If there is none, the error says what the file is."""
+    from netspec.importers.identify import identify
+
+    kind = identify(path, max_bytes)
+    if kind not in sources():
+        raise load_error(path, f"it is {kind.what}; {kind.advice or _WHAT_IT_TAKES}")
+    return sources()[kind]
+
+
+def _options_for(source: Source, args: Namespace) -> Options:
+    """The options that the user gave. It raises for one that is for other kinds of file."""
+    every_source = list(dict.fromkeys(sources().values()))
+    names = [name for other in every_source for name in other.options]
+    given = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+    for name, value in given.items():
+        if name not in source.options:
+            flag = ("--no-" if value is False else "--") + name.replace("_", "-")
+            takers = " or ".join(other.what for other in every_source if name in other.options)
+            raise load_error(
+                args.file, f"it is read as {source.what}, and not {takers}, which {flag} is for"
+            )
+    return given
 
 
 def _chosen_key(converted: Converted, args: Namespace) -> str:
@@ -98,7 +106,6 @@ def _default_output(source: str) -> str:
         stem = re.sub(r"\.[A-Za-z]\w*$", "", source)  # "lr0.001" has no suffix
         output = f"{stem}.safetensors"
     else:
-        os.stat(source)  # raises if it does not exist at all
         raise NetspecError(
             f"{printable(source)} is no plain file to name the output after; give -o FILE"
         )
@@ -132,83 +139,3 @@ def _is_part_of_folder(output: str, folder: str) -> bool:
         return False
     is_inside = Path(output).resolve().is_relative_to(Path(folder).resolve())
     return is_inside and not was_written_here(output)
-
-
-def _is_sb3(path: str, given_name: str) -> bool:
-    """Whether the source is for the importer of stable-baselines3 and SBX, not that of rllab."""
-    from netspec.importers.pytorch import looks_like_legacy_torch
-
-    if os.path.isdir(path) or given_name.lower().endswith(".zip"):
-        return True
-    with open(path, "rb") as file:
-        head = file.read(32)
-    return looks_like_zip(head) or looks_like_legacy_torch(head)
-
-
-def _from_sb3(path: str, args: Namespace, output: str) -> Converted:
-    from netspec.importers import sb3
-
-    if args.env is not None:
-        raise load_error(
-            path, "it has its own bounds; --env is for an rllab snapshot with a NormalizedEnv"
-        )
-    options = {name: getattr(args, name) for name in _SB3_OPTIONS}
-    if args.vecnormalize:
-        outputs.require_harmless(output, args.vecnormalize)
-    imported = sb3.convert(path, sb3.checked_options(max_bytes=args.max_bytes, **options))
-
-    source = imported.source | {name: value for name, value in options.items() if value}
-    for name in ("vecnormalize", "action_mask"):
-        if options[name] is False:  # declined, with `--no-...`
-            source[name] = False
-    converted = Converted(imported.models, source, warnings=imported.notes)
-    statistics = imported.vecnormalize
-    if statistics:
-        outputs.require_harmless(output, statistics)  # it may have been found beside the source
-        source["vecnormalize"] = _name_and_digest(statistics, statistics)
-        converted.facts.append(
-            f"it has the VecNormalize statistics of {statistics}, so it takes raw observations"
-        )
-    if imported.action_mask:
-        source["action_mask"] = imported.action_mask
-        converted.facts.append(
-            f"it observes a Dict, with the mask of legal actions under {imported.action_mask!r}"
-        )
-    return converted
-
-
-def _from_rllab(path: str, args: Namespace) -> Converted:
-    from netspec.importers import rllab
-
-    for name in _SB3_OPTIONS:
-        if getattr(args, name):
-            option = "--" + name.replace("_", "-")
-            raise load_error(path, f"it is not a stable-baselines3 zip, which {option} is for")
-    imported = rllab.convert(path, args.max_bytes)
-    converted = Converted(imported.models, {"library": "rllab"}, refused=imported.refused)
-    if imported.has_statistics:
-        converted.facts.append(
-            "it has the statistics of its NormalizedEnv, so it takes raw observations"
-        )
-    if args.env is not None:
-        if not any(map(lacks_bounds, imported.models.values())):
-            raise load_error(
-                path, "no policy in it lacks the bounds of its actions, which --env is for"
-            )
-        env_spec = netspec.EnvSpec.convert(args.env)
-        converted.models = {
-            key: with_bounds_of(model, env_spec) for key, model in imported.models.items()
-        }
-        converted.source["env"] = args.env
-    return converted
-
-
-def _name_and_digest(given_name: str, path: str) -> dict[str, str]:
-    """The last part of the name, and the SHA-256 of the file at `path`. A folder has no digest."""
-    if os.path.isdir(path):
-        return {"file": printable(Path(given_name).resolve().name)}
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return {"file": printable(Path(given_name).name), "sha256": digest.hexdigest()}

@@ -8,12 +8,15 @@ import netspec
 from netspec.cli.pipes import as_regular_file
 from netspec.core import text_limits
 from netspec.core.errors import FieldPath, NetspecError, SpecError, printable, show
-from netspec.io import container
+from netspec.io import container, file_kinds
 from netspec.io.saved import read_saved_file
 from netspec.specs import building
 
 if TYPE_CHECKING:
     from netspec.specs.yaml_text import Document
+
+# A spec has no signature, and another program's safetensors may be a damaged file of netspec's.
+_MAY_OPEN = (file_kinds.SAVED, file_kinds.SAFETENSORS, file_kinds.PICKLE, file_kinds.UNKNOWN)
 
 
 class Opened(NamedTuple):
@@ -37,7 +40,12 @@ def open_model_with(method: str, args: Namespace) -> Opened:
 def open_model(path: str, args: Namespace) -> Opened:
     """Opens a file by what it starts with. `args` has `set`, `max_params` and `trust_pickle`."""
     with open(path, "rb") as stream:  # only once, since it may be a pipe
-        head = stream.read(container.HEAD_BYTES)
+        head = stream.read(file_kinds.HEAD_BYTES)
+        kind = file_kinds.kind_by_head(head)
+        if kind not in _MAY_OPEN:
+            raise container.load_error(
+                path, f"{kind.what}, not a spec or a saved file; {kind.advice}"
+            )
         is_pickle = _is_pickle(path, head)
         if not is_pickle and not _is_for_load(path, head):
             return _build_spec(head + stream.read(text_limits.MOST_BYTES), path, args)
@@ -58,14 +66,12 @@ def open_model(path: str, args: Namespace) -> Opened:
 
 
 def _is_for_load(path: str, head: bytes) -> bool:
-    """Whether it is a saved file, or one that `load` has the best message for, such as a zip."""
-    if path.endswith(".safetensors"):
-        return True
-    return container.looks_like_container(head) or container.looks_like_zip(head)
+    """Whether it is a saved file, or is named as one, and so perhaps damaged."""
+    return path.endswith(".safetensors") or file_kinds.looks_like_container(head)
 
 
 def _is_pickle(path: str, head: bytes) -> bool:
-    if container.looks_like_pickle(head):
+    if file_kinds.looks_like_pickle(head):
         return True
     return path.endswith((".pkl", ".pickle")) and not _is_for_load(path, head)
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from netspec.core.errors import MissingDependencyError, NetspecError, SpecError, printable
-from netspec.io.container import HEAD_BYTES, looks_like_container
+from netspec.io.file_kinds import HEAD_BYTES, looks_like_container
 from netspec.specs import building
 
 

@@ -1,12 +1,12 @@
 """The commands and their options. A command's help is the docstring of its function."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ArgumentGroup
 from collections.abc import Callable
 from typing import Any
 
 import netspec
 from netspec.cli import commands, importing, running
-from netspec.core.errors import NetspecError
+from netspec.core.errors import NetspecError, show
 from netspec.core.kinds import COUNT, SIZE, Kind
 from netspec.specs import limits
 from netspec.support.paths import to_path
@@ -189,14 +189,13 @@ def _add_export_options(command: _Parser) -> None:
 
 def _add_import_options(command: ArgumentParser) -> None:
     command.add_argument(
-        "file", type=to_path, metavar="SOURCE", help="a file of stable-baselines3, SBX or rllab"
+        "file",
+        type=to_path,
+        metavar="SOURCE",
+        help="ONNX, or a file of stable-baselines3, SBX, rsl_rl or rllab",
     )
     command.add_argument(
         "-o", "--output", type=to_path, metavar="FILE", help="by default, SOURCE as .safetensors"
-    )
-    _add_sb3_options(command)
-    command.add_argument(
-        "--env", metavar="ID", help="for rllab: a Gymnasium id, whose bounds a NormalizedEnv hid"
     )
     command.add_argument("--key", help="which model; by default `policy`, or the only one")
     command.add_argument(
@@ -206,9 +205,66 @@ def _add_import_options(command: ArgumentParser) -> None:
         metavar="N",
         help="raise the limit on its size",
     )
+    command.add_argument(
+        "--activation",
+        metavar="NAME",
+        help="the hidden nonlinearity: for rsl_rl, the config's; else in place of the zip's",
+    )
+    # Each of these is None unless it is given, which `importing` relies on.
+    _add_onnx_options(command.add_argument_group("for ONNX"))
+    _add_sb3_options(command.add_argument_group("for stable-baselines3"))
+    _add_rsl_rl_options(command.add_argument_group("for rsl_rl"))
+    command.add_argument_group("for rllab").add_argument(
+        "--env", metavar="ID", help="a Gymnasium id, whose bounds a NormalizedEnv hid"
+    )
 
 
-def _add_sb3_options(command: ArgumentParser) -> None:
+def _named_shape(text: str) -> tuple[str, list[int | None]]:
+    """Reads "obs=None,48". Brackets may enclose the sizes."""
+    name, _, sizes = text.rpartition("=")
+    if not name:
+        raise ArgumentTypeError(f"expected NAME=SIZES, such as obs=None,48; found {show(text)}")
+    words = sizes.strip("[]() ").replace(",", " ").split()
+    return name, [None if word.lower() in ("none", "null") else _size(word) for word in words]
+
+
+def _add_onnx_options(command: _ArgumentGroup) -> None:
+    command.add_argument(
+        "--outputs",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="the outputs to keep; by default, all that are not random",
+    )
+    command.add_argument(
+        "--shapes",
+        type=_named_shape,
+        nargs="+",
+        action="extend",
+        metavar="NAME=SIZES",
+        help="shapes that the file leaves unclear, with None for the batch axis: obs=None,48",
+    )
+
+
+def _add_rsl_rl_options(command: _ArgumentGroup) -> None:
+    command.add_argument(
+        "--std-type", choices=("scalar", "log"), help="that of a state-dependent deviation"
+    )
+    for flag, text in [
+        ("--std-range", "the config's bounds on the standard deviation"),
+        ("--value-range", "the config's range of SAC's categorical critics"),
+    ]:
+        command.add_argument(flag, type=float, nargs=2, metavar=("LOW", "HIGH"), help=text)
+    command.add_argument(
+        "--ignore",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="what a fork added to the checkpoint, and the policy does not use",
+    )
+
+
+def _add_sb3_options(command: _ArgumentGroup) -> None:
     statistics = command.add_mutually_exclusive_group()
     statistics.add_argument(
         "--vecnormalize",
@@ -237,8 +293,8 @@ def _add_sb3_options(command: ArgumentParser) -> None:
         help="allow every action",
     )
     command.add_argument(
-        "--assume-stock", action="store_true", help="the zip's own policy class only set options"
-    )
-    command.add_argument(
-        "--activation", metavar="NAME", help="the hidden nonlinearity, in place of the zip's"
+        "--assume-stock",
+        action="store_true",
+        default=None,
+        help="the zip's own policy class only set options",
     )

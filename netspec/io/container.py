@@ -20,16 +20,14 @@ import numpy as np
 from netspec.core.errors import LoadError, NetspecError, printable, show
 from netspec.core.formats import FORMAT_VERSION
 from netspec.core.imports import require
-from netspec.io import streams
+from netspec.io import file_kinds, streams
+from netspec.io.file_kinds import HEAD_BYTES, looks_like_container, looks_like_saved_file
 from netspec.io.schema import Record, Tensors
 from netspec.io.streams import File
 from netspec.specs import limits
 from netspec.support.atomic import replacing
 from netspec.support.json_text import compact_json, is_json, to_json
 from netspec.support.paths import Path
-
-HEAD_BYTES = 9
-"""How much of a file's start the `looks_like_*` functions need."""
 
 DAMAGE = (
     LookupError,
@@ -43,9 +41,6 @@ DAMAGE = (
 )
 """What the code that reads a record raises when that holds other JSON than it expects."""
 
-_PICKLE_STARTS = (b"\x80", b"(d", b"(l", b"}", b"ccopy")
-_ZLIB_STARTS = (b"x\x01", b"x^", b"x\x9c", b"x\xda")
-_COMPRESSED_STARTS = (*_ZLIB_STARTS, b"ZF", b"\x1f\x8b", b"BZh", b"\xfd7zXZ")  # as joblib writes
 _BYTES_PER_TENSOR = 120  # in the header, for its dtype, shape and offsets
 
 
@@ -73,16 +68,6 @@ def load_error(file: File, problem: str, kind: type[LoadError] = LoadError) -> L
     return kind(f"{streams.name_of(file)}: {problem}")
 
 
-def looks_like_container(head: bytes) -> bool:
-    """Whether a file starts as safetensors does: with a length below 4 GB, and then JSON."""
-    return head[4:9] == b"\0\0\0\0{"
-
-
-def looks_like_pickle(head: bytes) -> bool:
-    """Whether a file starts as a pickle does, or as one that joblib has compressed."""
-    return head.startswith(_PICKLE_STARTS + _COMPRESSED_STARTS) and not looks_like_container(head)
-
-
 def looks_like_zip(head: bytes) -> bool:
     return head.startswith(b"PK\x03\x04")
 
@@ -90,7 +75,7 @@ def looks_like_zip(head: bytes) -> bool:
 def was_written_here(path: Path) -> bool:
     """Whether a file starts as netspec's do. It may still be damaged."""
     with contextlib.suppress(OSError), open(path, "rb") as file:
-        return b'"netspec":' in file.read(64)
+        return looks_like_saved_file(file.read(HEAD_BYTES))
     return False
 
 
@@ -252,19 +237,10 @@ def _header_length(head: bytes) -> int:
 def _check_head(file: File, head: bytes, file_size: int) -> None:
     """Raises, with what to do instead, unless the file starts as a container of its size can."""
     if not looks_like_container(head):
-        if looks_like_pickle(head) and len(head) == HEAD_BYTES:
-            problem = (
-                "a pickle, not a saved file; use pickle.load if you trust it, "
-                "or `netspec import` if it is rllab's"
-            )
-        elif looks_like_zip(head):
-            problem = (
-                "a zip, not a saved file; use load_sb3 or `netspec import` "
-                "if it is stable-baselines3's"
-            )
-        else:
-            problem = "truncated, or not a saved file; for a spec, use netspec.build"
-        raise load_error(file, problem)
+        kind = file_kinds.kind_by_head(head)
+        if kind is file_kinds.UNKNOWN:
+            raise load_error(file, "truncated, or not a saved file; for a spec, use netspec.build")
+        raise load_error(file, f"{kind.what}, not a saved file; {kind.advice}")
     claimed = _header_length(head)
     if claimed > file_size - 8:
         problem = f"its header claims {claimed:,} bytes, but the file has {file_size:,}"
