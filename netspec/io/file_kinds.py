@@ -10,7 +10,7 @@ from typing import NamedTuple
 HEAD_BYTES = 4096
 """How much of a file's start `kind_by_head` can use."""
 
-_SHORTEST = 9  # as much as any safetensors file or useful pickle has
+_SHORTEST = 9  # a saved file that is cut to less may start as any other kind does
 _PICKLE_STARTS = (b"\x80", b"(d", b"(l", b"}", b"ccopy")
 _ZLIB_STARTS = (b"x\x01", b"x^", b"x\x9c", b"x\xda")
 _COMPRESSED_STARTS = (*_ZLIB_STARTS, b"ZF", b"\x1f\x8b", b"BZh", b"\xfd7zXZ")  # as joblib writes
@@ -94,7 +94,7 @@ def looks_like_rsl_rl(pickled: bytes) -> bool:
 
 def kind_by_head(head: bytes) -> FileKind:
     """The kind of a file that starts with these bytes."""
-    if len(head) < _SHORTEST:
+    if len(head) < _SHORTEST and not head.endswith(b"."):  # that ends a whole pickle
         return UNKNOWN if head else EMPTY
     if looks_like_container(head):
         return SAVED if looks_like_saved_file(head) else SAFETENSORS

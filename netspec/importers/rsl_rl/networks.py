@@ -138,7 +138,7 @@ def _add_cell(memory: Stack, tensors: Tensors, module: str, index: int) -> None:
     elif widths == {3 * units}:
         memory.add("gru", f"gru_{index}", num_units=units, hidden_bias=True)
         # netspec's update gate is 1 minus PyTorch's, and 1 - σ(x) is σ(-x).
-        signs = np.repeat(np.float32([1, -1, 1]), units)
+        signs = np.repeat(np.array([1, -1, 1], np.float32), units)
         params = {name: array * signs for name, array in params.items()}
     else:
         raise Unreadable(f"the tensors of {show(module)} fit neither an LSTM nor a GRU")

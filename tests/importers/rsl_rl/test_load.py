@@ -106,7 +106,7 @@ def test_a_published_checkpoint_gives_its_recorded_outputs():
     entry = json.loads((PEERS / "expected.json").read_text())["rsl_rl_drone"]
     policy = netspec.load_rsl_rl(PEERS / entry["file"], entry["activation"])["policy"]
     actions, info = policy.get_actions(entry["observations"], deterministic=True)
-    assert_close(actions, entry["actions"], 1e-4)
+    assert_close(actions, np.array(entry["actions"]), 1e-4)
     assert_close(np.exp(info["log_std"]), np.broadcast_to(entry["std"], actions.shape), 1e-4)
 
 
