@@ -1,11 +1,15 @@
 """The critic of a state alone, which observes as a policy does."""
 
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from netspec import ops
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Forwarded, Function, Sizes
 from netspec.core.registry import register
+from netspec.engine.signatures import Named, Signature, of_graph
+from netspec.layers.base import Params
 from netspec.models.observer import Observer
 from netspec.networks import MLP
 from netspec.networks.network import NetworkLike
@@ -58,3 +62,22 @@ class MLPValueFunction(Observer):
         """
         feeds = {self._l_observation: self._flat_input(observations)}
         return self.get_output_sym(self._l_value, feeds, params, **mode)
+
+    def _signatures(self) -> dict[str, Signature]:
+        """An export takes observations as a policy's does, and calls its output "value"."""
+        whole_graph = of_graph(self)
+
+        def predict(
+            params: Params, inputs: Sequence[Array], state: Params, noise: Any
+        ) -> tuple[Named, Named]:
+            outputs, next_state = whole_graph.function(params, inputs, state, noise)
+            [value] = outputs.values()
+            return {"value": value}, next_state
+
+        signature = dataclasses.replace(
+            whole_graph,
+            inputs=[self._observations_port()],
+            function=predict,
+            headline=("value", "value"),
+        )
+        return {"predict": signature}

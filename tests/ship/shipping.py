@@ -7,7 +7,7 @@ import numpy as np
 
 import netspec
 from netspec.policies import Policy
-from netspec.q_functions import ContinuousMLPQFunction, QFunction
+from netspec.q_functions import ContinuousMLPQFunction, MLPValueFunction, QFunction
 from netspec.regressors import Regressor
 from netspec.spaces import Box, Dict
 from tests.helpers import normal
@@ -37,6 +37,9 @@ def episode(model, rows, steps=4):
     """Random inputs for some time steps, and what the model's public methods give for them."""
     if isinstance(model, Regressor):
         return [_regressor_step(model, normal(rows, *model.input_shape))]
+    if isinstance(model, MLPValueFunction):
+        xs = normal(rows, model.observation_space.flat_dim)
+        return [TimeStep({"observations": xs}, {"value": model.predict(xs)})]
     if not isinstance(model, Policy | QFunction):
         return _network_steps(model, rows, steps)
     rng = np.random.default_rng(0)
