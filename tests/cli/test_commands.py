@@ -148,7 +148,7 @@ def test_with_only_numpy_and_safetensors_a_policy_acts_and_the_rest_says_what_to
     """
     first, second, *rest = run_python(code, tmp_path / "policy").splitlines()
     assert second == "(2,) 1"
-    wanted = "rich tensorflow rich pyyaml pyyaml cloudpickle gymnasium onnx rich"
+    wanted = "rich scipy rich pyyaml pyyaml cloudpickle gymnasium onnx rich"
     assert (
         " ".join(line.partition("install it with: pip install ")[2] for line in (first, *rest))
         == wanted
