@@ -1,8 +1,7 @@
 """Compiled policies, against ONNX Runtime on their export, SB3, and themselves uncompiled."""
 
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,13 +11,12 @@ from stable_baselines3 import PPO
 
 import netspec
 from benchmarks.images import SPEC
-from benchmarks.measure import ENV_SPEC, Row, seconds
+from benchmarks.measure import ENV_SPEC, Row, new_process, seconds
 from benchmarks.peers import POLICY_ONLY, Spaces
 from netspec.policies import GaussianLSTMPolicy, GaussianMLPPolicy, Policy
 from netspec.spaces import Box
 
 RUNTIME = "ONNX Runtime"
-PLAIN = "uncompiled"
 
 
 def observations(policy: Policy, rows: int) -> np.ndarray:
@@ -33,57 +31,70 @@ def in_runtime(policy: Policy, rows: int, **state: np.ndarray) -> Callable[[], o
         path = Path(folder, "policy.onnx")
         netspec.export_onnx(policy, path)
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    floats = observations(policy, rows).astype(np.float32)
     wanted = ["action", "next_state"] if state else ["action"]
-    return partial(session.run, wanted, {"observations": observations(policy, rows), **state})
+    return partial(session.run, wanted, {"observations": floats, **state})
 
 
-def against_plain(work: str, policy: Policy, rows: int) -> Row:
-    compiled = policy.clone().compile()
-    if rows == 1:
-        [x] = observations(policy, 1)
-        times = seconds(partial(compiled.get_action, x), partial(policy.get_action, x))
-        return Row(f"compiled: {work}, 1 row", PLAIN, *times, faster=1)
-    xs = observations(policy, rows)
-    times = seconds(partial(compiled.get_actions, xs), partial(policy.get_actions, xs))
-    return Row(f"compiled: {work}, {rows:,} rows", PLAIN, *times, faster=1)
+def against_runtime(title: str, policy: Policy, targets: Sequence[float]) -> Iterator[Row]:
+    """`targets` are for one row, one sampled row, and 8, 256 and 4,096 rows."""
+    [x] = observations(policy, 1)
+    runtime = in_runtime(policy, 1)
+    times = seconds(partial(policy.act, x, True), runtime)
+    yield Row(f"compiled: {title}, 1 row", RUNTIME, *times, faster=targets[0])
+    times = seconds(partial(policy.get_action, x), runtime)
+    yield Row(f"compiled: {title}, 1 row, sampled", RUNTIME, *times, faster=targets[1])
+    for count, target in zip((8, 256, 4096), targets[2:], strict=True):
+        act = partial(policy.get_actions, observations(policy, count), True)
+        times = seconds(act, in_runtime(policy, count))
+        yield Row(f"compiled: {title}, {count:,} rows", RUNTIME, *times, faster=target)
+
+
+def seconds_to_compile(policy: str) -> float:
+    """In a new process, where nothing is built yet."""
+    lines = [
+        "import time, netspec",
+        "from netspec.policies import *",
+        "from netspec.spaces import *",
+        f"policy = {policy}",
+        "start = time.perf_counter()",
+        "policy.compile()",
+        "print(time.perf_counter() - start)",
+    ]
+    return float(new_process("\n".join(lines)))
 
 
 def rows() -> Iterator[Row]:
     plain = GaussianMLPPolicy(ENV_SPEC, hidden_sizes=(64, 64), seed=0)
-    start = time.perf_counter()
     policy = plain.clone().compile()
-    yield Row("`compile()`", "a budget of 1 s", time.perf_counter() - start, 1, within=1)
+    yield from against_runtime("17-64-64-6", policy, [15, 8, 6, 1.5, 1.5])
+    env_spec = netspec.EnvSpec(Box(-1, 1, 48), Box(-1, 1, 12))
+    wide = GaussianMLPPolicy(env_spec, hidden_sizes=(512, 256, 128)).compile()
+    yield from against_runtime("48-512-256-128-12", wide, [3, 2.5, 1.2, 1.05, 1.05])
+
+    atari = netspec.build(SPEC).compile()
+    [frames] = observations(atari, 1)
+    times = seconds(partial(atari.act, frames, True), in_runtime(atari, 1))
+    yield Row("compiled: the Atari network, 1 row", RUNTIME, *times, faster=1)
 
     [x] = observations(policy, 1)
-    runtime = in_runtime(policy, 1)
-    times = seconds(partial(policy.act, x, True), runtime)
-    yield Row("compiled: one deterministic `act`", RUNTIME, *times, faster=4)
-
-    work = "compiled: one sampled `get_action`"
-    sample = partial(policy.get_action, x)
-    yield Row(work, RUNTIME, *seconds(sample, runtime), faster=2)
-    sb3 = PPO("MlpPolicy", Spaces(), policy_kwargs=POLICY_ONLY, device="cpu").policy
-    yield Row(work, "SB3 `predict`", *seconds(sample, partial(sb3.predict, x)), faster=60)
-
     lstm = GaussianLSTMPolicy(ENV_SPEC, hidden_dim=64, state_include_action=False).compile()
     runtime = in_runtime(lstm, 1, state=np.zeros((1, 128), np.float32))
     times = seconds(partial(lstm.act, x, True), runtime)
     yield Row("compiled: one LSTM step", RUNTIME, *times, faster=2)
 
-    xs = observations(policy, 8)
-    times = seconds(partial(policy.get_actions, xs, True), in_runtime(policy, 8))
-    yield Row("compiled: 8 rows", RUNTIME, *times, faster=2)
+    sb3 = PPO("MlpPolicy", Spaces(), policy_kwargs=POLICY_ONLY, device="cpu").policy
+    times = seconds(partial(policy.get_action, x), partial(sb3.predict, x))
+    yield Row("compiled: one sampled action", "SB3 `predict`", *times, faster=60)
 
     size = policy.get_param_values(trainable=True).size
     thetas = np.random.default_rng(0).normal(0, 0.1, (256, size))
     xs = observations(policy, 256)
     calls = [partial(one.population(thetas).get_actions, xs) for one in (policy, plain)]
-    yield Row("compiled: a population of 256", PLAIN, *seconds(*calls), faster=2)
+    yield Row("compiled: a population of 256", "uncompiled", *seconds(*calls), faster=2)
 
-    for count in (32, 4096):
-        yield against_plain("17-64-64-6", plain, count)
-    env_spec = netspec.EnvSpec(Box(-1, 1, 48), Box(-1, 1, 12))
-    wide = GaussianMLPPolicy(env_spec, hidden_sizes=(512, 256, 128))
-    for count in (1, 256):
-        yield against_plain("48-512-256-128-12", wide, count)
-    yield against_plain("the Atari network", netspec.build(SPEC), 1)
+    first = seconds_to_compile("GaussianMLPPolicy('Pendulum-v1', hidden_sizes=(64, 64))")
+    yield Row("`compile()` in a new process", "a budget of 2 s", first, 2, within=1)
+    parts = "netspec.EnvSpec(Box(-1, 1, 17), MultiDiscrete(range(2, 102)))"
+    first = seconds_to_compile(f"CategoricalMLPPolicy({parts})")
+    yield Row("`compile()`, a `MultiDiscrete` of 100 parts", "a budget of 2 s", first, 2, within=1)

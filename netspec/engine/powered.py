@@ -6,7 +6,7 @@ their values, and each call runs an `Evaluation` on those.
 
 import functools
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from netspec.core.errors import NetspecError, at, expected
@@ -38,6 +38,9 @@ from netspec.support.arrays import backend_named, framework_of
 
 Layers = Layer | str | Sequence[Layer | str]
 
+CompiledOutputs = Callable[[Mapping[Layer, Any]], list[Array] | None]
+"""Gives some layers' outputs for the fed arrays, from generated C; or None to leave it to NumPy."""
+
 
 class LayersPowered(Parameterized):
     """Gives values to the parameters of `output_layers` and of all that feeds them.
@@ -52,6 +55,7 @@ class LayersPowered(Parameterized):
     """
 
     _graph = Graph([])
+    _compiled_outputs: Mapping[tuple[Layer, ...], CompiledOutputs] = {}  # after `compile()`
 
     def __init__(
         self,
@@ -178,7 +182,11 @@ class LayersPowered(Parameterized):
         """`get_output` in `backend`. `mode` has more of `Evaluation`'s arguments."""
         feeds = self._feeds(inputs)
         keys = [layers] if isinstance(layers, Layer | str) else layers
-        subgraph = self._graph.subgraph([self._find_layer(key) for key in keys], list(feeds))
+        wanted = tuple(map(self._find_layer, keys))
+        compiled = self._compiled_outputs.get(wanted) if backend is NUMPY else None
+        if compiled and all(x is None for x in mode.values()) and (outputs := compiled(feeds)):
+            return outputs[0] if isinstance(layers, Layer | str) else outputs
+        subgraph = self._graph.subgraph(wanted, list(feeds))
         values = self._values(backend, params, subgraph.layers)
         call = module_call_on(self._graph, backend)
         # A user's method may ask for training mode in a module that is not in it.
@@ -298,6 +306,11 @@ class LayersPowered(Parameterized):
 
 def graph_of(model: LayersPowered) -> Graph:
     return model._graph
+
+
+def run_by(model: LayersPowered, compiled: Mapping[tuple[Layer, ...], CompiledOutputs]) -> None:
+    """From now on, the model takes the outputs of these layers from there, in place of NumPy."""
+    model._compiled_outputs = compiled
 
 
 def _has_foreign_initializer(graph: Graph) -> bool:

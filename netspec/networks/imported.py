@@ -31,9 +31,9 @@ _LARGEST_EXACT_INTEGER = 2**24  # in float32
 class ImportedNetwork(Network):
     """A network with the inputs and outputs of an ONNX file or a PyTorch module.
 
-    `load_onnx` and `from_torch` make one. `predict` takes and gives what the original did, for any
-    number of rows. An array that had no batch axis there has one in front; as an input, it may also
-    come without, and then serves all rows.
+    `load_onnx` and `from_torch` make one. `predict` takes and gives what the original did, by its
+    names and for any number of rows. An array that had no batch axis there has one in front; as an
+    input, it may also come without, and then serves all rows.
 
     Args:
         interface: The original's `inputs` and `outputs`, each with its `name`, `layer`, `dtype`,
@@ -54,6 +54,10 @@ class ImportedNetwork(Network):
         graph = self._built_graph
         self._fed_ports = self._layers_by_port("inputs", graph.inputs)
         self._output_ports = self._layers_by_port("outputs", graph.outputs)
+        # With one input and one output, each of floats in rows, the interface changes nothing.
+        ports = [*self._fed_ports, *self._output_ports]
+        are_rows = [port.holds_floats and not port.batch_axis for port in ports]
+        self._has_plain_ports = are_rows == [True, True]
         layers = self._blueprint.written  # as in `Network`, the record holds the checked specs
         outputs = self._blueprint.written_outputs
         Serializable.quick_init(self, locals())
@@ -74,21 +78,20 @@ class ImportedNetwork(Network):
         """The original's inputs, outputs and metadata."""
         return Interface.from_data(self._file_interface.to_data())
 
-    def predict(self, inputs: Any, *, initial_state: Any = None, resets: Any = None) -> Any:
-        """The outputs for a dict of inputs by the original's names, or for its one input.
-
-        Several outputs come as a dict. Integers and booleans keep their dtypes.
-        """
+    def _predict_by_layers(self, inputs: Any, **mode: Any) -> Any:
+        if self._has_plain_ports and not isinstance(inputs, Mapping):
+            return super()._predict_by_layers(inputs, **mode)
         feeds = self._rows_by_layer(inputs, NUMPY)
-        layers = list(self._output_ports.values())
-        rows = self.get_output(layers, feeds, initial_state=initial_state, resets=resets)
-        return self._as_the_original_gave(rows)
+        return self._as_the_original_gave(self.get_output(self._graph.outputs, feeds, **mode))
+
+    def _predicts_its_rows(self) -> bool:
+        return self._has_plain_ports and super()._predicts_its_rows()
 
     @no_autograph
     def predict_sym(self, inputs: Any, params: Array | None = None, **mode: Any) -> Any:
         """`predict` on tensors; see `get_output_sym` for `params` and the other arguments."""
         feeds = self._rows_by_layer(inputs, framework_of(inputs, params))
-        rows = self.get_output_sym(list(self._output_ports.values()), feeds, params, **mode)
+        rows = self.get_output_sym(self._graph.outputs, feeds, params, **mode)
         return self._as_the_original_gave(rows)
 
     def summary(self) -> str:
@@ -172,7 +175,8 @@ class ImportedNetwork(Network):
     def _as_the_original_gave(self, rows: list[Array]) -> Any:
         """The outputs with their batch axes and dtypes: one as it is, or several in a dict."""
         outputs = {}
-        for (port, layer), y in zip(self._output_ports.items(), rows, strict=True):
+        for port, layer in self._output_ports.items():
+            y = rows[self._graph.outputs.index(layer)]
             if port.batch_axis and len(y.shape) == len(layer.output_shape):
                 y = _moved(y, 0, port.batch_axis)
             if not port.holds_floats:
@@ -188,7 +192,7 @@ def _declaration(port: Port) -> signatures.Declaration:
 
 def _rows_first(port: Port, layer: Layer, given: Any, backend: Backend) -> Array:
     """An input as float32, with its batch axis in front."""
-    x = backend.floats(given, show(port.name))
+    x = backend.floats(given, repr(port.name))
     if not port.holds_floats:
         _require_exact(port, x)
     if not port.batch_axis:

@@ -5,8 +5,8 @@ without is only a description, which a policy, critic or regressor completes. Th
 `NetworkLike`, and ask `blueprint_of` for its layers and `first_values_of` for its values.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from netspec.copies.serializable import Serializable
 from netspec.core import plain
@@ -16,6 +16,7 @@ from netspec.core.kinds import Kind, Name, Seed, is_list
 from netspec.core.registry import register
 from netspec.engine.evaluate import Evaluation
 from netspec.engine.graph import Graph
+from netspec.engine.overrides import overrides
 from netspec.engine.powered import LayersPowered, graph_of
 from netspec.layers import Layer
 from netspec.layers.base import Params, declared_params
@@ -25,6 +26,8 @@ from netspec.ops import Array
 from netspec.ops.backends.numpy import NUMPY
 from netspec.params.layout import Layout
 from netspec.params.parameterized import Parameterized
+
+N = TypeVar("N", bound="Network")
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -50,6 +53,7 @@ class Network(LayersPowered, Serializable):
 
     _read_layer = staticmethod(read_layer_spec)
     _described_only = False  # True if made from a spec in a model, which then draws the values
+    _predict_in_c: Callable[..., Any] | None = None  # all of `predict` in one call, if it can be
 
     def __init__(
         self,
@@ -110,9 +114,27 @@ class Network(LayersPowered, Serializable):
         Several outputs come as a dict by name. A recurrent network takes `[batch, time, ...]`; see
         `get_output` for the other arguments.
         """
-        outputs = self._built_graph.outputs
-        arrays = self.get_output(outputs, inputs, initial_state=initial_state, resets=resets)
-        return self._one_or_dict(arrays)
+        is_plain_call = initial_state is None and resets is None
+        if self._predict_in_c and is_plain_call and not self._storage.stale:
+            output = self._predict_in_c(inputs, None)
+            if output is not None:
+                return output
+        return self._predict_by_layers(inputs, initial_state=initial_state, resets=resets)
+
+    def _predict_by_layers(self, inputs: Any, **mode: Any) -> Any:
+        return self._one_or_dict(self.get_output(self._built_graph.outputs, inputs, **mode))
+
+    def compile(self: N) -> N:
+        """Makes `predict` run through generated C, as `Policy.compile` does. It returns `self`."""
+        from netspec.ship.native.subgraphs import compile_outputs
+
+        [compiled] = compile_outputs(self, self._built_graph.outputs)
+        self._predict_in_c = compiled.whole_step if self._predicts_its_rows() else None
+        return self
+
+    def _predicts_its_rows(self) -> bool:
+        """Whether `predict` gives just what the layers do."""
+        return not overrides(self, "get_output")
 
     @no_autograph
     def predict_sym(self, inputs: Any, params: Array | None = None, **mode: Any) -> Any:

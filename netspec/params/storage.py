@@ -28,7 +28,7 @@ from netspec.core.imports import is_tracing
 from netspec.params.captures import Captures
 from netspec.params.layout import Layout
 from netspec.params.variables import Variables, join_tensors
-from netspec.support.arrays import Floats
+from netspec.support.arrays import Floats, spacious_floats
 from netspec.support.forks import ForkAware, Lock
 from netspec.support.transformations import recording, under_jit
 
@@ -89,7 +89,7 @@ class Storage(ForkAware):
     @functools.cached_property
     def vector(self) -> Floats:
         """The flat vector. It is only ever written in place, so views of it stay valid."""
-        vector = np.zeros(self.layout.size, np.float32)
+        vector = spacious_floats(self.layout.size)
         self._initialize(self.layout.views(vector))
         return vector
 
@@ -134,7 +134,9 @@ class Storage(ForkAware):
             elif "vector" in vars(self):
                 self.vector[:] = flat
             else:  # reading `vector` would draw first values, only to replace them
-                self.vector = flat.copy()
+                vector = spacious_floats(flat.size)
+                vector[:] = flat
+                self.vector = vector
             self.written = True
             if self._captures:
                 self._captures.after_write(self.views)

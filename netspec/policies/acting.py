@@ -33,7 +33,7 @@ from netspec.policies.signatures import episode_start
 from netspec.policies.units import Units
 from netspec.spaces import Box
 from netspec.spaces.composite import array_parts
-from netspec.support.arrays import Floats, as_floats
+from netspec.support.arrays import Floats, as_floats, spacious_floats
 
 if TYPE_CHECKING:
     from netspec.policies.compiled_actor import CompiledActor, CompiledEnvActor
@@ -65,6 +65,11 @@ class Acting(Observer):
 
         `info` has the distribution's values and any `prev_action`.
         """
+        actor = self._current_actor
+        if (in_c := actor.whole_step) and not self._storage.stale:
+            result = in_c(observation, None if deterministic else self._random.bits)
+            if result:
+                return result
         # A flat float32 array needs no preparing. Testing for that here saves a call.
         if not (
             type(observation) is np.ndarray
@@ -73,16 +78,21 @@ class Acting(Observer):
             and not self._storage.stale
         ):
             observation = self._flatten_for_acting(observation)
-        return self._current_actor.step(observation, deterministic)
+        return actor.step(observation, deterministic)
 
     def get_actions(self, observations: Any, deterministic: bool = False) -> tuple[Any, Info]:
         """`get_action` for a list of observations or a vector env's batch.
 
         Every result has a leading axis.
         """
+        actor = self._current_actor
+        if (in_c := actor.whole_steps) and not self._storage.stale:
+            result = in_c(observations, None if deterministic else self._random.bits)
+            if result:
+                return result
         flat = self._flat_rows(observations)
         self._storage.refresh()
-        return self._current_actor.step(flat, deterministic)
+        return actor.step(flat, deterministic)
 
     def env_action(self, action: Any) -> Any:
         """An action, or a batch of them, clipped to the space and in its dtype.
@@ -93,11 +103,16 @@ class Acting(Observer):
 
     def act(self, observation: Any, deterministic: bool = False) -> Any:
         """The action to pass to `env.step`: `get_action`, then `env_action`."""
-        env_actor = self._compiled_env_actor
+        actor = self._compiled_env_actor
         # The compiled step would bypass a `get_action` or `env_action` that a user has assigned to
         # this object since `compile`.
-        if env_actor is not None and self.__dict__.keys().isdisjoint(_CALLED_BY_ACT):
-            return env_actor.step(self._flatten_for_acting(observation), deterministic)[0]
+        assigned = self.__dict__
+        if actor is not None and "get_action" not in assigned and "env_action" not in assigned:
+            if (in_c := actor.whole_step) and not self._storage.stale:
+                action = in_c(observation, None if deterministic else self._random.bits)
+                if action is not None:
+                    return action
+            return actor.step(self._flatten_for_acting(observation), deterministic)[0]
         return self.env_action(call_acting(self.get_action, observation, deterministic)[0])
 
     def reset(self, dones: Any = None) -> None:
@@ -130,10 +145,11 @@ class Acting(Observer):
         info_keys = self.distribution.dist_info_keys
         kernel = policy_kernel(self._signatures(), self._param_layout, info_keys)
         actor = self._new_numpy_actor()
-        self._current_actor = CompiledActor(actor, kernel, self._to_env, info_keys)
+        is_flat = self._flat_shape is not None
+        self._current_actor = CompiledActor(actor, kernel, self._to_env, info_keys, is_flat)
         self._compiled_env_actor = None
         if self._can_compile_act():
-            self._compiled_env_actor = CompiledEnvActor(actor, kernel, self._to_env)
+            self._compiled_env_actor = CompiledEnvActor(actor, kernel, self._to_env, [], is_flat)
         construction.tie(self)
         return self
 
@@ -156,7 +172,7 @@ class Acting(Observer):
             )
         layout.checked(rows[0], selection, "each row of thetas")
         selection.require_finite(rows, "thetas")
-        vectors = np.empty((len(rows), layout.size), np.float32)
+        vectors = spacious_floats(len(rows), layout.size)
         if selection.size < layout.size:
             vectors[:] = self._storage.read()
         selection.put(vectors, rows)

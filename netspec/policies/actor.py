@@ -51,6 +51,8 @@ class Actor:
         has_state: Whether a step reads and advances `episodes`.
     """
 
+    whole_step = whole_steps = None  # only a `CompiledActor` has these
+
     def __init__(
         self,
         subgraph: Subgraph,

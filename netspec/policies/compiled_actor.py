@@ -8,6 +8,8 @@ checks fails. Nothing has changed by then, so NumPy raises its usual error.
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from netspec.distributions.base import Info
 from netspec.engine.episode_state import PREV_ACTION
 from netspec.engine.signatures import Signature, raw_name
@@ -15,7 +17,7 @@ from netspec.params.layout import Layout
 from netspec.policies.actions import AnyActions
 from netspec.policies.actor import Actor
 from netspec.policies.episodes import Episodes
-from netspec.ship.native.buffers import BoundKernel
+from netspec.ship.native.calls import Group, Step, bind
 from netspec.ship.native.kernel import Kernel
 from netspec.spaces.composite import nested, slices_of
 from netspec.support.arrays import Floats
@@ -31,20 +33,41 @@ def policy_kernel(
 
 
 class CompiledActor:
-    """Gives what `actor.step` does, computed by a kernel from `policy_kernel`."""
+    """Gives what `actor.step` does, computed by a kernel from `policy_kernel`.
+
+    Args:
+        takes_flat: Whether an observation needs no flattening.
+
+    Attributes:
+        whole_step, whole_steps: If Python has nothing to add, as it has for a state, these are all
+            of `get_action` and of `get_actions`. Each is a `Step`.
+    """
 
     def __init__(
-        self, actor: Actor, kernel: Kernel, actions: AnyActions, info_keys: list[str]
+        self,
+        actor: Actor,
+        kernel: Kernel,
+        actions: AnyActions,
+        info_keys: list[str],
+        takes_flat: bool = False,
     ) -> None:
         self._actor = actor
         self._kernel = kernel
         self._actions = actions
-        self._bound = BoundKernel(kernel, actor.vector)
-        self._is_nested = bool(slices_of(actions.space))
-        # What a step returns:
-        self._action_names = [raw_name(name) for name in actions.names]
         self._info_keys = info_keys
-        self._gives_prev_action = actor.takes_prev_action
+        self._is_nested = bool(slices_of(actions.space))
+        names = self._action_names()
+        action = _slots(kernel, names) if self._is_nested else kernel.outputs[names[0]]
+        results = [action, _slots(kernel, info_keys)]
+        self._on_one = bind(kernel, actor.vector, [*results, kernel.next_state], batched=False)
+        self._on_rows = bind(kernel, actor.vector, [*results, kernel.next_state], batched=True)
+
+        self.whole_step: Step | None = None
+        self.whole_steps: Step | None = None
+        if takes_flat and not actor.has_state and not self._is_nested:
+            wanted = self._whole_results(results)
+            self.whole_step = bind(kernel, actor.vector, wanted, batched=False)
+            self.whole_steps = bind(kernel, actor.vector, wanted, batched=True)
 
     def for_vector(self, vector: Floats, episodes: Episodes) -> "CompiledActor":
         """As `Actor.for_vector`. It uses the same kernel."""
@@ -53,51 +76,50 @@ class CompiledActor:
 
     def step(self, flat: Floats, deterministic: bool) -> tuple[Any, Info]:
         """As `Actor.step`."""
-        # All of this takes 2 microseconds. A helper, or a comprehension, would add a Python call.
         actor = self._actor
-        buffers = self._bound.buffers[flat.shape]
-        if buffers is None:
+        leading = flat.shape[:-1]
+        inputs = [flat]
+        if actor.has_state:
+            state = actor.episodes.current(leading)
+            inputs += map(state.__getitem__, self._kernel.state)
+        take_step = self._on_rows if leading else self._on_one
+        noise = None if deterministic else actor.random.bits
+        result = take_step(*map(np.ascontiguousarray, inputs), noise)
+        if result is None:
             return self._step_in_numpy(flat, deterministic)
 
-        buffers.inputs[0][...] = flat
+        action, info, next_state = result
         if actor.has_state:
-            for name, entry in actor.episodes.current(flat.shape[:-1]).items():
-                buffers.state[name][...] = entry
-        if buffers.run():  # a check failed
-            return self._step_in_numpy(flat, deterministic)
-        if not deterministic:
-            for draw in buffers.draws:
-                draw(actor.random.generator)
-            buffers.sample()
-
-        readers = buffers.readers
-        info = {}
-        for key in self._info_keys:
-            info[key] = readers[key]()
-        if actor.has_state:
-            if self._gives_prev_action:
-                info[PREV_ACTION] = buffers.state[PREV_ACTION].copy()
-            next_state = {}
-            for name, buffer in buffers.next_state.items():
-                next_state[name] = buffer.copy()
-            actor.episodes.advance(flat.shape[:-1], next_state)
+            if actor.takes_prev_action:
+                info[PREV_ACTION] = state[PREV_ACTION].copy()
+            actor.episodes.advance(leading, next_state)
         if self._is_nested:
-            parts = (readers[name]() for name in self._action_names)
-            return nested(self._actions.space, parts), info
-        return readers[self._action_names[0]](), info
+            action = nested(self._actions.space, iter(action.values()))
+        return action, info
+
+    def _action_names(self) -> list[str]:
+        return [raw_name(name) for name in self._actions.names]
+
+    def _whole_results(self, action_and_info: list[Group]) -> list[Group]:
+        return action_and_info
 
     def _step_in_numpy(self, flat: Floats, deterministic: bool) -> tuple[Any, Info]:
         return self._actor.step(flat, deterministic)
 
 
 class CompiledEnvActor(CompiledActor):
-    """For `Policy.act`: a step gives the action that the environment takes, and an empty `info`."""
+    """For `Policy.act`. Its action is the environment's, and `whole_step` gives no `info`."""
 
-    def __init__(self, actor: Actor, kernel: Kernel, actions: AnyActions) -> None:
-        super().__init__(actor, kernel, actions, info_keys=[])
-        self._action_names = list(actions.names)
-        self._gives_prev_action = False
+    def _action_names(self) -> list[str]:
+        return list(self._actions.names)
+
+    def _whole_results(self, action_and_info: list[Group]) -> list[Group]:
+        return action_and_info[:1]
 
     def _step_in_numpy(self, flat: Floats, deterministic: bool) -> tuple[Any, Info]:
         raw_action, _ = self._actor.step(flat, deterministic)
         return self._actions.checked(raw_action), {}
+
+
+def _slots(kernel: Kernel, names: list[str]) -> Group:
+    return {name: kernel.outputs[name] for name in names}

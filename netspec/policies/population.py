@@ -13,7 +13,7 @@ from netspec.core.errors import NetspecError
 from netspec.distributions.base import Info
 from netspec.policies.actor import Actor
 from netspec.policies.episodes import Episodes, to_mask
-from netspec.support.arrays import Floats
+from netspec.support.arrays import Floats, spacious_floats
 
 if TYPE_CHECKING:
     from netspec.policies.acting import Acting
@@ -91,3 +91,5 @@ class Population:
         if "_actor" in state:  # only formats 1 and 2 stored that
             state = arrival.attributes_from_old_format(self, state)
         vars(self).update(state)
+        self._vectors = spacious_floats(*state["_vectors"].shape)
+        self._vectors[:] = state["_vectors"]

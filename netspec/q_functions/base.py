@@ -6,7 +6,7 @@ only if an option asks for it:
     raw output -> output normalizer -> split into quantiles -> action mask -> mean of the quantiles
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,8 @@ from netspec.ops.backends.numpy import NUMPY
 from netspec.q_functions.quantiles import QuantileDueling, QuantileMean
 from netspec.spaces.env_spec import EnvSpecLike
 from netspec.support.arrays import framework_of
+
+Q = TypeVar("Q", bound="QFunction")
 
 
 class QFunction(Observer):
@@ -110,6 +112,13 @@ class QFunction(Observer):
     def get_qval(self, observations: Any, actions: Any) -> Array:
         """The value of each action in its state, `[batch]`."""
         return self._qval(self._flat_observations(observations), actions, NUMPY)
+
+    def compile(self: Q) -> Q:
+        """Makes its values come from generated C, as `Policy.compile` does. It returns `self`."""
+        from netspec.ship.native.subgraphs import compile_outputs
+
+        compile_outputs(self, *([layer] for layer in self._output_layers().values()))
+        return self
 
     @no_autograph
     def get_qval_sym(

@@ -3,13 +3,13 @@
 It can also act, greedily, so it has the part of a policy's interface that `rl` and the command use.
 """
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from netspec import ops
-from netspec.copies import construction
 from netspec.core.errors import NetspecError
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Forwarded, Kind
@@ -34,9 +34,6 @@ from netspec.spaces import Discrete
 from netspec.spaces.env_spec import EnvSpecLike
 from netspec.support.arrays import Floats, backend_of, framework_of
 
-if TYPE_CHECKING:
-    from netspec.ship.native.buffers import BoundKernel
-
 Q = TypeVar("Q", bound="DiscreteMLPQFunction")
 
 _METHOD_BY_OUTPUT = {"q": "get_qvals", "quantiles": "get_quantiles"}
@@ -51,6 +48,13 @@ def _to_dueling_mode(value: Any) -> str | None:
 _DUELING = Kind(_to_dueling_mode, {"enum": [*DUELING_MODE.schema["enum"], True, False]})
 
 
+class _CompiledActing(NamedTuple):
+    """The compiled steps from one flat observation, and from a batch, to the greedy actions."""
+
+    on_one: Callable[..., Any]
+    on_rows: Callable[..., Any]
+
+
 @register
 class DiscreteMLPQFunction(QFunction):
     """An MLP gives a value for each action. It acts greedily.
@@ -63,7 +67,7 @@ class DiscreteMLPQFunction(QFunction):
     """
 
     _supersedes = {"q_network": MLP_OPTIONS}  # noqa: RUF012
-    _compiled: "BoundKernel | None" = None
+    _compiled: _CompiledActing | None = None
 
     def __init__(
         self,
@@ -154,7 +158,7 @@ class DiscreteMLPQFunction(QFunction):
         """The action of highest value for each observation."""
         if self._compiled:
             flatten = self.observation_space.flatten_n
-            actions = self._act_compiled(self._compiled, flatten, observations)
+            actions = self._act_compiled(self._compiled.on_rows, flatten, observations)
             if actions is not None:
                 return actions
         values = self.get_qvals(observations)
@@ -179,7 +183,8 @@ class DiscreteMLPQFunction(QFunction):
         To explore, see `rl.EpsilonGreedy`.
         """
         if self._compiled:
-            action = self._act_compiled(self._compiled, self.observation_space.flatten, observation)
+            flatten = self.observation_space.flatten
+            action = self._act_compiled(self._compiled.on_one, flatten, observation)
             if action is not None:
                 return action
         return self.get_actions([observation])[0]
@@ -188,22 +193,20 @@ class DiscreteMLPQFunction(QFunction):
         """It has no state. This lets it stand where a policy would."""
 
     def compile(self: Q) -> Q:
-        """Makes `act` and `get_actions` go through generated C, as `Policy.compile` does.
-
-        It returns the critic.
-        """
-        from netspec.ship.native.buffers import BoundKernel
+        """Makes its values and actions come from generated C. It returns the critic."""
+        from netspec.ship.native.calls import bind
         from netspec.ship.native.kernel import Kernel
 
         kernel = Kernel(self._signatures()["predict"], self._param_layout, ["action"])
-        # A subclass's own methods must not be skipped, so it goes on acting in NumPy.
+        QFunction.compile(self)
+        # A subclass's own methods must not be skipped, so it goes on acting through those.
         if not any(overrides(self, name) for name in ("get_actions", "get_qvals", "get_qvals_sym")):
-            self._compiled = BoundKernel(kernel, self._storage.vector)
-        construction.tie(self)
+            step = functools.partial(bind, kernel, self._storage.vector, [kernel.outputs["action"]])
+            self._compiled = _CompiledActing(step(batched=False), step(batched=True))
         return self
 
     def _act_compiled(
-        self, kernel: "BoundKernel", flatten: Callable[[Any], Floats], observations: Any
+        self, step: Callable[..., Any], flatten: Callable[[Any], Floats], observations: Any
     ) -> Array | None:
         """The greedy actions from the C code; None if NumPy must act instead, or raise."""
         try:
@@ -211,12 +214,7 @@ class DiscreteMLPQFunction(QFunction):
         except NetspecError:
             return None
         self._storage.refresh()
-        buffers = kernel.buffers[flat.shape]
-        if buffers is None:
-            return None
-        buffers.inputs[0][...] = flat
-        failed = buffers.run()
-        return None if failed else buffers.readers["action"]()
+        return step(np.ascontiguousarray(flat), None)
 
     # Exports
 

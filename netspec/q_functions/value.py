@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from netspec import ops
 from netspec.core.imports import no_autograph
@@ -16,6 +16,8 @@ from netspec.networks.network import NetworkLike
 from netspec.networks.stacks import MLP_OPTIONS
 from netspec.ops import Array
 from netspec.spaces.env_spec import EnvSpecLike
+
+V = TypeVar("V", bound="MLPValueFunction")
 
 
 @register
@@ -53,6 +55,13 @@ class MLPValueFunction(Observer):
         """
         feeds = {self._l_observation: self._flat_observations(observations)}
         return self.get_output(self._l_value, feeds, initial_state=initial_state, resets=resets)
+
+    def compile(self: V) -> V:
+        """Makes `predict` run through generated C, as `Policy.compile` does. It returns `self`."""
+        from netspec.ship.native.subgraphs import compile_outputs
+
+        compile_outputs(self, [self._l_value])
+        return self
 
     @no_autograph
     def predict_sym(self, observations: Any, params: Array | None = None, **mode: Any) -> Array:

@@ -10,7 +10,7 @@ fitted. `probabilistic.py` adds a distribution and a trust region.
 import copy
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 
@@ -41,6 +41,8 @@ from netspec.regressors.objective import Outputs, Rows, TrustRegion, attach_loss
 from netspec.regressors.result import FitResult, report
 from netspec.regressors.scaling import Scaling, fit_line
 from netspec.support.arrays import Floats
+
+R = TypeVar("R", bound="Regressor")
 
 
 class Regressor(LayersPowered, Serializable):
@@ -283,6 +285,13 @@ class Regressor(LayersPowered, Serializable):
     def predict(self, xs: Any) -> Array:
         """`[n, output_dim]` for `[n, *input_shape]`."""
         return self._named(self._predictions(xs))["prediction"]
+
+    def compile(self: R) -> R:
+        """Makes it predict through generated C, as `Policy.compile` does. It returns `self`."""
+        from netspec.ship.native.subgraphs import compile_outputs
+
+        compile_outputs(self, self._graph.outputs)
+        return self
 
     def _predictions(self, xs: Any) -> Outputs:
         """The network's outputs in the targets' units."""

@@ -6,6 +6,7 @@ backends too, so `ops` registers where each is found, and an array's type picks 
 
 import contextlib
 import importlib
+import math
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
@@ -17,6 +18,8 @@ from netspec.core.errors import NetspecError, at, expected, show
 from netspec.support.transformations import under_jit
 
 Floats = NDArray[np.float32]
+
+SPARE_FLOATS = 16  # in a cache line, and in the widest SIMD register
 
 # For a framework's package, the module that holds its backend as `BACKEND`. "" is for all others.
 _backend_modules: dict[str, str] = {}
@@ -100,6 +103,17 @@ def default_backend(backend: Any) -> Iterator[None]:
         yield
     finally:
         _default_backend.reset(token)
+
+
+def spacious_floats(*shape: int) -> Floats:
+    """Zeros that start at a cache line, and have `SPARE_FLOATS` behind them.
+
+    Compiled code reads a parameter vector in place, a whole SIMD register at a time.
+    """
+    size = math.prod(shape)
+    memory = np.zeros(size + 2 * SPARE_FLOATS, np.float32)
+    start = -(memory.ctypes.data // memory.itemsize) % SPARE_FLOATS
+    return memory[start : start + size].reshape(shape)
 
 
 def as_floats(values: Any, what: str) -> Floats:

@@ -25,13 +25,19 @@ class Stream(ForkAware):
         with at("seed"):
             self._seed = None if seed is None else SEED.convert(seed)
         self.seeded = seed is not None
-        vars(self).pop("generator", None)  # the cached one
+        for cached in ("generator", "bits"):
+            vars(self).pop(cached, None)
 
     @functools.cached_property
     def generator(self) -> np.random.Generator:
         # The spawn key keeps these draws apart from those of an environment or an initializer that
         # has the same seed.
         return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=(0,)))
+
+    @functools.cached_property
+    def bits(self) -> np.random.BitGenerator:
+        """The generator's source, from which compiled code draws."""
+        return self.generator.bit_generator
 
     def get_state(self) -> Any:
         """Where the stream is, or None if it has no seed, so that a copy draws afresh."""

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import netspec
-from netspec import EnvSpec, NetspecError
+from netspec import EnvSpec, NetspecError, ops
 from netspec.policies import CategoricalMLPPolicy, GaussianGRUPolicy, GaussianMLPPolicy, Policy
 from netspec.spaces import Dict, Discrete
 from tests.helpers import BOX, ROOT, assert_close, normal
@@ -71,13 +71,13 @@ def test_a_step_that_fails_changes_nothing(tmp_path):
     assert_close(found["reals"], np.array([[0, *first], [1, *first], [0, *second]]))
 
 
-@pytest.mark.parametrize("function", [netspec.ops.tanh, netspec.ops.exp])
-def test_tanh_and_exp_keep_their_digits_over_the_whole_range(function, tmp_path):
-    sizes = joined([np.geomspace(1e-30, 1e38, 500), np.linspace(0, 110, 1500), np.inf, np.nan])
+@pytest.mark.parametrize("function", [ops.tanh, ops.exp, ops.log, ops.log1p])
+def test_our_own_functions_keep_their_digits_over_the_whole_range(function, tmp_path):
+    sizes = joined([np.geomspace(1e-44, 1e38, 500), np.linspace(0, 110, 1500), 1, np.inf, np.nan])
     x = joined([sizes, -sizes])
     layer = {"type": "op", "op": function, "output_shape": [None, len(x)]}
     found = output_in_c(netspec.build(graph(x.shape, layer)), x, tmp_path)
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         expected = np.float32(function(np.float64(x)))
     np.testing.assert_allclose(found, expected, 4e-7, 2e-45)
 

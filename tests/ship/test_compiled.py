@@ -13,9 +13,10 @@ import pytest
 import tensorflow as tf
 
 from netspec import EnvSpec, NetspecError, ops
-from netspec.policies import GaussianMLPPolicy
+from netspec.policies import CategoricalMLPPolicy, GaussianMLPPolicy
 from netspec.policies.actor import Actor
-from netspec.spaces import Box
+from netspec.ship.native import costs
+from netspec.spaces import Box, MultiDiscrete
 from tests.conformance.checks import POLICY_CHECKS, check_copies_are_exact_and_independent
 from tests.helpers import BOX, assert_close, assert_equal, normal, randomize, run_python
 from tests.table import POLICIES, make
@@ -90,6 +91,36 @@ def test_any_number_of_rows_live_variables_and_populations(monkeypatch):
     assert_close(
         (policy.act(normal(3)), policy.population(thetas).get_actions(normal(300, 3))), expected
     )
+
+
+def test_a_multi_discrete_of_many_parts(monkeypatch):
+    env_spec = EnvSpec(BOX.observation_space, MultiDiscrete(range(1, 31)))
+    plain = randomize(CategoricalMLPPolicy(env_spec, hidden_sizes=[4], seed=0))
+    policy = plain.clone().compile()
+    expected = plain.get_actions(normal(5, 3))
+    forbid_numpy(monkeypatch)
+    assert_close(policy.get_actions(normal(5, 3)), expected)
+
+
+def test_blas_takes_a_large_batch_if_it_has_many_threads(monkeypatch):
+    def goes_to_numpy(threads, rows):
+        monkeypatch.setattr(costs, "_blas_threads", lambda: threads)
+        policy = GaussianMLPPolicy(BOX, hidden_sizes=[512, 512]).compile()
+        return policy.get_actions(normal(rows, 3)) == "NumPy"
+
+    monkeypatch.setattr(Actor, "step", lambda *args: "NumPy")
+    assert goes_to_numpy(threads=16, rows=1000)
+    assert not goes_to_numpy(threads=16, rows=1)
+    assert not goes_to_numpy(threads=1, rows=1000)
+
+
+def test_a_new_seed_counts_at_once():
+    plain = make("gaussian_mlp")
+    policy = make("gaussian_mlp").compile()
+    for seed in (1, 2):
+        plain.reseed(seed)
+        policy.reseed(seed)
+        assert_close(policy.act(normal(3)), plain.act(normal(3)))
 
 
 def test_a_float64_action_stays_within_its_bounds():

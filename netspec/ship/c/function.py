@@ -59,7 +59,7 @@ def write_function(
         "return 0;",
     )
     definition = f"static inline int $_{name}({','.join(parameters)}) {body}"
-    tables = [_table(table, array) for table, array in plan.tables.items()]
+    tables = [table_definition(table, array) for table, array in plan.tables.items()]
     return CFunction(
         source="\n\n".join([*tables, definition]),
         scratch_size=max((buffer.end for buffer in buffers), default=0),
@@ -84,7 +84,7 @@ def _parameter(pointer: str, is_input: bool) -> str:
     return f"\n    {entry_type} *NETSPEC_RESTRICT {pointer}"
 
 
-def _table(name: str, array: NDArray[Any]) -> str:
+def table_definition(name: str, array: NDArray[Any]) -> str:
     """The definition of a constant array."""
     numbers = literals(array)
     starts = range(0, len(numbers), _LITERALS_PER_LINE)

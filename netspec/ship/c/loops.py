@@ -166,10 +166,11 @@ def _tile(product: Product, outer: Position, first_column: str, width: int) -> s
     x = _at(product.x, [*outer, *summed])
     weight = _at(product.weights, [*outer, *summed, column])
     result = _at(product.target, [*outer, column])
+    plus_bias = f" + {_at(product.bias, [column])}" if product.bias else ""
     add_row = _loops(["j"], [width], f"a[j] += x * {weight};")
     lines = [
         f"float a[{width}] = {{0.0f}};",
         _loops(summed, product.summed_dims, f"const float x = {x};", add_row),
-        _loops(["j"], [width], f"{result} = a[j];"),
+        _loops(["j"], [width], f"{result} = a[j]{plus_bias};"),
     ]
     return "\n".join(lines)

@@ -1,6 +1,6 @@
 """Numbers and element-wise functions in C, where every value is a `float` and a bool is 0 or 1.
 
-`exp`, `tanh` and every choice are helper functions of our own with no branch, because a compiler
+`exp`, `log`, `tanh` and every choice are helpers of our own with no branch, because a compiler
 vectorizes neither a loop that calls the C library nor one that branches.
 """
 
@@ -24,8 +24,8 @@ EXPRESSIONS = {
     ElementWise.FMOD: "fmodf({}, {})",
     ElementWise.LESS: "(float)({} < {})",
     ElementWise.LESS_EQUAL: "(float)({} <= {})",
-    ElementWise.LOG: "logf({})",
-    ElementWise.LOG1P: "log1pf({})",
+    ElementWise.LOG: "$_log({})",
+    ElementWise.LOG1P: "$_log1p({})",
     ElementWise.MAXIMUM: "$_max({}, {})",
     ElementWise.MINIMUM: "$_min({}, {})",
     ElementWise.MULTIPLY: "({} * {})",
@@ -43,14 +43,11 @@ EXPRESSIONS = {
 
 SLOW = {
     ElementWise.COS,
-    ElementWise.ERF,
     ElementWise.FMOD,
-    ElementWise.LOG,
-    ElementWise.LOG1P,
     ElementWise.POWER,
     ElementWise.SIN,
 }
-"""Calls into the C library, which a compiler does not vectorize."""
+"""Calls into the C library, which a compiler does not vectorize, where NumPy does."""
 
 _NON_FINITE = {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}
 
@@ -90,6 +87,25 @@ static inline float $_exp(float x) {
   const float r = y - (float)n * 0.693359375f + (float)n * 2.12194440e-4f;
   const float e = (1.0f + $_series(r)) * $_power2(n / 2) * $_power2(n - n / 2);
   return $_pick(x != x, x, e);
+}""",
+    "log": """\
+/* x = 2^n m, with m near 1. Then log(m) = 2 atanh(s), for s = (m - 1) / (m + 1). */
+static inline float $_log(float x) {
+  const int32_t is_tiny = x < 1.17549435e-38f;
+  union { uint32_t bits; float value; } u;
+  u.value = $_pick(is_tiny, x * 8388608.0f, x);
+  const int32_t n = (int32_t)((u.bits + 0x004afb0du) >> 23) - 127;
+  u.bits -= (uint32_t)n << 23;
+  const float s = (u.value - 1.0f) / (u.value + 1.0f), q = s * s;
+  const float tail = 2.0f / 3 + q * (2.0f / 5 + q * (2.0f / 7 + q * (2.0f / 9)));
+  const float y = (float)(n - 23 * is_tiny) * 0.693147181f + s * (2.0f + q * tail);
+  return $_pick(x > 0.0f, $_pick(x < INFINITY, y, x), $_pick(x == 0.0f, -INFINITY, NAN));
+}""",
+    "log1p": """\
+/* log(1 + x), less what the rounding of that sum adds. */
+static inline float $_log1p(float x) {
+  const float sum = 1.0f + x;
+  return $_log(sum) - $_pick(fabsf(x) < 0.5f, (sum - 1.0f - x) / sum, 0.0f);
 }""",
     "tanh": """\
 /* m / (m + 2), where m = exp(2 |x|) - 1 keeps its digits near 0. */

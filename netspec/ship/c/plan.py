@@ -5,12 +5,13 @@
   only where fusing would compute it more than once, or where its reader needs an array.
 - Any other node becomes a statement that stores its result in a new buffer.
 
-So `tanh(x @ W + b) @ V` is three statements: `t0 = x @ W`, `t1 = tanh(t0 + b)` and `t2 = t1 @ V`.
+So `tanh(x @ W + b) @ V` is three statements: `t0 = x @ W + b`, `t1 = tanh(t0)`,
+and `t2 = t1 @ V`.
 """
 
 import collections
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from numpy.typing import NDArray
 
@@ -47,11 +48,13 @@ class Plan(NamedTuple):
 
     Attributes:
         buffer_sizes: How many floats each buffer holds, by its name.
+        batched_buffers: The names of those that hold a row's own numbers, not all rows'.
         tables: The constant arrays, by name.
     """
 
     statements: list[Statement]
     buffer_sizes: dict[str, int]
+    batched_buffers: set[str]
     tables: dict[str, NDArray[Any]]
 
 
@@ -80,7 +83,8 @@ class _Planner:
     def __init__(
         self, inputs: Mapping[Node, View], use_counts: Mapping[Node, int], table_prefix: str
     ) -> None:
-        self.plan = Plan(statements=[], buffer_sizes={}, tables={})
+        self.plan = Plan(statements=[], buffer_sizes={}, batched_buffers=set(), tables={})
+        self._product_places: dict[Node, int] = {}  # among the statements
         self._expressions: dict[Node, Expression] = dict(inputs)
         self._use_counts = use_counts
         self._table_prefix = table_prefix
@@ -90,6 +94,8 @@ class _Planner:
         match node.op:
             case program.Constant(array):
                 self._expressions[node] = self._constant(array)
+            case program.ElementWise.ADD if self._adds_bias(node):
+                self._start_product_at_bias(node)
             case program.ElementWise() as function:
                 self._element_wise(node, function)
             case program.Slice(ranges):
@@ -104,6 +110,8 @@ class _Planner:
                 self._concat(node, axis)
             case _:
                 self.plan.statements.append(self._statement(node))
+                if isinstance(node.op, program.MatMul | program.Conv2D):
+                    self._product_places[node] = len(self.plan.statements) - 1
 
     def copy(self, node: Node, target: View) -> None:
         """Adds a statement that writes the result of `node` to `target`."""
@@ -115,6 +123,8 @@ class _Planner:
         """A row-major buffer for the result of `node`, which later nodes will read from there."""
         name = f"t{len(self.plan.buffer_sizes)}"
         self.plan.buffer_sizes[name] = node.size
+        if node.batched:
+            self.plan.batched_buffers.add(name)
         view = View(name, 0, row_major_strides(node.dims))
         self._expressions[node] = view
         return view
@@ -154,6 +164,23 @@ class _Planner:
         self._expressions[node] = Formula(template_for(function, node), operands, depth)
         if self._use_counts[node] > 1 or depth > _DEEPEST_FORMULA:
             self._store(node)
+
+    def _adds_bias(self, node: Node) -> bool:
+        """Whether the sum is of a product that nothing else reads, and a stored vector."""
+        product, bias = node.args
+        if product not in self._product_places or self._use_counts[product] > 1:
+            return False
+        view = self._expressions[bias]
+        if not isinstance(view, View) or view.array in self.plan.buffer_sizes or bias.batched:
+            return False
+        return bias.dims == product.dims[-1:] and view.strides == row_major_strides(bias.dims)
+
+    def _start_product_at_bias(self, node: Node) -> None:
+        product, bias = node.args
+        place = self._product_places[product]
+        statement = cast(Product, self.plan.statements[place])
+        self.plan.statements[place] = statement._replace(bias=self._view(bias))
+        self._expressions[node] = statement.target
 
     def _broadcast(self, node: Node) -> Expression:
         """A view with stride 0 on each new axis. A number is the same everywhere already."""

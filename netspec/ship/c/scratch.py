@@ -7,7 +7,7 @@ share memory if they are never alive at once, so a deep network needs little mor
 from dataclasses import dataclass
 
 from netspec.ship.c.plan import Plan
-from netspec.ship.c.statements import arrays_used
+from netspec.ship.c.statements import views_of
 
 _ALIGNMENT = 16  # floats in a cache line
 
@@ -31,7 +31,7 @@ def find_buffers(plan: Plan) -> list[Buffer]:
     """The plan's buffers with their lifetimes, in the order of their first use."""
     buffers: dict[str, Buffer] = {}
     for now, statement in enumerate(plan.statements):
-        for name in arrays_used(statement):
+        for name, _, _ in views_of(statement):
             if name in buffers:
                 buffers[name].last_use = now
             elif name in plan.buffer_sizes:

@@ -97,6 +97,7 @@ class Product(NamedTuple):
     """A matrix product or a convolution: `target[i, j]` is the sum of `x[i, k] * weights[i, k, j]`.
 
     `(i, j)` runs over `dims`, with `j` on the last axis, and `k` runs over `summed_dims`.
+    Each sum starts at `bias[j]`, if there is one.
     """
 
     target: View
@@ -104,17 +105,16 @@ class Product(NamedTuple):
     weights: View
     dims: Dims
     summed_dims: Dims
+    bias: View | None = None
 
 
 Statement = Assign | Require | Reduce | FindLargest | LookUp | Product
 
 
-def arrays_used(statement: Statement) -> Iterator[str]:
-    """The name of each array that a statement reads or writes, also within its formulas."""
-    waiting: list[object] = list(statement)
-    while waiting:
-        part = waiting.pop()
-        if isinstance(part, View):
-            yield part.array
-        elif isinstance(part, Formula):
-            waiting.extend(part.operands)
+def views_of(part: Statement | Expression) -> Iterator[View]:
+    """Each view that a statement writes or reads, the target first, also within its formulas."""
+    if isinstance(part, View):
+        yield part
+    for field in part.operands if isinstance(part, Formula) else part:
+        if isinstance(field, View | Formula):
+            yield from views_of(field)

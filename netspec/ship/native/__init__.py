@@ -1,4 +1,13 @@
 """A traced program as machine code in this process, for a model's `compile()`.
 
-`kernel` turns a signature into C, `compiler` builds and loads that, and `buffers` calls it.
+| File | Job |
+|---|---|
+| `kernel.py` | Traces a model's step, and has its C written and built |
+| `source.py`, `functions.py`, `products.py` | Write that C, for a block of rows at a time |
+| `product.c` | The matrix product that it calls |
+| `step.c` | The one call from Python, which checks the arrays, draws the noise and packs results |
+| `runtime.py`, `compiler.py` | Build and load those two files, and any C |
+| `calls.py` | Binds a kernel to a parameter vector, as a function |
+| `costs.py` | Says on how many rows NumPy is faster |
+| `subgraphs.py` | `compile()` for the models that are no policies |
 """

@@ -18,7 +18,7 @@ from pathlib import Path
 from netspec.core.errors import NetspecError, printable, show
 
 # None of these changes a result by more than rounding, and NaN and infinity keep their meaning.
-_FLAGS = "-O3 -fno-math-errno -fno-trapping-math -funroll-loops -fPIC -shared"
+_FLAGS = "-fno-math-errno -fno-trapping-math -ffp-contract=fast -fPIC -shared"
 _IS_X86 = platform.machine() == "x86_64"
 _FOR_THIS_CPU = "-march=native -mprefer-vector-width=512" if _IS_X86 else "-mcpu=native"
 
@@ -37,7 +37,7 @@ def compiler() -> tuple[str, ...] | None:
     return command if shutil.which(command[0]) else None
 
 
-def library(source: str) -> ctypes.PyDLL:
+def library(source: str, effort: str = "-O3") -> ctypes.PyDLL:
     """Builds and loads `source`. It leaves no file, and is unloaded once nothing refers to it.
 
     Its functions keep the interpreter's lock, which is quicker for calls as short as a step.
@@ -48,7 +48,7 @@ def library(source: str) -> ctypes.PyDLL:
             f"compiling needs a C compiler, and {show(_command()[0])} is not on the PATH; "
             "install one (apt install gcc, or xcode-select --install on macOS), or name yours in CC"
         )
-    return _build_and_load(command, source)
+    return _build_and_load(command, source, effort)
 
 
 def _command() -> tuple[str, ...]:
@@ -59,13 +59,13 @@ def _command() -> tuple[str, ...]:
 
 
 @functools.lru_cache(8)  # models of one form have one source, whatever their parameters
-def _build_and_load(command: tuple[str, ...], source: str) -> ctypes.PyDLL:
+def _build_and_load(command: tuple[str, ...], source: str, effort: str) -> ctypes.PyDLL:
     name = show(command[0])
     with tempfile.TemporaryDirectory() as folder:
         source_file = Path(folder, "model.c")
         binary = Path(folder, "model.so")
         source_file.write_text(_FOR_GCC + source)
-        flags = [*_FLAGS.split(), *_FOR_THIS_CPU.split()]
+        flags = [effort, *_FLAGS.split(), *_FOR_THIS_CPU.split()]
         arguments = [*command, *flags, str(source_file), "-o", str(binary), "-lm"]
         done = subprocess.run(arguments, capture_output=True, text=True, errors="replace")
         if done.returncode:
