@@ -16,15 +16,13 @@ from netspec.engine import signatures
 from netspec.engine.episode_state import EpisodeState
 from netspec.layers import Layer
 from netspec.layers.base import Params
-from netspec.networks.interface import INTERFACE, Interface, Port
+from netspec.networks.interface import INTERFACE, LARGEST_EXACT_INTEGER, Interface, Port
 from netspec.networks.network import LayerList, Network, OutputList
 from netspec.ops import Array
 from netspec.ops.backends.base import Backend
 from netspec.ops.backends.numpy import NUMPY
 from netspec.params.summary import Summary
 from netspec.support.arrays import backend_of, framework_of
-
-_LARGEST_EXACT_INTEGER = 2**24  # in float32
 
 
 @register
@@ -209,7 +207,7 @@ def _rows_first(port: Port, layer: Layer, given: Any, backend: Backend) -> Array
 
 def _require_exact(port: Port, integers: Array) -> None:
     """Layers hold integers as float32. This raises for one that they cannot."""
-    if not backend_of(integers).holds(ops.abs(integers) < _LARGEST_EXACT_INTEGER):
+    if not backend_of(integers).holds(ops.abs(integers) < LARGEST_EXACT_INTEGER):
         raise NetspecError(
             f"{show(port.name)} holds NaN, or an integer of 2²⁴ or more, which float32 would round"
         )

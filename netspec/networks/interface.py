@@ -20,6 +20,8 @@ Length = int | str | None
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES = ("float16", "float32", "float64", "bool", *_INTEGERS)
 
+LARGEST_EXACT_INTEGER = 2**24  # in float32
+
 
 class Port(NamedTuple):
     """One input or output of the original.

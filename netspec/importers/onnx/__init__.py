@@ -9,7 +9,8 @@ was. Each tensor that is left becomes a layer's output, which has a batch axis o
 | `file` | Reads the file, within limits, and brings it to one opset |
 | `ports` | Finds the batch axis of each input and output |
 | `interpreter` | Walks the graph: folds what is constant, and translates the rest |
-| `operators` | The table of operators, each a formula over `tensors` |
+| `slots`, `costs` | What a name stands for on that walk, and what a node may cost |
+| `operators` | The table of operators, each a formula over `tensors`; `entries` calls one |
 | `tensors` | One row's tensors, whose methods add `drafts` of layers |
 | `drafts` | Joins neighbouring layers, and builds the network |
 | `check` | Compares the network with the original |

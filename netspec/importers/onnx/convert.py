@@ -1,23 +1,21 @@
 """From a `ModelProto` to a network that has been checked against it."""
 
-import copy
 import functools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from netspec.core.errors import SpecError, show, unknown
 from netspec.importers.guards import Budget, Unreadable, shortened
 from netspec.importers.onnx import drafts
 from netspec.importers.onnx.check import Arrays, require_agreement, sample_runs
 from netspec.importers.onnx.drafts import Draft, IsTrainable
-from netspec.importers.onnx.file import upgraded, without_dead_nodes
-from netspec.importers.onnx.interpreter import Interpreter, Lost, Slot, Type
+from netspec.importers.onnx.file import for_one_row, upgraded, without_dead_nodes
+from netspec.importers.onnx.interpreter import Interpreter
 from netspec.importers.onnx.ports import PortReader, Reading, Shapes, row_of, shape_for
+from netspec.importers.onnx.slots import Lost, Slot, Type
 from netspec.importers.onnx.tensors import NotCovered, Tensor, as_tensor
 from netspec.networks import ImportedNetwork
 from netspec.networks.interface import Interface, Port
@@ -79,7 +77,7 @@ class _Conversion:
         """Translates the model for one row, runs it on several, and compares the two."""
         inputs = {port.name: self._input_slot(port, reading.rows) for port in reading.inputs}
         has_many_rows = reading.is_fixed and reading.rows > 1
-        model = _for_one_row(self._model, reading.rows) if has_many_rows else self._model
+        model = for_one_row(self._model, reading.rows) if has_many_rows else self._model
         results = Interpreter(model, self._max_bytes).walk(inputs)
         left_out = self._left_out(results)
         kept = {name: results[name] for name in self._asked or results if name not in left_out}
@@ -135,11 +133,14 @@ class _Conversion:
         return left_out
 
     def _built(
-        self, fed: Mapping[Port, Draft | None], outputs: Mapping[Port, Draft], left_out: Any
+        self,
+        fed: Mapping[Port, Draft | None],
+        outputs: Mapping[Port, Draft],
+        left_out: dict[str, str],
     ) -> ImportedNetwork:
         """The network of these layers, with their weights."""
         last = list(dict.fromkeys(outputs.values()))
-        drafts.simplify(last)
+        drafts.simplify(last, self._is_trainable)
         layers = drafts.in_order(last)
         Budget(2 * self._max_bytes, "bytes of layers").spend(drafts.bytes_of(layers))
         taken = {port.name for port in fed}
@@ -189,26 +190,7 @@ def _run(reference: Interpreter, feeds: Arrays) -> Arrays:
     return {name: np.asarray(slot.value) for name, slot in results.items()}
 
 
-def _for_one_row(model: onnx.ModelProto, rows: int) -> onnx.ModelProto:
-    """A copy in which each stored shape that starts with the file's batch size starts with 1."""
-    model = copy.deepcopy(model)
-    graph = model.graph
-    shapes = {node.input[1] for node in graph.node if node.op_type in ("Expand", "Reshape")}
-    stored = {tensor.name: tensor for tensor in graph.initializer}
-    stored |= {node.output[0]: node.attribute[0].t for node in graph.node if _is_constant(node)}
-    for name in shapes & stored.keys():
-        lengths = numpy_helper.to_array(stored[name]).copy()
-        if lengths.size and lengths.flat[0] == rows:
-            lengths.flat[0] = 1
-            stored[name].CopyFrom(numpy_helper.from_array(lengths, stored[name].name))
-    return model
-
-
-def _is_constant(node: onnx.NodeProto) -> bool:
-    return node.op_type == "Constant" and [x.name for x in node.attribute] == ["value"]
-
-
-def _listing(problems: Any) -> str:
+def _listing(problems: Iterable[tuple[str, str]]) -> str:
     """Each operator that is not covered, with its first nodes."""
     nodes = defaultdict(list)
     for operator, node in sorted(problems):

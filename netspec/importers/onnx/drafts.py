@@ -4,11 +4,13 @@ ONNX writes a dense layer as a product, a sum and an activation. Here such neigh
 again, so that the network is the one that its author would have written as a spec.
 """
 
+import functools
+import hashlib
 import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,7 @@ Shape = tuple[int, ...]
 _WITH_BIAS = ("dense", "conv1d", "conv2d")
 _WITH_NONLINEARITY = (*_WITH_BIAS, "batch_norm", "layer_norm")
 _ON_ANY_CONSTANT = ("op", "param", "embedding")  # their arrays may as well be statistics or tables
+_NEVER_TIED = ("op", "param", "batch_norm")
 _PYTORCH_PARAMETER = re.compile(r"(?:(.*)\.)?(?:weight|bias)(?:_[ih]h_l\d+)?")
 
 
@@ -80,19 +83,28 @@ class Draft:
         vars(self).update(vars(other), options=other.options | options, weights={**other.weights})
 
 
+IsTrainable = Callable[[Draft], bool]
+
+
 def in_order(outputs: Sequence[Draft]) -> list[Draft]:
     """The layers that the outputs need, each after those that feed it."""
     return post_order(outputs, lambda draft: draft.incoming)
 
 
-def simplify(outputs: Sequence[Draft]) -> None:
-    """Joins layers that are one, and then ties those that have the same weights, in place."""
-    for join in (_join_silu, _join_bias, _join_nonlinearity):
-        drafts = in_order(outputs)
-        readers = Counter([*outputs, *(source for draft in drafts for source in draft.incoming)])
-        for draft in drafts:
-            join(draft, readers)
-    _tie(in_order(outputs))
+def simplify(outputs: Sequence[Draft], is_trainable: IsTrainable) -> None:
+    """Joins layers that are one, and ties those that have the same weights, in place."""
+    _join_each(outputs, _join_silu)
+    _join_each(outputs, functools.partial(_join_bias, is_trainable=is_trainable))
+    _tie(in_order(outputs))  # before the nonlinearities, in which two uses of a layer may differ
+    _join_each(outputs, _join_nonlinearity)
+
+
+def _join_each(outputs: Sequence[Draft], join: Callable[[Draft, Counter[Draft]], None]) -> None:
+    """Offers each layer to `join`, with the number of readers that every layer has."""
+    drafts = in_order(outputs)
+    readers = Counter([*outputs, *(source for draft in drafts for source in draft.incoming)])
+    for draft in drafts:
+        join(draft, readers)
 
 
 def _join_silu(draft: Draft, readers: Counter[Draft]) -> None:
@@ -105,14 +117,16 @@ def _join_silu(draft: Draft, readers: Counter[Draft]) -> None:
             draft.become(Draft("nonlinearity", [x], x.row, {"nonlinearity": "silu"}))
 
 
-def _join_bias(draft: Draft, readers: Counter[Draft]) -> None:
+def _join_bias(draft: Draft, readers: Counter[Draft], is_trainable: IsTrainable) -> None:
     """A stored vector that is added to the output of a layer which has no bias."""
     if draft.options.get("op") != "add" or len(draft.weights) != 1:
         return
     [source] = draft.incoming
     [bias] = draft.weights.values()
     lacks_bias = source.type in _WITH_BIAS and "b" not in source.weights
-    if lacks_bias and readers[source] == 1 and bias.shape == source.row[-1:]:
+    fits = lacks_bias and readers[source] == 1 and bias.shape == source.row[-1:]
+    # A layer trains as a whole, so a buffer must not become the bias of one that does.
+    if fits and is_trainable(source) == is_trainable(replace(source, weights={"b": bias})):
         draft.become(source)
         draft.weights["b"] = bias
 
@@ -127,22 +141,26 @@ def _join_nonlinearity(draft: Draft, readers: Counter[Draft]) -> None:
 
 
 def _tie(drafts: Sequence[Draft]) -> None:
-    """Makes each later use of a layer's weights a `tied` layer, so that training keeps them equal.
-
-    Exporters also store equal vectors once, such as the ones of two new norms. So only a layer with
-    a matrix counts.
-    """
+    """Makes each later use of a layer's weights a `tied` layer, so training keeps them equal."""
     firsts: dict[str, Draft] = {}
-    for draft in drafts:
-        has_matrix = any(array.ndim > 1 and sources_of(array) for array in draft.weights.values())
-        if not has_matrix or draft.type in ("op", "param"):
-            continue
-        sources = [sources_of(array) for array in draft.weights.values()]
+    for draft in filter(_can_be_tied, drafts):
         rows = [source.row for source in draft.incoming]
-        first = firsts.setdefault(repr((draft.type, draft.options, rows, sources)), draft)
-        are_equal = map(np.array_equal, first.weights.values(), draft.weights.values())
-        if first is not draft and all(are_equal):
+        # The values tell apart the parts of one stored tensor, such as a convolution's groups.
+        weights = [(sources_of(array), _digest(array)) for array in draft.weights.values()]
+        first = firsts.setdefault(repr((draft.type, draft.options, rows, weights)), draft)
+        if first is not draft:
             draft.become(Draft("tied", [first, *draft.incoming], draft.row))
+
+
+def _can_be_tied(draft: Draft) -> bool:
+    """Exporters store equal vectors once, so the ones and zeros of a new norm do not count."""
+    stored = [array for array in draft.weights.values() if sources_of(array)]
+    is_telling = any(array.ndim > 1 or (array != array[0]).any() for array in stored)
+    return is_telling and draft.type not in _NEVER_TIED
+
+
+def _digest(array: NDArray[Any]) -> bytes:
+    return hashlib.sha256(array.tobytes()).digest()
 
 
 def give_names(drafts: Sequence[Draft]) -> None:
@@ -176,9 +194,6 @@ def _sources(draft: Draft) -> list[str]:
 def is_parameter_name(name: str) -> bool:
     """Whether PyTorch would give this name to a layer's weights or bias."""
     return bool(_PYTORCH_PARAMETER.fullmatch(name))
-
-
-IsTrainable = Callable[[Draft], bool]
 
 
 def looks_trainable(draft: Draft) -> bool:

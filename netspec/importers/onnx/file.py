@@ -7,10 +7,12 @@ import copy
 import functools
 import os
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import external_data_helper, inliner, version_converter
+from numpy.typing import NDArray
+from onnx import external_data_helper, inliner, numpy_helper, version_converter
 
 from netspec.core.errors import show
 from netspec.engine.graph import post_order
@@ -50,6 +52,8 @@ def read_model(path: str, max_bytes: int) -> onnx.ModelProto:
     if not model.graph.output or not model.opset_import:
         raise Unreadable(problem)
     _check_node_count(model)
+    if not all(isinstance(name, str) for name in _names(model)):  # protobuf gives bytes for those
+        raise Unreadable("it is damaged: it has a name that is not UTF-8")
     for tensor in _stored_tensors(model):
         if external_data_helper.uses_external_data(tensor):
             _load_external_data(tensor, os.path.dirname(path), budget)
@@ -138,6 +142,31 @@ def upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
         return version_converter.convert_version(model, _OPSET)
 
 
+def for_one_row(model: onnx.ModelProto, rows: int) -> onnx.ModelProto:
+    """A copy in which each stored shape that starts with the file's batch size starts with 1."""
+    model = copy.deepcopy(model)
+    graph = model.graph
+    reshapes = [node for node in graph.node if node.op_type in ("Expand", "Reshape")]
+    shapes = {name for node in reshapes for name in node.input[1:2]}
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    stored |= {node.output[0]: node.attribute[0].t for node in graph.node if _is_constant(node)}
+    for name in shapes & stored.keys():
+        lengths = array_of(stored[name]).copy()
+        if lengths.size and lengths.flat[0] == rows:
+            lengths.flat[0] = 1
+            stored[name].CopyFrom(numpy_helper.from_array(lengths, stored[name].name))
+    return model
+
+
+def _is_constant(node: onnx.NodeProto) -> bool:
+    return node.op_type == "Constant" and [x.name for x in node.attribute] == ["value"]
+
+
+def array_of(tensor: onnx.TensorProto) -> NDArray[Any]:
+    with refusing_damage(f"its tensor {show(tensor.name)} is damaged", errors=ONNX_ERRORS):
+        return numpy_helper.to_array(tensor)
+
+
 def opset_of(model: onnx.ModelProto) -> int:
     """The version of ONNX's own operators that the model uses."""
     versions = (x.version for x in model.opset_import if x.domain in DEFAULT_DOMAINS)
@@ -155,6 +184,14 @@ def _all_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
         yield node
         for graph in _subgraphs(node):
             yield from _all_nodes(graph.node)
+
+
+def _names(model: onnx.ModelProto) -> Iterator[str | bytes]:
+    yield from (port.name for port in (*model.graph.input, *model.graph.output))
+    for body in (model.graph, *model.functions):
+        for node in _all_nodes(body.node):
+            yield from (node.name, node.domain, node.op_type, *node.input, *node.output)
+            yield from (attribute.name for attribute in node.attribute)
 
 
 def _stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:

@@ -20,14 +20,13 @@ from numpy.typing import NDArray
 from netspec.core import registry
 from netspec.importers.onnx.drafts import Draft, Shape, is_parameter_name, sources_of
 from netspec.layers.op import INCOMING
+from netspec.networks.interface import LARGEST_EXACT_INTEGER
 from netspec.specs import limits
 
 Value = Any
 """A `Tensor`, a NumPy array or a number."""
 
 Axes = Sequence[int]
-
-_LARGEST_EXACT_INTEGER = 2**24  # in float32
 
 
 class NotCovered(Exception):
@@ -159,7 +158,7 @@ def known(value: Value, what: str) -> NDArray[Any]:
 def listed(array: NDArray[Any]) -> Any:
     """Numbers as a spec holds them."""
     require_listable(array.size)
-    if array.dtype.kind in "iu" and (np.abs(array) > _LARGEST_EXACT_INTEGER).any():
+    if array.dtype.kind in "iu" and (np.abs(array) > LARGEST_EXACT_INTEGER).any():
         raise NotCovered("an integer beyond 2²⁴, which float32 would round")
     if np.isnan(array).any():
         raise NotCovered("a constant that is NaN")

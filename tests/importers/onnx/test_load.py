@@ -327,3 +327,12 @@ def test_a_published_policy_agrees_row_by_row(path):
     feeds, expected = (tf.nest.map_structure(lambda *xs: join(xs), *x) for x in (runs, expected))
     assert_close(predictions(network, feeds), expected, 1e-4)
     assert network.interface.metadata == {x.key: x.value for x in onnx.load(path).metadata_props}
+
+
+@pytest.mark.parametrize(("op", "expected"), [("Mod", 2_000_006 % 97), ("Div", 2_000_006 // 97)])
+def test_a_division_does_not_hide_an_integer_that_was_rounded(op, expected, tmp_path):
+    graph = f"(int64[N] x) => (int64[N] y) {{ a = Mul(x, k) y = {op}(a, m) }}"
+    network = netspec.load_onnx(written(tmp_path / "x", graph, k=1_000_003, m=97))
+    assert network.predict(np.array([2])).tolist() == [expected]
+    with np.errstate(invalid="ignore"), pytest.raises(netspec.NetspecError, match="float32 would"):
+        network.predict(np.array([1001]))

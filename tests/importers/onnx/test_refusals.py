@@ -90,6 +90,18 @@ def test_a_changed_byte_gives_a_network_or_a_load_error(tmp_path):
     assert 50 < refused < 150
 
 
+def test_damaged_names_and_shapes(tmp_path):
+    path = written(tmp_path / "x", DENSE, 18, W=(30, 20))
+    path.write_bytes(path.read_bytes().replace(b"Tanh", b"Ta\xffh"))
+    assert "not UTF-8" in refusal(path)
+    graph = "(float[4, 3] x) => (float[4, 3] y) { y = Reshape(x) }"
+    assert "Reshape, is not sound" in refusal(written(path, graph, 18))
+    model = onnx.load(written(path, graph.replace("(x)", "(x, s)"), 18, s=[4, 3]))
+    model.graph.initializer[0].dims[0] = 5
+    onnx.save(model, path)
+    assert "its tensor 's' is damaged" in refusal(path)
+
+
 def test_external_data_is_read_only_from_the_file_s_own_folder(tmp_path):
     (folder := tmp_path / "policy").mkdir()
     path = folder / "x.onnx"
@@ -135,8 +147,20 @@ def doubling_functions(depth):
             {},
         ),
         (doubling_functions(40), {}),
+        (
+            "(float[N, 1, 999, 999] x) => (float[N, 1, H, W] y) { K = ConstantOfShape(s) y = Conv(x, K) }",
+            {"s": [1, 1, 60, 60]},
+        ),
+        (
+            """(float[N] x) => (float[N] y) {
+                c = ConstantOfShape(s)
+                e = Einsum<equation = "ab,ac,ad,bc,bd,cd->">(c, c, c, c, c, c)
+                y = Add(x, e)
+            }""",
+            {"s": [999, 999]},
+        ),
     ],
-    ids=["constant", "expand", "input", "pad", "pool", "functions"],
+    ids=["constant", "expand", "input", "pad", "pool", "functions", "windows", "einsum"],
 )
 def test_a_small_file_cannot_ask_for_much(graph, weights, tmp_path):
     path = written(tmp_path / "x", graph, **weights)

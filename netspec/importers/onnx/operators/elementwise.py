@@ -17,6 +17,7 @@ from netspec.importers.onnx.tensors import (
     fold,
     known,
 )
+from netspec.networks.interface import LARGEST_EXACT_INTEGER
 
 DType = np.dtype[Any]
 
@@ -40,6 +41,21 @@ def in_dtype(x: Value, dtype: DType) -> Value:
     return x if dtype.kind == "f" else apply("trunc", x)
 
 
+def root(x: Tensor) -> Tensor:
+    """The square root, with a gradient of 0 at 0, so that a norm of zeros can be trained."""
+    return where(x, sqrt(where(x, x, 1)), 0)
+
+
+def _dividend(x: Value, dtype: DType) -> Value:
+    """An integer that float32 may have rounded becomes infinite, so that no wrong one comes of it.
+
+    A division would bring it back among those that pass for exact.
+    """
+    if dtype.kind == "f" or not isinstance(x, Tensor):
+        return x
+    return where(absolute(x) < LARGEST_EXACT_INTEGER, x, math.inf)
+
+
 def _cast(x: Tensor, *, dtype: DType, input_dtype: DType) -> Tensor:
     if dtype.kind == "b":
         return x if input_dtype.kind == "b" else 1 - equal(x, 0)
@@ -60,8 +76,9 @@ def _power(x: Value, y: Value, *, dtype: DType) -> Tensor:
     return square(x) if is_square else in_dtype(apply("power", x, y), dtype)
 
 
-def _remainder(x: Value, y: Value, *, fmod: int) -> Tensor:
+def _remainder(x: Value, y: Value, *, fmod: int, dtype: DType) -> Tensor:
     """With `fmod`, the result has the sign of x, as in C."""
+    x = _dividend(x, dtype)
     if fmod:
         return sign(x) * apply("remainder", absolute(x), absolute(y))
     return apply("remainder", x, y)
@@ -110,7 +127,7 @@ TABLE: dict[str, Callable[..., Value]] = {
     "Add": _op("add"),
     "Ceil": _op("ceil"),
     "Clip": _clip,
-    "Div": lambda x, y, *, dtype: in_dtype(x / y, dtype),
+    "Div": lambda x, y, *, dtype: in_dtype(_dividend(x, dtype) / y, dtype),
     "Floor": _op("floor"),
     "Max": fold("maximum"),
     "Mean": lambda *xs: fold("add")(*xs) / len(xs),
@@ -122,7 +139,7 @@ TABLE: dict[str, Callable[..., Value]] = {
     "Reciprocal": lambda x: 1 / x,
     "Round": _op("round"),
     "Sign": sign,
-    "Sqrt": sqrt,
+    "Sqrt": root,
     "Sub": _op("subtract"),
     "Sum": fold("add"),
     # Functions

@@ -71,7 +71,9 @@ def _gemm(
 
 def _einsum(*operands: Value, equation: str) -> Value:
     """Contracts the operands from first to last, each pair by one matrix product."""
-    terms, result = _subscripts(equation, [x.ndim for x in operands])
+    terms, result = subscripts(equation, [x.ndim for x in operands])
+    if any(len(set(term)) < len(term) for term in terms):
+        raise NotCovered("a letter that comes twice in one operand")
     x, letters = operands[0], terms[0]
     for place in range(1, len(operands)):
         needed = result + "".join(terms[place + 1 :])
@@ -81,15 +83,13 @@ def _einsum(*operands: Value, equation: str) -> Value:
     return x.transpose([letters.index(letter) for letter in result])
 
 
-def _subscripts(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
+def subscripts(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
     """A letter for each axis of each operand, and of the result. Digits stand for a `...`."""
     left, arrow, result = equation.replace(" ", "").partition("->")
     terms = []
     for term, rank in zip(left.split(","), ranks, strict=True):
         hidden = rank - len(term.replace("...", ""))
         terms.append(term.replace("...", "9876543210"[10 - hidden :]))
-    if any(len(set(term)) < len(term) for term in terms):
-        raise NotCovered("a letter that comes twice in one operand")
     digits = "".join(sorted({x for x in "".join(terms) if x.isdigit()}, reverse=True))
     if not arrow:
         result = "..." + "".join(sorted(x for x in left if x.isalpha() and left.count(x) == 1))

@@ -14,6 +14,7 @@ from netspec.importers.onnx.operators.elementwise import (
     exp,
     in_dtype,
     log,
+    root,
     sqrt,
     square,
     where,
@@ -170,7 +171,7 @@ def _instance_norm(x: Tensor, gamma: Value, beta: Value, *, epsilon: float) -> T
 
 
 def _unit_length(x: Tensor, *, axis: int, p: int) -> Tensor:
-    length = _sum(absolute(x), [axis]) if p == 1 else sqrt(_sum(square(x), [axis]))
+    length = _sum(absolute(x), [axis]) if p == 1 else root(_sum(square(x), [axis]))
     return x / where(length, length, 1)
 
 
