@@ -62,7 +62,8 @@ class Port(NamedTuple):
     mask: slice | None = None
 
 
-class Declaration(NamedTuple):
+@dataclass(frozen=True)
+class Declaration:
     """An input or an output as a file's caller sees it, where a signature has rows in front.
 
     Attributes:

@@ -118,11 +118,7 @@ class ImportedNetwork(Network):
                     _require_exact(port, rows)
             return {port.name: rows for port, rows in outputs.items()}, next_state
 
-        original = signatures.Original(
-            [_declaration(port) for port in interface.inputs],
-            [_declaration(port) for port in interface.outputs],
-            interface.metadata,
-        )
+        original = signatures.Original(interface.inputs, interface.outputs, interface.metadata)
         signature = dataclasses.replace(
             of_layers,
             inputs=[signatures.Port(port.name, self._row_of(port)) for port in interface.inputs],
@@ -182,10 +178,6 @@ class ImportedNetwork(Network):
                 y = ops.cast(y, port.dtype)
             outputs[port.name] = y
         return outputs if len(outputs) > 1 else next(iter(outputs.values()))
-
-
-def _declaration(port: Port) -> signatures.Declaration:
-    return signatures.Declaration(port.name, port.dtype, port.shape, port.batch_axis)
 
 
 def _rows_first(port: Port, layer: Layer, given: Any, backend: Backend) -> Array:

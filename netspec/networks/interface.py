@@ -7,12 +7,14 @@ file's place.
 """
 
 from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from netspec.core.errors import at, expected
 from netspec.core.kinds import COUNT, NAME, Kind, is_list, one_of, optional, tuple_of
+from netspec.engine.signatures import Declaration
 
 Length = int | str | None
 """The length of an axis as a file declares it: a number, or a name or None if it is free."""
@@ -23,21 +25,15 @@ DTYPES = ("float16", "float32", "float64", "bool", *_INTEGERS)
 LARGEST_EXACT_INTEGER = 2**24  # in float32
 
 
-class Port(NamedTuple):
+@dataclass(frozen=True)
+class Port(Declaration):
     """One input or output of the original.
 
     Attributes:
-        name: The original's name for it.
         layer: The layer that takes or gives its rows. None for an input that nothing reads.
-        shape: As the original declares it.
-        batch_axis: Where its rows lie. With None, the whole array is one row.
     """
 
-    name: str
-    layer: str | None
-    dtype: str
-    shape: tuple[Length, ...]
-    batch_axis: int | None
+    layer: str | None = None
 
     @property
     def holds_floats(self) -> bool:
@@ -70,7 +66,7 @@ class Interface(NamedTuple):
         """As plain data, which is how specs and pickles hold it."""
         data = self._asdict()
         for side in ("inputs", "outputs"):
-            data[side] = [port._asdict() | {"shape": list(port.shape)} for port in data[side]]
+            data[side] = [asdict(port) | {"shape": list(port.shape)} for port in data[side]]
         return data
 
 

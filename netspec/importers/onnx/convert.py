@@ -3,6 +3,7 @@
 import functools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -151,8 +152,8 @@ class _Conversion:
 
         is_read = set(layers)
         interface = Interface(
-            [p._replace(layer=d.name if d and d in is_read else None) for p, d in fed.items()],
-            [port._replace(layer=draft.name) for port, draft in outputs.items()],
+            [replace(p, layer=d.name if d and d in is_read else None) for p, d in fed.items()],
+            [replace(port, layer=draft.name) for port, draft in outputs.items()],
             left_out,
             {entry.key: entry.value for entry in self._model.metadata_props},
         )

@@ -5,6 +5,7 @@ shapes, the likeliest first. One is taken only if the network then agrees with t
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import onnx
@@ -70,7 +71,7 @@ class PortReader:
         if reading.rows > 1:
             grown = [axis for axis, n in enumerate(of_run) if of_one[axis : axis + 1] != (n,)]
             is_batched = len(grown) == 1 and len(of_one) == len(of_run) and of_one[grown[0]] == 1
-            port = port._replace(batch_axis=grown[0] if is_batched else None)
+            port = replace(port, batch_axis=grown[0] if is_batched else None)
         elif any(other.batch_axis is not None for other in reading.inputs):
             port = self._with_axis_of_length(port, of_one, 1)
         if len(port.shape) == len(of_run):
@@ -78,7 +79,7 @@ class PortReader:
         # The file declares no shape, or a wrong one.
         is_free = [axis == port.batch_axis and not reading.is_fixed for axis in range(len(of_run))]
         lengths = [None if free else n for free, n in zip(is_free, of_run, strict=True)]
-        return port._replace(shape=tuple(lengths))
+        return replace(port, shape=tuple(lengths))
 
     def check_names(self, outputs: Sequence[str]) -> None:
         names = [*(port.name for port in self._inputs), *outputs]
@@ -99,7 +100,7 @@ class PortReader:
                 f"{list(given)} does not fit with at most one None"
             )
         shape = tuple(own if length is None else length for own, length in pairs)
-        return port._replace(shape=shape, batch_axis=given.index(None) if None in given else None)
+        return replace(port, shape=shape, batch_axis=given.index(None) if None in given else None)
 
     def _fixed_batch_size(self, inputs: Sequence[Port]) -> int | None:
         """1 if the first input holds one row; or else its first length, if all inputs have it."""
@@ -117,8 +118,8 @@ class PortReader:
     def _with_axis_of_length(self, port: Port, shape: Sequence[Length], rows: int) -> Port:
         given = self._shapes.get(port.name)
         if given is not None:
-            return port._replace(batch_axis=given.index(None) if None in given else None)
-        return port._replace(batch_axis=self._axis_of_length(port.name, shape, rows))
+            return replace(port, batch_axis=given.index(None) if None in given else None)
+        return replace(port, batch_axis=self._axis_of_length(port.name, shape, rows))
 
     def _axis_of_length(self, name: str, shape: Sequence[Length], rows: int) -> int | None:
         """The first axis; but the second for a cell's `[layers, rows, units]` or its sequence."""
@@ -142,7 +143,7 @@ def _port(info: onnx.ValueInfoProto, is_output: bool = False) -> Port:
         raise Unreadable(f"{title} is of {dtype}, which is not covered")
     if not is_output and not tensor.HasField("shape"):
         raise Unreadable(f"{title} has no declared shape")
-    return Port(info.name, None, dtype, tuple(map(_length, tensor.shape.dim)), None)
+    return Port(info.name, dtype, tuple(map(_length, tensor.shape.dim)), None)
 
 
 def _length(dim: onnx.TensorShapeProto.Dimension) -> Length:
@@ -164,7 +165,7 @@ def _with_free_batch_axes(inputs: Sequence[Port]) -> list[Port]:
                 f"free axes; give None for the batch axis and a length for each other, "
                 f"as in shapes={show({port.name: example})}"
             )
-    return [port._replace(batch_axis=next(iter(_free_axes(port)), None)) for port in inputs]
+    return [replace(port, batch_axis=next(iter(_free_axes(port)), None)) for port in inputs]
 
 
 def _example_length(length: Length) -> int | None:

@@ -11,7 +11,7 @@ network computes: a normalizer, then any memory, then a body, and for an actor a
 | `blueprints` | Makes a policy or a critic of those |
 | `load` | Builds the models, and makes sure that no tensor is left over |
 
-A network is laid out and built with the tools of the `sb3` importer.
+A network is laid out and built with the tools of `importers.stacks`.
 """
 
 from netspec.importers.rsl_rl.load import convert, load_rsl_rl

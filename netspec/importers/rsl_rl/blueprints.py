@@ -21,9 +21,9 @@ from netspec.importers.guards import Unreadable
 from netspec.importers.rsl_rl.checkpoint import JOINT, Checkpoint, Place
 from netspec.importers.rsl_rl.networks import BY_EXPORT, is_residual, read_normalizer, read_parts
 from netspec.importers.rsl_rl.options import Options
-from netspec.importers.sb3.blueprints import Blueprint, constant_std
-from netspec.importers.sb3.stack import Stack
-from netspec.importers.sb3.tensors import Linear
+from netspec.importers.stacks.blueprints import Blueprint, constant_std
+from netspec.importers.stacks.stack import Stack
+from netspec.importers.stacks.tensors import Linear
 from netspec.spaces import Box, Space
 
 # rsl_rl's defaults for `std_range`.

@@ -24,7 +24,7 @@ from netspec.importers.archives import opened_members
 from netspec.importers.guards import Unreadable
 from netspec.importers.pickles.records import Call
 from netspec.importers.pytorch.reader import TorchReader
-from netspec.importers.sb3.tensors import (
+from netspec.importers.stacks.tensors import (
     Tensors,
     checked_state_dict,
     too_many_tensors,

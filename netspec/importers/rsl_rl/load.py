@@ -16,7 +16,7 @@ from netspec.importers.rsl_rl.blueprints import Network
 from netspec.importers.rsl_rl.checkpoint import Checkpoint, Place
 from netspec.importers.rsl_rl.networks import BY_EXPORT
 from netspec.importers.rsl_rl.options import Options, checked_options
-from netspec.importers.sb3.blueprints import build_model
+from netspec.importers.stacks.blueprints import build_model
 from netspec.io.container import load_error
 from netspec.specs import limits
 from netspec.support import paths

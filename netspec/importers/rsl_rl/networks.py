@@ -13,10 +13,10 @@ from netspec.core.errors import show
 from netspec.core.plain import Spec
 from netspec.importers.guards import Unreadable
 from netspec.importers.rsl_rl.checkpoint import Checkpoint, Place
-from netspec.importers.sb3.activations import Activation
-from netspec.importers.sb3.blueprints import Weights
-from netspec.importers.sb3.stack import Stack, Weight
-from netspec.importers.sb3.tensors import Linear, Tensor, Tensors
+from netspec.importers.stacks.activations import Activation
+from netspec.importers.stacks.blueprints import Weights
+from netspec.importers.stacks.stack import Stack, Weight
+from netspec.importers.stacks.tensors import Linear, Tensor, Tensors
 
 BY_EXPORT = "export the policy to ONNX with rsl_rl, and import that"
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from netspec.core.errors import SpecError, at, expected, unknown
 from netspec.core.kinds import NAME, NUMBER, POSITIVE, SIZE, Kind, one_of, optional, tuple_of
-from netspec.importers.sb3.activations import Activation, given_activation
+from netspec.importers.stacks.activations import Activation, given_activation
 from netspec.specs import limits
 
 _TORCH_CLASSES = {

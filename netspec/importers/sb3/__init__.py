@@ -9,10 +9,10 @@ find its place in a model, so custom code is refused and not silently left out.
 1. `files` opens the zip, and reads it into a `saved.Saved`.
 2. `spaces` converts its observation and action spaces, and `activations` its activation.
 3. `vecnormalize` finds the observation statistics, which lie in a file of their own.
-4. `architecture` (or `sbx.architecture`) tells the algorithm by its `tensors`, and lays out each
-   network as a `stack.Stack` of layers. Its first layers, from `inputs`, apply the statistics.
+4. `architecture` (or `sbx.architecture`) tells the algorithm by its tensors, and lays out each
+   network as a `Stack` of layers. Its first layers, from `inputs`, apply the statistics.
    Those of a user's own features extractor come from `extractor`.
-5. `blueprints` joins the stacks into a model's spec, builds it, and copies the weights in.
+5. `blueprints` joins the stacks into a model's spec and weights, which `importers.stacks` builds.
 """
 
 from netspec.importers.sb3.load import convert, load_sb3

@@ -22,13 +22,13 @@ import numpy as np
 
 from netspec.importers.guards import Unreadable
 from netspec.importers.sb3 import blueprints, inputs
-from netspec.importers.sb3.activations import RELU, TANH, Activation
-from netspec.importers.sb3.blueprints import Blueprint, Std
 from netspec.importers.sb3.extractor import OwnExtractor
 from netspec.importers.sb3.inputs import Extractor, Interface, Join, ObservedPart
 from netspec.importers.sb3.saved import Saved
-from netspec.importers.sb3.stack import Stack
-from netspec.importers.sb3.tensors import Linear, Tensor, Tensors
+from netspec.importers.stacks.activations import RELU, TANH, Activation
+from netspec.importers.stacks.blueprints import Blueprint, Std, constant_std
+from netspec.importers.stacks.stack import Stack
+from netspec.importers.stacks.tensors import Linear, Tensor, Tensors
 from netspec.spaces import Box
 from netspec.spaces.images import Image
 
@@ -241,7 +241,7 @@ class TorchArchitecture:
         if squash:  # SB3 applied no tanh then, and refuses the option since 2.2
             self.notes.append(_SQUASH_NOTE)
         head = self._mean_head(actor)
-        std = blueprints.constant_std(actor.log_std, log_std)
+        std = constant_std(actor.log_std, log_std)
         return blueprints.gaussian_policy(
             self._interface, trunk, head, std, squash=False, rescale=squash
         )

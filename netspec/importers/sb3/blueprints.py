@@ -1,4 +1,4 @@
-"""Joins stacks of layers into the spec and the weights of a model, and builds the model from those.
+"""Joins stacks of layers into the spec and the weights of a model.
 
 There is a function for each kind of model. Both architectures, SB3's and SBX's, call them with a
 `trunk`, which turns an observation into features, and a `head`, which turns those into outputs.
@@ -6,60 +6,17 @@ The `interface` has the spaces and the observation statistics that all models of
 """
 
 import math
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from netspec.core.errors import SpecError, show
 from netspec.core.plain import Spec
-from netspec.importers.guards import Budget, Unreadable
 from netspec.importers.sb3.inputs import Interface
 from netspec.importers.sb3.parts import parts_of
-from netspec.importers.sb3.stack import Stack, Weight
-from netspec.importers.sb3.tensors import Linear, Tensor
 from netspec.importers.sb3.vecnormalize import Statistics
+from netspec.importers.stacks.blueprints import Blueprint, Std, Weights
+from netspec.importers.stacks.stack import Stack, Weight
+from netspec.importers.stacks.tensors import Linear, Tensor
 from netspec.spaces import Box
-from netspec.specs import building
-
-Weights = dict[str, Weight]
-"""By the parameter's name in the model, such as "mean_network/hidden_0/W"."""
-
-
-class Blueprint(NamedTuple):
-    """All that it takes to make one model."""
-
-    spec: Spec
-    weights: Weights
-
-
-class Std(NamedTuple):
-    """The options and the weights that give a Gaussian policy its standard deviation."""
-
-    options: Spec
-    weights: Weights
-
-
-def build_model(blueprint: Blueprint, budget: Budget) -> Any:
-    """Builds the spec, and copies the weights in. Every parameter needs a weight of its shape."""
-    value_count = sum(weight.array.size for weight in blueprint.weights.values())
-    budget.spend(value_count * np.dtype(np.float32).itemsize)
-    try:
-        model = building.build_builtin(blueprint.spec)
-    except SpecError as error:
-        raise Unreadable(f"its tensors do not fit its spaces: {error}") from error
-    arrays = []
-    for param in model.param_layout():
-        if param.name not in blueprint.weights:
-            raise Unreadable(f"no tensor gives the parameter {show(param.name)}")
-        source, array = blueprint.weights[param.name]
-        if array.shape != param.shape:
-            raise Unreadable(
-                f"{show(source)} does not fit: it gives {show(param.name)} the shape "
-                f"{array.shape}, not {param.shape}"
-            )
-        arrays.append(array.ravel())
-    model.set_param_values(np.concatenate(arrays, dtype=np.float32))
-    return model
 
 
 def categorical_policy(
@@ -94,11 +51,6 @@ def gaussian_policy(
     options |= {"squash": squash, "rescale_actions": rescale, **std.options}
     weights = _weights_under("mean_network", head) | std.weights
     return _policy_or_q_function("GaussianMLPPolicy", interface, trunk, options, weights)
-
-
-def constant_std(source: str, log_std: Tensor) -> Std:
-    """As in PPO, the log standard deviation is a parameter. `source` is its name in the file."""
-    return Std({"min_std": None}, {"output_std_param/param": Weight(source, log_std)})
 
 
 def clipped_std_output(log_std: Linear) -> Std:

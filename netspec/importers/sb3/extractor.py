@@ -8,8 +8,8 @@ import numpy as np
 from netspec.core.errors import show
 from netspec.importers.guards import Unreadable
 from netspec.importers.sb3.inputs import ObservedPart
-from netspec.importers.sb3.stack import Stack, Weight, incoming_of
-from netspec.importers.sb3.tensors import Tensor, Tensors
+from netspec.importers.stacks.stack import Stack, Weight, incoming_of
+from netspec.importers.stacks.tensors import Tensor, Tensors
 from netspec.networks import ImportedNetwork
 from netspec.spaces import Box, MultiBinary, Space
 

@@ -21,8 +21,8 @@ import numpy as np
 from netspec.core.errors import show
 from netspec.importers.guards import Unreadable
 from netspec.importers.sb3.parts import PartKey, parts_of
-from netspec.importers.sb3.stack import Stack
 from netspec.importers.sb3.vecnormalize import Statistics
+from netspec.importers.stacks.stack import Stack
 from netspec.spaces import Dict, MultiBinary, MultiDiscrete, Space
 
 

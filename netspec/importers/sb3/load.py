@@ -14,9 +14,8 @@ import numpy as np
 from netspec.core.errors import NetspecError, show
 from netspec.importers.guards import Budget, Unreadable, reading
 from netspec.importers.sb3 import files
-from netspec.importers.sb3.activations import TORCH_ACTIVATIONS, Activation, stored_activation
+from netspec.importers.sb3.activations import stored_activation
 from netspec.importers.sb3.architecture import TorchArchitecture
-from netspec.importers.sb3.blueprints import build_model
 from netspec.importers.sb3.extractor import OwnExtractor
 from netspec.importers.sb3.inputs import Interface
 from netspec.importers.sb3.options import Options, checked_options
@@ -25,6 +24,8 @@ from netspec.importers.sb3.saved import BY_HAND, Saved
 from netspec.importers.sb3.sbx.architecture import FlaxArchitecture
 from netspec.importers.sb3.spaces import PolicySpaces, policy_spaces
 from netspec.importers.sb3.vecnormalize import Statistics, find_statistics, statistics_from_file
+from netspec.importers.stacks.activations import TORCH_ACTIVATIONS, Activation
+from netspec.importers.stacks.blueprints import build_model
 from netspec.io.container import load_error
 from netspec.spaces import Box, Space
 from netspec.specs import limits

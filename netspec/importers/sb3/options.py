@@ -6,7 +6,7 @@ from typing import Any, Literal
 from netspec.core.errors import at
 from netspec.core.kinds import FLAG, NAME, SIZE
 from netspec.importers.pytorch.modules import checked_module
-from netspec.importers.sb3.activations import Activation, given_activation
+from netspec.importers.stacks.activations import Activation, given_activation
 from netspec.support import paths
 
 

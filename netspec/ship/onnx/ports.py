@@ -112,7 +112,8 @@ def _without_state(traced: TracedModel) -> Ports:
 
 
 def _as_declared(node: Node, declaration: Declaration) -> Port:
-    return Port(node, declaration.name, *declaration)
+    name = declaration.name
+    return Port(node, name, name, declaration.dtype, declaration.shape, declaration.batch_axis)
 
 
 def _as_traced(node: Node, name: str, rows: Length) -> Port:

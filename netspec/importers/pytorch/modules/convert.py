@@ -4,6 +4,7 @@ import math
 import re
 import warnings
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -91,7 +92,7 @@ def _with_ports(network: ImportedNetwork, layout: Layout, left_out: Any) -> Impo
     layers = {port.name: port.layer for port in (*interface.inputs, *interface.outputs)}
 
     def connected(ports: Sequence[Port], without: Collection[str] = ()) -> list[Port]:
-        return [x._replace(layer=layers.get(x.name)) for x in ports if x.name not in without]
+        return [replace(x, layer=layers.get(x.name)) for x in ports if x.name not in without]
 
     outputs = connected(layout.outputs, without=interface.left_out)
     own = Interface(connected(layout.inputs), outputs, left_out | interface.left_out, {})

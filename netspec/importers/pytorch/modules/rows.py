@@ -64,8 +64,9 @@ def find_layout(function: Function) -> Layout:
 def rows_of(arrays: Arrays, ports: Sequence[Port], rows: Sequence[int]) -> Arrays:
     """Those rows of each port's array. The rows repeat if there are too few."""
     chosen = {}
-    for name, _, _, _, axis in ports:
-        chosen[name] = arrays[name] if axis is None else arrays[name].take(rows, axis, mode="wrap")
+    for port in ports:
+        x, axis = arrays[port.name], port.batch_axis
+        chosen[port.name] = x if axis is None else x.take(rows, axis, mode="wrap")
     return chosen
 
 
@@ -93,7 +94,7 @@ def _axis_of_one(x: Any) -> int | None:
 
 def _port(name: str, x: Any, axis: int | None) -> Port:
     shape = tuple("batch" if other == axis else n for other, n in enumerate(x.shape))
-    return Port(name, None, x.dtype.name, shape, axis)
+    return Port(name, x.dtype.name, shape, axis)
 
 
 def _batched(function: Function, axes: Axes) -> Layout:

@@ -22,7 +22,7 @@ from netspec.importers.pickles.streams import Stream
 from netspec.importers.pytorch.state_dicts import SB3_POLICY, read_sb3_policy
 from netspec.importers.sb3.parts import arrays_by_part
 from netspec.importers.sb3.saved import PolicyKwargs, Saved
-from netspec.importers.sb3.tensors import checked_state_dict
+from netspec.importers.stacks.tensors import checked_state_dict
 
 _VERSION = "_stable_baselines3_version"
 _LONGEST_VERSION = 40

@@ -10,7 +10,7 @@ from netspec.core.errors import show
 from netspec.importers.guards import Unreadable
 from netspec.importers.pickles.stand_in import StandIn
 from netspec.importers.sb3.saved import PolicyKwargs, Saved
-from netspec.importers.sb3.tensors import checked_state_dict, uncompiled_name
+from netspec.importers.stacks.tensors import checked_state_dict, uncompiled_name
 
 
 def read_policy_file(content: Any, module_names: set[str]) -> Saved:

@@ -15,12 +15,12 @@ from netspec.core.errors import show
 from netspec.importers.guards import Unreadable
 from netspec.importers.pickles.stand_in import StandIn
 from netspec.importers.sb3 import blueprints, inputs
-from netspec.importers.sb3.activations import RELU, TANH, Activation
-from netspec.importers.sb3.blueprints import Blueprint
 from netspec.importers.sb3.inputs import Interface, ObservedPart
 from netspec.importers.sb3.sbx.networks import Network, networks_of, state_dict_of
-from netspec.importers.sb3.stack import Stack
-from netspec.importers.sb3.tensors import Tensors
+from netspec.importers.stacks.activations import RELU, TANH, Activation
+from netspec.importers.stacks.blueprints import Blueprint, constant_std
+from netspec.importers.stacks.stack import Stack
+from netspec.importers.stacks.tensors import Tensors
 from netspec.spaces import Box
 
 _LAYER_NORM_EPSILON = 1e-6  # Flax's default
@@ -92,7 +92,7 @@ class FlaxArchitecture:
             _require_stock_std_bounds(network.module)
             std = blueprints.clipped_std_output(self.tensors.linear(outputs[1]))
         elif log_std in self.tensors:
-            std = blueprints.constant_std(log_std, self.tensors.take(log_std, ranks=(1,)))
+            std = constant_std(log_std, self.tensors.take(log_std, ranks=(1,)))
         else:
             head.add_dense("output", output, nonlinearity="tanh")
             return blueprints.deterministic_policy(self._interface, trunk, head, rescale=rescale)

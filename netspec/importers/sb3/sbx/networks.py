@@ -13,7 +13,7 @@ import numpy as np
 from netspec.core.errors import show
 from netspec.importers.guards import Unreadable
 from netspec.importers.pickles.stand_in import StandIn
-from netspec.importers.sb3.tensors import too_many_tensors
+from netspec.importers.stacks.tensors import too_many_tensors
 from netspec.specs import limits
 
 _MOST_NETWORKS = 200

@@ -8,8 +8,8 @@ import numpy as np
 from netspec.core.errors import show
 from netspec.core.plain import Spec
 from netspec.importers.guards import Unreadable
-from netspec.importers.sb3.activations import Activation
-from netspec.importers.sb3.tensors import Convolution, Linear, LSTMCell, Tensor, Tensors
+from netspec.importers.stacks.activations import Activation
+from netspec.importers.stacks.tensors import Convolution, Linear, LSTMCell, Tensor, Tensors
 from netspec.spaces import Space
 
 # Those of the NatureCNN. Its numbers of filters come from the tensors, since they changed in 0.8.
