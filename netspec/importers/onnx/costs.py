@@ -10,13 +10,16 @@ from collections.abc import Sequence
 import onnx
 from onnx import helper
 
-from netspec.importers.guards import Budget
-from netspec.importers.onnx.drafts import Shape
+from netspec.importers.guards import Budget, Unreadable
+from netspec.importers.onnx.drafts import Draft, Shape
 from netspec.importers.onnx.operators.linear import subscripts
-from netspec.importers.onnx.slots import Inputs, Type
+from netspec.importers.onnx.slots import Inputs, Slot, Type
+from netspec.importers.onnx.tensors import Tensor
+from netspec.specs import limits
 
 _WORK_FOR_A_BYTE = 32  # multiplications
 _WORK_IN_PYTHON = 1_000  # what a step of the reference evaluator's own loops counts as
+_MOST_DRAFTS = 4 * limits.LAYERS  # several may yet be joined into one layer
 
 
 class Costs:
@@ -26,6 +29,7 @@ class Costs:
         self._most_bytes = 2 * max_bytes
         self._memory = Budget(self._most_bytes, "bytes of tensors")
         self._work = Budget(_WORK_FOR_A_BYTE * max_bytes, "multiplications")
+        self._drafts: set[Draft] = set()
 
     def charge(self, node: onnx.NodeProto, inputs: Inputs, results: Sequence[Type]) -> None:
         """Raises `Unreadable` if the node would take more memory or work than is left."""
@@ -37,6 +41,17 @@ class Costs:
         if node.op_type == "Conv":  # it copies out all its windows, for the time of the node
             entries = work // max(shapes[1][0], 1)
             Budget(self._most_bytes, "bytes of windows").spend(entries * results[0].dtype.itemsize)
+
+    def count_layers(self, results: Sequence[Slot]) -> None:
+        """Raises `Unreadable` once there are too many, as one node may become thousands."""
+        waiting = [value.draft for value, _ in results if isinstance(value, Tensor)]
+        while waiting:
+            draft = waiting.pop()
+            if draft not in self._drafts:
+                self._drafts.add(draft)
+                waiting += draft.incoming
+        if len(self._drafts) > _MOST_DRAFTS:
+            raise Unreadable(f"it would take more than the limit of {limits.LAYERS:,} layers")
 
 
 def _multiplications(node: onnx.NodeProto, shapes: Sequence[Shape], size: int) -> int:

@@ -10,6 +10,7 @@ is how an import is checked.
 
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -121,7 +122,9 @@ class Interpreter:
         self._costs.charge(node, inputs, [known for known in types if known])
         if is_constant:
             return self._evaluate(node, inputs)
-        return translate(OPERATORS[op], schema, node, inputs, types, title)
+        results = translate(OPERATORS[op], schema, node, inputs, types, title)
+        self._costs.count_layers(results)
+        return results
 
     def _walk_branch(self, node: onnx.NodeProto, inputs: Inputs, scope: Scope) -> list[Slot]:
         """The results of an `If` whose condition is constant."""
@@ -179,7 +182,7 @@ class Interpreter:
         return [Slot.of(Stored.of(next(arrays), sources)) if x else _UNUSED for x in node.output]
 
 
-def _has_function(schema: OpSchema) -> bool:
+def _has_function(schema: Any) -> bool:
     return schema.has_function or schema.has_context_dependent_function
 
 

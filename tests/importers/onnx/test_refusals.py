@@ -122,6 +122,12 @@ def test_external_data_is_read_only_from_the_file_s_own_folder(tmp_path):
         assert "outside the file's own folder" in refusal(path)
 
 
+def test_a_few_nodes_cannot_become_ever_more_layers(tmp_path):
+    nodes = " ".join(f"x{i + 1} = CumSum(x{i}, axis)" for i in range(200))
+    graph = f"(float[N, 1000] x0) => (float[N, 1000] x200) {{ {nodes} }}"
+    assert "it would take more than the limit" in refusal(written(tmp_path / "x", graph, axis=1))
+
+
 def doubling_functions(depth):
     header = '<domain: "my", opset_import: ["": 17, "my": 1]>'
     calls = [
@@ -140,6 +146,7 @@ def doubling_functions(depth):
             {"s": [10**6] * 2},
         ),
         ("(float[N, 1] x) => (float[N, M] y) { y = Expand(x, s) }", {"s": [1, 10**11]}),
+        ("(float[N, 1] x) => (float[N, M] y) { y = Expand(x, s) }", {"s": [1, 10**7]}),
         ("(float[N, 100000000000] x) => (float[N, M] y) { y = Relu(x) }", {}),
         ("(float[N, 1] x) => (float[N, M] y) { y = Pad(x, p) }", {"p": [0, 0, 0, 10**7]}),
         (
@@ -160,7 +167,17 @@ def doubling_functions(depth):
             {"s": [999, 999]},
         ),
     ],
-    ids=["constant", "expand", "input", "pad", "pool", "functions", "windows", "einsum"],
+    ids=[
+        "constant",
+        "expand",
+        "long expand",
+        "input",
+        "pad",
+        "pool",
+        "functions",
+        "windows",
+        "einsum",
+    ],
 )
 def test_a_small_file_cannot_ask_for_much(graph, weights, tmp_path):
     path = written(tmp_path / "x", graph, **weights)

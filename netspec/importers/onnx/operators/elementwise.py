@@ -43,7 +43,14 @@ def in_dtype(x: Value, dtype: DType) -> Value:
 
 def root(x: Tensor) -> Tensor:
     """The square root, with a gradient of 0 at 0, so that a norm of zeros can be trained."""
-    return where(x, sqrt(where(x, x, 1)), 0)
+    return sqrt(x) if _has_epsilon(x) else where(x, sqrt(where(x, x, 1)), 0)
+
+
+def _has_epsilon(x: Tensor) -> bool:
+    """Whether `x` is a sum with a fixed positive number, which keeps it off 0."""
+    options = x.draft.options
+    terms = options["operands"] if options.get("op") == "add" else []
+    return any(isinstance(term, float) and term > 0 for term in terms)
 
 
 def _dividend(x: Value, dtype: DType) -> Value:

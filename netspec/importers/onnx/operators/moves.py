@@ -63,7 +63,9 @@ def _repeated(x: Tensor, _: Value, *, shape: Shape) -> Tensor:
     """Both `Expand` and `Tile`."""
     x = with_rank(x, len(shape))
     for axis, length in enumerate(shape):
-        x = x.take(np.arange(length) % x.shape[axis], axis)
+        if length != x.shape[axis]:
+            require_listable(length)
+            x = x.take(np.arange(length) % x.shape[axis], axis)
     return x
 
 
