@@ -26,7 +26,7 @@ from netspec.io.schema import Record, Tensors
 from netspec.io.writing import FileWriter
 from netspec.specs import limits
 from netspec.support import paths
-from netspec.support.atomic import SCRATCH_PREFIX
+from netspec.support.atomic import SCRATCH_PREFIX, move
 
 _POLL_SECONDS = 0.05
 _ABANDONED_AFTER_SECONDS = 3600
@@ -157,7 +157,7 @@ class Checkpoints:
         if later:
             folder = Path(tempfile.mkdtemp(prefix="superseded-", dir=self.directory))
             for path in later:
-                path.rename(folder / path.name)
+                move(path, folder / path.name)
 
     def _remove_oldest(self, up_to: int) -> None:
         """Keeps the newest `keep` of those up to a step, and any file of another program's."""
@@ -166,7 +166,9 @@ class Checkpoints:
         earlier = [self._path(step) for step in self.steps if step <= up_to]
         ours = [path for path in earlier if container.was_written_here(path)]
         for path in ours[: -self.keep]:
-            path.unlink(missing_ok=True)
+            # Windows deletes no file that a reader has open. A later save then removes it.
+            with contextlib.suppress(PermissionError):
+                path.unlink(missing_ok=True)
 
     def _remove_abandoned_drafts(self) -> None:
         """Removes the scratch folders of writers that were killed."""
@@ -246,7 +248,7 @@ class Checkpoints:
         try:
             steps = [step for step in self.steps if after is None or step > after]
             return {step: self._path(step).stat().st_mtime_ns for step in steps}
-        except FileNotFoundError:
+        except (FileNotFoundError, PermissionError):  # the latter while Windows deletes it
             return {}
 
     def _read_newest(self, steps: list[int]) -> _WholeFile:

@@ -8,6 +8,7 @@ import os
 import shutil
 import stat
 import tempfile
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,9 @@ from netspec.core.errors import NetspecError, printable
 from netspec.support import paths
 
 SCRATCH_PREFIX = ".netspec-"
+
+_PATIENCE_SECONDS = 10.0  # for a reader to close a file
+_POLL_SECONDS = 0.005
 
 # How network, FUSE and FAT file systems say that they do not sync, or keep no modes.
 _UNSUPPORTED = {
@@ -69,7 +73,12 @@ def replacing(path: paths.Path) -> Iterator[Path]:
         _sync(draft, os.O_RDWR)
         with _if_supported():
             draft.chmod(stat.S_IMODE(status.st_mode))
-        os.replace(draft, target)
+        try:
+            move(draft, target)
+        except OSError:
+            with _if_supported():
+                draft.chmod(stat.S_IRUSR | stat.S_IWUSR)  # Windows deletes no read-only file
+            raise
     try:
         _sync(target.parent, os.O_RDONLY)
     except OSError as error:
@@ -83,6 +92,21 @@ def write_whole(path: paths.Path, content: bytes) -> None:
     """Replaces the file at `path` with `content`, at once or not at all."""
     with replacing(path) as draft:
         draft.write_bytes(content)
+
+
+def move(source: Path, target: Path) -> None:
+    """`os.replace`. Windows refuses that while anyone has either file open, so this waits."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            return os.replace(source, target)
+        except PermissionError as error:
+            if error.errno == errno.EPERM:  # as for another user's file, which no wait changes
+                raise
+            if time.monotonic() >= deadline:
+                problem = "Another program keeps the file open, or it is read-only"
+                raise PermissionError(errno.EACCES, problem, str(source)) from error
+        time.sleep(_POLL_SECONDS)
 
 
 def _naming(path: Path, error: OSError) -> OSError:

@@ -91,3 +91,50 @@ def test_a_real_error_once_the_file_is_in_place_warns(write_while_failing, tmp_p
     with pytest.warns(UserWarning, match="file is written, but may not survive a crash"):
         write_while_failing("directory", errno.EIO)
     assert (tmp_path / "file").read_text() == "new"
+
+
+@pytest.fixture
+def open_files(monkeypatch):
+    """As on Windows, a path in this dict cannot be deleted or moved, for that many attempts."""
+    attempts = {}
+
+    def refusing(real):
+        def call(*paths, **options):
+            for path in map(Path, paths):
+                if attempts.get(path):
+                    attempts[path] -= 1
+                    raise PermissionError(errno.EACCES, "Access is denied", str(paths[0]))
+            return real(*paths, **options)
+
+        return call
+
+    monkeypatch.setattr(os, "replace", refusing(os.replace))
+    monkeypatch.setattr(Path, "unlink", refusing(Path.unlink))
+    return attempts
+
+
+def test_an_old_checkpoint_that_is_open_goes_at_a_later_save(tmp_path, open_files):
+    checkpoints = netspec.Checkpoints(tmp_path, keep=1)
+    open_files[checkpoints.save(1, x=1)] = 2
+    for step, kept in [(2, [1, 2]), (3, [1, 3]), (4, [4])]:
+        checkpoints.save(step, x=step)
+        assert checkpoints.steps == kept
+
+
+def test_a_save_waits_for_readers_of_what_it_replaces_or_sets_aside(tmp_path, open_files):
+    checkpoints = netspec.Checkpoints(tmp_path, overwrite=True)
+    open_files.update({checkpoints.save(step, x="old"): 3 for step in (1, 2)})
+    checkpoints.save(1, x="new")
+    assert checkpoints.restore()["x"] == "new"
+    assert not any(open_files.values())
+
+
+def test_a_file_that_stays_open_is_named_and_kept(tmp_path, open_files, monkeypatch):
+    monkeypatch.setattr("netspec.support.atomic._PATIENCE_SECONDS", 0.02)
+    path = tmp_path / "model"
+    path.write_text("old")
+    open_files[path] = 10**9
+    with pytest.raises(PermissionError, match="Another program keeps the file open") as caught:
+        netspec.save(MODEL, path)
+    assert caught.value.filename == str(path)
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
