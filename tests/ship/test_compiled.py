@@ -4,17 +4,19 @@ import copy
 import gc
 import os
 import pickle
+import sysconfig
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from netspec import EnvSpec, NetspecError, ops
+from netspec import Checkpoints, EnvSpec, NetspecError, ops
 from netspec.policies import CategoricalMLPPolicy, GaussianMLPPolicy
 from netspec.policies.actor import Actor
+from netspec.policies.population import Population
 from netspec.ship.native import costs
 from netspec.spaces import Box, MultiDiscrete
 from tests.conformance.checks import POLICY_CHECKS, check_copies_are_exact_and_independent
@@ -210,3 +212,70 @@ def test_an_integer_that_a_float_cannot_hold_is_left_to_numpy():
     policy = GaussianMLPPolicy(BOX, feature_network=trunk)
     x = np.float32([17, 100, 999])
     assert_close(policy.get_action(x, True), policy.compile().get_action(x, True))
+
+
+def test_an_unpickled_or_read_only_array_goes_through_c(monkeypatch):
+    xs = normal(5, 3)
+    expected = make("gaussian_mlp").get_actions(xs, True)
+    policy = make("gaussian_mlp").compile()
+    forbid_numpy(monkeypatch)
+    read_only = np.frombuffer(xs.tobytes(), np.float32).reshape(xs.shape)
+    for given in (pickle.loads(pickle.dumps(xs)), read_only):
+        assert_close(policy.get_actions(given, True), expected)
+
+
+def test_an_array_of_another_kind_is_not_read_as_plain_floats():
+    xs = normal(5, 3)
+    unaligned = np.frombuffer(b"." + xs.tobytes(), np.float32, offset=1).reshape(xs.shape)
+    swapped = xs.astype(xs.dtype.newbyteorder())
+    plain = make("gaussian_mlp")
+    policy = make("gaussian_mlp").compile()
+    for given in (swapped, unaligned, xs.astype(np.int32), np.asfortranarray(xs), np.ma.array(xs)):
+        assert_close(policy.get_actions(given), plain.get_actions(given))
+        assert_close(policy.act(given[0]), plain.act(given[0]))
+
+
+def test_every_vector_has_room_for_the_product_to_read_past_it(tmp_path):
+    """`bind` refuses one that has not."""
+    policy = make("gaussian_mlp").compile()
+    thetas = normal(3, policy.get_param_values(trainable=True).size)
+    population = policy.population(thetas)
+    expected = population.get_actions(normal(3, 3), True)
+    checkpoints = Checkpoints(tmp_path)
+    checkpoints.save(1, policy=policy)
+    checkpoints.restore(policy=policy)
+    twins = [pickle.loads(pickle.dumps(policy)), copy.deepcopy(policy), policy.clone(), policy]
+    for twin in (*twins, checkpoints.restore()["policy"]):
+        assert_close(twin.compile().population(thetas).get_actions(normal(3, 3), True), expected)
+    twin, its_population = pickle.loads(pickle.dumps((policy, population)))
+    twin.compile()
+    assert_close(its_population.get_actions(normal(3, 3), True), expected)
+    with pytest.raises(NetspecError, match="spacious_floats"):
+        Population(policy, np.array([policy.get_param_values()]))
+
+
+def test_a_thread_compiles_after_the_main_thread_is_done():
+    code = """
+        import threading, netspec
+        policy = netspec.policies.GaussianMLPPolicy("Pendulum-v1")
+        policy.act([1.0, 0, 0])
+
+        def work():
+            threading.main_thread().join()
+            print(policy.compile().act([1.0, 0, 0]).shape)
+
+        threading.Thread(target=work).start()
+    """
+    assert run_python(code) == "(1,)\n"
+
+
+def test_without_the_interpreters_lock_a_step_takes_the_generators(monkeypatch):
+    plain = make("gaussian_mlp")
+    monkeypatch.setitem(sysconfig.get_config_vars(), "Py_GIL_DISABLED", 1)
+    policy = make("gaussian_mlp").compile()
+    with ThreadPoolExecutor(1) as pool:
+        with policy._random.bits.lock:
+            sampled = pool.submit(policy.act, normal(3))
+            assert_close(policy.act(normal(3), True), plain.act(normal(3), True))
+            assert not wait([sampled], timeout=0.1).done
+        assert_close(sampled.result(), plain.act(normal(3)))

@@ -7,16 +7,18 @@ The function is `step` of `step.c`. This module only describes to it what to che
 """
 
 import ctypes
+import sysconfig
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from netspec.core.errors import NetspecError
 from netspec.ship.native.kernel import Kernel
 from netspec.ship.native.runtime import address_of, python_function
 from netspec.ship.native.source import Slot
 from netspec.ship.program import Draw
-from netspec.support.arrays import Floats
+from netspec.support.arrays import SPARE_FLOATS, Floats
 
 Step = Callable[..., Any]
 """Takes the kernel's inputs, then its state, and then a NumPy bit generator, or None for no noise.
@@ -63,6 +65,7 @@ def bind(kernel: Kernel, vector: Floats, results: Sequence[Group], *, batched: b
             own. It is read in place.
         batched: Whether the arrays have a batch axis, or are one row.
     """
+    _require_spare_floats(vector)
     slots = (_Slot * len(kernel.slots))(*map(_described, kernel.slots))
     for place, group in enumerate(results):
         members = group.items() if isinstance(group, Mapping) else [(None, group)]
@@ -88,7 +91,29 @@ def bind(kernel: Kernel, vector: Floats, results: Sequence[Group], *, batched: b
         group_count=len(results),
         slots=slots,
     )
-    return python_function(kernel.runtime, call, kept=(kernel.library, vector))
+    step = python_function(kernel.runtime, call, kept=(kernel.library, vector))
+    return _locking_the_generator(step) if sysconfig.get_config_var("Py_GIL_DISABLED") else step
+
+
+def _require_spare_floats(vector: Floats) -> None:
+    """The product reads past the last weights, so that memory must be the vector's own."""
+    memory = vector.base if isinstance(vector.base, np.ndarray) else vector
+    spare_bytes = (memory.ctypes.data + memory.nbytes) - (vector.ctypes.data + vector.nbytes)
+    if not vector.flags.c_contiguous or spare_bytes < SPARE_FLOATS * vector.itemsize:
+        raise NetspecError("compiled code cannot read a vector that `spacious_floats` did not make")
+
+
+def _locking_the_generator(step: Step) -> Step:
+    """For a free-threaded Python, where no other lock keeps two steps from drawing at once."""
+
+    def locked(*arguments: Any) -> Any:
+        generator = arguments[-1]
+        if generator is None:
+            return step(*arguments)
+        with generator.lock:
+            return step(*arguments)
+
+    return locked
 
 
 def _described(slot: Slot) -> _Slot:

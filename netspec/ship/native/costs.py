@@ -61,7 +61,9 @@ class Costs(NamedTuple):
     def most_rows(self, is_population: bool) -> int:
         """BLAS takes the members of a population one by one, and so gains nothing there."""
         loss_per_row = (0 if is_population else self.loss_to_blas) - self.gain_per_row
-        return int(self.fixed_gain / loss_per_row) if loss_per_row > 0 else sys.maxsize
+        if loss_per_row <= 0:
+            return sys.maxsize
+        return min(int(self.fixed_gain / loss_per_row), sys.maxsize)
 
 
 def _work(product: Node) -> int:

@@ -9,15 +9,13 @@ passed, and a step that fails leaves its random generator where it was.
 """
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from netspec.engine.signatures import Signature
 from netspec.params.layout import Layout
-from netspec.ship.native.compiler import library
 from netspec.ship.native.costs import Costs
-from netspec.ship.native.runtime import runtime
+from netspec.ship.native.runtime import library_and_runtime
 from netspec.ship.native.source import Slot, Stage, write_source
 from netspec.ship.program import Node, nodes_for
 from netspec.ship.traced_model import traced_step
@@ -75,10 +73,7 @@ class Kernel:
         self.block_rows = source.block_rows
         self.scratch_size = source.scratch_size
         self.costs = Costs.of(nodes_for([slot.node for slot in self._results]))
-        with ThreadPoolExecutor(1) as pool:  # in a new process, two compilers run side by side
-            shared = pool.submit(runtime)
-            self.library = library(source.text)
-        self.runtime = shared.result()
+        self.library, self.runtime = library_and_runtime(source.text)
 
     def _add_slot(self, node: Node) -> Slot:
         slot = Slot(len(self.slots), node)

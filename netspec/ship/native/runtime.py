@@ -1,8 +1,10 @@
 """The C that all compiled models share: `product.c` and `step.c`, built once in a process."""
 
+import contextlib
 import ctypes
 import functools
 import importlib
+import threading
 from collections.abc import Callable
 from importlib import resources
 from typing import Any
@@ -32,13 +34,27 @@ def source(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
-def runtime() -> ctypes.CDLL:
-    """The library, as the present C compiler builds it."""
-    return _runtime_of(compiler.compiler())
+def library_and_runtime(code: str) -> tuple[ctypes.CDLL, ctypes.CDLL]:
+    """A model's library, and the runtime. In a new process, two compilers run side by side."""
+    command = compiler.compiler()
+
+    def build_ahead() -> None:
+        with contextlib.suppress(Exception):  # the call below raises it again
+            _runtime_of(command)
+
+    thread = threading.Thread(target=build_ahead)
+    with contextlib.suppress(RuntimeError):  # Python 3.12 starts none once the main thread is done
+        thread.start()
+    try:
+        library = compiler.library(code)
+    finally:
+        if thread.is_alive():
+            thread.join()
+    return library, _runtime_of(command)
 
 
 @functools.cache
-def _runtime_of(command: tuple[str, ...] | None) -> ctypes.CDLL:
+def _runtime_of(command: compiler.Command | None) -> ctypes.CDLL:
     code = f"#define OBJECT_SIZE {object.__basicsize__}\n{source('product.c')}{source('step.c')}"
     library = compiler.library(code, effort="-O2")  # its vectors are written out already
     addresses = [
@@ -68,7 +84,8 @@ def address_of(function: Any) -> int | None:
 
 def _numpy_table() -> Any:
     """NumPy's table of C functions, whose places are the same in every version."""
-    capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
+    core = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
+    capsule = importlib.import_module(f"{core}._multiarray_umath")._ARRAY_API
     signature = ctypes.PYFUNCTYPE(
         ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
     )

@@ -31,6 +31,7 @@ from netspec.support.arrays import SPARE_FLOATS
 
 _MOST_BLOCK_ROWS = 48  # a multiple of a tile's 6
 _BLOCK_FLOATS = 1 << 16  # a block's scratch, if it can be, so that it stays in the level 2 cache
+_LARGEST_INDEX = 2**31 - 1  # loops count in a `long`, which has 32 bits on Windows
 
 # Beyond these, a model has so many parts that the compiler's time comes first.
 _MOST_FUNCTIONS = 40
@@ -85,7 +86,10 @@ def write_source(params: Node, stages: Sequence[Stage]) -> Source:
     """The C for these stages, which all read the vector `params`."""
     plans = [_plan(params, stage) for stage in stages]
     scratch_for_one = max(_placed_buffers(plan, 1)[1] for plan in plans)
-    block_rows = max(1, min(_MOST_BLOCK_ROWS, _BLOCK_FLOATS // max(scratch_for_one, 1)))
+    rows_in_cache = _BLOCK_FLOATS // max(scratch_for_one, 1)
+    sizes = [slot.node.size for stage in stages for slot in (*stage.reads, *stage.writes)]
+    countable_rows = _LARGEST_INDEX // max(1, *sizes)
+    block_rows = max(1, min(_MOST_BLOCK_ROWS, rows_in_cache, countable_rows))
 
     layouts = [_placed_buffers(plan, block_rows) for plan in plans]
     for take_lengths in (False, True):

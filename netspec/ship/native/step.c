@@ -6,17 +6,23 @@
  *
  * It includes no header of Python's or NumPy's, since a user's machine may lack them. It needs only
  * a dozen functions of their stable interfaces, whose addresses `runtime.py` puts in `api`, and the
- * first fields of an array. `calls.py` has the twins of `Slot` and `Call`.
+ * first fields of an array and a dtype. `calls.py` has the twins of `Slot` and `Call`.
  */
 #include <stdlib.h>
 
-#define MOST_AXES 16
+#define MOST_AXES 16                      /* a layer has no more */
 #define CACHE_LINE 16                     /* in floats */
 #define STACK_FLOATS 7168                 /* enough for a small model, which `malloc` would slow */
 #define IS_PLAIN_MEMORY (0x0001 | 0x0100) /* NumPy's C_CONTIGUOUS and ALIGNED */
 #define FASTCALL 0x0080
 
 typedef struct Object Object;
+
+typedef struct {
+  char head[OBJECT_SIZE];
+  Object *scalar_type;
+  char kind, letter, byte_order;
+} DType;
 
 typedef struct {
   char counts[OBJECT_SIZE - sizeof(Object *)];
@@ -72,9 +78,16 @@ typedef struct {
   const Slot *slots;
 } Call;
 
+/* An array that was unpickled, as one from another process is, has its own copy of the dtype. */
+static int is_float32(const Object *dtype) {
+  const DType *const found = (const DType *)dtype, *const wanted = (const DType *)api.float32;
+  if (found == wanted) return 1;
+  return found->scalar_type == wanted->scalar_type && found->byte_order == wanted->byte_order;
+}
+
 /* How many rows an input has; or -1 if it is not a plain float32 array of the slot's shape. */
 static intptr_t rows_of(const Call *call, const Slot *slot, const Array *array) {
-  if (array->type != api.ndarray || array->dtype != api.float32) return -1;
+  if (array->type != api.ndarray || !is_float32(array->dtype)) return -1;
   if ((array->flags & IS_PLAIN_MEMORY) != IS_PLAIN_MEMORY) return -1;
   if (array->rank != call->has_batch_axis + slot->rank) return -1;
   for (intptr_t axis = 0; axis < slot->rank; axis++)
