@@ -279,3 +279,23 @@ def test_without_the_interpreters_lock_a_step_takes_the_generators(monkeypatch):
             assert_close(policy.act(normal(3), True), plain.act(normal(3), True))
             assert not wait([sampled], timeout=0.1).done
         assert_close(sampled.result(), plain.act(normal(3)))
+
+
+def test_a_finalizer_acts_though_the_code_is_unloaded():
+    """Of objects that die together, the library goes before any `__del__` runs."""
+    code = """
+        import gc, netspec
+        from netspec.ship.native import compiler
+
+        class Agent:
+            def __del__(self):
+                print(self.policy.act([1.0, 0, 0]).shape)
+
+        agent = Agent()
+        agent.policy = netspec.policies.GaussianMLPPolicy("Pendulum-v1").compile()
+        agent.itself = agent
+        compiler._build_and_load.cache_clear()  # as eight other models would
+        del agent
+        gc.collect()
+    """
+    assert run_python(code) == "(1,)\n"

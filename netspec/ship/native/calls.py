@@ -49,7 +49,7 @@ class _Slot(ctypes.Structure):
 
 class _Call(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("run", "sample", "params")),
+        *((name, ctypes.c_void_p) for name in ("run", "sample", "is_loaded", "params")),
         *((name, _Integer) for name in ("params_stride", "block_rows", "scratch_size")),
         *((name, _Integer) for name in ("has_batch_axis", "fewest_rows", "most_rows")),
         *((name, _Integer) for name in ("input_count", "slot_count", "group_count")),
@@ -79,6 +79,7 @@ def bind(kernel: Kernel, vector: Floats, results: Sequence[Group], *, batched: b
     call = _Call(
         run=address_of(kernel.library.run),
         sample=address_of(kernel.library.sample),
+        is_loaded=ctypes.addressof(vars(kernel.library)["is_loaded"]),
         params=vector.ctypes.data,
         params_stride=vector.shape[1] if is_population else 0,
         block_rows=1 if is_population else kernel.block_rows,

@@ -49,14 +49,19 @@ def build_folder() -> Iterator[Path]:
 
 
 def load(binary: Path) -> ctypes.PyDLL:
-    """The library in a `build_folder`. It is unloaded once nothing refers to it."""
+    """The library in a `build_folder`. It is unloaded once nothing refers to it.
+
+    The garbage collector does that before it runs any `__del__`, which might still call the code.
+    So the library's `is_loaded`, a C int, says whether it is there.
+    """
     try:
         library = ctypes.PyDLL(str(binary))
     except OSError:
         if not hasattr(os, "memfd_create"):
             raise
         library = _load_from_memory(binary)
-    unload = weakref.finalize(library, _unload, library._handle, binary.parent)
+    is_loaded = vars(library)["is_loaded"] = ctypes.c_int(1)
+    unload = weakref.finalize(library, _unload, library._handle, is_loaded, binary.parent)
     unload.atexit = False  # another thread, or an exit handler, may still be acting then
     return library
 
@@ -72,7 +77,8 @@ def _load_from_memory(binary: Path) -> ctypes.PyDLL:
         return ctypes.PyDLL(str(link))
 
 
-def _unload(handle: int, folder: Path) -> None:
+def _unload(handle: int, is_loaded: ctypes.c_int, folder: Path) -> None:
+    is_loaded.value = 0
     close = "FreeLibrary" if hasattr(_ctypes, "FreeLibrary") else "dlclose"
     getattr(_ctypes, close)(handle)
     shutil.rmtree(folder, ignore_errors=True)

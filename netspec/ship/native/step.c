@@ -70,6 +70,7 @@ typedef int Stage(void *multiply, intptr_t first, intptr_t n, float *scratch, co
 
 typedef struct {
   Stage *run, *sample;
+  const int *is_loaded; /* whether those two are still there */
   const float *params;
   intptr_t params_stride; /* 0, unless each row has its own */
   intptr_t block_rows, scratch_size;
@@ -197,7 +198,7 @@ static Object *declined(void) { return api.incref(api.none), api.none; }
  */
 static Object *step(Object *self, Object *const *args, intptr_t arg_count) {
   const Call *const call = (const Call *)api.long_pointer(api.tuple_item(self, 0));
-  if (arg_count != call->input_count + 1) return declined();
+  if (arg_count != call->input_count + 1 || !*call->is_loaded) return declined();
   float *data[call->slot_count];
   Object *arrays[call->slot_count];
 
