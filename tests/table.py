@@ -183,6 +183,7 @@ NETWORKS = {
         {"type": "op", "op": "less", "operands": [[0, -1, 0.5], "incoming"], "name": "is_above"},
         {"type": "op", "op": "where", "incoming": ["is_above", "d", "x"]},
     ),
+    "atan": graph([3], dense(4, nonlinearity="atan")),
     "take": graph([3, 2], dense(4, num_leading_axes=2), {"type": "take", "indices": [3, 0, 1, 0]}),
     "tied": graph(
         [3], dense(3, name="h", nonlinearity="tanh"), {"type": "tied", "incoming": ["h", "h"]}

@@ -12,7 +12,7 @@ from netspec.support.arrays import BACKENDS
 
 for _function in (
     *(arrays.abs, arrays.square, arrays.sqrt, arrays.exp, arrays.log, arrays.log1p),
-    *(arrays.sin, arrays.cos, arrays.erf, arrays.maximum, arrays.minimum),
+    *(arrays.sin, arrays.cos, arrays.atan, arrays.erf, arrays.maximum, arrays.minimum),
     *(arrays.matmul, arrays.argmax, log_softmax),
 ):
     register(_function)

@@ -86,6 +86,11 @@ def cos(x: Array) -> Array:
     return BACKENDS[type(x)].cos(x)
 
 
+def atan(x: Array) -> Array:
+    """The inverse tangent."""
+    return BACKENDS[type(x)].atan(x)
+
+
 def erf(x: Array) -> Array:
     """The error function."""
     return BACKENDS[type(x)].erf(x)

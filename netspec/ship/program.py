@@ -80,6 +80,7 @@ class ElementWise(str, enum.Enum):
     """
 
     # From floats to a float
+    ATAN = "atan"
     COS = "cos"
     DIVIDE = "divide"
     ERF = "erf"

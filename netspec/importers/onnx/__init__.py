@@ -45,7 +45,8 @@ def load_onnx(
     differs, or cannot be converted, raises `LoadError`.
 
     Args:
-        outputs: The names of the outputs to keep; by default, all that are not random.
+        outputs: The names of the outputs to keep, or of tensors within the graph; by default, all
+            outputs that are not random.
         shapes: For an input or an output whose shape the file leaves unclear, that shape, with None
             for the batch axis.
         max_bytes: Bounds the file with its external data, and what is computed from it.

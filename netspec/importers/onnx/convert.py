@@ -37,12 +37,13 @@ def convert(
     If none does, it raises `Unreadable` with the fault of the last, which assumes least.
     """
     declared = [output.name for output in model.graph.output]
+    inner = {name for node in model.graph.node for name in node.output}
     for name in outputs or ():
-        if name not in declared:
+        if name not in declared and name not in inner:
             raise Unreadable(unknown("output", name, declared))
     model = without_dead_nodes(model, outputs or declared)
     reader = PortReader(model.graph, shapes)
-    reader.check_names(declared)
+    reader.check_names([*declared, *(outputs or ())])
     conversion = _Conversion(upgraded(model), reader, max_bytes, outputs, is_trainable)
     *likelier, last = reader.readings()
     for reading in likelier:
@@ -82,7 +83,7 @@ class _Conversion:
         results = Interpreter(model, self._max_bytes).walk(inputs)
         left_out = self._left_out(results)
         kept = {name: results[name] for name in self._asked or results if name not in left_out}
-        tensors = _as_tensors(kept, left_out)
+        tensors = _as_tensors(kept, left_out, self._model.graph)
 
         reference = Interpreter(without_dead_nodes(self._model, kept), self._max_bytes)
         run = functools.partial(_run, reference)
@@ -96,7 +97,7 @@ class _Conversion:
             runs = sample_runs(run, reading.inputs, reading.rows)
         outputs = {}
         for name, tensor in tensors.items():
-            port = self._reader.output(name, reading, tensor.shape, runs[0].outputs[name].shape)
+            port = self._reader.output(name, reading, tensor.shape, runs[0].outputs[name])
             outputs[port] = tensor.layer(row=row_of(port, tensor.shape))
 
         fed = {port: getattr(inputs[port.name].value, "draft", None) for port in reading.inputs}
@@ -167,11 +168,16 @@ class _Conversion:
         return network
 
 
-def _as_tensors(results: Mapping[str, Slot], left_out: Mapping[str, str]) -> dict[str, Tensor]:
+def _as_tensors(
+    results: Mapping[str, Slot], left_out: Mapping[str, str], graph: onnx.GraphProto
+) -> dict[str, Tensor]:
     """Each output as a tensor, even a constant one."""
     tensors = [value for value, _ in results.values() if isinstance(value, Tensor)]
     if not tensors:
         reasons = [f"{show(name)} is left out, since {why}" for name, why in left_out.items()]
+        logits = [node.input[0] for node in graph.node if node.op_type == "Multinomial"]
+        if logits:
+            reasons.append(f"for the logits that it draws from, give the outputs {show(logits)}")
         raise Unreadable(
             "; ".join(["no output that can be imported depends on an input", *reasons])
         )

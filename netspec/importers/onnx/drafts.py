@@ -202,7 +202,13 @@ def looks_trainable(draft: Draft) -> bool:
     It may be a normalizer's mean or the actions' scale. Only PyTorch's names tell otherwise.
     """
     is_named_so = any(map(is_parameter_name, _sources(draft)))
-    return is_named_so or draft.type not in _ON_ANY_CONSTANT
+    return is_named_so or not (draft.type in _ON_ANY_CONSTANT or _only_reorders(draft))
+
+
+def _only_reorders(draft: Draft) -> bool:
+    """Whether it is a product with a matrix of 0 and ±1, as puts joints in another order."""
+    is_product = draft.type == "dense" and "b" not in draft.weights
+    return is_product and bool(np.isin(draft.weights["W"], (-1, 0, 1)).all())
 
 
 def comes_from(parameters: Iterable[str]) -> IsTrainable:

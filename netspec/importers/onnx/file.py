@@ -17,6 +17,7 @@ from onnx import external_data_helper, inliner, numpy_helper, version_converter
 from netspec.core.errors import show
 from netspec.engine.graph import post_order
 from netspec.importers.guards import DAMAGE_ERRORS, Budget, Unreadable, refusing_damage
+from netspec.io import file_kinds
 from netspec.specs import limits
 
 DEFAULT_DOMAINS = ("", "ai.onnx")
@@ -33,7 +34,6 @@ ONNX_ERRORS = (
 
 _OLDEST_OPSET = 7  # before it, broadcasting had other rules
 _OPSET = 18  # from here on, no operator of the table has changed its arguments
-_LFS_POINTER = b"version https://git-lfs"
 
 
 def read_model(path: str, max_bytes: int) -> onnx.ModelProto:
@@ -44,8 +44,9 @@ def read_model(path: str, max_bytes: int) -> onnx.ModelProto:
     with open(path, "rb") as file:
         content = file.read(size or max_bytes + 1)
     budget.spend(len(content) - size)
-    if _LFS_POINTER in content[:100]:
-        raise Unreadable("it is only a Git LFS pointer; fetch the real file with `git lfs pull`")
+    kind = file_kinds.kind_by_head(content[: file_kinds.HEAD_BYTES])
+    if kind not in (file_kinds.ONNX, file_kinds.UNKNOWN, file_kinds.SAVED_MODEL):
+        raise Unreadable(f"it is no ONNX file, but {kind.what}; {kind.advice}")
     problem = "it is no ONNX file, or it is damaged or cut short"
     with refusing_damage(problem, errors=(DecodeError,)):
         model = onnx.load_model_from_string(content)
@@ -116,6 +117,8 @@ def without_dead_nodes(model: onnx.ModelProto, outputs: Collection[str]) -> onnx
         live = post_order([producers[name] for name in outputs if name in producers], sources)
     nodes = [graph.node[place] for place in live]
     kept_outputs = [output for output in graph.output if output.name in outputs]
+    inner = set(outputs).difference(output.name for output in kept_outputs)
+    kept_outputs += map(onnx.helper.make_empty_tensor_value_info, sorted(inner))
     for field, kept in ((graph.node, nodes), (graph.output, kept_outputs), (graph.value_info, [])):
         del field[:]
         field.extend(kept)
@@ -136,7 +139,8 @@ def upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
     # Runtimes overlook an output whose declared shape is wrong, but the converter would not.
     model = copy.deepcopy(model)
     for output in model.graph.output:
-        output.type.tensor_type.ClearField("shape")
+        if output.type.HasField("tensor_type"):
+            output.type.tensor_type.ClearField("shape")
     problem = f"onnx cannot convert it from opset {opset}"
     with refusing_damage(problem, quote_error=True, errors=ONNX_ERRORS):
         return version_converter.convert_version(model, _OPSET)

@@ -34,7 +34,7 @@ _RANDOM = {"Bernoulli", "Multinomial"} | {
 # These read only the shape or the dtype of the input at this place.
 _READS_ONLY_TYPE = {"CastLike": 1, "EyeLike": 0, "Shape": 0, "Size": 0}
 _ONLY_FOLDED = {
-    *("Acos", "Asin", "Asinh", "Atan", "Constant", "ConstantOfShape", "DequantizeLinear"),
+    *("Asinh", "Constant", "ConstantOfShape", "DequantizeLinear"),
     *("NonZero", "Range", *_READS_ONLY_TYPE),
 }
 

@@ -6,9 +6,10 @@ shapes, the likeliest first. One is taken only if the network then agrees with t
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx
+from numpy.typing import NDArray
 from onnx import helper
 
 from netspec.core.errors import show, unknown
@@ -64,10 +65,10 @@ class PortReader:
         if not rows or (rows > 1 and not self._shapes):
             yield Reading(inputs, 1, is_fixed=True)  # the whole of each input is one row
 
-    def output(self, name: str, reading: Reading, of_one: Shape, of_run: Shape) -> Port:
-        """An output's port, from its shapes for one row and for the rows of one run."""
-        info = self._outputs[name]
-        port = _port(info, is_output=True)
+    def output(self, name: str, reading: Reading, of_one: Shape, result: NDArray[Any]) -> Port:
+        """An output's port, from its shape for one row and its value in one run."""
+        of_run = result.shape
+        port = _port(self._outputs[name], result.dtype.name)
         if reading.rows > 1:
             grown = [axis for axis, n in enumerate(of_run) if of_one[axis : axis + 1] != (n,)]
             is_batched = len(grown) == 1 and len(of_one) == len(of_run) and of_one[grown[0]] == 1
@@ -133,12 +134,13 @@ class PortReader:
         return 0 if shape and shape[0] == rows else None
 
 
-def _port(info: onnx.ValueInfoProto, is_output: bool = False) -> Port:
-    """An input or an output as the file declares it."""
+def _port(info: onnx.ValueInfoProto, dtype_found: str | None = None) -> Port:
+    """An input as the file declares it; or an output, which has the dtype that a run has found."""
+    is_output = dtype_found is not None
     title = f"its {'output' if is_output else 'input'} {show(info.name)}"
     tensor = info.type.tensor_type
     with refusing_damage(f"{title} is not a tensor of a known type"):
-        dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+        dtype = dtype_found or helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
     if dtype not in DTYPES:
         raise Unreadable(f"{title} is of {dtype}, which is not covered")
     if not is_output and not tensor.HasField("shape"):
@@ -159,19 +161,21 @@ def _with_free_batch_axes(inputs: Sequence[Port]) -> list[Port]:
     """An input's one free axis is its batch axis. One with none is shared by all rows."""
     for port in inputs:
         if len(_free_axes(port)) > 1:
-            example = [_example_length(length) for length in port.shape]
+            example = _example_shape(port)
             raise Unreadable(
                 f"its input {show(port.name)} has the shape {show(list(port.shape))}, with several "
                 f"free axes; give None for the batch axis and a length for each other, "
-                f"as in shapes={show({port.name: example})}"
+                f"as in shapes={show({port.name: example})} (--shapes)"
             )
     return [replace(port, batch_axis=next(iter(_free_axes(port)), None)) for port in inputs]
 
 
-def _example_length(length: Length) -> int | None:
-    if isinstance(length, int):
-        return length
-    return None if "batch" in str(length).lower() else 8
+def _example_shape(port: Port) -> list[Length]:
+    """The shape with None for the likeliest batch axis, and 8 for each other free one."""
+    free = _free_axes(port)
+    named = [axis for axis in free if "batch" in str(port.shape[axis]).lower()]
+    lengths = dict.fromkeys(free, 8) | {(named or free)[0]: None}
+    return [lengths.get(axis, length) for axis, length in enumerate(port.shape)]
 
 
 def shape_for(port: Port, rows: int) -> Shape:

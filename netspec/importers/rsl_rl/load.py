@@ -22,6 +22,13 @@ from netspec.specs import limits
 from netspec.support import paths
 
 
+class _Assumed(str):
+    """A default that can be told from the same text given by the caller."""
+
+
+_ASSUMED_ELU = _Assumed("elu")
+
+
 @dataclass
 class Imported:
     """The models by key, and how they were read.
@@ -40,7 +47,7 @@ class Imported:
 
 def load_rsl_rl(
     path: paths.Path,
-    activation: str = "elu",
+    activation: str = _ASSUMED_ELU,
     *,
     std_type: Literal["scalar", "log"] | None = None,
     std_range: Sequence[float] | None = None,
@@ -56,7 +63,8 @@ def load_rsl_rl(
 
     Args:
         path: What the runner's `save` wrote, such as "model_500.pt".
-        activation: The config's, as rsl_rl spells it. A checkpoint does not hold it.
+        activation: The config's, as rsl_rl spells it. A checkpoint does not hold it, so leaving
+            it out gives a warning.
         std_type: The config's `std_type` or `noise_std_type`. Only a state-dependent standard
             deviation needs it.
         std_range: The config's bounds on the standard deviation; by default, rsl_rl's.
@@ -67,6 +75,11 @@ def load_rsl_rl(
     """
     options = checked_options(activation, std_type, std_range, value_range, ignore, max_bytes)
     imported = convert(path, options)
+    if activation is _ASSUMED_ELU:
+        imported.notes.append(
+            "a checkpoint does not hold its activation, so elu is assumed; "
+            "pass the one in the run's config"
+        )
     for note in [*imported.refused.values(), *imported.notes]:
         warnings.warn(str(load_error(path, note)), stacklevel=2)
     return imported.models

@@ -69,6 +69,7 @@ class Backend:
     stop_gradient: Primitive
 
     abs: Primitive
+    atan: Primitive
     cos: Primitive
     erf: Primitive
     exp: Primitive

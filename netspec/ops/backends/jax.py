@@ -39,6 +39,7 @@ class Jax(Backend):
     name = "JAX"
 
     stop_gradient = staticmethod(lax.stop_gradient)
+    atan = staticmethod(jnp.arctan)
     cos = staticmethod(jnp.cos)
     erf = staticmethod(lax.erf)
     exp = staticmethod(jnp.exp)

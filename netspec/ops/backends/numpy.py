@@ -41,6 +41,7 @@ class NumPy(Backend):
     floats = staticmethod(as_floats)
     cast = staticmethod(np.asarray)
     abs = staticmethod(np.abs)
+    atan = staticmethod(np.arctan)
     cos = staticmethod(np.cos)
     exp = staticmethod(np.exp)
     log = staticmethod(np.log)

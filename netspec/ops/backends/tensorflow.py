@@ -31,6 +31,7 @@ class TensorFlow(Backend):
     cast = staticmethod(tf.cast)
     stop_gradient = staticmethod(tf.stop_gradient)
     abs = staticmethod(tf.math.abs)
+    atan = staticmethod(tf.math.atan)
     cos = staticmethod(tf.math.cos)
     erf = staticmethod(tf.math.erf)
     exp = staticmethod(tf.math.exp)

@@ -52,6 +52,7 @@ class PyTorch(Backend):
     constant = staticmethod(as_tensor)
     call = staticmethod(call_allowing_numpy)
     abs = staticmethod(torch.abs)
+    atan = staticmethod(torch.atan)
     cos = staticmethod(torch.cos)
     erf = staticmethod(torch.erf)
     exp = staticmethod(torch.exp)

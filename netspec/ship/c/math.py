@@ -16,6 +16,7 @@ EXPRESSIONS = {
     ElementWise.ABS: "fabsf({})",
     ElementWise.ADD: "({} + {})",
     ElementWise.AND: "({} * {})",
+    ElementWise.ATAN: "atanf({})",
     ElementWise.COS: "cosf({})",
     ElementWise.DIVIDE: "({} / {})",
     ElementWise.EQUAL: "(float)({} == {})",
@@ -42,6 +43,7 @@ EXPRESSIONS = {
 }
 
 SLOW = {
+    ElementWise.ATAN,
     ElementWise.COS,
     ElementWise.FMOD,
     ElementWise.POWER,

@@ -29,6 +29,7 @@ _SOFTPLUS_IS_LINEAR = 30.0  # from here on, in float32
 _OPERATORS: dict[Primitive, str] = {
     ElementWise.ABS: "Abs",
     ElementWise.ADD: "Add",
+    ElementWise.ATAN: "Atan",
     ElementWise.COS: "Cos",
     ElementWise.DIVIDE: "Div",
     ElementWise.EQUAL: "Equal",

@@ -40,6 +40,7 @@ class Trace(Backend):
     traces = True
 
     abs = _element_wise(ElementWise.ABS)
+    atan = _element_wise(ElementWise.ATAN)
     cos = _element_wise(ElementWise.COS)
     erf = _element_wise(ElementWise.ERF)
     exp = _element_wise(ElementWise.EXP)

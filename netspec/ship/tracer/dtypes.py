@@ -8,6 +8,7 @@ from netspec.ship.program import BOOL, FLOAT, INT, DType, ElementWise
 from netspec.ship.tracer.tape import TraceError
 
 _ON_FLOATS = {
+    ElementWise.ATAN,
     ElementWise.COS,
     ElementWise.DIVIDE,
     ElementWise.ERF,

@@ -215,6 +215,21 @@ def test_random_outputs_are_left_out_and_named(load):
         load(graph, options={"outputs": "maen"})
 
 
+def test_the_logits_of_a_file_that_only_draws_can_be_named(load):
+    graph = "(float[N, 3] x) => (int32[N, 1] y) { logits = MatMul(x, W) y = Multinomial(logits) }"
+    with pytest.raises(LoadError, match=r"give the outputs \['logits'\]"):
+        load(graph, 9, W=(3, 4))
+    network = load(graph, 9, {"outputs": ["logits"]}, W=(3, 4))
+    assert_close(network.predict(np.eye(3)), normal(3, 4))
+
+
+def test_a_reordering_of_joints_does_not_train_and_angles_are_covered(load):
+    graph = "(float[N, 3] x) => (float[N, 3] y) { a = MatMul(x, P) b = Asin(a) y = Atan(b) }"
+    network = load(graph, P=np.eye(3, dtype="f")[[2, 0, 1]])
+    assert_agrees(network, load.path, {"x": np.float32([[-1, 0.3, 1]])})
+    assert not network.param_layout(trainable=True)
+
+
 def test_local_functions_branches_on_shapes_and_nodes_out_of_order(load):
     graph = """(float[N, 1, 3] x, float[3] W) => (float[N, 3] y) {
         y = my.Scaled(flat, W)

@@ -25,14 +25,14 @@ def refusal(path, **options):
 
 def test_every_operator_that_is_not_covered_is_in_one_message(tmp_path):
     graph = """(float[N, 1, 4] x) => (float[N, 1, 4] y) {
-        [first] a = Atan(x)
+        [first] a = Asinh(x)
         [second] b = my.Special(a)
         [third] c = LpPool<kernel_shape = [1]>(b)
         [fourth] d = MaxPool<kernel_shape = [1], dilations = [2]>(x)
         y = Add(c, d)
     }"""
     assert refusal(written(tmp_path / "x", graph)).endswith(
-        "not covered: Atan (node 'first'); LpPool (node 'third'); "
+        "not covered: Asinh (node 'first'); LpPool (node 'third'); "
         "MaxPool, with dilations (node 'fourth'); my.Special (node 'second')"
     )
 

@@ -256,7 +256,7 @@ def smooth(module, x):
         (Lambda(lambda _, x: x * (x.max().item() < 1e6)), "a number that depends"),
         (Lambda(lambda _, x: x[x[:, 0] > 0]), "a shape that depends"),
         (Lambda(lambda _, x: x + torch.randn(5)), "no output.*'output'.*random"),
-        (Lambda(lambda _, x: x.atan()), "not covered: Atan"),
+        (Lambda(lambda _, x: x.cumprod(1)), "cumprod"),
         (Lambda(count, steps=0), "attribute 'steps' changes from call to call"),
         (Lambda(grow, past=torch.zeros(1, 1)), "memory 'past' changes its shape"),
         (Lambda(smooth, mean=None), r"first call sets up its memory, \['mean'\]"),

@@ -36,7 +36,7 @@ CASES = {
 
 
 def imported(name):
-    return netspec.load_rsl_rl(FILES / f"{name}.pt", **CASES[name][1])
+    return netspec.load_rsl_rl(FILES / f"{name}.pt", **{"activation": "elu"} | CASES[name][1])
 
 
 def recorded(name):
@@ -140,7 +140,7 @@ def test_the_legacy_format_and_an_unpacked_file_are_the_same(altered, tmp_path):
     shutil.unpack_archive(FILES / "2.1.1-lstm.pt", tmp_path / "unpacked", "zip")
     legacy = altered("2.1.1-lstm", len, _use_new_zipfile_serialization=False)
     for path in (legacy, tmp_path / "unpacked"):
-        assert_close(netspec.load_rsl_rl(path)["policy"].get_param_values(), expected, 0)
+        assert_close(netspec.load_rsl_rl(path, "elu")["policy"].get_param_values(), expected, 0)
 
 
 JOINT = "model_state_dict"
@@ -185,20 +185,22 @@ def test_what_a_fork_added_can_be_ignored_and_what_serves_training_is(altered):
     path = altered("2.1.1-lstm", change)
     with pytest.raises(LoadError, match=r"holds \['discriminator'\]"):
         netspec.load_rsl_rl(path, ignore=["estimator"])
-    assert list(netspec.load_rsl_rl(path, ignore=["estimator", "discriminator"])) == PPO
+    assert list(netspec.load_rsl_rl(path, "elu", ignore=["estimator", "discriminator"])) == PPO
 
 
 def test_a_critic_that_cannot_be_converted_is_left_out_with_a_warning(altered):
     with pytest.warns(UserWarning, match="cannot convert 'qf.*--value-range"):
-        assert list(netspec.load_rsl_rl(FILES / "6.1.0-residual.pt")) == ["policy"]
+        assert list(netspec.load_rsl_rl(FILES / "6.1.0-residual.pt", "elu")) == ["policy"]
     path = altered("3.0.1-gru", put(JOINT, "critic.1.weight", torch.ones(4)))
     with pytest.warns(UserWarning, match="cannot convert 'value'.*critic.1.weight"):
-        assert list(netspec.load_rsl_rl(path)) == ["policy"]
+        assert list(netspec.load_rsl_rl(path, "elu")) == ["policy"]
 
 
 def test_a_normalizer_that_was_saved_without_its_count_still_applies(altered):
     with pytest.warns(UserWarning, match="no count"):
-        models = netspec.load_rsl_rl(altered("2.1.1-lstm", drop("obs_norm_state_dict", "count")))
+        models = netspec.load_rsl_rl(
+            altered("2.1.1-lstm", drop("obs_norm_state_dict", "count")), "elu"
+        )
     expected = recorded("2.1.1-lstm")["policy"]
     assert_close(episode(models["policy"], expected["x"])[0], expected["y"], 1e-4)
 
@@ -221,3 +223,8 @@ def test_crelu_is_refused_where_it_may_mean_relu():
 def test_a_bad_option_is_named(options, message):
     with pytest.raises(SpecError, match=message):
         netspec.load_rsl_rl(FILES / "2.1.1-plain.pt", **options)
+
+
+def test_an_activation_that_is_left_out_gives_a_warning():
+    with pytest.warns(UserWarning, match="does not hold its activation, so elu is assumed"):
+        netspec.load_rsl_rl(FILES / "2.1.1-plain.pt")

@@ -150,7 +150,10 @@ TABLE: dict[str, Callable[..., Value]] = {
     "Sub": _op("subtract"),
     "Sum": fold("add"),
     # Functions
+    "Acos": lambda x: 2 * apply("atan", sqrt((1 - x) / (1 + x))),
     "Acosh": lambda x: log(x + sqrt(x - 1) * sqrt(x + 1)),
+    "Asin": lambda x: 2 * apply("atan", x / (1 + sqrt((1 - x) * (1 + x)))),
+    "Atan": _op("atan"),
     "Atanh": lambda x: (log1p(x) - log1p(-x)) / 2,
     "Cos": _op("cos"),
     "Cosh": lambda x: (exp(x) + exp(-x)) / 2,

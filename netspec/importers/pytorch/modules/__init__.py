@@ -56,6 +56,7 @@ def from_torch(
 def checked_module(module: Any) -> Any:
     """A user's module, without the wrapper of `torch.compile`. Raises if it cannot be imported."""
     if not is_a(module, "torch", "nn", "Module"):
-        raise expected("an instance of torch.nn.Module", module)
+        hint = "open a TorchScript file with torch.jit.load" if isinstance(module, str) else ""
+        raise expected("an instance of torch.nn.Module", module, hint)
     require("onnx", "importing a PyTorch module")
     return getattr(module, "_orig_mod", module)
