@@ -56,7 +56,7 @@ def test_two_derivatives_agree_on_every_framework_and_with_finite_differences(na
     model = make(name)
     inputs = inputs_for(model)
     params = model.get_param_values()
-    assert params.size, "put a dense layer in this row of tests/table.py, to have a derivative"
+    assert params.size, "put a dense layer in this row of tests/table/, to have a derivative"
     is_statistic = statistics_in(model)
     direction = normal(params.size, seed=3) * ~is_statistic
 

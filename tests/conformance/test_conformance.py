@@ -43,7 +43,7 @@ def test_the_table_is_complete():
     wanted = {x for x in (*exported, *registered) if isinstance(x, type) and issubclass(x, kinds)}
     wanted -= {*kinds, Cell, BlockLayer}  # these are never a model's own class, or a layer's
     missing = sorted(cls.__name__ for cls in wanted - covered)
-    assert not missing, f"add a row to tests/table.py for each of {missing}"
+    assert not missing, f"add a row to tests/table/ for each of {missing}"
 
 
 def row_of(nest, index):
