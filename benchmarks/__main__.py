@@ -9,6 +9,7 @@ GROUPS = [
     "gymnax",
     "images",
     "importing",
+    "microcontrollers",
     "onnx_files",
     "peers",
     "ppo",

@@ -18,13 +18,14 @@ ENV_SPEC = EnvSpec(Box(-np.inf, np.inf, (17,)), Box(-1, 1, (6,)))
 
 @dataclass
 class Row:
-    """One comparison. It has at most one of the two targets.
+    """One comparison. It has at most one of the three targets.
 
     Attributes:
-        ours: netspec's cost, in `unit`: seconds, or "MB".
+        ours: netspec's cost, in `unit`: seconds, or such as "MB".
         theirs: The peer's.
         faster: The least that `theirs / ours` should be.
         within: The most that `ours / theirs` should be.
+        at_most: The most that `ours` should be.
     """
 
     work: str
@@ -34,6 +35,7 @@ class Row:
     faster: float | None = None
     within: float | None = None
     unit: str = "s"
+    at_most: float | None = None
 
     def cells(self) -> list[str]:
         amounts = [self._amount(self.ours), self._amount(self.theirs)]
@@ -48,6 +50,9 @@ class Row:
         if self.within:
             target = f"at most {self.within:g}x"
             is_missed = self.ours > self.within * self.theirs
+        elif self.at_most:
+            target = f"at most {self.at_most:g}"
+            is_missed = self.ours > self.at_most
         elif self.faster:
             target = f"{self.faster:g}x"
             is_missed = self.ours * self.faster > self.theirs
@@ -57,7 +62,7 @@ class Row:
 
     def _amount(self, value: float) -> str:
         if self.unit != "s":
-            return f"{value:.0f} {self.unit}"
+            return f"{value:.{0 if value >= 10 else 2}f} {self.unit}"
         if value >= 1:
             return f"{value:.3g} s"
         if value >= 1e-3:

@@ -89,8 +89,10 @@ def export(args: Namespace) -> None:
     from netspec.support.atomic import write_whole
 
     suffix = "" if os.path.isdir(args.output) else os.path.splitext(args.output)[1].lower()
-    if args.name is not None and suffix != ".h":
-        raise NetspecError("--name is for a C header; give an output that ends in .h")
+    for_header = {x: getattr(args, x) for x in ("name", "weights") if getattr(args, x) is not None}
+    for option in for_header:
+        if suffix != ".h":
+            raise NetspecError(f"--{option} is for a C header; give an output that ends in .h")
     for option in ("rename", "outputs", "batch_size", "split_state"):
         if getattr(args, option) and suffix != ".onnx":
             flag = f"--{option.replace('_', '-')}"
@@ -105,13 +107,14 @@ def export(args: Namespace) -> None:
             outputs=args.outputs,
             batch_size=args.batch_size,
             split_state=args.split_state,
+            **for_header,
         )
-        if args.name is not None:
-            options = options._replace(name=args.name)
         rendered = render_export(model, suffix, options)
         verdict = check_export(rendered)
+        module = rendered.target.module()
+        facts = module.describe(rendered) if hasattr(module, "describe") else []
         write_whole(args.output, rendered.content)
-        print(f"wrote {printable(args.output)}, {verdict}")
+        print(f"wrote {printable(args.output)}, {verdict}", *facts, sep="\n")
         return
     try:
         netspec.export_saved_model(model, args.output)

@@ -162,8 +162,12 @@ def _add_export_options(command: _Parser) -> None:
     command.make_epilog = commands.export_formats
     _add_model(command, "FILE")
     _add_output(command, "PATH")
-    command.add_argument(
-        "--name", help="what the names in a C header start with; by default `policy`"
+    header = command.add_argument_group("for a C header")
+    header.add_argument("--name", help="what its names start with; by default `policy`")
+    header.add_argument(
+        "--weights",
+        metavar="FORM",
+        help="float32 (the default), float16, int8, or external to leave them out",
     )
     onnx = command.add_argument_group("for an ONNX file")
     onnx.add_argument(

@@ -12,13 +12,14 @@ from netspec.core.errors import NetspecError, show, unknown
 from netspec.engine.episode_state import EpisodeState
 from netspec.engine.signatures import Named, Signature
 from netspec.ops import Array
+from netspec.ship.interpreter import Episodes
 from netspec.ship.targets import Export
 from netspec.ship.traced_model import TracedModel
+from netspec.ship.typical_inputs import LARGEST_INPUT
 from netspec.spaces import Space
 
 _STEPS = 5
-_TOLERANCE = 1e-3  # as a share of an output's largest entry, or of 1 if that is more
-_LARGEST_INPUT = 1e6  # a Box's bound beyond this only stands for none
+TOLERANCE = 1e-3  # as a share of an output's largest entry, or of 1 if that is more
 
 Elements = Mapping[str, Any]
 """One row for each of a signature's ports, by name, as an element of the port's space."""
@@ -57,8 +58,12 @@ def check_export(export: Export) -> str:
 
 
 def _compare_an_episode(export: Export, runner: Runner) -> None:
-    """Feeds the same random inputs to the runner and to NumPy, and raises where they differ."""
+    """Feeds the same random inputs to the runner and to NumPy, and raises where they differ.
+
+    If the weights are rounded, NumPy gets the rounded ones too, so the tolerance can stay tight.
+    """
     traced = export.traced
+    rounded = Episodes(traced.program, rows=1) if traced.unrounded else None
     rng = np.random.default_rng(0)
     state = traced.signature.state_layout(traced.params).start_rows(1)
     for _ in range(_STEPS):
@@ -68,7 +73,10 @@ def _compare_an_episode(export: Export, runner: Runner) -> None:
         except CannotCheck:  # an input may be an index, which numbers in [0, 1) always suit
             elements = _random_elements(traced.signature, rng, rng.random)
             expected, state = _step_in_numpy(traced, elements, state)
-        outputs = runner.step(_program_inputs(traced, elements))
+        inputs = _program_inputs(traced, elements)
+        if rounded:
+            expected = rounded.step(inputs).outputs
+        outputs = runner.step(inputs)
         _require_output_names(outputs, export, runner.how)
         for name, output in outputs.items():
             _require_close(output, expected[name], f"{runner.how}, the output {show(name)}")
@@ -95,7 +103,7 @@ def _random_elements(
 def _random_element(space: Space, mask: slice | None, rng: np.random.Generator) -> Any:
     """An element of moderate size, in which any action mask allows every choice."""
     flat = space.flatten(space.sample(rng))
-    flat = np.where(np.abs(flat) < _LARGEST_INPUT, flat, rng.random(len(flat)))
+    flat = np.where(np.abs(flat) < LARGEST_INPUT, flat, rng.random(len(flat)))
     if mask:
         flat[mask] = 1
     return space.unflatten(flat)
@@ -161,7 +169,7 @@ def _require_close(output: Array, expected: Array, what: str) -> None:
     wanted = np.asarray(expected, float).ravel()
     tolerance = 0.0
     if expected.dtype.kind == "f":
-        tolerance = _TOLERANCE * np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+        tolerance = TOLERANCE * np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
     if not np.allclose(np.ravel(output), wanted, rtol=0, atol=tolerance, equal_nan=True):
         raise _check_failed(
             f"{what} is {show(np.ravel(output).tolist())}, but NumPy gives {show(wanted.tolist())}"

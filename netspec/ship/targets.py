@@ -5,6 +5,7 @@ that is imported when it is first used, and that has these functions:
 
     def render(traced: TracedModel, options: Options) -> bytes
     def load(export: Export) -> checks.Runner       # optional: lets the command check the file
+    def describe(export: Export) -> list[str]       # optional: more lines for it to print
 
 A SavedModel has no row. It is a directory that TensorFlow traces and writes by itself, and the
 command writes one for any other suffix.
@@ -13,11 +14,15 @@ command writes one for any other suffix.
 import importlib
 from collections.abc import Mapping, Sequence
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
+from netspec.core.errors import at, expected
 from netspec.engine.powered import LayersPowered
+from netspec.ship.rounding import with_rounded_weights
 from netspec.ship.traced_model import TracedModel, trace_model
 from netspec.ship.tracer import Tape
+
+Weights = Literal["float32", "float16", "int8", "external"]
 
 
 class Target(NamedTuple):
@@ -50,6 +55,7 @@ class Options(NamedTuple):
     Attributes:
         name: What the names in generated code start with.
         metadata: Plain data to store in the file.
+        weights: As for `export_c`.
         rename, outputs, batch_size, split_state: As for `export_onnx`.
     """
 
@@ -59,6 +65,7 @@ class Options(NamedTuple):
     outputs: Sequence[str] | None = None
     batch_size: int | None = None
     split_state: bool = False
+    weights: Weights = "float32"
 
 
 class Export(NamedTuple):
@@ -72,7 +79,12 @@ class Export(NamedTuple):
 
 def render_export(model: LayersPowered, suffix: str, options: Options) -> Export:
     """Traces `model`, and renders it for the target that `suffix` names."""
+    if not isinstance(options.weights, str) or options.weights not in get_args(Weights):
+        with at("weights"):
+            raise expected(f"one of {', '.join(get_args(Weights))}", options.weights)
     target = TARGETS[suffix]
     tape = Tape(for_c=target.for_c, whole_activations=target.whole_activations)
-    traced = trace_model(model, tape)
+    traced = trace_model(model, tape, takes_vector=options.weights == "external")
+    if options.weights == "float16" or options.weights == "int8":
+        traced = with_rounded_weights(traced, options.weights)
     return Export(target.module().render(traced, options), target, traced, options)

@@ -1,16 +1,18 @@
-"""A model's main signature as a program, with its parameters as constants.
+"""A model's main signature as a program, with its parameters as constants or as one more input.
 
 Every file in `targets` is written from this. A signature takes flattened observations, while a user
 of an export has the observation's own parts. So the program here has an input for each part, and
 starts by flattening them.
 """
 
+import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from netspec import ops
+from netspec.core.errors import NetspecError
 from netspec.engine.episode_state import EpisodeState
 from netspec.engine.powered import LayersPowered
 from netspec.engine.signatures import Named, Port, Signature, exported_signatures
@@ -51,6 +53,10 @@ class TracedModel(NamedTuple):
         params: The parameters' values at the time of tracing.
         parts: What each of the program's inputs stands for, in the same order.
         state_entries: The nodes that each entry of the episode state has within `program.state`.
+        vector: The input that holds the flat vector, if the parameters are not constants.
+        sampler: For C, a policy's step with its action drawn. It has the same inputs and state.
+        noise: The draws that the sampler reads, in the order in which NumPy would make them.
+        unrounded: If the weights in `program` are rounded, the program as it was before.
     """
 
     program: Program
@@ -60,20 +66,54 @@ class TracedModel(NamedTuple):
     params: Params
     parts: list[Part]
     state_entries: dict[str, State]
+    vector: Node | None = None
+    sampler: Program | None = None
+    noise: Sequence[Node] = ()
+    unrounded: Program | None = None
 
     @property
     def main_outputs(self) -> Sequence[str]:
         """The names of the parts of a policy's action, or of any other model's first output."""
         return self.signature.actions or list(self.program.outputs)[:1]
 
+    @property
+    def vector_values(self) -> dict[Node, Floats]:
+        """The input that holds the flat vector, if there is one, with the values as traced."""
+        values = [x.ravel() for x in self.params.values()]
+        return (
+            {self.vector: np.concatenate([np.zeros(0, np.float32), *values])} if self.vector else {}
+        )
 
-def trace_model(model: LayersPowered, tape: Tape) -> TracedModel:
-    """Traces the model's main signature on a new tape, with the parameters as they are now."""
-    verb, signature = next(iter(exported_signatures(model).items()))
+
+def trace_model(model: LayersPowered, tape: Tape, *, takes_vector: bool = False) -> TracedModel:
+    """Traces the model's main signature on a new tape.
+
+    The parameters are constants, as they are now, unless the program `takes_vector`.
+    """
+    signatures = exported_signatures(model)
+    verb, signature = next(iter(signatures.items()))
     values, layout = exportable_values(model)
     params = layout.views(values)
+    vector = new_input(tape, "params", (layout.size,), batched=False) if takes_vector else None
+    read = params if vector is None else layout.split(vector, TRACE)
 
     parts = [part for port in signature.inputs for part in _parts(port)]
+    program, entries = trace_program(signature, read, parts, tape)
+    traced = TracedModel(program, model, verb, signature, params, parts, entries)
+    if vector is not None:
+        traced = traced._replace(vector=vector.node)
+    if tape.for_c and "sample" in signatures:
+        # A user's distribution may draw in NumPy alone. Its most likely action still exports.
+        with contextlib.suppress(NetspecError):
+            sampler = _trace_sampler(signatures["sample"], read, parts, tape)
+            traced = traced._replace(sampler=sampler, noise=tape.draws)
+    return traced
+
+
+def trace_program(
+    signature: Signature, params: Params, parts: Sequence[Part], tape: Tape
+) -> tuple[Program, dict[str, State]]:
+    """The signature as a program with an input for each part, and the entries of its state."""
     arrays = [_input_for(part, tape) for part in parts]
     flat_inputs = [_flat_input(port, parts, arrays) for port in signature.inputs]
     results, state, entries = _step_with_packed_state(signature, params, flat_inputs)
@@ -83,8 +123,17 @@ def trace_model(model: LayersPowered, tape: Tape) -> TracedModel:
     reserved = [*outputs, STATE_INPUT, STATE_OUTPUT] if state else outputs
     names = _distinct_names(parts, reserved)
     inputs: dict[str, Node] = {name: x.node for name, x in zip(names, arrays, strict=True)}
-    program = Program(inputs, outputs, state, tape.checks)
-    return TracedModel(program, model, verb, signature, params, parts, entries)
+    return Program(inputs, outputs, state, list(tape.checks)), entries
+
+
+def _trace_sampler(
+    signature: Signature, params: Params, parts: Sequence[Part], tape: Tape
+) -> Program:
+    """The step that draws. Its noise is the caller's, and so is checked too."""
+    program, _ = trace_program(signature, params, parts, tape)
+    for draw in tape.draws:
+        _require_finite(TracedArray(tape, draw))
+    return program._replace(checks=list(tape.checks))
 
 
 def exportable_values(model: LayersPowered) -> tuple[Floats, Layout]:
@@ -102,8 +151,12 @@ def traced_step(
     noise = inputs[0].tape if signature.draws else None
     outputs, next_state = signature.function(params, inputs, state, noise)
     for name in signature.finite:
-        require(ops.abs(outputs[name]) <= np.finfo(np.float32).max)
+        _require_finite(outputs[name])
     return outputs, next_state
+
+
+def _require_finite(array: TracedArray) -> None:
+    require(ops.abs(array) <= np.finfo(np.float32).max)
 
 
 def _step_with_packed_state(
@@ -118,6 +171,8 @@ def _step_with_packed_state(
     if not layout:
         outputs, _ = traced_step(signature, params, inputs, {})
         return outputs, None, {}
+    if any(isinstance(start, TracedArray) for start in layout.start.values()):
+        return _step_with_marked_state(signature, params, inputs)
     packed = new_input(inputs[0].tape, STATE_INPUT, (layout.size,))
     before = layout.unpack(packed)
     state = {name: _shifted(before[name], start) for name, start in layout.start.items()}
@@ -125,6 +180,24 @@ def _step_with_packed_state(
     after = {name: _shifted(next_state[name], -start) for name, start in layout.start.items()}
     entries = {name: State(before[name].node, after[name].node) for name in layout.start}
     return outputs, State(packed.node, layout.pack(after).node), entries
+
+
+def _step_with_marked_state(
+    signature: Signature, params: Params, inputs: Sequence[TracedArray]
+) -> tuple[Named, State, dict[str, State]]:
+    """The same, where the start is not known yet and may change within an episode.
+
+    The state is held as it is, and one more entry says whether the episode has begun. So zeros
+    start an episode here too.
+    """
+    layout = signature.state_layout(params)
+    packed = new_input(inputs[0].tape, STATE_INPUT, (layout.size + 1,))
+    before = layout.unpack(packed[:, :-1])
+    mark = packed[:, -1:]
+    state = {name: ops.where(mark > 0, before[name], x) for name, x in layout.start.items()}
+    outputs, next_state = traced_step(signature, params, inputs, state)
+    after = ops.concat([layout.pack(next_state), TRACE.zeros_like(mark) + 1])
+    return outputs, State(packed.node, after.node), {}
 
 
 def _shifted(entry: TracedArray, offset: Floats) -> TracedArray:

@@ -35,7 +35,28 @@ def test_each_form_is_checked_and_says_so(saved, capsys):
 def test_without_a_compiler_it_says_that_it_did_not_check(saved, capsys, monkeypatch):
     monkeypatch.setenv("CC", "no-such-cc")
     assert main(["export", "model", "-o", "x.h"]) == 0
-    assert capsys.readouterr().out == "wrote x.h, not checked, since there is no C compiler\n"
+    first_line = capsys.readouterr().out.splitlines()[0]
+    assert first_line == "wrote x.h, not checked, since there is no C compiler"
+
+
+@pytest.mark.parametrize(
+    ("weights", "flash"),
+    [
+        ("float32", 4 * (600 + 33)),
+        ("float16", 1200 + 4 * 33),
+        ("int8", 600 + 8 * 33),
+        ("external", 0),
+    ],
+)
+def test_each_form_of_weights_is_checked_and_its_memory_is_printed(weights, flash, saved, capsys):
+    netspec.save(netspec.MLP(3, input_shape=17, hidden_sizes=[30], seed=0), "model", {"steps": 3})
+    assert main(["export", "model", "-o", "x.h", "--weights", weights]) == 0
+    printed = capsys.readouterr().out
+    assert ", checked against NumPy" in printed
+    assert f"flash: {flash:,} bytes" in printed
+    assert "RAM: " in printed
+    assert ("largest error: " in printed) == (weights in ("float16", "int8"))
+    assert r'"{\"steps\":3}"' in (saved / "x.h").read_text()
 
 
 @pytest.mark.parametrize("output", ["x.h", "x.onnx"])
@@ -125,6 +146,8 @@ def test_the_options_of_an_onnx_file_are_checked_too(saved, capsys):
     ("arguments", "problem"),
     [
         (["x.h", "--batch-size", "2"], "--batch-size is for an ONNX file"),
+        (["x.onnx", "--weights", "int8"], "--weights is for a C header"),
+        (["x.h", "--weights", "int4"], "one of float32, float16, int8, external"),
         (["folder", "--split-state"], "--split-state is for an ONNX file"),
         (["x.onnx", "--rename", "z"], "expected --rename OLD=NEW"),
         (["x.onnx", "--rename", "z=b", "--rename", "z=c"], "once for each name"),

@@ -136,11 +136,20 @@ def joined(arrays):
     return np.concatenate([np.ravel(x) for x in arrays]).astype(np.float32)
 
 
+def status_and_output(model, step):
+    """What a step that succeeds gives. A policy's header has only the action."""
+    outputs = step.outputs
+    if isinstance(model, Policy):
+        outputs = {key: y for key, y in outputs.items() if key.startswith("action")}
+    return joined([0, *outputs.values()])
+
+
 def run_c(folder, models, inputs):
     """Builds one program with the headers of all the `models`, under the sanitizers, and runs it.
 
     Each model runs one episode on `inputs[name]`, which has an entry for each step. The result has
     an array for each model, with a row for each step: the status, and then the output.
+    Each header's self-test must pass after the first step.
     """
     lines = ["#include <stdio.h>"]
     for name, model in models.items():
@@ -179,5 +188,6 @@ def _c_episode(name, model, steps):
             printf("%d", {name}_{verb}(&context, x, y));
             for (int i = 0; i < {output_size}; i++) printf(" %.9g", y[i]);
             puts("");
+            if (step == 0 && {name}_selftest(&context)) return 3;
         }}
     }}"""

@@ -8,24 +8,16 @@ import pytest
 
 import netspec
 from netspec import EnvSpec, NetspecError, ops
-from netspec.policies import CategoricalMLPPolicy, GaussianGRUPolicy, GaussianMLPPolicy, Policy
+from netspec.policies import CategoricalMLPPolicy, GaussianGRUPolicy, GaussianMLPPolicy
 from netspec.spaces import Dict, Discrete
 from tests.helpers import BOX, ROOT, assert_close, normal
-from tests.ship.shipping import STRICT, episode, joined, run_c
+from tests.ship.shipping import STRICT, episode, joined, run_c, status_and_output
 from tests.table import MODELS, dense, graph, make
 
 
 def output_in_c(model, x, folder):
     """The output of one step of the header `folder/f.h`."""
     return run_c(folder, {"f": model}, {"f": [x]})["f"][0, 1:]
-
-
-def status_and_output(model, step):
-    """What a step that succeeds gives. A policy's header has only the action."""
-    outputs = step.outputs
-    if isinstance(model, Policy):
-        outputs = {key: y for key, y in outputs.items() if key.startswith("action")}
-    return joined([0, *outputs.values()])
 
 
 def test_every_model_agrees_with_numpy_under_the_sanitizers_and_is_also_c_plus_plus(tmp_path):
@@ -40,7 +32,7 @@ def test_every_model_agrees_with_numpy_under_the_sanitizers_and_is_also_c_plus_p
     as_c_plus_plus = ["c++", "-std=c++11", *STRICT, "-fsyntax-only", "-x", "c++", "main.c"]
     subprocess.run(as_c_plus_plus, cwd=tmp_path, check=True)
     includes = re.findall("#include (.*)", (tmp_path / "m_conv.h").read_text())
-    assert set(includes) == {"<math.h>", "<stdint.h>"}
+    assert set(includes) == {"<math.h>", "<stdint.h>", "<avr/pgmspace.h>"}
 
 
 def test_a_step_that_fails_changes_nothing(tmp_path):
@@ -97,7 +89,9 @@ def test_names_from_a_spec_stay_text(tmp_path):
         )
 
     def after_first_comment(file):
-        return (tmp_path / file).read_text().partition("*/")[2]
+        """Less the hashes, and the head's name in its macros."""
+        text = (tmp_path / file).read_text().partition("*/")[2]
+        return re.sub(r"(?<=F_HEAD_)\w+|[0-9A-Fa-f]{16,}", "", text, flags=re.ASCII)
 
     odd = 'a "b" */ /* $name {0} é ??/\n#error \\'
     policy = policy_with(odd)

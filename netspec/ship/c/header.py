@@ -1,33 +1,36 @@
 """The C target: a traced program as one C99 header, with its weights.
 
-The header wraps the function from `c.function` in what a user calls: a context that holds the
-scratch and the episode's state, a reset, and one step.
+The header wraps the functions from `c.firmware` in what a user calls: a context that holds the
+scratch and the episode's state, a reset, one step, and the rest.
 """
 
+import contextlib
 import ctypes
 import hashlib
 import re
-import string
-import urllib.parse
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-import netspec
 from netspec.core.errors import NetspecError, at, expected
 from netspec.engine.powered import LayersPowered
-from netspec.engine.signatures import Declaration, Named, Original
-from netspec.ship.c.function import CFunction, write_function
+from netspec.engine.signatures import Named, identifiers
+from netspec.ship.c.comment import argument_names, first_comment
+from netspec.ship.c.firmware import FLOAT_BYTES, Firmware, returned_outputs, total_size
+from netspec.ship.c.loops import block
 from netspec.ship.c.math import standalone
+from netspec.ship.c.selftest import write_selftest
+from netspec.ship.c.tables import FLASH_MACROS, text_function
 from netspec.ship.checks import CannotCheck, Runner
 from netspec.ship.native.compiler import compiler, library
-from netspec.ship.program import Node, Program
-from netspec.ship.targets import Export, Options, render_export
+from netspec.ship.targets import Export, Options, Weights, render_export
 from netspec.ship.traced_model import TracedModel
+from netspec.ship.trials import accuracy
+from netspec.specs.metadata import to_metadata
 from netspec.support import paths
 from netspec.support.atomic import write_whole
-
-_FLOAT_BYTES = 4
+from netspec.support.json_text import to_json
 
 _KEYWORDS = (
     "auto break case char const continue default do double else enum extern float for goto if "
@@ -35,134 +38,136 @@ _KEYWORDS = (
     "union unsigned void volatile while"
 )
 
-# A step writes its output and next state to `result`, and they are copied out only if it succeeds.
-_HEADER = string.Template("""\
-/* One step of a model, written by netspec $version. It is C99, and also C++.
- *
- *   static ${name}_context context;
- *   float $input[${NAME}_${INPUT}_SIZE], $output[${NAME}_${OUTPUT}_SIZE];
- *   ${name}_reset(&context);
- *   int failed = ${name}_$verb(&context, $input, $output);
- *
- * Input, `$input`: these parts end to end, each row-major, and a choice as its integer.
-$inputs
- *
- * Output, `$output`, in the same form. An action is deterministic, rescaled and clipped.
-$outputs
- *
- * The result is 0, or else 1: for a choice or an index out of range, \
-an infinite input that no clip bounds, a mask with
- * no legal choice, or values that decide an action and are not finite. \
-The output and the episode are then as they
- * were. -ffast-math lets a compiler drop the tests for NaN and infinity.
- *
- * Memory: $constant_bytes bytes of constants, and $context_bytes bytes for a context, \
-of which $state_bytes are the episode's state.
- * Nothing is allocated, and nothing but the context and the output is written, \
-so each thread needs only its own
- * context. Reset it at the start of each episode. \
-Include this file in one source file, or each holds the constants.
- */
-#ifndef $guard
-#define $guard
+_HEADER = """\
+{comment}
+#ifndef {guard}
+#define {guard}
 
-#ifdef ${NAME}_${INPUT}_SIZE
+#ifdef {first_macro}
 #error "another header has this name, or one that differs only in case"
 #endif
 
-$code
+/* Define NETSPEC_SCALAR if the compiler will not use a vector unit for floats. */
+#if !defined(NETSPEC_SCALAR) && (defined(__OPTIMIZE_SIZE__) || !(defined(__SSE2__) || \\
+    defined(__aarch64__) || defined(_M_X64) || defined(_M_ARM64) || defined(__VSX__) || \\
+    defined(__riscv_vector) || defined(__wasm_simd128__)))
+#define NETSPEC_SCALAR
+#endif
 
-#define ${NAME}_${INPUT}_SIZE $input_size
-#define ${NAME}_${OUTPUT}_SIZE $output_size
+{flash_macros}
 
-typedef struct {
-  float scratch[$scratch_size];
-  float result[$result_size];
-  float state[$state_size];
-} ${name}_context;
-
-static inline void ${name}_reset(${name}_context *context) {
-  for (long i = 0; i < $state_size; i++) context->state[i] = 0.0f;
-}
-
-static inline int ${name}_$verb(${name}_context *context, const float *$input, float *$output) {
-  if (${name}_netspec_step(context->scratch, $input, context->state, context->result)) return 1;
-  for (long i = 0; i < $output_size; i++) $output[i] = context->result[i];
-$advance  return 0;
-}
+{code}
 
 #endif
-""")
-
-_ADVANCE = "  for (long i = 0; i < {size}; i++) context->state[i] = context->result[{start} + i];\n"
+"""
 
 # The header's functions are static, so `load` calls them through these.
 _ENTRY_POINTS = """
 static {name}_context context;
 void netspec_start_episode(void) {{ {name}_reset(&context); }}
-int netspec_take_step(const float *input, float *output) {{
+int netspec_take_step(const float *params, const float *input, float *output) {{
+  {point}
   return {name}_{verb}(&context, input, output);
 }}
 """
 
 
-def export_c(model: LayersPowered, path: paths.Path, name: str = "policy") -> None:
+def export_c(
+    model: LayersPowered,
+    path: paths.Path,
+    name: str = "policy",
+    *,
+    weights: Weights = "float32",
+    metadata: Mapping[str, Any] | None = None,
+) -> float:
     """Writes one step of a model as one C99 header, atomically.
 
     It has `<name>_act` for a policy and `<name>_predict` for any other model. It needs only
-    `<math.h>` and allocates nothing. Its first comment gives the inputs, the outputs and the
-    memory.
+    `<math.h>` and allocates nothing. Its first comment gives the inputs, the outputs, the memory
+    and its other functions.
+
+    Args:
+        weights: `"float16"` and `"int8"` store the matrices in a half and a quarter of the flash.
+            `"external"` leaves all parameters out, and `context.params` points at the flat vector.
+        metadata: Plain data, which `<name>_metadata()` gives as JSON.
+
+    Returns:
+        The largest error that rounding the weights made in an output, on typical inputs. A choice
+        counts by its probabilities. It is 0 if no weight is rounded.
     """
-    write_whole(path, render_export(model, ".h", Options(name=name)).content)
+    export = render_export(model, ".h", Options(name=name, weights=weights, metadata=metadata))
+    exact = export.traced.unrounded
+    error = accuracy(export.traced, exact).largest_error if exact else 0.0
+    write_whole(path, export.content)
+    return error
 
 
 def render(traced: TracedModel, options: Options) -> bytes:
     """The text of the header. Every name that it defines starts with `options.name`."""
     name = options.name
     _require_identifier(name)
-    program = traced.program
-    outputs = _returned_outputs(traced)
-    function = _step_function(program, outputs.values())
-    code = standalone(function.source, prefix=f"{name}_netspec")
-    part_names = [part.name for part in traced.parts]
-    original = traced.signature.original or Original((), (), {})
-    reads, writes = ("observation", "action") if traced.verb == "act" else ("input", "output")
-    text = _HEADER.substitute(
-        _size_fields(program, outputs.values(), function),
-        version=netspec.__version__,
-        name=name,
-        NAME=name.upper(),
-        verb=traced.verb,
-        input=reads,
-        INPUT=reads.upper(),
-        output=writes,
-        OUTPUT=writes.upper(),
-        inputs=_layout_comment(part_names, program.inputs.values(), original.inputs),
-        outputs=_layout_comment(outputs.keys(), outputs.values(), original.outputs),
+    texts = {"metadata": _metadata(traced, options.metadata), "spec_hash": _spec_hash(traced)}
+    firmware = Firmware(traced)
+    macros = {f"{name.upper()}_{key}": value for key, value in _macros(firmware).items()}
+    definitions = [
+        *(table.definition() for table in firmware.tables.values()),
+        *(function.source for function in firmware.functions.values()),
+        "\n".join(f"#define {macro} {value}" for macro, value in macros.items()),
+        *_interface(firmware, name),
+        *write_selftest(firmware, name),
+    ]
+    code = standalone("\n\n".join(definitions), prefix=f"{name}_netspec")
+    for key, text in texts.items():  # only now, since a `$` in these is the user's own
+        code += f"\n\n{text_function(f'{name}_{key}', text)}"
+    header = _HEADER.format(
+        comment=first_comment(firmware, name),
         # By content, so that another header with the same name is an error and is not skipped.
         guard=f"NETSPEC_{hashlib.sha256(code.encode()).hexdigest()[:16].upper()}",
+        first_macro=next(iter(macros)),
+        flash_macros=FLASH_MACROS,
         code=code,
     )
-    return text.encode()
+    return header.encode()
+
+
+def describe(export: Export) -> list[str]:
+    """The header's flash and RAM, and what any rounding of its weights costs."""
+    traced = export.traced
+    firmware = Firmware(traced)
+    lines = [
+        f"flash: {firmware.flash_bytes:,} bytes of constants, plus the code",
+        f"RAM: {firmware.context_bytes:,} bytes for a context, plus the stack",
+    ]
+    if traced.vector:
+        lines.append(f"external: {FLOAT_BYTES * traced.vector.size:,} bytes for the flat vector")
+    if traced.unrounded:
+        found = accuracy(traced, traced.unrounded)
+        lines.append(f"largest error: {found.largest_error:.3g}, on {found.samples:,} inputs")
+        if found.changed_choices is not None:
+            lines.append(f"changed choices: {found.changed_choices:.2%}")
+    return lines
 
 
 def load(export: Export) -> Runner:
     """Compiles the header into this process, and starts an episode in its context."""
     if not compiler():
         raise CannotCheck("there is no C compiler")
-    entry_points = _ENTRY_POINTS.format(name=export.options.name, verb=export.traced.verb)
+    traced = export.traced
+    point = "context.params = params;" if traced.vector else "(void)params;"
+    entry_points = _ENTRY_POINTS.format(name=export.options.name, verb=traced.verb, point=point)
     try:
         built = library(export.content.decode() + entry_points)
     except NetspecError as error:  # `CC` may be for another processor
         raise CannotCheck(str(error)) from error
     built.netspec_start_episode()
-    outputs = _returned_outputs(export.traced)
+    params = traced.model.get_param_values()
+    outputs = returned_outputs(traced)
     ends = np.cumsum([output.size for output in outputs.values()])
 
     def step(inputs: Named) -> Named:
         given = np.concatenate([x.ravel() for x in inputs.values()], dtype=np.float32)
         result = np.full(ends[-1], np.nan, np.float32)
-        pointers = [ctypes.c_void_p(array.ctypes.data) for array in (given, result)]
+        pointers = [ctypes.c_void_p(array.ctypes.data) for array in (params, given, result)]
         failed = built.netspec_take_step(*pointers)
         if failed:
             raise NetspecError(
@@ -184,75 +189,80 @@ def _require_identifier(name: object) -> None:
             )
 
 
-def _returned_outputs(traced: TracedModel) -> dict[str, Node]:
-    """The outputs that the header gives: a policy's action, or all those of any other model."""
-    outputs = traced.program.outputs
-    actions = traced.signature.actions
-    return {name: outputs[name] for name in actions} if actions else outputs
-
-
-def _step_function(program: Program, outputs: Iterable[Node]) -> CFunction:
-    """`$_step(scratch, input, state, result)`, whose result is `outputs`, then the next state."""
-    inputs = list(program.inputs.values())
-    state = []
-    result = list(outputs)
-    if program.state:
-        state.append(program.state.before)
-        result.append(program.state.after)
-    return write_function("step", [inputs, state], [result], program.checks)
-
-
-def _size_fields(
-    program: Program, outputs: Iterable[Node], function: CFunction
-) -> dict[str, object]:
-    """The fields of the header that follow from the sizes of its arrays."""
-    output_size = sum(node.size for node in outputs)
-    state_size = program.state.before.size if program.state else 0
-    context_sizes = {  # C has no array of length 0
-        "scratch_size": max(function.scratch_size, 1),
-        "result_size": output_size + state_size,
-        "state_size": max(state_size, 1),
+def _macros(firmware: Firmware) -> dict[str, int]:
+    """The sizes and offsets that a caller needs, by their names less the prefix."""
+    traced = firmware.traced
+    reads, writes = argument_names(traced.verb)
+    macros = {
+        f"{reads.upper()}_SIZE": firmware.input_size,
+        f"{writes.upper()}_SIZE": firmware.output_size,
     }
-    return {
-        **context_sizes,
-        "input_size": sum(node.size for node in program.inputs.values()),
-        "output_size": output_size,
-        "advance": _ADVANCE.format(size=state_size, start=output_size) if state_size else "",
-        "constant_bytes": f"{_FLOAT_BYTES * function.constants_size:,}",
-        "context_bytes": f"{_FLOAT_BYTES * sum(context_sizes.values()):,}",
-        "state_bytes": f"{_FLOAT_BYTES * state_size:,}",
-    }
+    if traced.vector:
+        macros["PARAMS_SIZE"] = traced.vector.size
+    if traced.sampler:
+        macros["NOISE_SIZE"] = total_size(traced.noise)
+    offset = 0
+    head_names = identifiers([f"HEAD_{name.upper()}" for name in firmware.heads])
+    for name, head in zip(head_names, firmware.heads.values(), strict=True):
+        macros[f"{name}_OFFSET"] = offset
+        macros[f"{name}_SIZE"] = head.size
+        offset += head.size
+    if firmware.heads:
+        macros["HEADS_SIZE"] = offset
+    return macros
 
 
-def _layout_comment(
-    names: Iterable[str], nodes: Iterable[Node], declarations: Sequence[Declaration]
-) -> str:
-    """The lines of the first comment that say where each part of the input, or output, lies.
+def _interface(firmware: Firmware, name: str) -> list[str]:
+    """The context, and the functions that run the model on one."""
+    traced = firmware.traced
+    fields = [f"float {array}[{size}];" for array, size in firmware.array_sizes.items()]
+    if traced.vector:
+        fields.insert(0, "const float *params;")
+    context = f"{name}_context *context"
+    reads, writes = argument_names(traced.verb)
 
-    For an imported network, `declarations` has each part as the original had it.
-    """
-    by_name = {declaration.name: declaration for declaration in declarations}
-    lines = []
-    start = 0
-    for name, node in zip(names, nodes, strict=True):
-        declared = by_name.get(name)
-        dtype = np.dtype(declared.dtype) if declared else node.dtype
-        kind = "reals" if dtype.kind == "f" else "integers"
-        line = f" *   from {start}: {_as_comment(name)}, {kind} of shape {list(node.dims[1:])}"
-        lines.append(f"{line}; {_in_the_original(declared)}" if declared else line)
-        start += node.size
-    return "\n".join(lines)
+    def call(verb: str, function: str, output: str, size: int, state_size: int) -> str:
+        """The function writes to `result`, which is copied out only if it succeeds."""
+        noise = ["noise"] if function == "sample" else []
+        params = ["context->params"] if traced.vector else []
+        parameters = [context, *(f"const float *{x}" for x in (reads, *noise)), f"float *{output}"]
+        arrays = ["context->scratch", reads, "context->state", *noise, *params, "context->result"]
+        lines = [f"if (!{pointer}) return 1;" for pointer in params]
+        lines.append(f"if ($_{function}({', '.join(arrays)})) return 1;")
+        lines.append(_fill(output, size, "context->result[i]"))
+        if state_size:
+            lines.append(_fill("context->state", state_size, f"context->result[{size} + i]"))
+        signature = f"{name}_{verb}({', '.join(parameters)})"
+        return f"static inline int {signature} {block(*lines, 'return 0;')}"
+
+    reset = _fill("context->state", firmware.array_sizes["state"], "0.0f")
+    step_sizes = (firmware.output_size, firmware.state_size)
+    definitions = [
+        f"typedef struct {block(*fields)} {name}_context;",
+        f"static inline void {name}_reset({context}) {block(reset)}",
+        call(traced.verb, "step", writes, *step_sizes),
+    ]
+    if traced.sampler:
+        definitions.append(call("sample", "sample", writes, *step_sizes))
+    if firmware.heads:
+        definitions.append(call("heads", "heads", "heads", total_size(firmware.heads.values()), 0))
+    return definitions
 
 
-def _in_the_original(declared: Declaration) -> str:
-    """Such as "one row of the original's float32 [2, rows, 8]"."""
-    lengths = [str(n) if isinstance(n, int) else "n" for n in declared.shape]
-    if declared.batch_axis is not None:
-        lengths[declared.batch_axis] = "rows"
-    share = "all" if declared.batch_axis is None else "one row"
-    return f"{share} of the original's {declared.dtype} [{', '.join(lengths)}]"
+def _fill(array: str, size: int, entry: str) -> str:
+    return f"for (long i = 0; i < {size}; i++) {array}[i] = {entry};"
 
 
-def _as_comment(name: str) -> str:
-    """Percent-encoded, so that nothing in a user's name means anything to C."""
-    return urllib.parse.quote(name, " :/", errors="backslashreplace")
+def _metadata(traced: TracedModel, metadata: Mapping[str, Any] | None) -> str:
+    """JSON of what the user passed, on top of what an imported network's file held."""
+    original = traced.signature.original
+    given = {} if metadata is None else to_metadata(metadata)
+    return to_json({**(original.metadata if original else {}), **given})
+
+
+def _spec_hash(traced: TracedModel) -> str:
+    """It is empty for a plain graph, and for a model with unregistered parts: they have no spec."""
+    model: Any = traced.model
+    with contextlib.suppress(NetspecError, AttributeError):
+        return hashlib.sha256(to_json(model.to_spec()).encode()).hexdigest()
+    return ""

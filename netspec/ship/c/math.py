@@ -53,15 +53,19 @@ SLOW = {
 
 _NON_FINITE = {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}
 
-# A helper calls only those before it. Each passes a NaN on. `pick` is `first ? a : b`, by bits.
+# A helper calls only those before it. Each passes a NaN on. `pick` is `first ? a : b`.
 _HELPERS = {
     "pick": """\
 static inline float $_pick(int32_t first, float a, float b) {
+#ifdef NETSPEC_SCALAR
+  return first ? a : b;
+#else
   union { int32_t bits; float value; } x, y;
   x.value = a;
   y.value = b;
   x.bits = (x.bits & -first) | (y.bits & ~-first);
   return x.value;
+#endif
 }""",
     "max": """\
 static inline float $_max(float a, float b) { return $_pick((a >= b) | (a != a), a, b); }""",
@@ -117,13 +121,39 @@ static inline float $_tanh(float x) {
   const float p = $_power2(n), m = p * $_series(y - (float)n * 0.693147181f) + (p - 1.0f);
   return $_pick(x != x, x, copysignf(m / (m + 2.0f), x));
 }""",
+    "half": """\
+/* A finite float16, from its bits. No step is subnormal, since a processor may flush those. */
+static inline float $_half(uint16_t bits) {
+  union { uint32_t bits; float value; } u;
+#if defined(__GNUC__) && defined(__ARM_FP) && __ARM_ARCH_PROFILE == 'M'
+  u.bits = bits;
+  __asm__("vcvtb.f32.f16 %0, %0" : "+t"(u.value));
+#else
+  u.bits = ((uint32_t)(bits & 0x7fff) << 13) + 0x38000000;
+  u.value = $_pick(u.bits < 0x38800000, 2.0f * u.value - 6.103515625e-5f, u.value);
+  u.bits |= (uint32_t)(bits & 0x8000) << 16;
+#endif
+  return u.value;
+}""",
+    "crc": """\
+/* Takes the lowest `count` of `bits` into a CRC-32, which is zlib's once it is inverted. */
+static inline uint32_t $_crc(uint32_t crc, uint32_t bits, int count) {
+  for (; count; count--, bits >>= 1) crc = (crc >> 1) ^ ((crc ^ bits) & 1 ? 0xedb88320 : 0);
+  return crc;
+}""",
+    "bits": """\
+static inline uint32_t $_bits(float x) {
+  union { uint32_t bits; float value; } u;
+  u.value = x;
+  return u.bits;
+}""",
 }
 
 _INCLUDES = """\
 #include <math.h>
 #include <stdint.h>
 
-#ifdef __cplusplus
+#if defined(__cplusplus) || defined(_MSC_VER)
 #define NETSPEC_RESTRICT __restrict
 #else
 #define NETSPEC_RESTRICT restrict

@@ -240,7 +240,7 @@ def _sliced(view: View, ranges: Sequence[range]) -> View:
     for kept, stride in zip(ranges, view.strides, strict=True):
         offset += kept.start * stride
         strides.append(kept.step * stride if len(kept) > 1 else 0)
-    return View(view.array, offset, tuple(strides))
+    return view._replace(offset=offset, strides=tuple(strides))
 
 
 def _transposed(view: View, axes: Sequence[int]) -> View:

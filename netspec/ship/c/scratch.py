@@ -31,7 +31,7 @@ def find_buffers(plan: Plan) -> list[Buffer]:
     """The plan's buffers with their lifetimes, in the order of their first use."""
     buffers: dict[str, Buffer] = {}
     for now, statement in enumerate(plan.statements):
-        for name, _, _ in views_of(statement):
+        for name, *_ in views_of(statement):
             if name in buffers:
                 buffers[name].last_use = now
             elif name in plan.buffer_sizes:

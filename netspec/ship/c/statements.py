@@ -15,12 +15,14 @@ class View(NamedTuple):
     """A way to read or write a C array: position `(i, j)` is at `offset + i * s0 + j * s1`.
 
     The strides go with the last axes of a position, and an axis of length 1 has stride 0. So a
-    view broadcasts as a NumPy array does.
+    view broadcasts as a NumPy array does. If the array cannot simply be indexed, `access` is the C
+    for an entry, with a `{}` for the array, for an index, and for a constant to add to that.
     """
 
     array: str
     offset: int
     strides: tuple[int, ...]
+    access: str = ""
 
 
 def row_major_strides(dims: Dims) -> tuple[int, ...]:
