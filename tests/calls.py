@@ -49,7 +49,8 @@ def inputs_for(model, rows=3):
 
 def method_of(model):
     """The name of the model's main method."""
-    return next(name for name in ("dist_info", "predict", "get_qval") if hasattr(model, name))
+    names = ("dist_info", "predict", "get_qval", "get_value")
+    return next(name for name in names if hasattr(model, name))
 
 
 def outputs(model, inputs=None):

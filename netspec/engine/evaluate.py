@@ -29,6 +29,7 @@ from netspec.layers.base import (
     bind_forward,
     has_training_mode,
     method_on,
+    one_member,
     statistic_names,
 )
 from netspec.layers.normalization import BatchNormLayer, batch_moments
@@ -144,7 +145,7 @@ class Evaluation:
         return layer in call.training_layers if call else has_training_mode(layer)
 
     def _training_forward(self, layer: Layer, params: Params) -> LayerCall:
-        if type(layer).forward_training is BatchNormLayer.forward_training:
+        if type(one_member(layer)).forward_training is BatchNormLayer.forward_training:
             return functools.partial(self._normalize_by_batch, layer, params)
         seed = None
         if self.seed is not None:  # each layer draws from a seed of its own, made from its name
@@ -154,7 +155,8 @@ class Evaluation:
 
     def _rows_for_batch_norms(self) -> Array | None:
         """Whether each row counts in a batch norm's statistics. None if all do."""
-        if not any(isinstance(layer, BatchNormLayer) for layer in self.subgraph.layers):
+        layers = map(one_member, self.subgraph.layers)
+        if not any(isinstance(layer, BatchNormLayer) for layer in layers):
             return None
         if self.valids is not None:
             valids = self._per_batch_entry(self.valids, self._leading[1:], "valids")
@@ -167,7 +169,7 @@ class Evaluation:
     def _normalize_by_batch(self, layer: Layer, params: Params, x: Array) -> Array:
         """Runs a batch norm with the moments of `x`, and reports those to whoever trains it."""
         counted = self._counted_rows
-        moments = batch_moments(x, counted)
+        moments = batch_moments(layer, x, counted)
         rows = ops.shape(x)[0] if counted is None else ops.sum(ops.cast(counted))
         loss = traced_loss(self.backend)
         if self.module_call:

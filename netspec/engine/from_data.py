@@ -9,11 +9,12 @@ from typing import Any
 
 from netspec.engine.evaluate import Evaluation, real_rows
 from netspec.engine.graph import Graph
-from netspec.layers.base import Layer, Params
+from netspec.layers.base import Layer, Measured, Params
+from netspec.layers.members import Members, measured_by_member
 from netspec.ops import Array
 from netspec.ops.backends.base import Backend
 
-Rule = Callable[[Layer, Params, Array], tuple[Params, Params]]
+Rule = Callable[[Layer, Params, Array], Measured]
 """Takes a layer, its parameters and its input. Gives the values to run it with in this pass, and
 the values to store. Both are empty for a layer that the rule does not concern."""
 
@@ -34,7 +35,11 @@ def values_from_data(
     def visit(layer: Layer, params: Params, x: Array, *other_inputs: Array) -> Params:
         if not params:
             return params
-        to_run_with, to_store = rule(layer, params, x if counted_rows is None else x[counted_rows])
+        rows = x if counted_rows is None else x[counted_rows]
+        if isinstance(layer, Members):
+            to_run_with, to_store = measured_by_member(rule, layer, params, rows)
+        else:
+            to_run_with, to_store = rule(layer, params, rows)
         new_values.update(graph.full_names(layer, to_store))
         return {**params, **to_run_with}
 

@@ -34,7 +34,7 @@ from netspec.layers import (
     SliceLayer,
     TakeLayer,
 )
-from netspec.layers.base import declared_params, nonlinearity_of
+from netspec.layers.base import declared_params, nonlinearity_of, one_member
 from netspec.layers.recurrent import Cell
 from netspec.layers.sets import SetLayer
 from netspec.layers.statistics import Clip, Standardize
@@ -109,9 +109,9 @@ def _first_to_compute(fed: Sequence[Layer], layers: Sequence[Layer]) -> set[Laye
     may_be_infinite: set[Layer] = {layer for layer in fed if isinstance(layer, InputLayer)}
     first = set()
     for layer in layers:
-        if may_be_infinite.isdisjoint(layer.incoming) or _gives_finite(layer):
+        if may_be_infinite.isdisjoint(layer.incoming) or _gives_finite(one_member(layer)):
             continue
-        if _passes_infinity(layer):
+        if _passes_infinity(one_member(layer)):
             may_be_infinite.add(layer)
         else:
             first.add(layer)
@@ -135,7 +135,7 @@ def _before_masked_sets(layers: Sequence[Layer]) -> set[Layer]:
     """The set layers with a mask, and all that feeds them. A masked entity may hold anything."""
     upstream: set[Layer] = set()
     for layer in reversed(layers):
-        is_masked_set = isinstance(layer, SetLayer) and len(layer.incoming) > 1
+        is_masked_set = isinstance(one_member(layer), SetLayer) and len(layer.incoming) > 1
         if is_masked_set or layer in upstream:
             upstream.update([layer, *layer.incoming])
     return upstream

@@ -24,7 +24,7 @@ from netspec.engine.meanings import meanings_of
 from netspec.engine.module_call import module_call_on
 from netspec.engine.param_tags import ParamTags
 from netspec.layers.affine import to_unit_scale
-from netspec.layers.base import Layer, Params, declared_params, size_of, type_name
+from netspec.layers.base import Layer, Params, declared_params, one_member, size_of, type_name
 from netspec.layers.initializers import Initializer
 from netspec.layers.normalization import toward_batch
 from netspec.ops import Array
@@ -248,7 +248,8 @@ class LayersPowered(Parameterized):
         On `batch`, which is as for `update_statistics`, every unit then has mean 0 and standard
         deviation `init_scale` before its nonlinearity.
         """
-        if not any(getattr(layer, "weight_normalization", False) for layer in self._graph.layers):
+        layers = map(one_member, self._graph.layers)
+        if not any(getattr(layer, "weight_normalization", False) for layer in layers):
             raise NetspecError(
                 "this model has no layer with weight_normalization, "
                 "so there is nothing to initialize"

@@ -42,6 +42,7 @@ _STANDS_FOR = {
         "get_qval",
         "get_qvals",
         "get_quantiles",
+        "get_value",
     ),
 }
 

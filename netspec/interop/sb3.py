@@ -31,6 +31,7 @@ from netspec.policies import Policy
 from netspec.policies.acting import episodes_of
 from netspec.policies.episodes import Episodes
 from netspec.q_functions import DiscreteMLPQFunction
+from netspec.q_functions.critic import mean_of_members
 from netspec.spaces.composite import slices_of
 from netspec.spaces.unit import UnitBox
 from netspec.support.arrays import Floats, as_floats
@@ -295,7 +296,7 @@ def _greedy_actions(
         return [call_acting(critic.act, row, deterministic) for row in rows]
     if legal is None:
         return list(critic.get_actions(batch.observations))
-    values = critic.get_qvals(batch.observations)
+    values = mean_of_members(critic, critic.get_qvals(batch.observations))
     if np.isnan(values).any():
         raise NetspecError(
             "cannot act, because a value is NaN: the observation or a parameter is not finite"

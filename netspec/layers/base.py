@@ -48,21 +48,39 @@ class Param(NamedTuple):
     Attributes:
         blocks: How many matrices lie side by side in it, as a cell's gates do. Each is drawn as a
             matrix of its own, so that, say, each is orthogonal.
+        stacked: Whether its first axis is an ensemble's members. Each is drawn on its own.
     """
 
     shape: Shape
     initializer: Initializer | ForeignInitializer
     tags: frozenset[str]
     blocks: int = 1
+    stacked: bool = False
 
     def initialize(self, out: Array, rng: np.random.Generator) -> None:
         """Draws the first values into `out`."""
+        for one in out if self.stacked else [out]:
+            self._draw(one, rng)
+        is_foreign = not isinstance(self.initializer, Initializer)
+        if self.stacked and is_foreign and _repeats_a_draw(out):
+            raise SpecError(
+                f"the initializer {show(self.initializer)} gives each member the same values; "
+                "use one of netspec's, or an array if they are to be the same",
+                ("ensemble",),
+            )
+
+    def _draw(self, out: Array, rng: np.random.Generator) -> None:
         blocks = np.split(out, self.blocks, -1) if self.blocks > 1 else [out]
         for block in blocks:
             if isinstance(self.initializer, Initializer):
                 block[...] = self.initializer(block.shape, rng)
             else:
                 block[...] = self.initializer(block.shape)
+
+
+def _repeats_a_draw(members: Array) -> bool:
+    """Whether the first two are equal, and no constant. Keras's initializers draw only once."""
+    return len(members) > 1 and np.array_equal(*members[:2]) and np.ptp(members[0]) > 0
 
 
 class Measured(NamedTuple):
@@ -241,9 +259,14 @@ def statistic_names(layer: Layer) -> tuple[str, ...]:
     return layer._statistic_names
 
 
+def one_member(layer: Layer) -> Layer:
+    """What each member computes, if `layer` is an ensemble's. Any other layer is its own."""
+    return getattr(layer, "_member_layer", layer)
+
+
 def has_training_mode(layer: Layer) -> bool:
     """Whether the layer computes otherwise in training mode, as dropout does."""
-    return type(layer).forward_training is not Layer.forward_training
+    return type(one_member(layer)).forward_training is not Layer.forward_training
 
 
 def gives_new_array(layer: Layer) -> bool:

@@ -5,10 +5,12 @@ and the variance from each row. A batch norm keeps them as parameters, which the
 end measure on a batch, for the engine and the optimizers.
 """
 
+from typing import cast
+
 from netspec import ops
 from netspec.core.kinds import Forwarded, Function, Positive, Rate
 from netspec.core.registry import register
-from netspec.layers.base import Incoming, Layer, Measured, Params, activation
+from netspec.layers.base import Incoming, Layer, Measured, Params, activation, one_member
 from netspec.layers.initializers import ONES, ZEROS
 from netspec.layers.statistics import STATISTIC
 from netspec.ops import Array
@@ -108,28 +110,31 @@ class BatchNormLayer(_Normalization):
         return self._scale_and_activate(params, normalized(x, params, self.epsilon))
 
     def forward_training(self, params: Params, seed: Source, x: Array, /) -> Array:
-        return self.forward({**params, **batch_moments(x)}, x)
+        return self.forward({**params, **batch_moments(self, x)}, x)
 
 
-def batch_moments(x: Array, counted: Array | None = None) -> Params:
+def batch_moments(layer: Layer, x: Array, counted: Array | None = None) -> Params:
     """The `mean` and the `variance` of each channel, which is the last axis of `x`.
+
+    `layer` is the batch norm. If it is an ensemble's, each member has moments of its own.
 
     If `counted` is given, it has a boolean for each row, and the rows where it is false are left
     out. They become zeros, since a graph cannot drop rows, and each mean is then corrected.
     """
-    axes = tuple(range(len(x.shape) - 1))
+    first_row_axis = 1 if one_member(layer) is layer else 2
+    axes = (0, *range(first_row_axis, len(x.shape) - 1))
     if counted is None:
         return moments(x, axes)
-    mask = ops.reshape(counted, (-1, *[1] * len(axes)))
+    mask = ops.reshape(counted, (-1, *[1] * (len(x.shape) - 1)))
     counted_share = ops.maximum(ops.mean(ops.cast(mask)), 1e-30)  # perhaps no row counts
-    mean = ops.mean(ops.where(mask, x, 0.0), axes) / counted_share
+    mean = ops.mean(ops.where(mask, x, 0.0), axes, keepdims=True) / counted_share
     variance = ops.mean(ops.square(ops.where(mask, x - mean, 0.0)), axes) / counted_share
-    return {"mean": mean, "variance": variance}
+    return {"mean": ops.mean(mean, axes), "variance": variance}
 
 
-def decayed(layer: BatchNormLayer, stored: Params, of_batch: Params) -> Params:
-    """The stored statistics, moved toward those of a batch by 1 - `decay` of the way."""
-    decay = layer.decay
+def decayed(layer: Layer, stored: Params, of_batch: Params) -> Params:
+    """A batch norm's stored statistics, moved toward a batch's by 1 - `decay` of the way."""
+    decay = cast(BatchNormLayer, one_member(layer)).decay
     return {name: decay * stored[name] + (1 - decay) * of_batch[name] for name in of_batch}
 
 
@@ -140,5 +145,5 @@ def toward_batch(layer: Layer, params: Params, x: Array) -> Measured:
     """
     if not isinstance(layer, BatchNormLayer):
         return Measured({}, {})
-    of_batch = batch_moments(x)
+    of_batch = batch_moments(layer, x)
     return Measured(for_this_batch=of_batch, to_store=decayed(layer, params, of_batch))

@@ -67,7 +67,8 @@ class Unstandardize(Standardize):
 
     def __init__(self, incoming: Sequence[Layer], **options: Forwarded) -> None:
         super().__init__(incoming, **options)
-        self.output_shape = (None, len(incoming) * self.input_size)
+        self.output_shape = (*self.input_shape[:-1], len(incoming) * self.input_shape[-1])
+        self.broadcasts = len(self.input_shape) == 2
 
     def forward(self, params: Params, /, *inputs: Array) -> Array:
         return ops.concat(unstandardized(params, inputs))

@@ -13,7 +13,7 @@ import numpy as np
 
 from netspec.engine.graph import Graph
 from netspec.layers import Layer, ParamLayer
-from netspec.layers.base import Params
+from netspec.layers.base import Params, one_member
 from netspec.layers.dense import is_affine, is_linear
 from netspec.layers.statistics import nonzero_std, standardized, unstandardized
 
@@ -51,7 +51,7 @@ def move_output_statistics(
             advantages. They are only scaled.
     """
     old, new = _exchange(graph.params_of(layer, values), statistics)
-    if not all(map(_has_plain_offset, offsets)):
+    if not all(_has_plain_offset(one_member(offset)) for offset in offsets):
         return
     offset_params = [graph.params_of(offset, values) for offset in offsets]
     biases = [params["b" if "b" in params else "param"] for params in offset_params]

@@ -1,18 +1,14 @@
 """The critic for a Box of actions: a graph with two inputs, the observation and the action."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from netspec import ops
 from netspec.core.errors import SpecError, expected
 from netspec.core.imports import no_autograph
 from netspec.core.kinds import Flag, Forwarded, Function, Integer
 from netspec.core.registry import register
-from netspec.engine.overrides import overrides
-from netspec.engine.signatures import Named, Port, Signature, whole_vector
-from netspec.engine.stepping import step
+from netspec.engine.signatures import Port, Signature
 from netspec.layers import BatchNormLayer, ConcatLayer, InputLayer, Layer
-from netspec.layers.base import Params
 from netspec.models.wiring import as_vector, in_shape
 from netspec.networks.network import Network, NetworkLike, blueprint_of
 from netspec.networks.nodes import Node
@@ -21,11 +17,10 @@ from netspec.ops import Array
 from netspec.ops.backends.base import Backend
 from netspec.ops.backends.numpy import NUMPY
 from netspec.q_functions.base import QFunction
+from netspec.q_functions.critic import only_value
 from netspec.spaces import Box
 from netspec.spaces.env_spec import EnvSpecLike
 from netspec.support.arrays import framework_of
-
-_METHOD_BY_OUTPUT = {"q": "get_qval", "quantiles": "get_quantiles"}
 
 
 @register
@@ -97,8 +92,7 @@ class ContinuousMLPQFunction(QFunction):
     def get_quantiles(self, observations: Any, actions: Any) -> Array:
         """The quantiles of each action's return in its state, `[batch, num_quantiles]`."""
         layer = self._quantile_layer()
-        quantiles = self._run(layer, self._flat_observations(observations), actions, NUMPY)
-        return ops.flatten(quantiles, 2)
+        return self._run(layer, self._flat_observations(observations), actions, NUMPY)
 
     @no_autograph
     def get_quantiles_sym(
@@ -110,44 +104,24 @@ class ContinuousMLPQFunction(QFunction):
         """
         backend = framework_of(observations, actions, params, mode)
         layer = self._quantile_layer()
-        quantiles = self._run(layer, observations, actions, backend, params=params, **mode)
-        return ops.flatten(quantiles, 2)
+        return self._run(layer, observations, actions, backend, params=params, **mode)
 
     def _qval(self, observations: Array, actions: Array, backend: Backend, **mode: Any) -> Array:
-        return self._run(self._l_output, observations, actions, backend, **mode)[..., 0]
+        return self._run(self._l_output, observations, actions, backend, **mode)
 
     def _run(
         self, layer: Layer, observations: Array, actions: Array, backend: Backend, **mode: Any
     ) -> Array:
-        """The output of `layer`: `[batch, 1]` values, or `[batch, 1, num_quantiles]`."""
+        """The values or the quantiles that `layer` gives."""
         feeds = {self._l_observation: self._flat_input(observations), self._l_action: actions}
-        return self._evaluate(layer, feeds, backend, **mode)
+        return only_value(layer, self._evaluate(layer, feeds, backend, **mode))
 
     def _signatures(self) -> dict[str, Signature]:
-        """Each output comes from the graph, or from the `_sym` method if a user overrides that."""
-        layers = self._output_layers()
-        subgraph = self._graph.subgraph(
-            list(layers.values()), [self._l_observation, self._l_action]
-        )
-        methods = {key: _METHOD_BY_OUTPUT[key] for key in layers}
-
-        def predict(
-            params: Params, inputs: Sequence[Array], state: Params, noise: Any
-        ) -> tuple[Named, Named]:
-            from_user = {
-                key: getattr(self, f"{method}_sym")(*inputs, whole_vector(params))
-                for key, method in methods.items()
-                if overrides(self, f"{method}_sym")
-            }
-            if len(from_user) == len(methods):
-                return from_user, {}
-            outputs, _ = step(subgraph, params, inputs, state)
-            from_graph = {key: output[:, 0] for key, output in zip(layers, outputs, strict=True)}
-            return from_graph | from_user, {}
-
-        ports = [self._observations_port(), Port("actions", self._l_action.output_shape[1:])]
-        headline = ("q", "value of action 0")
-        return {"predict": Signature(ports, predict, headline, follows=list(methods.values()))}
+        ports: dict[Layer, Port] = {
+            self._l_observation: self._observations_port(),
+            self._l_action: Port("actions", self._l_action.output_shape[1:]),
+        }
+        return self._signatures_of_one_value(ports, "value of action 0", "get_qval")
 
     def _data_feeds(self, inputs: Any, backend: Backend) -> dict[Layer, Any]:
         if isinstance(inputs, Mapping) and "actions" in inputs:

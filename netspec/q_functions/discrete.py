@@ -19,7 +19,7 @@ from netspec.distributions.base import Formulas
 from netspec.engine.overrides import overrides
 from netspec.engine.signatures import Named, Signature, whole_vector
 from netspec.engine.stepping import step
-from netspec.layers import DuelingLayer
+from netspec.layers import DuelingLayer, Layer
 from netspec.layers.base import Params
 from netspec.layers.merge import DUELING_MODE
 from netspec.models.wiring import last_hidden
@@ -29,6 +29,7 @@ from netspec.ops import Array
 from netspec.ops.backends.base import Backend
 from netspec.ops.backends.numpy import NUMPY
 from netspec.q_functions.base import QFunction
+from netspec.q_functions.critic import mean_of_members
 from netspec.q_functions.quantiles import QuantileDueling
 from netspec.spaces import Discrete
 from netspec.spaces.env_spec import EnvSpecLike
@@ -99,7 +100,7 @@ class DiscreteMLPQFunction(QFunction):
     # Values
 
     def get_qvals(self, observations: Any) -> Array:
-        """The value of every action, `[batch, n]`."""
+        """The value of every action, `[batch, n]`, or `[batch, n, ensemble]`."""
         return self.get_output(self._l_output, self._flat_observations(observations))
 
     @no_autograph
@@ -133,12 +134,18 @@ class DiscreteMLPQFunction(QFunction):
         quantiles = self._evaluate(layer, self._flat_input(observations), backend, **mode)
         if actions is None:
             return quantiles
-        taken = self._one_hot(actions, tuple(quantiles.shape)[:-1], backend)
-        return ops.sum(quantiles * taken[..., None], -2)
+        return self._of_actions(layer, quantiles, actions, backend)
 
     def _qval(self, observations: Array, actions: Array, backend: Backend, **mode: Any) -> Array:
         values = self._evaluate(self._l_output, self._flat_input(observations), backend, **mode)
-        return ops.sum(values * self._one_hot(actions, tuple(values.shape), backend), -1)
+        return self._of_actions(self._l_output, values, actions, backend)
+
+    def _of_actions(self, layer: Layer, output: Array, actions: Any, backend: Backend) -> Array:
+        """The entries for `actions` in the `output` of a layer of `(None, n, ...)`."""
+        later_axes = len(layer.output_shape) - 2  # of quantiles and of members
+        axis = len(output.shape) - later_axes - 1
+        taken = self._one_hot(actions, tuple(output.shape)[: axis + 1], backend)
+        return ops.sum(output * taken[(..., *[None] * later_axes)], axis)
 
     def _one_hot(self, actions: Any, shape: tuple[int | None, ...], backend: Backend) -> Array:
         """`actions` as one-hot rows, for values of this `shape`. A traced size may be None."""
@@ -155,13 +162,13 @@ class DiscreteMLPQFunction(QFunction):
     # Acting
 
     def get_actions(self, observations: Any) -> Array:
-        """The action of highest value for each observation."""
+        """The action of highest value for each observation; in an ensemble, of highest mean."""
         if self._compiled:
             flatten = self.observation_space.flatten_n
             actions = self._act_compiled(self._compiled.on_rows, flatten, observations)
             if actions is not None:
                 return actions
-        values = self.get_qvals(observations)
+        values = mean_of_members(self, self.get_qvals(observations))
         mask = self._wiring.mask
         if mask:
             flat = self._flat_observations(observations)
@@ -238,7 +245,9 @@ class DiscreteMLPQFunction(QFunction):
                 named["q"] = self.get_qvals_sym(flat, whole_vector(params))
             if self.num_quantiles and overrides(self, "get_quantiles_sym"):
                 named["quantiles"] = self.get_quantiles_sym(flat, None, whole_vector(params))
-            values = mask.for_choosing(named["q"], flat) if mask else named["q"]
+            values = mean_of_members(self, named["q"])
+            if mask:
+                values = mask.for_choosing(values, flat)
             return {"q": named["q"], "action": self._best(values)} | named, {}
 
         signature = Signature(

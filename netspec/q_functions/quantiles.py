@@ -10,14 +10,17 @@ from netspec.ops import Array
 
 
 class QuantileMean(Layer):
-    """Each action's value, `(None, n)`: the mean of its quantiles, `(None, n, quantiles)`."""
+    """Each action's value, `(None, n)`: the mean of its quantiles, `(None, n, quantiles)`.
+
+    An ensemble's last axis of members stays.
+    """
 
     def __init__(self, incoming: Layer, **options: Forwarded) -> None:
         super().__init__(incoming, **options)
-        self.output_shape = self.input_shape[:-1]
+        self.output_shape = (*self.input_shape[:2], *self.input_shape[3:])
 
     def forward(self, params: Params, x: Array, /) -> Array:
-        return ops.mean(x, -1)
+        return ops.mean(x, 2)
 
 
 class QuantileDueling(Layer):

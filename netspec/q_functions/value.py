@@ -1,92 +1,91 @@
 """The critic of a state alone, which observes as a policy does."""
 
-import dataclasses
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
-from netspec import ops
 from netspec.core.imports import no_autograph
-from netspec.core.kinds import Forwarded, Function, Sizes
+from netspec.core.kinds import Flag, Forwarded, Function
 from netspec.core.registry import register
-from netspec.engine.signatures import Named, Signature, of_graph
-from netspec.layers.base import Params
-from netspec.models.observer import Observer
-from netspec.networks import MLP
+from netspec.engine.signatures import Signature
+from netspec.layers import BatchNormLayer, Layer
 from netspec.networks.network import NetworkLike
 from netspec.networks.stacks import MLP_OPTIONS
 from netspec.ops import Array
+from netspec.q_functions.critic import Critic, only_value
 from netspec.spaces.env_spec import EnvSpecLike
-
-V = TypeVar("V", bound="MLPValueFunction")
 
 
 @register
-class MLPValueFunction(Observer):
+class MLPValueFunction(Critic):
     """An MLP gives the value of an observation.
 
     Args:
-        value_network: Takes the place of the MLP. It may have cells, and so may `feature_network`.
+        bn: Batch-normalizes the input and the hidden layers.
+        value_network: Takes the place of the MLP. It gives one value, or `num_quantiles`. It may
+            have cells, and so may `feature_network`.
     """
 
-    _supersedes = {"value_network": MLP_OPTIONS}  # noqa: RUF012
+    _supersedes = {"value_network": (*MLP_OPTIONS, "output_nonlinearity", "bn")}  # noqa: RUF012
+    _values_actions = False
+    _output_name = "value"
 
     def __init__(
         self,
         env_spec: EnvSpecLike,
         *,
-        hidden_sizes: Sizes = (32, 32),
-        hidden_nonlinearity: Function | None = ops.tanh,
+        output_nonlinearity: Function | None = None,
+        bn: Flag = False,
         value_network: NetworkLike | None = None,
         **options: Forwarded,
     ) -> None:
         super().__init__(env_spec, **options)
-        wiring = self._wiring
-        network = value_network or wiring.stack(
-            MLP, 1, hidden_sizes=hidden_sizes, hidden_nonlinearity=hidden_nonlinearity
-        )
-        self._l_value = wiring.attach_to("value_network", network, wiring.features, 1)
-        self._finish([self._l_value])
+        features = self._features()
+        size = self.num_quantiles or 1
+        if value_network:
+            self._complete(self._wiring.attach_to("value_network", value_network, features, size))
+            return
+        if bn:
+            features = BatchNormLayer(features, name="input_bn")
+        hidden = self._hidden(features, range(len(self._sizes)), bn)
+        self._complete(self._linear(hidden, size, "output", nonlinearity=output_nonlinearity))
 
-    def predict(self, observations: Any, *, initial_state: Any = None, resets: Any = None) -> Array:
-        """The values, `[batch, 1]`, of observations that are flattened or as the environment's.
+    def get_value(self, observations: Any, **state: Any) -> Array:
+        """The value of each observation: `[batch]`, or `[batch, ensemble]`.
 
-        With cells, it takes flattened `[batch, time, ...]` and gives `[batch, time, 1]`; see
-        `get_output` for the other arguments.
+        With cells, it takes flattened `[batch, time, ...]` and gives `[batch, time]`; `state` is
+        the `initial_state` and `resets` of `get_output`.
         """
-        feeds = {self._l_observation: self._flat_observations(observations)}
-        return self.get_output(self._l_value, feeds, initial_state=initial_state, resets=resets)
-
-    def compile(self: V) -> V:
-        """Makes `predict` run through generated C, as `Policy.compile` does. It returns `self`."""
-        from netspec.ship.native.subgraphs import compile_outputs
-
-        compile_outputs(self, [self._l_value])
-        return self
+        return self._in_numpy(self._l_output, observations, **state)
 
     @no_autograph
-    def predict_sym(self, observations: Any, params: Array | None = None, **mode: Any) -> Array:
-        """`predict` on tensors, for flattened observations.
+    def get_value_sym(self, observations: Any, params: Array | None = None, **mode: Any) -> Array:
+        """`get_value` on tensors, for flattened observations.
 
         For the other arguments, see `get_output_sym`.
         """
+        return self._on_tensors(self._l_output, observations, params, **mode)
+
+    def get_quantiles(self, observations: Any, **state: Any) -> Array:
+        """The quantiles of the return from each observation, `[batch, num_quantiles]`."""
+        return self._in_numpy(self._quantile_layer(), observations, **state)
+
+    @no_autograph
+    def get_quantiles_sym(
+        self, observations: Any, params: Array | None = None, **mode: Any
+    ) -> Array:
+        """`get_quantiles` on tensors, for flattened observations.
+
+        For the other arguments, see `get_output_sym`.
+        """
+        return self._on_tensors(self._quantile_layer(), observations, params, **mode)
+
+    def _in_numpy(self, layer: Layer, observations: Any, **state: Any) -> Array:
+        feeds = {self._l_observation: self._flat_observations(observations)}
+        return only_value(layer, self.get_output(layer, feeds, **state))
+
+    def _on_tensors(self, layer: Layer, observations: Any, params: Array, **mode: Any) -> Array:
         feeds = {self._l_observation: self._flat_input(observations)}
-        return self.get_output_sym(self._l_value, feeds, params, **mode)
+        return only_value(layer, self.get_output_sym(layer, feeds, params, **mode))
 
     def _signatures(self) -> dict[str, Signature]:
-        """An export takes observations as a policy's does, and calls its output "value"."""
-        whole_graph = of_graph(self)
-
-        def predict(
-            params: Params, inputs: Sequence[Array], state: Params, noise: Any
-        ) -> tuple[Named, Named]:
-            outputs, next_state = whole_graph.function(params, inputs, state, noise)
-            [value] = outputs.values()
-            return {"value": value}, next_state
-
-        signature = dataclasses.replace(
-            whole_graph,
-            inputs=[self._observations_port()],
-            function=predict,
-            headline=("value", "value"),
-        )
-        return {"predict": signature}
+        port = self._observations_port()
+        return self._signatures_of_one_value({self._l_observation: port}, "value", "get_value")

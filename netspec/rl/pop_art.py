@@ -10,8 +10,8 @@ from netspec.copies.descriptions import Value
 from netspec.core.errors import NetspecError
 from netspec.core.kinds import Fraction, Positive
 from netspec.core.registry import register
-from netspec.q_functions import QFunction
-from netspec.q_functions.base import OutputStatistics, output_statistics, set_output_statistics
+from netspec.q_functions import Critic
+from netspec.q_functions.critic import OutputStatistics, output_statistics, set_output_statistics
 
 
 @register
@@ -31,7 +31,7 @@ class PopArt(Value):
         self.rate = rate
         self.min_std = min_std
 
-    def update(self, targets: ArrayLike, critic: QFunction, *others: QFunction) -> None:
+    def update(self, targets: ArrayLike, critic: Critic, *others: Critic) -> None:
         """Moves `critic`'s statistics toward those of `targets`.
 
         Others, such as its target, get the same.

@@ -39,7 +39,7 @@ def episode(model, rows, steps=4):
         return [_regressor_step(model, normal(rows, *model.input_shape))]
     if isinstance(model, MLPValueFunction):
         xs = normal(rows, model.observation_space.flat_dim)
-        return [TimeStep({"observations": xs}, {"value": model.predict(xs)})]
+        return [TimeStep({"observations": xs}, {"value": model.get_value(xs)})]
     if not isinstance(model, Policy | QFunction):
         return _network_steps(model, rows, steps)
     rng = np.random.default_rng(0)

@@ -41,4 +41,22 @@ CRITICS = {
     "continuous_quantiles": policy(
         "ContinuousMLPQFunction", BOX, num_quantiles=3, q_network=TWO_INPUTS
     ),
+    "continuous_ensemble": policy(
+        "ContinuousMLPQFunction",
+        BOX,
+        ensemble=3,
+        feature_network=[dense(4, nonlinearity="tanh")],
+        q_network=[dense(4), "dropout", {"type": "layer_norm", "nonlinearity": "tanh"}, dense(1)],
+    ),
+    "discrete_ensemble": policy(
+        "DiscreteMLPQFunction",
+        with_mask({"type": "discrete", "n": 3}, [0, 0, 1]),
+        action_mask="legal",
+        ensemble=2,
+        hidden_sizes=[4],
+        hidden_nonlinearity="tanh",
+        num_quantiles=2,
+        dueling="mean",
+        normalize_outputs=True,
+    ),
 }

@@ -127,8 +127,11 @@ def _select(
         if name not in outputs:
             heads = [key.removeprefix("head_") for key in outputs if key.startswith("head_")]
             raise NetspecError(unknown("head", head, heads))
-    values = outputs[name].reshape(_POINTS * _POINTS, -1)
+    values = outputs[name]
     is_discrete_critic = name == "q" and "action" in outputs
+    if is_discrete_critic and values.ndim == 3:  # an ensemble, which acts by its members' mean
+        values = values.mean(axis=2)
+    values = values.reshape(_POINTS * _POINTS, -1)
     if index is None and is_discrete_critic:
         return _Shown(values.max(axis=1), "value of the best action")
 

@@ -212,7 +212,7 @@ def _moved_statistics(call: ModuleCall) -> dict[int, torch.Tensor]:
     moved = {}
     for layer, (moments, rows) in call.seen.items():
         stored = call.graph.params_of(layer, call.values)
-        for key, value in decayed(layer, stored, moments).items():  # type: ignore[arg-type]
+        for key, value in decayed(layer, stored, moments).items():
             if isinstance(rows, torch.Tensor):
                 value = torch.where(rows > 0, value, stored[key])
             elif rows == 0:

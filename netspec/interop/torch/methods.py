@@ -17,7 +17,7 @@ from netspec.policies import DeterministicMLPPolicy
 from netspec.policies.base import Policy, head_names, named_outputs, outputs_sym
 
 # A model's main method is the first of these that it has.
-_MAIN_METHODS = ("dist_info_sym", "get_qvals_sym", "get_qval_sym", "predict_sym")
+_MAIN_METHODS = ("dist_info_sym", "get_qvals_sym", "get_qval_sym", "get_value_sym", "predict_sym")
 
 
 class Method(NamedTuple):

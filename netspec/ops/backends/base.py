@@ -164,6 +164,13 @@ class Backend:
         y = self.matmul(x, W)
         return y if b is None else y + self.constant(b, y)
 
+    def dense_by_member(self, x: Array, W: Array, b: Array | None) -> Array:
+        """`dense` of `[batch, members, in]`, where `W` and `b` have the members as a first axis."""
+        y = self.matmul(self.transpose(x, (1, 0, 2)), W)
+        if b is not None:
+            y = y + self.constant(b, y)[:, None]
+        return self.transpose(y, (1, 0, 2))
+
     def zeros_like(self, x: Array) -> Array:
         zero = self.cast(self.constant(np.zeros(()), x), x.dtype)
         return self.broadcast_to(zero, self.shape(x))

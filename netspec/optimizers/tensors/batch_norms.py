@@ -12,7 +12,7 @@ import numpy as np
 from netspec import ops
 from netspec.engine.graph import Graph
 from netspec.engine.powered import LayersPowered, graph_of
-from netspec.layers.base import Layer, Params
+from netspec.layers.base import Layer, Params, declared_params
 from netspec.layers.normalization import decayed
 from netspec.ops import Array
 from netspec.ops.transforms.base import Accumulator, Transforms
@@ -29,7 +29,7 @@ class _Tally(NamedTuple):
 
     Attributes:
         layer: The batch norm.
-        sums: The sums of 1, x and x² over all rows, in the shape `[3, channels]`.
+        sums: The sums of 1, x and x² over all rows, stacked along a first axis.
     """
 
     layer: Any
@@ -60,7 +60,8 @@ class BatchNorms:
             return
         prefix = f"{self._model_prefixes[graph]}{graph.names[layer]}/"
         if prefix not in self._tallies:
-            sums = self._transforms.accumulator(_sums_from, shape=(3, layer.input_shape[-1]))
+            shape = (3, *declared_params(layer)["mean"].shape)
+            sums = self._transforms.accumulator(_sums_from, shape=shape)
             self._tallies[prefix] = _Tally(layer, sums)
         backend = self._transforms.backend
         values = (moments["mean"], moments["variance"], backend.floats(row_count))
@@ -111,7 +112,7 @@ class BatchNorms:
 
 
 def _sums_from(mean: Array, variance: Array, row_count: Array) -> Array:
-    """The sums of 1, x and x² over that many rows with these moments, as `[3, channels]`."""
+    """The sums of 1, x and x² over that many rows with these moments, stacked."""
     means = (ops.zeros_like(mean) + 1, mean, variance + mean * mean)
     return row_count * ops.concat([row[None] for row in means], 0)
 

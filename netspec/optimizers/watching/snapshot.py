@@ -56,6 +56,7 @@ _NUMPY_METHODS = {
     "get_param_values",
     "get_qval",
     "get_qvals",
+    "get_value",
     "head",
     "predict",
 }

@@ -85,6 +85,12 @@ class Trace(Backend):
     def zeros_like(self, x: TracedArray) -> TracedArray:
         return array.broadcast(as_traced(x.tape, 0, x.dtype), x.dims, x.batched)
 
+    def dense_by_member(self, x: TracedArray, W: Array, b: Array | None) -> Array:
+        """A product for each member, since the batch axis must stay first."""
+        products = [self.matmul(x[:, i], W[i])[:, None] for i in range(x.dims[1])]
+        y = self.concat(products, 1)
+        return y if b is None else y + b
+
     # Reductions
 
     def sum(self, x: TracedArray, axis: Axis, keepdims: bool) -> TracedArray:

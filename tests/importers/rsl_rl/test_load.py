@@ -67,7 +67,7 @@ def test_each_model_computes_what_rsl_rl_does(name, tmp_path):
         x = expected["x"]
         rows = x.reshape(-1, x.shape[-1])
         if key == "value":
-            y = model.predict(x if model.recurrent else rows)
+            y = model.get_value(x if model.recurrent else rows)
         elif key.startswith("qf"):
             y = model.get_qval(rows, np.tanh(arrays["policy"]["x"][..., :2]).reshape(-1, 2))
         else:
