@@ -13,6 +13,7 @@ from netspec.core.errors import LoadError, NetspecError, SpecError
 from netspec.core.registry import register
 from netspec.engine.powered import LayersPowered
 from netspec.io.formats import module_names
+from netspec.models.group import Models
 from netspec.networks import MLP, ConvNetwork, GRUNetwork, LSTMNetwork, Network
 from netspec.params.joint import JointParameterized, soft_update
 from netspec.params.layout import ParamInfo
@@ -57,6 +58,7 @@ __all__ = [
     "LSTMNetwork",
     "LayersPowered",
     "LoadError",
+    "Models",
     "NetspecError",
     "Network",
     "ParamInfo",

@@ -28,6 +28,7 @@ class Record(Call, total=False):
             for the attributes' sake, and as None otherwise.
         attributes: The attributes that the user's code has set.
         origin: The notes on the constructor, for a class of the user's.
+        membership: For a member of a group, its place there and its values.
         state: What `_get_state` gave. It and the `Call` are missing from a clone's record.
         end: Tells the writer that the record is done. Arrives as None.
     """
@@ -36,6 +37,7 @@ class Record(Call, total=False):
     rerun: Any
     attributes: Attributes
     origin: Origin
+    membership: Any
     state: State
     end: object
 
@@ -66,6 +68,8 @@ def arrive(model: Stateful, record: Record) -> None:
         _construct_or_store_arguments(model, record, needs_constructor)
         if "origin" in record:
             _merge_stored_origin(model, record["origin"], has_own_notes)
+    if "membership" in record:
+        model._adopt_membership(record["membership"])
     if "state" in record:
         model._set_state(pickling.unpacked(record["state"]))
     if "attributes" in record or not (model._stateless or is_our_class):

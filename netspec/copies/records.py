@@ -97,7 +97,11 @@ def record_of(model: Stateful) -> Record:
         record.update(call)  # type: ignore[typeddict-item]
     if call is not None and not model._stateless:
         with held([model]):
-            record["state"] = pickling.detached(model._get_state())
+            state = model._get_state()
+            if membership := model._pickled_membership():
+                record["membership"] = membership
+                state = {key: value for key, value in state.items() if key != "params"}
+            record["state"] = pickling.detached(state)
     if "rerun" in record:
         record["end"] = End(record["rerun"])
     return record

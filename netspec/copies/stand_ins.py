@@ -63,7 +63,7 @@ class TagStandIn:
     That list is the model's `pickling.Tag`.
     """
 
-    def __init__(self, model: Stateful) -> None:
+    def __init__(self, model: object) -> None:
         self._model = model  # kept alive, so that its id is not used twice
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -73,8 +73,8 @@ class TagStandIn:
 _tags = weakref.WeakValueDictionary[int, TagStandIn]()
 
 
-def tag_of(model: Stateful) -> TagStandIn:
-    """The one tag for `model` in the pickle that is being written."""
+def tag_of(model: object) -> TagStandIn:
+    """The one tag for a model, or for a group's storage, in the pickle that is being written."""
     return _tags.setdefault(identity(model), TagStandIn(model))
 
 

@@ -47,6 +47,12 @@ class Stateful:
             state.pop("random", None)
         return state
 
+    def _pickled_membership(self) -> Any:
+        """If its values lie in a group's vector, what a pickle holds in place of its `params`."""
+
+    def _adopt_membership(self, membership: Any) -> None:
+        """Takes the place and the values that `_pickled_membership` gave."""
+
     def _stored_settings(self) -> Arguments:
         """The present values of the options in `_former_defaults`.
 

@@ -105,6 +105,7 @@ class Graph:
         inputs: The input layers among them.
         cells: The recurrent layers among them.
         layout: The parameters in the order of `layers`, but with an input's statistics last.
+        own_tags: Each parameter's tags, without those that a group has added to `layout`.
     """
 
     def __init__(self, outputs: Sequence[Layer], param_tags: ParamTags | None = None) -> None:
@@ -130,6 +131,7 @@ class Graph:
             if isinstance(layer, TiedLayer):
                 self._param_names[layer] = self._param_names[layer.original]
         self.layout = self._lay_out(param_tags or {})
+        self.own_tags = {record.name: record.tags for record in self.layout.records}
         self._subgraphs: dict[tuple[tuple[Layer, ...], tuple[Layer, ...]], Subgraph] = {}
 
     def _lay_out(self, param_tags: ParamTags) -> Layout:

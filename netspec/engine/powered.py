@@ -9,9 +9,9 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from netspec.core.errors import NetspecError, at, expected
+from netspec.core.errors import NetspecError, SpecError, at, expected
 from netspec.core.imports import is_tracing, no_autograph
-from netspec.core.kinds import POSITIVE, SEED
+from netspec.core.kinds import POSITIVE, SEED, to_list
 from netspec.core.plain import as_call
 from netspec.engine.evaluate import Evaluation
 from netspec.engine.from_data import Rule, values_from_data
@@ -34,6 +34,14 @@ from netspec.params.parameterized import Parameterized
 from netspec.params.storage import Storage
 from netspec.params.summary import Row, summarize
 from netspec.params.transfer import Meanings
+from netspec.params.views import (
+    Membership,
+    Prefixes,
+    StorageView,
+    arrived_group,
+    membership_of,
+    stored_vector,
+)
 from netspec.support.arrays import backend_named, framework_of
 
 Layers = Layer | str | Sequence[Layer | str]
@@ -99,6 +107,25 @@ class LayersPowered(Parameterized):
             self.set_param_dict(values, strict=False)
         self._given_params = {argument: list(values) for argument, values in given.items()}
 
+    def _move_into_group(self, group: Storage, prefixes: Prefixes) -> None:
+        """Has the model read and write its values in a group's storage from now on."""
+        self._storage = StorageView(group, self._graph.layout.names, prefixes)
+        self._graph.layout = self._storage.layout
+        self._state_lock = group.lock
+        if self._compiled_outputs:  # which read the old vector
+            self.compile()  # type: ignore[attr-defined]
+
+    def _pickled_membership(self) -> Membership | None:
+        return membership_of(self._storage) if isinstance(self._storage, StorageView) else None
+
+    def _adopt_membership(self, membership: Membership) -> None:
+        vector = stored_vector(membership, self._param_layout)
+        is_placed = isinstance(self._storage, StorageView)  # by its group's constructor
+        is_copied_alone = not isinstance(membership["tag"], list)  # no pickler has seen the tag
+        if not (is_placed or is_copied_alone or self._storage.is_lent):
+            self._move_into_group(arrived_group(membership), membership["prefixes"])
+        self._storage.write(vector, self._param_layout)
+
     @property
     def recurrent(self) -> bool:
         """Whether the model has a cell, and so takes `[batch, time, ...]` inputs."""
@@ -144,6 +171,7 @@ class LayersPowered(Parameterized):
         training: bool = False,
         seed: Any = None,
         valids: Any = None,
+        stop_gradient: str | Sequence[str] | None = None,
     ) -> Any:
         """`get_output` in the framework of the arguments' tensors; with none, in TensorFlow.
 
@@ -157,6 +185,8 @@ class LayersPowered(Parameterized):
                 function; or a `torch.Generator`.
             valids: 0 for each padded step, which the batch's statistics leave out. It has the
                 inputs' leading shape. In a loss for netspec's optimizers, it is the batch's own.
+            stop_gradient: A tag, or several, such as a shared network's name. The parameters that
+                have any of them get no gradient from this call.
         """
         backend = framework_of(inputs, params, initial_state, resets, seed, valids)
         return self._evaluate(
@@ -169,6 +199,7 @@ class LayersPowered(Parameterized):
             training=training,
             seed=seed,
             valids=valids,
+            stop_gradient=stop_gradient,
         )
 
     def _evaluate(
@@ -177,6 +208,7 @@ class LayersPowered(Parameterized):
         inputs: Any,
         backend: Backend,
         params: Array | None = None,
+        stop_gradient: str | Sequence[str] | None = None,
         **mode: Any,
     ) -> Any:
         """`get_output` in `backend`. `mode` has more of `Evaluation`'s arguments."""
@@ -188,6 +220,9 @@ class LayersPowered(Parameterized):
             return outputs[0] if isinstance(layers, Layer | str) else outputs
         subgraph = self._graph.subgraph(wanted, list(feeds))
         values = self._values(backend, params, subgraph.layers)
+        for tag in () if stop_gradient is None else to_list(stop_gradient):
+            stopped = self._param_layout.select({tag: True}).names
+            values = {**values, **{name: backend.stop_gradient(values[name]) for name in stopped}}
         call = module_call_on(self._graph, backend)
         # A user's method may ask for training mode in a module that is not in it.
         if call and (call.training or not mode.get("training")):
@@ -307,6 +342,19 @@ class LayersPowered(Parameterized):
 
 def graph_of(model: LayersPowered) -> Graph:
     return model._graph
+
+
+def move_into(model: LayersPowered, group: Storage, prefixes: Prefixes) -> None:
+    """Makes `model` a member of the group that has this storage, and so gives it those values."""
+    storage = model._storage
+    if isinstance(storage, StorageView) and storage.group is group:
+        return
+    if isinstance(storage, Storage) and storage.is_lent:
+        raise SpecError(
+            f"the constructor of {type(model).__name__} takes its variables or its PyTorch module, "
+            "which would not be the group's; take them at their first use"
+        )
+    model._move_into_group(group, prefixes)
 
 
 def run_by(model: LayersPowered, compiled: Mapping[tuple[Layer, ...], CompiledOutputs]) -> None:

@@ -31,7 +31,9 @@ from netspec.io.kinds import closures, variables_in
 from netspec.io.kinds.base import Place, Unholdable, Writer
 from netspec.io.schema import ModelEntry, Node, Stored, model_node, resource_node
 from netspec.io.stored_specs import exact_spec, models_among_arguments
+from netspec.models.group import Models
 from netspec.params.parameterized import Parameterized, storage_of
+from netspec.params.views import whereabouts
 from netspec.support.arrays import Floats
 
 _EPISODE_KEYS = ("episodes", "waiting")  # in a model's state
@@ -50,6 +52,11 @@ class EntryWriter:
         self._inventory = writer.inventory
         self._keeps_state = keeps_state
         self._keeps_episodes = keeps_episodes
+        self._tensor_names: dict[tuple[int, str], str] = {}  # by a parameter's `whereabouts`
+        for prefix, model in self._inventory.models.items():
+            if isinstance(model, Models):
+                keys = whereabouts(storage_of(model))
+                self._tensor_names |= {key: prefix + name for name, key in keys.items()}
 
     def write(self, model: Stateful, found_at: Place) -> Node:
         """Writes a model's entry, unless it has one, and gives the node that refers to it."""
@@ -103,16 +110,24 @@ class EntryWriter:
         """Writes the parameters as tensors, and the rest of `_get_state()` as a node."""
         state = dict(state_of(model))
         if "params" in state:
-            self._write_parameters(cast(Parameterized, model), state.pop("params"), place)
+            self._write_parameters(cast(Parameterized, model), state.pop("params"), entry, place)
         if not self._keeps_episodes:
             state = {key: value for key, value in state.items() if key not in _EPISODE_KEYS}
         if self._keeps_state and not _is_blank(state):
             within = Place(None, place.name, (".state",), is_state=True)
             entry["state"] = self._writer.write(state, within)
 
-    def _write_parameters(self, model: Parameterized, vector: Floats, place: Place) -> None:
-        for name, view in storage_of(model).layout.views(vector).items():
-            self._writer.tensors[place.prefix + name] = view
+    def _write_parameters(
+        self, model: Parameterized, vector: Floats, entry: ModelEntry, place: Place
+    ) -> None:
+        """Writes each parameter once, however many models share it."""
+        storage = storage_of(model)
+        keys = whereabouts(storage)
+        for name, view in storage.layout.views(vector).items():
+            tensor = self._tensor_names.setdefault(keys[name], place.prefix + name)
+            self._writer.tensors[tensor] = view
+            if tensor != place.prefix + name:
+                entry.setdefault("tensors", {})[name] = tensor
         if not np.isfinite(vector).all():
             self._writer.spoilt.append(place)
 

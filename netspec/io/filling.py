@@ -34,6 +34,7 @@ from netspec.io.kinds import variables_in
 from netspec.io.kinds.base import Reader
 from netspec.io.locating import Locator
 from netspec.io.schema import ModelEntry, Tensors, model_node
+from netspec.support.arrays import Floats
 
 
 class ModelFiller:
@@ -50,7 +51,8 @@ class ModelFiller:
         self._reader = reader
         self._locator = locator
         self._entries = entries
-        self._tensors = tensors
+        self._tensors = tensors  # which loses those that have been used
+        self._all_tensors = dict(tensors)
         self._in_place = in_place
 
     def fill(self, prefix: str, model: Stateful) -> None:
@@ -61,7 +63,7 @@ class ModelFiller:
 
         state = without_empty_stream(self._reader.read(entry.get("state")) or {})
         if vector_length(model):
-            state["params"] = fit.take_values(model, prefix, self._tensors)
+            state["params"] = self._take_values(model, prefix)
         set_state(model, state)
 
         for _, argument_prefix in entry.get("arguments", ()):
@@ -74,6 +76,17 @@ class ModelFiller:
             self._reader.read(model_node(hidden_prefix))
         for node in entry.get("captured", ()):
             self._reader.read(node)
+
+    def _take_values(self, model: Stateful, prefix: str) -> Floats:
+        """The model's vector. A tensor that several models share serves each of them."""
+        elsewhere = self._entries[prefix].get("tensors", {})
+        own = {}
+        for name, _ in fit.layout_of(model):
+            stored_as = elsewhere.get(name, prefix + name)
+            if stored_as in self._all_tensors:
+                own[prefix + name] = self._all_tensors[stored_as]
+                self._tensors.pop(stored_as, None)
+        return fit.take_values(model, prefix, own)
 
     def _set_own_state(self, entry: ModelEntry, model: Stateful) -> None:
         """Passes the class's own `__setstate__` what its `__getstate__` gave."""
@@ -108,7 +121,7 @@ class ModelFiller:
         nodes: dict[str, Any] = entry.get("attributes", {})
         replaced = set()
         for name in inner_models(model):
-            if name in nodes:
+            if name in nodes and nodes[name]["kind"] == "model":
                 inner_entry = self._entries[nodes[name]["name"]]
                 if not fit.fits(inner_entry, getattr(model, name)):
                     replaced.add(name)

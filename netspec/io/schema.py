@@ -87,6 +87,7 @@ class ModelEntry(HasClass, HasBirthplace, StoredSpec, total=False):
     arguments: list[list[Any]]  # `[SpecPath, prefix]` for each model among its arguments
 
     # What the reader then gives it
+    tensors: dict[str, str]  # by parameter: its tensor, if that is a group's or another member's
     state: Stored  # from `_get_state`, without the parameters
     attributes: dict[str, Stored]
     removed: list[str]  # the attributes that were deleted after construction

@@ -1,4 +1,4 @@
-"""What policies, critics and regressors share. Nothing here is public.
+"""What policies, critics and regressors share, and `Models`, which makes a group of them.
 
 A model's constructor makes its layers with a builder, and hands them over once. The builder is
 `Wiring`, or `Observing` for a graph that starts from an environment's observation. `Observer` is

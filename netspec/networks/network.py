@@ -248,7 +248,12 @@ def _from_bare_layers(layers: Any) -> Network:
     return network
 
 
+def _dump_network(call: plain.Spec | str) -> plain.Spec | str:
+    """In a group's record of a member, a shared network is its name."""
+    return call if isinstance(call, str) else plain.dump_call(call)
+
+
 NetworkLike = Annotated[
-    Any, Kind(to_network, {"$ref": "#/$defs/network"}, plain.dump_call, plain.as_call)
+    Any, Kind(to_network, {"$ref": "#/$defs/network"}, _dump_network, plain.as_call)
 ]
 """Annotates an argument that takes whatever `to_network` does."""

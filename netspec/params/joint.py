@@ -19,7 +19,8 @@ from netspec.params.layout import Layout
 from netspec.params.parameterized import Parameterized, storage_of
 from netspec.params.storage import Storage
 from netspec.params.summary import Row, summarize
-from netspec.params.transfer import Meanings, Pairs, counterparts, row_orders
+from netspec.params.transfer import Meanings, Pairs, Rename, counterparts, row_orders
+from netspec.params.views import AVERAGED, Prefixes, name_in_group, whereabouts
 from netspec.support.arrays import Floats, backend_named, backend_of
 from netspec.support.transformations import under_jit
 
@@ -122,6 +123,16 @@ class JointParameterized(Parameterized, Serializable):
             raise SpecError(
                 "a model is listed twice, so two stretches of the vector would be the same values"
             )
+        places = [place for member in components for place in _places_of(member)]
+        if len(set(places)) < len(places):
+            raise SpecError(
+                "two of these models share a network, so two stretches of the vector would be the "
+                "same values; use their group, and narrow it by tags"
+            )
+
+    def _members_with_prefixes(self) -> list[tuple[Parameterized, Prefixes]]:
+        """Each member, and how its names become this model's."""
+        return [(member, {"": f"{i}/"}) for i, member in enumerate(self.components)]
 
     def _vector_length(self) -> int:
         return 0  # its members store their own values
@@ -129,9 +140,10 @@ class JointParameterized(Parameterized, Serializable):
     @functools.cached_property
     def _param_meanings(self) -> Meanings:
         meanings = {}
-        for i, member in enumerate(self.components):
+        for member, prefixes in self._members_with_prefixes():
+            rename = functools.partial(name_in_group, prefixes=prefixes)
             for name, meaning in member._param_meanings.items():
-                meanings[f"{i}/{name}"] = meaning.under(f"{i}/")
+                meanings[rename(name)] = meaning.renamed(rename)
         return meanings
 
     @property
@@ -148,16 +160,21 @@ class JointParameterized(Parameterized, Serializable):
         return backend.split(whole, self._storage.sizes)
 
     def summary(self) -> str:
-        """A table of the members' layers, each under its member's index, as text."""
+        """A table of the members' layers, each under its member's prefix, as text."""
         return summarize(self, self._summary_rows())
 
     def _summary_rows(self) -> list[Row]:
-        rows = []
-        for i, member in enumerate(self.components):
+        """A shared layer has one row, with what each of its users feeds it."""
+        rows: dict[str, Row] = {}
+        for member, prefixes in self._members_with_prefixes():
             for row in member._summary_rows():
-                incoming = [f"{i}/{name}" for name in row.incoming]
-                rows.append(row._replace(name=f"{i}/{row.name}", incoming=incoming))
-        return rows
+                name = name_in_group(row.name, prefixes)
+                incoming = [name_in_group(source, prefixes) for source in row.incoming]
+                if name in rows:
+                    known = rows[name].incoming
+                    incoming = known + [source for source in incoming if source not in known]
+                rows[name] = row._replace(name=name, incoming=incoming)
+        return list(rows.values())
 
     def reseed(self, seed: int | None) -> None:
         super().reseed(seed)
@@ -168,16 +185,35 @@ class JointParameterized(Parameterized, Serializable):
 
 def members_of(model: Parameterized) -> list[Parameterized]:
     """The models that hold its values: those in a joint one, or else itself."""
-    return model._storage.owners if isinstance(model, JointParameterized) else [model]
+    return [member for member, _ in renamers_of(model)]
+
+
+def renamers_of(model: Parameterized) -> list[tuple[Parameterized, Rename]]:
+    """Each of `members_of(model)`, with the function from its names to those in `model`."""
+    if not isinstance(model, JointParameterized):
+        return [(model, str)]
+    return [
+        (inner, functools.partial(_renamed_twice, rename, prefixes))
+        for member, prefixes in model._members_with_prefixes()
+        for inner, rename in renamers_of(member)
+    ]
+
+
+def _renamed_twice(first: Rename, prefixes: Prefixes, name: str) -> str:
+    return name_in_group(first(name), prefixes)
+
+
+def _places_of(model: Parameterized) -> set[tuple[int, str]]:
+    return {x for member in members_of(model) for x in whereabouts(storage_of(member)).values()}
 
 
 @no_autograph
 def soft_update(target: Parameterized, source: Parameterized, tau: Any) -> None:
     """Moves `target`'s trainable values a share `tau` of the way to `source`'s; copies the rest.
 
-    It serves for target networks and for moving averages of weights. Inside a `tf.function` it
-    works on the live variables, and `tau` may be a tensor. Parameters are paired by name, or by
-    place if the names differ.
+    It serves for target networks and for moving averages of weights. The weights of a group's
+    `copy_of` count as trainable here. Inside a `tf.function` it works on the live variables, and
+    `tau` may be a tensor. Parameters are paired by name, or by place if the names differ.
     """
     if not (isinstance(target, Parameterized) and isinstance(source, Parameterized)):
         raise expected("two models", [type(target), type(source)])
@@ -197,6 +233,7 @@ def soft_update(target: Parameterized, source: Parameterized, tau: Any) -> None:
         _soft_update_vector(target, source, tau, pairs, orders)
 
 
+_MIXED = frozenset({"trainable", AVERAGED})  # a parameter with either tag
 _RowOrders = Mapping[str, NDArray[np.intp]]
 
 
@@ -214,7 +251,7 @@ def _soft_update_variables(
         new = source_variables[pairs[record.name]]
         if record.name in orders:
             new = backend.gather(new, orders[record.name])
-        variable.assign(_mix(variable, new, tau) if "trainable" in record.tags else new)
+        variable.assign(_mix(variable, new, tau) if record.tags & _MIXED else new)
 
 
 def _soft_update_vector(
@@ -229,9 +266,9 @@ def _soft_update_vector(
             value = views[source_name]
             pieces.append(value[orders[name]] if name in orders else value)
         whole = np.concatenate(pieces, axis=None)
-    trainable = target._param_layout.trainable()
-    mixed = _mix(target.get_param_values(trainable=True), trainable.take(whole), tau)
-    trainable.put(whole, mixed)
+    old = target.get_param_values()
+    for run in target._param_layout.with_any(_MIXED).runs:
+        whole[run] = _mix(old[run], whole[run], tau)
     target.set_param_values(whole)
 
 

@@ -7,8 +7,9 @@ a selection. It describes a shorter vector, such as `theta`, and where that lies
     trainable   | W W W W | b b |          runs: [0:4, 5:7]
 """
 
+import functools
 import math
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,7 +54,12 @@ class Layout:
         self.names = [record.name for record in self.records]
         self._sizes = [record.size for record in self.records]
         self.runs = [slice(0, self.size)]
-        self._selections: dict[tuple[tuple[str, bool | None], ...], Layout] = {}
+        self._selections: dict[Hashable, Layout] = {}
+
+    @functools.cached_property
+    def as_data(self) -> list[tuple[str, tuple[int, ...], list[str]]]:
+        """The name, shape and tags of each parameter, as a pickle holds them."""
+        return [(record.name, record.shape, sorted(record.tags)) for record in self.records]
 
     def select(self, tags: WantedTags) -> "Layout":
         """The parameters that have each tag that is True and lack each that is False."""
@@ -75,6 +81,12 @@ class Layout:
         excluded = {tag for tag, wanted in tags.items() if wanted is not None and not wanted}
         kept = [x for x in self.records if required <= x.tags and excluded.isdisjoint(x.tags)]
         return self.only({record.name for record in kept})
+
+    def with_any(self, tags: frozenset[str]) -> "Layout":
+        """The parameters that have at least one of these tags."""
+        if tags not in self._selections:
+            self._selections[tags] = self.only({x.name for x in self.records if x.tags & tags})
+        return self._selections[tags]
 
     def only(self, names: Container[str]) -> "Layout":
         """The selection of the parameters that have these names."""

@@ -26,6 +26,7 @@ from netspec.params.transfer import (
     counterparts,
     pairs_that_fit,
 )
+from netspec.params.views import StorageView
 from netspec.support.arrays import Floats, as_floats, backend_of
 from netspec.support.seeded import Stream, reseed
 
@@ -265,6 +266,11 @@ def storage_of(model: Parameterized) -> Storage:
     """A model's storage. It raises for a network that has no input yet, and so no values."""
     _ = model._param_layout  # which is what raises there
     return model._storage
+
+
+def view_of(member: Parameterized) -> StorageView:
+    """The storage of a model that is known to be a member of a group."""
+    return member._storage
 
 
 def stream_of(model: Parameterized) -> Stream:

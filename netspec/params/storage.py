@@ -113,6 +113,14 @@ class Storage(ForkAware):
             return self.vector
         return self._live.read() if self._live else self.vector
 
+    def peek(self) -> Floats:
+        """`read`, but first values that it has to draw are not kept."""
+        if "vector" in vars(self):
+            return self.read()
+        vector = np.zeros(self.layout.size, np.float32)
+        self._initialize(self.layout.views(vector))
+        return vector
+
     def write(self, flat: Floats, selection: Layout) -> None:
         """Sets the selection's values. All writes come through here, so no trace misses one."""
         self.require_no_trace()
@@ -192,6 +200,11 @@ class Storage(ForkAware):
     @property
     def has_live_variables(self) -> bool:
         return self._live is not None
+
+    @property
+    def is_lent(self) -> bool:
+        """Whether TensorFlow or PyTorch holds the values too."""
+        return self._variables is not None or self.tensors is not None
 
     def update_stale(self) -> None:
         """Sets `stale`, after a change in where the values lie."""

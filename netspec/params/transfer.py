@@ -8,7 +8,7 @@ that makes the two agree, and the copy is refused where nothing does.
 `copy_params_from`, `soft_update` and `clone` all come through here.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -21,6 +21,9 @@ from netspec.support.arrays import Floats
 
 Pairs = Mapping[str, str]
 """For each parameter to be written, the name of the source's that it comes from."""
+
+Rename = Callable[[str], str]
+"""From the name of a parameter or a layer in one model to its name in another."""
 
 _BY_NAME = (
     "to copy the numbers all the same, use set_param_dict(other.get_param_dict(), strict=False)"
@@ -53,12 +56,12 @@ class Meaning:
     input_scale: str | None = None
     output_scale: str | None = None
 
-    def under(self, prefix: str) -> "Meaning":
-        """The same in a model that puts `prefix` before each name."""
+    def renamed(self, rename: Rename) -> "Meaning":
+        """The same in a model that has other names for the layers."""
         return replace(
             self,
-            input_scale=self.input_scale and prefix + self.input_scale,
-            output_scale=self.output_scale and prefix + self.output_scale,
+            input_scale=self.input_scale and rename(self.input_scale),
+            output_scale=self.output_scale and rename(self.output_scale),
         )
 
 

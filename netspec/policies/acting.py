@@ -25,6 +25,8 @@ from netspec.layers import Layer
 from netspec.models.observer import Observer
 from netspec.ops import Array
 from netspec.params.parameterized import storage_of
+from netspec.params.storage import Storage
+from netspec.params.views import Prefixes
 from netspec.policies.actions import AnyActions
 from netspec.policies.actor import Actor
 from netspec.policies.episodes import Episodes
@@ -140,16 +142,16 @@ class Acting(Observer):
         It returns the policy. It needs a C compiler: `CC`, else `cc`. Outputs agree to 1e-5; all
         else is as before. A copy is not compiled.
         """
-        from netspec.policies.compiled_actor import CompiledActor, CompiledEnvActor, policy_kernel
+        from netspec.policies.compiled_actor import CompiledActor, CompiledEnvActor, policy_kernels
 
         info_keys = self.distribution.dist_info_keys
-        kernel = policy_kernel(self._signatures(), self._param_layout, info_keys)
+        kernels = policy_kernels(self._signatures(), self._param_layout, info_keys)
         actor = self._new_numpy_actor()
         is_flat = self._flat_shape is not None
-        self._current_actor = CompiledActor(actor, kernel, self._to_env, info_keys, is_flat)
+        self._current_actor = CompiledActor(actor, kernels, self._to_env, info_keys, is_flat)
         self._compiled_env_actor = None
         if self._can_compile_act():
-            self._compiled_env_actor = CompiledEnvActor(actor, kernel, self._to_env, [], is_flat)
+            self._compiled_env_actor = CompiledEnvActor(actor, kernels, self._to_env, [], is_flat)
         construction.tie(self)
         return self
 
@@ -240,6 +242,11 @@ class Acting(Observer):
         was_compiled = old_actor is not None and not isinstance(old_actor, Actor)
         if was_compiled:
             Acting.compile(self)  # not a subclass's override, which may do more
+
+    def _move_into_group(self, group: Storage, prefixes: Prefixes) -> None:
+        super()._move_into_group(group, prefixes)
+        vars(self).pop("_acting_episodes", None)  # which, like the actor, read the old vector
+        self._rebuild_current_actor()
 
     def _can_compile_act(self) -> bool:
         """Whether the kernel's clipped action is what `act` would give. C clips in float32."""

@@ -5,7 +5,8 @@ It hands a step back to that actor if NumPy is faster for the batch, or if one o
 checks fails. Nothing has changed by then, so NumPy raises its usual error.
 """
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,18 +23,26 @@ from netspec.ship.native.kernel import Kernel
 from netspec.spaces.composite import nested, slices_of
 from netspec.support.arrays import Floats
 
+Kernels = Callable[[int], Kernel]
+"""The kernel for vectors of a length. A member's population has others than its group."""
 
-def policy_kernel(
+
+def policy_kernels(
     signatures: Mapping[str, Signature], layout: Layout, info_keys: list[str]
-) -> Kernel:
+) -> Kernels:
     """Compiles a policy's `act` and `sample`, for its actions, raw and clipped, and `info_keys`."""
     act = signatures["act"]
     output_names = [*act.actions, *map(raw_name, act.actions), *info_keys]
-    return Kernel(act, layout, output_names, sampler=signatures["sample"])
+
+    @functools.cache
+    def kernel(length: int) -> Kernel:
+        return Kernel(act, layout, output_names, sampler=signatures["sample"], length=length)
+
+    return kernel
 
 
 class CompiledActor:
-    """Gives what `actor.step` does, computed by a kernel from `policy_kernel`.
+    """Gives what `actor.step` does, computed by a kernel from `policy_kernels`.
 
     Args:
         takes_flat: Whether an observation needs no flattening.
@@ -46,13 +55,14 @@ class CompiledActor:
     def __init__(
         self,
         actor: Actor,
-        kernel: Kernel,
+        kernels: Kernels,
         actions: AnyActions,
         info_keys: list[str],
         takes_flat: bool = False,
     ) -> None:
         self._actor = actor
-        self._kernel = kernel
+        self._kernels = kernels
+        self._kernel = kernel = kernels(actor.vector.shape[-1])
         self._actions = actions
         self._info_keys = info_keys
         self._is_nested = bool(slices_of(actions.space))
@@ -70,9 +80,9 @@ class CompiledActor:
             self.whole_steps = bind(kernel, actor.vector, wanted, batched=True)
 
     def for_vector(self, vector: Floats, episodes: Episodes) -> "CompiledActor":
-        """As `Actor.for_vector`. It uses the same kernel."""
+        """As `Actor.for_vector`."""
         actor = self._actor.for_vector(vector, episodes)
-        return CompiledActor(actor, self._kernel, self._actions, self._info_keys)
+        return CompiledActor(actor, self._kernels, self._actions, self._info_keys)
 
     def step(self, flat: Floats, deterministic: bool) -> tuple[Any, Info]:
         """As `Actor.step`."""

@@ -204,7 +204,8 @@ class DiscreteMLPQFunction(QFunction):
         from netspec.ship.native.calls import bind
         from netspec.ship.native.kernel import Kernel
 
-        kernel = Kernel(self._signatures()["predict"], self._param_layout, ["action"])
+        signature = self._signatures()["predict"]
+        kernel = Kernel(signature, self._param_layout, ["action"], length=self._storage.vector.size)
         QFunction.compile(self)
         # A subclass's own methods must not be skipped, so it goes on acting through those.
         if not any(overrides(self, name) for name in ("get_actions", "get_qvals", "get_qvals_sym")):

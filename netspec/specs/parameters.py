@@ -68,3 +68,8 @@ def _signatures(type_name: Any) -> Iterator[Signature]:
             yield signature
             if not signature.var_keyword:
                 return
+
+
+def is_network(argument: str) -> bool:
+    """Whether an argument takes a network, and so in a group a shared network's name."""
+    return argument.endswith("network")

@@ -6,12 +6,14 @@ of an argument refers to a family by its base class's name, as in `#/$defs/Space
 """
 
 import re
+from collections.abc import Callable
 from inspect import Parameter
 
 from netspec.core import key_order, naming, plain, registry
 from netspec.core.annotations import kind_of
 from netspec.core.kinds import NAME, Schema
 from netspec.core.signature import Signature
+from netspec.specs.parameters import is_network
 
 Spellings = dict[type, list[str]]
 """For each registered class, the values of `type` that the schema takes for it."""
@@ -78,13 +80,41 @@ def _special_definitions(spellings: Spellings) -> dict[str, Schema]:
         "function": {"anyOf": [{"enum": list(registry.functions())}, {"type": "string"}]},
         "layers": {"type": "array", "items": _spec_or_name(spellings, "Layer")},
         "network": {"anyOf": [_ref("layers"), _family(spellings, "LayersPowered")]},
+        "member": _member(spellings),
         "Space": _family(spellings, "Space"),
         "EnvSpec": {"anyOf": [{"type": "string"}, _ref("type.EnvSpec")]},
         "Initializer": _spec_or_name(spellings, "Initializer", *initial_values),
     }
 
 
-def _family(spellings: Spellings, base: str, without: str = "") -> Schema:
+def _member(spellings: Spellings) -> Schema:
+    """A model in a group, or a copy of one."""
+    copy = {"properties": {"copy_of": NAME.schema}, "additionalProperties": False}
+    model = _family(spellings, "LayersPowered", schema_of=_as_member)
+    return {"type": "object", "if": {"required": ["copy_of"]}, "then": copy, "else": model}
+
+
+def _as_member(cls: type) -> Schema:
+    """A class's arguments in a group, which gives it an `env_spec` and has networks by name."""
+    schema = _class_schema(cls)
+    properties: dict[str, Schema] = {}
+    for name in schema["properties"]:
+        usual = _ref(f"{_definition_key(cls)}/properties/{name}")
+        properties[name] = {"anyOf": [usual, {"type": "string"}]} if is_network(name) else usual
+    required = [name for name in schema["required"] if name != "env_spec"]
+    return schema | {"properties": properties, "required": required}
+
+
+def _definition_of(cls: type) -> Schema:
+    return _ref(_definition_key(cls))
+
+
+def _family(
+    spellings: Spellings,
+    base: str,
+    without: str = "",
+    schema_of: Callable[[type], Schema] = _definition_of,
+) -> Schema:
     """The spec of any class that derives from the class named `base`, but not from `without`."""
     all_names = []
     cases = []
@@ -92,7 +122,7 @@ def _family(spellings: Spellings, base: str, without: str = "") -> Schema:
         if _derives(cls, base) and not _derives(cls, without):
             all_names += names
             has_this_type = {"properties": {"type": {"enum": names}}, "required": ["type"]}
-            cases.append({"if": has_this_type, "then": _ref(_definition_key(cls))})
+            cases.append({"if": has_this_type, "then": schema_of(cls)})
     return {
         "type": "object",
         "required": ["type"],

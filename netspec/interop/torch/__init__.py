@@ -27,7 +27,7 @@ def to_torch(model: Parameterized) -> "TorchModule":
     as in `param_layout()` with `.` for `/`. It starts in `eval()` mode, and its `model` is this
     model. It takes what the model's main `*_sym` method takes, and gives what that gives; a
     policy's also gives each head by name. A `JointParameterized` gives a sequence of its members'
-    modules.
+    modules, and `Models` gives them by name.
     """
     require("torch", "to_torch")
     from netspec.interop.torch.module import module_for

@@ -7,18 +7,20 @@ the tensors, tell the model when PyTorch exchanges one, and carry their layer's 
 
 import operator
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 import torch
 from torch import nn
 
-from netspec.core.errors import NetspecError, expected, show
+from netspec.core.errors import NetspecError, expected, show, unknown
 from netspec.engine.powered import LayersPowered, graph_of
 from netspec.interop.torch.forward import FORWARDS, Arguments, Forward
 from netspec.interop.torch.tensors import Entries, Path, Slot, path_of, tensors_of
 from netspec.layers.base import has_training_mode, statistic_names
+from netspec.models.group import Models, UnknownMemberError
 from netspec.params.joint import JointParameterized
+from netspec.params.parameterized import view_of
 from netspec.params.storage import synchronize_traces
 
 _Conversion = Callable[[torch.Tensor], torch.Tensor]
@@ -122,9 +124,12 @@ class TorchModule(_Node):
 
     _made_by_joining: tuple[str, ...] = ("forward",)  # a copy makes these anew
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, given: Mapping[Path, LayerModule] | None = None) -> None:
+        """`given` has the submodules that it shares with other modules, by their paths."""
         super().__init__()
         self.model = model
+        for path, module in (given or {}).items():
+            self._layer_module(path[:-1])._modules[path[-1]] = module
         self._join_model()
         self.eval()
 
@@ -136,6 +141,14 @@ class TorchModule(_Node):
         """
         code = type(self).forward.__code__.replace(co_name=f"forward_{id(self):x}")
         self.__dict__["forward"] = types.MethodType(types.FunctionType(code, globals()), self)
+
+    def _layer_module(self, path: Path) -> LayerModule:
+        module = self
+        for name in path:
+            if name not in module._modules:  # `add_module` would refuse a name such as "type"
+                module._modules[name] = LayerModule()
+            module = module._modules[name]
+        return module
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
@@ -170,14 +183,6 @@ class ModelModule(TorchModule):
             if keys := statistic_names(layer):
                 module = self._layer_module(path_of(name))
                 module._statistics = [key for key in keys if key in module._buffers]
-
-    def _layer_module(self, path: Path) -> LayerModule:
-        module = self
-        for name in path:
-            if name not in module._modules:  # `add_module` would refuse a name such as "type"
-                module._modules[name] = LayerModule()
-            module = module._modules[name]
-        return module
 
     def forward(self, *args: Any, **named: Any) -> Any:
         """What the model's main `*_sym` method gives; for a policy, also each head by name."""
@@ -225,7 +230,45 @@ class JointModule(TorchModule):
         return [member(*args, **named) for member in self]
 
 
+class GroupModule(TorchModule):
+    """The modules of a group's members and shared networks, by name.
+
+    A shared network is one submodule, which the members that use it hold too.
+    """
+
+    def __init__(self, model: Models) -> None:
+        super().__init__(model)
+        members = {}
+        for name, member in model.items():
+            prefixes = view_of(member).prefixes
+            shared = {
+                path_of(own)[:-1]: self._layer_module(path_of(in_group)[:-1])
+                for own, in_group in prefixes.items()
+                if own
+            }
+            members[name] = ModelModule(member, shared)
+        self._modules.update(members)  # last, so that a shared Parameter has the group's name
+        self.eval()
+
+    def __len__(self) -> int:
+        return len(self.model)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.model)
+
+    def __getitem__(self, name: str) -> nn.Module:
+        if name not in self._modules:
+            raise UnknownMemberError(unknown("member", name, self._modules))
+        return self._modules[name]
+
+    def forward(self, *args: Any, **named: Any) -> NoReturn:
+        first = next(iter(self))
+        raise NetspecError(f"a group computes nothing; call a member, as in module[{first!r}](...)")
+
+
 def module_for(model: Any) -> TorchModule:
+    if isinstance(model, Models):
+        return GroupModule(model)
     if isinstance(model, JointParameterized):
         return JointModule(model)
     if not isinstance(model, LayersPowered):

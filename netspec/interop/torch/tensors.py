@@ -21,6 +21,7 @@ from netspec.core.errors import NetspecError, show
 from netspec.interop.torch.watching import can_watch, is_watched, unwatch, watch
 from netspec.ops.backends.torch import BACKEND
 from netspec.params.storage import Storage, same_bits, synchronize_traces
+from netspec.params.views import StorageView
 from netspec.support.arrays import Floats
 from netspec.support.forks import ForkAware
 
@@ -199,12 +200,6 @@ class Tensors(ForkAware):
             entries.slots[key] = slot
             (entries.parameters if is_trainable else entries.buffers)[key] = slot.tensor
 
-    def place_of(self, name: str) -> tuple[dict[str, torch.Tensor], str]:
-        """The dict in which the modules keep this parameter's tensor, and its key there."""
-        *path, key = path_of(name)
-        entries = self.entries[tuple(path)]
-        return (entries.parameters if key in entries.parameters else entries.buffers), key
-
     def pull(self) -> None:
         for slot in self.slots.values():
             slot.pull()
@@ -224,8 +219,30 @@ class Tensors(ForkAware):
         _install_optimizer_hooks()
 
 
-def tensors_of(storage: Storage) -> Tensors:
-    return cast(Tensors, storage.share_with(Tensors))
+class ModelTensors(NamedTuple):
+    """The part of a `Tensors` that one model uses, by that model's own names and paths."""
+
+    slots: dict[str, Slot]
+    entries: dict[Path, Entries]
+
+    def place_of(self, name: str) -> tuple[dict[str, torch.Tensor], str]:
+        """The dict in which the modules keep this parameter's tensor, and its key there."""
+        *path, key = path_of(name)
+        entries = self.entries[tuple(path)]
+        return (entries.parameters if key in entries.parameters else entries.buffers), key
+
+
+def tensors_of(storage: Storage | StorageView) -> ModelTensors:
+    """A model's tensors. Those of a group's member are among the group's."""
+    if not isinstance(storage, StorageView):
+        tensors = cast(Tensors, storage.share_with(Tensors))
+        return ModelTensors(tensors.slots, tensors.entries)
+    group = tensors_of(storage.group)
+    entries = {
+        path_of(name)[:-1]: group.entries[path_of(record.name)[:-1]]
+        for name, record in storage.layout.in_group.items()
+    }
+    return ModelTensors(storage.layout.picked(group.slots), entries)
 
 
 def _note_move(reference: "weakref.ref[Storage]") -> None:

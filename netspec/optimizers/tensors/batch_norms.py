@@ -16,7 +16,9 @@ from netspec.layers.base import Layer, Params, declared_params
 from netspec.layers.normalization import decayed
 from netspec.ops import Array
 from netspec.ops.transforms.base import Accumulator, Transforms
+from netspec.params.joint import renamers_of
 from netspec.params.parameterized import Parameterized, storage_of
+from netspec.params.views import AVERAGED
 from netspec.support.arrays import Floats
 from netspec.support.ranks import Ranks
 
@@ -46,7 +48,11 @@ class BatchNorms:
     def __init__(self, target: Parameterized, transforms: Transforms) -> None:
         self._transforms = transforms
         self._layout = storage_of(target).layout
-        self._model_prefixes = _model_prefixes(target)
+        self._renamers = {
+            graph_of(member): rename
+            for member, rename in renamers_of(target)
+            if isinstance(member, LayersPowered)
+        }
         self._tallies: dict[str, _Tally] = {}
 
     @property
@@ -56,9 +62,11 @@ class BatchNorms:
 
     def report(self, graph: Graph, layer: Layer, moments: Params, row_count: Array) -> None:
         """Adds the moments that a layer found to its sums. They are tensors."""
-        if graph not in self._model_prefixes:  # a model other than the target is not trained
+        if graph not in self._renamers:  # a model other than the target is not trained
             return
-        prefix = f"{self._model_prefixes[graph]}{graph.names[layer]}/"
+        if graph.layout.with_any(frozenset({AVERAGED})).size:  # nor is a group's target network
+            return
+        prefix = f"{self._renamers[graph](graph.names[layer])}/"
         if prefix not in self._tallies:
             shape = (3, *declared_params(layer)["mean"].shape)
             sums = self._transforms.accumulator(_sums_from, shape=shape)
@@ -115,13 +123,3 @@ def _sums_from(mean: Array, variance: Array, row_count: Array) -> Array:
     """The sums of 1, x and x² over that many rows with these moments, stacked."""
     means = (ops.zeros_like(mean) + 1, mean, variance + mean * mean)
     return row_count * ops.concat([row[None] for row in means], 0)
-
-
-def _model_prefixes(model: Parameterized, prefix: str = "") -> dict[Graph, str]:
-    """For each graph in a model, what its parameters' names start with, such as `0/`."""
-    if isinstance(model, LayersPowered):
-        return {graph_of(model): prefix}
-    prefixes: dict[Graph, str] = {}
-    for index, member in enumerate(getattr(model, "components", ())):
-        prefixes |= _model_prefixes(member, f"{prefix}{index}/")
-    return prefixes

@@ -30,6 +30,7 @@ class Kernel:
         layout: That of the model's parameter vector.
         output_names: The signature's outputs that are wanted. The others are not computed.
         sampler: The same step with random draws, if the model has one.
+        length: That of the vectors that it is to read: the model's own, or its group's.
 
     Attributes:
         library: The loaded code, with `run` and `sample`. Each returns 1 if a check fails, else 0.
@@ -49,9 +50,11 @@ class Kernel:
         layout: Layout,
         output_names: Sequence[str],
         sampler: Signature | None = None,
+        *,
+        length: int,
     ) -> None:
         tape = Tape(for_c=True)
-        vector = new_input(tape, "params", (layout.size,), batched=False)
+        vector = new_input(tape, "params", (length,), batched=False)
         params = layout.split(vector, TRACE)
         inputs = [new_input(tape, f"input {port.name}", port.shape) for port in signature.inputs]
         any_params = layout.views(np.zeros(layout.size, np.float32))

@@ -44,7 +44,9 @@ class CompiledSubgraph:
         self._subgraph = subgraph
         self._storage = storage
         names = [str(place) for place in range(len(subgraph.outputs))]
-        kernel = Kernel(_signature(subgraph, names), storage.layout, names)
+        kernel = Kernel(
+            _signature(subgraph, names), storage.layout, names, length=storage.vector.size
+        )
         self._state_names = list(kernel.state)
         results = [kernel.outputs, kernel.next_state]
         self._step = bind(kernel, storage.vector, results, batched=True)

@@ -1,0 +1,197 @@
+"""`Models`: an agent's models as one spec, one vector and one file.
+
+The constructor builds each member as an ordinary model (`member_specs`), lays them all out in one
+vector (`sharing`), and gives each a view of that in place of its own storage (`params.views`). The
+members are the group's parts, so copies and files store them, and they store the values.
+"""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from netspec.copies.serializable import Serializable
+from netspec.core import plain
+from netspec.core.errors import NetspecError, SpecError, at, unknown
+from netspec.core.kinds import Seed
+from netspec.core.plain import Spec
+from netspec.core.registry import register
+from netspec.engine.powered import LayersPowered, move_into
+from netspec.models.member_specs import (
+    COPY_OF,
+    MemberSpecs,
+    SharedNetworks,
+    check_names,
+    original_of,
+    references,
+)
+from netspec.models.sharing import Member, Use, lay_out
+from netspec.networks.network import Network
+from netspec.params.joint import JointParameterized
+from netspec.params.parameterized import Parameterized, storage_of, view_of
+from netspec.params.storage import Storage
+from netspec.params.views import Prefixes, StorageView
+from netspec.spaces.env_spec import EnvSpecLike
+from netspec.support.arrays import Floats, backend_of
+
+
+class UnknownMemberError(NetspecError, KeyError):
+    """A group has no member of this name."""
+
+    __str__ = NetspecError.__str__
+
+
+@register
+class Models(JointParameterized):
+    """Named models over one vector, with networks in common and target copies.
+
+    `agent["actor"]` is an ordinary model, whose `*_sym` methods take the group's `params` as well
+    as its own. A parameter is named `<member>/...` or `<shared network>/...`. Each of those names
+    is a tag: a member's covers the shared networks that it uses.
+
+    Args:
+        models: Each member's spec, in which a shared network's name may stand for a network. Or
+            `{copy_of: name}`, for a copy with values of its own, equal at first and not trainable.
+        env_spec: For each member that takes one and has none.
+        shared: Networks by name.
+        seed: Gives each member that has no seed a different one.
+    """
+
+    _inner_models = ("_members_by_name",)
+
+    def __init__(
+        self,
+        models: MemberSpecs,
+        *,
+        env_spec: EnvSpecLike | None = None,
+        shared: SharedNetworks | None = None,
+        seed: Seed | None = None,
+    ) -> None:
+        Parameterized.__init__(self, seed)
+        self.env_spec = env_spec
+        check_names(models, shared or {})
+        originals = {name: original_of(name, models) for name in models}
+        built = {}
+        for name in sorted(models, key=lambda name: originals[name] != name):  # the copies last
+            with at("models", name):
+                spec = models[originals[name]]
+                built[name] = _build(spec, env_spec, shared or {}, _seed_for(name, seed))
+        members = [_member(name, built[name], models, shared or {}) for name in models]
+
+        self._members_by_name = {member.name: member.model for member in members}
+        self.components = tuple(self._members_by_name.values())
+        self._member_prefixes = {member.name: member.prefixes for member in members}
+        self._storage = _common_storage(members)
+        for member in members:
+            with at("models", member.name):
+                move_into(member.model, self._storage, member.prefixes)
+
+        # Specs and pickles must hold each member's checked arguments, with their defaults.
+        models = {name: _recorded(spec, built[name]) for name, spec in models.items()}
+        Serializable.quick_init(self, locals())
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._members_by_name:
+            raise UnknownMemberError(unknown("member", name, self._members_by_name))
+        return self._members_by_name[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members_by_name)
+
+    def __len__(self) -> int:
+        return len(self._members_by_name)
+
+    def items(self) -> list[tuple[str, Any]]:
+        """Each member's name, and the member."""
+        return list(self._members_by_name.items())
+
+    def split(self, params: Any) -> list[Any]:
+        """Each member's own vector, from the group's, in its framework."""
+        backend = backend_of(params).on_device_of([params])
+        layout = self._param_layout
+        whole = layout.checked(params, layout, "params", backend.floats)
+        return [view_of(member).layout.own_vector(whole, backend) for member in self.components]
+
+    def _members_with_prefixes(self) -> list[tuple[Parameterized, Prefixes]]:
+        return [
+            (self._members_by_name[name], prefixes)
+            for name, prefixes in self._member_prefixes.items()
+        ]
+
+
+def _seed_for(name: str, seed: int | None) -> int | None:
+    """A member's seed depends on its name, so it stays when other members come and go."""
+    if seed is None:
+        return None
+    sequence = np.random.SeedSequence(seed, spawn_key=(2, zlib.crc32(name.encode())))
+    return int(sequence.generate_state(1)[0])
+
+
+def _build(
+    spec: Spec, env_spec: object, shared: Mapping[str, Network], seed: int | None
+) -> LayersPowered:
+    """An ordinary model, with what its spec leaves to the group."""
+    signature = plain.signature_of(plain.class_of(spec, LayersPowered))
+    filled = spec | {role: shared[name] for role, name in references(spec).items()}
+    for key, value in [("env_spec", env_spec), ("seed", seed)]:
+        is_taken = key in signature.parameters or (key == "seed" and signature.var_keyword)
+        if is_taken and value is not None and spec.get(key) is None:
+            filled[key] = value
+    cls, arguments = plain.read_call(filled, LayersPowered)
+    args, kwargs = signature.unbind(arguments)
+    model: LayersPowered = cls(*args, **kwargs)
+    try:
+        storage_of(model)
+    except NetspecError as error:  # it is a network with no input shape
+        raise SpecError(str(error)) from None
+    return model
+
+
+def _member(
+    name: str, model: LayersPowered, specs: Mapping[str, Spec], shared: Mapping[str, Network]
+) -> Member:
+    if COPY_OF in specs[name]:
+        return Member(name, model, [], original_of(name, specs))
+    uses = [
+        Use(network, role, f"{shared[network].name or role}/")
+        for role, network in references(specs[name]).items()
+    ]
+    return Member(name, model, uses)
+
+
+def _recorded(spec: Spec, model: LayersPowered) -> Spec:
+    """The member's call, without what it got from the group."""
+    if COPY_OF in spec:
+        return spec
+    call = plain.as_call(model) | references(spec)
+    for key in ("env_spec", "seed"):
+        if spec.get(key) is None:
+            call.pop(key, None)
+    return call
+
+
+def _common_storage(members: list[Member]) -> Storage:
+    """A storage that starts from the members' values. A shared network has its first user's."""
+    layout = lay_out(members)
+    own = {member.name: storage_of(member.model) for member in members}
+    for storage in own.values():  # a pickle may have brought some members before their group
+        if isinstance(storage, StorageView) and storage.group.layout.records == layout.records:
+            return storage.group
+    names = {member.name: member.names_in_group for member in members}
+    originals = {member.name: member.original for member in members}
+
+    def initialize(views: dict[str, Floats]) -> None:
+        for name in reversed(own):
+            if not originals[name]:
+                values = own[name].layout.views(own[name].peek())
+                for in_group, value in zip(names[name], values.values(), strict=True):
+                    views[in_group][...] = value
+        for name, original in originals.items():
+            if original:
+                for in_group, source in zip(names[name], names[original], strict=True):
+                    views[in_group][...] = views[source]
+
+    storage = Storage(layout, initialize)
+    storage.written = any(one.written for one in own.values())
+    return storage
