@@ -1,4 +1,4 @@
-"""Forward and backward of a policy on 256 rows, against the same by hand in each framework."""
+"""Forward and backward on 256 rows: a policy against the same by hand, and an ensemble."""
 
 from collections.abc import Iterator
 
@@ -9,6 +9,7 @@ import torch
 import netspec
 from benchmarks.measure import ENV_SPEC, Row, seconds
 from netspec.policies import GaussianMLPPolicy
+from netspec.q_functions import ContinuousMLPQFunction
 
 POLICY = GaussianMLPPolicy(ENV_SPEC, hidden_sizes=(64, 64), seed=0)
 ROWS = np.random.default_rng(0).normal(size=(256, 17)).astype(np.float32)
@@ -70,6 +71,32 @@ def in_jax() -> Row:
     return Row("forward and backward, 256 rows, `jax.jit`", "hand-written JAX", *times, within=1.1)
 
 
+def ensemble_in_torch() -> Row:
+    ensemble = ContinuousMLPQFunction(ENV_SPEC, hidden_sizes=(64, 64), ensemble=10, seed=0)
+    critics = [ensemble.clone(ensemble=None) for _ in range(10)]
+    for index, critic in enumerate(critics):
+        critic.set_param_dict({name: x[index] for name, x in ensemble.get_param_dict().items()})
+    inputs = torch.tensor(ROWS), torch.tensor(ROWS[:, :6])
+    module = netspec.to_torch(ensemble)
+    modules = torch.nn.ModuleList(map(netspec.to_torch, critics))
+    our_weights = list(module.parameters())
+    their_weights = list(modules.parameters())
+
+    def ours() -> tuple:
+        return torch.autograd.grad((module(*inputs) ** 2).mean(), our_weights)
+
+    def theirs() -> tuple:
+        values = torch.stack([one(*inputs) for one in modules], -1)
+        return torch.autograd.grad((values**2).mean(), their_weights)
+
+    by_member = [gradient[index] for index in range(10) for gradient in ours()]
+    for our_gradient, their_gradient in zip(by_member, theirs(), strict=True):
+        np.testing.assert_allclose(our_gradient, their_gradient, atol=1e-5)
+    work = "forward and backward, 256 rows, `ensemble: 10` of 64-64, PyTorch"
+    return Row(work, "ten critics", *seconds(ours, theirs), faster=2)
+
+
 def rows() -> Iterator[Row]:
     yield in_torch()
     yield in_jax()
+    yield ensemble_in_torch()

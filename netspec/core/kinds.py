@@ -10,6 +10,7 @@ Stored pickles name `Kind`, `named`, `each`, `means_none` and the `to_*` functio
 """
 
 import functools
+import inspect
 import math
 import re
 import sys
@@ -155,6 +156,26 @@ def to_function(value: Any) -> Any:
     if not callable(value) or isinstance(value, type):
         raise expected("a function or its name", value)
     return registry.own_function(value)
+
+
+def to_nonlinearity(value: Any) -> Any:
+    """As `to_function`, for one that takes one array and gives another of that shape."""
+    function = to_function(value)
+    if function is registry.builtin("argmax") or _needs_more_arguments(function):
+        hint = "an `op` layer can apply it"
+        raise expected("a function of one argument that keeps its shape", value, hint)
+    return function
+
+
+def _needs_more_arguments(function: Any) -> bool:
+    """Whether a call with one argument must fail. Only of a Python function is that known."""
+    if not inspect.isfunction(function):
+        return False
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(None)
+    except TypeError:
+        return True
+    return False
 
 
 def is_list(value: Any) -> bool:
@@ -337,6 +358,9 @@ Rate = Annotated[
 Flag = Annotated[bool, FLAG]
 Name = Annotated[str, NAME]
 Function = Annotated[Callable[..., Any] | str, Kind(to_function, {"$ref": "#/$defs/function"})]
+Nonlinearity = Annotated[
+    Callable[..., Any] | str, Kind(to_nonlinearity, {"$ref": "#/$defs/function"})
+]
 Tags = Annotated[
     Mapping[str, bool | None] | Sequence[str],
     Kind(to_tags, {"type": ["object", "array", "string"]}),

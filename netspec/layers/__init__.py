@@ -25,7 +25,12 @@ from netspec.layers.initializers import (
 )
 from netspec.layers.merge import ConcatLayer, DuelingLayer, ElemwiseProductLayer, ElemwiseSumLayer
 from netspec.layers.noise import DropoutLayer, GumbelSoftmaxLayer, SDEStdLayer
-from netspec.layers.normalization import BatchNormLayer, LayerNormLayer, RMSNormLayer
+from netspec.layers.normalization import (
+    BatchNormLayer,
+    GroupNormLayer,
+    LayerNormLayer,
+    RMSNormLayer,
+)
 from netspec.layers.op import OpLayer
 from netspec.layers.recurrent import Cell, GRULayer, LSTMLayer
 from netspec.layers.sets import AttentionLayer, ReduceLayer
@@ -60,6 +65,7 @@ __all__ = [
     "FrameMaskLayer",
     "GRULayer",
     "GRUStepsLayer",
+    "GroupNormLayer",
     "GumbelSoftmaxLayer",
     "HeUniformInitializer",
     "Initializer",

@@ -7,7 +7,7 @@ in its constructor.
 import numpy as np
 
 from netspec import ops
-from netspec.core.kinds import Flag, Forwarded, Function
+from netspec.core.kinds import Flag, Forwarded, Nonlinearity
 from netspec.layers.base import Incoming, Layer, Measured, Params, activation
 from netspec.layers.initializers import ONES, Init, Shape
 from netspec.ops import Array
@@ -34,7 +34,7 @@ class AffineLayer(Layer):
         shape: Shape,
         W: Init,
         b: Init | None,
-        nonlinearity: Function | None,
+        nonlinearity: Nonlinearity | None,
         unit_axis: int = -1,
     ) -> None:
         """Declares the weights, of `shape`, and the bias, and sets the nonlinearity.

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 
 from netspec import ops
-from netspec.core.kinds import Flag, Forwarded, Fraction, Function, Size
+from netspec.core.kinds import Flag, Forwarded, Fraction, Nonlinearity, Size
 from netspec.core.registry import is_builtin, register
 from netspec.layers.affine import AffineLayer
 from netspec.layers.base import Incoming, Layer, Params, activation
@@ -31,7 +31,7 @@ class DenseLayer(AffineLayer):
         self,
         incoming: Incoming,
         num_units: Size,
-        nonlinearity: Function | None = None,
+        nonlinearity: Nonlinearity | None = None,
         W: Init = XAVIER,
         b: Init | None = ZEROS,
         *,
@@ -122,7 +122,7 @@ class NonlinearityLayer(Layer):
     def __init__(
         self,
         incoming: Incoming,
-        nonlinearity: Function | None = ops.relu,
+        nonlinearity: Nonlinearity | None = ops.relu,
         *,
         slope: Fraction | None = None,
         **options: Forwarded,

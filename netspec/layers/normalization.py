@@ -1,14 +1,14 @@
-"""Layer norm, batch norm and RMS norm.
+"""Layer norm, group norm, batch norm and RMS norm.
 
-The first two give (x - mean) / sqrt(variance + epsilon) · gamma + beta. A layer norm takes the mean
-and the variance from each row. A batch norm keeps them as parameters, which the functions at the
-end measure on a batch, for the engine and the optimizers.
+The first three give (x - mean) / sqrt(variance + epsilon) · gamma + beta. A layer or group norm
+takes the mean and the variance from each row. A batch norm keeps them as parameters, which the
+functions at the end measure on a batch, for the engine and the optimizers.
 """
 
 from typing import cast
 
 from netspec import ops
-from netspec.core.kinds import Forwarded, Function, Positive, Rate
+from netspec.core.kinds import Forwarded, Nonlinearity, Positive, Rate, Size
 from netspec.core.registry import register
 from netspec.layers.base import Incoming, Layer, Measured, Params, activation, one_member
 from netspec.layers.initializers import ONES, ZEROS
@@ -35,14 +35,14 @@ def layer_normalized(x: Array, epsilon: float = 1e-5) -> Array:
 
 
 class _Normalization(Layer):
-    """The base of layer and batch norm: each channel's `gamma` and `beta`, and a nonlinearity."""
+    """The base of the first three: each channel's `gamma` and `beta`, and a nonlinearity."""
 
     def __init__(
         self,
         incoming: Incoming,
         epsilon: Positive,
         *,
-        nonlinearity: Function | None = None,
+        nonlinearity: Nonlinearity | None = None,
         **options: Forwarded,
     ) -> None:
         super().__init__(incoming, **options)
@@ -69,6 +69,30 @@ class LayerNormLayer(_Normalization):
 
     def forward(self, params: Params, x: Array, /) -> Array:
         return self._scale_and_activate(params, layer_normalized(x, self.epsilon))
+
+
+@register("group_norm")
+class GroupNormLayer(_Normalization):
+    """Normalizes each of `num_groups` runs of channels, over all of a row (Wu and He, 2018).
+
+    The channels are the last axis. It then applies `gamma`, `beta` and `nonlinearity`.
+    """
+
+    def __init__(
+        self, incoming: Incoming, num_groups: Size, epsilon: Positive = 1e-5, **options: Forwarded
+    ) -> None:
+        super().__init__(incoming, epsilon, **options)
+        channels = self.input_shape[-1]
+        if channels % num_groups:
+            raise self.error(f"num_groups, {num_groups}, does not divide the {channels} channels")
+        self.num_groups = num_groups
+        self.broadcasts = False
+        self._grouped_shape = (self.input_size // channels, num_groups, channels // num_groups)
+
+    def forward(self, params: Params, x: Array, /) -> Array:
+        groups = ops.reshape(x, (-1, *self._grouped_shape))  # [batch, position, group, channel]
+        groups = normalized(groups, moments(groups, (1, 3), keepdims=True), self.epsilon)
+        return self._scale_and_activate(params, ops.reshape(groups, (-1, *self.input_shape[1:])))
 
 
 @register("rms_norm")

@@ -9,7 +9,7 @@ import numpy as np
 from netspec import ops
 from netspec.core import registry
 from netspec.core.errors import expected, printable
-from netspec.core.kinds import SIZE, Forwarded, Function, Kind, to_array, tuple_of
+from netspec.core.kinds import SIZE, Forwarded, Kind, to_array, to_function, tuple_of
 from netspec.layers.base import BatchShape, Layer, OutputShape, Params, checked_output
 from netspec.layers.initializers import ZEROS
 from netspec.ops import Array, arithmetic
@@ -38,6 +38,12 @@ def _to_operand(value: Any) -> Any:
     return {"param": list(tuple_of(SIZE, 1).convert(value["param"]))}
 
 
+def _to_op(value: Any) -> Any:
+    """Between layers a condition is 0 or 1, which `ops.where` does not take in every framework."""
+    return arithmetic.where if value is ops.where else to_function(value)
+
+
+_OP = Kind(_to_op, {"$ref": "#/$defs/function"})
 _OPERAND = Kind(_to_operand, {"type": ["string", "number", "array", "object"]})
 
 
@@ -57,7 +63,7 @@ class OpLayer(Layer):
     def __init__(
         self,
         incoming: Layer | Sequence[Layer],
-        op: Function,
+        op: Annotated[Callable[..., Array] | str, _OP],
         output_shape: BatchShape | None = None,
         *,
         operands: Annotated[Any, tuple_of(_OPERAND, 1)] | None = None,

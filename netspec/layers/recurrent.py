@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from netspec import ops
-from netspec.core.kinds import Flag, Forwarded, Function, Number, Size
+from netspec.core.kinds import Flag, Forwarded, Nonlinearity, Number, Size
 from netspec.core.registry import register
 from netspec.layers.base import Incoming, Layer, Params, activation, method_on
 from netspec.layers.initializers import ONES, ORTHOGONAL, XAVIER, ZEROS, Init, NormalInitializer
@@ -55,7 +55,7 @@ class _GatedCell(Cell):
         incoming: Incoming,
         num_units: Size,
         *,
-        hidden_nonlinearity: Function | None = ops.tanh,
+        hidden_nonlinearity: Nonlinearity | None = ops.tanh,
         W_x_init: Init = XAVIER,
         W_h_init: Init = ORTHOGONAL,
         b_init: Init = ZEROS,

@@ -8,7 +8,16 @@ from typing import Annotated, Any, TypeVar
 
 from netspec import ops
 from netspec.core.errors import SpecError
-from netspec.core.kinds import Flag, Forwarded, Function, Number, Size, Sizes, SomeSizes, tuple_of
+from netspec.core.kinds import (
+    Flag,
+    Forwarded,
+    Nonlinearity,
+    Number,
+    Size,
+    Sizes,
+    SomeSizes,
+    tuple_of,
+)
 from netspec.core.registry import register
 from netspec.layers import BatchNormLayer, Conv2DLayer, DenseLayer, GRULayer, InputLayer, LSTMLayer
 from netspec.layers.conv import PAD, PAIR
@@ -41,8 +50,8 @@ class _Stack(Network):
         output_dim: Size,
         *,
         input_shape: SomeSizes | None = None,
-        hidden_nonlinearity: Function | None = ops.tanh,
-        output_nonlinearity: Function | None = None,
+        hidden_nonlinearity: Nonlinearity | None = ops.tanh,
+        output_nonlinearity: Nonlinearity | None = None,
         hidden_W_init: Init = XAVIER,
         hidden_b_init: Init = ZEROS,
         output_W_init: Init = XAVIER,
@@ -69,7 +78,7 @@ class _Stack(Network):
             raise
         self._blueprint.list_path = None
 
-    def _hidden_specs(self, nonlinearity: Function | None, W: Init, b: Init) -> list[LayerSpec]:
+    def _hidden_specs(self, nonlinearity: Nonlinearity | None, W: Init, b: Init) -> list[LayerSpec]:
         """The layers between the input and the output."""
         raise NotImplementedError
 
@@ -113,7 +122,7 @@ class MLP(_Stack):
         self._weight_norm = weight_normalization
         super().__init__(output_dim, **options)
 
-    def _hidden_specs(self, nonlinearity: Function | None, W: Init, b: Init) -> list[LayerSpec]:
+    def _hidden_specs(self, nonlinearity: Nonlinearity | None, W: Init, b: Init) -> list[LayerSpec]:
         """The convolutions and the dense layers, each followed by a batch norm if that is on."""
         dense_layers = [
             {"type": DenseLayer, "name": f"hidden_{i}", "num_units": size}
@@ -157,7 +166,7 @@ class ConvNetwork(MLP):
         conv_strides: Pairs = ((1, 1),),
         conv_pads: Pads = ("VALID",),
         hidden_sizes: Sizes = (),
-        hidden_nonlinearity: Function | None = ops.relu,
+        hidden_nonlinearity: Nonlinearity | None = ops.relu,
         **options: Forwarded,
     ) -> None:
         count = len(conv_filters)
@@ -217,7 +226,7 @@ class _CellStack(_Stack):
         self._cell |= {"layer_normalization": layer_normalization}
         super().__init__(output_dim, **options)
 
-    def _hidden_specs(self, nonlinearity: Function | None, W: Init, b: Init) -> list[LayerSpec]:
+    def _hidden_specs(self, nonlinearity: Nonlinearity | None, W: Init, b: Init) -> list[LayerSpec]:
         """One cell is called `gru` or `lstm`, and several `gru_0`, `gru_1` and so on."""
         cell = self._cell | {"hidden_nonlinearity": nonlinearity, "W_x_init": W, "b_init": b}
         if len(self._sizes) == 1:

@@ -59,6 +59,7 @@ from netspec.ops.nonlinearities import (
     silu,
     softmax,
     softplus,
+    symlog,
     tanh,
 )
 
@@ -117,6 +118,7 @@ __all__ = [
     "square",
     "stop_gradient",
     "sum",
+    "symlog",
     "tanh",
     "transpose",
     "where",

@@ -13,9 +13,10 @@ from netspec.support.arrays import BACKENDS
 for _function in (
     *(arrays.abs, arrays.square, arrays.sqrt, arrays.exp, arrays.log, arrays.log1p),
     *(arrays.sin, arrays.cos, arrays.atan, arrays.erf, arrays.maximum, arrays.minimum),
-    *(arrays.matmul, arrays.argmax, log_softmax),
+    *(arrays.matmul, arrays.argmax, arrays.stop_gradient, arrays.zeros_like, log_softmax),
 ):
     register(_function)
+register(arrays.clip, name="clamp")  # a layer has its name; as an `op`, `clip` finds it too
 
 
 @register

@@ -3,7 +3,7 @@
 import math
 
 from netspec.core.registry import register
-from netspec.ops.arrays import Array, erf, maximum, minimum, where
+from netspec.ops.arrays import Array, erf, log1p, maximum, minimum, where
 from netspec.support.arrays import BACKENDS
 
 # Each backend has its own form of these.
@@ -99,3 +99,12 @@ def mish(x: Array) -> Array:
 def relu6(x: Array) -> Array:
     """x held within [0, 6]."""
     return minimum(6.0, relu(x))
+
+
+@register
+def symlog(x: Array) -> Array:
+    """sign(x) log(1 + |x|), which shrinks large values of either sign (Hafner et al., 2023)."""
+    # The formula as written would have a slope of 0 at 0, where it is 1.
+    is_negative = x < 0
+    size = log1p(where(is_negative, -x, x))
+    return where(is_negative, -size, size)

@@ -7,7 +7,7 @@ import numpy as np
 
 from netspec import ops
 from netspec.core.errors import SpecError
-from netspec.core.kinds import Forwarded, Function, NonNegative, Sizes, take
+from netspec.core.kinds import Forwarded, Nonlinearity, NonNegative, Sizes, take
 from netspec.core.registry import register
 from netspec.distributions.joint import family_for
 from netspec.layers import DenseLayer, Layer, ParamLayer
@@ -37,7 +37,7 @@ class MLPPolicy(Policy):
         env_spec: EnvSpecLike,
         *,
         hidden_sizes: Sizes = (32, 32),
-        hidden_nonlinearity: Function | None = ops.tanh,
+        hidden_nonlinearity: Nonlinearity | None = ops.tanh,
         min_std: NonNegative | None = MIN_STD,
         **options: Annotated[Forwarded, Spread],
     ) -> None:
@@ -63,7 +63,7 @@ class MLPPolicy(Policy):
         self._complete(distribution, outputs)
 
 
-def _hidden_layers(wiring: Observing, sizes: Sizes, nonlinearity: Function | None) -> Layer:
+def _hidden_layers(wiring: Observing, sizes: Sizes, nonlinearity: Nonlinearity | None) -> Layer:
     """Stacks dense layers on the policy's features, and gives the last."""
     layer = wiring.features
     for index, size in enumerate(sizes):

@@ -6,7 +6,7 @@ They differ only in the network that gives the logits.
 from typing import Annotated
 
 from netspec import ops
-from netspec.core.kinds import Forwarded, Function, Sizes, SomeSizes, take
+from netspec.core.kinds import Forwarded, Nonlinearity, Sizes, SomeSizes, take
 from netspec.core.registry import register
 from netspec.distributions import Distribution
 from netspec.distributions.base import Formulas
@@ -59,7 +59,7 @@ class CategoricalMLPPolicy(Policy):
         *,
         hidden_sizes: Sizes = (32, 32),
         prob_network: NetworkLike | None = None,
-        hidden_nonlinearity: Function | None = ops.tanh,
+        hidden_nonlinearity: Nonlinearity | None = ops.tanh,
         **options: Forwarded,
     ) -> None:
         super().__init__(env_spec, **options)
@@ -100,8 +100,8 @@ class CategoricalConvPolicy(Policy):
         conv_strides: Pairs = ((1, 1),),
         conv_pads: Pads = ("VALID",),
         hidden_sizes: Sizes = (),
-        hidden_nonlinearity: Function | None = ops.relu,
-        output_nonlinearity: Function | None = ops.softmax,
+        hidden_nonlinearity: Nonlinearity | None = ops.relu,
+        output_nonlinearity: Nonlinearity | None = ops.softmax,
         prob_network: NetworkLike | None = None,
         **options: Forwarded,
     ) -> None:

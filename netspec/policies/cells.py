@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from netspec import ops
-from netspec.core.kinds import Flag, Function, Number, Size, SomeSizes
+from netspec.core.kinds import Flag, Nonlinearity, Number, Size, SomeSizes
 from netspec.layers import Layer
 from netspec.models.observing import Observing
 from netspec.networks import GRUNetwork, LSTMNetwork, Network
@@ -24,7 +24,7 @@ class Gru:
     hidden_dims: SomeSizes | None = None
     state_include_action: Flag = True
     layer_normalization: Flag = False
-    hidden_nonlinearity: Function | None = ops.tanh
+    hidden_nonlinearity: Nonlinearity | None = ops.tanh
 
     def features(self, wiring: Observing) -> Layer:
         """What the cells read: the policy's features, and perhaps the previous action."""

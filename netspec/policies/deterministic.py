@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 from netspec import ops
 from netspec.core.errors import NetspecError
 from netspec.core.imports import no_autograph
-from netspec.core.kinds import Flag, Forwarded, Function, Sizes
+from netspec.core.kinds import Flag, Forwarded, Nonlinearity, Sizes
 from netspec.core.registry import register
 from netspec.distributions.base import Distribution, Formulas, Info
 from netspec.networks import MLP
@@ -57,8 +57,8 @@ class DeterministicMLPPolicy(Policy):
         env_spec: EnvSpecLike,
         *,
         hidden_sizes: Sizes = (32, 32),
-        hidden_nonlinearity: Function | None = ops.relu,
-        output_nonlinearity: Function | None = ops.tanh,
+        hidden_nonlinearity: Nonlinearity | None = ops.relu,
+        output_nonlinearity: Nonlinearity | None = ops.tanh,
         bn: Flag = False,
         prob_network: NetworkLike | None = None,
         **options: Forwarded,

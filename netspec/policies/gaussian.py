@@ -13,7 +13,15 @@ from netspec import ops
 from netspec.copies.stateful import State
 from netspec.core.errors import SpecError
 from netspec.core.imports import no_autograph
-from netspec.core.kinds import Flag, Forwarded, Function, NonNegative, Sizes, one_of, take
+from netspec.core.kinds import (
+    Flag,
+    Forwarded,
+    Nonlinearity,
+    NonNegative,
+    Sizes,
+    one_of,
+    take,
+)
 from netspec.core.registry import register
 from netspec.distributions import Distribution
 from netspec.distributions.base import Info
@@ -45,7 +53,7 @@ class _Gaussian(Spread):
         output_nonlinearity: Applied to the mean.
     """
 
-    output_nonlinearity: Function | None = None
+    output_nonlinearity: Nonlinearity | None = None
 
     def distribution_for(self, policy: Policy) -> Distribution:
         """The Gaussian, squashed or not, for the policy's action space, which must be a Box."""
@@ -136,10 +144,10 @@ class GaussianMLPPolicy(Policy):
         adaptive_std: Flag = False,
         std_share_network: Flag = False,
         std_hidden_sizes: Sizes = (32, 32),
-        std_hidden_nonlinearity: Function | None = ops.tanh,
+        std_hidden_nonlinearity: Nonlinearity | None = ops.tanh,
         mean_network: NetworkLike | None = None,
         std_network: NetworkLike | None = None,
-        hidden_nonlinearity: Function | None = ops.tanh,
+        hidden_nonlinearity: Nonlinearity | None = ops.tanh,
         **options: Annotated[Forwarded, _Gaussian],
     ) -> None:
         gaussian = take(_Gaussian, options)

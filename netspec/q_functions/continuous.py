@@ -5,7 +5,7 @@ from typing import Any
 
 from netspec.core.errors import SpecError, expected
 from netspec.core.imports import no_autograph
-from netspec.core.kinds import Flag, Forwarded, Function, Integer
+from netspec.core.kinds import Flag, Forwarded, Integer, Nonlinearity
 from netspec.core.registry import register
 from netspec.engine.signatures import Port, Signature
 from netspec.layers import BatchNormLayer, ConcatLayer, InputLayer, Layer
@@ -44,7 +44,7 @@ class ContinuousMLPQFunction(QFunction):
         env_spec: EnvSpecLike,
         *,
         action_merge_layer: Integer = -2,
-        output_nonlinearity: Function | None = None,
+        output_nonlinearity: Nonlinearity | None = None,
         bn: Flag = False,
         q_network: NetworkLike | None = None,
         **options: Forwarded,

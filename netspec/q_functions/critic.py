@@ -17,7 +17,7 @@ from netspec import ops
 from netspec.copies.stateful import State
 from netspec.core.errors import NetspecError, SpecError
 from netspec.core.imports import no_autograph
-from netspec.core.kinds import Flag, Forwarded, Function, Size, Sizes
+from netspec.core.kinds import Flag, Forwarded, Nonlinearity, Size, Sizes
 from netspec.engine.overrides import overrides
 from netspec.engine.powered import graph_of
 from netspec.engine.signatures import Named, Port, Signature, whole_vector
@@ -56,7 +56,7 @@ class Critic(Observer):
         env_spec: EnvSpecLike,
         *,
         hidden_sizes: Sizes = (32, 32),
-        hidden_nonlinearity: Function | None = ops.relu,
+        hidden_nonlinearity: Nonlinearity | None = ops.relu,
         normalize_outputs: Flag = False,
         num_quantiles: Size | None = None,
         ensemble: Size | None = None,

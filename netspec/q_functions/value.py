@@ -3,7 +3,7 @@
 from typing import Any
 
 from netspec.core.imports import no_autograph
-from netspec.core.kinds import Flag, Forwarded, Function
+from netspec.core.kinds import Flag, Forwarded, Nonlinearity
 from netspec.core.registry import register
 from netspec.engine.signatures import Signature
 from netspec.layers import BatchNormLayer, Layer
@@ -32,7 +32,7 @@ class MLPValueFunction(Critic):
         self,
         env_spec: EnvSpecLike,
         *,
-        output_nonlinearity: Function | None = None,
+        output_nonlinearity: Nonlinearity | None = None,
         bn: Flag = False,
         value_network: NetworkLike | None = None,
         **options: Forwarded,

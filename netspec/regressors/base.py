@@ -18,7 +18,16 @@ from netspec import ops
 from netspec.copies.serializable import Serializable
 from netspec.copies.stateful import set_state, state_of
 from netspec.core.errors import NetspecError, SpecError, at
-from netspec.core.kinds import Flag, Forwarded, Function, Size, Sizes, SomeSizes, to_tags
+from netspec.core.kinds import (
+    Flag,
+    Forwarded,
+    Function,
+    Nonlinearity,
+    Size,
+    Sizes,
+    SomeSizes,
+    to_tags,
+)
 from netspec.core.plain import as_call
 from netspec.engine.overrides import overrides
 from netspec.engine.powered import LayersPowered
@@ -64,7 +73,7 @@ class Regressor(LayersPowered, Serializable):
         output_dim: Size,
         *,
         hidden_sizes: Sizes = (32, 32),
-        hidden_nonlinearity: Function | None = ops.tanh,
+        hidden_nonlinearity: Nonlinearity | None = ops.tanh,
         optimizer: OptimizerLike | None = None,
         normalize_inputs: Flag = True,
         backend: Framework | None = None,

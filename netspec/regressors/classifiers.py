@@ -8,7 +8,7 @@ import numpy as np
 
 from netspec import ops
 from netspec.core.errors import NetspecError
-from netspec.core.kinds import Flag, Forwarded, Function, Size, SomeSizes
+from netspec.core.kinds import Flag, Forwarded, Nonlinearity, Size, SomeSizes
 from netspec.core.registry import register
 from netspec.distributions import Bernoulli, Categorical
 from netspec.networks.network import NetworkLike
@@ -133,7 +133,7 @@ class BernoulliMLPRegressor(_Classifier):
         input_shape: SomeSizes,
         output_dim: Size,
         *,
-        hidden_nonlinearity: Function | None = ops.relu,
+        hidden_nonlinearity: Nonlinearity | None = ops.relu,
         **options: Forwarded,
     ) -> None:
         super().__init__(

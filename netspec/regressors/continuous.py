@@ -18,7 +18,16 @@ import numpy as np
 
 from netspec import ops
 from netspec.core.imports import no_autograph
-from netspec.core.kinds import Flag, Forwarded, Fraction, Function, Positive, Size, Sizes, SomeSizes
+from netspec.core.kinds import (
+    Flag,
+    Forwarded,
+    Fraction,
+    Nonlinearity,
+    Positive,
+    Size,
+    Sizes,
+    SomeSizes,
+)
 from netspec.core.registry import register
 from netspec.distributions import DiagonalGaussian
 from netspec.layers.base import nonlinearity_of
@@ -81,7 +90,7 @@ class GaussianMLPRegressor(ProbabilisticRegressor):
         adaptive_std: Flag = False,
         std_share_network: Flag = False,
         std_hidden_sizes: Sizes = (32, 32),
-        std_nonlinearity: Function | None = None,
+        std_nonlinearity: Nonlinearity | None = None,
         subsample_factor: Fraction = 1.0,
         mean_network: NetworkLike | None = None,
         **options: Forwarded,
@@ -226,7 +235,7 @@ class DeterministicMLPRegressor(Regressor):
         input_shape: SomeSizes,
         output_dim: Size,
         *,
-        output_nonlinearity: Function | None = None,
+        output_nonlinearity: Nonlinearity | None = None,
         normalize_outputs: Flag = True,
         network: NetworkLike | None = None,
         **options: Forwarded,

@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from netspec.core.errors import NetspecError, show
+from netspec.q_functions import MLPValueFunction
+from netspec.q_functions.critic import mean_of_members
 from netspec.rl.paths import Path
 
 
@@ -139,7 +141,7 @@ def _discounted_sums(
 
 def add_advantages(
     paths: Sequence[Path],
-    baseline: Baseline,
+    baseline: Baseline | MLPValueFunction,
     discount: float = 0.99,
     gae_lambda: float = 0.97,
     normalize: bool = True,
@@ -147,7 +149,8 @@ def add_advantages(
     """Gives each path its `returns` and `advantages`.
 
     A path that did not terminate goes on with the baseline's value. With `normalize`, the
-    advantages of all paths together get mean 0 and standard deviation 1.
+    advantages of all paths together get mean 0 and standard deviation 1. A value function may be
+    the baseline; an ensemble gives its members' mean.
     """
     if isinstance(paths, Mapping):
         raise NetspecError("expected a list of paths; for a Collector's segment, use gae")
@@ -155,7 +158,7 @@ def add_advantages(
     advantages = []
     for path in paths:
         observations = np.concatenate([path["observations"], [path["last_observation"]]])
-        values = np.ravel(baseline.predict(path | {"observations": observations}))
+        values = _values_along(path | {"observations": observations}, baseline)
         last_value = 0.0 if path["terminated"] else values[-1]
         advantages.append(gae(path["rewards"], values[:-1], discount, gae_lambda, last_value))
         returns.append(discounted_returns(path["rewards"], discount, last_value))
@@ -167,3 +170,11 @@ def add_advantages(
     for path, path_returns, path_advantages in zip(paths, returns, advantages, strict=True):
         path["returns"] = path_returns
         path["advantages"] = path_advantages
+
+
+def _values_along(path: Path, baseline: Baseline | MLPValueFunction) -> NDArray[Any]:
+    if not isinstance(baseline, MLPValueFunction):
+        return np.ravel(baseline.predict(path))
+    observations = path["observations"]
+    values = baseline.get_value(observations[None] if baseline.recurrent else observations)
+    return np.ravel(mean_of_members(baseline, values))

@@ -14,7 +14,7 @@ from netspec.core import registry
 from netspec.layers import Cell, Layer
 from netspec.networks.nodes import BlockLayer
 from netspec.policies import Policy
-from netspec.q_functions import QFunction
+from netspec.q_functions import Critic, QFunction
 from netspec.regressors import Regressor
 from tests.calls import inputs_for, method_of, outputs
 from tests.conformance.checks import POLICY_CHECKS, check_copies_are_exact_and_independent
@@ -30,7 +30,7 @@ def test_the_table_is_complete():
     covered = {type(model) for model in models}
     for model in models:
         covered |= {type(layer) for layer in getattr(model, "layers", ())}
-    kinds = (Layer, LayersPowered, Policy, QFunction, Regressor)
+    kinds = (Layer, LayersPowered, Policy, Critic, QFunction, Regressor)
     modules = (
         netspec.layers,
         netspec.networks,

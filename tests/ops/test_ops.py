@@ -23,8 +23,8 @@ WINDOWS = [((1, 1), "VALID"), ((2, 3), "VALID"), ((2, 3), "SAME"), ((4, 1), "SAM
 
 OPS = vars(ops)
 TABLE = [
-    *((name, getattr(ops, name), KINKS) for name in ["abs", "elu", "gelu", "gelu_tanh", "identity", "leaky_relu", "mish", "relu", "relu6", "selu", "sigmoid", "silu", "softplus", "tanh"]),
-    *((name, getattr(ops, name), KINKS) for name in ["cos", "erf", "log_softmax", "sin", "softmax", "square", "stop_gradient", "zeros_like"]),
+    *((name, getattr(ops, name), KINKS) for name in ["abs", "elu", "gelu", "gelu_tanh", "identity", "leaky_relu", "mish", "relu", "relu6", "selu", "sigmoid", "silu", "softplus", "symlog", "tanh"]),
+    *((name, getattr(ops, name), KINKS) for name in ["atan", "cos", "erf", "log_softmax", "sin", "softmax", "square", "stop_gradient", "zeros_like"]),
     *((name, getattr(ops, name), POSITIVE) for name in ["exp", "log", "log1p", "sqrt"]),
     *((name, lambda x, name=name, axis=axis: OPS[name](x, axis, axis == 0), KINKS) for name in ("max", "mean", "min", "sum") for axis in (None, 0, -1, (0, 1), ())),
     *((name, lambda x, name=name: OPS[name](x, np.float32(OTHER)) + 2 * OPS[name](1.0, x) + 3 * OPS[name](x, x * x), KINKS) for name in ("maximum", "minimum")),

@@ -7,6 +7,15 @@ def port(name, shape):
     return {"name": name, "layer": name, "dtype": "float32", "shape": shape, "batch_axis": 0}
 
 
+def side_by_side(*functions, first=None):
+    """One row for several nonlinearities, since each row takes seconds."""
+    layers = [
+        {"type": "nonlinearity", "nonlinearity": x, "name": x, "incoming": "h"} for x in functions
+    ]
+    joined = {"type": "concat", "incoming": list(functions)}
+    return graph([3], dense(2, name="h", nonlinearity=first), *layers, joined)
+
+
 NONLINEARITIES = [
     "identity",
     "tanh",
@@ -81,6 +90,29 @@ NETWORKS = {
     },
     "layer_norm": graph([3], dense(4), {"type": "layer_norm"}),
     "rms_norm": graph([3], dense(4), {"type": "rms_norm"}),
+    "group_norm": graph(
+        [3, 2], dense(4, num_leading_axes=2), {"type": "group_norm", "num_groups": 2}
+    ),
+    "functions_of_any_number": side_by_side(
+        "abs", "atan", "cos", "erf", "gelu_tanh", "log_softmax", "sin", "square", "symlog"
+    ),
+    "functions_of_positive_numbers": side_by_side("log", "log1p", "negative", "sqrt", first="exp"),
+    "functions_with_steps": side_by_side(
+        "ceil", "floor", "identity", "round", "sign", "trunc", "zeros_like"
+    ),
+    "functions_of_several": graph(
+        [3],
+        dense(3, name="h"),
+        {"type": "op", "op": "stop_gradient", "name": "fixed", "incoming": "x"},
+        {"type": "op", "op": "maximum", "name": "high", "incoming": ["h", "fixed"]},
+        {"type": "op", "op": "minimum", "name": "low", "incoming": ["h", "x"]},
+        {
+            "type": "op",
+            "op": "clip",
+            "operands": [0.1, "incoming", "incoming"],
+            "incoming": ["low", "high"],
+        },
+    ),
     "product": graph([3], dense(3, name="h"), {"type": "product", "incoming": ["x", "h"]}),
     "dropout": graph([3], dense(3), {"type": "dropout", "p": 0.3}),
     "sde_std": graph([2, 3], {"type": "sde_std", "num_units": 2}),

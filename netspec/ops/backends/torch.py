@@ -149,6 +149,12 @@ class PyTorch(Backend):
             return torch.addmm(b, x, W)
         return super().dense(*as_tensors(x, W, b))
 
+    def dense_by_member(self, x: Array, W: Array, b: Array | None) -> Array:
+        if b is None:
+            return super().dense_by_member(x, W, b)
+        x, W, b = as_tensors(x, W, b)
+        return torch.baddbmm(b[:, None], x.transpose(0, 1), W).transpose(0, 1)
+
     def broadcast_rows(self, value: Array, like: Array) -> Array:
         value = as_tensor(value, like)
         return value.expand(*like.shape[:-1], value.shape[-1])
