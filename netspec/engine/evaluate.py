@@ -32,6 +32,7 @@ from netspec.layers.base import (
     one_member,
     statistic_names,
 )
+from netspec.layers.history import History
 from netspec.layers.normalization import BatchNormLayer, batch_moments
 from netspec.layers.recurrent import Cell, CellState, cell_functions
 from netspec.ops import Array
@@ -189,10 +190,10 @@ class Evaluation:
             key: ops.broadcast_rows(value, first_step)
             for key, value in cell.initial_state(params).items()
         }
-        scanned = [steps]
+        resets = None
         if self.resets is not None:
-            resets = self._per_batch_entry(self.resets, (time,), "resets")
-            scanned.append(swap_leading(resets)[..., None] > 0)
+            given = self._per_batch_entry(self.resets, (time,), "resets")
+            resets = swap_leading(given)[..., None] > 0
         _, advance = cell_functions(cell, params, self.backend)
 
         def step(state: CellState, x: Array, reset: Array | None = None) -> tuple[Array, CellState]:
@@ -205,7 +206,11 @@ class Evaluation:
             key: self._initial_entry(graph.full_name(cell, key), default)
             for key, default in start.items()
         }
-        outputs, last_state = self.backend.scan(step, tuple(scanned), first_state)
+        if isinstance(cell, History):  # which needs no loop over time
+            outputs, last_state = cell.unroll(steps, resets, first_state)
+        else:
+            scanned = (steps,) if resets is None else (steps, resets)
+            outputs, last_state = self.backend.scan(step, scanned, first_state)
         self.state.update(graph.full_names(cell, last_state))
         return ops.reshape(outputs, (time * batch, *cell.output_shape[1:]))
 

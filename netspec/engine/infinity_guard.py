@@ -35,6 +35,7 @@ from netspec.layers import (
     TakeLayer,
 )
 from netspec.layers.base import declared_params, nonlinearity_of, one_member
+from netspec.layers.history import History
 from netspec.layers.recurrent import Cell
 from netspec.layers.sets import SetLayer
 from netspec.layers.statistics import Clip, Standardize
@@ -45,7 +46,7 @@ from netspec.ops.backends.numpy import NUMPY
 _MOST_SCANNED_AS_BYTES = 256  # entries; for more, a dot product is quicker
 _TOP_BYTE = 3 if sys.byteorder == "little" else 0  # of a float32
 _PASS_INFINITY = (
-    *(ConcatLayer, DimshuffleLayer, DropoutLayer, ReshapeLayer, SliceLayer, TakeLayer),
+    *(ConcatLayer, DimshuffleLayer, DropoutLayer, History, ReshapeLayer, SliceLayer, TakeLayer),
     *(BatchNormLayer, ClipLayer, NonlinearityLayer, RescaleLayer, Standardize),
     *(ElemwiseProductLayer, ElemwiseSumLayer),
 )

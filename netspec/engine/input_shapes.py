@@ -10,6 +10,7 @@ from typing import Any
 from netspec.core.errors import NetspecError, show
 from netspec.engine.graph import Subgraph
 from netspec.layers.base import Layer
+from netspec.layers.history import History
 from netspec.ops import Array
 from netspec.ops.backends.base import Backend
 
@@ -42,6 +43,11 @@ def leading_axes(subgraph: Subgraph, arrays: Sequence[Array], backend: Backend) 
         raise _shape_error("the inputs must have the same leading axes", subgraph, arrays)
     if subgraph.cells and (len(first) != 2 or first[1] == 0):
         problem = "a recurrent model takes [batch, time, ...] with at least one step"
+        if isinstance(subgraph.cells[0], History):
+            problem = (
+                "a policy with history cannot learn from single steps, such as a replay buffer's "
+                f"(for those, stack the observations in the environment); {problem}"
+            )
         raise _shape_error(problem, subgraph, arrays)
     return backend.shape(arrays[0])[: len(first)]
 

@@ -7,6 +7,9 @@ inputs stands for, and which normalizer it passed.
 
 With the parts `{"pos": 2, "vel": 2}`, the observation is [0, 1, 2, 3]. A slice from 1 makes that
 [1, 2, 3]. So the rows of the next dense layer's `W` stand for `pos[1:2]` and `vel[0:2]`.
+
+In a history, each step of age adds the observation's width to the numbers. So two frames of that
+observation are [4, 5, 6, 7] and [0, 1, 2, 3].
 """
 
 import math
@@ -19,15 +22,18 @@ from numpy.typing import NDArray
 from netspec.engine.graph import Graph, post_order
 from netspec.layers import ConcatLayer, DenseLayer, DropoutLayer, InputLayer, Layer, ParamLayer
 from netspec.layers.base import declared_params
+from netspec.layers.history import History, StandardizeFrames
 from netspec.layers.normalization import BatchNormLayer, LayerNormLayer, RMSNormLayer
 from netspec.layers.recurrent import GRULayer, LSTMLayer
+from netspec.layers.sets import ReduceLayer
 from netspec.layers.shape import DimshuffleLayer, FlattenLayer, ReshapeLayer, SliceLayer
 from netspec.layers.statistics import Clip, Standardize, Unstandardize
 from netspec.params.transfer import Meaning, Run
 
 # By exact type, since a subclass may compute anything.
 _MOVE_COLUMNS = (ConcatLayer, DimshuffleLayer, FlattenLayer, ReshapeLayer, SliceLayer)
-_KEEP_COLUMNS = (BatchNormLayer, Clip, DropoutLayer, LayerNormLayer, RMSNormLayer, Standardize)
+_NORMALIZERS = (Standardize, StandardizeFrames)
+_KEEP_COLUMNS = (BatchNormLayer, Clip, DropoutLayer, LayerNormLayer, RMSNormLayer, *_NORMALIZERS)
 _INPUT_WEIGHTS = {DenseLayer: ("W", "V"), GRULayer: ("W_x",), LSTMLayer: ("W_x",)}
 
 _OTHER = -1  # the number of a column that is not the observation's
@@ -39,7 +45,7 @@ class _Flow:
 
     Attributes:
         columns: For each entry, the observation's column that it holds. None if no entry holds
-            one, or if the observation has no parts.
+            one, or if the observation has neither parts nor a history.
         in_place: False after a layer that may mix its entries. `columns` then says only which
             columns went into the output, and no longer where they are.
         scale: The name of the normalizer that it has passed, if any.
@@ -48,6 +54,14 @@ class _Flow:
     columns: NDArray[np.intp] | None = None
     in_place: bool = True
     scale: str | None = None
+
+
+@dataclass(frozen=True)
+class _Read:
+    """What a parameter reads of the observation: a `Meaning`'s `inputs` and `ages`."""
+
+    runs: tuple[Run, ...] = ()
+    ages: frozenset[int] = frozenset()
 
 
 def meanings_of(
@@ -59,16 +73,29 @@ def meanings_of(
     """
     flows: dict[Layer, _Flow] = {}
     meanings: dict[str, Meaning] = {}
+    history = next((cell for cell in graph.cells if isinstance(cell, History)), None)
+    width = observation.output_shape[1] if observation else 0
     for layer in graph.layers:
-        if layer is observation and parts:
-            flows[layer] = _Flow(np.arange(sum(parts.values()))[None])
+        if layer is observation and (parts or history):
+            flows[layer] = _Flow(np.arange(width)[None])
             continue
         if isinstance(layer, InputLayer | ParamLayer):
             flows[layer] = _Flow()
             continue
         flow = _flow_into(layer, flows)
-        meanings |= graph.full_names(layer, _layer_meanings(layer, flow, parts))
+        if isinstance(layer, History) and flow.columns is not None:
+            ages = np.arange(layer.length)[::-1, None]
+            flows[layer] = _Flow(flow.columns[:, None] + width * ages)
+            continue
+        history_width = width if history else None
+        meanings |= graph.full_names(layer, _layer_meanings(layer, flow, parts, history_width))
         flows[layer] = _flow_out_of(layer, graph.names[layer], flow)
+
+    if history:
+        all_ages = frozenset(range(history.length))
+        for name in _first_to_join_frames(graph, history):
+            meaning = meanings.get(name, Meaning())
+            meanings[name] = replace(meaning, ages=meaning.ages or all_ages)
 
     for scaler in graph.layers:
         if isinstance(scaler, Unstandardize):
@@ -102,32 +129,96 @@ def _flow_out_of(layer: Layer, name: str, flow: _Flow) -> _Flow:
     """What is left of the `flow` into a layer once it has computed."""
     if _weights(layer):
         return _Flow()
-    if type(layer) is Standardize:
+    if type(layer) in _NORMALIZERS:
         return replace(flow, scale=name)
     if type(layer) in _MOVE_COLUMNS + _KEEP_COLUMNS:
         return flow
     return replace(flow, in_place=False)
 
 
-def _layer_meanings(layer: Layer, flow: _Flow, parts: Mapping[str, int]) -> dict[str, Meaning]:
-    """The meaning of each of a layer's parameters that depends on its input."""
+def _layer_meanings(
+    layer: Layer, flow: _Flow, parts: Mapping[str, int], history_width: int | None
+) -> dict[str, Meaning]:
+    """The meaning of each of a layer's parameters that depends on its input.
+
+    `history_width` is the observation's width, if the model has a history.
+    """
     params = declared_params(layer)
     if not params or (flow.columns is None and flow.scale is None):
         return {}
     is_known_type = type(layer) in _INPUT_WEIGHTS or type(layer) in _KEEP_COLUMNS
     # In any other layer, all parameters may depend on the input, but for a normalizer's count.
     reading_params = _INPUT_WEIGHTS.get(type(layer), params.keys() - {"count"})
-    inputs = () if flow.columns is None else _runs(flow.columns.ravel(), parts)
     meanings = {}
     for name in params.keys() & reading_params:
-        has_row_per_input = params[name].shape[0] == math.prod(layer.input_shape[1:])
+        has_row_per_input = _has_row_per_input(layer, name)
+        if flow.columns is None:
+            read = _Read()
+        elif history_width:
+            read = _read_of_frames(flow.columns.ravel(), parts, history_width, has_row_per_input)
+        else:
+            read = _Read(_runs(flow.columns.ravel(), parts))
+        has_rows = has_row_per_input or type(layer) is StandardizeFrames
         meanings[name] = Meaning(
-            inputs=inputs,
-            by_rows=is_known_type and flow.in_place and has_row_per_input,
+            inputs=read.runs,
+            ages=read.ages,
+            by_rows=is_known_type and flow.in_place and has_rows,
             observed=frozenset(parts),
             input_scale=flow.scale if name in _weights(layer) else None,
         )
     return meanings
+
+
+def _read_of_frames(
+    numbers: NDArray[np.intp], parts: Mapping[str, int], width: int, has_row_per_input: bool
+) -> _Read:
+    """What a parameter reads of a history.
+
+    A part's entries are counted through its frames, from the oldest that is read. That is how they
+    lie if the environment stacks them, so weights can come from a policy for such an environment.
+    """
+    is_observed = numbers != _OTHER
+    ages, columns = np.divmod(numbers[is_observed], width)
+    if not ages.size:
+        return _Read()
+    if not has_row_per_input:  # it serves each frame alike, so the newest stands for all
+        newest = int(ages.min())
+        return _Read(_runs(columns[ages == newest], parts) if parts else (), frozenset([newest]))
+    ages_read = frozenset(np.unique(ages).tolist())
+    if not parts:
+        return _Read(ages=ages_read)
+
+    sizes = np.array(list(parts.values()))
+    part_start = np.repeat(np.cumsum(sizes) - sizes, sizes)[columns]
+    part_size = np.repeat(sizes, sizes)[columns]
+    frame = ages.max() - ages
+    frame_count = int(frame.max()) + 1
+    stacked = numbers.copy()
+    stacked[is_observed] = frame_count * part_start + frame * part_size + (columns - part_start)
+    stacked_parts = {name: frame_count * size for name, size in parts.items()}
+    return _Read(_runs(stacked, stacked_parts), ages_read)
+
+
+def _first_to_join_frames(graph: Graph, history: History) -> list[str]:
+    """The full names of the first weights that have rows for each frame.
+
+    Filters may come before them. Then it is not known which frames they read: with a stride of 2,
+    four frames and five give as many rows. Past a `reduce` layer there are no frames.
+    """
+    in_frames: set[Layer] = {history}
+    names = []
+    for layer in graph.layers:
+        if in_frames.isdisjoint(layer.incoming) or isinstance(layer, ReduceLayer):
+            continue
+        joining = [name for name in _weights(layer) if _has_row_per_input(layer, name)]
+        names += [graph.full_name(layer, name) for name in joining]
+        if not joining:
+            in_frames.add(layer)
+    return names
+
+
+def _has_row_per_input(layer: Layer, name: str) -> bool:
+    return declared_params(layer)[name].shape[0] == math.prod(layer.input_shape[1:])
 
 
 def _runs(columns: NDArray[np.intp], parts: Mapping[str, int]) -> tuple[Run, ...]:

@@ -50,11 +50,12 @@ class Observer(LayersPowered, Serializable):
             kept.
     """
 
+    _length_of_history = 1  # a policy sets its own before it calls this constructor
     _precise: Mapping[str, Params] = {}  # by layer's name: its statistics in float64
     _last_reading: NDArray[Any] | None = None  # the normalizer's latest row, if it was not float32
 
     def __init__(self, env_spec: EnvSpecLike, **options: Annotated[Forwarded, Observing]) -> None:
-        self._wiring = Observing(env_spec, **options)
+        self._wiring = Observing(env_spec, self._length_of_history, **options)
         self.env_spec: EnvSpec = self._wiring.env_spec  # with only the parts that are read
         self.observation_space: Any = self.env_spec.observation_space
         self.action_space: Any = env_spec.action_space

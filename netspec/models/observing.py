@@ -2,11 +2,12 @@
 
 The first layers of every policy and critic are these, each only if an option asks for it:
 
-    observation -> less the mask -> normalizer -> clip -> feature_network
-                   (`_unscaled`)                (`scaled`)  (`features`)
+    observation -> less the mask -> history -> normalizer -> clip -> feature_network
+                                  (`_unscaled`)            (`scaled`)  (`features`)
 
 The observation is always one flat vector. A nested network that reads it gets it back in its own
-shape, or gets the parts of a Dict that its inputs are named after.
+shape, or gets the parts of a Dict that its inputs are named after. With a history, the vector is
+that of a stacked observation, in which each array has a first axis for the frames.
 """
 
 import functools
@@ -20,9 +21,11 @@ from netspec.core.errors import SpecError, show, unknown
 from netspec.core.kinds import NAME, Flag, Name, NonNegative, Positive, tuple_of
 from netspec.layers import ConcatLayer, EmbeddingLayer, InputLayer, Layer, SliceLayer
 from netspec.layers.base import Params
+from netspec.layers.history import History, StandardizeFrames
 from netspec.layers.sets import SetLayer
 from netspec.layers.statistics import Clip, Standardize
 from netspec.models.masks import Mask
+from netspec.models.stacking import flat_stack, in_stacked_shape
 from netspec.models.wiring import Source, Wiring, as_vector, in_shape
 from netspec.networks.blueprint import Blueprint
 from netspec.networks.network import Network, NetworkLike, blueprint_of
@@ -54,6 +57,7 @@ class Observing(Wiring):
     """
 
     env_spec: EnvSpec
+    history_length: int = 1  # only policies offer this, as `history`
     _: KW_ONLY
     feature_network: NetworkLike | None = None
     normalize_observations: Flag = False
@@ -81,9 +85,15 @@ class Observing(Wiring):
         if self.mask:
             self._leave_out(self.mask, space)
 
+        self.history = None
+        if self.history_length > 1:
+            is_clipped = self.observation_clip is not None
+            self.history = History(self._unscaled, self.history_length, takes_infinity=is_clipped)
+            self._unscaled = self.history
+
         self.normalizer = None
         if self.normalize_observations:
-            self.normalizer = Standardize(
+            self.normalizer = (StandardizeFrames if self.history else Standardize)(
                 self._unscaled,
                 epsilon=self.observation_epsilon,
                 std_epsilon=self.observation_std_epsilon,
@@ -92,6 +102,9 @@ class Observing(Wiring):
         self.scaled: Layer = self.normalizer or self._unscaled
         if self.observation_clip is not None:
             self.scaled = Clip(self.scaled, self.observation_clip)
+        if self.history:
+            self._unscaled = flat_stack(self._unscaled, self._seen)
+            self.scaled = flat_stack(self.scaled, self._seen)
 
     def _leave_out(self, mask: Mask, space: Any) -> None:
         """Takes the mask out of what the networks see. `space` is the observation's Dict."""
@@ -149,17 +162,22 @@ class Observing(Wiring):
         is_raw = takes_indices or _is_mask_of_a_set(blueprint, node)
         layer = self._unscaled if is_raw else self.scaled
 
+        frames = self.history_length
         space = self._seen
         parts = space.spaces if isinstance(space, Dict) else {}
         if self._names_a_part(blueprint, node, parts):
             place = slices_of(space)[node.name]
-            layer = SliceLayer(layer, place.start, place.stop)
+            layer = SliceLayer(layer, frames * place.start, frames * place.stop)
             space = parts[node.name]
         elif len(parts) == 1 and (self.mask or self.observation_keys):
             [space] = parts.values()  # such as the one image that is left
 
         if takes_indices and isinstance(space, Discrete | MultiDiscrete):
-            return in_shape(_Indices(layer, space), node)
+            return in_shape(_Indices(layer, space, frames), node)
+        if self.history and not slices_of(space):
+            return in_stacked_shape(layer, blueprint, node, (frames, *_natural_shape(space)))
+        if self.history:  # its parts lie end to end, so it has no axis for the frames
+            return in_shape(layer, node)
         return in_shape(layer, node, _natural_shape(space))
 
     def _names_a_part(self, blueprint: Blueprint, node: Node, parts: dict[str, Space]) -> bool:
@@ -205,12 +223,12 @@ def _natural_shape(space: Space) -> tuple[int, ...]:
 
 
 class _Indices(Layer):
-    """The indices, from 0, that a one-hot observation stands for."""
+    """The indices, from 0, that a one-hot observation, or several `frames` of one, stands for."""
 
-    def __init__(self, incoming: Layer, space: Discrete | MultiDiscrete) -> None:
+    def __init__(self, incoming: Layer, space: Discrete | MultiDiscrete, frames: int = 1) -> None:
         super().__init__(incoming)
-        self._counts = choice_counts(space)
-        self.output_shape = (None, *space.shape)
+        self._counts = frames * list(choice_counts(space))
+        self.output_shape = (None, frames, *space.shape) if frames > 1 else (None, *space.shape)
 
     def forward(self, params: Params, x: Array, /) -> Array:
         indices = ops.concat([ops.argmax(piece)[:, None] for piece in ops.split(x, self._counts)])

@@ -46,6 +46,8 @@ class Meaning:
         inputs: What its layer reads, in order, if that has parts of a Dict observation.
         by_rows: Whether its first axis has one entry for each of those inputs.
         observed: All parts of the model's observation.
+        ages: How many steps old the observations are that its rows read, if those come from a
+            history. If the same values serve each frame, as a filter's do, it has only the newest.
         input_scale: The layer whose statistics standardize what it reads.
         output_scale: The layer whose statistics scale what it gives.
     """
@@ -53,6 +55,7 @@ class Meaning:
     inputs: tuple[Run, ...] = ()
     by_rows: bool = False
     observed: frozenset[str] = frozenset()
+    ages: frozenset[int] = frozenset()
     input_scale: str | None = None
     output_scale: str | None = None
 
@@ -150,10 +153,27 @@ def carried_over(pairs: Pairs, target: Side, source: Side) -> dict[str, Floats]:
     """The source's values, under the target's names and with the target's meaning."""
     for name, source_name in pairs.items():
         _require_same_scales(name, source_name, pairs, target, source)
+        ours = target.meanings.get(name, Meaning())
+        theirs = source.meanings.get(source_name, Meaning())
+        _require_same_ages(name, ours.ages, theirs.ages)
     values = {name: source.values[source_name] for name, source_name in pairs.items()}
     for name, rows in row_orders(pairs, target.meanings, source.meanings).items():
         values[name] = values[name][rows]
     return values
+
+
+def _require_same_ages(name: str, ours: frozenset[int], theirs: frozenset[int]) -> None:
+    """Raises if a weight would read the observations of other steps after the copy.
+
+    A model with no history may get its frames from the environment, so it suits any that are read
+    up to the present one.
+    """
+    may_be_stacked_outside = not (ours and theirs) and 0 in ours | theirs
+    if ours != theirs and not may_be_stacked_outside:
+        raise NetspecError(
+            f"{show(name)} would read the observations of other steps than it was learned on; "
+            f"give both models the same history, or, {_BY_NAME}"
+        )
 
 
 def _require_same_scales(

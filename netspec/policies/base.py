@@ -11,12 +11,14 @@ from typing import Annotated, Any
 from netspec.copies.stateful import State
 from netspec.core.errors import NetspecError, SpecError, unknown
 from netspec.core.imports import no_autograph
-from netspec.core.kinds import SIZE, Flag, Forwarded, mapping_of
+from netspec.core.kinds import SIZE, Flag, Forwarded, integer, mapping_of
 from netspec.distributions.base import Distribution, Info
 from netspec.distributions.joint import Joint
+from netspec.engine.graph import Graph
 from netspec.engine.powered import graph_of
 from netspec.engine.signatures import Signature
 from netspec.layers import ConcatLayer, Layer
+from netspec.layers.base import OutputShape
 from netspec.models.gaussian_head import restart_std
 from netspec.models.wiring import last_hidden
 from netspec.ops import Array
@@ -30,9 +32,11 @@ from netspec.policies.units import Traces, require_reach, units_for
 from netspec.spaces import Box, Space
 from netspec.spaces.env_spec import EnvSpecLike
 from netspec.spaces.flattened import as_flattened_by
+from netspec.specs import limits
 from netspec.support.arrays import framework_of
 
 _HeadSizes = Annotated[Mapping[str, int], mapping_of(SIZE, "a mapping of names to sizes")]
+_HISTORY = integer(f"an integer from 1 to the limit of {limits.HISTORY:,}", 1, limits.HISTORY)
 
 
 class Policy(Acting):
@@ -44,6 +48,8 @@ class Policy(Acting):
             range. With `true` it does too, and `env_action` maps [-1, 1] to the Box.
         heads: Extra linear outputs on the last hidden layer, as `{name: size}`. Each one's
             parameters have its name as a tag.
+        history: How many of the latest observations the network reads, oldest first. An episode
+            starts with its first one repeated. Above 1, the policy is `recurrent`.
 
     Attributes:
         distribution: The family that `info` and `dist_info` describe.
@@ -60,8 +66,10 @@ class Policy(Acting):
         *,
         rescale_actions: Flag | None = None,
         heads: _HeadSizes | None = None,
+        history: Annotated[int, _HISTORY] = 1,
         **options: Forwarded,
     ) -> None:
+        self._length_of_history = history
         super().__init__(env_spec, **options)
         self._rescale_actions_setting = rescale_actions
         self._to_env = actions_for(self.action_space, rescale_actions)
@@ -90,6 +98,8 @@ class Policy(Acting):
         if isinstance(distribution, Joint):
             outputs = [ConcatLayer(outputs)]
         self._finish([*outputs, *heads.values()])
+        if self._wiring.history and self._wiring.history not in self._graph.names:
+            raise SpecError("has no effect, since no output reads _features()", ("history",))
         self._l_outputs = outputs
         self._l_heads = heads
         self._distribution_before_units = distribution
@@ -282,12 +292,17 @@ class Policy(Acting):
     def _state_for_clone(self, source: Any, overridden: Collection[str]) -> State:
         """Drops the episodes if the layers have changed, and lets a new `init_std` take effect."""
         state = super()._state_for_clone(source, overridden)
-        if list(self._graph.names.values()) != list(graph_of(source).names.values()):
+        if _episodes_depend_on(self._graph) != _episodes_depend_on(graph_of(source)):
             state.pop("episodes", None)
         if "init_std" in overridden and "params" in state:
             first_values = self.get_param_dict()
             restart_std(self._graph, self._wiring.std_layers, state["params"], first_values)
         return state
+
+
+def _episodes_depend_on(graph: Graph) -> tuple[list[str], list[OutputShape]]:
+    """The layers' names, and the cells' shapes: a history's may change though no weight's does."""
+    return list(graph.names.values()), [cell.output_shape for cell in graph.cells]
 
 
 def head_names(policy: Policy) -> list[str]:

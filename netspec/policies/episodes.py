@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from netspec.copies.stateful import State
 from netspec.core.errors import NetspecError, show
 from netspec.engine.episode_state import EpisodeState, StateLayout
+from netspec.layers.history import EARLIER_OBSERVATIONS
 from netspec.support.arrays import as_floats
 
 RowMask = NDArray[np.bool_]
@@ -109,7 +110,9 @@ class Episodes:
         leading = next(iter(arrays.values())).shape[:1]
         for name, array in arrays.items():
             has_shape = array.shape == (*leading, sizes[name])
-            if not has_shape or (require_finite and not np.isfinite(array).all()):
+            # A history keeps raw readings, which under `observation_clip` may be infinite.
+            is_bad = np.isnan(array) if name == EARLIER_OBSERVATIONS else ~np.isfinite(array)
+            if not has_shape or (require_finite and is_bad.any()):
                 raise NetspecError(
                     f"expected {name!r} finite and of shape (rows, {sizes[name]}), "
                     f"found shape {array.shape}"

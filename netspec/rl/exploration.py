@@ -206,7 +206,7 @@ class ParameterNoise(Exploration):
     def _perturbed(self, policy: Agent, params: Floats | None = None) -> Agent:
         """A clone with new noise on its trainable values, or with an earlier one's `params`."""
         if policy.recurrent:
-            raise NetspecError("ParameterNoise is for feed-forward models")
+            raise NetspecError("ParameterNoise is for feed-forward models, with no cell or history")
         twin = policy.clone()
         if params is not None:
             twin.set_param_values(params)

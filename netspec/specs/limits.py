@@ -18,6 +18,7 @@ NESTING = 64  # levels of lists and mappings
 REPEATED_VALUES = 250_000  # those that aliases, or repeated references to one Python object, add
 LAYERS = MOST_ITEMS  # in one network
 ROW_SIZE = 1 << 40  # the entries in one row of a layer's output
+HISTORY = 1_000  # the observations that a policy reads at once
 PARAMS = 500_000_000  # the default of `max_params`
 
 # Saved files

@@ -14,7 +14,7 @@ from tests.helpers import BOX, CHOICE, assert_close, normal, randomize, run_pyth
 from tests.ship.shipping import Hundredfold
 from tests.table import make
 
-POLICIES = ["gaussian_gru", "multi_discrete", "conv", "squashed", "deterministic"]
+POLICIES = ["gaussian_gru", "multi_discrete", "conv", "squashed", "deterministic", "history"]
 
 # With the name that the export has for the model's one output, or None if that is a dict already.
 OTHERS = {

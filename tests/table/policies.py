@@ -123,4 +123,20 @@ POLICIES = {
         rescale_actions=True,
         init_std=[0.5, 2],
     ),
+    "history": policy(
+        "GaussianMLPPolicy",
+        BOX,
+        history=3,
+        hidden_sizes=[],
+        feature_network=[{"type": "conv1d", "num_filters": 2, "filter_size": 2}],
+        normalize_observations=True,
+        observation_clip=2,
+    ),
+    "history_of_parts": policy(
+        "CategoricalMLPPolicy",
+        with_mask({"type": "discrete", "n": 3}, [0, 0, 1]),
+        history=2,
+        hidden_sizes=[4],
+        action_mask="legal",
+    ),
 }
