@@ -71,8 +71,11 @@ def in_jax() -> Row:
     return Row("forward and backward, 256 rows, `jax.jit`", "hand-written JAX", *times, within=1.1)
 
 
-def ensemble_in_torch() -> Row:
-    ensemble = ContinuousMLPQFunction(ENV_SPEC, hidden_sizes=(64, 64), ensemble=10, seed=0)
+def ensemble_in_torch(merge: int) -> Row:
+    """`merge` is the `action_merge_layer`: 0 as in SAC and REDQ, or the default of -2."""
+    ensemble = ContinuousMLPQFunction(
+        ENV_SPEC, hidden_sizes=(64, 64), action_merge_layer=merge, ensemble=10, seed=0
+    )
     critics = [ensemble.clone(ensemble=None) for _ in range(10)]
     for index, critic in enumerate(critics):
         critic.set_param_dict({name: x[index] for name, x in ensemble.get_param_dict().items()})
@@ -92,11 +95,12 @@ def ensemble_in_torch() -> Row:
     by_member = [gradient[index] for index in range(10) for gradient in ours()]
     for our_gradient, their_gradient in zip(by_member, theirs(), strict=True):
         np.testing.assert_allclose(our_gradient, their_gradient, atol=1e-5)
-    work = "forward and backward, 256 rows, `ensemble: 10` of 64-64, PyTorch"
+    work = f"forward and backward, 256 rows, PyTorch, `ensemble: 10`, `action_merge_layer: {merge}`"
     return Row(work, "ten critics", *seconds(ours, theirs), faster=2)
 
 
 def rows() -> Iterator[Row]:
     yield in_torch()
     yield in_jax()
-    yield ensemble_in_torch()
+    yield ensemble_in_torch(0)
+    yield ensemble_in_torch(-2)

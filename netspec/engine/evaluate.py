@@ -36,6 +36,7 @@ from netspec.layers.history import History
 from netspec.layers.normalization import BatchNormLayer, batch_moments
 from netspec.layers.recurrent import Cell, CellState, cell_functions
 from netspec.ops import Array
+from netspec.ops.arrays import swap_leading
 from netspec.ops.backends.base import Backend
 
 
@@ -240,8 +241,3 @@ class Evaluation:
 def real_rows(subgraph: Subgraph, valids: Array) -> Array:
     """Whether each row is a real step and no padding, in the order that the layers see rows in."""
     return ops.reshape(swap_leading(valids) if subgraph.cells else valids, (-1,)) > 0
-
-
-def swap_leading(x: Array) -> Array:
-    """Turns `[batch, time, ...]` into `[time, batch, ...]`, or back."""
-    return ops.transpose(x, (1, 0, *range(2, len(x.shape))))

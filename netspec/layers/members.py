@@ -26,6 +26,7 @@ from netspec.layers.base import (
 from netspec.layers.dense import DenseLayer
 from netspec.layers.normalization import BatchNormLayer, LayerNormLayer, RMSNormLayer
 from netspec.ops import Array
+from netspec.ops.arrays import swap_leading
 from netspec.ops.backends.base import Source
 from netspec.support.arrays import backend_of
 
@@ -115,7 +116,13 @@ def _batched_dense(member: Layer, params: Params, x: Array) -> Array:
 def _as_more_rows(function: Callable[..., Array], *inputs: Array) -> Array:
     """A `function` of rows, on `[batch, members, ...]`: each member's entry is a row of its own."""
     count = inputs[0].shape[1]
-    y = function(*(ops.reshape(x, (-1, *x.shape[2:])) for x in inputs))
+    # A batched product leaves each member's rows together in memory, so that order needs no copy.
+    # But a trace must keep the batch axis first.
+    members_first = not backend_of(*inputs).traces
+    arrays = map(swap_leading, inputs) if members_first else inputs
+    y = function(*(ops.reshape(x, (-1, *x.shape[2:])) for x in arrays))
+    if members_first:
+        return swap_leading(ops.reshape(y, (count, -1, *y.shape[1:])))
     return ops.reshape(y, (-1, count, *y.shape[1:]))
 
 

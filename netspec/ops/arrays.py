@@ -216,6 +216,11 @@ def transpose(x: Array, axes: Sequence[int]) -> Array:
     return BACKENDS[type(x)].transpose(x, axes)
 
 
+def swap_leading(x: Array) -> Array:
+    """`x` with its first two axes swapped, as from `[batch, time, ...]` to `[time, batch, ...]`."""
+    return transpose(x, (1, 0, *range(2, len(x.shape))))
+
+
 def broadcast_rows(value: Array, like: Array) -> Array:
     """`value`, of `[n]`, for each row of `like`, of `[..., features]`."""
     if type(value) is type(like) is np.ndarray:

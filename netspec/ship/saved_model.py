@@ -19,7 +19,6 @@ from netspec import ops
 from netspec.core.errors import NetspecError, printable, show
 from netspec.core.imports import require, tf
 from netspec.engine.episode_state import EpisodeState, StateLayout
-from netspec.engine.evaluate import swap_leading
 from netspec.engine.powered import LayersPowered
 from netspec.engine.signatures import (
     Declaration,
@@ -31,6 +30,7 @@ from netspec.engine.signatures import (
 )
 from netspec.layers.base import Params
 from netspec.ops import Array
+from netspec.ops.arrays import swap_leading
 from netspec.ship.traced_model import exportable_values
 from netspec.spaces import Box
 from netspec.support import paths

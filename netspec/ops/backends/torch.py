@@ -153,7 +153,13 @@ class PyTorch(Backend):
         if b is None:
             return super().dense_by_member(x, W, b)
         x, W, b = as_tensors(x, W, b)
-        return torch.baddbmm(b[:, None], x.transpose(0, 1), W).transpose(0, 1)
+        by_member = x.transpose(0, 1)
+        if W.shape[-1] > 1:
+            return torch.baddbmm(b[:, None], by_member, W).transpose(0, 1)
+        # For one output, this is faster than `baddbmm`. Going through a vector puts the gradient
+        # in the order that `by_member` has in memory.
+        y = (by_member * W.mT).sum(-1) + b
+        return y.flatten().view(*y.shape, 1).transpose(0, 1)
 
     def broadcast_rows(self, value: Array, like: Array) -> Array:
         value = as_tensor(value, like)
