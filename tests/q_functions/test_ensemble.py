@@ -182,6 +182,8 @@ def test_it_acts_by_the_mean_of_the_members(tmp_path):
     assert (netspec.to_sb3(critic).predict(x, action_masks=np.ones((40, 4)))[0] == expected).all()
     exported = run_onnx(onnx_session(critic, tmp_path), {"observations": x})
     assert (exported["action"] == expected).all()
+    acted, _ = netspec.pure(critic).step(torch.tensor(critic.get_param_values()), x, {})
+    assert (acted["action"].numpy() == expected).all()
     critic.compile()
     assert [critic.act(row) for row in x] == list(expected)
 
@@ -215,6 +217,18 @@ def test_soft_update_moves_each_member_toward_its_own():
     assert_close(target.get_param_values(), expected)
     with pytest.raises(netspec.NetspecError, match="shape"):
         netspec.soft_update(critic.clone(ensemble=2), critic, 0.25)
+
+
+def test_a_group_s_ensemble_shares_its_trunk_and_has_a_target():
+    critic = {"type": "ContinuousMLPQFunction", "feature_network": "encoder", "ensemble": MEMBERS}
+    value = {"type": "MLPValueFunction", "feature_network": "encoder"}
+    models = {"critic": critic, "value": value, "target": {"copy_of": "critic"}}
+    agent = randomize(netspec.Models(models, env_spec=BOX, shared={"encoder": [dense(4)]}))
+    assert agent.get_param_dict()["encoder/dense_0/W"].shape == (3, 4)
+    netspec.soft_update(agent["target"], agent["critic"], 1)
+    values = outputs(agent["target"])
+    assert_close(values[:, 1], outputs(member_of(agent["critic"], 1)))
+    assert_close(values[:, :2], outputs(agent["critic"].clone(ensemble=2)))
 
 
 def test_an_infinite_observation_is_refused_unless_it_is_clipped():
