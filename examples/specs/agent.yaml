@@ -5,6 +5,6 @@ shared:
   encoder: [{type: dense, num_units: 64, nonlinearity: relu}]
 models:
   actor: {type: GaussianMLPPolicy, feature_network: encoder, squash: true}
-  critic: {type: ContinuousMLPQFunction, feature_network: encoder}
+  critic: {type: ContinuousMLPQFunction, feature_network: encoder, ensemble: 5}
   value: {type: MLPValueFunction}
   target: {copy_of: critic}

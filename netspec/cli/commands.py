@@ -7,7 +7,7 @@ import sys
 from argparse import Namespace
 
 import netspec
-from netspec.cli.opening import open_model, open_model_with
+from netspec.cli.opening import open_model, open_model_with, refuse_group
 from netspec.core.errors import MissingDependencyError, NetspecError, printable, show
 
 
@@ -72,7 +72,7 @@ def plot(args: Namespace) -> None:
 
     if not args.axes and (args.range or args.head or args.index is not None):
         raise NetspecError("--range, --index and --head are for a heat map; give --axes too")
-    model = open_model_with("get_output", args).model
+    model = open_model_with("get_output" if args.axes else "summary", args).model
     if args.axes:
         figure = heat_map.draw(model, args.axes, args.range, args.index, args.head)
     else:
@@ -99,6 +99,7 @@ def export(args: Namespace) -> None:
             raise NetspecError(f"{flag} is for an ONNX file; give an output that ends in .onnx")
     rename = _new_names(args.rename or [])
     model, metadata = open_model(args.file, args)
+    refuse_group(model, args)
     if suffix in TARGETS:
         options = Options(
             # An imported network's file has the original's metadata, and no more.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import netspec
 from netspec.cli.pipes import as_regular_file
 from netspec.core import text_limits
-from netspec.core.errors import FieldPath, NetspecError, SpecError, printable, show
+from netspec.core.errors import FieldPath, NetspecError, SpecError, printable, show, unknown
 from netspec.io import container, file_kinds
 from netspec.io.saved import read_saved_file
 from netspec.specs import building
@@ -30,6 +30,7 @@ def open_model_with(method: str, args: Namespace) -> Opened:
     """Opens `args.file`, for a command that needs a model with this method."""
     opened = open_model(args.file, args)
     if not hasattr(opened.model, method):
+        refuse_group(opened.model, args)
         raise NetspecError(
             f"{args.file}: this command cannot work on a {type(opened.model).__name__}, "
             f"which has no {method}"
@@ -37,7 +38,28 @@ def open_model_with(method: str, args: Namespace) -> Opened:
     return opened
 
 
+def refuse_group(model: Any, args: Namespace) -> None:
+    """For a command that works on one model at a time."""
+    if isinstance(model, netspec.Models):
+        raise NetspecError(
+            f"{printable(args.file)} holds a group; choose one of {', '.join(model)} with --key"
+        )
+
+
 def open_model(path: str, args: Namespace) -> Opened:
+    """The file's model, or with `--key` that member of its group."""
+    model, metadata = _open_file(path, args)
+    if args.key is None:
+        return Opened(model, metadata)
+    if not isinstance(model, netspec.Models):
+        found = type(model).__name__
+        raise NetspecError(f"--key is for a group, and {printable(path)} holds a {found}")
+    if args.key not in model:
+        raise NetspecError(f"{printable(path)}: {unknown('member', args.key, model)}")
+    return Opened(model[args.key], metadata)
+
+
+def _open_file(path: str, args: Namespace) -> Opened:
     """Opens a file by what it starts with. `args` has `set`, `max_params` and `trust_pickle`."""
     with open(path, "rb") as stream:  # only once, since it may be a pipe
         head = stream.read(file_kinds.HEAD_BYTES)

@@ -85,6 +85,7 @@ def _add_model(command: ArgumentParser, metavar: str, nargs: Any = None) -> None
     command.add_argument(
         "file", type=to_path, metavar=metavar, nargs=nargs, help="a spec or a saved file"
     )
+    command.add_argument("--key", metavar="NAME", help="take this member of a group")
     command.add_argument(
         "--set",
         action="append",
@@ -295,6 +296,9 @@ def _add_sb3_options(command: _ArgumentGroup) -> None:
         action="store_const",
         const=False,
         help="allow every action",
+    )
+    command.add_argument(
+        "--group", action="store_const", const=True, help="write all its models, as one group"
     )
     command.add_argument(
         "--assume-stock",

@@ -27,6 +27,7 @@ _SB3_DEFAULTS: Options = {
     "action_mask": None,
     "assume_stock": False,
     "activation": None,
+    "group": False,
 }
 
 
@@ -85,7 +86,8 @@ def _from_sb3(path: str, options: Options, args: Namespace) -> Converted:
         outputs.require_harmless(args.output, options["vecnormalize"])
     all_options = _SB3_DEFAULTS | options
     imported = sb3.convert(path, sb3.checked_options(max_bytes=args.max_bytes, **all_options))
-    converted = Converted(imported.models, imported.source | options, warnings=imported.notes)
+    models = {"agent": imported.models} if options.get("group") else imported.models
+    converted = Converted(models, imported.source | options, warnings=imported.notes)
     statistics = imported.vecnormalize
     if statistics:
         outputs.require_harmless(args.output, statistics)  # it may have been found beside the file

@@ -75,6 +75,10 @@ class Stateful:
         """The length of the parameter vector that it holds itself."""
         return 0
 
+    def _length_of_repeats(self) -> int:
+        """How many of its parts' values are counted more than once, since they are shared."""
+        return 0
+
     def _made_variables(self, make: bool = False) -> dict[str, Any]:
         """Its `tf.Variable`s by name. If they do not exist yet, it makes them only with `make`."""
         return {}
@@ -173,6 +177,11 @@ def inner_models(model: Stateful) -> Collection[str]:
 
 def vector_length(model: Stateful) -> int:
     return model._vector_length()
+
+
+def total_length(models: Iterable[Stateful]) -> int:
+    """How many values these models hold together."""
+    return sum(model._vector_length() - model._length_of_repeats() for model in models)
 
 
 def live_variables(model: Stateful, make: bool = False) -> dict[str, Any]:

@@ -179,6 +179,8 @@ class Pure:
         if self._normalizer is None:
             raise NetspecError(NO_NORMALIZER)
         backend = _backend_for(params, observations)
+        layout = self._graph.layout
+        layout.checked(params, layout, "params", backend.floats)  # it cannot give a group's back
         values = self._values(params, backend)
         try:
             flat = flatten_all(self._observation_space, observations, backend)

@@ -97,6 +97,8 @@ class EntryWriter:
         entry["layout"] = fit.layout_of(model)
         if self._inventory.is_part(model):
             return entry
+        if any(model is stray for stray in self._inventory.stray_sharers):
+            return entry  # with no spec, it is restored only into a model that the caller has
         try:
             return {**entry, **exact_spec(model)}
         except SpecError as error:

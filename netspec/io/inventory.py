@@ -5,6 +5,8 @@ which is the shortest path to it and starts the names of its tensors: `critics[1
 `agent.critics[1]`, and "" for the model that `save` was given.
 """
 
+import collections
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -14,9 +16,11 @@ from netspec.copies.key_paths import children, format_key, format_path, models_i
 from netspec.copies.notes import argument_objects, made_by
 from netspec.copies.origins import Fingerprint, KeyPath, origin
 from netspec.copies.resources import named_resources
-from netspec.copies.stateful import Stateful, identity
+from netspec.copies.stateful import Stateful, identity, vector_length
 from netspec.core import naming
 from netspec.io.schema import Birthplace
+from netspec.params.parameterized import Parameterized, storage_of
+from netspec.params.views import whereabouts
 
 
 class _Found(NamedTuple):
@@ -95,6 +99,20 @@ class Inventory:
         if birthplace is None:
             return False
         return birthplace.path in origin(self.models[birthplace.maker]).turns
+
+    @functools.cached_property
+    def stray_sharers(self) -> list[Stateful]:
+        """The members that share a network with another model here, but whose group is not here.
+
+        Built from their specs, they would no longer share it.
+        """
+        places = {
+            prefix: set(whereabouts(storage_of(model)).values())
+            for prefix, model in self.models.items()
+            if isinstance(model, Parameterized) and vector_length(model) and not self.is_part(model)
+        }
+        users = collections.Counter(place for own in places.values() for place in own)
+        return [self.models[x] for x, own in places.items() if any(users[y] > 1 for y in own)]
 
     def was_made(self, value: Any) -> bool:
         """Whether a model's constructor made this very object."""

@@ -54,6 +54,12 @@ def save(model: Serializable, path: File, metadata: Mapping[str, Any] | None = N
         raise expected("a model, and then a path", model, hint)
     writer = FileWriter({"": model}, keeps_state=is_users, keeps_episodes=False)
     models = writer.inventory.models.values()
+    if len(models) > 1 and (strays := writer.inventory.stray_sharers):
+        names = [writer.inventory.prefix_of(stray).removesuffix("/") for stray in strays]
+        raise NetspecError(
+            f"cannot save this {type(model).__name__}: {show(names)} share a network, which only "
+            "their group can build again; hold that too, or pickle it"
+        )
     with held(models):
         record = _record_of(model, writer)
         plain_metadata = {} if metadata is None else to_metadata(metadata)

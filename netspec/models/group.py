@@ -7,17 +7,18 @@ members are the group's parts, so copies and files store them, and they store th
 
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from netspec.copies.serializable import Serializable
+from netspec.copies.stateful import total_length
 from netspec.core import plain
 from netspec.core.errors import NetspecError, SpecError, at, unknown
 from netspec.core.kinds import Seed
 from netspec.core.plain import Spec
 from netspec.core.registry import register
-from netspec.engine.powered import LayersPowered, move_into
+from netspec.engine.powered import LayersPowered, graph_of, move_into
 from netspec.models.member_specs import (
     COPY_OF,
     MemberSpecs,
@@ -33,7 +34,10 @@ from netspec.params.parameterized import Parameterized, storage_of, view_of
 from netspec.params.storage import Storage
 from netspec.params.views import Prefixes, StorageView
 from netspec.spaces.env_spec import EnvSpecLike
+from netspec.specs import limits
 from netspec.support.arrays import Floats, backend_of
+
+G = TypeVar("G", bound="Models")
 
 
 class UnknownMemberError(NetspecError, KeyError):
@@ -70,25 +74,18 @@ class Models(JointParameterized):
     ) -> None:
         Parameterized.__init__(self, seed)
         self.env_spec = env_spec
-        check_names(models, shared or {})
-        originals = {name: original_of(name, models) for name in models}
-        built = {}
-        for name in sorted(models, key=lambda name: originals[name] != name):  # the copies last
-            with at("models", name):
-                spec = models[originals[name]]
-                built[name] = _build(spec, env_spec, shared or {}, _seed_for(name, seed))
-        members = [_member(name, built[name], models, shared or {}) for name in models]
-
+        members = _built_members(models, env_spec, shared or {}, seed)
         self._members_by_name = {member.name: member.model for member in members}
         self.components = tuple(self._members_by_name.values())
         self._member_prefixes = {member.name: member.prefixes for member in members}
+        self._original_by_copy = {x.name: x.original for x in members if x.original}
         self._storage = _common_storage(members)
         for member in members:
             with at("models", member.name):
                 move_into(member.model, self._storage, member.prefixes)
 
         # Specs and pickles must hold each member's checked arguments, with their defaults.
-        models = {name: _recorded(spec, built[name]) for name, spec in models.items()}
+        models = {name: _recorded(spec, self[name]) for name, spec in models.items()}
         Serializable.quick_init(self, locals())
 
     def __getitem__(self, name: str) -> Any:
@@ -113,11 +110,47 @@ class Models(JointParameterized):
         whole = layout.checked(params, layout, "params", backend.floats)
         return [view_of(member).layout.own_vector(whole, backend) for member in self.components]
 
+    def clone(self: G, /, **overrides: Any) -> G:
+        """An independent group with some arguments replaced. Each member keeps what still fits.
+
+        A `copy_of` that is new starts equal to its original.
+        """
+        twin = super().clone(**overrides)
+        for name, original in twin._original_by_copy.items():
+            if self._original_by_copy.get(name) != original:
+                twin[name].set_param_values(twin[original].get_param_values())
+        return twin
+
+    def _length_of_repeats(self) -> int:
+        return total_length(self.components) - self._param_layout.size
+
     def _members_with_prefixes(self) -> list[tuple[Parameterized, Prefixes]]:
         return [
             (self._members_by_name[name], prefixes)
             for name, prefixes in self._member_prefixes.items()
         ]
+
+
+def _built_members(
+    specs: Mapping[str, Spec], env_spec: object, shared: Mapping[str, Network], seed: int | None
+) -> list[Member]:
+    check_names(specs, shared)
+    originals = {name: original_of(name, specs) for name in specs}
+    members = {}
+    layer_count = 0
+    # The copies come last, so that an error in a spec names the member that has it.
+    for name in sorted(specs, key=lambda name: originals[name] != name):
+        spec = specs[originals[name]]
+        with at("models", name):
+            model = _build(spec, env_spec, shared, _seed_for(name, seed))
+            layer_count += len(graph_of(model).layers)
+            if layer_count > limits.GROUP_LAYERS:
+                raise SpecError(f"more than the limit of {limits.GROUP_LAYERS:,} layers in a group")
+        if originals[name] == name:
+            members[name] = Member(name, model, _uses(spec, shared))
+        else:
+            members[name] = Member(name, model, [], originals[name])
+    return [members[name] for name in specs]
 
 
 def _seed_for(name: str, seed: int | None) -> int | None:
@@ -148,16 +181,11 @@ def _build(
     return model
 
 
-def _member(
-    name: str, model: LayersPowered, specs: Mapping[str, Spec], shared: Mapping[str, Network]
-) -> Member:
-    if COPY_OF in specs[name]:
-        return Member(name, model, [], original_of(name, specs))
-    uses = [
-        Use(network, role, f"{shared[network].name or role}/")
-        for role, network in references(specs[name]).items()
+def _uses(spec: Spec, shared: Mapping[str, Network]) -> list[Use]:
+    return [
+        Use(network, role, prefix=f"{shared[network].name or role}/")
+        for role, network in references(spec).items()
     ]
-    return Member(name, model, uses)
 
 
 def _recorded(spec: Spec, model: LayersPowered) -> Spec:

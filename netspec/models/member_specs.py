@@ -16,6 +16,7 @@ from netspec.core.plain import Spec
 from netspec.engine.powered import LayersPowered
 from netspec.models.sharing import RESERVED_TAGS
 from netspec.networks.network import NetworkLike
+from netspec.specs import limits
 from netspec.specs.parameters import is_network
 
 COPY_OF = "copy_of"
@@ -48,8 +49,9 @@ def original_of(name: str, specs: Mapping[str, Spec]) -> str:
 
 def check_names(specs: Mapping[str, Spec], shared: Mapping[str, Any]) -> None:
     """Raises for a name that cannot be a tag, stands twice, is unknown, or is unused."""
-    if not specs:
-        raise SpecError("expected at least one member", ("models",))
+    if not 0 < len(specs) <= limits.MEMBERS:
+        problem = f"expected from 1 to {limits.MEMBERS:,} members, found {len(specs):,}"
+        raise SpecError(problem, ("models",))
     for argument, names in [("shared", shared), ("models", specs)]:
         for name in names:
             with at(argument, name):

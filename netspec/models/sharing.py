@@ -79,7 +79,9 @@ def lay_out(members: list[Member]) -> Layout:
                 feed = _Feed(member, use)
                 feed.join(first_users.setdefault(use.network, feed))
 
-    own_tags = {member.name: _tags_in_group(member, members) for member in members}
+    paths = {network: ("shared", network) for network in first_users}
+    paths |= {member.name: ("models", member.name) for member in members}
+    own_tags = {member.name: _tags_in_group(member, paths) for member in members}
     shapes: dict[str, tuple[int, ...]] = {}
     tags: dict[str, frozenset[str]] = {}
     for member in members:
@@ -108,13 +110,14 @@ def _order(names: list[str], members: list[Member]) -> list[str]:
     return whole[0].names_in_group if whole else names
 
 
-def _tags_in_group(member: Member, members: list[Member]) -> dict[str, frozenset[str]]:
-    """The tags of each of its parameters, with the member's name and the shared network's."""
-    paths = {use.network: ("shared", use.network) for other in members for use in other.uses}
-    paths |= {other.name: ("models", other.name) for other in members}
+def _tags_in_group(member: Member, paths: dict[str, tuple[str, str]]) -> dict[str, frozenset[str]]:
+    """The tags of each of its parameters, with the member's name and the shared network's.
+
+    `paths` has each of the group's names, and where it stands in the spec.
+    """
     tags = {}
     for name, own in member.graph.own_tags.items():
-        if clashes := own.intersection(paths):
+        if clashes := own & paths.keys():
             raise SpecError(
                 f"this name is to be a tag, but {show(f'{member.name}/{name}')} has that tag "
                 "already; rename one of the two",
@@ -164,9 +167,10 @@ class _Feed:
         self._layers = [_described(layer) for layer in own]
         self.steps: list[dict[str, Any]] = []
         self.normalizers: list[str] = []
+        within = set(own)
         for layer in own:
             for source in layer.incoming:
-                if source not in own:
+                if source not in within:
                     self._trace(source)
 
     def _trace(self, layer: Layer) -> None:

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from netspec.copies.key_paths import models_in
-from netspec.copies.stateful import vector_length
+from netspec.copies.stateful import total_length
 from netspec.core import formats, plain, registry, text_limits
 from netspec.core.errors import SpecError, expected
 from netspec.core.imports import require
@@ -107,7 +107,7 @@ def _build_within_limits(spec: plain.Spec, max_params: int) -> Any:
     with formats.building_spec():
         built = plain.build(spec)
     # A model allocates its values when they are first read, so it can be made and then measured.
-    size = sum(vector_length(model) for model in models_in(built).values())
+    size = total_length(models_in(built).values())
     if size > max_params:
         raise SpecError(
             f"the model has {size:,} parameters, above the limit of {max_params:,}; "

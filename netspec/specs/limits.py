@@ -17,6 +17,8 @@ from netspec.core.nests import ATOMS
 NESTING = 64  # levels of lists and mappings
 REPEATED_VALUES = 250_000  # those that aliases, or repeated references to one Python object, add
 LAYERS = MOST_ITEMS  # in one network
+MEMBERS = 1_000  # in one group
+GROUP_LAYERS = 100_000  # in all of them
 ROW_SIZE = 1 << 40  # the entries in one row of a layer's output
 HISTORY = 1_000  # the observations that a policy reads at once
 PARAMS = 500_000_000  # the default of `max_params`

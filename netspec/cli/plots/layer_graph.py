@@ -4,13 +4,17 @@ A layer's row is its depth in the graph. It takes the column of its leftmost inc
 next free one to the right. An edge that skips rows takes a cell in each, so it crosses no box.
 """
 
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from netspec.cli.plots.figures import Figure, new_figure
 from netspec.core.errors import NetspecError, printable
+from netspec.engine.graph import post_order
 from netspec.engine.powered import LayersPowered, graph_of
 from netspec.layers import Layer
 from netspec.layers.base import size_of, type_name
+from netspec.params.joint import renamers_of
+from netspec.params.parameterized import Parameterized
 
 _MOST_LAYERS = 300
 _HALF_BOX_HEIGHT = 0.27  # in rows
@@ -25,6 +29,30 @@ class Cell(NamedTuple):
     row: int
 
 
+@dataclass(eq=False)
+class Box:
+    """One layer. A group's shared layer is one box, which each of its users feeds."""
+
+    label: str
+    is_output: bool = False
+    incoming: list["Box"] = field(default_factory=list)
+
+
+def _boxes_of(model: Parameterized) -> list[Box]:
+    """A box for each layer of a model or of its members, each after those that feed it."""
+    boxes: dict[str, Box] = {}
+    for member, rename in renamers_of(model):
+        if not isinstance(member, LayersPowered):
+            raise NetspecError(f"cannot draw a {type(member).__name__}, which has no layers")
+        graph = graph_of(member)
+        names = {layer: rename(name) for layer, name in graph.names.items()}
+        for layer, name in names.items():
+            box = boxes.setdefault(name, Box(_label_of(layer, name)))
+            box.is_output |= layer in graph.outputs
+            box.incoming += [boxes[names[source]] for source in layer.incoming]
+    return post_order(boxes.values(), lambda box: box.incoming)
+
+
 class Grid:
     """The cells of a graph's layers and edges. `layers` has each after those that feed it.
 
@@ -33,23 +61,23 @@ class Grid:
         routes: For each edge, the cells from its source's to its target's.
     """
 
-    def __init__(self, layers: list[Layer]) -> None:
-        self.cells: dict[Layer, Cell] = {}
+    def __init__(self, layers: list[Box]) -> None:
+        self.cells: dict[Box, Cell] = {}
         self.routes: list[list[Cell]] = []
         self._taken: set[Cell] = set()
-        self._passes: dict[tuple[Layer, int], Cell] = {}  # where a layer's edges cross a row
+        self._passes: dict[tuple[Box, int], Cell] = {}  # where a layer's edges cross a row
         rows = _rows_of(layers)
         for layer in layers:
             self._add(layer, rows[layer])
 
-    def _add(self, layer: Layer, row: int) -> None:
+    def _add(self, layer: Box, row: int) -> None:
         routes = [self._route_from(source, row) for source in dict.fromkeys(layer.incoming)]
         leftmost = min((route[-1].column for route in routes), default=0)
         cell = self._take_free_cell(leftmost, row)
         self.cells[layer] = cell
         self.routes += [[*route, cell] for route in routes]
 
-    def _route_from(self, source: Layer, target_row: int) -> list[Cell]:
+    def _route_from(self, source: Box, target_row: int) -> list[Cell]:
         """From a layer's cell down to the row above the target. One layer's edges share cells."""
         route = [self.cells[source]]
         for row in range(route[0].row + 1, target_row):
@@ -66,9 +94,9 @@ class Grid:
         return Cell(column, row)
 
 
-def _rows_of(layers: list[Layer]) -> dict[Layer, int]:
+def _rows_of(layers: list[Box]) -> dict[Box, int]:
     """Each layer is one row below its lowest source, and an input just above its first use."""
-    rows: dict[Layer, int] = {}
+    rows: dict[Box, int] = {}
     for layer in layers:
         rows[layer] = 1 + max((rows[source] for source in layer.incoming), default=-1)
     for layer in layers:
@@ -78,13 +106,13 @@ def _rows_of(layers: list[Layer]) -> dict[Layer, int]:
     return rows
 
 
-def draw(model: LayersPowered) -> Figure:
-    graph = graph_of(model)
-    if not 0 < len(graph.layers) <= _MOST_LAYERS:
+def draw(model: Parameterized) -> Figure:
+    boxes = _boxes_of(model)
+    if not 0 < len(boxes) <= _MOST_LAYERS:
         raise NetspecError(
-            f"can draw from 1 to {_MOST_LAYERS} layers, and this model has {len(graph.layers)}"
+            f"can draw from 1 to {_MOST_LAYERS} layers, and this model has {len(boxes)}"
         )
-    grid = Grid(graph.layers)
+    grid = Grid(boxes)
     connected = [cell for route in grid.routes for cell in route]
     columns = 1 + max((cell.column for cell in connected), default=0)
     rows = 1 + max((cell.row for cell in connected), default=0)
@@ -95,9 +123,8 @@ def draw(model: LayersPowered) -> Figure:
     axes.set_title(type(model).__name__, parse_math=False)
     for route in grid.routes:
         _draw_edge(axes, route)
-    for layer in graph.layers:
-        color = _color_of(layer, is_output=layer in graph.outputs)
-        _draw_box(axes, grid.cells[layer], _label_of(layer, graph.names[layer]), color)
+    for box in boxes:
+        _draw_box(axes, grid.cells[box], box.label, _color_of(box))
     return figure
 
 
@@ -131,7 +158,7 @@ def _label_of(layer: Layer, name: str) -> str:
     return f"{name}\n{detail}"
 
 
-def _color_of(layer: Layer, is_output: bool) -> str:
-    if not layer.incoming:
+def _color_of(box: Box) -> str:
+    if not box.incoming:
         return _INPUT_COLOR
-    return _OUTPUT_COLOR if is_output else _HIDDEN_COLOR
+    return _OUTPUT_COLOR if box.is_output else _HIDDEN_COLOR

@@ -15,7 +15,7 @@ the outputs. gSDE is SB3's generalized state-dependent exploration.
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,10 +28,11 @@ from netspec.importers.sb3.saved import Saved
 from netspec.importers.stacks.activations import RELU, TANH, Activation
 from netspec.importers.stacks.blueprints import Blueprint, Std, constant_std
 from netspec.importers.stacks.stack import Stack
-from netspec.importers.stacks.tensors import Linear, Tensor, Tensors
+from netspec.importers.stacks.tensors import Linear, LSTMCell, Tensor, Tensors
 from netspec.spaces import Box
 from netspec.spaces.images import Image
 
+_SHARED_LAYERS = "mlp_extractor.shared_net"
 _GSDE_NOTE = (
     "it explored by gSDE, which keeps its noise for many steps; here each step has the same mean "
     "and standard deviation, but fresh noise. Deterministic actions are the same"
@@ -48,10 +49,15 @@ class _GaussianActor(NamedTuple):
     mean: str
     log_std: str
     mean_clip: float = math.inf
+    cells: Sequence[LSTMCell] = ()  # those that come before `hidden`
 
 
 class TorchArchitecture:
     """Lays out the models of one file of stable-baselines3's or sb3-contrib's.
+
+    Args:
+        is_group: Whether the trunks of an actor-critic are to end where its two models part, so
+            that a group can share them.
 
     Attributes:
         tensors: The state dict, from which each blueprint takes its weights.
@@ -65,7 +71,9 @@ class TorchArchitecture:
         interface: Interface,
         activation: Activation | None,
         own_extractor: OwnExtractor | None,
+        is_group: bool,
     ) -> None:
+        self._is_group = is_group
         self.tensors = Tensors(saved.tensors)
         self.notes: list[str] = []
         self._saved = saved
@@ -101,14 +109,18 @@ class TorchArchitecture:
 
     def _on_policy_actor(self) -> Blueprint:
         """PPO's actor runs the extractor, any LSTM, the MLP, and then `action_net`."""
-        trunk = self._trunk(self._branch_extractor("pi"))
-        trunk.add_lstm(self.tensors.lstm("lstm_actor"))
+        trunk = self._branch_trunk("pi")
+        cells = self.tensors.lstm("lstm_actor")
+        if not self._is_group or self._shares_lstm:
+            trunk.add_lstm(cells)
+            cells = []
         hidden = self._branch_modules("policy_net")
         if isinstance(self._interface.actions, Box):
             squash = self._saved.kwargs.squash_output(default=False)
-            actor = _GaussianActor(hidden, mean="action_net", log_std="log_std")
+            actor = _GaussianActor(hidden, mean="action_net", log_std="log_std", cells=cells)
             return self._gaussian_policy(trunk, actor, squash=squash)
         head = Stack()
+        head.add_lstm(cells)
         self._add_hidden(head, hidden)
         logits = self._linear("action_net")
         # This may change the action space. The value function, laid out next, must see that too.
@@ -117,17 +129,37 @@ class TorchArchitecture:
 
     def _value_function(self) -> Blueprint:
         """PPO's value function runs the extractor, any LSTM, the MLP, and then `value_net`."""
-        extractor = self._extractor(self._branch_extractor("vf"))
-        network = inputs.value_input_layers(self._interface, *extractor)
+        if self._is_group:
+            trunk = self._branch_trunk("vf")
+            network = Stack()
+        else:
+            extractor = self._extractor(self._branch_extractor("vf"))
+            trunk = network = inputs.value_input_layers(self._interface, *extractor)
         if "critic.weight" in self.tensors:  # RecurrentPPO has this where the critic has no LSTM
             network.add_dense("projection", self._linear("critic"))
         elif self.tensors.has_any("lstm_critic."):
             network.add_lstm(self.tensors.lstm("lstm_critic"))
         else:
-            network.add_lstm(self.tensors.lstm("lstm_actor"))  # it is shared, if there is one
+            trunk.add_lstm(self.tensors.lstm("lstm_actor"))  # it is shared, if there is one
         self._add_hidden(network, self._branch_modules("value_net"))
         network.add_dense("output", self._linear("value_net"))
+        if self._is_group:
+            return blueprints.observing_value_function(self._interface, trunk, network)
         return blueprints.value_function(self._interface, network)
+
+    @property
+    def _shares_lstm(self) -> bool:
+        """Whether the value function has nothing of its own in place of the actor's LSTM."""
+        return "critic.weight" not in self.tensors and not self.tensors.has_any("lstm_critic.")
+
+    def _branch_trunk(self, branch: str) -> Stack:
+        """The extractor of "pi" or "vf". For a group, any first layers that both share follow."""
+        trunk = self._trunk(self._branch_extractor(branch))
+        if self._is_group:
+            for index, module in enumerate(self.tensors.linear_modules_in(_SHARED_LAYERS)):
+                trunk.add_dense(f"shared_{index}", self._linear(module))
+                trunk.activate(self.activation)
+        return trunk
 
     def _branch_extractor(self, branch: str) -> str:
         """The name of the features extractor of "pi" or "vf". Before SB3 1.7, they shared one."""
@@ -139,7 +171,7 @@ class TorchArchitecture:
 
         Before SB3 1.8, the two could share their first layers, so any such come first.
         """
-        shared = self.tensors.linear_modules_in("mlp_extractor.shared_net")
+        shared = [] if self._is_group else self.tensors.linear_modules_in(_SHARED_LAYERS)
         return shared + self.tensors.linear_modules_in(f"mlp_extractor.{branch}")
 
     # ARS and the off-policy algorithms
@@ -254,6 +286,8 @@ class TorchArchitecture:
         Those come from the last hidden layer. Before 1.3, they could come from an MLP of their own.
         """
         noise = Stack()
+        trunk.add_lstm(list(actor.cells))
+        actor = actor._replace(cells=())
         if self._saved.release < (1, 3) and self._saved.kwargs.has_sde_net_arch:
             own_mlp = actor.log_std.replace("log_std", "sde_features_extractor")
             self._add_hidden(noise, self.tensors.linear_modules_in(own_mlp))
@@ -269,7 +303,10 @@ class TorchArchitecture:
 
     def _mean_head(self, actor: _GaussianActor) -> Stack:
         """The layers from the features to the mean."""
-        head = self._mlp([*actor.hidden, actor.mean])
+        head = Stack()
+        head.add_lstm(list(actor.cells))
+        self._add_hidden(head, actor.hidden)
+        head.add_dense("output", self._linear(actor.mean))
         if actor.mean_clip < math.inf:
             head.add("clip", "clipped", low=-actor.mean_clip, high=actor.mean_clip)
         return head

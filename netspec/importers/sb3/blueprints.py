@@ -102,6 +102,13 @@ def value_function(interface: Interface, network: Stack) -> Blueprint:
     return Blueprint(spec, weights)
 
 
+def observing_value_function(interface: Interface, trunk: Stack, head: Stack) -> Blueprint:
+    """A value function that observes as the policy does, and so can share its trunk."""
+    options = {"value_network": head.layers}
+    weights = _weights_under("value_network", head)
+    return _policy_or_q_function("MLPValueFunction", interface, trunk, options, weights)
+
+
 def _q_function(
     class_name: str, interface: Interface, trunk: Stack, head: Stack, value_count: int
 ) -> Blueprint:

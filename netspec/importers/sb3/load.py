@@ -17,6 +17,7 @@ from netspec.importers.sb3 import files
 from netspec.importers.sb3.activations import stored_activation
 from netspec.importers.sb3.architecture import TorchArchitecture
 from netspec.importers.sb3.extractor import OwnExtractor
+from netspec.importers.sb3.group import group_of
 from netspec.importers.sb3.inputs import Interface
 from netspec.importers.sb3.options import Options, checked_options
 from netspec.importers.sb3.parts import parts_of
@@ -38,7 +39,7 @@ _MASK_KEYS = ("action_mask", "legal_actions", "legal")
 
 @dataclass
 class Imported:
-    """The models by key, and how they were read.
+    """The models by key, in a dict or a group, and how they were read.
 
     Attributes:
         notes: What to warn of.
@@ -47,7 +48,7 @@ class Imported:
         action_mask: The key of the action mask in the models' Dict observation, if they have one.
     """
 
-    models: dict[str, Any]
+    models: Any
     notes: list[str]
     source: dict[str, Any]
     vecnormalize: str | None
@@ -62,8 +63,9 @@ def load_sb3(
     assume_stock: bool = False,
     activation: Any = None,
     features_extractor: Any = None,
+    group: bool = False,
     max_bytes: int = limits.SNAPSHOT_BYTES,
-) -> dict[str, Any]:
+) -> Any:
     """The models of stable-baselines3, sb3-contrib or SBX, by key.
 
     It imports none of those, and runs nothing in the files.
@@ -81,10 +83,12 @@ def load_sb3(
             its name, with PyTorch's defaults, or a function of netspec's.
         features_extractor: An instance of your own extractor's class, made as for training. The
             zip's weights go into copies of it, which `from_torch` reads.
+        group: Gives one `Models` in place of a dict, in which a shared extractor is shared and
+            each target is a copy.
         max_bytes: Bounds what is read, and the arrays.
     """
     options = checked_options(
-        vecnormalize, action_mask, assume_stock, activation, max_bytes, features_extractor
+        vecnormalize, action_mask, assume_stock, activation, max_bytes, features_extractor, group
     )
     imported = convert(path, options)
     for note in imported.notes:
@@ -106,7 +110,9 @@ def convert(path: paths.Path, options: Options) -> Imported:
         interface = Interface(spaces.seen, spaces.actions, statistics, mask_key)
 
         architecture = _architecture(saved, interface, activation, options)
-        models = _build_models(architecture, options.max_bytes)
+        models: Any = _build_models(architecture, options.max_bytes)
+        if options.group:
+            models = group_of(models)
         notes = _notes(saved, spaces, options, architecture)
     source = {
         "library": "stable-baselines3" if saved.sbx_policy is None else "sbx",
@@ -163,10 +169,10 @@ def _architecture(
     saved: Saved, interface: Interface, activation: Activation | None, options: Options
 ) -> Architecture:
     if saved.sbx_policy is not None:
-        return FlaxArchitecture(saved.sbx_policy, interface, activation)
+        return FlaxArchitecture(saved.sbx_policy, interface, activation, options.group)
     module = options.features_extractor
     extractor = None if module is None else OwnExtractor(module, options.max_bytes)
-    return TorchArchitecture(saved, interface, activation, extractor)
+    return TorchArchitecture(saved, interface, activation, extractor, options.group)
 
 
 def _build_models(architecture: Architecture, max_bytes: int) -> dict[str, Any]:

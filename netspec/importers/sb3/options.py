@@ -20,6 +20,7 @@ class Options:
     activation: Activation | None
     max_bytes: int
     features_extractor: Any
+    group: bool
 
 
 def checked_options(
@@ -29,6 +30,7 @@ def checked_options(
     activation: Any,
     max_bytes: Any,
     features_extractor: Any = None,
+    group: Any = False,
 ) -> Options:
     """Converts the user's arguments. A wrong one raises a `SpecError` that names it."""
     if vecnormalize is not None and vecnormalize is not False:
@@ -47,6 +49,8 @@ def checked_options(
     if features_extractor is not None:
         with at("features_extractor"):
             features_extractor = checked_module(features_extractor)
+    with at("group"):
+        group = FLAG.convert(group)
     return Options(
-        vecnormalize, action_mask, assume_stock, activation, max_bytes, features_extractor
+        vecnormalize, action_mask, assume_stock, activation, max_bytes, features_extractor, group
     )

@@ -64,7 +64,8 @@ def _check_actor_critic(theirs, models, tensors, flat):
     else:
         actions, values, likelihoods = theirs(tensors)
         info = policy.dist_info(flat)
-    close(value.predict(flat[None] if value.recurrent else flat), values)
+    predict = getattr(value, "predict", None) or value.get_value  # the latter in a group
+    close(predict(flat[None] if value.recurrent else flat), values)
     if theirs.squash_output:  # SB3 adds 1e-6 to the slope of tanh, so its likelihoods are not exact
         _check_normal(info, theirs.get_distribution(tensors).distribution)
     else:

@@ -44,11 +44,11 @@ def test_layers_that_were_shared_run_before_each_branch(tmp_path):
             ("policy_net.0", "shared_net.0"), ("policy_net.2", "shared_net.2"), ("net.4", "net.0")
         )(tensors)
 
-    check(
-        model,
-        netspec.load_sb3(rewrite(saved(model, tmp_path), share, version="1.6.2")),
-        samples(VECTOR),
-    )
+    path = rewrite(saved(model, tmp_path), share, version="1.6.2")
+    check(model, netspec.load_sb3(path), samples(VECTOR))
+    group = netspec.load_sb3(path, group=True)
+    check(model, dict(group.items()), samples(VECTOR))
+    assert group.get_param_shapes(extractor=True)[1::2] == [(8,), (7,)]
 
 
 def test_the_first_releases_names_and_formats_are_read(tmp_path):

@@ -81,7 +81,9 @@ def test_vecnormalize_goes_into_every_model(case, tmp_path):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         models = netspec.load_sb3(saved(model, tmp_path))
+        group = netspec.load_sb3(saved(model, tmp_path), group=True)
     check(model, models, samples(observed), env.normalize_obs)
+    check(model, dict(group.items()), samples(observed), env.normalize_obs)
 
 
 def test_an_imported_normalizer_goes_on_as_vecnormalize_would(tmp_path):

@@ -31,8 +31,9 @@ class FlaxArchitecture:
     """Lays out the models of one zip of SBX's. It has the attributes of `TorchArchitecture`."""
 
     def __init__(
-        self, policy: StandIn, interface: Interface, activation: Activation | None
+        self, policy: StandIn, interface: Interface, activation: Activation | None, is_group: bool
     ) -> None:
+        self._is_group = is_group
         self._policy = policy
         self._interface = interface
         self._networks = networks_of(policy)
@@ -53,11 +54,12 @@ class FlaxArchitecture:
                 yield network.key, self._actor(network)
 
     def _value_function(self, network: Network) -> Blueprint:
-        stack = inputs.value_input_layers(
-            self._interface, functools.partial(self._add_cnn, network)
-        )
+        add_cnn = functools.partial(self._add_cnn, network)
+        stack = Stack() if self._is_group else inputs.value_input_layers(self._interface, add_cnn)
         [output] = self._add_body(stack, network, output_count=1)
         stack.add_dense("output", self.tensors.linear(output))
+        if self._is_group:
+            return blueprints.observing_value_function(self._interface, self._trunk(network), stack)
         return blueprints.value_function(self._interface, stack)
 
     def _q_function(self, network: Network) -> Blueprint:

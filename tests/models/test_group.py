@@ -1,0 +1,450 @@
+"""`Models`: one set of values for a shared network, by every route."""
+
+import copy
+import pickle
+import threading
+
+import jax
+import jsonschema
+import numpy as np
+import onnxruntime
+import pytest
+import tensorflow as tf
+import torch
+import yaml
+from safetensors.numpy import load_file
+
+import netspec
+from netspec import Models, NetspecError, SpecError, ops
+from netspec.optimizers import FirstOrderOptimizer
+from netspec.spaces import Box, Dict
+from tests.helpers import assert_close, assert_equal, normal, randomize
+
+SPEC = """\
+type: Models
+env_spec: Pendulum-v1
+shared:
+  encoder: [{type: dense, num_units: 8, nonlinearity: tanh}]
+models:
+  actor: {type: GaussianMLPPolicy, feature_network: encoder, hidden_sizes: [4]}
+  critic: {type: ContinuousMLPQFunction, feature_network: encoder, hidden_sizes: [6]}
+  value: {type: MLPValueFunction, hidden_sizes: [4]}
+  target: {copy_of: critic}
+"""
+NORMED = "{type: dense, num_units: 8}, {type: batch_norm}"
+WITH_BATCH_NORM = SPEC.replace("{type: dense, num_units: 8, nonlinearity: tanh}", NORMED)
+W = "encoder/dense_0/W"
+OWN_W = "feature_network/dense_0/W"
+X = normal(5, 3)
+U = normal(5, 1, seed=1)
+
+
+@pytest.fixture
+def agent():
+    return randomize(netspec.from_yaml(SPEC, seed=0))
+
+
+def alone(member):
+    """An ordinary model with the member's present values."""
+    model = netspec.build(member.to_spec())
+    model.set_param_values(member.get_param_values())
+    return model
+
+
+def assert_shared(actor, critic):
+    new = normal(3, 8, seed=7) + actor.get_param_dict()[OWN_W]
+    actor.set_param_dict({OWN_W: new}, strict=False)
+    assert_equal(critic.get_param_dict()[OWN_W], new)
+
+
+def holders(agent, **tags):
+    return {record.name.partition("/")[0] for record in agent.param_layout(**tags)}
+
+
+def moved(agent, before):
+    after = agent.get_param_dict()
+    return {name.partition("/")[0] for name in after if (after[name] != before[name]).any()}
+
+
+def test_names_and_tags(agent):
+    assert list(agent) == ["actor", "critic", "value", "target"]
+    assert holders(agent, encoder=True) == {"encoder"}
+    assert holders(agent, critic=True) == {"encoder", "critic"}
+    assert holders(agent, actor=True, encoder=False) == {"actor"}
+    assert holders(agent, trainable=False) == holders(agent, target=True) == {"target"}
+    sizes = [member.get_param_values().size for _, member in agent.items()]
+    assert agent.get_param_values().size == sum(sizes) - 32
+    assert_equal(agent.split(agent.get_param_values())[1], agent["critic"].get_param_values())
+    assert agent.summary().count("\nencoder/dense_0 ") == 1
+    netspec.from_yaml(SPEC, max_params=sum(sizes) - 32)
+    with pytest.raises(KeyError, match="did you mean 'actor'"):
+        agent["acter"]
+
+
+def test_one_seed_repeats_all_and_members_start_apart():
+    twins = {name: {"type": "GaussianMLPPolicy"} for name in "ab"}
+    first, second = (Models(twins, env_spec="Pendulum-v1", seed=3) for _ in range(2))
+    assert_equal(first.get_param_values(), second.get_param_values())
+    assert_equal(first["b"].act(X[0]), second["b"].act(X[0]))
+    assert (first["a"].get_param_values() != first["b"].get_param_values()).any()
+    fresh = netspec.from_yaml(SPEC)
+    assert_equal(fresh["target"].get_param_values(), fresh["critic"].get_param_values())
+
+
+def test_a_shared_network_brings_its_values():
+    trunk = randomize(netspec.MLP(8, hidden_sizes=(), input_shape=(3,)))
+    agent = netspec.from_yaml(SPEC, shared={"encoder": trunk})
+    assert_equal(agent.get_param_values(encoder=True), trunk.get_param_values())
+    assert_equal(agent["target"].get_param_values(), agent["critic"].get_param_values())
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_acting_follows_every_write(agent, is_compiled):
+    actor, critic = agent["actor"], agent["critic"]
+    if is_compiled:
+        actor.compile()
+        critic.compile()
+
+    def through_torch():
+        with torch.no_grad():
+            netspec.to_torch(critic).feature_network.dense_0.W.add_(0.5)
+
+    writes = [
+        lambda: randomize(agent, seed=1),
+        lambda: randomize(critic, seed=2),
+        through_torch,
+        lambda: critic.get_params(encoder=True)[0].assign(normal(3, 8)),
+    ]
+    for write in writes:
+        before = actor.act(X[0], deterministic=True)
+        write()
+        assert actor.act(X[0], deterministic=True) != before
+        assert_close(actor.get_actions(X, True), alone(actor).get_actions(X, True))
+        assert_close(critic.get_qval(X, U), alone(critic).get_qval(X, U))
+    thetas = normal(5, actor.get_param_values(trainable=True).size)
+    expected = alone(actor).population(thetas).get_actions(X, True)
+    assert_close(actor.population(thetas).get_actions(X, True), expected)
+
+
+def test_traces_follow_another_members_write(agent):
+    def mean(x):
+        return agent["actor"].dist_info_sym(x)["mean"]
+
+    for traced in (jax.jit(mean), tf.function(mean)):
+        for seed in range(3):
+            randomize(agent["critic"], seed)
+            assert_close(np.asarray(traced(X)), agent["actor"].dist_info(X)["mean"])
+
+
+def actor_loss(actor, params, **mode):
+    return ops.sum(actor.dist_info_sym(X, params=params, **mode)["mean"])
+
+
+def critic_loss(critic, params):
+    return ops.sum(critic.get_qval_sym(X, U, params))
+
+
+def gradient(framework, model, loss):
+    flat = model.get_param_values()
+    if framework == "jax":
+        slopes = jax.jit(jax.grad(loss))(flat)
+    elif framework == "torch":
+        params = torch.tensor(flat, requires_grad=True)
+        [slopes] = torch.autograd.grad(loss(params), params)
+    else:
+        params = tf.constant(flat)
+        with tf.GradientTape() as tape:
+            tape.watch(params)
+            total = loss(params)
+        slopes = tape.gradient(total, params)
+    names = [record.name for record in model.param_layout()]
+    return dict(zip(names, model.flat_to_params(np.asarray(slopes)), strict=True))
+
+
+@pytest.mark.parametrize("framework", ["tensorflow", "torch", "jax"])
+def test_the_gradient_is_the_sum_of_the_users(agent, framework):
+    actor, critic = alone(agent["actor"]), alone(agent["critic"])
+    of_actor = gradient("torch", actor, lambda params: actor_loss(actor, params))
+    of_critic = gradient("torch", critic, lambda params: critic_loss(critic, params))
+
+    def loss(params, **mode):
+        of_critics = critic_loss(agent["critic"], params) + critic_loss(agent["target"], params)
+        return actor_loss(agent["actor"], params, **mode) + of_critics
+
+    both = gradient(framework, agent, loss)
+    assert_close(both[W], of_actor[OWN_W] + of_critic[OWN_W])
+    assert not both[f"target/{OWN_W}"].any()
+    stopped = gradient(framework, agent, lambda params: loss(params, stop_gradient="encoder"))
+    assert_close(stopped[W], of_critic[OWN_W])
+    assert_close(stopped["actor/mean_network/output/W"], of_actor["mean_network/output/W"])
+
+
+def test_a_vector_as_long_as_a_members_means_the_same_to_both():
+    trunk = {
+        "trunk": [{"type": "dense", "num_units": 1}],
+        "head": [{"type": "dense", "num_units": 1}],
+    }
+    value = {"type": "MLPValueFunction", "normalize_observations": True}
+    models = {"only": value | {"feature_network": "trunk", "value_network": "head"}}
+    group = randomize(Models(models, env_spec="Pendulum-v1", shared=trunk))
+    assert_equal(group.get_param_values(), group["only"].get_param_values())
+
+
+@pytest.mark.parametrize(
+    ("member", "tags", "expected"),
+    [
+        (None, None, {"encoder", "actor", "critic"}),
+        (None, ["critic"], {"encoder", "critic"}),
+        ("actor", None, {"encoder", "actor"}),
+        ("actor", {"encoder": False}, {"actor"}),
+    ],
+)
+def test_an_optimizer_moves_just_what_it_is_given(agent, member, tags, expected):
+    def loss(params, batch):
+        total = actor_loss(agent["actor"], params)
+        return total if member else total + critic_loss(agent["critic"], params)
+
+    before = agent.get_param_dict()
+    optimizer = FirstOrderOptimizer(max_epochs=1, backend="torch")
+    optimizer.update_opt(loss, agent[member] if member else agent, tags=tags)
+    optimizer.optimize({"x": X})
+    assert moved(agent, before) == expected
+
+
+def test_an_optimizer_moves_a_shared_batch_norm_but_no_targets():
+    agent = netspec.from_yaml(WITH_BATCH_NORM, seed=0)
+
+    def loss(params, batch):
+        values = [
+            agent[name].get_qval_sym(batch["x"], batch["u"], params, training=True)
+            for name in ("critic", "target")
+        ]
+        return ops.mean(ops.square(values[0] - values[1] - 1))
+
+    before = agent.get_param_dict()
+    optimizer = FirstOrderOptimizer(max_epochs=1)
+    optimizer.update_opt(loss, agent)
+    optimizer.optimize({"x": X + 3, "u": U})
+    assert moved(agent, before) == {"encoder", "critic"}
+    assert agent["actor"].get_param_dict()["feature_network/batch_norm_0/mean"].any()
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function])
+def test_soft_update_mixes_weights_and_copies_statistics(wrap):
+    agent = randomize(netspec.from_yaml(WITH_BATCH_NORM))
+    old, new = agent["target"].get_param_dict(), agent["critic"].get_param_dict()
+    wrap(lambda: netspec.soft_update(agent["target"], agent["critic"], 0.25))()
+    for name, value in agent["target"].get_param_dict().items():
+        is_statistic = name.endswith(("/mean", "/variance"))
+        assert_close(value, new[name] if is_statistic else 0.75 * old[name] + 0.25 * new[name])
+    assert_equal(agent["critic"].get_param_dict(), new)
+
+
+def test_modules_have_one_parameter_for_a_shared_weight(agent):
+    module = netspec.to_torch(agent)
+    names = {record.name.replace("/", ".") for record in agent.param_layout(trainable=True)}
+    assert dict(module.named_parameters()).keys() == names
+    weight = module["encoder"].dense_0.W
+    assert netspec.to_torch(agent["critic"]).feature_network.dense_0.W is weight
+    module["actor"](torch.tensor(X), stop_gradient="encoder")["mean"].sum().backward()
+    assert weight.grad is None
+
+    for twin in (copy.deepcopy(module), pickle.loads(pickle.dumps(module)), module.double()):
+        before = twin.model.get_param_dict()
+        twin.zero_grad()
+        twin["critic"](X, U).sum().backward()
+        torch.optim.SGD(twin.parameters(), 0.1).step()
+        assert moved(twin.model, before) == {"encoder", "critic"}
+        expected = twin.model["actor"].dist_info(X)["mean"]
+        assert_close(twin["actor"](X)["mean"].detach().float().numpy(), expected)
+
+
+def test_a_member_goes_to_pure_sb3_and_the_exports(agent, tmp_path):
+    actor = agent["actor"]
+    ordinary = alone(actor)
+    for name, model in [("member", actor), ("ordinary", ordinary)]:
+        netspec.export_c(model, tmp_path / f"{name}.h")
+    assert (tmp_path / "member.h").read_text() == (tmp_path / "ordinary.h").read_text()
+    netspec.export_onnx(actor, tmp_path / "actor.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "actor.onnx")
+    expected = ordinary.dist_info(X)["mean"]
+    assert_close(session.run(["mean"], {"observations": X})[0], expected)
+    found = netspec.to_sb3(actor).predict(X, deterministic=True)[0]
+    assert_close(found, ordinary.env_action(expected))
+    for params in (agent.get_param_values(), actor.get_param_values()):
+        assert_close(netspec.pure(actor).step(params, X, {})[0]["mean"], expected)
+
+
+# Copies and files
+
+
+@netspec.register
+class GroupTrainer(netspec.Serializable):
+    def __init__(self):
+        self.agent = netspec.from_yaml(SPEC)
+        self.actor = self.agent["actor"]
+        self.lock = threading.Lock()  # so that a copy runs this constructor again
+
+
+@netspec.register
+class GroupHolder(netspec.Serializable):
+    def __init__(self, actor, agent):
+        self.actor = actor
+        self.agent = agent
+
+
+def through_a_file(model, tmp_path):
+    netspec.save(model, tmp_path / "file")
+    return netspec.load(tmp_path / "file")
+
+
+WAYS = {
+    "pickle": lambda model, _: pickle.loads(pickle.dumps(model)),
+    "deepcopy": lambda model, _: copy.deepcopy(model),
+    "file": through_a_file,
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_an_object_that_holds_the_group_and_a_member(agent, way, tmp_path):
+    for holder in (GroupTrainer(), GroupHolder(agent["actor"], agent)):
+        values = randomize(holder.agent).get_param_values()
+        twin = WAYS[way](holder, tmp_path)
+        assert twin.actor is twin.agent["actor"]
+        assert_equal(twin.agent.get_param_values(), values)
+        assert_shared(twin.actor, twin.agent["critic"])
+        assert_equal(holder.agent.get_param_values(), values)
+
+
+def test_members_without_their_group(agent, tmp_path):
+    pair = GroupHolder(agent["actor"], agent["critic"])
+    twin = pickle.loads(pickle.dumps(pair))
+    assert_shared(twin.actor, twin.agent)
+    with pytest.raises(NetspecError, match="only their group"):
+        netspec.save(pair, tmp_path / "pair")
+    with pytest.raises(SpecError, match="share a network"):
+        netspec.JointParameterized([agent["actor"], agent["critic"]])
+
+
+def test_a_shared_network_is_stored_once(agent, tmp_path):
+    netspec.save(agent, tmp_path / "agent")
+    assert_equal(load_file(tmp_path / "agent"), agent.get_param_dict())
+    weights = agent.get_param_dict()[W].tobytes()
+    assert pickle.dumps([agent["actor"], agent]).count(weights) == 1
+    assert agent.get_param_dict()["critic/h1/W"].tobytes() not in pickle.dumps(agent["actor"])
+
+
+def test_a_checkpoint_resumes_the_group_or_one_member(agent, tmp_path):
+    checkpoints = netspec.Checkpoints(tmp_path)
+    agent["actor"].act(X[0])
+    checkpoints.save(1, actor=agent["actor"], agent=agent)
+    given = netspec.from_yaml(SPEC, seed=1)
+    checkpoints.restore(agent=given)
+    assert_equal(given.get_param_values(), agent.get_param_values())
+    assert_equal(given["actor"].act(X[0]), agent["actor"].act(X[0]))
+    assert_shared(given["actor"], given["critic"])
+    ordinary = netspec.build(agent["actor"].to_spec())
+    checkpoints.restore(actor=ordinary)
+    assert_equal(ordinary.get_param_values(), agent["actor"].get_param_values())
+
+
+def test_a_clone_may_gain_lose_and_change_members(agent):
+    models = agent.to_spec()["models"]
+    del models["value"]
+    models["actor"]["hidden_sizes"] = [7]
+    models["second"] = {"copy_of": "critic"}
+    twin = agent.clone(models=models)
+    for group in (twin, pickle.loads(pickle.dumps(twin))):
+        assert list(group) == ["actor", "critic", "target", "second"]
+        assert_equal(group["target"].get_param_values(), agent["target"].get_param_values())
+        assert_equal(group["second"].get_param_values(), agent["critic"].get_param_values())
+        assert_equal(group.get_param_values(encoder=True), agent.get_param_values(encoder=True))
+    assert_shared(twin["actor"], twin["critic"])
+
+    models["target"] = {"type": "MLPValueFunction"}
+    other = agent.clone(models=models)
+    assert type(other["target"]).__name__ == "MLPValueFunction"
+    assert_equal(other.split(other.get_param_values())[2], other["target"].get_param_values())
+
+
+@netspec.register
+class CompiledMember(netspec.policies.GaussianMLPPolicy):
+    def __init__(self, env_spec, **options):
+        super().__init__(env_spec, **options)
+        self.steps = 0
+        self.compile()
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_member_of_ones_own_class(way, tmp_path):
+    agent = randomize(netspec.from_yaml(SPEC.replace("GaussianMLPPolicy", "CompiledMember")))
+    agent["actor"].steps = 4
+    twin = WAYS[way](agent, tmp_path)
+    assert twin["actor"].steps == 4
+    assert_equal(twin.get_param_values(), agent.get_param_values())
+    assert_shared(twin["actor"], twin["critic"])
+    assert_close(twin["actor"].act(X[0], True), alone(twin["actor"]).act(X[0], True))
+
+
+# What is refused
+
+
+def test_a_normalizer_is_shared_with_the_network_that_it_feeds():
+    text = SPEC.replace("network: encoder,", "network: encoder, normalize_observations: true,")
+    agent = netspec.from_yaml(text)
+    agent["actor"].update_normalizer(X)
+    assert_close(agent["critic"].get_param_dict()["normalizer/mean"], X.mean(0))
+    assert_close(agent.get_param_dict()["encoder/normalizer/mean"], X.mean(0))
+    assert not agent["target"].get_param_dict()["normalizer/mean"].any()
+    assert_close(netspec.to_torch(agent)["critic"](X, U).detach(), agent["critic"].get_qval(X, U))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "message"),
+    [
+        ("sizes: [6]", "sizes: [-6]", 7, r"models\.critic\.hidden_sizes"),
+        ("encoder, hidden_sizes: [6]", "encodr", 7, "critic.feature_network.*mean 'encoder'"),
+        ("shared:\n", "shared:\n  spare: [flatten]\n", 4, "shared.spare: no member uses it"),
+        ("  value:", "  encoder:", 8, "models.encoder: a shared network has this name"),
+        ("  value:", "  trainable:", 8, "models.trainable: this name is to be a tag"),
+        ("  value:", "  a/b:", 8, "a name of letters"),
+        ("encoder, hidden_sizes: [4]", "encoder, heads: {value: 1}", 8, "models.value: .* tag"),
+        ("copy_of: critic", "copy_of: critik", 9, "target.copy_of.*mean 'critic'"),
+        ("copy_of: critic", "copy_of: target", 9, "target.copy_of.*cycle"),
+        ("copy_of: critic", "copy_of: critic, seed: 1", 9, "target.seed"),
+        ("sizes: [6]", "sizes: [6], normalize_observations: true", 7, "fed alike.*'actor'"),
+        ("sizes: [6]", "sizes: [6], observation_clip: 5", 7, "fed alike"),
+        ("sizes: [6]", "sizes: [6], env_spec: MountainCarContinuous-v0", 7, "fed alike"),
+        ("sizes: [6]", "sizes: [6], param_tags: {'feat*': {trainable: false}}", 7, "only some"),
+        ("{type: MLPValueFunction, hidden_sizes: [4]}", "{type: MLP, output_dim: 1}", 8, "shape"),
+    ],
+)
+def test_an_error_names_the_member_and_the_line(old, new, line, message):
+    with pytest.raises(SpecError, match=message) as error:
+        netspec.from_yaml(SPEC.replace(old, new))
+    assert error.value.line == line
+
+
+def test_another_order_of_a_dict_is_refused():
+    def value_on(keys):
+        space = Dict({key: Box(-1, 1, (2,)) for key in keys})
+        env_spec = netspec.EnvSpec(space, Box(-1, 1, (1,)))
+        return {"type": "MLPValueFunction", "env_spec": env_spec, "feature_network": "trunk"}
+
+    trunk = [{"type": "dense", "num_units": 2}]
+    with pytest.raises(SpecError, match="fed alike"):
+        Models({"one": value_on("ab"), "two": value_on("ba")}, shared={"trunk": trunk})
+
+
+def test_the_limits():
+    copies = {f"copy_{i}": {"copy_of": "first"} for i in range(1000)}
+    with pytest.raises(SpecError, match="1,000 members"):
+        Models({"first": {"type": "MLPValueFunction"}, **copies})
+
+
+def test_the_schema(agent):
+    validator = jsonschema.Draft202012Validator(netspec.json_schema())
+    validator.validate(yaml.safe_load(SPEC))
+    validator.validate(agent.to_spec())
+    for old, new in [("hidden_sizes", "hiden"), ("copy_of: critic", "copy_of: critic, seed: 1")]:
+        assert not validator.is_valid(yaml.safe_load(SPEC.replace(old, new)))
