@@ -71,6 +71,21 @@ def test_a_policy_acts_the_same_with_each_compiler(command, monkeypatch, tmp_pat
     assert_close(make("gaussian_mlp").compile().get_actions(normal(7, 3)), expected)
 
 
+def test_fast_math_in_cc_hides_no_nan_and_leaves_the_process_its_tiny_numbers():
+    code = """
+        import os
+        import numpy as np
+        import netspec
+        os.environ["CC"] = "cc -Ofast -ffast-math"
+        policy = netspec.policies.GaussianMLPPolicy("Pendulum-v1", seed=0).compile()
+        try:
+            policy.act(np.float32([np.nan, 0, 0]))
+        except netspec.NetspecError:
+            print(np.float32(1e-38) / np.float32(100))
+    """
+    assert float(run_python(code)) > 0
+
+
 @pytest.mark.parametrize(
     ("system", "folder", "form"),
     [

@@ -28,8 +28,13 @@ _HOW_TO_INSTALL = (
 
 # None of these changes a result by more than rounding, and NaN and infinity keep their meaning.
 _FOR_ARITHMETIC = ("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast")
+# These would drop the tests for NaN, and make the whole process round tiny numbers to 0.
+_NEVER = {"-Ofast", "-ffast-math", "-ffinite-math-only", "-funsafe-math-optimizations"}
 
 _PRELUDE = r"""
+#if __FINITE_MATH_ONLY__
+#error "this compiler assumes that there is no NaN; name one without -ffast-math in CC"
+#endif
 #ifdef _MSC_VER
 #error "this compiler builds for Microsoft's linker; name MinGW-w64's gcc or clang in CC"
 #endif
@@ -90,7 +95,7 @@ def _command() -> Command:
         words.escape = ""
         words.quotes = '"'
     try:
-        return tuple(words)
+        return tuple(word for word in words if word not in _NEVER) or (text,)
     except ValueError as error:
         raise NetspecError(f"CC is not a command: {error}") from None
 
@@ -111,7 +116,10 @@ def _build_and_load(command: Command, source: str, effort: str) -> ctypes.PyDLL:
         try:
             return load(binary)
         except OSError as error:
-            raise NetspecError(f"cannot load what {name} built: {printable(str(error))}") from error
+            raise NetspecError(
+                f"cannot load what {name} built ({printable(str(error))}); "
+                "CC must name a compiler for this machine"
+            ) from error
 
 
 def _optional_flags() -> tuple[str, ...]:
