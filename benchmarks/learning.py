@@ -41,6 +41,9 @@ RUNS = {
     "ppo": Run("ppo.py", 475),
     "mdpo": Run("ppo.py --mdpo", 475),
     "ppo_recurrent": Run("ppo.py --env CartPoleNoVelocity-v1 --spec specs/cartpole_gru.yaml", 450),
+    "ppo_history": Run(
+        "ppo.py --env CartPoleNoVelocity-v1 --spec specs/cartpole_history.yaml", 450
+    ),
     "ppo_masked": Run(
         "ppo.py --env MaskedTaxi-v0 --spec specs/masked_taxi.yaml --learning-rate 3e-3", 0
     ),
@@ -49,6 +52,7 @@ RUNS = {
     "ddpg": Run("ddpg.py", -250),
     "td3": Run("ddpg.py --td3", -250),
     "sac": Run("sac.py", -200),
+    "sac_pixels": Run("sac.py --env CentreTheDot-v0 --spec specs/sac_pixels.yaml --steps 4000", 16),
     "dqn": Run("dqn.py", 400),
     "gail": Run("gail.py", 450),
     "gail_scratch": Run("gail.py --no-cloning", 450),

@@ -1,6 +1,7 @@
-"""The command line, the value head and the ending that the examples share."""
+"""The command line, the building blocks and the ending that the examples share."""
 
 import argparse
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -30,6 +31,36 @@ def parser(
     return options
 
 
+def build_agent(args: argparse.Namespace, env: object, **changes: dict) -> netspec.Models:
+    """The group in --spec, for `env`. `changes` replace options of the members that they name."""
+    spec = netspec.read_spec(args.spec)
+    if spec.get("type") != "Models":
+        sys.exit(f"{args.spec}: expected all the agent's models, as `type: Models`; see {SPECS}")
+    overrides = {"env_spec": env, "seed": args.seed}
+    if changes:
+        members = spec["models"].items()
+        overrides["models"] = {name: member | changes.get(name, {}) for name, member in members}
+    return netspec.build(args.spec, **overrides)
+
+
+def actor_and_value(args: argparse.Namespace, env: object) -> netspec.Models:
+    """As `build_agent`; but a policy's spec gives a group of that `actor`, with a value head."""
+    spec = netspec.read_spec(args.spec)
+    if spec.get("type") != "Models":
+        actor = spec | {"env_spec": env, "seed": args.seed, "heads": {"value": 1}}
+        return netspec.Models({"actor": actor})
+    agent = build_agent(args, env)
+    if "value" in agent and agent["value"].recurrent:
+        sys.exit(f"{args.spec}: a segment has only the actor's memory; give the actor a value head")
+    return agent
+
+
+def update_normalizers(agent: netspec.Models, observations: np.ndarray) -> None:
+    for name, member in agent.to_spec()["models"].items():
+        if member.get("normalize_observations"):
+            agent[name].update_normalizer(observations)
+
+
 class ValueHead:
     """A policy's head as a baseline. It shares the policy's trunk, so its targets are near 1."""
 
@@ -39,7 +70,13 @@ class ValueHead:
         self.policy = policy
 
     def predict(self, path: dict) -> np.ndarray:
-        return self.SCALE * self.policy.head("value", path["observations"])[:, 0]
+        observations = path["observations"]
+        if not self.policy.recurrent:
+            return self.SCALE * self.policy.head("value", observations)[:, 0]
+        actions = self.policy.action_space.flatten_n(path["actions"])
+        previous = np.vstack([np.zeros_like(actions[:1]), actions])[: len(observations)]
+        values = self.policy.head("value", observations[None], {"prev_action": previous[None]})
+        return self.SCALE * values[0, :, 0]
 
 
 def mean_return(paths: list[dict]) -> float:

@@ -16,15 +16,13 @@ from netspec import rl
 BURST = 50
 
 
-def learner(
-    actor: netspec.policies.Policy, critics: list, targets: list, args: argparse.Namespace
-) -> Callable:
-    """Gives `update(batch, with_actor)`: one gradient step. That returns the critics' targets."""
-    target_actor, *target_critics = targets
+def learner(agent: netspec.Models, args: argparse.Namespace) -> Callable:
+    """Gives `update(batch, with_actor)`: one gradient step. That returns the critic's targets."""
+    actor, critic = agent["actor"], agent["critic"]
     low, high = actor.action_space.bounds
     half_width = (high - low) / 2
-    actor_variables = actor.get_params(trainable=True)
-    critic_variables = netspec.JointParameterized(critics).get_params(trainable=True)
+    actor_variables = agent.get_params(actor=True, critic=False, trainable=True)
+    critic_variables = critic.get_params(trainable=True)
     actor_adam = tf.keras.optimizers.Adam(1e-3)
     critic_adam = tf.keras.optimizers.Adam(2e-3)
     actor_adam.build(actor_variables)
@@ -32,19 +30,19 @@ def learner(
 
     def target_returns(batch: dict) -> tf.Tensor:
         following = batch["next_observations"]
-        actions = target_actor.get_action_sym(following)
+        actions = agent["target_actor"].get_action_sym(following)
         if args.td3:  # smooth the target policy; it also has two critics (Fujimoto et al., 2018)
             noise = tf.clip_by_value(tf.random.normal(actions.shape, 0, 0.2), -0.5, 0.5)
             actions = tf.clip_by_value(actions + noise * half_width, low, high)
-        values = [critic.get_qval_sym(following, actions) for critic in target_critics]
-        return batch["rewards"] + batch["discounts"] * tf.reduce_min(values, 0)
+        values = agent["target_critic"].get_qval_sym(following, actions)
+        return batch["rewards"] + batch["discounts"] * tf.reduce_min(values, -1)
 
     def actor_loss(batch: dict, scale: tf.Tensor) -> tf.Tensor:
         actions = actor.get_action_sym(batch["observations"])
-        values = critics[0].get_qval_sym(batch["observations"], actions)
+        values = critic.get_qval_sym(batch["observations"], actions)[:, 0]
         loss = -tf.reduce_mean(values) / scale
         if args.demonstrations:  # clone them only where the critic prefers them (Nair et al., 2018)
-            shown_values = critics[0].get_qval_sym(batch["observations"], batch["actions"])
+            shown_values = critic.get_qval_sym(batch["observations"], batch["actions"])[:, 0]
             better = tf.cast(shown_values > values, tf.float32)
             distances = tf.reduce_sum(tf.square((actions - batch["actions"]) / half_width), -1)
             loss += tf.reduce_mean(batch["demonstrations"] * better * distances)
@@ -53,27 +51,24 @@ def learner(
     @tf.function
     def update(batch: dict, with_actor: bool) -> tf.Tensor:
         returns = target_returns(batch)
-        scale = critics[0].output_scale_sym()
+        scale = critic.output_scale_sym()
         with tf.GradientTape() as tape:
-            values = [q.get_qval_sym(batch["observations"], batch["actions"]) for q in critics]
-            loss = tf.reduce_mean(tf.square([(value - returns) / scale for value in values]))
+            values = critic.get_qval_sym(batch["observations"], batch["actions"])
+            loss = tf.reduce_mean(tf.square((values - returns[:, None]) / scale))
         critic_adam.apply(tape.gradient(loss, critic_variables), critic_variables)
         if with_actor:
             with tf.GradientTape() as tape:
                 loss = actor_loss(batch, scale)
             actor_adam.apply(tape.gradient(loss, actor_variables), actor_variables)
-            for target, source in zip(targets, [actor, *critics], strict=True):
-                netspec.soft_update(target, source, tau=0.02)
+            netspec.soft_update(agent["target_actor"], actor, tau=0.02)
+            netspec.soft_update(agent["target_critic"], critic, tau=0.02)
         return returns
 
     return update
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = common.parser(__doc__, "deterministic_mlp.yaml", "Pendulum-v1", steps=15_000)
-    parser.add_argument(
-        "--critic", type=Path, default=common.SPECS / "continuous_q.yaml", help="the critic's YAML"
-    )
+    parser = common.parser(__doc__, "ddpg.yaml", "Pendulum-v1", steps=15_000)
     parser.add_argument("--td3", action="store_true")
     parser.add_argument("--parameter-noise", action="store_true", help="in place of action noise")
     parser.add_argument("--pop-art", action="store_true")
@@ -87,14 +82,10 @@ def main() -> None:
     args = parse_arguments()
     tf.random.set_seed(args.seed)
     env = gym.make(args.env)
-    shared = {"env_spec": env, "normalize_observations": True}
-    actor = netspec.build(args.spec, **shared, seed=args.seed)
-    critics = [
-        netspec.build(args.critic, **shared, normalize_outputs=args.pop_art, seed=2 * args.seed + i)
-        for i in range(2 if args.td3 else 1)
-    ]
-    targets = [model.clone() for model in (actor, *critics)]
-    update = learner(actor, critics, targets, args)
+    critic_options = {"ensemble": 2 if args.td3 else 1, "normalize_outputs": args.pop_art}
+    agent = common.build_agent(args, env, critic=critic_options)
+    actor, critic, target_critic = agent["actor"], agent["critic"], agent["target_critic"]
+    update = learner(agent, args)
     half_width = np.mean(env.action_space.high - env.action_space.low) / 2  # the noise's unit
     if args.parameter_noise:
         exploration = rl.ParameterNoise(target_distance=0.2 * half_width, seed=args.seed)
@@ -126,12 +117,11 @@ def main() -> None:
                         observation, _ = env.reset()
                         score = 0.0
                         exploration.reset()
-            for model in (actor, *critics):
-                model.update_normalizer(seen)
+            common.update_normalizers(agent, seen)
             if start >= 500:
                 returns = [update(buffer.sample(128), i % actor_period == 0) for i in range(BURST)]
                 if args.pop_art:
-                    rl.PopArt(rate=0.1).update(np.concatenate(returns), *critics, *targets[1:])
+                    rl.PopArt(rate=0.1).update(np.concatenate(returns), critic, target_critic)
                 if args.parameter_noise:
                     exploration.adapt(actor, buffer.sample(128)["observations"])
 

@@ -1,4 +1,4 @@
-"""Two tasks for any example's --env: one needs memory, and the other has illegal actions."""
+"""Tasks for any example's --env: one needs memory, one has illegal actions, and one has images."""
 
 import gymnasium as gym
 import numpy as np
@@ -32,5 +32,36 @@ class MaskedTaxi(gym.Wrapper):
         return {"legal": np.int8(info["action_mask"]), "state": state}
 
 
+class CentreTheDot(gym.Env):
+    """The action moves a dot in an image. A step pays 1, less the dot's distance from the centre.
+
+    The dot starts anywhere and the edges wrap around, so all blind policies earn the same.
+    """
+
+    SIZE = 12
+    SPEED = 0.2  # the image spans [-1, 1]
+
+    def __init__(self) -> None:
+        self.observation_space = gym.spaces.Box(0, 255, (self.SIZE, self.SIZE, 1), np.uint8)
+        self.action_space = gym.spaces.Box(-1, 1, (2,))
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple:
+        super().reset(seed=seed)
+        self.position = self.np_random.uniform(-1, 1, 2)
+        return self.observe(), {}
+
+    def step(self, action: np.ndarray) -> tuple:
+        moved = self.position + self.SPEED * np.clip(action, -1, 1)
+        self.position = (moved + 1) % 2 - 1
+        reward = max(0.0, 1 - np.linalg.norm(self.position))
+        return self.observe(), reward, False, False, {}
+
+    def observe(self) -> np.ndarray:
+        offsets = np.linspace(-1, 1, self.SIZE) - self.position[:, None]
+        rows, columns = np.exp(-np.square(offsets / 0.25))
+        return np.uint8(255 * np.outer(rows, columns))[..., None]
+
+
+gym.register("CentreTheDot-v0", CentreTheDot, max_episode_steps=20)
 gym.register("CartPoleNoVelocity-v1", cartpole_without_velocities)
 gym.register("MaskedTaxi-v0", lambda: MaskedTaxi())

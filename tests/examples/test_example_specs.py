@@ -21,4 +21,5 @@ def test_there_is_an_example_spec_for_each_model():
         for module in (netspec.networks, netspec.policies, netspec.q_functions, netspec.regressors)
         for name in module.__all__
     }
-    assert names - types == {"FitResult", "Policy", "Population", "QFunction", "Regressor"}
+    bases = {"Critic", "Policy", "QFunction", "Regressor"}
+    assert names - types == bases | {"FitResult", "Population"}

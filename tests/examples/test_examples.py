@@ -1,9 +1,11 @@
 """Each example runs for seconds here; `make slow` holds each to its target."""
 
+import importlib
 import runpy
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -50,11 +52,13 @@ def check_trained(printed):
         "policy_gradient.py --actor-critic --steps 1",
         "ppo.py --steps 1",
         "ppo.py --env CartPoleNoVelocity-v1 --spec {specs}/cartpole_gru.yaml --steps 1",
+        "ppo.py --env CartPoleNoVelocity-v1 --spec {specs}/cartpole_history.yaml --steps 1",
         "ppo.py --mdpo --env MaskedTaxi-v0 --spec {specs}/masked_taxi.yaml --steps 1 --num-envs 4",
         "maml_jax.py --steps 1",
         "ddpg.py --steps 600 --parameter-noise",
         "ddpg.py --steps 600 --td3 --pop-art --demonstrations expert",
         "sac.py --steps 1000",
+        "sac.py --env CentreTheDot-v0 --spec {specs}/sac_pixels.yaml --steps 1000",
         "dqn.py --steps 250",
         "gail.py --steps 1",
         "gail.py --steps 1 --no-cloning --linear",
@@ -64,6 +68,60 @@ def check_trained(printed):
 def test_an_example_trains_logs_and_saves(example, command):
     netspec.save(netspec.build(SPECS / "gaussian_mlp.yaml", seed=0), "expert")
     check_trained(example(command.format(specs=SPECS) + " --seed 1 --logdir logs"))
+
+
+@pytest.mark.parametrize("script", ["sac.py", "ddpg.py"])
+def test_an_actor_alone_is_refused_where_the_spec_must_have_the_critic(example, script):
+    with pytest.raises(SystemExit, match="type: Models"):
+        example(f"{script} --spec {SPECS}/squashed_gaussian.yaml")
+
+
+def test_sac_trains_a_shared_encoder_by_the_critic_alone(example):
+    """A critic whose last layer is zero and frozen sends nothing back, so the encoder must stay."""
+    spec = netspec.read_spec(SPECS / "sac_pixels.yaml")
+    spec["models"]["critic"] |= {
+        "output_W_init": 0,
+        "param_tags": {"output/W": {"trainable": False}},
+    }
+    agent = netspec.build(spec, seed=0)
+    before = agent["actor"].get_param_dict()
+    rng = np.random.default_rng(0)
+    images = np.float32(rng.integers(256, size=(8, 144)))
+    batch = {"observations": images, "next_observations": images}
+    batch |= {"actions": np.zeros((8, 2), np.float32)}
+    batch |= dict.fromkeys(["rewards", "discounts"], np.ones(8, np.float32))
+
+    runpy.run_path(str(ROOT / "examples/sac.py"))["learner"](agent)(batch)
+
+    for name, value in agent["actor"].get_param_dict().items():
+        assert (value == before[name]).all() == name.startswith("feature_network/"), name
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"type": "CategoricalMLPPolicy"},
+        {"type": "CategoricalMLPPolicy", "history": 3},
+        {"type": "CategoricalGRUPolicy", "state_include_action": True},
+    ],
+    ids=["plain", "history", "gru"],
+)
+def test_a_value_head_predicts_what_the_policy_does_step_by_step(example, spec):
+    env = gym.make("CartPole-v1")
+    policy = netspec.build(spec, env_spec=env, heads={"value": 1}, seed=0)
+    path = netspec.rl.rollout(env, policy, deterministic=True, seed=0)
+    pure = netspec.pure(policy)
+    params = policy.get_param_values()
+    state = pure.initial_state(params, 1)
+    values = []
+    for observation in path["observations"]:
+        outputs, state = pure.step(params, observation[None], state, None)
+        values.append(outputs["value"].item())
+
+    baseline = importlib.import_module("common").ValueHead(policy)
+    assert np.allclose(baseline.predict(path) / baseline.SCALE, values, atol=1e-6)
+    netspec.rl.add_advantages([path], baseline)  # which appends the last observation
+    assert path["advantages"].shape == path["rewards"].shape
 
 
 def test_ppo_in_pytorch_trains_a_policy_that_acts_where_no_framework_is_installed(example):
