@@ -37,7 +37,7 @@ def build_agent(args: argparse.Namespace, env: object, **changes: dict) -> netsp
     if spec.get("type") != "Models":
         sys.exit(f"{args.spec}: expected all the agent's models, as `type: Models`; see {SPECS}")
     overrides = {"env_spec": env, "seed": args.seed}
-    if changes:
+    if any(changes.values()):
         members = spec["models"].items()
         overrides["models"] = {name: member | changes.get(name, {}) for name, member in members}
     return netspec.build(args.spec, **overrides)
@@ -45,10 +45,9 @@ def build_agent(args: argparse.Namespace, env: object, **changes: dict) -> netsp
 
 def actor_and_value(args: argparse.Namespace, env: object) -> netspec.Models:
     """As `build_agent`; but a policy's spec gives a group of that `actor`, with a value head."""
-    spec = netspec.read_spec(args.spec)
-    if spec.get("type") != "Models":
-        actor = spec | {"env_spec": env, "seed": args.seed, "heads": {"value": 1}}
-        return netspec.Models({"actor": actor})
+    if netspec.read_spec(args.spec).get("type") != "Models":
+        policy = netspec.build(args.spec, env_spec=env, seed=args.seed, heads={"value": 1})
+        return netspec.Models({"actor": policy.to_spec()})
     agent = build_agent(args, env)
     if "value" in agent and agent["value"].recurrent:
         sys.exit(f"{args.spec}: a segment has only the actor's memory; give the actor a value head")

@@ -82,7 +82,9 @@ def main() -> None:
     args = parse_arguments()
     tf.random.set_seed(args.seed)
     env = gym.make(args.env)
-    critic_options = {"ensemble": 2 if args.td3 else 1, "normalize_outputs": args.pop_art}
+    critic_options = {"ensemble": 2} if args.td3 else {}
+    if args.pop_art:
+        critic_options["normalize_outputs"] = True
     agent = common.build_agent(args, env, critic=critic_options)
     actor, critic, target_critic = agent["actor"], agent["critic"], agent["target_critic"]
     update = learner(agent, args)

@@ -66,10 +66,13 @@ def learner(agent: netspec.Models) -> Callable:
 
 
 def main() -> None:
-    args = common.parser(__doc__, "sac.yaml", "Pendulum-v1", steps=15_000).parse_args()
+    parser = common.parser(__doc__, "sac.yaml", "Pendulum-v1", steps=15_000)
+    args = parser.parse_args()
     tf.random.set_seed(args.seed)
     envs = gym.make_vec(args.env, num_envs=ENVS)
     agent = common.build_agent(args, envs)
+    if not (agent["actor"].to_spec().get("squash") and agent["critic"].to_spec()["ensemble"]):
+        parser.error("the spec's actor needs `squash: true`, and its critic an `ensemble`")
     update = learner(agent)
     collector = rl.Collector(envs, agent["actor"], seed=args.seed)
     buffer = rl.ReplayBuffer(envs, discount=0.99, seed=args.seed)

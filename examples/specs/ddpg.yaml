@@ -1,4 +1,4 @@
-# For ddpg.py, which sets the critic's `ensemble` by --td3 and `normalize_outputs` by --pop-art.
+# For ddpg.py: an actor, a critic and a target for each.
 type: Models
 env_spec: Pendulum-v1
 models:
@@ -10,6 +10,7 @@ models:
     observation_clip: 5
   critic:
     type: ContinuousMLPQFunction
+    ensemble: 1  # --td3 makes it 2
     hidden_sizes: [64, 64]
     action_merge_layer: 0
     normalize_observations: true

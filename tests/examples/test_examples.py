@@ -76,6 +76,14 @@ def test_an_actor_alone_is_refused_where_the_spec_must_have_the_critic(example, 
         example(f"{script} --spec {SPECS}/squashed_gaussian.yaml")
 
 
+@pytest.mark.parametrize("line", ["squash: true", "ensemble: 2"])
+def test_sac_refuses_a_spec_that_its_losses_would_misread(example, line, capsys):
+    Path("agent.yaml").write_text((SPECS / "sac.yaml").read_text().replace(line, ""))
+    with pytest.raises(SystemExit):
+        example("sac.py --spec agent.yaml")
+    assert "needs `squash: true`, and its critic an `ensemble`" in capsys.readouterr().err
+
+
 def test_sac_trains_a_shared_encoder_by_the_critic_alone(example):
     """A critic whose last layer is zero and frozen sends nothing back, so the encoder must stay."""
     spec = netspec.read_spec(SPECS / "sac_pixels.yaml")
