@@ -31,6 +31,12 @@ class Step(NamedTuple):
     next_state: Floats
     passed: NDArray[np.bool_]
 
+    @property
+    def answered(self) -> NDArray[np.bool_]:
+        """For each row, whether it has passed, and has no NaN in an output."""
+        nans = [np.isnan(y).reshape(len(self.passed), -1) for y in self.outputs.values()]
+        return np.logical_and(self.passed, ~np.hstack(nans).any(axis=1))
+
 
 class Episodes:
     """Several episodes of a program side by side, from their start.

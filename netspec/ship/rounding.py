@@ -1,8 +1,8 @@
 """A traced model with its weights rounded to float16 or int8, so that they take less flash.
 
 The weights are the matrices of its products, the filters of its convolutions and the tables of its
-embeddings. Biases, statistics and all arithmetic stay float32. With int8, `x @ W` becomes
-`(x @ Q) * scale`, which has a scale for each output unit.
+embeddings. Biases, statistics, tables of integers and all arithmetic stay float32. With int8,
+`x @ W` becomes `(x @ Q) * scale`, which has a scale for each output unit.
 """
 
 from typing import Literal
@@ -81,7 +81,7 @@ class _Rounder:
     def _copy(self, node: Node) -> Node:
         args = [self._copies[arg] for arg in node.args]
         place = 0 if isinstance(node.op, Gather) else 1
-        weights = self._weights(args[place]) if isinstance(node.op, _READERS) else None
+        weights = self._weights(args[place], node) if isinstance(node.op, _READERS) else None
         scales = None
         if weights is not None and self._precision == "float16":
             args[place] = self._tape.constant(_to_float16(weights), np.dtype(np.float16))
@@ -94,11 +94,14 @@ class _Rounder:
         factors = [copy, self._tape.constant(scales, FLOAT)]
         return self._tape.add(ElementWise.MULTIPLY, factors, node.dims, FLOAT, node.batched)
 
-    def _weights(self, node: Node) -> Floats | None:
+    def _weights(self, node: Node, reader: Node) -> Floats | None:
         """The node's array, if it is a constant that is to be rounded."""
         if not isinstance(node.op, Constant) or node.dtype != FLOAT or len(node.dims) < 2:
             return None
-        return None if node.op.array.tobytes() in self._exact_constants else node.op.array
+        array = node.op.array
+        if isinstance(reader.op, Gather) and (array == np.rint(array)).all():
+            return None  # such as the ids of actions, where one that is near is no answer
+        return None if array.tobytes() in self._exact_constants else array
 
 
 def _to_float16(weights: Floats) -> NDArray[np.float16]:

@@ -16,6 +16,7 @@ from netspec.ship.tracer import Tape
 from netspec.ship.typical_inputs import TypicalInputs
 
 _SAMPLES = 2048
+_PROBES = 4
 _STEPS_WITH_STATE = 32  # errors add up in a recurrent state
 _MOST_ENTRIES = 1 << 24  # of all nodes together in one step, so that images take few rows
 
@@ -46,15 +47,16 @@ def accuracy(traced: TracedModel, exact: Program) -> Accuracy:
     errors = []
     changes = []
     for step in typical_steps(traced, exact, rows, steps):
+        answered = step.answered
         outputs = rounded.step(step.inputs).outputs
         distances = {name: _distances(outputs[name], y, rows) for name, y in step.outputs.items()}
-        errors += np.max([distances[name] for name in compared], axis=0)[step.passed].tolist()
+        errors += np.max([distances[name] for name in compared], axis=0)[answered].tolist()
         if choices:
-            changes += np.any([distances[name] for name in choices], axis=0)[step.passed].tolist()
+            changes += np.any([distances[name] for name in choices], axis=0)[answered].tolist()
     if not errors:
         raise NetspecError(
-            "the model refuses random inputs, so the error of rounded weights cannot be found; "
-            'use weights="float32"'
+            "the model refuses random inputs or gives NaN for them, so the error of rounded "
+            'weights cannot be found; use weights="float32"'
         )
     return Accuracy(max(errors), float(np.mean(changes)) if choices else None, len(errors))
 
@@ -70,8 +72,12 @@ def example_step(traced: TracedModel, rows: int) -> Step:
 
 
 def typical_steps(traced: TracedModel, exact: Program, rows: int, steps: int) -> Iterator[Step]:
-    """The steps of `rows` episodes of `exact`, on typical inputs."""
-    inputs = TypicalInputs(traced, exact)
+    """The steps of `rows` episodes of `exact`, on typical inputs.
+
+    Those are positive if the model answers no others, as when it takes their logarithm.
+    """
+    probe = Episodes(exact, _PROBES).step(TypicalInputs(traced, exact).draw(_PROBES))
+    inputs = TypicalInputs(traced, exact, positive=not probe.answered.any())
     episodes = Episodes(exact, rows)
     for _ in range(steps):
         yield episodes.step(inputs.draw(rows))
@@ -88,9 +94,8 @@ def _compared_outputs(traced: TracedModel) -> list[str]:
 
 
 def _distances(found: np.ndarray, wanted: np.ndarray, rows: int) -> np.ndarray:
-    """Each row's largest difference. Two NaNs are equal, and one alone is infinitely far off."""
+    """Each row's largest difference. A NaN is infinitely far off."""
     with np.errstate(invalid="ignore"):
         gaps = np.abs(found.astype(float) - wanted)
-    is_same = (found == wanted) | (np.isnan(found) & np.isnan(wanted))
-    gaps = np.where(is_same, 0, np.where(np.isnan(gaps), np.inf, gaps))
+    gaps = np.where(found == wanted, 0, np.where(np.isnan(gaps), np.inf, gaps))
     return gaps.reshape(rows, -1).max(axis=1, initial=0)

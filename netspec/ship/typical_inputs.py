@@ -24,12 +24,16 @@ _NO_ENTRY = -1
 
 
 class TypicalInputs:
-    """Draws the inputs of `exact`, which is a program of `traced` with constant parameters."""
+    """Draws the inputs of `exact`, which is a program of `traced` with constant parameters.
 
-    def __init__(self, traced: TracedModel, exact: Program) -> None:
+    With `positive`, numbers in [0, 1) take the place of standard normal ones.
+    """
+
+    def __init__(self, traced: TracedModel, exact: Program, *, positive: bool = False) -> None:
         self._traced = traced
         self._inputs = exact.inputs
         self._rng = np.random.default_rng(0)
+        self._positive = positive
         # These have an entry for each number of all inputs, end to end.
         size = sum(node.size for node in exact.inputs.values())
         self._mean = np.zeros(size)
@@ -80,7 +84,8 @@ class TypicalInputs:
 
         mean = self._mean[entries]
         std = self._std[entries]
-        values = mean + std * rng.standard_normal(shape)
+        noise = rng.random(shape) if self._positive else rng.standard_normal(shape)
+        values = mean + std * noise
         if isinstance(space, Box):
             low, high = (np.ravel(bound).astype(float) for bound in (space.low, space.high))
             is_measured = (mean != 0) | (np.abs(std - 1) > 0.02)  # a new one has only an epsilon

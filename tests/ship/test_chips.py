@@ -90,6 +90,7 @@ int main(void) {
         ("atmega328p", "avr-gcc -std=c99", "int8", 20),
         ("atmega328p", "avr-g++ -std=c++11 -x c++", "float16", 20),
         ("atmega2560", "avr-gcc -std=c99", "float32", 80),  # beyond the first 64 KiB
+        ("atmega2560", "avr-gcc -std=c99 -fno-toplevel-reorder", "float32", 80),  # the text too
     ],
 )
 def test_on_avr_the_constants_stay_in_flash(chip, compiler, weights, hidden, tmp_path):

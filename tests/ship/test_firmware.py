@@ -15,6 +15,7 @@ from netspec import EnvSpec, NetspecError, ops
 from netspec.policies import CategoricalMLPPolicy, GaussianMLPPolicy
 from netspec.spaces import Box, Dict, Discrete, MultiBinary
 from tests.helpers import BOX, assert_close, normal, randomize
+from tests.importers.onnx_files import written
 from tests.ship.shipping import STRICT, episode, joined, status_and_output
 from tests.table import MODELS, built, dense, make
 
@@ -110,6 +111,7 @@ def test_external_weights_change_within_an_episode_and_must_be_there(tmp_path):
     ctypes.memset(header.context, 0, len(header.context))
     assert header.status("act", normal(3), normal(2)) == 1
     assert header.status("selftest") == 2
+    assert header.status("params_crc32") == zlib.crc32(b"")
 
 
 @pytest.mark.parametrize(("weights", "most"), [("float16", 0.02), ("int8", 0.3)])
@@ -181,6 +183,39 @@ def test_the_error_is_that_of_the_inputs_that_the_model_meets(case, tmp_path):
     assert error / 2 < header.error < error * 4
 
 
+@pytest.mark.parametrize("weights", ["float16", "int8"])
+def test_a_table_of_integers_is_not_rounded(weights, tmp_path):
+    graph = """(float[N, 3] x) => (int64[N] id) {
+        q = MatMul(x, W)
+        best = ArgMax<axis=1, keepdims=0>(q)
+        id = Gather(ids, best)
+    }"""
+    ids = [5, 2049, 7001]
+    eye = np.eye(3, dtype=np.float32)
+    network = netspec.load_onnx(written(tmp_path / "x.onnx", graph, W=eye / 3, ids=ids))
+    header = Header(network, tmp_path, weights=weights)
+    assert [header.step(x)[0] for x in eye] == ids
+
+
+def test_a_model_of_positive_inputs_has_an_error_and_a_self_test(tmp_path):
+    """Every standard normal input gives it NaN."""
+    log = {"type": "op", "op": ops.log, "output_shape": [None, 40]}
+    network = built([40], log, dense(3))
+    header = Header(network, tmp_path, weights="int8")
+    xs = np.random.default_rng(0).random((300, 40))
+    error = np.abs([header.step(x) for x in xs] - network.predict(xs)).max()
+    assert error / 2 < header.error < error * 4
+    assert header.status("selftest") == 0
+    wrong = Header(network, tmp_path, edit=lambda text: text.replace("0.693147181f", "0.7f"))
+    assert wrong.status("selftest") == 1
+
+
+def test_no_error_is_claimed_for_a_model_that_gives_only_nan(tmp_path):
+    log = {"type": "op", "op": lambda x: ops.log(x - 100), "output_shape": [None, 2]}
+    with pytest.raises(NetspecError, match="error of rounded weights cannot be found"):
+        netspec.export_c(built([2], log, dense(3)), tmp_path / "x.h", weights="int8")
+
+
 # The self-test
 
 
@@ -204,6 +239,15 @@ def test_the_self_test_finds_wrong_arithmetic(tmp_path):
         return text.replace("m + 2.0f", "m + 2.1f")  # in tanh
 
     assert Header(make("gaussian_gru"), tmp_path, edit=corrupt).status("selftest") == 1
+
+
+def test_the_self_test_takes_infinite_outputs(tmp_path):
+    mask = np.float32([0, 0, -np.inf])
+    masked = {"type": "op", "op": lambda x: x + mask, "output_shape": [None, 3]}
+    network = built([2], dense(3, nonlinearity="tanh"), masked)
+    assert Header(network, tmp_path).status("selftest") == 0
+    wrong = Header(network, tmp_path, edit=lambda text: text.replace("m + 2.0f", "m + 2.1f"))
+    assert wrong.status("selftest") == 1
 
 
 # Sampling and heads

@@ -32,8 +32,9 @@ and infinity."""
 
 _EXTERNAL = """\
 The weights are not in this file. Point `context.params` at ${NAME}_PARAMS_SIZE floats, in the order
-of `get_param_values()`. They may change between any two calls. While it is null, each call fails.
-${name}_params_crc32(&context) gives what zlib's crc32 does for them, as little-endian bytes."""
+of `get_param_values()`. They may change between any two calls. They must be aligned as floats
+are, and on an AVR lie in RAM. ${name}_params_crc32(&context) gives what zlib's crc32 does for them,
+as little-endian bytes. While the pointer is null that gives 0, and each step fails."""
 
 _SAMPLE = """\
 ${name}_sample(&context, observation, noise, action) is a step that draws its action. `noise` is

@@ -32,13 +32,15 @@ for (long at = first; at < $size; at += $case_size) {
 #endif
   if ($$_step(context->scratch, given, given + $input_size$params, context->result)) return 1;
   for (long i = 0; i < $result_size; i++) {
-    if (!(fabsf(context->result[i] - $wanted) <= $tolerance)) return 1;
+    const float found = context->result[i], wanted = $wanted;
+    if (!(found == wanted || fabsf(found - wanted) <= $tolerance)) return 1;
   }
 }""")
 
 _PARAMS_CRC = string.Template("""\
 static inline uint32_t ${name}_params_crc32(const ${name}_context *context) {
   uint32_t crc = 0xffffffff;
+  if (!context->params) return 0;
   for (long i = 0; i < $size; i++) crc = $$_crc(crc, $$_bits(context->params[i]), 32);
   return ~crc;
 }""")
@@ -83,7 +85,7 @@ def _crc32(arrays: Iterable[np.ndarray]) -> int:
 def _cases(firmware: Firmware) -> Floats:
     """A row for each stored step: its input and state, its result, and last the tolerance.
 
-    There is none if the model refuses every random input.
+    There is none if the model refuses every random input, or gives NaN for it.
     """
     step = example_step(firmware.traced, _CANDIDATES)
 
@@ -91,10 +93,11 @@ def _cases(firmware: Firmware) -> Floats:
         return np.hstack([x.reshape(_CANDIDATES, -1).astype(np.float32) for x in arrays])
 
     results = side_by_side(*(step.outputs[name] for name in firmware.outputs), step.next_state)
-    tolerances = TOLERANCE * np.abs(results).max(axis=1, initial=1)
+    is_finite = np.isfinite(results)  # a masked logit is not
+    tolerances = TOLERANCE * np.abs(results).max(axis=1, initial=1, where=is_finite)
     cases = side_by_side(*step.inputs.values(), step.state, results, tolerances)
     count = np.clip(_FLOATS_FOR_CASES // cases.shape[1], 1, _MOST_CASES)
-    return cases[step.passed & np.isfinite(cases).all(axis=1)][:count]
+    return cases[step.passed & ~np.isnan(cases).any(axis=1)][:count]
 
 
 def _cases_loop(firmware: Firmware, cases: Table) -> str:

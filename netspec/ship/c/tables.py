@@ -1,7 +1,8 @@
 """A header's constants: arrays in flash, which all of its functions share.
 
 An AVR would copy a `const` array into its RAM, and reads its flash with instructions of their own.
-So each table is marked `NETSPEC_FLASH`, and is read through a macro.
+So each table is marked `NETSPEC_FLASH`, and is read through a macro. A pointer reaches only the
+first 64 KiB there, so a text is marked `NETSPEC_NEAR_FLASH`, which the linker puts before them.
 """
 
 from collections.abc import Iterable, Sequence
@@ -23,6 +24,7 @@ FLASH_MACROS = """\
 #ifdef __AVR__
 #include <avr/pgmspace.h>
 #define NETSPEC_FLASH PROGMEM
+#define NETSPEC_NEAR_FLASH __attribute__((section(".progmem.gcc_netspec")))
 #if FLASHEND > 0xffff
 #define NETSPEC_READ(kind, table, i, j) \\
   pgm_read_##kind##_far(__extension__ pgm_get_far_address(table) + ((i) + (j)) * sizeof *(table))
@@ -31,6 +33,7 @@ FLASH_MACROS = """\
 #endif
 #else
 #define NETSPEC_FLASH
+#define NETSPEC_NEAR_FLASH
 #define NETSPEC_READ(kind, table, i, j) ((table) + (i))[j]
 #endif"""
 
@@ -114,7 +117,7 @@ def text_function(name: str, text: str) -> str:
     else:
         starts = range(0, len(text) or 1, _CHARACTERS_PER_LINE)
         value = "\n    ".join(_quoted(text[i : i + _CHARACTERS_PER_LINE]) for i in starts)
-    body = block(f"static const char text[] NETSPEC_FLASH = {value};", "return text;")
+    body = block(f"static const char text[] NETSPEC_NEAR_FLASH = {value};", "return text;")
     return f"static inline const char *{name}(void) {body}"
 
 
