@@ -126,6 +126,8 @@ def _step_in_numpy(
         raise CannotCheck(f"the model refuses random inputs: {error}") from error
     if not all(np.isfinite(np.asarray(outputs[name])).all() for name in signature.finite):
         raise CannotCheck("the model's outputs are not finite for random inputs")
+    if signature.original and any(np.isnan(output).any() for output in outputs.values()):
+        raise CannotCheck("the network gives NaN for random inputs")
     return outputs, next_state
 
 

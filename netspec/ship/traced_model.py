@@ -118,6 +118,10 @@ def trace_program(
     flat_inputs = [_flat_input(port, parts, arrays) for port in signature.inputs]
     results, state, entries = _step_with_packed_state(signature, params, flat_inputs)
 
+    if tape.for_c and signature.original:  # it stands for a policy, which never gives NaN
+        for output in results.values():
+            require(output == output)
+
     raw_actions = [f"raw_{name}" for name in signature.actions]
     outputs = {name: y.node for name, y in results.items() if name not in raw_actions}
     reserved = [*outputs, STATE_INPUT, STATE_OUTPUT] if state else outputs

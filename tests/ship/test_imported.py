@@ -227,6 +227,17 @@ def test_a_header_has_one_row_of_each_array_in_order(originals, tmp_path):
     assert "Memory: " in comments["names"]  # no name has ended the comment
 
 
+def test_a_header_gives_no_nan(tmp_path, capsys):
+    graph = "(float[1, 3] x) => (float[1, 3] y) { y = Sqrt(x) }"
+    network = netspec.load_onnx(written(tmp_path / "old.onnx", graph))
+    found = run_c(tmp_path, {"f": network}, {"f": [[1, 4, 9], [1, np.nan, 1], [-1, 1, 1]]})
+    assert found["f"].tolist() == [[0, 1, 2, 3], [1, 1, 2, 3], [1, 1, 2, 3]]
+
+    netspec.save(network, tmp_path / "saved")
+    assert main(["export", str(tmp_path / "saved"), "-o", str(tmp_path / "new.h")]) == 0
+    assert ", checked against NumPy" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     "name", ["no_batch_axis", "passed_on_and_unread", "dtypes", "taken_and_tied", "lstm", "names"]
 )

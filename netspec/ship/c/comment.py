@@ -22,13 +22,13 @@ One step of a model, written by netspec $version. It is C99, and also C++.
 Input, `$input`: these parts end to end, each row-major, and a choice as its integer.
 $inputs
 
-Output, `$output`, in the same form. An action is deterministic, rescaled and clipped.
+Output, `$output`, in the same form. A policy's action is deterministic, rescaled and clipped.
 $outputs
 
 The result is 0, or else 1: for a choice or an index out of range, an infinite input that no clip
-bounds, a mask with no legal choice, or values that decide an action and are not finite. The
-output and the episode are then as they were. -ffast-math lets a compiler drop the tests for NaN
-and infinity."""
+bounds, a mask with no legal choice, values that decide a policy's action and are not finite, or
+NaN in an imported network's output. The output and the episode are then as they were.
+-ffast-math lets a compiler drop the tests for NaN and infinity."""
 
 _EXTERNAL = """\
 The weights are not in this file. Point `context.params` at ${NAME}_PARAMS_SIZE floats, in the order

@@ -142,7 +142,8 @@ def describe(export: Export) -> list[str]:
         lines.append(f"external: {FLOAT_BYTES * traced.vector.size:,} bytes for the flat vector")
     if traced.unrounded:
         found = accuracy(traced, traced.unrounded)
-        lines.append(f"largest error: {found.largest_error:.3g}, on {found.samples:,} inputs")
+        tried = f"among {found.samples:,} random inputs; others may give more"
+        lines.append(f"largest error: {found.largest_error:.3g} {tried}")
         if found.changed_choices is not None:
             lines.append(f"changed choices: {found.changed_choices:.2%}")
     return lines
