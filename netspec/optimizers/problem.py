@@ -17,7 +17,7 @@ from netspec.optimizers.watching.traces import Traces
 from netspec.params.joint import members_of
 from netspec.params.parameterized import Parameterized, storage_of
 from netspec.spaces import Space
-from netspec.spaces.flattened import Order, differ, order_in, order_of
+from netspec.spaces.flattened import Order, describe, differ, order_in, order_of
 from netspec.support.ranks import Ranks
 
 
@@ -103,12 +103,12 @@ class Problem:
 
 
 def _require_order(model: Parameterized, given: Order) -> None:
-    """Raises if one of the model's spaces is a Dict that has these parts in another order."""
+    """Raises if one of the model's spaces has these parts in another order."""
     for name in ("observation_space", "action_space"):
         space = getattr(model, name, None)
         if isinstance(space, Space) and differ(given, order_of(space)):
             raise NetspecError(
-                f"the batch has a Dict's parts in the order {list(dict(given))}, but the {name} of "
-                f"the {type(model).__name__} has {list(dict(order_of(space)))}; build models and "
-                "buffers from one env_spec, or use buffer.clone(env_spec=model.env_spec)"
+                f"the batch has {describe(given)}, but the {name} of the {type(model).__name__} "
+                f"has {describe(order_of(space))}; build models and buffers from one env_spec, or "
+                "use buffer.clone(env_spec=model.env_spec)"
             )

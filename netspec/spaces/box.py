@@ -12,6 +12,7 @@ from netspec.core.errors import SpecError, expected, show
 from netspec.core.kinds import Kind, Numbers, Sizes
 from netspec.core.registry import register
 from netspec.spaces.base import ArraySpace
+from netspec.spaces.flattened import Order, as_flattened_by
 from netspec.support.arrays import Floats
 
 _INTEGER_DTYPES = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
@@ -98,6 +99,15 @@ class Box(ArraySpace):
     def bounds(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """`(low, high)`."""
         return self.low, self.high
+
+    @property
+    def _order_of_parts(self) -> Order:
+        """What `flattened.order_of` gives. Only an image's axes could lie otherwise."""
+        is_image = len(self.shape) == 3 and self.dtype == np.uint8
+        return (("", *self.shape),) if is_image else ()
+
+    def _checked_flat(self, flat: Any, ndim: int) -> Floats:
+        return super()._checked_flat(as_flattened_by(self, flat), ndim)
 
     def _unflatten(self, flat: Floats) -> Any:
         return flat.reshape(len(flat), *self.shape).astype(self.dtype)

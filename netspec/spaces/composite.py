@@ -15,7 +15,7 @@ from netspec.core.kinds import is_list, mapping_of, tuple_of
 from netspec.core.registry import register
 from netspec.spaces.base import SPACE, Space
 from netspec.spaces.box import Box
-from netspec.spaces.flattened import Order, as_flattened_by
+from netspec.spaces.flattened import Order, as_flattened_by, order_of
 from netspec.spaces.goals import GoalBox
 from netspec.spaces.images import Image
 from netspec.support.arrays import Floats
@@ -83,8 +83,14 @@ class _Composite(Space):
 
     @functools.cached_property
     def _order_of_parts(self) -> Order:
-        """What `flattened.order_of` gives. It is empty unless there are keys to lie otherwise."""
-        return tuple(part_sizes(self).items()) if len(places(self)) > 1 else ()
+        """What `flattened.order_of` gives. It is empty unless keys or axes could lie otherwise."""
+        parts = array_parts(self).values()
+        if len(places(self)) < 2 and not any(map(order_of, parts)):
+            return ()
+        return tuple(
+            (name, *part.shape) if order_of(part) else (name, size)
+            for (name, size), part in zip(part_sizes(self).items(), parts, strict=True)
+        )
 
     def _checked_flat(self, flat: Any, ndim: int) -> Floats:
         return super()._checked_flat(as_flattened_by(self, flat), ndim)

@@ -1,10 +1,12 @@
-"""Flattened Dict elements that remember the order of their parts.
+"""Flattened elements that remember the order of a Dict's parts, and of an image's axes.
 
-A model's order of keys decides its flat vector, so two models, or a model and a buffer, may
-flatten one observation differently. The arrays in paths, segments and samples therefore carry
-their order, and whoever takes them puts the columns into its own.
+A model's order of keys decides its flat vector, and an imported one may have its channels first.
+So two models, or a model and a buffer, may flatten one observation differently. The arrays in
+paths, segments and samples therefore carry their order, and whoever takes them puts the columns
+into its own.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,11 @@ from numpy.typing import NDArray
 
 from netspec.spaces.base import Space
 
-Order = tuple[tuple[str, int], ...]
-"""The name and size of each part, end to end. It is empty if there is no order, or none known."""
+Order = tuple[tuple[Any, ...], ...]
+"""The parts, end to end: `(name, size)`, or for an image `(name, *shape)`.
+
+It is empty if there is no order, or none known.
+"""
 
 # NumPy would keep the order on the results of these, whose columns may lie anyhow.
 _MAY_MOVE_COLUMNS = (np.take, np.take_along_axis, np.roll, np.sort, np.empty_like, np.zeros_like)
@@ -91,7 +96,7 @@ def _picks_columns(key: Any, ndim: int) -> bool:
 
 
 def order_of(space: Space) -> Order:
-    """How `space` lays out its parts, if it has a Dict whose keys could lie otherwise."""
+    """How `space` lays out its parts, if it has keys or an image that could lie otherwise."""
     return getattr(space, "_order_of_parts", ())
 
 
@@ -111,16 +116,50 @@ def marked(array: NDArray[Any], order: Order) -> NDArray[Any]:
 
 def differ(a: Order, b: Order) -> bool:
     """Whether these are the same parts in two orders."""
-    return a != b and sorted(a) == sorted(b)
+    ours, theirs = _shapes(a), _shapes(b)
+    if a == b or ours.keys() != theirs.keys():
+        return False
+    return all(_channel_move(ours[name], theirs[name]) for name in ours)
+
+
+def describe(order: Order) -> str:
+    """The order in words, for a message."""
+    shapes = _shapes(order)
+    facts = [f"a Dict's parts in the order {list(shapes)}"] if len(shapes) > 1 else []
+    facts += [f"images of shape {shape}" for shape in shapes.values() if len(shape) > 1]
+    return " and ".join(facts)
+
+
+def _shapes(order: Order) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(shape) for name, *shape in order}
+
+
+def _channel_move(old: tuple[int, ...], new: tuple[int, ...]) -> tuple[int, int] | None:
+    """From and to where an axis moves to make the `new` shape, counted from the end."""
+    if old == new:
+        return -1, -1
+    if old == (*new[1:], new[0]):
+        return -1, -3
+    return (-3, -1) if new == (*old[1:], old[0]) else None
 
 
 def reordered(array: NDArray[Any], old: Order, new: Order) -> NDArray[Any]:
     """`array`, whose columns lie in the `old` order, with them in the `new` one."""
     if not differ(old, new):
         return array
-    ends = np.cumsum([size for _, size in old])
-    pieces = dict(zip(old, np.split(np.asarray(array), ends[:-1], -1), strict=True))
-    return np.concatenate([pieces[part] for part in new], -1)
+    shapes = _shapes(old)
+    ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
+    pieces = dict(zip(shapes, np.split(np.asarray(array), ends[:-1], -1), strict=True))
+    return np.concatenate(
+        [_laid_out(pieces[x], shapes[x], to) for x, to in _shapes(new).items()], -1
+    )
+
+
+def _laid_out(flat: NDArray[Any], old: tuple[int, ...], new: tuple[int, ...]) -> NDArray[Any]:
+    """One part's columns, which lie in the `old` shape, as they lie in the `new` one."""
+    source, destination = _channel_move(old, new) or (-1, -1)
+    unflattened = flat.reshape(*flat.shape[:-1], *old)
+    return np.moveaxis(unflattened, source, destination).reshape(flat.shape)
 
 
 def as_flattened_by(space: Space, value: Any) -> Any:

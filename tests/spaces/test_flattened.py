@@ -1,4 +1,4 @@
-"""Flattened Dict elements carry the order of their parts, so any model reads them rightly."""
+"""Flattened elements carry the order of their parts, so any model reads them rightly."""
 
 import pickle
 
@@ -11,6 +11,7 @@ from netspec import EnvSpec, JointParameterized, NetspecError, rl
 from netspec.policies import GaussianMLPPolicy, MLPPolicy
 from netspec.q_functions import ContinuousMLPQFunction
 from netspec.spaces import Box, Dict
+from netspec.spaces.images import Image
 from tests.helpers import BOX, assert_close, assert_equal, normal, randomize
 from tests.spaces.dict_observations import ACTIONS, OBSERVATIONS, env_spec, outputs
 
@@ -35,6 +36,30 @@ def test_a_model_reads_a_sample_of_another_order():
     )
     own = filled(env_spec("uvw")).clone(env_spec=critic.env_spec).sample(6)
     assert_close(critic.get_qval_sym(tf.constant(own["observations"]), own["actions"]), expected)
+
+
+@pytest.mark.parametrize("in_a_dict", [False, True])
+def test_a_model_with_its_channels_first_reads_a_sample_with_them_last(in_a_dict):
+    def spec(image):
+        return EnvSpec(Dict({"camera": image}) if in_a_dict else image, Box(-1, 1, 1))
+
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 4, 5, 3), np.uint8)
+    frames = [{"camera": x} for x in pixels] if in_a_dict else pixels
+    critic = ContinuousMLPQFunction(spec(Image(0, 255, (3, 4, 5), "uint8")), seed=0)
+    expected = critic.get_qval(frames[:1], [[0.5]])
+    buffer = rl.ReplayBuffer(spec(Box(0, 255, (4, 5, 3), "uint8")), 10)
+    buffer.add(frames[0], np.float32([0.5]), 0.0, frames[1], True)
+
+    batch = pickle.loads(pickle.dumps(buffer)).sample(1)
+    assert_close(critic.get_qval(batch["observations"], batch["actions"]), expected)
+    own = buffer.clone(env_spec=critic.env_spec).sample(1)
+    assert_close(critic.get_qval_sym(tf.constant(own["observations"]), own["actions"]), expected)
+    assert_equal(buffer.env_spec.observation_space.unflatten(own["observations"][0]), frames[0])
+
+    optimizer = netspec.optimizers.FirstOrderOptimizer()
+    optimizer.update_opt(lambda params, batch: tf.reduce_sum(params), critic)
+    with pytest.raises(NetspecError, match=r"batch has images of shape \(4, 5, 3\)"):
+        optimizer.optimize(batch)
 
 
 def test_an_optimizer_refuses_a_sample_of_another_order():

@@ -21,7 +21,7 @@ from netspec.rl.replay.steps import Orders
 from netspec.spaces import Box, Space
 from netspec.spaces.composite import array_parts
 from netspec.spaces.env_spec import EnvSpec
-from netspec.spaces.flattened import reordered
+from netspec.spaces.flattened import differ, order_of, reordered
 
 
 def refusal(argument: str, reason: str) -> SpecError:
@@ -30,20 +30,25 @@ def refusal(argument: str, reason: str) -> SpecError:
 
 
 def require_same_elements(old: EnvSpec, new: EnvSpec) -> None:
-    """Refuses spaces that differ in more than the bounds of a Box or the order of a Dict's keys."""
+    """Refuses spaces that differ in more than the bounds of a Box, or an order of keys or axes."""
     for old_space, new_space in (
         (old.observation_space, new.observation_space),
         (old.action_space, new.action_space),
     ):
-        if _stored_form(new_space) != _stored_form(old_space):
+        is_reordered = differ(order_of(old_space), order_of(new_space))
+        if _stored_form(new_space, is_reordered) != _stored_form(old_space, is_reordered):
             raise refusal("env_spec", f"the stored steps are of {old_space!r}")
 
 
-def _stored_form(space: Space) -> dict[tuple[Any, ...], object]:
-    """What decides how a buffer stores each part of `space`, by the keys that lead to the part."""
+def _stored_form(space: Space, is_reordered: bool) -> dict[tuple[Any, ...], object]:
+    """What decides how a buffer stores each part of `space`, by the keys that lead to the part.
+
+    If the steps are to be reordered, the shapes of their images are known to fit.
+    """
     return {
         keys: (part.shape, part.dtype == np.uint8) if isinstance(part, Box) else part
         for keys, part in array_parts(space).items()
+        if not (is_reordered and order_of(part))
     }
 
 

@@ -13,7 +13,7 @@ from netspec.core.errors import NetspecError, show
 from netspec.spaces import Box, Space
 from netspec.spaces.composite import leaves_of, slices_of
 from netspec.spaces.env_spec import EnvSpec
-from netspec.spaces.flattened import Order, differ, order_in, order_of
+from netspec.spaces.flattened import Order, describe, differ, order_in, order_of
 from netspec.support.arrays import Floats, as_floats
 
 _FLOAT32_HOLDS_ALL_INTEGERS_BELOW = 2**24
@@ -167,8 +167,8 @@ def _carried_order(flattened: Any, buffer_order: Order) -> Order:
     order = order_in(flattened)
     if differ(order, buffer_order):
         raise NetspecError(
-            f"these steps have a Dict's parts in the order {list(dict(order))}, but the buffer has "
-            f"{list(dict(buffer_order))}; build it from the env_spec of the policy that took them. "
+            f"these steps have {describe(order)}, but the buffer has {describe(buffer_order)}; "
+            "build it from the env_spec of the policy that took them. "
             "For a model of another order, fill it and then use "
             "buffer.clone(env_spec=model.env_spec)"
         )
