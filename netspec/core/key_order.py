@@ -61,8 +61,11 @@ def _ordered_mappings(signature: Signature, arguments: Arguments) -> Iterator[_O
     keywords = [name for name in arguments if name not in signature.parameters]
     yield _Ordered("**", arguments, keywords)
     for name, value in list(arguments.items()):
-        if name not in signature.kinds or signature.kinds[name].ordered:
+        kind = signature.kinds.get(name)
+        if kind is None or (kind.ordered and not kind.dump):
             yield from _mappings_in(value, name)
+        elif kind.ordered and value is not None:  # its entries are specs, which state their own
+            yield _Ordered(name, value, list(value))
 
 
 def _mappings_in(value: Any, field: str) -> Iterator[_Ordered]:

@@ -6,7 +6,9 @@ within. It reads what `entries` wrote.
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from netspec.copies import records
 from netspec.copies.attributes import (
@@ -34,6 +36,8 @@ from netspec.io.kinds import variables_in
 from netspec.io.kinds.base import Reader
 from netspec.io.locating import Locator
 from netspec.io.schema import ModelEntry, Tensors, model_node
+from netspec.params.parameterized import Parameterized, storage_of
+from netspec.params.views import whereabouts
 from netspec.support.arrays import Floats
 
 
@@ -54,6 +58,7 @@ class ModelFiller:
         self._tensors = tensors  # which loses those that have been used
         self._all_tensors = dict(tensors)
         self._in_place = in_place
+        self._restored_from: dict[tuple[int, str], str] = {}  # a tensor's name, by `whereabouts`
 
     def fill(self, prefix: str, model: Stateful) -> None:
         """Fills a model, and with it the models that it was given or holds."""
@@ -80,13 +85,26 @@ class ModelFiller:
     def _take_values(self, model: Stateful, prefix: str) -> Floats:
         """The model's vector. A tensor that several models share serves each of them."""
         elsewhere = self._entries[prefix].get("tensors", {})
+        places = whereabouts(storage_of(cast(Parameterized, model))) if self._in_place else {}
         own = {}
         for name, _ in fit.layout_of(model):
             stored_as = elsewhere.get(name, prefix + name)
             if stored_as in self._all_tensors:
                 own[prefix + name] = self._all_tensors[stored_as]
                 self._tensors.pop(stored_as, None)
+                if name in places:
+                    self._require_one_value(places[name], stored_as)
         return fit.take_values(model, prefix, own)
+
+    def _require_one_value(self, place: tuple[int, str], tensor: str) -> None:
+        """Raises if models that share a parameter would each restore other values into it."""
+        stored = self._all_tensors
+        first = self._restored_from.setdefault(place, tensor)
+        if first != tensor and not np.array_equal(stored[first], stored[tensor]):
+            raise NetspecError(
+                f"the stored {show(first)} and {show(tensor)} differ, but the given models share "
+                f"that parameter, as {show(place[1])}; restore only one of them"
+            )
 
     def _set_own_state(self, entry: ModelEntry, model: Stateful) -> None:
         """Passes the class's own `__setstate__` what its `__getstate__` gave."""

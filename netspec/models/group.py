@@ -6,7 +6,7 @@ members are the group's parts, so copies and files store them, and they store th
 """
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,8 +30,9 @@ from netspec.models.member_specs import (
 from netspec.models.sharing import Member, Use, lay_out
 from netspec.networks.network import Network
 from netspec.params.joint import JointParameterized
-from netspec.params.parameterized import Parameterized, storage_of, view_of
+from netspec.params.parameterized import Parameterized, given_by, note_given, storage_of, view_of
 from netspec.params.storage import Storage
+from netspec.params.transfer import pairs_that_fit
 from netspec.params.views import Prefixes, StorageView
 from netspec.spaces.env_spec import EnvSpecLike
 from netspec.specs import limits
@@ -83,10 +84,19 @@ class Models(JointParameterized):
         for member in members:
             with at("models", member.name):
                 move_into(member.model, self._storage, member.prefixes)
+        self._note_given_values(models)
 
         # Specs and pickles must hold each member's checked arguments, with their defaults.
         models = {name: _recorded(spec, self[name]) for name, spec in models.items()}
         Serializable.quick_init(self, locals())
+
+    def _note_given_values(self, specs: Mapping[str, Spec]) -> None:
+        """Notes which of the members' values came with `shared`, and which with `models`."""
+        for name, member in self.items():
+            spec = specs[original_of(name, specs)]
+            shared_roles = references(spec).keys()
+            note_given(member, "shared", given_by(member, shared_roles))
+            note_given(member, "models", given_by(member, spec.keys() - shared_roles))
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._members_by_name:
@@ -113,13 +123,35 @@ class Models(JointParameterized):
     def clone(self: G, /, **overrides: Any) -> G:
         """An independent group with some arguments replaced. Each member keeps what still fits.
 
-        A `copy_of` that is new starts equal to its original.
+        A shared network keeps its values, whoever comes to use it. A new one has those of its
+        first user's former network. A `copy_of` that is new starts equal to its original.
         """
         twin = super().clone(**overrides)
+        if overrides:
+            twin._take_shared_values(self, overrides)
         for name, original in twin._original_by_copy.items():
-            if self._original_by_copy.get(name) != original:
+            was_its_copy = self._original_by_copy.get(name) == original
+            if not was_its_copy or type(twin[name]) is not type(self[name]):
                 twin[name].set_param_values(twin[original].get_param_values())
         return twin
+
+    def _take_shared_values(self, source: "Models", overridden: Collection[str]) -> None:
+        """Settles a clone's shared networks, over which each user has written its former values."""
+        pairs = pairs_that_fit(self._param_layout, storage_of(source).layout)
+        given = set()
+        for name, member in self.items():
+            ours = view_of(member).layout
+            given |= {ours.in_group[own].name for own in given_by(member, overridden)}
+            if name in source:
+                theirs = view_of(source[name]).layout
+                for own in pairs_that_fit(ours, theirs):
+                    pairs.setdefault(ours.in_group[own].name, theirs.in_group[own].name)
+
+        # Weights that an output normalizer scales have one user, which has kept the two together.
+        scaled = {name for name, meaning in self._param_meanings.items() if meaning.output_scale}
+        shared = {name for name in pairs if name.partition("/")[0] not in self._members_by_name}
+        pairs = {name: pairs[name] for name in sorted(shared - given - scaled)}
+        self.set_param_dict(self._values_from(source, pairs), strict=False)
 
     def _length_of_repeats(self) -> int:
         return total_length(self.components) - self._param_layout.size

@@ -146,6 +146,14 @@ class JointParameterized(Parameterized, Serializable):
                 meanings[rename(name)] = meaning.renamed(rename)
         return meanings
 
+    def _require_units_if_whole(self, source: Parameterized) -> None:
+        if not isinstance(source, JointParameterized):
+            return
+        theirs = {prefixes[""]: member for member, prefixes in source._members_with_prefixes()}
+        for member, prefixes in self._members_with_prefixes():
+            if prefixes[""] in theirs:
+                member._require_units_if_whole(theirs[prefixes[""]])
+
     @property
     def recurrent(self) -> bool:
         """Whether any member is recurrent."""

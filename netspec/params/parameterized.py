@@ -176,10 +176,15 @@ class Parameterized(Stateful):
                 "no parameter has the same name and shape in both models: this one has "
                 f"{show(ours.names)}, the other {show(theirs.names)}"
             )
-        covers_a_whole_model = len(pairs) in (len(ours.names), len(theirs.names))
-        if covers_a_whole_model:
-            self._require_same_units(other)
+        self._require_units_if_whole(other)
         return self.set_param_dict(self._values_from(other, pairs), strict=False)
+
+    def _require_units_if_whole(self, source: "Parameterized") -> None:
+        """`_require_same_units`, if a copy from `source` would cover one of the two models."""
+        ours = self._param_layout
+        theirs = source._param_layout
+        if len(pairs_that_fit(ours, theirs)) in (len(ours.names), len(theirs.names)):
+            self._require_same_units(source)
 
     def _require_same_units(self, source: "Parameterized") -> None:
         """Raises if all of `source`'s weights would give outputs on another scale here."""
@@ -248,9 +253,8 @@ class Parameterized(Stateful):
             pairs = counterparts(self._param_layout, source._param_layout)
         else:
             pairs = pairs_that_fit(self._param_layout, source._param_layout)
-        for argument in overridden:
-            for name in self._given_params.get(argument, ()):
-                pairs.pop(name, None)
+        for name in given_by(self, overridden):
+            pairs.pop(name, None)
         return pairs
 
     def _binding_arguments(self, spec: dict[str, Any]) -> dict[str, Any]:
@@ -271,6 +275,16 @@ def storage_of(model: Parameterized) -> Storage:
 def view_of(member: Parameterized) -> StorageView:
     """The storage of a model that is known to be a member of a group."""
     return member._storage
+
+
+def given_by(model: Parameterized, arguments: Collection[str]) -> set[str]:
+    """The parameters whose values these arguments brought."""
+    return {name for argument in arguments for name in model._given_params.get(argument, ())}
+
+
+def note_given(model: Parameterized, argument: str, names: Collection[str]) -> None:
+    """Notes that `argument` brought these values, so a clone that overrides it keeps them."""
+    model._given_params = {**model._given_params, argument: sorted(names)}
 
 
 def stream_of(model: Parameterized) -> Stream:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from netspec import ops
+from netspec.copies import cloning
 from netspec.copies.stateful import State
 from netspec.core.errors import NetspecError, SpecError
 from netspec.core.imports import no_autograph
@@ -29,6 +30,7 @@ from netspec.layers.statistics import Unstandardize, nonzero_std
 from netspec.models.observer import Observer, running_statistics, set_running_statistics
 from netspec.models.rescaling import move_output_statistics
 from netspec.ops import Array
+from netspec.params.parameterized import given_by
 from netspec.q_functions.ensemble import Ensemble
 from netspec.q_functions.quantiles import QuantileDueling, QuantileMean
 from netspec.spaces.env_spec import EnvSpecLike
@@ -150,13 +152,15 @@ class Critic(Observer):
         """With another `ensemble`, it keeps the first members. A lone critic counts as one."""
         if "ensemble" not in overridden or self._member_count == source._member_count:
             return super()._state_for_clone(source, overridden)
-        others = {name: self._init_arguments[name] for name in overridden if name != "ensemble"}
-        if others:
-            source = source.clone(**others)
-        state = super()._state_for_clone(source, ["ensemble"])
+        others = {name: x for name, x in self._init_arguments.items() if name in overridden}
+        others.pop("ensemble", None)
+        if others:  # first all other changes, so that only the number of members is left
+            source = cloning.clone(source, others)
+        state = super()._state_for_clone(source, overridden)
         ours = self._param_layout.views(state["params"])
+        given = given_by(self, overridden)
         for name, theirs in source.get_param_dict().items():
-            if ours[name].shape != theirs.shape:
+            if ours[name].shape != theirs.shape and name not in given:
                 members = ours[name] if self._member_count else ours[name][None]
                 kept = (theirs if source._member_count else theirs[None])[: len(members)]
                 members[: len(kept)] = kept

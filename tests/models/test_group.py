@@ -367,6 +367,80 @@ def test_a_clone_may_gain_lose_and_change_members(agent):
     assert_equal(other.split(other.get_param_values())[2], other["target"].get_param_values())
 
 
+def with_models(agent, **changes):
+    models = agent.to_spec()["models"] | changes
+    return agent.clone(models={name: spec for name, spec in models.items() if spec})
+
+
+def test_a_clone_keeps_a_shared_network_whoever_uses_it(agent):
+    models = agent.to_spec()["models"]
+    joined = with_models(agent, target=models["critic"])
+    renamed = with_models(agent, actor=None, critic=None, target=None, policy=models["actor"])
+    retyped = with_models(agent, critic={"type": "MLPValueFunction", "feature_network": "encoder"})
+    for twin in (joined, renamed, retyped):
+        assert_equal(twin.get_param_values(encoder=True), agent.get_param_values(encoder=True))
+    assert_equal(retyped["target"].get_param_values(), retyped["critic"].get_param_values())
+
+
+def test_a_network_that_a_clone_comes_to_share_has_its_first_users_values():
+    trunk = [{"type": "dense", "num_units": 2}]
+    own = {"type": "MLPValueFunction", "feature_network": trunk}
+    apart = randomize(Models({"one": own, "two": own}, env_spec="Pendulum-v1"))
+    sharing = own | {"feature_network": "trunk"}
+    twin = apart.clone(models={"one": sharing, "two": sharing}, shared={"trunk": trunk})
+    assert_equal(twin["one"].get_param_values(), apart["one"].get_param_values())
+
+
+def test_a_clone_takes_the_values_of_a_network_that_it_is_given(agent):
+    trunk = netspec.MLP(8, hidden_sizes=(), input_shape=(3,))
+    first, second = (randomize(trunk.clone(), seed) for seed in (1, 2))
+    agent = randomize(agent.clone(shared={"encoder": first}))
+    assert_equal(agent.clone(seed=1).get_param_values(), agent.get_param_values())
+    twin = agent.clone(shared={"encoder": second})
+    for name in ("actor", "target"):
+        assert_equal(twin[name].get_param_values()[:32], second.get_param_values())
+        assert_equal(twin[name].get_param_values()[32:], agent[name].get_param_values()[32:])
+
+    for trunk in (first, second):
+        agent = with_models(agent, value={"type": "MLPValueFunction", "feature_network": trunk})
+        assert_equal(agent["value"].get_param_values()[:32], trunk.get_param_values())
+
+
+def test_a_clone_may_enlarge_an_ensemble(agent):
+    twin = with_models(agent, critic=agent.to_spec()["models"]["critic"] | {"ensemble": 2})
+    for name in ("critic", "target"):
+        assert_close(twin[name].get_qval(X, U)[:, 0], agent[name].get_qval(X, U))
+
+
+def test_two_trunks_are_not_restored_into_one(agent, tmp_path):
+    checkpoints = netspec.Checkpoints(tmp_path)
+    given = netspec.from_yaml(SPEC, seed=1)
+    checkpoints.save(1, actor=alone(agent["actor"]), critic=alone(agent["critic"]))
+    checkpoints.restore(actor=given["actor"], critic=given["critic"])
+    assert_equal(given["actor"].get_param_values(), agent["actor"].get_param_values())
+
+    before = given.get_param_values()
+    actor, critic = randomize(alone(agent["actor"]), 5), randomize(alone(agent["critic"]), 6)
+    checkpoints.save(2, actor=actor, critic=critic)
+    with pytest.raises(netspec.LoadError, match=f"share that parameter, as '{W}'"):
+        checkpoints.restore(actor=given["actor"], critic=given["critic"])
+    assert_equal(given.get_param_values(), before)
+
+
+def test_a_copy_that_would_change_a_members_actions_is_refused():
+    text = SPEC.replace("GaussianMLPPolicy,", "GaussianMLPPolicy, squash: true,")
+    other = netspec.from_yaml(text.replace("squash: true", "squash: true, rescale_actions: false"))
+    with pytest.raises(NetspecError, match="rescale_actions"):
+        other.copy_params_from(netspec.from_yaml(text))
+
+
+def test_a_spec_states_only_the_orders_that_matter():
+    agent = netspec.from_yaml(SPEC.replace("[4]}", "[4], heads: {z: 1, b: 2}}", 1))
+    assert agent.to_spec()["key_order"] == {"models": list(agent)}
+    with_sorted_keys = yaml.safe_load(yaml.safe_dump(agent.to_spec()))
+    assert netspec.build(with_sorted_keys).param_layout() == agent.param_layout()
+
+
 @netspec.register
 class CompiledMember(netspec.policies.GaussianMLPPolicy):
     def __init__(self, env_spec, **options):

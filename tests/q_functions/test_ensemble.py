@@ -209,6 +209,22 @@ def test_a_clone_keeps_the_first_members():
     assert_close(outputs(critic.clone(ensemble=None).clone(ensemble=2))[:, 0], values[:, 0])
 
 
+def test_a_clone_of_another_size_takes_a_given_trunks_values():
+    trunk = randomize(MLP(2, hidden_sizes=(), input_shape=(3,)))
+    critic = randomize(MLPValueFunction("Pendulum-v1", feature_network=trunk, ensemble=2), seed=1)
+    twin = critic.clone(feature_network=trunk, ensemble=3)
+    assert_close(twin.get_param_values()[:8], trunk.get_param_values())
+
+
+def test_its_owner_may_be_cloned_with_another_size():
+    class Owner(netspec.Serializable):
+        def __init__(self, count):
+            self.critic = randomize(MLPValueFunction("Pendulum-v1", ensemble=count), seed=count)
+
+    owner = Owner(2)
+    assert_close(outputs(owner.clone(count=3).critic)[:, :2], outputs(owner.critic))
+
+
 def test_soft_update_moves_each_member_toward_its_own():
     critic = make("continuous_ensemble")
     target = netspec.build(critic.to_spec(), seed=1)
