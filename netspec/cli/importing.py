@@ -41,11 +41,17 @@ def import_model(args: Namespace) -> None:
     for warning in [*converted.warnings, *_warnings_about(model, output)]:
         warnings.warn(warning, stacklevel=1)
     netspec.save(model, output, {"source": origin | {"key": key}})
-    class_name = type(model).__name__
-    article = "an" if class_name.startswith(("I", "MLP")) else "a"
-    print(f"wrote {printable(output)}: {printable(key)}, {article} {class_name}")
+    print(f"wrote {printable(output)}: {printable(key)}, {_in_words(model)}")
     for fact in converted.facts:
         print(printable(fact))
+
+
+def _in_words(model: object) -> str:
+    if isinstance(model, netspec.Models):
+        return f"a group of {', '.join(model)}"
+    class_name = type(model).__name__
+    article = "an" if class_name.startswith(("I", "MLP")) else "a"
+    return f"{article} {class_name}"
 
 
 def _source_for(path: str, max_bytes: int) -> Source:

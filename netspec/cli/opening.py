@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import netspec
 from netspec.cli.pipes import as_regular_file
 from netspec.core import text_limits
-from netspec.core.errors import FieldPath, NetspecError, SpecError, printable, show, unknown
+from netspec.core.errors import FieldPath, NetspecError, SpecError, printable, show
 from netspec.io import container, file_kinds
 from netspec.io.saved import read_saved_file
 from netspec.specs import building
@@ -54,9 +54,10 @@ def open_model(path: str, args: Namespace) -> Opened:
     if not isinstance(model, netspec.Models):
         found = type(model).__name__
         raise NetspecError(f"--key is for a group, and {printable(path)} holds a {found}")
-    if args.key not in model:
-        raise NetspecError(f"{printable(path)}: {unknown('member', args.key, model)}")
-    return Opened(model[args.key], metadata)
+    try:
+        return Opened(model[args.key], metadata)
+    except KeyError as error:
+        raise NetspecError(f"{printable(path)}: {error}") from None
 
 
 def _open_file(path: str, args: Namespace) -> Opened:

@@ -45,8 +45,9 @@ def leading_axes(subgraph: Subgraph, arrays: Sequence[Array], backend: Backend) 
         problem = "a recurrent model takes [batch, time, ...] with at least one step"
         if isinstance(subgraph.cells[0], History):
             problem = (
-                "a policy with history cannot learn from single steps, such as a replay buffer's "
-                f"(for those, stack the observations in the environment); {problem}"
+                "a policy with history cannot learn from single steps (join paths with "
+                "rl.pad_paths, not rl.concat_paths; for a replay buffer, stack the observations "
+                f"in the environment); {problem}"
             )
         raise _shape_error(problem, subgraph, arrays)
     return backend.shape(arrays[0])[: len(first)]

@@ -11,7 +11,7 @@ from typing import Any
 
 from netspec.core.errors import NetspecError, SpecError, at, expected
 from netspec.core.imports import is_tracing, no_autograph
-from netspec.core.kinds import POSITIVE, SEED, to_list
+from netspec.core.kinds import POSITIVE, SEED, to_list, to_tags
 from netspec.core.plain import as_call
 from netspec.engine.evaluate import Evaluation
 from netspec.engine.from_data import Rule, values_from_data
@@ -23,6 +23,7 @@ from netspec.engine.initializer_changes import (
 from netspec.engine.meanings import meanings_of
 from netspec.engine.module_call import module_call_on
 from netspec.engine.param_tags import ParamTags
+from netspec.engine.training import refuse_another_members_vector
 from netspec.layers.affine import to_unit_scale
 from netspec.layers.base import Layer, Params, declared_params, one_member, size_of, type_name
 from netspec.layers.initializers import Initializer
@@ -45,6 +46,7 @@ from netspec.params.views import (
 from netspec.support.arrays import backend_named, framework_of
 
 Layers = Layer | str | Sequence[Layer | str]
+StoppedTags = str | Sequence[str] | Mapping[str, bool | None]
 
 CompiledOutputs = Callable[[Mapping[Layer, Any]], list[Array] | None]
 """Gives some layers' outputs for the fed arrays, from generated C; or None to leave it to NumPy."""
@@ -139,7 +141,7 @@ class LayersPowered(Parameterized):
         names = self._graph.names
         rows = []
         for layer, name in names.items():
-            kind = type_name(type(layer))
+            kind = type_name(type(one_member(layer)))
             incoming = [names[source] for source in layer.incoming]
             rows.append(Row(name, kind, incoming, layer.output_shape, size_of(layer)))
         return rows
@@ -171,7 +173,7 @@ class LayersPowered(Parameterized):
         training: bool = False,
         seed: Any = None,
         valids: Any = None,
-        stop_gradient: str | Sequence[str] | None = None,
+        stop_gradient: StoppedTags | None = None,
     ) -> Any:
         """`get_output` in the framework of the arguments' tensors; with none, in TensorFlow.
 
@@ -186,7 +188,8 @@ class LayersPowered(Parameterized):
             valids: 0 for each padded step, which the batch's statistics leave out. It has the
                 inputs' leading shape. In a loss for netspec's optimizers, it is the batch's own.
             stop_gradient: A tag, or several, such as a shared network's name. The parameters that
-                have any of them get no gradient from this call.
+                have any of them get no gradient from this call. A mapping selects as in
+                `get_param_values`: `{"critic": True, "encoder": False}`.
         """
         backend = framework_of(inputs, params, initial_state, resets, seed, valids)
         return self._evaluate(
@@ -208,7 +211,7 @@ class LayersPowered(Parameterized):
         inputs: Any,
         backend: Backend,
         params: Array | None = None,
-        stop_gradient: str | Sequence[str] | None = None,
+        stop_gradient: StoppedTags | None = None,
         **mode: Any,
     ) -> Any:
         """`get_output` in `backend`. `mode` has more of `Evaluation`'s arguments."""
@@ -220,8 +223,10 @@ class LayersPowered(Parameterized):
             return outputs[0] if isinstance(layers, Layer | str) else outputs
         subgraph = self._graph.subgraph(wanted, list(feeds))
         values = self._values(backend, params, subgraph.layers)
-        for tag in () if stop_gradient is None else to_list(stop_gradient):
-            stopped = self._param_layout.select({tag: True}).names
+        for tags in () if stop_gradient is None else to_list(stop_gradient):
+            with at("stop_gradient"):
+                wanted_tags = to_tags(tags)
+            stopped = self._param_layout.select(wanted_tags).names if wanted_tags else []
             values = {**values, **{name: backend.stop_gradient(values[name]) for name in stopped}}
         call = module_call_on(self._graph, backend)
         # A user's method may ask for training mode in a module that is not in it.
@@ -239,6 +244,7 @@ class LayersPowered(Parameterized):
         `used` are the layers that will run. A JAX trace keeps only their parameters up to date.
         """
         if params is not None:
+            refuse_another_members_vector(self._param_layout, params, backend)
             return self._param_layout.split(params, backend)
         if call := module_call_on(self._graph, backend):
             return call.values

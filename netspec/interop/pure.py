@@ -21,6 +21,7 @@ from netspec.engine.input_shapes import shapes_agree
 from netspec.engine.overrides import refuse_overrides
 from netspec.engine.powered import graph_of
 from netspec.engine.signatures import Named, exported_signatures, raw_name, whole_vector
+from netspec.engine.training import refuse_another_members_vector
 from netspec.layers.base import Params
 from netspec.layers.statistics import merged_statistics, statistics_of
 from netspec.models.observer import NO_NORMALIZER, mask_of, normalizer_of, require_finite_rows
@@ -208,6 +209,7 @@ class Pure:
         The caller optimizes the whole vector, so statistics and frozen weights get no gradient.
         """
         layout = self._graph.layout
+        refuse_another_members_vector(layout, params, backend)
         values = layout.split(params, backend)
         for name in layout.select({"trainable": False}).names:
             values[name] = backend.stop_gradient(values[name])

@@ -14,7 +14,7 @@ import numpy as np
 from netspec.copies.serializable import Serializable
 from netspec.copies.stateful import total_length
 from netspec.core import plain
-from netspec.core.errors import NetspecError, SpecError, at, unknown
+from netspec.core.errors import NetspecError, SpecError, at
 from netspec.core.kinds import Seed
 from netspec.core.plain import Spec
 from netspec.core.registry import register
@@ -24,6 +24,7 @@ from netspec.models.member_specs import (
     MemberSpecs,
     SharedNetworks,
     check_names,
+    no_member,
     original_of,
     references,
 )
@@ -77,6 +78,7 @@ class Models(JointParameterized):
         self.env_spec = env_spec
         members = _built_members(models, env_spec, shared or {}, seed)
         self._members_by_name = {member.name: member.model for member in members}
+        self._shared_names = frozenset(shared or ())
         self.components = tuple(self._members_by_name.values())
         self._member_prefixes = {member.name: member.prefixes for member in members}
         self._original_by_copy = {x.name: x.original for x in members if x.original}
@@ -100,7 +102,7 @@ class Models(JointParameterized):
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._members_by_name:
-            raise UnknownMemberError(unknown("member", name, self._members_by_name))
+            raise UnknownMemberError(no_member(name, self._members_by_name, self._shared_names))
         return self._members_by_name[name]
 
     def __iter__(self) -> Iterator[str]:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from netspec.copies.stateful import arguments_of
 from netspec.core.errors import SpecError, at, show
 from netspec.core.nests import leaves
+from netspec.core.plain import as_call
 from netspec.engine.graph import Graph
 from netspec.engine.meanings import meanings_of
 from netspec.engine.powered import LayersPowered, graph_of
@@ -26,6 +27,17 @@ _SPACE_OF_INPUT = {
     "observations": "observation_space",
     "actions": "action_space",
     "prev_action": "action_space",
+}
+# The options that change what a model feeds its networks, and the value of each that is not given.
+_FEEDING_OPTIONS = {
+    "history": 1,
+    "normalize_observations": False,
+    "observation_clip": None,
+    "observation_epsilon": 0.0,
+    "observation_std_epsilon": 0.0,
+    "observation_keys": None,
+    "action_mask": None,
+    "normalize_inputs": False,
 }
 
 
@@ -205,9 +217,11 @@ class _Feed:
     def _require_like(self, first: "_Feed") -> None:
         for ours, theirs in [(self.steps, first.steps), (self._layers, first._layers)]:
             if ours != theirs:
+                cause = _differing_option(self._member, first._member)
+                cause = cause or f"{_difference(ours, theirs)} in {show(first._member.name)}"
                 raise SpecError(
                     f"the shared network {show(self._use.network)} must be fed alike by all its "
-                    f"users, but {_difference(ours, theirs)} in {show(first._member.name)}"
+                    f"users, but {cause}"
                 )
 
     def _require_fixed_output(self) -> None:
@@ -233,6 +247,20 @@ def _described(layer: Layer) -> dict[str, Any]:
 
 def _is_function(value: object) -> bool:
     return callable(value) and not hasattr(value, "to_spec")
+
+
+def _differing_option(member: Member, other: Member) -> str | None:
+    """The first option by which the two feed their networks differently, and the way out."""
+    our_call, their_call = as_call(member.model), as_call(other.model)
+    for option, default in _FEEDING_OPTIONS.items():
+        ours, theirs = our_call.get(option, default), their_call.get(option, default)
+        if ours != theirs:
+            way_out = "give both the same, or give one a network of its own"
+            if option == "history":
+                way_out += "; a critic has no history, but a policy takes `heads: {value: 1}`"
+            found = f"{show(ours)} here, and {show(theirs)} in {show(other.name)}"
+            return f"`{option}` is {found}; {way_out}"
+    return None
 
 
 def _difference(ours: list[dict[str, Any]], theirs: list[dict[str, Any]]) -> str:

@@ -43,11 +43,11 @@ class MeanKL:
 def constraint_function(constraint: MeanKL | Loss, traces: Traces) -> Scalar:
     """A user's constraint with its derivatives. From now on, `traces` watches what it reads."""
     if isinstance(constraint, MeanKL):
-        dist_info = UserFunction(constraint._dist_info, "dist_info", traces.transforms)
+        dist_info = UserFunction(constraint._dist_info, "dist_info", traces)
         distribution = constraint._distribution
         traces.watch(dist_info.function)
         traces.watch(distribution.kl_sym)
         return KL(dist_info, distribution, constraint._old, traces)
-    function = UserFunction(constraint, "the constraint", traces.transforms)
+    function = UserFunction(constraint, "the constraint", traces)
     traces.watch(function.function)
     return Scalar(function, "the constraint", traces)

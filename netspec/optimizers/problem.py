@@ -4,7 +4,7 @@ import functools
 import math
 from typing import Any
 
-from netspec.core.errors import NetspecError, at, expected
+from netspec.core.errors import NetspecError, at, expected, show
 from netspec.core.kinds import POSITIVE, Tags, to_tags
 from netspec.core.nests import leaves
 from netspec.optimizers.batch import Batch
@@ -15,7 +15,9 @@ from netspec.optimizers.tensors.scalar import Scalar
 from netspec.optimizers.tensors.user_function import UserFunction
 from netspec.optimizers.watching.traces import Traces
 from netspec.params.joint import members_of
+from netspec.params.layout import EITHER, WantedTags
 from netspec.params.parameterized import Parameterized, storage_of
+from netspec.params.views import MemberLayout
 from netspec.spaces import Space
 from netspec.spaces.flattened import Order, describe, differ, order_in, order_of
 from netspec.support.ranks import Ranks
@@ -54,15 +56,17 @@ class Problem:
         if not isinstance(target, Parameterized):
             raise expected("a model as the target", target)
         self.target = target
-        self.selection = storage_of(target).layout.trainable(to_tags(tags or {}))
+        wanted = to_tags(tags or {})
+        _refuse_two_members(target, wanted)
+        self.selection = storage_of(target).layout.trainable(wanted)
         if not self.selection.size:
             narrowed = f" with the tags {tags}" if tags else ""
             raise NetspecError(f"the target has no trainable parameter{narrowed}")
 
         self.transforms = framework.transforms()
-        function = UserFunction(loss, "the loss", self.transforms, may_take_seed)
-        self.takes_seed = function.takes_seed
         self.traces = Traces(target, self.transforms)
+        function = UserFunction(loss, "the loss", self.traces, may_take_seed)
+        self.takes_seed = function.takes_seed
         self.traces.watch(function.function)
         self.batch_norms = BatchNorms(target, self.transforms)
         reporting = functools.partial(function, report=self.batch_norms.report)
@@ -100,6 +104,18 @@ class Problem:
                 for model in members_of(self.target):
                     _require_order(model, order)
         return Batch.of(nest)
+
+
+def _refuse_two_members(target: Parameterized, tags: WantedTags) -> None:
+    """Two members' tags would select only what they share, which is hardly what is meant."""
+    layouts = [storage_of(model).layout for model in members_of(target)]
+    names = {layout.name for layout in layouts if isinstance(layout, MemberLayout)}
+    members = [tag for tag, is_wanted in tags.items() if is_wanted and tag in names]
+    if len(members) > 1:
+        raise NetspecError(
+            f"a parameter must have all of the tags, so {show(members)} would train only what "
+            f"these members share; to train each of them, pass tags={show(EITHER.join(members))}"
+        )
 
 
 def _require_order(model: Parameterized, given: Order) -> None:

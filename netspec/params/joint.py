@@ -20,7 +20,14 @@ from netspec.params.parameterized import Parameterized, storage_of
 from netspec.params.storage import Storage
 from netspec.params.summary import Row, summarize
 from netspec.params.transfer import Meanings, Pairs, Rename, counterparts, row_orders
-from netspec.params.views import AVERAGED, Prefixes, name_in_group, whereabouts
+from netspec.params.views import (
+    AVERAGED,
+    MemberLayout,
+    Prefixes,
+    is_target,
+    name_in_group,
+    whereabouts,
+)
 from netspec.support.arrays import Floats, backend_named, backend_of
 from netspec.support.transformations import under_jit
 
@@ -224,7 +231,8 @@ def soft_update(target: Parameterized, source: Parameterized, tau: Any) -> None:
     `tau` may be a tensor. Parameters are paired by name, or by place if the names differ.
     """
     if not (isinstance(target, Parameterized) and isinstance(source, Parameterized)):
-        raise expected("two models", [type(target), type(source)])
+        hint = "for a module from to_torch, pass its `.model`, which has the same values"
+        raise expected("two models", [type(target), type(source)], hint)
     pairs = _all_pairs(target._param_layout, source._param_layout)
     orders = row_orders(pairs, target._param_meanings, source._param_meanings)
     if under_jit():  # before `tau` is read, which may be traced too
@@ -235,10 +243,22 @@ def soft_update(target: Parameterized, source: Parameterized, tau: Any) -> None:
         tau = float(tau)
         if not 0 <= tau <= 1:
             raise NetspecError(f"expected tau in [0, 1], found {tau}")
+    if not (isinstance(tau, float) and tau == 1):  # a model may well take its average's values
+        _require_not_swapped(target._param_layout, source._param_layout)
     if in_tf_function:
         _soft_update_variables(target, source, tau, pairs, orders)
     else:
         _soft_update_vector(target, source, tau, pairs, orders)
+
+
+def _require_not_swapped(target: Layout, source: Layout) -> None:
+    if not (isinstance(target, MemberLayout) and target.is_beside(source)):
+        return
+    if is_target(source) and not is_target(target):
+        raise NetspecError(
+            f"this would pull {show(target.name)} towards the copy {show(source.name)}; "
+            "the copy comes first, as in soft_update(target, source, tau)"
+        )
 
 
 _MIXED = frozenset({"trainable", AVERAGED})  # a parameter with either tag

@@ -22,6 +22,9 @@ from netspec.support.arrays import Floats, as_floats, non_finite_word
 WantedTags = Mapping[str, bool | None]
 """For each tag, whether a parameter must have it (True), must lack it (False), or may (None)."""
 
+EITHER = "|"
+"""Joins tags into one: a parameter has `actor|critic` if it has either of the two."""
+
 
 @dataclass(frozen=True)
 class ParamInfo:
@@ -74,12 +77,13 @@ class Layout:
         known = {"trainable", "regularizable"}
         for record in self.records:
             known |= record.tags
-        for tag in tags:
-            if tag not in known:
-                raise NetspecError(unknown("tag", tag, sorted(known)))
-        required = {tag for tag, wanted in tags.items() if wanted}
-        excluded = {tag for tag, wanted in tags.items() if wanted is not None and not wanted}
-        kept = [x for x in self.records if required <= x.tags and excluded.isdisjoint(x.tags)]
+        kept = self.records
+        for tag, wanted in tags.items():
+            alternatives = {tag} if tag in known else set(tag.split(EITHER))
+            if strangers := alternatives - known:
+                raise NetspecError(unknown("tag", min(strangers), sorted(known)))
+            if wanted is not None:
+                kept = [x for x in kept if bool(x.tags & alternatives) == bool(wanted)]
         return self.only({record.name for record in kept})
 
     def with_any(self, tags: frozenset[str]) -> "Layout":

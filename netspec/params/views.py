@@ -14,7 +14,7 @@ JAX's traces and PyTorch's tensors are the group's too.
 import functools
 import weakref
 from collections.abc import Collection, Mapping
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,21 +39,32 @@ def name_in_group(name: str, prefixes: Prefixes) -> str:
     return (prefixes[prefix] + f"{name}/".removeprefix(prefix))[:-1]
 
 
+def is_target(layout: Layout) -> bool:
+    """Whether this is the layout of a group's `copy_of`."""
+    return isinstance(layout, MemberLayout) and bool(layout.with_any(frozenset({AVERAGED})).size)
+
+
 class MemberLayout(Layout):
     """A member's own layout, with the group's tags. It also reads the group's vector.
 
     The length tells the two vectors apart. If that is equal, the group has the member's order.
 
     Attributes:
+        name: The member's name in the group.
         group: The group's layout.
         in_group: The group's record of each parameter, by the member's name for it.
     """
 
     def __init__(self, names: Collection[str], group: Layout, prefixes: Prefixes) -> None:
         records = {record.name: record for record in group.records}
+        self.name = prefixes[""].removesuffix("/")
         self.group = group
         self.in_group = {name: records[name_in_group(name, prefixes)] for name in names}
         super().__init__((name, x.shape, x.tags) for name, x in self.in_group.items())
+
+    def is_beside(self, other: Layout) -> TypeGuard["MemberLayout"]:
+        """Whether `other` is the layout of a member of the same group."""
+        return isinstance(other, MemberLayout) and other.group is self.group
 
     def picked(self, of_group: Mapping[str, Any]) -> dict[str, Any]:
         """The member's entries, by its own names, of a dict by the group's."""

@@ -79,6 +79,8 @@ def test_names_and_tags(agent):
     netspec.from_yaml(SPEC, max_params=sum(sizes) - 32)
     with pytest.raises(KeyError, match="did you mean 'actor'"):
         agent["acter"]
+    with pytest.raises(KeyError, match="'encoder' is a shared network"):
+        agent["encoder"]
 
 
 def test_one_seed_repeats_all_and_members_start_apart():
@@ -195,6 +197,8 @@ def test_a_vector_as_long_as_a_members_means_the_same_to_both():
     [
         (None, None, {"encoder", "actor", "critic"}),
         (None, ["critic"], {"encoder", "critic"}),
+        (None, "actor|critic", {"encoder", "actor", "critic"}),
+        (None, {"actor|critic": True, "encoder": False}, {"actor", "critic"}),
         ("actor", None, {"encoder", "actor"}),
         ("actor", {"encoder": False}, {"actor"}),
     ],
@@ -209,6 +213,41 @@ def test_an_optimizer_moves_just_what_it_is_given(agent, member, tags, expected)
     optimizer.update_opt(loss, agent[member] if member else agent, tags=tags)
     optimizer.optimize({"x": X})
     assert moved(agent, before) == expected
+
+
+def test_a_list_of_two_members_is_refused(agent):
+    with pytest.raises(NetspecError, match=r"tags='actor\|critic'"):
+        FirstOrderOptimizer(tags=["actor", "critic"]).update_opt(lambda params, batch: 0, agent)
+    with pytest.raises(NetspecError, match="did you mean 'critic'"):
+        agent.param_layout(**{"actor|critik": True})
+
+
+def test_stop_gradient_takes_a_mapping(agent):
+    def loss(params):
+        stopped = {"actor": True, "encoder": False}
+        return actor_loss(agent["actor"], params, stop_gradient=stopped)
+
+    slopes = gradient("torch", agent, loss)
+    assert {name.partition("/")[0] for name in slopes if slopes[name].any()} == {"encoder"}
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "torch", "jax"])
+def test_one_members_vector_is_refused_by_the_others(agent, backend):
+    def fit(target_params):
+        def loss(params, batch):
+            later = agent["target"].get_qval_sym(batch["x"], U, target_params(params))
+            return ops.mean(ops.square(agent["critic"].get_qval_sym(X, U, params) - later))
+
+        optimizer = FirstOrderOptimizer(max_epochs=1, backend=backend)
+        optimizer.update_opt(loss, agent["critic"])
+        optimizer.optimize({"x": X})
+
+    before = agent.get_param_dict()
+    with pytest.raises(NetspecError, match="vector of 'critic' alone, which 'target' cannot read"):
+        fit(lambda params: params)
+    assert not moved(agent, before)
+    fit(lambda params: None)
+    assert moved(agent, before) == {"encoder", "critic"}
 
 
 def test_an_optimizer_moves_a_shared_batch_norm_but_no_targets():
@@ -238,6 +277,54 @@ def test_soft_update_mixes_weights_and_copies_statistics(wrap):
         is_statistic = name.endswith(("/mean", "/variance"))
         assert_close(value, new[name] if is_statistic else 0.75 * old[name] + 0.25 * new[name])
     assert_equal(agent["critic"].get_param_dict(), new)
+
+
+def test_soft_update_refuses_swapped_members_and_modules(agent):
+    module = netspec.to_torch(agent)
+    with pytest.raises(NetspecError, match=r"pass its `\.model`"):
+        netspec.soft_update(module["target"], module["critic"], 0.1)
+    with pytest.raises(NetspecError, match="pull 'critic' towards the copy 'target'"):
+        netspec.soft_update(agent["critic"], agent["target"], 0.1)
+    netspec.soft_update(agent["critic"], agent["target"], 1)
+    assert_equal(agent["critic"].get_param_values(), agent["target"].get_param_values())
+
+
+@pytest.mark.parametrize("way", ["itself", "deepcopy", "checkpoint"])
+def test_each_members_module_has_its_own_mode(way, tmp_path):
+    text = WITH_BATCH_NORM.replace("batch_norm}", "batch_norm}, {type: dropout}")
+    module = netspec.to_torch(randomize(netspec.from_yaml(text)))
+    module.train()
+    module["actor"].eval()
+    if way == "deepcopy":
+        module = copy.deepcopy(module)
+    if way == "checkpoint":
+        netspec.Checkpoints(tmp_path).save(0, {"module": module})
+        module = netspec.to_torch(netspec.from_yaml(text))
+        netspec.Checkpoints(tmp_path).restore({"module": module})
+    agent = module.model
+
+    def moved_by(name, *inputs):
+        before = agent.get_param_dict()
+        module[name](*inputs)
+        return moved(agent, before)
+
+    assert_close(module["actor"](X)["mean"].detach(), agent["actor"].dist_info(X)["mean"])
+    assert moved_by("actor", X) == moved_by("target", X, U) == set()
+    assert moved_by("critic", X, U) == {"encoder"}
+    module["actor"].train()
+    module["critic"].eval()
+    assert moved_by("actor", X) == {"encoder"}
+    assert moved_by("critic", X, U) == set()
+    module["encoder"].eval()
+    assert moved_by("actor", X) == set()
+
+
+def test_a_summary_shows_the_kinds_of_an_ensembles_layers():
+    agent = netspec.from_yaml(SPEC.replace("sizes: [6]", "sizes: [6], ensemble: 2"))
+    rows = [line.split() for line in agent.summary().splitlines() if line.startswith("critic/")]
+    kinds = {row[1] for row in rows}
+    assert "dense" in kinds
+    assert "members" not in kinds
 
 
 def test_modules_have_one_parameter_for_a_shared_weight(agent):
@@ -484,10 +571,13 @@ def test_a_normalizer_is_shared_with_the_network_that_it_feeds():
         ("  value:", "  a/b:", 8, "a name of letters"),
         ("encoder, hidden_sizes: [4]", "encoder, heads: {value: 1}", 8, "models.value: .* tag"),
         ("copy_of: critic", "copy_of: critik", 9, "target.copy_of.*mean 'critic'"),
+        ("copy_of: critic", "copy_of: encoder", 9, "target.copy_of.* is a shared network"),
+        ("copy_of: critic", "target_of: critic", 9, "models.target: .*`copy_of`"),
+        ("encoder, hidden_sizes: [6]", "[encoder, flatten]", 7, "must be the whole argument"),
         ("copy_of: critic", "copy_of: target", 9, "target.copy_of.*cycle"),
         ("copy_of: critic", "copy_of: critic, seed: 1", 9, "target.seed"),
-        ("sizes: [6]", "sizes: [6], normalize_observations: true", 7, "fed alike.*'actor'"),
-        ("sizes: [6]", "sizes: [6], observation_clip: 5", 7, "fed alike"),
+        ("sizes: [6]", "sizes: [6], normalize_observations: true", 7, "`normalize_obs.*'actor'"),
+        ("sizes: [6]", "sizes: [6], observation_clip: 5", 7, "`observation_clip` is 5.*give both"),
         ("sizes: [6]", "sizes: [6], env_spec: MountainCarContinuous-v0", 7, "fed alike"),
         ("sizes: [6]", "sizes: [6], param_tags: {'feat*': {trainable: false}}", 7, "only some"),
         ("{type: MLPValueFunction, hidden_sizes: [4]}", "{type: MLP, output_dim: 1}", 8, "shape"),

@@ -242,6 +242,8 @@ def test_off_policy_training_is_refused_by_name():
     buffer.add_paths([rl.rollout(Noise(), policy)])
     with pytest.raises(NetspecError, match=r"history .* replay buffer"):
         policy.dist_info(buffer.sample(4)["observations"])
+    with pytest.raises(NetspecError, match=r"rl\.pad_paths"):
+        policy.dist_info(rl.concat_paths([rl.rollout(Noise(), policy)])["observations"])
     with pytest.raises(NetspecError, match="history"):
         rl.ParameterNoise().get_action(0, np.zeros(2), policy)
     with pytest.raises(NetspecError, match="history"):
@@ -304,5 +306,7 @@ def test_in_a_group_a_trunk_is_shared_only_by_members_with_one_history():
     member = randomize(group(actor))["other"]
     xs = normal(4, 3)
     assert_close(means(member.clone(), xs), member.dist_info(xs[None])["mean"][0])
-    with pytest.raises(SpecError, match="must be fed alike"):
+    with pytest.raises(SpecError, match="must be fed alike.*`history` is 2 here"):
         group(actor | {"history": 2})
+    with pytest.raises(SpecError, match=r"`history` is 1 here.*heads"):
+        group({"type": "MLPValueFunction", "feature_network": "trunk"})

@@ -12,7 +12,7 @@ from netspec.core.errors import NetspecError, printable
 from netspec.engine.graph import post_order
 from netspec.engine.powered import LayersPowered, graph_of
 from netspec.layers import Layer
-from netspec.layers.base import size_of, type_name
+from netspec.layers.base import one_member, size_of, type_name
 from netspec.params.joint import renamers_of
 from netspec.params.parameterized import Parameterized
 
@@ -151,7 +151,7 @@ def _label_of(layer: Layer, name: str) -> str:
     name = printable(name)
     if len(name) > 37:
         name = "…" + name[-36:]
-    detail = f"{type_name(type(layer))} {layer.output_shape[1:]}"
+    detail = f"{type_name(type(one_member(layer)))} {layer.output_shape[1:]}"
     size = size_of(layer)
     if size:
         detail += f", {size:,} params"

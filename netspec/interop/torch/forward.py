@@ -30,6 +30,7 @@ from netspec.ops.backends.base import Backend
 from netspec.ops.backends.torch import BACKEND
 from netspec.ops.backends.torch_operands import PRECISION
 from netspec.params.parameterized import storage_of
+from netspec.params.views import is_target
 
 FORWARDS: "weakref.WeakValueDictionary[int, Forward]" = weakref.WeakValueDictionary()
 """By the `id` of its module, since a compiled graph can only hold numbers and tensors."""
@@ -71,6 +72,7 @@ class Forward:
         tensors = tensors_of(self.storage)
         self.places = [tensors.place_of(name) for name in graph.layout.names]
         self._slots = list(tensors.slots.values())
+        self._is_target = is_target(graph.layout)  # only `soft_update` moves its statistics
         self._bound: _Bound | None = None
         self._shortcut_row = None  # the shape of an input's row, if there is a shortcut
         if self.method.from_outputs and self._slots and len(graph.inputs) == 1 and not graph.cells:
@@ -134,7 +136,8 @@ class Forward:
             is_rounded = dtype.itemsize < 4 and output.is_floating_point()
             return _independent(output.to(dtype) if is_rounded else output)
 
-        return map_leaves(finished, result), _moved_statistics(call)
+        statistics = {} if self._is_target else _moved_statistics(call)
+        return map_leaves(finished, result), statistics
 
     def _for_the_method(
         self, arguments: Arguments, values: Mapping[str, torch.Tensor], backend: Backend

@@ -7,7 +7,7 @@ the tensors, tell the model when PyTorch exchanges one, and carry their layer's 
 
 import operator
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import torch
@@ -40,6 +40,8 @@ class _Node(nn.Module):  # type: ignore[misc]
 class LayerModule(_Node):
     """A layer's tensors and mode, or the layers whose names start alike."""
 
+    _users: tuple["LayerModule", ...] = ()  # in a group's shared network, each member's module
+
     def __init__(self) -> None:
         super().__init__()
         self._slots: dict[str, Slot] = {}
@@ -53,6 +55,19 @@ class LayerModule(_Node):
         for key, tensor in arrived.items():
             if tensor is not self._slots[key].tensor:
                 setattr(self, key, tensor)
+
+    def _stand_for(self, user: "LayerModule") -> None:
+        """Takes the tensors of a member's module for a shared layer, and will hand it its mode."""
+        self._users += (user,)
+        self._join(Entries(user._parameters, user._buffers, user._slots))
+        self._statistics = user._statistics
+        for name, child in user._modules.items():
+            self._modules.setdefault(name, LayerModule())._stand_for(child)
+
+    def train(self, mode: bool = True) -> Any:
+        for user in self._users:
+            user.train(mode)
+        return super().train(mode)
 
     def _dict_with(self, key: str) -> dict[str, torch.Tensor]:
         return self._parameters if key in self._parameters else self._buffers
@@ -109,7 +124,7 @@ class LayerModule(_Node):
         super().__delattr__(name)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_slots": {}}
+        return super().__getstate__() | {"_slots": {}, "_users": ()}
 
     def extra_repr(self) -> str:
         return ", ".join(f"{key}={slot.view.shape}" for key, slot in self._slots.items())
@@ -124,12 +139,9 @@ class TorchModule(_Node):
 
     _made_by_joining: tuple[str, ...] = ("forward",)  # a copy makes these anew
 
-    def __init__(self, model: Any, given: Mapping[Path, LayerModule] | None = None) -> None:
-        """`given` has the submodules that it shares with other modules, by their paths."""
+    def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
-        for path, module in (given or {}).items():
-            self._layer_module(path[:-1])._modules[path[-1]] = module
         self._join_model()
         self.eval()
 
@@ -233,22 +245,20 @@ class JointModule(TorchModule):
 class GroupModule(TorchModule):
     """The modules of a group's members and shared networks, by name.
 
-    A shared network is one submodule, which the members that use it hold too.
+    Each member has its own submodules for a shared network, with the same tensors, so that it has
+    its own mode there too. The group's submodule stands for all of those.
     """
 
-    def __init__(self, model: Models) -> None:
-        super().__init__(model)
+    def _join_model(self) -> None:
+        super()._join_model()
         members = {}
-        for name, member in model.items():
-            prefixes = view_of(member).prefixes
-            shared = {
-                path_of(own)[:-1]: self._layer_module(path_of(in_group)[:-1])
-                for own, in_group in prefixes.items()
-                if own
-            }
-            members[name] = ModelModule(member, shared)
+        for name, member in self.model.items():
+            module = members[name] = self._modules.pop(name, None) or ModelModule(member)
+            for own, in_group in view_of(member).prefixes.items():
+                if own:
+                    shared = self._layer_module(path_of(in_group)[:-1])
+                    shared._stand_for(module._layer_module(path_of(own)[:-1]))
         self._modules.update(members)  # last, so that a shared Parameter has the group's name
-        self.eval()
 
     def __len__(self) -> int:
         return len(self.model)

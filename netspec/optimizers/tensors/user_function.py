@@ -8,9 +8,11 @@ from typing import Any
 from netspec.core.errors import NetspecError, show
 from netspec.engine.training import Report, TracedLoss
 from netspec.ops import Array
-from netspec.ops.transforms.base import Transforms
 from netspec.optimizers.batch import valids_in
 from netspec.optimizers.tensors.padding import valids_for
+from netspec.optimizers.watching.traces import Traces
+from netspec.params.joint import members_of
+from netspec.params.parameterized import storage_of
 from netspec.support.arrays import default_backend
 
 
@@ -32,7 +34,7 @@ class UserFunction:
 
     Args:
         what: Its name in messages, such as "the loss".
-        transforms: The table of the framework whose tensors it gets.
+        traces: Those of its problem, which know the target and the framework.
         may_take_seed: Whether it gets a seed, if it has a later argument of that name.
 
     Attributes:
@@ -45,13 +47,14 @@ class UserFunction:
         self,
         function: Callable[..., Any],
         what: str,
-        transforms: Transforms,
+        traces: Traces,
         may_take_seed: bool = False,
     ) -> None:
         self.takes_seed = may_take_seed and _has_seed_argument(function)
         require_signature(function, what, **({"seed": 0} if self.takes_seed else {}))
         self.function = getattr(function, "python_function", function)
-        self._transforms = transforms
+        self._transforms = traces.transforms
+        self._target = traces.target
 
     def __call__(self, params: Array, batch: Any, report: Report | None = None) -> Any:
         """Calls the function on tensors. Batch norms in it send `report` their moments."""
@@ -63,13 +66,14 @@ class UserFunction:
             return self._transforms.call(function, params, batch)
 
     def _context(self, batch: Any, report: Report | None) -> TracedLoss:
-        """What a batch norm in training mode is to know about this call of the user's function."""
+        """What the models are to know about this call of the user's function."""
         transforms = self._transforms
+        trained = [storage_of(model).layout for model in members_of(self._target)]
         valids: Array = valids_in(batch)
         if not transforms.is_tensor(valids) or not valids.ndim:
-            return TracedLoss(transforms.backend, None, report)
+            return TracedLoss(transforms.backend, trained, None, report)
         in_shape = functools.partial(valids_for, transforms, valids)
-        return TracedLoss(transforms.backend, in_shape, report)
+        return TracedLoss(transforms.backend, trained, in_shape, report)
 
 
 def _has_seed_argument(function: object) -> bool:

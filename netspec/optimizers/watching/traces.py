@@ -26,6 +26,7 @@ class Traces:
     """All that was made from the user's functions for one target.
 
     Attributes:
+        target: The model that the optimizer moves.
         transforms: The table of the framework that they are traced in.
         recurrent: Whether the target takes sequences.
     """
@@ -33,7 +34,7 @@ class Traces:
     def __init__(self, target: Parameterized, transforms: Transforms) -> None:
         self.transforms = transforms
         self.recurrent = bool(getattr(target, "recurrent", False))
-        self._target = target
+        self.target = target
         self._watched: list[Callable[..., Any]] = []
         self._cache: dict[Hashable, Any] = {}
         self._captured: Snapshot = {}  # the values for which the cache holds
@@ -56,7 +57,7 @@ class Traces:
     def _snapshot(self) -> Snapshot:
         if not self.transforms.traces:
             return {}
-        return snapshot(self._watched, self._target, self.transforms.live_packages)
+        return snapshot(self._watched, self.target, self.transforms.live_packages)
 
     def _require_new_trace_to_see(self, changed: Route, present: Snapshot) -> None:
         """Raises if a changed value is read within a `tf.function` that keeps its old trace."""

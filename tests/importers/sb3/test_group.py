@@ -49,7 +49,7 @@ def test_a_group_computes_what_sb3_does(case, tmp_path):
     check(model, dict(group.items()), samples(observed))
 
 
-def test_an_lstm_of_the_policys_own_follows_the_shared_extractor(tmp_path):
+def test_an_lstm_of_the_policys_own_follows_the_shared_extractor(tmp_path, capsys):
     options = CNN | {"policy": "CnnLstmPolicy", "lstm_hidden_size": 7}
     model = make("RecurrentPPO", CHANNELS_LAST, CHOICE, **options)
     path = saved(model, tmp_path)
@@ -57,6 +57,7 @@ def test_an_lstm_of_the_policys_own_follows_the_shared_extractor(tmp_path):
     assert users_of_the_extractor(group) == {"policy", "value"}
     check(model, dict(group.items()), samples(CHANNELS_LAST))
     assert main(["import", str(path), "--group", "-o", str(tmp_path / "agent")]) == 0
+    assert "a group of policy, value" in capsys.readouterr().out
     assert_equal(netspec.load(tmp_path / "agent").get_param_dict(), group.get_param_dict())
 
 
