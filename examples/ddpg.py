@@ -21,7 +21,7 @@ def learner(agent: netspec.Models, args: argparse.Namespace) -> Callable:
     actor, critic = agent["actor"], agent["critic"]
     low, high = actor.action_space.bounds
     half_width = (high - low) / 2
-    actor_variables = agent.get_params(actor=True, critic=False, trainable=True)
+    actor_variables = actor.get_params(trainable=True, critic=False)
     critic_variables = critic.get_params(trainable=True)
     actor_adam = tf.keras.optimizers.Adam(1e-3)
     critic_adam = tf.keras.optimizers.Adam(2e-3)

@@ -28,7 +28,7 @@ def learner(agent: netspec.Models) -> Callable:
     # The usual -1 for each action in [-1, 1].
     target_entropy = float(np.sum(np.log((high - low) / 2) - 1))
     log_temperature = tf.Variable(0.0)
-    actor_variables = [*agent.get_params(actor=True, critic=False, trainable=True), log_temperature]
+    actor_variables = [*actor.get_params(trainable=True, critic=False), log_temperature]
     critic_variables = critic.get_params(trainable=True)
     actor_adam = tf.keras.optimizers.Adam(1e-3)
     critic_adam = tf.keras.optimizers.Adam(2e-3)

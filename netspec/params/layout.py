@@ -73,10 +73,11 @@ class Layout:
             self._selections[key] = self._new_selection(tags)
         return self._selections[key]
 
+    def _known_tags(self) -> set[str]:
+        return {"trainable", "regularizable"}.union(*(record.tags for record in self.records))
+
     def _new_selection(self, tags: WantedTags) -> "Layout":
-        known = {"trainable", "regularizable"}
-        for record in self.records:
-            known |= record.tags
+        known = self._known_tags()
         kept = self.records
         for tag, wanted in tags.items():
             alternatives = {tag} if tag in known else set(tag.split(EITHER))

@@ -92,6 +92,10 @@ class MemberLayout(Layout):
         pieces = [whole[x.offset : x.offset + x.size] for x in self.in_group.values()]
         return backend.concat([whole[:0], *pieces], 0)
 
+    def _known_tags(self) -> set[str]:
+        """All the group's, so that `critic=False` is valid whether or not anything is shared."""
+        return self.group._known_tags()
+
     def _length_error(self, what: str, shape: tuple[Any, ...], size: int) -> NetspecError:
         error = super()._length_error(what, shape, size)
         return NetspecError(f"{error}; its group's whole vector has length {self.group.size}")

@@ -66,6 +66,14 @@ def moved(agent, before):
     return {name.partition("/")[0] for name in after if (after[name] != before[name]).any()}
 
 
+def test_a_member_takes_the_tag_of_one_with_which_it_shares_nothing(agent):
+    value = agent["value"]
+    assert_equal(value.get_param_values(critic=False), value.get_param_values())
+    assert not value.param_layout(encoder=True)
+    with pytest.raises(NetspecError, match="unknown tag 'critc'; did you mean 'critic'"):
+        value.param_layout(critc=False)
+
+
 def test_names_and_tags(agent):
     assert list(agent) == ["actor", "critic", "value", "target"]
     assert holders(agent, encoder=True) == {"encoder"}
