@@ -54,12 +54,6 @@ def actor_and_value(args: argparse.Namespace, env: object) -> netspec.Models:
     return agent
 
 
-def update_normalizers(agent: netspec.Models, observations: np.ndarray) -> None:
-    for name, member in agent.to_spec()["models"].items():
-        if member.get("normalize_observations"):
-            agent[name].update_normalizer(observations)
-
-
 class ValueHead:
     """A policy's head as a baseline. It shares the policy's trunk, so its targets are near 1."""
 

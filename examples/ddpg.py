@@ -119,7 +119,7 @@ def main() -> None:
                         observation, _ = env.reset()
                         score = 0.0
                         exploration.reset()
-            common.update_normalizers(agent, seen)
+            agent.update_normalizer(seen)
             if start >= 500:
                 returns = [update(buffer.sample(128), i % actor_period == 0) for i in range(BURST)]
                 if args.pop_art:

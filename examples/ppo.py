@@ -79,7 +79,7 @@ def main() -> None:
             remaining = schedule(steps)
             step_size = args.learning_rate * remaining
             optimizer.optimize(batch | {"remaining": remaining}, step_size=step_size)
-            common.update_normalizers(agent, segment["observations"][segment["valids"] > 0])
+            agent.update_normalizer(segment["observations"][segment["valids"] > 0])
             if len(collector.episode_returns):
                 log(steps + args.num_envs * length, mean_return=collector.episode_returns.mean())
 

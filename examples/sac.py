@@ -81,7 +81,7 @@ def main() -> None:
         for steps in range(SEGMENT, args.steps + SEGMENT, SEGMENT):
             segment = collector.collect(LENGTH)
             buffer.add_segment(segment)
-            common.update_normalizers(agent, segment["observations"])
+            agent.update_normalizer(segment["observations"])
             temperature = 1.0
             if steps >= WARM_UP:
                 for _ in range(SEGMENT):

@@ -28,13 +28,14 @@ from netspec.models.member_specs import (
     original_of,
     references,
 )
+from netspec.models.observer import Observer
 from netspec.models.sharing import Member, Use, lay_out
 from netspec.networks.network import Network
 from netspec.params.joint import JointParameterized
 from netspec.params.parameterized import Parameterized, given_by, note_given, storage_of, view_of
 from netspec.params.storage import Storage
 from netspec.params.transfer import pairs_that_fit
-from netspec.params.views import Prefixes, StorageView
+from netspec.params.views import Prefixes, StorageView, name_in_group
 from netspec.spaces.env_spec import EnvSpecLike
 from netspec.specs import limits
 from netspec.support.arrays import Floats, backend_of
@@ -121,6 +122,25 @@ class Models(JointParameterized):
         layout = self._param_layout
         whole = layout.checked(params, layout, "params", backend.floats)
         return [view_of(member).layout.own_vector(whole, backend) for member in self.components]
+
+    def update_normalizer(self, observations: Any, comm: Any = None) -> None:
+        """Calls that of the members that normalize, once for each normalizer.
+
+        A `copy_of` is left out: `soft_update` gives it its original's statistics.
+        """
+        by_normalizer = {}
+        for name, member in self.items():
+            normalizer = member._l_normalizer if isinstance(member, Observer) else None
+            if normalizer and name not in self._original_by_copy:
+                own_name = graph_of(member).names[normalizer]
+                by_normalizer[name_in_group(own_name, self._member_prefixes[name])] = member
+        before = self.get_param_values()
+        try:
+            for member in by_normalizer.values():
+                member.update_normalizer(observations, comm)
+        except NetspecError:
+            self.set_param_values(before)
+            raise
 
     def clone(self: G, /, **overrides: Any) -> G:
         """An independent group with some arguments replaced. Each member keeps what still fits.
