@@ -74,7 +74,9 @@ def gelu(x: Array) -> Array:
 @register
 def gelu_tanh(x: Array) -> Array:
     """The tanh approximation of `gelu`, which is JAX's default."""
-    return 0.5 * x * (1.0 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    # In this order of products, OpenCV 4 knows an export's formula. It crashes on some others.
+    cube = x * (x * x)
+    return 0.5 * (x * (1.0 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * cube))))
 
 
 @register
