@@ -8,8 +8,6 @@ first axis, so `W[i]` is what member i would have alone. No spec names these lay
 import functools
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from netspec import ops
 from netspec.core.kinds import Forwarded
 from netspec.core.registry import is_builtin
@@ -43,8 +41,7 @@ class Spread(Layer):
         self.output_shape = (None, count, *self.input_shape[1:])
 
     def forward(self, params: Params, x: Array, /) -> Array:
-        ones = np.ones((self.output_shape[1], *[1] * (len(x.shape) - 1)), np.float32)
-        return x[:, None] * backend_of(x).constant(ones, x)
+        return backend_of(x).spread_to_members(x, self.output_shape[1])
 
 
 class Members(Layer):
@@ -108,8 +105,11 @@ def _of_member(params: Params, index: int) -> Params:
 
 def _batched_dense(member: Layer, params: Params, x: Array) -> Array:
     x = ops.flatten(x, len(member.input_shape) - 1)
-    y = backend_of(x, params["W"]).dense_by_member(x, params["W"], params.get("b"))
+    backend = backend_of(x, params["W"])
     activate = nonlinearity_of(member)
+    if activate is ops.relu:
+        return backend.relu_dense_by_member(x, params["W"], params.get("b"))
+    y = backend.dense_by_member(x, params["W"], params.get("b"))
     return activate(y) if is_builtin(activate) else _as_more_rows(activate, y)
 
 

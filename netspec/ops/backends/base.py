@@ -164,12 +164,20 @@ class Backend:
         y = self.matmul(x, W)
         return y if b is None else y + self.constant(b, y)
 
+    def spread_to_members(self, x: Array, count: int) -> Array:
+        """`[batch, count, ...]`, with `x` for each member."""
+        ones = np.ones((count, *[1] * (len(x.shape) - 1)), np.float32)
+        return x[:, None] * self.constant(ones, x)
+
     def dense_by_member(self, x: Array, W: Array, b: Array | None) -> Array:
         """`dense` of `[batch, members, in]`, where `W` and `b` have the members as a first axis."""
         y = self.matmul(self.transpose(x, (1, 0, 2)), W)
         if b is not None:
             y = y + self.constant(b, y)[:, None]
         return self.transpose(y, (1, 0, 2))
+
+    def relu_dense_by_member(self, x: Array, W: Array, b: Array | None) -> Array:
+        return self.relu(self.dense_by_member(x, W, b))
 
     def zeros_like(self, x: Array) -> Array:
         zero = self.cast(self.constant(np.zeros(()), x), x.dtype)

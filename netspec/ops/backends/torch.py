@@ -149,17 +149,15 @@ class PyTorch(Backend):
             return torch.addmm(b, x, W)
         return super().dense(*as_tensors(x, W, b))
 
+    def spread_to_members(self, x: Array, count: int) -> Array:
+        return x[:, None].expand(-1, count, *x.shape[1:])
+
     def dense_by_member(self, x: Array, W: Array, b: Array | None) -> Array:
-        if b is None:
-            return super().dense_by_member(x, W, b)
-        x, W, b = as_tensors(x, W, b)
-        by_member = x.transpose(0, 1)
-        if W.shape[-1] > 1:
-            return torch.baddbmm(b[:, None], by_member, W).transpose(0, 1)
-        # For one output, this is faster than `baddbmm`. Going through a vector puts the gradient
-        # in the order that `by_member` has in memory.
-        y = (by_member * W.mT).sum(-1) + b
-        return y.flatten().view(*y.shape, 1).transpose(0, 1)
+        return _products_by_member(x, W, b).transpose(0, 1)
+
+    def relu_dense_by_member(self, x: Array, W: Array, b: Array | None) -> Array:
+        # In place, since an array for all members is large enough for its allocation to be slow.
+        return _products_by_member(x, W, b).relu_().transpose(0, 1)
 
     def broadcast_rows(self, value: Array, like: Array) -> Array:
         value = as_tensor(value, like)
@@ -253,6 +251,15 @@ def _to_generator(source: Source, device: torch.device) -> torch.Generator | Non
 
 def _as_integers(seed: Source) -> Source:
     return seed.tolist() if isinstance(seed, torch.Tensor) else seed
+
+
+def _products_by_member(x: Array, W: Array, b: Array | None) -> Array:
+    """`dense_by_member` as a new array, with the members as its first axis."""
+    if b is None:
+        x, W = as_tensors(x, W)
+        return torch.bmm(x.transpose(0, 1), W)
+    x, W, b = as_tensors(x, W, b)
+    return torch.baddbmm(b[:, None], x.transpose(0, 1), W)
 
 
 def _padded_channels_first(
