@@ -31,7 +31,7 @@ class Run(NamedTuple):
 
 
 RUNS = {
-    "hopper": Run("trpo.py --env Hopper-v5 --steps 990000", 1500, seeds=1),
+    "hopper": Run("trpo.py --env Hopper-v5 --steps 990000", 1500),
     "pendulum": Run("trpo.py", -250),
     "pendulum_torch": Run("trpo.py --backend torch", -250, seeds=1),
     "pendulum_jax": Run("trpo.py --backend jax", -250, seeds=1),

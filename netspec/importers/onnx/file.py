@@ -77,6 +77,7 @@ def _load_external_data(tensor: onnx.TensorProto, folder: str, budget: Budget) -
     budget.spend(place.length or rest)
     with refusing_damage(f"{problem} cannot be read", quote_error=True, errors=ONNX_ERRORS):
         external_data_helper.load_external_data_for_tensor(tensor, folder)
+    tensor.data_location = onnx.TensorProto.DEFAULT  # or onnx 1.19 looks for the file again
 
 
 def _check_node_count(model: onnx.ModelProto) -> None:
