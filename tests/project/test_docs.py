@@ -22,7 +22,7 @@ TUTORIAL = Path("docs/tutorial.md")
 
 
 def pages(root):
-    found = [*root.glob("*.md"), *root.glob("docs/*.md")]
+    found = [*root.glob("*.md"), *root.glob("docs/**/*.md")]
     return sorted(page.relative_to(root) for page in found)
 
 
@@ -63,10 +63,10 @@ def cases():
     """Each page to run, with the folder that it is in."""
     for page in pages(ROOT):
         if examples(ROOT, page):
-            yield pytest.param(ROOT, page, id=page.name)
+            yield pytest.param(ROOT, page, id=page.as_posix())
     for page in filter(has_changed, pages(RELEASED)):
         marks = [pytest.mark.slow] if page == TUTORIAL else []  # it trains, in new processes
-        yield pytest.param(RELEASED, page, id=f"released-{page.name}", marks=marks)
+        yield pytest.param(RELEASED, page, id=f"released-{page.as_posix()}", marks=marks)
 
 
 @pytest.mark.parametrize(("root", "page"), list(cases()))
@@ -117,8 +117,9 @@ def test_a_release_keeps_every_example(tmp_path):
     assert {Path("README.md"), TUTORIAL} < set(pages(RELEASED))
 
 
-@pytest.mark.parametrize("page", [ROOT / page for page in pages(ROOT)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", pages(ROOT), ids=Path.as_posix)
 def test_every_link_leads_somewhere(page):
+    page = ROOT / page
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / (file or page.name)
         assert target.exists(), file
