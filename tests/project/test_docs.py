@@ -1,6 +1,12 @@
 """The docs' examples run: today's, and those of the last release.
 
-A page's Python blocks run in order, as one program. The tutorial's shell blocks run too.
+A page's blocks are followed in order, in an empty folder:
+
+- One whose first line is a comment with a file's name is written to that file.
+- A `python` block runs, as part of one program for the page. An `sh` block runs in a shell.
+- A `text` block right after either must be part of what that printed.
+- Any other, such as `shell`, is only for show.
+
 At a release, `python -m tests.project.test_docs` copies the examples to `tests/data/released`.
 """
 
@@ -12,6 +18,7 @@ import subprocess
 import sys
 import types
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -19,6 +26,22 @@ from tests.helpers import ROOT
 
 RELEASED = ROOT / "tests/data/released"
 TUTORIAL = Path("docs/tutorial.md")
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE)
+
+
+class Example(NamedTuple):
+    language: str
+    code: str
+    output: str
+
+    @property
+    def file_name(self):
+        found = re.match(r"(?:#|/\*) (\w+\.\w+)(?: \*/)?\n", self.code)
+        return found and found[1]
+
+    def markdown(self):
+        shown = f"\n```text\n{self.output}```\n" if self.output else ""
+        return f"```{self.language}\n{self.code}```\n{shown}"
 
 
 def pages(root):
@@ -26,20 +49,17 @@ def pages(root):
     return sorted(page.relative_to(root) for page in found)
 
 
-def blocks(file):
-    return re.findall(r"^```(\w+)\n(.*?)^```", file.read_text(), re.DOTALL | re.MULTILINE)
-
-
 def examples(root, page):
-    """The blocks of a page that the tests use, each as its language and its text."""
+    """The blocks of a page that are followed."""
     if not (root / page).exists():
         return []
-    return [block for block in blocks(root / page) if block[0] == "python" or page == TUTORIAL]
+    blocks = [Example(*parts) for parts in BLOCK.findall((root / page).read_text())]
+    return [block for block in blocks if block.language in ("python", "sh") or block.file_name]
 
 
 def specs_read_by(root, page):
     """The text of each example spec that a page's code names, by its path."""
-    code = "".join(text for _, text in examples(root, page))
+    code = "".join(example.code for example in examples(root, page))
     paths = re.findall(r"examples/specs/\w+\.yaml", code)
     return {path: (root / path).read_text() for path in paths}
 
@@ -47,8 +67,8 @@ def specs_read_by(root, page):
 def programs(root, page):
     """A page's examples, with the Python ones in a form that no formatter or comment changes."""
     return [
-        ast.dump(ast.parse(text)) if language == "python" else text
-        for language, text in examples(root, page)
+        ast.dump(ast.parse(code)) if language == "python" else code
+        for language, code, _ in examples(root, page)
     ]
 
 
@@ -70,36 +90,30 @@ def cases():
 
 
 @pytest.mark.parametrize(("root", "page"), list(cases()))
-def test_the_examples_run(root, page, tmp_path, monkeypatch):
+def test_the_examples_run(root, page, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
-    if page == TUTORIAL:
-        follow_tutorial(examples(root, page))
-        return
-    code = "\n".join(text for _, text in examples(root, page))
-    if page.name != "README.md":  # which is also followed outside a clone
-        (tmp_path / "examples").symlink_to(root / "examples")
-    (tmp_path / "page.py").write_text(code)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setitem(sys.modules, "page", module := types.ModuleType("page"))
-    exec(compile(code, tmp_path / "page.py", "exec"), vars(module))
-    assert "netspec" in code
-
-
-def follow_tutorial(tutorial):
-    """It ends in a C program that balances the pole."""
-    runners = {"sh": ["sh", "-ec"], "python": [sys.executable, "-c"]}
-    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    *steps, (_, shown) = tutorial
-    for language, text in steps:
-        done = subprocess.run([*runners[language], text], env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout == shown == "balanced for 500 steps\n"
+    if root == RELEASED:  # today's pages are also followed outside a clone
+        (tmp_path / "examples").symlink_to(root / "examples")
+    for number, example in enumerate(examples(root, page)):
+        capfd.readouterr()
+        if example.file_name:
+            Path(example.file_name).write_text(example.code)
+        elif example.language == "sh":
+            subprocess.run(["sh", "-ec", example.code], check=True)
+        else:
+            source = tmp_path / f"block_{number}.py"  # for whatever reads a function's source
+            source.write_text(example.code)
+            exec(compile(example.code, source, "exec"), vars(module))
+        assert example.output in capfd.readouterr().out
 
 
 def copy_examples(root, target):
     """Replaces `target` with the examples of the docs under `root`, and the specs that they read."""
     files = {}
     for page in pages(root):
-        fenced = [f"```{language}\n{text}```\n" for language, text in examples(root, page)]
+        fenced = [example.markdown() for example in examples(root, page)]
         if fenced:
             files[page] = "\n".join(fenced)
             files |= specs_read_by(root, page)

@@ -115,7 +115,7 @@ def test_choices_that_a_float_cannot_hold_are_refused(tmp_path):
 
 def test_the_program_in_the_docs(tmp_path):
     page = (ROOT / "docs/shipping.md").read_text()
-    [program] = re.findall(r"^```c\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    [program] = re.findall(r"^```c\n(/\* main.c .*?)^```", page, re.DOTALL | re.MULTILINE)
     (tmp_path / "main.c").write_text(program)
     policy = GaussianGRUPolicy("Pendulum-v1")
     netspec.export_c(policy, tmp_path / "policy.h")
