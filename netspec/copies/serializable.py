@@ -28,15 +28,17 @@ Self = TypeVar("Self", bound="Serializable")
 
 
 class Serializable(Stateful):
-    """An object that is its constructor's arguments plus its state: it pickles, clones, has a spec.
+    """The base class of objects that can be pickled, cloned, and written as a spec.
 
-    Every attribute of a copy is as the original's is now. Only what does not pickle, such as a
-    lock, an open file or a closure, comes from running the constructor again.
+    It records the constructor's arguments. A copy has the original's current attributes. Only those
+    that cannot be pickled, such as a lock, an open file or a closure, are recreated by running the
+    constructor again.
 
     Attributes:
-        resource_attributes: The names of attributes that a saved file or checkpoint leaves to the
-            constructor, as it does with environments, files, locks, loggers, writers and
-            functions. A pickle leaves them to the constructor only if they do not pickle.
+        resource_attributes: The names of attributes that a saved file or checkpoint does not store,
+            so that the constructor recreates them. Environments, files, locks, loggers, writers and
+            functions are treated this way already. A pickle does store these attributes, if they
+            can be pickled.
     """
 
     resource_attributes: Collection[str] = ()
@@ -46,7 +48,10 @@ class Serializable(Stateful):
         pass
 
     def to_spec(self) -> plain.Spec:
-        """`type` and the constructor's arguments as plain data, with defaults but no values."""
+        """Returns the spec: a dict of `type` and the constructor's arguments, with defaults.
+
+        It has no weights. `netspec.build` makes a new object from it.
+        """
         return plain.dump(type(self), self._init_arguments)
 
     def to_yaml(self) -> str:
@@ -57,7 +62,10 @@ class Serializable(Stateful):
         return write_yaml(self.to_spec())
 
     def clone(self: Self, /, **overrides: Any) -> Self:
-        """An independent copy with some arguments replaced. What they do not affect is copied."""
+        """Returns an independent copy, with `overrides` replacing arguments of the constructor.
+
+        Weights and other state that the overrides do not affect are copied.
+        """
         if not overrides:
             return copy.deepcopy(self)
         from netspec.copies import cloning

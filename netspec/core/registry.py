@@ -60,10 +60,12 @@ def register(entry: T, /, *, name: str | None = None) -> T: ...
 @overload
 def register(entry: str | None = None, /, *, name: str | None = None) -> Callable[[T], T]: ...
 def register(entry: Any = None, /, *, name: str | None = None) -> Any:
-    """Lets specs and saved files name a class or a function: `@register`, or `@register("name")`.
+    """Registers your class or function, so that specs and saved files can refer to it by name.
 
-    A class must be `Serializable`. A function written with `netspec.ops` runs in NumPy and in every
-    framework. If netspec has the name too, it now means yours, and netspec's is `netspec.<name>`.
+    Use it as a decorator: `@register`, or `@register("name")`. A class must derive from
+    `Serializable`. A function that is written with `netspec.ops` runs in NumPy and in every
+    framework. If netspec already uses the name, yours takes priority, and netspec's remains
+    available as `netspec.<name>`.
     """
     caller = sys._getframe(1).f_globals.get("__name__", "")
     by_netspec = caller.startswith(PREFIX)

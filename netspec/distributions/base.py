@@ -33,9 +33,16 @@ Convert = Callable[[Any], Array]
 
 
 class Distribution(Value):
-    """A family of distributions.
+    """The base class of distributions, such as `policy.distribution`.
 
-    A member is a `dist_info`: a dict of `[..., dim]` arrays with any leading axes.
+    ```python
+    dist_info = policy.dist_info(observations)  # {"mean": ..., "log_std": ...}
+    log_probs = policy.distribution.log_likelihood(actions, dist_info)
+    ```
+
+    The object holds no parameters. Each method takes them as a `dist_info`: a dict of `[..., dim]`
+    arrays with any leading dimensions. Log-likelihoods, entropies and KL divergences are summed
+    over the entries of a sample, so `[batch, dim]` parameters give a `[batch]` result.
 
     Args:
         dim: The length of a sample, or its shape.
@@ -56,29 +63,32 @@ class Distribution(Value):
 
     @property
     def dist_info_specs(self) -> list[tuple[str, tuple[int, ...]]]:
-        """Each key with the shape of one row."""
+        """A `(key, shape)` pair for each entry of a `dist_info`, without the batch dimensions."""
         return [(key, (self.dim,)) for key in self._keys]
 
     def kl(self, old_dist_info: Info, new_dist_info: Info) -> Array:
-        """KL(old ‖ new), over the leading axes."""
+        """Returns KL(old ‖ new), with one value for each distribution in the batch."""
         return self._kl(self._read(old_dist_info, _to_numpy), self._read(new_dist_info, _to_numpy))
 
     def log_likelihood(self, xs: Any, dist_info: Info) -> Array:
-        """The log probability, or log density, of each sample."""
+        """Returns the log probability, or log density, of each sample in `xs`."""
         return self._checked_log_likelihood(xs, dist_info, _to_numpy)
 
     def likelihood_ratio(self, xs: Any, old_dist_info: Info, new_dist_info: Info) -> Array:
-        """new(x) / old(x)."""
+        """Returns the probability ratio new(x) / old(x) of each sample in `xs`."""
         new = self.log_likelihood(xs, new_dist_info)
         old = self.log_likelihood(xs, old_dist_info)
         return ops.exp(new - old)
 
     def entropy(self, dist_info: Info) -> Array:
-        """The entropy, in nats."""
+        """Returns the entropy of each distribution in the batch, in nats."""
         return self._entropy(self._read(dist_info, _to_numpy))
 
     def sample(self, dist_info: Info, rng: np.random.Generator | int | None = None) -> Array:
-        """One sample for each row, from a generator, a seed, or fresh entropy."""
+        """Returns one sample from each distribution in the batch.
+
+        `rng` is a NumPy generator or a seed. Without it, the samples are not reproducible.
+        """
         return self._sample(self._read(dist_info, _to_numpy), to_generator(rng))
 
     @no_autograph
@@ -108,9 +118,9 @@ class Distribution(Value):
 
     @no_autograph
     def sample_sym(self, dist_info: Info, seed: Source = None) -> Array:
-        """`sample` on tensors; a Gaussian's is differentiable.
+        """`sample` on tensors. A Gaussian's sample is reparameterized, and so differentiable.
 
-        `seed` is as for `get_output_sym`.
+        `seed` is an integer or a pair of them, a JAX key, or a `torch.Generator`.
         """
         return self._sample(self._read(dist_info, framework_of(dist_info, seed).floats), seed)
 

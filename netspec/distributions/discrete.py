@@ -108,9 +108,10 @@ class _Choices(_FromLogits):
 
 @register
 class Categorical(_Choices):
-    """One of the `dim` integers from `start` on, given by `prob` and `logits`.
+    """A distribution over the integers `start`, ..., `start + dim - 1`, for a `Discrete` space.
 
-    Samples may be those integers, or one-hot rows.
+    Its `dist_info` has `prob` and `logits`. Its methods accept samples as integers or as one-hot
+    vectors.
     """
 
     def __init__(self, dim: Size, start: Integer = 0) -> None:
@@ -133,9 +134,9 @@ class Categorical(_Choices):
 
 @register
 class MultiCategorical(_Choices):
-    """Independent choices, for a `MultiDiscrete` space.
+    """Several independent categorical distributions, for a `MultiDiscrete` space.
 
-    `prob` and `logits` hold those of each choice, end to end.
+    Its `dist_info` has `prob` and `logits`, each concatenated over the distributions.
     """
 
     def __init__(self, nvec: Numbers, start: Numbers | None = None) -> None:
@@ -169,7 +170,10 @@ class MultiCategorical(_Choices):
 
 @register
 class Bernoulli(_FromLogits):
-    """Independent bits, given by `p` and `logits`."""
+    """Independent binary variables, for a `MultiBinary` space.
+
+    Its `dist_info` has `p` and `logits`.
+    """
 
     _keys = ("p", "logits")
     _to_probabilities = staticmethod(ops.sigmoid)

@@ -44,9 +44,9 @@ _ERFC_SERIES = (
 
 @register
 class DiagonalGaussian(Distribution):
-    """Independent Gaussians, given by `mean` and `log_std`.
+    """A Gaussian with a diagonal covariance, for a `Box` space.
 
-    `sample_sym` is differentiable in both.
+    Its `dist_info` has `mean` and `log_std`, and `sample_sym` is differentiable in both.
     """
 
     _keys = ("mean", "log_std")
@@ -55,9 +55,9 @@ class DiagonalGaussian(Distribution):
     def sample_with_log_likelihood_sym(
         self, dist_info: Info, seed: Source = None
     ) -> tuple[Array, Array]:
-        """A reparameterized sample and its log-likelihood.
+        """Returns a reparameterized sample and its log-likelihood, as SAC needs them.
 
-        Both come from the noise itself, so the likelihood is exact even where tanh saturates.
+        Both are computed from the noise, so the likelihood is exact even where tanh saturates.
         """
         info = self._read(dist_info, framework_of(dist_info, seed).floats)
         noise = ops.random_normal(info["mean"], seed)
@@ -150,18 +150,18 @@ class _OutputRange:
 
 @register
 class SquashedGaussian(DiagonalGaussian):
-    """The tanh of a `DiagonalGaussian`, whose `mean` and `log_std` it keeps.
+    """A `DiagonalGaussian` that is passed through tanh and scaled to [low, high], as in SAC.
 
-    The KL is that Gaussian's.
+    Its `mean`, `log_std` and KL divergence are those of the Gaussian before the tanh.
 
-    float32 cannot tell what gave a sample within 16 steps of a bound, which is 2⁻²⁰ for ±1. Its
-    likelihood is the mean density of that cap: the mass of the Gaussian's tail, over the cap's
-    width.
+    In float32, tanh cannot be inverted for a sample within 16 floating-point steps of a bound (2⁻²⁰
+    for ±1). The likelihood of such a sample is the mean density of that interval: the mass of the
+    Gaussian's tail divided by the interval's width.
 
     Args:
-        low: With `high`, what tanh's -1 and 1 are mapped to: numbers, or arrays in a sample's
-            shape. Samples, densities and the entropy are in these units. An entry whose bounds are
-            equal is a constant, and counts in none.
+        low: The value that -1 is mapped to: a number, or an array in the shape of a sample.
+        high: The value that 1 is mapped to. Samples, densities and the entropy are in these units.
+            An entry with equal bounds is a constant, and adds nothing to a density or the entropy.
     """
 
     def __init__(

@@ -53,15 +53,15 @@ CompiledOutputs = Callable[[Mapping[Layer, Any]], list[Array] | None]
 
 
 class LayersPowered(Parameterized):
-    """Gives values to the parameters of `output_layers` and of all that feeds them.
+    """The base class of models made of layers. It holds their weights and computes their outputs.
 
-    Their order in the flat vector is depth-first post-order over the outputs and each layer's
-    `incoming`.
+    The model consists of `output_layers` and every layer that feeds them. In the flat vector, the
+    layers are in depth-first post-order over the outputs and each layer's `incoming`.
 
     Args:
         output_layers: A layer, or a list of them.
-        input_layers: Accepted for rllab's sake; the inputs are found from the outputs.
-        seed: Makes the first values, and later random draws, repeatable.
+        input_layers: Accepted for compatibility with rllab. The inputs are found from the outputs.
+        seed: Makes the initial weights and later sampling reproducible.
     """
 
     _graph = Graph([])
@@ -149,14 +149,15 @@ class LayersPowered(Parameterized):
     def get_output(
         self, layers: Layers, inputs: Any, *, initial_state: Any = None, resets: Any = None
     ) -> Any:
-        """The output of a layer, or a list for a list of layers, in NumPy.
+        """Computes the output of a layer in NumPy, or a list of outputs for a list of layers.
 
         Args:
             layers: Layers of this model, or their names.
-            inputs: `{layer or name: [batch, ...]}`, or just the array if there is one input. Any
-                layer may be fed. A recurrent model takes `[batch, time, ...]`.
-            initial_state: The cells' state before the first step; by default, that of an episode's
-                start.
+            inputs: `{layer or name: array}`, or just the array if the model has one input. You can
+                supply the output of any layer, not only of an input layer. Arrays are
+                `[batch, ...]`, or `[batch, time, ...]` for a recurrent model.
+            initial_state: The hidden state before the first step. By default, each sequence starts
+                an episode.
             resets: `[batch, time]`, true where a step is the first of an episode.
         """
         return self._evaluate(layers, inputs, NUMPY, initial_state=initial_state, resets=resets)
@@ -175,20 +176,24 @@ class LayersPowered(Parameterized):
         valids: Any = None,
         stop_gradient: StoppedTags | None = None,
     ) -> Any:
-        """`get_output` in the framework of the arguments' tensors; with none, in TensorFlow.
+        """The differentiable form of `get_output`, for TensorFlow, PyTorch or JAX tensors.
+
+        It computes in the framework of its arguments, or in TensorFlow if none is a tensor. The
+        other `*_sym` methods of a model accept the same keyword arguments, as `**mode`.
 
         Args:
-            params: The whole vector; the result is then a pure function of it. By default,
-                TensorFlow reads the live variables, and PyTorch and JAX take the present values,
-                with no gradient.
-            training: Applies dropout, and normalizes by the batch's own statistics. netspec's
-                optimizers then move the stored ones; this call does not.
-            seed: An integer or a pair, maybe a tensor, or a JAX key, of which dropout is a pure
-                function; or a `torch.Generator`.
-            valids: 0 for each padded step, which the batch's statistics leave out. It has the
-                inputs' leading shape. In a loss for netspec's optimizers, it is the batch's own.
-            stop_gradient: A tag, or several, such as a shared network's name. The parameters that
-                have any of them get no gradient from this call. A mapping selects as in
+            params: The full parameter vector, which makes the result a pure function of it. By
+                default, TensorFlow uses the model's `tf.Variable`s, and PyTorch and JAX use the
+                current weights as constants, with no gradient.
+            training: Applies dropout, and makes batch normalization use the batch's statistics.
+                This call does not update the running statistics; netspec's optimizers do.
+            seed: Determines the dropout masks. It is an integer or a pair of them (which may be a
+                tensor), or a JAX key. It can also be a `torch.Generator`.
+            valids: A mask with the leading shape of the inputs, 0 at padded steps, which batch
+                normalization then ignores. In a loss for netspec's optimizers, the batch's `valids`
+                are used.
+            stop_gradient: One or more tags, such as the name of a shared network. Parameters with
+                any of them get no gradient from this call. A dict selects parameters as in
                 `get_param_values`: `{"critic": True, "encoder": False}`.
         """
         backend = framework_of(inputs, params, initial_state, resets, seed, valids)
@@ -274,11 +279,10 @@ class LayersPowered(Parameterized):
 
     @no_autograph
     def update_statistics(self, inputs: Any) -> None:
-        """Moves each batch norm's stored statistics toward those of this batch.
+        """Moves the running statistics of each batch normalization toward those of this batch.
 
-        `inputs` is what the model computes from: as for `predict`, or a policy's observations or
-        batch, or a critic's `(observations, actions)`. Inside a `tf.function`, it works on the live
-        variables.
+        `inputs` is the model's input: what `predict` takes, a policy's observations or batch, or a
+        critic's `(observations, actions)`. Inside a `tf.function`, it updates the `tf.Variable`s.
         """
         backend = backend_named("tensorflow") if is_tracing() else NUMPY
         self._set_from_data(inputs, toward_batch, backend)

@@ -49,11 +49,29 @@ _REPLACED_METHODS = ("reset", "update_normalizer", "dist_info_sym", "head_sym", 
 
 
 def pure(policy: Policy | DiscreteMLPQFunction) -> "Pure":
-    """The policy as pure functions: `initial_state`, `step`, `reset` and `update_normalizer`.
+    """Returns the policy as pure functions, for use under `jax.jit`, `vmap`, `scan` and `grad`.
 
-    Each reads its arguments alone, and answers in their framework, or else in NumPy. `params` is
-    the whole vector, as `get_param_values()` gives it. Its statistics and frozen weights get no
-    gradient. A `DiscreteMLPQFunction` acts greedily.
+    ```python
+    functions = netspec.pure(policy)
+    params = policy.get_param_values()
+    state = functions.initial_state(params, batch_size=8)
+    outputs, state = functions.step(params, observations, state, key)
+    state = functions.reset(params, state, dones)
+    ```
+
+    - `initial_state(params, batch_size)` returns the hidden state at the start of an episode: a
+      dict of `[batch, size]` arrays, which is empty for a feed-forward policy.
+    - `step(params, observations, state, key=None)` returns a dict of outputs and the next state.
+      The outputs are `action` (for the environment), `raw_action` (the sample), its
+      `log_likelihood` if the policy is stochastic, the distribution's parameters, and each head.
+      Without a `key`, the action is the most likely one.
+    - `reset(params, state, dones)` returns the state with a new episode wherever `dones` is true.
+    - `update_normalizer(params, observations)` returns `params` with updated observation
+      statistics.
+
+    Each function depends only on its arguments, and computes in their framework, or in NumPy if
+    none is a tensor. `params` is the full parameter vector. Its statistics and frozen weights get
+    no gradient. `policy` may also be a `DiscreteMLPQFunction`, which acts greedily.
     """
     return Pure(policy)
 

@@ -45,9 +45,10 @@ _LOWEST = np.finfo(np.float32).min
 
 
 def to_sb3(policy: Agent) -> "Predictor":
-    """An object with SB3's `predict`, for `evaluate_policy` and the scripts built on it.
+    """Wraps a policy in an object with the `predict` method of stable-baselines3.
 
-    `policy` is a policy or a `DiscreteMLPQFunction`. It is not copied, so training shows at once.
+    Pass the result to `evaluate_policy` and the scripts that are built on it. `policy` may also be
+    a `DiscreteMLPQFunction`. It is not copied, so the wrapper always uses its current weights.
     """
     if not isinstance(policy, Agent):
         raise NetspecError(

@@ -34,12 +34,12 @@ _ABANDONED_AFTER_SECONDS = 3600
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """What a restore gives. `checkpoint[name]` is `checkpoint.objects[name]`.
+    """The result of a restore. `checkpoint[name]` is short for `checkpoint.objects[name]`.
 
     Attributes:
-        step: The step that it was saved at; 0 if nothing was restored.
-        objects: By name.
-        restored: False if there was no checkpoint, and the objects are as they were given.
+        step: The step at which the checkpoint was saved, or 0 if nothing was restored.
+        objects: The restored objects, by name.
+        restored: False if there was no checkpoint, so that the objects are unchanged.
     """
 
     step: int
@@ -63,14 +63,24 @@ class _WholeFile(NamedTuple):
 
 
 class Checkpoints:
-    """A directory of checkpoints, one file each, of which the newest `keep` are kept.
+    """Saves and restores the state of a training run, as one file per step in a directory.
 
-    A checkpoint holds named objects with all their state: netspec's, your own, those of PyTorch,
-    JAX, TensorFlow and Keras, generators, and plain data with arrays. Each method takes them as a
-    mapping, as keyword arguments, or both.
+    ```python
+    checkpoints = netspec.Checkpoints("run")
+    start = checkpoints.restore_or_initialize(policy=policy, optimizer=optimizer).step
+    for step in range(start, 100):
+        ...  # train
+        checkpoints.save(step + 1, policy=policy, optimizer=optimizer)
+    ```
+
+    A checkpoint holds named objects with all their state. They can be netspec's objects, your own,
+    those of PyTorch, JAX, TensorFlow and Keras, random generators, and plain data with arrays. Pass
+    them to each method as a dict, as keyword arguments, or both.
 
     Args:
-        overwrite: Lets a new run save steps below those that the directory holds.
+        directory: Where the files go. The first `save` creates it.
+        keep: How many of the newest checkpoints to keep. None keeps all.
+        overwrite: Lets a new run save at a lower step than the newest one in the directory.
     """
 
     def __init__(
@@ -84,7 +94,7 @@ class Checkpoints:
 
     @property
     def steps(self) -> list[int]:
-        """The steps that have a file, in order."""
+        """The steps that have a checkpoint file, in ascending order."""
         steps = []
         for path in self.directory.glob("checkpoint-*"):
             match = re.fullmatch(r"checkpoint-([0-9]+)\.safetensors", path.name)
@@ -97,12 +107,14 @@ class Checkpoints:
         return self.directory / f"checkpoint-{step:09d}.safetensors"
 
     def save(self, step: int, objects: Mapping[str, Any] | None = None, /, **named: Any) -> Path:
-        """Writes the objects as one unit, atomically, then removes the oldest checkpoints.
+        """Writes the objects to one file atomically, deletes old checkpoints, and returns the path.
 
-        What could not be restored is refused. A model that holds NaN gives a warning, and then
-        nothing is removed. A step below the newest is refused, unless this object has restored from
-        here or may `overwrite`. The later checkpoints are then set aside, so that `restore` gives
-        this one.
+        An object that could not be restored later raises an error. If a model contains NaN or
+        infinity, you get a warning, and no earlier checkpoint is deleted or replaced.
+
+        Saving at a lower step than the newest one raises an error, unless this `Checkpoints` has
+        restored from the directory or has `overwrite=True`. The later checkpoints are then moved to
+        a subfolder, so that `restore` finds this one.
         """
         with at("step"):
             step = COUNT.convert(step)
@@ -183,20 +195,26 @@ class Checkpoints:
     def restore(
         self, objects: Mapping[str, Any] | None = None, /, *, step: int | None = None, **named: Any
     ) -> Checkpoint:
-        """Restores the newest whole checkpoint, or that of `step`, warning of each damaged one that
-        it skips.
+        """Restores the objects in place from the newest intact checkpoint, or from that of `step`.
 
-        The given objects are restored in place, all or none, and so are lists, dicts and arrays.
-        What is immutable, such as a number, comes back in the result, and in `objects` if that is a
-        dict. With no objects given, new ones are built from the stored specs.
+        Either all objects are restored or none is. Lists, dicts and arrays are restored in place
+        too. An immutable value, such as a number, cannot be: read it from the result, or from
+        `objects` if you passed a dict. If you pass no objects, new ones are built from the stored
+        specs. A damaged checkpoint is skipped with a warning.
+
+        Returns:
+            A `Checkpoint`, with the `step` and the `objects`.
         """
         return self._restore(objects, named, step)
 
     def restore_or_initialize(
         self, objects: Mapping[str, Any] | None = None, /, **named: Any
     ) -> Checkpoint:
-        """`restore`, or if there is no checkpoint at all, the objects as they are. `restored` says
-        which.
+        """Calls `restore` if there is a checkpoint, and otherwise leaves the objects unchanged.
+
+        Returns:
+            A `Checkpoint`. If there was nothing to restore, its `step` is 0 and `restored` is
+            False.
         """
         if not self.steps:
             return Checkpoint(0, {**(objects or {}), **named}, restored=False)
@@ -222,8 +240,9 @@ class Checkpoints:
         return Checkpoint(file.step, restored)
 
     def wait(self, timeout: float, after: int | None = None) -> int:
-        """Waits up to `timeout` seconds for a whole checkpoint with a step above `after`, and gives
-        the newest step.
+        """Waits until there is an intact checkpoint with a step above `after`.
+
+        It returns the newest step, or raises a `TimeoutError` after `timeout` seconds.
         """
         deadline = time.monotonic() + timeout
         damaged: dict[int, int] = {}  # files that are not read again until one changes

@@ -34,17 +34,21 @@ if TYPE_CHECKING:
 
 
 def save(model: Serializable, path: File, metadata: Mapping[str, Any] | None = None) -> None:
-    """Writes a model as one safetensors file, atomically: its spec and values, but no running
-    episode.
+    """Saves a model's spec and weights as one safetensors file, which `load` reads.
 
-    An object of your own also keeps its attributes as they are now, but for resources such as
-    environments and files. An attribute that the file cannot hold refuses the save.
+    The file is written atomically. It does not include the hidden state of a running episode. To
+    save optimizers and the rest of a training run, use `Checkpoints`.
+
+    An object of your own class is saved with its current attributes, except for resources such as
+    environments and open files. An attribute that cannot be stored raises an error.
 
     Args:
-        path: A path, or a binary file object, which is written from its position, not atomically,
-            and left open.
-        metadata: Plain data, as JSON holds it, for `read_metadata`. NumPy scalars come back as
-            Python's, and tuples as lists. Anything else that would not come back equal is refused.
+        model: A policy, critic, regressor, network or group of models.
+        path: A path, or a binary file object. A file object is written from its current position,
+            not atomically, and is left open.
+        metadata: A dict of JSON-compatible data, which `read_metadata` returns. NumPy scalars come
+            back as Python numbers, and tuples as lists. Anything else that would not come back
+            equal raises an error.
     """
     from netspec.io.writing import FileWriter
 
@@ -96,17 +100,24 @@ def _record_of(model: Serializable, writer: "FileWriter") -> Record:
 
 
 def load(path: File, *, max_params: int = limits.PARAMS) -> Any:
-    """The model in a saved file, whole, or else a `LoadError`. It runs no code from the file.
+    """Loads a model that `save` wrote, with its weights. No code from the file is run.
 
-    A binary file object is read from its position to its end, and left open.
+    Args:
+        path: A path, or a binary file object. A file object is read from its current position to
+            its end, and is left open.
+        max_params: A model with more parameters than this raises an error.
+
+    Raises:
+        LoadError: The file is damaged, or the model cannot be rebuilt completely.
     """
     return read_saved_file(path, max_params).build_model()
 
 
 def read_metadata(path: File, *, max_params: int = limits.PARAMS) -> dict[str, Any]:
-    """The metadata that `save` was given, or `{}`. It checks the whole file, but builds nothing.
+    """Returns the `metadata` that was passed to `save`, or `{}`.
 
-    `max_params` only bounds how much of a file object is read.
+    It verifies the whole file, but does not build the model. `max_params` only limits how much of a
+    file object is read.
     """
     return read_saved_file(path, max_params).metadata()
 

@@ -51,18 +51,21 @@ class UnknownMemberError(NetspecError, KeyError):
 
 @register
 class Models(JointParameterized):
-    """Named models over one vector, with networks in common and target copies.
+    """A group of named models, such as an actor and its critics, with one flat parameter vector.
 
-    `agent["actor"]` is an ordinary model, whose `*_sym` methods take the group's `params` as well
-    as its own. A parameter is named `<member>/...` or `<shared network>/...`. Each of those names
-    is a tag: a member's covers the shared networks that it uses.
+    Members can share networks, and can be target copies of each other. `agent["actor"]` is an
+    ordinary model, and its `*_sym` methods accept either the group's `params` or its own.
+
+    A parameter is named `<member>/...` or `<shared network>/...`. Each of those names is also a
+    tag, and a member's tag includes the shared networks that it uses.
 
     Args:
-        models: Each member's spec, in which a shared network's name may stand for a network. Or
-            `{copy_of: name}`, for a copy with values of its own, equal at first and not trainable.
-        env_spec: For each member that takes one and has none.
-        shared: Networks by name.
-        seed: Gives each member that has no seed a different one.
+        models: Each member's spec, by name. In it, the name of a shared network can be used
+            wherever a network is expected. The spec `{copy_of: name}` makes a target network: a
+            copy with separate weights that start out equal and are not trainable.
+        env_spec: The default for members that need an `env_spec`.
+        shared: The shared networks, by name.
+        seed: Gives a different seed to each member that has none.
     """
 
     _inner_models = ("_members_by_name",)
@@ -117,16 +120,16 @@ class Models(JointParameterized):
         return list(self._members_by_name.items())
 
     def split(self, params: Any) -> list[Any]:
-        """Each member's own vector, from the group's, in its framework."""
+        """Splits the group's vector `params` into each member's vector, in the same framework."""
         backend = backend_of(params).on_device_of([params])
         layout = self._param_layout
         whole = layout.checked(params, layout, "params", backend.floats)
         return [view_of(member).layout.own_vector(whole, backend) for member in self.components]
 
     def update_normalizer(self, observations: Any, comm: Any = None) -> None:
-        """Calls that of the members that normalize, once for each normalizer.
+        """Adds observations to the running statistics of the members, once for each normalizer.
 
-        A `copy_of` is left out: `soft_update` gives it its original's statistics.
+        A `copy_of` member is skipped, since `soft_update` copies its original's statistics.
         """
         by_normalizer = {}
         for name, member in self.items():

@@ -46,8 +46,8 @@ class Observer(LayersPowered, Serializable):
     """A subclass's constructor makes its layers with `_wiring`, and hands them to `_finish` once.
 
     Args:
-        env_spec: An `EnvSpec`, its mapping, a Gymnasium id, or an environment. Only the spaces are
-            kept.
+        env_spec: A Gymnasium id, an environment, an `EnvSpec`, or a dict with the two spaces. Only
+            the observation space and the action space are kept.
     """
 
     _length_of_history = 1  # a policy sets its own before it calls this constructor
@@ -108,10 +108,14 @@ class Observer(LayersPowered, Serializable):
     # The running normalizer
 
     def update_normalizer(self, observations: Any, comm: Any = None) -> None:
-        """Adds observations to the running statistics.
+        """Adds observations to the running mean and standard deviation of the normalizer.
 
-        They are a batch, or flattened as `[..., flat_dim]`. With `comm`, an mpi4py communicator,
-        all ranks call this together, and each adds the observations of all.
+        The model must have `normalize_observations=True`. Acting never updates the statistics.
+
+        Args:
+            observations: A batch of observations, or flattened ones as `[..., flat_dim]`.
+            comm: An mpi4py communicator. All ranks must then call this together, and each adds the
+                observations of all ranks.
         """
         if self._wiring.normalizer is None:
             raise NetspecError(NO_NORMALIZER)

@@ -43,17 +43,18 @@ class Observing(Wiring):
     """Normalizes and clips the flattened observation, and passes it through a trunk.
 
     Args:
-        feature_network: A trunk before the model's own layers. Its inputs that are named after a
-            `Dict` space's keys receive those parts.
-        normalize_observations: Standardizes by running statistics, which only `update_normalizer`
-            moves.
-        observation_clip: Holds each number within ± this, after any normalization.
-        observation_epsilon: Is added to the normalizer's variance.
-        observation_std_epsilon: Is added to its standard deviation, as rsl_rl does.
-        observation_keys: The only parts of a `Dict` that are read, beside the mask. The others may
-            be of any space.
-        action_mask: The part of a `Dict` that is 1 for each legal choice, and 0 for the others. It
-            is no input of the network, and is not normalized.
+        feature_network: A feature extractor that comes before the model's own layers: a network,
+            its spec, or a list of layer specs. With a `Dict` observation, an input layer that is
+            named after a key receives that entry.
+        normalize_observations: Standardizes observations by a running mean and standard deviation,
+            which change only when you call `update_normalizer`.
+        observation_clip: Clips each entry of the observation to ± this, after any normalization.
+        observation_epsilon: Added to the normalizer's variance.
+        observation_std_epsilon: Added to the normalizer's standard deviation, as in rsl_rl.
+        observation_keys: The keys of a `Dict` observation that the model reads, besides the action
+            mask. The other entries are ignored, and may be of any space.
+        action_mask: The key of a `Dict` observation that holds 1 for each legal action and 0 for
+            the others. The mask is not fed to the network, and is not normalized.
     """
 
     env_spec: EnvSpec

@@ -43,12 +43,16 @@ class Wiring:
     """Joins networks and layers into one graph. Its fields are options of every such model.
 
     Args:
-        name: A label; it is not part of the parameters' names.
-        seed: Makes the first values and all random draws repeatable.
-        param_tags: Sets the tags of the parameters whose names match each `fnmatch` pattern, as in
-            `{"feature_network/*": {"trainable": False}}`. Later patterns win.
-        hidden_W_init: With the other three, the initializers of the layers that the model makes
-            itself.
+        name: A label. It is not part of the parameters' names.
+        seed: Makes the initial weights and all sampling reproducible.
+        param_tags: Sets tags on the parameters whose names match an `fnmatch` pattern. For example,
+            `{"feature_network/*": {"trainable": False}}` freezes the feature network. Later
+            patterns win.
+        hidden_W_init: The initializer of the hidden layers' weights. Like the next three, it
+            applies to the layers that the model makes itself, not to a network that you pass.
+        hidden_b_init: The initializer of the hidden layers' biases.
+        output_W_init: The initializer of the output layer's weights.
+        output_b_init: The initializer of the output layer's bias.
     """
 
     name: Name | None = None

@@ -29,9 +29,10 @@ from netspec.support.arrays import backend_of, framework_of
 class ImportedNetwork(Network):
     """A network with the inputs and outputs of an ONNX file or a PyTorch module.
 
-    `load_onnx` and `from_torch` make one. `predict` takes and gives what the original did, by its
-    names and for any number of rows. An array that had no batch axis there has one in front; as an
-    input, it may also come without, and then serves all rows.
+    `load_onnx` and `from_torch` return one. Its `predict` has the original's inputs and outputs,
+    under the same names, and accepts any batch size. An array that had no batch dimension in the
+    original gets a leading one. You can pass such an input without it, and it is then used for the
+    whole batch.
 
     Args:
         interface: The original's `inputs` and `outputs`, each with its `name`, `layer`, `dtype`,

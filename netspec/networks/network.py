@@ -40,15 +40,26 @@ OutputList = Annotated[Any, Kind(_as_list, {"type": ["array", "string", "integer
 
 @register
 class Network(LayersPowered, Serializable):
-    """A graph of layers with its values.
+    """A graph of layers with its weights.
+
+    ```python
+    network = netspec.Network(
+        [
+            {"type": "input", "shape": [None, 4]},
+            {"type": "dense", "num_units": 32, "nonlinearity": "relu"},
+            {"type": "dense", "num_units": 2},
+        ]
+    )
+    network.predict(np.zeros((5, 4)))  # [5, 2]
+    ```
 
     Args:
-        layers: Layer specs, each fed by the one before unless its `incoming` says otherwise; or
-            layer objects. If no input has a shape, the network is only a description, for the
-            model that takes it to complete.
-        outputs: The output layers or their names; by default, the last layer.
-        name: Goes in front of each layer's name, as `name/layer`.
-        seed: Makes the first values repeatable.
+        layers: A list of layer specs or `Layer` objects. Each spec is fed by the one before it,
+            unless it has an `incoming`. If no input has a shape, the network has no weights yet,
+            and the model that you pass it to supplies the shape.
+        outputs: The output layers, or their names. The default is the last layer.
+        name: A prefix for the layers' names, as in `name/layer`.
+        seed: Makes the initial weights reproducible.
     """
 
     _read_layer = staticmethod(read_layer_spec)
@@ -109,10 +120,13 @@ class Network(LayersPowered, Serializable):
         return self._built_graph.outputs[0]
 
     def predict(self, inputs: Any, *, initial_state: Any = None, resets: Any = None) -> Any:
-        """The output for `[batch, ...]`, or for a dict of inputs by name.
+        """Computes the network's output in NumPy, or a dict by name if it has several outputs.
 
-        Several outputs come as a dict by name. A recurrent network takes `[batch, time, ...]`; see
-        `get_output` for the other arguments.
+        Args:
+            inputs: A `[batch, ...]` array, or a dict of them by input name. A recurrent network
+                takes `[batch, time, ...]`.
+            initial_state: A recurrent network's hidden state before the first step.
+            resets: `[batch, time]`, true where a step is the first of an episode.
         """
         is_plain_call = initial_state is None and resets is None
         if self._predict_in_c and is_plain_call and not self._storage.stale:
@@ -145,7 +159,10 @@ class Network(LayersPowered, Serializable):
     def unroll(
         self, inputs: Any, initial_state: Any = None, resets: Any = None
     ) -> tuple[Any, dict[str, Array]]:
-        """What `predict` gives, and the cells' last state, from which a later call can go on."""
+        """Returns `(output, final_state)`: the result of `predict`, and the last hidden state.
+
+        Pass `final_state` as the `initial_state` of the next call to continue the sequences.
+        """
         feeds = self._feeds(inputs)
         subgraph = self._graph.subgraph(self._built_graph.outputs, list(feeds))
         evaluation = Evaluation(subgraph, self._values(NUMPY), NUMPY, initial_state, resets)

@@ -97,12 +97,13 @@ class _Stack(Network):
 
 @register
 class MLP(_Stack):
-    """Dense layers `hidden_0`, `hidden_1`, ... and `output`.
+    """A multilayer perceptron, with dense layers named `hidden_0`, `hidden_1`, ... and `output`.
 
     Args:
-        batch_normalization: Normalizes the input, and each hidden layer before its nonlinearity,
-            in place of its bias.
-        weight_normalization: Applies to every layer.
+        hidden_sizes: The width of each hidden layer.
+        batch_normalization: Applies batch normalization to the input, and to each hidden layer
+            before its activation, in place of its bias.
+        weight_normalization: Applies weight normalization to every layer.
     """
 
     _supersedes = {"batch_normalization": ("hidden_b_init",)}  # noqa: RUF012

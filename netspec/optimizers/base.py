@@ -36,20 +36,26 @@ _RANKS_DIFFER_AFTER = (
 
 
 class Optimizer(Serializable):
-    """Minimizes `loss(params, batch)` over a model's trainable parameters.
+    """The base class of optimizers, which minimize a loss over a model's trainable parameters.
 
-    A pickle holds the settings and the state, but not the loss or the target: `update_opt` attaches
-    those again.
+    ```python
+    optimizer = netspec.optimizers.LbfgsOptimizer()
+    optimizer.update_opt(loss=loss, target=model)
+    result = optimizer.optimize(batch)
+    ```
+
+    A pickled optimizer keeps its settings and state, but not the loss or the model. Call
+    `update_opt` again after unpickling it.
 
     Args:
-        tags: Narrows the trainable parameters, as in `get_param_values`: `{"value": False}`, or a
-            list of tags.
-        num_slices: Computes over a whole batch in this many stretches of rows, to bound memory. The
-            loss must be a mean over rows, or over `valids`.
-        seed: Makes subsamples and minibatches repeatable.
-        backend: "tensorflow", "torch" or "jax": the framework whose tensors the loss gets. By
-            default, the first of those that is installed. A file or a spec that names one which is
-            not installed takes that default too.
+        tags: Narrows which trainable parameters are optimized, as in `get_param_values`: a dict
+            such as `{"value": False}`, or a list of tags.
+        num_slices: Splits each batch into this many chunks, to limit memory use. The loss must be a
+            mean over the batch, or a mean weighted by its `valids`.
+        seed: Makes subsampling and minibatches reproducible.
+        backend: The framework that computes the loss: "tensorflow", "torch" or "jax". The default
+            is the first of those that is installed. A saved file or a spec that names a framework
+            which is not installed falls back to that default.
     """
 
     # Whether it needs a constraint. If not, it refuses one.
@@ -84,18 +90,20 @@ class Optimizer(Serializable):
         tags: Tags | None = None,
         comm: Any = None,
     ) -> None:
-        """Attaches the problem, and keeps the optimizer's state.
+        """Sets the loss and the model to optimize. The optimizer's state is kept.
 
         Args:
-            loss: `loss(params, batch)` gives a scalar tensor; `params` is the target's whole
-                vector. TensorFlow and JAX trace it, and trace it again when a Python value that it
-                reads has changed.
+            loss: `loss(params, batch)` returns a scalar tensor. `params` is the model's full
+                parameter vector; pass it on to the model's `*_sym` methods. TensorFlow and JAX
+                trace the function, and trace it again when a Python value that it reads has
+                changed.
             target: The model.
-            leq_constraint: A `MeanKL`, or a function like the loss, and its upper bound.
-            tags: Takes the place of the constructor's.
-            comm: An mpi4py communicator. Every rank takes the first one's values now, and must then
-                call `optimize` together, each on its own batch. Losses, gradients and curvature are
-                averaged by sample count.
+            leq_constraint: `(constraint, upper_bound)`, where the constraint is a `MeanKL` or a
+                function like the loss.
+            tags: Replaces the `tags` of the constructor.
+            comm: An mpi4py communicator. Every rank gets the first rank's weights now. All ranks
+                must then call `optimize` together, each with its own batch. Losses, gradients and
+                curvature are averaged, weighted by the number of samples.
         """
         if tags is None:
             tags = self._tags
@@ -122,11 +130,16 @@ class Optimizer(Serializable):
             )
 
     def optimize(self, batch: Any, step_size: float | None = None) -> OptimizationResult:
-        """Moves the target, or says why not. An error or Ctrl-C changes nothing.
+        """Updates the model in place to reduce the loss on `batch`.
+
+        An exception or Ctrl-C leaves the model and the optimizer unchanged.
 
         Args:
-            batch: A nest of arrays with one leading axis, and scalars.
-            step_size: Takes the place of the constraint's bound for this call.
+            batch: Arrays with the same leading dimension, and scalars, in dicts, lists or tuples.
+            step_size: Replaces the constraint's upper bound for this call.
+
+        Returns:
+            An `OptimizationResult`, which says whether the update was accepted, and why.
         """
         ranks = self._problem.ranks
         state = self._get_state()
@@ -171,7 +184,7 @@ class Optimizer(Serializable):
             return step.reject(str(rejection))
 
     def loss(self, batch: Any) -> float:
-        """The loss at the target's present values."""
+        """Returns the loss on `batch` at the model's current weights."""
         step = self._step(batch)
         return step.loss(step.theta)
 

@@ -113,18 +113,19 @@ HvpApproach = Annotated[Any, nested(FiniteDifferenceHvp, "a FiniteDifferenceHvp"
 
 @register
 class ConjugateGradientOptimizer(Optimizer):
-    """One natural-gradient step to the edge of a constraint.
+    """Takes one natural-gradient step within a trust region, as in TRPO.
 
-    The step is shortened until the loss falls and the constraint holds.
+    It needs a `leq_constraint`. A line search starts at the constraint's bound, and shortens the
+    step until the loss falls and the constraint holds.
 
     Args:
-        cg_iters: Iterations for solving (F + reg_coeff·I) x = g, where F is the constraint's
-            curvature.
+        cg_iters: The conjugate-gradient iterations for solving (F + reg_coeff·I) x = g, where F is
+            the constraint's Hessian and g the loss's gradient.
         reg_coeff: The damping.
-        backtrack_ratio: Each trial step is this much of the one before.
-        max_backtracks: How many steps to try.
-        subsample_factor: The share of the batch's rows on which the curvature is measured.
-        hvp_approach: A `FiniteDifferenceHvp`; by default, curvature products are exact.
+        backtrack_ratio: The factor by which the line search shortens the step.
+        max_backtracks: How many step lengths the line search tries.
+        subsample_factor: The fraction of the batch that is used for Hessian-vector products.
+        hvp_approach: A `FiniteDifferenceHvp`. By default, Hessian-vector products are exact.
     """
 
     _constrained = True

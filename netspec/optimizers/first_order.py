@@ -32,24 +32,25 @@ from netspec.support.progress import progress
 
 @register
 class FirstOrderOptimizer(Optimizer):
-    """Epochs of Adam, or of any Keras optimizer, on shuffled minibatches.
+    """Runs epochs of Adam, or of any Keras optimizer, on shuffled minibatches.
 
-    Its moments carry over between calls.
+    The optimizer's state, such as Adam's moments, carries over between calls of `optimize`.
 
     Args:
-        learning_rate: Adam's. `optimize(batch, step_size=...)` takes its place for one call.
-        max_epochs: The most passes over the batch in one call.
-        batch_size: The rows in a minibatch; None for all.
-        tolerance: Stops once an epoch's mean loss differs from the one before by no more than this
-            share of the loss, and of how far the loss has come in this call. 0 never stops.
-        max_grad_norm: Scales each gradient down to this global norm.
+        learning_rate: Adam's learning rate. `optimize(batch, step_size=...)` replaces it for one
+            call.
+        max_epochs: The maximum number of passes over the batch in one call.
+        batch_size: The size of a minibatch. None uses the whole batch.
+        tolerance: Stops early once the mean loss changes between epochs by at most this fraction of
+            both the loss and its total change in this call. 0 never stops early.
+        max_grad_norm: Clips each gradient to this global norm.
         weight_decay: Adds this times each `regularizable` weight to its gradient, after clipping.
-        optimizer: A Keras optimizer, its name, or a mapping such as `{type: SGD, momentum: 0.9}`.
-            Only its settings are used, as they are at each step; among them the `var_names` of
+        optimizer: A Keras optimizer, its name, or a dict such as `{type: SGD, momentum: 0.9}`. Only
+            its settings are used, and they are read at each step. They include the `var_names` of
             `exclude_from_weight_decay`.
-        callback: Called after each epoch, with the target updated, on a dict of `itr`, `loss` and
-            `params` (theta). If it returns True, the call ends there. What it changes in the target
-            stays.
+        callback: Called after each epoch with a dict of `itr`, `loss` and `params` (the vector
+            being optimized). The model has been updated by then, and changes that the callback
+            makes to it are kept. Return True to stop.
         verbose: Shows progress on a terminal once a call has run for two seconds.
     """
 

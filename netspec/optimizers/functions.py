@@ -16,13 +16,17 @@ Loss = Callable[[Array, Any], Array]
 
 
 class MeanKL:
-    """The constraint KL(old ‖ new), averaged over a batch and weighted by its `valids`, if any.
+    """A trust-region constraint: KL(old ‖ new), averaged over a batch.
+
+    Pass it to `update_opt` as `leq_constraint=(MeanKL(dist_info, policy.distribution),
+    0.01)`. If the batch has `valids`, the mean is weighted by them.
 
     Args:
-        dist_info: `dist_info(params, batch)` gives the distribution's values as tensors.
-        distribution: Their family, such as `policy.distribution`.
-        old_dist_info: `old_dist_info(batch)` gives the old distribution. By default, it is that of
-            the parameters at the step's start.
+        dist_info: A function `dist_info(params, batch)` that returns the distribution's parameters
+            as tensors, usually by calling `policy.dist_info_sym`.
+        distribution: A `Distribution`, such as `policy.distribution`.
+        old_dist_info: A function `old_dist_info(batch)` that returns the old distribution's
+            parameters. By default, they are computed from the weights before the update.
     """
 
     def __init__(

@@ -109,15 +109,17 @@ class _Trial(NamedTuple):
 
 @register
 class PenaltyLbfgsOptimizer(Optimizer):
-    """L-BFGS on loss + penalty · constraint.
+    """Minimizes loss + penalty · constraint with L-BFGS, and adapts the penalty.
 
-    The penalty is doubled or halved to find the constraint's edge. A call never ends beyond the
-    bound: if no penalty meets it, the last solution is shortened until it does. For a loss whose
-    value and slope are below 0.01, the penalties count in units that much smaller.
+    It needs a `leq_constraint`. The penalty is doubled or halved until the solution is near the
+    constraint's bound. A call never ends beyond the bound: if no penalty satisfies it, the last
+    step is shortened until it does. If the loss and its gradient are both below 0.01, the penalties
+    are scaled down to match.
 
     Args:
-        max_opt_itr: L-BFGS iterations for each penalty.
-        initial_penalty: The first call's first penalty. Later calls start from the last.
+        max_opt_itr: The number of L-BFGS iterations for each penalty.
+        initial_penalty: The first penalty of the first call. Later calls start from the last
+            penalty.
         max_penalty_itr: How many penalties one call may try.
     """
 
@@ -147,7 +149,7 @@ class PenaltyLbfgsOptimizer(Optimizer):
 
     @property
     def penalty(self) -> float:
-        """What the next call tries first."""
+        """The penalty that the next call tries first."""
         return self._penalty
 
     def _optimize(self, step: Step, step_size: float | None) -> OptimizationResult:

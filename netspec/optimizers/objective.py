@@ -14,10 +14,23 @@ from netspec.params.parameterized import Parameterized, storage_of
 
 
 class FlatObjective:
-    """`loss(params, batch)` and its derivatives in `theta`, the model's trainable vector.
+    """Turns a loss into NumPy functions of a flat vector, for optimizers such as SciPy's.
 
-    `tags` narrows `theta`. The model is never changed; it gives the other entries of `params`.
-    Results are a float and float64 arrays. `backend` is as for an `Optimizer`.
+    ```python
+    objective = netspec.FlatObjective(model, loss)
+    theta = model.get_param_values(trainable=True)
+    result = scipy.optimize.minimize(objective.value_and_grad, theta, args=(batch,), jac=True)
+    model.set_param_values(result.x, trainable=True)
+    ```
+
+    Each method takes `theta`, the vector of trainable parameters, and returns a float or a float64
+    array. The model is never changed.
+
+    Args:
+        model: Supplies the parameters that are not in `theta`.
+        loss: `loss(params, batch)` returns a scalar tensor. `params` is the full parameter vector.
+        tags: Narrows which of the trainable parameters are in `theta`.
+        backend: The framework that computes the loss, as for an `Optimizer`.
     """
 
     _holds = ("_model",)  # where copies and files look for models
@@ -41,20 +54,20 @@ class FlatObjective:
         construction.tie(loss)
 
     def value(self, theta: Any, batch: Any = None) -> float:
-        """The loss."""
+        """Returns the loss at `theta`."""
         return self._step(batch).loss(self._checked_vector(theta, "theta"))
 
     def grad(self, theta: Any, batch: Any = None) -> Doubles:
-        """Its gradient."""
+        """Returns the gradient of the loss at `theta`."""
         _, grad = self.value_and_grad(theta, batch)
         return grad
 
     def value_and_grad(self, theta: Any, batch: Any = None) -> tuple[float, Doubles]:
-        """Both, from one pass: for `scipy.optimize.minimize(..., jac=True)`."""
+        """Returns `(loss, gradient)` from one pass, for SciPy's `minimize(..., jac=True)`."""
         return self._step(batch).loss_and_grad(self._checked_vector(theta, "theta"))
 
     def hvp(self, theta: Any, v: Any, batch: Any = None) -> Doubles:
-        """The exact Hessian at `theta`, times `v`."""
+        """Returns the exact product of the Hessian at `theta` with the vector `v`."""
         step = self._step(batch)
         theta = self._checked_vector(theta, "theta")
         v = self._checked_vector(v, "v")

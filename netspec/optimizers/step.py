@@ -27,14 +27,14 @@ Doubles = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class OptimizationResult:
-    """What one call of `optimize` did.
+    """The result of one call of `optimize`.
 
     Attributes:
-        accepted: Whether the parameters moved. If not, they are as they were, bit for bit.
-        reason: Why the step was taken or refused, in words.
-        loss_before: The loss at the start.
-        loss_after: The loss at the parameters that the target now has.
-        constraint: The constraint's value there; None without a constraint.
+        accepted: Whether the weights were updated. If not, they are exactly as before.
+        reason: Why the update was accepted or rejected, in words.
+        loss_before: The loss before the call.
+        loss_after: The loss at the weights that the model has now.
+        constraint: The constraint's value at those weights, or None without a constraint.
         evaluations: How many times the loss was computed.
     """
 

@@ -115,10 +115,13 @@ _Components = Annotated[Sequence[Any], tuple_of(Kind(_to_model, {"type": "object
 
 @register
 class JointParameterized(Parameterized, Serializable):
-    """One vector over several models, in the order given.
+    """Joins the parameters of several models into one flat vector, in the order given.
 
-    It holds no values: it reads and writes its members'. A parameter is named
-    `<member's index>/<its own name>`.
+    Use it to optimize several models together. It stores no weights itself, but reads and writes
+    those of its members. A parameter is named `<member's index>/<name in the member>`.
+
+    Args:
+        components: A list of models.
     """
 
     def __init__(self, components: _Components) -> None:
@@ -168,7 +171,7 @@ class JointParameterized(Parameterized, Serializable):
 
     @no_autograph
     def split(self, params: Any) -> list[Any]:
-        """Each member's whole vector, from the joint one, in its framework."""
+        """Splits the joint vector `params` into each member's full vector, in its framework."""
         layout = self._param_layout
         backend = backend_of(params).on_device_of([params])
         whole = backend.owned(layout.checked(params, layout, "params", backend.floats))
@@ -224,11 +227,14 @@ def _places_of(model: Parameterized) -> set[tuple[int, str]]:
 
 @no_autograph
 def soft_update(target: Parameterized, source: Parameterized, tau: Any) -> None:
-    """Moves `target`'s trainable values a share `tau` of the way to `source`'s; copies the rest.
+    """Updates a target network in place: target = (1 - tau) · target + tau · source.
 
-    It serves for target networks and for moving averages of weights. The weights of a group's
-    `copy_of` count as trainable here. Inside a `tf.function` it works on the live variables, and
-    `tau` may be a tensor. Parameters are paired by name, or by place if the names differ.
+    This is Polyak averaging, and also serves for a moving average of weights. It applies to the
+    trainable parameters, and to the weights of a `copy_of` member of a group. The other parameters,
+    such as normalization statistics, are copied.
+
+    Parameters are paired by name, or by position if the names differ. Inside a `tf.function`, it
+    updates the `tf.Variable`s, and `tau` may be a tensor.
     """
     if not (isinstance(target, Parameterized) and isinstance(source, Parameterized)):
         hint = "for a module from to_torch, pass its `.model`, which has the same values"

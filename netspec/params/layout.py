@@ -28,7 +28,7 @@ EITHER = "|"
 
 @dataclass(frozen=True)
 class ParamInfo:
-    """One parameter: it is `flat[offset : offset + size].reshape(shape)`."""
+    """Where a parameter is in the flat vector: `flat[offset : offset + size].reshape(shape)`."""
 
     name: str
     shape: tuple[int, ...]

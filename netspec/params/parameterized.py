@@ -32,10 +32,17 @@ from netspec.support.seeded import Stream, reseed
 
 
 class Parameterized(Stateful):
-    """A model whose values are one flat float32 vector.
+    """The base class of all models: their weights are one flat float32 vector.
 
-    Every method that takes `**tags` works on the parameters that have each tag given as True and
-    lack each given as False: `trainable`, `regularizable`, and any that a layer adds.
+    ```python
+    theta = policy.get_param_values(trainable=True)
+    policy.set_param_values(theta + 0.01, trainable=True)
+    ```
+
+    A *parameter* is one named array, such as `hidden_0/W`. The full vector also has parameters that
+    are not trained, such as normalization statistics. To select some, pass `**tags`: `tag=True`
+    keeps the parameters that have the tag, and `tag=False` those that do not. The tags are
+    `trainable`, `regularizable`, and any that a layer adds.
     """
 
     # A model with no parameters keeps this empty one. A joint model has a stand-in.
@@ -60,16 +67,18 @@ class Parameterized(Stateful):
         return self._storage.variables(make) if self._vector_length() else {}
 
     def frozen(self) -> AbstractContextManager[None]:
-        """Reads the live variables once, and acts on those at NumPy speed until the block ends.
+        """A context manager for acting at full speed while the weights are in `tf.Variable`s.
 
-        A `set_param_values` inside the block is still seen.
+        After `get_params`, each NumPy call first checks the variables for changes. Inside
+        `with model.frozen():` they are read only once. A `set_param_values` in the block still
+        takes effect.
         """
         return self._storage.frozen()
 
     def param_layout(self, **tags: bool | None) -> list[ParamInfo]:
-        """Name, shape, offset, size and tags of each parameter.
+        """Returns a `ParamInfo` for each selected parameter: name, shape, offset, size and tags.
 
-        Offsets index `get_param_values(**tags)`.
+        The offsets are into the vector that `get_param_values` returns for the same tags.
         """
         return list(self._param_layout.select(tags).records)
 
@@ -82,16 +91,16 @@ class Parameterized(Stateful):
         return [np.dtype(np.float32) for _ in self.param_layout(**tags)]
 
     def get_param_values(self, **tags: bool | None) -> Floats:
-        """A copy of the values, as one vector."""
+        """Returns a copy of the selected parameters, as one flat float32 array."""
         selection = self._param_layout.select(tags)
         with self._storage.lock:
             self._storage.note_read(selection.names)
             return selection.take(self._storage.read())
 
     def set_param_values(self, flat: Any, /, **tags: bool | None) -> None:
-        """Copies a vector in.
+        """Sets the selected parameters from a flat vector, in the order of `get_param_values`.
 
-        A wrong length or a value that is not finite raises, and changes nothing.
+        A wrong length, NaN or infinity raises an error and leaves the model unchanged.
         """
         selection = self._param_layout.select(tags)
         flat = self._param_layout.checked(flat, selection, "the vector")
@@ -100,10 +109,16 @@ class Parameterized(Stateful):
 
     @no_autograph
     def params_from(self, theta: Any, /, **tags: bool | None) -> Any:
-        """The whole vector in `theta`'s framework, differentiably.
+        """Builds the full parameter vector from `theta`, which holds only the selected parameters.
 
-        The selection comes from `theta`, and the rest is as stored. Under `jax.jit` or in a
-        `tf.function`, the rest is as stored when the function is called.
+        ```python
+        params = policy.params_from(theta, trainable=True)
+        dist_info = policy.dist_info_sym(observations, params=params)
+        ```
+
+        The result is in the framework of `theta`, and is differentiable with respect to it. The
+        other entries are the model's current ones. Under `jax.jit` or in a `tf.function`, they are
+        read each time the function is called.
         """
         layout = self._param_layout
         backend = backend_of(theta).on_device_of([theta])
@@ -115,9 +130,10 @@ class Parameterized(Stateful):
         return selection.merge(self._storage.as_tensor(backend, rest), theta, backend)
 
     def flat_to_params(self, flat: Any, /, **tags: bool | None) -> list[Any]:
-        """A copy of `flat` as one NumPy array for each parameter, in its shape.
+        """Splits a copy of `flat` into a list of NumPy arrays, one in the shape of each parameter.
 
-        A PyTorch tensor that requires a gradient gives views of itself instead, which keep that.
+        A PyTorch tensor that requires a gradient is split into views instead, which keep the
+        gradient.
         """
         selection = self._param_layout.select(tags)
         if getattr(flat, "requires_grad", False):
@@ -128,14 +144,17 @@ class Parameterized(Stateful):
         return list(selection.views(flat.copy()).values())
 
     def get_param_dict(self, **tags: bool | None) -> dict[str, Floats]:
-        """A copy of each parameter, by name."""
+        """Returns a copy of each selected parameter, as a dict of arrays by name."""
         return self._param_layout.select(tags).views(self.get_param_values(**tags))
 
     def set_param_dict(self, values: Mapping[str, Any], strict: bool = True) -> list[str]:
-        """Copies parameters in by name, and returns the names of those left as they were.
+        """Sets parameters from a dict of arrays by name, like PyTorch's `load_state_dict`.
 
-        With `strict`, `values` must hold every parameter and nothing else. Without, names that the
-        model lacks are passed over. A wrong shape always raises, and then nothing changes.
+        With `strict`, `values` must have every parameter and nothing else. Otherwise, unknown names
+        are ignored. A wrong shape always raises an error and leaves the model unchanged.
+
+        Returns:
+            The names of the parameters that were not set.
         """
         layout = self._param_layout
         whole = self.get_param_values()
@@ -160,11 +179,14 @@ class Parameterized(Stateful):
         return unchanged
 
     def copy_params_from(self, other: "Parameterized") -> list[str]:
-        """Copies each parameter whose name and shape agree with `other`'s.
+        """Copies from the model `other` every parameter that has the same name and shape.
 
-        It returns the names of those left as they were. Weights that read a Dict observation follow
-        its parts, if the two models order those otherwise. It raises if none agrees, or if weights
-        would be parted from the normalizer they were learned with.
+        If the two models order the keys of a Dict observation differently, the weights are
+        reordered to match. It raises an error if no parameter matches, or if weights would be
+        separated from the observation normalizer that they were trained with.
+
+        Returns:
+            The names of the parameters that were not copied.
         """
         if not isinstance(other, Parameterized):
             raise expected("a model", other)
@@ -202,9 +224,10 @@ class Parameterized(Stateful):
 
     @no_autograph
     def get_params(self, **tags: bool | None) -> list[Any]:
-        """Live `tf.Variable`s.
+        """Returns the selected parameters as a list of `tf.Variable`s, for training in TensorFlow.
 
-        From now on they hold the values, and every NumPy-side read sees their changes.
+        From the first call on, the variables hold the weights. The model's NumPy methods, such as
+        `act` and `get_param_values`, see every change to them.
         """
         records = self._param_layout.select(tags).records
         variables = self._storage.variables()

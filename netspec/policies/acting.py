@@ -63,9 +63,19 @@ class Acting(Observer):
     _compiled_env_actor: "CompiledEnvActor | None" = None
 
     def get_action(self, observation: Any, deterministic: bool = False) -> tuple[Any, Info]:
-        """A sample, or the most likely action, and `info`.
+        """Samples an action for one observation, and returns `(action, info)`.
 
-        `info` has the distribution's values and any `prev_action`.
+        The action is the raw sample, which is what you train on. It may lie outside the action
+        bounds, so pass it through `env_action` before `env.step`. A recurrent policy advances its
+        hidden state.
+
+        Args:
+            observation: One observation, as the environment returns it.
+            deterministic: Returns the most likely action instead of a sample.
+
+        Returns:
+            The action, and a dict of the distribution's parameters, such as `mean` and `log_std`.
+            The dict also has `prev_action` if the policy reads the previous action.
         """
         actor = self._current_actor
         if (in_c := actor.whole_step) and not self._storage.stale:
@@ -83,9 +93,10 @@ class Acting(Observer):
         return actor.step(observation, deterministic)
 
     def get_actions(self, observations: Any, deterministic: bool = False) -> tuple[Any, Info]:
-        """`get_action` for a list of observations or a vector env's batch.
+        """Samples an action for each observation of a batch, and returns `(actions, infos)`.
 
-        Every result has a leading axis.
+        `observations` is a list, or a batch from a vector environment. The results are those of
+        `get_action`, with a leading batch dimension.
         """
         actor = self._current_actor
         if (in_c := actor.whole_steps) and not self._storage.stale:
@@ -97,14 +108,19 @@ class Acting(Observer):
         return actor.step(flat, deterministic)
 
     def env_action(self, action: Any) -> Any:
-        """An action, or a batch of them, clipped to the space and in its dtype.
+        """Prepares an action, or a batch of actions, for `env.step`.
 
-        With `rescale_actions=True`, it first maps [-1, 1] to the Box.
+        It clips to the action bounds and casts to the action space's dtype. With
+        `rescale_actions=True`, it first maps [-1, 1] to the bounds.
         """
         return self._to_env.checked(action)
 
     def act(self, observation: Any, deterministic: bool = False) -> Any:
-        """The action to pass to `env.step`: `get_action`, then `env_action`."""
+        """Returns the action to pass to `env.step` for one observation.
+
+        It calls `get_action` and then `env_action`. With `deterministic=True`, the action is the
+        most likely one instead of a sample.
+        """
         actor = self._compiled_env_actor
         # The compiled step would bypass a `get_action` or `env_action` that a user has assigned to
         # this object since `compile`.
@@ -118,29 +134,36 @@ class Acting(Observer):
         return self.env_action(call_acting(self.get_action, observation, deterministic)[0])
 
     def reset(self, dones: Any = None) -> None:
-        """Starts new episodes in the rows where `dones` is true.
+        """Resets a recurrent policy's hidden state. Call it when an episode ends.
 
-        A mask of a new length starts that many rows. Without a mask, all episodes end, and the next
-        action may have any number of rows.
+        Args:
+            dones: A boolean for each environment of the batch, true for those to reset. A mask of a
+                new length starts that many episodes. By default, all episodes end, and the next
+                call may have any batch size.
         """
         self._acting_episodes.reset(dones)
 
     def get_state(self) -> dict[str, Array]:
-        """A copy of the episode state: `[rows, size]` by name. Empty if the policy holds none."""
+        """Returns a copy of the hidden state, as a dict of `[batch, size]` arrays.
+
+        It includes the previous action and earlier observations, if the policy reads them. It is
+        empty for a feed-forward policy, and while no episode has started.
+        """
         if not self._keeps_episode_state:
             return {}
         self._storage.refresh()  # a row that was reset starts from the present parameters
         return self._acting_episodes.get_state()
 
     def set_state(self, state: Mapping[str, Array] | None) -> None:
-        """Continues the episodes from a state that `get_state` gave."""
+        """Restores a hidden state that `get_state` returned."""
         self._acting_episodes.set_state(state)
 
     def compile(self: P) -> P:
-        """Makes this policy, and its populations from now on, act through generated C.
+        """Compiles the policy to native code for faster acting, in place, and returns it.
 
-        It returns the policy. It needs a C compiler: `CC`, else `cc`. Outputs agree to 1e-5; all
-        else is as before. A copy is not compiled.
+        It needs a C compiler: the one in the environment variable `CC`, or else `cc`. Outputs agree
+        with NumPy's to 1e-5, and all methods work as before. Populations that you make afterwards
+        are compiled too, but copies of the policy are not.
         """
         from netspec.policies.compiled_actor import CompiledActor, CompiledEnvActor, policy_kernels
 
@@ -156,10 +179,14 @@ class Acting(Observer):
         return self
 
     def population(self, thetas: Any, tags: Tags | None = None) -> Population:
-        """Copies of this policy that act at once, one for each row of `thetas`, `[P, n]`.
+        """Returns a `Population` that acts with many parameter vectors in one batched call.
 
-        The policy is not changed. A row is a trainable vector, narrowed by `tags`; the other
-        parameters are the policy's present ones.
+        Use it for evolution strategies. The policy itself is not changed.
+
+        Args:
+            thetas: `[members, n]`. Each row is a vector like `get_param_values(trainable=True)`.
+                The other parameters are the policy's current ones.
+            tags: Narrows which of the trainable parameters the rows hold.
         """
         way_forward = (
             "give each vector to a clone with set_param_values, or move that into env_action"

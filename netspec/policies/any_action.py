@@ -22,14 +22,17 @@ from netspec.spaces.env_spec import EnvSpecLike
 
 @register
 class MLPPolicy(Policy):
-    """An MLP with an output for each part of the action: a Gaussian for a Box, logits for choices.
+    """A policy for any action space, including a `Tuple` or `Dict` of mixed actions.
 
-    The parts of a Tuple or a Dict are independent, and their `info` keys are `<key>/mean` and so
-    on. A cell in `feature_network` makes it recurrent. A list as `init_std` runs over all Box
-    parts.
+    An MLP has an output for each part of the action: a Gaussian for a `Box`, and logits for a
+    discrete space. The parts are independent, and their keys in `info` are `<key>/mean` and so on.
+    A recurrent layer in `feature_network` makes the policy recurrent. If `init_std` is a list, it
+    covers all the `Box` parts in order.
 
     Args:
-        min_std: A floor on the standard deviation.
+        hidden_sizes: The width of each hidden layer.
+        hidden_nonlinearity: The activation function of the hidden layers, or its name.
+        min_std: A lower bound on the standard deviation.
     """
 
     def __init__(

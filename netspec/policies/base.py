@@ -40,20 +40,31 @@ _HISTORY = integer(f"an integer from 1 to the limit of {limits.HISTORY:,}", 1, l
 
 
 class Policy(Acting):
-    """Acts in NumPy, and gives its distribution in TensorFlow, PyTorch or JAX.
+    """The base class of policies: a network and an action distribution.
+
+    ```python
+    policy = netspec.policies.GaussianMLPPolicy("Pendulum-v1", hidden_sizes=[64, 64])
+    action = policy.act(observation)
+    ```
+
+    `act`, `get_action` and `get_actions` run in NumPy. For training, `dist_info_sym` computes the
+    distribution's parameters in TensorFlow, PyTorch or JAX.
 
     Args:
-        rescale_actions: By default, actions are in the Box's units, and an output that tanh,
-            sigmoid or `squash` bounds spans the Box. With `false`, such an output keeps its own
-            range. With `true` it does too, and `env_action` maps [-1, 1] to the Box.
-        heads: Extra linear outputs on the last hidden layer, as `{name: size}`. Each one's
-            parameters have its name as a tag.
-        history: How many of the latest observations the network reads, oldest first. An episode
-            starts with its first one repeated. Above 1, the policy is `recurrent`.
+        rescale_actions: By default, actions are in the environment's units, and an output that is
+            bounded by tanh, sigmoid or `squash` is scaled to the action bounds. With False, such an
+            output keeps its range, such as [-1, 1]. With True it does too, and `env_action` then
+            maps [-1, 1] to the action bounds.
+        heads: Extra linear outputs on the last hidden layer, as `{name: size}`; for example,
+            `{"value": 1}`. A head's parameters are tagged with its name.
+        history: How many of the latest observations the network reads (frame stacking), oldest
+            first. At the start of an episode, the first observation is repeated. Above 1, the
+            policy counts as `recurrent`.
 
     Attributes:
-        distribution: The family that `info` and `dist_info` describe.
-        vectorized: Always true: `get_actions` works.
+        distribution: The `Distribution` that computes log-likelihoods, entropies and KL divergences
+            from the results of `dist_info` and `get_action`.
+        vectorized: Always True, since every policy has `get_actions`.
     """
 
     distribution: Distribution
@@ -116,12 +127,12 @@ class Policy(Acting):
 
     @property
     def state_info_keys(self) -> list[str]:
-        """The keys of `info` that `dist_info` needs back as `state_info`."""
+        """The keys of `get_action`'s `info` that `dist_info` needs in its `state_info`."""
         return [key for key, _ in self.state_info_specs]
 
     @property
     def state_info_specs(self) -> list[tuple[str, tuple[int, ...]]]:
-        """Each of `state_info_keys` with the shape of one row."""
+        """A `(key, shape)` pair for each of `state_info_keys`, without the batch dimension."""
         return [(str(layer.name), layer.output_shape[1:]) for layer in self._l_inputs[1:]]
 
     def dist_info(
@@ -132,15 +143,23 @@ class Policy(Acting):
         initial_state: Any = None,
         resets: Any = None,
     ) -> Info:
-        """The distribution at flattened observations. It neither reads nor moves the episode state.
+        """Computes the action distribution's parameters for a batch of observations, in NumPy.
+
+        It neither uses nor changes the hidden state that the policy acts with.
 
         Args:
-            observations: `[batch, features]`, or `[batch, time, features]` for a recurrent policy.
-            state_info: A dict with the `state_info_keys`, such as a batch's `agent_infos`. A
-                segment's also hold the next two arguments.
-            initial_state: What `get_state` gave before the first step, for segments that start
-                mid-episode.
+            observations: Flattened observations: `[batch, features]`, or `[batch, time, features]`
+                for a recurrent policy.
+            state_info: A dict with the `state_info_keys`, such as a batch's `agent_infos`. The
+                `agent_infos` from an `rl.Collector` also supply `initial_state` and `resets`.
+            initial_state: The result of `get_state` before the first step, for sequences that start
+                in the middle of an episode.
             resets: `[batch, time]`, true where a step is the first of an episode.
+
+        Returns:
+            A dict to pass to the methods of `distribution`: `mean` and `log_std` for a Gaussian
+            policy, or `prob` and `logits` for a categorical one. Each array has the leading
+            dimensions of `observations`.
         """
         mode = {"initial_state": initial_state, "resets": resets}
         outputs = self._output_for_batch(self._l_outputs, observations, state_info, mode)
@@ -154,7 +173,13 @@ class Policy(Acting):
         params: Array | None = None,
         **mode: Any,
     ) -> Info:
-        """`dist_info` on tensors. For `params` and the other arguments, see `get_output_sym`."""
+        """The differentiable form of `dist_info`, for TensorFlow, PyTorch or JAX tensors.
+
+        Args:
+            params: The full parameter vector to compute with, and to differentiate by.
+            **mode: `initial_state`, `resets`, `training` and the other keyword arguments of
+                `get_output_sym`.
+        """
         outputs = self._run_sym(self._l_outputs, observations, state_info, params, mode)
         self._dist_info_traces.note()
         return self._units_of_actions.formulas().info(*outputs)
@@ -162,9 +187,10 @@ class Policy(Acting):
     def head(
         self, name: str, observations: Any, state_info: Info | None = None, **mode: Any
     ) -> Array:
-        """A head's output, `[batch, size]` or `[batch, time, size]`.
+        """Computes one of the policy's `heads`, such as "value", in NumPy.
 
-        The other arguments are those of `dist_info`.
+        The result is `[batch, size]`, or `[batch, time, size]` for a recurrent policy. The other
+        arguments are those of `dist_info`.
         """
         return self._output_for_batch(self._layer_of_head(name), observations, state_info, mode)
 

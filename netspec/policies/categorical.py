@@ -45,10 +45,15 @@ def _logits(
 
 @register
 class CategoricalMLPPolicy(Policy):
-    """An MLP gives the logits.
+    """A policy for discrete actions, with an MLP for the logits.
+
+    The action space is `Discrete`, `MultiDiscrete` or `MultiBinary`.
 
     Args:
-        prob_network: Takes the place of the MLP. It gives logits; a final softmax is stepped over.
+        hidden_sizes: The width of each hidden layer.
+        hidden_nonlinearity: The activation function of the hidden layers, or its name.
+        prob_network: A network to use in place of the MLP. Its outputs are the logits; if it ends
+            in a softmax, the inputs of that softmax are.
     """
 
     _supersedes = {"prob_network": MLP_OPTIONS}  # noqa: RUF012
@@ -76,7 +81,13 @@ class CategoricalMLPPolicy(Policy):
 
 @register
 class CategoricalConvPolicy(Policy):
-    """A `ConvNetwork`, whose arguments it takes, gives the logits; or else `prob_network`."""
+    """A policy for discrete actions and image observations, with a CNN for the logits.
+
+    The `conv_*` and `hidden_*` arguments are those of `ConvNetwork`.
+
+    Args:
+        prob_network: A network to use in place of the `ConvNetwork`.
+    """
 
     _supersedes = {  # noqa: RUF012
         "prob_network": (
@@ -124,7 +135,7 @@ class CategoricalConvPolicy(Policy):
 
 @register
 class CategoricalGRUPolicy(Policy):
-    """A GRU gives the logits."""
+    """A recurrent policy for discrete actions, with a GRU for the logits."""
 
     _supersedes = STACK_SUPERSEDES
 
@@ -139,7 +150,11 @@ class CategoricalGRUPolicy(Policy):
 
 @register
 class CategoricalLSTMPolicy(Policy):
-    """An LSTM gives the logits, or else `prob_network`, which is fed as the LSTM would be."""
+    """A recurrent policy for discrete actions, with an LSTM for the logits.
+
+    Args:
+        prob_network: A network to use in place of the LSTM. It gets the same inputs.
+    """
 
     _supersedes = {  # noqa: RUF012
         "hidden_dims": ("hidden_dim",),
@@ -172,7 +187,7 @@ class CategoricalLSTMPolicy(Policy):
 
 @register
 class RecurrentCategoricalPolicy(CategoricalGRUPolicy):
-    """A stack of GRUs gives the logits."""
+    """A recurrent policy for discrete actions, with a stack of GRUs for the logits."""
 
     _supersedes = STACK_SUPERSEDES
 

@@ -15,9 +15,11 @@ class Gru:
     """The options of a policy with GRU cells.
 
     Args:
-        hidden_dim: The cell's size.
-        hidden_dims: The sizes of a stack of cells.
-        state_include_action: Whether the previous action is an input.
+        hidden_dim: The size of the hidden state.
+        hidden_dims: The sizes of several stacked recurrent layers, in place of `hidden_dim`.
+        state_include_action: Whether the previous action is an input of the network.
+        layer_normalization: Applies layer normalization inside each recurrent layer.
+        hidden_nonlinearity: The activation function inside each recurrent layer.
     """
 
     hidden_dim: Size = 32
@@ -43,7 +45,8 @@ class Lstm(Gru):
     """The options of a policy with LSTM cells.
 
     Args:
-        forget_bias: Is added to the forget gate.
+        forget_bias: A constant that is added to the forget gate's input.
+        use_peepholes: Lets the gates read the previous cell state.
     """
 
     forget_bias: Number = 1.0

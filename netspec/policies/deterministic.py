@@ -43,11 +43,17 @@ class _NoDistribution(Distribution):
 
 @register
 class DeterministicMLPPolicy(Policy):
-    """An MLP gives the action. `info` is empty, and `dist_info` holds only the flat `action`.
+    """A deterministic policy for continuous (`Box`) actions, as in DDPG and TD3.
+
+    An MLP computes the action. The `info` from `get_action` is empty, and `dist_info` has only the
+    flattened `action`.
 
     Args:
-        bn: Batch-normalizes the input and each hidden layer.
-        prob_network: Takes the place of the MLP.
+        hidden_sizes: The width of each hidden layer.
+        hidden_nonlinearity: The activation function of the hidden layers, or its name.
+        output_nonlinearity: The activation function of the output.
+        bn: Applies batch normalization to the input and to each hidden layer.
+        prob_network: A network to use in place of the MLP.
     """
 
     _supersedes = {"prob_network": (*MLP_OPTIONS, "output_nonlinearity", "bn")}  # noqa: RUF012

@@ -50,7 +50,7 @@ class _Gaussian(Spread):
     """The options that all Gaussian policies share.
 
     Args:
-        output_nonlinearity: Applied to the mean.
+        output_nonlinearity: An activation function that is applied to the mean.
     """
 
     output_nonlinearity: Nonlinearity | None = None
@@ -104,17 +104,22 @@ def get_reparam_action_sym(
 
 @register
 class GaussianMLPPolicy(Policy):
-    """An MLP gives the mean. The standard deviation is a parameter, or depends on the observation.
+    """A Gaussian policy for continuous (`Box`) actions, with an MLP for the mean.
+
+    By default, the standard deviation is a learned vector that does not depend on the observation.
 
     Args:
-        min_std: A floor on the standard deviation.
-        std_parametrization: Whether the standard deviation is the `exp` or the `softplus` of what
-            is learned.
-        adaptive_std: Gives it an MLP of its own, of `std_hidden_sizes` and
-            `std_hidden_nonlinearity`.
-        std_share_network: Makes it a second output on the mean's last hidden layer.
-        mean_network: Takes the place of the MLP.
-        std_network: Takes the place of the standard deviation's MLP.
+        hidden_sizes: The width of each hidden layer.
+        hidden_nonlinearity: The activation function of the hidden layers, or its name.
+        min_std: A lower bound on the standard deviation.
+        std_parametrization: Whether the standard deviation is the `exp` or the `softplus` of the
+            learned value.
+        adaptive_std: Computes the standard deviation from the observation, with a second MLP of
+            `std_hidden_sizes` and `std_hidden_nonlinearity`.
+        std_share_network: Computes the standard deviation as a second output of the mean's last
+            hidden layer.
+        mean_network: A network to use in place of the mean's MLP.
+        std_network: A network to use in place of the standard deviation's MLP.
     """
 
     _supersedes = {  # noqa: RUF012
@@ -215,10 +220,11 @@ class GaussianMLPPolicy(Policy):
 
 @register
 class GaussianGRUPolicy(Policy):
-    """A GRU gives the mean; the standard deviation is a parameter.
+    """A recurrent Gaussian policy for continuous (`Box`) actions, with a GRU for the mean.
 
     Args:
-        adaptive_std: Makes it a second output on the last cell, with a floor of 1e-6.
+        adaptive_std: Computes the standard deviation as a second output of the last recurrent
+            layer, with a lower bound of 1e-6. By default, it is a learned vector.
     """
 
     _supersedes = STACK_SUPERSEDES | {"adaptive_std": ("learn_std",)}
@@ -241,10 +247,11 @@ class GaussianGRUPolicy(Policy):
 
 @register
 class GaussianLSTMPolicy(Policy):
-    """An LSTM gives the mean; the standard deviation is a parameter.
+    """A recurrent Gaussian policy for continuous (`Box`) actions, with an LSTM for the mean.
 
     Args:
-        adaptive_std: Makes it a second output on the last cell, with a floor of 1e-6.
+        adaptive_std: Computes the standard deviation as a second output of the last recurrent
+            layer, with a lower bound of 1e-6. By default, it is a learned vector.
     """
 
     _supersedes = STACK_SUPERSEDES | {"adaptive_std": ("learn_std",)}

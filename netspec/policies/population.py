@@ -21,9 +21,10 @@ if TYPE_CHECKING:
 
 
 class Population:
-    """What `policy.population(thetas)` gives.
+    """Copies of a policy with different weights, which act in one batched call.
 
-    Member `i` acts on row `i`, and draws from the policy's random stream.
+    Make one with `policy.population(thetas)`. Member `i` has the weights `thetas[i]`, and acts on
+    observation `i` of each batch. Samples come from the policy's random number generator.
     """
 
     _holds = ("_policy",)  # where copies and files look for models
@@ -50,7 +51,7 @@ class Population:
         return self._actor.step(flat, deterministic)
 
     def env_action(self, actions: Any) -> Any:
-        """As `Policy.env_action`."""
+        """Clips a batch of actions for `env.step`, as `Policy.env_action` does."""
         return self._policy.env_action(actions)
 
     def reset(self, dones: Any = None) -> None:

@@ -29,12 +29,12 @@ class Spread:
     """How a Gaussian lies around its mean.
 
     Args:
-        learn_std: Whether the standard deviation, where it is a parameter of its own, is trainable.
-        init_std: The first standard deviation, or a list with one for each entry of the flattened
-            action.
-        max_std: A ceiling on the standard deviation. Above it there is no gradient.
-        squash: Passes each sample through tanh, whose range then spans the Box; log-likelihoods
-            allow for that.
+        learn_std: Whether a state-independent standard deviation is trainable.
+        init_std: The initial standard deviation: a number, or a list with one for each entry of the
+            flattened action.
+        max_std: An upper bound on the standard deviation. Above it, the gradient is zero.
+        squash: Passes each sample through tanh and scales it to the action bounds, as in SAC.
+            Log-likelihoods include the correction for that.
     """
 
     learn_std: Flag = True

@@ -11,7 +11,7 @@ from netspec.support.arrays import framework_of
 
 
 class QFunction(Critic):
-    """A critic of an action in a state. It takes actions as `get_action` gives them."""
+    """The base class of Q-functions. Pass it actions as `get_action` returns them."""
 
     def get_qval(self, observations: Any, actions: Any) -> Array:
         """The value of each action in its state, `[batch]`, or `[batch, ensemble]`."""

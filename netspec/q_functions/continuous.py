@@ -25,16 +25,16 @@ from netspec.support.arrays import framework_of
 
 @register
 class ContinuousMLPQFunction(QFunction):
-    """An MLP on the observation, which the action joins on the way.
+    """A Q-function for continuous actions: an MLP on the observation and the action.
 
     Args:
-        action_merge_layer: The layer whose input the action joins, modulo the number of layers: 0
-            is the first hidden layer, and -1 the output.
-        bn: Batch-normalizes the input and the hidden layers before the action joins (Lillicrap et
-            al., 2016).
-        q_network: Takes the place of the MLP. It gets the features and the action joined, or apart
-            as two inputs named `observations` and `actions`. It gives one value, or
-            `num_quantiles`.
+        action_merge_layer: The index of the layer at whose input the action is concatenated, modulo
+            the number of layers: 0 is the first hidden layer, and -1 is the output layer.
+        bn: Applies batch normalization to the input, and to the hidden layers before the action is
+            concatenated (Lillicrap et al., 2016).
+        q_network: A network to use in place of the MLP. It gets the features and the action
+            concatenated, or separately if it has inputs named `observations` and `actions`. It must
+            have one output, or `num_quantiles` of them.
     """
 
     _supersedes = {"q_network": (*MLP_OPTIONS, "action_merge_layer", "output_nonlinearity", "bn")}  # noqa: RUF012

@@ -40,14 +40,19 @@ Q = TypeVar("Q", bound="Critic")
 
 
 class Critic(Observer):
-    """Takes observations flattened or as the environment gives them.
+    """The base class of Q-functions and value functions.
+
+    Its NumPy methods accept observations either flattened or as the environment returns them.
 
     Args:
-        normalize_outputs: Gives the values a stored mean and scale, for `rl.PopArt` to move.
-        num_quantiles: Gives this many quantiles of the return for each action. A value is then
-            their mean.
-        ensemble: Makes it this many critics over one `feature_network`, which start apart. Values
-            and quantiles get a last axis of that length.
+        hidden_sizes: The width of each hidden layer.
+        hidden_nonlinearity: The activation function of the hidden layers, or its name.
+        normalize_outputs: Scales and shifts the output by stored statistics, which `rl.PopArt`
+            updates.
+        num_quantiles: Predicts this many quantiles of the return for each action, as in QR-DQN. The
+            value is then their mean.
+        ensemble: Makes this many independently initialized critics, which share one
+            `feature_network`. Values and quantiles get a last dimension of this size.
     """
 
     _values_actions = True  # rather than a state alone

@@ -58,13 +58,15 @@ class _CompiledActing(NamedTuple):
 
 @register
 class DiscreteMLPQFunction(QFunction):
-    """An MLP gives a value for each action. It acts greedily.
+    """A Q-function for discrete actions, as in DQN: an MLP with one output for each action.
+
+    It can also act, greedily, like a policy.
 
     Args:
-        dueling: `mean`, `max` or `naive` makes the output a `DuelingLayer` on the last hidden
+        dueling: `mean`, `max` or `naive` adds a dueling head, a `DuelingLayer`, to the last hidden
             layer.
-        q_network: Takes the place of the MLP. It gives a value for each action, or each action's
-            `num_quantiles` in turn. With `dueling`, those are the advantages.
+        q_network: A network to use in place of the MLP. It must have one output for each action, or
+            `num_quantiles` consecutive outputs for each. With `dueling`, those are the advantages.
     """
 
     _supersedes = {"q_network": MLP_OPTIONS}  # noqa: RUF012
@@ -197,7 +199,7 @@ class DiscreteMLPQFunction(QFunction):
         return self.get_actions([observation])[0]
 
     def reset(self, dones: Any = None) -> None:
-        """It has no state. This lets it stand where a policy would."""
+        """Does nothing. It exists so that the Q-function can be used in place of a policy."""
 
     def compile(self: Q) -> Q:
         """Makes its values and actions come from generated C. It returns the critic."""

@@ -16,12 +16,12 @@ from netspec.spaces.env_spec import EnvSpecLike
 
 @register
 class MLPValueFunction(Critic):
-    """An MLP gives the value of an observation.
+    """A state-value function V(s), computed by an MLP.
 
     Args:
-        bn: Batch-normalizes the input and the hidden layers.
-        value_network: Takes the place of the MLP. It gives one value, or `num_quantiles`. It may
-            have cells, and so may `feature_network`.
+        bn: Applies batch normalization to the input and to the hidden layers.
+        value_network: A network to use in place of the MLP. It must have one output, or
+            `num_quantiles` of them. It may be recurrent, and so may `feature_network`.
     """
 
     _supersedes = {"value_network": (*MLP_OPTIONS, "output_nonlinearity", "bn")}  # noqa: RUF012
@@ -49,10 +49,10 @@ class MLPValueFunction(Critic):
         self._complete(self._linear(hidden, size, "output", nonlinearity=output_nonlinearity))
 
     def get_value(self, observations: Any, **state: Any) -> Array:
-        """The value of each observation: `[batch]`, or `[batch, ensemble]`.
+        """Returns the value of each observation: `[batch]`, or `[batch, ensemble]`.
 
-        With cells, it takes flattened `[batch, time, ...]` and gives `[batch, time]`; `state` is
-        the `initial_state` and `resets` of `get_output`.
+        A recurrent value function takes flattened `[batch, time, ...]` observations and returns
+        `[batch, time]`. It also accepts `initial_state` and `resets`, as `get_output` does.
         """
         return self._in_numpy(self._l_output, observations, **state)
 

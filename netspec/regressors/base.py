@@ -120,11 +120,16 @@ class Regressor(LayersPowered, Serializable):
     # Fitting
 
     def fit(self, xs: Any, ys: Any, sample_weight: Any = None) -> FitResult:
-        """Fits `[n, *input_shape]` inputs to their targets.
+        """Fits the regressor to inputs `xs`, `[n, *input_shape]`, and their targets `ys`.
 
-        Bad data, an error or Ctrl-C changes nothing. `sample_weight`, `[n]`, says how much each row
-        counts in the loss, the KL and the statistics; only its ratios matter. The result's losses
-        are in the targets' own units.
+        Invalid data, an exception or Ctrl-C leaves the regressor unchanged.
+
+        Args:
+            sample_weight: `[n]`. How much each example counts in the loss, the KL divergence and
+                the normalization statistics. Only the ratios matter.
+
+        Returns:
+            A `FitResult`. Its losses are in the units of the targets.
         """
         inputs, targets = self._checked_data(xs, ys)
         data = Data.of(inputs, targets, sample_weight)
@@ -292,7 +297,7 @@ class Regressor(LayersPowered, Serializable):
     # Predicting
 
     def predict(self, xs: Any) -> Array:
-        """`[n, output_dim]` for `[n, *input_shape]`."""
+        """Returns the predictions, `[n, output_dim]`, for inputs of `[n, *input_shape]`."""
         return self._named(self._predictions(xs))["prediction"]
 
     def compile(self: R) -> R:

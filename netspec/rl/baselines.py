@@ -21,10 +21,10 @@ _POWERS_OF_TIME = 4  # from the constant up to the cube
 
 @register
 class LinearFeatureBaseline(Serializable):
-    """Ridge regression on observations clipped to ±10, their squares, and time to the third power.
+    """A linear value baseline, fitted by ridge regression (Duan et al., 2016).
 
-    See Duan et al., 2016. `env_spec` is accepted for rllab's sake: the features' number comes from
-    the paths.
+    Its features are the observations clipped to ±10, their squares, and the powers of the time step
+    up to the third. `env_spec` is accepted for compatibility with rllab, and is not needed.
     """
 
     def __init__(self, env_spec: EnvSpecLike | None = None, reg_coeff: Positive = 1e-5) -> None:

@@ -38,21 +38,28 @@ class _EpisodeEnd(NamedTuple):
 
 
 class Collector:
-    """Runs a policy in a Gymnasium vector environment, in any autoreset mode, or in a single one.
+    """Collects a fixed number of steps from each environment per call, as PPO does.
 
-    It keeps the running episodes and their recurrent state, so the policy may be trained or
-    evaluated between calls. Nothing else may step or reset `envs` meanwhile.
+    ```python
+    collector = netspec.rl.Collector(gym.make_vec("Pendulum-v1", 4), policy, seed=0)
+    segment = collector.collect(128)  # segment["rewards"] is [4, 128]
+    ```
+
+    Episodes continue from one call to the next. The collector keeps their hidden state, so you can
+    train or evaluate the policy between calls. Nothing else may step or reset `envs`.
 
     Args:
+        envs: A Gymnasium vector environment in any autoreset mode, or a single environment.
+        policy: The policy that acts.
         info_keys: The entries of each step's `info` to record, such as `["cost"]`, or
-            `["episode/r"]` inside a dict. For those that only some steps have, give a dict of
+            `["episode/r"]` for a nested one. For entries that only some steps have, pass a dict of
             defaults: `{"is_success": False}`.
-        seed: For the first reset: an integer, or one for each environment.
+        seed: The seed of the first reset: an integer, or one for each environment.
 
     Attributes:
-        episode_returns: The whole return of each episode that ended in the latest segment, in the
-            order of ending.
-        episode_lengths: The number of steps of each.
+        episode_returns: The total reward of each episode that ended during the latest `collect`, in
+            the order in which they ended.
+        episode_lengths: The number of steps in each of those episodes.
     """
 
     # A collector pickles as any Python object does, so its attributes keep their names.
@@ -80,22 +87,28 @@ class Collector:
         self.reset(seed)
 
     def reset(self, seed: int | Sequence[int | None] | None = None) -> None:
-        """Gives up the running episodes.
-
-        The next segment starts by resetting the environments, with `seed`.
-        """
+        """Abandons the running episodes. The next `collect` resets the environments with `seed`."""
         self._seed = to_seeds(seed, self._envs.num_envs)
         self._running: _Running | None = None
 
     def collect(self, length: int, *, deterministic: bool = False) -> Segment:
-        """The next `length` steps of each environment, as a dict of `[envs, length, ...]` arrays.
+        """Takes `length` steps in each environment, and returns them as a *segment*.
 
-        It has flattened `observations` and `next_observations`, `actions`, `rewards`, `terminated`,
-        `truncated`, `agent_infos` and `env_infos`; and `resets` and `initial_state`, as `dist_info`
-        takes them. A recurrent policy's `agent_infos` hold its memory at each step too, so
-        `dist_info` needs nothing else. Where an episode ends, `next_observations` has its last
-        observation. `valids` is 1, but for the autoreset steps of environments that cannot be reset
-        singly. If a step raises, the next call starts new episodes.
+        A segment is a dict of `[envs, length, ...]` arrays:
+
+        - `observations` and `next_observations` are flattened. Where an episode ends,
+          `next_observations` has its final observation.
+        - `actions` are the raw samples, and `rewards`, `terminated` and `truncated` are the
+          environment's.
+        - `agent_infos` is a dict of the policy's `info`. For a recurrent policy it includes the
+          hidden state at each step, so `dist_info` needs nothing else.
+        - `env_infos` is a dict of the entries that `info_keys` names.
+        - `resets` is true at the first step of an episode, and `initial_state` is the hidden state
+          before the segment, as `[envs, size]` arrays. `dist_info` accepts both.
+        - `valids` is 1, except at the autoreset steps of environments that cannot be reset
+          individually.
+
+        If a step raises an exception, the next call starts new episodes.
         """
         with at("length"):
             length = SIZE.convert(length)

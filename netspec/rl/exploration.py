@@ -32,7 +32,10 @@ _CHOICES = (Discrete, MultiDiscrete)
 
 
 class Exploration(Serializable):
-    """Gives actions in the units of `get_action`, for a policy or a `DiscreteMLPQFunction`."""
+    """The base class of exploration strategies, for a policy or a `DiscreteMLPQFunction`.
+
+    Its actions are in the same units as those of the policy's `get_action`.
+    """
 
     reseed = reseed
 
@@ -40,7 +43,7 @@ class Exploration(Serializable):
         self._random = Stream(seed)
 
     def get_action(self, step: int, observation: Any, policy: Agent) -> Any:
-        """The action to take. `step` is for the schedules."""
+        """Returns the action to explore with. `step` is the training step, for any schedule."""
         raise NotImplementedError
 
     def reset(self) -> None:
@@ -154,15 +157,18 @@ class OrnsteinUhlenbeckNoise(GaussianNoise):
 
 @register
 class ParameterNoise(Exploration):
-    """Acts for an episode with a copy whose trainable values are perturbed (Plappert et al., 2018).
+    """Explores by perturbing a copy of the policy's trainable weights for each episode.
+
+    See Plappert et al., 2018.
 
     Args:
-        target_distance: `adapt` steers toward this root mean square change of the action; or, for
-            choices, toward this share of changed actions.
-        adaptation: The factor by which `adapt` moves `std`.
+        initial_std: The initial standard deviation of the noise.
+        target_distance: How much the noise should change the actions, which `adapt` steers toward.
+            It is a root mean square difference, or for discrete actions the fraction that change.
+        adaptation: The factor by which `adapt` raises or lowers `std`.
 
     Attributes:
-        std: The present standard deviation of the noise.
+        std: The current standard deviation of the noise.
     """
 
     def __init__(

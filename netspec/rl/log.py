@@ -9,14 +9,13 @@ from netspec.support.paths import to_path
 
 
 class Log:
-    """A context manager that shows a progress bar, which ends at `total`.
+    """A context manager that shows a progress bar of `total` steps, with your metrics beside it.
 
-    `log(step, name=value, ...)` shows the values beside it.
+    Call it to report them: `log(step, reward=1.5)`.
 
     Args:
-        logdir: If given, the values are also written there for TensorBoard, which must be
-            installed.
-        quiet: Shows and writes nothing: for every rank of an MPI run but the first.
+        logdir: Also writes the metrics to this directory for TensorBoard, which must be installed.
+        quiet: Shows and writes nothing, as for all ranks of an MPI run except the first.
     """
 
     _bound_to_its_maker = True

@@ -38,14 +38,18 @@ class Ending(NamedTuple):
 
 
 def concat_paths(paths: Sequence[Path]) -> dict[str, Any]:
-    """The paths' per-step entries end to end, as `[steps, ...]`, with `valids` of ones."""
+    """Concatenates paths into one batch of `[steps, ...]` arrays, for a feed-forward model.
+
+    The batch is a dict of the paths' per-step entries, and `valids`, which is all ones.
+    """
     return _batch(paths, np.concatenate)
 
 
 def pad_paths(paths: Sequence[Path]) -> dict[str, Any]:
-    """The paths' per-step entries as `[paths, time, ...]`, padded with zeros; `valids` is 0 there.
+    """Stacks paths into one batch of `[paths, time, ...]` arrays, for a recurrent model.
 
-    A choice that is never 0 may not have 0 in its space, so it is padded with its first value.
+    Shorter paths are padded with zeros, and `valids` is 0 at the padding. A discrete action that is
+    never 0 is padded with its first value instead, since 0 may be outside its space.
     """
     batch = _batch(paths, _padded)
     actions = batch.get("actions")

@@ -16,15 +16,16 @@ from netspec.q_functions.critic import OutputStatistics, output_statistics, set_
 
 @register
 class PopArt(Value):
-    """Tracks the mean and scale of a critic's targets, and keeps its values as they were.
+    """PopArt: normalizes a critic's targets adaptively, while preserving its outputs.
 
-    See van Hasselt et al., 2016. The statistics are in the critic's own vector, so build it with
-    `normalize_outputs=True`. Divide its errors by `critic.output_scale_sym()`.
+    See van Hasselt et al., 2016. The mean and scale are stored in the critic's parameter vector, so
+    build the critic with `normalize_outputs=True`. In the loss, divide its errors by
+    `critic.output_scale_sym()`.
 
     Args:
         rate: The weight of each update in the moving averages. The first 1 / rate updates are
             averaged evenly.
-        min_std: A floor on the scale.
+        min_std: A lower bound on the scale.
     """
 
     def __init__(self, rate: Fraction = 0.01, min_std: Positive = 1e-4) -> None:
@@ -32,9 +33,9 @@ class PopArt(Value):
         self.min_std = min_std
 
     def update(self, targets: ArrayLike, critic: Critic, *others: Critic) -> None:
-        """Moves `critic`'s statistics toward those of `targets`.
+        """Moves the mean and scale of `critic` toward those of `targets`.
 
-        Others, such as its target, get the same.
+        The critics in `others`, such as its target network, get the same mean and scale.
         """
         targets = np.asarray(targets, np.float64)
         if not targets.size or not np.isfinite(targets).all():

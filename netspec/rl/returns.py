@@ -36,10 +36,10 @@ def discounted_returns(
     terminated: ArrayLike | None = None,
     truncated: ArrayLike | None = None,
 ) -> NDArray[np.float64]:
-    """For each step, the discounted sum of the rewards from there on, and then of `last_value`.
+    """Returns the discounted reward-to-go of each step, bootstrapped from `last_value`.
 
-    It takes one episode's `[time]` rewards, or a segment's `[envs, time]` with the other arguments
-    as in `gae`.
+    `rewards` is `[time]` for one episode, or `[envs, time]` for a segment, and the result has the
+    same shape. The other arguments are those of `gae`.
     """
     rewards = np.asarray(rewards, np.float64)
     stops = _stops(rewards.shape, last_value, terminated, truncated)
@@ -56,17 +56,20 @@ def gae(
     terminated: ArrayLike | None = None,
     truncated: ArrayLike | None = None,
 ) -> NDArray[np.float64]:
-    """Generalized advantage estimates (Schulman et al., 2016).
-
-    They are for an episode's `[time]` or a segment's `[envs, time]`.
+    """Returns generalized advantage estimates (Schulman et al., 2016), in the shape of `rewards`.
 
     Args:
-        last_value: For an episode, the value after its last step: 0 if it terminated. For a
-            segment, the values of its `next_observations`, `[envs, time]`, of which only those at a
-            truncation and at the last step are read. If nothing is truncated before the last step,
-            `[envs]` will do.
-        terminated: The segment's. Nothing follows such a step, even if it is truncated too.
-        truncated: The segment's. Such a step is followed by its `last_value`.
+        rewards: `[time]` for one episode, or `[envs, time]` for a segment from a `Collector`.
+        values: The value of each observation, in the same shape.
+        discount: The discount factor, γ.
+        gae_lambda: λ, from 0 for one-step TD errors to 1 for Monte Carlo returns.
+        last_value: The values to bootstrap from. For one episode, it is the value after the last
+            step, or 0 if the episode terminated. For a segment, pass the values of
+            `next_observations`, `[envs, time]`; only those at truncations and at the last step are
+            used. If nothing is truncated before the last step, `[envs]` is enough.
+        terminated: The segment's flags. Such a step is not bootstrapped, even if it is also
+            truncated.
+        truncated: The segment's flags. Such a step is bootstrapped from its `last_value`.
     """
     rewards = np.asarray(rewards, np.float64)
     values = np.asarray(values, np.float64)
@@ -146,11 +149,16 @@ def add_advantages(
     gae_lambda: float = 0.97,
     normalize: bool = True,
 ) -> None:
-    """Gives each path its `returns` and `advantages`.
+    """Adds `returns` and GAE `advantages`, both `[time]`, to each path in place.
 
-    A path that did not terminate goes on with the baseline's value. With `normalize`, the
-    advantages of all paths together get mean 0 and standard deviation 1. A value function may be
-    the baseline; an ensemble gives its members' mean.
+    A path that did not terminate is bootstrapped from the baseline's value.
+
+    Args:
+        paths: Paths from `collect` or `rollout`.
+        baseline: An object with `predict(path)`, such as a `LinearFeatureBaseline`, or an
+            `MLPValueFunction`. For an ensemble, the mean of its members is used.
+        normalize: Standardizes the advantages of all paths together, to mean 0 and standard
+            deviation 1.
     """
     if isinstance(paths, Mapping):
         raise NetspecError("expected a list of paths; for a Collector's segment, use gae")

@@ -35,7 +35,21 @@ def rollout(
     deterministic: bool = False,
     seed: int | None = None,
 ) -> Path:
-    """One episode, or its first `max_path_length` steps, as a path. `seed` goes to `env.reset`."""
+    """Runs one episode in a single environment, and returns it as a path.
+
+    Args:
+        env: A Gymnasium environment.
+        policy: The policy that acts.
+        max_path_length: Stops after this many steps, even if the episode has not ended.
+        deterministic: Takes the most likely actions instead of samples.
+        seed: Passed to `env.reset`.
+
+    Returns:
+        A *path*, which is a dict. It has flattened `observations`, `[time, flat_dim]`; `actions` as
+        `get_action` returned them, `[time, ...]`; `rewards`, `[time]`; and `agent_infos`, a dict of
+        the policy's `info` at each step. `terminated`, `truncated` and `last_observation` describe
+        how it ended.
+    """
     if hasattr(env, "num_envs"):
         raise NetspecError(
             "rollout takes a single environment; use collect for a vector environment"
@@ -98,9 +112,15 @@ def evaluate(
     seed: int | None = None,
     max_path_length: int = 100_000,
 ) -> NDArray[np.float64]:
-    """The return of each of `episodes` for a policy or a `DiscreteMLPQFunction`.
+    """Runs episodes in a single environment, and returns their total rewards, `[episodes]`.
 
-    Episode i has seed `seed + i`.
+    Args:
+        env: A Gymnasium environment.
+        model: A policy or a `DiscreteMLPQFunction`.
+        episodes: How many episodes to run.
+        deterministic: Takes the most likely actions instead of samples.
+        seed: Episode i resets the environment with `seed + i`.
+        max_path_length: Ends an episode after this many steps.
     """
     if hasattr(env, "single_action_space"):
         raise NetspecError(
@@ -150,11 +170,19 @@ def collect(
     deterministic: bool = False,
     seed: int | Sequence[int | None] | None = None,
 ) -> list[Path]:
-    """Paths with at least `n_steps` steps in all, from a Gymnasium vector environment.
+    """Runs whole episodes in a vector environment, and returns a list of paths as in `rollout`.
 
-    It takes any autoreset mode. It resets `envs` first (with `seed`), so every path starts an
-    episode. Once it has `n_steps`, each running episode gets up to `max_overrun` more steps to end.
-    One that does not is cut: neither `terminated` nor `truncated`.
+    It resets the environments first, so every path starts at the beginning of an episode. For a
+    fixed number of steps per environment, as in PPO, use a `Collector`.
+
+    Args:
+        envs: A Gymnasium vector environment, in any autoreset mode.
+        policy: The policy that acts.
+        n_steps: The minimum number of steps in all paths together.
+        max_overrun: Once there are `n_steps`, each running episode gets up to this many more steps
+            to end. If it does not end, its path is neither `terminated` nor `truncated`.
+        deterministic: Takes the most likely actions instead of samples.
+        seed: Passed to `envs.reset`.
     """
     if not hasattr(envs, "num_envs"):
         raise NetspecError(

@@ -28,14 +28,14 @@ from netspec.core.registry import register
 
 
 class Schedule(Value):
-    """Called with a step, gives a number.
+    """The base class of schedules: `schedule(step)` returns a number, such as a learning rate.
 
-    It cannot be changed, and equals any other with the same spec.
+    A schedule is immutable, and equals any other with the same spec.
 
     Args:
-        start: The step at which it starts to change; it counts from there.
-        stop: The step after which it no longer changes.
-        floor: The least that it gives.
+        start: The step at which the value starts to change. Steps are counted from there.
+        stop: The step after which the value no longer changes.
+        floor: A lower bound on the value.
     """
 
     def __init__(
@@ -92,9 +92,9 @@ class PiecewiseSchedule(Schedule):
 
 @register
 class PolynomialSchedule(Schedule):
-    """From `initial_value` to `final_value` in `decay_steps`.
+    """Goes from `initial_value` to `final_value` in `decay_steps` steps, linearly by default.
 
-    It goes in a straight line unless `power` says otherwise.
+    `power` is the exponent of the polynomial.
     """
 
     def __init__(

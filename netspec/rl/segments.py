@@ -54,10 +54,10 @@ def _checked_entry(holder: Mapping[str, Any], key: str, shape: tuple[int, ...], 
 
 
 def flatten_segment(segment: Segment) -> dict[str, Any]:
-    """A segment's valid steps as a batch of `[steps, ...]` for a feed-forward model.
+    """Flattens a segment's `[envs, time, ...]` arrays to `[steps, ...]`, for a feed-forward model.
 
-    It has the entries that you added, and leaves out `resets` and `initial_state`. A scalar stays
-    as it is.
+    Steps where `valids` is 0 are dropped, and so are `resets` and `initial_state`. Entries that you
+    added are flattened too, and scalars are left as they are.
     """
     is_valid = per_step(segment, "valids") > 0
     batch = {}
@@ -80,10 +80,11 @@ def _valid_rows(entry: Any, is_valid: NDArray[np.bool_]) -> Any:
 def head_values(
     policy: Policy, segment: Segment, name: str = "value"
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    """A head of size 1 at a segment's `observations`, and at its `next_observations`, for `gae`.
+    """Evaluates a policy's value head on a segment, and returns `(values, next_values)` for `gae`.
 
-    Each is `[envs, time]`. A recurrent policy sees an episode's last observation with that
-    episode's memory.
+    They are the values of `observations` and of `next_observations`, each `[envs, time]`. The head
+    must have size 1. A recurrent policy evaluates an episode's final observation with the hidden
+    state of that episode.
     """
     observations = as_flattened_by(policy.observation_space, per_step(segment, "observations"))
     following = as_flattened_by(policy.observation_space, per_step(segment, "next_observations"))

@@ -42,12 +42,12 @@ TfFunction = Callable[..., Named]
 
 
 def export_saved_model(model: LayersPowered, path: paths.Path) -> None:
-    """Writes a SavedModel directory that runs without netspec.
+    """Exports a model as a TensorFlow SavedModel directory that runs without netspec.
 
-    Normalization, action scaling and explicit recurrent state are inside. Its functions give dicts
-    of tensors, and are also its signatures: `act` and `sample` for a policy, `predict` for any
-    other model, and `initial_state` if there is one. An earlier export at `path` is replaced;
-    anything else there is refused.
+    It includes observation normalization and action scaling, and takes any hidden state as an
+    explicit input. Its functions return dicts of tensors, and are also its signatures: `act` and
+    `sample` for a policy, `predict` for any other model, and `initial_state` for a recurrent one.
+    An earlier export at `path` is replaced; anything else at `path` raises an error.
     """
     signatures = exported_signatures(model)
     path = paths.to_path(path)

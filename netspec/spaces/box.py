@@ -89,10 +89,12 @@ class Box(ArraySpace):
 
     @functools.cached_property
     def low(self) -> NDArray[Any]:
+        """The lower bounds, as an array in the space's shape."""
         return np.broadcast_to(self._written[0].astype(self.dtype), self.shape)
 
     @functools.cached_property
     def high(self) -> NDArray[Any]:
+        """The upper bounds, as an array in the space's shape."""
         return np.broadcast_to(self._written[1].astype(self.dtype), self.shape)
 
     @property

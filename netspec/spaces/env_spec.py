@@ -14,7 +14,10 @@ from netspec.spaces.base import Space, SpaceLike
 
 @register
 class EnvSpec(Value):
-    """What a policy needs to know of an environment."""
+    """The observation space and the action space of an environment.
+
+    Wherever an `env_spec` is expected, you can also pass an environment or a Gymnasium id.
+    """
 
     def __init__(self, observation_space: SpaceLike, action_space: SpaceLike) -> None:
         self.observation_space: Space = observation_space
@@ -22,9 +25,9 @@ class EnvSpec(Value):
 
     @staticmethod
     def convert(value: Any) -> "EnvSpec":
-        """From a mapping, a Gymnasium id, or anything with the two spaces.
+        """Makes an `EnvSpec` from a dict, a Gymnasium id, or any object with the two spaces.
 
-        A vector env gives its single spaces.
+        For a vector environment, it uses the spaces of a single environment.
         """
         if isinstance(value, EnvSpec):
             return value

@@ -30,9 +30,20 @@ def build(
     max_params: int = limits.PARAMS,
     **overrides: Any,
 ) -> Any:
-    """The object that a spec describes. `overrides` replace the spec's top-level keys.
+    """Builds the object that a spec describes, such as a policy with freshly initialized weights.
 
-    A model with more than `max_params` parameters is refused before any is allocated.
+    ```python
+    policy = netspec.build("policy.yaml", env_spec="Pendulum-v1", seed=0)
+    ```
+
+    Args:
+        path_or_mapping: The path of a YAML or JSON file, or the spec as a dict. Its `type` names
+            the class, and its other keys are the constructor's arguments.
+        max_params: A model with more parameters than this raises an error before any is allocated.
+        **overrides: Replace or add top-level keys of the spec.
+
+    Raises:
+        SpecError: The spec is invalid. The message names the key, and the line if it is in a file.
     """
     if isinstance(path_or_mapping, Mapping):
         return _build_within_limits({**path_or_mapping, **overrides}, max_params)
@@ -44,7 +55,14 @@ def build(
 
 
 def from_yaml(text: str, /, *, max_params: int = limits.PARAMS, **overrides: Any) -> Any:
-    """As `build`, from YAML or JSON text."""
+    """Builds the object that a string of YAML or JSON describes.
+
+    ```python
+    policy = netspec.from_yaml("{type: GaussianMLPPolicy, env_spec: Pendulum-v1}")
+    ```
+
+    The other arguments are those of `build`, which reads a file or a dict.
+    """
     if not isinstance(text, str):
         raise expected("YAML text", text, "netspec.build takes a path or a mapping")
     return build_document(_parse(text), max_params, overrides)
@@ -74,7 +92,7 @@ def build_document(document: "Document", max_params: int, overrides: dict[str, A
 
 
 def read_spec(path: Path) -> plain.Spec:
-    """The content of a spec file as plain data, without building it."""
+    """Reads a spec file into a dict, without building anything."""
     file = to_path(path)
     with in_file(file):
         document = read_document(file)

@@ -20,9 +20,10 @@ Spellings = dict[type, list[str]]
 
 
 def json_schema() -> Schema:
-    """A schema for editors and linters.
+    """Returns the JSON Schema of specs, for completion and validation in an editor.
 
-    It describes the plain spellings; `build` also takes looser ones.
+    The schema describes the standard way to write each value. `build` also accepts looser ones,
+    such as a number in quotes.
     """
     spellings = _spellings()
     definitions = {_definition_key(cls): _class_schema(cls) for cls in spellings}

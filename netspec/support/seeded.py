@@ -58,5 +58,8 @@ class Stream(ForkAware):
 
 # A method, which each class that has a `_random` adopts with `reseed = reseed`.
 def reseed(self: Any, seed: int | None) -> None:
-    """Starts a new stream of random draws, such as a worker's own. Nothing else changes."""
+    """Restarts this object's random number generator from `seed`. Nothing else changes.
+
+    Use it to give each worker's copy different samples.
+    """
     self._random.restart(seed)

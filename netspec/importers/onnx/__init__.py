@@ -39,17 +39,21 @@ def load_onnx(
     shapes: Mapping[str, Sequence[int | None]] | None = None,
     max_bytes: int = limits.SNAPSHOT_BYTES,
 ) -> ImportedNetwork:
-    """An ONNX file as a network, with the file's weights as its flat vector.
+    """Imports an ONNX file as an `ImportedNetwork`, with the file's weights as its parameters.
 
-    It runs no code from the file. The network is compared with ONNX's reference evaluator, and what
-    differs, or cannot be converted, raises `LoadError`.
+    No code from the file is run. The result is checked against ONNX's reference evaluator.
 
     Args:
-        outputs: The names of the outputs to keep, or of tensors within the graph; by default, all
-            outputs that are not random.
-        shapes: For an input or an output whose shape the file leaves unclear, that shape, with None
-            for the batch axis.
-        max_bytes: Bounds the file with its external data, and what is computed from it.
+        path: The ONNX file.
+        outputs: The names of the outputs to keep, or of tensors inside the graph. By default, all
+            outputs that are not random are kept.
+        shapes: Shapes by name, for inputs or outputs whose shape the file leaves unclear. Write
+            None for the batch dimension.
+        max_bytes: A limit on the size of the file with its external data, and of the arrays that
+            are computed from it.
+
+    Raises:
+        LoadError: The graph cannot be converted, or the result differs from the reference.
     """
     with at("outputs"):
         outputs = optional(tuple_of(NAME, 1)).convert(outputs)

@@ -55,23 +55,24 @@ def load_rsl_rl(
     ignore: Sequence[str] = (),
     max_bytes: int = limits.SNAPSHOT_BYTES,
 ) -> dict[str, Any]:
-    """The models of an rsl_rl checkpoint, by key, with their normalizers and their memory.
+    """Imports an rsl_rl checkpoint as a dict of netspec models, with their normalizers and RNNs.
 
-    It needs no PyTorch, and runs nothing in the file. `["policy"].act(observation,
-    deterministic=True)` is what rsl_rl's inference policy gives. A policy that cannot be converted
-    exactly raises `LoadError`; any other such model is left out, with a warning that says why.
+    `models["policy"].act(observation, deterministic=True)` returns what rsl_rl's inference policy
+    does. PyTorch is not needed, and no code from the file is run. If the policy cannot be converted
+    exactly, this raises `LoadError`. Any other such model is left out, with a warning that says
+    why.
 
     Args:
-        path: What the runner's `save` wrote, such as "model_500.pt".
-        activation: The config's, as rsl_rl spells it. A checkpoint does not hold it, so leaving
-            it out gives a warning.
-        std_type: The config's `std_type` or `noise_std_type`. Only a state-dependent standard
-            deviation needs it.
-        std_range: The config's bounds on the standard deviation; by default, rsl_rl's.
-        value_range: The config's, for SAC's categorical critics.
-        ignore: Entries or modules that a fork added, on your word that the policy does not use
-            them.
-        max_bytes: Bounds what is read, and the arrays.
+        path: The file that the runner's `save` wrote, such as "model_500.pt".
+        activation: The activation in the training config, as rsl_rl spells it. A checkpoint does
+            not record it, so you get a warning if you leave it out.
+        std_type: The config's `std_type` or `noise_std_type`. It is needed only for a
+            state-dependent standard deviation.
+        std_range: The config's bounds on the standard deviation. The default is rsl_rl's.
+        value_range: The config's range of values, for SAC's categorical critics.
+        ignore: Entries or modules that a fork of rsl_rl added, to be skipped. List only those that
+            the policy does not use.
+        max_bytes: A limit on how much is read, and on the size of the arrays.
     """
     options = checked_options(activation, std_type, std_range, value_range, ignore, max_bytes)
     imported = convert(path, options)

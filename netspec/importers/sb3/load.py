@@ -66,26 +66,32 @@ def load_sb3(
     group: bool = False,
     max_bytes: int = limits.SNAPSHOT_BYTES,
 ) -> Any:
-    """The models of stable-baselines3, sb3-contrib or SBX, by key.
+    """Imports a model of stable-baselines3, sb3-contrib or SBX, as a dict of netspec models.
 
-    It imports none of those, and runs nothing in the files.
-    `["policy"].act(observation, deterministic=True)` is what `predict` gives. What cannot be
-    converted exactly raises `LoadError`.
+    `models["policy"].act(observation, deterministic=True)` returns what SB3's `predict` does. None
+    of those libraries is imported, and no code from the files is run.
 
     Args:
-        path: What `model.save` or `policy.save` wrote, or the folder that it was unpacked to.
-        vecnormalize: The path of the `VecNormalize` pickle; by default, the one that lies beside
-            the model. The models then take raw observations. False leaves it out.
-        action_mask: For MaskablePPO: the key of the mask, in what is then a Dict observation; by
-            default "action_mask". False allows every action.
-        assume_stock: Your word that a policy class of your own only set options.
-        activation: Replaces the hidden layers' activation that the zip names: PyTorch's class or
-            its name, with PyTorch's defaults, or a function of netspec's.
-        features_extractor: An instance of your own extractor's class, made as for training. The
-            zip's weights go into copies of it, which `from_torch` reads.
-        group: Gives one `Models` in place of a dict, in which a shared extractor is shared and
-            each target is a copy.
-        max_bytes: Bounds what is read, and the arrays.
+        path: The file that `model.save` or `policy.save` wrote, or the folder that it was unpacked
+            to.
+        vecnormalize: The path of the `VecNormalize` pickle. By default, the one next to the model
+            is used. Its statistics become part of the models, which then take raw observations.
+            False leaves it out.
+        action_mask: For MaskablePPO. The observation becomes a Dict, and this is the key of the
+            mask in it: "action_mask" by default. False allows every action instead.
+        assume_stock: Set it if the model has a custom policy class that only sets options, to
+            import it as the standard class.
+        activation: Replaces the hidden layers' activation that the file names. It is a PyTorch
+            class or its name, with PyTorch's default arguments, or a netspec function.
+        features_extractor: For a custom features extractor, an instance that is constructed as it
+            was for training. The file's weights are loaded into copies of it, which `from_torch`
+            converts.
+        group: Returns one `Models` instead of a dict. In it, a shared extractor stays shared, and
+            each target network is a `copy_of` its original.
+        max_bytes: A limit on how much is read, and on the size of the arrays.
+
+    Raises:
+        LoadError: The model cannot be converted exactly.
     """
     options = checked_options(
         vecnormalize, action_mask, assume_stock, activation, max_bytes, features_extractor, group

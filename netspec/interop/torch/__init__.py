@@ -21,13 +21,16 @@ if TYPE_CHECKING:
 
 
 def to_torch(model: Parameterized) -> "TorchModule":
-    """The model as a `torch.nn.Module`. What is written to either of the two, both have.
+    """Returns a `torch.nn.Module` that shares its weights with the model.
+
+    A change to either one, such as an optimizer's step, is seen by the other. The module takes the
+    arguments of the model's main `*_sym` method (`dist_info_sym` for a policy), and returns what
+    that returns. A policy's module also returns each head by name.
 
     The module has a `Parameter` for each trainable parameter and a buffer for each other one, named
-    as in `param_layout()` with `.` for `/`. It starts in `eval()` mode, and its `model` is this
-    model. It takes what the model's main `*_sym` method takes, and gives what that gives; a
-    policy's also gives each head by name. A `JointParameterized` gives a sequence of its members'
-    modules, and `Models` gives them by name.
+    as in `param_layout()` with `.` in place of `/`. It starts in `eval()` mode, and its attribute
+    `model` is the netspec model. A `JointParameterized` becomes a sequence of its members' modules,
+    and the modules of a `Models` are looked up by name.
     """
     require("torch", "to_torch")
     from netspec.interop.torch.module import module_for

@@ -61,10 +61,11 @@ class SumTree:
 
 @register
 class PrioritizedReplayBuffer(ReplayBuffer):
-    """Samples in proportion to (|error| + epsilon) ** alpha (Schaul et al., 2016).
+    """A replay buffer that samples in proportion to (|TD error| + epsilon) ** alpha.
 
-    New transitions get the highest priority yet. `weights` are (n · probability) ** -beta, divided
-    by the batch's largest. `beta` is a number or a schedule.
+    See Schaul et al., 2016. New transitions get the highest priority so far. The importance
+    `weights` of a batch are (n · probability) ** -beta, divided by the largest in the batch. `beta`
+    is a number or a schedule.
     """
 
     _row_arguments = (*ReplayBuffer._row_arguments, "alpha")
@@ -92,7 +93,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         return SumTree(self.capacity)
 
     def update_priorities(self, indices: Any, errors: Any) -> None:
-        """Gives the transitions at a sample's `indices` the priorities of their new errors."""
+        """Sets the priorities of a sampled batch's `indices` from their new TD `errors`."""
         indices = np.asarray(indices)
         errors = np.asarray(errors, np.float64)
         if (

@@ -38,14 +38,21 @@ Sample = dict[str, NDArray[Any]]
 
 @register
 class ReplayBuffer(Serializable):
-    """The latest `capacity` transitions, sampled uniformly. Demonstrations are never overwritten.
+    """Stores the latest transitions, and samples them uniformly.
 
-    A sampled transition spans up to `n_step` steps of one episode. Its target is
-    `rewards + discounts * value(next_observations)`: `discounts` is 0 after a termination, but not
-    after a truncation.
+    The TD target of a sampled batch is `rewards + discounts *
+    value(next_observations)`. `discounts` is 0 after a termination, but not after a truncation.
 
-    Real numbers are rounded to float32. A step with a pixel, a choice or an integer that would
-    change is refused.
+    Real numbers are stored as float32. A pixel, a discrete value or an integer that cannot be
+    stored exactly raises an error.
+
+    Args:
+        env_spec: A Gymnasium id, an environment or an `EnvSpec`.
+        capacity: How many transitions to keep. Demonstrations are never overwritten.
+        n_step: A sampled transition covers up to this many steps of one episode, for n-step
+            returns.
+        discount: The discount factor for `rewards` and `discounts`.
+        seed: Makes sampling reproducible.
     """
 
     _state_lock: Lock
@@ -106,9 +113,10 @@ class ReplayBuffer(Serializable):
         terminated: bool,
         truncated: bool = False,
     ) -> None:
-        """Adds one step of one environment: its observations as it gave them, and the raw action.
+        """Adds one transition of a single environment.
 
-        A step that does not start where the last one ended begins a new episode.
+        Pass the observations as the environment returned them, and the action as `get_action` did.
+        If `observation` is not the previous step's `next_observation`, a new episode begins.
         """
         space = self.env_spec.observation_space
         step = self._step_checker.checked(observation, action, reward, next_observation, flat=False)
@@ -125,11 +133,16 @@ class ReplayBuffer(Serializable):
     def add_step(
         self, envs: VectorEnv, observations: Any, actions: Any, result: Sequence[Any]
     ) -> None:
-        """Adds one step of a vector environment, from what it showed and the raw actions.
+        """Adds one step of a vector environment, in any autoreset mode. Call it after every step.
 
-        `result` is the five results of `envs.step`. Pass every step, in any autoreset mode. One
-        that only resets is left out, and a last observation that the environment has replaced is
-        read from its `info`. Each environment has its own n-step returns.
+        A step that only resets an environment is skipped. If autoreset has replaced an episode's
+        final observation, it is read from `info`. Each environment has separate n-step returns.
+
+        Args:
+            envs: The vector environment.
+            observations: The observations before the step.
+            actions: The actions, as `get_actions` returned them.
+            result: The tuple of five that `envs.step` returned.
         """
         if not hasattr(envs, "num_envs"):
             raise NetspecError(
@@ -153,7 +166,10 @@ class ReplayBuffer(Serializable):
         self._add_by_env(len(segment["rewards"]), raw_steps, flat=True)
 
     def add_paths(self, paths: Sequence[Path], demonstrations: bool = False) -> None:
-        """Adds every step of these paths. Demonstrations must come before all else."""
+        """Adds every step of a list of paths.
+
+        With `demonstrations=True`, the steps are never overwritten. Add those before any other.
+        """
         raw_steps = [step for path in paths for step in sources.steps_of_path(path)]
         steps = self._check_all(raw_steps, flat=True)
         holds_others = self._size > self._demonstrations
@@ -218,11 +234,17 @@ class ReplayBuffer(Serializable):
         self._next = self._next + 1 if self._next + 1 < self.capacity else self._demonstrations
 
     def sample(self, batch_size: int, step: int | None = None) -> Sample:
-        """Draws transitions with replacement.
+        """Samples a batch of transitions, with replacement.
 
-        It gives flattened `observations`, `actions`, `rewards`, `next_observations` and
-        `discounts`. Also `indices`, importance `weights`, and `demonstrations`, which is 1 for
-        those. `step` is for a schedule. Without it, each sample counts as one step after the last.
+        Args:
+            batch_size: How many transitions to sample.
+            step: The training step, for a schedule such as the `beta` of prioritized replay. By
+                default, each call counts as one step.
+
+        Returns:
+            A dict of `[batch_size, ...]` arrays: flattened `observations` and `next_observations`,
+            `actions`, `rewards` and `discounts`. It also has `indices` for `update_priorities`,
+            importance `weights`, and `demonstrations`, which is 1 for a demonstration's steps.
         """
         self._require_transitions()
         indices, weights = self._draw(batch_size, step)

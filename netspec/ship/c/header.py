@@ -80,20 +80,24 @@ def export_c(
     weights: Weights = "float32",
     metadata: Mapping[str, Any] | None = None,
 ) -> float:
-    """Writes one step of a model as one C99 header, atomically.
+    """Exports a model as a self-contained C99 header that computes one step.
 
-    It has `<name>_act` for a policy and `<name>_predict` for any other model. It needs only
-    `<math.h>` and allocates nothing. Its first comment gives the inputs, the outputs, the memory
-    and its other functions.
+    The header defines `<name>_act` for a policy, and `<name>_predict` for any other model. It needs
+    only `<math.h>` and allocates no memory. The comment at its top describes the inputs, the
+    outputs, the memory use and its other functions. The file is written atomically.
 
     Args:
-        weights: `"float16"` and `"int8"` store the matrices in a half and a quarter of the flash.
-            `"external"` leaves all parameters out, and `context.params` points at the flat vector.
-        metadata: Plain data, which `<name>_metadata()` gives as JSON.
+        model: The model to export.
+        path: The file to write, such as "policy.h".
+        name: The prefix of the C identifiers.
+        weights: `"float16"` and `"int8"` quantize the weight matrices, to a half and a quarter of
+            the size. `"external"` leaves all parameters out of the header; you then point
+            `context.params` at the flat vector.
+        metadata: JSON-compatible data, which `<name>_metadata()` returns as JSON text.
 
     Returns:
-        The largest error that rounding the weights made in an output, on typical inputs. A choice
-        counts by its probabilities. It is 0 if no weight is rounded.
+        The largest error that quantization caused in an output, on typical inputs, or 0 without
+        quantization. For a discrete action, it is the error in the probabilities.
     """
     export = render_export(model, ".h", Options(name=name, weights=weights, metadata=metadata))
     exact = export.traced.unrounded

@@ -49,19 +49,22 @@ def export_onnx(
     batch_size: int | None = None,
     split_state: bool = False,
 ) -> None:
-    """Writes one step of a model as an ONNX file of opset 13, atomically.
+    """Exports a model as an ONNX file (opset 13) that computes one step.
 
-    Normalization, clipping and action scaling are inside. The file takes any batch size, and holds
-    the spec and `metadata` as JSON. An imported network's file has the original's names, shapes,
-    dtypes and metadata instead.
+    The graph includes observation normalization, clipping and action scaling. It accepts any batch
+    size, and the file stores the spec and `metadata` as JSON. An imported network is exported with
+    the names, shapes, dtypes and metadata of its original instead. The file is written atomically.
 
     Args:
-        rename: New names for some inputs and outputs, by their old ones.
-        outputs: The outputs to keep, in this order, by their old names. The episode's next state
-            is always kept.
-        batch_size: Fixes the number of rows.
-        split_state: Gives each entry of the episode state, such as a cell's `h`, an input and an
-            output of its own.
+        model: The model to export.
+        path: The file to write, such as "policy.onnx".
+        metadata: JSON-compatible data to store in the file.
+        rename: New names for inputs and outputs, as `{old: new}`.
+        outputs: The outputs to keep, in this order, by their old names. A recurrent model's next
+            hidden state is always kept.
+        batch_size: Fixes the size of the batch dimension.
+        split_state: Gives each part of the hidden state, such as an LSTM's `h` and `c`, a separate
+            input and output.
     """
     options = Options(
         metadata=metadata,

@@ -30,15 +30,19 @@ __all__ = ["checked_module", "from_torch"]
 def from_torch(
     module: Any, *example_inputs: Any, max_bytes: int = limits.SNAPSHOT_BYTES
 ) -> ImportedNetwork:
-    """An eager or scripted `nn.Module` as a network, with its weights as the flat vector.
+    """Converts a PyTorch module, eager or scripted, to an `ImportedNetwork` with its weights.
 
-    The network does what the module does in eval mode, and is compared with it. What differs, or
-    cannot be converted, raises `NetspecError`. The module is left as it is.
+    The network computes what the module does in eval mode, and is checked against it. The module is
+    not changed.
 
     Args:
-        example_inputs: The arguments of one call: tensors or NumPy arrays, also in tuples and
-            dicts. Any other value, such as a flag, stays fixed.
-        max_bytes: Bounds the weights, and what is computed from one row.
+        module: The `nn.Module`.
+        *example_inputs: The arguments of one call: tensors or NumPy arrays, which may be in tuples
+            and dicts. Any other value, such as a flag, becomes a constant.
+        max_bytes: A limit on the size of the weights, and of the arrays computed for one input.
+
+    Raises:
+        NetspecError: The module cannot be converted, or the result differs from it.
     """
     with at("module"):
         module = checked_module(module)
