@@ -5,7 +5,10 @@ BIN := .venv/bin
 # use. The extra `for-gymnax` in setup.cfg has what these versions do import.
 GYMNAX := --no-deps "gymnax>=1.1,<1.2" "flax<0.13"
 
-.PHONY: demo test slow bench bytecode
+# Strict mode fails on a broken link or anchor, and on a page that the navigation lacks.
+BUILD_DOCS := NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
+.PHONY: demo test docs slow bench bytecode
 
 demo: .venv/installed-gym
 	@$(BIN)/python examples/quickstart.py
@@ -14,7 +17,11 @@ test: .venv/installed-dev bytecode
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BUILD_DOCS)
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+docs: .venv/installed-docs
+	$(BUILD_DOCS)
 
 slow: .venv/installed-dev bytecode
 	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
