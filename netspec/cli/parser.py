@@ -122,11 +122,15 @@ def _add_run_options(command: ArgumentParser) -> None:
     command.add_argument(
         "--video", dest="output", type=to_path, metavar="GIF", help="record the first episode"
     )
-    command.add_argument("--episodes", type=_size, default=10)
+    command.add_argument(
+        "--episodes", type=_size, default=10, help="how many to play; by default 10"
+    )
     command.add_argument(
         "--deterministic", action="store_true", help="take the most likely action, not a sample"
     )
-    command.add_argument("--seed", type=_count, default=0)
+    command.add_argument(
+        "--seed", type=_count, default=0, help="for the environment and the policy; by default 0"
+    )
     command.add_argument(
         "--max-steps",
         type=_size,

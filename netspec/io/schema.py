@@ -1,4 +1,6 @@
-"""The types of the JSON record in a saved file or checkpoint, which docs/file-format.md describes.
+"""The types of the JSON record in a saved file or checkpoint.
+
+docs/reference/file-format.md describes it.
 
 A `Record` has a `ModelEntry` for each model, and a `Node` for each other value. These are plain
 dicts, written in the order in which their keys were set. A record that was read has passed its

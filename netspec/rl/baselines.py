@@ -1,5 +1,6 @@
 """Estimates of a state's value, which are fitted to paths and which `add_advantages` reads."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -81,11 +82,24 @@ class RegressorBaseline(Serializable):
 
     def fit(self, paths: Sequence[Path]) -> None:
         """Fits each path's `returns`."""
-        self.regressor.fit(np.concatenate([_with_time(path) for path in paths]), _returns(paths))
+        self.regressor.fit(
+            np.concatenate([self._inputs_along(path) for path in paths]), _returns(paths)
+        )
 
     def predict(self, path: Path) -> NDArray[Any]:
         """A value for each of the path's `observations`."""
-        return self.regressor.predict(_with_time(path))[:, 0]
+        return self.regressor.predict(self._inputs_along(path))[:, 0]
+
+    def _inputs_along(self, path: Path) -> NDArray[Any]:
+        """Each observation, followed by its time step."""
+        inputs = np.column_stack([path["observations"], _time(path)])
+        size = inputs.shape[1]
+        if math.prod(self.regressor.input_shape) != size:
+            raise NetspecError(
+                f"the regressor needs {size} inputs, for the observation and the time step, "
+                f"but has the input_shape {self.regressor.input_shape}"
+            )
+        return inputs
 
 
 def _returns(paths: Sequence[Path]) -> NDArray[Any]:
@@ -101,10 +115,6 @@ def _has_returns(path: Path) -> bool:
 def _time(path: Path) -> NDArray[np.float64]:
     """`[time, 1]`, in hundreds of steps."""
     return np.arange(len(path["observations"]))[:, None] / 100
-
-
-def _with_time(path: Path) -> NDArray[Any]:
-    return np.column_stack([path["observations"], _time(path)])
 
 
 def _features(path: Path) -> NDArray[np.float64]:

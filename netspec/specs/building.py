@@ -22,6 +22,8 @@ from netspec.support.paths import Path, to_path
 if TYPE_CHECKING:
     from netspec.specs.yaml_text import Blank, Document
 
+_SUFFIXES = (".yaml", ".yml", ".json")
+
 
 def build(
     path_or_mapping: Path | Mapping[str, Any],
@@ -166,7 +168,9 @@ def _parse(text: str, byte_count: int = 0) -> "Document":
     # Some editors start a file with a byte order mark, or end it with Ctrl-Z.
     document = Document(text.lstrip("\ufeff").rstrip("\x1a"))
     if not isinstance(document.data, dict):
-        error = expected("a mapping with a `type`", document.data)
+        is_file_name = isinstance(document.data, str) and document.data.endswith(_SUFFIXES)
+        hint = "netspec.build reads a file" if is_file_name else ""
+        error = expected("a mapping with a `type`", document.data, hint)
         error.line = document.line_of(())
         raise error
     return document

@@ -227,6 +227,23 @@ def test_a_header_has_one_row_of_each_array_in_order(originals, tmp_path):
     assert "Memory: " in comments["names"]  # no name has ended the comment
 
 
+def test_macros_give_the_place_of_each_of_several_arrays(tmp_path):
+    graph = """(float[1, 3] x, float[1, 2] h) => (float[1, 2] y, float[1, 3] z)
+        { y = Tanh(h)  z = Relu(x) }"""
+    netspec.export_c(
+        netspec.load_onnx(written(tmp_path / "old.onnx", graph)), tmp_path / "f.h", "f"
+    )
+    header = (tmp_path / "f.h").read_text()
+    places = re.findall(r"#define F_(\w+)_OFFSET (\d+)\n#define F_\1_SIZE (\d+)", header)
+    assert places == [
+        ("INPUT_X", "0", "3"),
+        ("INPUT_H", "3", "2"),
+        ("OUTPUT_Y", "0", "2"),
+        ("OUTPUT_Z", "2", "3"),
+    ]
+    assert "Call f_reset" not in header  # which would not clear a state that is an input
+
+
 def test_a_header_gives_no_nan(tmp_path, capsys):
     graph = "(float[1, 3] x) => (float[1, 3] y) { y = Sqrt(x) }"
     network = netspec.load_onnx(written(tmp_path / "old.onnx", graph))

@@ -82,6 +82,8 @@ def test_a_missing_file_and_text_in_place_of_a_path(tmp_path):
         netspec.build(tmp_path / "absent.yaml")
     with pytest.raises(SpecError, match="from_yaml takes YAML text"):
         netspec.build(HEAD)
+    with pytest.raises(SpecError, match="netspec.build reads a file"):
+        netspec.from_yaml("policy.yaml")
 
 
 def test_control_characters_in_a_message_are_escaped():

@@ -122,7 +122,8 @@ class Resource(Kind[NoFields]):
             # An object's attribute can be left to the object that the caller passes to `restore`.
             is_in_attribute = any(label.startswith(".") for label in place.path)
             if not is_in_attribute:
-                raise Unholdable(place, f"it is {show(value)}, which is no data")
+                fix = "leave it out, and make it again when you resume"
+                raise Unholdable(place, f"it is {show(value)}, which is no data; {fix}")
         elif not writer.inventory.was_made(value):
             _require_dispensable(value, place)
         return {}

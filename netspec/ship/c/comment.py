@@ -19,16 +19,27 @@ One step of a model, written by netspec $version. It is C99, and also C++.
   ${name}_reset(&context);
   int failed = ${name}_$verb(&context, $input, $output);
 
-Input, `$input`: these parts end to end, each row-major, and a choice as its integer.
+`$input` holds these parts end to end, each row-major, and a discrete value as its integer:
 $inputs
 
-Output, `$output`, in the same form. A policy's action is deterministic, rescaled and clipped.
+`$output` gets these, in the same form:
 $outputs
 
-The result is 0, or else 1: for a choice or an index out of range, an infinite input that no clip
-bounds, a mask with no legal choice, values that decide a policy's action and are not finite, or
-NaN in an imported network's output. The output and the episode are then as they were.
--ffast-math lets a compiler drop the tests for NaN and infinity."""
+The result is 0 on success. It is 1 for a discrete value or an index out of range, an infinite input
+that is not clipped, a mask with no legal action, or NaN in a policy's action or in an imported
+network's output. The output and the hidden state are then unchanged. -ffast-math lets a compiler
+drop the tests for NaN and infinity."""
+
+_POLICY = """\
+The action is the deterministic one. Any normalization of observations, and the scaling and clipping
+of actions, are built in."""
+
+_IMPORTED = """\
+This computes what the original did. If that passed its hidden state in and out, so does this: copy
+that output to its input after each step, and set it yourself when an episode starts."""
+
+_RECURRENT = """\
+The context holds the hidden state. Call ${name}_reset at the start of each episode, to clear it."""
 
 _EXTERNAL = """\
 The weights are not in this file. Point `context.params` at ${NAME}_PARAMS_SIZE floats, in the order
@@ -49,13 +60,14 @@ $heads"""
 _REST = """\
 ${name}_selftest(&context) gives 0 if the weights' checksum is that of the export, and some stored
 steps give their stored results. It gives 2 for the former fault and 1 for the latter. It leaves
-the episode as it is. ${name}_metadata() gives JSON, and ${name}_spec_hash() the spec's SHA-256.
+the hidden state as it is.
+
+${name}_metadata() gives JSON, and ${name}_spec_hash() the spec's SHA-256.
 
 Memory: $flash_bytes bytes of constants, and $context_bytes bytes for a context, of which \
-$state_bytes are the episode's state.
+$state_bytes are hidden state.
 Nothing is allocated, and nothing but the context and the output is written, so each thread needs
-only its own context. Reset it at the start of each episode. Include this file in one source
-file, or each holds the constants."""
+only its own context. Include this file in one source file, or each holds the constants."""
 
 _NOISES = {
     "random_normal": "standard normal",
@@ -72,6 +84,12 @@ def argument_names(verb: str) -> tuple[str, str]:
 def first_comment(firmware: Firmware, name: str) -> str:
     traced = firmware.traced
     paragraphs = [_STEP]
+    if traced.verb == "act":
+        paragraphs.append(_POLICY)
+    if traced.signature.original:
+        paragraphs.append(_IMPORTED)
+    if firmware.state_size:
+        paragraphs.append(_RECURRENT)
     if traced.vector:
         paragraphs.append(_EXTERNAL)
     if traced.sampler:

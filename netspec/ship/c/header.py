@@ -24,6 +24,7 @@ from netspec.ship.c.selftest import write_selftest
 from netspec.ship.c.tables import FLASH_MACROS, text_function
 from netspec.ship.checks import CannotCheck, Runner
 from netspec.ship.native.compiler import compiler, library
+from netspec.ship.program import Node
 from netspec.ship.targets import Export, Options, Weights, render_export
 from netspec.ship.traced_model import TracedModel
 from netspec.ship.trials import accuracy
@@ -206,14 +207,24 @@ def _macros(firmware: Firmware) -> dict[str, int]:
         macros["PARAMS_SIZE"] = traced.vector.size
     if traced.sampler:
         macros["NOISE_SIZE"] = total_size(traced.noise)
-    offset = 0
-    head_names = identifiers([f"HEAD_{name.upper()}" for name in firmware.heads])
-    for name, head in zip(head_names, firmware.heads.values(), strict=True):
-        macros[f"{name}_OFFSET"] = offset
-        macros[f"{name}_SIZE"] = head.size
-        offset += head.size
+    for array, parts in ((reads, traced.program.inputs), (writes, firmware.outputs)):
+        if len(parts) > 1:
+            macros |= _part_macros(array, parts)
     if firmware.heads:
-        macros["HEADS_SIZE"] = offset
+        macros |= _part_macros("head", firmware.heads)
+        macros["HEADS_SIZE"] = total_size(firmware.heads.values())
+    return macros
+
+
+def _part_macros(array: str, parts: Mapping[str, Node]) -> dict[str, int]:
+    """Where each of the parts lies that are joined in one array."""
+    macros = {}
+    offset = 0
+    names = identifiers([f"{array}_{name}".upper() for name in parts])
+    for name, part in zip(names, parts.values(), strict=True):
+        macros[f"{name}_OFFSET"] = offset
+        macros[f"{name}_SIZE"] = part.size
+        offset += part.size
     return macros
 
 
