@@ -16,10 +16,10 @@ nav:
       - Train in JAX: jax.md
       - Collect experience: rl.md
       - Mask and mix actions: tasks.md
-      - Put an agent in one spec: agents.md
+      - Describe a whole agent: agents.md
       - Fit a regressor: regressors.md
-      - Write a layer or a model: layers.md
-      - Import a trained policy: importing.md
+      - Write your own layer: layers.md
+      - Bring a trained policy in: importing.md
       - Ship a policy: shipping.md
       - Come from rllab: from-rllab.md
   - Reference:
@@ -104,6 +104,7 @@ markdown_extensions:
 
 hooks:
   - tools/site/outside_links.py
+  - tools/site/spec_names.py
 
 plugins:
   - search:

@@ -44,7 +44,7 @@ module_names.install()
 # This is where rllab's users look for it. `layers` lies below the engine, so cannot import it.
 vars(layers)["LayersPowered"] = LayersPowered
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "MLP",

@@ -1,5 +1,6 @@
 """What tests of every package share: comparisons, random data, and new processes."""
 
+import inspect
 import subprocess
 import sys
 import textwrap
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+import netspec
 from netspec import EnvSpec, ops
 from netspec.spaces import Box, Discrete
 
@@ -91,3 +93,11 @@ def mean_kl(policy, batch):
     old = batch["agent_infos"]
     kl = policy.distribution.kl(old, policy.dist_info(batch["observations"], old))
     return np.average(kl, weights=batch["valids"])
+
+
+def public_names():
+    """What `netspec` and its public packages export, by name."""
+    exported = [getattr(netspec, name) for name in netspec.__all__]
+    packages = [*filter(inspect.ismodule, exported), netspec]
+    values = {name: getattr(package, name) for package in packages for name in package.__all__}
+    return {name: value for name, value in values.items() if not inspect.ismodule(value)}

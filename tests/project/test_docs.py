@@ -7,7 +7,7 @@ A page's blocks are followed in order, in an empty folder:
 - A `text` block right after either must be part of what that printed.
 - Any other, such as `shell`, is only for show.
 
-At a release, `python -m tests.project.test_docs` copies the examples to `tests/data/released`.
+At a release, `tests.project.release` copies the examples to `tests/data/released`.
 """
 
 import ast
@@ -134,7 +134,8 @@ def test_a_release_keeps_every_example(tmp_path):
 @pytest.mark.parametrize("page", pages(ROOT), ids=Path.as_posix)
 def test_every_link_leads_somewhere(page):
     page = ROOT / page
-    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+    prose = BLOCK.sub("", page.read_text())
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / (file or page.name)
         assert target.exists(), file
         headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
@@ -150,7 +151,3 @@ def test_every_source_file_that_is_named_exists(page):
     named.discard("netspec/layers/shift.py")  # which the reader is to write
     found = {path for path in named if (ROOT / path).exists() or (ROOT / "netspec" / path).exists()}
     assert named == found != set()
-
-
-if __name__ == "__main__":
-    copy_examples(ROOT, RELEASED)

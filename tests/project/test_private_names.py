@@ -8,15 +8,11 @@ import dis
 import inspect
 from pathlib import Path
 
-import netspec
+from tests.helpers import public_names
 
-LINES = Path(__file__).with_name("private_names.txt").read_text().splitlines()
+FILE = Path(__file__).with_name("private_names.txt")
+LINES = FILE.read_text().splitlines()
 RELEASED = {name: set(private) for name, *private in map(str.split, LINES)}
-
-
-def public_class(name):
-    packages = [netspec, *(getattr(netspec, package) for package in netspec.__all__)]
-    return next(getattr(x, name) for x in packages if name in getattr(x, "__all__", ()))
 
 
 def names_of(cls):
@@ -29,10 +25,22 @@ def names_of(cls):
             yield from (step.argval for step in steps if step.opname == "STORE_ATTR")
 
 
+def private_words(cls):
+    return {name for name in names_of(cls) if name.startswith("_") and name.count("_") == 1}
+
+
 def test_no_released_class_gains_a_private_name_of_one_word():
     gained = set()
     for name, released in RELEASED.items():
-        for base in public_class(name).__mro__[:-1]:
-            one_word = {x for x in names_of(base) if x.startswith("_") and x.count("_") == 1}
-            gained |= {f"{base.__name__}.{x}" for x in one_word - released}
+        for base in public_names()[name].__mro__[:-1]:
+            gained |= {f"{base.__name__}.{x}" for x in private_words(base) - released}
     assert not gained, f"give each of these a name of several words: {sorted(gained)}"
+
+
+def add_new_classes():
+    lines = list(LINES)
+    for name, cls in public_names().items():
+        if inspect.isclass(cls) and cls.__module__.startswith("netspec") and name not in RELEASED:
+            words = set().union(*map(private_words, cls.__mro__[:-1]))
+            lines.append(" ".join([name, *sorted(words)]))
+    FILE.write_text("\n".join(sorted(lines)) + "\n")

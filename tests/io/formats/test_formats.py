@@ -16,6 +16,7 @@ from netspec import optimizers, rl
 from netspec.core.formats import FORMAT_VERSION
 from tests.calls import inputs_for, method_of
 from tests.helpers import BOX, ROOT, assert_close, normal, randomize
+from tests.models import groups
 from tests.stored_agent import Agent, Counter
 from tests.stored_trainee import Trainee
 from tests.table import MODELS, make
@@ -75,6 +76,20 @@ def write_attributes(folder):
     (folder / "next_step.pkl").write_bytes(pickle.dumps(trainee.step(), 4))
 
 
+def group_outputs(agent):
+    xs = normal(2, 3)
+    values = agent["target"].get_qval(xs, normal(2, 1))
+    return agent["actor"].dist_info(xs), values, agent.get_param_values()
+
+
+def write_group(folder):
+    agent = randomize(netspec.from_yaml(groups.SPEC, seed=0))
+    (folder / "group.pkl").write_bytes(pickle.dumps(agent, 4))
+    netspec.save(agent, folder / "group.safetensors")
+    netspec.Checkpoints(folder / "group").save(1, agent=agent)
+    (folder / "group_outputs.pkl").write_bytes(pickle.dumps(group_outputs(agent), 4))
+
+
 def write(folder):
     folder.mkdir(parents=True)
     (folder / "segments.pkl").write_bytes(pickle.dumps(between_segments(), 4))
@@ -116,6 +131,7 @@ def write(folder):
     later = models["gaussian_gru"].get_action(normal(3)), descend(adam, models["MLP"])
     (folder / "explored.pkl").write_bytes(pickle.dumps(explore(run), 4))
     write_attributes(folder)
+    write_group(folder)
     (folder / "expected.pkl").write_bytes(pickle.dumps((cases, later), 4))
 
 
@@ -194,6 +210,19 @@ def test_a_user_s_attributes_and_the_state_of_each_framework(folder):
         netspec.Checkpoints(folder / "attributes").restore()["trainee"],
     ):
         assert_close(trainee.step(), pickle.loads((folder / "next_step.pkl").read_bytes()))
+
+
+@pytest.mark.parametrize("folder", FOLDERS[2:], ids=lambda folder: folder.name)
+def test_a_group_and_its_sharing(folder):
+    for agent in (
+        pickle.loads((folder / "group.pkl").read_bytes()),
+        netspec.load(folder / "group.safetensors"),
+        netspec.Checkpoints(folder / "group").restore()["agent"],
+    ):
+        expected = pickle.loads((folder / "group_outputs.pkl").read_bytes())
+        assert_close(group_outputs(agent), expected)
+        agent["actor"].set_param_values(np.zeros_like(agent["actor"].get_param_values()))
+        assert not agent["critic"].get_param_dict()[groups.OWN_W].any()
 
 
 if __name__ == "__main__":

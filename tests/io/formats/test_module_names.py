@@ -4,12 +4,16 @@
 and a script's subclass of each public class.
 """
 
+import inspect
 import io
 import pickle
 
-from tests.helpers import ROOT
+import cloudpickle
 
-NAMES = (ROOT / "tests/data/formats/pickled_names.txt").read_text().splitlines()
+from tests.helpers import ROOT, public_names
+
+FILE = ROOT / "tests/data/formats/pickled_names.txt"
+NAMES = FILE.read_text().splitlines()
 
 
 def is_found(module, name):
@@ -24,3 +28,20 @@ def is_found(module, name):
 
 def test_each_name_that_a_stored_pickle_may_hold_is_found():
     assert [line for line in NAMES if not is_found(*line.split())] == []
+
+
+def add_new_names():
+    names = set(NAMES)
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            if module.startswith("netspec"):
+                names.add(f"{module} {name}")
+            return super().find_class(module, name)
+
+    for value in public_names().values():
+        Recorder(io.BytesIO(cloudpickle.dumps(value))).load()
+        if inspect.isclass(value) and value.__module__.startswith("netspec"):
+            subclass = type("Mine", (value,), {"__init__": lambda self: None})
+            Recorder(io.BytesIO(cloudpickle.dumps(subclass))).load()
+    FILE.write_text("\n".join(sorted(names)) + "\n")

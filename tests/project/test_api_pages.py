@@ -1,12 +1,10 @@
 """The API pages are complete. `make docs` builds them from the docstrings."""
 
 import inspect
-import re
 
 import pytest
 
 import netspec
-from netspec.core import registry
 from tests.helpers import ROOT
 
 API = ROOT / "docs/api"
@@ -40,10 +38,3 @@ def test_every_public_package_has_its_page(package):
     page = API / f"{package.__name__.removeprefix('netspec.')}.md"
     assert f"::: {package.__name__}" in page.read_text().splitlines()
     assert f"]({page.name})" in (API / "index.md").read_text()
-
-
-def test_the_names_that_specs_can_use_are_listed():
-    _, _, lists = (API / "index.md").read_text().partition("\n### ")
-    entries = [*registry.classes().items(), *registry.functions().items()]
-    names = [name for name, entry in entries if registry.is_builtin(entry)]
-    assert sorted(re.findall(r"`(\w+)`", lists)) == sorted(names), "update docs/api/index.md"
