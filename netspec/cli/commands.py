@@ -81,6 +81,10 @@ def plot(args: Namespace) -> None:
     print(f"wrote {printable(args.output)}")
 
 
+# Whoever names one of these wants a file of that kind, not a SavedModel directory.
+_OTHER_FORMATS = (".c", ".cc", ".cpp", ".hpp", ".pb", ".pt", ".safetensors", ".tflite")
+
+
 def export(args: Namespace) -> None:
     """Write a model that runs without netspec, in the format that the output's suffix names."""
     from netspec.networks import ImportedNetwork
@@ -97,6 +101,8 @@ def export(args: Namespace) -> None:
         if getattr(args, option) and suffix != ".onnx":
             flag = f"--{option.replace('_', '-')}"
             raise NetspecError(f"{flag} is for an ONNX file; give an output that ends in .onnx")
+    if suffix in _OTHER_FORMATS:
+        raise NetspecError(f"cannot write a {suffix} file. {export_formats()}")
     rename = _new_names(args.rename or [])
     model, metadata = open_model(args.file, args)
     refuse_group(model, args)

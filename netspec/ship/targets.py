@@ -45,6 +45,7 @@ class Target(NamedTuple):
 
 TARGETS = {
     ".h": Target("netspec.ship.c.header", "a C header", for_c=True),
+    ".bin": Target("netspec.ship.c.vector", "the weights for a header without them", for_c=True),
     ".onnx": Target("netspec.ship.onnx", "an ONNX file", whole_activations=True),
 }
 

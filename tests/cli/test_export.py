@@ -82,7 +82,7 @@ def test_the_help_lists_the_table_of_targets(capsys, monkeypatch):
     with pytest.raises(SystemExit):
         main(["export", "--help"])
     text = " ".join(capsys.readouterr().out.split())
-    assert ".h (a C header), .onnx (an ONNX file), " in text
+    assert ".h (a C header), .bin (the weights for a header without them), .onnx (an " in text
     assert ", .dot. Any other path becomes a Saved" in text
 
 
@@ -125,7 +125,7 @@ def test_a_header_is_replaced_where_only_numpy_is_installed(saved):
         sys.modules.update(dict.fromkeys(["yaml", "tensorflow", "rich"]))
         from netspec.cli import main
         sys.stderr = sys.stdout
-        print([main(["export", "model", "-o", name]) for name in ("x.h", "x.h", "x.c")])
+        print([main(["export", "model", "-o", name]) for name in ("x.h", "x.h", "x")])
     """
     *_, error, statuses = run_python(code).splitlines()
     assert statuses == "[0, 0, 1]"

@@ -8,8 +8,8 @@ import pytest
 
 import netspec
 from netspec import EnvSpec, NetspecError, ops
-from netspec.policies import CategoricalMLPPolicy, GaussianGRUPolicy, GaussianMLPPolicy
-from netspec.spaces import Dict, Discrete
+from netspec.policies import CategoricalMLPPolicy, GaussianGRUPolicy, GaussianMLPPolicy, MLPPolicy
+from netspec.spaces import Box, Dict, Discrete, Tuple
 from tests.helpers import BOX, ROOT, assert_close, normal
 from tests.ship.shipping import STRICT, episode, joined, run_c, status_and_output
 from tests.table import MODELS, dense, graph, make
@@ -111,6 +111,19 @@ def test_choices_that_a_float_cannot_hold_are_refused(tmp_path):
     policy = CategoricalMLPPolicy(EnvSpec(BOX.observation_space, Discrete(3, 2**30)))
     with pytest.raises(NetspecError, match="C holds integers as floats"):
         netspec.export_c(policy, tmp_path / "x.h")
+
+
+def test_macros_give_the_place_of_each_part_of_an_observation_and_an_action(tmp_path):
+    observed = Tuple([Box(-1, 1, (3,)), Discrete(5)])
+    acted = Dict({"move": Box(-1, 1, (2,)), "tool": Discrete(3)})
+    netspec.export_c(MLPPolicy(EnvSpec(observed, acted)), tmp_path / "f.h", "f")
+    header = (tmp_path / "f.h").read_text()
+    assert re.findall(r"#define F_(\w+)_OFFSET (\d+)\n#define F_\1_SIZE (\d+)", header) == [
+        ("OBSERVATION_0", "0", "3"),
+        ("OBSERVATION_1", "3", "1"),
+        ("ACTION_MOVE", "0", "2"),
+        ("ACTION_TOOL", "2", "1"),
+    ]
 
 
 def test_the_program_in_the_docs(tmp_path):

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import zlib
 
 import numpy as np
 import onnx
@@ -242,6 +243,27 @@ def test_macros_give_the_place_of_each_of_several_arrays(tmp_path):
         ("OUTPUT_Z", "2", "3"),
     ]
     assert "Call f_reset" not in header  # which would not clear a state that is an input
+
+
+def test_a_vector_says_whether_it_fits_a_header_with_other_constants(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def export(scale, shift, *output):
+        graph = "(float[1, 3] x) => (float[1, 2] y) { z = Gemm(x, W, b)  y = Mul(z, scale) }"
+        path = written(tmp_path / "old.onnx", graph, W=(3, 2), b=(2,), scale=np.float32(scale))
+        network = netspec.load_onnx(path)
+        network.set_param_values(network.get_param_values() + shift)
+        netspec.save(network, "saved")
+        assert main(["export", "saved", "-o", *output]) == 0
+        return network.get_param_values(), capsys.readouterr().out
+
+    export(0.25, 0, "f.h", "--weights", "external", "--name", "f")
+    [code] = re.findall(r"#define F_CODE_CRC32 (0x\w{8})UL", (tmp_path / "f.h").read_text())
+    vector, printed = export(0.25, 1, "tuned.bin")
+    assert f"CODE_CRC32: {code}" in printed
+    assert np.fromfile("tuned.bin", "<f4").tolist() == vector.tolist()
+    assert f"params_crc32: {zlib.crc32(vector):#010x}" in printed
+    assert code not in export(0.5, 1, "rescaled.bin")[1]
 
 
 def test_a_header_gives_no_nan(tmp_path, capsys):

@@ -142,3 +142,9 @@ def test_a_runner_that_gives_the_wrong_thing_fails_the_check(
     assert main(EXPORT) == 1
     assert problem in capsys.readouterr().err
     assert not (tmp_path / "x.names").exists()
+
+
+def test_a_suffix_of_another_format_is_not_taken_for_a_saved_model(module, tmp_path, capsys):
+    assert main(["export", "model", "-o", "policy.c"]) == 1
+    assert "cannot write a .c file. The suffixes are .h (a C header)" in capsys.readouterr().err
+    assert not (tmp_path / "policy.c").exists()

@@ -26,9 +26,9 @@ $inputs
 $outputs
 
 The result is 0 on success. It is 1 for a discrete value or an index out of range, an infinite input
-that is not clipped, a mask with no legal action, or NaN in a policy's action or in an imported
-network's output. The output and the hidden state are then unchanged. -ffast-math lets a compiler
-drop the tests for NaN and infinity."""
+that is not clipped, a mask with no legal action, a policy's distribution or Q-values that are not
+finite, or NaN in an imported network's output. The output and the hidden state are then unchanged.
+-ffast-math lets a compiler drop the tests for NaN and infinity."""
 
 _POLICY = """\
 The action is the deterministic one. Any normalization of observations, and the scaling and clipping
@@ -45,7 +45,8 @@ _EXTERNAL = """\
 The weights are not in this file. Point `context.params` at ${NAME}_PARAMS_SIZE floats, in the order
 of `get_param_values()`. They may change between any two calls. They must be aligned as floats
 are, and on an AVR lie in RAM. ${name}_params_crc32(&context) gives what zlib's crc32 does for them,
-as little-endian bytes. While the pointer is null that gives 0, and each step fails."""
+as little-endian bytes. While the pointer is null that gives 0, and each step fails. Another model's
+weights fit this code if that model has the same ${NAME}_CODE_CRC32."""
 
 _SAMPLE = """\
 ${name}_sample(&context, observation, noise, action) is a step that draws its action. `noise` is

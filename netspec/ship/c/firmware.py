@@ -4,6 +4,7 @@ Each call of a header has a C function of its own, so that a program pays in fla
 that it makes. They share their tables, and the arrays of one context.
 """
 
+import zlib
 from collections.abc import Iterable, Sequence
 
 from netspec.ship.c.function import Routine, write_function
@@ -67,6 +68,16 @@ class Firmware:
     def context_bytes(self) -> int:
         pointer = _POINTER_BYTES if self.traced.vector else 0
         return FLOAT_BYTES * sum(self.array_sizes.values()) + pointer
+
+    @property
+    def code_crc32(self) -> int:
+        """A checksum of the functions and their constants.
+
+        With external weights, two models that have the same one can use each other's vector.
+        """
+        tables = [table.definition() for table in self.tables.values()]
+        functions = [function.source for function in self.functions.values()]
+        return zlib.crc32("\n".join([*tables, *functions]).encode())
 
     def _inputs(self, *noise: Sequence[Node]) -> list[Sequence[Node]]:
         program = self.traced.program

@@ -144,7 +144,8 @@ def describe(export: Export) -> list[str]:
         f"RAM: {firmware.context_bytes:,} bytes for a context, plus the stack",
     ]
     if traced.vector:
-        lines.append(f"external: {FLOAT_BYTES * traced.vector.size:,} bytes for the flat vector")
+        size = FLOAT_BYTES * traced.vector.size
+        lines.append(f"external: {size:,} bytes for the flat vector, which `-o NAME.bin` writes")
     if traced.unrounded:
         found = accuracy(traced, traced.unrounded)
         tried = f"among {found.samples:,} random inputs; others may give more"
@@ -195,21 +196,23 @@ def _require_identifier(name: object) -> None:
             )
 
 
-def _macros(firmware: Firmware) -> dict[str, int]:
+def _macros(firmware: Firmware) -> dict[str, int | str]:
     """The sizes and offsets that a caller needs, by their names less the prefix."""
     traced = firmware.traced
     reads, writes = argument_names(traced.verb)
-    macros = {
+    macros: dict[str, int | str] = {
         f"{reads.upper()}_SIZE": firmware.input_size,
         f"{writes.upper()}_SIZE": firmware.output_size,
     }
     if traced.vector:
         macros["PARAMS_SIZE"] = traced.vector.size
+        macros["CODE_CRC32"] = f"{firmware.code_crc32:#010x}UL"
     if traced.sampler:
         macros["NOISE_SIZE"] = total_size(traced.noise)
-    for array, parts in ((reads, traced.program.inputs), (writes, firmware.outputs)):
-        if len(parts) > 1:
-            macros |= _part_macros(array, parts)
+    if len(traced.program.inputs) > 1:
+        macros |= _part_macros(reads, traced.program.inputs)
+    if len(firmware.outputs) > 1:
+        macros |= _part_macros(writes, firmware.outputs)
     if firmware.heads:
         macros |= _part_macros("head", firmware.heads)
         macros["HEADS_SIZE"] = total_size(firmware.heads.values())
@@ -220,7 +223,9 @@ def _part_macros(array: str, parts: Mapping[str, Node]) -> dict[str, int]:
     """Where each of the parts lies that are joined in one array."""
     macros = {}
     offset = 0
-    names = identifiers([f"{array}_{name}".upper() for name in parts])
+    # The parts of an action are named `action_<key>`, and those of a Tuple `observations_<n>`.
+    keys = [re.sub(rf"^{array}s?_", "", name) for name in parts]
+    names = identifiers([f"{array}_{key}".upper() for key in keys])
     for name, part in zip(names, parts.values(), strict=True):
         macros[f"{name}_OFFSET"] = offset
         macros[f"{name}_SIZE"] = part.size
