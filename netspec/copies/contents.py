@@ -14,7 +14,7 @@ import itertools
 import pathlib
 import types
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,7 +90,7 @@ def refill(holder: Any, items: Any) -> None:
         holder.flat[:] = items
         return
     holder.clear()
-    if isinstance(holder, dict):
+    if isinstance(holder, MutableMapping):
         for key, item in zip(items[::2], items[1::2], strict=True):
             holder[key] = item
     elif isinstance(holder, set):

@@ -109,6 +109,12 @@ def expected(what: str, found: Any, hint: str = "") -> SpecError:
     return SpecError(f"{problem}; {hint}" if hint else problem)
 
 
+def module_hint(found: Any) -> str:
+    """The hint for a module from `to_torch` where its model is needed. Empty for anything else."""
+    is_module = hasattr(found, "state_dict") and hasattr(found, "model")
+    return "pass the module's .model" if is_module else ""
+
+
 def unknown(what: str, name: Any, known: Iterable[str]) -> str:
     """The message that `name` is no known `what`. It suggests a near name, or lists valid ones."""
     problem = f"unknown {what} {show(name)}"

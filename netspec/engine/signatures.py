@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from netspec import ops
-from netspec.core.errors import expected
+from netspec.core.errors import expected, module_hint
 from netspec.engine.episode_state import EpisodeState, StateLayout
 from netspec.engine.overrides import overrides, refuse_overrides
 from netspec.engine.powered import LayersPowered, graph_of
@@ -141,7 +141,7 @@ class _DeclaresSignatures(Protocol):
 def signatures_of(model: Any) -> dict[str, Signature]:
     """A model's signatures by name, the main one first. One that declares none gets its graph's."""
     if not isinstance(model, LayersPowered):
-        hint = "take one of its components" if hasattr(model, "components") else ""
+        hint = "take one of its components" if hasattr(model, "components") else module_hint(model)
         raise expected("a policy, critic, regressor or network", model, hint)
     storage_of(model)  # raises for a network that is only a description
     if isinstance(model, _DeclaresSignatures):

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from netspec.copies.attributes import ABSENT
 from netspec.copies.stateful import held
 from netspec.core import formats
 from netspec.core.errors import LoadError, NetspecError, at, show
@@ -220,10 +221,24 @@ class Checkpoints:
             return Checkpoint(0, {**(objects or {}), **named}, restored=False)
         return self._restore(objects, named, None)
 
+    def load(self, name: str, *, step: int | None = None) -> Any:
+        """Builds one item of the newest intact checkpoint, or of that of `step`, and returns it.
+
+        Use it to evaluate or export a model from a run, as in `checkpoints.load("policy")`. The
+        item must be a model or plain data. The checkpoint's other items may be anything.
+        """
+        return self._read_items({name: ABSENT}, step)[name]
+
     def _restore(
         self, objects: Mapping[str, Any] | None, named: dict[str, Any], step: int | None
     ) -> Checkpoint:
-        given = {**(objects or {}), **named}
+        checkpoint = self._read_items({**(objects or {}), **named}, step)
+        if isinstance(objects, MutableMapping):
+            objects.update({name: checkpoint[name] for name in objects if name not in named})
+        self._may_go_back = True
+        return checkpoint
+
+    def _read_items(self, given: dict[str, Any], step: int | None) -> Checkpoint:
         file = self._read_newest(self.steps) if step is None else self._read(step)
         try:
             restored = items.restore(file.record, file.tensors, given)
@@ -232,11 +247,8 @@ class Checkpoints:
         for name in restored.keys() & set(file.record["spoilt"]):
             warnings.warn(
                 f"at step {file.step}, {show(name)} holds NaN or infinity; try an earlier step=",
-                stacklevel=3,
+                stacklevel=4,
             )
-        if isinstance(objects, MutableMapping):
-            objects.update({name: restored[name] for name in objects if name not in named})
-        self._may_go_back = True
         return Checkpoint(file.step, restored)
 
     def wait(self, timeout: float, after: int | None = None) -> int:
@@ -281,7 +293,7 @@ class Checkpoints:
                 was_removed = not self._path(step).exists()
                 if was_removed and max(self.steps, default=step) > step:  # a writer has moved on
                     return self._read_newest(self.steps)
-                warnings.warn(f"skipped a damaged checkpoint: {error}", stacklevel=4)
+                warnings.warn(f"skipped a damaged checkpoint: {error}", stacklevel=5)
         problem = "every checkpoint here is damaged" if steps else "there is no checkpoint here"
         raise container.load_error(self.directory, problem)
 

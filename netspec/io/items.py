@@ -85,17 +85,21 @@ class _CurrentItemReader:
 
 
 def restore(record: Record, tensors: Tensors, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The given objects restored, or with none given, all the items built anew."""
+    """The given objects restored. An item that is given as ABSENT is built anew.
+
+    With none given, all the items are built anew.
+    """
     wanted = dict(given) or dict.fromkeys(record["items"], ABSENT)
     for name in wanted:
         if name not in record["items"]:
-            problem = unknown("object", name, record["items"])
+            problem = f"the checkpoint lacks it; {unknown('object', name, record['items'])}"
             raise NetspecError(f"cannot restore {show(name)}: {problem}")
+    in_place = any(value is not ABSENT for value in wanted.values())
     with formats.reading(record["format_version"]):
         if formats.is_reading_old():
             return _restore_all_or_none(OldItemReader(record), wanted)
         with registry.meaning(record["own_names"]):
-            items = _CurrentItemReader(record, tensors, in_place=bool(given))
+            items = _CurrentItemReader(record, tensors, in_place)
             return _restore_all_or_none(items, wanted)
 
 

@@ -21,7 +21,7 @@ from netspec.copies.stateful import (
     vector_length,
 )
 from netspec.core import formats, registry
-from netspec.core.errors import NetspecError, expected, printable, show
+from netspec.core.errors import NetspecError, expected, module_hint, printable, show
 from netspec.io import container, fit
 from netspec.io.schema import Record, Tensors, model_node
 from netspec.io.stored_specs import build_stored, exact_spec
@@ -54,7 +54,7 @@ def save(model: Serializable, path: File, metadata: Mapping[str, Any] | None = N
 
     is_users = is_model(model) and not is_ours(type(model))
     if not isinstance(model, Serializable) or not (is_users or hasattr(model, "get_param_values")):
-        hint = "optimizers and other state go in Checkpoints"
+        hint = module_hint(model) or "optimizers and other state go in Checkpoints"
         raise expected("a model, and then a path", model, hint)
     writer = FileWriter({"": model}, keeps_state=is_users, keeps_episodes=False)
     models = writer.inventory.models.values()
@@ -153,7 +153,10 @@ def read_saved_file(path: File, max_params: int) -> SavedFile:
     file = to_file(path, "read")
     record, tensors = container.read(file, max_params)
     if "spec" not in record:
-        problem = "a checkpoint, not a saved model; use netspec.Checkpoints to restore it"
+        problem = (
+            "a checkpoint, not a saved model; netspec.Checkpoints(directory).load(name) gives "
+            "one of its models, which netspec.save can then write"
+        )
         raise container.load_error(file, problem)
     return SavedFile(file, record, tensors, max_params)
 

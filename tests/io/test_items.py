@@ -1,5 +1,6 @@
 """The objects in a checkpoint: what comes back, what is restored in place, and what is refused."""
 
+import collections
 import functools
 
 import jax
@@ -236,3 +237,51 @@ def test_a_variable(tmp_path, make):
     assert made.numpy() == 0.25
     assert made.dtype == tf.float32
     assert not made.trainable
+
+
+def test_one_item_loads_beside_others_that_no_spec_describes(tmp_path):
+    adam = torch.optim.Adam([torch.zeros(1, requires_grad=True)])
+    checkpoints = Checkpoints(tmp_path)
+    for step in (1, 2):
+        checkpoints.save(step, policy=model(step), adam=adam, best=step / 2)
+    reader = Checkpoints(tmp_path)
+    assert_equal(reader.load("policy").get_param_values(), model(2).get_param_values())
+    assert reader.load("best", step=1) == 0.5
+    with pytest.raises(LoadError, match="use `load` for each item"):
+        reader.restore()
+    with pytest.raises(LoadError, match="the checkpoint lacks it"):
+        reader.load("critic")
+    with pytest.raises(NetspecError, match="overwrite"):  # loading is no resuming
+        reader.save(1, policy=model())
+
+
+class Settings(dict):
+    pass
+
+
+class WrappedSettings(collections.UserDict):
+    pass
+
+
+class Search:
+    def __init__(self, rate):
+        self.options = Settings(rate=rate, solver=np.linalg.eigh)
+        self.options.is_locked = bool(rate)
+
+
+@pytest.mark.parametrize("cls", [Settings, WrappedSettings])
+def test_a_dict_of_the_user_s_class_is_restored_in_place(cls, tmp_path):
+    Checkpoints(tmp_path).save(1, settings=cls(rate=1))
+    settings = cls(rate=0, extra=2)
+    assert Checkpoints(tmp_path).restore(settings=settings)["settings"] is settings
+    assert dict(settings) == {"rate": 1}
+    assert Checkpoints(tmp_path).load("settings") == {"rate": 1}
+
+
+def test_such_a_dict_in_an_attribute_keeps_its_class_its_attributes_and_its_functions(tmp_path):
+    Checkpoints(tmp_path).save(1, search=Search(1))
+    search = Search(0)
+    Checkpoints(tmp_path).restore(search=search)
+    assert search.options == {"rate": 1, "solver": np.linalg.eigh}
+    assert type(search.options) is Settings
+    assert search.options.is_locked

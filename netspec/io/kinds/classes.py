@@ -43,7 +43,9 @@ def class_for(name: str, existing: Any) -> Any:
     cls = _find_makeable(name)
     if cls is None:
         raise NetspecError(
-            f"it holds a {show(name)}; import that class first, or pass one to restore in place"
+            f"it holds a {show(name)}; import that class first, or pass one to restore in place. "
+            "Unless it is a dataclass, an enum or a named tuple, the object that you pass must "
+            "already have one at the same place"
         )
     return cls
 

@@ -71,7 +71,10 @@ class Composite(Kind[ObjectFields]):
         return fields
 
     def read(self, node: ObjectFields, existing: Any, reader: Reader) -> Any:
-        if _is_wrapper(existing) and _plain_class(existing).__name__ == node["class"]:
+        is_stored_as_plain = _is_wrapper(existing) or (
+            _is_users_dict(existing) and not reader.is_in_model
+        )
+        if is_stored_as_plain and _plain_class(existing).__name__ == node["class"]:
             return self._read_into_wrapper(node, existing, reader)
         if not self.takes(existing):
             existing = ABSENT
@@ -101,7 +104,7 @@ class Composite(Kind[ObjectFields]):
         after = _items_of(restored, cls) or []
         if len(before) == len(after) and all(map(_is_same, before, after)):
             return wrapper
-        if isinstance(wrapper, dict | list):
+        if isinstance(wrapper, dict | list | collections.UserDict):
             reader.on_failure(lambda: refill(wrapper, before))
             refill(wrapper, after)
             return wrapper
@@ -153,6 +156,11 @@ def _is_wrapper(value: Any) -> bool:
     return is_known and _plain_class(value) is not None
 
 
+def _is_users_dict(value: Any) -> bool:
+    """Whether it is a dict of a class that no file can name, such as one for dotted access."""
+    return isinstance(value, dict | collections.UserDict) and not is_makeable(type(value))
+
+
 def _plain_class(value: Any) -> Any:
     """The built-in container that can hold the same items, or None."""
     if isinstance(value, Mapping):
@@ -177,7 +185,7 @@ def _class_to_store(value: Any, place: Place, writer: Writer) -> Any:
         return _plain_class(value)
     if cls is np.ndarray or is_makeable(cls):
         return cls
-    if place.owner is None and isinstance(value, Mapping):  # a checkpoint's plain data
+    if place.is_plain_data and isinstance(value, Mapping):
         return dict
     if not writer.has_counterpart(value, place):
         raise Unholdable(place, f"it is a {cls.__name__}, which only a constructor can make")
