@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from netspec.core.errors import NetspecError, SpecError, show
+from netspec.core.errors import NetspecError, SpecError, expected, module_hint, show
 from netspec.distributions.gaussian import NO_BOUND
 from netspec.engine.overrides import overrides
+from netspec.models.group import Models
+from netspec.policies import Population
 from netspec.policies.actions import Actions
 from netspec.rl.envs import Env
 from netspec.spaces import Box, Space
@@ -22,6 +24,18 @@ from netspec.spaces.unit import UnitBox
 
 Agent = Any
 """A model that acts: a `Policy`, a `DiscreteMLPQFunction`, or any object with their methods."""
+
+
+def require_agent(model: object, needed: str) -> None:
+    """Raises unless `model` has the attribute `needed`, with a hint for the usual mistakes."""
+    if hasattr(model, needed):
+        return
+    hint = module_hint(model)
+    if isinstance(model, Models):
+        hint = f"pass one of its members: {', '.join(model)}"
+    elif isinstance(model, Population):
+        hint = "step a vector environment yourself, with its get_actions"
+    raise expected("a policy", model, hint)
 
 
 def lacks_bounds(model: object) -> bool:

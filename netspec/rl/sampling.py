@@ -17,7 +17,7 @@ from netspec.core.kinds import COUNT, SIZE
 from netspec.core.nests import map_leaves
 from netspec.engine.overrides import call_acting, overrides, refuse_overrides
 from netspec.policies import Policy
-from netspec.rl.bounds import Agent, rescaling_for
+from netspec.rl.bounds import Agent, require_agent, rescaling_for
 from netspec.rl.envs import Env, VectorEnv, reset_env, step_env, to_seed, to_seeds
 from netspec.rl.paths import Ending, Path
 from netspec.rl.stepping import Run, Step, own_episodes, stacked, with_orders
@@ -50,6 +50,7 @@ def rollout(
         the policy's `info` at each step. `terminated`, `truncated` and `last_observation` describe
         how it ended.
     """
+    require_agent(policy, "action_space")
     if hasattr(env, "num_envs"):
         raise NetspecError(
             "rollout takes a single environment; use collect for a vector environment"
@@ -122,6 +123,7 @@ def evaluate(
         seed: Episode i resets the environment with `seed + i`.
         max_path_length: Ends an episode after this many steps.
     """
+    require_agent(model, "act")
     if hasattr(env, "single_action_space"):
         raise NetspecError(
             "evaluate takes a single environment; use collect for a vector environment"

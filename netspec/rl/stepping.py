@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from netspec.engine.overrides import call_acting, overrides, refuse_overrides
 from netspec.models.observer import mask_of
 from netspec.policies import Policy
-from netspec.rl.bounds import rescaling_for, unchanged
+from netspec.rl.bounds import require_agent, rescaling_for, unchanged
 from netspec.rl.envs import (
     DISABLED,
     NEXT_STEP,
@@ -107,6 +107,7 @@ class Run:
     _rescaled: Callable[[Any], Any] = staticmethod(unchanged)
 
     def __init__(self, envs: VectorEnv, policy: Policy, seed: Seeds, eager: bool = False) -> None:
+        require_agent(policy, "action_space")
         require_get_actions(policy)
         self._rescaled = rescaling_for(policy, envs)
         self._envs = envs

@@ -363,3 +363,16 @@ def test_a_vector_of_integers_is_a_batch_of_choices_whatever_its_length():
     module = netspec.to_torch(critic).requires_grad_(False)
     for choices in (torch.arange(16), np.array([0, 3, 5])):
         assert_close(module(choices), critic.get_qvals(choices.tolist()))
+
+
+@pytest.mark.parametrize("write", [netspec.save, netspec.export_c, netspec.export_onnx])
+def test_a_module_in_place_of_its_model_is_told_so(write, tmp_path):
+    with pytest.raises(NetspecError, match="pass the module's .model"):
+        write(netspec.to_torch(netspec.MLP(1, input_shape=2)), tmp_path / "x")
+
+
+@pytest.mark.parametrize("options", [{}, {"ensemble": 3}, {"num_quantiles": 4, "ensemble": 2}])
+def test_a_value_function_s_module_gives_its_values_for_a_tensor(options):
+    value = netspec.q_functions.MLPValueFunction("Pendulum-v1", **options)
+    xs = normal(5, 3)
+    assert_close(netspec.to_torch(value)(torch.tensor(xs).float()).detach(), value.get_value(xs))

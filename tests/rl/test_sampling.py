@@ -142,3 +142,18 @@ def test_a_natively_vectorized_environment_takes_one_seed():
         rl.collect(gym.make_vec("CartPole-v1", 2), policy, 1, seed=[1, 2])
     [path] = rl.collect(gym.make_vec("CartPole-v1", 1), policy, 1, seed=[1])
     assert_equal(path["observations"][0], gym.make_vec("CartPole-v1", 1).reset(seed=1)[0][0])
+
+
+def test_what_holds_a_policy_is_refused_with_the_way_to_it():
+    policy = CategoricalMLPPolicy("CartPole-v1")
+    hints = {
+        "pass the module's .model": netspec.to_torch(policy),
+        "one of its members: actor": netspec.Models({"actor": policy.to_spec()}),
+        "with its get_actions": policy.population([policy.get_param_values()]),
+    }
+    for hint, holder in hints.items():
+        for run in (rl.evaluate, rl.rollout):
+            with pytest.raises(NetspecError, match=hint):
+                run(gym.make("CartPole-v1"), holder)
+        with pytest.raises(NetspecError, match=hint):
+            rl.collect(gym.make_vec("CartPole-v1", 1), holder, 1)

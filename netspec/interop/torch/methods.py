@@ -15,6 +15,8 @@ from netspec.networks.network import Network, as_predicted
 from netspec.ops import Array
 from netspec.policies import DeterministicMLPPolicy
 from netspec.policies.base import Policy, head_names, named_outputs, outputs_sym
+from netspec.q_functions import MLPValueFunction
+from netspec.q_functions.critic import only_value
 
 # A model's main method is the first of these that it has.
 _MAIN_METHODS = ("dist_info_sym", "get_qvals_sym", "get_qval_sym", "get_value_sym", "predict_sym")
@@ -52,12 +54,19 @@ def method_of(model: LayersPowered) -> Method:
         from_outputs = functools.partial(as_predicted, model)
     elif names[:1] == ["get_qvals_sym"]:
         from_outputs = _one_or_list
+    elif isinstance(model, MLPValueFunction):
+        from_outputs = functools.partial(_values, model)
     return Method(call, None if is_users else from_outputs, is_users, inspect.signature(main))
 
 
 def _all_outputs(model: LayersPowered, inputs: Any, params: Array = None, **mode: Any) -> Any:
     """For a user's own model of layers that has none of the main methods."""
     return _one_or_list(model.get_output_sym(graph_of(model).outputs, inputs, params, **mode))
+
+
+def _values(model: MLPValueFunction, outputs: list[Array]) -> Array:
+    [layer] = graph_of(model).outputs
+    return only_value(layer, outputs[0])
 
 
 def _one_or_list(outputs: list[Array]) -> Array | list[Array]:
