@@ -73,7 +73,8 @@ def draw_speeds(rows: dict[str, str], peer: str, picture: str) -> None:
 def draw_layer_graph(folder: Path) -> None:
     spec = folder / "conv_lstm.yaml"
     spec.write_text(blocks("specs.md", "yaml")[-1])
-    cli.main(["plot", str(spec), "-o", str(IMAGES / "layer-graph.png")])
+    if cli.main(["plot", str(spec), "-o", str(IMAGES / "layer-graph.png")]):
+        raise SystemExit(1)
 
 
 def draw_tutorial_curve(folder: Path) -> None:

@@ -4,7 +4,7 @@ A page's blocks are followed in order, in an empty folder:
 
 - One whose first line is a comment with a file's name is written to that file.
 - A `python` block runs, as part of one program for the page. An `sh` block runs in a shell.
-- A `text` block right after either must be part of what that printed.
+- A `text` block right after either must be part of what that printed. So must a comment on a `print`.
 - Any other, such as `shell`, is only for show.
 
 At a release, `tests.project.release` copies the examples to `tests/data/released`.
@@ -27,6 +27,7 @@ from tests.helpers import ROOT
 RELEASED = ROOT / "tests/data/released"
 TUTORIAL = Path("docs/tutorial.md")
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE)
+COMMENTED_OUTPUT = re.compile(r"^print\(.*\)  # (.*)", re.MULTILINE)
 
 
 class Example(NamedTuple):
@@ -106,7 +107,9 @@ def test_the_examples_run(root, page, tmp_path, monkeypatch, capfd):
             source = tmp_path / f"block_{number}.py"  # for whatever reads a function's source
             source.write_text(example.code)
             exec(compile(example.code, source, "exec"), vars(module))
-        assert example.output in capfd.readouterr().out
+        printed = capfd.readouterr().out
+        assert example.output in printed
+        assert set(COMMENTED_OUTPUT.findall(example.code)) <= set(printed.splitlines())
 
 
 def copy_examples(root, target):
