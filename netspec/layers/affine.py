@@ -17,6 +17,9 @@ class AffineLayer(Layer):
     """nonlinearity(linear(x, W) + b).
 
     Args:
+        nonlinearity: The activation function or its name, such as "relu". By default there is none.
+        W: The initializer of the weights: an `Initializer`, its name or spec, a number or an array.
+        b: The initializer of the bias, or None for no bias.
         weight_normalization: Learns `V` and `g` in place of `W`, which is g·V/‖V‖ for each output
             unit (Salimans and Kingma, 2016).
     """

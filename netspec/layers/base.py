@@ -96,22 +96,22 @@ class Measured(NamedTuple):
 
 
 class Layer(Description):
-    """An immutable description of one computation, for one time step. It owns no values.
+    """The base class of layers: an immutable description of one computation, for one time step.
 
-    A subclass sets `output_shape` and calls `add_param` in its constructor, and defines `forward`
-    with `netspec.ops`.
+    The model that contains a layer stores its weights. To write a layer, set `output_shape` and
+    call `add_param` in the constructor, and define `forward` with `netspec.ops`.
 
     Args:
-        incoming: The layer or layers that feed it.
-        name: Unique in its graph; by default `<type>_<n>`.
+        incoming: The layer, or list of layers, whose outputs are this layer's inputs.
+        name: A name that is unique in the network; by default `<type>_<n>`.
         tags: Tags for all its parameters: a list to add, or a mapping such as
             `{"trainable": False}`.
 
     Attributes:
         input_shape: The first incoming layer's output shape.
-        output_shape: `(None, ...)`, with None for the batch axis. By default the input's.
-        broadcasts: Whether `forward` also works with no batch axis, and with parameters that have
-            one. Such a layer is faster in `get_action` and in a population.
+        output_shape: `(None, ...)`, with None for the batch axis. By default it is `input_shape`.
+        broadcasts: Set it to True if `forward` also works with no batch axis, and with parameters
+            that have one. Such a layer is faster in `get_action` and in a population.
     """
 
     broadcasts = False
@@ -149,9 +149,12 @@ class Layer(Description):
     def add_param(
         self, name: str, shape: Shape, initializer: Init, *, blocks: int = 1, **tags: bool
     ) -> None:
-        """Declares a parameter. It is `trainable` and `regularizable` unless `tags` says otherwise.
+        """Declares a parameter, in the constructor. `forward` receives it as `params[name]`.
 
-        With `blocks`, it is initialized as that many matrices side by side.
+        Args:
+            initializer: An `Initializer`, its name or spec, a number or an array.
+            blocks: Initializes this many equal parts of the last axis separately, as for gates.
+            **tags: The tags `trainable` and `regularizable` are on unless you pass False.
         """
         if self._sealed or name in self._params:
             raise self.error(f"the parameter {name!r} must be added once, in the constructor")
@@ -167,13 +170,13 @@ class Layer(Description):
         self._params[name] = Param(shape, initializer, _tags_of_param(tags, self._tags), blocks)
 
     def forward(self, params: Params, /, *inputs: Any, **unused: Any) -> Array:
-        """The output, `[batch, ...]`, from its parameters by name and each incoming's output."""
+        """Computes the output, `[batch, ...]`, from `params` and one array per incoming layer."""
         raise NotImplementedError
 
     def forward_training(
         self, params: Params, seed: Source, /, *inputs: Any, **unused: Any
     ) -> Array:
-        """`forward` in training mode. `seed` is the source for `ops.random_*`."""
+        """Replaces `forward` in training mode. Pass `seed` to `ops.random_*` to sample noise."""
         return self.forward(params, *inputs)
 
     def _bound(self, params: Params, backend: Backend) -> Callable[..., Array]:
@@ -184,11 +187,11 @@ class Layer(Description):
         return functools.partial(self.forward, params)
 
     def error(self, problem: str) -> SpecError:
-        """An error that names this layer."""
+        """Returns a `SpecError` for you to raise, with this layer's name in front of `problem`."""
         return SpecError(f"{title(self)}: {problem}")
 
     def feature_axis(self, axis: int) -> int:
-        """An axis of the input as a positive index. It may not be the batch axis."""
+        """Converts an axis of the input to a positive index. The batch axis raises an error."""
         rank = len(self.input_shape)
         if not 0 < abs(axis) < rank:
             raise self.error(
@@ -198,7 +201,7 @@ class Layer(Description):
 
     @property
     def input_size(self) -> int:
-        """How many numbers one row of the first input has."""
+        """The size of the first input when it is flattened, not counting the batch axis."""
         return math.prod(self.input_shape[1:])
 
     def __repr__(self) -> str:
@@ -376,7 +379,12 @@ publish_kinds(__name__)
 
 @registry.register("input")
 class InputLayer(Layer):
-    """Where data enters. `shape` is `(None, ...)`; a nested network may leave it to its owner."""
+    """The input of a network.
+
+    Args:
+        shape: `(None, ...)`, with None for the batch axis. The spec of a network inside a model
+            may leave it out, since the model supplies it.
+    """
 
     def __init__(self, shape: BatchShape | None = None, name: Name | None = None) -> None:
         super().__init__((), name=name)

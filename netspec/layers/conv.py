@@ -149,11 +149,15 @@ def _dilated(W: Array, axis: int, dilation: int) -> Array:
 
 @register("conv2d")
 class Conv2DLayer(AffineLayer):
-    """A convolution, with `W` of `[height, width, in, out]`.
+    """A 2-D convolution of images, `[batch, height, width, channels]`.
+
+    The output has `num_filters` channels, and `W` is `[*filter_size, channels, num_filters]`. An
+    input with no channel axis counts as one channel.
 
     Args:
-        pad: SAME or VALID, as in TensorFlow; or a number of zeros for every side; or for each axis
-            a number, or a list of those before and after, as in `[1, [0, 2]]`.
+        filter_size: A number, or `(height, width)`. So are `stride` and `dilation`.
+        pad: "SAME" or "VALID", as in TensorFlow, or how many zeros to add on every side. A list has
+            an entry for each axis: a number or `[before, after]`, as in `[1, [0, 2]]`.
         dilation: The distance between the pixels that the filter reads.
     """
 
@@ -187,9 +191,14 @@ class Conv2DLayer(AffineLayer):
 
 @register("transposed_conv2d")
 class TransposedConv2DLayer(AffineLayer):
-    """A transposed convolution, with `W` of `[height, width, out, in]`.
+    """A transposed 2-D convolution, which upsamples images of `[batch, height, width, channels]`.
 
-    With SAME, it enlarges by `stride`.
+    The output has `num_filters` channels, and `W` is `[*filter_size, num_filters, channels]`.
+
+    Args:
+        filter_size: A number, or `(height, width)`. So is `stride`.
+        pad: "SAME" or "VALID", as in TensorFlow. With "SAME", the output's height and width are the
+            input's times `stride`.
     """
 
     def __init__(
@@ -222,9 +231,15 @@ class TransposedConv2DLayer(AffineLayer):
 
 @register("conv1d")
 class Conv1DLayer(AffineLayer):
-    """A convolution along `[batch, length, channels]`, with `W` of `[size, in, out]`.
+    """A 1-D convolution of signals, `[batch, length, channels]`.
 
-    `pad` and `dilation` are as for `conv2d`. So `pad: [[2, 0]]` puts two zeros before the signal.
+    The output has `num_filters` channels, and `W` is `[filter_size, channels, num_filters]`. An
+    input with no channel axis counts as one channel.
+
+    Args:
+        pad: "SAME" or "VALID", as in TensorFlow, or how many zeros to add at both ends, or
+            `[[before, after]]`. For example, `[[2, 0]]` puts two zeros before the signal.
+        dilation: The distance between the entries that the filter reads.
     """
 
     def __init__(
@@ -260,7 +275,13 @@ class Conv1DLayer(AffineLayer):
 
 
 class _Pooling(Layer):
-    """Applies a subclass's `_pool` to the windows of each channel."""
+    """Applies a subclass's `_pool` to the windows of each channel.
+
+    Args:
+        pool_size: The size of a window: a number, or `(height, width)`.
+        stride: The step between windows. By default it is `pool_size`.
+        pad: "SAME" or "VALID", as in TensorFlow.
+    """
 
     _pool: Callable[..., Array]
 
@@ -286,24 +307,25 @@ class _Pooling(Layer):
 
 @register("max_pool2d")
 class MaxPool2DLayer(_Pooling):
-    """The largest entry of each window. `stride` is by default the window's size."""
+    """Max pooling of images, `[batch, height, width, channels]`."""
 
     _pool = staticmethod(ops.max_pool2d)
 
 
 @register("avg_pool2d")
 class AvgPool2DLayer(_Pooling):
-    """The mean of each window, without its padding. `stride` is by default the window's size."""
+    """Average pooling of images, `[batch, height, width, channels]`. Padding is not averaged in."""
 
     _pool = staticmethod(ops.avg_pool2d)
 
 
 @register("spatial_softmax")
 class SpatialSoftmaxLayer(Layer):
-    """Each channel's expected position under a softmax over the image (Levine et al., 2016).
+    """Finds each channel's expected position under a softmax over the image (Levine et al., 2016).
 
-    The output is x, y, x, y, ... for the channels in turn, with x along the width, and both in
-    [-1, 1].
+    The input is `[batch, height, width, channels]`, and is divided by `temperature` first. The
+    output is `[batch, 2 * channels]`: x, y, x, y, ... for the channels in turn, with x along the
+    width, and both in [-1, 1].
     """
 
     def __init__(

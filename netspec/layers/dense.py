@@ -16,13 +16,14 @@ from netspec.ops.backends.base import Backend
 
 @register("dense")
 class DenseLayer(AffineLayer):
-    """nonlinearity(x W + b), with `W` of `[in, num_units]`.
+    """A fully connected layer: nonlinearity(x W + b), where `W` is `[inputs, num_units]`.
 
-    An input with several axes is flattened; `b=None` leaves the bias out.
+    By default, the input is flattened and the output is `[batch, num_units]`.
 
     Args:
-        num_leading_axes: How many axes, with the batch axis, are kept and not flattened. With 2,
-            each entity of `[batch, entities, features]` goes through the same weights.
+        num_leading_axes: How many axes, counting the batch axis, are not flattened. With 2, an
+            input of `[batch, entities, features]` gives `[batch, entities, num_units]`, and all
+            entities share the weights.
     """
 
     broadcasts = True
@@ -91,7 +92,14 @@ def is_linear(layer: Layer) -> bool:
 
 @register("param")
 class ParamLayer(Layer):
-    """A learned vector that does not depend on the input, which gives only the number of rows."""
+    """Outputs the same learned vector for every sample, such as a state-independent log std.
+
+    The output is `[batch, num_units]`. The input only supplies the batch size.
+
+    Args:
+        param: The initializer of the vector.
+        trainable: With False, the vector is frozen.
+    """
 
     def __init__(
         self,
@@ -115,7 +123,12 @@ class ParamLayer(Layer):
 
 @register("nonlinearity")
 class NonlinearityLayer(Layer):
-    """Applies a nonlinearity. `slope` replaces the 0.2 of `leaky_relu`."""
+    """Applies an activation function.
+
+    Args:
+        nonlinearity: The function or its name, such as "tanh".
+        slope: The slope of `leaky_relu` for negative inputs, which is 0.2 by default.
+    """
 
     broadcasts = True
 

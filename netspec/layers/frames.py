@@ -17,12 +17,14 @@ _LARGEST_TABLE = 1 << 24  # entries times frames
 
 @register("frame_mask")
 class FrameMaskLayer(Layer):
-    """1 for each entry of a flat stack of frames, but 0 in its padding.
+    """Computes a mask for a stack of frames that is padded with zeros at the start of an episode.
 
-    The padding is the oldest frames, while they are all zeros. The newest frame is never padding.
+    The input is the flattened stack, `[batch, features]`. The output has the same shape, with 0 for
+    padding and 1 elsewhere. A frame counts as padding if it and all older frames are all zeros,
+    except that the newest frame never does.
 
     Args:
-        frames: The frame that each entry belongs to, from 0 for the oldest.
+        frames: For each feature, the index of the frame that it belongs to; 0 is the oldest.
     """
 
     def __init__(

@@ -24,9 +24,10 @@ ForeignInitializer = Callable[[Shape], Any]
 
 
 class Initializer(Value):
-    """Called with a shape and a generator, gives an array.
+    """The base class of initializers, which give a parameter its initial weights.
 
-    The last axis of a weight is its outputs.
+    `initializer(shape, rng)` returns an array of `shape`, where `rng` is a NumPy generator. The
+    last axis of `shape` is taken to be the output units.
     """
 
     def __call__(self, shape: Shape, rng: np.random.Generator) -> NDArray[Any]:
@@ -93,7 +94,7 @@ class OrthogonalInitializer(Initializer):
 
 @register("normal")
 class NormalInitializer(Initializer):
-    """Gaussian draws."""
+    """Samples from a Gaussian with this `mean` and `std`."""
 
     def __init__(self, mean: Number = 0.0, std: NonNegative = 0.01) -> None:
         self.mean = mean
@@ -105,7 +106,7 @@ class NormalInitializer(Initializer):
 
 @register("uniform")
 class UniformInitializer(Initializer):
-    """Uniform draws from [low, high)."""
+    """Samples uniformly from [low, high)."""
 
     def __init__(self, low: Number = -0.05, high: Number = 0.05) -> None:
         if low > high:
@@ -119,7 +120,7 @@ class UniformInitializer(Initializer):
 
 @register("constant")
 class ConstantInitializer(Initializer):
-    """One number everywhere, or an array that broadcasts to the parameter's shape."""
+    """Fills the parameter with `value`: a number, or an array that broadcasts to its shape."""
 
     def __init__(self, value: Numbers = 0.0) -> None:
         self.value = np.asarray(value)

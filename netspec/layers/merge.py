@@ -39,7 +39,7 @@ def _shape_and_name(layer: Layer) -> str:
 
 @register("concat")
 class ConcatLayer(_MergeLayer):
-    """Joins its inputs along `axis`, where 0 is the batch axis."""
+    """Concatenates its inputs along `axis`. The first axis after the batch axis is 1."""
 
     def __init__(self, incoming: Sequence[Layer], axis: Integer = -1, **options: Forwarded) -> None:
         super().__init__(incoming, **options)
@@ -68,14 +68,14 @@ class _ElementwiseLayer(_MergeLayer):
 
 @register("sum")
 class ElemwiseSumLayer(_ElementwiseLayer):
-    """Adds inputs of one shape."""
+    """Adds its inputs element by element. They must have the same shape."""
 
     _combine = staticmethod(operator.add)
 
 
 @register("product")
 class ElemwiseProductLayer(_ElementwiseLayer):
-    """Multiplies inputs of one shape."""
+    """Multiplies its inputs element by element. They must have the same shape."""
 
     _combine = staticmethod(operator.mul)
 
@@ -85,10 +85,11 @@ DUELING_MODE = one_of("mean", "max", "naive")
 
 @register("dueling")
 class DuelingLayer(_MergeLayer):
-    """Q-values, as a state's value plus each action's advantage (Wang et al., 2016).
+    """Computes Q-values, `[batch, n]`, as a state's value plus advantages (Wang et al., 2016).
 
-    Its incoming are the value, `(None, 1)`, and the advantages, `(None, n)`. `mode` says what is
-    subtracted from the advantages: their `mean`, their `max`, or nothing (`naive`).
+    Args:
+        incoming: Two layers: the value, `[batch, 1]`, and the advantages, `[batch, n]`.
+        mode: What to subtract from the advantages: their "mean", their "max", or nothing ("naive").
     """
 
     def __init__(

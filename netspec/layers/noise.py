@@ -34,9 +34,10 @@ class DropoutLayer(Layer):
 
 @register("gumbel_softmax")
 class GumbelSoftmaxLayer(Layer):
-    """Turns logits along the last axis into a one-hot row of the largest.
+    """Turns logits, along the last axis, into a one-hot vector that marks the largest.
 
-    In training mode it is `ops.gumbel_softmax`, a differentiable sample.
+    In training mode, it outputs a differentiable sample instead. See `ops.gumbel_softmax` for that,
+    and for `temperature` and `hard`.
     """
 
     broadcasts = True
@@ -62,10 +63,14 @@ class GumbelSoftmaxLayer(Layer):
 
 @register("sde_std")
 class SDEStdLayer(Layer):
-    """The log standard deviation of state-dependent exploration (gSDE; Raffin et al., 2021).
+    """Computes the log std of state-dependent exploration (gSDE; Raffin et al., 2021).
 
-    That noise is x E, where the entries of the matrix E are Gaussian with the learned `log_std`.
-    The layer draws nothing. As a Gaussian policy's `std_network`, it reads the last hidden layer.
+    That noise is x E, where x is the layer's input and E is a matrix of Gaussian entries. The layer
+    outputs the noise's log standard deviation, `[batch, num_units]`, and samples nothing. As a
+    Gaussian policy's `std_network`, it reads the last hidden layer.
+
+    Args:
+        log_std: The initializer of the learned log standard deviations of E, `[inputs, num_units]`.
     """
 
     broadcasts = True

@@ -59,9 +59,9 @@ class _Normalization(Layer):
 
 @register("layer_norm")
 class LayerNormLayer(_Normalization):
-    """Normalizes each row along its last axis (Ba et al., 2016).
+    """Layer normalization along the last axis (Ba et al., 2016).
 
-    It then applies `gamma`, `beta` and `nonlinearity`.
+    It then applies a learned scale `gamma`, a learned offset `beta`, and `nonlinearity`.
     """
 
     def __init__(self, incoming: Incoming, epsilon: Positive = 1e-5, **options: Forwarded) -> None:
@@ -73,9 +73,11 @@ class LayerNormLayer(_Normalization):
 
 @register("group_norm")
 class GroupNormLayer(_Normalization):
-    """Normalizes each of `num_groups` runs of channels, over all of a row (Wu and He, 2018).
+    """Group normalization (Wu and He, 2018).
 
-    The channels are the last axis. It then applies `gamma`, `beta` and `nonlinearity`.
+    It splits the last axis, the channels, into `num_groups` equal groups, and normalizes each group
+    of each sample over all positions. It then applies a learned scale `gamma`, a learned offset
+    `beta`, and `nonlinearity`.
     """
 
     def __init__(
@@ -113,11 +115,15 @@ class RMSNormLayer(Layer):
 
 @register("batch_norm")
 class BatchNormLayer(_Normalization):
-    """Normalizes each feature or channel (Ioffe and Szegedy, 2015).
+    """Batch normalization of each feature or channel, the last axis (Ioffe and Szegedy, 2015).
 
-    It uses the stored `mean` and `variance`, or in training mode the batch's own, and then applies
-    `gamma`, `beta` and `nonlinearity`. netspec's optimizers and `update_statistics` move the stored
-    ones toward a batch's, keeping `decay` of their old value.
+    It normalizes by its running `mean` and `variance`, or in training mode by those of the batch.
+    It then applies a learned scale `gamma`, a learned offset `beta`, and `nonlinearity`.
+
+    Args:
+        epsilon: Is added to the variance.
+        decay: netspec's optimizers and `update_statistics` set each running statistic to `decay`
+            times its old value, plus `1 - decay` times the batch's.
     """
 
     _statistic_names = ("mean", "variance")

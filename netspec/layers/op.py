@@ -49,15 +49,16 @@ _OPERAND = Kind(_to_operand, {"type": ["string", "number", "array", "object"]})
 
 @registry.register("op")
 class OpLayer(Layer):
-    """Applies `op` to the incoming layers' outputs, as `op(x, ...)`. It must treat rows apart.
-
-    A registered function written with `netspec.ops` acts in NumPy; any other acts through
-    TensorFlow. Without an `output_shape`, `op` is called once, here, to find it.
+    """Applies a function to the outputs of the incoming layers, as `op(x, ...)`.
 
     Args:
-        operands: The arguments of `op`, if they are more than the incoming layers. Each is
-            `incoming` for the next of those, fixed numbers, or `{param: shape}` for a parameter
-            that starts at 0. The parameter in place i is called `operand_i`.
+        op: A function or its registered name, such as "exp". It gets whole batches, and must not
+            mix their samples. When the model runs in NumPy, so does a registered function that is
+            written with `netspec.ops`; any other function needs TensorFlow.
+        output_shape: `(None, ...)`. If you leave it out, the constructor calls `op` to find it.
+        operands: The arguments of `op`, if it needs more than the incoming layers. Each is
+            "incoming" for the next of those layers, a number or array, or `{"param": shape}` for a
+            learned parameter that starts at 0. The parameter at index i is named `operand_i`.
     """
 
     def __init__(

@@ -22,18 +22,29 @@ CellState = dict[str, Array]
 
 
 class Cell(Layer):
-    """A layer with a state: a dict of vectors. The model carries the state, and unrolls it."""
+    """The base class of recurrent layers. A subclass defines `initial_state` and `step`.
+
+    The hidden state is a dict of vectors. The model that contains the cell carries it from step to
+    step, resets it between episodes, and unrolls the cell over sequences.
+    """
 
     def initial_state(self, params: Params) -> CellState:
-        """The state at the start of an episode, with no batch axis."""
+        """Returns the hidden state at the start of an episode: a dict of `[size]` arrays."""
         raise NotImplementedError
 
     def forward(self, params: Params, x: Array, /) -> Array:
-        """The part of a step that needs no state. It runs over all time steps at once."""
+        """Prepares the input of `step`, for all time steps at once. By default it returns `x`.
+
+        Override it to speed up work that needs no hidden state, such as the product x W.
+        """
         return x
 
     def step(self, params: Params, x: Array, state: CellState) -> tuple[Array, CellState]:
-        """The output and the next state, from what `forward` gave."""
+        """Runs one time step, and returns `(output, next_state)`.
+
+        `x` is the result of `forward` for this step, and `state` is a dict of `[batch, size]`
+        arrays with the keys of `initial_state`.
+        """
         raise NotImplementedError
 
 
@@ -41,9 +52,13 @@ class _GatedCell(Cell):
     """Gates side by side, with one matrix for the input and one for the hidden state.
 
     Args:
-        layer_normalization: Normalizes each of the two products, and an LSTM's cell on its way out
-            (Ba et al., 2016).
-        hidden_bias: Adds a second bias, `b_h`, to the hidden state's product, as PyTorch does.
+        num_units: The size of the hidden state, and of the output.
+        W_x_init: The initializer of the input's weights, applied to each gate separately.
+        W_h_init: The same for the hidden state's weights.
+        b_init: The same for the bias.
+        layer_normalization: Applies layer normalization to x W_x and to h W_h, and in an LSTM also
+            to the cell state that the output is computed from (Ba et al., 2016).
+        hidden_bias: Adds a second bias, `b_h`, to h W_h, as PyTorch does.
     """
 
     broadcasts = True
@@ -141,12 +156,12 @@ class GRULayer(_GatedCell):
 class LSTMLayer(_GatedCell):
     """A long short-term memory, with gates in the order input, forget, candidate, output.
 
-    Each gate's input is its share of x W_x + h W_h + b. With f the hidden nonlinearity, a step is
+    x W_x + h W_h + b is split into those four parts. With f the hidden nonlinearity, a step is
 
         c' = σ(forget + forget_bias) c + σ(input) f(candidate)
         h' = σ(output) f(c')
 
-    With `use_peepholes`, the three sigmoid gates also read the previous cell.
+    With `use_peepholes`, the three sigmoid gates also read the previous cell state, c.
     """
 
     _gates = 4

@@ -56,13 +56,18 @@ class SetLayer(Layer):
 
 @register("attention")
 class AttentionLayer(SetLayer):
-    """Multi-head self-attention among the entities, as wide as its input (Vaswani et al., 2017).
+    """Multi-head self-attention over a set of entities (Vaswani et al., 2017).
 
-    Each head gives softmax(q kᵀ / √size) v, where size is the width over `num_heads`. `W` holds the
-    maps to queries, keys and values side by side, and `W_out` mixes the heads.
+    The output has the shape of the input. Each head computes softmax(q kᵀ / √size) v, where size is
+    `features / num_heads`.
 
-    A second incoming is a 0/1 mask, `(None, entities)`. A masked entity is never read, and its
-    output is 0.
+    Args:
+        incoming: The set, `[batch, entities, features]`, and optionally a mask,
+            `[batch, entities]`, with 1 for an entity and 0 for padding. Padding is ignored, and its
+            output is 0.
+        num_heads: The number of heads, which must divide `features`.
+        W: The initializer of the projections to queries, keys and values.
+        W_out: The initializer of the output projection, which mixes the heads.
     """
 
     def __init__(
@@ -111,10 +116,13 @@ class AttentionLayer(SetLayer):
 
 @register("reduce")
 class ReduceLayer(SetLayer):
-    """The `max`, `mean` or `sum` of each feature over the entities.
+    """Pools a set of entities into one vector, `[batch, features]`.
 
-    A second incoming is a 0/1 mask, `(None, entities)`. A masked entity does not count, and an
-    empty set gives 0.
+    Args:
+        incoming: The set, `[batch, entities, features]`, and optionally a mask,
+            `[batch, entities]`, with 1 for an entity and 0 for padding. Padding is ignored, and an
+            empty set gives 0.
+        mode: "max", "mean" or "sum".
     """
 
     def __init__(

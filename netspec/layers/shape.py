@@ -33,9 +33,11 @@ _PATTERN_ENTRY = Kind(_to_pattern_entry, {"anyOf": [COUNT.schema, {"const": "x"}
 
 @register("reshape")
 class ReshapeLayer(Layer):
-    """Gives each row another shape.
+    """Reshapes each sample, and keeps the batch axis.
 
-    `shape` may start with None for the batch axis, and one length may be -1.
+    Args:
+        shape: The new shape of one sample, in which one length may be -1. It may also start with
+            None for the batch axis, so `[4, -1]` and `[None, 4, -1]` mean the same.
     """
 
     broadcasts = True
@@ -68,7 +70,7 @@ class ReshapeLayer(Layer):
 
 @register("flatten")
 class FlattenLayer(ReshapeLayer):
-    """Makes each row a vector, row-major."""
+    """Flattens each sample in row-major order, which gives `[batch, features]`."""
 
     def __init__(self, incoming: Incoming, **options: Forwarded) -> None:
         super().__init__(incoming, (-1,), **options)
@@ -76,9 +78,11 @@ class FlattenLayer(ReshapeLayer):
 
 @register("dimshuffle")
 class DimshuffleLayer(Layer):
-    """Reorders axes.
+    """Reorders the axes of its input. For example, `[0, 2, 3, 1]` moves axis 1 to the end.
 
-    `pattern` lists the input's, 0 (the batch) first, with "x" for a new axis of length 1.
+    Args:
+        pattern: All the input's axes in their new order, starting with 0, the batch axis. An "x"
+            inserts an axis of length 1.
     """
 
     def __init__(
@@ -145,7 +149,7 @@ def _to_indices(value: Any) -> list[int]:
 
 @register("take")
 class TakeLayer(Layer):
-    """The entries at `indices` along `axis`, in that order. An index may come more than once."""
+    """Selects the entries at `indices` along `axis`, like `np.take`. An index may be repeated."""
 
     def __init__(
         self,

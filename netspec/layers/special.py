@@ -90,10 +90,10 @@ def _per_entry(layer: Layer, option: str, value: float | list[Any]) -> Array:
 
 @register("rescale")
 class RescaleLayer(Layer):
-    """x · scale + offset, with nothing learned.
+    """Computes x · scale + offset, with fixed numbers that are not learned.
 
-    Each is a number, or a list that broadcasts to a row. `scale: 0.00392157` brings uint8 pixels
-    to [0, 1].
+    `scale` and `offset` are numbers, or lists that broadcast to the shape of one sample. For
+    example, `scale=1 / 255` brings uint8 pixels to [0, 1].
     """
 
     broadcasts = True
@@ -119,9 +119,10 @@ class RescaleLayer(Layer):
 
 @register("clip")
 class ClipLayer(Layer):
-    """Holds x within [low, high].
+    """Clips its input to [low, high].
 
-    Each is a number, or a list that broadcasts to a row; one may be left out.
+    The bounds are numbers, or lists that broadcast to the shape of one sample. You may leave out
+    one of the two.
     """
 
     broadcasts = True

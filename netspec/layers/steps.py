@@ -53,9 +53,14 @@ class _Steps(Layer):
 
 @register("gru_steps")
 class GRUStepsLayer(_Steps):
-    """A `gru` over sequences of `(None, steps, features)`. It gives `h` after each step.
+    """Runs a GRU over a sequence inside each sample, as `torch.nn.GRU` does.
 
-    A second incoming is `h` before the first step, which is otherwise 0.
+    Unlike `GRULayer`, it remembers nothing between calls. The output is the hidden state after each
+    step, `[batch, steps, num_units]`. `hidden_bias` and `reset_after` are as for `GRULayer`.
+
+    Args:
+        incoming: The sequences, `[batch, steps, features]`, and optionally the initial hidden
+            state, `[batch, num_units]`, which is otherwise 0.
     """
 
     _states = ("h",)
@@ -77,10 +82,14 @@ class GRUStepsLayer(_Steps):
 
 @register("lstm_steps")
 class LSTMStepsLayer(_Steps):
-    """An `lstm` over sequences of `(None, steps, features)`, with no `forget_bias`.
+    """Runs an LSTM over a sequence inside each sample, as `torch.nn.LSTM` does.
 
-    It gives `h` and `c` after each step, side by side. A second and a third incoming are `h` and
-    `c` before the first step, which are otherwise 0.
+    Unlike `LSTMLayer`, it remembers nothing between calls, and has no `forget_bias`. The output is
+    `h` and `c` after each step, concatenated: `[batch, steps, 2 * num_units]`.
+
+    Args:
+        incoming: The sequences, `[batch, steps, features]`, and optionally the initial `h` and `c`,
+            each `[batch, num_units]`, which are otherwise 0.
     """
 
     _states = ("h", "c")

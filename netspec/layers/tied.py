@@ -12,13 +12,17 @@ from netspec.support.arrays import backend_of
 
 @register("tied")
 class TiedLayer(Layer):
-    """Applies its first incoming layer, with that layer's own weights, to the other incoming.
+    """Applies an existing layer to another input, with shared weights.
 
-    `{type: tied, incoming: [encoder, goal]}` encodes `goal` as `encoder` does its own input. The
-    weights are stored once, and their gradient is the sum over both uses.
+    `{type: tied, incoming: [encoder, goal]}` applies the layer `encoder` to the output of `goal`.
+    The weights are stored once, and their gradient is the sum over both uses.
+
+    Args:
+        incoming: The layer to reuse, followed by its new inputs, which must have the shapes of its
+            original inputs. It cannot be a recurrent layer or a batch normalization.
 
     Attributes:
-        original: The layer that owns the weights. A `Graph` passes those to `forward`.
+        original: The layer that owns the weights.
     """
 
     def __init__(self, incoming: Sequence[Layer], **options: Forwarded) -> None:

@@ -34,12 +34,12 @@ def constant_like(value: Array, like: Array) -> Array:
 
 
 def cast(x: Array, dtype: Any = "float32") -> Array:
-    """`x` as another dtype."""
+    """Converts `x` to `dtype`."""
     return BACKENDS[type(x)].cast(x, dtype)
 
 
 def stop_gradient(x: Array) -> Array:
-    """`x`, as a constant for differentiation."""
+    """Returns `x`, but lets no gradient flow back through it."""
     return BACKENDS[type(x)].stop_gradient(x)
 
 
@@ -111,7 +111,7 @@ def minimum(x: Array, y: Array) -> Array:
 
 
 def clip(x: Array, low: Array, high: Array) -> Array:
-    """`x` held within [low, high]."""
+    """Clips `x` to [low, high]."""
     return minimum(maximum(x, low), high)
 
 
@@ -124,22 +124,22 @@ def where(condition: Array, x: Array, y: Array) -> Array:
 
 
 def sum(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
-    """The sum along `axis`, or of all."""
+    """The sum along `axis`, or of all entries if that is None."""
     return BACKENDS[type(x)].sum(x, axis, keepdims)
 
 
 def mean(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
-    """The mean along `axis`, or of all."""
+    """The mean along `axis`, or of all entries if that is None."""
     return BACKENDS[type(x)].mean(x, axis, keepdims)
 
 
 def max(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
-    """The largest entry along `axis`, or of all."""
+    """The maximum along `axis`, or of all entries if that is None."""
     return BACKENDS[type(x)].max(x, axis, keepdims)
 
 
 def min(x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
-    """The smallest entry along `axis`, or of all."""
+    """The minimum along `axis`, or of all entries if that is None."""
     return BACKENDS[type(x)].min(x, axis, keepdims)
 
 
@@ -159,9 +159,10 @@ def matmul(x: Array, y: Array) -> Array:
 
 
 def dense(x: Array, W: Array, b: Array | None = None) -> Array:
-    """`x @ W + b`, for `x` of `[..., in]` and `W` of `[in, out]`.
+    """Computes `x @ W + b`, where `x` is `[..., in]`, `W` is `[in, out]` and `b` is `[out]`.
 
-    In a population, `W` is `[rows, in, out]`.
+    In a population, each sample of a `[batch, in]` input has a separate matrix, so `W` is
+    `[batch, in, out]`.
     """
     if type(x) is type(W) is np.ndarray and (b is None or type(b) is np.ndarray):
         return NUMPY.dense(x, W, b)
@@ -175,12 +176,12 @@ def dense(x: Array, W: Array, b: Array | None = None) -> Array:
 
 
 def one_hot(indices: Array, n: int) -> Array:
-    """float32 rows of `n` along a new last axis. An index out of range gives zeros."""
+    """One-hot vectors in float32, `[*indices.shape, n]`. An index out of range gives all zeros."""
     return BACKENDS[type(indices)].one_hot(indices, n)
 
 
 def gather(table: Array, indices: Array) -> Array:
-    """The rows of `table` at `indices`."""
+    """Looks up `indices` along the first axis of `table`, like `table[indices]` in NumPy."""
     return backend_of(table, indices).gather(table, indices)
 
 
@@ -188,7 +189,7 @@ def gather(table: Array, indices: Array) -> Array:
 
 
 def shape(x: Array) -> tuple[Length, ...]:
-    """The length of each axis: an int, or a scalar tensor if a TensorFlow graph leaves it open."""
+    """The shape of `x`. A length that is unknown in a TensorFlow graph is a scalar tensor."""
     return BACKENDS[type(x)].shape(x)
 
 
@@ -222,7 +223,7 @@ def swap_leading(x: Array) -> Array:
 
 
 def broadcast_rows(value: Array, like: Array) -> Array:
-    """`value`, of `[n]`, for each row of `like`, of `[..., features]`."""
+    """Repeats the vector `value`, `[n]`, to `[..., n]`, where `like` is `[..., features]`."""
     if type(value) is type(like) is np.ndarray:
         return NUMPY.broadcast_rows(value, like)
     return backend_of(value, like).broadcast_rows(value, like)
@@ -237,5 +238,5 @@ def concat(arrays: Sequence[Array], axis: int = -1) -> Array:
 
 
 def split(x: Array, sizes: Sequence[int]) -> list[Array]:
-    """`x` cut along its last axis into pieces of these sizes."""
+    """Splits `x` along its last axis, and returns a list of arrays with these `sizes`."""
     return BACKENDS[type(x)].split(x, sizes)

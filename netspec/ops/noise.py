@@ -13,26 +13,36 @@ from netspec.support.arrays import backend_of
 
 
 def random_normal(like: Array, source: Source) -> Array:
-    """Standard normal draws."""
+    """Samples standard normal noise in the shape of the array `like`.
+
+    Args:
+        source: Where the randomness comes from. A seed (an integer, a pair of integers or a JAX
+            key) always gives the same noise, and None gives new noise at each call (but raises an
+            error under `jax.jit`). A NumPy or PyTorch generator works with that library's arrays.
+    """
     if type(like) is np.ndarray and type(source) is np.random.Generator:  # spares acting a call
         return NUMPY.random_normal(like, source)
     return backend_of(like, source).random_normal(like, source)
 
 
 def random_uniform(like: Array, source: Source) -> Array:
-    """Uniform draws from [0, 1)."""
+    """Samples uniformly from [0, 1), in the shape of `like`. For `source`, see `random_normal`."""
     return backend_of(like, source).random_uniform(like, source)
 
 
 def random_gumbel(like: Array, source: Source) -> Array:
-    """Standard Gumbel draws."""
+    """Samples standard Gumbel noise in the shape of `like`. For `source`, see `random_normal`."""
     return backend_of(like, source).random_gumbel(like, source)
 
 
 def gumbel_softmax(logits: Array, temperature: Array, source: Source, hard: bool = False) -> Array:
-    """A differentiable stand-in for a one-hot sample along the last axis (Jang et al., 2017).
+    """Samples a differentiable approximation of a one-hot vector (Jang et al., 2017).
 
-    With `hard`, it is exactly one-hot, and has the gradient of the soft sample.
+    Args:
+        logits: `[..., classes]`. The result has the same shape.
+        temperature: The lower it is, the closer the result is to one-hot.
+        source: A seed, a generator or None, as for `random_normal`.
+        hard: Makes the result exactly one-hot, with the gradient of the soft sample.
     """
     backend = backend_of(logits, temperature, source)
     # A NumPy generator can only draw for a NumPy array, so with one the logits stay as they are.

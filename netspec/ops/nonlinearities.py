@@ -55,7 +55,7 @@ def log_softmax(x: Array) -> Array:
 
 @register
 def identity(x: Array) -> Array:
-    """x."""
+    """Returns `x` unchanged."""
     return x
 
 
@@ -99,7 +99,7 @@ def mish(x: Array) -> Array:
 
 @register
 def relu6(x: Array) -> Array:
-    """x held within [0, 6]."""
+    """x clipped to [0, 6]."""
     return minimum(6.0, relu(x))
 
 

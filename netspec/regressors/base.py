@@ -55,13 +55,17 @@ R = TypeVar("R", bound="Regressor")
 
 
 class Regressor(LayersPowered, Serializable):
-    """Fits `ys` to `xs`, and predicts in NumPy.
+    """The base class of regressors: networks that you train on examples with `fit(xs, ys)`.
+
+    `predict` runs in NumPy.
 
     Args:
-        input_shape: The shape of one input.
+        input_shape: The shape of one input, without the batch dimension.
         output_dim: The number of outputs, or of classes.
-        optimizer: An optimizer or its spec. The regressor works with its own copy.
-        normalize_inputs: Standardizes the inputs by the statistics of the latest fit.
+        hidden_sizes: The width of each hidden layer.
+        hidden_nonlinearity: The activation function of the hidden layers.
+        optimizer: An optimizer or its spec. The regressor works with a copy of it.
+        normalize_inputs: Standardizes the inputs by their mean and std in the latest fit.
         backend: The framework that `fit` computes in, as for an `Optimizer`.
     """
 
@@ -301,7 +305,7 @@ class Regressor(LayersPowered, Serializable):
         return self._named(self._predictions(xs))["prediction"]
 
     def compile(self: R) -> R:
-        """Makes it predict through generated C, as `Policy.compile` does. It returns `self`."""
+        """Makes predictions run in generated C, as `Policy.compile` does, and returns `self`."""
         from netspec.ship.native.subgraphs import compile_outputs
 
         compile_outputs(self, self._graph.outputs)

@@ -32,11 +32,12 @@ class _Classifier(ProbabilisticRegressor):
     """Fits logits by their likelihood.
 
     Args:
-        no_initial_trust_region: Leaves the first fit free, to `optimizer`. Later ones are
-            trust-region steps.
-        tr_optimizer: Takes the trust-region steps; by default, a `ConjugateGradientOptimizer`.
-        prob_network: Takes the place of the MLP. It gives logits; a final softmax (or sigmoid) is
-            stepped over.
+        no_initial_trust_region: With True, the first fit uses `optimizer` (by default L-BFGS) with
+            no trust region. Only the later fits are limited by `step_size`.
+        tr_optimizer: The optimizer for fits within the trust region; by default, a
+            `ConjugateGradientOptimizer`.
+        prob_network: A network or its spec, to use instead of the default MLP. It outputs logits.
+            If it ends in a softmax (a sigmoid for Bernoulli), that function's input is used.
     """
 
     _kind: type[Categorical | Bernoulli]
@@ -92,9 +93,9 @@ class _Classifier(ProbabilisticRegressor):
 
 @register
 class CategoricalMLPRegressor(_Classifier):
-    """Predicts one of `output_dim` classes, as a one-hot row.
+    """A classifier for `output_dim` classes. `predict` returns one-hot vectors.
 
-    Targets are class indices, or rows that sum to 1.
+    The targets are class indices, `[n]`, or probabilities that sum to 1, `[n, output_dim]`.
     """
 
     _kind = Categorical
@@ -123,7 +124,10 @@ class CategoricalMLPRegressor(_Classifier):
 
 @register
 class BernoulliMLPRegressor(_Classifier):
-    """Predicts `output_dim` independent bits."""
+    """A classifier for `output_dim` independent binary labels. `predict` returns 0 or 1 for each.
+
+    The targets are `[n, output_dim]`, with values in [0, 1].
+    """
 
     _kind = Bernoulli
     _supersedes = _SUPERSEDES

@@ -54,21 +54,23 @@ _MAX_MISFIT = 20
 
 @register
 class GaussianMLPRegressor(ProbabilisticRegressor):
-    """Predicts a mean and a standard deviation.
+    """Predicts a mean and a standard deviation for real-valued targets.
 
-    It fits by penalty L-BFGS, or by L-BFGS without the trust region. The mean is fitted by squared
-    error, over each target's variance, and the standard deviation by the likelihood of the mean's
-    errors. The likelihood alone would weight each output by 1/σ², so that easy ones starve the
-    others.
+    The default optimizer is penalty L-BFGS, or L-BFGS with `use_trust_region=False`. The mean
+    minimizes the squared error, divided by each target's variance, and the standard deviation
+    maximizes the likelihood of the mean's errors. The likelihood alone would weight each output by
+    1/σ², so the easy outputs would dominate.
 
     Args:
-        normalize_outputs: Standardizes the targets by the statistics of the latest fit. `init_std`
-            is in those units.
-        adaptive_std: Gives the standard deviation an MLP of `std_hidden_sizes` and
-            `std_nonlinearity`, which is by default the mean's.
-        std_share_network: Makes it a second output on the mean's last hidden layer.
-        subsample_factor: The share of the rows that the optimizer sees.
-        mean_network: Takes the place of the MLP.
+        normalize_outputs: Standardizes the targets by their mean and std in the latest fit.
+        learn_std: With False, a standard deviation that is the same for all inputs is not trained.
+        init_std: The initial standard deviation, in standardized units with `normalize_outputs`.
+        adaptive_std: Computes the standard deviation from the input, with a separate MLP.
+        std_share_network: Computes the standard deviation from the mean's last hidden layer.
+        std_hidden_sizes: The hidden layers' widths in the MLP of `adaptive_std`.
+        std_nonlinearity: That MLP's activation function; by default, `hidden_nonlinearity`.
+        subsample_factor: The fraction of the examples that the optimizer sees in each fit.
+        mean_network: A network or its spec, to use for the mean instead of the default MLP.
     """
 
     _supersedes = {  # noqa: RUF012
@@ -220,12 +222,13 @@ class GaussianMLPRegressor(ProbabilisticRegressor):
 
 @register
 class DeterministicMLPRegressor(Regressor):
-    """Fits the mean squared error by L-BFGS.
+    """Predicts real-valued targets. It minimizes the mean squared error, by default with L-BFGS.
 
     Args:
-        normalize_outputs: Standardizes the targets, unless the network ends in a nonlinearity,
-            whose range would move.
-        network: Takes the place of the MLP.
+        output_nonlinearity: The activation function of the output layer. By default there is none.
+        normalize_outputs: Standardizes the targets. It has no effect if the network ends in a
+            nonlinearity, since that would shift the range of the outputs.
+        network: A network or its spec, to use instead of the default MLP.
     """
 
     _supersedes = {"network": (*MLP_OPTIONS, "output_nonlinearity")}  # noqa: RUF012

@@ -29,9 +29,10 @@ class ProbabilisticRegressor(Regressor):
     """Predicts a distribution. Its loss is the negative log-likelihood.
 
     Args:
-        use_trust_region: Keeps the mean KL over `xs`, from the predictions before a fit to those
-            after, in bounds.
-        step_size: That bound.
+        use_trust_region: Limits how far each `fit` changes the predictions. To learn a fixed data
+            set, pass False.
+        step_size: That limit: the mean KL divergence over `xs`, from the predictions before a fit
+            to those after it.
     """
 
     distribution: Distribution
@@ -54,7 +55,12 @@ class ProbabilisticRegressor(Regressor):
         return Formulas(self.distribution)
 
     def dist_info(self, xs: Any) -> Info:
-        """The predicted distribution, as `[n, output_dim]` arrays."""
+        """Computes the predicted distribution's parameters for `xs`, `[n, *input_shape]`.
+
+        Returns:
+            A dict of `[n, output_dim]` arrays: `mean` and `log_std` for a Gaussian regressor,
+            `prob` and `logits` for a categorical one, or `p` and `logits` for a Bernoulli one.
+        """
         return self._family.info(*self._predictions(xs))
 
     @no_autograph
@@ -63,11 +69,15 @@ class ProbabilisticRegressor(Regressor):
         return self._family.info(*self._predictions_sym(xs, params, mode))
 
     def sample_predict(self, xs: Any) -> Array:
-        """One draw from each predicted distribution, in the form that `predict` gives."""
+        """Samples from the predicted distributions. The result is `[n, output_dim]`."""
         return self._like_targets(self._family.sample(self.dist_info(xs), self._random.generator))
 
     def predict(self, xs: Any) -> Array:
-        """The most likely output, `[n, output_dim]`: a mean, a one-hot row, or bits."""
+        """Returns the most likely outputs for `xs`, `[n, *input_shape]`, as `[n, output_dim]`.
+
+        They are means for a Gaussian regressor, one-hot vectors for a categorical one, and 0 or 1
+        for a Bernoulli one.
+        """
         return super().predict(xs)
 
     def predict_log_likelihood(self, xs: Any, ys: Any) -> Array:

@@ -14,15 +14,15 @@ _FULL_FIT = 20
 
 @dataclass(frozen=True)
 class FitResult(OptimizationResult):
-    """What one call of a regressor's `fit` did.
+    """The result of one call of a regressor's `fit`.
 
-    The figures are weighted, and are for the rows that it was given.
+    The figures are measured on the data that `fit` was given, weighted by any `sample_weight`.
 
     Attributes:
-        converged: Whether fitting has stopped making progress on these rows, with no trust region
+        converged: Whether fitting has stopped making progress on these data, with no trust region
             holding it back. It does not say that the fit is good; `r2` does.
-        r2: For each output, the share of the targets' variance that the mean (or the probability)
-            explains. For a target that does not vary, it is 1 if that is met and 0 if not.
+        r2: R² for each output: the fraction of the targets' variance that the predicted mean (or
+            probability) explains. For a constant target, it is 1 if the predictions match, else 0.
         rmse: For each output, the root mean squared error, in the targets' units.
     """
 

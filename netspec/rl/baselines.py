@@ -25,7 +25,11 @@ class LinearFeatureBaseline(Serializable):
     """A linear value baseline, fitted by ridge regression (Duan et al., 2016).
 
     Its features are the observations clipped to ±10, their squares, and the powers of the time step
-    up to the third. `env_spec` is accepted for compatibility with rllab, and is not needed.
+    up to the third.
+
+    Args:
+        env_spec: Not needed. It is accepted for compatibility with rllab.
+        reg_coeff: The strength of the L2 penalty.
     """
 
     def __init__(self, env_spec: EnvSpecLike | None = None, reg_coeff: Positive = 1e-5) -> None:
@@ -33,7 +37,7 @@ class LinearFeatureBaseline(Serializable):
         self._coefficients: NDArray[Any] | None = None
 
     def fit(self, paths: Sequence[Path]) -> None:
-        """Fits each path's `returns`."""
+        """Fits the baseline to the `returns` of a list of paths. `add_advantages` adds those."""
         returns = _returns(paths)
         features = np.concatenate([_features(path) for path in paths])
         if not (np.isfinite(features).all() and np.isfinite(returns).all()):
@@ -50,7 +54,7 @@ class LinearFeatureBaseline(Serializable):
         self._coefficients = solution / scale
 
     def predict(self, path: Path) -> NDArray[np.float64]:
-        """A value for each of the path's `observations`; zeros before the first fit."""
+        """Returns a value for each step of one path, `[time]`; zeros before the first fit."""
         features = _features(path)
         if self._coefficients is None:
             return np.zeros(len(features))
@@ -72,22 +76,24 @@ class LinearFeatureBaseline(Serializable):
 
 @register
 class RegressorBaseline(Serializable):
-    """A regressor with one output, on the flattened observation and the time step.
+    """A value baseline that predicts returns with a regressor.
 
-    So it has `flat_dim + 1` inputs.
+    Args:
+        regressor: A regressor or its spec, with one output and `observation_space.flat_dim + 1`
+            inputs: the flattened observation, and then the time step divided by 100.
     """
 
     def __init__(self, regressor: Annotated[Any, nested(Regressor, "a regressor")]) -> None:
         self.regressor: Regressor = regressor
 
     def fit(self, paths: Sequence[Path]) -> None:
-        """Fits each path's `returns`."""
+        """Fits the regressor to the `returns` of a list of paths. `add_advantages` adds those."""
         self.regressor.fit(
             np.concatenate([self._inputs_along(path) for path in paths]), _returns(paths)
         )
 
     def predict(self, path: Path) -> NDArray[Any]:
-        """A value for each of the path's `observations`."""
+        """Returns a value for each step of one path, `[time]`."""
         return self.regressor.predict(self._inputs_along(path))[:, 0]
 
     def _inputs_along(self, path: Path) -> NDArray[Any]:

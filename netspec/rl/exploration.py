@@ -34,7 +34,11 @@ _CHOICES = (Discrete, MultiDiscrete)
 class Exploration(Serializable):
     """The base class of exploration strategies, for a policy or a `DiscreteMLPQFunction`.
 
-    Its actions are in the same units as those of the policy's `get_action`.
+    A strategy adds randomness to the model's greedy action. Its actions are in the same units as
+    those of the policy's `get_action`.
+
+    Args:
+        seed: Makes the exploration reproducible.
     """
 
     reseed = reseed
@@ -43,11 +47,17 @@ class Exploration(Serializable):
         self._random = Stream(seed)
 
     def get_action(self, step: int, observation: Any, policy: Agent) -> Any:
-        """Returns the action to explore with. `step` is the training step, for any schedule."""
+        """Returns an exploratory action for one observation, with no `info` dict.
+
+        Args:
+            step: The training step, at which a schedule such as `epsilon` is evaluated.
+            observation: The observation, as the environment returned it.
+            policy: The policy or Q-function that gives the greedy action.
+        """
         raise NotImplementedError
 
     def reset(self) -> None:
-        """Call it at the start of each episode."""
+        """Resets any noise that lasts for an episode. Call it at the start of each episode."""
 
 
 def _greedy_action(model: Agent, observation: Any) -> Any:
@@ -70,7 +80,10 @@ def _greedy_actions(model: Agent, observations: Any) -> Any:
 
 @register
 class EpsilonGreedy(Exploration):
-    """A uniformly random legal action with probability `epsilon`, a number or a schedule."""
+    """Takes a uniformly random action with probability `epsilon`, and otherwise the greedy one.
+
+    `epsilon` is a number or a schedule. Random actions obey the model's action mask, if any.
+    """
 
     def __init__(self, epsilon: ScheduleLike = _TENTH, **options: Forwarded) -> None:
         super().__init__(**options)
@@ -90,9 +103,12 @@ class EpsilonGreedy(Exploration):
 
 @register
 class GaussianNoise(Exploration):
-    """Adds independent noise to the action, and clips to the bounds.
+    """Adds independent Gaussian noise to the greedy action, and clips it to the action bounds.
 
-    Its standard deviation is `sigma`, a number or a schedule.
+    The action space must be a `Box`.
+
+    Args:
+        sigma: The noise's standard deviation, in the units of the action: a number or a schedule.
     """
 
     def __init__(self, sigma: ScheduleLike = _TENTH, **options: Forwarded) -> None:
@@ -119,9 +135,15 @@ class GaussianNoise(Exploration):
 
 @register
 class OrnsteinUhlenbeckNoise(GaussianNoise):
-    """Adds noise that drifts: x += theta · (mu - x) · dt + sigma · √dt · N(0, 1).
+    """Adds noise that is correlated over time to the greedy action, and clips it to the bounds.
 
-    Each episode starts from x = mu.
+    At each step, the noise x changes by theta · (mu - x) · dt + sigma · √dt · N(0, 1).
+
+    Args:
+        sigma: The scale of the random changes: a number or a schedule.
+        theta: How strongly the noise is pulled back toward `mu`.
+        mu: The noise's long-run mean. `reset` sets the noise to it.
+        dt: The length of a time step.
     """
 
     def __init__(
@@ -198,9 +220,16 @@ class ParameterNoise(Exploration):
         return _greedy_action(self._twin, observation)
 
     def adapt(self, policy: Agent, observations: Any) -> float:
-        """Measures how far a new perturbation moves the actions, and adjusts `std`.
+        """Measures how much a new perturbation changes the actions, and adjusts `std`.
 
-        `observations` are flattened. It returns the distance.
+        `std` falls if the distance is above `target_distance`, and rises otherwise.
+
+        Args:
+            policy: The model without noise.
+            observations: Flattened observations, `[batch, flat_dim]`, as from a replay buffer.
+
+        Returns:
+            The distance between the actions with and without the perturbation.
         """
         twin = self._perturbed(policy)
         elements = policy.observation_space.unflatten_n(observations)

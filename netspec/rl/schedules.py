@@ -58,7 +58,7 @@ class Schedule(Value):
 
 @register
 class ConstantSchedule(Schedule):
-    """Always `value`. Wherever a schedule is taken, a bare number stands for this."""
+    """Always returns `value`. Wherever a schedule is expected, you can pass a number instead."""
 
     def __init__(self, value: Number) -> None:
         super().__init__()
@@ -70,7 +70,11 @@ class ConstantSchedule(Schedule):
 
 @register
 class PiecewiseSchedule(Schedule):
-    """`values[0]` up to and at `boundaries[0]`, then `values[1]`, and so on."""
+    """A value that is constant between boundaries.
+
+    It is `values[0]` up to and including step `boundaries[0]`, then `values[1]`, and so on. The
+    `boundaries` must increase, and there must be one more value than there are boundaries.
+    """
 
     def __init__(
         self,
@@ -120,8 +124,8 @@ class _Decay(Schedule):
     """`initial_value` times a factor that depends on t.
 
     Args:
-        decay_steps: t is the steps over this.
-        staircase: Rounds t down.
+        decay_steps: The unit of time: t is the number of steps since `start`, divided by this.
+        staircase: Rounds t down, so that the value changes only once every `decay_steps` steps.
     """
 
     def __init__(
@@ -149,7 +153,7 @@ class _Decay(Schedule):
 
 @register
 class ExponentialSchedule(_Decay):
-    """initial_value · decay_rateᵗ."""
+    """Exponential decay: `initial_value * decay_rate ** t`."""
 
     def _factor(self, t: float) -> float:
         return self._rate**t
@@ -157,7 +161,7 @@ class ExponentialSchedule(_Decay):
 
 @register
 class NaturalExponentialSchedule(_Decay):
-    """initial_value · exp(-decay_rate · t)."""
+    """Exponential decay with base e: `initial_value * exp(-decay_rate * t)`."""
 
     def _factor(self, t: float) -> float:
         return math.exp(-self._rate * t)
@@ -165,7 +169,7 @@ class NaturalExponentialSchedule(_Decay):
 
 @register
 class InverseTimeSchedule(_Decay):
-    """initial_value / (1 + decay_rate · t)."""
+    """Inverse-time decay: `initial_value / (1 + decay_rate * t)`."""
 
     def _factor(self, t: float) -> float:
         return 1 / (1 + self._rate * t)

@@ -21,9 +21,11 @@ from netspec.support.arrays import BACKENDS, Floats, as_floats, to_generator
 
 
 class Space(Value):
-    """A set of observations or actions, and their form as flat float32 vectors.
+    """The base class of observation and action spaces.
 
-    Equal specs make equal spaces.
+    A space converts between its elements, as an environment uses them, and the flat float32 vectors
+    that a network reads. Two spaces are equal if their specs are. Wherever netspec expects a space,
+    you can also pass one of Gymnasium's.
 
     Attributes:
         flat_dim: The length of a flattened element.
@@ -32,30 +34,30 @@ class Space(Value):
     flat_dim: int
 
     def flatten(self, x: Any) -> Floats:
-        """One element as a new `[flat_dim]` array."""
+        """Converts one element to a new float32 array, `[flat_dim]`."""
         raise NotImplementedError
 
     def flatten_n(self, xs: Any) -> Floats:
-        """A list of elements, or a vector env's batch, as a new `[n, flat_dim]` array."""
+        """Flattens a list of elements, or a vector environment's batch, to `[n, flat_dim]`."""
         raise NotImplementedError
 
     def unflatten(self, flat: Any) -> Any:
-        """The element that `[flat_dim]` stands for."""
+        """Converts a `[flat_dim]` vector back to an element."""
         return self._unflatten(self._checked_flat(flat, 1)[None])[0]
 
     def unflatten_n(self, flat: Any) -> Any:
-        """The elements that `[n, flat_dim]` stands for.
+        """Converts `[n, flat_dim]` back to `n` elements.
 
-        They are an array, or a list for `Tuple` and `Dict`.
+        The result is an array, or a list for a `Tuple` or `Dict` space.
         """
         return self._unflatten(self._checked_flat(flat, 2))
 
     def contains(self, x: Any) -> bool:
-        """Whether `x` is an element."""
+        """Whether `x` belongs to the space. `x in space` does the same."""
         raise NotImplementedError
 
     def sample(self, rng: np.random.Generator | int | None = None) -> Any:
-        """A random element, from a generator, a seed, or fresh entropy."""
+        """Returns a random element. `rng` is a NumPy generator, a seed, or None for no seed."""
         return self._sample(to_generator(rng))
 
     def __contains__(self, x: Any) -> bool:

@@ -40,7 +40,11 @@ IntegerDtype = Annotated[Any, Kind(_to_integer_dtype, {"enum": _INTEGER_DTYPES})
 
 @register("box")
 class Box(ArraySpace):
-    """Arrays with each entry in [low, high]. `shape` may be left out if a bound is an array."""
+    """Arrays with each entry in [low, high]. They are flattened in row-major order.
+
+    Each bound is a number or an array, and may be infinite. If a bound is an array, you can leave
+    out `shape`.
+    """
 
     def __init__(
         self, low: Numbers, high: Numbers, shape: Sizes | None = None, dtype: Dtype = "float32"

@@ -115,7 +115,10 @@ class _Composite(Space):
 
 @register("tuple")
 class Tuple(_Composite):
-    """Tuples with one element of each space. A batch is a list of tuples, or a tuple of arrays."""
+    """Tuples with one element of each of `spaces`. Flattening concatenates the flattened parts.
+
+    A batch is a list of tuples, or a tuple of arrays.
+    """
 
     def __init__(self, spaces: Annotated[Any, tuple_of(SPACE)]) -> None:
         super().__init__(dict(enumerate(spaces)))
@@ -140,7 +143,11 @@ Product = register(Tuple, name="Product")
 
 @register("dict")
 class Dict(_Composite):
-    """Dicts with one element of each space, flattened in the order of the keys here."""
+    """Dicts with one element of each of `spaces`, which maps names to spaces.
+
+    Flattening concatenates the flattened parts, in the order of the keys in `spaces`. A batch is a
+    list of dicts, or a dict of arrays.
+    """
 
     def __init__(
         self, spaces: Annotated[Any, mapping_of(SPACE, "a mapping of names to spaces")]
@@ -149,7 +156,7 @@ class Dict(_Composite):
 
     @property
     def spaces(self) -> dict[str, Space]:
-        """The parts by key."""
+        """A dict of the subspaces, by name."""
         return dict(self._spaces)
 
     def _split(self, x: Any) -> list[Any]:

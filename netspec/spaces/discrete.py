@@ -69,9 +69,9 @@ class _Choices(ArraySpace):
 
 @register("discrete")
 class Discrete(_Choices):
-    """The integers `start`, ..., `start + n - 1`.
+    """The integers `start`, ..., `start + n - 1`. An element flattens to a one-hot vector.
 
-    Samples, and the actions for an environment, have `dtype`.
+    `dtype` is the type of samples, and of the actions that are passed to an environment.
     """
 
     def __init__(self, n: Size, start: Integer = 0, dtype: IntegerDtype = "int64") -> None:
@@ -82,9 +82,10 @@ class Discrete(_Choices):
 
 @register("multi_discrete")
 class MultiDiscrete(_Choices):
-    """Arrays in `dtype` whose entry `i` is one of `nvec[i]` integers, from `start[i]` on.
+    """Arrays of integers, where entry `i` has `nvec[i]` possible values, from `start[i]` up.
 
-    `start` is 0 by default.
+    `start` is 0 by default. An element flattens to one one-hot vector for each entry, concatenated:
+    with `nvec=[2, 3]`, the element `[1, 0]` becomes `[0, 1, 1, 0, 0]`.
     """
 
     def __init__(

@@ -32,10 +32,15 @@ _STEPS_PER_BYTE = 4  # pickle instructions allowed for each byte; a real file ha
 
 
 def read_snapshot(path: paths.Path, *, max_bytes: int = limits.SNAPSHOT_BYTES) -> Any:
-    """The content of a pickle or a joblib file, as dicts, lists, arrays and numbers.
+    """Reads a pickle or a joblib file as plain data, without running any code that it names.
 
-    Nothing that it names is run. Any other object becomes a `StandIn`, and a class or function its
-    name. Sets and deques become lists.
+    Args:
+        path: The file.
+        max_bytes: A limit on the size of the data. A file that exceeds it raises `LoadError`.
+
+    Returns:
+        The file's content, as dicts, lists, arrays and numbers. Sets and deques become lists, a
+        class or function becomes its name, and any other object becomes a `StandIn`.
     """
     with opened_snapshot(path, max_bytes) as snapshot:
         return snapshot.to_plain(snapshot.root)

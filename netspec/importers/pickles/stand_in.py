@@ -11,10 +11,12 @@ from netspec.importers.pickles.records import Call
 
 
 class StandIn(dict[Any, Any]):
-    """An object of a class that was not imported: its attributes, as entries and as attributes.
+    """What `read_snapshot` returns in place of an object, since it never imports the class.
+
+    It is a dict of the object's attributes. You can read one as `obj["name"]` or as `obj.name`.
 
     Attributes:
-        class_name: The class's module and name.
+        class_name: The module and name of the original class.
     """
 
     class_name = ""

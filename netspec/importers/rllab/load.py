@@ -51,12 +51,22 @@ class Imported:
 
 
 def load_rllab(path: paths.Path, *, max_bytes: int = limits.SNAPSHOT_BYTES) -> dict[str, Any]:
-    """The models of an rllab or early garage snapshot, by key; a bare one is under "policy".
+    """Loads the models in an rllab or early garage snapshot, without running any code from it.
 
-    Nothing in the file is run. A model that cannot be converted exactly is left out, with a warning
-    that says why. If that leaves none, it raises `LoadError`. A policy that acted through a
-    `NormalizedEnv` rescales its actions to the bounds that it is given, by `clone(env_spec=env)` or
-    by running in `netspec.rl`.
+    A model that cannot be converted exactly is left out, with a warning that says why. A policy
+    that acted through a `NormalizedEnv` needs the environment's action bounds to rescale its
+    actions. If the file lacks them, use `policy.clone(env_spec=env)`, or run it with `netspec.rl`.
+
+    Args:
+        path: The snapshot, a pickle or a joblib file.
+        max_bytes: A limit on the size of the file's data, and on that of the models.
+
+    Returns:
+        A dict of netspec models, under their keys in the snapshot. If the file is just one model,
+        its key is "policy".
+
+    Raises:
+        LoadError: If the file is damaged, exceeds `max_bytes`, or has no model that converts.
     """
     imported = convert(path, max_bytes)
     notes = list(imported.refused.values())

@@ -34,10 +34,15 @@ class _Piece(NamedTuple):
 
 
 def set_rllab_params(model: LayersPowered, flat: Any) -> None:
-    """Sets a model's values from a vector in rllab's order, which has every parameter of any tag.
+    """Sets a model's weights, in place, from a flat vector that rllab produced.
 
-    rllab stores a cell's gates apart, and an LSTM has a fifth that it never uses. Observation
-    statistics, which rllab keeps outside the model, stay as they are.
+    rllab orders the weights of a GRU or LSTM differently, and this function converts them. The
+    model's observation statistics stay as they are, since rllab keeps those outside the model.
+
+    Args:
+        model: A netspec model with the same architecture as the rllab model.
+        flat: The result of rllab's `get_param_values()` with no tags, so that it includes the
+            parameters that are not trainable.
     """
     graph = graph_of(model)
     pieces: list[_Piece] = []

@@ -63,9 +63,14 @@ class SumTree:
 class PrioritizedReplayBuffer(ReplayBuffer):
     """A replay buffer that samples in proportion to (|TD error| + epsilon) ** alpha.
 
-    See Schaul et al., 2016. New transitions get the highest priority so far. The importance
-    `weights` of a batch are (n · probability) ** -beta, divided by the largest in the batch. `beta`
-    is a number or a schedule.
+    See Schaul et al., 2016. New transitions get the highest priority so far. Multiply each sample's
+    loss by the batch's importance `weights`, and pass the new TD errors to `update_priorities`.
+
+    Args:
+        alpha: How much the priorities matter. With 0, sampling is uniform.
+        beta: A number or a schedule. The `weights` are (len(buffer) · probability) ** -beta,
+            divided by the largest in the batch.
+        epsilon: Keeps a transition with no TD error from never being sampled.
     """
 
     _row_arguments = (*ReplayBuffer._row_arguments, "alpha")
@@ -93,7 +98,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         return SumTree(self.capacity)
 
     def update_priorities(self, indices: Any, errors: Any) -> None:
-        """Sets the priorities of a sampled batch's `indices` from their new TD `errors`."""
+        """Sets the priorities of sampled `indices` from their TD `errors`, both `[batch_size]`."""
         indices = np.asarray(indices)
         errors = np.asarray(errors, np.float64)
         if (

@@ -261,7 +261,11 @@ class ReplayBuffer(Serializable):
         return self._random.generator.integers(self._size, size=count), np.ones(count)
 
     def statistics(self) -> dict[str, dict[str, NDArray[Any]]]:
-        """The `mean` and `std` of the stored `observations` and `actions`."""
+        """Computes the mean and std of the stored observations and actions.
+
+        The result is `{"observations": {"mean": ..., "std": ...}, "actions": {...}}`. Each array
+        has the shape of one entry of a sampled batch.
+        """
         self._require_transitions()
         orders = self._row_orders.by_column()
         statistics = {}
