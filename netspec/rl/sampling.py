@@ -50,7 +50,7 @@ def rollout(
         the policy's `info` at each step. `terminated`, `truncated` and `last_observation` describe
         how it ended.
     """
-    require_agent(policy, "action_space")
+    require_agent(policy, "get_state")
     if hasattr(env, "num_envs"):
         raise NetspecError(
             "rollout takes a single environment; use collect for a vector environment"

@@ -107,7 +107,7 @@ class Run:
     _rescaled: Callable[[Any], Any] = staticmethod(unchanged)
 
     def __init__(self, envs: VectorEnv, policy: Policy, seed: Seeds, eager: bool = False) -> None:
-        require_agent(policy, "action_space")
+        require_agent(policy, "get_state")
         require_get_actions(policy)
         self._rescaled = rescaling_for(policy, envs)
         self._envs = envs

@@ -247,7 +247,7 @@ def test_one_item_loads_beside_others_that_no_spec_describes(tmp_path):
     reader = Checkpoints(tmp_path)
     assert_equal(reader.load("policy").get_param_values(), model(2).get_param_values())
     assert reader.load("best", step=1) == 0.5
-    with pytest.raises(LoadError, match="use `load` for each item"):
+    with pytest.raises(LoadError, match="`load` the other items"):
         reader.restore()
     with pytest.raises(LoadError, match="the checkpoint lacks it"):
         reader.load("critic")
@@ -285,3 +285,16 @@ def test_such_a_dict_in_an_attribute_keeps_its_class_its_attributes_and_its_func
     assert search.options == {"rate": 1, "solver": np.linalg.eigh}
     assert type(search.options) is Settings
     assert search.options.is_locked
+
+
+class ReadOnly(dict):
+    def __setitem__(self, key, value):
+        raise TypeError("read-only")
+
+
+def test_a_read_only_dict_is_replaced_and_nested_ones_are_restored_in_place(tmp_path):
+    Checkpoints(tmp_path).save(1, fixed=ReadOnly(a=1), nested=[Settings(inner=Settings(a=1))])
+    fixed = ReadOnly(a=2)
+    inner = Settings(a=2)
+    restored = Checkpoints(tmp_path).restore(fixed=fixed, nested=[Settings(inner=inner)])
+    assert (restored["fixed"], fixed, inner) == ({"a": 1}, {"a": 2}, {"a": 1})

@@ -126,6 +126,16 @@ def test_macros_give_the_place_of_each_part_of_an_observation_and_an_action(tmp_
     ]
 
 
+def test_the_code_s_checksum_tells_two_orders_of_the_inputs_apart(tmp_path):
+    checksums = []
+    for keys in ("ab", "ab", "ba"):
+        observed = Dict({key: Box(-1, 1, (2,)) for key in keys})
+        policy = GaussianMLPPolicy(EnvSpec(observed, BOX.action_space))
+        netspec.export_c(policy, tmp_path / "f.h", weights="external")
+        checksums += re.findall(r"#define POLICY_CODE_CRC32 (\w+)", (tmp_path / "f.h").read_text())
+    assert checksums[0] == checksums[1] != checksums[2]
+
+
 def test_the_program_in_the_docs(tmp_path):
     page = (ROOT / "docs/shipping.md").read_text()
     [program] = re.findall(r"^```c\n(/\* main.c .*?)^```", page, re.DOTALL | re.MULTILINE)

@@ -39,11 +39,6 @@ class Place(NamedTuple):
         return Place(self.owner, self.prefix, self.path + labels, self.is_state)
 
     @property
-    def is_plain_data(self) -> bool:
-        """Whether it is a checkpoint's item, or is in one, but in no object's attribute."""
-        return self.owner is None and not any(label.startswith(".") for label in self.path)
-
-    @property
     def name(self) -> str:
         """Such as `critics[1]/history[0]`."""
         return (self.prefix.removesuffix("/") + "".join(self.path)).removeprefix("/")
@@ -247,5 +242,5 @@ class FrameworkOptimizer(Kind[OptimizerFields]):
 def cannot_make(class_name: str) -> NetspecError:
     return NetspecError(
         f"a spec cannot describe this {show(class_name)}; make one and pass it to restore, "
-        "or use `load` for each item that you need"
+        "or leave it out and `load` the other items"
     )

@@ -104,7 +104,7 @@ class Composite(Kind[ObjectFields]):
         after = _items_of(restored, cls) or []
         if len(before) == len(after) and all(map(_is_same, before, after)):
             return wrapper
-        if isinstance(wrapper, dict | list | collections.UserDict):
+        if _takes_items_as_they_are(wrapper):
             reader.on_failure(lambda: refill(wrapper, before))
             refill(wrapper, after)
             return wrapper
@@ -161,6 +161,21 @@ def _is_users_dict(value: Any) -> bool:
     return isinstance(value, dict | collections.UserDict) and not is_makeable(type(value))
 
 
+def _has_own_fields(mapping: Mapping[Any, Any]) -> bool:
+    """Whether it has public attributes beside its items, which a plain dict would lose."""
+    names = {name for name, value in _attributes_of(mapping).items() if not callable(value)}
+    names -= {"data", "maps", *mapping}  # a UserDict and a ChainMap keep their items in those two
+    return any(not name.startswith("_") for name in names)
+
+
+def _takes_items_as_they_are(wrapper: Any) -> bool:
+    """Whether `refill` works on it. A dict with its own `__setitem__` may refuse or alter them."""
+    if _is_wrapper(wrapper):
+        return isinstance(wrapper, dict | list)
+    bases = (dict, collections.OrderedDict, collections.UserDict)
+    return any(type(wrapper).__setitem__ is base.__setitem__ for base in bases)
+
+
 def _plain_class(value: Any) -> Any:
     """The built-in container that can hold the same items, or None."""
     if isinstance(value, Mapping):
@@ -185,8 +200,8 @@ def _class_to_store(value: Any, place: Place, writer: Writer) -> Any:
         return _plain_class(value)
     if cls is np.ndarray or is_makeable(cls):
         return cls
-    if place.is_plain_data and isinstance(value, Mapping):
-        return dict
+    if place.owner is None and isinstance(value, Mapping) and not _has_own_fields(value):
+        return dict  # a checkpoint's plain data
     if not writer.has_counterpart(value, place):
         raise Unholdable(place, f"it is a {cls.__name__}, which only a constructor can make")
     return cls

@@ -118,11 +118,13 @@ class Resource(Kind[NoFields]):
         return is_resource(value) and not is_our_result
 
     def write(self, value: Any, place: Place, writer: Writer) -> NoFields:
-        # Only an attribute can be left to the object that the caller passes to `restore`.
-        if place.is_plain_data:
-            fix = "leave it out, and make it again when you resume"
-            raise Unholdable(place, f"it is {show(value)}, which is no data; {fix}")
-        if place.owner is not None and not writer.inventory.was_made(value):
+        if place.owner is None:
+            # An object's attribute can be left to the object that the caller passes to `restore`.
+            is_in_attribute = any(label.startswith(".") for label in place.path)
+            if not is_in_attribute:
+                fix = "leave it out, and make it again when you resume"
+                raise Unholdable(place, f"it is {show(value)}, which is no data; {fix}")
+        elif not writer.inventory.was_made(value):
             _require_dispensable(value, place)
         return {}
 

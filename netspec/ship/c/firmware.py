@@ -71,13 +71,14 @@ class Firmware:
 
     @property
     def code_crc32(self) -> int:
-        """A checksum of the functions and their constants.
+        """A checksum of the functions, their constants, and the order of their inputs and outputs.
 
         With external weights, two models that have the same one can use each other's vector.
         """
         tables = [table.definition() for table in self.tables.values()]
         functions = [function.source for function in self.functions.values()]
-        return zlib.crc32("\n".join([*tables, *functions]).encode())
+        names = [*self.traced.program.inputs, *self.outputs, *self.heads]
+        return zlib.crc32(ascii([tables, functions, names]).encode())
 
     def _inputs(self, *noise: Sequence[Node]) -> list[Sequence[Node]]:
         program = self.traced.program
