@@ -1,5 +1,0 @@
-type: GaussianGRUPolicy
-env_spec: Pendulum-v1
-hidden_dim: 32
-init_std: 0.5
-rescale_actions: true
