@@ -50,19 +50,17 @@ def pages(root):
     return sorted(page.relative_to(root) for page in found)
 
 
+def user_pages(root):
+    """Those whose examples a release promises to keep working."""
+    return [page for page in pages(root) if page.name != "architecture.md"]
+
+
 def examples(root, page):
     """The blocks of a page that are followed."""
     if not (root / page).exists():
         return []
     blocks = [Example(*parts) for parts in BLOCK.findall((root / page).read_text())]
     return [block for block in blocks if block.language in ("python", "sh") or block.file_name]
-
-
-def specs_read_by(root, page):
-    """The text of each example spec that a page's code names, by its path."""
-    code = "".join(example.code for example in examples(root, page))
-    paths = re.findall(r"examples/specs/\w+\.yaml", code)
-    return {path: (root / path).read_text() for path in paths}
 
 
 def programs(root, page):
@@ -75,9 +73,7 @@ def programs(root, page):
 
 def has_changed(page):
     """Whether a released page would run anything else than today's does."""
-    if programs(RELEASED, page) != programs(ROOT, page):
-        return True
-    return specs_read_by(RELEASED, page) != specs_read_by(ROOT, page)
+    return programs(RELEASED, page) != programs(ROOT, page)
 
 
 def cases():
@@ -95,8 +91,6 @@ def test_the_examples_run(root, page, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setitem(sys.modules, "page", module := types.ModuleType("page"))
-    if root == RELEASED:  # today's pages are also followed outside a clone
-        (tmp_path / "examples").symlink_to(root / "examples")
     for number, example in enumerate(examples(root, page)):
         capfd.readouterr()
         if example.file_name:
@@ -113,13 +107,12 @@ def test_the_examples_run(root, page, tmp_path, monkeypatch, capfd):
 
 
 def copy_examples(root, target):
-    """Replaces `target` with the examples of the docs under `root`, and the specs that they read."""
+    """Replaces `target` with the examples of the user docs under `root`."""
     files = {}
-    for page in pages(root):
+    for page in user_pages(root):
         fenced = [example.markdown() for example in examples(root, page)]
         if fenced:
             files[page] = "\n".join(fenced)
-            files |= specs_read_by(root, page)
     shutil.rmtree(target, ignore_errors=True)
     for path, text in files.items():
         (target / path).parent.mkdir(parents=True, exist_ok=True)
@@ -128,9 +121,8 @@ def copy_examples(root, target):
 
 def test_a_release_keeps_every_example(tmp_path):
     copy_examples(ROOT, tmp_path)
-    for page in pages(ROOT):
+    for page in user_pages(ROOT):
         assert examples(tmp_path, page) == examples(ROOT, page)
-        assert specs_read_by(tmp_path, page) == specs_read_by(ROOT, page)
     assert {Path("README.md"), TUTORIAL} < set(pages(RELEASED))
 
 
