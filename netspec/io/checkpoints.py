@@ -5,6 +5,7 @@ in one. Stored pickles name `Checkpoint` and `Checkpoints` in this module.
 """
 
 import contextlib
+import copy
 import json
 import re
 import shutil
@@ -227,18 +228,13 @@ class Checkpoints:
         Use it to evaluate or export a model from a run, as in `checkpoints.load("policy")`. The
         item must be a model or plain data. The checkpoint's other items may be anything.
         """
-        return self._read_items({name: ABSENT}, step)[name]
+        # On a copy, since only a run that resumes may go on to save an earlier step.
+        return copy.copy(self)._restore(None, {name: ABSENT}, step)[name]
 
     def _restore(
         self, objects: Mapping[str, Any] | None, named: dict[str, Any], step: int | None
     ) -> Checkpoint:
-        checkpoint = self._read_items({**(objects or {}), **named}, step)
-        if isinstance(objects, MutableMapping):
-            objects.update({name: checkpoint[name] for name in objects if name not in named})
-        self._may_go_back = True
-        return checkpoint
-
-    def _read_items(self, given: dict[str, Any], step: int | None) -> Checkpoint:
+        given = {**(objects or {}), **named}
         file = self._read_newest(self.steps) if step is None else self._read(step)
         try:
             restored = items.restore(file.record, file.tensors, given)
@@ -247,8 +243,11 @@ class Checkpoints:
         for name in restored.keys() & set(file.record["spoilt"]):
             warnings.warn(
                 f"at step {file.step}, {show(name)} holds NaN or infinity; try an earlier step=",
-                stacklevel=4,
+                stacklevel=3,
             )
+        if isinstance(objects, MutableMapping):
+            objects.update({name: restored[name] for name in objects if name not in named})
+        self._may_go_back = True
         return Checkpoint(file.step, restored)
 
     def wait(self, timeout: float, after: int | None = None) -> int:
@@ -293,7 +292,7 @@ class Checkpoints:
                 was_removed = not self._path(step).exists()
                 if was_removed and max(self.steps, default=step) > step:  # a writer has moved on
                     return self._read_newest(self.steps)
-                warnings.warn(f"skipped a damaged checkpoint: {error}", stacklevel=5)
+                warnings.warn(f"skipped a damaged checkpoint: {error}", stacklevel=4)
         problem = "every checkpoint here is damaged" if steps else "there is no checkpoint here"
         raise container.load_error(self.directory, problem)
 

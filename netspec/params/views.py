@@ -13,7 +13,7 @@ JAX's traces and PyTorch's tensors are the group's too.
 
 import functools
 import weakref
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypedDict, TypeGuard
 
 import numpy as np
@@ -142,15 +142,14 @@ class StorageView:
 
     def read(self) -> Floats:
         views = self.layout.views(self.group.read())
-        return np.concatenate([np.empty(0, np.float32), *views.values()], axis=None)
+        return _end_to_end(views.values())
 
     peek = read
 
     def write(self, flat: Floats, selection: Layout) -> None:
         in_group, order = self._in_group(tuple(selection.names))
         given = selection.views(flat)
-        pieces = [np.empty(0, np.float32), *(given[name] for name in order)]
-        self.group.write(np.concatenate(pieces, axis=None), in_group)
+        self.group.write(_end_to_end(given[name] for name in order), in_group)
 
     def _in_group(self, names: tuple[str, ...]) -> tuple[Layout, list[str]]:
         """These parameters as a selection of the group's, and their own names in its order."""
@@ -173,6 +172,11 @@ class StorageView:
     def variables(self, make: bool = True) -> dict[str, Any]:
         variables = self.group.variables(make)
         return self.layout.picked(variables) if variables else {}
+
+
+def _end_to_end(arrays: Iterable[Floats]) -> Floats:
+    """One vector of them all, which is empty for a model with no parameters."""
+    return np.concatenate([np.empty(0, np.float32), *arrays], axis=None)
 
 
 def whereabouts(storage: Storage | StorageView) -> dict[str, tuple[int, str]]:
@@ -228,7 +232,7 @@ def stored_vector(membership: Membership, layout: Layout) -> Floats:
             "the stored member has other parameters than its constructor now makes; "
             "has the class changed?"
         )
-    return np.concatenate([np.empty(0, np.float32), *map(stored.get, wanted)], axis=None)
+    return _end_to_end(stored[name] for name in wanted)
 
 
 def arrived_group(membership: Membership) -> Storage:

@@ -10,6 +10,7 @@ from netspec.core.errors import NetspecError, show
 from netspec.distributions.base import Info
 from netspec.engine.overrides import overrides
 from netspec.engine.powered import LayersPowered, graph_of
+from netspec.layers import Layer
 from netspec.networks.imported import ImportedNetwork
 from netspec.networks.network import Network, as_predicted
 from netspec.ops import Array
@@ -55,7 +56,7 @@ def method_of(model: LayersPowered) -> Method:
     elif names[:1] == ["get_qvals_sym"]:
         from_outputs = _one_or_list
     elif isinstance(model, MLPValueFunction):
-        from_outputs = functools.partial(_values, model)
+        from_outputs = functools.partial(_values, graph_of(model).outputs[0])
     return Method(call, None if is_users else from_outputs, is_users, inspect.signature(main))
 
 
@@ -64,8 +65,7 @@ def _all_outputs(model: LayersPowered, inputs: Any, params: Array = None, **mode
     return _one_or_list(model.get_output_sym(graph_of(model).outputs, inputs, params, **mode))
 
 
-def _values(model: MLPValueFunction, outputs: list[Array]) -> Array:
-    [layer] = graph_of(model).outputs
+def _values(layer: Layer, outputs: list[Array]) -> Array:
     return only_value(layer, outputs[0])
 
 

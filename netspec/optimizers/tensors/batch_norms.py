@@ -18,7 +18,7 @@ from netspec.ops import Array
 from netspec.ops.transforms.base import Accumulator, Transforms
 from netspec.params.joint import renamers_of
 from netspec.params.parameterized import Parameterized, storage_of
-from netspec.params.views import AVERAGED
+from netspec.params.views import is_target
 from netspec.support.arrays import Floats
 from netspec.support.ranks import Ranks
 
@@ -64,7 +64,7 @@ class BatchNorms:
         """Adds the moments that a layer found to its sums. They are tensors."""
         if graph not in self._renamers:  # a model other than the target is not trained
             return
-        if graph.layout.with_any(frozenset({AVERAGED})).size:  # nor is a group's target network
+        if is_target(graph.layout):  # nor is a group's target network
             return
         prefix = f"{self._renamers[graph](graph.names[layer])}/"
         if prefix not in self._tallies:

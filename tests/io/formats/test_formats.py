@@ -67,12 +67,22 @@ def between_segments():
     return {"buffer": buffer, "segment": collector.collect(2)}
 
 
+def write_each_form(model, folder, name, item):
+    (folder / f"{name}.pkl").write_bytes(pickle.dumps(model, 4))
+    netspec.save(model, folder / f"{name}.safetensors")
+    netspec.Checkpoints(folder / name).save(1, {item: model})
+
+
+def from_each_form(folder, name, item):
+    yield pickle.loads((folder / f"{name}.pkl").read_bytes())
+    yield netspec.load(folder / f"{name}.safetensors")
+    yield netspec.Checkpoints(folder / name).restore()[item]
+
+
 def write_attributes(folder):
     trainee = Trainee()
     trainee.step()
-    (folder / "attributes.pkl").write_bytes(pickle.dumps(trainee, 4))
-    netspec.save(trainee, folder / "attributes.safetensors")
-    netspec.Checkpoints(folder / "attributes").save(1, trainee=trainee)
+    write_each_form(trainee, folder, "attributes", item="trainee")
     (folder / "next_step.pkl").write_bytes(pickle.dumps(trainee.step(), 4))
 
 
@@ -84,9 +94,7 @@ def group_outputs(agent):
 
 def write_group(folder):
     agent = randomize(netspec.from_yaml(groups.SPEC, seed=0))
-    (folder / "group.pkl").write_bytes(pickle.dumps(agent, 4))
-    netspec.save(agent, folder / "group.safetensors")
-    netspec.Checkpoints(folder / "group").save(1, agent=agent)
+    write_each_form(agent, folder, "group", item="agent")
     (folder / "group_outputs.pkl").write_bytes(pickle.dumps(group_outputs(agent), 4))
 
 
@@ -204,21 +212,13 @@ def test_a_buffer_finishes_the_returns_of_each_environment(folder):
 
 @pytest.mark.parametrize("folder", FOLDERS[2:], ids=lambda folder: folder.name)
 def test_a_user_s_attributes_and_the_state_of_each_framework(folder):
-    for trainee in (
-        pickle.loads((folder / "attributes.pkl").read_bytes()),
-        netspec.load(folder / "attributes.safetensors"),
-        netspec.Checkpoints(folder / "attributes").restore()["trainee"],
-    ):
+    for trainee in from_each_form(folder, "attributes", item="trainee"):
         assert_close(trainee.step(), pickle.loads((folder / "next_step.pkl").read_bytes()))
 
 
 @pytest.mark.parametrize("folder", FOLDERS[2:], ids=lambda folder: folder.name)
 def test_a_group_and_its_sharing(folder):
-    for agent in (
-        pickle.loads((folder / "group.pkl").read_bytes()),
-        netspec.load(folder / "group.safetensors"),
-        netspec.Checkpoints(folder / "group").restore()["agent"],
-    ):
+    for agent in from_each_form(folder, "group", item="agent"):
         expected = pickle.loads((folder / "group_outputs.pkl").read_bytes())
         assert_close(group_outputs(agent), expected)
         agent["actor"].set_param_values(np.zeros_like(agent["actor"].get_param_values()))
